@@ -1,0 +1,170 @@
+"""Kernel Playground: write a GPU kernel, watch it compile, and run it with or without a GPU."""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from playground.errors import CompileError, Error, KernelError, LaunchError
+from playground.language import dialects
+from playground.language.arithmetic import cdiv, maximum, minimum, where
+from playground.language.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
+from playground.language.dtypes import (
+    DType,
+    bf16,
+    bool_,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
+from playground.language.generics import Const, Dim
+from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor
+from playground.language.kinds import typeof
+from playground.language.local_tensor import (
+    LocalTensor,
+    LocalTensorAuto,
+    TPosition,
+    registers,
+    shared,
+)
+from playground.language.maths import cos, erf, exp, fma, log, rsqrt, sin, sqrt, tanh
+from playground.language.merge_sort import MrgSortSrcList, mrg_sort
+from playground.language.proxy import DialectProxy
+from playground.language.tensors import ShapeInfo
+from playground.language.threads import (
+    ballot,
+    barrier,
+    block_dim,
+    block_id,
+    global_id,
+    grid_dim,
+    shuffle,
+    shuffle_down,
+    shuffle_up,
+    shuffle_xor,
+    static_range,
+    thread_id,
+)
+from playground.language.vectors import load_vector, store_vector
+from playground.runtime.kernel import Kernel, kernel
+from playground.runtime.selection import use
+from playground.version import __version__
+
+__all__ = [
+    "CacheMode",
+    "CacheRwMode",
+    "CompileError",
+    "Const",
+    "DType",
+    "DialectProxy",
+    "Dim",
+    "Error",
+    "GlobalAddress",
+    "GlobalTensor",
+    "Kernel",
+    "KernelError",
+    "LaunchError",
+    "LocalTensor",
+    "LocalTensorAuto",
+    "MrgSortSrcList",
+    "ShapeInfo",
+    "TPosition",
+    "__version__",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "ballot",
+    "barrier",
+    "bench",
+    "bf16",
+    "block_dim",
+    "block_id",
+    "bool_",
+    "cdiv",
+    "cos",
+    "dialects",
+    "erf",
+    "exp",
+    "f16",
+    "f32",
+    "f64",
+    "fma",
+    "global_id",
+    "grid_dim",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "load_vector",
+    "log",
+    "maximum",
+    "minimum",
+    "mrg_sort",
+    "profile",
+    "registers",
+    "rsqrt",
+    "shared",
+    "shuffle",
+    "shuffle_down",
+    "shuffle_up",
+    "shuffle_xor",
+    "sin",
+    "sqrt",
+    "static_range",
+    "store_vector",
+    "synchronize",
+    "tanh",
+    "thread_id",
+    "to_device",
+    "typeof",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "use",
+    "where",
+]
+
+# These load on first use, so that `import playground` stays free of matplotlib and CUDA.
+_LAZY = {
+    "bench": "playground.perf.bench",
+    "profile": "playground.perf.profile",
+    "synchronize": "playground.runtime.pending",
+    "to_device": "playground.runtime.device_array",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'playground' has no attribute {name!r}")
+    return getattr(_importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: _Any) -> None:
+    """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
+    _importlib.import_module("playground.notebook.magics").register(shell)

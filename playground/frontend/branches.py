@@ -1,0 +1,100 @@
+"""`if` on a run-time condition: trace both sides, then merge what they changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from mlir import ir
+
+from playground.frontend import joins
+from playground.frontend.frames import Flow, give_name
+from playground.frontend.joins import NOTHING, Form
+from playground.language.dialects import scf
+from playground.language.scope import Cell
+from playground.language.values import Scalar, Unusable
+
+if TYPE_CHECKING:
+    from playground.frontend.tracer import Tracer
+
+
+def workbench() -> ir.Operation:
+    """An op to hold blocks while they are traced, since the real op's types are not yet known."""
+    return ir.Operation.create("scf.execute_region", regions=1)
+
+
+def assign_results(tracer: Tracer, forms: dict[Cell, Form], values: Iterable[ir.Value]) -> None:
+    leaves = iter(values)
+    for cell, form in forms.items():
+        value = joins.rebuild(form, leaves)
+        if tracer.frame.variables.get(cell.name) is cell:
+            give_name(value, cell.name)
+        cell.assign(value)
+
+
+def branch(tracer: Tracer, test: bool | Scalar, *sides: Callable[[], Flow]) -> Flow:
+    """Run the first side where `test` holds, and the second elsewhere."""
+    if not isinstance(test, Scalar):
+        return sides[0 if test else 1]()
+    bench = workbench()
+    blocks, flows, heaps, starts = [], [], [], []
+    for side in sides:
+        blocks.append(bench.regions[0].blocks.append())
+        with tracer.scope.region() as region, ir.InsertionPoint(blocks[-1]):
+            flows.append(side())
+        heaps.append(region.undo())
+        starts.append(region.start)
+
+    forms: dict[Cell, Form] = {}
+    values: dict[Cell, list[Any]] = {}
+    for cell in heaps[0] | heaps[1]:
+        values[cell] = [
+            _value_after(tracer, cell, heap.get(cell, cell.state), flow)
+            for heap, flow in zip(heaps, flows, strict=True)
+        ]
+        form = joins.join(*map(joins.form_of, values[cell], heaps))
+        if any(value is NOTHING for value in values[cell]):
+            form = joins.escape(form, starts[0])
+        if form is not NOTHING:
+            forms[cell] = form
+
+    types = [type_ for form in forms.values() for type_ in joins.ir_types(form)]
+    has_else = bool(types) or any(True for _ in blocks[1])
+    op = ir.Operation.create("scf.if", types, [test.ir], regions=2)
+    for k, block in enumerate(blocks[: 1 + has_else]):
+        with ir.InsertionPoint(block):
+            parts = (joins.flatten(values[cell][k], form, heaps[k]) for cell, form in forms.items())
+            scf.yield_([leaf for part in parts for leaf in part])
+        block.append_to(op.regions[k])
+    bench.erase()
+    assign_results(tracer, forms, op.results)
+    return flows[0] | flows[1]
+
+
+def _value_after(tracer: Tracer, cell: Cell, value: Any, flow: Flow) -> Any:
+    """A side that jumps away has no say in the variables that it could never read again."""
+    if tracer.frame.owns(cell) and Flow.NEXT not in flow:
+        if flow == Flow.RETURN or isinstance(value, Unusable):
+            return NOTHING
+    return value
+
+
+def choose(tracer: Tracer, test: bool | Scalar, *sides: Callable[[], Any]) -> Any:
+    """The value of a conditional expression. Only the chosen side runs."""
+    if not isinstance(test, Scalar):
+        return sides[0 if test else 1]()
+    result = Cell(NOTHING)
+
+    def setter(side: Callable[[], Any]) -> Callable[[], Flow]:
+        def run() -> Flow:
+            result.assign(side())
+            return Flow.NEXT
+
+        return run
+
+    branch(tracer, test, *map(setter, sides))
+    value = result.state
+    result.state = NOTHING
+    if isinstance(value, Unusable):
+        raise value.error("this expression")
+    return value

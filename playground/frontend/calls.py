@@ -1,0 +1,273 @@
+"""Calls. The user's functions are traced inline; ours and Python's pure ones simply run."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mlir import ir
+
+from playground import limits
+from playground.errors import CompileError
+from playground.frontend import annotations, source
+from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
+from playground.frontend.joins import NOTHING
+from playground.language import kinds
+from playground.language.global_tensor import GlobalAddress
+from playground.language.printing import Text
+from playground.language.proxy import Builder
+from playground.language.tensors import Tensor
+from playground.language.values import Unusable, Value, describe, is_number
+from playground.locations import spans_of
+
+if TYPE_CHECKING:
+    from playground.frontend.tracer import Tracer
+
+# Running these once while tracing means the same as running them in every thread.
+_PURE_MODULES = {"math", "operator", "_operator", "itertools", "functools", "_functools", "numpy"}
+_PURE_MODULES |= {"ml_dtypes", "dataclasses", "collections", "copy", "typing", "mlir"}
+_PURE_BUILTINS = (
+    *(tuple, list, dict, str, repr, format, slice, sorted, isinstance, issubclass, type),
+    *(getattr, hasattr, callable, ord, chr, bin, hex, next, iter),
+)
+_HOST_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
+
+
+class ImplicitReturn(ast.Return):
+    """The `return None` at the end of every function."""
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A `def` or a lambda inside a kernel."""
+
+    tracer: Tracer
+    node: source.Definition
+    outer: Frame
+    signature: inspect.Signature
+
+    @classmethod
+    def of(cls, tracer: Tracer, node: source.Definition) -> Closure:
+        args, kind = node.args, inspect.Parameter
+        positional = args.posonlyargs + args.args
+        defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults
+        groups: list[tuple[Sequence[ast.arg | None], Sequence[ast.expr | None], Any]] = [
+            (positional, defaults, kind.POSITIONAL_OR_KEYWORD),
+            ([args.vararg], [None], kind.VAR_POSITIONAL),
+            (args.kwonlyargs, args.kw_defaults, kind.KEYWORD_ONLY),
+            ([args.kwarg], [None], kind.VAR_KEYWORD),
+        ]
+        parameters = [
+            kind(arg.arg, how, default=tracer.evaluate(default) if default else kind.empty)
+            for names, values, how in groups
+            for arg, default in zip(names, values, strict=True)
+            if arg
+        ]
+        return cls(tracer, node, tracer.frame, inspect.Signature(parameters))
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.node, "name", "<lambda>")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = _bind(self.__name__, self.signature, args, kwargs)
+        frame = new_frame(self.node, self.outer.label, arguments, outer=self.outer)
+        return run_function(self.tracer, frame, arguments)
+
+
+def new_frame(node: source.Definition, label: str | None, parameters: Any, **links: Any) -> Frame:
+    assigned = source.assigned_names(node.body if isinstance(node.body, list) else [node.body])
+    return Frame(node, label, frozenset([*parameters, *assigned]), **links)
+
+
+def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, Any]) -> Any:
+    node = frame.node
+    assert isinstance(node, source.Definition)
+    if len(tracer.frames) > limits.INLINE_DEPTH:
+        raise CompileError(
+            f"calls nest more than {limits.INLINE_DEPTH} deep; helpers are inlined, so recursion "
+            "must stop on a compile-time value",
+            "rewrite the recursion as a loop",
+        )
+    with tracer.inside(frame):
+        for name, value in arguments.items():
+            frame[name] = value
+        if isinstance(node, ast.Lambda):
+            return tracer.evaluate(node.body)
+        frame[RETURNED], frame[RESULT] = False, NOTHING
+        tracer.run([*node.body, ast.copy_location(ImplicitReturn(None), node)], last=True)
+    result = frame[RESULT]
+    if isinstance(result, Unusable):
+        raise CompileError(
+            f"the result of {node.name} {result.reason}",
+            "end every path of the function with a `return` of the same kind of value",
+        )
+    return None if result is NOTHING else result
+
+
+def _bind(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        usage = f"call it as {name}({', '.join(signature.parameters)})"
+        raise CompileError(f"{name}(): {error}", usage) from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _inline(tracer: Tracer, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+    found = source.source_of(function)
+    signature = inspect.signature(function, follow_wrapped=False)
+    arguments = _bind(function.__name__, signature, args, kwargs)
+    label = None if is_ours(function) else tracer.sources.label(found.text)
+    frame = new_frame(found.node, label, arguments, function=function)
+    if label:
+        annotations.apply_to_helper(function, arguments, frame.generics)
+    return run_function(tracer, frame, arguments)
+
+
+def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(callee, functools.partial):
+        return call(tracer, callee.func, [*callee.args, *args], callee.keywords | kwargs)
+    if getattr(callee, "is_kernel", False):
+        callee = callee.__wrapped__
+    if isinstance(builder := getattr(callee, "builder", None), Builder):
+        tracer.raw_ops.append((builder.name, spans_of(ir.Location.current)))
+        return builder.call_checked(tuple(args), kwargs)
+    if isinstance(callee, Closure):
+        return callee(*args, **kwargs)
+    if replacement := tracer.builtins.find(callee):
+        return adopt(_run(callee, replacement, args, kwargs))
+    if not callable(callee):
+        fix = "multiply with *" if is_number(callee) else "remove the parentheses"
+        raise CompileError(f"{describe(callee)} cannot be called", fix)
+    function = callee.__func__ if isinstance(callee, types.MethodType) else callee
+    if isinstance(function, types.FunctionType) and _is_traced(function):
+        receiver = [callee.__self__] if function is not callee else []
+        return _inline(tracer, function, [*receiver, *args], kwargs)
+    if not isinstance(callee, type) and isinstance(callee.__call__, types.MethodType):
+        if _is_traced(callee.__call__.__func__):
+            return call(tracer, callee.__call__, args, kwargs)
+    if is_ours(callee):
+        return _run(callee, callee, args, kwargs)
+    _require_pure(callee, (*args, *kwargs.values()))
+    receiver = getattr(callee, "__self__", None)
+    if isinstance(receiver, KernelList):
+        receiver.assign(receiver.state)  # The method may change it.
+    watch_arrays(tracer, (receiver, *args, *kwargs.values()))
+    result = _run(callee, callee, list(map(computed, args)), kwargs)
+    if isinstance(result, np.ndarray):
+        raise CompileError(
+            "a kernel cannot create a NumPy array",
+            "use pg.registers(shape) for one thread, or pg.shared(shape) for a block",
+        )
+    return adopt(result)
+
+
+def _run(named: Any, callee: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    try:
+        return callee(*args, **kwargs)
+    except _HOST_ERRORS as error:
+        name = getattr(named, "__name__", "the call")
+        if isinstance(callee, types.FunctionType | types.MethodType):
+            _bind(name, inspect.signature(callee), args, kwargs)
+        raise CompileError(f"{name}(): {error}", "check the arguments of this call") from None
+
+
+def on_host(function: Callable[..., Any], *args: Any) -> Any:
+    """Do something to the user's compile-time values, and blame their line if Python refuses."""
+    try:
+        return function(*args)
+    except _HOST_ERRORS as error:
+        raise CompileError(
+            f"{type(error).__name__}: {error}", "Python itself refuses this; correct the expression"
+        ) from None
+
+
+def _package(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        return value.__name__.partition(".")[0]
+    receiver = getattr(value, "__self__", None)
+    module = getattr(value, "__module__", None) or type(receiver or value).__module__
+    return str(module).partition(".")[0]
+
+
+def is_ours(value: Any) -> bool:
+    return _package(value) == "playground"
+
+
+def _is_traced(function: Any) -> bool:
+    if not isinstance(function, types.FunctionType):
+        return False
+    if is_ours(function):
+        return hasattr(function, "traced_inline")
+    package = _package(function)
+    generated = function.__name__ in ("_replace", "_asdict", "_make")
+    return not (generated or package in _PURE_MODULES or package in sys.stdlib_module_names)
+
+
+def _require_pure(callee: Any, args: Sequence[Any]) -> None:
+    name = getattr(callee, "__name__", describe(callee))
+    receiver = getattr(callee, "__self__", None)
+    if isinstance(callee, type) and (kinds.is_struct_type(callee) or issubclass(callee, enum.Enum)):
+        return
+    if isinstance(receiver, KernelList | tuple) or kinds.is_struct_type(receiver):
+        return
+    if isinstance(receiver, list | dict):
+        pure = name in ("get", "keys", "values", "items", "index", "count", "copy")
+    else:
+        pure = (
+            any(callee is builtin for builtin in _PURE_BUILTINS)
+            or isinstance(receiver, str | int | float | range)
+            or _package(callee) in _PURE_MODULES
+        ) and "random" not in f"{getattr(callee, '__module__', '')}{type(receiver).__module__}"
+    if not pure:
+        fix = "do it before the launch, and pass the result as an argument"
+        if isinstance(callee, type):
+            fix = "group values in a NamedTuple or a frozen dataclass"
+        raise CompileError(f"{name}() cannot run in a kernel", fix)
+    if holds_run_time(args) and (
+        _package(callee) in ("numpy", "math") or isinstance(receiver, str)
+    ):
+        fix = "use an f-string" if isinstance(receiver, str) else "write it as a loop over elements"
+        raise CompileError(f"{name}() cannot take run-time values", fix)
+
+
+def holds_run_time(value: Any) -> bool:
+    if isinstance(value, Value | Tensor | GlobalAddress | Text):
+        return True
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    elif isinstance(value, dict):
+        value = tuple(value.values())
+    elif kinds.is_struct(value):
+        value = tuple(kinds.members(value).values())
+    return isinstance(value, tuple | list) and any(map(holds_run_time, value))
+
+
+def watch_arrays(tracer: Tracer, values: Sequence[Any]) -> None:
+    """What Python computes from a captured array depends on its contents."""
+    for value in values:
+        if isinstance(value, np.ndarray):
+            tracer.guards.watch((id(value),), functools.partial(np.asarray, value), contents=True)
+
+
+def adopt(result: Any) -> Any:
+    """A list or an iterator that Python made for the kernel becomes a list of the kernel's."""
+    if isinstance(result, Iterator):
+        items = [item for item, _ in zip(result, range(limits.OPS + 1), strict=False)]
+        if len(items) > limits.OPS:
+            raise CompileError(
+                f"this sequence is too long to unroll: the limit is {limits.OPS:,} ops",
+                "use a `for` loop over range",
+            )
+        return KernelList(items)
+    return KernelList(result) if type(result) is list else result

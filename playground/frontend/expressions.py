@@ -1,0 +1,253 @@
+"""Python expressions. Those on compile-time values are evaluated; the others emit ops."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.frontend import calls, names, source, subscripts
+from playground.frontend.frames import Frame, KernelList
+from playground.frontend.unsupported import unsupported
+from playground.language import arithmetic, kinds, printing
+from playground.language.casts import truth
+from playground.language.global_tensor import GlobalAddress
+from playground.language.proxy import DialectProxy, language_value
+from playground.language.tensors import Tensor
+from playground.language.threads import RuntimeRange
+from playground.language.values import Scalar, Unusable, Value, Vector, describe, is_number
+from playground.language.views import FromEnd
+
+if TYPE_CHECKING:
+    from playground.frontend.tracer import Tracer
+
+_SYMBOLS = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|",
+    ast.BitXor: "^", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==",
+    ast.NotEq: "!=", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
+}  # fmt: skip
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
+
+
+def evaluate(tracer: Tracer, node: ast.expr) -> Any:
+    if isinstance(node, ast.Constant):
+        return node.value
+    with tracer.at(node):
+        value = _evaluate(tracer, node)
+        if isinstance(value, Unusable):
+            raise value.error(f"`{ast.unparse(node)}`")
+        return value
+
+
+def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
+    match node:
+        case ast.Name():
+            return names.look_up(tracer, node.id)
+        case ast.BinOp():
+            return operate(tracer, node.op, tracer.evaluate(node.left), tracer.evaluate(node.right))
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number:
+            return FromEnd(-number)
+        case ast.UnaryOp(op=ast.Not()):
+            return arithmetic.logical_not(condition(tracer, node.operand))
+        case ast.UnaryOp():
+            return arithmetic.unary(_SYMBOLS[type(node.op)], tracer.evaluate(node.operand))
+        case ast.BoolOp():
+            return _short_circuit(tracer, node.op, node.values, tracer.evaluate)
+        case ast.Compare():
+            return _chain(tracer, tracer.evaluate(node.left), node.ops, node.comparators)
+        case ast.IfExp():
+            sides = (functools.partial(tracer.evaluate, side) for side in (node.body, node.orelse))
+            return tracer.choose(condition(tracer, node.test), *sides)
+        case ast.Call():
+            return _call(tracer, node)
+        case ast.Attribute():
+            return _attribute(tracer, tracer.evaluate(node.value), node.attr)
+        case ast.Subscript():
+            container = tracer.evaluate(node.value)
+            return subscripts.get_item(tracer, container, tracer.evaluate(node.slice))
+        case ast.Slice():
+            parts = node.lower, node.upper, node.step
+            return slice(*(part and tracer.evaluate(part) for part in parts))
+        case ast.Tuple():
+            return tuple(_items(tracer, node.elts))
+        case ast.List():
+            return KernelList(_items(tracer, node.elts))
+        case ast.ListComp() | ast.GeneratorExp():
+            return _comprehension(tracer, node)
+        case ast.Lambda():
+            return calls.Closure.of(tracer, node)
+        case ast.NamedExpr():
+            tracer.assign(node.target, tracer.evaluate(node.value))
+            return tracer.frame[node.target.id]
+        case ast.JoinedStr():
+            return printing.concatenate(list(map(tracer.evaluate, node.values)))
+        case ast.FormattedValue():
+            value = tracer.evaluate(node.value)
+            spec = tracer.evaluate(node.format_spec) if node.format_spec else ""
+            return calls.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
+    raise unsupported(node)
+
+
+def condition(tracer: Tracer, node: ast.expr) -> bool | Scalar:
+    """An expression's truth. Here the sides of `and` and `or` need no common type."""
+    with tracer.at(node):
+        if isinstance(node, ast.BoolOp):
+            return truth(_short_circuit(tracer, node.op, node.values, tracer.condition))
+        return calls.on_host(truth, tracer.evaluate(node))  # type: ignore[no-any-return]
+
+
+def _short_circuit(
+    tracer: Tracer, op: ast.boolop, nodes: list[ast.expr], visit: Callable[[ast.expr], Any]
+) -> Any:
+    first = visit(nodes[0])
+    if len(nodes) == 1:
+        return first
+    test, is_and = truth(first), isinstance(op, ast.And)
+    settled = not is_and if isinstance(first, Scalar) and first.ir == test.ir else first  # type: ignore[union-attr]
+    sides = (lambda: _short_circuit(tracer, op, nodes[1:], visit), lambda: settled)
+    return tracer.choose(test, *(sides if is_and else sides[::-1]))
+
+
+def _chain(tracer: Tracer, left: Any, ops: list[ast.cmpop], rest: list[ast.expr]) -> Any:
+    right = tracer.evaluate(rest[0])
+    result = _compare(tracer, ops[0], left, right)
+    if len(ops) == 1:
+        return result
+    return tracer.choose(
+        truth(result), lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False
+    )
+
+
+def _compare(tracer: Tracer, op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        if is_number(left) and is_number(right) and calls.holds_run_time((left, right)):
+            raise CompileError("`is` cannot compare run-time numbers", "use == or !=")
+        return (left is right) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _contains(tracer, right, left)
+        return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
+    if isinstance(op, ast.Eq | ast.NotEq) and not (is_number(left) and is_number(right)):
+        equal = _equal(tracer, left, right)
+        if equal is not None:
+            return equal if isinstance(op, ast.Eq) else arithmetic.logical_not(equal)
+    return operate(tracer, op, left, right)
+
+
+def _equal(tracer: Tracer, left: Any, right: Any) -> Any:
+    """Equality of sequences with run-time members, or None for any other operands."""
+    if left is None or right is None:
+        return left is right
+    if not (type(left) is type(right) and isinstance(left, tuple | list)):
+        return None
+    pairs = (_compare(tracer, ast.Eq(), a, b) for a, b in zip(left, right, strict=True))
+    return len(left) == len(right) and functools.reduce(operator.and_, pairs, True)
+
+
+def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
+    if not calls.holds_run_time((container, item)):
+        return calls.on_host(operator.contains, container, item)
+    if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
+        start, stop, step = container.start, container.stop, container.step
+        inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
+        return inside & ((item - start) % step == 0)
+    matches = (_compare(tracer, ast.Eq(), item, each) for each in tracer.unroll(container))
+    return functools.reduce(operator.or_, matches, False)
+
+
+def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
+    if type(op) not in _SYMBOLS:
+        raise unsupported(op)
+    symbol = _SYMBOLS[type(op)]
+    apply, sides = arithmetic.OPERATORS[symbol], (left, right)
+    if not any(isinstance(side, GlobalAddress) for side in sides):
+        if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
+            return calls.on_host(arithmetic.binary, symbol, left, right)
+    if symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
+        raise CompileError("`%` cannot format run-time values", "use an f-string")
+    method = getattr(type(left), f"__{apply.__name__.strip('_')}__", None)
+    if kinds.is_struct(left) and isinstance(method, types.FunctionType):
+        return calls.call(tracer, method, sides, {})
+    calls.watch_arrays(tracer, sides)
+    return calls.adopt(calls.on_host(apply, left, right))
+
+
+def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[Any]:
+    items: list[Any] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += tracer.unroll(tracer.evaluate(node.value))
+        else:
+            items.append(tracer.evaluate(node))
+    return items
+
+
+def _call(tracer: Tracer, node: ast.Call) -> Any:
+    callee, args = tracer.evaluate(node.func), _items(tracer, node.args)
+    kwargs: dict[str, Any] = {}
+    for keyword in node.keywords:
+        value = tracer.evaluate(keyword.value)
+        calls.on_host(kwargs.update, {keyword.arg: value} if keyword.arg else value)
+    return calls.call(tracer, callee, args, kwargs)
+
+
+def _attribute(tracer: Tracer, owner: Any, name: str) -> Any:
+    member = getattr(type(owner), name, None)
+    if isinstance(member, property) and kinds.is_struct(owner) and member.fget:
+        return calls.call(tracer, member.fget, [owner], {})
+    if not calls.on_host(hasattr, owner, name):
+        known = [each for each in dir(owner) if not each.startswith("_")]
+        close = difflib.get_close_matches(name, known, n=1)
+        fix = f"did you mean `{close[0]}`?" if close else "check the name and the object"
+        subject = getattr(owner, "__name__", None) if isinstance(owner, types.ModuleType) else None
+        raise CompileError(
+            f"{subject or describe(owner)} has no attribute `{name}`", names.ADVICE.get(name, fix)
+        )
+    if isinstance(owner, ir.OpView | ir.Operation | ir.Block):
+        return language_value(getattr(owner, name))
+    fixed = isinstance(owner, DialectProxy | tuple | list | str | np.generic | int | float)
+    if fixed or calls.holds_run_time(owner) or calls.is_ours(owner):
+        return getattr(owner, name)
+    read = functools.partial(getattr, owner, name)
+    return names.resolve_generic(tracer, tracer.guards.watch((id(owner), name), read))
+
+
+def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> KernelList:
+    """Always unrolled, since its length must be known."""
+    outer = tracer.frame
+    bound = frozenset(source.assigned_names([each.target for each in node.generators]))
+
+    def produce(clauses: list[ast.comprehension], sequence: Any) -> Iterator[Any]:
+        for turn, item in enumerate(tracer.unroll(sequence)):
+            with tracer.unrolled(turn):
+                tracer.count_statement()
+                tracer.assign(clauses[0].target, item)
+                if not all(_static(tracer, test) for test in clauses[0].ifs):
+                    continue
+                if clauses[1:]:
+                    yield from produce(clauses[1:], tracer.evaluate(clauses[1].iter))
+                else:
+                    yield tracer.evaluate(node.elt)
+
+    first = tracer.evaluate(node.generators[0].iter)
+    with tracer.inside(Frame(node, outer.label, bound, outer=outer), is_call=False):
+        items = list(produce(node.generators, first))
+    return KernelList(items)
+
+
+def _static(tracer: Tracer, node: ast.expr) -> bool:
+    test = condition(tracer, node)
+    if isinstance(test, Scalar):
+        raise CompileError(
+            "a comprehension's length must be known at compile time, but its `if` is not",
+            "keep every item, and move the test: `a if test else b`",
+        )
+    return test

@@ -1,0 +1,269 @@
+"""What a variable can be where two paths meet, and how it crosses the edge of a region.
+
+A *form* describes a set of values. `join` finds the smallest form that holds two others. Only the
+parts that really differ become SSA values: `flatten` extracts those, and `rebuild` puts them back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import ub
+
+from playground.errors import CompileError
+from playground.frontend.frames import UNBOUND, KernelList
+from playground.frontend.guards import fingerprint
+from playground.language import allocation, dtypes, kinds
+from playground.language.allocation import Origin
+from playground.language.casts import cast, literal
+from playground.language.dialects import memref
+from playground.language.dtypes import NumberType
+from playground.language.scope import Cell
+from playground.language.tensors import Tensor
+from playground.language.values import (
+    Scalar,
+    Unusable,
+    Value,
+    describe,
+    is_constant,
+    is_number,
+    number_type,
+)
+
+# The state that lists and tensors had at the end of one path, where it differs from now.
+Heap = Mapping[Cell, Any]
+
+
+class Nothing:
+    """The value on a path where it can never be read."""
+
+
+NOTHING = Nothing()
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """The same value on every path."""
+
+    value: Any
+    heap: Heap = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A compile-time value that stands for all paths: merged facts, or why they cannot merge."""
+
+    value: Origin | Unusable
+
+
+@dataclass(frozen=True)
+class Raw:
+    """An SSA value that is not a number."""
+
+    type: ir.Type
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A tuple, list, struct or tensor, with a form for each member."""
+
+    kind: Any
+    members: tuple[Form, ...]
+
+
+Form = Nothing | Fixed | Summary | NumberType | Raw | Group
+
+
+def form_of(value: Any, heap: Heap | None = None) -> Form:
+    return NOTHING if value is NOTHING else Fixed(value, heap or {})
+
+
+def _split(value: Any, heap: Heap) -> tuple[Any, tuple[Any, ...]] | None:
+    if isinstance(value, Cell):
+        state = heap.get(value, value.state)
+        return type(value), state if isinstance(value, KernelList) else (state,)
+    if isinstance(value, tuple | list):
+        return type(value) if isinstance(value, tuple) else KernelList, tuple(value)
+    if isinstance(value, dict):
+        return tuple(value), tuple(value.values())
+    if kinds.is_struct(value):
+        return type(value), tuple(kinds.members(value).values())
+    return None
+
+
+def _assemble(kind: Any, members: list[Any]) -> Any:
+    if isinstance(kind, tuple):
+        return dict(zip(kind, members, strict=True))
+    if issubclass(kind, Tensor):
+        return kind.of(members[0])
+    return KernelList(members) if kind is KernelList else kinds.make_struct(kind, members)
+
+
+def _open(form: Form) -> Form:
+    """Look one level into a fixed value."""
+    if not isinstance(form, Fixed):
+        return form
+    value = form.value
+    if is_number(value):
+        return number_type(value)
+    if isinstance(value, Value):
+        return Raw(value.ir.type)
+    if isinstance(value, Origin | Unusable):
+        return Summary(value)
+    if parts := _split(value, form.heap):
+        return Group(parts[0], tuple(form_of(member, form.heap) for member in parts[1]))
+    return form
+
+
+def _rewrite(form: Form, leaf: Callable[[Form], Form]) -> Form:
+    """Apply `leaf` throughout. The result `is` the input if nothing changed."""
+    if not isinstance(form, Group):
+        return leaf(form)
+    return _regroup(form, [_rewrite(member, leaf) for member in form.members])
+
+
+def _regroup(group: Group, members: list[Form]) -> Group:
+    same = all(new is old for new, old in zip(members, group.members, strict=True))
+    return group if same else Group(group.kind, tuple(members))
+
+
+def loosen(form: Form) -> Form:
+    """Let the numbers in a value vary, as those in a variable that a loop assigns will."""
+    if isinstance(form, Fixed) and not isinstance(form.value, Cell):
+        opened = _open(form)
+        return _rewrite(opened, loosen) if isinstance(opened, Group | NumberType) else form
+    return form
+
+
+def escape(form: Form, region_start: int) -> Form:
+    """A form for a value that was made inside a region, and is needed after it."""
+    if not isinstance(form, Fixed) or is_constant(form.value):
+        return form
+    if isinstance(form.value, Cell) and form.value.born < region_start:
+        return form
+    opened = _open(form)
+    if isinstance(opened, Group):
+        return _rewrite(opened, lambda member: escape(member, region_start))
+    return opened
+
+
+def forget_values(form: Form) -> Form:
+    """Keep the types alone, as a hint for the next time that the same loop is traced."""
+    return _rewrite(form, lambda leaf: NOTHING if isinstance(leaf, Fixed) else leaf)
+
+
+def settle_floats(form: Form) -> Form:
+    """A float that has gone round a loop and found no type to take is f32."""
+    return _rewrite(
+        form, lambda leaf: NumberType(dtypes.f32) if leaf == dtypes.WEAK_FLOAT else leaf
+    )
+
+
+def join(a: Form, b: Form) -> Form:
+    """The smallest form that holds both. It `is` a if a holds b already."""
+    if isinstance(a, Nothing) or isinstance(b, Nothing):
+        return b if isinstance(a, Nothing) else a
+    if isinstance(a, Fixed) and isinstance(b, Fixed) and _same(a.value, b.value):
+        return a
+    left, right = _open(a), _open(b)
+    for side in (left, right):
+        if isinstance(side, Summary) and isinstance(side.value, Unusable):
+            return Summary(_ONE_PATH) if side.value is UNBOUND else side
+    result: Form | None = None
+    if isinstance(left, Group) and isinstance(right, Group):
+        if left.kind == right.kind and len(left.members) == len(right.members):
+            return _regroup(left, list(map(join, left.members, right.members)))
+    elif isinstance(left, NumberType) and isinstance(right, NumberType):
+        try:
+            result = left.join(right)
+        except CompileError as error:
+            return Summary(Unusable(f"has no one type, since {error.message}", error.fix or ""))
+    elif isinstance(left, Raw) and isinstance(right, Raw):
+        result = _join_types(left.type, right.type)
+    elif isinstance(left, Summary) and isinstance(right, Summary):
+        assert isinstance(left.value, Origin) and isinstance(right.value, Origin)
+        result = Summary(left.value.merge(right.value))
+    if result is None:
+        return _conflict(left, right)
+    return left if result == left else result
+
+
+_ONE_PATH = Unusable(
+    "is assigned on only some of the paths that lead here",
+    "give it a value before the `if` or the loop",
+)
+
+
+def _same(a: Any, b: Any) -> bool:
+    plain = is_constant(a) or isinstance(a, str | range)
+    return a is b or (plain and fingerprint(a) == fingerprint(b))
+
+
+def _join_types(a: ir.Type, b: ir.Type) -> Raw | None:
+    if a == b:
+        return Raw(a)
+    if not (isinstance(a, ir.MemRefType) and isinstance(b, ir.MemRefType)):
+        return None
+    dtype = dtypes.from_ir(a.element_type)
+    facts = [(each.rank, each.element_type, each.memory_space) for each in (a, b)]
+    if dtype is None or facts[0] != facts[1]:
+        return None
+    sizes = [m if m == n and m >= 0 else None for m, n in zip(a.shape, b.shape, strict=True)]
+    pairs = zip(allocation.static_strides(a), allocation.static_strides(b), strict=True)
+    strides = [m if m == n else None for m, n in pairs]
+    return Raw(allocation.memref_type(dtype, sizes, allocation.space_of(a), strides))
+
+
+def _conflict(a: Form, b: Form) -> Summary:
+    def words(form: Form) -> str:
+        if isinstance(form, Fixed):
+            return describe(form.value)
+        if not isinstance(form, Group):
+            return f"a number ({form})" if isinstance(form, NumberType) else "another tensor type"
+        if isinstance(form.kind, tuple):
+            return f"a dict with keys {form.kind}"
+        if form.kind in (tuple, KernelList):
+            return f"a sequence of {len(form.members)}"
+        return "bound to memory" if form.kind.__name__ == "View" else f"a {form.kind.__name__}"
+
+    fix = "give it the same kind of value on every path"
+    if isinstance(a, Group) and isinstance(b, Group) and a.kind == b.kind:
+        fix = "keep its length fixed; to build a list in a loop, unroll with pg.static_range"
+    return Summary(Unusable(f"is {words(a)} on one path and {words(b)} on another", fix))
+
+
+def ir_types(form: Form) -> list[ir.Type]:
+    if isinstance(form, Group):
+        return [type_ for member in form.members for type_ in ir_types(member)]
+    if isinstance(form, NumberType):
+        return [form.dtype.ir_type()]
+    return [form.type] if isinstance(form, Raw) else []
+
+
+def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
+    """The SSA values that carry `value` in this form, cast to the form's types."""
+    if isinstance(form, Group):
+        parts = None if value is NOTHING else _split(value, heap or {})
+        members = parts[1] if parts else [NOTHING] * len(form.members)
+        pairs = zip(members, form.members, strict=True)
+        return [leaf for member, each in pairs for leaf in flatten(member, each, heap)]
+    if isinstance(form, NumberType):
+        return [(literal(0, form.dtype) if value is NOTHING else cast(value, form.dtype)).ir]
+    if not isinstance(form, Raw):
+        return []
+    if value is NOTHING:
+        return [ub.poison(form.type)]
+    return [value.ir if value.ir.type == form.type else memref.cast(form.type, value).ir]
+
+
+def rebuild(form: Form, leaves: Iterator[ir.Value]) -> Any:
+    if isinstance(form, Group):
+        return _assemble(form.kind, [rebuild(member, leaves) for member in form.members])
+    if isinstance(form, NumberType):
+        return Scalar(next(leaves), form.dtype, form.weak)
+    if isinstance(form, Raw):
+        return Value(next(leaves))
+    return NOTHING if isinstance(form, Nothing) else form.value

@@ -1,0 +1,257 @@
+"""`for` and `while` statements: which loops run on the device, and which are unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from playground.frontend import source
+from playground.frontend.branches import branch
+from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
+from playground.frontend.joins import NOTHING
+from playground.frontend.loop_ops import LoopSpec, build_loop
+from playground.language import checks, dtypes
+from playground.language.arithmetic import logical_not, maximum, where
+from playground.language.casts import cast
+from playground.language.tensors import Tensor
+from playground.language.threads import RuntimeRange
+from playground.language.values import Scalar, Unusable
+
+if TYPE_CHECKING:
+    from playground.frontend.tracer import Tracer
+
+_SKIPPED = Unusable(
+    "may have no value here, since a `break` or `continue` can come before its assignment",
+    "give it a value before the loop",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A sequence that is looped over at run time: `item(k)` for each k in `steps`."""
+
+    steps: range | RuntimeRange
+    item: Callable[[Any], Any] = lambda k: k
+
+    @classmethod
+    def over(cls, value: Any) -> Counted | None:
+        if isinstance(value, Tensor):
+            return cls(RuntimeRange(0, value.shape[0], 1), value.__getitem__)
+        if isinstance(value, range | RuntimeRange):
+            return cls(value)
+        return value if isinstance(value, Counted) else None
+
+    def from_zero(self) -> Counted:
+        """The same items, counted 0, 1, 2..."""
+        start, stop, step = self.steps.start, self.steps.stop, self.steps.step
+        if isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1):
+            return self
+        checks.require(
+            step != 0, "assert", "the step of range() is zero", "use a step of 1 or more"
+        )
+        distance = where(step > 0, stop - start, start - stop)
+        count = where(step == 0, 0, maximum((distance - 1) // maximum(abs(step), 1) + 1, 0))
+        return Counted(RuntimeRange(0, count, 1), lambda k: self.item(start + k * step))
+
+
+def for_statement(tracer: Tracer, node: ast.For) -> Flow:
+    sequence = tracer.evaluate(node.iter)
+    with _loop(tracer) as loop:
+        if counted := Counted.over(sequence):
+            flow = _counted(tracer, node, loop, counted)
+        else:
+            with tracer.at(node.iter):
+                items = tracer.unroll(sequence)
+            flow = _unrolled(tracer, node, loop, items)
+    return _after(tracer, node, loop, flow, ends=True)
+
+
+def while_statement(tracer: Tracer, node: ast.While) -> Flow:
+    endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
+    # A name bound in the test would not reach the body, which is another region.
+    binds = any(isinstance(part, ast.NamedExpr) for part in source.walk_scope([node.test]))
+    with _loop(tracer) as loop:
+        finished = f"$finished{len(tracer.frame.loops)}"
+        flags = _flags(node, loop) + [finished] * binds
+        tracer.frame[finished] = False
+
+        def test() -> Any:
+            stopped = _any_of(tracer, flags)
+            if endless or binds:
+                return logical_not(stopped)
+            return tracer.choose(stopped, lambda: False, lambda: tracer.condition(node.test))
+
+        def finish() -> Flow:
+            tracer.frame[finished] = True
+            _note_missing(tracer, loop)
+            return Flow.CONTINUE
+
+        def body(_: Scalar | None) -> Flow:
+            go_on = tracer.condition(node.test) if binds else True
+            return branch(tracer, go_on, lambda: _iteration(tracer, node, loop), finish)
+
+        assigned = source.assigned_names([ast.Expr(node.test), *node.body])
+        exported = _exports(tracer, node, loop, assigned if endless or binds else [])
+        flow = build_loop(tracer, LoopSpec(body, assigned + flags, exported, test=test))
+        tracer.frame[finished] = UNBOUND
+    return _after(tracer, node, loop, flow, ends=not endless)
+
+
+@contextmanager
+def _loop(tracer: Tracer) -> Iterator[Loop]:
+    frame = tracer.frame
+    loop = Loop(f"$broke{len(frame.loops)}", f"$continued{len(frame.loops)}")
+    frame.loops.append(loop)
+    frame[loop.broke] = False
+    yield loop
+    frame.loops.pop()
+
+
+def _breaks(statements: Sequence[ast.AST]) -> bool:
+    return any(
+        isinstance(node, ast.Break)
+        or _breaks(node.orelse if isinstance(node, ast.For | ast.While) else _nested(node))
+        for node in statements
+    )
+
+
+def _nested(node: ast.AST) -> list[ast.stmt]:
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt)]
+
+
+def _flags(node: ast.For | ast.While, loop: Loop) -> list[str]:
+    """The hidden variables that can stop this loop early."""
+    returns = any(isinstance(part, ast.Return) for part in source.walk_scope(node.body))
+    return [loop.broke] * _breaks(node.body) + [RETURNED] * returns
+
+
+def _any_of(tracer: Tracer, flags: Sequence[str]) -> Any:
+    result: Any = False
+    for flag in map(tracer.frame.__getitem__, flags):
+        result = flag if result is False else result if flag is False else result | flag
+    return result
+
+
+def jumped(tracer: Tracer, flow: Flow) -> Any:
+    """Whether this thread has taken one of the jumps in `flow`."""
+    flags = [RETURNED] * (Flow.RETURN in flow)
+    for loop in tracer.frame.loops[-1:]:
+        flags += [loop.broke] * (Flow.BREAK in flow) + [loop.continued] * (Flow.CONTINUE in flow)
+    return _any_of(tracer, flags)
+
+
+def jump(tracer: Tracer, flow: Flow, last: bool) -> Flow:
+    """`break` or `continue`. A `continue` with nothing left to skip needs no flag."""
+    loop = tracer.frame.loops[-1]
+    _note_missing(tracer, loop)
+    if flow == Flow.BREAK or not last:
+        tracer.frame[loop.broke if flow == Flow.BREAK else loop.continued] = True
+    return flow
+
+
+def _note_missing(tracer: Tracer, loop: Loop) -> None:
+    frame = tracer.frame
+    loop.missing.update(name for name in frame.local_names if isinstance(frame[name], Unusable))
+
+
+def _iteration(tracer: Tracer, node: ast.For | ast.While, loop: Loop, *item: Any) -> Flow:
+    tracer.frame[loop.continued] = False
+    if isinstance(node, ast.For):
+        tracer.assign(node.target, *item)
+    flow = tracer.run(node.body, last=True)
+    tracer.frame[loop.continued] = UNBOUND
+    return flow
+
+
+def _exports(
+    tracer: Tracer, node: ast.For | ast.While, loop: Loop, candidates: Sequence[str]
+) -> Callable[[], list[str]]:
+    """Which variables that the loop creates must outlive it. They can if it surely runs."""
+    fresh = [name for name in candidates if isinstance(tracer.frame[name], Unusable)]
+    end = node.body[-1].end_lineno or 0
+    read_later = {
+        part.id
+        for part in (ast.walk(tracer.frame.node) if fresh else ())
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load) and part.lineno > end
+    }
+    if RETURNED in _flags(node, loop):
+        tracer.frame[RESULT] = NOTHING
+    return lambda: [RESULT, *(name for name in fresh if name in read_later - loop.missing)]
+
+
+def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flow:
+    steps = counted.steps
+    static = all(isinstance(bound, int) for bound in (steps.start, steps.stop, steps.step))
+    runs = static and bool(range(steps.start, steps.stop, steps.step))
+    if not (isinstance(steps.step, int) and steps.step > 0):
+        counted = counted.from_zero()
+    start, stop, step = (
+        cast(bound, dtypes.i64)
+        for bound in (counted.steps.start, counted.steps.stop, counted.steps.step)
+    )
+    assigned = source.assigned_names([ast.Expr(node.target), *node.body])
+    exported = _exports(tracer, node, loop, assigned if runs else [])
+    flags = _flags(node, loop)
+    if not flags:
+
+        def visit(k: Scalar | None) -> Flow:
+            return _iteration(tracer, node, loop, counted.item(k))
+
+        return build_loop(tracer, LoopSpec(visit, assigned, exported, bounds=(start, stop, step)))
+
+    # `scf.for` cannot stop early, so this one counts by hand in an `scf.while`.
+    frame, counter = tracer.frame, f"$counter{len(tracer.frame.loops)}"
+    frame[counter] = start
+
+    def test() -> Any:
+        return (frame[counter] < stop) & logical_not(_any_of(tracer, flags))
+
+    def body(_: Scalar | None) -> Flow:
+        k = frame[counter]
+        flow = _iteration(tracer, node, loop, counted.item(k))
+        frame[counter] = k + step
+        return flow
+
+    flow = build_loop(tracer, LoopSpec(body, [counter, *assigned, *flags], exported, test=test))
+    frame[counter] = UNBOUND
+    return flow
+
+
+def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Sequence[Any]) -> Flow:
+    def iterate(item: Any) -> Flow:
+        flow = _iteration(tracer, node, loop, item)
+        return flow & ~Flow.CONTINUE | Flow.NEXT if Flow.CONTINUE in flow else flow
+
+    exits, doubtful = Flow(0), set[str]()
+    for turn, item in enumerate(items):
+        if not exits:
+            loop.missing.clear()
+        with tracer.unrolled(turn):
+            go_on = logical_not(jumped(tracer, exits))
+            flow = branch(tracer, go_on, partial(iterate, item), partial(Flow, exits))
+        # A jump that was settled while tracing leaves the variable plainly unassigned instead.
+        doubtful |= {name for name in loop.missing if not isinstance(tracer.frame[name], Unusable)}
+        exits |= flow & ~Flow.NEXT
+        if Flow.NEXT not in flow:
+            break
+    for name in doubtful:
+        tracer.frame[name] = _SKIPPED
+    return exits
+
+
+def _after(tracer: Tracer, node: ast.For | ast.While, loop: Loop, flow: Flow, ends: bool) -> Flow:
+    """Run any `else`, and work out how the loop as a whole can be left."""
+    frame = tracer.frame
+    stopped = _any_of(tracer, _flags(node, loop)) if node.orelse else False
+    frame[loop.broke] = UNBOUND
+    early = (flow & Flow.RETURN) | (Flow.NEXT if Flow.BREAK in flow else Flow(0))
+    if not ends or frame[RETURNED] is True:
+        return early or Flow.NEXT
+    if not node.orelse:
+        return early | Flow.NEXT
+    normal = logical_not(stopped) if early else True
+    return early | branch(tracer, normal, lambda: tracer.run(node.orelse), lambda: early)

@@ -1,0 +1,78 @@
+"""Resolves a name: a variable, a closure cell, a global, a builtin or a bound generic."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import functools
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+
+from playground.errors import CompileError
+from playground.frontend.frames import Frame
+from playground.language.generics import Dim
+
+if TYPE_CHECKING:
+    from playground.frontend.tracer import Tracer
+
+_MISSING = object()
+
+# What people bring from CUDA, Numba and Triton.
+ADVICE = {
+    "threadIdx": "use pg.thread_id(axis)",
+    "blockIdx": "use pg.block_id(axis)",
+    "blockDim": "use pg.block_dim(axis)",
+    "gridDim": "use pg.grid_dim(axis)",
+    "grid": "use pg.global_id(axis)",
+    "program_id": "use pg.block_id(axis)",
+    "syncthreads": "use pg.barrier()",
+    "__syncthreads": "use pg.barrier()",
+    "float32": "use pg.f32",
+    "int32": "use pg.i32",
+    "pg": "add `import playground as pg`",
+    "np": "add `import numpy as np` above the kernel",
+    "math": "add `import math` above the kernel",
+}
+
+
+def look_up(tracer: Tracer, name: str) -> Any:
+    frame: Frame = tracer.frame
+    while name not in frame.local_names and name not in frame.variables and frame.outer:
+        frame = frame.outer
+    if name in frame.local_names or name in frame.variables:
+        return frame[name]
+    function = frame.function
+    if name in function.__code__.co_freevars:
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
+        try:
+            value = tracer.guards.watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
+        except ValueError:
+            value = _MISSING
+    else:
+        # A builtin is watched as a missing global, since a new global of that name would hide it.
+        read = functools.partial(function.__globals__.get, name, _MISSING)
+        value = (
+            tracer.guards.watch((id(function.__globals__), name), read) if frame.label else read()
+        )
+        value = getattr(builtins, name, _MISSING) if value is _MISSING else value
+    if value is _MISSING:
+        known = [*tracer.frame.local_names, *function.__globals__, *dir(builtins)]
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+        fix = (
+            f"did you mean `{close[0]}`?" if close else "define it first, or pass it as an argument"
+        )
+        raise CompileError(f"the name `{name}` is not defined", ADVICE.get(name, fix))
+    return resolve_generic(tracer, value)
+
+
+def resolve_generic(tracer: Tracer, value: Any) -> Any:
+    """In a kernel's body, a Dim or a TypeVar stands for what the arguments bound it to."""
+    if not isinstance(value, Dim | TypeVar | TypeVarTuple):
+        return value
+    for frame in reversed(tracer.frames):
+        if value in frame.generics:
+            return frame.generics[value]
+    name = value.name if isinstance(value, Dim) else value.__name__
+    raise CompileError(
+        f"{name} has no value, because no argument's annotation uses it",
+        f"use it in one, as in `x: pg.GlobalTensor[pg.f32, {name}]`, or read x.shape and x.dtype",
+    )

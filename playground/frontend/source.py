@@ -1,0 +1,93 @@
+"""Finds the syntax tree and the text of a Python function."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import types
+from dataclasses import dataclass
+
+from playground.errors import CompileError
+from playground.locations import FunctionText
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+@dataclass(frozen=True)
+class FunctionSource:
+    node: Definition
+    text: FunctionText
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> list[Definition | ast.AsyncFunctionDef]:
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, Definition | ast.AsyncFunctionDef)]
+
+
+def _first_line(node: Definition | ast.AsyncFunctionDef) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _covers(node: Definition | ast.AsyncFunctionDef, code: types.CodeType) -> bool:
+    """Tells apart lambdas that share a line, by the columns of their instructions."""
+    if not isinstance(node, ast.Lambda):
+        return True
+    body = node.body
+    first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    places = [(line, start) for line, _, start, end in code.co_positions() if end]
+    return all(first <= place <= last for place in places)  # type: ignore[operator]
+
+
+@functools.lru_cache(maxsize=256)
+def _source_of(code: types.CodeType, filename: str) -> FunctionSource:
+    linecache.checkcache(filename)
+    lines = linecache.getlines(filename)
+    matches = [
+        node
+        for node in _definitions("".join(lines))
+        if _first_line(node) == code.co_firstlineno
+        and getattr(node, "name", "<lambda>") == code.co_name
+        and _covers(node, code)
+    ]
+    if not matches:
+        raise CompileError(
+            f"the source of {code.co_name} cannot be found, and a kernel is compiled from source",
+            "define it in a notebook cell or a file, not through exec, `python -c` or a pipe",
+        )
+    node = matches[-1]
+    if isinstance(node, ast.AsyncFunctionDef):
+        raise CompileError(f"{code.co_name} is async, which a kernel cannot be", "use a plain def")
+    own = tuple(line.rstrip("\r\n") for line in lines[code.co_firstlineno - 1 : node.end_lineno])
+    return FunctionSource(node, FunctionText(code.co_name, filename, code.co_firstlineno, own))
+
+
+def source_of(function: types.FunctionType) -> FunctionSource:
+    # Code objects compare equal across files, so the file is part of the key.
+    return _source_of(function.__code__, function.__code__.co_filename)
+
+
+def walk_scope(nodes: list[ast.stmt] | list[ast.expr]) -> list[ast.AST]:
+    """Every node that belongs to the same Python scope as `nodes`."""
+    found: list[ast.AST] = []
+    pending: list[ast.AST] = list(reversed(nodes))
+    while pending:
+        node = pending.pop()
+        found.append(node)
+        if not isinstance(node, Definition | ast.comprehension):
+            pending.extend(reversed(list(ast.iter_child_nodes(node))))
+    return found
+
+
+def assigned_names(nodes: list[ast.stmt] | list[ast.expr]) -> list[str]:
+    names = [
+        node.name if isinstance(node, ast.FunctionDef) else node.id
+        for node in walk_scope(nodes)
+        if isinstance(node, ast.FunctionDef)
+        or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
+    ]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,215 @@
+"""Traces a kernel, for one set of argument types, into a `gpu.func`."""
+
+from __future__ import annotations
+
+import re
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import gpu
+
+from playground.errors import CompileError
+from playground.frontend import calls
+from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
+from playground.frontend.frames import KernelList, give_name
+from playground.frontend.guards import Guards
+from playground.frontend.signature import Leaf, Signature
+from playground.frontend.source import FunctionSource
+from playground.frontend.tracer import Tracer, span_of
+from playground.language import allocation, dtypes, kinds
+from playground.language.allocation import GLOBAL, Allocation, Origin
+from playground.language.dtypes import NumberType
+from playground.language.global_tensor import GlobalAddress, GlobalTensor
+from playground.language.printing import Message
+from playground.language.tensors import Binding, ShapeInfo
+from playground.language.values import Scalar, Value
+from playground.language.views import View
+from playground.locations import Sources, Span, location_of, spans_of
+from playground.mlir_context import new_context, print_module
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A traced kernel. The IR is all that the compiler needs; the rest serves the launch."""
+
+    text: str
+    generic_text: str
+    slots: tuple[Slot, ...]
+    size_rules: tuple[SizeRule, ...]
+    written: frozenset[int]  # The slots that the kernel may write to.
+    adopted: tuple[int, ...]  # The slots of numbers that take a generic's dtype.
+    messages: tuple[Message, ...]
+    sources: Sources
+    guards: Guards
+    raw_ops: tuple[tuple[str, list[Span]], ...]  # Each call through pg.dialects, with its place.
+
+    def suspects(self, complaint: str) -> list[Span]:
+        """The likeliest line for a crash, when all that LLVM left is the name of an intrinsic."""
+        words = set(re.findall("[a-z0-9]+", complaint))
+        ranked = [(len(words & set(re.split("[._]", name))), s) for name, s in self.raw_ops]
+        label, text = next(iter(self.sources.functions.items()))
+        kernel = [Span(label, text.first_line, 0, len(text.lines[0]))]
+        return max(ranked, key=lambda each: each[0], default=(0, kernel))[1]
+
+
+def trace_kernel(
+    function: types.FunctionType,
+    found: FunctionSource,
+    signature: Signature,
+    fma: bool,
+    fast_math: bool,
+) -> Trace:
+    sources = Sources()
+    label = sources.label(found.text)
+    with new_context(), location_of(span_of(sources, label, found.node)), _deep_stack():
+        module = ir.Module.create()
+        module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+        kernels = gpu.GPUModuleOp("kernels", ip=ir.InsertionPoint(module.body))
+        with ir.InsertionPoint(kernels.bodyRegion.blocks.append()):
+            kernel = gpu.GPUFuncOp(ir.FunctionType.get([], []), _symbol(label), kernel=True)
+        entry = kernel.body.blocks.append()
+        tracer = Tracer(entry, sources, fma, fast_math)
+        with ir.InsertionPoint(entry), tracer.scope.active():
+            frame = calls.new_frame(found.node, label, signature.types, function=function)
+            values = _declare(tracer, signature, frame.generics)
+            arguments = {name: _assemble(type_, values) for name, type_ in signature.types.items()}
+            calls.run_function(tracer, frame, arguments)
+            gpu.ReturnOp([])
+        slots = _finish(kernel, signature.leaves)
+        _verify(module, sources)
+        written = frozenset(k for k, slot in enumerate(slots) if slot.name in tracer.scope.written)
+        return Trace(
+            print_module(module),
+            print_module(module, generic=True),
+            slots,
+            tuple(signature.rules),
+            written,
+            tuple(signature.adopted),
+            tuple(tracer.scope.messages),
+            sources,
+            tracer.guards,
+            tuple(tracer.raw_ops),
+        )
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """Each level of the user's nesting takes several of ours, and our own limits come first."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(before + 20_000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def _symbol(name: str) -> str:
+    """PTX names are ASCII. The suffix keeps a kernel called `exp` from meeting the C library's."""
+    return re.sub("[^A-Za-z0-9_]", "_", name).lstrip("_") + "_kernel"
+
+
+def _declare(tracer: Tracer, signature: Signature, generics: dict[Any, Any]) -> Iterator[Any]:
+    """Add the run-time arguments to the function, and return them as language values."""
+    values: list[Any] = []
+    sizes: dict[Axis, Any] = {}
+    for number, leaf in enumerate(signature.leaves):
+        slot = leaf.slot
+        location = ir.Location.name(slot.name, ir.Location.current)
+        if isinstance(leaf.type, NumberType):
+            argument = tracer.scope.entry.add_argument(slot.dtype.ir_type(), location)
+            values.append(Scalar(argument, slot.dtype, leaf.type.weak))
+            values[-1].annotation = leaf.annotation
+            continue
+        buffer = Value(tracer.scope.entry.add_argument(_memref_type(slot), location))
+        for axis, dim in enumerate(leaf.dims):
+            binder = signature.generics.values[dim] if dim else Axis(number, axis)
+            if binder not in sizes:
+                sizes[binder] = allocation.extent(buffer, axis)
+                give_name(sizes[binder], dim.name if dim else f"{slot.name}_size")
+            sizes[Axis(number, axis)] = sizes[binder]
+        shape = tuple(sizes[Axis(number, axis)] for axis in range(len(leaf.dims)))
+        values.append(_tensor(tracer, leaf, number, buffer, shape))
+    for variable, value in signature.generics.values.items():
+        generics[variable] = sizes[value] if isinstance(value, Axis) else value
+    return iter(values)
+
+
+def _memref_type(slot: Slot) -> ir.MemRefType:
+    sizes = slot.sizes or ()
+    last = 1 if slot.layout == "rows" else None
+    strides = None if slot.layout == "contiguous" else [*[None] * (len(sizes) - 1), last]
+    return allocation.memref_type(slot.dtype, sizes, GLOBAL, strides)
+
+
+def _tensor(tracer: Tracer, leaf: Leaf, number: int, buffer: Value, shape: Any) -> Any:
+    slot = leaf.slot
+    contiguous = slot.layout == "contiguous"
+    memory = Allocation(number, buffer, slot.dtype, slot.name, contiguous)
+    view = View(buffer, slot.dtype, shape, Origin(frozenset([memory]), contiguous), number)
+    tensor = GlobalTensor.of(Binding(view, ShapeInfo(shape)), slot.name)
+    tensor.label, tensor.annotation = slot.name, leaf.annotation
+    wants_address = getattr(leaf.annotation, "holder", None) is GlobalAddress
+    return tensor.get_phy_addr() if wants_address else tensor
+
+
+def _assemble(type_: ArgumentType, values: Iterator[Any]) -> Any:
+    if isinstance(type_, Static):
+        return type_.value
+    if not isinstance(type_, Compound):
+        return next(values)
+    members = [_assemble(member, values) for member in type_.members]
+    return KernelList(members) if type_.kind is list else kinds.make_struct(type_.kind, members)
+
+
+def _finish(kernel: ir.OpView, leaves: list[Leaf]) -> tuple[Slot, ...]:
+    """Give the function its final type, now that the body has shown how it uses its arguments."""
+    entry = kernel.body.blocks[0]
+    for op in reversed(list(entry)):
+        sizing = op.operation.name in ("arith.constant", "arith.index_cast", "memref.dim")
+        if sizing and not any(True for _ in op.result.uses):
+            op.erase()
+    slots, attributes = [], []
+    for leaf, argument in zip(leaves, entry.arguments, strict=True):
+        narrowed = leaf.type == dtypes.WEAK_FLOAT and _round_on_host(argument)
+        slots.append(replace(leaf.slot, dtype=dtypes.f32) if narrowed else leaf.slot)
+        facts = {}
+        if any(leaf.dims):
+            names = [ir.StringAttr.get(dim.name if dim else "") for dim in leaf.dims]
+            facts["pg.dims"] = ir.ArrayAttr.get(names)
+        if not getattr(leaf.type, "aligned", True):
+            facts["pg.unaligned"] = ir.UnitAttr.get()
+        attributes.append(ir.DictAttr.get(facts))
+    function_type = ir.FunctionType.get([argument.type for argument in entry.arguments], [])
+    kernel.attributes["function_type"] = ir.TypeAttr.get(function_type)
+    kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+    return tuple(slots)
+
+
+def _round_on_host(argument: ir.BlockArgument) -> bool:
+    """Pass a Python float as f32 if that is all it is used as, so the kernel has no f64 in it."""
+    f32 = dtypes.f32.ir_type()
+    users = [use.owner for use in argument.uses]
+    if not all(op.operation.name == "arith.truncf" and op.result.type == f32 for op in users):
+        return False
+    argument.set_type(f32)
+    for op in users:
+        op.result.replace_all_uses_with(argument)
+        op.erase()
+    return True
+
+
+def _verify(module: ir.Module, sources: Sources) -> None:
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        diagnostic = error.error_diagnostics[0]
+        raise CompileError(
+            f"the IR is not valid: {diagnostic.message}",
+            "check the raw ops from pg.dialects on this line",
+            sources.quote(spans_of(diagnostic.location)),
+        ) from None

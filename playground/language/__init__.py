@@ -1,0 +1,1 @@
+"""What the author of a kernel touches: dtypes, scalars, tensors and the dialect proxy."""

@@ -1,0 +1,294 @@
+"""Python's operators on run-time numbers, with Python's meaning wherever MLIR's differs."""
+
+from __future__ import annotations
+
+import functools
+import math as host_math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.language import checks, dtypes, scope
+from playground.language.casts import cast, literal, truth
+from playground.language.dialects import arith, math, scf
+from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
+from playground.language.values import Scalar, Vector, is_constant, number_type
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
+    "<<": operator.lshift, ">>": operator.rshift,
+    "&": operator.and_, "|": operator.or_, "^": operator.xor,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "==": operator.eq, "!=": operator.ne,
+}  # fmt: skip
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function of numbers map over the vectors among its arguments."""
+
+    @functools.wraps(function)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        lengths = {len(arg) for arg in args if isinstance(arg, Vector)}
+        if not lengths:
+            return function(*args, **kwargs)
+        if len(lengths) > 1:
+            raise CompileError(
+                f"vectors of lengths {sorted(lengths)} cannot be combined", "load equal lengths"
+            )
+        return Vector(
+            function(*(arg[i] if isinstance(arg, Vector) else arg for arg in args), **kwargs)
+            for i in range(lengths.pop())
+        )
+
+    return apply
+
+
+def common_type(role: str, *values: Any) -> NumberType:
+    """The type in which an operation on these values is done."""
+    types = [number_type(value, role) for value in values]
+    result = functools.reduce(NumberType.join, types)
+    # Only a float that is already a run-time double stays one: promotion never invents f64.
+    doubles = any(isinstance(value, Scalar) and value.type == WEAK_FLOAT for value in values)
+    return NumberType(dtypes.f32) if result == WEAK_FLOAT and not doubles else result
+
+
+def typed(value: Scalar, kind: NumberType) -> Scalar:
+    return Scalar(value.ir, kind.dtype, kind.weak)
+
+
+@elementwise
+def binary(symbol: str, a: Any, b: Any) -> Any:
+    kind = common_type(f"`{symbol}`", a, b)
+    if is_constant(a) and is_constant(b):
+        return _fold(symbol, a, b, kind)
+    if symbol in _COMPARISONS:
+        return _compare(_COMPARISONS[symbol], a, b, kind)
+    if kind.dtype is dtypes.bool_ and symbol not in _BITWISE:
+        kind = WEAK_INT
+    if kind.dtype.is_float:
+        return typed(_float_op(symbol, a, b, kind.dtype), kind)
+    if symbol == "/":
+        if not is_constant(b) or b == 0:
+            checks.require(cast(b, dtypes.bool_), "division", *checks.DIVISION_BY_ZERO)
+        return _float_op("/", a, b, dtypes.f32)
+    if symbol == "**" and is_constant(b) and b < 0:
+        return _float_op("**", a, b, dtypes.f32)
+    return typed(_integer_op(symbol, cast(a, kind.dtype), b), kind)
+
+
+def _fold(symbol: str, a: Any, b: Any, kind: NumberType) -> Any:
+    """Arithmetic on two compile-time numbers."""
+    if symbol in ("/", "//", "%") and b == 0 and not kind.dtype.is_float:
+        raise CompileError(*checks.DIVISION_BY_ZERO)
+    if isinstance(a, np.generic) or isinstance(b, np.generic):
+        if symbol in _COMPARISONS:
+            return bool(OPERATORS[symbol](a, b))
+        if kind.dtype.is_float or symbol == "/":
+            scalar = (kind.dtype if kind.dtype.is_float else dtypes.f32).numpy.type
+            with np.errstate(all="ignore"):
+                return OPERATORS[symbol](scalar(a), scalar(b))
+        result = _fold(symbol, int(a), int(b), WEAK_INT)
+        if isinstance(result, float) or (kind.dtype is dtypes.bool_ and symbol not in _BITWISE):
+            return result
+        return kind.dtype.numpy.type(kind.dtype.wrap(result))
+    if kind.dtype.is_float and symbol in ("/", "//", "%", "**"):
+        with np.errstate(all="ignore"):  # IEEE gives inf or NaN where Python would raise.
+            return float(OPERATORS[symbol](np.float64(a), np.float64(b)))
+    if (symbol == "<<" and a and b > 4096) or (symbol == "**" and abs(a) > 1 and b > 4096):
+        raise CompileError(f"{a} {symbol} {b} is too large for any dtype", "use a smaller power")
+    return OPERATORS[symbol](a, b)
+
+
+def _compare(name: str, a: Any, b: Any, kind: NumberType) -> Any:
+    dtype = kind.dtype
+    if dtype.is_float:
+        predicate = arith.CmpFPredicate["UNE" if name == "ne" else "O" + name.upper()]
+        return arith.cmpf(predicate, cast(a, dtype), cast(b, dtype))
+    # A Python int compares by its value, even where it would not fit the other side's type.
+    for side, other in ((a, b), (b, a)):
+        if isinstance(side, int) and dtype.wrap(side) != side:
+            return getattr(operator, name)(*((side, 0) if side is a else (0, side)))
+        if isinstance(side, Scalar) and side.type.weak:
+            if dtype is dtypes.u64:
+                negative = getattr(operator, name)(*((-1, 0) if side is a else (0, -1)))
+                a, b = (cast(side, dtype), other) if side is a else (other, cast(side, dtype))
+                return where(side < 0, negative, _compare(name, a, b, kind))
+            dtype = dtypes.i64
+    if name not in ("eq", "ne"):
+        name = ("s" if dtype.is_signed else "u") + name
+    return arith.cmpi(arith.CmpIPredicate[name], cast(a, dtype), cast(b, dtype))
+
+
+def _float_op(symbol: str, a: Any, b: Any, dtype: DType) -> Any:
+    if symbol in _BITWISE or symbol in ("<<", ">>"):
+        fix = "for a power, write **" if symbol == "^" else "convert with int(...) first"
+        raise CompileError(f"`{symbol}` needs integers, but got {dtype}", fix)
+    x = cast(a, dtype)
+    if symbol == "**" and is_constant(b) and b in (1, 2, 3, 4):
+        return _repeated_product(x, int(b))
+    y = cast(b, dtype)
+    if symbol in ("//", "%"):
+        return _float_divmod(x, y)[symbol == "%"]
+    kernel = scope.current()
+    # LLVM fuses a multiply and an add only when both carry `contract`.
+    flags = ["contract"] if kernel and kernel.fma and symbol in ("+", "-", "*") else []
+    if kernel and kernel.fast_math and symbol in ("/", "**"):
+        flags = ["afn", "arcp"]
+    build = {"+": arith.addf, "-": arith.subf, "*": arith.mulf, "/": arith.divf, "**": math.powf}
+    return build[symbol](x, y, fastmath=fastmath(flags))
+
+
+def fastmath(flags: list[str]) -> ir.Attribute | None:
+    return ir.Attribute.parse(f"#arith.fastmath<{','.join(flags)}>") if flags else None
+
+
+def _float_divmod(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+    """The remainder takes the divisor's sign, and the quotient is the one that goes with it."""
+    dtype = x.dtype
+    if dtype.bits == 16:
+        quotient, remainder = _float_divmod(cast(x, dtypes.f32), cast(y, dtypes.f32))
+        return cast(quotient, dtype), cast(remainder, dtype)
+    rest = arith.remf(x, y)
+    opposed = (rest != 0) & ((rest < 0) != (y < 0))
+    zero = literal(0, dtype)
+    remainder = where(rest == 0, math.copysign(zero, y), where(opposed, rest + y, rest))
+    # This division is exact but for rounding, so the nearest whole number is the right one.
+    near = arith.divf(arith.subf(x, rest), y) - where(opposed, literal(1, dtype), zero)
+    whole = math.floor(near)
+    whole = where(near - whole > 0.5, whole + 1, whole)
+    ratio = arith.divf(x, y)
+    return where(y == 0, ratio, where(near == 0, math.copysign(zero, ratio), whole)), remainder
+
+
+def _integer_op(symbol: str, x: Scalar, b: Any) -> Any:
+    dtype = x.dtype
+    if symbol in ("<<", ">>"):
+        return _shift(symbol, x, b)
+    if symbol == "**":
+        return _integer_power(x, b)
+    if symbol in ("//", "%") and is_constant(b) and 0 < b <= dtype.bounds[1] and not b & (b - 1):
+        # Flooring by a power of two is a shift or a mask, for negative numbers too.
+        return _shift(">>", x, int(b).bit_length() - 1) if symbol == "//" else x & (int(b) - 1)
+    y = cast(b, dtype)
+    if symbol == "//":
+        return (arith.floordivsi if dtype.is_signed else arith.divui)(x, y)
+    if symbol == "%" and dtype.is_signed:
+        rest = arith.remsi(x, y)
+        opposed = rest < 0 if is_constant(b) and b > 0 else (rest != 0) & ((rest ^ y) < 0)
+        return where(opposed, rest + y, rest)
+    names = {"+": "addi", "-": "subi", "*": "muli", "%": "remui", **_BITWISE}
+    return getattr(arith, names[symbol])(x, y)
+
+
+def _shift(symbol: str, x: Scalar, count: Any) -> Any:
+    """Shifting out every bit gives 0 or the sign, where the hardware's answer would vary."""
+    dtype, bits = x.dtype, x.dtype.bits
+    signed_right = symbol == ">>" and dtype.is_signed
+    build = arith.shli if symbol == "<<" else arith.shrsi if signed_right else arith.shrui
+    if number_type(count).dtype.is_signed:
+        checks.require(
+            count >= 0, "assert", "the shift count {0} is negative", "shift the other way", count
+        )
+    beyond = count >= bits if is_constant(count) else cast(count, dtypes.u64) >= bits
+    result = build(x, dtype(where(beyond, bits - 1, count)))
+    return result if signed_right else where(beyond, literal(0, dtype), result)
+
+
+def _repeated_product(x: Scalar, exponent: int) -> Any:
+    if exponent <= 1:
+        return x if exponent else literal(1, x.dtype)
+    half = _repeated_product(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _integer_power(x: Scalar, exponent: Any) -> Any:
+    if is_constant(exponent):
+        return _repeated_product(x, int(exponent))
+    checks.require(
+        exponent >= 0,
+        "assert",
+        "an integer cannot be raised to the negative power {0}",
+        "convert the base with float(...)",
+        exponent,
+    )
+    dtype, bits = x.dtype, cast(exponent, dtypes.u64)
+    steps = [literal(n, dtypes.u64) for n in (0, number_type(exponent).dtype.bits, 1)]
+    loop = scf.ForOp(*steps, [literal(1, dtype), x])
+    with ir.InsertionPoint(loop.body):
+        product, square = (Scalar(value, dtype) for value in loop.inner_iter_args)
+        odd = arith.shrui(bits, loop.induction_variable) & 1
+        scf.yield_([where(odd, product * square, product), square * square])
+    return Scalar(loop.results[0], dtype)
+
+
+@elementwise
+def unary(symbol: str, value: Any) -> Any:
+    kind = number_type(value, f"`{symbol}`")
+    if not isinstance(value, Scalar):
+        fold = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": operator.abs}
+        return fold[symbol](value)  # type: ignore[operator]
+    if symbol == "~":
+        if kind.dtype.is_float:
+            raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
+        return typed(arith.xori(Scalar(value.ir, kind.dtype), literal(-1, kind.dtype)), kind)
+    kind = WEAK_INT if kind.dtype is dtypes.bool_ else kind
+    x = cast(value, kind.dtype)
+    if symbol == "-":
+        x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
+    elif symbol == "abs" and kind.dtype.kind != "unsigned":
+        x = math.absf(x) if kind.dtype.is_float else math.absi(x)
+    return typed(x, kind)
+
+
+def logical_not(value: Any) -> Any:
+    test = truth(value)
+    return ~test if isinstance(test, Scalar) else not test
+
+
+@elementwise
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` if `condition` else `b`, without a branch: both are always evaluated."""
+    kind = number_type(a, "pg.where").join(number_type(b, "pg.where"))
+    test = truth(condition)
+    if isinstance(test, Scalar):
+        return typed(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+    if is_constant(a) and is_constant(b):
+        return a if test else b
+    return typed(cast(a if test else b, kind.dtype), kind)
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    kind = common_type(name, a, b)
+    if is_constant(a) and is_constant(b):
+        nans = [value for value in (a, b) if isinstance(value, float) and host_math.isnan(value)]
+        return nans[0] if nans else (min if name == "min" else max)(a, b)
+    suffix = "imumf" if kind.dtype.is_float else "si" if kind.dtype.is_signed else "ui"
+    return typed(getattr(arith, name + suffix)(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+
+
+@elementwise
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller of two numbers, or NaN if either is NaN."""
+    return _extreme("min", a, b)
+
+
+@elementwise
+def maximum(a: Any, b: Any) -> Any:
+    """The larger of two numbers, or NaN if either is NaN."""
+    return _extreme("max", a, b)
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b` rounded up: how many blocks of `b` it takes to cover `a`."""
+    if not isinstance(a, Scalar) and not isinstance(b, Scalar):
+        return a // b + (a % b != 0)
+    if isinstance(b, int) and b > 0 and a.dtype is dtypes.i64:
+        return (a + (b - 1)) // b
+    return a // b + (a % b != 0)

@@ -1,0 +1,108 @@
+"""Read-modify-write operations that no other thread can interrupt. Each returns the old value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.language import dtypes
+from playground.language.casts import bitcast, cast, to_index
+from playground.language.dialects import arith, memref
+from playground.language.local_tensor import RegisterTensor
+from playground.language.tensors import Tensor
+from playground.language.values import Scalar, describe
+
+# MLIR's name for each operation on floats, on signed and on unsigned integers.
+_KINDS = {
+    "add": ("addf", "addi", "addi"),
+    "min": ("minimumf", "mins", "minu"),
+    "max": ("maximumf", "maxs", "maxu"),
+    "and": (None, "andi", "andi"),
+    "or": (None, "ori", "ori"),
+    "xor": (None, "xori", "xori"),
+    "exchange": ("assign", "assign", "assign"),
+}
+
+
+def _place(name: str, tensor: Any, index: Any) -> list[Any]:
+    if not isinstance(tensor, Tensor) or isinstance(tensor, RegisterTensor):
+        raise CompileError(
+            f"pg.atomic_{name} needs a global or shared tensor, but got {describe(tensor)}",
+            f"pass the tensor and the index apart, as in pg.atomic_{name}(x, i, value)",
+        )
+    tensor.mark_written()
+    return [to_index(each) for each in tensor.element(index)]
+
+
+def _stored(value: Any, tensor: Tensor) -> Scalar:
+    return cast(cast(value, tensor.dtype), tensor.dtype.stored)
+
+
+def _old_value(op: ir.OpView, tensor: Tensor) -> Scalar:
+    tensor.name_access(op, tensor.view)
+    return cast(Scalar(op.results[0], tensor.dtype.stored), tensor.dtype)
+
+
+def _update(name: str, tensor: Tensor, index: Any, value: Any) -> Scalar:
+    place = _place(name, tensor, index)
+    dtype = tensor.dtype
+    kind = _KINDS[name][0 if dtype.is_float else 1 if dtype.is_signed else 2]
+    if kind is None or (dtype is dtypes.bool_ and name == "add"):
+        raise CompileError(
+            f"pg.atomic_{name} is not defined on {dtype}, the dtype of {tensor.title}",
+            "use an integer tensor",
+        )
+    op = memref.AtomicRMWOp(arith.AtomicRMWKind[kind], _stored(value, tensor), tensor, place)
+    return _old_value(op, tensor)
+
+
+def atomic_add(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """Add `value` to `tensor[index]`."""
+    return _update("add", tensor, index, value)
+
+
+def atomic_min(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """Lower `tensor[index]` to `value` if that is smaller. NaN wins."""
+    return _update("min", tensor, index, value)
+
+
+def atomic_max(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """Raise `tensor[index]` to `value` if that is larger. NaN wins."""
+    return _update("max", tensor, index, value)
+
+
+def atomic_and(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """AND the integer `value` into `tensor[index]`."""
+    return _update("and", tensor, index, value)
+
+
+def atomic_or(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """OR the integer `value` into `tensor[index]`."""
+    return _update("or", tensor, index, value)
+
+
+def atomic_xor(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """XOR the integer `value` into `tensor[index]`."""
+    return _update("xor", tensor, index, value)
+
+
+def atomic_exchange(tensor: Tensor, index: Any, value: Any) -> Scalar:
+    """Store `value` in `tensor[index]`."""
+    return _update("exchange", tensor, index, value)
+
+
+def atomic_cas(tensor: Tensor, index: Any, expected: Any, value: Any) -> Scalar:
+    """Store `value` in `tensor[index]` if that holds the same bits as `expected`."""
+    place = _place("cas", tensor, index)
+    dtype = tensor.dtype.stored
+    raw = dtypes.UNSIGNED[dtype.bits]
+    expected, value = bitcast(_stored(expected, tensor), raw), _stored(value, tensor)
+    op = memref.GenericAtomicRMWOp(dtype, tensor, place)
+    body = op.regions[0].blocks.append(dtype.ir_type())
+    with ir.InsertionPoint(body):
+        current = Scalar(body.arguments[0], dtype)
+        memref.atomic_yield(arith.select(bitcast(current, raw) == expected, value, current))
+    op.attributes["pg.cas"] = ir.UnitAttr.get()
+    return _old_value(op, tensor)

@@ -1,0 +1,138 @@
+"""Tensors in a block's shared memory, and arrays that belong to one thread."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any
+
+from mlir import ir
+
+from playground import limits
+from playground.errors import CompileError
+from playground.language import allocation, dtypes, scope
+from playground.language.allocation import REGISTERS, SHARED, Origin
+from playground.language.casts import integer
+from playground.language.dialects import gpu
+from playground.language.dtypes import DType
+from playground.language.generics import require_rank
+from playground.language.tensors import Binding, ShapeInfo, Tensor
+from playground.language.values import describe
+from playground.language.views import View
+
+
+class TPosition(enum.Enum):
+    """A label for what a buffer is used for. A GPU has one shared memory, so it changes nothing."""
+
+    VECIN = enum.auto()
+    VECOUT = enum.auto()
+    VECCALC = enum.auto()
+    A1 = enum.auto()
+    A2 = enum.auto()
+    B1 = enum.auto()
+    B2 = enum.auto()
+    CO1 = enum.auto()
+    CO2 = enum.auto()
+
+
+def _allocate(
+    dtype: Any, shape: Any, space: int, position: TPosition | None, address: int | None = None
+) -> Binding:
+    what = "shared memory" if space == SHARED else "pg.registers"
+    scope.require_kernel(what)
+    dtype = dtypes.require_dtype(dtype)
+    sizes = shape if isinstance(shape, tuple | list) else (shape,)
+    sizes = tuple(integer(size, f"a size of {what}") for size in sizes)
+    require_rank(len(sizes), "this tensor")
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise CompileError(f"the shape {sizes} has a negative size", "use sizes of 0 or more")
+    if all(isinstance(size, int) for size in sizes):
+        nbytes = math.prod(sizes) * dtype.itemsize + (address or 0)
+        limit = limits.SHARED_BYTES if space == SHARED else limits.REGISTER_BYTES
+        if nbytes > limit:
+            owner = "block" if space == SHARED else "thread"
+            raise CompileError(
+                f"{dtype}{list(sizes)} needs {nbytes:,} bytes of {what}, "
+                f"and a {owner} can have at most {limit:,}",
+                "use a smaller tile, and loop over the data",
+            )
+    elif space == REGISTERS:
+        raise CompileError(
+            "the shape of pg.registers must be known at compile time",
+            "use literals, globals or arguments annotated pg.Const[int]",
+        )
+    made = allocation.allocate(dtype, sizes, space, address)
+    view = View(made.buffer, dtype, sizes, Origin(frozenset([made])), made.number)
+    return Binding(view, ShapeInfo(sizes), position)
+
+
+class LocalTensor(Tensor):
+    """A view of shared memory, which the threads of one block can reach.
+
+    `LocalTensor(dtype, pos, addr, tile_size)` places `tile_size` elements by hand at byte `addr`.
+    `LocalTensor(dtype)` makes one that is not bound to memory yet.
+    """
+
+    def __init__(
+        self, dtype: Any, pos: TPosition | None = None, addr: Any = None, tile_size: Any = None
+    ) -> None:
+        self.declared_dtype = dtype = dtypes.require_dtype(dtype)
+        if addr is None and tile_size is None:
+            super().__init__(Binding(None, position=pos or TPosition.VECCALC))
+            return
+        if not isinstance(pos, TPosition):
+            raise CompileError(
+                f"the position is {describe(pos)}", "pass a label such as pg.TPosition.VECIN"
+            )
+        addr, tile_size = integer(addr, "the address"), integer(tile_size, "tile_size")
+        if not (isinstance(addr, int) and isinstance(tile_size, int)):
+            raise CompileError(
+                "a LocalTensor placed by hand needs a compile-time address and size",
+                "place one buffer, and move within it with set_addr_with_offset and set_size",
+            )
+        if addr < 0 or addr % dtype.itemsize:
+            raise CompileError(
+                f"byte address {addr} is {'negative' if addr < 0 else f'misaligned for {dtype}'}",
+                f"use 0 or a positive multiple of {dtype.itemsize}",
+            )
+        super().__init__(_allocate(dtype, tile_size, SHARED, pos, addr))
+
+    def get_position(self) -> Any:
+        """The label that the tensor was made with."""
+        scope.require_kernel("get_position")
+        return self.state.position
+
+    def get_phy_addr(self, offset: Any = 0) -> Any:
+        """Where element `offset` lies, in bytes from the start of the block's shared memory."""
+        view = self.view
+        bytes_ = ir.Type.parse("memref<?xi8, #gpu.address_space<workgroup>>")
+        base = allocation.pointer_to(gpu.dynamic_shared_memory(bytes_))
+        start = allocation.address_of(allocation.pointer_to(view.buffer))
+        stride = allocation.static_strides(view.buffer.ir.type)[0] if self.ndim == 1 else 1
+        distance = integer(offset, "an offset") * (stride or 1) * view.dtype.itemsize
+        return start - allocation.address_of(base) + distance
+
+
+def LocalTensorAuto(dtype: Any, shape: Any) -> LocalTensor:
+    """A LocalTensor that the compiler places, in memory that dead buffers have left if it can."""
+    return LocalTensor.of(_allocate(dtype, shape, SHARED, TPosition.VECCALC))
+
+
+def shared(shape: Any, dtype: DType = dtypes.f32) -> LocalTensor:
+    """An uninitialised array in shared memory, one for each block."""
+    return LocalTensorAuto(dtype, shape)
+
+
+class RegisterTensor(Tensor):
+    """An array that each thread has for itself."""
+
+    def set_size(self, n: Any) -> None:
+        raise CompileError("pg.registers cannot be resized", "take a slice, as in r[:n]")
+
+
+def registers(shape: Any, dtype: DType = dtypes.f32) -> RegisterTensor:
+    """An uninitialised array for each thread.
+
+    On a GPU it stays in registers if every index is known once the loops are unrolled.
+    """
+    return RegisterTensor.of(_allocate(dtype, shape, REGISTERS, None))

@@ -1,0 +1,143 @@
+"""Maths functions: `pg.exp` and its kin, and what the `math` module means in a kernel."""
+
+from __future__ import annotations
+
+import functools
+import math as host_math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from playground.language import dtypes, scope
+from playground.language.arithmetic import binary, common_type, elementwise, fastmath, where
+from playground.language.casts import cast
+from playground.language.dialects import arith, math
+from playground.language.dtypes import DType
+from playground.language.values import Scalar, is_constant, number_type
+
+
+def _float_type(name: str, *args: Any) -> DType:
+    dtype = common_type(name, *args).settled
+    return dtype if dtype.is_float else dtypes.f32
+
+
+def _function(name: str, fold: Callable[..., Any], op: str = "") -> Callable[..., Any]:
+    """A function that is an op of the math dialect, or `fold` of compile-time arguments."""
+
+    def function(*args: Any) -> Any:
+        dtype = _float_type(name, *args)
+        if all(map(is_constant, args)):
+            with np.errstate(all="ignore"):
+                result = float(fold(*map(np.float64, args)))
+            strong = any(isinstance(arg, np.generic) and arg.dtype == dtype.numpy for arg in args)
+            return dtype.numpy.type(result) if strong else result
+        kernel = scope.current()
+        flags = fastmath(["afn"] if kernel and kernel.fast_math else [])
+        return getattr(math, op or name)(*(cast(arg, dtype) for arg in args), fastmath=flags)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{name} in the float type of its arguments, or in f32 if they have none."
+    return elementwise(function)
+
+
+exp = _function("exp", np.exp)
+log = _function("log", np.log)
+sqrt = _function("sqrt", np.sqrt)
+rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x))
+tanh = _function("tanh", np.tanh)
+erf = _function("erf", host_math.erf)
+sin = _function("sin", np.sin)
+cos = _function("cos", np.cos)
+fma = _function("fma", lambda a, b, c: a * b + c)
+_copysign = _function("copysign", np.copysign)
+_fabs = _function("fabs", np.fabs, "absf")
+_log1p = _function("log1p", np.log1p)
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return log(x) if base is None else binary("/", log(x), log(base))
+
+
+def _as_floats(name: str, *args: Any) -> list[Any]:
+    if all(map(is_constant, args)):
+        return [float(arg) for arg in args]
+    return [cast(arg, _float_type(name, *args)) for arg in args]
+
+
+def _fmod(x: Any, y: Any) -> Any:
+    x, y = _as_floats("fmod", x, y)
+    if isinstance(x, Scalar):
+        return arith.remf(x, y)
+    with np.errstate(all="ignore"):
+        return float(np.fmod(x, y))
+
+
+def _hypot(*args: Any) -> Any:
+    """Scaled by the largest argument, so that no square overflows."""
+    if all(map(is_constant, args)):
+        return host_math.hypot(*args)
+    sizes = [_fabs(arg) for arg in _as_floats("hypot", *args)]
+    largest = functools.reduce(arith.maxnumf, sizes)
+    scale = where((largest == 0) | (largest == host_math.inf), 1.0, largest)
+    length = scale * sqrt(sum((size / scale) ** 2 for size in sizes))
+    return where(largest == host_math.inf, largest, length)
+
+
+def _to_whole(name: str, fold: Callable[[Any], int]) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        kind = number_type(x, name)
+        if not kind.dtype.is_float:
+            return x
+        if isinstance(x, Scalar):
+            return cast(getattr(math, name)(Scalar(x.ir, kind.dtype)), dtypes.i64)
+        return fold(float(x)) if host_math.isfinite(x) else dtypes.i64(x)
+
+    return function
+
+
+round_half_even = _to_whole("roundeven", round)
+
+
+def _isnan(x: Any) -> Any:
+    return binary("!=", x, x)
+
+
+def _isinf(x: Any) -> Any:
+    return binary("==", _fabs(x), host_math.inf)
+
+
+def _isfinite(x: Any) -> Any:
+    return binary("<", _fabs(x), host_math.inf)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    gap = _fabs(binary("-", a, b))
+    near = (gap <= rel_tol * _fabs(a)) | (gap <= rel_tol * _fabs(b)) | (gap <= abs_tol)
+    return binary("==", a, b) | (near & _isfinite(gap))
+
+
+_SAME_NAME = "exp2 expm1 log2 log10 tan sinh cosh cbrt".split()
+_ARC = "asin acos atan atan2 asinh acosh atanh".split()
+
+MATH_MODULE: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{getattr(host_math, name): _function(name, getattr(np, name)) for name in _SAME_NAME},
+    **{getattr(host_math, name): _function(name, getattr(np, "arc" + name[1:])) for name in _ARC},
+    **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, sin, cos, _log1p)},
+    **{getattr(host_math, n): _to_whole(n, getattr(host_math, n)) for n in ("floor", "ceil")},
+    **({host_math.fma: fma} if hasattr(host_math, "fma") else {}),
+    host_math.trunc: _to_whole("trunc", host_math.trunc),
+    host_math.erfc: _function("erfc", host_math.erfc),
+    host_math.log: _log,
+    host_math.fabs: _fabs,
+    host_math.copysign: _copysign,
+    host_math.pow: lambda x, y: binary("**", *_as_floats("pow", x, y)),
+    host_math.fmod: _fmod,
+    host_math.hypot: _hypot,
+    host_math.isnan: _isnan,
+    host_math.isinf: _isinf,
+    host_math.isfinite: _isfinite,
+    host_math.isclose: _isclose,
+    host_math.degrees: lambda x: binary("*", x, 180 / host_math.pi),
+    host_math.radians: lambda x: binary("*", x, host_math.pi / 180),
+}

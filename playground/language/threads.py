@@ -1,0 +1,153 @@
+"""Where a thread stands in the grid, and how it meets the threads around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from playground import limits
+from playground.errors import CompileError
+from playground.language import dtypes, scope
+from playground.language.arithmetic import elementwise
+from playground.language.casts import bitcast, cast, integer, literal, truth
+from playground.language.dialects import arith, gpu, nvvm
+from playground.language.values import Scalar, describe, is_constant, number_type
+
+ALL_LANES = 0xFFFF_FFFF
+
+
+def _coordinate(name: str, op: Callable[..., Any], axis: Any) -> Scalar:
+    scope.require_kernel(f"pg.{name}()")
+    if not (is_constant(axis) and axis in (0, 1, 2)):
+        raise CompileError(
+            f"the axis of pg.{name} is {describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
+        )
+    value: Scalar = arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis))))
+    return value
+
+
+def thread_id(axis: int = 0) -> Scalar:
+    """This thread's position in its block: CUDA's `threadIdx`."""
+    return _coordinate("thread_id", gpu.thread_id, axis)
+
+
+def block_id(axis: int = 0) -> Scalar:
+    """This block's position in the grid: CUDA's `blockIdx`."""
+    return _coordinate("block_id", gpu.block_id, axis)
+
+
+def block_dim(axis: int = 0) -> Scalar:
+    """The number of threads along one axis of a block."""
+    return _coordinate("block_dim", gpu.block_dim, axis)
+
+
+def grid_dim(axis: int = 0) -> Scalar:
+    """The number of blocks along one axis of the grid."""
+    return _coordinate("grid_dim", gpu.grid_dim, axis)
+
+
+def global_id(axis: int = 0) -> Any:
+    """This thread's position in the whole grid: `block_id * block_dim + thread_id`."""
+    scope.require_kernel("pg.global_id()")
+    return block_id(axis) * block_dim(axis) + thread_id(axis)
+
+
+def barrier() -> None:
+    """Wait for every thread of the block that has not returned: CUDA's `__syncthreads`."""
+    scope.require_kernel("pg.barrier()")
+    gpu.barrier()
+
+
+def _shuffle(kind: str, value: Any, lane: Any) -> Any:
+    scope.require_kernel("a shuffle")
+    dtype = number_type(value, "a shuffle").settled
+    lane = dtypes.i32(integer(lane, "the lane of a shuffle"))
+
+    def word(bits: Scalar) -> Any:
+        # The clamp is the last lane that may be read, or for `up` the first.
+        clamp = 0 if kind == "up" else limits.WARP_SIZE - 1
+        return nvvm.shfl_sync(bits.dtype, ALL_LANES, bits, lane, clamp, nvvm.ShflKind[kind])
+
+    # The hardware moves 32 bits at a time.
+    x = cast(value, dtype)
+    if dtype in (dtypes.f32, dtypes.i32, dtypes.u32):
+        return word(x)
+    if dtype is dtypes.bool_:
+        return cast(word(cast(x, dtypes.u32)), dtype)
+    raw = dtypes.UNSIGNED[dtype.bits]
+    bits = bitcast(x, raw)
+    moved: Any = cast(word(cast(bits, dtypes.u32)), raw)
+    if dtype.bits == 64:
+        moved = moved | cast(word(cast(bits >> 32, dtypes.u32)), raw) << 32
+    return bitcast(moved, dtype)
+
+
+@elementwise
+def shuffle(value: Any, n: Any) -> Any:
+    """`value` as lane `n` of this warp holds it."""
+    return _shuffle("idx", value, n)
+
+
+@elementwise
+def shuffle_down(value: Any, n: Any) -> Any:
+    """`value` from the lane `n` above this one. The top `n` lanes keep their own."""
+    return _shuffle("down", value, n)
+
+
+@elementwise
+def shuffle_up(value: Any, n: Any) -> Any:
+    """`value` from the lane `n` below this one. The bottom `n` lanes keep their own."""
+    return _shuffle("up", value, n)
+
+
+@elementwise
+def shuffle_xor(value: Any, n: Any) -> Any:
+    """`value` from the lane whose number is this lane's XOR `n`."""
+    return _shuffle("bfly", value, n)
+
+
+def ballot(condition: Any) -> Any:
+    """A u32 with bit k set if lane k of this warp is here and its `condition` is true."""
+    scope.require_kernel("pg.ballot()")
+    vote = cast(truth(condition), dtypes.bool_)
+    lanes = literal(ALL_LANES, dtypes.u32)
+    return nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot)
+
+
+@dataclass(frozen=True)
+class RuntimeRange:
+    """A `range` with a bound that only the threads know."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+    description = "a range with run-time bounds"
+
+    def __iter__(self) -> Any:
+        raise CompileError(
+            "a range with run-time bounds has no fixed length, so it cannot be unrolled here",
+            "loop over it with a plain `for` statement",
+        )
+
+
+def static_range(*bounds: int) -> tuple[int, ...]:
+    """Like `range`, but the loop is unrolled and its variable is a compile-time int."""
+    for bound in bounds:
+        if isinstance(bound, Scalar):
+            raise CompileError(
+                f"pg.static_range needs compile-time bounds, but got {describe(bound)}",
+                "use range, or pass the bound as an argument annotated pg.Const[int]",
+            )
+    steps = range(*bounds)
+    require_unrollable(steps)
+    return tuple(steps)
+
+
+def require_unrollable(steps: range) -> None:
+    if steps[limits.OPS :]:
+        raise CompileError(
+            f"unrolling {steps} would pass the limit of {limits.OPS:,} ops",
+            "use a `for` loop over range, which is not unrolled",
+        )

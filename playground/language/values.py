@@ -1,0 +1,164 @@
+"""Run-time values: handles on SSA values, which stand for numbers that only the threads know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.language import dtypes
+from playground.language.dtypes import DType, NumberType
+
+
+class Value:
+    """An SSA value of a type that the language has no name for, such as a raw op's vector."""
+
+    __array_ufunc__ = None  # Makes `np.float32(2) * v` call our reflected operator.
+
+    def __init__(self, value: ir.Value) -> None:
+        self.ir = value
+
+    def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
+        return self.ir
+
+    def _not_known_yet(self, *_: object) -> NoReturn:
+        raise CompileError(
+            f"this needs a compile-time value, but got {describe(self)}",
+            "use a literal, a global, or an argument annotated pg.Const[int]",
+        )
+
+    __bool__ = __index__ = __float__ = _not_known_yet
+
+    def __repr__(self) -> str:
+        return f"<run-time {self.ir.type}>"
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def apply(self: Any, other: Any) -> Any:
+        from playground.language.arithmetic import binary
+
+        return binary(symbol, other, self) if reflected else binary(symbol, self, other)
+
+    return apply
+
+
+def _unary(symbol: str) -> Callable[[Any], Any]:
+    def apply(self: Any) -> Any:
+        from playground.language.arithmetic import unary
+
+        return unary(symbol, self)
+
+    return apply
+
+
+class Arithmetic:
+    """Python's operators, each of which emits ops."""
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __neg__, __pos__, __invert__, __abs__ = _unary("-"), _unary("+"), _unary("~"), _unary("abs")
+
+
+class Scalar(Arithmetic, Value):
+    """One number per thread."""
+
+    annotation: object = None
+
+    def __init__(self, value: ir.Value, dtype: DType, weak: bool = False) -> None:
+        super().__init__(value)
+        self.type = NumberType(dtype, weak)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.settled
+
+    def astype(self, dtype: object) -> Any:
+        return dtypes.require_dtype(dtype)(self)
+
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __hash__ = Value._not_known_yet
+
+    def __repr__(self) -> str:
+        return f"<run-time {self.type}>"
+
+
+class Vector(Arithmetic, tuple[Any, ...]):
+    """What `pg.load_vector` returns: a tuple on which arithmetic works element by element."""
+
+    __array_ufunc__ = None
+
+
+def is_constant(value: object) -> bool:
+    """Whether this is a number that is known while tracing."""
+    return isinstance(value, int | float) or (
+        isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY
+    )
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Scalar) or is_constant(value)
+
+
+def number_type(value: object, role: str = "this") -> NumberType:
+    if isinstance(value, Scalar):
+        return value.type
+    if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
+        return NumberType(dtypes.BY_NUMPY[value.dtype])
+    if isinstance(value, bool):
+        return NumberType(dtypes.bool_)
+    if isinstance(value, int | float):
+        return dtypes.WEAK_INT if isinstance(value, int) else dtypes.WEAK_FLOAT
+    if hasattr(value, "shape"):
+        fix = "a thread works on one element at a time: index it, as in x[i]"
+    elif callable(value):
+        fix = "call it, with parentheses"
+    elif value is None:
+        fix = "if this is a helper's result, make the helper return its value"
+    else:
+        fix = "use a number here"
+    raise CompileError(f"{role} needs a number, but got {describe(value)}", fix)
+
+
+def describe(value: object) -> str:
+    """How an error message refers to a value."""
+    if isinstance(value, Scalar):
+        return f"a run-time {value.type}"
+    if isinstance(value, Value):
+        return f"a run-time {value.ir.type}"
+    if isinstance(value, tuple | list):
+        return f"a {'tuple' if isinstance(value, tuple) else 'list'} of {len(value)}"
+    if value is None or isinstance(value, str | DType) or is_constant(value):
+        return repr(value)
+    if callable(value) and hasattr(value, "__name__"):
+        return f"the function {value.__name__}"
+    return str(getattr(value, "description", None) or f"a {type(value).__name__}")
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """What a variable holds when the paths that reach it disagree. Only reading it is an error."""
+
+    reason: str
+    fix: str
+
+    @property
+    def description(self) -> str:
+        return f"a value that {self.reason}"
+
+    def error(self, subject: str) -> CompileError:
+        return CompileError(f"{subject} {self.reason}", self.fix)

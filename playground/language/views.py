@@ -1,0 +1,185 @@
+"""Views of memory, and how NumPy's indexing makes one view from another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.language import allocation, checks
+from playground.language.allocation import Origin
+from playground.language.arithmetic import maximum, minimum, where
+from playground.language.casts import integer, to_index
+from playground.language.dialects import memref
+from playground.language.dtypes import DType
+from playground.language.values import Scalar, Value
+
+
+class FromEnd(int):
+    """A negative number written as a literal. Only such an index counts from the end."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Everything about a tensor that a branch or a loop can change."""
+
+    buffer: Value
+    dtype: DType
+    shape: tuple[Any, ...]
+    origin: Origin
+    allocation_number: Any
+    read_hint: Any = 0
+    write_hint: Any = 0
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    def safe_size(self) -> Any:
+        """The size, or 0 if a check failed while this view was made."""
+        return product([allocation.extent(self.buffer, axis) for axis in range(len(self.shape))])
+
+    def line(self, pointer: Value, size: Any, valid: Any, dtype: DType | None = None) -> View:
+        """`size` elements in a row from `pointer`. Unless `valid`, every access to them fails."""
+        dtype = dtype or self.dtype
+        buffer = allocation.buffer_at(pointer, dtype, where(valid, size, 0))
+        return replace(self, buffer=buffer, dtype=dtype, shape=(size,))
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
+
+
+def element_index(index: Any, size: Any) -> Any:
+    if isinstance(index, FromEnd):
+        return size + int(index)
+    return integer(index, "an index")
+
+
+def expand_key(key: Any, rank: int, name: str) -> list[Any]:
+    """One index or slice for each axis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if any(item is None or isinstance(item, list) for item in items):
+        raise CompileError(
+            "a tensor takes integers and slices as indices, not None or lists",
+            f"index one element at a time, as in {name}[i, j]",
+        )
+    given = [item for item in items if item is not ...]
+    if len(given) > rank or len(items) > len(given) + 1:
+        raise CompileError(
+            f"{name} has {rank} dimension{'s' * (rank != 1)}, but is given {len(items)} indices",
+            f"give it at most {rank}, or pass an array with more dimensions",
+        )
+    gap = next((k for k, item in enumerate(items) if item is ...), len(items))
+    return given[:gap] + [slice(None)] * (rank - len(given)) + given[gap:]
+
+
+def _slice_bound(bound: Any, size: Any, lowest: Any, name: str) -> Any:
+    """Like Python's, a bound past the end is clipped. Unlike it, a computed one may not be < 0."""
+    if isinstance(bound, FromEnd):
+        return maximum(size + int(bound), lowest)
+    bound = integer(bound, "a slice bound")
+    checks.require(
+        bound >= 0,
+        "bounds",
+        f"slice bound {{0}} is out of bounds for {name}, whose extent is {{1}}",
+        "only a negative literal counts from the end; clip the bound with max(..., 0)",
+        bound,
+        size,
+    )
+    return minimum(maximum(bound, 0), _add(size, lowest))
+
+
+def _add(a: Any, b: Any) -> Any:
+    return a if isinstance(b, int) and b == 0 else a + b
+
+
+def _resolve_slice(item: slice, size: Any, name: str) -> tuple[Any, Any, Any]:
+    """The first index, the count and the step, as `slice.indices` would find them."""
+    step = 1 if item.step is None else integer(item.step, "a slice step")
+    if isinstance(step, int) and step == 0:
+        raise CompileError("a slice step cannot be zero", "use a step of 1 or more")
+    checks.require(step != 0, "assert", "a slice step cannot be zero", "use a step of 1 or more")
+    step = where(step == 0, 1, step)
+    forward = step > 0
+    lowest = where(forward, 0, -1)
+    highest = _add(size, lowest)
+    start, stop = _choose(forward, lowest, highest), _choose(forward, highest, lowest)
+    if item.start is not None:
+        start = _slice_bound(item.start, size, lowest, name)
+    if item.stop is not None:
+        stop = _slice_bound(item.stop, size, lowest, name)
+    if isinstance(step, int) and step == 1:
+        return start, stop if item.start is None else maximum(stop - start, 0), 1
+    distance = where(forward, stop - start, start - stop)
+    return start, maximum((distance - 1) // abs(step) + 1, 0), step
+
+
+def _choose(condition: Any, a: Any, b: Any) -> Any:
+    return where(condition, a, b) if isinstance(condition, Scalar) else a if condition else b
+
+
+def subview(view: View, items: list[Any], name: str) -> View:
+    """The view that indices and slices select. An integer index drops its axis."""
+    dynamic = ir.ShapedType.get_dynamic_size()
+    old_strides = allocation.static_strides(view.buffer.ir.type)
+    offsets, sizes, steps, shape, strides = [], [], [], [], []
+    contiguous = view.origin.contiguous
+    for axis, item in enumerate(items):
+        if not isinstance(item, slice):
+            offsets.append(element_index(item, view.shape[axis]))
+            sizes.append(1)
+            steps.append(1)
+            contiguous &= not shape
+            continue
+        start, count, step = _resolve_slice(item, view.shape[axis], name)
+        whole = item.start is None and item.stop is None
+        static_step = isinstance(step, int) and step > 0
+        contiguous &= static_step and step == 1 and (whole or not shape)
+        offsets.append(start)
+        sizes.append(dynamic)
+        steps.append(step if static_step else to_index(step))
+        shape.append(count)
+        stride = old_strides[axis]
+        strides.append(stride * step if static_step and stride is not None else None)
+    space = allocation.space_of(view.buffer.ir.type)
+    op = memref.SubViewOp(
+        allocation.memref_type(view.dtype, [None] * len(shape), space, strides),
+        view.buffer,
+        [to_index(offset) for offset in offsets],
+        [to_index(count) for count in shape],
+        [step for step in steps if isinstance(step, Value)],
+        [dynamic] * len(items),
+        sizes,
+        [step if isinstance(step, int) else dynamic for step in steps],
+    )
+    origin = replace(view.origin, contiguous=contiguous)
+    return replace(view, buffer=Value(op.result), shape=tuple(shape), origin=origin)
+
+
+def flat_position(view: View, index: Any, name: str) -> tuple[View, list[Any]]:
+    """A view, and indices into it, for element `index` in row-major order."""
+    index = element_index(index, view.size if isinstance(index, FromEnd) else None)
+    if len(view.shape) == 1:
+        return view, [index]
+    if view.origin.contiguous:
+        return view.line(allocation.pointer_to(view.buffer), view.safe_size(), True), [index]
+    size = view.size
+    checks.require(
+        (index >= 0) & (index < size),
+        "bounds",
+        f"flat index {{0}} is out of bounds for {name}, whose extent is {{1}}",
+        f"guard the access, as in `if i < {name}.size:`",
+        index,
+        size,
+    )
+    inner = []
+    for extent in reversed(view.shape[1:]):
+        divisor = maximum(extent, 1)
+        inner.append(index % divisor)
+        index = index // divisor
+    return view, [index, *reversed(inner)]

@@ -1,0 +1,20 @@
+"""Every limit that a kernel or a launch can run into. docs/limits.md explains them."""
+
+INLINE_DEPTH = 64
+NESTING_DEPTH = 200
+OPS = 50_000
+TRACED_STATEMENTS = 200_000
+RANK = 8
+MEMBERS = 256
+
+WARP_SIZE = 32
+BLOCK_THREADS = 1024
+BLOCK_SHAPE = (1024, 1024, 64)
+GRID_SHAPE = (2**31 - 1, 65535, 65535)
+
+# The most that any chip offers one block (sm_90). The cuda target knows the smaller chips.
+SHARED_BYTES = 227 * 1024
+REGISTER_BYTES = 16 * 1024
+VECTOR_BYTES = 16
+
+PRINTED_LINES = 1000

@@ -1,0 +1,27 @@
+"""The MLIR context that every part of the compiler works in, and the one way IR is printed."""
+
+from mlir import ir
+
+# Loading every dialect takes four times as long. The parser and passes load others on demand.
+_DIALECTS = "arith cf func gpu llvm math memref nvgpu nvvm scf ub vector".split()
+
+
+def new_context() -> ir.Context:
+    """A fresh context. One lives for one compile, because a context never frees a constant."""
+    context = ir.Context(load_on_create_dialects=_DIALECTS)
+    context.enable_multithreading(False)
+    return context
+
+
+def print_module(module: ir.Module, generic: bool = False) -> str:
+    """The module with its locations, each value named after its Python variable.
+
+    The generic form is harder to read, but only it keeps the names of a loop's variables.
+    """
+    text: str = module.operation.get_asm(
+        enable_debug_info=True,
+        use_name_loc_as_prefix=True,
+        assume_verified=True,
+        print_generic_op_form=generic,
+    )
+    return text

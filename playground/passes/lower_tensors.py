@@ -1,0 +1,263 @@
+"""The pass that turns tensors into pointers and address arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import arith, llvm
+
+from playground.language import allocation
+from playground.locations import name_of, tensor_name
+from playground.passes import edit
+from playground.passes.base import Facts, Pass, Refusal
+from playground.passes.descriptors import Descriptor, Number, part_names, part_types, times
+from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes
+
+SHARED_SYMBOL = "pg_shared"
+_STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
+_ATOMICS = {
+    "addf": "fadd", "addi": "add", "andi": "_and", "ori": "_or", "xori": "_xor", "assign": "xchg",
+    "maximumf": "fmaximum", "maxnumf": "fmax", "maxs": "max", "maxu": "umax",
+    "minimumf": "fminimum", "minnumf": "fmin", "mins": "min", "minu": "umin",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class LowerTensors(Pass):
+    """Replaces each tensor by a pointer, its sizes and its strides.
+
+    An index becomes an address, `pointer + sum(index * stride)`, and a view is only a new pointer
+    with new numbers: nothing is copied.
+    """
+
+    name = "lower-tensors"
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        kernel = edit.kernel_of(module)
+        entry = edit.body(kernel)
+        attributes = [
+            ir.DictAttr.get(_pointer_facts(known) if k == 0 and _is_tensor(argument) else {})
+            for argument, known in zip(entry.arguments, edit.argument_facts(kernel), strict=True)
+            for k in range(len(part_types(argument.type)))
+        ]
+        lowering = _Lowering(kernel)
+        lowering.block(entry)
+        lowering.finish()
+        edit.retype(kernel, attributes)
+        for op in edit.walk(kernel):
+            if edit.name(op) == "arith.index_cast" and op.result.type == edit.integer_type():
+                with edit.before(op):
+                    edit.replace(op, [edit.as_i64(op.operands[0])])
+        edit.erase_unused(kernel, ["arith.index_cast", "arith.constant"])
+
+
+def _pointer_facts(known: ir.DictAttr) -> dict[str, ir.Attribute]:
+    alignment = ir.IntegerAttr.get(edit.integer_type(), 16)
+    return {} if "pg.unaligned" in known else {"llvm.align": alignment}
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType)
+
+
+def _number(index: ir.Value) -> Number:
+    known = edit.constant_of(index)
+    return edit.as_i64(index) if known is None else known
+
+
+def _mixed(static: Iterable[int], dynamic: Iterable[ir.Value]) -> list[Number]:
+    values, marker = iter(dynamic), ir.ShapedType.get_dynamic_size()
+    return [_number(next(values)) if each == marker else each for each in static]
+
+
+@dataclass
+class _Lowering:
+    kernel: ir.OpView
+    tensors: dict[ir.Value, Descriptor] = field(default_factory=dict)
+    # An op or an argument can only be erased after its users, so all that waits for the end.
+    dead_ops: list[ir.OpView] = field(default_factory=list)
+    dead_arguments: list[tuple[ir.Block, int]] = field(default_factory=list)
+
+    def finish(self) -> None:
+        for op in reversed(self.dead_ops):
+            op.erase()
+        for block, count in self.dead_arguments:
+            for _ in range(count):
+                block.erase_argument(0)
+
+    def _adopt(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+        parts = iter(new)
+        for value in old:
+            if _is_tensor(value):
+                self.tensors[value] = Descriptor.of(value.type, parts)
+            else:
+                value.replace_all_uses_with(next(parts))
+
+    def block(self, block: ir.Block) -> None:
+        ops, old = list(block), list(block.arguments)
+        if any(map(_is_tensor, old)):
+            new = [
+                block.add_argument(type_, _renamed(argument, suffix))
+                for argument in old
+                for type_, suffix in zip(
+                    part_types(argument.type), part_names(argument.type), strict=True
+                )
+            ]
+            with edit.before(ops[0]):
+                self._adopt(old, new)
+            self.dead_arguments.append((block, len(old)))
+        for op in ops:
+            touches = any(map(_is_tensor, (*op.operands, *op.results)))
+            if touches and edit.name(op) not in _STRUCTURED:
+                with edit.before(op):
+                    self._op(op)
+            else:
+                for inner in edit.blocks(op):
+                    self.block(inner)
+                if touches:
+                    with edit.before(op):
+                        self._structured(op)
+
+    def _structured(self, op: ir.OpView) -> None:
+        """A tensor crosses the edge of a branch or a loop as its parts."""
+        operands = [
+            part
+            for each in op.operands
+            for part in (self.tensors[each].parts(each.type) if _is_tensor(each) else [each])
+        ]
+        types = [type_ for result in op.results for type_ in part_types(result.type)]
+        new = ir.Operation.create(
+            edit.name(op), types, operands, regions=len(op.regions), loc=op.location
+        )
+        for source, target in zip(op.regions, new.regions, strict=True):
+            for block in list(source.blocks):
+                block.append_to(target)
+        self._adopt(op.results, new.results)
+        if op.regions:
+            self.dead_ops.append(op)
+        else:
+            op.erase()
+
+    def _op(self, op: ir.OpView) -> None:
+        name = edit.name(op)
+        if name in MEMREF_OPERAND:
+            edit.replace(op, self._access(op))
+        elif name == "memref.dim" and (axis := edit.constant_of(op.operands[1])) is not None:
+            edit.replace(op, [_to_index(self.tensors[op.operands[0]].sizes[axis])])
+        elif name == "builtin.unrealized_conversion_cast" and not _is_tensor(op.results[0]):
+            edit.replace(op, [self.tensors[op.operands[0]].pointer])
+        elif name == "memref.extract_strided_metadata":
+            tensor = self.tensors[op.operands[0]]
+            self.tensors[op.results[0]] = Descriptor(tensor.pointer, [], [])
+            self._adopt(op.results[1:], map(_to_index, (0, *tensor.sizes, *tensor.strides)))
+            self.dead_ops.append(op)
+        elif any(map(_is_tensor, op.results)):
+            self.tensors[op.results[0]] = self._view(op)
+            self.dead_ops.append(op)
+        else:
+            for position, each in enumerate(list(op.operands)):
+                if _is_tensor(each):
+                    op.operands[position] = self.tensors[each].as_memref(each.type)
+
+    def _view(self, op: ir.OpView) -> Descriptor:
+        name, operands, type_ = edit.name(op), list(op.operands), op.results[0].type
+        if name == "memref.cast":
+            return self.tensors[operands[0]]
+        if name == "memref.subview":
+            source, dropped = self.tensors[operands[0]], dropped_axes(op)
+            offsets, sizes, steps = (
+                _mixed(op.attributes[f"static_{part}"], getattr(op, part))
+                for part in ("offsets", "sizes", "strides")
+            )
+            kept = [axis for axis in range(len(sizes)) if axis not in dropped]
+            return Descriptor(
+                source.address(offsets, type_.element_type),
+                [sizes[axis] for axis in kept],
+                [times(source.strides[axis], steps[axis]) for axis in kept],
+            )
+        if name == "memref.view":
+            pool = self.tensors[operands[0]].pointer
+            pointer = edit.offset_pointer(pool, _number(operands[1]), edit.integer_type(8))
+            parts = [pointer, *map(edit.as_i64, operands[2:])]
+        elif name in ("memref.alloc", "gpu.dynamic_shared_memory"):
+            parts = [self._shared_memory(), edit.integer(0)]
+        elif name == "builtin.unrealized_conversion_cast":
+            parts = [operands[0], edit.as_i64(operands[1])]
+        elif name == "ub.poison":
+            parts = list(map(llvm.mlir_zero, part_types(type_)))
+        elif name == "memref.alloca" and allocation.space_of(type_) == allocation.REGISTERS:
+            count = edit.integer(math.prod(type_.shape))
+            parts = [llvm.alloca(part_types(type_)[0], count, type_.element_type, loc=op.location)]
+        else:
+            raise Refusal.at(
+                op,
+                f"no target can run {name}",
+                "make tensors with pg.shared or pg.registers, and views with slices",
+            )
+        return Descriptor.of(type_, iter(parts))
+
+    def _shared_memory(self) -> ir.Value:
+        """The pool is an array of unknown size. The launch says how large it is."""
+        siblings = self.kernel.operation.block
+        if not any(edit.name(op) == "llvm.mlir.global" for op in siblings):
+            llvm.GlobalOp(
+                ir.Type.parse("!llvm.array<0 x i8>"),
+                SHARED_SYMBOL,
+                ir.Attribute.parse("#llvm.linkage<external>"),
+                alignment=128,
+                addr_space=allocation.SHARED,
+                ip=ir.InsertionPoint(siblings),
+            )
+        return llvm.mlir_addressof(llvm.PointerType.get(allocation.SHARED), SHARED_SYMBOL)
+
+    def _access(self, op: ir.OpView) -> Sequence[ir.Value]:
+        name, operands = edit.name(op), list(op.operands)
+        tensor, *indices = operands[MEMREF_OPERAND[name] :]
+        element = tensor.type.element_type
+        address = self.tensors[tensor].address(list(map(_number, indices)), element)
+        if name.endswith(".load"):
+            new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
+        elif name.endswith(".store"):
+            new = llvm.StoreOp(operands[0], address, alignment=edit.size_of(element))
+        else:
+            new = _atomic(op, address, allocation.space_of(tensor.type))
+        edit.copy_marks(op, new)
+        new.attributes["pg.tensor"] = ir.StringAttr.get(tensor_name(op, tensor))
+        if edit.name(new) == "llvm.cmpxchg":
+            return [_bitcast(llvm.extractvalue(new.operands[1].type, new.result, [0]), element)]
+        return list(new.results)
+
+
+def _atomic(op: ir.OpView, address: ir.Value, space: int) -> ir.OpView:
+    # Locks are built from exchanges, so those order the accesses around them. Sums need not.
+    ordered, relaxed = llvm.AtomicOrdering.acq_rel, llvm.AtomicOrdering.monotonic
+    reach = "block" if space == allocation.SHARED else "device"
+    if "pg.cas" in op.attributes:
+        del op.attributes["pg.cas"]
+        inside = {edit.name(each): each for each in edit.body(op)}
+        expected, value = inside["arith.cmpi"].operands[1], inside["arith.select"].operands[1]
+        value = _bitcast(value, expected.type)
+        failed = llvm.AtomicOrdering.acquire
+        return llvm.AtomicCmpXchgOp(address, expected, value, ordered, failed, syncscope=reach)
+    kind = "kind" in op.attributes and arith.AtomicRMWKind(op.attributes["kind"].value).name
+    if kind not in _ATOMICS:
+        raise Refusal.at(op, "no target has this atomic operation", "loop on pg.atomic_cas")
+    ordering = ordered if kind == "assign" else relaxed
+    operation = llvm.AtomicBinOp[_ATOMICS[kind]]
+    return llvm.AtomicRMWOp(operation, address, op.operands[0], ordering, syncscope=reach)
+
+
+def _bitcast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return value if value.type == type_ else arith.bitcast(type_, value)
+
+
+def _to_index(number: Number) -> ir.Value:
+    return arith.index_cast(ir.IndexType.get(), edit.integer(number))
+
+
+def _renamed(argument: ir.Value, suffix: str) -> ir.Location:
+    name, location = name_of(argument), argument.location
+    return ir.Location.name(name + suffix, location.child_loc) if name else location

@@ -1,0 +1,37 @@
+"""The passes that every target starts with. Each target lists the rest beside its own code."""
+
+from __future__ import annotations
+
+from playground.passes.base import Pass, Upstream
+from playground.passes.expand_division import ExpandDivision
+from playground.passes.insert_checks import DropChecks, InsertChecks
+from playground.passes.insert_polls import InsertPolls
+from playground.passes.lower_ids import LowerIds
+from playground.passes.lower_tensors import LowerTensors
+from playground.passes.plan_shared_memory import PlanSharedMemory
+from playground.passes.track_warp_masks import TrackWarpMasks
+from playground.passes.widen_accesses import WidenAccesses
+from playground.passes.widen_halves import WidenHalves
+
+CANONICALIZE = Upstream(
+    "canonicalize",
+    "canonicalize, cse, symbol-dce",
+    "Folds constants, computes each repeated expression once, and removes what nothing uses.",
+)
+LOWER_CONTROL_FLOW = Upstream(
+    "lower-control-flow",
+    "convert-scf-to-cf",
+    "Flattens nested branches and loops into blocks and jumps, which is all that a processor has.",
+)
+
+
+def thread_passes(checked: bool) -> list[Pass]:
+    """From the traced kernel to one thread's program over pointers."""
+    checks: list[Pass] = [InsertChecks(), InsertPolls()] if checked else [DropChecks()]
+    lowering = [PlanSharedMemory(), LowerIds(), LowerTensors(), ExpandDivision(), WidenHalves()]
+    return [*checks, *lowering]
+
+
+def gpu_thread_passes(checked: bool) -> list[Pass]:
+    """The same, as a GPU will run it. This is where the simulator takes over."""
+    return [*thread_passes(checked), WidenAccesses(), TrackWarpMasks()]

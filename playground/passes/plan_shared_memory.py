@@ -1,0 +1,193 @@
+"""The pass that gives each shared buffer its place."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import reduce
+
+from mlir import ir
+from mlir.dialects import arith, memref
+
+from playground.language import allocation, dtypes, launch_values
+from playground.locations import name_of, spans_of
+from playground.passes import edit
+from playground.passes.base import Facts, Pass, Refusal
+from playground.passes.insert_polls import static_trip_count
+
+_ALIGNMENT = 16  # The widest access that a thread can make.
+
+
+@dataclass(eq=False)
+class _Buffer:
+    op: ir.OpView
+    # Positions, in program order, between which it may be touched. A loop counts whole.
+    first: float = math.inf
+    last: float = -math.inf
+
+    @property
+    def nbytes(self) -> int | None:
+        type_ = self.op.result.type
+        if not type_.has_static_shape:
+            return None
+        return int(math.prod(type_.shape)) * edit.size_of(type_.element_type)
+
+
+@dataclass
+class _Timeline:
+    """Numbers the ops, finds when each buffer is live, and notes what each barrier comes before."""
+
+    aliases: dict[ir.Value, set[_Buffer]]
+    # The position of each barrier outside loops, and that of the end of its block.
+    barriers: list[tuple[int, int]] = field(default_factory=list)
+    position: int = 0
+
+    def scan(self, block: ir.Block) -> None:
+        here = []
+        for op in block:
+            self.position += 1
+            if edit.name(op) == "gpu.barrier":
+                here.append(self.position)
+            elif edit.name(op) == "scf.if" and not any(map(_is_reference, op.results)):
+                for inner in edit.blocks(op):
+                    self.scan(inner)
+            else:
+                self._touch(op, self.position)
+                here += [self.position] * self._ends_with_barrier(op)
+        self.barriers += [(position, self.position) for position in here]
+
+    def _reached(self, op: ir.OpView) -> set[_Buffer]:
+        return {buffer for each in op.operands for buffer in self.aliases.get(each, ())}
+
+    def _touch(self, op: ir.OpView, position: int) -> None:
+        reached = self._reached(op).union(*map(self._reached, edit.walk(op) if op.regions else ()))
+        views = [result for result in op.results if _is_reference(result)]
+        self.aliases.update(dict.fromkeys(views, reached))
+        if op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
+            for buffer in reached:
+                buffer.first, buffer.last = min(buffer.first, position), position
+
+    def _ends_with_barrier(self, op: ir.OpView) -> bool:
+        """Whether this is a loop that surely runs, and whose last act in each turn is a barrier."""
+        if not static_trip_count(op):
+            return False
+        return [edit.name(each) for each in edit.body(op)][-2:-1] == ["gpu.barrier"]
+
+    def apart(self, a: _Buffer, b: _Buffer) -> bool:
+        """Whether every thread is done with one buffer before any thread touches the other."""
+        return any(
+            early.first <= early.last <= position < late.first <= late.last <= end
+            for position, end in self.barriers
+            for early, late in ((a, b), (b, a))
+        )
+
+
+def _is_reference(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType) or str(value.type).startswith("!llvm.ptr")
+
+
+@dataclass(frozen=True)
+class PlanSharedMemory(Pass):
+    """Lays the shared buffers out in the block's one pool of shared memory.
+
+    Two buffers share bytes when a barrier lies between the last use of one and the first use of
+    the other. Less shared memory lets more blocks run at once.
+    """
+
+    name = "plan-shared-memory"
+
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        entry = edit.body(edit.kernel_of(module))
+        found = [op for op in edit.walk(module.operation) if edit.name(op) == "memref.alloc"]
+        for op in found:
+            if (
+                op.operation.block != entry
+                or allocation.space_of(op.result.type) != allocation.SHARED
+            ):
+                raise Refusal.at(op, "a kernel has no heap to allocate from", "use pg.shared")
+        buffers = [_Buffer(op) for op in reversed(found) if edit.is_used(op.result)]
+        for op in found:
+            if not edit.is_used(op.result):
+                op.erase()
+        if not buffers:
+            return None
+        timeline = _Timeline({buffer.op.result: {buffer} for buffer in buffers})
+        timeline.scan(entry)
+        largest = max(buffers, key=lambda each: math.inf if each.nbytes is None else each.nbytes)
+        facts.shared_spans = spans_of(largest.op.location)
+        places = _place_static([each for each in buffers if each.nbytes is not None], timeline)
+        with ir.InsertionPoint.at_block_begin(entry), largest.op.location:
+            notes = _rewrite(entry, buffers, places, timeline, facts)
+        for buffer in buffers:
+            buffer.op.erase()
+        return "; ".join(notes)
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def _place_static(buffers: list[_Buffer], timeline: _Timeline) -> dict[_Buffer, int]:
+    """First fit, above all that was placed by hand."""
+    by_hand = [each for each in buffers if "pg.address" in each.op.attributes]
+    places = {each: int(each.op.attributes["pg.address"].value) for each in by_hand}
+    floor = max([0, *(_aligned(places[each] + (each.nbytes or 0)) for each in by_hand)])
+    for buffer in buffers:
+        if buffer in places:
+            continue
+        start = floor
+        for other in sorted(places, key=places.__getitem__):
+            in_the_way = places[other] < start + (buffer.nbytes or 0)
+            if in_the_way and not timeline.apart(buffer, other):
+                start = max(start, _aligned(places[other] + (other.nbytes or 0)))
+        places[buffer] = start
+    return places
+
+
+def _rewrite(
+    entry: ir.Block,
+    buffers: list[_Buffer],
+    places: dict[_Buffer, int],
+    timeline: _Timeline,
+    facts: Facts,
+) -> list[str]:
+    """Replace each allocation with a view of the pool. Sizes known at launch go after the rest."""
+    ends = [start + (buffer.nbytes or 0) for buffer, start in places.items()]
+    total = edit.integer(max([0, *ends]))
+    offsets = {buffer: edit.integer(start) for buffer, start in places.items()}
+    sizes = {b: [launch_values.hoist(size, entry) for size in b.op.operands] for b in buffers}
+    groups: list[list[_Buffer]] = []
+    for buffer in buffers:
+        if buffer not in places:
+            fits = (g for g in groups if all(timeline.apart(buffer, other) for other in g))
+            if (group := next(fits, None)) is None:
+                groups.append(group := [])
+            group.append(buffer)
+    for group in groups:
+        start = arith.andi(
+            arith.addi(total, edit.integer(_ALIGNMENT - 1)), edit.integer(-_ALIGNMENT)
+        )
+        offsets.update(dict.fromkeys(group, start))
+        total = arith.addi(start, reduce(arith.maxsi, (_nbytes(b, sizes[b]) for b in group)))
+    dynamic = [size for each in sizes.values() for size in each]
+    facts.shared = [launch_values.formula(value) for value in (total, *dynamic)]
+
+    index = ir.IndexType.get()
+    pool_type = allocation.memref_type(dtypes.i8, [None], allocation.SHARED)
+    named = ir.Location.name("shared_memory", ir.Location.current)
+    pool = memref.alloc(pool_type, [arith.index_cast(index, total)], [], loc=named)
+    notes = []
+    for buffer in buffers:
+        old, shift = buffer.op.result, arith.index_cast(index, offsets[buffer])
+        old.replace_all_uses_with(
+            memref.view(old.type, pool, shift, sizes[buffer], loc=old.location)
+        )
+        where = f"byte {places[buffer]}" if buffer in places else "an offset known at launch"
+        notes.append(f"{name_of(old) or 'a buffer'} is at {where}")
+    return notes
+
+
+def _nbytes(buffer: _Buffer, sizes: list[ir.Value]) -> ir.Value:
+    type_ = buffer.op.result.type
+    fixed = math.prod(size for size in type_.shape if size >= 0) * edit.size_of(type_.element_type)
+    return reduce(arith.muli, map(edit.as_i64, sizes), edit.integer(fixed))

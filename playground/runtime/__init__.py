@@ -1,0 +1,1 @@
+"""Kernels as Python objects: binding arguments, compiling, caching and launching."""

@@ -1,0 +1,141 @@
+"""Sorts a launch's Python arguments into types, which pick the code, and values, which it gets."""
+
+from __future__ import annotations
+
+import enum
+import typing
+from typing import Any
+
+import numpy as np
+
+from playground import limits
+from playground.frontend import annotations
+from playground.frontend.annotations import Mismatch
+from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
+from playground.frontend.guards import fingerprint
+from playground.language import dtypes, kinds
+from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
+from playground.language.generics import Const, TensorAnnotation, written
+from playground.language.values import is_constant, number_type
+from playground.runtime import arrays
+from playground.targets.abi import Array
+
+_STRONG = {dtype: NumberType(dtype) for dtype in dtypes.ALL}
+
+
+def classify(value: Any, annotation: Any, backend: str, values: list[Any]) -> ArgumentType:
+    """The type of one argument. Its run-time parts are appended to `values`."""
+    if type(annotation) is Const:
+        return _static(value, annotation)
+    if isinstance(value, np.ndarray):
+        return _tensor(arrays.from_numpy(value), annotation, values)
+    if is_constant(value) and not isinstance(value, enum.Enum):
+        return _number(value, annotation, values)
+    if isinstance(value, tuple | list) or kinds.is_struct(value):
+        return _compound(value, annotation, backend, values)
+    if (array := arrays.from_object(value, backend)) is not None:
+        return _tensor(array, annotation, values)
+    if value is None or callable(value) or isinstance(value, str | enum.Enum | np.dtype):
+        return _static(value, annotation)
+    raise Mismatch(
+        f"is a {type(value).__name__}, which a kernel cannot take",
+        "pass arrays and numbers, alone or in a tuple, a NamedTuple or a frozen dataclass",
+    )
+
+
+def _static(value: Any, annotation: Any) -> Static:
+    if isinstance(value, np.ndarray):
+        raise Mismatch(f"is an array, but is annotated {annotation}", "remove pg.Const from it")
+    wanted = getattr(annotation, "of", None)
+    if isinstance(value, np.generic) and wanted in (int, bool, float):
+        value = value.item()
+    elif wanted is DType or isinstance(value, np.dtype):
+        value = dtypes.find_dtype(value) or value
+    return Static(fingerprint(value), value)
+
+
+def _tensor(array: Array, annotation: Any, values: list[Any]) -> TensorType:
+    if array.type.rank > limits.RANK:
+        raise Mismatch(
+            f"has {array.type.rank} dimensions, and the limit is {limits.RANK}",
+            "reshape it to merge neighbouring dimensions",
+        )
+    values.append(array)
+    if type(annotation) is TensorAnnotation and annotation.fixes_shape:
+        return array.type._replace(shape=array.shape)
+    return array.type
+
+
+def _number(value: Any, annotation: Any, values: list[Any]) -> NumberType:
+    if type(annotation) is DType:
+        kind = _STRONG[annotation]
+    elif type(value) is float or annotation is float:
+        kind = WEAK_FLOAT
+    else:
+        kind = WEAK_INT if type(value) is int else number_type(value)
+    values.append(fit(value, kind.dtype))
+    return kind
+
+
+def fit(value: Any, dtype: DType) -> int | float:
+    """A number as the Python int or float that a slot of this dtype takes."""
+    if dtype.kind == "float":
+        return float(value)
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise Mismatch(
+            f"is the float {value}, but is annotated {dtype}",
+            "convert it with int(...), or annotate it as a float",
+        )
+    low, high = dtype.bounds
+    if not low <= int(value) <= high:
+        raise Mismatch(
+            f"is {value}, which does not fit in {dtype}", "annotate it with a wider type"
+        )
+    return int(value)
+
+
+def _compound(value: Any, annotation: Any, backend: str, values: list[Any]) -> Compound:
+    if type(annotation) is TensorAnnotation:
+        raise Mismatch(
+            f"is a {type(value).__name__}, but is annotated {annotation}",
+            "make an array of it with np.array(...)",
+        )
+    if kinds.is_struct(value):
+        members = {f".{name}": each for name, each in kinds.members(value).items()}
+    else:
+        members = {f"[{k}]": each for k, each in enumerate(value)}
+    inner = tuple(annotations.of_members(value, annotation))
+    if len(inner) != len(members):
+        raise Mismatch(f"has {len(members)} members, but is annotated {written(annotation)}")
+    if len(members) > limits.MEMBERS:
+        raise Mismatch(
+            f"has {len(members):,} members, and the limit is {limits.MEMBERS}",
+            "make an array of it with np.array(...)",
+        )
+    pairs = zip(members.values(), inner, strict=True)
+    types = tuple(classify(member, each, backend, values) for member, each in pairs)
+    return Compound(type(value), tuple(members), types, inner)
+
+
+def declared_type(annotation: Any) -> ArgumentType | None:
+    """The type that an annotation fixes, taking arrays to be contiguous, or None if it fixes none."""
+    if isinstance(annotation, DType):
+        return _STRONG[annotation]
+    if annotation is float:
+        return WEAK_FLOAT
+    if isinstance(annotation, TensorAnnotation):
+        if isinstance(annotation.dtype, DType) and annotation.dims and not annotation.fixes_shape:
+            return TensorType(annotation.dtype, len(annotation.dims), "contiguous", True)
+        return None
+    kind = typing.get_origin(annotation)
+    if kinds.is_struct_type(annotation):
+        fields = {f".{name}": each for name, each in annotations.read(annotation).items()}
+    elif kind is tuple and ... not in typing.get_args(annotation):
+        members = map(annotations.normalize, typing.get_args(annotation))
+        fields = {f"[{k}]": each for k, each in enumerate(members)}
+    else:
+        return None
+    types = tuple(filter(None, map(declared_type, fields.values())))
+    if len(types) < len(fields):
+        return None
+    return Compound(kind or annotation, tuple(fields), types, tuple(fields.values()))

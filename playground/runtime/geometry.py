@@ -1,0 +1,51 @@
+"""Checks the `[grid, block]` of a launch against what a GPU allows, on every target."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from playground import limits
+from playground.errors import LaunchError
+from playground.targets.abi import Dim3
+
+
+def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
+    if not (isinstance(configuration, tuple) and len(configuration) == 2):
+        raise LaunchError(
+            f"a launch needs a grid and a block, but got {kernel}[{configuration!r}]",
+            f"write {kernel}[blocks, threads](...), where each is an int or a tuple of up to three",
+        )
+    grid = _dim3("grid", configuration[0], 0, limits.GRID_SHAPE)
+    block = _dim3("block", configuration[1], 1, limits.BLOCK_SHAPE)
+    threads = block[0] * block[1] * block[2]
+    if threads > limits.BLOCK_THREADS:
+        raise LaunchError(
+            f"a block of {configuration[1]} has {threads} threads, and the limit is "
+            f"{limits.BLOCK_THREADS}",
+            "use smaller blocks, and more of them",
+        )
+    return grid, block
+
+
+def _dim3(what: str, value: Any, least: int, most: Dim3) -> Dim3:
+    if type(value) is int and least <= value <= most[0]:
+        return value, 1, 1
+    items = value if isinstance(value, tuple | list) else (value,)
+    try:
+        x, y, z = (*map(operator.index, items), *[1] * (3 - len(items) if items else 0))
+    except (TypeError, ValueError):
+        raise LaunchError(
+            f"the {what} must be an int or a tuple of up to three ints, but is {value!r}",
+            "count blocks with pg.cdiv(n, threads), which gives an int",
+        ) from None
+    for axis, size, limit in zip("xyz", (x, y, z), most, strict=True):
+        if not least <= size <= limit:
+            unit = "threads" if what == "block" else "blocks"
+            raise LaunchError(
+                f"the {what} has {size} {unit} along {axis}, and it can have {least} to {limit}",
+                "use smaller blocks, and more of them: the order is [blocks, threads]"
+                if what == "block" and size > limit
+                else f"choose a {what} within that range",
+            )
+    return x, y, z

@@ -1,0 +1,251 @@
+"""`pg.Kernel`, and the launch that `k[grid, block]` makes of one."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+import time
+import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, NoReturn, overload
+
+from playground.errors import CompileError, Error, LaunchError
+from playground.frontend import annotations, source
+from playground.frontend.annotations import Mismatch
+from playground.frontend.arguments import ArgumentType
+from playground.frontend.signature import Signature
+from playground.frontend.trace import trace_kernel
+from playground.frontend.tracer import span_of
+from playground.locations import Sources
+from playground.runtime import binding, geometry, selection
+from playground.runtime.compiled import Compiled
+from playground.runtime.specialization import Specialization
+from playground.targets.abi import Dim3, Executable, Job
+
+# A kernel that is handed a new lambda at every launch must not hoard code for ever.
+_MOST_SPECIALIZATIONS = 256
+
+
+@dataclass(frozen=True)
+class Options:
+    checked: bool = True
+    fma: bool = True
+    fast_math: bool = False
+    target: str | None = None
+
+    def changed(self, changes: Mapping[str, Any]) -> Options:
+        known = [field.name for field in fields(self)]
+        for name, value in changes.items():
+            if name not in known:
+                raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(known)}")
+            if name != "target" and not isinstance(value, bool):
+                raise CompileError(f"the option `{name}` is {value!r}", "pass True or False")
+        return replace(self, **changes)
+
+
+class Kernel:
+    """A function that many threads run at once. Launch it with `k[grid, block](*args)`."""
+
+    is_kernel = True
+    __name__: str
+    __wrapped__: types.FunctionType
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        function = function.__wrapped__ if isinstance(function, Kernel) else function
+        if not isinstance(function, types.FunctionType):
+            raise CompileError(f"a kernel is made from a function, not {function!r}", "use `def`")
+        functools.update_wrapper(self, function)
+        self._source = source.source_of(function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._names = tuple(self._signature.parameters)
+        try:
+            declared = annotations.read(function, _defining_locals(function))
+        except Error as error:
+            self._blame(error)
+            raise
+        self._annotations = {name: declared.get(name) for name in self._names}
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        # The notebook listens here, to fill in the explorer at the first launch.
+        self._observers: list[Callable[[Compiled], None]] = []
+        self._configure(Options().changed(options))
+
+    def _configure(self, options: Options) -> None:
+        self._options = options
+        self._target = None if options.target is None else selection.parse(options.target)
+        self._specializations: dict[tuple[ArgumentType, ...], Specialization] = {}
+        self._copies: dict[Options, Kernel] = {}
+
+    def options(self, **changes: Any) -> Kernel:
+        """A copy with some of `checked`, `fma`, `fast_math` and `target` changed."""
+        options = self._options.changed(changes)
+        if options not in self._copies:  # Kept, so that `k.on("cpu")[...]` in a loop is quick.
+            other = copy.copy(self)
+            other._configure(options)
+            self._copies[options] = other
+        return self._copies[options]
+
+    def on(self, target: str) -> Kernel:
+        """A copy that runs on `target`: "cuda", "cpu" or "sim"."""
+        return self.options(target=target)
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        try:
+            return Launch(self, *geometry.parse(self.__name__, configuration))
+        except Error as error:
+            error.drop_frames()
+            raise
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise LaunchError(
+            f"{self.__name__} is a kernel, so it needs a grid and a block to run on",
+            f"launch it as {self.__name__}[blocks, threads]({', '.join(self._names)})",
+        )
+
+    def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+        """Compile for these arguments without running. No GPU is needed.
+
+        The arguments can be left out if the annotations fix every type.
+        """
+        try:
+            chosen = self._current_target() if target is None else selection.parse(target)
+            types_ = None if args or kwargs else self._declared_types()
+            if types_ is None:
+                types_, _ = self._bind(args, kwargs, "compile")
+            return Compiled(self._specialize(types_), chosen)
+        except Error as error:
+            self._blame(error)
+            error.drop_frames()
+            raise
+
+    def _current_target(self) -> selection.Target:
+        return self._target or selection.current()
+
+    def _declared_types(self) -> tuple[ArgumentType, ...] | None:
+        """The argument types, if annotations and defaults fix them all."""
+        found = []
+        for name, parameter in self._signature.parameters.items():
+            annotation = self._annotations[name]
+            type_ = binding.declared_type(annotation)
+            if type_ is None and parameter.default is not parameter.empty:
+                type_ = binding.classify(parameter.default, annotation, "compile", [])
+            if type_ is None:
+                return None
+            found.append(type_)
+        return tuple(found)
+
+    def _bind(
+        self, args: Any, kwargs: Mapping[str, Any], backend: str
+    ) -> tuple[tuple[ArgumentType, ...], list[Any]]:
+        if kwargs or len(args) != len(self._names) or not self._all_positional:
+            try:
+                bound = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise LaunchError(
+                    f"{self.__name__} takes {len(self._names)} arguments, and got "
+                    f"{len(args) + len(kwargs)}: {error}",
+                    f"pass {', '.join(self._names) or 'nothing'}",
+                ) from None
+            bound.apply_defaults()
+            args = bound.arguments.values()
+        types_: list[ArgumentType] = []
+        values: list[Any] = []
+        try:
+            for value, annotation in zip(args, self._annotations.values(), strict=True):
+                types_.append(binding.classify(value, annotation, backend, values))
+        except Mismatch as mismatch:
+            raise mismatch.at_launch(self.__name__, self._names[len(types_)]) from None
+        return tuple(types_), values
+
+    def _specialize(self, types_: tuple[ArgumentType, ...]) -> Specialization:
+        found = self._specializations.get(types_)
+        if found is None or not found.trace.guards.hold():
+            began, options = time.perf_counter(), self._options
+            named = dict(zip(self._names, types_, strict=True))
+            signature = Signature(self.__name__, named, self._annotations)
+            trace = trace_kernel(
+                self.__wrapped__, self._source, signature, options.fma, options.fast_math
+            )
+            found = Specialization(
+                self.__name__, trace, time.perf_counter() - began, options.checked
+            )
+            if len(self._specializations) >= _MOST_SPECIALIZATIONS:
+                del self._specializations[next(iter(self._specializations))]
+            self._specializations[types_] = found
+        return found
+
+    def _blame(self, error: Error) -> None:
+        """Quote the kernel's first line in an error that has no better one, or the parameter's."""
+        if error.quotes or not isinstance(error, LaunchError | CompileError):
+            return
+        node, sources = self._source.node, Sources()
+        wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
+        parameters = (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
+        place = next((each for each in parameters if each.arg == wanted), node)
+        span = span_of(sources, sources.label(self._source.text), place)
+        error.quotes = tuple(sources.quote([span]))
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}({', '.join(self._names)})>"
+
+
+class Launch:
+    """A kernel with its grid and block. Calling it runs the kernel."""
+
+    __slots__ = ("block", "grid", "kernel")
+
+    def __init__(self, kernel: Kernel, grid: Dim3, block: Dim3) -> None:
+        self.kernel, self.grid, self.block = kernel, grid, block
+
+    def _prepare(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[Executable, Job]:
+        """Everything up to running: check the arguments, compile if need be, and load."""
+        kernel = self.kernel
+        target = kernel._current_target()
+        target.require_runnable()
+        types_, values = kernel._bind(args, kwargs, target.backend)
+        specialization = kernel._specialize(types_)
+        prepared = specialization.prepare(target, self.grid, self.block, values)
+        while kernel._observers:
+            kernel._observers.pop()(Compiled(specialization, target, self.block))
+        return prepared
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            executable, job = self._prepare(args, kwargs)
+            if 0 not in self.grid:
+                executable.launch(job)
+        except Error as error:
+            self.kernel._blame(error)
+            error.drop_frames()
+            raise
+
+    def __repr__(self) -> str:
+        return f"<{self.kernel.__name__}[{self.grid}, {self.block}]: call it to launch>"
+
+
+def _defining_locals(function: types.FunctionType) -> Mapping[str, Any]:
+    """The variables beside the `def`, which its annotations may name if they are strings."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and function.__code__ not in frame.f_code.co_consts:
+        frame = frame.f_back
+    return frame.f_locals if frame else {}
+
+
+@overload
+def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+@overload
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a thread kernel: `@pg.kernel`, or `@pg.kernel(checked=False)`.
+
+    checked: test every index and integer division, and let Interrupt stop endless loops.
+    fma: let `a * b + c` round once.
+    fast_math: allow approximate division and maths functions.
+    target: where it runs, if not on the default target.
+    """
+    if function is None:
+        return functools.partial(Kernel, **options)
+    return Kernel(function, **options)

@@ -1,0 +1,120 @@
+"""A kernel traced for one set of argument types, with its code for each target."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from playground import limits
+from playground.errors import CompileError, Error, LaunchError
+from playground.frontend.annotations import Mismatch
+from playground.frontend.arguments import Axis
+from playground.frontend.trace import Trace
+from playground.language import launch_values
+from playground.passes.base import Facts
+from playground.runtime import binding, builds, reports
+from playground.runtime.selection import Target
+from playground.targets.abi import Dim3, Executable, Job
+from playground.targets.build import Build
+from playground.targets.cpu import gangs
+from playground.targets.cuda.chips import find_chip
+
+
+class Specialization:
+    def __init__(self, name: str, trace: Trace, seconds: float, checked: bool) -> None:
+        self.name = name
+        self.trace = trace
+        self.seconds = seconds
+        self.checked = checked
+        self._loaded: dict[tuple[Target, str], tuple[Executable, Facts]] = {}
+        self._by_block: dict[tuple[Target, Dim3], tuple[Executable, Facts]] = {}
+
+    def variant(self, target: Target, block: Dim3 | None = None) -> str:
+        if target.backend == "cpu":
+            return gangs.choose(self.trace.text, block).name
+        return target.chip_name()
+
+    def build(self, target: Target, block: Dim3 | None = None) -> Build:
+        """The compiled code. On the CPU it depends a little on the block's shape."""
+        checked = self.checked or target.backend == "sim"
+        result = builds.obtain(self.trace, target.backend, self.variant(target, block), checked)
+        shared = result.facts.shared
+        if len(shared) == 1:  # No size waits for the launch.
+            nbytes = launch_values.evaluate(shared[0], [], (), ())
+            self._require_room(nbytes, target, result.facts, CompileError)
+        return result
+
+    def _require_room(self, nbytes: int, target: Target, facts: Facts, error: type[Error]) -> None:
+        chip = None if target.backend == "cpu" else find_chip(target.chip_name())
+        if target.backend == "sim" and not target.chip:
+            chip = None
+        limit = chip.shared_kib * 1024 if chip else limits.SHARED_BYTES
+        if nbytes > limit:
+            raise error(
+                f"{self.name} needs {nbytes:,} bytes of shared memory, and a block can have at "
+                f"most {limit:,}" + (f" on {chip.name}" if chip else ""),
+                "use smaller tiles, and loop over the data",
+                self.trace.sources.quote(facts.shared_spans),
+            )
+
+    def check(self, values: list[Any]) -> None:
+        """What can differ between launches that share this code: sizes and who may be written."""
+        slots = self.trace.slots
+        for (slot, axis), expected, dim in self.trace.size_rules:
+            size = values[slot].shape[axis]
+            wanted = values[expected[0]].shape[expected[1]] if type(expected) is Axis else expected
+            if size != wanted:
+                reason = f"its annotation says {dim}"
+                if isinstance(expected, Axis):
+                    reason = f"`{slots[expected.slot].name}` has made {dim} {wanted}"
+                raise LaunchError(
+                    f"argument `{slots[slot].name}` of {self.name} has size {size} on axis {axis}, "
+                    f"but {reason}",
+                    "pass arrays whose sizes agree, or give that axis its own pg.Dim",
+                    argument=slots[slot].name,
+                )
+        for slot in self.trace.written:
+            if values[slot].readonly:
+                raise LaunchError(
+                    f"argument `{slots[slot].name}` is read-only, but {self.name} writes to it",
+                    "pass a writable array, such as a .copy() of this one",
+                    argument=slots[slot].name,
+                )
+        for slot in self.trace.adopted:
+            try:
+                values[slot] = binding.fit(values[slot], slots[slot].dtype)
+            except Mismatch as mismatch:
+                raise mismatch.at_launch(self.name, slots[slot].name) from None
+
+    def load(self, target: Target, block: Dim3) -> tuple[Executable, Facts]:
+        found = self._by_block.get((target, block))
+        if found is None:
+            key = target, self.variant(target, block)
+            if key not in self._loaded:
+                build = self.build(target, block)
+                deliver = functools.partial(reports.deliver, self.trace, build.facts.sites)
+                self._loaded[key] = target.launcher.load(build, self.trace, deliver), build.facts
+            found = self._by_block[target, block] = self._loaded[key]
+        return found
+
+    def prepare(
+        self, target: Target, grid: Dim3, block: Dim3, values: list[Any]
+    ) -> tuple[Executable, Job]:
+        self.check(values)
+        executable, facts = self.load(target, block)
+        nbytes = 0
+        if facts.shared:
+            nbytes, *sizes = (launch_values.evaluate(f, values, grid, block) for f in facts.shared)
+            if sizes:
+                self._require_sizes(sizes, facts)
+                self._require_room(nbytes, target, facts, LaunchError)
+        return executable, Job(grid, block, nbytes, values)
+
+    def _require_sizes(self, sizes: Sequence[int], facts: Facts) -> None:
+        if min(sizes) < 0:
+            raise LaunchError(
+                f"a shared buffer of {self.name} would have the negative size {min(sizes)}",
+                "pass arguments that make its size 0 or more",
+                self.trace.sources.quote(facts.shared_spans),
+            )

@@ -1,0 +1,1 @@
+"""Where kernels run. Each target has a compiler half, `codegen`, and a launching half."""

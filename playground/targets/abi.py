@@ -1,0 +1,105 @@
+"""What a launch hands to a target, and how arguments are laid out for compiled code."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from playground.frontend.arguments import Slot, TensorType
+from playground.language import constants, dtypes
+from playground.targets.status import Report
+
+Dim3 = tuple[int, int, int]
+
+
+class Array(NamedTuple):
+    """An array argument, whoever made it. Strides are in bytes, and are multiples of the itemsize.
+
+    In host memory `owner` is a NumPy array over the same bytes. On a GPU it is whatever keeps them
+    alive, and `stream` is the CUDA stream that orders work on them, if the owner named one.
+    """
+
+    address: int
+    type: TensorType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    readonly: bool
+    owner: Any
+    on_gpu: bool = False
+    stream: int | None = None
+
+
+class Job(NamedTuple):
+    """One launch. `arguments` has an Array or a Python number for each slot."""
+
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    arguments: list[Any]
+
+
+# Prints what a launch logged, writes its files, and raises its KernelError if it has one.
+Deliver = Callable[[Report, Job], None]
+
+
+class Executable(Protocol):
+    """Loaded code. A target makes one with `load(build, trace, deliver)`."""
+
+    def launch(self, job: Job) -> None:
+        """Run the job, and `deliver` the report if there is anything in it."""
+
+
+_FORMATS = {"float": "d", "signed": "q", "unsigned": "Q", "bool": "Q"}
+
+
+class Packer:
+    """Lays arguments out in 8-byte cells, with each value in the low bytes of its cell.
+
+    A number takes one cell. A tensor takes its address, each size that is not fixed, and then each
+    stride that its layout does not give, in elements. That is the order of the parameters after
+    `lower-tensors`. `extra` cells follow for the target's own use.
+    """
+
+    def __init__(self, slots: Sequence[Slot], extra: int = 0) -> None:
+        self._plan: list[tuple[Slot, list[int], range]] = []
+        formats = []
+        for slot in slots:
+            sizes = [axis for axis, size in enumerate(slot.sizes or ()) if size is None]
+            rank = len(slot.sizes or ())
+            strides = range({"contiguous": 0, "rows": rank - 1, "strided": rank}[slot.layout])
+            self._plan.append((slot, sizes, strides))
+            if slot.sizes is not None:
+                formats += ["Q"] + ["q"] * (len(sizes) + len(strides))
+            else:
+                narrow = slot.dtype.is_float and slot.dtype.bits < 64
+                formats.append("Q" if narrow else _FORMATS[slot.dtype.kind])
+        self.cells = len(formats) + extra
+        self._pack = struct.Struct("<" + "".join(formats) + "Q" * extra).pack
+
+    def __call__(self, arguments: Sequence[Any], *extra: int) -> bytes:
+        cells = []
+        for (slot, sizes, strides), value in zip(self._plan, arguments, strict=True):
+            if slot.sizes is None:
+                cells.append(_cell(value, slot.dtype))
+                continue
+            cells.append(value.address)
+            for axis in sizes:
+                cells.append(value.shape[axis])
+            for axis in strides:
+                cells.append(value.strides[axis] // slot.dtype.itemsize)
+        return self._pack(*cells, *extra)
+
+
+_F32 = struct.Struct("<f")
+
+
+def _cell(number: Any, dtype: dtypes.DType) -> Any:
+    if not dtype.is_float or dtype is dtypes.f64:
+        return number
+    if dtype is dtypes.f32 and abs(number) < 1e38:  # The usual case, done quickly.
+        return int.from_bytes(_F32.pack(number), "little")
+    rounded = np.array(constants.round_to(number, dtype), dtype.numpy)
+    return int.from_bytes(rounded.tobytes(), "little")

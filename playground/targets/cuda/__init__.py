@@ -1,0 +1,1 @@
+"""The cuda target: PTX, loaded and launched through the driver."""

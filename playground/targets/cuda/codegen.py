@@ -1,0 +1,77 @@
+"""From thread-level IR to PTX. It needs no GPU and no CUDA package."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from mlir import ir
+from mlir.dialects import gpu
+from mlir.passmanager import PassManager
+
+from playground.passes import edit, pipelines
+from playground.passes.base import Facts, Pass, Stage, Upstream, run_passes
+from playground.passes.link_status import LinkStatus
+from playground.passes.track_warp_masks import WARP_OPS
+from playground.targets.build import Request
+from playground.targets.cuda.apply_cache_hints import ApplyCacheHints
+from playground.targets.cuda.chips import Chip, find_chip
+from playground.targets.cuda.choose_maths import ChooseMaths
+from playground.targets.cuda.lower_polls import LowerPolls
+from playground.targets.llvm_ir import llvm_stage
+
+_TO_NVVM = Upstream(
+    "convert-to-nvvm",
+    "convert-nvgpu-to-nvvm, convert-nvvm-to-llvm, gpu.module(convert-vector-to-llvm"
+    "{force-32bit-vector-indices=false}, convert-gpu-to-nvvm, convert-math-to-llvm,"
+    " convert-arith-to-llvm, convert-ub-to-llvm),"
+    # Directives give `.loc` lines. Full line tables would mark the PTX as a debug build.
+    " reconcile-unrealized-casts, cse,"
+    " ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}",
+    "Rewrites every op in the `llvm` and `nvvm` dialects, which mirror LLVM IR one to one. Maths "
+    "functions become calls into NVIDIA's libdevice.",
+)
+_OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
+
+
+def passes(chip: Chip, checked: bool) -> list[Pass]:
+    return [
+        *pipelines.gpu_thread_passes(checked),
+        LinkStatus(),
+        LowerPolls(),
+        ApplyCacheHints(chip),
+        pipelines.CANONICALIZE,
+        ChooseMaths(),
+        pipelines.LOWER_CONTROL_FLOW,
+        _TO_NVVM,
+    ]
+
+
+def generate(
+    module: ir.Module, request: Request, facts: Facts, starting: Callable[[str], None]
+) -> tuple[list[Stage], bytes]:
+    chip = find_chip(request.variant)
+    assert chip is not None
+    names = map(edit.name, edit.walk(module.operation))
+    raw = any(n.startswith(("nvvm.", "nvgpu.")) and not n.startswith(_OUR_NVVM_OPS) for n in names)
+    stages = run_passes(module, passes(chip, request.checked), facts, starting)
+
+    starting("llvm-ir")
+    kernels = module.body.operations[0]
+    stages.append(llvm_stage(kernels, "cuda"))
+
+    starting("ptx")
+    began = time.perf_counter()
+    # An old driver refuses a new PTX version, so ask for the lowest that the kernel can do with.
+    modern = raw or request.variant.endswith("a")
+    version = max(chip.ptx_version, facts.target.get("ptx_version", 0), 80 * modern)
+    target = f'#nvvm.target<O = 3, chip = "{request.variant}", features = "+ptx{version}">'
+    kernels.attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(target)])
+    PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})").run(module.operation)
+    ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.rstrip(b"\0")
+    about = (
+        "LLVM optimises the kernel and writes it as PTX, NVIDIA's portable assembly language. The "
+        "driver turns that into the chip's own instructions when the kernel is loaded."
+    )
+    stages.append(Stage("ptx", "ptx", ptx.decode(), time.perf_counter() - began, about))
+    return stages, ptx

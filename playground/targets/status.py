@@ -1,0 +1,60 @@
+"""The status record: how threads tell the host of failures and prints, and are told to stop.
+
+It is an array of u64 words, all zero at the launch but for the log's address and capacity.
+passes/status.mlir writes to it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+Words = npt.NDArray[np.uint64]
+
+INTERRUPTED = 0  # The host sets this to stop the kernel.
+FAILURE = 1  # Not zero once a check has failed.
+FAILURE_COUNT = 2
+LOG_LENGTH = 3  # Records offered to the log, which may be more than it holds.
+MESSAGES_BEGUN = 4
+LOG_ADDRESS = 5
+LOG_CAPACITY = 6
+FAILURE_SLOTS = 32  # 256 of (key, a, b). Words 8 to 23 hold the claims of `to_file`.
+WORDS = FAILURE_SLOTS + 256 * 3
+
+# A record is (who << TAG_BITS | tag, bits), where `who` is 1024 * block + thread.
+LOG_RECORDS = 1 << 20
+TAG_BITS = 20
+_WHO_BITS = 44
+
+
+class Failure(NamedTuple):
+    site: int
+    who: int
+    a: int
+    b: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one launch left behind. `log` has a row for each record, each thread's in order."""
+
+    failure: Failure | None = None
+    log: Words = field(default_factory=lambda: np.empty((0, 2), np.uint64))
+    messages_begun: int = 0
+
+
+def read_report(words: Words, log: Words | None = None) -> Report:
+    """Copy the contents out of a record and its log, so that both can be used again."""
+    failure = None
+    if words[FAILURE]:
+        slots = words[FAILURE_SLOTS:WORDS].reshape(-1, 3)
+        best = slots[slots[:, 0].argmax()]
+        site, who = divmod(int(~best[0]), 1 << _WHO_BITS)
+        failure = Failure(site, who, *map(int, best[1:].view(np.int64)))
+    if log is None:
+        return Report(failure)
+    records = log.reshape(-1, 2)[: int(words[LOG_LENGTH])].copy()
+    return Report(failure, records, int(words[MESSAGES_BEGUN]))

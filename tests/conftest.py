@@ -1,0 +1,50 @@
+import os
+import zlib
+
+import pytest
+
+import playground as pg
+from playground.runtime import selection
+from playground.runtime.compiled import Compiled
+from playground.runtime.specialization import Specialization
+
+CHIPS = ("sm_75", "sm_80", "sm_90")
+
+
+def pytest_collection_modifyitems(items):
+    if problem := selection.gpu_problem():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=problem))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLAYGROUND_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("PLAYGROUND_TARGET", raising=False)
+        yield
+
+
+@pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request, monkeypatch):
+    """Runs a test on every target.
+
+    Whatever ran on the CPU is then also compiled to PTX and put through NVIDIA's assembler, for a
+    chip picked by the test's name.
+    """
+    launched = {}
+    load = Specialization.load
+
+    def recording_load(self, *args):
+        loaded = load(self, *args)
+        launched[id(self)] = self
+        return loaded
+
+    monkeypatch.setattr(Specialization, "load", recording_load)
+    with pg.use(request.param):
+        yield request.param
+    if request.param == "cpu" and os.uname().sysname == "Linux":
+        chip = selection.parse(CHIPS[zlib.crc32(request.node.name.encode()) % len(CHIPS)])
+        for specialization in launched.values():
+            assert Compiled(specialization, chip).resources.registers > 0
