@@ -1,0 +1,1 @@
+"""Magics and widgets. Nothing outside this package imports IPython."""
