@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from playground.frontend.annotations import Mismatch
 from playground.frontend.arguments import Layout, TensorType
 from playground.language import dtypes
+from playground.runtime import device_array, foreign
+from playground.runtime.device_array import DeviceArray
 from playground.targets.abi import Array
+from playground.targets.cuda import device
 
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Array:
@@ -30,9 +34,35 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Array:
 
 def from_object(value: Any, backend: str) -> Array | None:
     """Any other kind of array, or None if `value` is not one."""
-    return None
+    if type(value) is DeviceArray:
+        return value.argument(backend)
+    array = foreign.adopt(value)
+    if array is not None and array.on_gpu and backend not in ("cuda", "compile"):
+        raise Mismatch(
+            f"is in a GPU's memory, which the {backend} target cannot reach",
+            'copy it to the host or with pg.to_device(...), or launch on the "cuda" target',
+        )
+    return array
 
 
 def to_numpy(array: Array) -> np.ndarray[Any, Any]:
-    """The elements on the host, as they are now."""
-    return array.owner
+    """The elements on the host, as they are now. It is a copy only if they are on a GPU."""
+    return device.read(array) if array.on_gpu else np.asarray(array.owner)
+
+
+def snapshot(array: Array) -> Callable[[], None]:
+    """Save the elements. Calling the result puts them back, and touches nothing between them."""
+    if array.readonly:
+        return lambda: None
+    saved = device.read(array) if array.on_gpu else np.array(array.owner)
+    movable = device_array.behind(array)
+
+    def restore() -> None:
+        if movable is not None:  # A launch on another target may have moved it since.
+            movable.argument("cuda" if array.on_gpu else "cpu")
+        if array.on_gpu:
+            device.write(array, saved)
+        else:
+            np.asarray(array.owner)[...] = saved
+
+    return restore

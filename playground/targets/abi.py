@@ -30,6 +30,7 @@ class Array(NamedTuple):
     owner: Any
     on_gpu: bool = False
     stream: int | None = None
+    deferred: bool = False  # From `pg.to_device`: errors wait for a synchronisation, on any target.
 
 
 class Job(NamedTuple):

@@ -1,0 +1,156 @@
+"""`pg.to_device`: an array that stays where the kernels run."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from playground.errors import Error, LaunchError
+from playground.frontend.annotations import Mismatch
+from playground.language import dtypes
+from playground.language.dtypes import DType
+from playground.runtime import foreign, pending, selection
+from playground.targets.abi import Array
+from playground.targets.cuda import device
+
+_by_address: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
+
+
+class DeviceArray:
+    """A contiguous array that launches use in place. Read it with `.numpy()`.
+
+    It lives on the GPU or on the host, whichever the last launch needed. Each of the two homes is
+    made once and kept, so an address that was handed out stays valid.
+    """
+
+    def __init__(self, values: np.ndarray[Any, Any], dtype: DType, on_gpu: bool) -> None:
+        self.shape: tuple[int, ...] = values.shape
+        self.dtype: np.dtype[Any] = values.dtype
+        self._element = dtype
+        self._homes: dict[bool, Array] = {}
+        self._current = self._filled_home(on_gpu, values)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. It waits for earlier launches, and raises their error if any."""
+        try:
+            pending.synchronize()
+            return self._contents()
+        except Error as error:
+            error.drop_frames()
+            raise
+
+    def argument(self, backend: str) -> Array:
+        """What a launch on this backend gets. The contents move if they are in the other home."""
+        on_gpu = backend == "cuda"
+        if on_gpu != self._current.on_gpu and backend != "compile":
+            self._current = self._filled_home(on_gpu, self._contents())
+        return self._current
+
+    def _contents(self) -> np.ndarray[Any, Any]:
+        if self._current.on_gpu:
+            return device.read(self._current)
+        return np.array(self._current.owner)
+
+    def _filled_home(self, on_gpu: bool, values: np.ndarray[Any, Any]) -> Array:
+        home = self._homes.get(on_gpu) or self._new_home(on_gpu)
+        self._homes[on_gpu] = home
+        if on_gpu:
+            device.write(home, values)
+        else:
+            home.owner[...] = values
+        return home
+
+    def _new_home(self, on_gpu: bool) -> Array:
+        memory: Any
+        if on_gpu:
+            memory = device.allocate(self.nbytes)
+            address, stream = memory.address, device.DEFAULT_STREAM
+        else:
+            # Aligned as a GPU's allocations are, so that the simulator counts the same sectors.
+            memory = np.empty(self.nbytes + 256, np.uint8)
+            address, stream = memory.ctypes.data + -memory.ctypes.data % 256, None
+        _by_address[address] = self
+        home = foreign.describe(
+            address, self._element, self.shape, None, False, memory, on_gpu, stream
+        )
+        return home._replace(deferred=True)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self._current.on_gpu:
+            raise AttributeError("this array is on the host, so it has no __cuda_array_interface__")
+        return {
+            "version": 3,
+            "data": (self._current.address if self.size else 0, False),
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": None,
+            "stream": device.DEFAULT_STREAM,
+        }
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("a device array cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        where = "the GPU" if self._current.on_gpu else "the host"
+        return f"<device array of {self._element}, shape {self.shape}, on {where}>"
+
+
+def behind(array: Array) -> DeviceArray | None:
+    """The DeviceArray that `array` is a home of, if it is one and that is still alive."""
+    return _by_address.get(array.address) if array.deferred else None
+
+
+def to_device(array: Any) -> DeviceArray:
+    """A copy of `array` that stays where kernels run, so that launches transfer nothing.
+
+    It works on every target. A launch whose arrays are all like this does not wait for a GPU, and
+    its error is raised by the next `.numpy()`, `pg.synchronize()` or end of a cell.
+    """
+    try:
+        values = _values_of(array)
+        dtype = dtypes.BY_NUMPY.get(values.dtype)
+        if dtype is None:
+            raise foreign.unusable_dtype(values.dtype)
+        target = selection.current()
+        target.require_runnable()
+        return DeviceArray(values, dtype, target.backend == "cuda")
+    except Mismatch as mismatch:
+        raise mismatch.at_launch("to_device", "array") from None
+    except Error as error:
+        error.drop_frames()
+        raise
+
+
+def _values_of(array: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(array, np.ndarray | DeviceArray) and (adopted := foreign.adopt(array)):
+        return device.read(adopted) if adopted.on_gpu else np.asarray(adopted.owner)
+    try:
+        return np.asarray(array)
+    except ValueError as error:
+        raise LaunchError(
+            f"to_device cannot make an array of this {type(array).__name__}: {error}",
+            "pass a NumPy array",
+        ) from None

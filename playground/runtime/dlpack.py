@@ -1,0 +1,118 @@
+"""Reads a DLPack capsule. NumPy's own reader will not do: it refuses bf16 and GPU memory."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+from playground.frontend.annotations import Mismatch
+
+# From dlpack.h.
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_READ_ONLY, _IS_COPIED = 1, 2
+
+
+class _Tensor(ctypes.Structure):
+    """DLTensor, which is also how the unversioned DLManagedTensor begins."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("manager_ctx", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Prototypes of our own, since the argtypes of `ctypes.pythonapi` are shared with other libraries.
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Borrowed(NamedTuple):
+    """Memory that stays valid as long as `capsule` lives.
+
+    We never rename the capsule as used, so its own destructor gives the memory back.
+    """
+
+    address: int
+    dtype: str  # As NumPy names it.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None  # In elements.
+    readonly: bool
+    gpu: int | None
+    capsule: Any
+
+
+def borrow(value: Any, stream: int) -> Borrowed:
+    """If `value` is on a GPU, its owner makes `stream` wait for the work that fills it."""
+    device_type, device_id = value.__dlpack_device__()
+    if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise Mismatch(
+            f"is on a device that is neither the host nor a CUDA GPU (DLPack type {device_type})",
+            "copy it to a NumPy array",
+        )
+    on_gpu = device_type in (_CUDA, _CUDA_MANAGED)
+    capsule = _export(value, stream if on_gpu else None)
+    name = _name_of(capsule)
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(_pointer_of(capsule, name))
+        if managed.major != 1:
+            raise Mismatch(f"uses DLPack {managed.major}, not 1", "copy it to a NumPy array")
+        # Writes to a copy would be lost, so they are refused as well.
+        tensor, readonly = managed.tensor, bool(managed.flags & (_READ_ONLY | _IS_COPIED))
+    else:
+        # The old capsule cannot say, and comes from immutable arrays too. NumPy assumes the same.
+        tensor, readonly = _Tensor.from_address(_pointer_of(capsule, name)), True
+    return Borrowed(
+        (tensor.data or 0) + tensor.byte_offset,
+        _dtype_name(tensor),
+        tuple(tensor.shape[: tensor.ndim]),
+        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        readonly,
+        device_id if on_gpu else None,
+        capsule,
+    )
+
+
+def _export(value: Any, stream: int | None) -> Any:
+    try:
+        try:
+            return value.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:  # The protocol's own way to find a producer from before version 1.
+            return value.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise Mismatch(
+            f"cannot be shared through DLPack: {error}", "pass a contiguous copy of it"
+        ) from None
+
+
+def _dtype_name(tensor: _Tensor) -> str:
+    kind = _KINDS.get(tensor.code)
+    name = f"{kind}{tensor.bits}" if kind else f"DLPack code {tensor.code} of {tensor.bits} bits"
+    name = "bool" if name == "bool8" else name
+    return name if tensor.lanes == 1 else f"{name} x {tensor.lanes}"

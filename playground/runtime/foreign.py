@@ -1,0 +1,188 @@
+"""Other libraries' arrays, taken without a copy: torch, `__cuda_array_interface__` and DLPack."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from playground.frontend.annotations import Mismatch
+from playground.frontend.arguments import Layout, TensorType
+from playground.language import dtypes
+from playground.language.dtypes import DType
+from playground.runtime import dlpack
+from playground.targets.abi import Array
+from playground.targets.cuda import device
+from playground.targets.strides import row_major
+
+
+def adopt(value: Any) -> Array | None:
+    """`value` as an Array over its own bytes, or None if it is not an array."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(torch, value)
+    if isinstance(value, type):  # An array class has the attributes, but is not an array.
+        return None
+    has_dlpack = hasattr(value, "__dlpack__")
+    # This protocol comes first because it names the owner's stream, so we can launch on it.
+    # It has no word for bf16, which it calls two opaque bytes.
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface is not None and not (has_dlpack and interface["typestr"][1] == "V"):
+        return _from_interface(value, interface)
+    if not has_dlpack:
+        return None
+    return _from_dlpack(value, None if interface is None else interface.get("stream"))
+
+
+def describe(
+    address: int,
+    dtype: DType,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    readonly: bool,
+    keeper: Any,
+    on_gpu: bool,
+    stream: int | None = None,
+) -> Array:
+    """An Array over memory that `keeper` keeps alive. No strides means row-major."""
+    itemsize = dtype.itemsize
+    strides, layout = _layout(shape, strides, itemsize)
+    if not on_gpu:
+        keeper = _host_view(address, dtype, shape, strides, readonly, keeper)
+    elif address % itemsize or (layout != "contiguous" and any(s % itemsize for s in strides)):
+        raise Mismatch(
+            f"has elements that do not lie on multiples of {itemsize} bytes, which a GPU needs",
+            "pass a contiguous copy of it",
+        )
+    type_ = TensorType(dtype, len(shape), layout, address % 16 == 0)
+    return Array(address, type_, shape, strides, readonly, keeper, on_gpu, stream)
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(
+    shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int
+) -> tuple[tuple[int, ...], Layout]:
+    """As NumPy judges it: the stride of an axis with one element does not count."""
+    dense = row_major(shape, itemsize)
+    if strides is None or 0 in shape:
+        return dense, "contiguous"
+    if all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True)):
+        return dense, "contiguous"
+    return strides, "rows" if strides[-1] == itemsize else "strided"
+
+
+def _host_view(
+    address: int,
+    dtype: DType,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    readonly: bool,
+    keeper: Any,
+) -> np.ndarray[Any, Any]:
+    if 0 in shape:  # The address may be null.
+        return np.empty(shape, dtype.numpy)
+    interface = {
+        "version": 3,
+        "data": (address, readonly),
+        "typestr": f"<u{dtype.itemsize}",
+        "shape": shape,
+        "strides": strides,
+    }
+    # NumPy keeps the namespace as the view's base, and so keeps `keeper`.
+    holder = SimpleNamespace(__array_interface__=interface, keeper=keeper)
+    return np.asarray(holder).view(dtype.numpy)
+
+
+def unusable_dtype(name: object) -> Mismatch:
+    return Mismatch(
+        f"has dtype {name}, which a kernel cannot use",
+        "convert it to bool, an integer or a float type of 16 to 64 bits, in native byte order",
+    )
+
+
+def _require_our_gpu(ordinal: int) -> None:
+    if ordinal != device.ORDINAL:
+        raise Mismatch(
+            f"is on GPU {ordinal}, and kernels run on GPU {device.ORDINAL}",
+            "move it there, or choose the GPU with CUDA_VISIBLE_DEVICES before Python starts",
+        )
+
+
+_BY_NAME = {dtype.numpy.name: dtype for dtype in dtypes.ALL}
+
+
+@functools.cache
+def _torch_dtype(torch_dtype: Any) -> DType:
+    dtype = _BY_NAME.get(str(torch_dtype).removeprefix("torch."))
+    if dtype is None:
+        raise unusable_dtype(torch_dtype)
+    return dtype
+
+
+def _from_torch(torch: Any, tensor: Any) -> Array:
+    """Read directly: both protocols refuse `requires_grad`, and neither names torch's stream."""
+    dtype, on_gpu, stream = _torch_dtype(tensor.dtype), tensor.is_cuda, None
+    if on_gpu:
+        _require_our_gpu(tensor.get_device())
+        # What Triton and torch's own compiler call; the public spelling builds a Stream object.
+        stream = torch._C._cuda_getCurrentRawStream(device.ORDINAL) or device.DEFAULT_STREAM
+    elif not tensor.is_cpu:
+        raise Mismatch(f"is on the device {tensor.device}", "move it with .cpu() or .cuda()")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise Mismatch("is a sparse or nested tensor", "pass a dense one, as from .to_dense()")
+    if tensor.is_neg():
+        raise Mismatch("is a view whose negation is still to be done", "call .resolve_neg() on it")
+    strides = None
+    if not tensor.is_contiguous():
+        strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    shape = tuple(tensor.shape)
+    return describe(tensor.data_ptr(), dtype, shape, strides, False, tensor, on_gpu, stream)
+
+
+def _from_interface(value: Any, interface: dict[str, Any]) -> Array:
+    typestr = interface["typestr"]
+    # Two opaque bytes are bf16 only if the array itself says so.
+    dtype = dtypes.BY_NUMPY.get(np.dtype(typestr))
+    if typestr[1] == "V" and str(getattr(value, "dtype", "")) == "bfloat16":
+        dtype = dtypes.bf16
+    if dtype is None:
+        raise unusable_dtype(np.dtype(typestr))
+    if interface.get("mask") is not None:
+        raise Mismatch("is a masked array", "pass its data and its mask as two arrays")
+    stream = interface.get("stream")
+    if stream == 0:
+        raise Mismatch(
+            "names the stream 0, which __cuda_array_interface__ forbids as ambiguous",
+            "have it name 1 for the legacy default stream, or 2 for the per-thread one",
+        )
+    (address, readonly), strides = interface["data"], interface.get("strides")
+    address, shape = address or 0, tuple(interface["shape"])
+    if address:
+        _require_our_gpu(device.ordinal_of(address))
+    strides = None if strides is None else tuple(strides)
+    return describe(address, dtype, shape, strides, bool(readonly), value, True, stream)
+
+
+def _from_dlpack(value: Any, stream: int | None) -> Array:
+    tensor = dlpack.borrow(value, device.DEFAULT_STREAM)
+    dtype = _BY_NAME.get(tensor.dtype)
+    if dtype is None:
+        raise unusable_dtype(tensor.dtype)
+    on_gpu, strides = tensor.gpu is not None, tensor.strides
+    if tensor.gpu is not None:
+        _require_our_gpu(tensor.gpu)
+    if strides is not None:
+        strides = tuple(step * dtype.itemsize for step in strides)
+    return describe(
+        tensor.address,
+        dtype,
+        tensor.shape,
+        strides,
+        tensor.readonly,
+        tensor.capsule,
+        on_gpu,
+        stream,
+    )
