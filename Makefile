@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: lab test lint
+
+# Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
+lab: .venv/.lab
+	$(BIN)/playground lab $(FLAGS)
+
+# The tests execute every notebook too. Flags for pytest go in FLAGS.
+test: .venv/.test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(FLAGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# Each stamp records an install. The sass extra is empty except on Linux.
+.venv/.lab: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[sass]'
+	touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[sass,$*]'
+	touch $@ .venv/.lab

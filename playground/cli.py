@@ -1,0 +1,106 @@
+"""The `playground` command: `lab` opens the notebooks, and `doctor` says what works here."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import playground as pg
+from playground import assets
+from playground.runtime import disk_cache, selection
+from playground.targets.cuda import assembler, device
+
+_FOLDER = "playground-notebooks"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("playground", description=pg.__doc__)
+    parser.add_argument("--version", action="version", version=pg.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    lab = commands.add_parser(
+        "lab",
+        help="copy the notebooks out, and open the first in JupyterLab",
+        epilog="Other flags go to JupyterLab. Write them with `=`, as in --port=8890.",
+        allow_abbrev=False,
+    )
+    lab.add_argument(
+        "folder", nargs="?", type=Path, default=_FOLDER, help=f"where they go (default: {_FOLDER})"
+    )
+    commands.add_parser("doctor", help="say which targets work on this machine, and why not")
+    chosen, others = parser.parse_known_args(arguments)
+    if chosen.command == "lab":
+        return _lab(chosen.folder, others)
+    if others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return _doctor()
+
+
+def copy_notebooks(folder: Path) -> Path:
+    """Copy those that `folder` lacks, and return the first. What is there may have been edited."""
+    originals = sorted(assets.folder("notebooks").glob("*.ipynb"))
+    folder.mkdir(parents=True, exist_ok=True)
+    for original in originals:
+        if not os.path.lexists(copy := folder / original.name):
+            copy.write_bytes(original.read_bytes())
+    return folder / originals[0].name
+
+
+def _lab(folder: Path, flags: Sequence[str]) -> int:
+    try:
+        first = copy_notebooks(folder.expanduser().resolve())
+    except OSError as error:
+        print(f"cannot put the notebooks in {folder}: {error.strerror}", file=sys.stderr)
+        print("Fix: name a folder that you can write to: playground lab FOLDER", file=sys.stderr)
+        return 1
+    print(f"Your notebooks are in {first.parent}", flush=True)
+    # JupyterLab takes over this process, so that Ctrl-C and its questions reach it directly.
+    command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={first.parent}"]
+    os.execv(sys.executable, [*command, *flags, str(first)])
+
+
+def _double(x: Any) -> None:
+    x[pg.global_id()] *= 2
+
+
+def _trial(target: str) -> str | None:
+    """Run a kernel, and say what went wrong if anything did."""
+    x = np.arange(64, dtype=np.float32)
+    try:
+        pg.kernel(_double, target=target)[2, 32](x)
+    except Exception as error:  # Whatever it is, it is the diagnosis, and other targets may work.
+        return error.message if isinstance(error, pg.Error) else repr(error)
+    return None if np.array_equal(x, np.arange(0, 128, 2)) else "a test kernel gave a wrong result"
+
+
+def _doctor() -> int:
+    """The status is 1 if a target that should work here does not. Having no GPU is no fault."""
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"Kernel Playground {pg.__version__}, Python {platform.python_version()}, {system}")
+    healthy = True
+    for target in ("cpu", "sim", "cuda"):
+        if target == "cuda" and (absent := device.problem()):
+            verdict = f"unavailable: it needs a GPU, but {absent}. Compiling to PTX needs none."
+        elif problem := _trial(target):
+            healthy, verdict = False, f"BROKEN: {problem}"
+        elif target == "cuda":
+            gpu = device.current()
+            verdict = f"works: {gpu.name}, {gpu.chip.name}, CUDA {gpu.cuda_version}"
+        else:
+            verdict = "works"
+        print(f"{target:8}{verdict}")
+    missing = assembler.problem()
+    print(f"{'sass':8}{f'unavailable: {missing}' if missing else 'available'}")
+    try:
+        print(f"{'default':8}{selection.current().name}")
+    except pg.Error as error:
+        healthy = False
+        print(f"{'default':8}BROKEN: {error.message}; {error.fix}")
+    print(f"{'cache':8}{disk_cache.directory()}")
+    return 0 if healthy else 1

@@ -1,0 +1,134 @@
+"""Runs the body of a `%%kernel` cell, and shows what becomes of each kernel in it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import DisplayHandle
+
+from playground.frontend.source import walk_scope
+from playground.language.local_tensor import LocalTensor
+from playground.notebook import explorer, lifetimes
+from playground.notebook.flags import Flags
+from playground.notebook.pipelines import compile_declared
+from playground.runtime.compiled import Compiled
+from playground.runtime.kernel import Kernel
+
+
+class _Output:
+    """The place under the cell that belongs to one kernel."""
+
+    def __init__(self, flags: Flags) -> None:
+        self.flags = flags
+        self.cell_id = lifetimes.running_cell()
+        self.handle: Any = None
+        self.has_explorer = False
+
+    def _put(self, data: dict[str, Any], metadata: dict[str, Any]) -> None:
+        if self.handle:
+            self.handle.update(data, metadata=metadata, raw=True)
+        else:
+            self.handle = DisplayHandle()
+            self.handle.display(data, metadata=metadata, raw=True)
+
+    def say(self, name: str, text: str) -> None:
+        html = f'<p style="opacity:0.7"><code>{escape(name)}</code> {escape(text)}</p>'
+        self._put({"text/plain": f"{name} {text}", "text/html": html}, {})
+
+    def explore(self, compiled: Compiled) -> None:
+        self.has_explorer = True
+        self._put(*explorer.bundle_for(compiled, self.flags.show, self.cell_id))
+
+
+def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
+    """Run the statements in order. The result is the value of a final expression."""
+    __tracebackhide__ = True
+    lifetimes.forget_unused_sources()
+    # A magic runs when the count has already moved on to the next cell.
+    filename = shell.compile.cache(text, shell.execution_count - 1)
+    tree = shell.compile.ast_parse(text, filename)
+    assert isinstance(tree, ast.Module)
+    kernels: dict[str, tuple[Kernel, _Output]] = {}
+    value = None
+    for node in tree.body:
+        value = _execute(shell, node, filename)
+        if isinstance(node, ast.FunctionDef) and (kernel := _adopt(shell.user_ns, node, flags)):
+            kernels[node.name] = kernel, (output := _Output(flags))
+            if not flags.quiet:  # Listen from now on: the cell itself may launch it.
+                kernel._observers.append(output.explore)
+    # Compiling waits until here, since a kernel may use names that come after it in the cell.
+    for kernel, output in kernels.values():
+        _present(kernel, output, [other for other, _ in kernels.values()])
+    return value
+
+
+def _execute(shell: InteractiveShell, node: ast.stmt, filename: str) -> Any:
+    __tracebackhide__ = True
+    compiler: Any = shell.compile  # It takes a tree too, and remembers `__future__` imports.
+    if isinstance(node, ast.Expr):
+        code = compiler(ast.Expression(node.value), filename, "eval")
+    else:
+        code = compiler(ast.Module([node], []), filename, "exec")
+    lifetimes.keep_source_for(code)
+    return eval(code, shell.user_global_ns, shell.user_ns)
+
+
+def _adopt(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Kernel | None:
+    """Make a kernel of what a `def` just bound, unless a decorator made it something else."""
+    defined = namespace[node.name]
+    if not node.decorator_list:
+        defined = Kernel(defined, target=flags.target)
+    elif not isinstance(defined, Kernel):
+        return None
+    elif flags.target and not defined._options.target:
+        defined = defined.on(flags.target)
+    kernel: Kernel = defined
+    namespace[node.name] = kernel
+    return kernel
+
+
+def _present(kernel: Kernel, output: _Output, neighbours: Sequence[Kernel]) -> None:
+    name, quiet = kernel.__name__, output.flags.quiet
+    if output.has_explorer or _is_used_by(kernel, neighbours):
+        return
+    if reason := _why_only_a_helper(kernel):
+        if not quiet:
+            output.say(
+                name, f"{reason}, so it is a helper: it compiles in each kernel that calls it."
+            )
+    elif kernel._declared_types() is None:
+        if not quiet:
+            output.say(name, "takes its types from its first launch. The explorer will open here.")
+    elif quiet:
+        kernel.compile()
+    else:
+        output.explore(compile_declared(kernel))
+        kernel._observers.remove(output.explore)
+
+
+def _is_used_by(kernel: Kernel, neighbours: Sequence[Kernel]) -> bool:
+    """Whether another function of the cell names this one, which then shows inlined there."""
+    for other in neighbours:
+        code = other.__wrapped__.__code__
+        if other is not kernel and kernel.__name__ not in (*code.co_varnames, *code.co_cellvars):
+            nodes = ast.walk(other._source.node)
+            if any(isinstance(node, ast.Name) and node.id == kernel.__name__ for node in nodes):
+                return True
+    return False
+
+
+def _why_only_a_helper(kernel: Kernel) -> str | None:
+    definition = kernel._source.node
+    if isinstance(definition, ast.Lambda):
+        return "returns a value"
+    for node in walk_scope(definition.body):
+        if isinstance(node, ast.Return) and node.value and ast.unparse(node.value) != "None":
+            return "returns a value"
+    holders = [getattr(each, "holder", each) for each in kernel._annotations.values()]
+    if any(isinstance(holder, type) and issubclass(holder, LocalTensor) for holder in holders):
+        return "takes a LocalTensor"
+    return None

@@ -1,0 +1,78 @@
+"""The flags on the first line of a `%%kernel` cell."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import functools
+import shlex
+from dataclasses import dataclass
+from typing import NoReturn
+
+from playground.errors import CompileError
+from playground.notebook.pipelines import compile_declared, pipelines_of
+from playground.runtime import selection
+from playground.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Flags:
+    target: str | None
+    show: str | None
+    quiet: bool
+    tile: bool
+    help: bool
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CompileError(f"%%kernel: {message}", f"write {_USAGE}")
+
+
+_USAGE = "%%kernel [--target TARGET] [--show STAGE] [--quiet] [--help]"
+_PARSER = _Parser(
+    usage=_USAGE.replace("%", "%%"),
+    description="Makes each undecorated top-level def a pg.Kernel, and shows how it compiles. "
+    "Other statements run as ordinary Python.",
+    add_help=False,
+)
+_PARSER.add_argument("--target", help="cuda, cpu, sim, sim:CHIP, or a chip such as sm_90")
+_PARSER.add_argument("--show", metavar="STAGE", help="open the explorer at this stage, such as ptx")
+_PARSER.add_argument("--quiet", "-q", action="store_true", help="compile, but show no explorer")
+_PARSER.add_argument("--tile", action="store_true", help="tile kernels (not available yet)")
+_PARSER.add_argument("--help", "-h", action="store_true", help="show this, and run nothing")
+
+HELP = _PARSER.format_help()
+
+
+def parse(line: str) -> Flags:
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError as error:
+        _PARSER.error(str(error).lower())
+    flags = Flags(**vars(_PARSER.parse_args(words)))
+    if flags.help:
+        return flags
+    if flags.tile:
+        raise CompileError(
+            "tile kernels are not available yet", "remove --tile, and write a thread kernel"
+        )
+    target = selection.current() if flags.target is None else selection.parse(flags.target)
+    if flags.show is not None and flags.show not in (names := _stage_names(target.name)):
+        nearest = difflib.get_close_matches(flags.show.lower(), names, 1, 0.5)
+        raise CompileError(
+            f"{flags.show!r} is not a stage" + "".join(f"; did you mean {n!r}?" for n in nearest),
+            f"use one of {', '.join(names)}",
+        )
+    return flags
+
+
+def _empty() -> None:
+    pass
+
+
+@functools.cache
+def _stage_names(target: str) -> list[str]:
+    """Taken from an empty kernel, because the user's may not compile until it is launched."""
+    pipelines = pipelines_of(compile_declared(Kernel(_empty, target=target)))
+    return list(dict.fromkeys(step.name for each in pipelines for step in each.steps))

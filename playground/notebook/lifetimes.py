@@ -1,0 +1,63 @@
+"""Frees what a cell's last run left behind, so that editing it all day takes no more memory."""
+
+from __future__ import annotations
+
+import linecache
+import types
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+
+# A front end that sends no cell ids gives no sign that an output is gone, so only the last few
+# explorers of each kernel stay live there.
+_KEPT_WITHOUT_ID = 8
+
+_by_cell: dict[str, list[Callable[[], None]]] = {}
+_by_kernel: dict[str, deque[Callable[[], None]]] = {}
+_running: str | None = None
+
+
+def begin_cell(cell_id: str | None) -> None:
+    """Running a cell clears its outputs, so nobody can see its old explorers."""
+    global _running
+    _running = cell_id
+    for release in _by_cell.pop(cell_id or "", ()):
+        release()
+
+
+def running_cell() -> str | None:
+    return _running
+
+
+def hold(release: Callable[[], None], cell_id: str | None, kernel: str) -> None:
+    """Call `release` once the output that shows `kernel` in that cell has been replaced."""
+    if cell_id:
+        _by_cell.setdefault(cell_id, []).append(release)
+        return
+    held = _by_kernel.setdefault(kernel, deque())
+    held.append(release)
+    if len(held) > _KEPT_WITHOUT_ID:
+        held.popleft()()
+
+
+_readers: dict[str, list[weakref.ref[types.CodeType]]] = {}
+
+
+def keep_source_for(code: types.CodeType) -> None:
+    """Keep a cell's text in `linecache` for as long as any of this code exists."""
+    _readers.setdefault(code.co_filename, []).extend(map(weakref.ref, _nested(code)))
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def forget_unused_sources() -> None:
+    for filename, readers in list(_readers.items()):
+        readers[:] = [reader for reader in readers if reader()]
+        if not readers:
+            del _readers[filename]
+            linecache.cache.pop(filename, None)
