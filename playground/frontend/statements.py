@@ -128,7 +128,8 @@ def _return(tracer: Tracer, node: ast.Return, last: bool) -> Flow:
                 "store the result in an array argument, as in out[i] = value",
             )
         if tracer.scope.regions and not isinstance(node, calls.ImplicitReturn):
-            nvvm.exit()  # From here on, barriers do not wait for this thread.
+            # From here on, barriers do not wait for this thread.
+            nvvm.exit().attributes["pg.return"] = ir.UnitAttr.get()
     frame[RESULT] = value
     if frame.loops or not last:
         frame[RETURNED] = True

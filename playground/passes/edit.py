@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,19 @@ def walk(op: ir.OpView | ir.Operation) -> list[ir.OpView]:
 
     op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found[1:]
+
+
+def find(op: ir.OpView | ir.Operation, names: Container[str]) -> list[ir.OpView]:
+    """Those of `walk(op)` that have one of these names."""
+    found: list[ir.OpView] = []
+
+    def visit(inner: ir.Operation) -> Any:
+        if inner.name in names:
+            found.append(inner.opview)
+        return ir.WalkResult.ADVANCE
+
+    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
 
 
 def blocks(op: ir.OpView) -> list[ir.Block]:
@@ -93,9 +106,8 @@ def replace(op: ir.OpView, values: Sequence[ir.Value]) -> None:
 
 def erase_unused(root: ir.OpView, names: Iterable[str]) -> None:
     """Erase the ops of these kinds whose results nothing reads."""
-    kinds = set(names)
-    for op in reversed(walk(root)):
-        if name(op) in kinds and not any(map(is_used, op.results)):
+    for op in reversed(find(root, set(names))):
+        if not any(map(is_used, op.results)):
             op.erase()
 
 

@@ -23,10 +23,9 @@ class ExpandDivision(Pass):
     name = "expand-division"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.walk(edit.kernel_of(module)):
-            if edit.name(op) in DIVISIONS:
-                with edit.before(op):
-                    edit.replace(op, [_divide(edit.name(op)[6:], *op.operands)])
+        for op in edit.find(edit.kernel_of(module), DIVISIONS):
+            with edit.before(op):
+                edit.replace(op, [_divide(edit.name(op)[6:], *op.operands)])
 
 
 def _divide(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:

@@ -11,7 +11,7 @@ from playground.passes import edit
 from playground.passes.base import Facts, Pass
 
 # A nest of loops with at most this many turns in all is over too soon to matter.
-_SHORT = 1024
+_SHORT = 256
 
 
 @dataclass(frozen=True)

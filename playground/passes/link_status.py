@@ -17,14 +17,14 @@ from playground.passes.lower_ids import special_register
 SHOULD_STOP = "pg_should_stop"
 
 
-def link(package: str, filename: str, names: set[str], block: ir.Block) -> None:
-    """Copy functions from one of our `.mlir` files, in place of any declarations of them."""
+def link(package: str, filename: str, names: set[str] | None, block: ir.Block) -> None:
+    """Copy functions, or all, from one of our `.mlir` files, in place of any declarations."""
     for op in list(block):
-        if edit.name(op) == "func.func" and op.name.value in names:
+        if edit.name(op) == "func.func" and op.name.value in (names or ()):
             op.erase()
     library = ir.Module.parse(resources.files(package).joinpath(filename).read_text())
     for function in library.body:
-        if function.name.value in names:
+        if names is None or function.name.value in names:
             copy = function.operation.clone(ip=ir.InsertionPoint(block))
             # They have no Python of their own, so they are put down to the kernel's first line.
             for op in (copy, *edit.walk(copy)):
@@ -45,7 +45,7 @@ class LinkStatus(Pass):
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
         known = (hooks.FAIL, hooks.EMIT, hooks.CLAIM, hooks.POLL)
-        calls = [op for op in edit.walk(kernel) if hooks.called(op) in known]
+        calls = [op for op in edit.find(kernel, {"func.call"}) if hooks.called(op) in known]
         if not calls:
             return
         facts.has_status = True
@@ -64,7 +64,9 @@ class LinkStatus(Pass):
                     edit.replace(
                         op, func.CallOp(types, callee, [*op.operands, who, status]).results
                     )
-        link(__package__, "status.mlir", names | {SHOULD_STOP}, kernel.operation.block)
+        if any(hooks.called(op) == hooks.POLL for op in edit.find(kernel, {"func.call"})):
+            names.add(SHOULD_STOP)
+        link(__package__, "status.mlir", names, kernel.operation.block)
 
 
 def _linear(register: str) -> ir.Value:

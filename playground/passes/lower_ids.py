@@ -34,10 +34,8 @@ class LowerIds(Pass):
     name = "lower-ids"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.walk(edit.kernel_of(module)):
+        for op in edit.find(edit.kernel_of(module), {*_REGISTERS, "gpu.lane_id", "gpu.barrier"}):
             name = edit.name(op)
-            if name not in (*_REGISTERS, "gpu.lane_id", "gpu.barrier"):
-                continue
             with edit.before(op):
                 if name == "gpu.barrier":
                     edit.replace(op, nvvm.barrier0().results)

@@ -15,7 +15,7 @@ from playground.passes.widen_halves import WidenHalves
 
 CANONICALIZE = Upstream(
     "canonicalize",
-    "canonicalize, cse, symbol-dce",
+    "canonicalize, cse",
     "Folds constants, computes each repeated expression once, and removes what nothing uses.",
 )
 LOWER_CONTROL_FLOW = Upstream(

@@ -3,7 +3,7 @@
 
 // The failure that is reported is the one at the first check, and there by the first thread.
 func.func private @pg_fail(%site: i32, %a: i64, %b: i64, %who: i64, %status: !llvm.ptr<1>)
-    attributes {no_inline} {
+    attributes {no_inline, passthrough = ["cold"]} {
   %one = arith.constant 1 : i64
   %ones = arith.constant -1 : i64
   %who_bits = arith.constant 44 : i64

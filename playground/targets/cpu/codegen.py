@@ -1,1 +1,97 @@
-"""placeholder"""
+"""From thread-level IR to an object file for this machine's processor."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import llvm
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+
+from playground.passes import edit, pipelines
+from playground.passes.base import Facts, Pass, Stage, Upstream, run_passes
+from playground.passes.link_status import LinkStatus
+from playground.passes.split_vectors import SplitVectors
+from playground.targets.build import Request
+from playground.targets.cpu.emulate_bf16 import EmulateBf16
+from playground.targets.cpu.expand_maths import ExpandMaths
+from playground.targets.cpu.flatten_branches import FlattenBranches
+from playground.targets.cpu.gangs import GangShape
+from playground.targets.cpu.imitate_warps import ImitateWarps
+from playground.targets.cpu.split_at_barriers import SplitAtBarriers
+from playground.targets.cpu.vectorize_threads import VectorizeThreads
+from playground.targets.llvm_ir import llvm_stage
+
+ENTRY = "pg_run"
+_TO_LLVM = Upstream(
+    "convert-to-llvm",
+    "convert-vector-to-llvm{force-32bit-vector-indices=false}, convert-to-llvm,"
+    " reconcile-unrealized-casts, ensure-debug-info-scope-on-llvm-func",
+    "Rewrites every op in the `llvm` dialect, which mirrors LLVM IR one to one.",
+)
+_TIDY = Upstream(
+    "simplify-gang",
+    "canonicalize, cse, symbol-dce",
+    "Removes the vectors and masks that turned out not to be needed.",
+)
+
+
+def passes(gang: GangShape, checked: bool) -> list[Pass]:
+    return [
+        *pipelines.thread_passes(checked),
+        SplitVectors(),
+        ExpandMaths(),
+        EmulateBf16(),
+        LinkStatus(),
+        ImitateWarps(gang),
+        FlattenBranches(),
+        pipelines.CANONICALIZE,
+        VectorizeThreads(gang),
+        _TIDY,
+        pipelines.LOWER_CONTROL_FLOW,
+        SplitAtBarriers(),
+        _TO_LLVM,
+    ]
+
+
+def generate(
+    module: ir.Module, request: Request, facts: Facts, starting: Callable[[str], None]
+) -> tuple[list[Stage], bytes]:
+    steps = passes(GangShape.parse(request.variant), request.checked)
+    stages = run_passes(module, steps, facts, starting)
+    starting("llvm-ir")
+    for function in module.body:
+        # Internal functions are inlined and dropped, where others would be compiled twice.
+        if edit.blocks(function) and function.attributes["sym_name"].value != ENTRY:
+            function.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+    stages.append(llvm_stage(module.operation, "cpu"))
+
+    starting("assembly")
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.o")
+        engine = ExecutionEngine(module, opt_level=2)
+        engine.raw_lookup(ENTRY)
+        engine.dump_to_object_file(str(path))
+        seconds = time.perf_counter() - began
+        about = "LLVM optimises the program and makes machine code for this processor."
+        stages += [Stage("assembly", "asm", text, seconds, about) for text in _disassemble(path)]
+        return stages, path.read_bytes()
+
+
+def _disassemble(path: Path) -> list[str]:
+    """Nothing, where a trimmed copy of LLVM has no disassembler."""
+    tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
+    if not tool.exists():
+        return []
+    flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
+    text = subprocess.run([tool, *flags, path], capture_output=True, text=True, check=True).stdout
+    # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
+    functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
+    own = "".join(each for each in functions if "_mlir_" not in each.partition("\n")[0])
+    return [re.sub(r"^ +\t", "\t", own, flags=re.MULTILINE)]

@@ -22,7 +22,8 @@ from playground.targets.llvm_ir import llvm_stage
 
 _TO_NVVM = Upstream(
     "convert-to-nvvm",
-    "convert-nvgpu-to-nvvm, convert-nvvm-to-llvm, gpu.module(convert-vector-to-llvm"
+    "symbol-dce,"
+    " convert-nvgpu-to-nvvm, convert-nvvm-to-llvm, gpu.module(convert-vector-to-llvm"
     "{force-32bit-vector-indices=false}, convert-gpu-to-nvvm, convert-math-to-llvm,"
     " convert-arith-to-llvm, convert-ub-to-llvm),"
     # Directives give `.loc` lines. Full line tables would mark the PTX as a debug build.

@@ -26,7 +26,7 @@ class LowerPolls(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
-        polls = [op for op in edit.walk(kernel) if hooks.called(op) == hooks.POLL]
+        polls = [op for op in edit.find(kernel, {"func.call"}) if hooks.called(op) == hooks.POLL]
         if not polls:
             return
         entry, word = edit.body(kernel), edit.integer_type(32)

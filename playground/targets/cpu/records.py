@@ -1,0 +1,44 @@
+"""The records that launch.py fills in, and that scheduler.mlir and the gang function read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from playground.targets.abi import Dim3
+
+
+class Plan(NamedTuple):
+    """One launch, in words of 8 bytes. A Dim3 takes three."""
+
+    grid: Dim3
+    block: Dim3
+    gangs: int
+    lanes: int
+    # The rows along which the gangs are laid. A "linear" block is one long row.
+    width: int
+    height: int
+    # In bytes: where in the core record the frames start, how far apart they are, and where in
+    # each one its `pg.registers` are.
+    frames_offset: int
+    frame_stride: int
+    registers_offset: int
+    blocks: int
+    chunk: int  # How many blocks a core takes at a time.
+
+    def words(self) -> tuple[int, ...]:
+        return (*self.grid, *self.block, *self[2:])
+
+
+PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 8
+
+# A core record holds the heartbeat's address, the time of the last beat, from byte 64 the state of
+# each gang, then the block's shared memory, and then a frame for each gang.
+CORE_SHARED = 4224
+CORE_ALIGNMENT = 128
+
+# The next block to run is counted in a spare word of the status record, on its own cache line.
+STATUS_NEXT_BLOCK = 24
+
+
+def aligned(nbytes: int, alignment: int = 64) -> int:
+    return -(-nbytes // alignment) * alignment

@@ -1,0 +1,180 @@
+"""The pass that puts a block's threads into SIMD lanes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, func, llvm, nvvm
+
+from playground.language import allocation, hooks
+from playground.passes import edit
+from playground.passes.base import Facts, Pass, Refusal
+from playground.passes.insert_polls import static_trip_count
+from playground.passes.link_status import SHOULD_STOP, link
+from playground.targets.cpu import gang_control, records
+from playground.targets.cpu.gang_body import GangBody
+from playground.targets.cpu.gangs import GangShape
+from playground.targets.cpu.imitate_warps import REGISTER
+from playground.targets.cpu.lanes import Gang, Lanes, Mask, Regular, branch
+from playground.targets.cpu.strides import Strides
+
+GANG = "pg_gang"
+PARAMETERS = "plan arguments shared frame registers core fuel state".split()
+PARAMETERS += [f"{name}.{axis}" for name in ("ctaid", "tid") for axis in "xyz"]
+_UNALIASED = ("plan", "arguments", "shared", "frame", "registers", "fuel")
+
+
+@dataclass(frozen=True)
+class VectorizeThreads(Pass):
+    """Rewrites one thread's program for a gang of threads that run in the lanes of SIMD registers.
+
+    A value that all lanes share stays a scalar, neighbouring addresses become one vector load, and
+    where lanes disagree on a branch the gang runs both sides under masks. A scheduler is added,
+    which deals blocks out to the cores.
+    """
+
+    name = "vectorize-threads"
+    shape: GangShape
+
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        kernel = edit.kernel_of(module)
+        shape = GangShape(1, "full") if self._needs_one_lane(kernel) else self.shape
+        if self.shape.order == "linear":
+            shape = GangShape(shape.lanes, "linear")
+        _interleave_registers(kernel, shape.lanes)
+        strides = Strides(kernel, shape.lanes)
+        loops = edit.find(kernel, {"scf.for", "scf.while"})
+        facts.target["open_loops"] = any(static_trip_count(loop) is None for loop in loops)
+        facts.target["polls"] = hooks.POLL in map(hooks.called, edit.find(kernel, {"func.call"}))
+        ragged = [loop for loop in loops if edit.name(loop) == "scf.for"]
+        ragged = [loop for loop in ragged if any(strides[b] != 0 for b in list(loop.operands)[:3])]
+        for loop in ragged:
+            gang_control.count_by_hand(loop)
+
+        kernels = module.body.operations[0]
+        for function in edit.find(kernels, {"func.func"}):
+            module.body.append(function)
+        link(__package__, "scheduler.mlir", None, module.body)
+        function = next(
+            op for op in edit.find(module.operation, {"func.func"}) if op.name.value == GANG
+        )
+        with kernel.location:
+            builder = _GangFunction(function, kernel, shape)
+            builder.build(Strides(kernel, shape.lanes) if ragged else strides)
+        kernels.erase()
+        del module.operation.attributes["gpu.container_module"]
+        facts.target |= {"gang": shape.name, "register_bytes": builder.register_bytes}
+        return f"{shape.lanes} threads to a gang"
+
+    def _needs_one_lane(self, kernel: ir.OpView) -> bool:
+        """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
+        ops = edit.walk(kernel)
+        for op in ops:
+            if op.regions and edit.name(op) not in ("scf.if", "scf.for", "scf.while"):
+                raise Refusal.at(op, f"the cpu target cannot run {edit.name(op)}", 'use "cuda"')
+            compound = any(str(r.type).startswith(("vector", "!llvm.st")) for r in op.results)
+            if compound and edit.name(op) != "llvm.cmpxchg":
+                if any(edit.name(each) in ("nvvm.shfl.sync", "nvvm.vote.sync") for each in ops):
+                    raise Refusal.at(
+                        op,
+                        "the cpu target cannot run raw vector ops in a kernel that shuffles",
+                        'run it on the "sim" or the "cuda" target',
+                    )
+                return True
+        return False
+
+
+def _interleave_registers(kernel: ir.OpView, lanes: int) -> None:
+    """Element k of every lane's `pg.registers` lies together, so that `r[k]` is one vector."""
+    private = llvm.PointerType.get(allocation.REGISTERS)
+    for op in edit.find(kernel, {"llvm.getelementptr"}):
+        if op.result.type == private:
+            op.attributes["elem_type"] = ir.TypeAttr.get(
+                ir.VectorType.get([lanes], op.elem_type.value)
+            )
+
+
+class _GangFunction:
+    """Builds `pg_gang`, and gives ids, arguments and memory their meaning on the CPU."""
+
+    def __init__(self, function: ir.OpView, kernel: ir.OpView, shape: GangShape) -> None:
+        self.kernel, self.shape, self.gang = kernel, shape, Gang(shape.lanes)
+        self.entry = function.add_entry_block(
+            [ir.Location.name(n, kernel.location) for n in PARAMETERS]
+        )
+        self.parameters = dict(zip(PARAMETERS, self.entry.arguments, strict=True))
+        unaliased = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
+        function.arg_attrs = [
+            unaliased if n in _UNALIASED else ir.DictAttr.get({}) for n in PARAMETERS
+        ]
+        self.register_bytes = 0
+        self._spare: ir.Value | None = None
+
+    def build(self, strides: Strides) -> None:
+        body = self.body = GangBody(self.gang, strides, self._special, self._spare_memory)
+        with ir.InsertionPoint(self.entry):
+            for number, argument in enumerate(edit.body(self.kernel).arguments):
+                with argument.location:
+                    body.values[argument] = Regular(self._cell("arguments", number, argument.type))
+            mask = self._running_lanes()
+            # A gang starts here, as it resumes at a barrier. What is above is redone each time.
+            nvvm.barrier0()
+            body.block(edit.body(self.kernel), mask)
+            func.return_([edit.integer(-1, 32)])
+
+    def _cell(self, record: str, number: int, type_: ir.Type) -> ir.Value:
+        address = edit.offset_pointer(self.parameters[record], number, edit.integer_type())
+        return llvm.load(type_, address)
+
+    def _running_lanes(self) -> Mask:
+        if self.shape.order == "full" or self.shape.lanes == 1:
+            return Mask()
+        width = self._cell("plan", records.PLAN_WIDTH, edit.integer_type())
+        left = arith.subi(width, arith.extui(width.type, self.parameters["tid.x"]))
+        count = arith.minui(left, edit.integer(self.gang.count))
+        bits = arith.subi(arith.shli(edit.integer(1), count), edit.integer(1))
+        return Mask(arith.trunci(edit.integer_type(self.gang.count), bits))
+
+    def _take_registers(self, nbytes: int) -> ir.Value:
+        start = self.register_bytes
+        self.register_bytes += records.aligned(nbytes * self.gang.count)
+        return edit.offset_pointer(self.parameters["registers"], start, edit.integer_type(8))
+
+    def _spare_memory(self) -> ir.Value:
+        if self._spare is None:
+            with ir.InsertionPoint.at_block_begin(self.entry):
+                self._spare = self._take_registers(4)
+        return self._spare
+
+    def _special(self, op: ir.OpView) -> list[Lanes] | None:
+        name = edit.name(op)
+        if name.startswith(REGISTER):
+            register = name.removeprefix(REGISTER)
+            if register in self.parameters:
+                return [Regular(self.parameters[register], self.body.strides[op.result])]
+            first = records.PLAN_BLOCK if register.startswith("ntid") else records.PLAN_GRID
+            return [Regular(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
+        if name == "llvm.mlir.addressof":
+            return [Regular(self.parameters["shared"])]
+        if name == "llvm.alloca":
+            nbytes = edit.size_of(op.elem_type.value) * (edit.constant_of(op.operands[0]) or 0)
+            return [Regular(self._take_registers(nbytes), self.body.strides[op.result])]
+        if hooks.called(op) == hooks.POLL:
+            self._poll()
+            return []
+        return None
+
+    def _poll(self) -> None:
+        flag, status = edit.integer_type(1), list(edit.body(self.kernel).arguments)[-1]
+
+        def leave() -> list[ir.Value]:
+            nvvm.exit()
+            return []
+
+        def look() -> list[ir.Value]:
+            stop = func.call([flag], SHOULD_STOP, [self.gang.lane(self.body[status], 0)])
+            return branch(stop, [], leave, list)
+
+        burn = [self.parameters["core"], self.parameters["fuel"], edit.integer(1, 32)]
+        branch(func.call([flag], "pg_burn", burn), [], look, list)
