@@ -180,7 +180,8 @@ class _Lowering:
             )
         if name == "memref.view":
             pool = self.tensors[operands[0]].pointer
-            pointer = edit.offset_pointer(pool, _number(operands[1]), edit.integer_type(8))
+            pointer = edit.offset_pointer(pool, edit.as_i64(operands[1]), edit.integer_type(8))
+            edit.copy_marks(op, pointer.owner)
             parts = [pointer, *map(edit.as_i64, operands[2:])]
         elif name in ("memref.alloc", "gpu.dynamic_shared_memory"):
             parts = [self._shared_memory(), edit.integer(0)]

@@ -179,9 +179,12 @@ def _rewrite(
     notes = []
     for buffer in buffers:
         old, shift = buffer.op.result, arith.index_cast(index, offsets[buffer])
-        old.replace_all_uses_with(
-            memref.view(old.type, pool, shift, sizes[buffer], loc=old.location)
-        )
+        view = memref.view(old.type, pool, shift, sizes[buffer], loc=old.location)
+        if "pg.address" not in buffer.op.attributes:
+            # The simulator must not take what an earlier buffer left in these bytes for data.
+            name, type_ = ir.StringAttr.get(name_of(old) or ""), ir.TypeAttr.get(old.type)
+            view.owner.attributes["pg.buffer"] = ir.DictAttr.get({"name": name, "type": type_})
+        old.replace_all_uses_with(view)
         where = f"byte {places[buffer]}" if buffer in places else "an offset known at launch"
         notes.append(f"{name_of(old) or 'a buffer'} is at {where}")
     return notes
