@@ -1,0 +1,177 @@
+"""The memory that a simulated kernel sees.
+
+An address is `window << 40 | offset`. Each argument, shared buffer and per-thread array has a
+window of its own, so an address says which of them it came from, however it was computed. Several
+windows can look onto one `Storage`: arguments that overlap, or the buffers in a block's pool.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from playground.frontend.arguments import Slot
+from playground.targets.abi import Array
+from playground.targets.sim.shadow import Shadow
+from playground.targets.sim.values import RAW
+
+Space = Literal["global", "shared", "registers"]
+Bytes = npt.NDArray[np.uint8]
+
+WINDOW_BITS = 40
+# Offset 0 is in the middle of a window, so an address that has run off either end is still in it.
+_MIDDLE = 1 << WINDOW_BITS - 1
+SHARED_OFFSET = 0xFFFF_FFFF
+# `cudaMalloc` aligns to this, which decides the sectors that an access falls in.
+ALLOCATION_ALIGNMENT = 256
+# Who last wrote a byte of shared memory, if it was through an address that names no one buffer.
+ANY_BUFFER = 255
+
+
+def origin(window: int) -> int:
+    return (window << WINDOW_BITS) + _MIDDLE
+
+
+POOL_WINDOW = 1
+SHARED_POOL = origin(POOL_WINDOW)
+
+
+@dataclass(eq=False)
+class Storage:
+    """Bytes. Offsets from `start` up to `end` may be touched.
+
+    Shared memory has a copy for each block of a batch, and registers one for each lane, `pitch`
+    bytes apart. For those two, `filled` has the tag of the buffer that last wrote each byte.
+    """
+
+    space: Space
+    data: Bytes
+    start: int
+    end: int
+    pitch: int = 0
+    filled: Bytes | None = None
+    shadow: Shadow | None = None
+    readonly: bool = False
+    copy_on_write: bool = False
+
+    @classmethod
+    def private(cls, space: Space, nbytes: int, copies: int) -> Storage:
+        pitch = -(-nbytes // 16) * 16
+        data, filled = np.zeros((2, pitch * copies), np.uint8)
+        shadow = Shadow(len(data)) if space == "shared" else None
+        return cls(space, data, 0, nbytes, pitch, filled, shadow)
+
+    def words(self, size: int) -> npt.NDArray[Any]:
+        return self.data[: len(self.data) // size * size].view(RAW[size])
+
+    def prepare_to_write(self) -> None:
+        if self.copy_on_write:
+            original, self.data = self.data, np.empty_like(self.data)
+            self.data[self.start :] = original[self.start :]
+            self.copy_on_write = False
+
+
+@dataclass
+class Window:
+    """What lies behind a range of addresses. Element 0 is at offset `first`; strides are bytes."""
+
+    name: str | None
+    storage: Storage
+    first: int = 0
+    shape: Sequence[int] = ()
+    strides: Sequence[int] = ()
+    tag: int = ANY_BUFFER
+
+    def index_of(self, offset: int) -> list[int] | None:
+        """The index of the element at this offset, if the strides lead to one."""
+        axes = list(zip(self.shape, self.strides, strict=True))
+        rest = offset - self.first - sum((size - 1) * step for size, step in axes if step < 0)
+        index = [0] * len(axes)
+        for axis in sorted(range(len(axes)), key=lambda axis: -abs(self.strides[axis])):
+            size, step = axes[axis]
+            if step and size > 1:
+                count, rest = divmod(rest, abs(step))
+                index[axis] = count if step > 0 else size - 1 - count
+        inside = all(0 <= k < size for k, size in zip(index, self.shape, strict=True))
+        return index if inside and not rest else None
+
+
+@dataclass
+class GlobalMemory:
+    """The arguments of a launch, at the addresses that the kernel is given."""
+
+    windows: dict[int, Window] = field(default_factory=dict)
+    arguments: list[Any] = field(default_factory=list)
+    _staged: list[tuple[npt.NDArray[Any], npt.NDArray[Any]]] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        slots: Sequence[Slot],
+        arguments: Sequence[Any],
+        written: frozenset[int],
+        first_window: int,
+        on_copies: bool,
+    ) -> GlobalMemory:
+        memory = cls(arguments=list(arguments))
+        arrays = {k: each.owner for k, each in enumerate(arguments) if isinstance(each, Array)}
+        for k, array in arrays.items():
+            if any(n % array.itemsize for n in (array.ctypes.data, *array.strides)):
+                arrays[k] = array.copy()
+                if k in written and not on_copies:
+                    memory._staged.append((array, arrays[k]))
+        for members, low, high in _overlapping(arrays):
+            lead = _lead(arrays[members[0]], low)
+            # The view begins `lead` bytes early, so that an offset indexes it. They are never read.
+            span = (ctypes.c_uint8 * (lead + high - low)).from_address(low - lead)
+            span.keep_alive = [arrays[k] for k in members]  # type: ignore[attr-defined]
+            storage = Storage("global", np.frombuffer(span, np.uint8), lead, len(span))
+            storage.readonly = not any(arrays[k].flags.writeable for k in members)
+            storage.copy_on_write = on_copies
+            if written.intersection(members):  # What nobody writes cannot be raced for.
+                storage.shadow = Shadow(len(span))
+            for k in members:
+                array, number = arrays[k], first_window + k
+                first = array.ctypes.data - low + lead
+                memory.windows[number] = Window(
+                    slots[k].name, storage, first, array.shape, array.strides
+                )
+                memory.arguments[k] = arguments[k]._replace(
+                    address=origin(number) + first, strides=array.strides
+                )
+        return memory
+
+    def write_back(self) -> None:
+        for array, copy in self._staged:
+            array[...] = copy
+
+
+def _overlapping(arrays: dict[int, npt.NDArray[Any]]) -> list[tuple[list[int], int, int]]:
+    """The sets of arrays whose bytes overlap, each with the host addresses that it spans."""
+    bounds = {k: np.lib.array_utils.byte_bounds(array) for k, array in arrays.items()}
+    sets: list[tuple[list[int], int, int]] = []
+    for k in sorted(arrays, key=bounds.__getitem__):
+        low, high = bounds[k]
+        if not arrays[k].size:
+            sets.insert(0, ([k], low, low))
+        elif sets and sets[-1][1] <= low < sets[-1][2]:
+            members, start, end = sets.pop()
+            sets.append(([*members, k], start, max(end, high)))
+        else:
+            sets.append(([k], low, high))
+    return sets
+
+
+def _lead(array: npt.NDArray[Any], low: int) -> int:
+    """How far past an aligned address these bytes would lie on a GPU.
+
+    The array that a view was cut from counts as a fresh allocation, wherever `malloc` put it.
+    """
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return int(low - array.ctypes.data // 16 * 16) % ALLOCATION_ALIGNMENT

@@ -1,0 +1,56 @@
+"""How the simulator holds the value of one SSA name for many threads at once.
+
+    the same in every lane    a NumPy scalar
+    different                 an array of shape (lanes,)
+    a vector of n elements    an array of shape (n, lanes), or (n, 1) if all lanes agree
+    a struct                  a tuple of these
+
+NumPy's broadcasting then mixes them freely. MLIR's integers have no sign, so all are kept signed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Value = Any
+Mask = npt.NDArray[np.bool_]
+Ints = npt.NDArray[np.int64]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "i1": np.dtype(np.bool_),
+    **{f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+}
+RAW: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def parse_type(name: str) -> tuple[int, np.dtype[Any]]:
+    """The number of elements, which is 0 for a scalar, and their dtype."""
+    count, _, element = name.rpartition("x")
+    return int(count or 0), DTYPES[element]
+
+
+def reinterpret(value: Value, dtype: np.dtype[Any]) -> Value:
+    # By way of an array, because ml_dtypes' scalars do not all have `view`.
+    return np.asarray(value).view(dtype)[()]
+
+
+def raw(value: Value) -> Value:
+    """The bits of a value, as an unsigned integer."""
+    return reinterpret(value, RAW[value.dtype.itemsize])
+
+
+def blend(mask: Mask, chosen: Value, other: Value) -> Value:
+    """`chosen` in the lanes of `mask`, and `other` in the rest."""
+    if chosen is other:
+        return chosen
+    if isinstance(chosen, tuple):
+        return tuple(blend(mask, *pair) for pair in zip(chosen, other, strict=True))
+    if not (chosen.ndim or other.ndim) and chosen.tobytes() == other.tobytes():
+        return chosen
+    return np.where(mask, chosen, other)

@@ -1,0 +1,88 @@
+"""What the lanes of a warp do together, as the PTX ISA defines it: shuffles, votes and barriers.
+
+The first operand of each is a mask of the lanes that take part.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.limits import WARP_SIZE
+from playground.targets.sim import diagnoses
+from playground.targets.sim.lanes import Group
+from playground.targets.sim.program import Instruction
+from playground.targets.sim.values import Mask, Value
+
+if TYPE_CHECKING:
+    from playground.targets.sim.batch import Batch
+
+
+def _ballot(mask: Mask) -> Value:
+    """For each lane, an i32 with a bit for each lane of its warp that is in `mask`."""
+    return np.packbits(mask, bitorder="little").view("<i4").repeat(WARP_SIZE)
+
+
+def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """The lanes that have nobody left to wait for. Threads that have ended are not waited for."""
+    members = group.values[instruction.operands[0]]
+    strangers = group.mask & (members >> batch.lane_ids & 1 == 0)
+    if strangers.any():
+        raise diagnoses.not_in_mask(batch, instruction, int(strangers.argmax()))
+    missing = batch.running & ~group.mask
+    return members & _ballot(missing) == 0 if missing.any() else np.True_
+
+
+def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    members, value, b, c = (group.values[number] for number in instruction.operands)
+    lane, b, segment = batch.lane_ids, b & 31, c >> 8 & 31
+    first = lane & segment
+    limit = first | c & 31 & ~segment
+    kind = instruction.attributes["kind"]
+    if kind == "up":
+        source = lane - b
+        valid = source >= limit
+    else:
+        source = (
+            lane + b if kind == "down" else lane ^ b if kind == "bfly" else first | b & ~segment
+        )
+        valid = source <= limit
+    source = np.where(valid, source, lane)
+    sources = np.arange(batch.size) - lane + source
+    absent = group.mask & ~(group.mask[sources] & (members >> source & 1 != 0))
+    if absent.any() and not batch.simulation.failure:
+        reader = int(absent.argmax())
+        raise diagnoses.absent_lane(batch, instruction, reader, int(sources[reader]))
+    result = value[sources] if value.ndim else value
+    return (result, valid) if instruction.attributes["with_validity"] else result
+
+
+def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    members, condition = (group.values[number] for number in instruction.operands)
+    ayes = _ballot(group.mask & condition) & members
+    kind = instruction.attributes["kind"]
+    if kind in ("ballot", "any"):
+        return ayes if kind == "ballot" else ayes != 0
+    unanimous = ayes == _ballot(group.mask) & members
+    return unanimous if kind == "all" else unanimous | (ayes == 0)
+
+
+def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """Of the three, only this one orders memory."""
+    if batch.last_warp_barrier is None:
+        batch.last_warp_barrier = np.zeros((batch.size, WARP_SIZE), np.int32)
+    known, lanes = batch.last_warp_barrier, group.lanes
+    members = group.pick(group.values[instruction.operands[0]])
+    now = batch.simulation.tick(None)
+    for mask in np.unique(members):
+        some = lanes[members == mask]
+        met = mask >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0
+        if met.all():
+            known[some] = now
+            continue
+        # Each lane also learns what the others had learnt from lanes that are not here.
+        _, starts, warps = np.unique(some // WARP_SIZE, return_index=True, return_inverse=True)
+        known[some] = np.where(met, now, np.maximum.reduceat(known[some], starts)[warps])
+    if batch.listener:
+        batch.listener.warp_barrier(lanes)
