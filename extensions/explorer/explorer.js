@@ -156,6 +156,10 @@ const LANGUAGES = {
 };
 
 function rowElement({ text, origin, number, change }, language) {
+  // Assemblers put a tab after the opcode, which leaves the operands ragged.
+  if (GRAMMARS[language] === ASSEMBLY || language === "ptx") {
+    text = text.replace(/^\s+([@a-z][^\t]*?) *\t/, (_, opcode) => `    ${opcode.padEnd(15)} `);
+  }
   const code = element("span", "pg-text", ...highlight(text, language));
   const row = element("div", change ? `pg-row pg-${change}` : "pg-row", code);
   row.dataset.number = number;

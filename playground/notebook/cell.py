@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import linecache
+import types
 from collections.abc import Sequence
 from html import escape
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import DisplayHandle
 
+from playground.errors import CompileError, Quote
 from playground.frontend.source import walk_scope
 from playground.language.local_tensor import LocalTensor
 from playground.notebook import explorer, lifetimes
@@ -50,12 +53,11 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
     lifetimes.forget_unused_sources()
     # A magic runs when the count has already moved on to the next cell.
     filename = shell.compile.cache(text, shell.execution_count - 1)
-    tree = shell.compile.ast_parse(text, filename)
-    assert isinstance(tree, ast.Module)
     kernels: dict[str, tuple[Kernel, _Output]] = {}
     value = None
-    for node in tree.body:
-        value = _execute(shell, node, filename)
+    for node, code in _statements(shell, text, filename):
+        lifetimes.keep_source_for(code)
+        value = eval(code, shell.user_global_ns, shell.user_ns)
         if isinstance(node, ast.FunctionDef) and (kernel := _adopt(shell.user_ns, node, flags)):
             kernels[node.name] = kernel, (output := _Output(flags))
             if not flags.quiet:  # Listen from now on: the cell itself may launch it.
@@ -66,15 +68,26 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
     return value
 
 
-def _execute(shell: InteractiveShell, node: ast.stmt, filename: str) -> Any:
-    __tracebackhide__ = True
+def _statements(
+    shell: InteractiveShell, text: str, filename: str
+) -> list[tuple[ast.stmt, types.CodeType]]:
     compiler: Any = shell.compile  # It takes a tree too, and remembers `__future__` imports.
-    if isinstance(node, ast.Expr):
-        code = compiler(ast.Expression(node.value), filename, "eval")
-    else:
-        code = compiler(ast.Module([node], []), filename, "exec")
-    lifetimes.keep_source_for(code)
-    return eval(code, shell.user_global_ns, shell.user_ns)
+
+    def code_of(node: ast.stmt) -> Any:
+        if isinstance(node, ast.Expr):
+            return compiler(ast.Expression(node.value), filename, "eval")
+        return compiler(ast.Module([node], []), filename, "exec")
+
+    try:
+        return [(node, code_of(node)) for node in compiler.ast_parse(text, filename).body]
+    except SyntaxError as error:  # IPython would show this one under all of our frames.
+        number, start = error.lineno or 1, max(0, (error.offset or 1) - 1)
+        end = (error.end_offset or 1) - 1 if error.end_lineno == number else start
+        line = linecache.getline(filename, number).rstrip()
+        raise CompileError(
+            f"this is not valid Python ({type(error).__name__}: {error.msg})",
+            quotes=[Quote("%%kernel", filename, number, line, start, end)],
+        ) from None
 
 
 def _adopt(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Kernel | None:

@@ -66,7 +66,9 @@ def register(shell: InteractiveShell) -> None:
     # One worker for the current target, and one for the GPU's pipeline beside it.
     worker.warm_up(2)
     shell.push({"pg": pg})
-    if "PlaygroundMagics" in shell.magics_manager.registry:  # %reload_ext must not double the hooks.
+    if (
+        "PlaygroundMagics" in shell.magics_manager.registry
+    ):  # %reload_ext must not double the hooks.
         return
     magics = PlaygroundMagics(shell)
     shell.register_magics(magics)

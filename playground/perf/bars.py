@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from playground.perf.results import duration, unit_for
 
@@ -30,7 +31,8 @@ def figure_of(result: Benchmark) -> Figure:
     longest = max(timing.high for timing, _ in rows)
     unit, unit_name = unit_for(longest)
 
-    figure = Figure((7.2, 1.0 + 0.42 * len(rows)), facecolor="white", layout="constrained")
+    layout = ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12)
+    figure = Figure((7.6, 1.15 + 0.42 * len(rows)), facecolor="white", layout=layout)
     axes = figure.add_subplot(facecolor="white")
     for y, (timing, verdict) in enumerate(rows):
         color = (
@@ -58,7 +60,7 @@ def figure_of(result: Benchmark) -> Figure:
         )
     axes.set_yticks(range(len(rows)), [_label(timing.name) for timing, _ in rows], color=_INK)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_xlim(0, 1.6 * longest / unit)
+    axes.set_xlim(0, 1.9 * longest / unit)
     axes.set_xlabel(f"{unit_name} per call: the median, and the middle half of runs", color=_FAINT)
     axes.set_title(f"{_label(result.name)} on {result.device}", loc="left", color=_INK, size=11)
     axes.tick_params(length=0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -193,6 +194,7 @@ class _Discard(io.StringIO):
 
 def _race(contenders: Sequence[_Contender]) -> None:
     """Take turns, so that a busy spell or a change of clock speed falls on all alike."""
+    shuffle = random.Random(0).shuffle
     with contextlib.ExitStack() as cleanup:
         for snapshot in dict.fromkeys(each.snapshot for each in contenders):
             cleanup.callback(snapshot.restore)
@@ -205,6 +207,7 @@ def _race(contenders: Sequence[_Contender]) -> None:
                 each.snapshot.restore()
                 each.timed()
             while waiting := [each for each in contenders if each.wants_more()]:
+                shuffle(waiting)  # Each run leaves its mark on the next, so vary who follows whom.
                 for each in waiting:
                     each.sample()
             synchronize()

@@ -61,8 +61,10 @@ class Benchmark(Timing):
     def comparisons(self) -> list[tuple[Timing, str]]:
         """The other timings, each with how it compares with this one."""
         rows = []
-        if self.checked:
-            rows.append((self.checked, f"checks cost {self.checked.median / self.median - 1:+.0%}"))
+        if checked := self.checked:
+            cost = f"checks cost {checked.median / self.median - 1:+.0%}"
+            overlap = checked.low <= self.high and self.low <= checked.high
+            rows.append((checked, "checks cost less than the noise" if overlap else cost))
         for baseline in self.baselines.values():
             rows.append((baseline, f"{baseline.median / self.median:,.2f}x the time"))
         return rows

@@ -57,6 +57,12 @@ def page():
         browser.close()
 
 
+def open_notebook(page, url):
+    page.goto(url)
+    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+    page.wait_for_function(f"{kernel}?.status === 'idle'", timeout=120_000)
+
+
 def command(page, name, **arguments):
     page.evaluate("([n, a]) => { jupyterapp.commands.execute(n, a) }", [name, arguments])
 
@@ -70,8 +76,7 @@ def test_the_first_notebook(lab_url, page):
     errors = []
     page.on("pageerror", lambda error: errors.append(error.stack or ""))
     page.on("console", lambda m: m.type == "error" and errors.append(f"{m.text} {m.location}"))
-    page.goto(lab_url)
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    open_notebook(page, lab_url)
     editor = page.locator(".jp-CodeCell .cm-content", has_text="def careless")
     editor.fill(editor.inner_text() + f'  # {MARKUP}\n    assert a > 0, "{MARKUP}"')
     command(page, "notebook:run-all-cells")

@@ -130,9 +130,10 @@ def test_text_and_plot_show_names_as_they_are():
     result = Benchmark("k", (1e-3, 2e-3, 3e-3), "the CPU", checked, {name: other})
     assert repr(result).splitlines() == [
         "k on the CPU: 2 ms (1.5 ms to 2.5 ms, 3 runs)",
-        "  with checks: 2.2 ms (2.2 ms to 2.2 ms, 1 runs), checks cost +10%",
+        "  with checks: 2.2 ms (2.2 ms to 2.2 ms, 1 runs), checks cost less than the noise",
         f"  {name}: 6 ms (6 ms to 6 ms, 1 runs), 3.00x the time",
     ]
+    assert "checks cost +10%" in repr(dataclasses.replace(result, samples=(2e-3,)))
     (axes,) = result.plot().axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["k", "with checks", name]
     assert [bar.get_width() for bar in axes.patches] == pytest.approx([2, 2.2, 6])
