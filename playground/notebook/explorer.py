@@ -17,12 +17,15 @@ from playground.runtime.compiled import Compiled
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 
+_BROWSER_CODE = assets.folder("extensions") / "explorer"
+
 
 class Explorer(anywidget.AnyWidget):
     """All the work of showing a stage is done in the browser, so it needs no running kernel."""
 
-    _esm = assets.folder("extensions") / "explorer" / "explorer.js"
-    _css = assets.folder("extensions") / "explorer" / "explorer.css"
+    # Text, because given a path anywidget 0.11 watches it for each widget, and so never frees one.
+    _esm = (_BROWSER_CODE / "explorer.js").read_text("utf-8")
+    _css = (_BROWSER_CODE / "explorer.css").read_text("utf-8")
 
     # Gzipped JSON. Neighbouring stages are much alike, and a saved notebook may hold this state.
     document = traitlets.Bytes().tag(sync=True)

@@ -170,6 +170,9 @@ def test_edits_leave_no_more_widgets_open_and_spare_other_cells(session, cell_id
         counts.append(len(session.widgets))
     assert counts[-1] == counts[-4]
     assert other[WIDGET]["model_id"] in session.widgets
+    session.ok("import gc; from playground.notebook.explorer import Explorer; gc.collect()")
+    alive = session.evaluate("sum(issubclass(type(each), Explorer) for each in gc.get_objects())")
+    assert alive == sum(bool(state["buffers"]) for state in session.widgets.values())
 
 
 def test_the_text_of_a_cell_is_kept_only_while_its_code_is(session):
