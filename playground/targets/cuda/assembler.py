@@ -42,7 +42,7 @@ class Assembly:
 
     @functools.cached_property
     def sass(self) -> str:
-        """The instructions. A `//## File "label", line N` comment says where those below it began."""
+        """The instructions, under `//## File "label", line N` comments that give their source."""
         program = _require(*_DISASSEMBLER)
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(self.cubin)

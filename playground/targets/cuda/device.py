@@ -123,4 +123,4 @@ def time_callable(function: Callable[[], object], count: int) -> list[float]:
     current()
     from playground.targets.cuda import timing
 
-    return timing.time_runs(function, count, DEFAULT_STREAM)
+    return timing.time_runs(function, count)

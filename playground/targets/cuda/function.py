@@ -1,0 +1,107 @@
+"""A kernel's PTX, loaded through the driver and ready to be started."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import weakref
+from typing import Any
+
+from playground.errors import Error, LaunchError
+from playground.targets.abi import Job
+from playground.targets.build import Build
+from playground.targets.cuda import device, driver, flight
+from playground.targets.cuda.driver import check, cu
+
+# A kernel that wants more shared memory than this has to say so before its launch.
+_DEFAULT_SHARED_BYTES = 48 * 1024
+_LOG_BYTES = 4096
+
+
+class Function:
+    """Its module is unloaded once it is collected and its launches have ended."""
+
+    def __init__(self, build: Build, cells: int) -> None:
+        launches = flight.current()
+        launches.wait()
+        module = _load(build.code)
+        weakref.finalize(self, launches.discard, cu.cuModuleUnload, module).atexit = False
+        self._handle = check(cu.cuModuleGetFunction(module, build.facts.entry.encode()))
+        self._name = build.facts.entry.removesuffix("_kernel")
+        self._shared_allowed = _DEFAULT_SHARED_BYTES
+        # The driver takes a pointer to each parameter, and has copied them by the time it returns.
+        self._cells = ctypes.create_string_buffer(8 * cells)
+        first = ctypes.addressof(self._cells)
+        self._pointers = (ctypes.c_void_p * cells)(*range(first, first + 8 * cells, 8))
+        self._parameters = ctypes.addressof(self._pointers) if cells else 0
+
+    def start(self, job: Job, cells: bytes, stream: int) -> None:
+        """Queue one run. The caller holds `deferred.lock`, and has made the context current."""
+        if job.shared_bytes > self._shared_allowed:
+            self._allow_shared(job.shared_bytes)
+        self._cells.raw = cells
+        (result,) = cu.cuLaunchKernel(
+            self._handle, *job.grid, *job.block, job.shared_bytes, stream, self._parameters, 0
+        )
+        if result:
+            raise self._launch_error(result, job)
+
+    def _allow_shared(self, nbytes: int) -> None:
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        returned = cu.cuFuncSetAttribute(self._handle, limit, nbytes)
+        if returned[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise LaunchError(
+                f"{self._name} needs {nbytes:,} bytes of shared memory, which is more than a "
+                f"block can have on the {device.current().name}",
+                "use smaller tiles, and loop over the data",
+            )
+        check(returned)
+        self._shared_allowed = nbytes
+
+    def _launch_error(self, result: Any, job: Job) -> Error:
+        if result != cu.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+            return driver.error_for(result)
+        names = cu.CUfunction_attribute
+        registers, most = (
+            check(cu.cuFuncGetAttribute(name, self._handle))
+            for name in (
+                names.CU_FUNC_ATTRIBUTE_NUM_REGS,
+                names.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+            )
+        )
+        threads = job.block[0] * job.block[1] * job.block[2]
+        return LaunchError(
+            f"{self._name} uses {registers} registers a thread, so a block can have at most {most} "
+            f"threads, and this one has {threads}",
+            f"use blocks of {most} threads or fewer, or keep fewer values alive at once",
+        )
+
+
+def _load(ptx: bytes) -> Any:
+    log, names = bytearray(_LOG_BYTES), cu.CUjit_option
+    options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    result, module = cu.cuModuleLoadDataEx(ptx + b"\0", len(options), options, [log, len(log)])
+    if result:
+        raise _load_error(result, ptx.decode(), log.partition(b"\0")[0].decode(errors="replace"))
+    return module
+
+
+def _load_error(result: Any, ptx: str, log: str) -> Error:
+    gpu = device.current()
+    header = dict(re.findall(r"^\.(version|target) ([\w.]+)", ptx, re.MULTILINE))
+    if result == cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+        return LaunchError(
+            f"the kernel needs PTX {header['version']}, which is too new for this driver "
+            f"(CUDA {gpu.cuda_version})",
+            'update the NVIDIA driver, or use the "cpu" or the "sim" target',
+        )
+    if result not in (cu.CUresult.CUDA_ERROR_INVALID_PTX, cu.CUresult.CUDA_ERROR_NO_BINARY_FOR_GPU):
+        return driver.error_for(result)
+    complaint = "; ".join(" ".join(line.split()) for line in log.splitlines()[:3]) or result.name
+    return LaunchError(
+        f"the {gpu.name} ({gpu.chip.name}) cannot load this code for {header['target']}: "
+        f"{complaint}",
+        "check that the chip has the kernel's inline PTX and raw ops from pg.dialects"
+        if header["target"] == gpu.chip.name
+        else 'launch on "cuda", which compiles for the GPU that is here',
+    )

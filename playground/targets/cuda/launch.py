@@ -1,0 +1,100 @@
+"""Runs a compiled kernel on the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from playground.frontend.trace import Trace
+from playground.targets import deferred
+from playground.targets.abi import Array, Deliver, Executable, Job, Packer
+from playground.targets.build import Build
+from playground.targets.cuda import flight, memory, timing
+from playground.targets.cuda.device import DEFAULT_STREAM
+from playground.targets.cuda.driver import check, cu
+from playground.targets.cuda.function import Function
+from playground.targets.cuda.staging import Staged
+from playground.targets.status import Report
+
+_T = TypeVar("_T")
+
+
+def load(build: Build, trace: Trace, deliver: Deliver) -> Executable:
+    return CudaExecutable(build, trace, deliver)
+
+
+class CudaExecutable:
+    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
+        self._deliver = deliver
+        self._has_status = build.facts.has_status
+        self._logs = self._has_status and bool(trace.messages)
+        # `to_file` of an argument reads it on delivery, which must come before the next launch.
+        self._reads_arguments = any(message.kind == "view" for message in trace.messages)
+        self._tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
+        self._written = trace.written
+        self._packer = Packer(trace.slots, extra=int(self._has_status))
+        self._function = Function(build, self._packer.cells)
+        self._flight = flight.current()
+
+    def launch(self, job: Job) -> None:
+        arrays = [job.arguments[slot] for slot in self._tensors]
+        with deferred.lock:
+            if arrays and not self._reads_arguments and all([each.on_gpu for each in arrays]):
+                self._enqueue(job, arrays)
+                return
+            _, staged, report = self._run(job, lambda start: start())
+            staged.copy_back(self._written)
+        if report:
+            deferred.finish(self._deliver, report, job)
+
+    def time(self, job: Job, count: int) -> list[float]:
+        """Seconds for each of `count` runs. Host arrays are left as they were, and prints lost."""
+        with deferred.lock:
+            seconds, _, report = self._run(job, lambda start: timing.time_runs(start, count))
+        if report and report.failure:  # Threads stop early after a failure, so the times are wrong.
+            self._deliver(Report(report.failure), job)
+        return seconds
+
+    def _enqueue(self, job: Job, arrays: list[Array]) -> None:
+        """Launch without waiting, on the stream of the first array."""
+        stream = arrays[0].stream or DEFAULT_STREAM
+        others, kept = set(), []
+        for array in arrays:
+            if array.stream is None:
+                # An owner with a stream frees memory in that stream's order, so after our kernel.
+                # This one named none, and might reuse the memory under it.
+                kept.append(array)
+            if (array.stream or DEFAULT_STREAM) != stream:
+                others.add(array.stream or DEFAULT_STREAM)
+        launches = self._flight
+        deliver = self._deliver if self._has_status else None
+        record = launches.board(deliver, Job(job.grid, job.block, 0, kept), self._logs)
+        for other in others:
+            check(cu.cuStreamWaitEvent(stream, launches.mark(other), 0))
+        self._function.start(job, self._pack(job.arguments, record), stream)
+        if others or stream != DEFAULT_STREAM:
+            finished = launches.mark(stream)
+            for other in others:
+                check(cu.cuStreamWaitEvent(other, finished, 0))
+
+    def _run(
+        self, job: Job, use: Callable[[Callable[[], None]], _T]
+    ) -> tuple[_T, Staged, Report | None]:
+        """Stage the host arrays, let `use` start the kernel as often as it likes, and wait."""
+        self._flight.wait()
+        on_host = []
+        for slot in self._tensors:
+            if job.arguments[slot].on_gpu:
+                memory.wait_for_owner(job.arguments[slot])
+            else:
+                on_host.append(slot)
+        staged = Staged(job.arguments, on_host)
+        reports: list[Report] = []
+        catch = (lambda report, _: reports.append(report)) if self._has_status else None
+        cells = self._pack(staged.arguments, self._flight.board(catch, job, self._logs))
+        result = use(lambda: self._function.start(job, cells, DEFAULT_STREAM))
+        self._flight.wait()
+        return result, staged, reports[0] if reports else None
+
+    def _pack(self, arguments: Sequence[Any], record: int) -> bytes:
+        return self._packer(arguments, record) if self._has_status else self._packer(arguments)

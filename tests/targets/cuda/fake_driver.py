@@ -1,0 +1,313 @@
+"""A stand-in for the CUDA driver, strict wherever the real one is.
+
+Device memory is real memory. Work is queued on streams, and runs only when something waits for it,
+so a missing wait or a missing order between streams gives wrong numbers here as it could on a GPU.
+Kernels do not run: a test sets `behaviour` to a function of the launch.
+"""
+
+import ctypes
+import itertools
+import re
+import threading
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from playground.targets import status
+
+R = cu.CUresult
+OK = R.CUDA_SUCCESS
+DEFAULT = 1
+STILL_RUNNING = object()  # What a behaviour returns to be called again.
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtx")
+
+
+def raw(address, nbytes):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address))
+
+
+def parameter_sizes(ptx, entry):
+    """The bytes of each `.param` of an entry: `.u64 name` or `.align 2 .b8 name[2]`."""
+    declared = re.search(rf"\.entry {entry}\((.*?)\)", ptx, re.DOTALL)[1]
+    found = re.findall(r"\.param.*?\.[usfb](\d+) [^,\[]*(?:\[(\d+)\])?", declared)
+    return [int(bits) // 8 * int(count or 1) for bits, count in found]
+
+
+@dataclass
+class Launch:
+    gpu: "FakeDriver"
+    grid: tuple
+    block: tuple
+    shared: int
+    stream: int
+    parameters: list  # The bytes of each.
+
+    def integer(self, index):
+        return int.from_bytes(self.parameters[index], "little", signed=True)
+
+    def tensor(self, index, dtype, rank=1, strides=0):
+        """The tensor whose pointer is parameter `index`, followed by its sizes and `strides`."""
+        address, *rest = (self.integer(index + k) for k in range(1 + rank + strides))
+        shape, steps, itemsize = rest[:rank], rest[rank:], np.dtype(dtype).itemsize
+        assert address % itemsize == 0, "misaligned address"
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        steps = [step * itemsize for step in [*steps, 1][:rank]] if strides else None
+        base, memory = self.gpu.allocation(address, itemsize)
+        return np.ndarray(shape, dtype, memory, address - base, steps)  # NumPy checks the bounds.
+
+    @property
+    def status(self):
+        return self.gpu.memory(self.integer(-1), 8 * status.WORDS).view(np.uint64)
+
+    def fail(self, a, b, who=0, site=0):
+        key = ~(site << 44 | who) % 2**64
+        self.status[status.FAILURE], self.status[status.FAILURE_COUNT] = key, 1
+        self.status[status.FAILURE_SLOTS :][:3] = key, a, b
+
+    def say(self, *values, who=0, message=0):
+        words = self.status
+        log = self.gpu.memory(int(words[status.LOG_ADDRESS]), 16 * int(words[status.LOG_CAPACITY]))
+        words[status.MESSAGES_BEGUN] += 1
+        for tag, bits in [(message + 1, len(values)), *((0, value) for value in values)]:
+            log.view(np.uint64).reshape(-1, 2)[words[status.LOG_LENGTH]] = who << 20 | tag, bits
+            words[status.LOG_LENGTH] += 1
+
+
+class FakeDriver:
+    def __init__(self):
+        self.calls = []
+        self.launches = []
+        self.behaviour = lambda launch: None
+        self.results = {}  # Calls that are to fail, by name.
+        self.jit_log = b""
+        self.sticky = None
+        self.capability, self.gpus, self.pointer_gpu = (8, 0), 1, 0
+        self.capacity = 2**30
+        self.most_threads = 1024
+        self.allocations = {}
+        self.modules = {}
+        self.clock = 0.0
+        self._handles = itertools.count(1000)
+        self._functions = {}
+        self._streams = defaultdict(deque)
+        self._events = {}
+        self._pinned = []
+        self._current = threading.local()
+
+    def install(self, monkeypatch):
+        for name in dir(self):
+            if name.startswith("cu"):
+                monkeypatch.setattr(cu, name, self.entry(name))
+
+    def entry(self, name):
+        def call(*arguments):
+            self.calls.append(name)
+            if name in self.results:
+                return (self.results[name], None)[: 1 + (name in _WITH_VALUE)]
+            if not name.startswith(_NEED_NO_CONTEXT):
+                assert getattr(self._current, "context", None), f"{name} with no context"
+                if self.sticky:
+                    return (self.sticky, None)[: 1 + (name in _WITH_VALUE)]
+            returned = getattr(self, name)(*arguments)
+            return (OK,) if returned is None else returned
+
+        return call
+
+    # What tests use to look inside, and to play another library.
+
+    def allocation(self, address, nbytes):
+        for base, memory in self.allocations.items():
+            if base <= address and address + nbytes <= base + len(memory):
+                return base, memory
+        raise AssertionError(f"{nbytes} bytes at {address:#x} are not in any allocation")
+
+    def memory(self, address, nbytes):
+        base, memory = self.allocation(address, nbytes)
+        return memory[address - base :][:nbytes]
+
+    def allocate(self, nbytes):
+        block = np.full(nbytes + 256, 0xCD, np.uint8)  # Fresh memory is not zero.
+        memory = block[-block.ctypes.data % 256 :][:nbytes]
+        self.allocations[memory.ctypes.data] = memory
+        return memory.ctypes.data
+
+    def queue(self, stream, work):
+        self._streams[int(stream)].append(work)
+
+    def advance(self, stream):
+        """Run a stream as far as it can go, and say whether that is to its end."""
+        queue = self._streams[int(stream)]
+        while queue and not self.sticky:
+            if queue[0]() is STILL_RUNNING:
+                return False
+            queue.popleft()
+        return True
+
+    def _block_on(self, *streams):
+        assert all(map(self.advance, streams)), "this call would hang, out of Interrupt's reach"
+
+    def _event_is_done(self, recorded):
+        queue = self._streams[recorded["stream"]]
+        while "time" not in recorded and not self.sticky and queue[0]() is not STILL_RUNNING:
+            queue.popleft()
+        return "time" in recorded
+
+    # The driver's own functions.
+
+    def cuInit(self, flags):
+        assert flags == 0
+
+    def cuDriverGetVersion(self):
+        return OK, 12040
+
+    def cuDeviceGetCount(self):
+        return OK, self.gpus
+
+    def cuDeviceGet(self, ordinal):
+        return OK, cu.CUdevice(ordinal)
+
+    def cuDeviceGetName(self, length, device):
+        return OK, b"Fake GPU\0".ljust(length, b"?")
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        name = cu.CUdevice_attribute(attribute).name.rpartition("_")[2]
+        return OK, {"MAJOR": self.capability[0], "MINOR": self.capability[1], "SIZE": 2**20}[name]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, cu.CUcontext(7)
+
+    def cuCtxSetCurrent(self, context):
+        self._current.context = int(context)
+
+    def cuMemGetInfo(self):
+        return OK, self.capacity - sum(map(len, self.allocations.values())), self.capacity
+
+    def cuMemAlloc(self, nbytes):
+        assert nbytes > 0
+        if nbytes > self.cuMemGetInfo()[1]:
+            return R.CUDA_ERROR_OUT_OF_MEMORY, None
+        return OK, cu.CUdeviceptr(self.allocate(nbytes))
+
+    def cuMemAllocHost(self, nbytes):
+        self._pinned.append(np.empty(nbytes, np.uint8))
+        return OK, self._pinned[-1].ctypes.data
+
+    def cuMemFree(self, address):
+        del self.allocations[address]  # A queued kernel that still needs it will fail.
+
+    def cuPointerGetAttribute(self, attribute, address):
+        assert attribute == cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return OK, self.pointer_gpu
+
+    def cuMemcpyHtoD(self, address, host, nbytes):
+        # From pageable memory, the call may return once the bytes are in a staging buffer.
+        self._block_on(DEFAULT)
+        staged = raw(host, nbytes).copy()
+        self.queue(DEFAULT, lambda: np.copyto(self.memory(address, nbytes), staged))
+
+    def cuMemcpyDtoH(self, host, address, nbytes):
+        self._block_on(DEFAULT)
+        raw(host, nbytes)[:] = self.memory(address, nbytes)
+
+    def cuMemcpyHtoDAsync(self, address, host, nbytes, stream):
+        assert host in [each.ctypes.data for each in self._pinned], "pageable copies may block"
+        self.queue(stream, lambda: np.copyto(self.memory(address, nbytes), raw(host, nbytes)))
+
+    def cuMemsetD8Async(self, address, value, nbytes, stream):
+        def fill():
+            self.memory(address, nbytes)
+            self.clock += 1000
+
+        self.queue(stream, fill)
+
+    def cuStreamCreate(self, flags):
+        assert flags == 1, "a blocking stream would queue behind the kernel"
+        return OK, cu.CUstream(next(self._handles))
+
+    def cuStreamQuery(self, stream):
+        done = self.advance(stream)
+        return (self.sticky or (OK if done else R.CUDA_ERROR_NOT_READY),)
+
+    def cuStreamSynchronize(self, stream):
+        self._block_on(stream)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        recorded = self._events[int(event)]  # Recording it again later changes nothing here.
+        self.queue(stream, lambda: None if self._event_is_done(recorded) else STILL_RUNNING)
+
+    def cuEventCreate(self, flags):
+        return OK, cu.CUevent(next(self._handles))
+
+    def cuEventRecord(self, event, stream):
+        recorded = self._events[int(event)] = {"stream": int(stream)}
+        self.queue(stream, lambda: recorded.update(time=self.clock))
+
+    def cuEventQuery(self, event):
+        done = self._event_is_done(self._events[int(event)])
+        return (self.sticky or (OK if done else R.CUDA_ERROR_NOT_READY),)
+
+    def cuEventElapsedTime(self, began, ended):
+        return OK, self._events[int(ended)]["time"] - self._events[int(began)]["time"]
+
+    def cuModuleLoadDataEx(self, image, count, options, values):
+        assert image.endswith(b"\0") and count == len(options) == len(values)
+        if self.jit_log:
+            log = values[options.index(cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER)]
+            log[: len(self.jit_log)] = self.jit_log
+            return R.CUDA_ERROR_INVALID_PTX, None
+        handle = next(self._handles)
+        self.modules[handle] = image[:-1].decode()
+        return OK, cu.CUmodule(handle)
+
+    def cuModuleUnload(self, module):
+        del self.modules[int(module)]
+
+    def cuModuleGetFunction(self, module, name):
+        handle = next(self._handles)
+        sizes = parameter_sizes(self.modules[int(module)], name.decode())
+        self._functions[handle] = {"module": int(module), "sizes": sizes, "shared": 48 * 1024}
+        return OK, cu.CUfunction(handle)
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute == cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._functions[int(function)]["shared"] = value
+
+    def cuFuncGetAttribute(self, attribute, function):
+        is_registers = attribute == cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        return OK, 65536 // self.most_threads if is_registers else self.most_threads
+
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+        known = self._functions[int(function)]
+        if bx * by * bz > self.most_threads:
+            return (R.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,)
+        if shared > known["shared"] or 0 in (gx, gy, gz) or extra:
+            return (R.CUDA_ERROR_INVALID_VALUE,)
+        pointers = (ctypes.c_void_p * len(known["sizes"])).from_address(parameters)
+        values = [ctypes.string_at(*each) for each in zip(pointers, known["sizes"], strict=True)]
+        launch = Launch(self, (gx, gy, gz), (bx, by, bz), shared, int(stream), values)
+        self.launches.append(launch)
+        behaviour = self.behaviour
+
+        def run():
+            assert known["module"] in self.modules, "unloaded while queued"
+            return behaviour(launch)
+
+        self.queue(stream, run)
+
+
+_WITH_VALUE = {"cuMemAlloc", "cuModuleLoadDataEx", "cuEventCreate", "cuDevicePrimaryCtxRetain"}
+
+
+class GpuArray:
+    """Another library's array in the fake's memory, shared through __cuda_array_interface__."""
+
+    def __init__(self, gpu, values, select=..., **fields):
+        memory = gpu.memory(gpu.allocate(values.nbytes), values.nbytes)
+        self.whole = memory.view(values.dtype).reshape(values.shape)
+        self.whole[...] = values
+        self.values = self.whole[select]
+        interface = self.values.__array_interface__
+        self.__cuda_array_interface__ = {**interface, "version": 3, **fields}
