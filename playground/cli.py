@@ -95,8 +95,10 @@ def _doctor() -> int:
         else:
             verdict = "works"
         print(f"{target:8}{verdict}")
-    missing = assembler.problem()
-    print(f"{'sass':8}{f'unavailable: {missing}' if missing else 'available'}")
+    if missing := assembler.problem():
+        print(f"{'sass':8}unavailable: {missing}. On Linux, install the `sass` extra.")
+    else:
+        print(f"{'sass':8}available")
     try:
         print(f"{'default':8}{selection.current().name}")
     except pg.Error as error:

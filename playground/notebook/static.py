@@ -13,7 +13,8 @@ _EACH = 16_000
 
 
 def _code(text: str) -> str:
-    return f'<pre style="overflow:auto;max-height:32em">{escape(text, quote=False)}</pre>'
+    style = "overflow:auto;max-height:40em;margin:0 0 1em 1em;font:12px/1.5 monospace"
+    return f'<pre style="{style}">{escape(text, quote=False)}</pre>'
 
 
 def _listing(lines: list[str]) -> str:
