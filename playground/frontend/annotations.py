@@ -9,6 +9,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -118,6 +119,12 @@ class Generics:
         self, annotation: TensorAnnotation, dtype: DType, shape: Sequence[Any], name: str
     ) -> None:
         """Check and bind the dtype and the dims."""
+        if not isinstance(bound := self.values.get(annotation.dtype, dtype), DType):
+            raise Mismatch(
+                f"is annotated {annotation}, which as {replace(annotation, dtype=bound)} cannot "
+                "be built",
+                f"pass a dtype for `{self.binders[annotation.dtype]}`",
+            )
         if isinstance(annotation.dtype, TypeVar):
             self.bind(annotation.dtype, dtype, name)
         elif annotation.dtype not in (None, dtype):

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mlir import ir
+
+from playground import limits
 from playground.frontend import source
 from playground.frontend.branches import branch
 from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
@@ -183,11 +186,26 @@ def _exports(
     return lambda: [RESULT, *(name for name in fresh if name in read_later - loop.missing)]
 
 
+def _surely_positive(step: Any) -> bool:
+    """True of a literal step, and of the thread count by which a grid-stride loop steps."""
+
+    def positive(value: Any) -> bool:
+        op = value.owner
+        name = "" if isinstance(op, ir.Block) else op.operation.name
+        if name == "arith.constant":
+            return bool(0 < op.attributes["value"].value <= limits.BLOCK_THREADS)
+        if name in ("arith.muli", "arith.index_cast"):
+            return all(map(positive, op.operands))
+        return name in ("gpu.block_dim", "gpu.grid_dim")
+
+    return positive(step.ir) if isinstance(step, Scalar) else bool(step > 0)
+
+
 def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flow:
     steps = counted.steps
     static = all(isinstance(bound, int) for bound in (steps.start, steps.stop, steps.step))
     runs = static and bool(range(steps.start, steps.stop, steps.step))
-    if not (isinstance(steps.step, int) and steps.step > 0):
+    if not _surely_positive(steps.step):
         counted = counted.from_zero()
     start, stop, step = (
         cast(bound, dtypes.i64)

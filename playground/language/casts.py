@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from mlir import ir
@@ -73,7 +72,7 @@ def _saturate(value: Scalar, dtype: DType) -> Any:
     for predicate, limit, answer in (
         (compare.OLE, float(low), low),
         (compare.OGE, float(high + 1), high),
-        (compare.UNO, math.nan, 0),
+        (compare.UNO, value, 0),
     ):
         result = arith.select(arith.cmpf(predicate, value, limit), literal(answer, dtype), result)
     return result

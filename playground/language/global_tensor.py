@@ -120,9 +120,8 @@ class GlobalTensor(Tensor):
         """Have the host write this view's raw bytes, as the launch leaves them, to a file."""
         view = self.view
         origin, number = view.origin, view.allocation_number
-        whole = any(view.buffer is each.buffer for each in origin.allocations)
         geometry = []
-        if not whole:
+        if not view.is_whole():
             Origin(origin.allocations).require_contiguous("to_file on a view")
             address = allocation.address_of(allocation.pointer_to(view.buffer))
             rank = len(view.shape)

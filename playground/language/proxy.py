@@ -13,7 +13,7 @@ from typing import Any
 from mlir import ir
 
 from playground.errors import CompileError
-from playground.language import dtypes, op_signature, scope
+from playground.language import dtypes, op_signature, rehearsal, scope
 from playground.language.constants import constant
 from playground.language.dtypes import DType
 from playground.language.values import Scalar, Value, describe, is_constant, number_type
@@ -168,11 +168,19 @@ class Builder:
                     self._usage(),
                 )
         args, kwargs = op_signature.cast_indices(self.name, self.parameters, args, kwargs)
-        try:
-            result = self(args, kwargs)
+
+        def build() -> Any:
+            result = self(args, dict(kwargs))
             for op in _built_ops(result):
                 if not op.regions:
                     op.verify()
+            return result
+
+        try:
+            key = self.target, *kwargs, *map(_type_text, _leaves((args, kwargs)))
+            if not rehearsal.survives(key, build):
+                raise TypeError("an operand is not of a type that the op takes")
+            result = build()
         except (ir.MLIRError, TypeError, ValueError, RuntimeError, AssertionError) as error:
             diagnostics = getattr(error, "error_diagnostics", None)
             reason = diagnostics[0].message if diagnostics else str(error).partition("\n")[0]
@@ -195,6 +203,11 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield from _leaves(item)
     else:
         yield value
+
+
+def _type_text(value: Any) -> str:
+    is_value = isinstance(value, Value) or hasattr(value, "mark_written")
+    return str(value.ir_value().type) if is_value else repr(value)
 
 
 def _can_be_operand(value: object) -> bool:

@@ -39,6 +39,9 @@ class View:
     def size(self) -> Any:
         return product(self.shape)
 
+    def is_whole(self) -> bool:
+        return any(self.buffer is each.buffer for each in self.origin.allocations)
+
     def safe_size(self) -> Any:
         """The size, or 0 if a check failed while this view was made."""
         return product([allocation.extent(self.buffer, axis) for axis in range(len(self.shape))])
@@ -146,12 +149,16 @@ def subview(view: View, items: list[Any], name: str) -> View:
         shape.append(count)
         stride = old_strides[axis]
         strides.append(stride * step if static_step and stride is not None else None)
+    extents = list(shape)
+    if isinstance(items[0], slice) and not view.is_whole():
+        # A view whose check failed has an empty first axis in the IR, and so must its slices.
+        extents[0] = minimum(shape[0], allocation.extent(view.buffer, 0))
     space = allocation.space_of(view.buffer.ir.type)
     op = memref.SubViewOp(
         allocation.memref_type(view.dtype, [None] * len(shape), space, strides),
         view.buffer,
         [to_index(offset) for offset in offsets],
-        [to_index(count) for count in shape],
+        [to_index(count) for count in extents],
         [step for step in steps if isinstance(step, Value)],
         [dynamic] * len(items),
         sizes,

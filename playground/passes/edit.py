@@ -45,6 +45,14 @@ def blocks(op: ir.OpView) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
+def values(root: ir.OpView) -> Iterator[ir.Value]:
+    """Every result and block argument inside `root`."""
+    for op in (root, *walk(root)):
+        yield from op.results
+        for block in blocks(op):
+            yield from block.arguments
+
+
 def body(op: ir.OpView) -> ir.Block:
     return op.regions[0].blocks[0]
 

@@ -26,6 +26,9 @@ def link(package: str, filename: str, names: set[str] | None, block: ir.Block) -
     for function in library.body:
         if names is None or function.name.value in names:
             copy = function.operation.clone(ip=ir.InsertionPoint(block))
+            if copy.attributes.get("sym_visibility") and edit.blocks(copy):
+                # LLVM drops an internal function once it is inlined, and compiles others twice.
+                copy.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
             # They have no Python of their own, so they are put down to the kernel's first line.
             for op in (copy, *edit.walk(copy)):
                 op.location = ir.Location.current

@@ -62,7 +62,8 @@ class _Timeline:
     def _touch(self, op: ir.OpView, position: int) -> None:
         reached = self._reached(op).union(*map(self._reached, edit.walk(op) if op.regions else ()))
         views = [result for result in op.results if _is_reference(result)]
-        self.aliases.update(dict.fromkeys(views, reached))
+        for view in views:
+            self.aliases.setdefault(view, reached)
         if op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
             for buffer in reached:
                 buffer.first, buffer.last = min(buffer.first, position), position

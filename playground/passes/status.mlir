@@ -3,7 +3,7 @@
 
 // The failure that is reported is the one at the first check, and there by the first thread.
 func.func private @pg_fail(%site: i32, %a: i64, %b: i64, %who: i64, %status: !llvm.ptr<1>)
-    attributes {no_inline, passthrough = ["cold"]} {
+    attributes {passthrough = ["noinline", "cold"]} {
   %one = arith.constant 1 : i64
   %ones = arith.constant -1 : i64
   %who_bits = arith.constant 44 : i64
@@ -15,7 +15,7 @@ func.func private @pg_fail(%site: i32, %a: i64, %b: i64, %who: i64, %status: !ll
   // Inverted, so that a record full of zeros means "no failure yet".
   %key = arith.xori %order, %ones : i64
   %best_at = llvm.getelementptr %status[1] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
-  %seen = llvm.load volatile %best_at : !llvm.ptr<1> -> i64
+  %seen = llvm.load volatile %best_at {alignment = 8} : !llvm.ptr<1> -> i64
   %promising = arith.cmpi ugt, %key, %seen : i64
   scf.if %promising {
     %best = llvm.atomicrmw umax %best_at, %key monotonic : !llvm.ptr<1>, i64
@@ -30,16 +30,16 @@ func.func private @pg_fail(%site: i32, %a: i64, %b: i64, %who: i64, %status: !ll
       %key_at = llvm.getelementptr %slots[%slot] : (!llvm.ptr<1>, i64) -> !llvm.ptr<1>, !llvm.array<3 x i64>
       %a_at = llvm.getelementptr %key_at[1] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
       %b_at = llvm.getelementptr %key_at[2] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
-      llvm.store %key, %key_at : i64, !llvm.ptr<1>
-      llvm.store %a, %a_at : i64, !llvm.ptr<1>
-      llvm.store %b, %b_at : i64, !llvm.ptr<1>
+      llvm.store %key, %key_at {alignment = 8} : i64, !llvm.ptr<1>
+      llvm.store %a, %a_at {alignment = 8} : i64, !llvm.ptr<1>
+      llvm.store %b, %b_at {alignment = 8} : i64, !llvm.ptr<1>
     }
   }
   return
 }
 
 func.func private @pg_emit(%tag: i32, %bits: i64, %who: i64, %status: !llvm.ptr<1>)
-    attributes {no_inline} {
+    attributes {passthrough = ["noinline"]} {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i64
   %begins = arith.cmpi ne, %tag, %zero : i32
@@ -51,18 +51,18 @@ func.func private @pg_emit(%tag: i32, %bits: i64, %who: i64, %status: !llvm.ptr<
   %log_at = llvm.getelementptr %status[5] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
   %capacity_at = llvm.getelementptr %status[6] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
   %ticket = llvm.atomicrmw add %length_at, %one monotonic : !llvm.ptr<1>, i64
-  %capacity = llvm.load %capacity_at : !llvm.ptr<1> -> i64
+  %capacity = llvm.load %capacity_at {alignment = 8} : !llvm.ptr<1> -> i64
   %fits = arith.cmpi ult, %ticket, %capacity : i64
   scf.if %fits {
     %tag_bits = arith.constant 20 : i64
     %high = arith.shli %who, %tag_bits : i64
     %low = arith.extui %tag : i32 to i64
     %key = arith.ori %high, %low : i64
-    %log = llvm.load %log_at : !llvm.ptr<1> -> !llvm.ptr<1>
+    %log = llvm.load %log_at {alignment = 8} : !llvm.ptr<1> -> !llvm.ptr<1>
     %key_at = llvm.getelementptr %log[%ticket] : (!llvm.ptr<1>, i64) -> !llvm.ptr<1>, !llvm.array<2 x i64>
     %bits_at = llvm.getelementptr %key_at[1] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
-    llvm.store %key, %key_at : i64, !llvm.ptr<1>
-    llvm.store %bits, %bits_at : i64, !llvm.ptr<1>
+    llvm.store %key, %key_at {alignment = 8} : i64, !llvm.ptr<1>
+    llvm.store %bits, %bits_at {alignment = 8} : i64, !llvm.ptr<1>
   }
   return
 }
@@ -81,8 +81,8 @@ func.func private @pg_claim(%slot: i32, %who: i64, %status: !llvm.ptr<1>) -> i1 
 func.func private @pg_should_stop(%status: !llvm.ptr<1>) -> i1 {
   %zero = arith.constant 0 : i64
   %failed_at = llvm.getelementptr %status[1] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
-  %interrupted = llvm.load volatile %status : !llvm.ptr<1> -> i64
-  %failed = llvm.load volatile %failed_at : !llvm.ptr<1> -> i64
+  %interrupted = llvm.load volatile %status {alignment = 8} : !llvm.ptr<1> -> i64
+  %failed = llvm.load volatile %failed_at {alignment = 8} : !llvm.ptr<1> -> i64
   %either = arith.ori %interrupted, %failed : i64
   %stop = arith.cmpi ne, %either, %zero : i64
   return %stop : i1

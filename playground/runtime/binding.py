@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import typing
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def _static(value: Any, annotation: Any) -> Static:
     wanted = getattr(annotation, "of", None)
     if isinstance(value, np.generic) and wanted in (int, bool, float):
         value = value.item()
-    elif wanted is DType or isinstance(value, np.dtype):
+    elif wanted is DType or isinstance(wanted, TypeVar) or isinstance(value, np.dtype):
         value = dtypes.find_dtype(value) or value
     return Static(fingerprint(value), value)
 
@@ -118,7 +118,7 @@ def _compound(value: Any, annotation: Any, backend: str, values: list[Any]) -> C
 
 
 def declared_type(annotation: Any) -> ArgumentType | None:
-    """The type that an annotation fixes, taking arrays to be contiguous, or None if it fixes none."""
+    """The type that an annotation fixes, if it does. Arrays are taken to be contiguous."""
     if isinstance(annotation, DType):
         return _STRONG[annotation]
     if annotation is float:

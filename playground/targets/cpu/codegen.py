@@ -13,7 +13,7 @@ import llvm
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
-from playground.passes import edit, pipelines
+from playground.passes import pipelines
 from playground.passes.base import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes.link_status import LinkStatus
 from playground.passes.split_vectors import SplitVectors
@@ -65,10 +65,6 @@ def generate(
     steps = passes(GangShape.parse(request.variant), request.checked)
     stages = run_passes(module, steps, facts, starting)
     starting("llvm-ir")
-    for function in module.body:
-        # Internal functions are inlined and dropped, where others would be compiled twice.
-        if edit.blocks(function) and function.attributes["sym_name"].value != ENTRY:
-            function.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
     stages.append(llvm_stage(module.operation, "cpu"))
 
     starting("assembly")
@@ -93,5 +89,6 @@ def _disassemble(path: Path) -> list[str]:
     text = subprocess.run([tool, *flags, path], capture_output=True, text=True, check=True).stdout
     # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
     functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
-    own = "".join(each for each in functions if "_mlir_" not in each.partition("\n")[0])
-    return [re.sub(r"^ +\t", "\t", own, flags=re.MULTILINE)]
+    own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]
+    text = "".join(sorted(own, key=lambda each: ENTRY not in each.partition("\n")[0]))
+    return [re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", text, flags=re.MULTILINE)]

@@ -86,7 +86,7 @@ class Team:
             self._helpers.append(_pool().submit(self._help))
 
     def run(self, run: Run, nbytes: int, helpers: int, at_once: bool) -> None:
-        """After an exception a thread may still be finishing, so the team must not be used again."""
+        """After an exception a thread may still be finishing, so the team cannot be reused."""
         self.view[records.STATUS_NEXT_BLOCK] = 0
         self._wanted = helpers
         self._help = lambda: run(_core.address(nbytes), self.address)

@@ -38,11 +38,9 @@ class EmulateBf16(Pass):
                 with edit.before(op), scope.in_pass(edit.body(kernel)):
                     if (result := _emulate(op)) is not None:
                         edit.replace(op, [result])
-        for op in (kernel, *edit.walk(kernel)):
-            arguments = [argument for block in edit.blocks(op) for argument in block.arguments]
-            for value in (*op.results, *arguments):
-                if value.type == brain:
-                    value.set_type(u16.ir_type())
+        for value in edit.values(kernel):
+            if value.type == brain:
+                value.set_type(u16.ir_type())
         edit.retype(kernel, edit.argument_facts(kernel))
 
 

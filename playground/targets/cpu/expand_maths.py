@@ -135,7 +135,7 @@ def _tanh(x: Scalar) -> Any:
 
 @functools.cache
 def _erf_fits() -> tuple[list[float], list[float]]:
-    """Chebyshev fits: of erf(x) / x - 1 in x**2 up to 1, and of log erfc(x) in x - 1 up to x = 4."""
+    """Chebyshev fits of erf(x) / x - 1 in x**2 up to 1, and log erfc(x) in x - 1 up to x = 4."""
 
     def fit(function: Callable[[float], float], degree: int, end: float) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])

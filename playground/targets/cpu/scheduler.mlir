@@ -25,7 +25,7 @@ func.func private @pg_nanoseconds() -> i64 {
 
 // Called when the fuel runs out. On the launching thread it calls back into Python, 50 us into the
 // launch and then every 20 ms. That wakes the other cores, and lets Python notice an Interrupt.
-func.func private @pg_tick(%core: !llvm.ptr) attributes {no_inline, passthrough = ["cold"]} {
+func.func private @pg_tick(%core: !llvm.ptr) attributes {passthrough = ["noinline", "cold"]} {
   %null = llvm.mlir.zero : !llvm.ptr
   %heartbeat = llvm.load %core : !llvm.ptr -> !llvm.ptr
   %launched_here = llvm.icmp "ne" %heartbeat, %null : !llvm.ptr

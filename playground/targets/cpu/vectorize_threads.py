@@ -108,6 +108,7 @@ class _GangFunction:
         function.arg_attrs = [
             unaliased if n in _UNALIASED else ir.DictAttr.get({}) for n in PARAMETERS
         ]
+        function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
         self.register_bytes = 0
         self._spare: ir.Value | None = None
 

@@ -17,7 +17,7 @@ PTX_VERSION = 74
 
 @dataclass(frozen=True)
 class ApplyCacheHints(Pass):
-    """Writes each load and store that has a cache hint as inline PTX, since LLVM has no word for it.
+    """Writes each load and store that has a cache hint as inline PTX, as LLVM has no word for it.
 
     From sm_80 on, the hint is an eviction policy for L2. Older chips take it only for L1.
     """

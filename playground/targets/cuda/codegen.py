@@ -18,11 +18,12 @@ from playground.targets.cuda.apply_cache_hints import ApplyCacheHints
 from playground.targets.cuda.chips import Chip, find_chip
 from playground.targets.cuda.choose_maths import ChooseMaths
 from playground.targets.cuda.lower_polls import LowerPolls
+from playground.targets.cuda.place_registers import PlaceRegisters
 from playground.targets.llvm_ir import llvm_stage
 
 _TO_NVVM = Upstream(
     "convert-to-nvvm",
-    "symbol-dce,"
+    "symbol-dce, convert-func-to-llvm,"
     " convert-nvgpu-to-nvvm, convert-nvvm-to-llvm, gpu.module(convert-vector-to-llvm"
     "{force-32bit-vector-indices=false}, convert-gpu-to-nvvm, convert-math-to-llvm,"
     " convert-arith-to-llvm, convert-ub-to-llvm),"
@@ -40,6 +41,7 @@ def passes(chip: Chip, checked: bool) -> list[Pass]:
         *pipelines.gpu_thread_passes(checked),
         LinkStatus(),
         LowerPolls(),
+        PlaceRegisters(),
         ApplyCacheHints(chip),
         pipelines.CANONICALIZE,
         ChooseMaths(),

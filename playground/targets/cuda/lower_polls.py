@@ -19,7 +19,7 @@ _TURNS_PER_LOOK = 256
 class LowerPolls(Pass):
     """Makes a thread read the stop flag once in 256 loop turns, and exit if it is set.
 
-    The flag is in device memory, hundreds of cycles away, so each thread counts turns in a register.
+    The flag is in device memory, hundreds of cycles away, so a thread counts turns in a register.
     """
 
     name = "lower-polls"

@@ -1,0 +1,31 @@
+"""The pass that hands per-thread arrays to LLVM in the form it expects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from playground.language import allocation
+from playground.passes import edit
+from playground.passes.base import Facts, Pass
+
+
+@dataclass(frozen=True)
+class PlaceRegisters(Pass):
+    """Makes each `pg.registers` array an ordinary stack variable.
+
+    LLVM keeps it in registers if all its indices become constants, and else in slow local memory.
+    """
+
+    name = "place-registers"
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        # LLVM 22 takes an alloca in the local address space, but its loop passes then abort.
+        kernel, local = edit.kernel_of(module), llvm.PointerType.get(allocation.REGISTERS)
+        if not edit.find(kernel, {"llvm.alloca"}):
+            return
+        for value in edit.values(kernel):
+            if value.type == local:
+                value.set_type(llvm.PointerType.get())

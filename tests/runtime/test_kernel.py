@@ -1,0 +1,154 @@
+import re
+import traceback
+
+import numpy as np
+import pytest
+from mlir import ir
+
+import playground as pg
+from playground.locations import spans_of
+from playground.passes import edit
+from playground.runtime import builds, selection
+from tests.kit import line_of
+
+N = pg.Dim("N")
+
+
+def scaled(a, value):
+    product = a * value
+    return product
+
+
+@pg.kernel
+def saxpy(a: pg.f32, x: pg.GlobalTensor[pg.f32, N], y: pg.GlobalTensor[pg.f32, N]):
+    """y += a * x"""
+    i, total = pg.global_id(), 0
+    for k in range(2):
+        total += k
+    if i < N:
+        y[i] = scaled(a, x[i]) + y[i] * total
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+@pytest.mark.parametrize("name", ["cpu", "sim", "sm_75", "sm_90"])
+def test_stages_are_real_mlir_with_lines_and_names(name):
+    stages = saxpy.compile(target=name).stages
+    languages = [stage.language for stage in stages]
+    ends = {"cpu": ["llvm", "asm"], "sim": ["mlir"]}.get(name, ["llvm", "ptx"])
+    assert languages[0] == "python" and languages[-len(ends) :] == ends
+    assert len({stage.name for stage in stages}) == len(stages)
+    assert all(stage.about and stage.seconds >= 0 for stage in stages)
+    for stage in stages[1:]:
+        if stage.language == "mlir":
+            with ir.Context():
+                ops = edit.walk(ir.Module.parse(stage.text).operation)
+                ops = [op for op in ops if edit.name(op) != "scf.yield"]  # Not printed if empty.
+                labels = {s.label for op in ops for s in spans_of(op.location)}
+                placeless = [op for op in ops if not spans_of(op.location)]
+                assert labels == {"saxpy", "scaled"}
+                assert all("constant" in edit.name(op) or "llvm.mlir" in edit.name(op) for op in placeless)  # fmt: skip
+    for variable in ("%i ", "%k ", "%total", "%product ", "%N "):
+        assert variable in stages[1].text and variable in stages[2].text
+    assert f'"saxpy":{line_of(saxpy, "y[i] =")}:' in stages[1].text
+
+
+def test_stages_are_recorded_on_a_cache_hit():
+    first = saxpy.compile(target="sm_80").stages
+    builds._cached.cache_clear()
+    again = pg.kernel(saxpy).compile(target="sm_80").stages
+    assert [(s.name, s.text) for s in again] == [(s.name, s.text) for s in first]
+
+
+def test_ptx_has_the_lowest_version_and_no_debug_flag():
+    assert re.search(r"\.version 6\.3\n\.target sm_75\n", saxpy.compile(target="sm_75").ptx)
+    assert ".entry saxpy" in saxpy.compile(target="cpu").ptx
+
+
+def read_only():
+    return np.broadcast_to(np.float32(1), 4)
+
+
+@pytest.mark.parametrize(
+    ("launch", "words"),
+    [
+        (lambda: saxpy[1, 4](2, ones(4)), "takes 3 arguments, and got 2"),
+        (lambda: saxpy[1, 4](2, ones(4), z=ones(4)), "takes 3 arguments"),
+        (lambda: saxpy[1, 4](2, ones(4, dtype=float), ones(4)), "`x` of saxpy has dtype f64"),
+        (lambda: saxpy[1, 4](2, ones(4, dtype=complex), ones(4)), "has dtype complex128"),
+        (lambda: saxpy[1, 4](2, ones(4), ones(2, 2)), "`y` of saxpy has rank 2"),
+        (lambda: saxpy[1, 4](2, ones(4), ones(5)), "size 5 on axis 0, but `x` has made N 4"),
+        (lambda: saxpy[1, 4](2, ones(4), read_only()), "`y` is read-only"),
+        (lambda: saxpy[1, 4](2, [1.0], ones(1)), "`x` of saxpy is a list"),
+        (lambda: saxpy[1, 4](2, 3.0, ones(1)), "`x` of saxpy is a number"),
+        (lambda: saxpy[1, 4](ones(4), ones(4), ones(4)), "`a` of saxpy is an array"),
+        (lambda: saxpy[1, 4]("2", ones(4), ones(4)), "`a` of saxpy is '2'"),
+        (lambda: saxpy[1, 4]({}, ones(4), ones(4)), "`a` of saxpy is a dict"),
+        (lambda: saxpy[1, 4](2, ones(*[1] * 9), ones(4)), "9 dimensions, and the limit is 8"),
+        (lambda: saxpy[1, 1025], "1025 threads along x"),
+        (lambda: saxpy[1, (32, 33)], "1056 threads, and the limit is 1024"),
+        (lambda: saxpy[1, 0], "0 threads along x"),
+        (lambda: saxpy[-1, 1], "-1 blocks along x"),
+        (lambda: saxpy[(1, 65536), 1], "65536 blocks along y"),
+        (lambda: saxpy[4 / 2, 1], "the grid must be an int"),
+        (lambda: saxpy[(1, 1, 1, 1), 1], "up to three"),
+        (lambda: saxpy[4], "needs a grid and a block"),
+        (lambda: saxpy(2, ones(4), ones(4)), "saxpy[blocks, threads](a, x, y)"),
+        (lambda: saxpy.on("gpu"), "'gpu' is not a target"),
+    ],
+)
+def test_bad_launches(launch, words):
+    with pytest.raises(pg.LaunchError) as caught:
+        launch()
+    assert words in str(caught.value) and "Fix: " in str(caught.value)
+
+
+def test_keywords_and_read_only_inputs(target):
+    y = ones(4)
+    saxpy[np.int64(1), [4]](2, y=y, x=read_only())
+    assert y.tolist() == [3] * 4
+
+
+def test_an_error_shows_none_of_our_frames():
+    with pytest.raises(pg.LaunchError) as caught:
+        saxpy[1, 4](2, ones(4), ones(5))
+    assert [frame.filename for frame in traceback.extract_tb(caught.tb)] == [__file__]
+    assert caught.value.quotes[0].text[caught.value.quotes[0].start] == "y"
+
+
+def test_choosing_a_target(monkeypatch):
+    monkeypatch.setattr(selection, "gpu_problem", lambda: "there is none")
+    assert saxpy.compile().target == "cpu"
+    monkeypatch.setenv("PLAYGROUND_TARGET", "sim:sm_90")
+    assert saxpy.compile().target == "sim:sm_90"
+    with pg.use("cpu"):
+        assert (saxpy.compile().target, saxpy.on("sim").compile().target) == ("cpu", "sim")
+    assert saxpy.compile().target == "sim:sm_90"
+    assert saxpy.compile(target="cuda").target == "sm_80"
+    monkeypatch.setenv("PLAYGROUND_TARGET", "cuda")
+    for ask in (lambda: pg.use("cuda"), lambda: saxpy[1, 1](2, ones(1), ones(1))):
+        with pytest.raises(pg.LaunchError, match="needs a GPU, but there is none"):
+            ask()
+
+
+def test_options_make_a_copy():
+    fast = saxpy.options(checked=False)
+    assert isinstance(fast, pg.Kernel) and fast is not saxpy and fast.__doc__ == "y += a * x"
+    assert saxpy.compile(target="sm_80").stages[2].name == "insert-checks"
+    with pytest.raises(pg.CompileError, match="`check` is not an option"):
+        saxpy.options(check=False)
+
+
+def test_a_kernel_may_have_any_name(target):
+    def exp(größe):
+        größe[0] = pg.exp(größe[0]) % 2
+
+    def größe(x):
+        exp(x)
+
+    for function in (exp, größe):
+        x = np.zeros(1)
+        pg.kernel(function)[1, 1](x)
+        assert x[0] == 1

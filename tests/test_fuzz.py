@@ -1,0 +1,41 @@
+"""Generated programs must give, on every target, exactly what plain Python gives.
+
+For a long run: PLAYGROUND_FUZZ_EXAMPLES=2000 PLAYGROUND_FUZZ_SEED=1 pytest tests/test_fuzz.py
+"""
+
+import os
+import runpy
+
+import hypothesis
+import numpy as np
+
+import playground as pg
+from playground.runtime import selection
+from tests.fuzz_programs import INTEGERS, programs
+
+ROWS = 37
+TARGETS = ["cpu", "sim", *["cuda"] * (selection.gpu_problem() is None)]
+
+
+@hypothesis.seed(int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0)))
+@hypothesis.settings(
+    max_examples=int(os.environ.get("PLAYGROUND_FUZZ_EXAMPLES", 30)),
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+    phases=[hypothesis.Phase.generate],  # Shrinking would compile hundreds more.
+)
+@hypothesis.given(program=programs())
+def test_targets_agree_with_python(tmp_path_factory, program):
+    path = tmp_path_factory.mktemp("program") / "program.py"
+    path.write_text(program.source)
+    kernel = pg.kernel(runpy.run_path(path, {"pg": pg})["program"], fma=False)
+    expected = program.evaluate(program.inputs(ROWS))
+    for target in TARGETS:
+        arrays = program.inputs(ROWS)
+        kernel.on(target)[pg.cdiv(ROWS, program.block), program.block](*arrays)
+        for got, wanted, dtype in zip(arrays, expected, program.dtypes, strict=True):
+            kind = got.dtype if dtype in INTEGERS else float
+            with np.errstate(all="ignore"):
+                np.testing.assert_array_equal(got.astype(kind), np.array(wanted, kind), target)
+    assert ".entry" in kernel.compile(*arrays, target="sm_75").ptx
