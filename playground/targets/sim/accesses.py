@@ -161,10 +161,8 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """Lanes take their turns in order, which is one of the orders that a GPU may choose."""
-    kind, (count, dtype) = (
-        instruction.attributes["atomic"],
-        parse_type(instruction.attributes["type"]),
-    )
+    kind = instruction.attributes["atomic"]
+    count, dtype = parse_type(instruction.attributes["type"])
     is_store = instruction.op == "llvm.store"
     pointer, *given = instruction.operands[:: -1 if is_store else 1]
     operands, pieces = [group.pick(group.values[each]) for each in given], []
@@ -180,7 +178,7 @@ def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
             mine = [each[..., access.part].ravel() for each in operands]
             words = storage.words(dtype.itemsize).view(dtype)
             old, new = atomics.apply(kind, words, index.ravel(), mine)
-        changes = np.atleast_2d((raw(old) != raw(new)).reshape(index.shape)).any(axis=0)
+        changes = (raw(old) != raw(new)).reshape(-1, len(access.lanes)).any(axis=0)
         batch.simulation.changes += bool(changes.any())
         races.hand_over(access, changes)
         pieces.append((access, old.reshape(index.shape)))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from playground.targets.sim.simulation import Simulation
 
 # Loops may go round this often once a check has failed, since an earlier check may yet fail too.
-_TURNS_AFTER_FAILURE = 2048
+_TURNS_AFTER_FAILURE = 256
 
 
 class Batch:
@@ -182,7 +182,7 @@ class Batch:
         return np.int64(memory.origin(number))
 
     def open_buffer(self, view: Instruction, start: Value) -> Value:
-        """A window onto one buffer of the pool. Its tag tells its bytes from an earlier buffer's."""
+        """A window onto one buffer of the pool. Its tag marks the bytes written through it."""
         number = self.simulation.window_numbers[view]
         name, shape, itemsize = view.attributes["buffer"]
         if min(shape[1:], default=0) < 0:  # The rows' length is not known here.

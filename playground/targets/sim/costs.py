@@ -27,7 +27,8 @@ def _distinct(rows: Ints) -> tuple[Ints, Mask]:
 def _units(addresses: Ints, nbytes: int, unit: int) -> Ints:
     """The numbers of the `unit`-byte pieces of memory that each row touches, with repeats."""
     pieces = [np.where(addresses == IDLE, IDLE, addresses + k) for k in range(0, nbytes, unit)]
-    return np.concatenate(pieces, axis=1) // unit
+    units: Ints = np.concatenate(pieces, axis=1) // unit
+    return units
 
 
 def distinct_addresses(addresses: Ints) -> Ints:

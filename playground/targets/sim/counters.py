@@ -33,7 +33,8 @@ class Request:
 
 
 def _warps(mask: Mask) -> Mask:
-    return np.packbits(mask).view(np.uint32) != 0
+    """Which warps have a lane in the mask."""
+    return np.packbits(mask).view(np.uint32).astype(np.bool_)
 
 
 def kind_of(access: Instruction) -> str:

@@ -128,8 +128,8 @@ class GlobalMemory:
         for members, low, high in _overlapping(arrays):
             lead = _lead(arrays[members[0]], low)
             # The view begins `lead` bytes early, so that an offset indexes it. They are never read.
-            span = (ctypes.c_uint8 * (lead + high - low)).from_address(low - lead)
-            span.keep_alive = [arrays[k] for k in members]  # type: ignore[attr-defined]
+            span: Any = (ctypes.c_uint8 * (lead + high - low)).from_address(low - lead)
+            span.keep_alive = [arrays[k] for k in members]
             storage = Storage("global", np.frombuffer(span, np.uint8), lead, len(span))
             storage.readonly = not any(arrays[k].flags.writeable for k in members)
             storage.copy_on_write = on_copies

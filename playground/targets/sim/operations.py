@@ -28,7 +28,8 @@ def find(instruction: Instruction) -> Function | None:
         one_bit = instruction.types[0].endswith("i1")
         return integers.on_one_bit(op) if one_bit else integers.OPERATIONS[op]
     if op in ("arith.cmpi", "arith.cmpf"):
-        return (integers if op == "arith.cmpi" else floats).comparison(attributes["predicate"])
+        comparison = integers.comparison if op == "arith.cmpi" else floats.comparison
+        return comparison(attributes["predicate"])
     if op == "arith.select":
         return _select
     if op == "llvm.getelementptr":

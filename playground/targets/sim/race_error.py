@@ -15,6 +15,8 @@ from playground.targets.sim.program import Instruction
 if TYPE_CHECKING:
     from playground.targets.sim.accesses import Access
 
+_COLOURS = "#3b82f6", "#e8710a"
+
 
 @dataclass(frozen=True)
 class Party:
@@ -55,7 +57,7 @@ class RaceError(KernelError):
         return "\n".join([self.message, *lines, f"Fix: {self.fix}"])
 
     def _repr_html_(self) -> str:
-        first, second = map(_card, self.accesses, ("#3b82f6", "#e8710a"))
+        first, second = map(_card, self.accesses, _COLOURS)
         return (
             '<div style="font:13px/1.5 system-ui,sans-serif;max-width:900px">'
             f"<div><b>KernelError:</b> {escape(self.message)}</div>"
@@ -67,13 +69,14 @@ class RaceError(KernelError):
     def _arrows(self) -> str:
         """An arrow points the way that the data goes: into the element, or out of it."""
         shapes = []
-        for party, side, colour in zip(self.accesses, (-1, 1), ("#3b82f6", "#e8710a"), strict=True):
+        for party, side, colour in zip(self.accesses, (-1, 1), _COLOURS, strict=True):
             outer, inner = 450 + side * 230, 450 + side * 124
             reads = party.verb.endswith("reads")
             head = f"M{outer} 2l-6 11h12z" if reads else f"M{inner} 44l{side * 11} -6v12z"
             shapes.append(
                 f'<path d="M{outer} {12 if reads else 0}V44H{inner + side * 8 * (not reads)}" '
-                f'fill="none" stroke="{colour}" stroke-width="2"/><path d="{head}" fill="{colour}"/>'
+                f'fill="none" stroke="{colour}" stroke-width="2"/>'
+                f'<path d="{head}" fill="{colour}"/>'
                 f'<text x="{outer + side * 12}" y="32" fill="currentColor" '
                 f'text-anchor="{"start" if side > 0 else "end"}">{party.verb}</text>'
             )

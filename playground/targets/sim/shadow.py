@@ -55,7 +55,8 @@ class Shadow:
             if self._pages << _PAGE_BITS > self._capacity:
                 self._grow(2 * self._pages << _PAGE_BITS)
             places = self._places[pages]
-        return places | offsets & (1 << _PAGE_BITS) - 1
+        packed: Ints = places | offsets % (1 << _PAGE_BITS)
+        return packed
 
     def _grow(self, capacity: int) -> None:
         self._capacity = capacity
