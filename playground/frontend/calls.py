@@ -17,7 +17,7 @@ from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
-from playground.frontend import annotations, source
+from playground.frontend import declarations, source
 from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
 from playground.frontend.joins import NOTHING
 from playground.language import kinds
@@ -130,7 +130,7 @@ def _inline(tracer: Tracer, function: types.FunctionType, args: Any, kwargs: Any
     label = None if is_ours(function) else tracer.sources.label(found.text)
     frame = new_frame(found.node, label, arguments, function=function)
     if label:
-        annotations.apply_to_helper(function, arguments, frame.generics)
+        declarations.apply_to_helper(function, arguments, frame.generics)
     return run_function(tracer, frame, arguments)
 
 
@@ -151,8 +151,8 @@ def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any
         raise CompileError(f"{describe(callee)} cannot be called", fix)
     function = callee.__func__ if isinstance(callee, types.MethodType) else callee
     if isinstance(function, types.FunctionType) and _is_traced(function):
-        receiver = [callee.__self__] if function is not callee else []
-        return _inline(tracer, function, [*receiver, *args], kwargs)
+        bound = [callee.__self__] if function is not callee else []
+        return _inline(tracer, function, [*bound, *args], kwargs)
     if not isinstance(callee, type) and isinstance(callee.__call__, types.MethodType):
         if _is_traced(callee.__call__.__func__):
             return call(tracer, callee.__call__, args, kwargs)

@@ -30,7 +30,7 @@ class _Identity:
 
 def fingerprint(value: Any, contents: bool = False) -> Hashable:
     """Equal for values that trace alike. Unlike `==`, it tells 1 from 1.0, and 0.0 from -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (int, bool, str, bytes, range, types.NoneType):
         return kind, value
     if isinstance(value, float | np.generic):

@@ -94,7 +94,7 @@ def _unchanged(new: dict[Cell, Form], old: dict[Cell, Form]) -> bool:
 def _first_guess(tracer: Tracer, spec: LoopSpec, hints: dict[Hashable, Form]) -> dict[Cell, Form]:
     cells = filter(_has_value, map(tracer.frame.cell, spec.assigned))
     forms = {cell: joins.loosen(joins.form_of(cell.state)) for cell in cells}
-    variables = {cell.key: cell for cell in forms}
+    variables: dict[Hashable, Cell] = {cell.key: cell for cell in forms}
     for key, hint in hints.items():
         if (cell := variables.get(key, tracer.scope.cells.get(key))) is not None:
             forms[cell] = joins.join(forms.get(cell) or joins.form_of(cell.state), hint)

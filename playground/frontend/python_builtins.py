@@ -101,7 +101,7 @@ class Builtins:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._table = _FUNCTIONS | {
+        self._table: dict[Any, Any] = _FUNCTIONS | {
             all: functools.partial(self._logic, operator.and_, True),
             any: functools.partial(self._logic, operator.or_, False),
             min: functools.partial(self._extreme, arithmetic.minimum),

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, TypeVarTuple
 
-from playground.frontend.annotations import Generics, Mismatch
 from playground.frontend.arguments import (
     ArgumentType,
     Axis,
@@ -17,6 +16,7 @@ from playground.frontend.arguments import (
     Static,
     TensorType,
 )
+from playground.frontend.declarations import Generics, Mismatch
 from playground.language import dtypes
 from playground.language.dtypes import DType, NumberType
 from playground.language.generics import Const, Dim, TensorAnnotation, written

@@ -40,7 +40,7 @@ def _covers(node: Definition | ast.AsyncFunctionDef, code: types.CodeType) -> bo
     body = node.body
     first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     places = [(line, start) for line, _, start, end in code.co_positions() if end]
-    return all(first <= place <= last for place in places)  # type: ignore[operator]
+    return all(first <= place <= last for place in places)
 
 
 @functools.lru_cache(maxsize=256)

@@ -157,7 +157,7 @@ def _assert(tracer: Tracer, node: ast.Assert) -> None:
             message + (f": {detail}" if isinstance(detail, str) and detail else ""), fix
         )
     if isinstance(node.msg, ast.Constant):
-        message += f": {node.msg.value}"
+        message += f": {node.msg.value!s}"
     elif node.msg:
         # Python builds the message only on failure. The host adds it to the error.
         def explain(text: ast.expr = node.msg) -> Flow:

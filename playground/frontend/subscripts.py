@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def get_item(tracer: Tracer, container: Any, key: Any) -> Any:
     if isinstance(container, tuple | list):
         _require_not_computed_negative(container, key)
     if isinstance(container, tuple | list | dict | str | range | type):
-        item = calls.on_host(lambda: container[key])
+        item = calls.on_host(operator.getitem, container, key)
         return calls.adopt(item) if isinstance(key, slice) else computed(item)
     watched = id(container), repr(key)
     return calls.on_host(tracer.guards.watch, watched, lambda: container[key], True)

@@ -11,6 +11,8 @@ from playground import limits
 from playground.errors import CompileError
 from playground.language.dtypes import find_dtype
 
+_UNPACK: tuple[Any, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.
+
 
 @dataclass(frozen=True)
 class Dim:
@@ -50,8 +52,7 @@ class TensorAnnotation:
     def parse(cls, holder: type, items: Any) -> TensorAnnotation:
         dtype, *dims = items if isinstance(items, tuple) else (items,)
         dims = [
-            typing.get_args(dim)[0] if typing.get_origin(dim) is typing.Unpack else dim
-            for dim in dims
+            typing.get_args(dim)[0] if typing.get_origin(dim) in _UNPACK else dim for dim in dims
         ]
         result = cls(holder, find_dtype(dtype) or dtype, tuple(dims) or None)
         example = f"write the dtype, then the dims: pg.{holder.__name__}[pg.f32, N, 16]"

@@ -64,7 +64,7 @@ class GlobalAddress:
     __radd__ = __add__
 
     def __sub__(self, count: Any) -> GlobalAddress:
-        return self + -integer(count, "an offset")
+        return self.__add__(-integer(count, "an offset"))
 
 
 class GlobalTensor(Tensor):
@@ -82,7 +82,8 @@ class GlobalTensor(Tensor):
         view = self.view
         view.origin.require_contiguous("get_phy_addr")
         pointer = allocation.pointer_to(view.buffer)
-        return GlobalAddress(pointer, view.dtype, view.origin, view.allocation_number) + offset
+        start = GlobalAddress(pointer, view.dtype, view.origin, view.allocation_number)
+        return start.__add__(offset)
 
     def set_global_buffer(self, address: GlobalAddress | GlobalTensor, size: Any = None) -> None:
         """Bind to `size` elements at `address`, or to all from there to the end of the array."""

@@ -53,7 +53,7 @@ def members(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def make_struct(struct: type, values: Sequence[Any]) -> Any:
+def make_struct(struct: Any, values: Sequence[Any]) -> Any:
     """Build a struct from its fields, without running `__post_init__` on them a second time."""
     if issubclass(struct, tuple):
         return tuple.__new__(struct, values)

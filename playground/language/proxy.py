@@ -70,8 +70,8 @@ class OpClass(type):
 @functools.cache
 def _wrap_class(op_class: type, module: types.ModuleType) -> OpClass:
     builder = Builder(op_class, module)
-    members = {"__doc__": op_class.__doc__, "__module__": op_class.__module__, "builder": builder}
-    members |= {"__wrapped__": op_class, "__signature__": builder.signature}
+    members: dict[str, Any] = {"__doc__": op_class.__doc__, "__module__": op_class.__module__}
+    members |= {"__wrapped__": op_class, "__signature__": builder.signature, "builder": builder}
     return OpClass(op_class.__name__, (), members)
 
 
@@ -98,7 +98,7 @@ class Builder:
         self.parameters = list(self.signature.parameters) if self.signature else []
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        place = {key: kwargs.pop(key) for key in ("loc", "ip") if key in kwargs}
+        place: dict[str, Any] = {key: kwargs.pop(key) for key in ("loc", "ip") if key in kwargs}
         for key, value in zip(self.parameters, args, strict=False):
             if key in ("loc", "ip") and op_signature.takes(self.target, key):
                 place[key] = value

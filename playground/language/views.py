@@ -130,7 +130,9 @@ def subview(view: View, items: list[Any], name: str) -> View:
     """The view that indices and slices select. An integer index drops its axis."""
     dynamic = ir.ShapedType.get_dynamic_size()
     old_strides = allocation.static_strides(view.buffer.ir.type)
-    offsets, sizes, steps, shape, strides = [], [], [], [], []
+    offsets, sizes, strides = [], [], []
+    steps: list[Any] = []
+    shape: list[Any] = []
     contiguous = view.origin.contiguous
     for axis, item in enumerate(items):
         if not isinstance(item, slice):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeAlias
 
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm
@@ -12,7 +13,7 @@ from mlir.dialects import arith, builtin, llvm
 from playground.language import allocation
 from playground.passes import edit
 
-Number = int | ir.Value
+Number: TypeAlias = int | ir.Value
 
 
 def times(a: Number, b: Number) -> Number:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from playground.frontend.annotations import Mismatch
+from playground.frontend.declarations import Mismatch
 from playground.runtime import arrays
 
 

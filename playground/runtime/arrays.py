@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from playground.frontend.annotations import Mismatch
 from playground.frontend.arguments import Layout, TensorType
+from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.runtime import device_array, foreign
 from playground.runtime.device_array import DeviceArray

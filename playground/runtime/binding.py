@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from playground import limits
-from playground.frontend import annotations
-from playground.frontend.annotations import Mismatch
+from playground.frontend import declarations
 from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
+from playground.frontend.declarations import Mismatch
 from playground.frontend.guards import fingerprint
 from playground.language import dtypes, kinds
 from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
@@ -104,7 +104,7 @@ def _compound(value: Any, annotation: Any, backend: str, values: list[Any]) -> C
         members = {f".{name}": each for name, each in kinds.members(value).items()}
     else:
         members = {f"[{k}]": each for k, each in enumerate(value)}
-    inner = tuple(annotations.of_members(value, annotation))
+    inner = tuple(declarations.of_members(value, annotation))
     if len(inner) != len(members):
         raise Mismatch(f"has {len(members)} members, but is annotated {written(annotation)}")
     if len(members) > limits.MEMBERS:
@@ -129,9 +129,9 @@ def declared_type(annotation: Any) -> ArgumentType | None:
         return None
     kind = typing.get_origin(annotation)
     if kinds.is_struct_type(annotation):
-        fields = {f".{name}": each for name, each in annotations.read(annotation).items()}
+        fields = {f".{name}": each for name, each in declarations.read(annotation).items()}
     elif kind is tuple and ... not in typing.get_args(annotation):
-        members = map(annotations.normalize, typing.get_args(annotation))
+        members = map(declarations.normalize, typing.get_args(annotation))
         fields = {f"[{k}]": each for k, each in enumerate(members)}
     else:
         return None

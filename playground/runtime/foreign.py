@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from playground.frontend.annotations import Mismatch
 from playground.frontend.arguments import Layout, TensorType
+from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.language.dtypes import DType
 from playground.runtime import dlpack

@@ -13,9 +13,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
 from playground.errors import CompileError, Error, LaunchError
-from playground.frontend import annotations, source
-from playground.frontend.annotations import Mismatch
+from playground.frontend import declarations, source
 from playground.frontend.arguments import ArgumentType
+from playground.frontend.declarations import Mismatch
 from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.frontend.tracer import span_of
@@ -51,7 +51,7 @@ class Kernel:
 
     is_kernel = True
     __name__: str
-    __wrapped__: types.FunctionType
+    __wrapped__: Any
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         function = function.__wrapped__ if isinstance(function, Kernel) else function
@@ -62,7 +62,7 @@ class Kernel:
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._names = tuple(self._signature.parameters)
         try:
-            declared = annotations.read(function, _defining_locals(function))
+            declared = declarations.read(function, _defining_locals(function))
         except Error as error:
             self._blame(error)
             raise

@@ -27,7 +27,8 @@ class _Entry(NamedTuple):
 
 
 def deliver(trace: Trace, sites: Sequence[Site], report: Report, job: Job) -> None:
-    lines, files, explanation, others = [], {}, None, 0
+    lines, explanation, others = [], None, 0
+    files: dict[str | Field, _Entry] = {}
     for entry in _entries(report, trace.messages):
         kind, parts = entry.message.kind, entry.message.parts
         if kind in ("print", "elements"):

@@ -8,8 +8,8 @@ from typing import Any
 
 from playground import limits
 from playground.errors import CompileError, Error, LaunchError
-from playground.frontend.annotations import Mismatch
 from playground.frontend.arguments import Axis
+from playground.frontend.declarations import Mismatch
 from playground.frontend.trace import Trace
 from playground.language import launch_values
 from playground.passes.base import Facts

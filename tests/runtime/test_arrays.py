@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.frontend.annotations import Mismatch
+from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.runtime import arrays, dlpack
 

@@ -49,7 +49,8 @@ def test_stages_are_real_mlir_with_lines_and_names(name):
                 labels = {s.label for op in ops for s in spans_of(op.location)}
                 placeless = [op for op in ops if not spans_of(op.location)]
                 assert labels == {"saxpy", "scaled"}
-                assert all("constant" in edit.name(op) or "llvm.mlir" in edit.name(op) for op in placeless)  # fmt: skip
+                # MLIR drops the location of a constant that it moves or merges.
+                assert all(re.search("constant|llvm.mlir", edit.name(op)) for op in placeless)
     for variable in ("%i ", "%k ", "%total", "%product ", "%N "):
         assert variable in stages[1].text and variable in stages[2].text
     assert f'"saxpy":{line_of(saxpy, "y[i] =")}:' in stages[1].text

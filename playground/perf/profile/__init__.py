@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from playground.errors import Error, LaunchError
-from playground.frontend.annotations import Mismatch
+from playground.frontend.declarations import Mismatch
 from playground.language import kinds
 from playground.perf.profile.results import Profile
 from playground.runtime import arrays

@@ -54,7 +54,7 @@ class Team:
 
     def __init__(self) -> None:
         self.words = np.zeros(status.WORDS, np.uint64)
-        self.view = memoryview(self.words).cast("B").cast("Q")  # Quicker to index than NumPy.
+        self.view = self.words.data.cast("B").cast("Q")  # Quicker to index than NumPy.
         self.address: int = self.words.ctypes.data
         self._helpers: list[Future[None]] = []
         self._help: Callable[[], None] | None = None

@@ -85,7 +85,8 @@ class GangBody:
             new = copy_op(op, list(map(gang.vector, operands)), types)
             return list(map(Irregular, new.results))
         if name == "nvvm.shfl.sync":
-            return [Irregular(gang_memory.permute(gang, *operands[1:3], self.spare_memory()))]
+            _, value, source, _ = operands
+            return [Irregular(gang_memory.permute(gang, value, source, self.spare_memory()))]
         return self._memory_or_call(op, operands, mask)
 
     def _regular(self, op: ir.OpView, operands: list[Lanes]) -> list[Lanes]:
