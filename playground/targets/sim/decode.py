@@ -50,7 +50,16 @@ def name_of_op(op: ir.OpView) -> str:
     name = hooks.called(op) or edit.name(op)
     if name == "nvvm.barrier" and not (len(op.operands) or len(op.results)):
         return "nvvm.barrier0"
+    if name == "llvm.call_intrinsic":  # Its name may end in its types, as in `llvm.ctpop.i32`.
+        called = re.sub(r"(\.(v\d+)?(i|f|bf)\d+)+$", "", op.attributes["intrin"].value)
+        name = called if ".nvvm." in called else called.replace("llvm.", "llvm.intr.", 1)
     return _SYNONYMS.get(name, name)
+
+
+def operands(op: ir.OpView) -> list[ir.Value]:
+    """As intrinsics, three ops have a last operand that only lets LLVM assume more."""
+    given = list(op.operands)
+    return given[:1] if name_of_op(op) in ("math.absi", "math.ctlz", "math.cttz") else given
 
 
 def type_name(type_: ir.Type, op: ir.OpView) -> str:
@@ -99,6 +108,11 @@ def operation(op: ir.OpView) -> tuple[str, dict[str, Any]]:
     elif name in ("llvm.ptrtoint", "llvm.inttoptr"):
         pointer = op.result if name == "llvm.inttoptr" else op.operands[0]
         found["space"] = llvm.PointerType(pointer.type).address_space
+    elif (
+        name == "arith.bitcast"
+        and len({edit.size_of(x.type) for x in (*op.operands, op.result)}) > 1
+    ):
+        raise Refusal.at(op, "the simulator cannot pack i1 into bits", "use shifts, or pg.ballot")
     elif name == "vector.reduction":
         found["length"] = op.operands[0].type.shape[0]
     elif name == "nvvm.shfl.sync":

@@ -176,7 +176,7 @@ def never_arrived(batch: Batch) -> KernelError:
     block = _who(batch, lane).rpartition(" of ")[2]
     message = (
         f"{_threads(batch, np.flatnonzero(absent & alike))} of {block} never arrived at this "
-        f"{_MEETING_NAMES[meeting.op]}, and ended up {where}, leaving "
+        f"{_MEETING_NAMES[meeting.op]} (now {where}), leaving "
         f"{_threads(batch, np.flatnonzero(team & group.mask))} to wait for ever"
     )
     return _error("barrier", batch, meeting, first, message, fix)

@@ -96,7 +96,7 @@ class _Flattener:
             return structured[edit.name(op)](op)
         name, attributes = decode.operation(op)
         types = [decode.type_name(result.type, op) for result in op.results]
-        operands = self._use(op.operands)
+        operands = self._use(decode.operands(op))
         if name in steps.MEETINGS:
             self._fall_through(op)
         if name == "nvvm.barrier0":

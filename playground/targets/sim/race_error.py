@@ -60,7 +60,7 @@ class RaceError(KernelError):
         first, second = map(_card, self.accesses, _COLOURS)
         return (
             '<div style="font:13px/1.5 system-ui,sans-serif;max-width:900px">'
-            f"<div><b>KernelError:</b> {escape(self.message)}</div>"
+            f"<div><b>RaceError:</b> {escape(self.message)}</div>"
             '<div style="display:grid;grid-template-columns:1fr 1fr;gap:0 16px;margin-top:8px">'
             f"{first}{second}</div>{self._arrows()}"
             f"<div><b>Fix:</b> {escape(self.fix or '')}</div></div>"
