@@ -55,12 +55,12 @@ def numba_matmul(a, b, c):
         c[top : top + TILE, side : side + TILE] = totals
 
 
-def medians(*functions, rounds=30):
+def medians(*functions, rounds=30, pause=0.02):
     """The functions take turns, so that a slow spell of the machine hits them alike."""
     samples = [[] for _ in functions]
     for _ in range(rounds + 1):
         for function, times in zip(functions, samples, strict=True):
-            time.sleep(0.02)  # Numba's threads spin for a while after a call.
+            time.sleep(pause)  # Numba's threads spin for a while after a call.
             began = time.perf_counter()
             function()
             times.append(time.perf_counter() - began)

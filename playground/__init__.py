@@ -60,9 +60,13 @@ from playground.language.threads import (
     static_range,
     thread_id,
 )
+from playground.language.tile_maths import arange, argmax, cumsum, dot, full, max, min, sum, zeros
+from playground.language.tile_memory import gather, load, scatter, store
+from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
 from playground.runtime.kernel import Kernel, kernel
 from playground.runtime.selection import use
+from playground.runtime.tile_kernel import tile_kernel
 from playground.version import __version__
 
 __all__ = [
@@ -84,7 +88,10 @@ __all__ = [
     "MrgSortSrcList",
     "ShapeInfo",
     "TPosition",
+    "Tile",
     "__version__",
+    "arange",
+    "argmax",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -102,13 +109,17 @@ __all__ = [
     "bool_",
     "cdiv",
     "cos",
+    "cumsum",
     "dialects",
+    "dot",
     "erf",
     "exp",
     "f16",
     "f32",
     "f64",
     "fma",
+    "full",
+    "gather",
     "global_id",
     "grid_dim",
     "i8",
@@ -116,14 +127,19 @@ __all__ = [
     "i32",
     "i64",
     "kernel",
+    "load",
     "load_vector",
     "log",
+    "max",
     "maximum",
+    "min",
     "minimum",
     "mrg_sort",
+    "ops",
     "profile",
     "registers",
     "rsqrt",
+    "scatter",
     "shared",
     "shuffle",
     "shuffle_down",
@@ -132,10 +148,13 @@ __all__ = [
     "sin",
     "sqrt",
     "static_range",
+    "store",
     "store_vector",
+    "sum",
     "synchronize",
     "tanh",
     "thread_id",
+    "tile_kernel",
     "to_device",
     "typeof",
     "u8",
@@ -144,6 +163,7 @@ __all__ = [
     "u64",
     "use",
     "where",
+    "zeros",
 ]
 
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
@@ -156,6 +176,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "ops":
+        return _importlib.import_module("playground.ops")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)

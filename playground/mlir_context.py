@@ -3,7 +3,7 @@
 from mlir import ir
 
 # Loading every dialect takes four times as long. The parser and passes load others on demand.
-_DIALECTS = "arith cf func gpu llvm math memref nvgpu nvvm scf ub vector".split()
+_DIALECTS = "arith cf func gpu linalg llvm math memref nvgpu nvvm scf ub vector".split()
 
 
 def new_context() -> ir.Context:

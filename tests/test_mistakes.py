@@ -122,6 +122,24 @@ def never_starts_the_sum(x):
         total += x[k]  # noqa: F821, F841
 
 
+@mistake("may have been changed under another name", "choose a copy")
+def changes_a_list_that_a_branch_chose(x):
+    a, b = [0], [0]
+    chosen = a if x[0] > 0 else b
+    chosen[0] = 5
+    x[0] = a[0]
+
+
+@mistake("may have been changed under another name", "choose a copy")
+def resizes_a_view_that_a_loop_swapped(x):
+    a, b = x[:], x[1:]
+    first = a
+    for _ in range(len(x)):
+        a, b = b, a
+        a.set_size(2)
+    x[0] = len(first)
+
+
 @mistake("on one path and", "same kind of value")
 def changes_kind_in_a_branch(x):
     v = (1, 2) if x[0] else 3

@@ -23,10 +23,12 @@ def workbench() -> ir.Operation:
     return ir.Operation.create("scf.execute_region", regions=1)
 
 
-def assign_results(tracer: Tracer, forms: dict[Cell, Form], values: Iterable[ir.Value]) -> None:
+def assign_results(
+    tracer: Tracer, forms: dict[Cell, Form], values: Iterable[ir.Value], start: int
+) -> None:
     leaves = iter(values)
     for cell, form in forms.items():
-        value = joins.rebuild(form, leaves)
+        value = joins.rebuild(form, leaves, start)
         if tracer.frame.variables.get(cell.name) is cell:
             give_name(value, cell.name)
         cell.assign(value)
@@ -67,7 +69,7 @@ def branch(tracer: Tracer, test: bool | Scalar, *sides: Callable[[], Flow]) -> F
             scf.yield_([leaf for part in parts for leaf in part])
         block.append_to(op.regions[k])
     bench.erase()
-    assign_results(tracer, forms, op.results)
+    assign_results(tracer, forms, op.results, starts[0])
     return flows[0] | flows[1]
 
 

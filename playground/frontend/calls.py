@@ -38,6 +38,7 @@ _PURE_BUILTINS = (
     *(tuple, list, dict, str, repr, format, slice, sorted, isinstance, issubclass, type),
     *(getattr, hasattr, callable, ord, chr, bin, hex, next, iter),
 )
+_READING_METHODS = ("get", "keys", "values", "items", "index", "count", "copy")
 _HOST_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
 
 
@@ -160,8 +161,8 @@ def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any
         return _run(callee, callee, args, kwargs)
     _require_pure(callee, (*args, *kwargs.values()))
     receiver = getattr(callee, "__self__", None)
-    if isinstance(receiver, KernelList):
-        receiver.assign(receiver.state)  # The method may change it.
+    if isinstance(receiver, KernelList) and callee.__name__ not in _READING_METHODS:
+        receiver.change(receiver.state)
     watch_arrays(tracer, (receiver, *args, *kwargs.values()))
     result = _run(callee, callee, list(map(computed, args)), kwargs)
     if isinstance(result, np.ndarray):
@@ -177,7 +178,7 @@ def _run(named: Any, callee: Callable[..., Any], args: Sequence[Any], kwargs: An
         return callee(*args, **kwargs)
     except _HOST_ERRORS as error:
         name = getattr(named, "__name__", "the call")
-        if isinstance(callee, types.FunctionType | types.MethodType):
+        if isinstance(callee, types.FunctionType | types.MethodType | functools.partial):
             _bind(name, inspect.signature(callee), args, kwargs)
         raise CompileError(f"{name}(): {error}", "check the arguments of this call") from None
 
@@ -201,7 +202,9 @@ def _package(value: Any) -> str:
 
 
 def is_ours(value: Any) -> bool:
-    return _package(value) == "playground"
+    """Whether it is part of the language. The kernels of `pg.ops` are written as a user's are."""
+    module = getattr(value, "__module__", None) or ""
+    return _package(value) == "playground" and not module.startswith("playground.ops")
 
 
 def _is_traced(function: Any) -> bool:
@@ -222,7 +225,7 @@ def _require_pure(callee: Any, args: Sequence[Any]) -> None:
     if isinstance(receiver, KernelList | tuple) or kinds.is_struct_type(receiver):
         return
     if isinstance(receiver, list | dict):
-        pure = name in ("get", "keys", "values", "items", "index", "count", "copy")
+        pure = name in _READING_METHODS
     else:
         pure = (
             any(callee is builtin for builtin in _PURE_BUILTINS)
@@ -235,9 +238,13 @@ def _require_pure(callee: Any, args: Sequence[Any]) -> None:
             fix = "group values in a NamedTuple or a frozen dataclass"
         raise CompileError(f"{name}() cannot run in a kernel", fix)
     if holds_run_time(args) and (
-        _package(callee) in ("numpy", "math") or isinstance(receiver, str)
+        _package(callee) in ("numpy", "math") or callee is sorted or isinstance(receiver, str)
     ):
-        fix = "use an f-string" if isinstance(receiver, str) else "write it as a loop over elements"
+        fix = "build it from the operators and functions that docs/language.md lists"
+        if isinstance(receiver, str):
+            fix = "use an f-string"
+        elif any(isinstance(arg, Tensor) for arg in args):
+            fix = "write it as a loop over the elements"
         raise CompileError(f"{name}() cannot take run-time values", fix)
 
 

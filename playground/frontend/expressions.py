@@ -17,7 +17,7 @@ from playground.errors import CompileError
 from playground.frontend import calls, names, source, subscripts
 from playground.frontend.frames import Frame, KernelList
 from playground.frontend.unsupported import unsupported
-from playground.language import arithmetic, kinds, printing
+from playground.language import arithmetic, kinds, printing, tile_maths
 from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.proxy import DialectProxy, language_value
@@ -59,7 +59,11 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
         case ast.UnaryOp(op=ast.Not()):
             return arithmetic.logical_not(condition(tracer, node.operand))
         case ast.UnaryOp():
-            return arithmetic.unary(_SYMBOLS[type(node.op)], tracer.evaluate(node.operand))
+            operand = tracer.evaluate(node.operand)
+            name = {ast.USub: "neg", ast.UAdd: "pos"}.get(type(node.op), "invert")
+            if method := _own_operator(operand, name):
+                return calls.call(tracer, method, [operand], {})
+            return arithmetic.unary(_SYMBOLS[type(node.op)], operand)
         case ast.BoolOp():
             return _short_circuit(tracer, node.op, node.values, tracer.evaluate)
         case ast.Compare():
@@ -146,7 +150,9 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> Any:
     """Equality of sequences with run-time members, or None for any other operands."""
     if left is None or right is None:
         return left is right
-    if not (type(left) is type(right) and isinstance(left, tuple | list)):
+    if type(left) is type(right) and kinds.is_struct(left):
+        left, right = (tuple(kinds.members(side).values()) for side in (left, right))
+    if not any(isinstance(left, k) and isinstance(right, k) for k in (tuple, list)):
         return None
     pairs = (_compare(tracer, ast.Eq(), a, b) for a, b in zip(left, right, strict=True))
     return len(left) == len(right) and functools.reduce(operator.and_, pairs, True)
@@ -163,19 +169,27 @@ def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
     return functools.reduce(operator.or_, matches, False)
 
 
+def _own_operator(value: Any, name: str) -> Any:
+    """The method with which a struct defines an operator, if it does."""
+    method = getattr(type(value), f"__{name}__", None) if kinds.is_struct(value) else None
+    return method if isinstance(method, types.FunctionType) else None
+
+
 def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.MatMult) and tracer.scope.tile:
+        return tile_maths.dot(left, right)
     if type(op) not in _SYMBOLS:
         raise unsupported(op)
     symbol = _SYMBOLS[type(op)]
     apply, sides = arithmetic.OPERATORS[symbol], (left, right)
+    if symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
+        raise CompileError("`%` cannot format run-time values", "use an f-string")
+    for prefix, operands in (("", sides), ("r", sides[::-1])):
+        if method := _own_operator(operands[0], prefix + apply.__name__.strip("_")):
+            return calls.call(tracer, method, operands, {})
     if not any(isinstance(side, GlobalAddress) for side in sides):
         if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
             return calls.on_host(arithmetic.binary, symbol, left, right)
-    if symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
-        raise CompileError("`%` cannot format run-time values", "use an f-string")
-    method = getattr(type(left), f"__{apply.__name__.strip('_')}__", None)
-    if kinds.is_struct(left) and isinstance(method, types.FunctionType):
-        return calls.call(tracer, method, sides, {})
     calls.watch_arrays(tracer, sides)
     return calls.adopt(calls.on_host(apply, left, right))
 
@@ -203,10 +217,10 @@ def _attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     member = getattr(type(owner), name, None)
     if isinstance(member, property) and kinds.is_struct(owner) and member.fget:
         return calls.call(tracer, member.fget, [owner], {})
-    if not calls.on_host(hasattr, owner, name):
+    if member is None and not calls.on_host(hasattr, owner, name):
         known = [each for each in dir(owner) if not each.startswith("_")]
         close = difflib.get_close_matches(name, known, n=1)
-        fix = f"did you mean `{close[0]}`?" if close else "check the name and the object"
+        fix = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known[:12])}..."
         subject = getattr(owner, "__name__", None) if isinstance(owner, types.ModuleType) else None
         raise CompileError(
             f"{subject or describe(owner)} has no attribute `{name}`", names.ADVICE.get(name, fix)

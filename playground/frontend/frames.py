@@ -47,6 +47,9 @@ class KernelList(list[Any], Cell):
             raise items.error("the list")
         self[:] = items
 
+    def in_doubt(self) -> Any:
+        return (super().in_doubt(),) * len(self)
+
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 

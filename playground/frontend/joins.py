@@ -7,7 +7,7 @@ parts that really differ become SSA values: `flatten` extracts those, and `rebui
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlir import ir
@@ -20,9 +20,10 @@ from playground.language import allocation, dtypes, kinds
 from playground.language.allocation import Origin
 from playground.language.casts import cast, literal
 from playground.language.dialects import memref
-from playground.language.dtypes import NumberType
+from playground.language.dtypes import DType, NumberType
 from playground.language.scope import Cell
 from playground.language.tensors import Tensor
+from playground.language.tiles import Tile, spread, tile_type
 from playground.language.values import (
     Scalar,
     Unusable,
@@ -66,15 +67,24 @@ class Raw:
     type: ir.Type
 
 
+@dataclass(frozen=True)
+class Shaped:
+    """A tile. A number that meets one is spread over it."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     """A tuple, list, struct or tensor, with a form for each member."""
 
     kind: Any
     members: tuple[Form, ...]
+    originals: set[Cell] = field(default_factory=set)  # The lists or tensors that it stands for.
 
 
-Form = Nothing | Fixed | Summary | NumberType | Raw | Group
+Form = Nothing | Fixed | Summary | NumberType | Raw | Shaped | Group
 
 
 def form_of(value: Any, heap: Heap | None = None) -> Form:
@@ -109,12 +119,17 @@ def _open(form: Form) -> Form:
     value = form.value
     if is_number(value):
         return number_type(value)
+    if isinstance(value, Tile):
+        return Shaped(value.dtype, value.shape)
     if isinstance(value, Value):
         return Raw(value.ir.type)
     if isinstance(value, Origin | Unusable):
         return Summary(value)
     if parts := _split(value, form.heap):
-        return Group(parts[0], tuple(form_of(member, form.heap) for member in parts[1]))
+        members = tuple(form_of(member, form.heap) for member in parts[1])
+        copied = isinstance(value, Cell)
+        older = {twin for twin in value.twins if twin.born < value.born} if copied else set()
+        return Group(parts[0], members, older | {value} if copied else older)
     return form
 
 
@@ -127,7 +142,7 @@ def _rewrite(form: Form, leaf: Callable[[Form], Form]) -> Form:
 
 def _regroup(group: Group, members: list[Form]) -> Group:
     same = all(new is old for new, old in zip(members, group.members, strict=True))
-    return group if same else Group(group.kind, tuple(members))
+    return group if same else replace(group, members=tuple(members))
 
 
 def loosen(form: Form) -> Form:
@@ -152,7 +167,9 @@ def escape(form: Form, region_start: int) -> Form:
 
 def forget_values(form: Form) -> Form:
     """Keep the types alone, as a hint for the next time that the same loop is traced."""
-    return _rewrite(form, lambda leaf: NOTHING if isinstance(leaf, Fixed) else leaf)
+    if isinstance(form, Group):
+        return Group(form.kind, tuple(map(forget_values, form.members)))
+    return NOTHING if isinstance(form, Fixed) else form
 
 
 def settle_floats(form: Form) -> Form:
@@ -175,10 +192,11 @@ def join(a: Form, b: Form) -> Form:
     result: Form | None = None
     if isinstance(left, Group) and isinstance(right, Group):
         if left.kind == right.kind and len(left.members) == len(right.members):
+            left.originals.update(right.originals)
             return _regroup(left, list(map(join, left.members, right.members)))
-    elif isinstance(left, NumberType) and isinstance(right, NumberType):
+    elif isinstance(left, NumberType | Shaped) and isinstance(right, NumberType | Shaped):
         try:
-            result = left.join(right)
+            result = _join_numbers(left, right)
         except CompileError as error:
             return Summary(Unusable(f"has no one type, since {error.message}", error.fix or ""))
     elif isinstance(left, Raw) and isinstance(right, Raw):
@@ -202,6 +220,14 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (plain and fingerprint(a) == fingerprint(b))
 
 
+def _join_numbers(*forms: NumberType | Shaped) -> Form | None:
+    a, b = (form if isinstance(form, NumberType) else NumberType(form.dtype) for form in forms)
+    shapes = {form.shape for form in forms if isinstance(form, Shaped)}
+    if not shapes:
+        return a.join(b)
+    return Shaped(a.join(b).settled, *shapes) if len(shapes) == 1 else None
+
+
 def _join_types(a: ir.Type, b: ir.Type) -> Raw | None:
     if a == b:
         return Raw(a)
@@ -221,6 +247,8 @@ def _conflict(a: Form, b: Form) -> Summary:
     def words(form: Form) -> str:
         if isinstance(form, Fixed):
             return describe(form.value)
+        if isinstance(form, Shaped):
+            return f"a tile of shape {form.shape}"
         if not isinstance(form, Group):
             return f"a number ({form})" if isinstance(form, NumberType) else "another tensor type"
         if isinstance(form.kind, tuple):
@@ -230,6 +258,8 @@ def _conflict(a: Form, b: Form) -> Summary:
         return "bound to memory" if form.kind.__name__ == "View" else f"a {form.kind.__name__}"
 
     fix = "give it the same kind of value on every path"
+    if isinstance(a, Fixed) and isinstance(b, Fixed):
+        fix = "only numbers and tensors can differ at run time: use it inside each branch"
     if isinstance(a, Group) and isinstance(b, Group) and a.kind == b.kind:
         fix = "keep its length fixed; to build a list in a loop, unroll with pg.static_range"
     return Summary(Unusable(f"is {words(a)} on one path and {words(b)} on another", fix))
@@ -240,6 +270,8 @@ def ir_types(form: Form) -> list[ir.Type]:
         return [type_ for member in form.members for type_ in ir_types(member)]
     if isinstance(form, NumberType):
         return [form.dtype.ir_type()]
+    if isinstance(form, Shaped):
+        return [tile_type(form.shape, form.dtype)]
     return [form.type] if isinstance(form, Raw) else []
 
 
@@ -252,6 +284,8 @@ def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
         return [leaf for member, each in pairs for leaf in flatten(member, each, heap)]
     if isinstance(form, NumberType):
         return [(literal(0, form.dtype) if value is NOTHING else cast(value, form.dtype)).ir]
+    if isinstance(form, Shaped):
+        return [spread(0 if value is NOTHING else value, form.shape, form.dtype).ir]
     if not isinstance(form, Raw):
         return []
     if value is NOTHING:
@@ -259,11 +293,18 @@ def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
     return [value.ir if value.ir.type == form.type else memref.cast(form.type, value).ir]
 
 
-def rebuild(form: Form, leaves: Iterator[ir.Value]) -> Any:
+def rebuild(form: Form, leaves: Iterator[ir.Value], start: int) -> Any:
+    """`start` is when the branch or the loop began. What was born since then is gone."""
     if isinstance(form, Group):
-        return _assemble(form.kind, [rebuild(member, leaves) for member in form.members])
+        value = _assemble(form.kind, [rebuild(member, leaves, start) for member in form.members])
+        for original in (each for each in form.originals if each.born < start):
+            value.twins.add(original)
+            original.twins.add(value)
+        return value
     if isinstance(form, NumberType):
         return Scalar(next(leaves), form.dtype, form.weak)
+    if isinstance(form, Shaped):
+        return Tile(next(leaves), form.dtype)
     if isinstance(form, Raw):
         return Value(next(leaves))
     return NOTHING if isinstance(form, Nothing) else form.value

@@ -21,7 +21,7 @@ from playground.frontend.joins import NOTHING, Form
 from playground.language import dtypes
 from playground.language.casts import cast
 from playground.language.dialects import scf
-from playground.language.scope import Cell
+from playground.language.scope import Cell, next_serial
 from playground.language.values import Scalar, Unusable
 
 if TYPE_CHECKING:
@@ -57,10 +57,10 @@ class _Attempt:
 
 def build_loop(tracer: Tracer, spec: LoopSpec) -> Flow:
     hints = tracer.loop_hints.setdefault(tracer.site(), {})
-    forms = _first_guess(tracer, spec, hints)
+    forms, start = _first_guess(tracer, spec, hints), next_serial()
     while True:
         op_count = tracer.scope.op_count
-        attempt = _trace(tracer, spec, forms)
+        attempt = _trace(tracer, spec, forms, start)
         wider = dict(forms)
         for cell, value in attempt.heap.items():
             if _has_value(cell):
@@ -75,6 +75,7 @@ def build_loop(tracer: Tracer, spec: LoopSpec) -> Flow:
         forms = wider
         attempt.bench.erase()
         tracer.scope.op_count = op_count
+        tracer.scope.discarded.append(range(start, next_serial()))
         cells = tracer.scope.cells
         for key in [key for key, cell in cells.items() if cell.born > attempt.start]:
             del cells[key]
@@ -101,14 +102,14 @@ def _first_guess(tracer: Tracer, spec: LoopSpec, hints: dict[Hashable, Form]) ->
     return forms
 
 
-def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form]) -> _Attempt:
+def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], start: int) -> _Attempt:
     bench = workbench()
     types = [type_ for form in forms.values() for type_ in joins.ir_types(form)]
     blocks, condition = [], None
     if spec.test:
         blocks.append(bench.regions[0].blocks.append(*types))
         with tracer.scope.region() as region, ir.InsertionPoint(blocks[0]):
-            assign_results(tracer, forms, blocks[0].arguments)
+            assign_results(tracer, forms, blocks[0].arguments, start)
             with tracer.scope.region() as inner:
                 condition = cast(spec.test(), dtypes.bool_)
         if any(state is not NOTHING for state in inner.before.values()):
@@ -120,9 +121,9 @@ def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form]) -> _Attempt:
     counters = [] if spec.test else [dtypes.i64.ir_type()]
     body = bench.regions[0].blocks.append(*counters, *types)
     with tracer.scope.region() as region, ir.InsertionPoint(body):
-        assign_results(tracer, forms, list(body.arguments)[len(counters) :])
+        assign_results(tracer, forms, list(body.arguments)[len(counters) :], start)
         flow = spec.body(Scalar(body.arguments[0], dtypes.i64) if counters else None)
-    return _Attempt(bench, [*blocks, body], condition, flow, region.undo(), region.start)
+    return _Attempt(bench, [*blocks, body], condition, flow, region.undo(), start)
 
 
 def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _Attempt) -> None:
@@ -154,7 +155,7 @@ def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _A
     for block, region in zip(attempt.blocks, op.regions, strict=True):
         block.append_to(region)
     attempt.bench.erase()
-    assign_results(tracer, forms, op.results)
+    assign_results(tracer, forms, op.results, attempt.start)
     for cell in heap:
         if cell not in forms and tracer.frame.owns(cell) and not _has_value(cell):
             cell.assign(_NOT_AFTER)

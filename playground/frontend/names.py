@@ -26,6 +26,8 @@ ADVICE = {
     "program_id": "use pg.block_id(axis)",
     "syncthreads": "use pg.barrier()",
     "__syncthreads": "use pg.barrier()",
+    "sum": "add the elements up in a `for` loop, or in a tile kernel use pg.sum(tile)",
+    "T": "swap the indices, as in x[j, i]",
     "float32": "use pg.f32",
     "int32": "use pg.i32",
     "pg": "add `import playground as pg`",

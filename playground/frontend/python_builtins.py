@@ -17,6 +17,7 @@ from playground.frontend.loops import Counted
 from playground.language import arithmetic, dtypes, maths, printing
 from playground.language.arithmetic import binary
 from playground.language.casts import cast, integer, truth
+from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
 from playground.language.values import Scalar, describe, is_constant, is_number, number_type
@@ -64,6 +65,8 @@ def _round(value: Any, ndigits: Any = None) -> Any:
 
 
 def _pow(base: Any, exp: Any, *mod: int) -> Any:
+    if mod and calls.holds_run_time((base, exp, mod)):
+        raise CompileError("pow() takes no modulus at run time", "multiply and reduce in a loop")
     return pow(base, exp, *mod) if mod else binary("**", base, exp)
 
 
@@ -75,7 +78,7 @@ _NUMPY_NAMES |= {
 }
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **maths.MATH_MODULE,
+    **{host: arithmetic.elementwise(ours) for host, ours in maths.MATH_MODULE.items()},
     **{getattr(np, a): maths.MATH_MODULE[getattr(math, b)] for a, b in _NUMPY_NAMES.items()},
     **{dtype.numpy.type: dtype for dtype in dtypes.ALL},
     np.minimum: arithmetic.minimum,
@@ -94,6 +97,14 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     round: _round,
     str: lambda value="": printing.to_text(value),
 }
+
+
+@traced
+def _fold_in_a_loop(symbol: str, items: Any, total: Any) -> Any:
+    for item in items:
+        half = item.dtype.is_float and item.dtype.bits == 16
+        total = binary(symbol, total, dtypes.f32(item) if half else item)
+    return total
 
 
 class Builtins:
@@ -130,12 +141,14 @@ class Builtins:
         return computed(functools.reduce(pick, args if args[1:] else self._tracer.unroll(*args)))
 
     def _fold(self, symbol: str, items: Any, start: Any) -> Any:
-        """Halves are summed in f32, and rounded once at the end."""
+        """Halves are summed in f32."""
+        if Counted.over(items) and not isinstance(items, range):
+            return calls.call(self._tracer, _fold_in_a_loop, [symbol, items, start], {})
         values = [start, *self._tracer.unroll(items)]
         dtype = arithmetic.common_type("sum()", *values).dtype
-        if not (dtype.is_float and dtype.bits == 16):
-            return functools.reduce(functools.partial(binary, symbol), values)
-        return dtype(functools.reduce(functools.partial(binary, symbol), map(dtypes.f32, values)))
+        if dtype.is_float and dtype.bits == 16:
+            values = list(map(dtypes.f32, values))
+        return functools.reduce(functools.partial(binary, symbol), values)
 
     def _apply(self, function: Any, turn: int, args: Any) -> Any:
         with self._tracer.unrolled(turn):

@@ -19,6 +19,7 @@ from playground.language.arithmetic import logical_not
 from playground.language.casts import cast
 from playground.language.dialects import nvvm
 from playground.language.dtypes import DType
+from playground.language.tensors import Tensor
 from playground.language.values import describe
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
     old = tracer.evaluate(target)
     new = expressions.operate(tracer, node.op, old, tracer.evaluate(node.value))
     if isinstance(old, KernelList):
-        old.assign(tuple(new))
+        old.change(tuple(new))
     else:
         assign(tracer, target, new)
 
@@ -194,6 +195,12 @@ def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Subscript):
             subscripts.set_item(tracer.evaluate(target.value), tracer.evaluate(target.slice), value)
         elif isinstance(target, ast.Tuple | ast.List):
+            starred = any(isinstance(each, ast.Starred) for each in target.elts)
+            if isinstance(value, Tensor) and value.shape and not starred:
+                count, size = len(target.elts), value.shape[0]
+                message = f"{{0}} values cannot be unpacked into {count} names"
+                checks.require(size == count, "bounds", message, "write a name for each", size)
+                value = [value[k] for k in range(count)]
             _unpack(tracer, target.elts, list(tracer.unroll(value)))
         else:
             raise CompileError(

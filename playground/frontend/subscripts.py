@@ -15,7 +15,9 @@ from playground.language import checks
 from playground.language.arithmetic import where
 from playground.language.casts import integer
 from playground.language.tensors import Tensor
-from playground.language.values import Scalar, Value, describe, is_number
+from playground.language.tile_memory import Partition
+from playground.language.tiles import Tile
+from playground.language.values import Scalar, Unusable, Value, describe, is_number
 from playground.language.views import FromEnd
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ _PASS_IT = "pass the array to the kernel as an argument; for scratch space, use 
 
 
 def get_item(tracer: Tracer, container: Any, key: Any) -> Any:
-    if isinstance(container, Tensor):
+    if isinstance(container, Tensor | Tile | Partition):
         return container[key]
     if is_number(container) or isinstance(container, Value):
         raise CompileError(
@@ -41,7 +43,7 @@ def get_item(tracer: Tracer, container: Any, key: Any) -> Any:
             f"{describe(container)} cannot be indexed", f"call it: {container.__name__}(...)"
         )
     if calls.holds_run_time(key):
-        return _select(container, key)
+        return _select(tracer, container, key)
     if isinstance(container, tuple | list):
         _require_not_computed_negative(container, key)
     if isinstance(container, tuple | list | dict | str | range | type):
@@ -60,10 +62,10 @@ def _require_not_computed_negative(container: Any, key: Any) -> None:
 
 
 def _position(container: Any, key: Any) -> Scalar:
-    """A run-time index into a short sequence of numbers, which becomes a chain of selects."""
+    """A run-time index into a short sequence, which becomes a chain of selects."""
     if isinstance(container, np.ndarray):
         raise CompileError("a kernel cannot reach a NumPy array that it was not given", _PASS_IT)
-    if not (isinstance(container, tuple | list) and container and all(map(is_number, container))):
+    if not (isinstance(container, tuple | list) and container and all(map(_can_vary, container))):
         raise CompileError(
             f"{describe(container)} needs an index that is known at compile time",
             "unroll the loop with pg.static_range, or keep the values in a tensor",
@@ -79,29 +81,40 @@ def _position(container: Any, key: Any) -> Scalar:
     return index
 
 
-def _select(container: Any, key: Any) -> Any:
+def _can_vary(item: Any) -> bool:
+    if isinstance(item, Unusable):
+        raise item.error("the list")
+    return is_number(item) or isinstance(item, Tensor | Tile | tuple)
+
+
+def _select(tracer: Tracer, container: Any, key: Any) -> Any:
     index = _position(container, key)
-    result: Any = False
+    result: Any = False if all(map(is_number, container)) else container[0]
     for position, item in enumerate(container):
-        result = where(index == position, item, result)
+        if is_number(item):
+            result = where(index == position, item, result)
+        elif position:
+            result = tracer.choose(index == position, lambda a=item: a, lambda b=result: b)  # type: ignore[misc]
     return result
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, Tensor):
+    if isinstance(container, Tensor | Partition):
         container[key] = value
     elif isinstance(container, np.ndarray):
         raise CompileError("a kernel cannot write to a NumPy array that it was not given", _PASS_IT)
+    elif isinstance(container, Tile):
+        raise CompileError("a tile cannot be changed", "make a new one, with pg.where")
     elif not isinstance(container, KernelList):
         raise CompileError(
             f"a kernel cannot assign to an item of {describe(container)}",
-            "write to a tensor, or to a list that was made in the kernel",
+            "for a result, pass an array: np.array(...). Only a list made in the kernel can change",
         )
     elif calls.holds_run_time(key):
         index = _position(container, key)
-        container.assign(tuple(where(index == k, value, old) for k, old in enumerate(container)))
+        container.change(tuple(where(index == k, value, old) for k, old in enumerate(container)))
     else:
         _require_not_computed_negative(container, key)
         items = list(container)
         calls.on_host(items.__setitem__, key, computed(value))
-        container.assign(tuple(items))
+        container.change(tuple(items))

@@ -16,7 +16,7 @@ from mlir.dialects import gpu
 from playground.errors import CompileError
 from playground.frontend import calls
 from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
-from playground.frontend.frames import KernelList, give_name
+from playground.frontend.frames import give_name
 from playground.frontend.guards import Guards
 from playground.frontend.signature import Leaf, Signature
 from playground.frontend.source import FunctionSource
@@ -39,6 +39,7 @@ class Trace:
 
     text: str
     generic_text: str
+    is_tile: bool
     slots: tuple[Slot, ...]
     size_rules: tuple[SizeRule, ...]
     written: frozenset[int]  # The slots that the kernel may write to.
@@ -61,9 +62,9 @@ def trace_kernel(
     function: types.FunctionType,
     found: FunctionSource,
     signature: Signature,
-    fma: bool,
-    fast_math: bool,
+    **options: bool,
 ) -> Trace:
+    """The options are `fma`, `fast_math` and `tile`."""
     sources = Sources()
     label = sources.label(found.text)
     with new_context(), location_of(span_of(sources, label, found.node)), _deep_stack():
@@ -73,7 +74,7 @@ def trace_kernel(
         with ir.InsertionPoint(kernels.bodyRegion.blocks.append()):
             kernel = gpu.GPUFuncOp(ir.FunctionType.get([], []), _symbol(label), kernel=True)
         entry = kernel.body.blocks.append()
-        tracer = Tracer(entry, sources, fma, fast_math)
+        tracer = Tracer(entry, sources, **options)
         with ir.InsertionPoint(entry), tracer.scope.active():
             frame = calls.new_frame(found.node, label, signature.types, function=function)
             values = _declare(tracer, signature, frame.generics)
@@ -86,6 +87,7 @@ def trace_kernel(
         return Trace(
             print_module(module),
             print_module(module, generic=True),
+            tracer.scope.tile,
             slots,
             tuple(signature.rules),
             written,
@@ -163,7 +165,8 @@ def _assemble(type_: ArgumentType, values: Iterator[Any]) -> Any:
     if not isinstance(type_, Compound):
         return next(values)
     members = [_assemble(member, values) for member in type_.members]
-    return KernelList(members) if type_.kind is list else kinds.make_struct(type_.kind, members)
+    # A plain list cannot be changed in the kernel, where the caller would never see it.
+    return members if type_.kind is list else kinds.make_struct(type_.kind, members)
 
 
 def _finish(kernel: ir.OpView, leaves: list[Leaf]) -> tuple[Slot, ...]:

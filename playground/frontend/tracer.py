@@ -23,8 +23,8 @@ from playground.locations import Sources, Span, location_of, spans_of
 
 
 class Tracer:
-    def __init__(self, entry: ir.Block, sources: Sources, fma: bool, fast_math: bool) -> None:
-        self.scope = Scope(entry, self.site, fma, fast_math)
+    def __init__(self, entry: ir.Block, sources: Sources, **options: bool) -> None:
+        self.scope = Scope(entry, self.site, **options)  # type: ignore[arg-type]
         self.sources = sources
         self.guards = Guards()
         self.builtins = Builtins(self)

@@ -16,7 +16,7 @@ from playground.language import checks, dtypes, scope
 from playground.language.casts import cast, literal, truth
 from playground.language.dialects import arith, math, scf
 from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
-from playground.language.values import Scalar, Vector, is_constant, number_type
+from playground.language.values import Scalar, Vector, is_constant, is_tile, number_type
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
@@ -31,10 +31,14 @@ _BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function of numbers map over the vectors among its arguments."""
+    """Make a function of numbers map over the tiles or the vectors among its arguments."""
 
     @functools.wraps(function)
     def apply(*args: Any, **kwargs: Any) -> Any:
+        if any(map(is_tile, args)):
+            from playground.language.tiles import each_element
+
+            return each_element(functools.partial(function, **kwargs), args)
         lengths = {len(arg) for arg in args if isinstance(arg, Vector)}
         if not lengths:
             return function(*args, **kwargs)
@@ -287,8 +291,6 @@ def maximum(a: Any, b: Any) -> Any:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up: how many blocks of `b` it takes to cover `a`."""
-    if not isinstance(a, Scalar) and not isinstance(b, Scalar):
-        return a // b + (a % b != 0)
-    if isinstance(b, int) and b > 0 and a.dtype is dtypes.i64:
+    if isinstance(a, Scalar) and isinstance(b, int) and b > 0 and a.dtype is dtypes.i64:
         return (a + (b - 1)) // b
     return a // b + (a % b != 0)

@@ -1,7 +1,11 @@
-"""Read-modify-write operations that no other thread can interrupt. Each returns the old value."""
+"""Read-modify-write operations that no other thread can interrupt. Each returns the old value.
+
+In a tile kernel the index and the values may be tiles. Where `mask` is false, nothing is done.
+"""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from mlir import ir
@@ -12,6 +16,7 @@ from playground.language.casts import bitcast, cast, to_index
 from playground.language.dialects import arith, memref
 from playground.language.local_tensor import RegisterTensor
 from playground.language.tensors import Tensor
+from playground.language.tile_memory import for_each_index
 from playground.language.values import Scalar, describe
 
 # MLIR's name for each operation on floats, on signed and on unsigned integers.
@@ -58,43 +63,47 @@ def _update(name: str, tensor: Tensor, index: Any, value: Any) -> Scalar:
     return _old_value(op, tensor)
 
 
-def atomic_add(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_add(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """Add `value` to `tensor[index]`."""
-    return _update("add", tensor, index, value)
+    return for_each_index(partial(_update, "add", tensor), tensor, index, [value], mask)
 
 
-def atomic_min(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_min(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """Lower `tensor[index]` to `value` if that is smaller. NaN wins."""
-    return _update("min", tensor, index, value)
+    return for_each_index(partial(_update, "min", tensor), tensor, index, [value], mask)
 
 
-def atomic_max(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_max(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """Raise `tensor[index]` to `value` if that is larger. NaN wins."""
-    return _update("max", tensor, index, value)
+    return for_each_index(partial(_update, "max", tensor), tensor, index, [value], mask)
 
 
-def atomic_and(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_and(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """AND the integer `value` into `tensor[index]`."""
-    return _update("and", tensor, index, value)
+    return for_each_index(partial(_update, "and", tensor), tensor, index, [value], mask)
 
 
-def atomic_or(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_or(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """OR the integer `value` into `tensor[index]`."""
-    return _update("or", tensor, index, value)
+    return for_each_index(partial(_update, "or", tensor), tensor, index, [value], mask)
 
 
-def atomic_xor(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_xor(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """XOR the integer `value` into `tensor[index]`."""
-    return _update("xor", tensor, index, value)
+    return for_each_index(partial(_update, "xor", tensor), tensor, index, [value], mask)
 
 
-def atomic_exchange(tensor: Tensor, index: Any, value: Any) -> Scalar:
+def atomic_exchange(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
     """Store `value` in `tensor[index]`."""
-    return _update("exchange", tensor, index, value)
+    return for_each_index(partial(_update, "exchange", tensor), tensor, index, [value], mask)
 
 
-def atomic_cas(tensor: Tensor, index: Any, expected: Any, value: Any) -> Scalar:
+def atomic_cas(tensor: Tensor, index: Any, expected: Any, value: Any, mask: Any = None) -> Any:
     """Store `value` in `tensor[index]` if that holds the same bits as `expected`."""
+    return for_each_index(partial(_swap_if_equal, tensor), tensor, index, [expected, value], mask)
+
+
+def _swap_if_equal(tensor: Tensor, index: Any, expected: Any, value: Any) -> Scalar:
     place = _place("cas", tensor, index)
     dtype = tensor.dtype.stored
     raw = dtypes.UNSIGNED[dtype.bits]

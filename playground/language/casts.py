@@ -10,7 +10,15 @@ from playground.errors import CompileError
 from playground.language import constants, dtypes, scope
 from playground.language.dialects import arith
 from playground.language.dtypes import DType
-from playground.language.values import Scalar, Value, Vector, describe, is_constant, number_type
+from playground.language.values import (
+    Scalar,
+    Value,
+    Vector,
+    describe,
+    is_constant,
+    is_tile,
+    number_type,
+)
 
 
 def literal(number: Any, dtype: DType) -> Scalar:
@@ -19,8 +27,10 @@ def literal(number: Any, dtype: DType) -> Scalar:
 
 def explicit_cast(value: Any, dtype: DType) -> Any:
     """`pg.u8(v)`, which wraps a literal that does not fit, since the user asked for it."""
-    if isinstance(value, Vector):
-        return Vector(explicit_cast(item, dtype) for item in value)
+    if isinstance(value, Vector) or is_tile(value):
+        from playground.language.arithmetic import elementwise
+
+        return elementwise(explicit_cast)(value, dtype)
     if not is_constant(value):
         return cast(value, dtype)
     if scope.current():
@@ -90,7 +100,9 @@ def truth(value: Any) -> bool | Scalar:
     if isinstance(value, Value | Vector) or hasattr(value, "mark_written"):
         raise CompileError(
             f"a condition needs one number, but got {describe(value)}",
-            "test one element, as in `if x[i] > 0:`",
+            "select with pg.where, and combine conditions with & and |"
+            if is_tile(value)
+            else "test one element, as in `if x[i] > 0:`",
         )
     return bool(value)
 

@@ -117,6 +117,12 @@ class GlobalTensor(Tensor):
             view = replace(view, write_hint=int(mode))
         self._rebind(view)
 
+    def partition(self, shape: Any, fill: Any = 0) -> Any:
+        """This tensor as a grid of tiles of `shape`, to be loaded and stored by their index."""
+        from playground.language.tile_memory import Partition
+
+        return Partition.of(self, shape, fill)
+
     def to_file(self, name: str | os.PathLike[str]) -> None:
         """Have the host write this view's raw bytes, as the launch leaves them, to a file."""
         view = self.view

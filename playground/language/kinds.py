@@ -15,6 +15,8 @@ from playground.language import allocation, dtypes
 from playground.language.generics import written
 from playground.language.global_tensor import GlobalAddress
 from playground.language.tensors import Tensor
+from playground.language.tile_memory import Partition
+from playground.language.tiles import Tile
 from playground.language.values import Scalar, Value, is_number, number_type
 from playground.mlir_context import new_context
 
@@ -88,6 +90,11 @@ def _resolve(value: Any) -> TypeRecord:
         )
     if isinstance(value, GlobalAddress):
         return record("primitive", f"GlobalAddress[{value.dtype}]", value.pointer.ir.type)
+    if isinstance(value, Tile):
+        return record("structured", _tensor_text("Tile", value.dtype, value.shape), value.ir.type)
+    if isinstance(value, Partition):
+        text = _tensor_text("Partition", value.tensor.dtype, value.tile_shape)
+        return record("structured", text, value.tensor.ir_value().type)
     if isinstance(value, Value):
         kind = "structured" if isinstance(value.ir.type, ir.ShapedType) else "primitive"
         return record(kind, str(value.ir.type), value.ir.type)

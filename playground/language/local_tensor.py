@@ -39,7 +39,9 @@ def _allocate(
     dtype: Any, shape: Any, space: int, position: TPosition | None, address: int | None = None
 ) -> Binding:
     what = "shared memory" if space == SHARED else "pg.registers"
-    scope.require_kernel(what)
+    scope.require_thread_kernel(what)
+    if dtypes.find_dtype(shape):
+        raise CompileError(f"the shape of {what} is the dtype {shape}", "swap the two arguments")
     dtype = dtypes.require_dtype(dtype)
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     sizes = tuple(integer(size, f"a size of {what}") for size in sizes)

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from playground.errors import CompileError
 from playground.language import checks, dtypes, scope
 from playground.language.dtypes import DType
+from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import barrier, block_dim, thread_id
 from playground.language.values import describe
 
 RECORD_BYTES = 8
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def traced(function: _Function) -> _Function:
-    """Have the front end trace one of our own functions, and blame its ops on the caller's line."""
-    function.traced_inline = True  # type: ignore[attr-defined]
-    return function
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class MrgSortSrcList:
     s4: Tensor | None = None
 
     def __post_init__(self) -> None:
-        scope.require_kernel("MrgSortSrcList")
+        scope.require_thread_kernel("MrgSortSrcList")
         if self.dtype not in (dtypes.f32, dtypes.f16, dtypes.bf16, dtypes.i32, dtypes.u32):
             raise CompileError(
                 f"a score cannot be {describe(self.dtype)}", "use f32, f16, bf16, i32 or u32"
@@ -60,7 +53,7 @@ def _require_tensor(tensor: Any, dtype: DType) -> None:
 
 
 def _record_counts(dst: Any, sources: Any) -> tuple[Any, ...]:
-    scope.require_kernel("pg.mrg_sort")
+    scope.require_thread_kernel("pg.mrg_sort")
     if not isinstance(sources, MrgSortSrcList):
         raise CompileError(
             f"pg.mrg_sort needs a MrgSortSrcList, but got {describe(sources)}",

@@ -16,7 +16,7 @@ from playground.language import dtypes, hooks, scope
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import scf
 from playground.language.dtypes import DType
-from playground.language.values import Scalar, Value, describe
+from playground.language.values import Scalar, Value, describe, is_tile
 
 Kind = Literal["print", "assert", "elements", "snapshot", "view"]
 
@@ -73,6 +73,8 @@ def to_text(value: Any, spec: str = "", convert: Callable[[Any], str] | None = N
         return Text(((value, spec),))
     if isinstance(value, Text):
         return value
+    if is_tile(value):
+        value = value.tolist()
     if isinstance(value, tuple | list):
         brackets = "[]" if isinstance(value, list) else "(,)" if len(value) == 1 else "()"
         names = [f"{name}=" for name in getattr(value, "_fields", ())]

@@ -105,6 +105,8 @@ class Builder:
         kernel = scope.current()
         if kernel:
             kernel.count_op()
+        elif not (place or ir.Context.current) and self.module.__name__.startswith("mlir."):
+            scope.require_kernel(self.name)
         leaves = list(_leaves((args, kwargs)))
         with place.get("loc") or nullcontext(), place.get("ip") or nullcontext():
             convert = functools.partial(self._convert, leaves, place)
@@ -242,7 +244,13 @@ def _is_weak(value: object) -> bool:
 def language_value(result: Any, unsigned: bool = False) -> Any:
     """What a builder returned, with each `ir.Value` as a value that a kernel can compute on."""
     if isinstance(result, ir.Value):
-        dtype = dtypes.from_ir(result.type, unsigned)
+        kernel, type_ = scope.current(), result.type
+        if kernel and kernel.tile and isinstance(type_, ir.VectorType):
+            from playground.language.tiles import Tile
+
+            if dtype := dtypes.from_ir(type_.element_type, unsigned):
+                return Tile(result, dtype)
+        dtype = dtypes.from_ir(type_, unsigned)
         return Scalar(result, dtype) if dtype else Value(result)
     if isinstance(result, ir.OpResultList | ir.BlockArgumentList | list | tuple):
         return tuple(language_value(item, unsigned) for item in result)

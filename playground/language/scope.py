@@ -8,17 +8,19 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
+from playground.language.values import Unusable
 
 if TYPE_CHECKING:
     from playground.language.allocation import Allocation
     from playground.language.printing import Message
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _serial = itertools.count()
 _current: ContextVar[Scope | None] = ContextVar("kernel_scope", default=None)
 
@@ -34,6 +36,8 @@ class Cell:
         self.state = state
         self.name = name
         self.born = next(_serial) if born is None else born
+        # Where paths that hold different lists meet, the result is a copy. It and they are twins.
+        self.twins: set[Cell] = set()
         scope = _current.get()
         # The same line of code makes a cell with the same key each time a loop is traced again.
         self.key = (scope.site() if scope and born is None else None, name)
@@ -45,6 +49,23 @@ class Cell:
         if scope and scope.regions and self.born < scope.regions[-1].start:
             scope.regions[-1].before.setdefault(self, self.state)
         self.state = state
+
+    def change(self, state: Any) -> None:
+        """Change the object itself. A twin may be the same object, so it can no longer be read."""
+        self.assign(state)
+        discarded = require_kernel("a setter").discarded
+        for twin in sorted(self.twins, key=lambda cell: cell.born):
+            if not any(twin.born in span for span in discarded):
+                twin.assign(twin.in_doubt())
+
+    def in_doubt(self) -> Any:
+        return MAYBE_CHANGED
+
+
+MAYBE_CHANGED = Unusable(
+    "may have been changed under another name, which a run-time branch or loop chose",
+    "choose a copy, such as `a[:] if test else b[:]`, or make the change in each branch",
+)
 
 
 @dataclass
@@ -68,9 +89,11 @@ class Scope:
     site: Callable[[], Hashable]
     fma: bool = True
     fast_math: bool = False
+    tile: bool = False
     op_count: float = 0
     regions: list[Region] = field(default_factory=list)
     cells: dict[Hashable, Cell] = field(default_factory=dict)
+    discarded: list[range] = field(default_factory=list)  # The births in traces thrown away.
     allocations: dict[Hashable, Allocation] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     claims: dict[Hashable, int] = field(default_factory=dict)
@@ -111,6 +134,12 @@ def in_pass(entry: ir.Block) -> AbstractContextManager[None]:
     return Scope(entry, lambda: None, fma=False, op_count=-math.inf).active()
 
 
+def traced(function: _Function) -> _Function:
+    """Have the front end trace one of our own functions, and blame its ops on the caller's line."""
+    function.traced_inline = True  # type: ignore[attr-defined]
+    return function
+
+
 def next_serial() -> int:
     return next(_serial)
 
@@ -125,5 +154,25 @@ def require_kernel(what: str) -> Scope:
         raise CompileError(
             f"{what} needs a kernel, and was used outside one",
             "use it in a %%kernel cell or under @pg.kernel, and launch with k[grid, block](...)",
+        )
+    return scope
+
+
+def require_thread_kernel(what: str) -> Scope:
+    scope = require_kernel(what)
+    if scope.tile:
+        raise CompileError(
+            f"{what} belongs to thread kernels, and a tile kernel has no threads of its own",
+            "use pg.block_id, pg.arange and tiles; or declare it with @pg.kernel, without --tile",
+        )
+    return scope
+
+
+def require_tile_kernel(what: str) -> Scope:
+    scope = require_kernel(what)
+    if not scope.tile:
+        raise CompileError(
+            f"{what} belongs to tile kernels, and this is a thread kernel",
+            "declare it with @pg.tile_kernel or %%kernel --tile; or index one element, as in x[i]",
         )
     return scope

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from mlir import ir
 
@@ -88,7 +88,10 @@ class Tensor(Cell):
     def _rebind(self, view: View) -> None:
         """Point at another view. Unless the user has set a ShapeInfo, it follows the new shape."""
         info = ShapeInfo(view.shape) if self.state.info_is_set is False else self.state.info
-        self.assign(replace(self.state, view=view, info=info))
+        self.change(replace(self.state, view=view, info=info))
+
+    def in_doubt(self) -> Any:
+        return replace(self.state, view=super().in_doubt())
 
     def _derive(self, view: View) -> Self:
         return self.of(Binding(view, ShapeInfo(view.shape), self.state.position), self.title)
@@ -117,11 +120,13 @@ class Tensor(Cell):
     def mark_written(self) -> None:
         self.view.origin.mark_written()
 
-    def __iter__(self) -> NoReturn:
-        raise CompileError(
-            f"{self.description} cannot be unpacked, or used as a Python sequence",
-            f"loop over its indices: `for i in range(len({self.title})):`",
-        )
+    def __iter__(self) -> Iterator[Any]:
+        if not (self.shape and isinstance(self.shape[0], int)):
+            raise CompileError(
+                f"{self.description} has no length known at compile time, so cannot be unrolled",
+                f"loop over it with a `for` statement: `for value in {self.title}:`",
+            )
+        return map(self.__getitem__, range(self.shape[0]))
 
     def __getitem__(self, key: Any) -> Any:
         view = self.view
@@ -218,7 +223,7 @@ class Tensor(Cell):
                 f"set_shape_info needs a ShapeInfo, but got {describe(info)}",
                 "pass pg.ShapeInfo(shape)",
             )
-        self.assign(replace(self.state, info=info, info_is_set=True))
+        self.change(replace(self.state, info=info, info_is_set=True))
 
     def _bind_line(self, within: View, pointer: Value, size: Any) -> None:
         """Point at `size` elements from `pointer`, or at all that the allocation has left."""

@@ -18,7 +18,8 @@ ALL_LANES = 0xFFFF_FFFF
 
 
 def _coordinate(name: str, op: Callable[..., Any], axis: Any) -> Scalar:
-    scope.require_kernel(f"pg.{name}()")
+    of_blocks = name in ("block_id", "grid_dim")
+    (scope.require_kernel if of_blocks else scope.require_thread_kernel)(f"pg.{name}()")
     if not (is_constant(axis) and axis in (0, 1, 2)):
         raise CompileError(
             f"the axis of pg.{name} is {describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
@@ -49,18 +50,18 @@ def grid_dim(axis: int = 0) -> Scalar:
 
 def global_id(axis: int = 0) -> Any:
     """This thread's position in the whole grid: `block_id * block_dim + thread_id`."""
-    scope.require_kernel("pg.global_id()")
+    scope.require_thread_kernel("pg.global_id()")
     return block_id(axis) * block_dim(axis) + thread_id(axis)
 
 
 def barrier() -> None:
     """Wait for every thread of the block that has not returned: CUDA's `__syncthreads`."""
-    scope.require_kernel("pg.barrier()")
+    scope.require_thread_kernel("pg.barrier()")
     gpu.barrier()
 
 
 def _shuffle(kind: str, value: Any, lane: Any) -> Any:
-    scope.require_kernel("a shuffle")
+    scope.require_thread_kernel("a shuffle")
     dtype = number_type(value, "a shuffle").settled
     lane = dtypes.i32(integer(lane, "the lane of a shuffle"))
 
@@ -109,7 +110,7 @@ def shuffle_xor(value: Any, n: Any) -> Any:
 
 def ballot(condition: Any) -> Any:
     """A u32 with bit k set if lane k of this warp is here and its `condition` is true."""
-    scope.require_kernel("pg.ballot()")
+    scope.require_thread_kernel("pg.ballot()")
     vote = cast(truth(condition), dtypes.bool_)
     lanes = literal(ALL_LANES, dtypes.u32)
     return nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot)

@@ -73,7 +73,15 @@ class Arithmetic:
     __neg__, __pos__, __invert__, __abs__ = _unary("-"), _unary("+"), _unary("~"), _unary("abs")
 
 
-class Scalar(Arithmetic, Value):
+class Ordered(Arithmetic):
+    """Comparisons too."""
+
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __hash__ = Value._not_known_yet
+
+
+class Scalar(Ordered, Value):
     """One number per thread."""
 
     annotation: object = None
@@ -89,10 +97,6 @@ class Scalar(Arithmetic, Value):
     def astype(self, dtype: object) -> Any:
         return dtypes.require_dtype(dtype)(self)
 
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _operator("=="), _operator("!=")
-    __hash__ = Value._not_known_yet
-
     def __repr__(self) -> str:
         return f"<run-time {self.type}>"
 
@@ -101,6 +105,11 @@ class Vector(Arithmetic, tuple[Any, ...]):
     """What `pg.load_vector` returns: a tuple on which arithmetic works element by element."""
 
     __array_ufunc__ = None
+
+
+def is_tile(value: object) -> bool:
+    """The Tile class builds on everything here, so it cannot be named."""
+    return isinstance(value, Value) and hasattr(value, "is_tile")
 
 
 def is_constant(value: object) -> bool:
@@ -123,7 +132,9 @@ def number_type(value: object, role: str = "this") -> NumberType:
         return NumberType(dtypes.bool_)
     if isinstance(value, int | float):
         return dtypes.WEAK_INT if isinstance(value, int) else dtypes.WEAK_FLOAT
-    if hasattr(value, "shape"):
+    if is_tile(value):
+        fix = "reduce it to one number with pg.sum or pg.max, or write it with pg.store"
+    elif hasattr(value, "shape"):
         fix = "a thread works on one element at a time: index it, as in x[i]"
     elif callable(value):
         fix = "call it, with parentheses"
@@ -138,7 +149,7 @@ def describe(value: object) -> str:
     """How an error message refers to a value."""
     if isinstance(value, Scalar):
         return f"a run-time {value.type}"
-    if isinstance(value, Value):
+    if isinstance(value, Value) and not is_tile(value):
         return f"a run-time {value.ir.type}"
     if isinstance(value, tuple | list):
         return f"a {'tuple' if isinstance(value, tuple) else 'list'} of {len(value)}"

@@ -8,7 +8,7 @@ from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
-from playground.language import allocation, dtypes
+from playground.language import allocation, dtypes, scope
 from playground.language.casts import cast, to_index
 from playground.language.dialects import vector
 from playground.language.tensors import Tensor
@@ -16,6 +16,7 @@ from playground.language.values import Scalar, Vector, describe
 
 
 def _start(name: str, tensor: Any, index: Any, n: Any) -> list[Any]:
+    scope.require_thread_kernel(f"pg.{name}")
     if not isinstance(tensor, Tensor) or not tensor.shape:
         raise CompileError(
             f"pg.{name} needs a tensor with an axis, but got {describe(tensor)}",

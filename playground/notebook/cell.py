@@ -94,7 +94,7 @@ def _adopt(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Ke
     """Make a kernel of what a `def` just bound, unless a decorator made it something else."""
     defined = namespace[node.name]
     if not node.decorator_list:
-        defined = Kernel(defined, target=flags.target)
+        defined = flags.kernel_type(defined, target=flags.target)
     elif not isinstance(defined, Kernel):
         return None
     elif flags.target and not defined._options.target:

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from playground.errors import CompileError
 from playground.notebook.pipelines import compile_declared, pipelines_of
-from playground.runtime import selection
 from playground.runtime.kernel import Kernel
+from playground.runtime.tile_kernel import TileKernel
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,17 @@ class Flags:
     tile: bool
     help: bool
 
+    @property
+    def kernel_type(self) -> type[Kernel]:
+        return TileKernel if self.tile else Kernel
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise CompileError(f"%%kernel: {message}", f"write {_USAGE}")
 
 
-_USAGE = "%%kernel [--target TARGET] [--show STAGE] [--quiet] [--help]"
+_USAGE = "%%kernel [--tile] [--target TARGET] [--show STAGE] [--quiet] [--help]"
 _PARSER = _Parser(
     usage=_USAGE.replace("%", "%%"),
     description="Makes each undecorated top-level def a pg.Kernel, and shows how it compiles. "
@@ -39,7 +43,7 @@ _PARSER = _Parser(
 _PARSER.add_argument("--target", help="cuda, cpu, sim, sim:CHIP, or a chip such as sm_90")
 _PARSER.add_argument("--show", metavar="STAGE", help="open the explorer at this stage, such as ptx")
 _PARSER.add_argument("--quiet", "-q", action="store_true", help="compile, but show no explorer")
-_PARSER.add_argument("--tile", action="store_true", help="tile kernels (not available yet)")
+_PARSER.add_argument("--tile", action="store_true", help="make tile kernels, not thread kernels")
 _PARSER.add_argument("--help", "-h", action="store_true", help="show this, and run nothing")
 
 HELP = _PARSER.format_help()
@@ -53,12 +57,10 @@ def parse(line: str) -> Flags:
     flags = Flags(**vars(_PARSER.parse_args(words)))
     if flags.help:
         return flags
-    if flags.tile:
-        raise CompileError(
-            "tile kernels are not available yet", "remove --tile, and write a thread kernel"
-        )
-    target = selection.current() if flags.target is None else selection.parse(flags.target)
-    if flags.show is not None and flags.show not in (names := _stage_names(target.name)):
+    target = flags.kernel_type(_empty, target=flags.target)._current_target()
+    if flags.show is not None and flags.show not in (
+        names := _stage_names(flags.tile, target.name)
+    ):
         nearest = difflib.get_close_matches(flags.show.lower(), names, 1, 0.5)
         raise CompileError(
             f"{flags.show!r} is not a stage" + "".join(f"; did you mean {n!r}?" for n in nearest),
@@ -72,7 +74,9 @@ def _empty() -> None:
 
 
 @functools.cache
-def _stage_names(target: str) -> list[str]:
+def _stage_names(tile: bool, target: str) -> list[str]:
     """Taken from an empty kernel, because the user's may not compile until it is launched."""
-    pipelines = pipelines_of(compile_declared(Kernel(_empty, target=target)))
+    pipelines = pipelines_of(
+        compile_declared((TileKernel if tile else Kernel)(_empty, target=target))
+    )
     return list(dict.fromkeys(step.name for each in pipelines for step in each.steps))

@@ -79,6 +79,15 @@ def retype(kernel: ir.OpView, facts: Sequence[ir.DictAttr]) -> None:
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(list(facts))
 
 
+def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
+    """The op of `block` that is `op` or holds it, if there is one."""
+    while name(op) != "gpu.func":
+        if op.operation.block == block:
+            return op
+        op = op.operation.parent.opview
+    return None
+
+
 def producer(value: ir.Value) -> str:
     """The name of the op that defines a value, or "" for a block argument."""
     return "" if isinstance(value.owner, ir.Block) else name(value.owner)
@@ -148,7 +157,10 @@ def offset_pointer(pointer: ir.Value, index: int | ir.Value, element: ir.Type) -
             return pointer
         index = integer(index)
     dynamic = -(2**31)  # The marker for "the next operand" in a GEP's list of indices.
-    return llvm.getelementptr(pointer.type, pointer, [index], [dynamic], element, None)
+    type_ = pointer.type
+    if isinstance(index.type, ir.VectorType):
+        type_ = ir.VectorType.get(index.type.shape, type_)
+    return llvm.getelementptr(type_, pointer, [index], [dynamic], element, None)
 
 
 def copy_marks(source: ir.OpView, target: ir.OpView) -> None:

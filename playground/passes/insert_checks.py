@@ -112,6 +112,8 @@ class _Checker:
 
     def _tests(self, op: ir.OpView) -> Iterator[_Test]:
         name, operands = edit.name(op), list(op.operands)
+        if "pg.safe" in op.attributes:
+            return
         if name in MEMREF_OPERAND:
             tensor, *indices = operands[MEMREF_OPERAND[name] :]
             for axis, index in enumerate(indices):

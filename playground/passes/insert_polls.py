@@ -40,7 +40,7 @@ def static_trip_count(loop: ir.OpView) -> int | None:
 def _turns_between_polls(op: ir.OpView) -> int:
     inner = [_turns_between_polls(each) for b in edit.blocks(op) for each in b if each.regions]
     turns = max([1, *inner])
-    if edit.name(op) not in ("scf.for", "scf.while"):
+    if edit.name(op) not in ("scf.for", "scf.while") or "pg.safe" in op.attributes:
         return turns
     trips = static_trip_count(op)
     if trips is not None and trips * turns <= _SHORT:

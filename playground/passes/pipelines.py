@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from playground import limits
 from playground.passes.base import Pass, Upstream
 from playground.passes.expand_division import ExpandDivision
 from playground.passes.insert_checks import DropChecks, InsertChecks
@@ -25,10 +26,16 @@ LOWER_CONTROL_FLOW = Upstream(
 )
 
 
-def thread_passes(checked: bool) -> list[Pass]:
+def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[Pass]:
     """From the traced kernel to one thread's program over pointers."""
     checks: list[Pass] = [InsertChecks(), InsertPolls()] if checked else [DropChecks()]
-    lowering = [PlanSharedMemory(), LowerIds(), LowerTensors(), ExpandDivision(), WidenHalves()]
+    lowering = [
+        PlanSharedMemory(alignment),
+        LowerIds(),
+        LowerTensors(),
+        ExpandDivision(),
+        WidenHalves(),
+    ]
     return [*checks, *lowering]
 
 

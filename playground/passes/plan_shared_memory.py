@@ -9,13 +9,12 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, memref
 
+from playground import limits
 from playground.language import allocation, dtypes, launch_values
 from playground.locations import name_of, spans_of
 from playground.passes import edit
 from playground.passes.base import Facts, Pass, Refusal
 from playground.passes.insert_polls import static_trip_count
-
-_ALIGNMENT = 16  # The widest access that a thread can make.
 
 
 @dataclass(eq=False)
@@ -96,6 +95,7 @@ class PlanSharedMemory(Pass):
     """
 
     name = "plan-shared-memory"
+    alignment: int = limits.VECTOR_BYTES
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         entry = edit.body(edit.kernel_of(module))
@@ -116,7 +116,9 @@ class PlanSharedMemory(Pass):
         timeline.scan(entry)
         largest = max(buffers, key=lambda each: math.inf if each.nbytes is None else each.nbytes)
         facts.shared_spans = spans_of(largest.op.location)
-        places = _place_static([each for each in buffers if each.nbytes is not None], timeline)
+        places = _place_static(
+            [each for each in buffers if each.nbytes is not None], timeline, self.alignment
+        )
         with ir.InsertionPoint.at_block_begin(entry), largest.op.location:
             notes = _rewrite(entry, buffers, places, timeline, facts)
         for buffer in buffers:
@@ -124,15 +126,17 @@ class PlanSharedMemory(Pass):
         return "; ".join(notes)
 
 
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-
-
-def _place_static(buffers: list[_Buffer], timeline: _Timeline) -> dict[_Buffer, int]:
+def _place_static(
+    buffers: list[_Buffer], timeline: _Timeline, alignment: int
+) -> dict[_Buffer, int]:
     """First fit, above all that was placed by hand."""
+
+    def end(buffer: _Buffer) -> int:
+        return -(-(places[buffer] + (buffer.nbytes or 0)) // alignment) * alignment
+
     by_hand = [each for each in buffers if "pg.address" in each.op.attributes]
     places = {each: int(each.op.attributes["pg.address"].value) for each in by_hand}
-    floor = max([0, *(_aligned(places[each] + (each.nbytes or 0)) for each in by_hand)])
+    floor = max([0, *map(end, by_hand)])
     for buffer in buffers:
         if buffer in places:
             continue
@@ -140,7 +144,7 @@ def _place_static(buffers: list[_Buffer], timeline: _Timeline) -> dict[_Buffer, 
         for other in sorted(places, key=places.__getitem__):
             in_the_way = places[other] < start + (buffer.nbytes or 0)
             if in_the_way and not timeline.apart(buffer, other):
-                start = max(start, _aligned(places[other] + (other.nbytes or 0)))
+                start = max(start, end(other))
         places[buffer] = start
     return places
 
@@ -166,7 +170,8 @@ def _rewrite(
             group.append(buffer)
     for group in groups:
         start = arith.andi(
-            arith.addi(total, edit.integer(_ALIGNMENT - 1)), edit.integer(-_ALIGNMENT)
+            arith.addi(total, edit.integer(limits.VECTOR_BYTES - 1)),
+            edit.integer(-limits.VECTOR_BYTES),
         )
         offsets.update(dict.fromkeys(group, start))
         total = arith.addi(start, reduce(arith.maxsi, (_nbytes(b, sizes[b]) for b in group)))

@@ -39,8 +39,8 @@ class Compiled:
         """The program after each step, from Python to machine code."""
         python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
         traced = (
-            "The Python is traced into MLIR: one thread's program, with helpers inlined and "
-            "everything known at compile time worked out."
+            "The Python is traced into MLIR: one thread's or block's program, with helpers "
+            "inlined and everything known at compile time worked out."
         )
         special = self._specialization
         return [

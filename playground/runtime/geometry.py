@@ -16,7 +16,7 @@ def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
             f"a launch needs a grid and a block, but got {kernel}[{configuration!r}]",
             f"write {kernel}[blocks, threads](...), where each is an int or a tuple of up to three",
         )
-    grid = _dim3("grid", configuration[0], 0, limits.GRID_SHAPE)
+    grid = parse_grid(configuration[0])
     block = _dim3("block", configuration[1], 1, limits.BLOCK_SHAPE)
     threads = block[0] * block[1] * block[2]
     if threads > limits.BLOCK_THREADS:
@@ -26,6 +26,10 @@ def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
             "use smaller blocks, and more of them",
         )
     return grid, block
+
+
+def parse_grid(grid: Any) -> Dim3:
+    return _dim3("grid", grid, 0, limits.GRID_SHAPE)
 
 
 def _dim3(what: str, value: Any, least: int, most: Dim3) -> Dim3:

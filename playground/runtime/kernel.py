@@ -41,7 +41,7 @@ class Options:
         for name, value in changes.items():
             if name not in known:
                 raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(known)}")
-            if name != "target" and not isinstance(value, bool):
+            if isinstance(getattr(self, name), bool) and not isinstance(value, bool):
                 raise CompileError(f"the option `{name}` is {value!r}", "pass True or False")
         return replace(self, **changes)
 
@@ -50,6 +50,8 @@ class Kernel:
     """A function that many threads run at once. Launch it with `k[grid, block](*args)`."""
 
     is_kernel = True
+    _is_tile = False
+    _default_options = Options()
     __name__: str
     __wrapped__: Any
 
@@ -71,7 +73,7 @@ class Kernel:
         self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         # The notebook listens here, to fill in the explorer at the first launch.
         self._observers: list[Callable[[Compiled], None]] = []
-        self._configure(Options().changed(options))
+        self._configure(self._default_options.changed(options))
 
     def _configure(self, options: Options) -> None:
         self._options = options
@@ -94,15 +96,19 @@ class Kernel:
 
     def __getitem__(self, configuration: Any) -> Launch:
         try:
-            return Launch(self, *geometry.parse(self.__name__, configuration))
+            return Launch(self, *self._geometry(configuration))
         except Error as error:
             error.drop_frames()
             raise
 
+    def _geometry(self, configuration: Any) -> tuple[Dim3, Dim3]:
+        return geometry.parse(self.__name__, configuration)
+
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        shape = "blocks" if self._is_tile else "blocks, threads"
         raise LaunchError(
-            f"{self.__name__} is a kernel, so it needs a grid and a block to run on",
-            f"launch it as {self.__name__}[blocks, threads]({', '.join(self._names)})",
+            f"{self.__name__} is a kernel, so it needs a grid to run on",
+            f"launch it as {self.__name__}[{shape}]({', '.join(self._names)})",
         )
 
     def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
@@ -122,7 +128,7 @@ class Kernel:
             raise
 
     def _current_target(self) -> selection.Target:
-        return self._target or selection.current()
+        return self._target or selection.current(prefer_gpu=not self._is_tile)
 
     def _declared_types(self) -> tuple[ArgumentType, ...] | None:
         """The argument types, if annotations and defaults fix them all."""
@@ -145,7 +151,7 @@ class Kernel:
                 bound = self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise LaunchError(
-                    f"{self.__name__} takes {len(self._names)} arguments, and got "
+                    f"{self.__name__} takes {len(self._names)} argument(s), and got "
                     f"{len(args) + len(kwargs)}: {error}",
                     f"pass {', '.join(self._names) or 'nothing'}",
                 ) from None
@@ -167,7 +173,12 @@ class Kernel:
             named = dict(zip(self._names, types_, strict=True))
             signature = Signature(self.__name__, named, self._annotations)
             trace = trace_kernel(
-                self.__wrapped__, self._source, signature, options.fma, options.fast_math
+                self.__wrapped__,
+                self._source,
+                signature,
+                fma=options.fma,
+                fast_math=options.fast_math,
+                tile=self._is_tile,
             )
             found = Specialization(
                 self.__name__, trace, time.perf_counter() - began, options.checked

@@ -117,7 +117,9 @@ def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: 
     message = site.message.format(failure.a, failure.b)
     if detail and site.kind == "assert":
         message += f": {detail}"
-    where = f"thread {position_text(thread, job.block)} of block {position_text(block, job.grid)}"
+    where = f"block {position_text(block, job.grid)}"
+    if not trace.is_tile:
+        where = f"thread {position_text(thread, job.block)} of {where}"
     quotes = trace.sources.quote(site.spans)
     return KernelError(
         f"{message} (in {where})", site.fix, quotes, kind=site.kind, thread=thread, block=block

@@ -31,6 +31,13 @@ class Specialization:
         self._by_block: dict[tuple[Target, Dim3], tuple[Executable, Facts]] = {}
 
     def variant(self, target: Target, block: Dim3 | None = None) -> str:
+        if self.trace.is_tile:
+            if target.backend != "cpu":
+                raise CompileError(
+                    f"{self.name} is a tile kernel, so cannot be compiled for {target.name} yet",
+                    f'run it on the CPU, with {self.name}.on("cpu")',
+                )
+            return gangs.GangShape(gangs.vector_unit().lanes, "tile").name
         if target.backend == "cpu":
             return gangs.choose(self.trace.text, block).name
         return target.chip_name()
@@ -50,9 +57,11 @@ class Specialization:
         if target.backend == "sim" and not target.chip:
             chip = None
         limit = chip.shared_kib * 1024 if chip else limits.SHARED_BYTES
+        what = "tiles" if self.trace.is_tile else "shared memory"
+        limit = limits.TILE_BUFFER_BYTES if self.trace.is_tile else limit
         if nbytes > limit:
             raise error(
-                f"{self.name} needs {nbytes:,} bytes of shared memory, and a block can have at "
+                f"{self.name} needs {nbytes:,} bytes of {what}, and a block can have at "
                 f"most {limit:,}" + (f" on {chip.name}" if chip else ""),
                 "use smaller tiles, and loop over the data",
                 self.trace.sources.quote(facts.shared_spans),

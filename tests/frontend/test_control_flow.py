@@ -195,6 +195,31 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Pair:
+    a: int
+    b: int
+
+    def __rmul__(self, factor):
+        return Pair(factor * self.a, factor * self.b)
+
+    def __neg__(self):
+        return Pair(-self.a, -self.b)
+
+
+def operators_of_structs(v):
+    pair = -(v * Pair(1, 2))
+    return pair.b + (pair == Pair(-3, -6))
+
+
+def swapped_lists(v):
+    a, b = [1], [3]
+    for k in range(v):
+        a, b = b, a
+        a[0] += ((1, 2), (10, 20))[k % 2][1]
+    return a[0] * 1000 + b[0]
+
+
+@dataclass(frozen=True)
 class Box:
     corner: Point
     size: int = 2
@@ -259,6 +284,8 @@ def variable_reused_with_another_shape(v):
         closures,
         static_recursion,
         structs,
+        operators_of_structs,
+        swapped_lists,
         builtins,
         sequences_at_run_time,
         variable_reused_with_another_shape,
@@ -330,6 +357,27 @@ def test_a_loop_over_a_tensor_visits_its_first_axis():
     out = array([0])
     weigh[1, 1](np.arange(6).reshape(3, 2), out)
     assert out[0] == 5 + 2 * 9
+
+
+def test_tensors_as_sequences():
+    @pg.kernel
+    def use(m, halves, out):
+        t = pg.thread_id()
+        a, b = m[t]
+        out[t] = a * b + sum(halves) + sum((m[0], m[:, 1])[t])
+
+    out = np.zeros(2)
+    use[1, 2](np.array([[1, 2], [3, 4]]), np.ones(3000, np.float16), out)
+    assert out.tolist() == [3005, 3018]
+
+
+def test_a_list_argument_cannot_be_written():
+    @pg.kernel
+    def fill(x):
+        x[pg.thread_id()] = 7
+
+    with pytest.raises(pg.CompileError, match=r"np\.array"):
+        fill[1, 2]([1, 2])
 
 
 def test_return_inside_a_loop_ends_only_that_thread():

@@ -95,6 +95,14 @@ def test_results_are_language_values(target):
     assert apply(raw, array([255, 3], pg.u8)).tolist() == [8 + 0 + 10, 2 + 4 + 20]
 
 
+def test_an_integer_power_and_no_kernel(target):
+    assert apply(math.fpowi, array([1.5], pg.f32), array([-2], pg.i32), out=pg.f32) == np.float32(
+        1 / 2.25
+    )
+    with pytest.raises(pg.CompileError, match=r"arith\.addf needs a kernel"):
+        arith.addf(1.0, 2.0)
+
+
 def test_results_are_unsigned_when_the_operands_were():
     assert type_of(math.ctpop, pg.u16) is pg.u16
     assert type_of(lambda a, b: arith.addi(a, b), pg.u16, pg.i16) is pg.i16

@@ -166,6 +166,26 @@ def test_a_warp_is_32_threads_in_flat_order(block):
     assert out.tolist() == [sum(range(32))] * 32 + [sum(range(32, 64))] * 32
 
 
+def test_pointers_and_shuffles_outlive_a_barrier():
+    def warp_sum(v):
+        for distance in (16, 8, 4, 2, 1):
+            v += pg.shuffle_xor(v, distance)
+        return v
+
+    @pg.kernel
+    def block_sum(x):
+        t, sums, own = pg.thread_id(), pg.shared(32, pg.i64), pg.registers(2, pg.i64)
+        mine, last = sums[t // 32 :], own[t % 2 :]
+        mine[0] = last[0] = warp_sum(x[t])
+        pg.barrier()
+        own[0] = own[1] = warp_sum(sums[t % 32] if t % 32 < 3 else 0)
+        x[t] = last[0]
+
+    x = np.arange(96)
+    block_sum[1, 96](x)
+    assert (x == 95 * 48).all()
+
+
 def test_ballot_counts_only_the_lanes_that_are_there():
     def vote(v):
         mask = pg.u32(0)

@@ -115,7 +115,7 @@ def test_errors_give_the_cells_own_lines(session, code, expected):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--tile", "tile kernels are not available yet"),
+        ("--tile --show bufferise", "did you mean 'bufferize'?"),
         ("--show insert-check", "did you mean 'insert-checks'?"),
         ("--show", "expected one argument"),
         ("--show 'ptx", "no closing quotation"),

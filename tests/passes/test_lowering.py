@@ -71,6 +71,19 @@ def test_track_warp_masks(check):
     """)  # fmt: skip
 
 
+def test_fence_atomics(check):
+    @pg.kernel
+    def count(x, ticket: pg.Const[bool]):
+        old = pg.atomic_add(x, 0, 1)
+        if ticket:
+            x[1] = old
+
+    assert "fence" not in count.compile(X, False, target="sm_80").ptx
+    check(
+        count, (X, True), "ptx", "CHECK: fence.acq_rel.gpu\nCHECK: atom\nCHECK: fence.acq_rel.gpu"
+    )
+
+
 def test_link_status(check):
     @pg.kernel
     def hello():

@@ -75,8 +75,8 @@ def read_only():
 @pytest.mark.parametrize(
     ("launch", "words"),
     [
-        (lambda: saxpy[1, 4](2, ones(4)), "takes 3 arguments, and got 2"),
-        (lambda: saxpy[1, 4](2, ones(4), z=ones(4)), "takes 3 arguments"),
+        (lambda: saxpy[1, 4](2, ones(4)), "takes 3 argument(s), and got 2"),
+        (lambda: saxpy[1, 4](2, ones(4), z=ones(4)), "takes 3 argument(s)"),
         (lambda: saxpy[1, 4](2, ones(4, dtype=float), ones(4)), "`x` of saxpy has dtype f64"),
         (lambda: saxpy[1, 4](2, ones(4, dtype=complex), ones(4)), "has dtype complex128"),
         (lambda: saxpy[1, 4](2, ones(4), ones(2, 2)), "`y` of saxpy has rank 2"),

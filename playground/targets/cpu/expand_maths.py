@@ -19,6 +19,7 @@ from playground.language.constants import round_to
 from playground.language.dialects import math
 from playground.language.dtypes import DType, f32, f64
 from playground.language.maths import fma
+from playground.language.proxy import language_value
 from playground.language.values import Scalar
 from playground.passes import edit
 from playground.passes.base import Facts, Pass
@@ -26,7 +27,7 @@ from playground.passes.base import Facts, Pass
 _LIBRARY = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp2 expm1 log10 log1p"
 _LIBRARY += " log2 sin sinh tan"
 _LIBRARY_NAMES = {f"math.{name}": name for name in _LIBRARY.split()}
-_LIBRARY_NAMES |= {"math.powf": "pow", "arith.remf": "fmod"}
+_LIBRARY_NAMES |= {"math.powf": "pow", "math.fpowi": "pow", "arith.remf": "fmod"}
 
 # What the doubles nearest to ln 2 and to pi / 2 leave over.
 _LN2_REST = 2.3190468138462996e-17
@@ -50,7 +51,7 @@ class ExpandMaths(Pass):
                 continue
             with edit.before(op), scope.in_pass(edit.body(kernel)):
                 formula = _BOTH_PRECISIONS.get(name) or (dtype is f32 and _SINGLE.get(name))
-                arguments = [Scalar(operand, dtype) for operand in op.operands]
+                arguments = [dtype(language_value(operand)) for operand in op.operands]
                 result = formula(*arguments) if formula else _call(_LIBRARY_NAMES[name], *arguments)
                 edit.replace(op, [result.ir])
 

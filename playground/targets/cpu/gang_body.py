@@ -73,6 +73,9 @@ class GangBody:
         uniform = all(isinstance(each, Regular) and each.is_uniform for each in operands)
         if name == "nvvm.vote.sync":
             return [self._vote(op, operands[1], mask)]
+        if name == "gpu.subgroup_reduce":
+            kind = str(op.attributes["op"]).split()[-1].rstrip(">")
+            return [Regular(gang.reduce(kind, gang.vector(operands[0])))]
         if stride is not IRREGULAR and (op.results or uniform):
             return self._regular(op, operands)
         if name == "arith.cmpi" and all(isinstance(each, Regular) for each in operands):

@@ -89,6 +89,8 @@ def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     carried = list(block.arguments)[1:]
     bounds = [body.gang.lane(body[bound], 0) for bound in operands[:3]]
     loop = scf.ForOp(*bounds, body.carry(operands[3:], carried))
+    if "loop_annotation" in op.attributes:
+        loop.attributes["loop_annotation"] = op.attributes["loop_annotation"]
     with ir.InsertionPoint(loop.body):
         body.receive(block.arguments, loop.body.arguments)
         scf.yield_(body.carry(body.block(block, mask), carried))

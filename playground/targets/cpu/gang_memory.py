@@ -19,6 +19,10 @@ def _is_consecutive(address: Lanes, element: ir.Type) -> bool:
 def load(gang: Gang, address: Lanes, element: ir.Type, mask: Mask) -> ir.Value:
     type_, size = gang.vector_type(element), edit.size_of(element)
     if not _is_consecutive(address, element):
+        if isinstance(address, Regular) and mask.bits is None:
+            # Working each address out is quicker than taking a vector of them apart.
+            places = (gang.lane(address, k) for k in range(gang.count))
+            return vector.from_elements(type_, [llvm.load(element, place) for place in places])
         addresses = gang.vector(address)
         if mask.bits is not None:
             # Idle lanes read where a running one does, which is safe and needs no branches.
@@ -66,8 +70,7 @@ def store(gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask
 def sum_of_lanes(gang: Gang, value: Lanes, element: ir.Type, mask: Mask) -> ir.Value:
     """What the running lanes would add to one place, so that a single atomic can do it."""
     terms = arith.select(gang.flags(mask), gang.vector(value), gang.zeros(element))
-    any_order = ir.Attribute.parse("#arith.fastmath<reassoc>")
-    return vector.reduction(element, vector.CombiningKind.ADD, terms, fastmath=any_order)
+    return gang.reduce("add", terms)
 
 
 def permute(gang: Gang, value: Lanes, source: Lanes, spare: ir.Value) -> ir.Value:
@@ -78,6 +81,4 @@ def permute(gang: Gang, value: Lanes, source: Lanes, spare: ir.Value) -> ir.Valu
     # An idle lane's source may be anything, and still has to be inside the vector.
     top = gang.vector(Regular(edit.integer(gang.count - 1, 32)))
     inside = arith.andi(llvm.freeze(gang.vector(source)), top)
-    pointers = gang.vector_type(spare.type)
-    addresses = llvm.getelementptr(pointers, spare, [inside], [-(2**31)], element, None)
-    return load(gang, Irregular(addresses), element, Mask())
+    return load(gang, Irregular(edit.offset_pointer(spare, inside, element)), element, Mask())

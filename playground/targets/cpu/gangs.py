@@ -2,14 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
 
 from playground import limits
+from playground.targets.cpu.loader import host_description
 
 # Two AVX2 registers of f32, or one of AVX-512. Two independent halves keep an FMA unit busy.
 _LANES = 16
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """The vector registers of a processor."""
+
+    register_bytes: int
+    registers: int
+
+    @property
+    def lanes(self) -> int:
+        """For a tile kernel: two registers of f32."""
+        return self.register_bytes // 2
+
+
+@functools.cache
+def vector_unit() -> VectorUnit:
+    features = host_description().split()
+    if "+avx512f" in features:
+        return VectorUnit(64, 32)
+    if "+sse2" in features:
+        return VectorUnit(32 if "+avx" in features else 16, 16)
+    return VectorUnit(16, 32)  # NEON
 
 
 @dataclass(frozen=True)
@@ -19,10 +44,11 @@ class GangShape:
     "full": neighbours along x, in a block whose width is a multiple of the lanes.
     "ragged": the same, but the last gang of each row may have idle lanes.
     "linear": neighbours in the block's flat order, as in a warp, so a gang may span rows.
+    "tile": one gang is the whole block of a tile kernel, and its lanes are elements, not threads.
     """
 
     lanes: int
-    order: Literal["full", "ragged", "linear"]
+    order: Literal["full", "ragged", "linear", "tile"]
 
     @property
     def name(self) -> str:

@@ -54,6 +54,8 @@ class ImitateWarps(Pass):
 
     def _rewrite(self, op: ir.OpView, name: str) -> None:
         register = name.removeprefix(REGISTER)
+        if self.gang.order == "tile" and name in (REGISTER + "laneid", "gpu.subgroup_reduce"):
+            return
         if register.startswith("tid.") and self.gang.order == "linear":
             # The scheduler walks such a block as one long row, so x counts all of its threads.
             flat, width, height = map(_read, ("tid.x", "ntid.x", "ntid.y"))

@@ -103,8 +103,7 @@ class Gang:
         stride = self._splat(edit.integer(lanes.stride, kind.width))
         offsets = arith.muli(arith.constant(steps.type, steps), stride)
         if is_pointer(lanes.base.type):
-            result, byte = self.vector_type(lanes.base.type), edit.integer_type(8)
-            return llvm.getelementptr(result, lanes.base, [offsets], [-(2**31)], byte, None)
+            return edit.offset_pointer(lanes.base, offsets, edit.integer_type(8))
         return arith.addi(self._splat(lanes.base), offsets)
 
     def lane(self, lanes: Lanes, number: int | ir.Value) -> ir.Value:
@@ -122,6 +121,12 @@ class Gang:
         if is_pointer(lanes.base.type):
             return edit.offset_pointer(lanes.base, offset, edit.integer_type(8))
         return arith.addi(lanes.base, offset)
+
+    def reduce(self, kind: str, values: ir.Value) -> ir.Value:
+        """Combine the lanes, in any order."""
+        element, how = values.type.element_type, vector.CombiningKind[kind.upper()]
+        any_order = ir.Attribute.parse("#arith.fastmath<reassoc>")
+        return vector.reduction(element, how, values, fastmath=any_order)
 
     def all_bits(self) -> ir.Value:
         return edit.integer(-1, self.count)

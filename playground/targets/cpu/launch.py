@@ -58,6 +58,7 @@ class CpuExecutable:
             facts["frame_bytes"],
             blocks,
             chunk,
+            4 * (records.TILE_FUEL if self._gang.order == "tile" else gangs),
         ).words()
         # One core alone fills the log in a fixed order, so the same lines are kept every time.
         helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1

@@ -14,6 +14,8 @@ from typing import Any
 
 from mlir._mlir_libs import _mlirExecutionEngine
 
+from playground.errors import CompileError
+
 _POINTER = c_void_p
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "LLVMGetHostCPUName": (c_char_p,),
@@ -52,8 +54,9 @@ def host_description() -> str:
 
 def _check(error: int | None) -> None:
     if error:
-        raise OSError(
-            f"cannot load a compiled kernel: {_llvm().LLVMGetErrorMessage(error).decode()}"
+        raise CompileError(
+            f"the cpu target cannot link this: {_llvm().LLVMGetErrorMessage(error).decode()}",
+            'a raw op may need a library that is not here; run it on "sim" or "cuda"',
         )
 
 

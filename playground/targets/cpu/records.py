@@ -24,12 +24,16 @@ class Plan(NamedTuple):
     registers_offset: int
     blocks: int
     chunk: int  # How many blocks a core takes at a time.
+    block_fuel: int  # What a block costs, out of the 1024 between two looks at the clock.
 
     def words(self) -> tuple[int, ...]:
         return (*self.grid, *self.block, *self[2:])
 
 
 PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 8
+
+# One turn of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
+TILE_FUEL = 256
 
 # A core record holds the heartbeat's address, the time of the last beat, from byte 64 the state of
 # each gang, then the block's shared memory, and then a frame for each gang.

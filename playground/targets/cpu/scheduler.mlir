@@ -144,12 +144,11 @@ func.func private @pg_block(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llv
 }
 
 func.func @pg_run(%plan: !llvm.ptr {llvm.noalias}, %arguments: !llvm.ptr {llvm.noalias}, %core: !llvm.ptr, %status: !llvm.ptr) {
-  %c6 = arith.constant 6 : i32
   %c13 = arith.constant 13 : i32
   %c14 = arith.constant 14 : i32
+  %c15 = arith.constant 15 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %four = arith.constant 4 : i32
   %full = arith.constant 1024 : i32
   %almost_due = arith.constant 19950000 : i64
   %fuel = llvm.alloca %one x i32 : (i64) -> !llvm.ptr
@@ -158,9 +157,8 @@ func.func @pg_run(%plan: !llvm.ptr {llvm.noalias}, %arguments: !llvm.ptr {llvm.n
   %last = arith.subi %now, %almost_due : i64
   %last_at = llvm.getelementptr %core[1] : (!llvm.ptr) -> !llvm.ptr, i64
   llvm.store %last, %last_at : i64, !llvm.ptr
-  %wide_gangs = func.call @pg_word(%plan, %c6) : (!llvm.ptr, i32) -> i64
-  %gangs = arith.trunci %wide_gangs : i64 to i32
-  %cost = arith.muli %gangs, %four : i32
+  %wide_cost = func.call @pg_word(%plan, %c15) : (!llvm.ptr, i32) -> i64
+  %cost = arith.trunci %wide_cost : i64 to i32
   %blocks = func.call @pg_word(%plan, %c13) : (!llvm.ptr, i32) -> i64
   %chunk = func.call @pg_word(%plan, %c14) : (!llvm.ptr, i32) -> i64
   %counter = llvm.getelementptr %status[24] : (!llvm.ptr) -> !llvm.ptr, i64

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import cf, func, llvm
+from mlir.dialects import arith, cf, func, llvm, vector
 
 from playground.passes import edit
 from playground.passes.base import Facts, Pass
@@ -41,7 +41,7 @@ class SplitAtBarriers(Pass):
         nbytes = 0
         for value in kept:
             with value.location:
-                nbytes = _keep(value, parameters["frame"], nbytes)
+                nbytes = _keep(value, parameters, nbytes)
         facts.target |= {"frame_bytes": records.aligned(nbytes), "barriers": len(resumes) - 1}
         return f"{len(resumes) - 1} barriers; {len(kept)} values are kept across them"
 
@@ -89,16 +89,36 @@ def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
     return kept
 
 
-def _keep(value: ir.Value, frame: ir.Value, used: int) -> int:
-    """Store a value once it is made, and load it for each use in another block."""
+def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:
+    """Store a value once it is made, and load it for each use in another block.
+
+    A pointer into the shared memory or the registers is kept as an offset. LLVM has been promised
+    that only their parameters reach them, and could not tell where a loaded pointer came from.
+    """
     size, home, byte = edit.size_of(value.type), _defining_block(value), edit.integer_type(8)
     alignment = min(size & -size, 64)
     offset = records.aligned(used, alignment)
+    is_vector = isinstance(value.type, ir.VectorType)
+    element = value.type.element_type if is_vector else value.type
+    bases = (parameters[name] for name in ("shared", "registers"))
+    base, kept = next((each for each in bases if each.type == element), None), value.type
+    if base is not None:
+        word = edit.integer_type()
+        kept = ir.VectorType.get(value.type.shape, word) if is_vector else word
     for user, position in [(use.owner, use.operand_number) for use in value.uses]:
         if user.operation.block != home:
             with ir.InsertionPoint(user):
-                slot = edit.offset_pointer(frame, offset, byte)
-                user.operands[position] = llvm.load(value.type, slot, alignment=alignment)
+                slot = edit.offset_pointer(parameters["frame"], offset, byte)
+                found = llvm.load(kept, slot, alignment=alignment)
+                user.operands[position] = (
+                    found if base is None else edit.offset_pointer(base, found, byte)
+                )
     with ir.InsertionPoint(edit.terminator(home)):
-        llvm.store(value, edit.offset_pointer(frame, offset, byte), alignment=alignment)
+        if base is not None:
+            start = llvm.ptrtoint(word, base)
+            start = vector.broadcast(kept, start) if is_vector else start
+            value = arith.subi(llvm.ptrtoint(kept, value), start)
+        llvm.store(
+            value, edit.offset_pointer(parameters["frame"], offset, byte), alignment=alignment
+        )
     return offset + size

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from mlir import ir
 
 from playground.passes import edit
+from playground.targets.cpu.gangs import GangShape
 
 
 class Unknown(enum.Enum):
@@ -24,15 +25,17 @@ Stride = int | Unknown
 IRREGULAR = Unknown.IRREGULAR
 # Keeps a gang's values from going all the way round even a 32-bit integer.
 LARGEST_STRIDE = 2**24
-THREAD_X = "nvvm.read.ptx.sreg.tid.x"
+THREAD_X, LANE = "nvvm.read.ptx.sreg.tid.x", "nvvm.read.ptx.sreg.laneid"
 _ONE_PER_LANE = ("llvm.atomicrmw", "llvm.cmpxchg", "nvvm.shfl.sync")
 
 
 class Strides:
-    def __init__(self, kernel: ir.OpView, lanes: int) -> None:
+    def __init__(self, kernel: ir.OpView, shape: GangShape) -> None:
+        self._tile = shape.order == "tile"
+        self._counts_lanes = LANE if self._tile else THREAD_X
         self._known: dict[ir.Value, Stride] = {}
         # The lanes of a loop's values can only get less regular, so this ends.
-        self._changed = lanes > 1
+        self._changed = shape.lanes > 1
         while self._changed:
             self._changed = False
             self._block(edit.body(kernel))
@@ -88,13 +91,15 @@ class Strides:
     def _simple(self, op: ir.OpView) -> Stride:
         name, operands = edit.name(op), list(op.operands)
         strides = [self[operand] for operand in operands]
-        if name == THREAD_X:
+        if name == self._counts_lanes:
             return 1
         if name == "llvm.alloca":
             return edit.size_of(op.elem_type.value)
-        if name in _ONE_PER_LANE:
+        if name in _ONE_PER_LANE and (not self._tile or "pg.each" in op.attributes):
             return IRREGULAR
-        if name == "nvvm.vote.sync" or all(stride == 0 for stride in strides):
+        if name in ("nvvm.vote.sync", "gpu.subgroup_reduce") or all(
+            stride == 0 for stride in strides
+        ):
             return 0
         if IRREGULAR in strides or not _is_wide(op.results[0].type):
             return IRREGULAR
@@ -113,7 +118,10 @@ class Strides:
         if name in ("arith.trunci", "llvm.ptrtoint") and isinstance(strides[0], int):
             return strides[0]
         # Widening keeps the pattern only if the narrow value cannot have wrapped.
-        if name in ("arith.extui", "arith.extsi") and edit.producer(operands[0]) == THREAD_X:
+        if (
+            name in ("arith.extui", "arith.extsi")
+            and edit.producer(operands[0]) == self._counts_lanes
+        ):
             return 1
         return IRREGULAR
 

@@ -43,9 +43,12 @@ class VectorizeThreads(Pass):
         if self.shape.order == "linear":
             shape = GangShape(shape.lanes, "linear")
         _interleave_registers(kernel, shape.lanes)
-        strides = Strides(kernel, shape.lanes)
+        strides = Strides(kernel, shape)
         loops = edit.find(kernel, {"scf.for", "scf.while"})
-        facts.target["open_loops"] = any(static_trip_count(loop) is None for loop in loops)
+        long = (
+            static_trip_count(loop) is None and "pg.safe" not in loop.attributes for loop in loops
+        )
+        facts.target["open_loops"] = any(long)
         facts.target["polls"] = hooks.POLL in map(hooks.called, edit.find(kernel, {"func.call"}))
         ragged = [loop for loop in loops if edit.name(loop) == "scf.for"]
         ragged = [loop for loop in ragged if any(strides[b] != 0 for b in list(loop.operands)[:3])]
@@ -61,11 +64,11 @@ class VectorizeThreads(Pass):
         )
         with kernel.location:
             builder = _GangFunction(function, kernel, shape)
-            builder.build(Strides(kernel, shape.lanes) if ragged else strides)
+            builder.build(Strides(kernel, shape) if ragged else strides)
         kernels.erase()
         del module.operation.attributes["gpu.container_module"]
         facts.target |= {"gang": shape.name, "register_bytes": builder.register_bytes}
-        return f"{shape.lanes} threads to a gang"
+        return f"{shape.lanes} lanes to a gang"
 
     def _needs_one_lane(self, kernel: ir.OpView) -> bool:
         """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
@@ -129,7 +132,7 @@ class _GangFunction:
         return llvm.load(type_, address)
 
     def _running_lanes(self) -> Mask:
-        if self.shape.order == "full" or self.shape.lanes == 1:
+        if self.shape.order in ("full", "tile") or self.shape.lanes == 1:
             return Mask()
         width = self._cell("plan", records.PLAN_WIDTH, edit.integer_type())
         left = arith.subi(width, arith.extui(width.type, self.parameters["tid.x"]))
@@ -152,6 +155,8 @@ class _GangFunction:
         name = edit.name(op)
         if name.startswith(REGISTER):
             register = name.removeprefix(REGISTER)
+            if register == "laneid":  # Only a tile kernel still has this.
+                return [Regular(edit.integer(0, 32), 1)]
             if register in self.parameters:
                 return [Regular(self.parameters[register], self.body.strides[op.result])]
             first = records.PLAN_BLOCK if register.startswith("ntid") else records.PLAN_GRID
@@ -177,5 +182,6 @@ class _GangFunction:
             stop = func.call([flag], SHOULD_STOP, [self.gang.lane(self.body[status], 0)])
             return branch(stop, [], leave, list)
 
-        burn = [self.parameters["core"], self.parameters["fuel"], edit.integer(1, 32)]
+        cost = records.TILE_FUEL if self.shape.order == "tile" else 1
+        burn = [self.parameters["core"], self.parameters["fuel"], edit.integer(cost, 32)]
         branch(func.call([flag], "pg_burn", burn), [], look, list)

@@ -17,6 +17,7 @@ from playground.targets.build import Request
 from playground.targets.cuda.apply_cache_hints import ApplyCacheHints
 from playground.targets.cuda.chips import Chip, find_chip
 from playground.targets.cuda.choose_maths import ChooseMaths
+from playground.targets.cuda.fence_atomics import FenceAtomics
 from playground.targets.cuda.lower_polls import LowerPolls
 from playground.targets.cuda.place_registers import PlaceRegisters
 from playground.targets.llvm_ir import llvm_stage
@@ -39,6 +40,7 @@ _OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
 def passes(chip: Chip, checked: bool) -> list[Pass]:
     return [
         *pipelines.gpu_thread_passes(checked),
+        FenceAtomics(),
         LinkStatus(),
         LowerPolls(),
         PlaceRegisters(),

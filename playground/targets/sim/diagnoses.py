@@ -164,7 +164,7 @@ def never_arrived(batch: Batch) -> KernelError:
     lane, lanes = int(group.lanes[0]), np.arange(batch.size)
     if meeting.op == "nvvm.barrier0":
         team = batch.expected & (lanes // batch.width == lane // batch.width)
-        fix = f"{_SAME_BARRIER}; only a thread that has executed `return` is excused"
+        fix = f"{_SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
     else:
         members = group.pick(group.values[meeting.operands[0]])[0]
         team = batch.running & (lanes // limits.WARP_SIZE == lane // limits.WARP_SIZE)

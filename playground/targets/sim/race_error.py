@@ -173,5 +173,8 @@ def _where_a_barrier_goes(earlier: Instruction, later: Instruction) -> str:
     if later.position <= earlier.position:
         return f"put pg.barrier() after line {first}, before the loop's next turn, {everyone}"
     if first == second:
-        return f"split line {first}: read into a variable, call pg.barrier(), and then write"
+        return (
+            f"split line {first}: read into a variable, call pg.barrier() outside any `if`, and "
+            "then write; if blocks share the array, write to a second one"
+        )
     return f"put pg.barrier() between line {first} and line {second}, {everyone}"

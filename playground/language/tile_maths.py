@@ -1,0 +1,160 @@
+"""Making tiles, multiplying them, and reducing them. Names here hide Python's sum, min and max."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.language import dtypes, scope
+from playground.language.arithmetic import where
+from playground.language.casts import integer, literal
+from playground.language.dialects import arith, vector
+from playground.language.dtypes import DType
+from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
+from playground.language.values import Scalar, describe, number_type
+
+
+def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
+    """A tile with `value` in every element, of the value's own type unless `dtype` is given."""
+    scope.require_tile_kernel("a tile")
+    own = value.dtype if isinstance(value, Tile) else number_type(value, "pg.full").settled
+    return spread(
+        value, require_shape(shape), own if dtype is None else dtypes.require_dtype(dtype)
+    )
+
+
+def zeros(shape: Any, dtype: Any = dtypes.f32) -> Tile:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
+    """0, 1, ... up to `start`, or `start` up to `stop`. The length is a power of two."""
+    scope.require_tile_kernel("pg.arange")
+    if dtypes.find_dtype(stop):
+        stop, dtype = None, stop
+    start, stop = (0, start) if stop is None else (start, stop)
+    shape = require_shape(integer(stop, "a bound") - integer(start, "a bound"))
+    type_ = tile_type(shape, dtypes.i64)
+    steps = vector.step(ir.VectorType.get(list(shape), ir.IndexType.get()))
+    counts: Any = Tile(arith.index_cast(type_, steps).ir, dtypes.i64)
+    return (counts + start if start else counts).astype(dtype)
+
+
+def sum_type(dtype: DType) -> DType:
+    """Narrow types would round or wrap long before a sum is done."""
+    if dtype.bits >= 32:
+        return dtype
+    return dtypes.f32 if dtype.is_float else dtypes.i32
+
+
+def dot(a: Tile, b: Tile, acc: Any = None, precision: str | None = None) -> Tile:
+    """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
+
+    `precision="tf32"` allows a target to round f32 inputs to 10 bits of fraction.
+    """
+    a, b = require_tile(a, "pg.dot"), require_tile(b, "pg.dot")
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise CompileError(
+            f"pg.dot cannot multiply tiles of shapes {a.shape} and {b.shape}",
+            "give it shapes (M, K) and (K, N); .T transposes a tile",
+        )
+    if precision not in (None, "tf32"):
+        raise CompileError(f"{describe(precision)} is not a precision", 'pass "tf32" or nothing')
+    shape, inputs = (a.shape[0], b.shape[1]), dtypes.promote(a.dtype, b.dtype)
+    if isinstance(acc, Tile) and acc.shape != shape:
+        raise CompileError(
+            f"the accumulator has shape {acc.shape}, but {a.shape} times {b.shape} gives {shape}",
+            f"start it as pg.zeros({shape}, ...)",
+        )
+    total = sum_type(dtypes.promote(inputs, acc.dtype) if isinstance(acc, Tile) else inputs)
+    if inputs.kind != total.kind:  # The op itself can only extend a float, or a sign.
+        inputs = total
+    axes = [ir.AffineDimExpr.get(k) for k in range(3)]
+    maps = [ir.AffineMap.get(3, 0, [axes[i], axes[j]]) for i, j in ((0, 2), (2, 1), (0, 1))]
+    kinds = (f"#vector.iterator_type<{kind}>" for kind in ("parallel", "parallel", "reduction"))
+    op = vector.ContractionOp(
+        tile_type(shape, total),
+        spread(a, a.shape, inputs),
+        spread(b, b.shape, inputs),
+        spread(0 if acc is None else acc, shape, total),
+        ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, maps))),
+        ir.ArrayAttr.get(list(map(ir.Attribute.parse, kinds))),
+    )
+    if precision:
+        op.attributes["pg.precision"] = ir.StringAttr.get(precision)
+    return Tile(op.result, total)
+
+
+def _axes(tile: Tile, axis: Any) -> list[int]:
+    axes = range(tile.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if not all(isinstance(each, int) and -tile.ndim <= each < tile.ndim for each in axes):
+        raise CompileError(
+            f"{tile.description} has no axis {describe(axis)}",
+            f"pass a compile-time axis from {-tile.ndim} to {tile.ndim - 1}",
+        )
+    return sorted({each % tile.ndim for each in axes}, reverse=True)
+
+
+def _reduce(tile: Tile, axis: Any, keepdims: bool, kind: str, start: Any) -> Any:
+    dtype, axes = tile.dtype, _axes(tile, axis)
+    result: Any = tile
+    for each in axes:
+        shape = result.shape[:each] + result.shape[each + 1 :]
+        first = spread(start, shape, dtype) if shape else literal(start, dtype)
+        value = vector.multi_reduction(vector.CombiningKind[kind], result, first, [each]).ir
+        result = Tile(value, dtype) if shape else Scalar(value, dtype)
+    if not keepdims:
+        return result
+    kept = tuple(1 if k in axes else size for k, size in enumerate(tile.shape))
+    return result.reshape(kept) if isinstance(result, Tile) else spread(result, kept, dtype)
+
+
+def sum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+    """The sum along `axis`, or of all. It is f32 for halves, and i32 for narrow integers."""
+    tile = require_tile(tile, "pg.sum")
+    return _reduce(spread(tile, tile.shape, sum_type(tile.dtype)), axis, keepdims, "ADD", 0)
+
+
+def _extreme(name: str, tile: Tile, axis: Any, keepdims: bool) -> Any:
+    dtype = require_tile(tile, f"pg.{name}").dtype
+    wide = dtypes.u8 if dtype is dtypes.bool_ else sum_type(dtype) if dtype.is_float else dtype
+    start = ((-math.inf, math.inf) if wide.is_float else wide.bounds)[name == "min"]
+    kind = name.upper() + ("IMUMF" if wide.is_float else "SI" if wide.is_signed else "UI")
+    return dtype(_reduce(spread(tile, tile.shape, wide), axis, keepdims, kind, start))
+
+
+def max(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+    """The largest element along `axis`, or of all. NaN wins."""
+    return _extreme("max", tile, axis, keepdims)
+
+
+def min(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+    """The smallest element along `axis`, or of all. NaN wins."""
+    return _extreme("min", tile, axis, keepdims)
+
+
+def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+    """The position of the first largest element, or of the first NaN, as an i64."""
+    tile = require_tile(tile, "pg.argmax")
+    along = _axes(tile, axis)
+    shape = tuple(size if k in along else 1 for k, size in enumerate(tile.shape))
+    positions = arange(math.prod(shape)).reshape(shape)
+    best = (tile == max(tile, axis, keepdims=True)) | (tile != tile)
+    return min(where(best, positions, positions.size), axis, keepdims)
+
+
+def cumsum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Tile:
+    """Running sums along `axis`, or of the flattened tile, in the type that `pg.sum` gives."""
+    tile = require_tile(tile, "pg.cumsum")
+    if axis is None:
+        return cumsum(tile.reshape(-1), 0)
+    dtype, along = sum_type(tile.dtype), _axes(tile, integer(axis, "the axis"))[0]
+    start = spread(0, tile.shape[:along] + tile.shape[along + 1 :], dtype)
+    op = vector.ScanOp(
+        vector.CombiningKind.ADD, spread(tile, tile.shape, dtype), start, along, True
+    )
+    return Tile(op.results[0], dtype)

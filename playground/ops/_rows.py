@@ -1,0 +1,115 @@
+"""Ops that normalise each row. A row is read from memory once if it fits in one tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playground.frontend.declarations import Mismatch
+from playground.language import tile_maths as tiles
+from playground.language.arithmetic import cdiv, maximum, where
+from playground.language.maths import exp, rsqrt
+from playground.language.threads import block_id
+from playground.language.tile_memory import load, store
+from playground.ops import _host
+from playground.ops._host import Const, NDArray
+from playground.runtime.kernel import Kernel
+from playground.runtime.tile_kernel import tile_kernel
+
+# The elements in a block's tile, which stays in the first or the second level of cache.
+_LEAST, _MOST = 4096, 16384
+
+
+@tile_kernel(checked=False)
+def softmax_kernel(x: Any, out: Any, shape: Const, work: Const) -> None:
+    rows = load(x, (block_id(), 0), shape, fill=-math.inf).astype(work)
+    e = exp(rows - tiles.max(rows, 1, keepdims=True))
+    store(out, (block_id(), 0), e * (1 / tiles.sum(e, 1, keepdims=True)))
+
+
+@tile_kernel(checked=False)
+def long_softmax_kernel(x: Any, out: Any, shape: Const, work: Const) -> None:
+    """The sum is kept relative to the largest element so far, and rescaled when that grows."""
+    top, total = work(np.finfo(work.numpy).min), work(0)
+    for j in range(cdiv(x.shape[1], shape[1])):
+        part = load(x, (block_id(), j), shape, fill=-math.inf).astype(work)
+        higher = maximum(top, tiles.max(part))
+        top, total = higher, total * exp(top - higher) + tiles.sum(exp(part - higher))
+    for j in range(cdiv(x.shape[1], shape[1])):
+        part = load(x, (block_id(), j), shape).astype(work)
+        store(out, (block_id(), j), exp(part - top) * (1 / total))
+
+
+def _affine(y: Any, weight: Any, bias: Any, j: Any) -> Any:
+    if weight is not None:
+        y = y * load(weight, j, y.shape[1])
+    return y if bias is None else y + load(bias, j, y.shape[1])
+
+
+def _centred(x: Any, part: Any, mean: Any, j: Any) -> Any:
+    """The padding past the row's end must add nothing to the variance."""
+    return where(tiles.arange(part.shape[1]) < x.shape[1] - j * part.shape[1], part - mean, 0)
+
+
+@tile_kernel(checked=False)
+def layer_norm_kernel(
+    x: Any, out: Any, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+) -> None:
+    rows = load(x, (block_id(), 0), shape).astype(work)
+    mean = tiles.sum(rows, 1, keepdims=True) / x.shape[1]
+    variance = tiles.sum(_centred(x, rows, mean, 0) ** 2, 1, keepdims=True) / x.shape[1]
+    store(out, (block_id(), 0), _affine((rows - mean) * rsqrt(variance + eps), weight, bias, 0))
+
+
+@tile_kernel(checked=False)
+def long_layer_norm_kernel(
+    x: Any, out: Any, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+) -> None:
+    parts, mean, variance = x.partition(shape), work(0), work(0)
+    for j in range(parts.shape[1]):
+        mean += tiles.sum(parts[block_id(), j].astype(work)) / x.shape[1]
+    for j in range(parts.shape[1]):
+        variance += tiles.sum(_centred(x, parts[block_id(), j], mean, j) ** 2) / x.shape[1]
+    for j in range(parts.shape[1]):
+        y = (parts[block_id(), j] - mean) * rsqrt(variance + eps)
+        store(out, (block_id(), j), _affine(y, weight, bias, j))
+
+
+def _by_rows(kernels: Sequence[Kernel], x: NDArray, axis: int, out: Any, *extra: Any) -> NDArray:
+    dtype, length = _host.dtype_of(x), x.shape[axis]
+    result = _host.result_for(out, x.shape, dtype)
+    if x.size:
+        width = _host.tile_size(length, _MOST)
+        shape, rows = (max(_LEAST // width, 1), width), np.moveaxis(x, axis, -1).reshape(-1, length)
+        read = [rows, *(each for each in extra if isinstance(each, np.ndarray))]
+        with _host.shaped(np.moveaxis(result, axis, -1), rows.shape, read) as y:
+            launch = kernels[length > width][cdiv(len(rows), shape[0])]
+            launch(rows, y, shape, _host.working_type(dtype), *extra)
+    return result
+
+
+@_host.op
+def softmax(x: Any, axis: int = -1, *, out: Any = None) -> NDArray:
+    """`exp(x) / sum(exp(x))` along `axis`. -inf gives 0, and a row of nothing else gives NaN."""
+    x = _host.view("x", x, 1, floats=True)
+    return _by_rows((softmax_kernel, long_softmax_kernel), x, _host.axis_of(x, axis), out)
+
+
+@_host.op
+def layer_norm(
+    x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
+) -> NDArray:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis."""
+    x = _host.view("x", x, 1, floats=True)
+    given = {"weight": weight, "bias": bias}
+    vectors = [None if each is None else _host.view(name, each) for name, each in given.items()]
+    for name, each in zip(given, vectors, strict=True):
+        if each is not None and each.shape != x.shape[-1:]:
+            raise Mismatch(
+                f"`{name}` has shape {each.shape}, but `x` has {x.shape}",
+                f"give it shape {x.shape[-1:]}",
+            )
+    return _by_rows((layer_norm_kernel, long_layer_norm_kernel), x, x.ndim - 1, out, *vectors, eps)

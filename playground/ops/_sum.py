@@ -1,0 +1,64 @@
+"""Sums along axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from playground.frontend.declarations import Mismatch
+from playground.language import tile_maths as tiles
+from playground.language.arithmetic import cdiv, minimum
+from playground.language.threads import block_id
+from playground.language.tile_memory import load, store
+from playground.ops import _host
+from playground.ops._host import Const, NDArray
+from playground.runtime.tile_kernel import tile_kernel
+
+_TILE = 4096
+# A block adds at most this many tiles. Longer sums are done in rounds, which shares them among the
+# cores, and keeps the rounding error growing with the logarithm of the length.
+_STEPS = 64
+
+
+@tile_kernel(checked=False)
+def sum_kernel(x: Any, out: Any, shape: Const, axis: Const, total: Const) -> None:
+    """`out` is `x` with each run of tiles along `axis` summed into one element."""
+    runs, parts = out.shape[axis], x.partition(shape)
+    line, run = block_id() // runs, block_id() % runs
+    acc = tiles.zeros(shape, total)
+    for k in range(run * _STEPS, minimum((run + 1) * _STEPS, parts.shape[axis])):
+        acc += load(x, (line, k) if axis else (k, line), shape)
+    store(out, (line, run) if axis else (run, line), tiles.sum(acc, axis, keepdims=True))
+
+
+@_host.op
+def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> NDArray:
+    """The sum along an axis, a tuple of them, or all. Integers narrower than i32 give i32."""
+    x = _host.view("x", x)
+    asked = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = sorted(_host.axis_of(x, each) for each in asked)
+    if len(set(axes)) < len(axes):
+        raise Mismatch(f"the axes {axis} name one twice", "name each once")
+    kept = [k for k in range(x.ndim) if k not in axes]
+    sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
+    dtype = _host.dtype_of(x)
+    total = tiles.sum_type(dtype)
+    result = _host.result_for(out, tuple(sizes), dtype if dtype.is_float else total)
+
+    # As a matrix, summed along its rows if the last axis is one of those summed, else down columns.
+    along = int(x.ndim - 1 not in kept)
+    lines, length = math.prod(sizes), math.prod(x.shape[k] for k in axes)
+    matrix = x.transpose(kept + axes if along else axes + kept)
+    matrix = matrix.reshape((lines, length) if along else (length, lines))
+    with _host.shaped(result, (lines, 1) if along else (1, lines), [x]) as last:
+        while matrix is not last:
+            width = _host.tile_size(matrix.shape[1], _TILE if along else 256)
+            shape = _TILE // width, width
+            runs = max(cdiv(matrix.shape[along], shape[along] * _STEPS), 1)
+            sums = np.empty((lines, runs) if along else (runs, lines), total.numpy)
+            sums = last if runs == 1 else sums
+            sum_kernel[cdiv(lines, shape[1 - along]) * runs](matrix, sums, shape, along, total)
+            matrix = sums
+    return result

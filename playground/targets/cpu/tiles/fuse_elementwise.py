@@ -1,0 +1,127 @@
+"""The pass that joins chains of element-by-element loops."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+
+from playground.passes import edit
+from playground.passes.base import Facts, Pass
+from playground.targets.cpu.tiles import nests
+
+_WRITES = {"memref.store", "memref.atomic_rmw", "memref.generic_atomic_rmw"}
+_FREE = {"arith.constant", "arith.index_cast", "arith.trunci", "memref.load", "memref.store"}
+
+
+@dataclass(frozen=True)
+class FuseElementwise(Pass):
+    """Computes a tile's elements in the loop that reads them, and drops the buffer between.
+
+    `exp(x - m) / s` then passes over memory once, not three times. A tile stays in its buffer if
+    fusing would compute it twice, or if its inputs could change on the way.
+    """
+
+    name = "fuse-elementwise"
+
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        kernel = edit.kernel_of(module)
+        found = edit.find(kernel, {"scf.parallel"})
+        stores = [op for op in edit.find(kernel, _WRITES) if not nests.is_buffer(_target(op))]
+        # Last first, so that a tile's readers have already met when its turn comes.
+        fused = sum(_fuse(nest, stores) for nest in reversed(found))
+        edit.erase_unused(kernel, ["arith.constant", "arith.index_cast", "memref.alloc"])
+        return f"{len(found)} loops became {len(found) - fused}"
+
+
+def _target(write: ir.OpView) -> ir.Value:
+    return write.operands[edit.name(write) != "memref.generic_atomic_rmw"]
+
+
+def _writers(buffer: ir.Value) -> list[ir.OpView]:
+    found = []
+    for use in buffer.uses:
+        name = edit.name(use.owner)
+        if name == "memref.subview":
+            found += _writers(use.owner.result)
+        elif name == "memref.store" or (name == "linalg.matmul" and use.operand_number == 2):
+            found.append(use.owner)
+    return found
+
+
+def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView]) -> bool:
+    *work, store, _ = edit.body(nest)
+    inside = edit.walk(nest)
+    effects = [op for op in inside if edit.name(op) in (*_WRITES, "func.call")]
+    if effects != [store] or not nests.is_buffer(buffer := _target(store)):
+        return False
+    readers = [use.owner for use in buffer.uses if use.owner != store]
+    if any(edit.name(op) != "memref.load" for op in readers):
+        return False
+    loads = [op for op in inside if edit.name(op) == "memref.load"]
+    reads_tensor = not all(nests.is_buffer(load.operands[0]) for load in loads)
+    # A broadcast, a transpose or a constant only picks elements, so repeating it costs nothing.
+    free = not reads_tensor and all(edit.name(op) in _FREE for op in inside[:-1])
+    if readers and not (free or _computed_once(nest, readers, reads_tensor)):
+        return False
+    for load in loads:
+        source = load.operands[0]
+        writes = _writers(source) if nests.is_buffer(source) else tensor_writes
+        if any(_overtakes(write, nest, load, reader) for write in writes for reader in readers):
+            return False
+
+    variables = list(edit.body(nest).arguments)
+    done: dict[tuple[object, ...], ir.Value] = {}
+    for reader in _in_order(readers):
+        place = list(reader.operands)[1:]
+        key = reader.operation.block, *place
+        if key not in done:
+            renamed = dict(zip(variables, place, strict=False))
+            with ir.InsertionPoint(reader):
+                nests.copy_ops(work, renamed)
+            done[key] = renamed.get(store.operands[0], store.operands[0])
+        reader.result.replace_all_uses_with(done[key])
+        reader.erase()
+    nest.erase()
+    return True
+
+
+def _in_order(ops: list[ir.OpView]) -> list[ir.OpView]:
+    """Ops that share a block, in their order there."""
+
+    def earlier(op: ir.OpView) -> int:
+        siblings = (other for other in ops if other.operation.block == op.operation.block)
+        return sum(other.is_before_in_block(op) for other in siblings if other != op)
+
+    return sorted(ops, key=earlier)
+
+
+def _computed_once(nest: ir.OpView, readers: list[ir.OpView], reads_tensor: bool) -> bool:
+    if len({(op.operation.block, *op.operands) for op in readers}) > 1:
+        return False
+    consumer, trips = nests.trips_around(readers[0])
+    if consumer.operation.block != nest.operation.block or trips != math.prod(nests.shape_of(nest)):
+        return False
+    if edit.find(nest, {"scf.for"}):  # A reduction has its own way of using the lanes.
+        return False
+    # A tensor is best read along its rows, so its load does not move into a transposing loop.
+    place = [k for k in list(readers[0].operands)[1:] if k in list(edit.body(consumer).arguments)]
+    order = [ir.BlockArgument(k).arg_number for k in place]
+    return not reads_tensor or order == sorted(order)
+
+
+def _overtakes(write: ir.OpView, nest: ir.OpView, load: ir.OpView, reader: ir.OpView) -> bool:
+    """Whether `write` could change what `load` reads, before the reader has done that load."""
+    block = nest.operation.block
+    at, until = edit.ancestor_in(block, write), edit.ancestor_in(block, reader)
+    if at is None or at == nest or at.is_before_in_block(nest):
+        return False
+    if at != until:
+        return bool(at.is_before_in_block(until))
+    # An element may be updated in place, by the same turn of the loop that reads it.
+    if edit.name(at) != "scf.parallel" or write.operation.block != edit.body(at):
+        return True
+    own, theirs = (list(edit.body(each).arguments) for each in (nest, at))
+    same = list(load.operands)[1:] == own and list(reader.operands)[1:] == theirs
+    return not (same and nests.is_buffer(load.operands[0]))
