@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -55,7 +56,7 @@ def fingerprint(value: Any, contents: bool = False) -> Hashable:
 def _can_change_inside(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(_can_change_inside, value))
-    return isinstance(value, list | dict | set | types.FunctionType) or kinds.is_struct(value)
+    return isinstance(value, list | dict | set) or kinds.is_struct(value)
 
 
 class Guards:
@@ -68,6 +69,9 @@ class Guards:
         """Read a value now, and again before each launch. `contents` looks inside arrays."""
         value = read()
         if key not in self._reads:
+            if isinstance(value, types.FunctionType):
+                for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                    self.watch((id(value), name), functools.partial(getattr, value, name))
             # Seeing the same object again is enough, unless the object itself can change.
             enough = _MISSING if contents or _can_change_inside(value) else value
             self._reads[key] = read, enough, fingerprint(value, contents), contents

@@ -70,7 +70,7 @@ def attention(
     result = _host.result_for(out, (*batch, length, value_size), dtype)
     stacks = [_host.stack(each, batch) for each in (q, k, v)]
     heads = (_host.tile_size(n, _LARGEST_HEAD) for n in (size, value_size))
-    sizes = _host.tile_size(length, 256, 32), _host.tile_size(k.shape[-2], 128, 32), *heads
+    sizes = _host.tile_size(length, 128, 32), _host.tile_size(k.shape[-2], 128, 32), *heads
     scale = max(size, 1) ** -0.5 if scale is None else scale
     with _host.shaped(result, (len(stacks[0]), length, value_size), stacks) as o:
         launch = attention_kernel[len(o) * cdiv(length, sizes[0])]

@@ -37,13 +37,13 @@ def matmul_kernel(a: Any, b: Any, c: Any, tiles: Const, flipped: Const, total: C
 
 def _choose_tiles(count: int, m: int, n: int, k: int) -> tuple[int, int, int]:
     """Large tiles are copied less often, but there must be enough to keep every core busy."""
-    for height, width in ((512, 256), (256, 256), (128, 128)):
-        if count * cdiv(m, height) * cdiv(n, width) >= 4 * cores.COUNT:
+    for height, width in ((512, 512), (256, 256), (128, 128)):
+        if count * cdiv(m, height) * cdiv(n, width) >= 2 * cores.COUNT:
             break
     return (
         _host.tile_size(m, height, 32),
         _host.tile_size(n, width, 32),
-        _host.tile_size(k, 256, 32),
+        _host.tile_size(k, 128, 32),
     )
 
 

@@ -65,6 +65,10 @@ def kernel_of(module: ir.Module) -> ir.OpView:
     return next(op for op in body(module.body.operations[0]) if name(op) == "gpu.func")
 
 
+def function_named(block: ir.Block, symbol: str) -> ir.OpView:
+    return next(op for op in block if op.attributes["sym_name"].value == symbol)
+
+
 def argument_facts(kernel: ir.OpView) -> list[ir.DictAttr]:
     """The attributes of each argument. The parser leaves the list out if they are all empty."""
     if "arg_attrs" in kernel.attributes:

@@ -44,6 +44,7 @@ class LinkStatus(Pass):
     """
 
     name = "link-status"
+    has_who: bool = False  # Whether the target implements that hook.
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
@@ -57,8 +58,12 @@ class LinkStatus(Pass):
         status = entry.add_argument(llvm.PointerType.get(allocation.GLOBAL), named)
         edit.retype(kernel, [*edit.argument_facts(kernel), ir.DictAttr.get({})])
         with ir.InsertionPoint.at_block_begin(entry):
-            block = arith.muli(_linear("ctaid"), edit.integer(limits.BLOCK_THREADS))
-            who = arith.addi(block, _linear("tid"), loc=ir.Location.name("who", named.child_loc))
+            if self.has_who:
+                who = hooks.call(hooks.WHO, [], [edit.integer_type()]).result
+            else:
+                block = arith.muli(_linear("ctaid"), edit.integer(limits.BLOCK_THREADS))
+                who = arith.addi(block, _linear("tid"))
+            who.owner.location = ir.Location.name("who", named.child_loc)
         names = {hooks.called(op) or "" for op in calls} - {hooks.POLL}
         for op in calls:
             if (callee := hooks.called(op)) in names:

@@ -145,6 +145,11 @@ class _Lowering:
         name = edit.name(op)
         if name in MEMREF_OPERAND:
             edit.replace(op, self._access(op))
+        elif name == "memref.prefetch":
+            tensor, *indices = op.operands
+            address = self.tensors[tensor].address(list(map(_number, indices)), tensor.type.element_type)
+            llvm.intr_prefetch(address, int(op.isWrite.value), op.localityHint.value, 1)
+            op.erase()
         elif name == "memref.dim" and (axis := edit.constant_of(op.operands[1])) is not None:
             edit.replace(op, [_to_index(self.tensors[op.operands[0]].sizes[axis])])
         elif name == "builtin.unrealized_conversion_cast" and not _is_tensor(op.results[0]):
@@ -222,7 +227,8 @@ class _Lowering:
         if name.endswith(".load"):
             new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
         elif name.endswith(".store"):
-            new = llvm.StoreOp(operands[0], address, alignment=edit.size_of(element))
+            streams = "nontemporal" in op.attributes and op.attributes["nontemporal"].value
+            new = llvm.StoreOp(operands[0], address, alignment=edit.size_of(element), nontemporal=streams)
         else:
             new = _atomic(op, address, allocation.space_of(tensor.type))
         edit.copy_marks(op, new)

@@ -12,7 +12,7 @@ from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.runtime import device_array, foreign
 from playground.runtime.device_array import DeviceArray
-from playground.targets.abi import Array
+from playground.targets.abi import Array, address_of
 from playground.targets.cuda import device
 
 
@@ -24,7 +24,7 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Array:
             f"has dtype {array.dtype}, which a kernel cannot use",
             "convert it with .astype(...) to bool, an integer or a float type in native byte order",
         )
-    flags, strides, address = array.flags, array.strides, array.ctypes.data
+    flags, strides, address = array.flags, array.strides, address_of(array)
     layout: Layout = "contiguous"
     if not flags.c_contiguous:
         layout = "rows" if strides[-1] == array.itemsize else "strided"

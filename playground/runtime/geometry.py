@@ -16,7 +16,7 @@ def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
             f"a launch needs a grid and a block, but got {kernel}[{configuration!r}]",
             f"write {kernel}[blocks, threads](...), where each is an int or a tuple of up to three",
         )
-    grid = parse_grid(configuration[0])
+    grid = _dim3("grid", configuration[0], 0, limits.GRID_SHAPE)
     block = _dim3("block", configuration[1], 1, limits.BLOCK_SHAPE)
     threads = block[0] * block[1] * block[2]
     if threads > limits.BLOCK_THREADS:
@@ -35,6 +35,11 @@ def parse_grid(grid: Any) -> Dim3:
 def _dim3(what: str, value: Any, least: int, most: Dim3) -> Dim3:
     if type(value) is int and least <= value <= most[0]:
         return value, 1, 1
+    if type(value) is tuple and 1 < len(value) < 4:  # The usual cases come first, and are quick.
+        x, y, z = (*value, 1)[:3]
+        if type(x) is type(y) is type(z) is int:
+            if least <= x <= most[0] and least <= y <= most[1] and least <= z <= most[2]:
+                return x, y, z
     items = value if isinstance(value, tuple | list) else (value,)
     try:
         x, y, z = (*map(operator.index, items), *[1] * (3 - len(items) if items else 0))

@@ -8,7 +8,7 @@ import inspect
 import sys
 import time
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
@@ -22,6 +22,7 @@ from playground.frontend.tracer import span_of
 from playground.locations import Sources
 from playground.runtime import binding, geometry, selection
 from playground.runtime.compiled import Compiled
+from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
 from playground.targets.abi import Dim3, Executable, Job
 
@@ -79,6 +80,7 @@ class Kernel:
         self._options = options
         self._target = None if options.target is None else selection.parse(options.target)
         self._specializations: dict[tuple[ArgumentType, ...], Specialization] = {}
+        self._shortcuts = Shortcuts(list(self._annotations.values()))
         self._copies: dict[Options, Kernel] = {}
 
     def options(self, **changes: Any) -> Kernel:
@@ -211,7 +213,9 @@ class Launch:
     def __init__(self, kernel: Kernel, grid: Dim3, block: Dim3) -> None:
         self.kernel, self.grid, self.block = kernel, grid, block
 
-    def _prepare(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[Executable, Job]:
+    def _prepare(
+        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None
+    ) -> tuple[Executable, Job]:
         """Everything up to running: check the arguments, compile if need be, and load."""
         kernel = self.kernel
         target = kernel._current_target()
@@ -221,12 +225,19 @@ class Launch:
         prepared = specialization.prepare(target, self.grid, self.block, values)
         while kernel._observers:
             kernel._observers.pop()(Compiled(specialization, target, self.block))
+        if context and kernel._all_positional:
+            kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
         return prepared
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
-            executable, job = self._prepare(args, kwargs)
-            if 0 not in self.grid:
+            kernel, empty, context = self.kernel, 0 in self.grid, None
+            if not (kwargs or empty or kernel._observers):
+                context = kernel._current_target(), self.grid, self.block
+                if kernel._shortcuts.take(context, args):
+                    return
+            executable, job = self._prepare(args, kwargs, context)
+            if not empty:
                 executable.launch(job)
         except Error as error:
             self.kernel._blame(error)

@@ -44,6 +44,7 @@ class Target:
             )
 
 
+@functools.cache
 def _device() -> ModuleType:
     return importlib.import_module("playground.targets.cuda.device")
 

@@ -65,7 +65,8 @@ class _Worker:
                 step = reply["starting"]
         raise Crash(
             f"the compiler stopped in the step `{step}`: {self._last_words()}",
-            "if the kernel has raw ops from pg.dialects, check that the target has them",
+            "if the kernel has raw ops from pg.dialects, check that the target has them; if not, "
+            "this is a bug in Kernel Playground",
         )
 
     def _last_words(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +14,16 @@ from playground.language import constants, dtypes
 from playground.targets.status import Report
 
 Dim3 = tuple[int, int, int]
+
+
+# NumPy's C ABI puts an array's data pointer straight after the object's header. Reading it there
+# takes a tenth of the time of `array.ctypes.data`.
+_DATA_OFFSET = object.__basicsize__
+_read_word = ctypes.c_size_t.from_address
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return _read_word(id(array) + _DATA_OFFSET).value
 
 
 class Array(NamedTuple):
@@ -81,6 +92,43 @@ class Packer:
         self._pack = struct.Struct("<" + "".join(formats) + "Q" * extra).pack
 
     def __call__(self, arguments: Sequence[Any], *extra: int) -> bytes:
+        return self._pack(*self._cells(arguments), *extra)
+
+    def repacker(
+        self, arguments: Sequence[Any], positions: Sequence[int]
+    ) -> Callable[[Sequence[Any], int], bytes | None] | None:
+        """Packs NumPy arrays laid out as these are, Python numbers, and one extra cell.
+
+        `positions` says where each slot's value will be. The result is None for a number that does
+        not fit its slot. There is no repacker for the dtypes that `struct` cannot convert to.
+        """
+        formats, arrays, numbers, template = [], [], [], self._cells(arguments)
+        for (slot, sizes, strides), position in zip(self._plan, positions, strict=True):
+            if slot.sizes is not None:
+                arrays.append((len(formats), position))
+                formats += ["Q"] + ["q"] * (len(sizes) + len(strides))
+            elif slot.dtype in (dtypes.bf16, dtypes.bool_):
+                return None
+            else:
+                numbers.append((len(formats), position))
+                code = slot.dtype.numpy.char.replace("l", "q").replace("L", "Q")
+                formats.append(f"{code}{8 - slot.dtype.itemsize}x")
+        pack = struct.Struct(f"<{''.join(formats)}Q").pack
+
+        def repack(values: Sequence[Any], extra: int) -> bytes | None:
+            cells = template.copy()
+            for cell, position in arrays:
+                cells[cell] = _read_word(id(values[position]) + _DATA_OFFSET).value
+            for cell, position in numbers:
+                cells[cell] = values[position]
+            try:
+                return pack(*cells, extra)
+            except (struct.error, OverflowError):
+                return None
+
+        return repack
+
+    def _cells(self, arguments: Sequence[Any]) -> list[Any]:
         cells = []
         for (slot, sizes, strides), value in zip(self._plan, arguments, strict=True):
             if slot.sizes is None:
@@ -91,7 +139,7 @@ class Packer:
                 cells.append(value.shape[axis])
             for axis in strides:
                 cells.append(value.strides[axis] // slot.dtype.itemsize)
-        return self._pack(*cells, *extra)
+        return cells
 
 
 _F32 = struct.Struct("<f")

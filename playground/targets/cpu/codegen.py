@@ -28,16 +28,23 @@ from playground.targets.cpu.tiles.bufferize import Bufferize
 from playground.targets.cpu.tiles.distribute_lanes import DistributeLanes
 from playground.targets.cpu.tiles.fuse_elementwise import FuseElementwise
 from playground.targets.cpu.tiles.pack import Pack
+from playground.targets.cpu.tiles.prefetch import Prefetch
 from playground.targets.cpu.tiles.tile_to_registers import TileToRegisters
+from playground.targets.cpu.scheduling import ENTRY
 from playground.targets.cpu.vectorize_threads import VectorizeThreads
 from playground.targets.llvm_ir import llvm_stage
 
-ENTRY = "pg_run"
 _TO_LLVM = Upstream(
     "convert-to-llvm",
     "convert-vector-to-llvm{force-32bit-vector-indices=false}, convert-to-llvm,"
     " reconcile-unrealized-casts, ensure-debug-info-scope-on-llvm-func",
     "Rewrites every op in the `llvm` dialect, which mirrors LLVM IR one to one.",
+)
+_SHARE = Upstream("share-expressions", "cse", "Computes each repeated index expression once.")
+_HOIST = Upstream(
+    "hoist-invariants",
+    "loop-invariant-code-motion",
+    "Moves what is the same in every turn of a loop out in front of it, tests of bounds included.",
 )
 _TIDY = Upstream(
     "simplify-gang",
@@ -51,16 +58,17 @@ def passes(gang: GangShape, checked: bool) -> list[Pass]:
     if gang.order == "tile":
         unit = vector_unit()
         first = [Bufferize(), FuseElementwise(), TileToRegisters(unit), DistributeLanes(gang.lanes)]
-        first += [Pack(gang.lanes), *pipelines.thread_passes(checked, alignment=64)]
+        first += [Pack(gang.lanes), Prefetch(), _SHARE, *pipelines.thread_passes(checked, alignment=64)]
     return [
         *first,
         SplitVectors(),
         ExpandMaths(),
         EmulateBf16(),
-        LinkStatus(),
+        LinkStatus(has_who=True),
         ImitateWarps(gang),
         FlattenBranches(),
         pipelines.CANONICALIZE,
+        _HOIST,
         VectorizeThreads(gang),
         _TIDY,
         pipelines.LOWER_CONTROL_FLOW,

@@ -12,14 +12,23 @@ import os
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from playground.targets import status
 from playground.targets.cpu import records
 
-# Calls `pg_run` with the addresses of a core record and of the status record.
-Run = Callable[[int, int], None]
+
+class Work(NamedTuple):
+    """What is the same for every launch of one kernel on one grid."""
+
+    run: Callable[[bytes, bytes, int, int], None]  # `pg_run` of scheduler.mlir.
+    plan: bytes
+    core_bytes: int
+    helpers: int  # How many more cores are worth waking.
+    at_once: bool  # Whether to wake them without waiting for the call back.
+
 
 COUNT = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -57,8 +66,7 @@ class Team:
         self.view = self.words.data.cast("B").cast("Q")  # Quicker to index than NumPy.
         self.address: int = self.words.ctypes.data
         self._helpers: list[Future[None]] = []
-        self._help: Callable[[], None] | None = None
-        self._wanted = 0
+        self._current: tuple[Work, bytes, object] | None = None
         self._interruption: BaseException | None = None
         beats = self._beats()
         next(beats)
@@ -82,27 +90,34 @@ class Team:
                 self._interruption, self.view[status.INTERRUPTED] = error, 1
 
     def _wake(self) -> None:
-        while self._help and len(self._helpers) < self._wanted:
-            self._helpers.append(_pool().submit(self._help))
+        while self._current and len(self._helpers) < self._current[0].helpers:
+            self._helpers.append(_pool().submit(self._help, *self._current))
 
-    def run(self, run: Run, nbytes: int, helpers: int, at_once: bool) -> None:
-        """After an exception a thread may still be finishing, so the team cannot be reused."""
+    def _help(self, work: Work, arguments: bytes, alive: object) -> None:
+        work.run(work.plan, arguments, _core.address(work.core_bytes), self.address)
+
+    def run(self, work: Work, arguments: bytes, alive: object) -> None:
+        """`alive` is held for as long as any core runs: the code and the arrays.
+
+        After an exception a core may still be finishing, so the team cannot be reused.
+        """
         self.view[records.STATUS_NEXT_BLOCK] = 0
-        self._wanted = helpers
-        self._help = lambda: run(_core.address(nbytes), self.address)
+        self._current = work, arguments, alive
+        run, plan, core_bytes, _, at_once = work
         try:
             if at_once:
                 self._wake()
-            run(_core.address(nbytes, self._heartbeat), self.address)
+            run(plan, arguments, _core.address(core_bytes, self._heartbeat), self.address)
             if self._interruption:
                 raise self._interruption
-            self._join()
+            if self._helpers:
+                self._join()
         except BaseException:
             self.view[status.INTERRUPTED] = 1
             self._join()
             raise
         finally:
-            self._help = None
+            self._current = None
 
     def _join(self) -> None:
         while self._helpers:

@@ -11,7 +11,7 @@ from mlir.dialects import arith, llvm
 from playground.language import hooks
 from playground.passes import edit
 from playground.targets.cpu import gang_control, gang_memory
-from playground.targets.cpu.lanes import Gang, Irregular, Lanes, Mask, Regular, Test, copy_op
+from playground.targets.cpu.lanes import Gang, Irregular, Lanes, Mask, Regular, Test, branch, copy_op
 from playground.targets.cpu.strides import IRREGULAR, Strides, is_pointer
 
 _ELEMENTWISE = ("arith.", "math.", "llvm.getelementptr", "llvm.ptrtoint", "llvm.inttoptr")
@@ -85,8 +85,15 @@ class GangBody:
                 return [Test(op, operands)]  # type: ignore[arg-type]
         if name.startswith(_ELEMENTWISE):
             types = [gang.vector_type(result.type) for result in op.results]
-            new = copy_op(op, list(map(gang.vector, operands)), types)
-            return list(map(Irregular, new.results))
+
+            def plainly() -> list[ir.Value]:
+                return list(copy_op(op, list(map(gang.vector, operands)), types).results)
+
+            if name == "arith.select" and isinstance(operands[0], Test) and _is_float(op.result):
+                # A mask made of indices is costly to build, and is mostly all true.
+                everyone = gang.agree(operands[0], True, mask)
+                return [Irregular(*branch(everyone, types, lambda: [gang.vector(operands[1])], plainly))]
+            return list(map(Irregular, plainly()))
         if name == "nvvm.shfl.sync":
             _, value, source, _ = operands
             return [Irregular(gang_memory.permute(gang, value, source, self.spare_memory()))]
@@ -124,7 +131,7 @@ class GangBody:
         if name == "llvm.load" and "pg.tensor" in op.attributes:
             return [Irregular(gang_memory.load(gang, operands[0], op.result.type, mask))]
         if name == "llvm.store" and "pg.tensor" in op.attributes:
-            gang_memory.store(gang, operands[1], operands[0], op.operands[0].type, mask)
+            gang_memory.store(gang, operands[1], operands[0], op.operands[0].type, mask, "nontemporal" in op.attributes)
         elif self._is_one_sum(op):
             total = gang_memory.sum_of_lanes(gang, operands[1], op.result.type, mask)
             copy_op(op, [gang.lane(operands[0], 0), total], [total.type])
@@ -163,6 +170,10 @@ class GangBody:
                 new = copy_op(op, list(map(scalar, op.operands)), [r.type for r in op.results])
             scalars.update(zip(op.results, new.results, strict=True))
         return list(map(scalar, outputs))
+
+
+def _is_float(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.FloatType)
 
 
 def _depth(lanes: Lanes) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from mlir import ir
@@ -10,7 +10,7 @@ from mlir.dialects import arith, scf
 
 from playground.language import hooks
 from playground.passes import edit
-from playground.targets.cpu.lanes import Mask, branch
+from playground.targets.cpu.lanes import Mask, Regular, branch
 
 if TYPE_CHECKING:
     from playground.targets.cpu.gang_body import GangBody
@@ -30,6 +30,8 @@ def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     gang, condition = body.gang, body[op.operands[0]]
     types = list(map(body.type_of, op.results))
     sides = [partial(_side, body, op, number, mask) for number in (0, 1)]
+    if isinstance(condition, Regular) and edit.constant_of(condition.base):
+        return sides[0]()
     if body.strides[op.operands[0]] == 0:
         return branch(gang.lane(condition, 0), types, *sides)
     if _is_check(op):
@@ -84,7 +86,44 @@ def _both_sides(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
 
 def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
-    """Its bounds are the same in every lane. Other counted loops have become `scf.while`."""
+    """Its bounds are the same in every lane. Other counted loops have become `scf.while`.
+
+    Checks that no turn can change are made once, in front of a copy of the loop that has none.
+    """
+    inside = edit.walk(op)
+    settled = _invariant_checks(op, inside)
+    if not settled or len(inside) > body.spare_ops:
+        return _plain_for(body, op, mask)
+    body.spare_ops -= len(inside)
+
+    def unchecked() -> list[ir.Value]:
+        tests = {test: body[test] for test in settled}
+        body.values.update(dict.fromkeys(settled, Regular(edit.integer(1, 1))))
+        results = _plain_for(body, op, mask)
+        body.values.update(tests)
+        return results
+
+    passed = reduce(arith.andi, (body.gang.agree(body[test], True, mask) for test in settled))
+    types = list(map(body.type_of, op.results))
+    return branch(passed, types, unchecked, partial(_plain_for, body, op, mask))
+
+
+def _invariant_checks(loop: ir.OpView, inside: list[ir.OpView]) -> list[ir.Value]:
+    """In an innermost loop, the conditions of its checks, or parts of them, made outside it."""
+    if any(edit.name(op) in ("scf.for", "scf.while", "nvvm.barrier0") for op in inside):
+        return []
+    found, block = [], edit.body(loop)
+    tests = [op.operands[0] for op in block if edit.name(op) == "scf.if" and _is_check(op)]
+    while tests:
+        test = tests.pop()
+        if edit.producer(test) and test.owner.operation.block != block:
+            found.append(test)
+        elif edit.producer(test) == "arith.andi":
+            tests += test.owner.operands
+    return list(dict.fromkeys(found))
+
+
+def _plain_for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     block, operands = edit.body(op), list(op.operands)
     carried = list(block.arguments)[1:]
     bounds = [body.gang.lane(body[bound], 0) for bound in operands[:3]]

@@ -43,16 +43,24 @@ def load(gang: Gang, address: Lanes, element: ir.Type, mask: Mask) -> ir.Value:
     return branch(whole, [type_], lambda: [load(gang, address, element, Mask())], partly)[0]
 
 
-def store(gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask) -> None:
+def store(gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask, streams: bool) -> None:
     size = edit.size_of(element)
 
     def one(number: int | ir.Value) -> list[ir.Value]:
         llvm.store(gang.lane(value, number), gang.lane(address, number), alignment=size)
         return []
 
-    def whole() -> list[ir.Value]:
-        llvm.store(gang.vector(value), gang.lane(address, 0), alignment=size)
+    def at_once(alignment: int, past_the_cache: bool = False) -> list[ir.Value]:
+        start = gang.lane(address, 0)
+        llvm.store(gang.vector(value), start, alignment=alignment, nontemporal=past_the_cache)
         return []
+
+    def whole() -> list[ir.Value]:
+        if not streams:
+            return at_once(size)
+        start = llvm.ptrtoint(edit.integer_type(), gang.lane(address, 0))
+        aligned = arith.cmpi(arith.CmpIPredicate.eq, arith.andi(start, edit.integer(15)), edit.integer(0))
+        return branch(aligned, [], lambda: at_once(16, True), lambda: at_once(size))
 
     if isinstance(address, Regular) and address.is_uniform:
         one(gang.last(mask))

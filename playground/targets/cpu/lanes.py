@@ -15,6 +15,7 @@ from playground.passes import edit
 from playground.targets.cpu.strides import LARGEST_STRIDE, is_pointer
 
 Predicate = arith.CmpIPredicate
+NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>, vectorize = <disable = true>>"
 
 
 @dataclass(frozen=True)
@@ -178,9 +179,18 @@ class Gang:
 
     def _ends_agree(self, test: Test, wanted: bool, mask: Mask) -> ir.Value:
         """If two straight lines are in order at both ends, they are between, unless one wraps."""
+        predicate = Predicate(test.op.attributes["predicate"].value).name
+        rising, limit = test.operands
+        assert isinstance(rising, Regular) and isinstance(limit, Regular)
+        if predicate in ("ult", "slt") and wanted and mask.bits is None and limit.is_uniform:
+            if isinstance(rising.stride, int) and rising.stride > 0:
+                # The usual guard takes one comparison: is lane 0 far enough below the limit?
+                span = edit.integer(rising.stride * (self.count - 1), rising.base.type.width)
+                lower = llvm.intr_usub_sat if predicate == "ult" else llvm.intr_ssub_sat
+                return arith.cmpi(Predicate[predicate], rising.base, lower(limit.base, span))
         ends = [self.first(mask), self.last(mask)]
         facts = [self.agree(Regular(self.lane(test, end)), wanted, mask) for end in ends]
-        signed = Predicate(test.op.attributes["predicate"].value).name.startswith("s")
+        signed = predicate.startswith("s")
         for side in test.operands:
             assert isinstance(side, Regular)
             if side.is_uniform:
@@ -188,11 +198,11 @@ class Gang:
             width = side.base.type.width
             stride, zero = edit.integer(side.stride, width), edit.integer(0, width)
             low, high = (self.lane(side, end) for end in ends)
-            rising = arith.cmpi(Predicate.sge, stride, zero)
-            low, high = arith.select(rising, low, high), arith.select(rising, high, low)
+            up = arith.cmpi(Predicate.sge, stride, zero)
+            low, high = arith.select(up, low, high), arith.select(up, high, low)
             facts.append(arith.cmpi(Predicate.sle if signed else Predicate.ule, low, high))
             if not isinstance(side.stride, int):
-                size = arith.select(rising, stride, arith.subi(zero, stride))
+                size = arith.select(up, stride, arith.subi(zero, stride))
                 facts.append(arith.cmpi(Predicate.ult, size, edit.integer(LARGEST_STRIDE, width)))
         return reduce(arith.andi, facts)
 
@@ -204,9 +214,7 @@ class Gang:
         carried = [value.type for value in inits]
         loop = scf.WhileOp(carried, inits)
         # This is the slow path already. Unrolling it would only slow the compile as well.
-        loop.attributes["loop_annotation"] = ir.Attribute.parse(
-            "#llvm.loop_annotation<unroll = <disable = true>, vectorize = <disable = true>>"
-        )
+        loop.attributes["loop_annotation"] = ir.Attribute.parse(NO_UNROLLING)
         with ir.InsertionPoint(block := loop.before.blocks.append(*carried)):
             left, *vectors = block.arguments
             number = self.first(Mask(left))

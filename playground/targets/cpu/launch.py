@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,13 @@ _CHUNKS_PER_CORE = 16
 _spare_teams: list[cores.Team] = []
 
 
+def _take_team() -> cores.Team:
+    try:
+        return _spare_teams.pop()
+    except IndexError:
+        return cores.Team()
+
+
 class CpuExecutable:
     def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
         self._code = LoadedCode(build.code)
@@ -35,13 +43,12 @@ class CpuExecutable:
         # With no polls in its loops, one block could keep the other cores asleep for a long time.
         self._cannot_call_back = self._facts["open_loops"] and not self._facts["polls"]
         self._deliver = deliver
-        self._plan: tuple[tuple[Dim3, Dim3, int] | None, bytes, int, int] = None, b"", 0, 0
+        self._shared_varies = len(build.facts.shared) > 1
 
-    def _make_plan(self, grid: Dim3, block: Dim3, shared_bytes: int) -> tuple[bytes, int, int]:
-        """The plan, the size of a core record, and how many more cores are worth waking."""
+    def _work(self, grid: Dim3, block: Dim3, shared_bytes: int) -> cores.Work:
         lanes, facts = self._gang.lanes, self._facts
-        width, height, depth = (math.prod(block), 1, 1) if self._gang.order == "linear" else block
-        gangs, blocks = -(-width // lanes) * height * depth, math.prod(grid)
+        rows = (math.prod(block), 1, 1) if self._gang.order == "linear" else block
+        gangs, blocks = -(-rows[0] // lanes) * rows[1] * rows[2], math.prod(grid)
         frames = records.CORE_SHARED + records.aligned(shared_bytes)
         frame = facts["frame_bytes"] + facts["register_bytes"]
         stride = frame if facts["barriers"] else 0  # With no barriers, gangs take turns with one.
@@ -50,43 +57,36 @@ class CpuExecutable:
             grid,
             block,
             gangs,
-            lanes,
-            width,
-            height,
+            rows[0],
             frames,
             stride,
             facts["frame_bytes"],
             blocks,
             chunk,
             4 * (records.TILE_FUEL if self._gang.order == "tile" else gangs),
-        ).words()
+        ).pack(records.gang_places(rows, lanes))
         # One core alone fills the log in a fixed order, so the same lines are kept every time.
         helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1
-        return struct.pack(f"{len(plan)}Q", *plan), frames + frame + stride * gangs, helpers
+        nbytes = frames + frame + stride * gangs
+        return cores.Work(self._run, plan, nbytes, helpers, self._cannot_call_back)
+
+    def _is_aligned(self, job: Job, slot: int) -> bool:
+        return bool(job.arguments[slot].owner.flags.aligned)
 
     def launch(self, job: Job) -> None:
         for slot in self._tensors:
-            if not job.arguments[slot].owner.flags.aligned:
+            if not self._is_aligned(job, slot):
                 return self._launch_on_copy(job, slot)
-        shape, plan, nbytes, helpers = self._plan
-        if shape != job[:3]:
-            plan, nbytes, helpers = self._make_plan(*job[:3])
-            self._plan = job[:3], plan, nbytes, helpers
-        try:
-            team = _spare_teams.pop()
-        except IndexError:
-            team = cores.Team()
-        log = None
+        team, log = _take_team(), None
         if self._logs:
             log = np.empty(2 * status.LOG_RECORDS, np.uint64)
             team.view[status.LOG_ADDRESS] = log.ctypes.data
             team.view[status.LOG_CAPACITY] = status.LOG_RECORDS
         arguments = self._pack(job.arguments, team.address)
+        team.run(self._work(*job[:3]), arguments, (self, job, log))
+        self._finish(team, log, job)
 
-        def run(core: int, record: int, alive: object = (job, log)) -> None:
-            self._run(plan, arguments, core, record)
-
-        team.run(run, nbytes, helpers, self._cannot_call_back)
+    def _finish(self, team: cores.Team, log: status.Words | None, job: Job) -> None:
         report = None
         if log is not None or team.view[status.FAILURE]:
             report = status.read_report(team.words, log)
@@ -94,6 +94,27 @@ class CpuExecutable:
         _spare_teams.append(team)
         if report:
             deferred.finish(self._deliver, report, job)
+
+    def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[Any]], bool] | None:
+        """A quick way to run `job` again, with slot k taken from argument `positions[k]`.
+
+        It returns False, having done nothing, if a number is one that the long way must judge.
+        """
+        aligned = all(self._is_aligned(job, slot) for slot in self._tensors)
+        repack = self._pack.repacker(job.arguments, positions)
+        if self._logs or self._shared_varies or not aligned or repack is None:
+            return None
+        work, outline = self._work(*job[:3]), job._replace(arguments=[])
+
+        def repeat(args: Sequence[Any]) -> bool:
+            team = _take_team()
+            arguments = repack(args, team.address)
+            if arguments is not None:
+                team.run(work, arguments, (self, args))
+            self._finish(team, None, outline)
+            return arguments is not None
+
+        return repeat
 
     def _launch_on_copy(self, job: Job, slot: int) -> None:
         """A field of a packed record has elements at odd addresses, which no stride can reach."""

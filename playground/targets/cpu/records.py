@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import struct
 from typing import NamedTuple
 
 from playground.targets.abi import Dim3
@@ -13,10 +16,7 @@ class Plan(NamedTuple):
     grid: Dim3
     block: Dim3
     gangs: int
-    lanes: int
-    # The rows along which the gangs are laid. A "linear" block is one long row.
-    width: int
-    height: int
+    width: int  # Of the rows along which the gangs are laid. A "linear" block is one long row.
     # In bytes: where in the core record the frames start, how far apart they are, and where in
     # each one its `pg.registers` are.
     frames_offset: int
@@ -26,11 +26,22 @@ class Plan(NamedTuple):
     chunk: int  # How many blocks a core takes at a time.
     block_fuel: int  # What a block costs, out of the 1024 between two looks at the clock.
 
-    def words(self) -> tuple[int, ...]:
-        return (*self.grid, *self.block, *self[2:])
+    def pack(self, places: bytes) -> bytes:
+        words = (*self.grid, *self.block, *self[2:])
+        return struct.pack(f"{len(words)}Q", *words) + places
 
 
-PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 8
+@functools.lru_cache(maxsize=256)
+def gang_places(rows: Dim3, lanes: int) -> bytes:
+    """The table that follows a plan: each gang's first thread, as x, y, z and its flat number."""
+    width, height, depth = rows
+    starts = itertools.product(range(depth), range(height), range(0, width, lanes))
+    return b"".join(struct.pack("4H", x, y, z, x + width * (y + height * z)) for z, y, x in starts)
+
+
+PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 7
+PLAN_BYTES = 14 * 8
+PLACE_FIELDS = ("tid.x", "tid.y", "tid.z", "flat")
 
 # One turn of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
 TILE_FUEL = 256

@@ -5,7 +5,7 @@
 // One gang, from where `state` says. It returns the state to resume from, or -1 when it is done.
 func.func private @pg_gang(
     !llvm.ptr, !llvm.ptr, !llvm.ptr<3>, !llvm.ptr, !llvm.ptr<5>, !llvm.ptr, !llvm.ptr,
-    i32, i32, i32, i32, i32, i32, i32) -> i32
+    !llvm.ptr, i32, i64, i32, i32, i32) -> i32
 
 func.func private @clock_gettime(i32, !llvm.ptr) -> i32
 
@@ -65,88 +65,107 @@ func.func private @pg_word(%record: !llvm.ptr, %index: i32) -> i64 {
   return %word : i64
 }
 
-func.func private @pg_block(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %fuel: !llvm.ptr, %block: i64) {
+// Resumes the gangs that are in state `want`: all of them for 0, and those in any state for -1. It
+// returns the states that they reach, one bit each. Inlined with a constant `want`, it is a loop over
+// just the code between two barriers. A saved state is doubled, with the round's parity in its low
+// bit, so that no gang runs twice in a round.
+func.func private @pg_sweep(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %fuel: !llvm.ptr,
+    %block: i64, %parity: i32, %want: i32) -> i32 attributes {passthrough = ["alwaysinline"]} {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c6 = arith.constant 6 : i32
-  %c7 = arith.constant 7 : i32
   %c8 = arith.constant 8 : i32
   %c9 = arith.constant 9 : i32
   %c10 = arith.constant 10 : i32
-  %c11 = arith.constant 11 : i32
-  %c12 = arith.constant 12 : i32
+  %c31 = arith.constant 31 : i32
+  %sign_and_parity = arith.constant 0x80000001 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %true = arith.constant true
-  %false = arith.constant false
   %grid_x = func.call @pg_word(%plan, %c0) : (!llvm.ptr, i32) -> i64
   %grid_y = func.call @pg_word(%plan, %c1) : (!llvm.ptr, i32) -> i64
   %gangs = func.call @pg_word(%plan, %c6) : (!llvm.ptr, i32) -> i64
-  %wide_lanes = func.call @pg_word(%plan, %c7) : (!llvm.ptr, i32) -> i64
-  %wide_width = func.call @pg_word(%plan, %c8) : (!llvm.ptr, i32) -> i64
-  %wide_height = func.call @pg_word(%plan, %c9) : (!llvm.ptr, i32) -> i64
-  %frames_offset = func.call @pg_word(%plan, %c10) : (!llvm.ptr, i32) -> i64
-  %frame_stride = func.call @pg_word(%plan, %c11) : (!llvm.ptr, i32) -> i64
-  %registers_offset = func.call @pg_word(%plan, %c12) : (!llvm.ptr, i32) -> i64
-  %lanes = arith.trunci %wide_lanes : i64 to i32
-  %width = arith.trunci %wide_width : i64 to i32
-  %height = arith.trunci %wide_height : i64 to i32
+  %frames_offset = func.call @pg_word(%plan, %c8) : (!llvm.ptr, i32) -> i64
+  %frame_stride = func.call @pg_word(%plan, %c9) : (!llvm.ptr, i32) -> i64
+  %registers_offset = func.call @pg_word(%plan, %c10) : (!llvm.ptr, i32) -> i64
   %row = arith.divui %block, %grid_x : i64
   %wide_x = arith.remui %block, %grid_x : i64
   %wide_y = arith.remui %row, %grid_y : i64
   %wide_z = arith.divui %row, %grid_y : i64
-  %block_x = arith.trunci %wide_x : i64 to i32
-  %block_y = arith.trunci %wide_y : i64 to i32
-  %block_z = arith.trunci %wide_z : i64 to i32
+  %x = arith.trunci %wide_x : i64 to i32
+  %y = arith.trunci %wide_y : i64 to i32
+  %z = arith.trunci %wide_z : i64 to i32
+  %places = llvm.getelementptr %plan[14] : (!llvm.ptr) -> !llvm.ptr, i64
   %states = llvm.getelementptr %core[64] : (!llvm.ptr) -> !llvm.ptr, i8
   %pool = llvm.getelementptr %core[4224] : (!llvm.ptr) -> !llvm.ptr, i8
   %shared = llvm.addrspacecast %pool : !llvm.ptr to !llvm.ptr<3>
   %frames = llvm.getelementptr %core[%frames_offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-  scf.while (%first_round = %true) : (i1) -> () {
-    %after:4 = scf.for %gang = %zero to %gangs step %one
-        iter_args(%waiting = %false, %x = %c0, %y = %c0, %z = %c0) -> (i1, i32, i32, i32) : i64 {
-      %state_at = llvm.getelementptr %states[%gang] : (!llvm.ptr, i64) -> !llvm.ptr, i32
-      %saved = llvm.load %state_at : !llvm.ptr -> i32
-      %state = arith.select %first_round, %c0, %saved : i32
-      %alive = arith.cmpi sge, %state, %c0 : i32
-      %waits = scf.if %alive -> i1 {
-        %offset = arith.muli %gang, %frame_stride : i64
-        %frame = llvm.getelementptr %frames[%offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-        %own = llvm.getelementptr %frame[%registers_offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-        %registers = llvm.addrspacecast %own : !llvm.ptr to !llvm.ptr<5>
-        %next = func.call @pg_gang(%plan, %arguments, %shared, %frame, %registers, %core, %fuel,
-            %state, %block_x, %block_y, %block_z, %x, %y, %z)
-            : (!llvm.ptr, !llvm.ptr, !llvm.ptr<3>, !llvm.ptr, !llvm.ptr<5>, !llvm.ptr, !llvm.ptr,
-               i32, i32, i32, i32, i32, i32, i32) -> i32
-        llvm.store %next, %state_at : i32, !llvm.ptr
-        %at_barrier = arith.cmpi sge, %next, %c0 : i32
-        scf.yield %at_barrier : i1
-      } else {
-        scf.yield %false : i1
-      }
-      %any_waiting = arith.ori %waiting, %waits : i1
-      %right = arith.addi %x, %lanes : i32
-      %row_done = arith.cmpi uge, %right, %width : i32
-      %next_x = arith.select %row_done, %c0, %right : i32
-      %row_step = arith.extui %row_done : i1 to i32
-      %down = arith.addi %y, %row_step : i32
-      %plane_done = arith.cmpi eq, %down, %height : i32
-      %next_y = arith.select %plane_done, %c0, %down : i32
-      %plane_step = arith.extui %plane_done : i1 to i32
-      %next_z = arith.addi %z, %plane_step : i32
-      scf.yield %any_waiting, %next_x, %next_y, %next_z : i1, i32, i32, i32
+  %starts = arith.cmpi eq, %want, %c0 : i32
+  %any_state = arith.cmpi slt, %want, %c0 : i32
+  %doubled = arith.shli %want, %c1 : i32
+  %wanted = arith.ori %doubled, %parity : i32
+  %next_parity = arith.xori %parity, %c1 : i32
+  %after:2 = scf.for %gang = %zero to %gangs step %one
+      iter_args(%reached = %c0, %frame = %frames) -> (i32, !llvm.ptr) : i64 {
+    %saved_at = llvm.getelementptr %states[%gang] : (!llvm.ptr, i64) -> !llvm.ptr, i32
+    %saved = llvm.load %saved_at : !llvm.ptr -> i32
+    %ends = arith.andi %saved, %sign_and_parity : i32
+    %waits = arith.cmpi eq, %ends, %parity : i32
+    %waits_here = arith.cmpi eq, %saved, %wanted : i32
+    %resumes = arith.select %any_state, %waits, %waits_here : i1
+    %runs = arith.ori %starts, %resumes : i1
+    %now_reached = scf.if %runs -> i32 {
+      %saved_state = arith.shrsi %saved, %c1 : i32
+      %state = arith.select %any_state, %saved_state, %want : i32
+      %place = llvm.getelementptr %places[%gang] : (!llvm.ptr, i64) -> !llvm.ptr, i64
+      %own = llvm.getelementptr %frame[%registers_offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+      %registers = llvm.addrspacecast %own : !llvm.ptr to !llvm.ptr<5>
+      %next = func.call @pg_gang(%plan, %arguments, %shared, %frame, %registers, %core, %fuel,
+          %place, %state, %block, %x, %y, %z)
+          : (!llvm.ptr, !llvm.ptr, !llvm.ptr<3>, !llvm.ptr, !llvm.ptr<5>, !llvm.ptr, !llvm.ptr,
+             !llvm.ptr, i32, i64, i32, i32, i32) -> i32
+      %next_doubled = arith.shli %next, %c1 : i32
+      %to_save = arith.ori %next_doubled, %next_parity : i32
+      llvm.store %to_save, %saved_at : i32, !llvm.ptr
+      %at_barrier = arith.cmpi sge, %next, %c0 : i32
+      %flag = arith.extui %at_barrier : i1 to i32
+      %position = arith.andi %next, %c31 : i32
+      %bit = arith.shli %flag, %position : i32
+      %either = arith.ori %reached, %bit : i32
+      scf.yield %either : i32
+    } else {
+      scf.yield %reached : i32
     }
-    scf.condition(%after#0)
+    %next_frame = llvm.getelementptr %frame[%frame_stride] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+    scf.yield %now_reached, %next_frame : i32, !llvm.ptr
+  } {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>, vectorize = <disable = true>>}
+  return %after#0 : i32
+}
+
+// A sweep for each state in the last argument. `vectorize-threads` writes it, as it does pg_gang.
+func.func private @pg_round(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, i64, i32, i32) -> i32
+
+func.func private @pg_block(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %fuel: !llvm.ptr, %block: i64) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %first = func.call @pg_sweep(%plan, %arguments, %core, %fuel, %block, %c0, %c0)
+      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, i64, i32, i32) -> i32
+  %done:2 = scf.while (%parity = %c1, %states = %first) : (i32, i32) -> (i32, i32) {
+    %waiting = arith.cmpi ne, %states, %c0 : i32
+    scf.condition(%waiting) %parity, %states : i32, i32
   } do {
-    scf.yield %false : i1
+  ^round(%parity: i32, %states: i32):
+    %reached = func.call @pg_round(%plan, %arguments, %core, %fuel, %block, %parity, %states)
+        : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, i64, i32, i32) -> i32
+    %next_parity = arith.xori %parity, %c1 : i32
+    scf.yield %next_parity, %reached : i32, i32
   }
   return
 }
 
-func.func @pg_run(%plan: !llvm.ptr {llvm.noalias}, %arguments: !llvm.ptr {llvm.noalias}, %core: !llvm.ptr, %status: !llvm.ptr) {
+func.func @pg_run(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %status: !llvm.ptr) {
+  %c11 = arith.constant 11 : i32
+  %c12 = arith.constant 12 : i32
   %c13 = arith.constant 13 : i32
-  %c14 = arith.constant 14 : i32
-  %c15 = arith.constant 15 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %full = arith.constant 1024 : i32
@@ -157,10 +176,10 @@ func.func @pg_run(%plan: !llvm.ptr {llvm.noalias}, %arguments: !llvm.ptr {llvm.n
   %last = arith.subi %now, %almost_due : i64
   %last_at = llvm.getelementptr %core[1] : (!llvm.ptr) -> !llvm.ptr, i64
   llvm.store %last, %last_at : i64, !llvm.ptr
-  %wide_cost = func.call @pg_word(%plan, %c15) : (!llvm.ptr, i32) -> i64
+  %wide_cost = func.call @pg_word(%plan, %c13) : (!llvm.ptr, i32) -> i64
   %cost = arith.trunci %wide_cost : i64 to i32
-  %blocks = func.call @pg_word(%plan, %c13) : (!llvm.ptr, i32) -> i64
-  %chunk = func.call @pg_word(%plan, %c14) : (!llvm.ptr, i32) -> i64
+  %blocks = func.call @pg_word(%plan, %c11) : (!llvm.ptr, i32) -> i64
+  %chunk = func.call @pg_word(%plan, %c12) : (!llvm.ptr, i32) -> i64
   %counter = llvm.getelementptr %status[24] : (!llvm.ptr) -> !llvm.ptr, i64
   %done:2 = scf.while (%next = %zero, %end = %zero) : (i64, i64) -> (i64, i64) {
     %used_up = arith.cmpi eq, %next, %end : i64

@@ -10,7 +10,10 @@ from mlir.dialects import arith, cf, func, llvm, vector
 from playground.passes import edit
 from playground.passes.base import Facts, Pass
 from playground.targets.cpu import records
-from playground.targets.cpu.vectorize_threads import GANG, PARAMETERS
+from playground.targets.cpu.scheduling import GANG, PARAMETERS
+
+_CHEAP = {f"arith.{name}" for name in "addi subi muli andi ori xori cmpi extui select".split()}
+_CHEAP |= {"llvm.getelementptr", "llvm.intr.usub.sat", "llvm.intr.ssub.sat"}
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,14 @@ class SplitAtBarriers(Pass):
     name = "split-at-barriers"
 
     def run(self, module: ir.Module, facts: Facts) -> str:
-        function = next(op for op in module.body if op.attributes["sym_name"].value == GANG)
+        function = edit.function_named(module.body, GANG)
         # Last first, so that no op is moved twice.
         markers = edit.find(function, {"nvvm.exit", "nvvm.barrier0"})[::-1]
         cuts = [(edit.name(op) == "nvvm.exit", *_cut(op)) for op in markers][::-1]
         resumes = [after for leaves, _, after in cuts if not leaves]
+        cheap: dict[ir.Value, bool] = {}
+        for value in _live_into(function, resumes[1:]):
+            _recompute_on_entry(value, cuts[0][1], cheap)
         kept = _live_into(function, resumes[1:])
         parameters = dict(zip(PARAMETERS, edit.body(function).arguments, strict=True))
         for leaves, jump, after in cuts:
@@ -87,6 +93,21 @@ def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
             if pending:
                 kept.append(value)
     return kept
+
+
+def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> bool:
+    """Scalar arithmetic on ids and arguments is quicker to do again than to store and load."""
+    if _defining_block(value) == end.operation.block:
+        return True
+    if value not in known:
+        known[value] = (
+            edit.producer(value) in _CHEAP
+            and not isinstance(value.type, ir.VectorType)
+            and all(_recompute_on_entry(operand, end, known) for operand in value.owner.operands)
+        )
+        if known[value]:
+            value.owner.move_before(end)
+    return known[value]
 
 
 def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from mlir import ir
 
+from playground.language import hooks
 from playground.passes import edit
 from playground.targets.cpu.gangs import GangShape
 
@@ -93,6 +94,8 @@ class Strides:
         strides = [self[operand] for operand in operands]
         if name == self._counts_lanes:
             return 1
+        if hooks.called(op) == hooks.WHO:
+            return int(not self._tile)
         if name == "llvm.alloca":
             return edit.size_of(op.elem_type.value)
         if name in _ONE_PER_LANE and (not self._tile or "pg.each" in op.attributes):

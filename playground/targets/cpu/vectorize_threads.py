@@ -7,22 +7,18 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, func, llvm, nvvm
 
+from playground import limits
 from playground.language import allocation, hooks
 from playground.passes import edit
 from playground.passes.base import Facts, Pass, Refusal
 from playground.passes.insert_polls import static_trip_count
-from playground.passes.link_status import SHOULD_STOP, link
-from playground.targets.cpu import gang_control, records
+from playground.passes.link_status import SHOULD_STOP
+from playground.targets.cpu import gang_control, records, scheduling
 from playground.targets.cpu.gang_body import GangBody
 from playground.targets.cpu.gangs import GangShape
 from playground.targets.cpu.imitate_warps import REGISTER
 from playground.targets.cpu.lanes import Gang, Lanes, Mask, Regular, branch
 from playground.targets.cpu.strides import Strides
-
-GANG = "pg_gang"
-PARAMETERS = "plan arguments shared frame registers core fuel state".split()
-PARAMETERS += [f"{name}.{axis}" for name in ("ctaid", "tid") for axis in "xyz"]
-_UNALIASED = ("plan", "arguments", "shared", "frame", "registers", "fuel")
 
 
 @dataclass(frozen=True)
@@ -58,13 +54,11 @@ class VectorizeThreads(Pass):
         kernels = module.body.operations[0]
         for function in edit.find(kernels, {"func.func"}):
             module.body.append(function)
-        link(__package__, "scheduler.mlir", None, module.body)
-        function = next(
-            op for op in edit.find(module.operation, {"func.func"}) if op.name.value == GANG
-        )
         with kernel.location:
-            builder = _GangFunction(function, kernel, shape)
+            entry = scheduling.link_scheduler(module.body, len(edit.body(kernel).arguments))
+            builder = _GangFunction(entry, kernel, shape)
             builder.build(Strides(kernel, shape) if ragged else strides)
+            scheduling.write_round(module.body, len(edit.find(entry.owner, {"nvvm.barrier0"})) - 1)
         kernels.erase()
         del module.operation.attributes["gpu.container_module"]
         facts.target |= {"gang": shape.name, "register_bytes": builder.register_bytes}
@@ -101,17 +95,10 @@ def _interleave_registers(kernel: ir.OpView, lanes: int) -> None:
 class _GangFunction:
     """Builds `pg_gang`, and gives ids, arguments and memory their meaning on the CPU."""
 
-    def __init__(self, function: ir.OpView, kernel: ir.OpView, shape: GangShape) -> None:
+    def __init__(self, entry: ir.Block, kernel: ir.OpView, shape: GangShape) -> None:
         self.kernel, self.shape, self.gang = kernel, shape, Gang(shape.lanes)
-        self.entry = function.add_entry_block(
-            [ir.Location.name(n, kernel.location) for n in PARAMETERS]
-        )
-        self.parameters = dict(zip(PARAMETERS, self.entry.arguments, strict=True))
-        unaliased = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
-        function.arg_attrs = [
-            unaliased if n in _UNALIASED else ir.DictAttr.get({}) for n in PARAMETERS
-        ]
-        function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+        self.entry = entry
+        self.parameters = dict(zip(scheduling.PARAMETERS, entry.arguments, strict=True))
         self.register_bytes = 0
         self._spare: ir.Value | None = None
 
@@ -131,11 +118,19 @@ class _GangFunction:
         address = edit.offset_pointer(self.parameters[record], number, edit.integer_type())
         return llvm.load(type_, address)
 
+    def _place(self, field: str, bits: int) -> ir.Value:
+        """Something about the gang's first thread."""
+        half = edit.integer_type(16)
+        with ir.InsertionPoint.at_block_begin(self.entry):
+            position = records.PLACE_FIELDS.index(field)
+            found = llvm.load(half, edit.offset_pointer(self.parameters["place"], position, half))
+            return arith.extui(edit.integer_type(bits), found)
+
     def _running_lanes(self) -> Mask:
         if self.shape.order in ("full", "tile") or self.shape.lanes == 1:
             return Mask()
         width = self._cell("plan", records.PLAN_WIDTH, edit.integer_type())
-        left = arith.subi(width, arith.extui(width.type, self.parameters["tid.x"]))
+        left = arith.subi(width, self._place("tid.x", 64))
         count = arith.minui(left, edit.integer(self.gang.count))
         bits = arith.subi(arith.shli(edit.integer(1), count), edit.integer(1))
         return Mask(arith.trunci(edit.integer_type(self.gang.count), bits))
@@ -158,14 +153,20 @@ class _GangFunction:
             if register == "laneid":  # Only a tile kernel still has this.
                 return [Regular(edit.integer(0, 32), 1)]
             if register in self.parameters:
-                return [Regular(self.parameters[register], self.body.strides[op.result])]
+                return [Regular(self.parameters[register])]
+            if register in records.PLACE_FIELDS:
+                return [Regular(self._place(register, 32), self.body.strides[op.result])]
             first = records.PLAN_BLOCK if register.startswith("ntid") else records.PLAN_GRID
-            return [Regular(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
+            with ir.InsertionPoint.at_block_begin(self.entry):
+                return [Regular(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
         if name == "llvm.mlir.addressof":
             return [Regular(self.parameters["shared"])]
         if name == "llvm.alloca":
             nbytes = edit.size_of(op.elem_type.value) * (edit.constant_of(op.operands[0]) or 0)
             return [Regular(self._take_registers(nbytes), self.body.strides[op.result])]
+        if hooks.called(op) == hooks.WHO:
+            first = arith.muli(self.parameters["block"], edit.integer(limits.BLOCK_THREADS))
+            return [Regular(arith.addi(first, self._place("flat", 64)), self.body.strides[op.result])]
         if hooks.called(op) == hooks.POLL:
             self._poll()
             return []

@@ -12,6 +12,7 @@ from playground.passes import edit
 from playground.passes.base import Facts, Pass
 from playground.targets.cpu.tiles import elements, nests
 from playground.targets.cpu.tiles.elements import is_tile
+from playground.targets.cpu.tiles.prefetch import announce_next
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class _Lowering:
                     self.dead.append(op)
 
     def _op(self, op: ir.OpView, name: str) -> None:
+        if name.startswith("vector.transfer") and not elements.can_stream(op):
+            announce_next(op)
         if name == "vector.contract":
             self._dot(op)
         elif name == "vector.scan":
@@ -176,6 +179,8 @@ class _Lowering:
         crossing = list(op.results) if name == "scf.if" else list(blocks[0].arguments)
         crossing = crossing[name == "scf.for" :]
         places = [self._new(each) if is_tile(each) else None for each in crossing]
+        if name == "scf.if":
+            self._reuse_unchanged(op, places)
         self.buffers.update({v: p for v, p in zip(crossing, places, strict=True) if p is not None})
         if name != "scf.if":
             self._move(list(op.operands)[len(op.operands) - len(crossing) :], places)
@@ -204,6 +209,14 @@ class _Lowering:
             for old, result in zip(kept, new.results, strict=True):
                 old.replace_all_uses_with(result)
             self.dead.append(op)
+
+    def _reuse_unchanged(self, branch: ir.OpView, places: list[ir.Value | None]) -> None:
+        """A tile that only one side replaces stays where it is, so the other side copies nothing."""
+        ends = [list(edit.terminator(block).operands) for block in edit.blocks(branch)]
+        if sum(place is not None for place in places) == 1:
+            for k, value in ((k, value) for end in ends for k, value in enumerate(end)):
+                if is_tile(value) and edit.producer(value) and _is_last_use(value, branch):
+                    places[k] = self.buffers[value]
 
     def _find_homes(self, block: ir.Block, variables: list[ir.Value]) -> None:
         for variable, value in zip(variables, edit.terminator(block).operands, strict=True):

@@ -11,6 +11,7 @@ from mlir.dialects import arith, gpu, scf
 
 from playground.passes import edit
 from playground.passes.base import Facts, Pass
+from playground.targets.cpu.lanes import NO_UNROLLING
 from playground.targets.cpu.tiles import nests
 
 
@@ -61,7 +62,10 @@ class DistributeLanes(Pass):
         for axis, (size, variable) in enumerate(zip(shape, edit.body(nest).arguments, strict=True)):
             step, start = self.lanes if axis == along else 1, edit.integer(0)
             if size > step:
-                start = stack.enter_context(nests.loop(0, size, step)).induction_variable
+                loop = stack.enter_context(nests.loop(0, size, step))
+                start = loop.induction_variable
+                if edit.find(nest, {"scf.if", "scf.for"}):  # Copies of it would only cost time.
+                    loop.attributes["loop_annotation"] = ir.Attribute.parse(NO_UNROLLING)
             if axis == along:
                 position = stack.enter_context(in_lanes(start, size, self.lanes))
             else:
@@ -75,6 +79,7 @@ class DistributeLanes(Pass):
         kind, body = loop.attributes["pg.reduce"].value, edit.body(loop)
         with edit.before(loop):
             loop.operands[2] = edit.integer(self.lanes)
+        nests.set_trips(loop, loop.attributes["pg.trips"].value // self.lanes)
         with ir.InsertionPoint.at_block_begin(body), loop.location:
             position = arith.addi(body.arguments[0], edit.as_i64(gpu.lane_id()))
             body.arguments[0].replace_all_uses_except(position, position.owner.operation)

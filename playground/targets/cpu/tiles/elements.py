@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import arith, memref, scf
@@ -14,6 +14,8 @@ from playground.passes import edit
 from playground.passes.base import Refusal
 from playground.targets.cpu.lanes import branch, copy_op
 from playground.targets.cpu.tiles import nests
+
+_STREAM_BYTES = 32 * 2**20
 
 # Reads one element of a tile value.
 Read = Callable[[ir.Value, Sequence[ir.Value]], ir.Value]
@@ -74,6 +76,16 @@ def size_of_axis(tensor: ir.Value, axis: int) -> ir.Value:
     return edit.as_i64(memref.dim(tensor, nests.index(axis)))
 
 
+def can_stream(transfer: ir.OpView) -> bool:
+    """Whether this is a store of rows long enough to go past the cache, if the tensor is large.
+
+    An ordinary store first reads the line that it is about to overwrite, which for an array that no
+    cache can hold is a third of all the traffic.
+    """
+    tile = transfer.operands[0].type
+    return not transfer.results and tile.shape[-1] * edit.size_of(tile.element_type) >= 4096
+
+
 def _transfer(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
     """One element of a load or a store, which happens only if it lies inside the tensor."""
     value = None if op.results else read(op.operands[0], at)
@@ -87,8 +99,13 @@ def _transfer(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
         indices = list(map(nests.index, place))
         if value is None:
             return [nests.load(op.base, indices)]
-        nests.store(value, op.base, indices)
-        return []
+        plain = partial(nests.store, value, op.base, indices)
+        if not can_stream(op):
+            return plain()
+        sizes = (size_of_axis(op.base, axis) for axis in range(len(place)))
+        least = edit.integer(_STREAM_BYTES // edit.size_of(value.type))
+        large = arith.cmpi(arith.CmpIPredicate.uge, reduce(arith.muli, sizes), least)
+        return branch(large, [], partial(plain, streams=True), plain)
 
     outside = [op.padding] if op.results else []
     results = branch(reduce(arith.andi, tests), [v.type for v in outside], access, lambda: outside)

@@ -44,12 +44,12 @@ def load(buffer: ir.Value, indices: Sequence[ir.Value], element: ir.Type | None 
     return index(value) if isinstance(element, ir.IndexType) else arith.trunci(element, value)
 
 
-def store(value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value]) -> None:
+def store(value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], streams: bool = False) -> list[ir.Value]:
     if isinstance(value.type, ir.IndexType):
         value = edit.as_i64(value)
     elif value.type != buffer.type.element_type:
         value = arith.extui(buffer.type.element_type, value)
-    safe(memref.StoreOp(value, buffer, list(indices)))
+    return list(safe(memref.StoreOp(value, buffer, list(indices), nontemporal=streams or None)).results)
 
 
 @contextmanager
@@ -83,14 +83,22 @@ def trips_around(op: ir.OpView) -> tuple[ir.OpView, int]:
 
 @contextmanager
 def loop(
-    start: int | ir.Value, stop: int | ir.Value, step: int, inits: Sequence[ir.Value] = ()
+    start: int | ir.Value, stop: int | ir.Value, step: int, inits: Sequence[ir.Value] = (), most: int = 0
 ) -> Iterator[ir.OpView]:
-    """A counted loop over part of a tile. If it carries values, the caller yields them."""
+    """A counted loop over part of a tile. If it carries values, the caller yields them.
+
+    `most` is the largest that `stop` can be, if it is not a constant.
+    """
     op = safe(scf.ForOp(edit.integer(start), edit.integer(stop), edit.integer(step), list(inits)))
+    set_trips(op, -(-(stop if isinstance(stop, int) else most) // step))
     with ir.InsertionPoint(op.body):
         yield op
         if not inits:
             scf.yield_([])
+
+
+def set_trips(loop: ir.OpView, count: int) -> None:
+    loop.attributes["pg.trips"] = ir.IntegerAttr.get(edit.integer_type(), count)
 
 
 def copy_ops(ops: Sequence[ir.OpView], renamed: dict[ir.Value, ir.Value]) -> None:

@@ -63,7 +63,7 @@ class _Product:
         height, width = self.c.type.shape
         body = height - height % self.rows
         # A sliver of A stays in the L1 cache while all of B streams past it.
-        with nests.loop(0, arith.minsi(edit.integer(m), edit.integer(body)), self.rows) as rows:
+        with nests.loop(0, arith.minsi(edit.integer(m), edit.integer(body)), self.rows, most=body) as rows:
             self._band(rows.induction_variable, self.rows, n, width)
         if body < height:
             needed = arith.cmpi(arith.CmpIPredicate.sgt, edit.integer(m), edit.integer(body))
@@ -74,16 +74,17 @@ class _Product:
     def _band(self, top: ir.Value, rows: int, n: int | ir.Value, width: int) -> None:
         places = [nests.index(arith.addi(top, edit.integer(row))) for row in range(rows)]
         with (
-            nests.loop(0, n, self.lanes) as columns,
+            nests.loop(0, n, self.lanes, most=width) as columns,
             in_lanes(columns.induction_variable, width, self.lanes) as column,
         ):
             zeros = [constant(0, self.element)] * rows
-            with nests.loop(0, self.depth, 1, zeros) as steps:
+            with nests.loop(0, self.depth, 1, zeros, most=self.a.type.shape[1]) as steps:
                 k = nests.index(steps.induction_variable)
                 b = nests.load(self.b, [k, column])
                 pairs = zip(places, steps.inner_iter_args, strict=True)
                 scf.yield_([_madd(nests.load(self.a, [row, k]), b, total) for row, total in pairs])
             steps.attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
+            steps.attributes["pg.micro_kernel"] = ir.UnitAttr.get()
             for row, total in zip(places, steps.results, strict=True):
                 if "pg.from_zero" not in self.op.attributes:
                     total = elements.combine("add", nests.load(self.c, [row, column]), total)
