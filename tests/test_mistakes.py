@@ -195,7 +195,7 @@ def atomic_on_an_element(x):
     pg.atomic_add(x[0], 0, 1)
 
 
-@mistake("missing a required argument", "atomic_add(tensor, index, value)")
+@mistake("missing a required argument", "atomic_add(tensor, index, value")
 def atomic_without_an_index(x):
     pg.atomic_add(x[0], 1)
 

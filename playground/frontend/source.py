@@ -57,7 +57,8 @@ def _source_of(code: types.CodeType, filename: str) -> FunctionSource:
     if not matches:
         raise CompileError(
             f"the source of {code.co_name} cannot be found, and a kernel is compiled from source",
-            "define it in a notebook cell or a file, not under %%time, exec or `python -c`",
+            "define it in a notebook cell or a file, not under %%time, exec or `python -c`; "
+            "if its file was edited, import it again",
         )
     node = matches[-1]
     if isinstance(node, ast.AsyncFunctionDef):

@@ -12,6 +12,7 @@ from playground.passes.base import Language
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel
+from playground.runtime.specialization import Specialization
 
 
 class Step(NamedTuple):
@@ -50,14 +51,16 @@ def _pipeline_of(compiled: Compiled) -> Pipeline:
     return Pipeline(f"cuda {compiled.target}" if on_gpu else compiled.target, steps)
 
 
-def _gpu_beside(target: selection.Target) -> selection.Target | None:
+def _gpu_beside(target: selection.Target, traced: Specialization) -> selection.Target | None:
     """The GPU whose pipeline is shown too, so that a machine without one still reaches PTX."""
-    return None if target.backend == "cuda" else selection.parse(target.chip or "cuda")
+    if target.backend == "cuda" or traced.trace.is_tile:
+        return None
+    return selection.parse(target.chip or "cuda")
 
 
 def pipelines_of(compiled: Compiled) -> list[Pipeline]:
     pipelines = [_pipeline_of(compiled)]
-    if gpu := _gpu_beside(compiled._target):
+    if gpu := _gpu_beside(compiled._target, compiled._specialization):
         try:
             pipelines.append(_pipeline_of(compiled.for_target(gpu.name)))
         except CompileError as error:  # The kernel is still good for the target that was asked for.
@@ -77,7 +80,7 @@ def compile_declared(kernel: Kernel) -> Compiled:
     except Error as error:
         kernel._blame(error)
         raise
-    gpu = _gpu_beside(kernel._current_target())
+    gpu = _gpu_beside(kernel._current_target(), specialization)
     ahead = gpu and _background.submit(specialization.build, gpu)
     compiled = kernel.compile()
     if ahead:

@@ -19,8 +19,8 @@ from playground.ops._host import Const, NDArray
 from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import tile_kernel
 
-# The elements in a block's tile, which stays in the second level of cache.
-_ELEMENTS = 16384
+# The elements in a block's tile, which stays in the first or the second level of cache.
+_LEAST, _MOST = 4096, 16384
 
 
 @tile_kernel(checked=False)
@@ -82,8 +82,8 @@ def _by_rows(kernels: Sequence[Kernel], x: NDArray, axis: int, out: Any, *extra:
     dtype, length = _host.dtype_of(x), x.shape[axis]
     result = _host.result_for(out, x.shape, dtype)
     if x.size:
-        width = _host.tile_size(length, _ELEMENTS)
-        shape, rows = (_ELEMENTS // width, width), np.moveaxis(x, axis, -1).reshape(-1, length)
+        width = _host.tile_size(length, _MOST)
+        shape, rows = (max(_LEAST // width, 1), width), np.moveaxis(x, axis, -1).reshape(-1, length)
         read = [rows, *(each for each in extra if isinstance(each, np.ndarray))]
         with _host.shaped(np.moveaxis(result, axis, -1), rows.shape, read) as y:
             launch = kernels[length > width][cdiv(len(rows), shape[0])]

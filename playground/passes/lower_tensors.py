@@ -147,7 +147,9 @@ class _Lowering:
             edit.replace(op, self._access(op))
         elif name == "memref.prefetch":
             tensor, *indices = op.operands
-            address = self.tensors[tensor].address(list(map(_number, indices)), tensor.type.element_type)
+            address = self.tensors[tensor].address(
+                list(map(_number, indices)), tensor.type.element_type
+            )
             llvm.intr_prefetch(address, int(op.isWrite.value), op.localityHint.value, 1)
             op.erase()
         elif name == "memref.dim" and (axis := edit.constant_of(op.operands[1])) is not None:
@@ -228,7 +230,9 @@ class _Lowering:
             new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
         elif name.endswith(".store"):
             streams = "nontemporal" in op.attributes and op.attributes["nontemporal"].value
-            new = llvm.StoreOp(operands[0], address, alignment=edit.size_of(element), nontemporal=streams)
+            new = llvm.StoreOp(
+                operands[0], address, alignment=edit.size_of(element), nontemporal=streams
+            )
         else:
             new = _atomic(op, address, allocation.space_of(tensor.type))
         edit.copy_marks(op, new)

@@ -29,10 +29,12 @@ class Shortcuts:
         self._known: dict[Hashable, tuple[Callable[[], bool], Callable[[Sequence[Any]], bool]]] = {}
 
     def _key(self, context: Hashable, args: Sequence[Any]) -> Hashable:
-        key = [context]
+        key: list[Any] = [context]
         for arg in args:
             kind = type(arg)
-            key.append((arg.dtype, arg.shape, arg.strides, arg.flags.num) if kind is ndarray else kind)
+            key.append(
+                (arg.dtype, arg.shape, arg.strides, arg.flags.num) if kind is ndarray else kind
+            )
         for k in self._constants:
             key.append(args[k] if k < len(args) and type(args[k]) in _PLAIN_VALUES else None)
         return tuple(key)
@@ -58,7 +60,8 @@ class Shortcuts:
             for k, arg in enumerate(args)
         )
         repeater = getattr(executable, "repeater", None)
-        if plain and repeater and len(given) == len(trace.slots):
+        # A tile kernel's code depends on whether its arrays overlap, and so on their addresses.
+        if plain and repeater and not trace.is_tile and len(given) == len(trace.slots):
             if repeat := repeater(job, given):
                 if len(self._known) >= _MOST:
                     self._known.clear()

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from playground import limits
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend.arguments import Axis
@@ -15,7 +17,7 @@ from playground.language import launch_values
 from playground.passes.base import Facts
 from playground.runtime import binding, builds, reports
 from playground.runtime.selection import Target
-from playground.targets.abi import Dim3, Executable, Job
+from playground.targets.abi import Array, Dim3, Executable, Job
 from playground.targets.build import Build
 from playground.targets.cpu import gangs
 from playground.targets.cuda.chips import find_chip
@@ -28,24 +30,25 @@ class Specialization:
         self.seconds = seconds
         self.checked = checked
         self._loaded: dict[tuple[Target, str], tuple[Executable, Facts]] = {}
-        self._by_block: dict[tuple[Target, Dim3], tuple[Executable, Facts]] = {}
+        self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
 
-    def variant(self, target: Target, block: Dim3 | None = None) -> str:
+    def variant(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> str:
         if self.trace.is_tile:
             if target.backend != "cpu":
                 raise CompileError(
                     f"{self.name} is a tile kernel, so cannot be compiled for {target.name} yet",
                     f'run it on the CPU, with {self.name}.on("cpu")',
                 )
-            return gangs.GangShape(gangs.vector_unit().lanes, "tile").name
+            return gangs.GangShape(gangs.vector_unit().lanes, "tile", overlapping).name
         if target.backend == "cpu":
             return gangs.choose(self.trace.text, block).name
         return target.chip_name()
 
-    def build(self, target: Target, block: Dim3 | None = None) -> Build:
+    def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
         """The compiled code. On the CPU it depends a little on the block's shape."""
         checked = self.checked or target.backend == "sim"
-        result = builds.obtain(self.trace, target.backend, self.variant(target, block), checked)
+        variant = self.variant(target, block, overlapping)
+        result = builds.obtain(self.trace, target.backend, variant, checked)
         shared = result.facts.shared
         if len(shared) == 1:  # No size waits for the launch.
             nbytes = launch_values.evaluate(shared[0], [], (), ())
@@ -96,22 +99,24 @@ class Specialization:
             except Mismatch as mismatch:
                 raise mismatch.at_launch(self.name, slots[slot].name) from None
 
-    def load(self, target: Target, block: Dim3) -> tuple[Executable, Facts]:
-        found = self._by_block.get((target, block))
+    def load(
+        self, target: Target, block: Dim3, overlapping: bool = False
+    ) -> tuple[Executable, Facts]:
+        found = self._by_block.get((target, block, overlapping))
         if found is None:
-            key = target, self.variant(target, block)
+            key = target, self.variant(target, block, overlapping)
             if key not in self._loaded:
-                build = self.build(target, block)
+                build = self.build(target, block, overlapping)
                 deliver = functools.partial(reports.deliver, self.trace, build.facts.sites)
                 self._loaded[key] = target.launcher.load(build, self.trace, deliver), build.facts
-            found = self._by_block[target, block] = self._loaded[key]
+            found = self._by_block[target, block, overlapping] = self._loaded[key]
         return found
 
     def prepare(
         self, target: Target, grid: Dim3, block: Dim3, values: list[Any]
     ) -> tuple[Executable, Job]:
         self.check(values)
-        executable, facts = self.load(target, block)
+        executable, facts = self.load(target, block, self.trace.is_tile and self._overlap(values))
         nbytes = 0
         if facts.shared:
             nbytes, *sizes = (launch_values.evaluate(f, values, grid, block) for f in facts.shared)
@@ -119,6 +124,12 @@ class Specialization:
                 self._require_sizes(sizes, facts)
                 self._require_room(nbytes, target, facts, LaunchError)
         return executable, Job(grid, block, nbytes, values)
+
+    def _overlap(self, values: list[Any]) -> bool:
+        """Whether a store could change another argument. If not, loads can move past stores."""
+        hosted = [k for k, each in enumerate(values) if isinstance(each, Array) and not each.on_gpu]
+        pairs = ((a, b) for a in self.trace.written for b in hosted if a != b and a in hosted)
+        return any(np.may_share_memory(values[a].owner, values[b].owner) for a, b in pairs)
 
     def _require_sizes(self, sizes: Sequence[int], facts: Facts) -> None:
         if min(sizes) < 0:

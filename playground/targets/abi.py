@@ -102,7 +102,8 @@ class Packer:
         `positions` says where each slot's value will be. The result is None for a number that does
         not fit its slot. There is no repacker for the dtypes that `struct` cannot convert to.
         """
-        formats, arrays, numbers, template = [], [], [], self._cells(arguments)
+        formats: list[str] = []
+        arrays, numbers, template = [], [], self._cells(arguments)
         for (slot, sizes, strides), position in zip(self._plan, positions, strict=True):
             if slot.sizes is not None:
                 arrays.append((len(formats), position))

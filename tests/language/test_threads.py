@@ -97,6 +97,24 @@ def test_barriers_in_branches_and_loops_that_the_data_decides():
     np.testing.assert_array_equal(x, [base, np.roll(base, -5), base[::-1] + 3, np.roll(base, -2)])
 
 
+@pytest.mark.parametrize("turns", [2, 5])
+def test_few_and_many_barriers_behind_a_guard(turns):
+    @pg.kernel
+    def rotate(x, n):
+        ring, t = pg.shared(40, pg.i64), pg.thread_id()
+        if t >= n:
+            return
+        for _ in pg.static_range(turns):
+            ring[t] = x[t]
+            pg.barrier()
+            x[t] = ring[(t + 1) % n]
+            pg.barrier()
+
+    x = np.arange(40)
+    rotate[1, 64](x, 40)
+    np.testing.assert_array_equal(x, np.roll(np.arange(40), -turns))
+
+
 def test_double_buffers_swap_in_a_loop():
     @pg.kernel
     def scan(x):

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.runtime import worker
+from playground.targets.build import build
+from playground.targets.cpu import codegen, gangs
 from tests.kit import ALL, FLOATS, line_of
 
 RNG = np.random.default_rng(0)
@@ -54,6 +57,20 @@ def test_the_six_line_matmul(tiles):
         np.testing.assert_array_equal(c, a @ b)
 
 
+@pytest.mark.parametrize(("register_bytes", "note"), [(64, "12 by 32"), (16, "12 by 8")])
+def test_the_shapes_for_avx512_and_neon(monkeypatch, register_bytes, note):
+    for module in (gangs, codegen):
+        monkeypatch.setattr(module, "vector_unit", lambda: gangs.VectorUnit(register_bytes, 32))
+    monkeypatch.setattr(worker, "build_in_worker", build)  # In this process, where the patch is.
+    kernel, a, b, c = pg.tile_kernel(matmul), whole(130, 70), whole(70, 45), whole(130, 45)
+    kernel[2, 1](a, b, c)
+    np.testing.assert_array_equal(c, a @ b)
+    assert note in kernel.compile(a, b, c).stages[4].note
+    np.testing.assert_array_equal(
+        on_tiles(lambda t: pg.max(t, 1), a[:4, :64], shape=(4,)), a[:4, :64].max(1)
+    )
+
+
 def test_each_step_is_a_stage_and_no_tile_reaches_llvm_whole():
     a = whole(4, 4)
     stages = {stage.name: stage for stage in matmul.compile(a, a, a).stages}
@@ -62,6 +79,7 @@ def test_each_step_is_a_stage_and_no_tile_reaches_llvm_whole():
     assert "vector.contract" in stages["trace"].text and "vector<128" not in stages[steps[0]].text
     assert "linalg.matmul" in stages[steps[1]].text and "math.fma" in stages[steps[2]].text
     assert "gpu.lane_id" in stages[steps[3]].text and "64 by 128 as" in stages["pack"].note
+    assert "memref.prefetch" in stages["prefetch"].text
     larger = matmul.compile(a, a, a, 1024, 1024, 512).stages
     assert len(larger[-2].text) < 1.3 * len(stages["llvm-ir"].text)
 
@@ -233,6 +251,30 @@ def test_a_tile_keeps_what_it_loaded():
     x = np.arange(128.0)
     shift[1](x)
     assert x.tolist() == [-1, *range(1, 64), *range(64)]
+
+
+def test_arguments_may_overlap():
+    @pg.tile_kernel
+    def add_one(x, y):
+        pg.store(y, 0, pg.load(x, 0, 64) + 1)
+
+    x, y = np.arange(65.0), np.zeros(64)
+    add_one[1](x[:64], y)
+    add_one[1](x[:64], x[1:])
+    assert x.tolist() == list(range(65)) and y.tolist() == list(range(1, 65))
+    assert add_one.compile(x, y).stages[3].note.endswith("became 1")
+
+
+def test_a_large_result_is_streamed_at_any_alignment():
+    @pg.tile_kernel
+    def count(x):
+        pg.store(x, pg.block_id(), pg.block_id() * 2048 + pg.arange(2048))
+
+    for start in (0, 1):
+        x = np.zeros(2**23 + 9, np.int32)[start:]
+        count[pg.cdiv(len(x), 2048)](x)
+        np.testing.assert_array_equal(x, np.arange(len(x)))
+    assert "nontemporal" in count.compile(x).stages[-2].text
 
 
 def test_halos_fills_and_partitions():

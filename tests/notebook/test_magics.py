@@ -29,6 +29,18 @@ def test_an_annotated_kernel_compiles_at_once_and_steps_down_to_ptx(session):
     assert session.evaluate("x.tolist()") == [2, 2, 2, 2]
 
 
+def test_a_tile_cell_shows_the_tile_passes(session):
+    (display,) = session.ok("""\
+        %%kernel --tile --show bufferize
+        def double(x: pg.GlobalTensor[pg.f32, None]):
+            pg.store(x, pg.block_id(), pg.load(x, pg.block_id(), 4) * 2)
+    """).displays
+    steps = document_of(session, display)["pipelines"][0]["steps"]
+    assert "fuse-elementwise" in [step["name"] for step in steps]
+    session.ok("x = np.ones(5, np.float32); double[2](x)")
+    assert session.evaluate("x.tolist()") == [2] * 5
+
+
 def test_the_placeholder_fills_in_at_the_first_launch(session):
     (display,) = session.ok("%%kernel\ndef fill(x):\n    x[0] = 1").displays
     assert WIDGET not in display and "first launch" in display["text/plain"]

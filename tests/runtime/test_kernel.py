@@ -44,7 +44,8 @@ def test_stages_are_real_mlir_with_lines_and_names(name):
     for stage in stages[1:]:
         if stage.language == "mlir":
             with ir.Context():
-                ops = edit.walk(ir.Module.parse(stage.text).operation)
+                module = ir.Module.parse(stage.text)  # Its ops die with it.
+                ops = edit.walk(module.operation)
                 ops = [op for op in ops if edit.name(op) != "scf.yield"]  # Not printed if empty.
                 labels = {s.label for op in ops for s in spans_of(op.location)}
                 placeless = [op for op in ops if not spans_of(op.location)]

@@ -23,6 +23,7 @@ from playground.targets.cpu.expand_maths import ExpandMaths
 from playground.targets.cpu.flatten_branches import FlattenBranches
 from playground.targets.cpu.gangs import GangShape, vector_unit
 from playground.targets.cpu.imitate_warps import ImitateWarps
+from playground.targets.cpu.scheduling import ENTRY
 from playground.targets.cpu.split_at_barriers import SplitAtBarriers
 from playground.targets.cpu.tiles.bufferize import Bufferize
 from playground.targets.cpu.tiles.distribute_lanes import DistributeLanes
@@ -30,7 +31,6 @@ from playground.targets.cpu.tiles.fuse_elementwise import FuseElementwise
 from playground.targets.cpu.tiles.pack import Pack
 from playground.targets.cpu.tiles.prefetch import Prefetch
 from playground.targets.cpu.tiles.tile_to_registers import TileToRegisters
-from playground.targets.cpu.scheduling import ENTRY
 from playground.targets.cpu.vectorize_threads import VectorizeThreads
 from playground.targets.llvm_ir import llvm_stage
 
@@ -57,8 +57,18 @@ def passes(gang: GangShape, checked: bool) -> list[Pass]:
     first = pipelines.thread_passes(checked)
     if gang.order == "tile":
         unit = vector_unit()
-        first = [Bufferize(), FuseElementwise(), TileToRegisters(unit), DistributeLanes(gang.lanes)]
-        first += [Pack(gang.lanes), Prefetch(), _SHARE, *pipelines.thread_passes(checked, alignment=64)]
+        first = [
+            Bufferize(),
+            FuseElementwise(gang.overlapping),
+            TileToRegisters(unit),
+            DistributeLanes(gang.lanes),
+        ]
+        first += [
+            Pack(gang.lanes),
+            Prefetch(),
+            _SHARE,
+            *pipelines.thread_passes(checked, alignment=64),
+        ]
     return [
         *first,
         SplitVectors(),

@@ -11,7 +11,16 @@ from mlir.dialects import arith, llvm
 from playground.language import hooks
 from playground.passes import edit
 from playground.targets.cpu import gang_control, gang_memory
-from playground.targets.cpu.lanes import Gang, Irregular, Lanes, Mask, Regular, Test, branch, copy_op
+from playground.targets.cpu.lanes import (
+    Gang,
+    Irregular,
+    Lanes,
+    Mask,
+    Regular,
+    Test,
+    branch,
+    copy_op,
+)
 from playground.targets.cpu.strides import IRREGULAR, Strides, is_pointer
 
 _ELEMENTWISE = ("arith.", "math.", "llvm.getelementptr", "llvm.ptrtoint", "llvm.inttoptr")
@@ -92,7 +101,9 @@ class GangBody:
             if name == "arith.select" and isinstance(operands[0], Test) and _is_float(op.result):
                 # A mask made of indices is costly to build, and is mostly all true.
                 everyone = gang.agree(operands[0], True, mask)
-                return [Irregular(*branch(everyone, types, lambda: [gang.vector(operands[1])], plainly))]
+                return [
+                    Irregular(*branch(everyone, types, lambda: [gang.vector(operands[1])], plainly))
+                ]
             return list(map(Irregular, plainly()))
         if name == "nvvm.shfl.sync":
             _, value, source, _ = operands
@@ -131,7 +142,14 @@ class GangBody:
         if name == "llvm.load" and "pg.tensor" in op.attributes:
             return [Irregular(gang_memory.load(gang, operands[0], op.result.type, mask))]
         if name == "llvm.store" and "pg.tensor" in op.attributes:
-            gang_memory.store(gang, operands[1], operands[0], op.operands[0].type, mask, "nontemporal" in op.attributes)
+            gang_memory.store(
+                gang,
+                operands[1],
+                operands[0],
+                op.operands[0].type,
+                mask,
+                "nontemporal" in op.attributes,
+            )
         elif self._is_one_sum(op):
             total = gang_memory.sum_of_lanes(gang, operands[1], op.result.type, mask)
             copy_op(op, [gang.lane(operands[0], 0), total], [total.type])

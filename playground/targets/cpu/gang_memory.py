@@ -43,7 +43,9 @@ def load(gang: Gang, address: Lanes, element: ir.Type, mask: Mask) -> ir.Value:
     return branch(whole, [type_], lambda: [load(gang, address, element, Mask())], partly)[0]
 
 
-def store(gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask, streams: bool) -> None:
+def store(
+    gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask, streams: bool
+) -> None:
     size = edit.size_of(element)
 
     def one(number: int | ir.Value) -> list[ir.Value]:
@@ -59,7 +61,9 @@ def store(gang: Gang, address: Lanes, value: Lanes, element: ir.Type, mask: Mask
         if not streams:
             return at_once(size)
         start = llvm.ptrtoint(edit.integer_type(), gang.lane(address, 0))
-        aligned = arith.cmpi(arith.CmpIPredicate.eq, arith.andi(start, edit.integer(15)), edit.integer(0))
+        aligned = arith.cmpi(
+            arith.CmpIPredicate.eq, arith.andi(start, edit.integer(15)), edit.integer(0)
+        )
         return branch(aligned, [], lambda: at_once(16, True), lambda: at_once(size))
 
     if isinstance(address, Regular) and address.is_uniform:

@@ -49,15 +49,17 @@ class GangShape:
 
     lanes: int
     order: Literal["full", "ragged", "linear", "tile"]
+    # For a tile kernel: whether an array that it writes shares memory with another argument.
+    overlapping: bool = False
 
     @property
     def name(self) -> str:
-        return f"{self.lanes}-{self.order}"
+        return f"{self.lanes}-{self.order}" + "-overlapping" * self.overlapping
 
     @classmethod
     def parse(cls, name: str) -> GangShape:
-        lanes, order = name.split("-")
-        return cls(int(lanes), order)  # type: ignore[arg-type]
+        lanes, order, *overlapping = name.split("-")
+        return cls(int(lanes), order, bool(overlapping))  # type: ignore[arg-type]
 
 
 def choose(ir_text: str, block: tuple[int, int, int] | None) -> GangShape:

@@ -33,11 +33,16 @@ def link_scheduler(block: ir.Block, argument_count: int) -> ir.Block:
     unaliased, plain = {"llvm.noalias": ir.UnitAttr.get()}, ir.DictAttr.get({})
     gang = _define(block, GANG, PARAMETERS)
     gang.arg_attrs = [
-        ir.DictAttr.get(unaliased) if str(each.type).startswith("!llvm") and name != "core" else plain
+        ir.DictAttr.get(unaliased)
+        if str(each.type).startswith("!llvm") and name != "core"
+        else plain
         for name, each in zip(PARAMETERS, gang.arguments, strict=True)
     ]
     # Told that they can always be read, LLVM loads from these records once, not for each gang.
-    sizes = (ir.IntegerAttr.get(edit.integer_type(), n) for n in (records.PLAN_BYTES, 8 * argument_count or 8))
+    sizes = (
+        ir.IntegerAttr.get(edit.integer_type(), n)
+        for n in (records.PLAN_BYTES, 8 * argument_count or 8)
+    )
     readable = [ir.DictAttr.get(unaliased | {"llvm.dereferenceable": size}) for size in sizes]
     edit.function_named(block, ENTRY).arg_attrs = [*readable, plain, plain]
     return edit.body(gang)

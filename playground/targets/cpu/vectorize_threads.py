@@ -166,7 +166,9 @@ class _GangFunction:
             return [Regular(self._take_registers(nbytes), self.body.strides[op.result])]
         if hooks.called(op) == hooks.WHO:
             first = arith.muli(self.parameters["block"], edit.integer(limits.BLOCK_THREADS))
-            return [Regular(arith.addi(first, self._place("flat", 64)), self.body.strides[op.result])]
+            return [
+                Regular(arith.addi(first, self._place("flat", 64)), self.body.strides[op.result])
+            ]
         if hooks.called(op) == hooks.POLL:
             self._poll()
             return []

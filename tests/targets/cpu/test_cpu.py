@@ -46,6 +46,38 @@ def test_a_barrier_keeps_only_what_is_needed_after_it():
     assert note == "1 barriers; 1 values are kept across them"
 
 
+def test_a_repeated_launch_still_sees_every_change():
+    @pg.kernel
+    def put(x, a: pg.f32, n: pg.i8, step: pg.Const[int] = 1):
+        x[n] = a * step
+
+    x, y = np.zeros((2, 4))
+    for target, a, n in ((x, 1.0, 0), (y, 2.0, 1), (x, 1e60, 2)):
+        put[1, 1](target, a, n)
+    for step in (2, 3, 2):
+        put[1, 1](y, 1.0, step, step)
+    assert (x.tolist(), y.tolist()) == ([1, 0, math.inf, 0], [0, 2, 2, 3])
+    with pytest.raises(pg.LaunchError, match="does not fit in i8"):
+        put[1, 1](x, 1.0, 300)
+    with pytest.raises(pg.KernelError, match="index 4"):
+        put[1, 1](x, 1.0, 4)
+    x.flags.writeable = False
+    with pytest.raises(pg.LaunchError, match="read-only"):
+        put[1, 1](x, 1.0, 0)
+
+
+def test_a_check_that_a_loop_cannot_change_still_fails():
+    @pg.kernel
+    def columns(m, out):
+        for k in range(len(m)):
+            out[pg.thread_id()] += m[k, pg.thread_id()]
+
+    out = np.zeros(32)
+    with pytest.raises(pg.KernelError, match=r"index 20 .* axis 1 of m"):
+        columns[1, 32](np.ones((3, 20)), out)
+    assert out.tolist() == [3] * 20 + [0] * 12
+
+
 def test_a_launch_copies_no_contiguous_array():
     x, y = np.ones(2**22, np.float32), np.zeros(2**22, np.float32)
     saxpy[len(x) // 256, 256](2.0, x, y)

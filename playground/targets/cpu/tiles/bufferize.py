@@ -211,7 +211,7 @@ class _Lowering:
             self.dead.append(op)
 
     def _reuse_unchanged(self, branch: ir.OpView, places: list[ir.Value | None]) -> None:
-        """A tile that only one side replaces stays where it is, so the other side copies nothing."""
+        """A tile that only one side replaces stays where it is, and the other side is free."""
         ends = [list(edit.terminator(block).operands) for block in edit.blocks(branch)]
         if sum(place is not None for place in places) == 1:
             for k, value in ((k, value) for end in ends for k, value in enumerate(end)):

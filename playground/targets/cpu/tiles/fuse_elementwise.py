@@ -19,24 +19,37 @@ _FREE = {"arith.constant", "arith.index_cast", "arith.trunci", "memref.load", "m
 class FuseElementwise(Pass):
     """Computes a tile's elements in the loop that reads them, and drops the buffer between.
 
-    `exp(x - m) / s` then passes over memory once, not three times. A tile stays in its buffer if
-    fusing would compute it twice, or if its inputs could change on the way.
+    `exp(x - m) / s` then passes over memory once, not three times. A tile with several readers is
+    computed by the first and stored for the rest. It is left alone if its inputs could change.
     """
 
     name = "fuse-elementwise"
+    overlapping: bool  # Whether an array that is written shares memory with another argument.
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
         found = edit.find(kernel, {"scf.parallel"})
         stores = [op for op in edit.find(kernel, _WRITES) if not nests.is_buffer(_target(op))]
         # Last first, so that a tile's readers have already met when its turn comes.
-        fused = sum(_fuse(nest, stores) for nest in reversed(found))
+        fused = sum(_fuse(nest, stores, self.overlapping) for nest in reversed(found))
         edit.erase_unused(kernel, ["arith.constant", "arith.index_cast", "memref.alloc"])
         return f"{len(found)} loops became {len(found) - fused}"
 
 
 def _target(write: ir.OpView) -> ir.Value:
     return write.operands[edit.name(write) != "memref.generic_atomic_rmw"]
+
+
+def _argument(tensor: ir.Value) -> ir.Value | None:
+    """The kernel's argument that this is a view of, if that is plain to see."""
+    while edit.producer(tensor) in ("memref.subview", "memref.cast"):
+        tensor = tensor.owner.operands[0]
+    return None if edit.producer(tensor) or edit.name(tensor.owner.owner) != "gpu.func" else tensor
+
+
+def _may_meet(a: ir.Value, b: ir.Value) -> bool:
+    first, second = _argument(a), _argument(b)
+    return first is None or second is None or bool(first == second)
 
 
 def _writers(buffer: ir.Value) -> list[ir.OpView]:
@@ -50,7 +63,7 @@ def _writers(buffer: ir.Value) -> list[ir.OpView]:
     return found
 
 
-def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView]) -> bool:
+def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) -> bool:
     *work, store, _ = edit.body(nest)
     inside = edit.walk(nest)
     effects = [op for op in inside if edit.name(op) in (*_WRITES, "func.call")]
@@ -63,11 +76,15 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView]) -> bool:
     reads_tensor = not all(nests.is_buffer(load.operands[0]) for load in loads)
     # A broadcast, a transpose or a constant only picks elements, so repeating it costs nothing.
     free = not reads_tensor and all(edit.name(op) in _FREE for op in inside[:-1])
+    first = readers if free else _in_first_nest(nest, readers)
+    if len(first) < len(readers):  # The first reader computes it, and stores it for the others.
+        readers, work = first, [*work, store]
     if readers and not (free or _computed_once(nest, readers, reads_tensor)):
         return False
     for load in loads:
         source = load.operands[0]
-        writes = _writers(source) if nests.is_buffer(source) else tensor_writes
+        writes = [op for op in tensor_writes if overlapping or _may_meet(_target(op), source)]
+        writes = _writers(source) if nests.is_buffer(source) else writes
         if any(_overtakes(write, nest, load, reader) for write in writes for reader in readers):
             return False
 
@@ -85,6 +102,12 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView]) -> bool:
         reader.erase()
     nest.erase()
     return True
+
+
+def _in_first_nest(nest: ir.OpView, readers: list[ir.OpView]) -> list[ir.OpView]:
+    holders = [edit.ancestor_in(nest.operation.block, reader) or nest for reader in readers]
+    first = _in_order(list(set(holders)))[:1]
+    return [reader for reader, holder in zip(readers, holders, strict=True) if holder in first]
 
 
 def _in_order(ops: list[ir.OpView]) -> list[ir.OpView]:

@@ -44,12 +44,16 @@ def load(buffer: ir.Value, indices: Sequence[ir.Value], element: ir.Type | None 
     return index(value) if isinstance(element, ir.IndexType) else arith.trunci(element, value)
 
 
-def store(value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], streams: bool = False) -> list[ir.Value]:
+def store(
+    value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], streams: bool = False
+) -> list[ir.Value]:
     if isinstance(value.type, ir.IndexType):
         value = edit.as_i64(value)
     elif value.type != buffer.type.element_type:
         value = arith.extui(buffer.type.element_type, value)
-    return list(safe(memref.StoreOp(value, buffer, list(indices), nontemporal=streams or None)).results)
+    return list(
+        safe(memref.StoreOp(value, buffer, list(indices), nontemporal=streams or None)).results
+    )
 
 
 @contextmanager
@@ -83,7 +87,11 @@ def trips_around(op: ir.OpView) -> tuple[ir.OpView, int]:
 
 @contextmanager
 def loop(
-    start: int | ir.Value, stop: int | ir.Value, step: int, inits: Sequence[ir.Value] = (), most: int = 0
+    start: int | ir.Value,
+    stop: int | ir.Value,
+    step: int,
+    inits: Sequence[ir.Value] = (),
+    most: int = 0,
 ) -> Iterator[ir.OpView]:
     """A counted loop over part of a tile. If it carries values, the caller yields them.
 

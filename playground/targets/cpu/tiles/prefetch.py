@@ -106,7 +106,7 @@ def _hosts(block: ir.Block) -> list[tuple[list[ir.OpView], float]]:
     """The nests of loops that do most of a block's work, each with its share of that."""
     works = {op: _work(op) for op in block if "pg.trips" in op.attributes}
     total = sum(works.values())
-    works = {op: work for op, work in works.items() if work >= _LEAST_SHARE * total}
+    works = {op: work for op, work in works.items() if work > _LEAST_SHARE * total}
     hosts = []
     for op, work in works.items():
         loops = [op]
@@ -121,24 +121,34 @@ def _hosts(block: ir.Block) -> list[tuple[list[ir.OpView], float]]:
     return hosts
 
 
+def _turn(loops: list[ir.OpView]) -> ir.Value:
+    """How many turns of the innermost of these loops have gone before this one."""
+    turn = edit.integer(0)
+    for loop in loops:
+        own = nests.safe(arith.DivUIOp(edit.body(loop).arguments[0], loop.operands[2])).result
+        turn = arith.addi(arith.muli(turn, edit.integer(_trips(loop))), own)
+    return turn
+
+
 def _spread(op: ir.OpView, loops: list[ir.OpView], start: float, stop: float) -> None:
     """Over all turns of the loops, prefetch the tile's lines between these two fractions of it."""
     tensor, *outer, column = op.operands
     height, width = op.attributes["pg.tile"]
     per_line = _LINE_BYTES // edit.size_of(tensor.type.element_type)
     across = max(width // per_line, 1)
-    first, last = (round(fraction * height * across) for fraction in (start, stop))
-    turns, turn = math.prod(map(_trips, loops)), edit.integer(0)
-    for loop in loops:
-        own = nests.safe(arith.DivUIOp(edit.body(loop).arguments[0], loop.operands[2])).result
-        turn = arith.addi(arith.muli(turn, edit.integer(_trips(loop))), own)
+    # Loops with a turn for each row take a part of every row, which makes the addresses cheap.
+    by_rows = math.prod(map(_trips, loops[:-1])) == height
+    counted, lines = (loops[-1:], across) if by_rows else (loops, height * across)
+    first, last = round(start * lines), round(stop * lines)
     # The lines of one turn are neighbours. `rate` is in 65536ths of a line for each turn.
-    rate = -(-(last - first) * 2**16 // turns)
-    base = arith.shrui(arith.muli(turn, edit.integer(rate)), edit.integer(16))
+    rate = -(-(last - first) * 2**16 // math.prod(map(_trips, counted)))
+    base = arith.shrui(arith.muli(_turn(counted), edit.integer(rate)), edit.integer(16))
     for k in range(min(-(-rate // 2**16), 16)):
-        line = arith.addi(base, edit.integer(first + k))
-        down = arith.shrui(line, edit.integer(across.bit_length() - 1))
-        along = arith.muli(arith.andi(line, edit.integer(across - 1)), edit.integer(per_line))
+        down, along = _turn(loops[:-1]), arith.addi(base, edit.integer(first + k))
+        if not by_rows:
+            down = arith.shrui(along, edit.integer(across.bit_length() - 1))
+            along = arith.andi(along, edit.integer(across - 1))
+        along = arith.addi(edit.as_i64(column), arith.muli(along, edit.integer(per_line)))
         row = [nests.index(arith.addi(edit.as_i64(each), down)) for each in outer[-1:]]
-        place = [*outer[:-1], *row, nests.index(arith.addi(edit.as_i64(column), along))]
+        place = [*outer[:-1], *row, nests.index(along)]
         memref.prefetch(tensor, place, op.isWrite, op.localityHint, True)

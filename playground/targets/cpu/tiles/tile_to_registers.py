@@ -63,7 +63,9 @@ class _Product:
         height, width = self.c.type.shape
         body = height - height % self.rows
         # A sliver of A stays in the L1 cache while all of B streams past it.
-        with nests.loop(0, arith.minsi(edit.integer(m), edit.integer(body)), self.rows, most=body) as rows:
+        with nests.loop(
+            0, arith.minsi(edit.integer(m), edit.integer(body)), self.rows, most=body
+        ) as rows:
             self._band(rows.induction_variable, self.rows, n, width)
         if body < height:
             needed = arith.cmpi(arith.CmpIPredicate.sgt, edit.integer(m), edit.integer(body))
