@@ -9,10 +9,12 @@ import statistics
 import tempfile
 import time
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import numba
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 SAXPY = """%%kernel
 N = pg.Dim("N")
@@ -74,16 +76,16 @@ def growth(shell, title, small, large):
         print(f"{title}, {target}: {a:.2f} s and {b:.2f} s; {b / a:.1f}x")
 
 
-def peak_mebibytes():
+def resident_mebibytes():
     gc.collect()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edits", type=int, default=1000, help="for the memory figure (Linux)")
     edits = parser.parse_args().edits
-    shell = InteractiveShell.instance()
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     x, y = np.ones((2, 1000), np.float32)
     shell.push({"numba": numba, "x": x, "y": y})
     run(shell, "%load_ext playground", "pg.use('cpu');")
@@ -99,10 +101,10 @@ def main():
     for number in range(1, edits + 1):
         edit(shell, number)
         if number % max(edits // 5, 1) == 0:
-            print(f"peak memory after {number} edits: {peak_mebibytes():.0f} MiB")
+            print(f"memory after {number} edits: {resident_mebibytes():.0f} MiB")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["PLAYGROUND_CACHE_DIR"] = os.environ["IPYTHONDIR"] = folder
+        os.environ["PLAYGROUND_CACHE_DIR"] = folder
         main()

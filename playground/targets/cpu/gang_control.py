@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, llvm, scf
 
 from playground.language import hooks
 from playground.passes import edit
@@ -36,7 +36,7 @@ def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
         return branch(gang.lane(condition, 0), types, *sides)
     if _is_check(op):
         return branch(
-            gang.agree(condition, True, mask), types, sides[0], lambda: _slowly(body, op, mask)
+            _likely(gang.agree(condition, True, mask)), types, sides[0], lambda: _slowly(body, op, mask)
         )
     sizes = [sum(1 + len(edit.walk(each)) for each in block) for block in edit.blocks(op)]
     larger = sizes.index(max(sizes))
@@ -46,6 +46,11 @@ def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     body.spare_ops -= sizes[larger]
     together = gang.agree(condition, larger == 0, mask)
     return branch(together, types, sides[larger], lambda: _both_sides(body, op, mask))
+
+
+def _likely(test: ir.Value) -> ir.Value:
+    """LLVM then gives the registers to the path on which the checks pass."""
+    return llvm.intr_expect(test, edit.integer(1, 1))
 
 
 def _is_check(op: ir.OpView) -> bool:
@@ -105,7 +110,7 @@ def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
     passed = reduce(arith.andi, (body.gang.agree(body[test], True, mask) for test in settled))
     types = list(map(body.type_of, op.results))
-    return branch(passed, types, unchecked, partial(_plain_for, body, op, mask))
+    return branch(_likely(passed), types, unchecked, partial(_plain_for, body, op, mask))
 
 
 def _invariant_checks(loop: ir.OpView, inside: list[ir.OpView]) -> list[ir.Value]:
