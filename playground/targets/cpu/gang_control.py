@@ -36,7 +36,10 @@ def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
         return branch(gang.lane(condition, 0), types, *sides)
     if _is_check(op):
         return branch(
-            _likely(gang.agree(condition, True, mask)), types, sides[0], lambda: _slowly(body, op, mask)
+            _likely(gang.agree(condition, True, mask)),
+            types,
+            sides[0],
+            lambda: _slowly(body, op, mask),
         )
     sizes = [sum(1 + len(edit.walk(each)) for each in block) for block in edit.blocks(op)]
     larger = sizes.index(max(sizes))
