@@ -17,7 +17,7 @@ Dim3 = tuple[int, int, int]
 
 
 # NumPy's C ABI puts an array's data pointer straight after the object's header. Reading it there
-# takes a tenth of the time of `array.ctypes.data`.
+# spares the helper object that `array.ctypes.data` builds on every call.
 _DATA_OFFSET = object.__basicsize__
 _read_word = ctypes.c_size_t.from_address
 
@@ -119,7 +119,7 @@ class Packer:
         def repack(values: Sequence[Any], extra: int) -> bytes | None:
             cells = template.copy()
             for cell, position in arrays:
-                cells[cell] = _read_word(id(values[position]) + _DATA_OFFSET).value
+                cells[cell] = address_of(values[position])
             for cell, position in numbers:
                 cells[cell] = values[position]
             try:

@@ -101,8 +101,10 @@ class CpuExecutable:
         It returns False, having done nothing, if a number is one that the long way must judge.
         """
         aligned = all(self._is_aligned(job, slot) for slot in self._tensors)
+        if self._logs or self._shared_varies or not aligned:
+            return None
         repack = self._pack.repacker(job.arguments, positions)
-        if self._logs or self._shared_varies or not aligned or repack is None:
+        if repack is None:
             return None
         work, outline = self._work(*job[:3]), job._replace(arguments=[])
 
