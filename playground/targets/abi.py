@@ -44,13 +44,31 @@ class Array(NamedTuple):
     deferred: bool = False  # From `pg.to_device`: errors wait for a synchronisation, on any target.
 
 
+class TensorMap(NamedTuple):
+    """How the TMA unit sees the array in one slot. Axes are listed innermost first, as in CUDA.
+
+    The innermost axis is dense, so `strides_bytes` starts at the second. What a box covers outside
+    `sizes` reads as zero and is not written. `swizzle_bytes` is 0, 32, 64 or 128.
+    """
+
+    slot: int
+    sizes: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+
+
 class Job(NamedTuple):
-    """One launch. `arguments` has an Array or a Python number for each slot."""
+    """One launch. `arguments` has an Array or a Python number for each slot.
+
+    Each of `tensor_maps` is passed, in order, to a parameter that is marked `llvm.byval`.
+    """
 
     grid: Dim3
     block: Dim3
     shared_bytes: int
     arguments: list[Any]
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 # Prints what a launch logged, writes its files, and raises its KernelError if it has one.
