@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: lab test lint
+.PHONY: lab test lint extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -17,6 +17,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Only this needs Node. Run it after changing extensions/, and commit extensions/built.
+extensions:
+	cd extensions && npm install --no-audit --no-fund --loglevel error && node build.js
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'

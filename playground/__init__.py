@@ -64,6 +64,7 @@ from playground.language.tile_maths import arange, argmax, cumsum, dot, full, ma
 from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
+from playground.passes.user import Pass, pattern
 from playground.runtime.kernel import Kernel, kernel
 from playground.runtime.selection import use
 from playground.runtime.tile_kernel import tile_kernel
@@ -86,6 +87,7 @@ __all__ = [
     "LocalTensor",
     "LocalTensorAuto",
     "MrgSortSrcList",
+    "Pass",
     "ShapeInfo",
     "TPosition",
     "Tile",
@@ -104,6 +106,7 @@ __all__ = [
     "barrier",
     "bench",
     "bf16",
+    "bisect",
     "block_dim",
     "block_id",
     "bool_",
@@ -136,6 +139,7 @@ __all__ = [
     "minimum",
     "mrg_sort",
     "ops",
+    "pattern",
     "profile",
     "registers",
     "rsqrt",
@@ -169,6 +173,7 @@ __all__ = [
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
     "bench": "playground.perf.bench",
+    "bisect": "playground.runtime.bisect",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parent
 
 
 def folder(name: str) -> Path:
     """A wheel has the folder inside the package, and a checkout has it next door."""
-    packaged = _PACKAGE / "_shipped" / name
-    return packaged if packaged.is_dir() else _PACKAGE.parent / name
+    packaged = PACKAGE / "_shipped" / name
+    return packaged if packaged.is_dir() else PACKAGE.parent / name

@@ -52,6 +52,12 @@ def copy_notebooks(folder: Path) -> Path:
     return folder / originals[0].name
 
 
+def course_here() -> Path:
+    """For the card in JupyterLab's Launcher. A folder that has the course is not given another."""
+    first = min(assets.folder("notebooks").glob("*.ipynb"))
+    return copy_notebooks(Path("." if Path(first.name).exists() else _FOLDER))
+
+
 def _lab(folder: Path, flags: Sequence[str]) -> int:
     try:
         first = copy_notebooks(folder.expanduser().resolve())
@@ -62,6 +68,9 @@ def _lab(folder: Path, flags: Sequence[str]) -> int:
     print(f"Your notebooks are in {first.parent}", flush=True)
     # JupyterLab takes over this process, so that Ctrl-C and its questions reach it directly.
     command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={first.parent}"]
+    # An editable install copied the extension once, and the checkout's may be newer.
+    extensions = assets.folder("extensions") / "built" / "labextensions"
+    command.append(f"--LabApp.extra_labextensions_path={extensions}")
     os.execv(sys.executable, [*command, *flags, str(first)])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Quote:
 
     @property
     def place(self) -> str:
+        if not self.filename:  # Text that is in no cell or file, such as an edited stage.
+            return f"{self.function} (line {self.line})"
         # A notebook cell has a made-up file name that would tell the reader nothing.
         if os.path.exists(self.filename) and "ipykernel_" not in self.filename:
             return f"{self.function} ({os.path.basename(self.filename)}, line {self.line})"
@@ -67,9 +70,14 @@ class Error(Exception):
 
 
 class CompileError(Error):
-    """The kernel's code cannot be compiled."""
+    """The kernel's code cannot be compiled.
+
+    If a pass failed, `attempt` has the `.stages` up to the failure, and shows as the explorer.
+    """
 
     __module__ = "playground"
+
+    attempt: Any = None
 
 
 class LaunchError(Error):

@@ -58,6 +58,8 @@ class Sources:
     """The kernel and every helper inlined into it, by label, the kernel first."""
 
     functions: dict[str, FunctionText] = field(default_factory=dict)
+    # The type that each variable was given, by the label, the line and its name.
+    types: dict[tuple[str, int, str], str] = field(default_factory=dict)
 
     def label(self, text: FunctionText) -> str:
         label, repeats = text.name, 0

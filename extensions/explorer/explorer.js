@@ -1,345 +1,422 @@
-// The explorer's browser half: an anywidget module with no dependencies and no build step.
-// playground/notebook/explorer.py makes its document. Text only ever enters the page as text nodes.
+// The explorer: tabs for targets, a rail of passes, and two panes of code.
+// playground/notebook/explorer.py makes its document, and session.py answers its questions.
 
-/** An element with classes and children. Children that are strings become text. */
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  node.className = className;
-  node.append(...children);
-  return node;
-}
+import { describe, keysHelp } from "./about.js";
+import { CodeView } from "./code_view.js";
+import { sideBySide, unified } from "./diff.js";
+import { button, element, menu, prose } from "./dom.js";
+import { Editor } from "./editor.js";
+import { LayoutView, tilesOf } from "./layouts.js";
+import { Links } from "./links.js";
+import { Rail } from "./rail.js";
+import { LANGUAGES, plainRows, sourceRows, stageRows, textAt, withDiagnostic } from "./rows.js";
+import { Search } from "./search.js";
 
-// Highlighting. A grammar maps token classes to patterns, and the first to match wins.
+const hasLayouts = (step) => step.listing?.[0].some((line) => line.includes("pg.layout = "));
 
-const STRING = /"(?:[^"\\]|\\.)*"/;
-const NUMBER = /(?<![\w.])-?(?:0[xfd][\da-fA-F]+|\d+(?:\.\d*)?(?:e[+-]?\d+)?)\b/;
-const ASSEMBLY = {
-  comment: /;.*|\/\/.*|# .*/,
-  label: /^\S.*:$|\.?LBB\w+|<[^>]*>/,
-  op: /(?<=^\s+)[a-zA-Z][\w.]*/,
-  value: /%\w+|\b(?:[xyz]mm\d+|k[0-7]|[re](?:[a-d]x|[sd]i|[sbi]p)|r\d+[dwb]?|[xwvqsdRP]\d+)\b/,
-  type: /\b(?:[xyz]mmword|[dq]?word|byte|ptr)\b/,
-  number: NUMBER,
-};
-const GRAMMARS = {
-  python: {
-    comment: /#.*/,
-    string: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/,
-    keyword:
-      /\b(?:and|assert|break|continue|def|elif|else|for|if|in|is|lambda|not|or|pass|return|while|with|None|True|False)\b/,
-    type: /\b(?:b?f16|f32|f64|[iu](?:8|16|32|64)|bool_|GlobalTensor|LocalTensor|Const)\b/,
-    op: /\b[A-Za-z_]\w*(?=\()/,
-    number: NUMBER,
-  },
-  mlir: {
-    comment: /\/\/.*/,
-    string: STRING,
-    value: /%[\w$.#-]+/,
-    label: /[\^@][\w$.]+/,
-    op: /(?<=^\s*(?:%[^=]*= )?)(?:[a-z_]\w*\.[\w.]+|module|return)\b/,
-    type: /![\w.]+|\b(?:memref|vector|index)\b|(?<=\b|x)(?:b?f|[su]?i)\d+\b/,
-    keyword: /\b(?:to|step|iter_args|else|do|kernel|attributes|true|false)\b/,
-    number: NUMBER,
-  },
-  llvm: {
-    comment: /;.*/,
-    string: STRING,
-    value: /%[\w$.-]+/,
-    label: /@[\w$.]+|^[\w.-]+:/,
-    op: /(?<=^\s+(?:%\S+ = )?)(?:tail )?[a-z]\w*/,
-    type: /\b(?:i\d+|half|bfloat|float|double|ptr|void|label)\b/,
-    keyword: /\b(?:define|declare|attributes|to|align|addrspace|true|false|poison)\b/,
-    number: NUMBER,
-  },
-  ptx: {
-    comment: /\/\/.*/,
-    string: STRING,
-    value: /%[\w.]+/,
-    label: /\$\w+/,
-    op: /(?<=^\s+(?:@!?%\w+ )?)[a-z][\w.:]*/,
-    type: /\.(?:[bfsu]\d+|pred)\b/,
-    keyword: /\.[a-z_]\w*/,
-    number: NUMBER,
-  },
-  asm: ASSEMBLY,
-  sass: ASSEMBLY,
-};
-
-const scanners = new Map();
-
-/** One line as a list of strings and spans. */
-function highlight(line, language) {
-  if (!scanners.has(language)) {
-    const groups = Object.entries(GRAMMARS[language]).map(([k, p]) => `(?<${k}>${p.source})`);
-    scanners.set(language, new RegExp(groups.join("|"), "g"));
-  }
-  const parts = [];
-  let done = 0;
-  for (const match of line.matchAll(scanners.get(language))) {
-    const kind = Object.keys(match.groups).find((name) => match.groups[name] !== undefined);
-    parts.push(line.slice(done, match.index), element("span", `pg-${kind}`, match[0]));
-    done = match.index + match[0].length;
-  }
-  return [...parts, line.slice(done)];
-}
-
-// The diff.
-
-/** A line without what changes when a pass merely adds an op above it, or a region around it. */
-function canonical(line) {
-  return line
-    .trim()
-    .replace(/%\d+\b/g, "%")
-    .replace(/(%[\w$.-]+?)_\d+\b/g, "$1")
-    .replace(/\^bb\d+/g, "^bb")
-    .replace(/^\d+:.*/, "label:");
-}
-
-// The search keeps memory that grows with the square of the number of edits.
-const MOST_EDITS = 3000;
-
-/** Myers' algorithm: the index pairs of a longest common subsequence, or null past MOST_EDITS. */
-function commonLines(a, b) {
-  // rounds[d][k + d] is how far into `a` one gets with d edits, on the diagonal k = x - y.
-  const rounds = [];
-  const reach = (d, k) => (d < 0 ? 0 : rounds[d][k + d]);
-  const inserts = (d, k) => k === -d || (k !== d && reach(d - 1, k - 1) < reach(d - 1, k + 1));
-  const start = (d, k) => (inserts(d, k) ? reach(d - 1, k + 1) : reach(d - 1, k - 1) + 1);
-  const walkBack = (d, k) => {
-    const pairs = [];
-    for (; d >= 0; k += inserts(d, k) ? 1 : -1, d--) {
-      for (let x = reach(d, k) - 1; x >= start(d, k); x--) pairs.push([x, x - k]);
-    }
-    return pairs.reverse();
-  };
-  for (let d = 0; d <= MOST_EDITS; d++) {
-    rounds.push(new Int32Array(2 * d + 1));
-    for (let k = -d; k <= d; k += 2) {
-      let x = start(d, k);
-      while (x < a.length && x - k < b.length && a[x] === b[x - k]) x++;
-      rounds[d][k + d] = x;
-      if (x >= a.length && x - k >= b.length) return walkBack(d, k);
-    }
-  }
-  return null;
-}
-
-function rowsOf([lines, origins]) {
-  return lines.map((text, k) => ({ text, origin: origins[k], number: k + 1, change: "" }));
-}
-
-/** The rows of `after`, with those that left `before` in their places. */
-function diff(before, after) {
-  const keys = [before, after].map((rows) => rows.map((row) => canonical(row.text)));
-  // A lowering rewrites most lines. Leaving out those with no twin keeps the search short.
-  const [left, right] = keys.map((own, side) => {
-    const others = new Set(keys[1 - side]);
-    return [...own.keys()].filter((k) => others.has(own[k]));
-  });
-  const common = commonLines(left.map((k) => keys[0][k]), right.map((k) => keys[1][k])) ?? [];
-  const anchors = common.map(([x, y]) => [left[x], right[y]]);
-  const rows = [];
-  let [x, y] = [0, 0];
-  for (const [nextX, nextY] of [...anchors, [before.length, after.length]]) {
-    while (x < nextX) rows.push({ ...before[x++], number: "", change: "removed" });
-    while (y < nextY) rows.push({ ...after[y++], change: "added" });
-    if (y < after.length) rows.push(after[y]);
-    [x, y] = [x + 1, y + 1];
-  }
-  return rows;
-}
-
-// The view.
-
-const LANGUAGES = {
-  python: "Python", mlir: "MLIR", llvm: "LLVM IR", ptx: "PTX", sass: "SASS", asm: "Assembly",
-};
-
-function rowElement({ text, origin, number, change }, language) {
-  // Assemblers put a tab after the opcode, which leaves the operands ragged.
-  if (GRAMMARS[language] === ASSEMBLY || language === "ptx") {
-    text = text.replace(/^\s+([@a-z][^\t]*?) *\t/, (_, opcode) => `    ${opcode.padEnd(15)} `);
-  }
-  const code = element("span", "pg-text", ...highlight(text, language));
-  const row = element("div", change ? `pg-row pg-${change}` : "pg-row", code);
-  row.dataset.number = number;
-  if (origin) row.dataset.origin = origin;
-  return row;
-}
-
-function button(className, action, ...children) {
-  const node = element("button", className, ...children);
-  node.type = "button";
-  node.addEventListener("click", action);
-  return node;
-}
-
-/** Scrolls `pane` alone. `scrollIntoView` would move the whole notebook too. */
-function reveal(pane, node) {
-  if (!node) return;
-  const [outer, inner] = [pane.getBoundingClientRect(), node.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    pane.scrollTop += inner.top - outer.top - outer.height / 3;
-  }
-}
-
-class Explorer {
-  constructor({ name, chosen, functions, pipelines }) {
-    this.pipelines = pipelines;
+export class Explorer {
+  /** `ask` sends a question to the notebook's kernel, and resolves to the answer. */
+  constructor({ name, chosen, banner, pipelines, targets, versions }, ask) {
+    Object.assign(this, { name, pipelines, targets, versions, sendQuestion: ask });
     this.showsDiff = true;
-    this.pinned = null;
+    // The left pane has the Python, or `{pipeline, index}`, `{file}` or `{layouts}`.
+    this.beside = {};
 
-    this.tabs = pipelines.map((each, tab) => button("pg-tab", () => this.open(tab), each.title));
-    this.toggle = button("pg-toggle", () => this.toggleDiff(), "Diff");
-    this.toggle.title = "Mark what this pass changed (d)";
-    this.rail = element("nav", "pg-rail");
-    this.rail.ariaLabel = "Passes";
-    this.about = element("div", "pg-about");
-    this.source = element("div", "pg-source pg-code");
-    this.listing = element("div", "pg-listing pg-code");
-    for (const { label, firstLine, lines } of functions) {
-      const rows = lines.map((text, k) => {
-        const number = firstLine + k;
-        return rowElement({ text, number, origin: `${label}:${number}` }, "python");
+    this.links = new Links();
+    const listener = {
+      hover: (row, token) => this.links.hover(row, token),
+      leave: () => this.links.leave(),
+      click: (row) => (this.links.click(row), this.drawLayoutOf(row)),
+    };
+    this.left = new CodeView("source", "Left pane", listener);
+    this.right = new CodeView("listing", "The chosen stage", listener);
+    this.links.views = [this.left, this.right];
+    for (const [view, other] of [this.links.views, this.links.views.toReversed()]) {
+      view.scroller.addEventListener("scroll", () => {
+        if (this.isLevel) other.scroller.scrollTop = view.scroller.scrollTop;
       });
-      this.source.append(element("div", "pg-lines", ...rows));
     }
-    const hint = element("span", "pg-hint", "↑↓ pass   ←→ target   d diff");
-    const title = element("span", "pg-name", name);
+    this.layouts = new LayoutView((row) => this.showLine(row.number));
+    this.search = new Search(this.right);
+    this.rail = new Rail(
+      (index) => this.pick(index),
+      (step) => this.switchPass(step),
+    );
+    this.build(banner);
+    this.open(...chosen);
+  }
+
+  build(banner) {
+    this.tabs = element("div", "tabs");
+    this.status = element("span", "status");
+    this.status.role = "status";
+    this.help = Object.assign(keysHelp(), { hidden: true });
+    this.about = element("div", "about");
+    this.diffButton = button("tool", "Mark what changed (d)", () => this.toggleDiff(), "Diff");
+    this.editButton = button("tool", "Edit, and compile onward (e)", () => this.edit(), "Edit");
+    this.leftBar = element("div", "bar");
+    this.rightBar = element(
+      "div",
+      "bar",
+      this.search.root,
+      this.diffButton,
+      this.editButton,
+      button("tool", "Copy this stage", () => this.copy(), "Copy"),
+      button("tool", "Save this stage as a file", () => this.download(), "Download"),
+    );
+    this.leftPane = element("div", "pane left", this.leftBar, this.left.root, this.layouts.root);
+    this.rightPane = element("div", "pane right", this.rightBar, this.right.root);
+    const keys = button("tool", "Keys (?)", () => this.toggleHelp(), "Keys");
     this.root = element(
       "div",
-      "pg-explorer",
-      element("header", "pg-header", title, ...this.tabs, hint, this.toggle),
-      element("div", "pg-body", this.rail, this.about, this.source, this.listing),
+      "explorer",
+      element("header", "header", element("span", "title", this.name), this.tabs, this.status, keys),
+      this.help,
+      banner && element("div", "banner", ...prose(banner)),
+      element("div", "body", this.rail.root, this.about, this.leftPane, this.rightPane),
+      this.links.tip,
     );
     this.root.tabIndex = 0;
     // JupyterLab would otherwise take the arrows to change cell, and "d d" to delete this one.
     this.root.dataset.lmSuppressShortcuts = "true";
     this.root.addEventListener("keydown", (event) => this.press(event));
-    this.listen(this.source, this.listing);
-    this.listen(this.listing, this.source);
-    this.open(...chosen);
-  }
-
-  get steps() {
-    return this.pipelines[this.tab].steps;
-  }
-
-  /** Show a target's pipeline, staying on the same pass if it has one of that name. */
-  open(tab, index) {
-    const name = this.tab === undefined ? null : this.steps[this.index]?.name;
-    this.tab = tab;
-    this.tabs.forEach((node, k) => (node.ariaPressed = k === tab));
-    this.buttons = this.steps.map((step, k) => {
-      const time = step.seconds ? `${(step.seconds * 1e3).toFixed(1)} ms` : "";
-      const parts = [element("span", "pg-pass", step.name), element("span", "pg-time", time)];
-      const node = button(step.listing ? "pg-step" : "pg-step pg-idle", () => this.pick(k), ...parts);
-      node.dataset.stage = step.name;
-      node.tabIndex = -1;
-      return node;
+    this.root.addEventListener("click", () => {
+      // The rail and the tabs are drawn anew, and the focus would be lost with the clicked button.
+      if (document.activeElement === document.body) this.root.focus({ preventScroll: true });
     });
-    this.rail.replaceChildren(...this.buttons);
-    if (this.steps.length) {
-      const same = this.steps.findIndex((step) => step.name === name);
-      this.pick(index ?? (same < 0 ? this.steps.length - 1 : same));
-    } else {
-      this.about.replaceChildren("The kernel does not compile for this target.");
-      this.listing.replaceChildren(element("div", "pg-problem", this.pipelines[tab].problem));
-    }
   }
 
-  rowsAt(index) {
-    return rowsOf(this.steps.findLast((step, k) => k <= index && step.listing).listing);
+  dispose() {
+    for (const view of [this.left, this.right, this.layouts]) view.resizes.disconnect();
+  }
+
+  get pipeline() {
+    return this.pipelines[this.tab];
+  }
+
+  get step() {
+    return this.pipeline.steps[this.index];
+  }
+
+  // Talking to the kernel.
+
+  say(text, isBad = false) {
+    this.status.textContent = this.status.title = text;
+    this.status.classList.toggle("kp-bad", isBad);
+  }
+
+  /** The answer, or null if it is an error, which `complain` is then told of. */
+  async ask(question, doing, complain = ({ error }) => this.say(error, true)) {
+    this.say(`${doing}…`);
+    const late = setTimeout(() => this.say(`${doing}… The kernel is busy, or has stopped.`), 8000);
+    const answer = await this.sendQuestion({ pipeline: this.pipeline.id, ...question });
+    clearTimeout(late);
+    this.say("");
+    if (answer.error) complain(answer);
+    return answer.error ? null : answer;
+  }
+
+  async addTarget(target) {
+    const known = this.pipelines.findIndex((each) => each.target === target && !each.suffix);
+    if (known >= 0) return this.open(known);
+    const pipeline = await this.ask({ ask: "target", target }, `Compiling for ${target}`);
+    if (pipeline) this.open(this.pipelines.push(pipeline) - 1);
+  }
+
+  async compareVersion(index) {
+    const { target } = this.pipeline;
+    const pipeline = await this.ask({ ask: "version", index, target }, "Compiling that version");
+    if (!pipeline) return;
+    this.pipelines.push(Object.assign(pipeline, { suffix: `of ${this.versions[index]}` }));
+    const same = pipeline.steps.findIndex((step) => step.name === this.step?.name);
+    this.drawTabs();
+    if (!pipeline.steps.length) return this.open(this.pipelines.length - 1);
+    this.showBeside({ pipeline, index: same < 0 ? pipeline.steps.length - 1 : same, follows: true });
+  }
+
+  /** The pipeline as it was keeps its tab, so that the two can be compared. */
+  async switchPass(step) {
+    const from = this.pipeline;
+    if (!from.canChange || !["optional", "skipped"].includes(step?.state)) return;
+    const isOff = (each) => (each.state === "skipped") !== (each === step);
+    const names = from.steps.filter(isOff).map((each) => each.name);
+    const pipeline = await this.ask({ ask: "skip", names }, "Compiling");
+    if (!pipeline) return this.pick(this.index);
+    const suffix = names.length ? `without ${names.join(", ")}` : "with every pass";
+    const tab = from.isSwitched ? this.pipelines.indexOf(from) : this.pipelines.length;
+    this.pipelines[tab] = Object.assign(pipeline, { suffix, isSwitched: true });
+    this.open(tab);
+  }
+
+  edit() {
+    if (this.editor || this.editButton.disabled) return;
+    const [pipeline, stage] = [this.pipeline.id, this.step.name];
+    const close = () => {
+      this.editor?.root.remove();
+      this.editor = null;
+      this.root.focus({ preventScroll: true });
+    };
+    const compile = async (text) => {
+      const complain = ({ error, line }) => this.editor?.complain(error, line);
+      const made = await this.ask({ ask: "edit", pipeline, stage, text }, "Compiling", complain);
+      if (!made) return;
+      close();
+      const edited = made.steps.findIndex((step) => step.name === stage) + 1;
+      const tab = this.pipelines.push(Object.assign(made, { suffix: "edited" })) - 1;
+      this.open(tab, made.problem ? undefined : edited);
+    };
+    this.editor = new Editor(textAt(this.pipeline, this.index), compile, close);
+    this.rightPane.append(this.editor.root);
+    this.editor.area.focus({ preventScroll: true });
+  }
+
+  async openSource() {
+    const { name, source } = this.step ?? {};
+    if (!source || source.startsWith("https://")) return;
+    const file = await this.ask({ ask: "source", stage: name }, "Reading the source");
+    const title = source.startsWith("playground/") ? source : `The source of ${name}`;
+    if (file) this.showBeside({ file, title });
+  }
+
+  /** SASS takes longer than all the other stages together, so it is made when it is first seen. */
+  async assemble(pipeline, index) {
+    const step = pipeline.steps[index];
+    if (step?.state !== "pending" || step.isAsked) return;
+    step.isAsked = true;
+    const made = await this.ask({ ask: "sass", pipeline: pipeline.id }, "Assembling");
+    step.isAsked = false;
+    if (!made) return;
+    pipeline.steps[index] = made;
+    this.pick(this.index);
+  }
+
+  // Choosing what to show.
+
+  /** Show a tab, staying on the same pass if it has one of that name. */
+  open(tab, index) {
+    const name = this.tab === undefined ? null : this.step?.name;
+    this.tab = tab;
+    this.drawTabs();
+    const { steps, problem } = this.pipeline;
+    const same = problem ? -1 : steps.findIndex((step) => step.name === name);
+    const last = steps.findLastIndex((step) => step.state !== "pending");
+    this.pick(index ?? (same < 0 ? last : same));
   }
 
   pick(index) {
-    const step = this.steps[index];
-    if (!step) return;
+    const { pipeline } = this;
+    if (index === undefined || (pipeline.steps.length && !pipeline.steps[index])) return;
     this.index = index;
-    this.buttons.forEach((node, k) => (node.ariaCurrent = k === index ? "step" : null));
-    reveal(this.rail, this.buttons[index]);
-
-    const comparable = this.steps[index - 1]?.language === step.language;
-    const plain = this.rowsAt(index);
-    const marked = comparable ? diff(this.rowsAt(index - 1), plain) : plain;
-    this.toggle.disabled = !comparable;
-    this.toggle.ariaPressed = comparable && this.showsDiff;
-    this.describe(step, comparable ? marked : null);
-
-    const lines = element("div", "pg-lines");
-    for (const row of this.showsDiff ? marked : plain) lines.append(rowElement(row, step.language));
-    this.listing.replaceChildren(lines);
-    this.listing.scrollTo(0, 0);
-    this.light(this.pinned);
-    const first = (selector) => this.listing.querySelector(selector);
-    reveal(this.listing, first(".pg-lit") ?? first(".pg-added, .pg-removed"));
+    if (this.beside.follows) {
+      const same = this.beside.pipeline.steps.findIndex((step) => step.name === this.step?.name);
+      if (same >= 0) this.beside.index = same;
+    }
+    this.rail.show(pipeline, index);
+    this.drawPanes();
+    this.assemble(pipeline, index);
   }
 
-  describe(step, marked) {
-    const heading = element("div", "pg-heading", element("b", "", step.name));
-    heading.append(element("span", "pg-language", LANGUAGES[step.language]));
-    const count = (change) => marked.filter((row) => row.change === change).length;
-    if (marked && count("added") + count("removed")) {
-      heading.append(element("span", "pg-plus", `+${count("added")}`));
-      heading.append(element("span", "pg-minus", `−${count("removed")}`));
-    } else if (marked) {
-      heading.append(step.listing ? "changed only names or operands" : "changed nothing");
-    }
-    if (step.note) heading.append(element("span", "pg-note", step.note));
-    const prose = step.about.split("`").map((text, k) => (k % 2 ? element("code", "", text) : text));
-    this.about.replaceChildren(heading, element("div", "pg-prose", ...prose));
+  showBeside(beside) {
+    this.beside = beside;
+    const { steps } = this.pipeline;
+    if (beside.layouts && !hasLayouts(this.step)) return this.pick(steps.findIndex(hasLayouts));
+    this.drawPanes();
+  }
+
+  showLine(number) {
+    const index = this.right.rows.findIndex((row) => row.number === number);
+    this.right.moveCursor(index);
+    this.links.pin(this.right.rows[index]);
   }
 
   toggleDiff() {
     this.showsDiff = !this.showsDiff;
-    this.pick(this.index);
+    this.drawPanes();
   }
 
-  /** Hovering a line lights its counterparts. A click keeps them lit from pass to pass. */
-  listen(pane, other) {
-    const originOf = (event) => event.target.closest(".pg-row")?.dataset.origin ?? null;
-    pane.addEventListener("mouseover", (event) => this.light(originOf(event) ?? this.pinned));
-    pane.addEventListener("mouseleave", () => this.light(this.pinned));
-    pane.addEventListener("click", (event) => {
-      this.pinned = originOf(event) === this.pinned ? null : originOf(event);
-      this.light(this.pinned);
-      reveal(other, other.querySelector(".pg-lit"));
+  toggleHelp() {
+    this.help.hidden = !this.help.hidden;
+  }
+
+  // Drawing.
+
+  titleOf({ title, suffix }) {
+    return suffix ? `${title} ${suffix}` : title;
+  }
+
+  drawTabs() {
+    const tabs = this.pipelines.map((each, k) => {
+      const title = this.titleOf(each);
+      const node = button(`tab ${each.problem ? "bad" : ""}`, title, () => this.open(k), title);
+      node.ariaPressed = k === this.tab;
+      return node;
     });
+    const items = this.targets.map((target) => [target, () => this.addTarget(target)]);
+    const more = menu("more-targets", "Compile for another target", [["", [["+ Target"], ...items]]]);
+    more.addEventListener("change", () => (more.selectedIndex = 0));
+    this.tabs.replaceChildren(...tabs, ...(items.length ? [more] : []));
   }
 
-  light(origin) {
-    for (const row of this.root.querySelectorAll(".pg-lit")) row.classList.remove("pg-lit");
-    if (!origin) return;
-    for (const row of this.root.querySelectorAll(`[data-origin="${CSS.escape(origin)}"]`)) {
-      row.classList.add("pg-lit");
+  drawPanes() {
+    const { pipeline, index, step } = this;
+    this.isLevel = false;
+    this.editButton.disabled =
+      !pipeline.canChange || !["mlir", "ptx"].includes(step?.language) || !!pipeline.problem;
+    this.editButton.hidden = !this.targets.length && !pipeline.canChange;
+    if (!step) {
+      this.about.replaceChildren(element("div", "failure", "It does not compile for this target."));
+      this.right.show(plainRows(pipeline.problem.split("\n")));
+      return this.drawLeft(sourceRows(pipeline));
+    }
+    const plain = stageRows(pipeline, index);
+    const hasFailed = step.state === "failed";
+    const hasPrevious = !hasFailed && pipeline.steps[index - 1]?.language === step.language;
+    const marked = hasPrevious ? unified(stageRows(pipeline, index - 1), plain, step.language) : null;
+    this.about.replaceChildren(...describe(step, marked, () => this.openSource()));
+    if (pipeline.problem && index === pipeline.steps.length - 1 && !hasFailed) {
+      this.about.append(element("div", "failure", ...prose(pipeline.problem)));
+    }
+
+    const other = this.beside.pipeline;
+    let left = other ? stageRows(other, this.beside.index) : sourceRows(pipeline);
+    const isComparable = other ? other.steps[this.beside.index].language === step.language : !!marked;
+    let right = hasFailed ? withDiagnostic(plain, step.note) : plain;
+    if (other && JSON.stringify(other.functions) !== JSON.stringify(pipeline.functions)) {
+      left = left.map((row) => ({ ...row, origins: [] })); // They are lines of another text.
+    }
+    if (isComparable && this.showsDiff && !this.beside.layouts) {
+      [left, right] = other ? sideBySide(left, right, step.language) : [left, marked];
+      this.isLevel = !!other;
+    }
+    this.diffButton.disabled = !isComparable || !!this.beside.layouts;
+    this.diffButton.ariaPressed = !this.diffButton.disabled && this.showsDiff;
+    this.right.show(right);
+    this.drawLeft(left);
+    const interesting = [(row) => row.change === "fault", this.right.isLit, (row) => row.change];
+    this.right.reveal(interesting.map((test) => right.findIndex(test)).find((k) => k >= 0) ?? -1);
+    this.search.run();
+    if (other) this.assemble(other, this.beside.index);
+  }
+
+  drawLeft(rows) {
+    const tiles = this.beside.layouts && this.step ? tilesOf(this.right.rows) : [];
+    if (this.beside.layouts && !tiles.length) return this.showBeside({});
+    const { file, layouts, pipeline } = this.beside;
+    this.layouts.root.hidden = !layouts;
+    this.left.root.hidden = !!layouts;
+    this.root.classList.toggle("kp-even", !!(file || layouts || pipeline));
+    this.leftBar.replaceChildren(this.besideMenu());
+    if (!layouts && this.pipeline.steps.some(hasLayouts)) {
+      const title = "Which lane and register holds each element (l)";
+      this.leftBar.append(button("tool", title, () => this.showBeside({ layouts: true }), "Layouts"));
+    }
+    if (layouts) return this.layouts.show(tiles, tiles.find((t) => /contract/.test(t.op)) ?? tiles[0]);
+    // The same text keeps its place, so that stepping through the passes does not move it.
+    const key = file ?? (pipeline ? {} : this.pipeline.functions);
+    if (key === this.leftKey) return;
+    this.leftKey = key;
+    this.left.show(file ? plainRows(file.lines, "python") : rows);
+    if (file) this.left.moveCursor(file.line - 1);
+  }
+
+  drawLayoutOf(row) {
+    const tiles = this.step && hasLayouts(this.step) ? tilesOf(this.right.rows) : [];
+    const tile = tiles.find((each) => each.row === row);
+    if (!tile || row.change === "removed") return;
+    if (!this.beside.layouts) this.showBeside({ layouts: true });
+    const shown = this.layouts.tiles;
+    this.layouts.show(shown, shown.find((each) => each.row.number === row.number));
+  }
+
+  besideMenu() {
+    const { beside } = this;
+    const isPlain = !Object.keys(beside).length;
+    const language = LANGUAGES[this.pipeline.functions[0]?.language ?? "python"].title;
+    const own = [[`${language} source`, () => this.showBeside({}), isPlain]];
+    if (beside.file) own.push([beside.title, null, true]);
+    if (this.pipeline.steps.some(hasLayouts)) {
+      own.push(["Tile layouts", () => this.showBeside({ layouts: true }), !!beside.layouts]);
+    }
+    const stages = this.pipelines.map((pipeline) => {
+      const title = this.titleOf(pipeline);
+      const items = pipeline.steps.map(({ name }, index) => {
+        const follows = () => pipeline !== this.pipeline && name === this.step?.name;
+        const isChosen = beside.pipeline === pipeline && beside.index === index;
+        const show = () => this.showBeside({ pipeline, index, follows: follows() });
+        return [`${name} · ${title}`, show, isChosen];
+      });
+      return [`Compare with ${title}`, items];
+    });
+    const versions = this.versions.map((made, k) => [`Version of ${made}`, () => this.compareVersion(k)]);
+    const groups = [["", own], ["Compare with an earlier version", versions], ...stages];
+    const node = menu("beside", "Show beside the stage", groups);
+    node.title = "Show the source, or compare with any stage, target or version (c)";
+    node.addEventListener("change", () => this.root.focus({ preventScroll: true }));
+    return node;
+  }
+
+  // Taking a stage away.
+
+  async copy() {
+    try {
+      await navigator.clipboard.writeText(textAt(this.pipeline, this.index));
+      this.say("Copied.");
+    } catch {
+      this.say("The browser does not let this page copy. Download works.", true);
     }
   }
 
+  download() {
+    if (!this.step) return;
+    const href = URL.createObjectURL(new Blob([textAt(this.pipeline, this.index)]));
+    const name = this.name.replaceAll("%", "");
+    const download = `${name}.${this.step.name}.${LANGUAGES[this.step.language].suffix}`;
+    Object.assign(document.createElement("a"), { href, download }).click();
+    URL.revokeObjectURL(href);
+  }
+
   press(event) {
-    const turn = (by) => this.open((this.tab + by + this.tabs.length) % this.tabs.length);
+    if (event.target.matches("input[type=search], textarea, select")) {
+      event.stopPropagation();
+      if (event.key === "Escape") this.root.focus({ preventScroll: true });
+      return;
+    }
+    const turn = (by) => this.open((this.tab + by + this.pipelines.length) % this.pipelines.length);
+    const line = (by) => {
+      const index = Math.max(0, Math.min(this.right.rows.length - 1, this.right.cursor + by));
+      this.right.moveCursor(index);
+      this.links.pin(this.right.rows[index]);
+    };
+    const compare = () => {
+      const previous = { pipeline: this.pipeline, index: this.rail.neighbour(-1) ?? 0 };
+      this.showBeside(this.beside.pipeline || !this.step ? {} : previous);
+    };
     const action = {
-      ArrowDown: () => this.pick(this.index + 1),
-      ArrowUp: () => this.pick(this.index - 1),
+      ArrowDown: () => this.pick(this.rail.neighbour(1)),
+      ArrowUp: () => this.pick(this.rail.neighbour(-1)),
       Home: () => this.pick(0),
-      End: () => this.pick(this.steps.length - 1),
+      End: () => this.pick(this.pipeline.steps.length - 1),
       ArrowRight: () => turn(1),
       ArrowLeft: () => turn(-1),
+      Escape: () => (this.links.pin(null), this.showBeside({})),
+      j: () => line(1),
+      k: () => line(-1),
+      n: () => this.search.step(1),
+      N: () => this.search.step(-1),
+      c: compare,
       d: () => this.toggleDiff(),
+      e: () => this.edit(),
+      f: () => this.rail.unfoldAll(),
+      l: () => this.pipeline.steps.some(hasLayouts) && this.showBeside({ layouts: true }),
+      o: () => this.switchPass(this.step),
+      s: () => this.openSource(),
+      "/": () => this.search.input.select(),
+      "?": () => this.toggleHelp(),
     }[event.key];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey || event.shiftKey) return;
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     event.stopPropagation();
     this.root.focus({ preventScroll: true }); // The focused button may be about to go.
     action();
   }
 }
-
-async function render({ model, el }) {
-  const packed = new Blob([model.get("document")]).stream();
-  const unpacked = packed.pipeThrough(new DecompressionStream("gzip"));
-  const explorer = new Explorer(await new Response(unpacked).json());
-  el.append(explorer.root);
-  requestAnimationFrame(() => reveal(explorer.rail, explorer.buttons[explorer.index]));
-}
-
-export default { render };

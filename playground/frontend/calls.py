@@ -101,6 +101,7 @@ def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, Any]) -> Any
     with tracer.inside(frame):
         for name, value in arguments.items():
             frame[name] = value
+            tracer.note_type(name, node.lineno, value)
         if isinstance(node, ast.Lambda):
             return tracer.evaluate(node.body)
         frame[RETURNED], frame[RESULT] = False, NOTHING

@@ -190,6 +190,7 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
 def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
         tracer.frame[target.id] = value
+        tracer.note_type(target.id, target.lineno, value)
         return
     with tracer.at(target):
         if isinstance(target, ast.Subscript):

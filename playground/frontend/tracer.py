@@ -16,6 +16,7 @@ from playground.frontend.frames import Flow, Frame, computed
 from playground.frontend.guards import Guards
 from playground.frontend.joins import Form
 from playground.frontend.python_builtins import Builtins
+from playground.language import kinds
 from playground.language.scope import Scope
 from playground.language.threads import require_unrollable
 from playground.language.values import Scalar, describe
@@ -76,6 +77,11 @@ class Tracer:
         outer, self._path = self._path, (*self._path, turn)
         yield
         self._path = outer
+
+    def note_type(self, name: str, line: int, value: Any) -> None:
+        """For the explorer. A loop may be traced again with wider types, so the last one counts."""
+        if self.frame.label:
+            self.sources.types[self.frame.label, line, name] = kinds.hover_text(value)
 
     def count_statement(self) -> None:
         self._statements += 1

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
+from playground.errors import CompileError
 from playground.language import allocation, dtypes
 from playground.language.generics import written
 from playground.language.global_tensor import GlobalAddress
@@ -77,6 +78,20 @@ def typeof(value: Any) -> TypeRecord:
             record = _resolve(value)
     annotation = getattr(value, "annotation", None) if isinstance(value, Scalar | Tensor) else None
     return dataclasses.replace(record, written=written(annotation)) if annotation else record
+
+
+def hover_text(value: Any) -> str:
+    """The type record as the explorer shows it, a fact to a line."""
+    if isinstance(value, tuple | list) and len(value) > 16:
+        return f"{type(value).__name__} of {len(value)} items"
+    try:
+        record = typeof(value)
+    except (CompileError, RecursionError):  # Not usable yet, or a list that holds itself.
+        return type(value).__name__
+    lines = [record.resolved]
+    lines += [f"written as {record.written}"] * (record.written != record.resolved)
+    lines += [f"in MLIR {record.mlir}"] * (record.mlir not in (None, record.resolved))
+    return "\n".join(lines)
 
 
 def _resolve(value: Any) -> TypeRecord:

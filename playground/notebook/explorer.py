@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import anywidget
@@ -12,51 +11,56 @@ import traitlets
 
 from playground import assets
 from playground.notebook import lifetimes, static
-from playground.notebook.pipelines import Pipeline, find_step, pipelines_of
-from playground.runtime.compiled import Compiled
+from playground.notebook.pipelines import find_step, pipelines_of
+from playground.notebook.session import Session
+from playground.runtime.recordings import Explorable
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 
-_BROWSER_CODE = assets.folder("extensions") / "explorer"
+# Of the document, and of the output that marks an explorer for our JupyterLab extension. A widget's
+# saved state includes the code that reads its document, so an old one opens with its own.
+FORMAT = 2
+MARKER = "application/vnd.kernel-playground.explorer+json"
+_PLAIN_CHARACTERS = 2_000
+
+
+def _packed(data: Any) -> bytes:
+    return gzip.compress(json.dumps(data).encode(), compresslevel=1, mtime=0)
 
 
 class Explorer(anywidget.AnyWidget):
-    """All the work of showing a stage is done in the browser, so it needs no running kernel."""
+    """Reading the stages needs no running kernel. Compiling something new asks the `session`."""
 
     # Text, because given a path anywidget 0.11 watches it for each widget, and so never frees one.
-    _esm = (_BROWSER_CODE / "explorer.js").read_text("utf-8")
-    _css = (_BROWSER_CODE / "explorer.css").read_text("utf-8")
+    _esm = (assets.folder("extensions") / "built" / "explorer.js").read_text("utf-8")
 
     # Gzipped JSON. Neighbouring stages are much alike, and a saved notebook may hold this state.
     document = traitlets.Bytes().tag(sync=True)
 
+    def serve(self, session: Session) -> None:
+        def reply(widget: Explorer, question: dict[str, Any], buffers: Any) -> None:
+            widget.send({"number": question["number"]}, [_packed(session.answer(question))])
 
-def _document(compiled: Compiled, pipelines: Sequence[Pipeline], chosen: tuple[int, int]) -> bytes:
-    document = {
-        "name": compiled.name,
-        "chosen": chosen,
-        "functions": [
-            {"label": label, "firstLine": text.first_line, "lines": text.lines}
-            for label, text in compiled.sources.functions.items()
-        ],
-        "pipelines": [
-            each._asdict() | {"steps": [step._asdict() for step in each.steps]}
-            for each in pipelines
-        ],
-    }
-    return gzip.compress(json.dumps(document).encode(), compresslevel=1, mtime=0)
+        self.on_msg(reply)
 
 
-def bundle_for(compiled: Compiled, show: str | None, cell_id: str | None) -> Bundle:
+def bundle_for(
+    shown: Explorable, show: str | None, cell_id: str | None, banner: str = ""
+) -> Bundle:
     """An explorer that opens at the stage `show`, and lives until its cell runs again."""
-    pipelines = pipelines_of(compiled)
+    pipelines = pipelines_of(shown, with_sass=show == "sass")
     tab, index = chosen = find_step(pipelines, show)
-    widget = Explorer(document=_document(compiled, pipelines, chosen))
+    session = Session(pipelines)
+    document = {"format": FORMAT, "name": shown.name, "chosen": chosen, "banner": banner}
+    widget = Explorer(document=_packed(document | session.opening))
+    widget.serve(session)
     bundle = widget._repr_mimebundle_()
     assert bundle is not None
     data = bundle[0]
-    data["text/html"] = static.render(compiled.name, pipelines, chosen)
-    data["text/plain"] = "\n".join(pipelines[tab].lines_at(index)) if show else repr(compiled)
+    data[MARKER] = {"format": FORMAT}
+    data["text/html"] = static.render(shown.name, pipelines, chosen, banner)
+    listing = show and static.excerpt(pipelines[tab].lines_at(index), _PLAIN_CHARACTERS)
+    data["text/plain"] = banner or listing or repr(shown)
 
     def release() -> None:
         widget.layout.close()
@@ -64,10 +68,10 @@ def bundle_for(compiled: Compiled, show: str | None, cell_id: str | None) -> Bun
         # IPython's output history holds this very dictionary for the rest of the session.
         data.clear()
 
-    lifetimes.hold(release, cell_id, compiled.name)
+    lifetimes.hold(release, cell_id, shown.name)
     return bundle
 
 
-def mimebundle(compiled: Compiled, **options: Any) -> Bundle:
-    """`options` are IPython's `include` and `exclude`, which it applies to the result itself."""
-    return bundle_for(compiled, None, lifetimes.running_cell())
+def mimebundle(shown: Explorable, show: str | None = None, banner: str = "", **_: Any) -> Bundle:
+    """It also takes IPython's `include` and `exclude`, which IPython applies to the result."""
+    return bundle_for(shown, show, lifetimes.running_cell(), banner)

@@ -6,6 +6,7 @@ import argparse
 import difflib
 import functools
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -49,7 +50,8 @@ _PARSER.add_argument("--help", "-h", action="store_true", help="show this, and r
 HELP = _PARSER.format_help()
 
 
-def parse(line: str) -> Flags:
+def parse(line: str, own_passes: Collection[str] = ()) -> Flags:
+    """`--show` may name one of `own_passes` too."""
     try:
         words = shlex.split(line, comments=True)
     except ValueError as error:
@@ -59,7 +61,7 @@ def parse(line: str) -> Flags:
         return flags
     target = flags.kernel_type(_empty, target=flags.target)._current_target()
     if flags.show is not None and flags.show not in (
-        names := _stage_names(flags.tile, target.name)
+        names := [*_stage_names(flags.tile, target.name), *own_passes]
     ):
         nearest = difflib.get_close_matches(flags.show.lower(), names, 1, 0.5)
         raise CompileError(

@@ -10,7 +10,10 @@ from playground.passes.base import Language, Stage
 
 
 class Listing(NamedTuple):
-    """For each line, `origins` has the Python it came from as "label:line", or an empty string."""
+    """For each line, `origins` has the Python it came from as "label:line", or an empty string.
+
+    For a line of an inlined helper, the calls that led there follow, with spaces between.
+    """
 
     lines: list[str]
     origins: list[str]
@@ -28,17 +31,21 @@ def _mlir(lines: list[str]) -> Listing:
     aliases = {m[1]: m[2] for line in lines if line[:1] == "#" and (m := _MLIR_ALIAS.match(line))}
     resolved: dict[str, str] = {}
 
-    def origin(alias: str) -> str:
-        """The first place named, which in a chain of calls is the innermost."""
+    def origin(text: str) -> str:
+        places = [
+            f"{label}:{line}" if line else inner and resolve(inner)
+            for label, line, inner in _MLIR_PLACE.findall(text)
+        ]
+        found = list(filter(None, places))
+        return " ".join(found if "callsite(" in text else found[:1])
+
+    def resolve(alias: str) -> str:
         if alias not in resolved:
-            resolved[alias] = ""
-            for label, line, inner in _MLIR_PLACE.findall(aliases.get(alias, "")):
-                if found := f"{label}:{line}" if line else inner and origin(inner):
-                    resolved[alias] = found
-                    break
+            resolved[alias] = origin(aliases.get(alias, ""))
         return resolved[alias]
 
     result = Listing([], [])
+    opened: list[int] = []
     for line in lines:
         if not line or line.startswith(("#loc", "#di_")):
             continue
@@ -46,8 +53,26 @@ def _mlir(lines: list[str]) -> Listing:
         if not marker or not alias[:-1].isalnum():
             code, alias = line, ""
         result.lines.append(_MLIR_INLINE.sub("", code) if " loc(" in code else code)
-        result.origins.append(origin(alias[:-1]))
+        result.origins.append(resolve(alias[:-1]))
+        # The location of an op with regions is printed at its end, but belongs to its start too.
+        closes, opens = code.lstrip().startswith("}"), code.endswith("{")
+        if opens and not closes:
+            opened.append(len(result.lines) - 1)
+        elif closes and not opens and opened:
+            result.origins[opened.pop()] = result.origins[-1]
     return result
+
+
+def _chain(file: str | None, line: str) -> str:
+    """From `llvm-ir` on, a helper's file is named for its calls, as in "helper@kernel:7"."""
+    label, *calls = (file or "").split("@")
+    return " ".join([f"{label}:{line}", *calls]) if label else ""
+
+
+def _unescaped(name: str, escape: str, base: int) -> str:
+    """LLVM writes each byte outside ASCII as a number."""
+    raw = re.sub(escape, lambda found: chr(int(found[1], base)), name)
+    return raw.encode("latin-1", "replace").decode(errors="replace")
 
 
 _LLVM_NODE = re.compile(r"!(\d+) = (?:distinct )?!DI(.*)")
@@ -67,7 +92,7 @@ def _llvm(lines: list[str]) -> Listing:
         place = nodes.get(number, {})
         scope = nodes.get(place.get("scope", ""), {})
         label = nodes.get(scope.get("file", ""), {}).get("filename")
-        return f"{label}:{place.get('line', 0)}" if label else ""
+        return _chain(label and _unescaped(label, r"\\([0-9A-F]{2})", 16), place.get("line", "0"))
 
     result = Listing([], [])
     for line in lines:
@@ -84,11 +109,12 @@ _PTX_NOISE = re.compile(r"\s*\.(file|section\s+\.debug)|\$L__(func_begin|func_en
 
 
 def _ptx(lines: list[str]) -> Listing:
-    labels = {match[1]: match[2] for match in map(_PTX_FILE.match, lines) if match}
+    files = filter(None, map(_PTX_FILE.match, lines))
+    labels = {file[1]: _unescaped(file[2], r"\\([0-7]{3})", 8) for file in files}
     result, origin = Listing([], []), ""
     for line in lines:
         if place := _PTX_PLACE.match(line):
-            origin = f"{labels.get(place[1])}:{place[2]}"
+            origin = _chain(labels.get(place[1]), place[2])
         elif not _PTX_NOISE.match(line):
             origin = "" if line == "}" else origin
             result.lines.append(line)
@@ -96,17 +122,38 @@ def _ptx(lines: list[str]) -> Listing:
     return result
 
 
-_ASM_PLACE = re.compile(r"\s*; (\S+:\d+)$")
+_ASM_PLACE = re.compile(r"\s*; (\S+):(\d+)$")
 
 
 def _assembly(lines: list[str]) -> Listing:
     result, origin = Listing([], []), ""
     for line in lines:
         if place := _ASM_PLACE.match(line):
-            origin = place[1]
-        else:
+            origin = _chain(place[1], place[2])
+        elif not line.startswith("; "):
             result.lines.append(line)
             result.origins.append(origin if line[:1].isspace() else "")
+    return result
+
+
+_SASS_PLACE = re.compile(r'\s*//## File "([^"]*)", line (\d+)')
+_SASS_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s*(.*)")
+
+
+def _sass(lines: list[str]) -> Listing:
+    result, origin = Listing([], []), ""
+    for line in lines:
+        if place := _SASS_PLACE.match(line):
+            origin = _chain(place[1], place[2])
+        elif instruction := _SASS_INSTRUCTION.match(line):
+            result.lines.append(f"    {instruction[1]}")
+            result.origins.append(origin)
+        elif line.startswith("// ") or (line.endswith(":") and not line.startswith(".text")):
+            result.lines.append(line)
+            result.origins.append("")
+    # The code is padded to a whole number of cache lines.
+    while result.lines and result.lines[-1].endswith((" NOP;", ":")):
+        del result.lines[-1], result.origins[-1]
     return result
 
 
@@ -119,7 +166,7 @@ _READERS: dict[Language, Callable[[list[str]], Listing]] = {
     "mlir": _mlir,
     "llvm": _llvm,
     "ptx": _ptx,
-    "sass": _assembly,
+    "sass": _sass,
     "asm": _assembly,
 }
 

@@ -1,4 +1,4 @@
-"""What `%load_ext playground` adds to IPython: `pg`, `%%kernel`, and a check after every cell."""
+"""What `%load_ext playground` adds to IPython: `pg`, the magics, and a check after every cell."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 from IPython.core.magic import (
     Magics,
     cell_magic,
+    line_magic,
     magics_class,
     no_var_expand,
     output_can_be_silenced,
 )
+from IPython.display import display
 
 import playground as pg
-from playground.notebook import cell, flags, lifetimes
+from playground.notebook import cell, flags, lifetimes, pass_lab
 from playground.runtime import pending, worker
 
 
@@ -29,12 +31,26 @@ class PlaygroundMagics(Magics):
     def kernel(self, line: str, body: str) -> Any:
         """Make each undecorated top-level def a kernel. `%%kernel --help` lists the flags."""
         __tracebackhide__ = True
-        chosen = flags.parse(line)
+        chosen = flags.parse(line, pass_lab.stage_names(self.shell.user_ns))
         if chosen.help:
             return print(flags.HELP, end="")
         # Comments stand in for the lines above the body, so that line numbers are the cell's own.
         above = "#\n" * self._blank_lines + "# %%kernel\n"
         return cell.run(self.shell, self.shell.transform_cell(above + body), chosen)
+
+    @no_var_expand
+    @cell_magic
+    def mlir(self, line: str, body: str) -> None:
+        """Run passes on the MLIR in the cell: `%%mlir PASS PASS...`. `%%mlir --help` lists them."""
+        if line.strip() in ("--help", "-h"):
+            return print(pass_lab.help_text(), end="")
+        pass_lab.run_mlir(line, "\n" * (self._blank_lines + 1) + body, self.shell.user_ns)
+
+    @no_var_expand
+    @line_magic
+    def ir(self, line: str) -> None:
+        """Open the explorer for a kernel as it was last launched: `%ir KERNEL [STAGE]`."""
+        pass_lab.reopen(line, self.shell.user_ns)
 
     def before_cell(self, info: ExecutionInfo) -> None:
         lifetimes.begin_cell(info.cell_id)
@@ -43,23 +59,31 @@ class PlaygroundMagics(Magics):
 
     def after_cell(self, result: ExecutionResult | None) -> None:
         """Launches on device arrays do not wait. Their prints and errors belong to this cell."""
+        _illustrate(result and result.error_in_exec)
         try:
             pending.synchronize()
         except (pg.Error, KeyboardInterrupt) as error:
             self.shell.showtraceback(exception_only=True)
+            _illustrate(error)
             self.shell.last_execution_succeeded = False
             if result is not None and result.success:  # This is what stops Run All.
                 result.error_in_exec = error
 
 
+def _illustrate(error: Any) -> None:
+    """A traceback is only text. A race has a picture too, and a failed pass has its IR."""
+    if isinstance(error, pg.CompileError) and error.attempt:
+        display(error.attempt)
+    elif isinstance(error, pg.Error) and hasattr(error, "_repr_html_"):
+        display({"text/html": error._repr_html_(), "text/plain": error.message}, raw=True)
+
+
 def _allow_empty_help(lines: list[str]) -> list[str]:
     """IPython refuses a cell magic with no body, which is how people ask for help."""
-    words = "".join(lines).split()
-    return (
-        ["%%kernel --help\n", "\n"]
-        if words in (["%%kernel", "--help"], ["%%kernel", "-h"])
-        else lines
-    )
+    match "".join(lines).split():
+        case ["%%kernel" | "%%mlir" as magic, "--help" | "-h"]:
+            return [f"{magic} --help\n", "\n"]
+    return lines
 
 
 def register(shell: InteractiveShell) -> None:

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from playground.errors import CompileError, Error
+from playground.notebook import op_summaries
 from playground.notebook.listing import Listing, listing_of
-from playground.passes.base import Language
-from playground.runtime import selection
-from playground.runtime.compiled import Compiled
+from playground.passes.base import Language, Stage
+from playground.passes.replace_text import TYPED
+from playground.runtime import selection, worker
+from playground.runtime.compiled import ABOUT_SASS, Compiled
 from playground.runtime.kernel import Kernel
-from playground.runtime.specialization import Specialization
+from playground.runtime.recordings import Explorable, Recording
+
+_BLOCK_SIZES = 32, 64, 128, 256, 512, 1024
 
 
 class Step(NamedTuple):
-    """One stage. A step that changed nothing has no listing of its own."""
+    """One stage. A step that changed nothing has no listing of its own.
+
+    The state is that of a `Stage`, or "pending" for SASS that nobody has asked to see yet.
+    """
 
     name: str
     language: Language
@@ -24,48 +33,122 @@ class Step(NamedTuple):
     about: str
     note: str
     listing: Listing | None
+    ops: int = 0
+    source: str = ""
+    state: str = "required"
+    resources: dict[str, Any] | None = None
 
 
 class Pipeline(NamedTuple):
-    """The steps for one target, or the `problem` that kept the kernel from compiling for it."""
+    """The steps for one target, as far as the `problem` that stopped them, if there was one."""
 
     title: str
     steps: list[Step]
-    problem: str = ""
+    problem: str
+    shown: Explorable
 
     def lines_at(self, index: int) -> list[str]:
-        return next(step.listing.lines for step in self.steps[index::-1] if step.listing)
+        return next((step.listing.lines for step in self.steps[index::-1] if step.listing), [])
+
+    def to_json(self) -> dict[str, Any]:
+        mlir = (s.listing.lines for s in self.steps if s.listing and s.language == "mlir")
+        return {
+            "title": self.title,
+            "problem": self.problem,
+            "steps": [step._asdict() for step in self.steps],
+            "functions": _functions(self.shown),
+            "summaries": op_summaries.for_lines({line for lines in mlir for line in lines}),
+        }
 
 
-def _pipeline_of(compiled: Compiled) -> Pipeline:
-    steps, text, lines = [], None, None
-    for stage in compiled.stages:
-        listing = None if stage.text == text else listing_of(stage)
-        if listing and listing.lines == lines:  # Only the locations differ.
+def _functions(shown: Explorable) -> list[dict[str, Any]]:
+    return [
+        {
+            "label": label,
+            "firstLine": text.first_line,
+            "lines": text.lines,
+            "language": "mlir" if label == TYPED else "python",
+            "types": [[*key[1:], t] for key, t in shown.sources.types.items() if key[0] == label],
+        }
+        for label, text in shown.sources.functions.items()
+    ]
+
+
+# A line that is one op or one instruction.
+_OP = {
+    "mlir": re.compile(r'\s*[%"a-z]'),
+    "llvm": re.compile(r"  [%a-z]"),
+    **dict.fromkeys(("ptx", "asm"), re.compile(r"\s+[@a-z]")),
+    "sass": re.compile(r"\s+[@A-Z]"),
+}
+
+
+def _step_of(stage: Stage, listing: Listing | None, ops: int) -> Step:
+    if listing and stage.language in _OP:
+        ops = sum(1 for line in listing.lines if _OP[stage.language].match(line))
+    facts = stage.name, stage.language, stage.seconds, stage.about, stage.note
+    return Step(*facts, listing, ops, stage.source, stage.state)
+
+
+def sass_step(shown: Any) -> Step:
+    """The SASS, with what the kernel needs of the chip. Failing that, the note says why not."""
+    try:
+        stage = next((each for each in shown.stages if each.language == "sass"), None)
+        text = shown.sass if stage is None or stage.text.startswith("//") else stage.text
+        stage = stage or Stage("sass", "sass", text, 0.0, ABOUT_SASS)
+        resources = None
+        if hasattr(shown, "occupancy"):
+            sizes = sorted({*_BLOCK_SIZES, shown.threads})
+            table = [dataclasses.asdict(shown.occupancy(threads)) for threads in sizes]
+            resources = dataclasses.asdict(shown.resources)
+            resources |= {"threads": shown.threads, "occupancy": table}
+    except Error as error:
+        return Step("sass", "sass", 0.0, ABOUT_SASS, str(error), Listing([], []), state="failed")
+    return _step_of(stage, listing_of(stage), 0)._replace(resources=resources)
+
+
+def pipeline_of(shown: Explorable, with_sass: bool = False) -> Pipeline:
+    steps: list[Step] = []
+    text, lines = None, None
+    for stage in (each for each in shown.stages if each.language != "sass"):
+        failed = stage.state == "failed"
+        listing = None if stage.text == text and not failed else listing_of(stage)
+        if listing and listing.lines == lines and not failed:  # Only the locations differ.
             listing = None
         text, lines = stage.text, listing.lines if listing else lines
-        steps.append(
-            Step(stage.name, stage.language, stage.seconds, stage.about, stage.note, listing)
-        )
-    on_gpu = compiled._target.backend == "cuda"
-    return Pipeline(f"cuda {compiled.target}" if on_gpu else compiled.target, steps)
+        steps.append(_step_of(stage, listing, steps[-1].ops if steps else 0))
+    problem = getattr(shown, "problem", "")
+    if steps and steps[-1].language == "ptx" and not problem and hasattr(type(shown), "sass"):
+        pending = Step("sass", "sass", 0.0, ABOUT_SASS, "", Listing([], []), state="pending")
+        steps.append(sass_step(shown) if with_sass else pending)
+    return Pipeline(_title(shown.target), steps, problem, shown)
 
 
-def _gpu_beside(target: selection.Target, traced: Specialization) -> selection.Target | None:
+def _title(target: str) -> str:
+    return f"cuda {target}" if target.startswith("sm_") else target or "passes"
+
+
+def attempt_of(error: Error, shown: Explorable, target: str) -> Explorable:
+    """What there is to show of a compile that failed, which may be no more than the reason."""
+    found: Explorable | None = getattr(error, "attempt", None)
+    return found or Recording(shown.name, target, shown.sources, [], str(error))
+
+
+def _gpu_beside(target: str) -> str | None:
     """The GPU whose pipeline is shown too, so that a machine without one still reaches PTX."""
-    if target.backend == "cuda" or traced.trace.is_tile:
-        return None
-    return selection.parse(target.chip or "cuda")
+    own = selection.parse(target)
+    return None if own.backend == "cuda" else own.chip or selection.parse("cuda").chip_name()
 
 
-def pipelines_of(compiled: Compiled) -> list[Pipeline]:
-    pipelines = [_pipeline_of(compiled)]
-    if gpu := _gpu_beside(compiled._target, compiled._specialization):
+def pipelines_of(shown: Explorable, with_sass: bool = False) -> list[Pipeline]:
+    all_shown = [shown]
+    if hasattr(shown, "for_target") and (gpu := _gpu_beside(shown.target)):
         try:
-            pipelines.append(_pipeline_of(compiled.for_target(gpu.name)))
+            with worker.muted():
+                all_shown.append(shown.for_target(gpu))
         except CompileError as error:  # The kernel is still good for the target that was asked for.
-            pipelines.append(Pipeline(f"cuda {gpu.chip_name()}", [], str(error)))
-    return pipelines
+            all_shown.append(attempt_of(error, shown, gpu))
+    return [pipeline_of(each, with_sass) for each in all_shown]
 
 
 _background = ThreadPoolExecutor(1, thread_name_prefix="playground-explorer")
@@ -80,8 +163,9 @@ def compile_declared(kernel: Kernel) -> Compiled:
     except Error as error:
         kernel._blame(error)
         raise
-    gpu = _gpu_beside(kernel._current_target(), specialization)
-    ahead = gpu and _background.submit(specialization.build, gpu)
+    # A user's pass may never end, and Interrupt reaches only this thread.
+    gpu = None if specialization.plan.added else _gpu_beside(kernel._current_target().name)
+    ahead = _background.submit(specialization.build, selection.parse(gpu)) if gpu else None
     compiled = kernel.compile()
     if ahead:
         ahead.exception()  # Waits. An error is met again, and shown, by `pipelines_of`.
@@ -89,9 +173,14 @@ def compile_declared(kernel: Kernel) -> Compiled:
 
 
 def find_step(pipelines: Sequence[Pipeline], wanted: str | None) -> tuple[int, int]:
-    """The pipeline and the step of that name, else the traced IR."""
+    """The step of that name; else a failure, or the user's first pass, or the first MLIR."""
     for tab, pipeline in enumerate(pipelines):
         for index, step in enumerate(pipeline.steps):
             if step.name == wanted:
                 return tab, index
-    return 0, 1
+    first = pipelines[0]
+    if first.problem:
+        return 0, max(0, len(first.steps) - 1)
+    added = [each.name for each in getattr(getattr(first.shown, "plan", None), "added", ())]
+    own = [k for k, step in enumerate(first.steps) if step.name in added]
+    return 0, [*own, *(k for k, step in enumerate(first.steps) if step.language == "mlir"), 0][0]

@@ -5,59 +5,61 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from playground.notebook.pipelines import Pipeline, Step
+from playground.notebook.pipelines import Pipeline
+from playground.passes.failures import MARK
 
-# Characters of listings in one explorer, and in one stage of it. Notebooks go into git.
-_TOTAL = 80_000
-_EACH = 16_000
+# Characters of the chosen stage, and of the PTX. Notebooks go into git, with many explorers each.
+_CHOSEN = 3_000
+_PTX = 1_500
+
+
+def excerpt(lines: Sequence[str], room: int, start: int = 0) -> str:
+    """As many whole lines as fit, from `start` on if they do not all fit."""
+    start = start if sum(map(len, lines)) > room else 0
+    kept = [f"... {start:,} lines"] if start else []
+    for number, line in enumerate(lines[start:], start):
+        room -= min(len(line), 300) + 1
+        if room < 0:
+            return "\n".join([*kept, f"... {len(lines) - number:,} more lines"])
+        kept.append(line if len(line) <= 300 else line[:297] + "...")
+    return "\n".join(kept)
 
 
 def _code(text: str) -> str:
-    style = "overflow:auto;max-height:40em;margin:0 0 1em 1em;font:12px/1.5 monospace"
-    return f'<pre style="{style}">{escape(text, quote=False)}</pre>'
+    return f'<pre style="overflow:auto;font:12px/1.5 monospace">{escape(text, quote=False)}</pre>'
 
 
-def _listing(lines: list[str]) -> str:
-    text = "\n".join(lines)
-    if len(text) <= _EACH:
-        return _code(text)
-    kept = text[:_EACH].rpartition("\n")[0]
-    rest = len(lines) - kept.count("\n") - 1
-    return _code(f"{kept}\n... {rest:,} more lines")
-
-
-def _listings(pipelines: Sequence[Pipeline], chosen: tuple[int, int]) -> dict[tuple[int, int], str]:
-    """The stages that fit: the chosen one, the two ends of each pipeline, then the GPU's others."""
-    tabs = [(tab, each.steps) for tab, each in enumerate(pipelines) if each.steps]
-    ends = [(tab, index) for tab, steps in tabs for index in (0, 1, len(steps) - 1)]
-    rest = [(tab, k) for tab, steps in tabs[::-1] for k, step in enumerate(steps) if step.listing]
-    found, room = {}, _TOTAL
-    for tab, index in dict.fromkeys([chosen, *ends, *rest]):
-        listing = _listing(pipelines[tab].lines_at(index))
-        if len(listing) <= room:
-            found[tab, index] = listing
-            room -= len(listing)
-    return found
-
-
-def _step(step: Step, listing: str | None, is_open: bool) -> str:
-    facts = [f"{step.seconds * 1e3:.1f} ms" if step.seconds else "", step.note]
-    facts.append("" if step.listing else "changed nothing")
-    if listing is None:
-        listing = "<p><i>Run the notebook to see this stage.</i></p>" if step.listing else ""
+def _stage(pipeline: Pipeline, index: int, room: int, is_open: bool) -> str:
+    step, lines, start = pipeline.steps[index], list(pipeline.lines_at(index)), 0
+    origins = step.listing.origins if step.listing else []
+    if marked := [k for k, origin in enumerate(origins) if MARK in origin]:
+        lines.insert(marked[0] + 1, f"^^^ {step.note}")
+        start = max(0, marked[0] - 10)
     return (
         f"<details{' open' * is_open}><summary><code>{escape(step.name)}</code> "
-        f"<small>{escape(' · '.join(filter(None, facts)))}</small></summary>"
-        f"<p>{escape(step.about)}</p>{listing}</details>"
+        f"<small>{escape(step.note[:300])}</small></summary><p>{escape(step.about[:500])}</p>"
+        f"{_code(excerpt(lines, room, start))}</details>"
     )
 
 
-def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int]) -> str:
-    listings, parts = _listings(pipelines, chosen), []
+def _route(name: str, pipeline: Pipeline) -> str:
+    """The passes that changed something, each with the number of ops that it left."""
+    steps = [step for step in pipeline.steps if step.listing and step.ops]
+    route = " → ".join(f"{step.name} ({step.ops:,})" for step in steps)
+    ending = _code(pipeline.problem[:1000]) if pipeline.problem else ""
+    heading = f"<b>{escape(name)}</b>, {escape(pipeline.title)}"
+    return f"<p>{heading}<br><small>{escape(route)}</small></p>{ending}"
+
+
+def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], banner: str) -> str:
+    parts = [f"<p>{escape(banner)}</p>"] if banner else []
     for tab, pipeline in enumerate(pipelines):
-        parts.append(f"<p><b>{escape(name)}</b> for {escape(pipeline.title)}</p>")
-        parts += [_code(pipeline.problem)] if pipeline.problem else []
+        parts.append(_route(name, pipeline))
         for index, step in enumerate(pipeline.steps):
-            parts.append(_step(step, listings.get((tab, index)), (tab, index) == chosen))
+            if (tab, index) == chosen:
+                parts.append(_stage(pipeline, index, _CHOSEN, is_open=True))
+            elif step.name == "ptx":
+                parts.append(_stage(pipeline, index, _PTX, is_open=False))
+    parts.append("<p><small>Op counts are in brackets. Run the cell to explore.</small></p>")
     # The classes keep MathJax from reading a pair of dollar signs as a formula.
     return f'<div class="pg-static tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

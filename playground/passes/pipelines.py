@@ -17,12 +17,15 @@ from playground.passes.widen_halves import WidenHalves
 CANONICALIZE = Upstream(
     "canonicalize",
     "canonicalize, cse",
-    "Folds constants, computes each repeated expression once, and removes what nothing uses.",
+    "Folds constants, computes each repeated expression once, and removes what nothing uses. The "
+    "passes before it can then write plain code, and leave the tidying to this one.",
+    optional=True,
 )
 LOWER_CONTROL_FLOW = Upstream(
     "lower-control-flow",
     "convert-scf-to-cf",
-    "Flattens nested branches and loops into blocks and jumps, which is all that a processor has.",
+    "Flattens nested branches and loops into blocks and jumps, which is all that a processor has. "
+    "It comes late, because the other passes are simpler while loops are still loops.",
 )
 
 

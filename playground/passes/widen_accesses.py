@@ -23,6 +23,7 @@ class WidenAccesses(Pass):
     """
 
     name = "widen-accesses"
+    optional = True
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel = edit.kernel_of(module)

@@ -2,29 +2,76 @@
 
 from __future__ import annotations
 
-import importlib
+import copy
+import math
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from playground import limits
+from playground.errors import CompileError, Error, LaunchError
 from playground.locations import Sources
-from playground.passes.base import Stage
-from playground.runtime import selection
+from playground.passes.base import Stage, digest_of, source_of
+from playground.runtime import packing, selection
+from playground.runtime.recordings import explorer_bundle, first_stages
 from playground.runtime.selection import Target
 from playground.runtime.specialization import Specialization
+from playground.targets import catalogue
 from playground.targets.abi import Dim3
+from playground.targets.cuda import assembler, occupancy
+from playground.targets.cuda.chips import find_chip
+from playground.targets.plans import Added, Plan
 
 if TYPE_CHECKING:
-    from playground.targets.cuda.assembler import Assembly, Resources
+    from playground.runtime.kernel import Kernel
+
+ABOUT_SASS = (
+    "NVIDIA's assembler gives each value a real register and schedules the chip's own "
+    "instructions. The driver does the same when it loads the PTX, so this is what the GPU runs."
+)
+
+
+class SassStage(Stage):
+    """Assembled when its text or time is first read, since that takes longer than all the rest."""
+
+    def __init__(self, disassemble: Callable[[], str]) -> None:
+        source = source_of(assembler.assemble.__code__)
+        vars(self).update(name="sass", language="sass", about=ABOUT_SASS, source=source)
+        vars(self)["_disassemble"] = disassemble
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("text", "seconds"):
+            raise AttributeError(name)
+        began = time.perf_counter()
+        try:
+            text = vars(self)["_disassemble"]()
+        except Error as error:  # A loop over the stages should not stop here. `.sass` raises it.
+            text = "".join(f"// {line}\n" for line in str(error).splitlines())
+        vars(self).update(text=text, seconds=time.perf_counter() - began)
+        return vars(self)[name]
+
+    def __repr__(self) -> str:
+        return "Stage(name='sass', language='sass')"
 
 
 class Compiled:
     """One kernel, compiled for one set of argument types and one target."""
 
     def __init__(
-        self, specialization: Specialization, target: Target, block: Dim3 | None = None
+        self,
+        specialization: Specialization,
+        target: Target,
+        block: Dim3 | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
         self._specialization = specialization
         self._target = target
+        self._block = block
+        self._kernel = kernel
         self._build = specialization.build(target, block)
         self.name = specialization.name
         self.target = target.chip_name() if target.backend == "cuda" else target.name
@@ -37,21 +84,61 @@ class Compiled:
     @cached_property
     def stages(self) -> list[Stage]:
         """The program after each step, from Python to machine code."""
-        python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
-        traced = (
-            "The Python is traced into MLIR: one thread's or block's program, with helpers "
-            "inlined and everything known at compile time worked out."
-        )
         special = self._specialization
-        return [
-            Stage("python", "python", python + "\n", 0.0, "The kernel and the helpers it calls."),
-            Stage("trace", "mlir", special.trace.text, special.seconds, traced),
-            *self._build.stages,
-        ]
+        stages = [*first_stages(special.trace, special.seconds), *self._build.stages]
+        if self._target.backend == "cuda" and not assembler.problem():
+            stages.append(SassStage(lambda: self.sass))
+        return stages
+
+    def stage(self, name: str) -> Stage:
+        """The stage of that name."""
+        names = [stage.name for stage in self.stages]
+        if name not in names:
+            raise CompileError(
+                f"`{name}` is not a stage{catalogue.suggestion(str(name), names)}",
+                f"use one of {', '.join(names)}",
+            )
+        return self.stages[names.index(name)]
 
     def for_target(self, target: str) -> Compiled:
-        """The same kernel and types, compiled for another target."""
-        return Compiled(self._specialization, selection.parse(target))
+        """The same kernel, types and block, compiled for another target."""
+        return Compiled(self._specialization, selection.parse(target), self._block, self._kernel)
+
+    @property
+    def plan(self) -> Plan:
+        """The passes that were added to the usual pipeline, and those that were left out."""
+        return self._specialization.plan
+
+    def _following(self, plan: Plan) -> Compiled:
+        # The copy is only ever built. `kernel` makes its own to launch.
+        specialization = copy.copy(self._specialization)
+        specialization.plan = plan
+        return Compiled(specialization, self._target, self._block, self._kernel)
+
+    def skipping(self, names: Sequence[str]) -> Compiled:
+        """The same, with these optional passes switched off and the others on."""
+        return self._following(replace(self.plan, skip=packing.pack_skip(names)))
+
+    def edit(self, stage: str, text: str) -> Compiled:
+        """Compile onward from `text`, in place of an MLIR stage or of the PTX."""
+        found = self.stage(stage)
+        if found.language not in ("mlir", "ptx") or not isinstance(text, str):
+            raise CompileError(
+                f"the stage `{stage}` cannot be replaced by this {type(text).__name__}",
+                "give the new text of an MLIR stage, or of `ptx`",
+            )
+        given = self._specialization.trace.generic_text if stage == "trace" else found.text
+        earlier = [each.name for each in takewhile(lambda s: s is not found, self.stages)]
+        kept = [each for each in self.plan.added if each.kind != "edit" or each.after in earlier]
+        added = Added("edit", "edit", stage, text, digest_of(given))
+        return self._following(replace(self.plan, added=(*kept, added)))
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel to launch for this very code: with this target, these passes and any edits."""
+        assert self._kernel is not None
+        plan = self.plan
+        return self._kernel.options(target=self._target.name, passes=plan.added, skip=plan.skip)
 
     @cached_property
     def _for_gpu(self) -> Compiled:
@@ -65,10 +152,8 @@ class Compiled:
         return self._for_gpu._build.code.decode()
 
     @cached_property
-    def _assembly(self) -> Assembly:
-        from playground.targets.cuda.assembler import assemble
-
-        return assemble(self._for_gpu._build, self._for_gpu.target)
+    def _assembly(self) -> assembler.Assembly:
+        return assembler.assemble(self._for_gpu._build, self._for_gpu.target)
 
     @property
     def sass(self) -> str:
@@ -76,13 +161,30 @@ class Compiled:
         return self._assembly.sass
 
     @property
-    def resources(self) -> Resources:
+    def resources(self) -> assembler.Resources:
         """Registers, spills and shared memory, as NVIDIA's assembler reports them."""
         return self._assembly.resources
+
+    @property
+    def threads(self) -> int:
+        """The threads of a block: as many as the PTX asks for, or the launch had, or else 256."""
+        if asked := re.search(r"^\.(?:req|max)ntid ([\d, ]+)", self.ptx, re.MULTILINE):
+            return math.prod(map(int, asked[1].split(",")))
+        return math.prod(self._block or [256])
+
+    def occupancy(self, threads: int | None = None) -> occupancy.Occupancy:
+        """How many blocks of this many threads one multiprocessor of the chip can hold at once."""
+        threads = self.threads if threads is None else threads
+        if not isinstance(threads, int) or not 1 <= threads <= limits.BLOCK_THREADS:
+            raise LaunchError(
+                f"a block cannot have {threads!r} threads", f"use 1 to {limits.BLOCK_THREADS}"
+            )
+        chip, needs = find_chip(self._for_gpu.target), self.resources
+        assert chip is not None
+        return occupancy.occupancy(chip, threads, needs.registers, needs.shared_bytes)
 
     def __repr__(self) -> str:
         return f"<{self.name} compiled for {self.target}: {len(self.stages)} stages>"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        # Only a notebook calls this, so the widgets are not imported before then.
-        return importlib.import_module("playground.notebook.explorer").mimebundle(self, **options)
+        return explorer_bundle(self)

@@ -20,11 +20,12 @@ from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.frontend.tracer import span_of
 from playground.locations import Sources
-from playground.runtime import binding, geometry, selection
+from playground.runtime import binding, geometry, packing, selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
 from playground.targets.abi import Dim3, Executable, Job
+from playground.targets.plans import Added, Plan
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
@@ -36,6 +37,8 @@ class Options:
     fma: bool = True
     fast_math: bool = False
     target: str | None = None
+    passes: tuple[Added, ...] = ()
+    skip: tuple[str, ...] = ()
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
         known = [field.name for field in fields(self)]
@@ -44,7 +47,9 @@ class Options:
                 raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(known)}")
             if isinstance(getattr(self, name), bool) and not isinstance(value, bool):
                 raise CompileError(f"the option `{name}` is {value!r}", "pass True or False")
-        return replace(self, **changes)
+        packers: dict[str, Any] = {"passes": packing.pack_passes, "skip": packing.pack_skip}
+        packed = {name: pack(changes[name]) for name, pack in packers.items() if name in changes}
+        return replace(self, **{**changes, **packed})
 
 
 class Kernel:
@@ -74,6 +79,8 @@ class Kernel:
         self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         # The notebook listens here, to fill in the explorer at the first launch.
         self._observers: list[Callable[[Compiled], None]] = []
+        # For `%ir`: what this kernel, or its copy for a target, was last launched or compiled for.
+        self._latest: list[tuple[Kernel, Any, selection.Target, Dim3 | None]] = []
         self._configure(self._default_options.changed(options))
 
     def _configure(self, options: Options) -> None:
@@ -84,11 +91,15 @@ class Kernel:
         self._copies: dict[Options, Kernel] = {}
 
     def options(self, **changes: Any) -> Kernel:
-        """A copy with some of `checked`, `fma`, `fast_math` and `target` changed."""
+        """A copy with some of the options of `pg.kernel` changed."""
         options = self._options.changed(changes)
         if options not in self._copies:  # Kept, so that `k.on("cpu")[...]` in a loop is quick.
+            if len(self._copies) >= _MOST_SPECIALIZATIONS:
+                self._copies.clear()
             other = copy.copy(self)
             other._configure(options)
+            if changes.keys() - {"target"}:
+                other._latest = []
             self._copies[options] = other
         return self._copies[options]
 
@@ -116,14 +127,22 @@ class Kernel:
     def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compile for these arguments without running. No GPU is needed.
 
-        The arguments can be left out if the annotations fix every type.
+        The arguments can be left out if the annotations fix every type. `passes=[...]` adds to the
+        kernel's own passes and `skip=[...]` to those it leaves out, unless a parameter is so named.
         """
         try:
+            extra = {
+                n: kwargs.pop(n) for n in ("passes", "skip") if n in kwargs.keys() - self._names
+            }
+            if extra:
+                more, own = Options().changed(extra), self._options
+                self = self.options(passes=own.passes + more.passes, skip=own.skip + more.skip)
             chosen = self._current_target() if target is None else selection.parse(target)
             types_ = None if args or kwargs else self._declared_types()
             if types_ is None:
                 types_, _ = self._bind(args, kwargs, "compile")
-            return Compiled(self._specialize(types_), chosen)
+            self._latest[:] = [(self, types_, chosen, None)]
+            return Compiled(self._specialize(types_), chosen, kernel=self)
         except Error as error:
             self._blame(error)
             error.drop_frames()
@@ -185,6 +204,7 @@ class Kernel:
             found = Specialization(
                 self.__name__, trace, time.perf_counter() - began, options.checked
             )
+            found.plan = Plan(options.passes, options.skip)
             if len(self._specializations) >= _MOST_SPECIALIZATIONS:
                 del self._specializations[next(iter(self._specializations))]
             self._specializations[types_] = found
@@ -223,8 +243,9 @@ class Launch:
         types_, values = kernel._bind(args, kwargs, target.backend)
         specialization = kernel._specialize(types_)
         prepared = specialization.prepare(target, self.grid, self.block, values)
+        kernel._latest[:] = [(kernel, types_, target, self.block)]
         while kernel._observers:
-            kernel._observers.pop()(Compiled(specialization, target, self.block))
+            kernel._observers.pop()(Compiled(specialization, target, self.block, kernel))
         if context and kernel._all_positional:
             kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
         return prepared
@@ -267,6 +288,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     fma: let `a * b + c` round once.
     fast_math: allow approximate division and maths functions.
     target: where it runs, if not on the default target.
+    passes: `pg.Pass` objects to add to its pipeline.
+    skip: the names of optional passes to leave out.
     """
     if function is None:
         return functools.partial(Kernel, **options)

@@ -21,9 +21,12 @@ from playground.targets.abi import Array, Dim3, Executable, Job
 from playground.targets.build import Build
 from playground.targets.cpu import gangs
 from playground.targets.cuda.chips import find_chip
+from playground.targets.plans import USUAL
 
 
 class Specialization:
+    plan = USUAL  # The user's changes to the pipeline.
+
     def __init__(self, name: str, trace: Trace, seconds: float, checked: bool) -> None:
         self.name = name
         self.trace = trace
@@ -48,7 +51,7 @@ class Specialization:
         """The compiled code. On the CPU it depends a little on the block's shape."""
         checked = self.checked or target.backend == "sim"
         variant = self.variant(target, block, overlapping)
-        result = builds.obtain(self.trace, target.backend, variant, checked)
+        result = builds.obtain(self.trace, target.backend, variant, checked, self.plan)
         shared = result.facts.shared
         if len(shared) == 1:  # No size waits for the launch.
             nbytes = launch_values.evaluate(shared[0], [], (), ())

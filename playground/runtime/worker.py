@@ -1,24 +1,31 @@
 """Runs the passes and LLVM in another process, because LLVM aborts on input it cannot handle.
 
-The two sides exchange one JSON object per line. The worker names each step before it starts, so
-that the step can be blamed if it dies.
+The two sides exchange one JSON object per line. The worker names each step before it starts, and
+sends each stage when it is made, so that if it dies the step can be blamed and its input shown.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import faulthandler
+import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import threading
-from dataclasses import asdict
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import asdict, replace
 from typing import IO, Any
 
 from playground.locations import Span
-from playground.passes.base import Refusal
+from playground.passes import user
+from playground.passes.base import Refusal, Stage
 from playground.targets.build import Build, Request, build
 
 # LLVM never frees some of what it interns, so a worker retires after this many builds.
@@ -27,6 +34,18 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from playground.runtime.worker import serve; serve()"
 )
+_MOST_PRINTED = 100_000  # Characters from the user's passes in one build.
+_prints_shown = ContextVar("prints_shown", default=True)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Drop what the user's passes print, in a build that the user did not ask for by name."""
+    token = _prints_shown.set(False)
+    try:
+        yield
+    finally:
+        _prints_shown.reset(token)
 
 
 class Crash(Refusal):
@@ -52,7 +71,8 @@ class _Worker:
     def is_usable(self) -> bool:
         return self.owner == os.getpid() and self.process.poll() is None
 
-    def ask(self, request: Request) -> dict[str, Any]:
+    def ask(self, request: Request, made: list[Stage]) -> dict[str, Any]:
+        """The last reply. The stages that come ahead of it are put in `made`."""
         assert self.process.stdin and self.process.stdout
         self.builds += 1
         step = "start-up"
@@ -60,21 +80,44 @@ class _Worker:
             _send(self.process.stdin, asdict(request))
             for line in self.process.stdout:
                 reply: dict[str, Any] = json.loads(line)
-                if "starting" not in reply:
+                if "starting" in reply:
+                    step = reply["starting"]
+                elif "stage" in reply:
+                    made.append(Stage(**reply["stage"]))
+                elif "printed" not in reply:
                     return reply
-                step = reply["starting"]
-        raise Crash(
-            f"the compiler stopped in the step `{step}`: {self._last_words()}",
-            "if the kernel has raw ops from pg.dialects, check that the target has them; if not, "
-            "this is a bug in Kernel Playground",
-        )
+                elif _prints_shown.get():
+                    sys.stdout.write(reply["printed"])
+        raise self._crash(request, step, made)
 
-    def _last_words(self) -> str:
+    def _crash(self, request: Request, step: str, made: list[Stage]) -> Crash:
         status = self.process.wait()
         self.errors.seek(0)
-        lines = self.errors.read().strip().splitlines() or [f"it exited with status {status}"]
+        said, _, stack = self.errors.read().partition("Fatal Python error")
+        lines = said.strip().splitlines() or [f"it exited with status {status}"]
         telling = (line for line in lines if "LLVM ERROR" in line or "Assertion" in line)
-        return next(telling, lines[-1])[:300]
+        words = re.sub(r"^.*?(?=Assertion)", "", next(telling, lines[-1]))[:300]
+        fix = (
+            "if the kernel has raw ops from pg.dialects, check that the target has them; if not, "
+            "this is a bug in Kernel Playground"
+        )
+        if request.plan.added:
+            fix = (
+                "MLIR stops on IR that a pass does not expect, and on an op that is erased while "
+                "in use or used once erased: check the passes that you added"
+            )
+        crash = Crash(f"the compiler stopped in the step `{step}`: {words}", fix)
+        stack = stack.partition("Current thread")[2].partition("\n\n")[0]
+        crash.frames = [
+            (function, Span(file, int(line), 0, 0))
+            for file, line, function in re.findall(r'File "(.*)", line (\d+) in (.*)', stack)
+            if user.is_users_file(file) and file != "<string>"
+        ]
+        given = made[-1] if made else Stage("", "mlir", request.text, 0.0)
+        about = "This step stopped the compiler. Here is what it was given."
+        failed = Stage(step, given.language, given.text, 0.0, about, crash.message, state="failed")
+        crash.stages = [*made, failed]
+        return crash
 
     def stop(self) -> None:
         if self.owner == os.getpid():
@@ -99,8 +142,9 @@ def build_in_worker(request: Request) -> Build:
         while _idle and not _idle[0].is_usable():
             _idle.pop(0).stop()
         worker = _idle.pop(0) if _idle else _Worker()
+    made: list[Stage] = []
     try:
-        reply = worker.ask(request)
+        reply = worker.ask(request, made)
     except BaseException:  # A crash, or an Interrupt that leaves it in the middle of a build.
         worker.stop()
         raise
@@ -110,9 +154,13 @@ def build_in_worker(request: Request) -> Build:
     with _lock:
         _idle.append(worker)
     if "refused" in reply:
-        message, fix, spans = reply["refused"]
-        raise Refusal(message, fix, [Span(*span) for span in spans])
-    return Build.from_json(reply)
+        message, fix, spans, frames = reply["refused"]
+        refusal = Refusal(message, fix, [Span(*span) for span in spans])
+        refusal.frames = [(function, Span(*span)) for function, span in frames]
+        refusal.stages = made
+        raise refusal
+    stages = (made[each] if isinstance(each, int) else Stage(**each) for each in reply["stages"])
+    return replace(Build.from_json(reply | {"stages": []}), stages=tuple(stages))
 
 
 @atexit.register
@@ -126,18 +174,54 @@ def _send(pipe: IO[str], message: Any) -> None:
     pipe.flush()
 
 
+class _Printer(io.TextIOBase):
+    """The standard output of a user's pass. It reaches the host at once, in case the pass hangs."""
+
+    def __init__(self, replies: IO[str]) -> None:
+        self.replies, self.room = replies, _MOST_PRINTED
+
+    def write(self, text: str) -> int:
+        if self.room > 0:
+            ending = "\n... the rest is not shown\n" * (len(text) >= self.room)
+            _send(self.replies, {"printed": text[: self.room] + ending})
+        self.room -= len(text)
+        return len(text)
+
+
+def _exit_with(host: int) -> None:
+    """A pass that loops for ever would not notice that the pipe has closed."""
+    while os.getppid() == host:
+        time.sleep(2)
+    os._exit(1)
+
+
+def _answer(request: Request, replies: IO[str]) -> dict[str, Any]:
+    sent: dict[int, int] = {}
+
+    def finished(stage: Stage) -> None:
+        sent[id(stage)] = len(sent)
+        _send(replies, {"stage": asdict(stage)})
+
+    try:
+        result = build(request, lambda name: _send(replies, {"starting": name}), finished)
+    except Refusal as refusal:
+        return {"refused": [refusal.message, refusal.fix, refusal.spans, refusal.frames]}
+    stages = [sent[id(each)] if id(each) in sent else asdict(each) for each in result.stages]
+    return replace(result, stages=()).to_json() | {"stages": stages}
+
+
 def serve() -> None:
     """The worker's life: it ends when the host closes the pipe."""
     import playground.targets.cpu.codegen
     import playground.targets.cuda.codegen  # noqa: F401
 
-    # Anything that LLVM prints must not land among the replies.
+    # Anything that LLVM prints must not land among the replies, nor `input()` eat a request.
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)
+    requests, sys.stdin = sys.stdin, io.StringIO()
     sys.setrecursionlimit(20_000)
-    for line in sys.stdin:
-        try:
-            result = build(Request(**json.loads(line)), lambda s: _send(replies, {"starting": s}))
-            _send(replies, result.to_json())
-        except Refusal as refusal:
-            _send(replies, {"refused": [refusal.message, refusal.fix, refusal.spans]})
+    faulthandler.enable()  # It names the line of a user's pass that made LLVM abort.
+    threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+    for line in requests:
+        sys.stdout = _Printer(replies)
+        _send(replies, _answer(Request.from_json(json.loads(line)), replies))

@@ -10,10 +10,15 @@ from typing import Any
 
 from mlir import ir
 
-from playground.locations import Span, spans_of
-from playground.mlir_context import new_context
-from playground.passes import edit
-from playground.passes.base import Facts, Refusal, Site, Stage
+from playground.locations import Span
+from playground.mlir_context import new_context, print_module
+from playground.passes import edit, failures
+from playground.passes.base import Facts, Journal, Refusal, Site, Stage, run_passes
+from playground.targets import plans
+from playground.targets.plans import Plan
+
+# The backend of a request that only runs its plan's passes, on any IR.
+NO_BACKEND = ""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Request:
     backend: str
     variant: str
     checked: bool
+    plan: Plan = plans.USUAL
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Request:
+        return cls(**data | {"plan": Plan.from_json(data["plan"])})
 
 
 @dataclass(frozen=True)
@@ -49,19 +59,65 @@ class Build:
         return cls(stages, base64.b64decode(data["code"]), facts)
 
 
-def build(request: Request, starting: Callable[[str], None] = lambda name: None) -> Build:
-    """Run a target's pipeline in this process. `starting` is told each step's name."""
-    codegen = importlib.import_module(f"playground.targets.{request.backend}.codegen")
-    with new_context():
-        module = ir.Module.parse(request.text)
+def build(
+    request: Request,
+    starting: Callable[[str], None] = lambda name: None,
+    finished: Callable[[Stage], None] = lambda stage: None,
+) -> Build:
+    """Run a target's pipeline in this process.
+
+    `starting` is told each step's name, and `finished` is given each MLIR and LLVM stage.
+    """
+    journal = Journal(request.text, skip=request.plan.skip, listener=finished)
+    try:
+        with new_context(), journal.active():
+            starting("parse")
+            module = _parse(request.text)
+            journal.waiting = plans.unpack(request.plan)
+            try:
+                return _generate(module, request, journal, starting)
+            except ir.MLIRError as error:
+                raise _refusal(error, request, journal) from None
+    except Refusal as refusal:
+        refusal.stages = journal.stages
+        raise
+
+
+def _parse(text: str) -> ir.Module:
+    try:
+        return ir.Module.parse(text)
+    except ir.MLIRError as error:
+        message, spans = failures.diagnosis(error)
+        raise Refusal(f"this is not valid MLIR: {message}", "correct the IR", spans) from None
+
+
+def _generate(
+    module: ir.Module, request: Request, journal: Journal, starting: Callable[[str], None]
+) -> Build:
+    if request.backend == NO_BACKEND:
+        facts, code = Facts(), b""
+        stages = run_passes(module, [], facts, starting)
+        stages = stages or [Stage("parse", "mlir", print_module(module), 0.0)]
+    else:
+        codegen = importlib.import_module(f"playground.targets.{request.backend}.codegen")
         facts = Facts(entry=edit.kernel_of(module).attributes["sym_name"].value)
-        try:
-            stages, code = codegen.generate(module, request, facts, starting)
-        except ir.MLIRError as error:
-            first = error.error_diagnostics[0]
-            raise Refusal(
-                f"the {request.backend} target cannot compile this: {first.message}",
-                "check the raw ops from pg.dialects on this line",
-                spans_of(first.location),
-            ) from None
+        stages, code = codegen.generate(module, request, facts, starting)
+    for stage in plans.finish(journal, stages[-1:]):
+        stages, code = [*stages, stage], stage.text.encode()
     return Build(tuple(stages), code, facts)
+
+
+def _refusal(error: ir.MLIRError, request: Request, journal: Journal) -> Refusal:
+    message, spans = failures.diagnosis(error)
+    if request.backend != NO_BACKEND and not request.plan.added:
+        return Refusal(
+            f"the {request.backend} target cannot compile this: {message}",
+            "check the raw ops from pg.dialects on this line",
+            spans,
+        )
+    failed = [f"the pass `{each.name}`" for each in journal.stages if each.state == "failed"]
+    return Refusal(
+        f"{failed[0] if failed else 'code generation'} failed: {message}",
+        "look at the IR that it was given, and at what the passes before it made",
+        spans,
+    )

@@ -1,27 +1,85 @@
-"""The newcomer's path: `playground lab`, in a real JupyterLab, in a real browser."""
+"""The explorer and the extension, in a real JupyterLab that `playground lab` starts."""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
+from pathlib import Path
 
+import nbformat
 import pytest
+from nbformat.sign import NotebookNotary
+from nbformat.v4 import new_notebook
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "<img src=x onerror=alert(1)>"
+KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+SAXPY = f"""\
+%%kernel
+N = pg.Dim("N")
+def scaled(a, v):
+    return pg.sqrt(a * v)
+def saxpy(a: pg.f32, x: pg.GlobalTensor[pg.f32, N], y: pg.GlobalTensor[pg.f32, N]):
+    i = pg.global_id()
+    if i < N:
+        y[i] = scaled(a, x[i]) + y[i]
+    assert a > 0, "{MARKUP}"
+"""
 
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="no Chromium")
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="no Chromium"),
+    pytest.mark.xdist_group("browser"),  # They share one server, one page and one kernel.
+]
 
 
-@pytest.fixture
-def lab_url(tmp_path):
+class Lab:
+    def __init__(self, page, folder):
+        self.page, self.folder = page, folder
+        self.errors = []
+        page.on("pageerror", lambda error: self.errors.append(error.stack or str(error)))
+        page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
+        page.on("dialog", lambda dialog: self.errors.append(f"an alert ran: {dialog.message}"))
+
+    def command(self, name, **arguments):
+        script = "async ([n, a]) => { await jupyterapp.commands.execute(n, a) }"
+        self.page.evaluate(script, [name, arguments])
+
+    def open(self, path):
+        self.command("docmanager:open", path=path)
+        return self.page.locator(".jp-MainAreaWidget:not(.lm-mod-hidden)")
+
+    def run(self, *sources):
+        """Replace the cells of the scratch notebook with these, run them, and return them."""
+        panel = self.open("scratch.ipynb")
+        script = """async (sources) => {
+            const { content, sessionContext } = jupyterapp.shell.currentWidget;
+            await sessionContext.ready;
+            const shared = content.model.sharedModel, old = shared.cells.length;
+            shared.insertCells(old, sources.map((source) => ({ cell_type: "code", source })));
+            shared.deleteCellRange(0, old);
+            await jupyterapp.commands.execute("notebook:run-all-cells");
+        }"""
+        self.page.evaluate(script, [textwrap.dedent(each).rstrip() for each in sources])
+        return [panel.locator(".jp-CodeCell").nth(k) for k in range(len(sources))]
+
+    def explore(self, source):
+        explorer = self.run(source)[0].locator(".kp-explorer")
+        expect(explorer).to_be_visible()
+        return explorer
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("lab")
     places = "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"
     token = secrets.token_hex(16)
-    private = {name: str(tmp_path / name) for name in places} | {"JUPYTER_TOKEN": token}
+    private = {name: str(home / name) for name in places} | {"JUPYTER_TOKEN": token}
     flags = [
         "--no-browser",
         "--allow-root",
@@ -32,88 +90,237 @@ def lab_url(tmp_path):
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
-    command = [sys.executable, "-m", "playground", "lab", tmp_path / "course", *flags]
-    with subprocess.Popen(command, env=os.environ | private) as server:
+    command = [sys.executable, "-m", "playground", "lab", home / "course", *flags]
+    environment = os.environ | private | {"PLAYGROUND_TARGET": "cpu"}
+    with subprocess.Popen(command, env=environment) as process:
         try:
-            runtime, deadline = tmp_path / "JUPYTER_RUNTIME_DIR", time.monotonic() + 120
+            runtime, deadline = home / "JUPYTER_RUNTIME_DIR", time.monotonic() + 120
             # The page that would have opened in a browser is written after the server's details.
             while not list(runtime.glob("jpserver-*-open.html")):
-                assert server.poll() is None and time.monotonic() < deadline
+                assert process.poll() is None and time.monotonic() < deadline
                 time.sleep(0.2)
             details = json.loads(next(runtime.glob("jpserver-*.json")).read_text())
-            yield f"{details['url']}lab/tree/01-first-kernel.ipynb?token={token}"
+            yield details["url"], token, home / "course"
         finally:
-            server.terminate()
+            process.terminate()
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def shared_lab(server):
     assert CHROMIUM, "CI must have chromium on its PATH"
-    expect.set_options(timeout=120_000)
+    url, token, folder = server
+    nbformat.write(new_notebook(metadata=KERNEL), folder / "scratch.ipynb")
+    expect.set_options(timeout=int(os.environ.get("BROWSER_TIMEOUT_MS", 90_000)))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         # Tall, because JupyterLab draws only the cells in view.
-        yield browser.new_page(viewport={"width": 1500, "height": 4000})
+        context = browser.new_context(viewport={"width": 1500, "height": 1500})
+        context.grant_permissions(["clipboard-read", "clipboard-write"])
+        lab = Lab(context.new_page(), folder)
+        own = url, "blob:", "data:"
+        lab.page.on("request", lambda r: r.url.startswith(own) or lab.errors.append(r.url))
+        lab.page.goto(f"{url}lab?token={token}")
+        lab.page.wait_for_function("window.jupyterapp?.restored.then(() => true)", timeout=120_000)
+        lab.run("%load_ext playground\nimport numpy as np\nfrom mlir.dialects import arith")
+        yield lab
         browser.close()
 
 
-def open_notebook(page, url):
-    page.goto(url)
-    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-    page.wait_for_function(f"{kernel}?.status === 'idle'", timeout=120_000)
+@pytest.fixture
+def lab(shared_lab):
+    """Every test also checks that the console has no errors, and that the page stayed offline."""
+    yield shared_lab
+    errors = shared_lab.errors[:]
+    shared_lab.errors.clear()
+    assert errors == []
 
 
-def command(page, name, **arguments):
-    page.evaluate("([n, a]) => { jupyterapp.commands.execute(n, a) }", [name, arguments])
+def rows(explorer, pane, kind="row", text=None):
+    return explorer.locator(f".kp-{pane} .kp-{kind}", has_text=text)
 
 
-def is_ours(text):
-    """anywidget loads our module from a blob."""
-    return "blob:" in text or "anywidget" in text
+def pick(explorer, stage):
+    explorer.locator(f"[data-stage={stage}] .kp-pick").click()
+    expect(explorer.locator(".kp-heading b")).to_have_text(stage)
 
 
-def test_the_first_notebook(lab_url, page):
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error.stack or ""))
-    page.on("console", lambda m: m.type == "error" and errors.append(f"{m.text} {m.location}"))
-    open_notebook(page, lab_url)
-    editor = page.locator(".jp-CodeCell .cm-content", has_text="def careless")
-    editor.fill(editor.inner_text() + f'  # {MARKUP}\n    assert a > 0, "{MARKUP}"')
-    command(page, "notebook:run-all-cells")
-
-    expect(page.locator(".jp-OutputArea-output img")).to_be_visible()
-    expect(page.locator(".jp-OutputArea-output", has_text="out of bounds").last).to_be_visible()
-    expect(page.locator(".pg-explorer")).to_have_count(2)
-    saxpy, careless = page.locator(".pg-explorer").all()
-    heading, listing = saxpy.locator(".pg-heading b"), saxpy.locator(".pg-listing")
-
-    # The placeholder has filled in, at the stage that --show named, and markup stays text.
-    expect(careless.locator(".pg-heading b")).to_have_text("insert-checks")
-    expect(careless.locator(".pg-source .pg-string")).to_have_text(f'"{MARKUP}"')
-    expect(careless.locator("img")).to_have_count(0)
+def test_stepping_through_passes_with_linked_lines(lab):
+    explorer, keys = lab.explore(SAXPY), lab.page.keyboard
+    heading, tip = explorer.locator(".kp-heading b"), explorer.get_by_role("tooltip")
+    expect(rows(explorer, "source", "string")).to_have_text(f'"{MARKUP}"')
+    expect(explorer.locator("img")).to_have_count(0)
+    rows(explorer, "source", "name", re.compile("^x$")).last.hover()
+    expect(tip).to_contain_text("GlobalTensor[f32, ?]")
+    rows(explorer, "listing", "op", "memref.store").hover()
+    expect(tip).to_contain_text("store")
+    expect(rows(explorer, "source", "lit")).to_contain_text("y[i] =")
 
     # A diff shows what changed, and not the lines whose values were only renumbered.
-    saxpy.get_by_role("button", name="cuda").click()
-    saxpy.locator("[data-stage=lower-ids]").click()
-    expect(listing.locator(".pg-added", has_text="nvvm.read.ptx.sreg.tid.x")).to_have_count(1)
-    expect(listing.locator(".pg-removed", has_text="gpu.thread_id")).to_have_count(1)
-    expect(listing.locator(".pg-row", has_text="arith.addf")).to_have_class("pg-row")
-    expect(listing).not_to_contain_text("loc(")
-    expect(saxpy.locator("[data-stage=insert-checks]")).to_contain_class("pg-idle")
+    explorer.get_by_role("button", name="cuda sm_").click()
+    pick(explorer, "lower-ids")
+    expect(rows(explorer, "listing", "added", "nvvm.read.ptx.sreg.tid.x")).to_have_count(1)
+    expect(rows(explorer, "listing", "removed", "gpu.thread_id")).to_have_count(1)
+    expect(rows(explorer, "listing", text="arith.addf")).to_have_class("kp-row")
+    expect(explorer.locator("[data-stage=lower-ids]")).to_contain_text(re.compile(r"\+\d+.* ms"))
+    expect(explorer.locator("[data-stage=widen-halves]")).to_have_count(0)
 
     # Keys go to the explorer: in JupyterLab, "d d" deletes a cell.
-    page.keyboard.press("d")
-    expect(listing.locator(".pg-added")).to_have_count(0)
-    page.keyboard.press("d")
-    page.keyboard.press("ArrowDown")
+    keys.press("d")
+    expect(rows(explorer, "listing", "added")).to_have_count(0)
+    keys.press("d")
+    keys.press("ArrowDown")
     expect(heading).to_have_text("lower-tensors")
+    keys.press("s")
+    expect(rows(explorer, "source", "cursor")).to_contain_text("def run(")
+    keys.press("Escape")
+    keys.press("f")
+    expect(explorer.locator("[data-stage=widen-halves]")).to_contain_class("kp-idle")
 
-    saxpy.locator(".pg-source .pg-row", has_text="y[i] =").click()
-    page.keyboard.press("End")
-    expect(heading).to_have_text("ptx")
-    expect(listing.locator(".pg-lit .pg-op", has_text="fma.rn.f32")).to_have_count(1)
+    # A helper's line stays linked all the way down.
+    rows(explorer, "source", text="pg.sqrt").click()
+    for stage, op in [("llvm-ir", "fmul"), ("ptx", "sqrt.rn.f32"), ("sass", "MUFU")]:
+        pick(explorer, stage)
+        expect(rows(explorer, "listing", "lit", op).first).to_be_attached()
+    expect(explorer.locator(".kp-resources")).to_contain_text(re.compile(r"\d+registers.*100%"))
+    keys.press("ArrowLeft")
+    expect(heading).to_have_text("assembly")
+    expect(rows(explorer, "listing", "lit").first).to_be_visible()
 
-    expect(saxpy).to_have_css("color-scheme", "light")
-    command(page, "apputils:change-theme", theme="JupyterLab Dark")
-    expect(saxpy).to_have_css("color-scheme", "dark")
-    assert list(filter(is_ours, errors)) == []
+    expect(explorer).to_have_css("color-scheme", "light")
+    lab.command("apputils:change-theme", theme="JupyterLab Dark")
+    expect(explorer).to_have_css("color-scheme", "dark")
+
+
+def test_comparing_searching_and_taking_a_stage_away(lab):
+    lab.run(SAXPY)
+    explorer = lab.explore(SAXPY.replace("+ y[i]", "- y[i]"))
+    beside = explorer.get_by_label("Show beside the stage")
+    beside.select_option(index=1)
+    expect(rows(explorer, "source", "removed")).to_have_text([re.compile("arith.addf")])
+    expect(rows(explorer, "listing", "added")).to_have_text([re.compile("arith.subf")])
+
+    explorer.get_by_label("Compile for another target").select_option("sm_90")
+    expect(explorer.get_by_role("button", name="cuda sm_90")).to_be_visible()
+    pick(explorer, "ptx")
+    beside.select_option(label="ptx · cuda sm_80")
+    expect(rows(explorer, "source", "removed", ".target sm_80")).to_have_count(1)
+
+    explorer.get_by_label("Search the stage").fill("SQRT.rn")
+    expect(explorer.locator(".kp-tally")).to_have_text("1/1")
+    expect(rows(explorer, "listing", "cursor").locator("mark")).to_have_text("sqrt.rn")
+    explorer.get_by_role("button", name="Copy").click()
+    expect(explorer.get_by_role("status")).to_have_text("Copied.")
+    with lab.page.expect_download() as download:
+        explorer.get_by_role("button", name="Download").click()
+    assert download.value.suggested_filename == "saxpy.ptx.ptx"
+    text = Path(download.value.path()).read_text()
+    assert ".target sm_90" in text and text == lab.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_switching_a_pass_off_and_editing_a_stage(lab):
+    explorer = lab.explore(SAXPY.replace("%%kernel", "%%kernel --target sm_80"))
+    explorer.get_by_label("Run canonicalize").click()
+    expect(explorer.locator("[data-stage=canonicalize]")).to_contain_class("kp-skipped")
+
+    explorer.get_by_role("button", name="Edit", exact=True).click()
+    draft = explorer.get_by_label("The stage's text")
+    text = draft.input_value()
+    draft.fill(text.replace("arith.addf", "arith.nonsense"))
+    draft.press("Control+Enter")
+    expect(explorer.get_by_role("alert")).to_contain_text(re.compile(r"Line \d+: .*nonsense"))
+    draft.fill(re.sub(r"arith.addf (%\w+), (%\w+)", r"arith.addf \2, \1", text))
+    draft.press("Control+Enter")
+    expect(explorer.locator(".kp-heading")).to_contain_text("editMLIR+1−1")
+    pick(explorer, "ptx")
+
+
+def test_errors_are_underlined_and_a_failed_pass_shows_its_op(lab):
+    define, _ = lab.run(
+        "%%kernel\ndef k(x):\n    x[0] = len('😀') + nowhere", "k[1, 1](np.ones(1))"
+    )
+    expect(define.locator(".kp-underline")).to_have_text("nowhere")
+    expect(define.locator(".kp-underline")).to_have_attribute("title", re.compile("not defined"))
+    define.locator(".cm-content").press("x")
+    expect(define.locator(".kp-underline")).to_have_count(0)
+
+    (cell,) = lab.run(f"""\
+        @pg.pattern("arith.mulf")
+        def fussy(op):
+            raise ValueError("{MARKUP}")
+        @pg.kernel(passes=[fussy])
+        def square(x: pg.GlobalTensor[pg.f32, 1]):
+            x[0] *= x[0]
+        square.compile()
+    """)
+    expect(cell.locator(".kp-underline")).to_contain_text("raise ValueError")
+    expect(rows(cell, "listing", "fault")).to_contain_text("arith.mulf")
+    expect(cell.locator(".kp-failure")).to_contain_text(MARKUP)
+
+
+def colour_of(editor, word):
+    token = editor.locator(".cm-line span", has_text=re.compile(f"^{re.escape(word)}$")).first
+    expect(token).to_be_visible()
+    return token.evaluate("(node) => getComputedStyle(node).color")
+
+
+def test_mlir_cells_layout_pictures_and_files(lab):
+    layout = "registers(1:1 0:8) lanes(1:2 1:4 0:1 0:2 0:4) warps(0:16 -)"
+    (cell,) = lab.run(f"""\
+        %%mlir canonicalize
+        func.func @f(%a: vector<32x8xf32>) -> vector<32x8xf32> {{
+          %unused = arith.constant 1 : i32
+          %b = arith.addf %a, %a {{pg.layout = "{layout}"}} : vector<32x8xf32>
+          return %b : vector<32x8xf32>
+        }}
+    """)
+    assert colour_of(cell, "arith.addf") != colour_of(cell, "%unused")
+    expect(rows(cell, "listing", "removed")).to_have_text([re.compile("arith.constant")])
+    rows(cell, "listing", "op", "arith.addf").click()
+    # Past a margin of 30 pixels, a cell is 34 by 20.
+    cell.locator(".kp-picture").hover(position={"x": 30 + 3 * 34 + 9, "y": 30 + 9 * 20 + 9})
+    expect(cell.locator(".kp-caption")).to_have_text(
+        "[9, 3] is in warp 0, lane 5, register 3. Each element is copied in 2 warps."
+    )
+
+    for name, text, op, value in [
+        ("a.mlir", "%b = arith.addf %a, %a : f32", "arith.addf", "%b"),
+        ("a.ptx", "\tadd.f32 %f1, %f2, %f3;", "add.f32", "%f1"),
+    ]:
+        (lab.folder / name).write_text(text)
+        editor = lab.open(name)
+        assert colour_of(editor, op) != colour_of(editor, value)
+
+
+def test_a_long_stage_draws_only_what_is_in_view(lab):
+    explorer = lab.explore("""\
+        lines = [f"%v{k + 1} = arith.{'muli' if k % 3 else 'ori'} %v{k}, %v{k} : i32" for k in range(20_000)]
+        text = "func.func @f(%v0: i32) -> i32 {\\n" + "\\n".join(lines) + "\\nreturn %v20000 : i32\\n}"
+        get_ipython().run_cell_magic("mlir", "canonicalize", text)
+    """)  # noqa: E501
+    expect(explorer.locator(".kp-heading")).to_contain_text("−6667")
+    explorer.get_by_label("Search the stage").fill("return")
+    expect(rows(explorer, "listing", "cursor")).to_have_attribute("data-number", "13336")
+    assert explorer.locator(".kp-row").count() < 200
+
+
+def test_saved_notebooks_open_without_their_kernel(lab):
+    lab.explore(SAXPY)
+    lab.command("docmanager:save")
+    saved = nbformat.read(lab.folder / "scratch.ipynb", 4)
+    assert len(nbformat.writes(saved)) < 12_000
+    # Saved by the first explorer, with its widget's state.
+    old = nbformat.read(Path(__file__).with_name("saved-explorer-1.ipynb"), 4)
+    for name, notebook, wanted in [("new", saved, ".pg-static"), ("old", old, ".pg-explorer")]:
+        NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(notebook)
+        nbformat.write(notebook, lab.folder / f"{name}.ipynb")
+        shown = lab.open(f"{name}.ipynb").locator(wanted)
+        expect(shown).to_be_visible()
+        expect(shown).to_contain_text("gpu.func")
+
+
+def test_the_launcher_opens_the_course(lab):
+    (lab.folder / "elsewhere").mkdir()
+    lab.command("launcher:create", cwd="elsewhere")
+    lab.page.locator(".jp-LauncherCard:visible", has_text="GPU kernel course").click()
+    expect(lab.page.get_by_role("heading", name="Your first kernel")).to_be_visible()
+    assert (lab.folder / "elsewhere/playground-notebooks/01-first-kernel.ipynb").is_file()

@@ -38,18 +38,27 @@ _TO_LLVM = Upstream(
     "convert-to-llvm",
     "convert-vector-to-llvm{force-32bit-vector-indices=false}, convert-to-llvm,"
     " reconcile-unrealized-casts, ensure-debug-info-scope-on-llvm-func",
-    "Rewrites every op in the `llvm` dialect, which mirrors LLVM IR one to one.",
+    "Rewrites every op in the `llvm` dialect, which mirrors LLVM IR one to one. Leaving MLIR is "
+    "then only a change of syntax.",
 )
-_SHARE = Upstream("share-expressions", "cse", "Computes each repeated index expression once.")
+_SHARE = Upstream(
+    "share-expressions",
+    "cse",
+    "Computes each repeated index expression once. The checks can then see that a guard and an "
+    "access speak of the same value.",
+)
 _HOIST = Upstream(
     "hoist-invariants",
     "loop-invariant-code-motion",
-    "Moves what is the same in every turn of a loop out in front of it, tests of bounds included.",
+    "Moves what is the same in every turn of a loop out in front of it, tests of bounds included. "
+    "It is then done once, before the lanes multiply its cost.",
+    optional=True,
 )
 _TIDY = Upstream(
     "simplify-gang",
     "canonicalize, cse, symbol-dce",
-    "Removes the vectors and masks that turned out not to be needed.",
+    "Removes the vectors and masks that turned out not to be needed. LLVM then has less to read.",
+    optional=True,
 )
 
 

@@ -21,6 +21,7 @@ class FlattenBranches(Pass):
     """
 
     name = "flatten-branches"
+    optional = True
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         for branch in reversed(edit.find(edit.kernel_of(module), {"scf.if"})):

@@ -23,6 +23,7 @@ class ApplyCacheHints(Pass):
     """
 
     name = "apply-cache-hints"
+    optional = True
     chip: Chip
 
     def run(self, module: ir.Module, facts: Facts) -> None:

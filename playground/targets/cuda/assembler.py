@@ -71,6 +71,7 @@ def problem() -> str | None:
     missing = [wheel for wheel, name in (_ASSEMBLER, _DISASSEMBLER) if not _find(wheel, name)]
     if not missing:
         return None
+    _find.cache_clear()  # So that installing them needs no restart.
     return f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed"
 
 

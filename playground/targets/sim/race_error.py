@@ -37,7 +37,7 @@ class Party:
 
 
 class RaceError(KernelError):
-    """A KernelError of kind "race". Display it in a notebook for a picture of `.accesses`."""
+    """A KernelError of kind "race". A notebook shows it with a picture of `.accesses`."""
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ class FuseElementwise(Pass):
     """
 
     name = "fuse-elementwise"
+    optional = True
     overlapping: bool  # Whether an array that is written shares memory with another argument.
 
     def run(self, module: ir.Module, facts: Facts) -> str:

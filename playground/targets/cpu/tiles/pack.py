@@ -21,6 +21,7 @@ class Pack(Pass):
     """
 
     name = "pack"
+    optional = True
     lanes: int
 
     def run(self, module: ir.Module, facts: Facts) -> str:

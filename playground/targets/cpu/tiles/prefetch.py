@@ -62,6 +62,7 @@ class Prefetch(Pass):
     """
 
     name = "prefetch"
+    optional = True
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)

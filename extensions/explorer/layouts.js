@@ -1,0 +1,181 @@
+// A picture of which warp, lane and register holds each element of a tile.
+//
+// A layout reads "registers(1:1 0:8) lanes(1:2 1:4 0:1 0:2 0:4) warps(0:16 -)". Each entry is one
+// bit of that number, lowest first: `axis:step` adds `step` along `axis`, and `-` makes a copy.
+
+import { button, count, element, menu } from "./dom.js";
+
+const LAYOUT = /pg\.layout = "([^"]*)"/;
+const LEVELS = ["warps", "lanes", "registers"];
+const CELL_SIZES = [3, 6, 12, 20, 34, 48];
+const MARGIN = 30; // For the row and column numbers.
+
+function parse(text) {
+  const bitsOf = (level) => text.match(new RegExp(`${level}\\(([^)]*)\\)`))?.[1].match(/\S+/g) ?? [];
+  const entry = (bit) => (bit === "-" ? null : bit.split(":").map(Number));
+  return Object.fromEntries(LEVELS.map((level) => [level, bitsOf(level).map(entry)]));
+}
+
+/** Each row of a stage that makes a tile with a layout. */
+export function tilesOf(rows) {
+  const opened = [];
+  return rows.flatMap((row, index) => {
+    // An op with regions has its attributes on its last line, and its name and type on its first.
+    const [closes, opens] = [/^\s*\}/.test(row.text), row.text.endsWith("{")];
+    if (opens && !closes) opened.push(index);
+    const first = closes && !opens ? (opened.pop() ?? index) : index;
+    const text = row.text.match(LAYOUT)?.[1];
+    if (text === undefined) return [];
+    const head = rows[first].text;
+    const type = `${head} ${row.text}`.match(/vector<(?:\d+x)+\w+>/g)?.at(-1);
+    if (!type) return [];
+    const shape = type.match(/\d+(?=x)/g).map(Number);
+    const [, name = "", op = ""] = head.match(/^\s*(?:(%[^=]*) = )?"?([\w.]+)/) ?? [];
+    return [{ name, op, type, shape, text, bits: parse(text), row: rows[first] }];
+  });
+}
+
+/** The lowest warp, lane and register that hold the element at `place`. */
+function ownerOf(bits, place) {
+  const number = (level) =>
+    bits[level].reduce((sum, bit, k) => sum + (bit && place[bit[0]] & bit[1] ? 2 ** k : 0), 0);
+  return { warp: number("warps"), lane: number("lanes"), register: number("registers") };
+}
+
+/** A tile is drawn with its last axis across, and all the others down. */
+function placeOf(shape, row, column) {
+  const place = [column];
+  for (const size of shape.slice(0, -1).reverse()) {
+    place.unshift(row % size);
+    row = Math.floor(row / size);
+  }
+  return place;
+}
+
+export class LayoutView {
+  /** `chosen` is told of the row of each tile that the user picks. */
+  constructor(chosen) {
+    this.chosen = chosen;
+    this.canvas = element("canvas", "picture");
+    this.sheet = element("div", "", this.canvas);
+    this.scroller = element("div", "scroller", this.sheet);
+    this.bar = element("div", "layout-bar");
+    this.caption = element("div", "caption");
+    this.root = element("div", "layouts", this.bar, this.scroller, this.caption);
+    this.colourBy = "lane";
+    this.scroller.addEventListener("scroll", () => this.draw());
+    this.canvas.addEventListener("mousemove", (event) => this.point(event));
+    this.canvas.addEventListener("mouseleave", () => this.point(null));
+    this.resizes = new ResizeObserver(() => this.draw());
+    this.resizes.observe(this.scroller);
+  }
+
+  show(tiles, tile) {
+    Object.assign(this, { tiles, tile, pointed: null });
+    this.columns = tile.shape.at(-1);
+    this.lines = tile.shape.reduce((a, b) => a * b) / this.columns;
+    this.zoom ??= 4;
+    const items = tiles.map((each) => [
+      `${each.name} ${each.op} · ${each.shape.join("×")}`,
+      () => (this.show(tiles, each), this.chosen(each.row)),
+      each === tile,
+    ]);
+    const colours = ["lane", "warp", "register"].map((level) => [
+      `Colour by ${level}`,
+      () => ((this.colourBy = level), this.draw()),
+      level === this.colourBy,
+    ]);
+    const zoomer = (text, title, by) => {
+      const node = button("tool", title, () => this.zoomBy(by), text);
+      node.ariaLabel = title;
+      return node;
+    };
+    this.bar.replaceChildren(
+      menu("tiles", "Tile", [["", items]]),
+      menu("", "Colour", [["", colours]]),
+      zoomer("−", "Zoom out", -1),
+      zoomer("+", "Zoom in", 1),
+    );
+    this.scroller.scrollTo(0, 0);
+    this.zoomBy(0);
+    this.point(null);
+  }
+
+  zoomBy(steps) {
+    this.zoom = Math.max(0, Math.min(CELL_SIZES.length - 1, this.zoom + steps));
+    this.width = CELL_SIZES[this.zoom];
+    this.height = Math.min(this.width, 20);
+    this.sheet.style.width = `${MARGIN + this.columns * this.width}px`;
+    this.sheet.style.height = `${MARGIN + this.lines * this.height}px`;
+    this.draw();
+  }
+
+  point(event) {
+    const { shape, bits } = this.tile;
+    const along = (offset, scroll, size) => Math.floor((offset + scroll - MARGIN) / size);
+    const row = event ? along(event.offsetY, this.scroller.scrollTop, this.height) : -1;
+    const column = event ? along(event.offsetX, this.scroller.scrollLeft, this.width) : -1;
+    const isInside = row >= 0 && row < this.lines && column >= 0 && column < this.columns;
+    const place = isInside && placeOf(shape, row, column);
+    this.pointed = place && ownerOf(bits, place);
+    const copies = LEVELS.map((level) => [level, 2 ** bits[level].filter((bit) => !bit).length])
+      .filter(([, number]) => number > 1)
+      .map(([level, number]) => ` Each element is copied in ${number} ${level}.`);
+    const { warp, lane, register } = this.pointed || {};
+    const text = place
+      ? `[${place.join(", ")}] is in warp ${warp}, lane ${lane}, register ${register}.`
+      : `Each cell shows lane·register. A thread holds ${count(2 ** bits.registers.length)}.`;
+    this.caption.textContent = text + copies.join("");
+    this.draw();
+  }
+
+  /** Only the cells in view are drawn, on a canvas that stays put while the sheet scrolls. */
+  draw() {
+    const { clientWidth, clientHeight, scrollLeft, scrollTop } = this.scroller;
+    if (!this.tile || !clientWidth) return;
+    const { width, height, pointed, canvas } = this;
+    const across = Math.min(clientWidth, MARGIN + this.columns * width);
+    const down = Math.min(clientHeight, MARGIN + this.lines * height);
+    Object.assign(canvas, { width: across * devicePixelRatio, height: down * devicePixelRatio });
+    Object.assign(canvas.style, { width: `${across}px`, height: `${down}px` });
+    const [pen, style] = [canvas.getContext("2d"), getComputedStyle(this.root)];
+    const [ink, faint, paper, shade] = ["--ink", "--faint", "--paper", "--cell"].map((name) =>
+      style.getPropertyValue(name),
+    );
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(pen, { font: "10px monospace", textAlign: "center", textBaseline: "middle" });
+    const inView = (scroll, room, size, most) => {
+      const first = Math.floor(scroll / size);
+      const length = Math.min(most - first, Math.ceil(room / size) + 1);
+      return Array.from({ length }, (_, k) => [first + k, MARGIN + (first + k) * size - scroll]);
+    };
+    const rows = inView(scrollTop, down, height, this.lines);
+    const columns = inView(scrollLeft, across, width, this.columns);
+    const gap = width > 6 ? 1 : 0;
+    for (const [row, y] of rows) {
+      for (const [column, x] of columns) {
+        const owner = ownerOf(this.tile.bits, placeOf(this.tile.shape, row, column));
+        const isOther = pointed && (owner.warp !== pointed.warp || owner.lane !== pointed.lane);
+        pen.globalAlpha = isOther ? 0.25 : 1;
+        // The golden angle keeps the colours of neighbouring numbers far apart.
+        pen.fillStyle = `oklch(${shade} 0.09 ${(250 + owner[this.colourBy] * 137.5) % 360})`;
+        pen.fillRect(x, y, width - gap, height - gap);
+        if (width < 20) continue;
+        pen.fillStyle = ink;
+        const label = width < 34 ? owner[this.colourBy] : `${owner.lane}·${owner.register}`;
+        pen.fillText(label, x + width / 2, y + height / 2, width - 3);
+      }
+    }
+    Object.assign(pen, { globalAlpha: 1, fillStyle: paper });
+    pen.fillRect(0, 0, across, MARGIN);
+    pen.fillRect(0, 0, MARGIN, down);
+    pen.fillStyle = faint;
+    const every = (size) => 2 ** Math.max(0, Math.ceil(Math.log2(20 / size)));
+    for (const [row, y] of rows) {
+      if (y >= MARGIN && row % every(height) === 0) pen.fillText(row, MARGIN / 2, y + height / 2);
+    }
+    for (const [column, x] of columns) {
+      if (x >= MARGIN && column % every(width) === 0) pen.fillText(column, x + width / 2, MARGIN - 9);
+    }
+  }
+}

@@ -1,0 +1,55 @@
+// A card in the Launcher that copies the course beside the user's files, and opens it.
+
+import { showErrorMessage } from "@jupyterlab/apputils";
+import { ILauncher } from "@jupyterlab/launcher";
+import { LabIcon } from "@jupyterlab/ui-components";
+
+const COMMAND = "kernel-playground:open-course";
+const COLOURS = ["#2563d6", "#6b3fc4", "#e2a400"];
+const SQUARES = Array.from({ length: 9 }, (_, k) => {
+  const [x, y] = [k % 3, Math.floor(k / 3)];
+  return `<rect x="${2 + 7 * x}" y="${2 + 7 * y}" width="6" height="6" rx="1.2" fill="${COLOURS[(x + y) % 3]}"/>`;
+});
+
+/** The notebooks are in the Python package, so a kernel is started for a moment to copy them. */
+async function copyCourse({ sessions, kernelspecs }, folder) {
+  await kernelspecs.ready;
+  const name = `course-${Date.now()}`;
+  const kernel = { name: kernelspecs.specs.default };
+  const path = folder ? `${folder}/${name}` : name;
+  const session = await sessions.startNew({ name, path, type: "console", kernel });
+  try {
+    await session.kernel.info;
+    const code = "from playground import cli; print(cli.course_here().as_posix(), end='')";
+    const request = session.kernel.requestExecute({ code });
+    let printed = "";
+    request.onIOPub = ({ content }) => void (printed += content.name === "stdout" ? content.text : "");
+    const { content } = await request.done;
+    if (content.status !== "ok") throw new Error(`${content.ename}: ${content.evalue}`);
+    return folder ? `${folder}/${printed}` : printed;
+  } finally {
+    session.shutdown();
+  }
+}
+
+export const course = {
+  requires: [ILauncher],
+  activate({ commands, serviceManager }, launcher) {
+    const svgstr = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24">${SQUARES.join("")}</svg>`;
+    commands.addCommand(COMMAND, {
+      label: "GPU kernel course",
+      caption: "Copy the Kernel Playground notebooks here, and open the first",
+      icon: new LabIcon({ name: "kernel-playground:course", svgstr }),
+      async execute({ cwd = "" }) {
+        try {
+          const path = await copyCourse(serviceManager, cwd);
+          await commands.execute("filebrowser:go-to-path", { path });
+          return await commands.execute("docmanager:open", { path });
+        } catch (error) {
+          await showErrorMessage("The course could not be opened", error);
+        }
+      },
+    });
+    launcher.add({ command: COMMAND, category: "Notebook", rank: 100 });
+  },
+};

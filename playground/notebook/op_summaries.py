@@ -1,0 +1,94 @@
+"""A sentence about each MLIR op, from the documentation that its Python binding carries."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from collections.abc import Iterable
+
+_OP_NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]+\.[\w.]+|module|return)\b')
+_SHORTENED = {"module": "builtin.module", "return": "func.return"}
+
+# MLIR has no text for these, or a first sentence that does not say what the op does.
+_OURS = {
+    "arith.addf": "Adds floats.",
+    "arith.addi": "Adds integers, wrapping on overflow.",
+    "arith.divf": "Divides floats.",
+    "arith.maxsi": "The larger of two signed integers.",
+    "arith.maxui": "The larger of two unsigned integers.",
+    "arith.minsi": "The smaller of two signed integers.",
+    "arith.minui": "The smaller of two unsigned integers.",
+    "arith.mulf": "Multiplies floats.",
+    "arith.muli": "Multiplies integers, wrapping on overflow.",
+    "arith.subf": "Subtracts the second float from the first.",
+    "arith.subi": "Subtracts the second integer from the first, wrapping on overflow.",
+    "llvm.addrspacecast": "The same address, as a pointer into another memory space.",
+    "llvm.alloca": "Reserves memory on the function's stack.",
+    "llvm.atomicrmw": "Reads, changes and writes memory in one indivisible step.",
+    "llvm.cmpxchg": "Atomically stores a value if memory still holds the expected one.",
+    "llvm.extractelement": "Reads one element of a vector.",
+    "llvm.extractvalue": "Reads one field of a struct or an array.",
+    "llvm.fence": "Orders the memory accesses before it against those after it.",
+    "llvm.getelementptr": "Computes an address from a pointer and indices. It touches no memory.",
+    "llvm.insertelement": "A copy of a vector with one element replaced.",
+    "llvm.insertvalue": "A copy of a struct or an array with one field replaced.",
+    "llvm.intr.masked.load": "Loads the lanes of a vector whose mask bit is set.",
+    "llvm.intr.masked.store": "Stores the lanes of a vector whose mask bit is set.",
+    "llvm.inttoptr": "An integer as a pointer.",
+    "llvm.ptrtoint": "A pointer's address as an integer.",
+    "nvvm.cp.async.commit.group": "Closes a group of the asynchronous copies started so far.",
+    "nvvm.cp.async.shared.global": "Starts a copy from global to shared memory, and does not wait.",
+    "nvvm.cp.async.wait.group": "Waits until at most this many groups of copies are in flight.",
+    "nvvm.ldmatrix": "A warp loads 8 by 8 matrices from shared memory, laid out for tensor cores.",
+}
+# The `llvm` dialect leaves its plainest ops to LLVM's manual. Each has a twin that says the same.
+_TWINS = dict(
+    pair.split("=")
+    for pair in """add=arith.addi sub=arith.subi mul=arith.muli sdiv=arith.divsi udiv=arith.divui
+    srem=arith.remsi urem=arith.remui and=arith.andi or=arith.ori xor=arith.xori shl=arith.shli
+    ashr=arith.shrsi lshr=arith.shrui fadd=arith.addf fsub=arith.subf fmul=arith.mulf
+    fdiv=arith.divf frem=arith.remf fneg=arith.negf icmp=arith.cmpi fcmp=arith.cmpf
+    select=arith.select sext=arith.extsi zext=arith.extui trunc=arith.trunci fpext=arith.extf
+    fptrunc=arith.truncf sitofp=arith.sitofp uitofp=arith.uitofp fptosi=arith.fptosi
+    fptoui=arith.fptoui bitcast=arith.bitcast br=cf.br cond_br=cf.cond_br switch=cf.switch
+    return=func.return shufflevector=vector.shuffle""".split()
+)
+_REGISTERS = {
+    "tid": "the thread's index in its block",
+    "ntid": "the size of a block",
+    "ctaid": "the block's index in the grid",
+    "nctaid": "the size of the grid",
+    "laneid": "the thread's place in its warp",
+}
+
+
+@functools.cache
+def _documented(dialect: str) -> dict[str, str]:
+    try:
+        module = importlib.import_module(f"mlir.dialects._{dialect}_ops_gen")
+    except ImportError:
+        return {}
+    kinds = (kind for kind in vars(module).values() if hasattr(kind, "OPERATION_NAME"))
+    return {kind.OPERATION_NAME: kind.__doc__ for kind in kinds if kind.__doc__}
+
+
+def summary_of(name: str) -> str:
+    dialect, _, rest = _SHORTENED.get(name, name).partition(".")
+    if name in _OURS:
+        return _OURS[name]
+    if text := _documented(dialect).get(f"{dialect}.{rest}"):
+        paragraph = " ".join(text.strip().partition("\n\n")[0].split())
+        sentence = re.split(r"(?<!\.[eg])(?<=\.) (?=[A-Z`])", paragraph)[0]
+        return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", sentence)[:300]
+    if register := re.fullmatch(r"read\.ptx\.sreg\.((\w+).*)", rest):
+        meaning = _REGISTERS.get(register[2])
+        return f"Reads the special register `%{register[1]}`" + f": {meaning}" * bool(meaning) + "."
+    if dialect == "llvm" and rest in _TWINS:
+        return f"Like `{_TWINS[rest]}`. {summary_of(_TWINS[rest])}"
+    return f"Calls LLVM's intrinsic `llvm.{rest[5:]}`." if rest.startswith("intr.") else ""
+
+
+def for_lines(lines: Iterable[str]) -> dict[str, str]:
+    names = {found[1] for found in map(_OP_NAME.match, lines) if found}
+    return {name: text for name in sorted(names) if (text := summary_of(name))}

@@ -1,0 +1,108 @@
+"""`%%mlir`, which runs passes on the IR in a cell, and `%ir`, which reopens an explorer."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from typing import Any
+
+from IPython.display import display
+
+from playground.errors import CompileError
+from playground.notebook import explorer
+from playground.notebook.pipelines import compile_declared, pipelines_of
+from playground.passes import by_name, user
+from playground.passes.base import Stage
+from playground.runtime import builds
+from playground.runtime.compiled import Compiled
+from playground.runtime.kernel import Kernel
+from playground.runtime.recordings import Explorable, Recording
+from playground.targets import catalogue
+
+# A word, with its options in braces or its nested passes in brackets, which may hold spaces.
+_WORD = re.compile(r"(?:[^\s,{(]|\{[^}]*\}?|\((?:[^()]|\([^()]*\))*\)?)+")
+_ABOUT_INPUT = "The cell's IR, as MLIR prints it back. The first pass starts from this."
+
+
+def help_text() -> str:
+    def listed(names: Any) -> str:
+        return textwrap.fill(" ".join(sorted(names)), 100, break_on_hyphens=False)
+
+    return (
+        "usage: %%mlir PASS PASS...\n\n"
+        "Runs passes on the MLIR in the cell. Each is one of ours, one of MLIR's with any options\n"
+        "in braces, or the name of a variable that holds a pg.Pass.\n\n"
+        f"Ours:\n{listed(catalogue.ours())}\n\nMLIR's:\n{listed(by_name.summaries())}\n"
+    )
+
+
+def _is_pass(value: Any) -> bool:
+    return issubclass(value if issubclass(type(value), type) else type(value), user.Pass)
+
+
+def stage_names(namespace: dict[str, Any]) -> list[str]:
+    """Those of the stages that the user's own passes would make."""
+    return [user.name_of(value) for value in list(namespace.values()) if _is_pass(value)]
+
+
+def run_mlir(line: str, text: str, namespace: dict[str, Any]) -> None:
+    """`text` has a blank line for each line above the IR, so that line numbers are the cell's."""
+    own = {name: value for name, value in namespace.items() if _is_pass(value)}
+    words = [word.removeprefix("--") for word in _WORD.findall(line.partition(" #")[0])]
+    passes = [own.get(word, word) for word in words]
+    sources = builds.typed_sources("%%mlir", text.rstrip(), "<cell>")
+    try:
+        (parsed,) = builds.run_on_text(text, [], sources, "%%mlir")
+        first = [Stage("input", "mlir", parsed.text, 0.0, _ABOUT_INPUT)]
+        stages = first + (passes and builds.run_on_text(text, passes, sources, "%%mlir", first))
+    except CompileError as error:
+        unknown = re.fullmatch(r"`(\w+)` is not a pass(?:;.*)?", error.message)
+        if unknown and (nearest := catalogue.suggestion(unknown[1], own, cutoff=0.75)):
+            error.message = f"`{unknown[1]}` is not a pass{nearest}"
+        raise
+    _show(Recording("%%mlir", "", sources, stages), stages[min(1, len(stages) - 1)].name)
+
+
+def reopen(line: str, namespace: dict[str, Any]) -> None:
+    words = line.partition("#")[0].split()
+    if len(words) not in (1, 2):
+        raise CompileError("%ir takes a kernel, then perhaps a stage", "write %ir KERNEL [STAGE]")
+    name, stage = words[0], next(iter(words[1:]), None)
+    shown = _explorable(name, namespace)
+    if stage:
+        names = list(dict.fromkeys(s.name for each in pipelines_of(shown) for s in each.steps))
+        if stage not in names:
+            raise CompileError(
+                f"`{stage}` is not a stage{catalogue.suggestion(stage, names)}",
+                f"use one of {', '.join(names)}",
+            )
+    _show(shown, stage)
+
+
+def _explorable(name: str, namespace: dict[str, Any]) -> Explorable:
+    head, *attributes = name.split(".")
+    value: Any = namespace.get(head)
+    for attribute in attributes:
+        value = getattr(value, attribute, None)
+    if all(hasattr(value, each) for each in ("name", "target", "sources", "stages")):
+        return value  # type: ignore[no-any-return]
+    if not isinstance(value, Kernel):
+        kernels = [key for key, each in namespace.items() if isinstance(each, Kernel)]
+        raise CompileError(
+            f"`{name}` is not a kernel{catalogue.suggestion(name, kernels)}",
+            "name a kernel, or the result of k.compile(...)",
+        )
+    if value._declared_types() is not None and not value._latest:
+        return compile_declared(value)
+    if not value._latest:
+        raise CompileError(
+            f"{name} takes its types from its arguments, and has not been given any yet",
+            f"launch it once, or show {name}.compile(...)",
+        )
+    kernel, types, target, block = value._latest[0]
+    return Compiled(kernel._specialize(types), target, block, kernel)
+
+
+def _show(shown: Explorable, stage: str | None) -> None:
+    data, metadata = explorer.mimebundle(shown, stage)
+    display(data, metadata=metadata, raw=True)

@@ -1,0 +1,71 @@
+"""The pass that puts a stage's edited text in place of the stage."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from dataclasses import dataclass
+
+from mlir import ir
+
+from playground.locations import spans_of
+from playground.passes import edit, failures
+from playground.passes.base import Facts, Pass, Refusal, current_journal, digest_of
+
+# What the parser calls a text that did not come from a file.
+TYPED = "-"
+
+
+@dataclass(frozen=True)
+class ReplaceText(Pass):
+    """Puts your edited text in place of the stage before. The passes after it start from that."""
+
+    name = "edit"
+    text: str
+    original: str  # The digest of the text that was edited.
+
+    def require_original(self, text: str) -> None:
+        # Other types or options give other arguments and checks, which the launch would count on.
+        if digest_of(text) != self.original:
+            raise Refusal(
+                "the edit was made to other IR than this compile has at that stage",
+                "keep the argument types, target and options as they were, or edit it again",
+            )
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        self.require_original(current_journal().text)
+        try:
+            edited = ir.Module.parse(self.text)
+        except ir.MLIRError as error:
+            message, spans = failures.diagnosis(error)
+            raise Refusal(f"the edit is not valid MLIR: {message}", "correct it", spans) from None
+        _inherit_locations(edit.walk(module.operation), edit.walk(edited.operation))
+        for op in reversed(list(module.body)):
+            op.erase()
+        for op in list(edited.body):
+            op.operation.clone(ip=ir.InsertionPoint(module.body))
+
+
+def _inherit_locations(old: list[ir.OpView], new: list[ir.OpView]) -> None:
+    """Tie each op typed without a location to the Python of the op that stood in its place."""
+    keys = [
+        [(edit.name(op), *(str(result.type) for result in op.results)) for op in ops]
+        for ops in (old, new)
+    ]
+    # Most edits are small, and matching the rest is quadratic.
+    same = len(os.path.commonprefix(keys))  # type: ignore[arg-type]
+    matcher = difflib.SequenceMatcher(None, keys[0][same:], keys[1][same:])
+    pairs = [(k, k, True) for k in range(same)]
+    for kind, first, end, start, stop in matcher.get_opcodes():
+        for k in range(stop - start):
+            twin = min(same + first + k, max(same + end - 1, 0), len(old) - 1)
+            pairs.append((twin, same + start + k, kind == "equal" or k < end - first))
+    for twin, own, keeps_name in pairs:
+        source, op = old[twin], new[own]
+        if [span.label for span in spans_of(op.location)] != [TYPED]:
+            continue
+        place = source.location
+        op.location = place.child_loc if place.is_a_name() and not keeps_name else place
+        for theirs, ours in zip(edit.blocks(source), edit.blocks(op), strict=False):
+            for named, argument in zip(theirs.arguments, ours.arguments, strict=False):
+                argument.set_location(named.location)

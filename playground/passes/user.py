@@ -1,0 +1,209 @@
+"""`pg.Pass` and `pg.pattern`: passes that a user writes."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlir import ir
+
+from playground.errors import CompileError, Error
+from playground.locations import Span, spans_of
+from playground.passes import base, edit
+from playground.passes.base import Facts, Refusal
+
+
+class Pass:
+    """A step of your own in a kernel's pipeline: `k.options(passes=[MyPass()])`.
+
+    Override `run`, or mark methods with `@pg.pattern`. The docstring is shown in the explorer.
+
+    name: the stage's name. `FoldTwos` is called "fold-twos" unless it says otherwise.
+    after: the stage that it follows.
+
+    The pass runs in the compiler's own process, on a copy of this object and of the globals that
+    it uses. What it prints is shown, and what it stores is lost.
+    """
+
+    __module__ = "playground"
+
+    name = ""
+    after = "trace"
+
+    def run(self, module: ir.Module) -> str | None:
+        """Change the module in place. A string, if returned, is shown beside the stage.
+
+        Unless overridden, this applies the class's patterns.
+        """
+        found = [each for _, each in inspect.getmembers(type(self)) if isinstance(each, Pattern)]
+        rules = [(each.ops_named, each.function.__get__(self)) for each in found]
+        return _apply(module, rules)
+
+    @staticmethod
+    def ops(root: Any, *names: str) -> list[ir.OpView]:
+        """The ops inside a module or an op, or those of them with these names, in order."""
+        found = edit.walk(root.operation)
+        return [op for op in found if edit.name(op) in names] if names else found
+
+    @staticmethod
+    def constant(value: ir.Value) -> int | float | None:
+        """The number that a value is known to be, or that every element of a tile is, if any."""
+        if edit.producer(value) not in ("arith.constant", "llvm.mlir.constant"):
+            return None
+        attribute = value.owner.attributes["value"]
+        if isinstance(attribute, ir.DenseElementsAttr):
+            attribute = attribute.get_splat_value() if attribute.is_splat else None
+        return getattr(attribute, "value", None)
+
+    @staticmethod
+    def replace(op: ir.OpView, replacement: Any) -> None:
+        """Erase `op`, and use a value, a list of values or an op's results in place of its own."""
+        if isinstance(replacement, ir.OpView | ir.Operation):
+            replacement = list(replacement.results)
+        is_many = isinstance(replacement, Sequence | ir.OpResultList)
+        values = [getattr(v, "ir", v) for v in (replacement if is_many else [replacement])]
+        if not all(isinstance(value, ir.Value) for value in values):
+            raise TypeError(f"{edit.name(op)} can be replaced by IR values, not by {replacement!r}")
+        old, new = (", ".join(str(v.type) for v in each) for each in (op.results, values))
+        if old != new:
+            raise TypeError(f"{edit.name(op)} gives ({old}), but its replacement gives ({new})")
+        edit.replace(op, values)
+
+
+class Pattern(Pass):
+    """What `pg.pattern` makes: a pass by itself, or one rule of the class that it is written in."""
+
+    def __init__(self, function: Callable[..., Any], names: Sequence[str], after: str) -> None:
+        self.function: Any = function
+        self.ops_named, self.after = tuple(names), after
+        self.name = function.__name__.strip("<>_").replace("_", "-")
+        self.__doc__ = function.__doc__
+
+    def run(self, module: ir.Module) -> str | None:
+        return _apply(module, [(self.ops_named, self.function)])
+
+
+def pattern(*names: str, after: str = "trace") -> Callable[[Callable[..., Any]], Pattern]:
+    """Make a rewrite pattern for the ops with these names: `@pg.pattern("arith.mulf")`.
+
+    The function is given each such op once, and what it builds goes in front of that op. It returns
+    the op's replacement, True if it changed the op in place, or None to leave it alone.
+    """
+    if not names or not all(isinstance(name, str) and "." in name for name in names):
+        raise CompileError(
+            "pg.pattern takes the full names of the ops to match",
+            'write it as in @pg.pattern("arith.mulf")',
+        )
+    return lambda function: Pattern(function, names, after)
+
+
+def _apply(module: ir.Module, rules: Sequence[tuple[Sequence[str], Callable[..., Any]]]) -> str:
+    for name in (name for names, _ in rules for name in names):
+        module.context.dialects[name.partition(".")[0]]  # Loads it.
+        if not module.context.is_registered_operation(name):
+            raise ValueError(f"MLIR has no op called {name}")
+    rewritten, feeders = 0, {"arith.constant"}
+    # Inner ops go first, since replacing an op erases those inside it.
+    ops = edit.find(module.operation, {name for names, _ in rules for name in names})
+    for op in sorted(ops, key=lambda op: -_depth(op)):
+        for function in [function for names, function in rules if edit.name(op) in names]:
+            inputs = {edit.producer(value) for value in op.operands}
+            try:
+                with edit.before(op):
+                    result = function(op)
+                if result is None or result is False:
+                    continue
+                if result is not True and not _is_same(result, op):
+                    Pass.replace(op, result)
+            except Exception as error:
+                error.__dict__["op_at_fault"] = op
+                raise
+            rewritten += 1
+            feeders |= {name for name in inputs if name.startswith(("arith.", "math."))}
+            break
+    if rewritten:
+        edit.erase_unused(module.operation, feeders)
+    return f"rewrote {rewritten} of {len(ops)} matching ops"
+
+
+def _is_same(result: Any, op: ir.OpView) -> bool:
+    owner = result.owner if isinstance(result, ir.Value) else result
+    return isinstance(owner, ir.OpView | ir.Operation) and owner == op
+
+
+def _depth(op: Any) -> int:
+    parent = op.operation.parent
+    return 0 if parent is None else 1 + _depth(parent)
+
+
+def name_of(step: Pass | type[Pass]) -> str:
+    kind = step if isinstance(step, type) else type(step)
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", kind.__name__)
+    return step.name or words.strip("_").lower()
+
+
+def functions_of(step: Pass) -> list[Any]:
+    """The user's own code in a pass. It has none if there is neither a `run` nor a pattern."""
+    if isinstance(step, Pattern):
+        return [step.function]
+    if type(step).run is not Pass.run:
+        return [type(step).run]
+    members = inspect.getmembers(type(step))
+    return [each.function for _, each in members if isinstance(each, Pattern)]
+
+
+def is_users_file(filename: str) -> bool:
+    libraries = Path(__file__).parents[1], Path(ir.__file__).parent
+    return not filename.startswith("<frozen") and not any(
+        map(Path(filename).is_relative_to, libraries)
+    )
+
+
+@dataclass(frozen=True)
+class Hosted(base.Pass):
+    """A user's pass as a step of a pipeline. Whatever it raises becomes a refusal on its line."""
+
+    inner: Pass
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return name_of(self.inner)
+
+    @property
+    def about(self) -> str:
+        return " ".join((self.inner.__doc__ or "A pass of your own, with no docstring.").split())
+
+    @property
+    def source(self) -> str:
+        return base.source_of(self._code)
+
+    @property
+    def _code(self) -> Any:
+        return inspect.unwrap(functions_of(self.inner)[0]).__code__
+
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        try:
+            note = self.inner.run(module)
+        except BaseException as error:  # `sys.exit()` too.
+            raise self._refusal(error) from None
+        return note if isinstance(note, str) else None
+
+    def _refusal(self, error: BaseException) -> Refusal:
+        what = error.message if isinstance(error, Error) else str(error)
+        refusal = Refusal(
+            f"the pass `{self.name}` raised {type(error).__name__}" + f": {what}" * bool(what),
+            "correct the pass, or leave it out",
+        )
+        refusal.frames = [
+            (each.name, Span(each.filename, each.lineno, each.colno or 0, each.end_colno or 0))
+            for each in traceback.extract_tb(error.__traceback__)[::-1]
+            if is_users_file(each.filename) and each.lineno
+        ] or [(self._code.co_name, Span(self._code.co_filename, self._code.co_firstlineno, 0, 0))]
+        if (op := error.__dict__.get("op_at_fault")) is not None:
+            refusal.op, refusal.spans = op, spans_of(op.location)
+        return refusal

@@ -1,0 +1,146 @@
+"""`pg.bisect`: finds the first pass after which a launch's results change."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from playground.errors import CompileError, Error, KernelError, LaunchError
+from playground.runtime import arrays, pending, worker
+from playground.runtime.compiled import Compiled
+from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.recordings import explorer_bundle
+from playground.targets.abi import Array
+
+# The arrays after a launch, by name, or the error that it ended in.
+Outcome = dict[str, np.ndarray[Any, Any]] | Error
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """`culprit` is the name of the pass, or None if none of those `tried` changes the results."""
+
+    culprit: str | None
+    difference: str
+    tried: tuple[str, ...]
+    compiled: Compiled | None = field(default=None)  # With the passes up to the culprit.
+
+    def __repr__(self) -> str:
+        if self.culprit:
+            return f"The results first change after `{self.culprit}`: {self.difference}"
+        return f"No pass changes the results. Tried: {', '.join(self.tried) or 'none'}."
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if self.compiled is None:
+            return {"text/plain": repr(self)}
+        return explorer_bundle(self.compiled, show=self.culprit, banner=repr(self))
+
+
+def bisect(
+    launch: Launch, /, *args: Any, rtol: float = 1e-5, atol: float = 1e-8, **kwargs: Any
+) -> Verdict:
+    """Run with no added or optional pass, then switch them on one by one until a result changes.
+
+    Floats are compared within `rtol` and `atol`. The arrays are left as they were.
+    """
+    try:
+        if not isinstance(launch, Launch):
+            raise LaunchError(
+                f"pg.bisect takes a launch, not {launch!r}", "write pg.bisect(k[grid, block], x, y)"
+            )
+        with worker.muted():
+            return _search(_Trial(launch, args, kwargs), rtol, atol)
+    except Error as error:
+        error.drop_frames()
+        raise
+
+
+class _Trial:
+    """One launch, which can be run again and again with other passes, from the same inputs."""
+
+    def __init__(self, launch: Launch, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.launch, self.args, self.kwargs = launch, args, kwargs
+        kernel = launch.kernel
+        self.target = kernel._current_target()
+        self.target.require_runnable()
+        pending.synchronize()
+        self.types, values = kernel._bind(args, kwargs, self.target.backend)
+        slots = kernel._specialize(self.types).trace.slots
+        pairs = zip(slots, values, strict=True)
+        self.arrays = {slot.name: value for slot, value in pairs if isinstance(value, Array)}
+        self.restorers = [arrays.snapshot(array) for array in self.arrays.values()]
+
+    def compile(self, kernel: Kernel) -> Compiled:
+        return Compiled(kernel._specialize(self.types), self.target, self.launch.block, kernel)
+
+    def run(self, kernel: Kernel) -> Outcome:
+        launch = Launch(kernel, self.launch.grid, self.launch.block)
+        listeners, kernel._observers = kernel._observers, []  # No trial belongs under a cell.
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                launch(*self.args, **self.kwargs)
+                pending.synchronize()
+            return {name: np.array(arrays.to_numpy(each)) for name, each in self.arrays.items()}
+        except KernelError as error:
+            return error
+        finally:
+            kernel._observers = listeners
+            for restore in self.restorers:
+                restore()
+
+
+def _search(trial: _Trial, rtol: float, atol: float) -> Verdict:
+    kernel = trial.launch.kernel
+    plan, stages = trial.compile(kernel).plan, trial.compile(kernel).stages
+    if any(each.kind == "edit" for each in plan.added):
+        raise CompileError(
+            "an edit holds only for the pipeline that it was made in, so it cannot be bisected",
+            "run the kernel with and without the edit, and compare",
+        )
+    usual = {stage.name for stage in trial.compile(kernel.options(passes=[])).stages}
+    suspects = [s for s in stages if s.state == "optional" or s.name not in usual]
+    order = {stage.name: k for k, stage in enumerate(stages)}
+    added = sorted(plan.added, key=lambda each: order[each.after])  # As they run.
+
+    def with_first(count: int) -> Kernel:
+        own = sum(stage.state != "optional" for stage in suspects[:count])
+        later = [stage.name for stage in suspects[count:] if stage.state == "optional"]
+        return kernel.options(passes=added[:own], skip=[*plan.skip, *later])
+
+    expected = trial.run(with_first(0))
+    if unsteady := _difference(expected, trial.run(with_first(0)), rtol, atol):
+        raise LaunchError(
+            f"two runs of {kernel.__name__} with the same passes disagree: {unsteady}",
+            'look for a race on the "sim" target; for atomic sums of floats, raise rtol',
+        )
+    names = tuple(stage.name for stage in suspects)
+    # Not by halves: a later pass may hide what an earlier one broke, and there are only a few.
+    for count, name in enumerate(names, 1):
+        if found := _difference(expected, trial.run(with_first(count)), rtol, atol):
+            return Verdict(name, found, names[:count], trial.compile(with_first(count)))
+    return Verdict(None, "", names)
+
+
+def _difference(before: Outcome, after: Outcome, rtol: float, atol: float) -> str:
+    if isinstance(before, Error):
+        return "" if isinstance(after, Error) else f"it no longer fails with: {before.message}"
+    if isinstance(after, Error):
+        return f"it fails with: {after.message}"
+    for name, old in before.items():
+        new = after[name]
+        if old.dtype.kind in "biu":
+            wrong = old != new
+        else:
+            wrong = ~np.isclose(new.astype(float), old.astype(float), rtol, atol, equal_nan=True)
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{name}[{', '.join(map(str, at))}] was {old[at]!s} and is now {new[at]!s} "
+                f"({wrong.sum():,} of {wrong.size:,} elements differ)"
+            )
+    return ""

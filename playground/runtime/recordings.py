@@ -1,0 +1,66 @@
+"""What the explorer can show: anything with a name, a target, sources and stages."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from playground.frontend import trace as tracing
+from playground.locations import Sources
+from playground.passes.base import Stage, source_of
+
+
+class Explorable(Protocol):
+    """The explorer also uses these of `Compiled`'s members, on whatever has them.
+
+    `for_target` gives more tabs; `plan` with `skipping` and `edit` lets passes be switched off and
+    stages be edited; `resources` and `threads` go beside the SASS; `problem` marks a failure.
+    """
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def target(self) -> str: ...
+    @property
+    def sources(self) -> Sources: ...
+    @property
+    def stages(self) -> Sequence[Stage]: ...
+
+
+def explorer_bundle(shown: Explorable, show: str | None = None, banner: str = "") -> Any:
+    """For `_repr_mimebundle_`. Only a notebook calls it, so widgets are not imported until then."""
+    return importlib.import_module("playground.notebook.explorer").mimebundle(shown, show, banner)
+
+
+@dataclass(frozen=True, repr=False)
+class Recording:
+    """Stages with no kernel to launch: those of `%%mlir`, or those up to a `problem`."""
+
+    name: str
+    target: str
+    sources: Sources
+    stages: Sequence[Stage]
+    problem: str = field(default="")
+
+    def __repr__(self) -> str:
+        ending = ", then a failure" if self.problem else ""
+        return f"<{self.name}: {len(self.stages)} stages{ending}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return explorer_bundle(self)
+
+
+def first_stages(trace: tracing.Trace, seconds: float = 0.0) -> list[Stage]:
+    python = "\n\n".join("\n".join(text.lines) for text in trace.sources.functions.values())
+    written = "The kernel and the helpers it calls. Hover over a variable to see its type."
+    traced = (
+        "The Python is traced into MLIR, as one thread's or block's program. Helpers are inlined, "
+        "and everything known at compile time is worked out."
+    )
+    source = source_of(tracing.trace_kernel.__code__)
+    return [
+        Stage("python", "python", python + "\n", 0.0, written),
+        Stage("trace", "mlir", trace.text, seconds, traced, source=source),
+    ]
