@@ -18,4 +18,4 @@ def generate(
     # Nothing has been merged or removed yet, so the counts are those of the kernel as written.
     stages = run_passes(module, pipelines.gpu_thread_passes(request.checked), facts, starting)
     starting("flatten")
-    return stages, flatten(edit.kernel_of(module)).to_bytes()
+    return stages, flatten(edit.kernel_of(module), request.variant).to_bytes()

@@ -15,7 +15,8 @@ from playground.targets.sim import decode, spins, steps
 from playground.targets.sim.program import Instruction, Program
 
 
-def flatten(kernel: ir.OpView) -> Program:
+def flatten(kernel: ir.OpView, chip: str | None = None) -> Program:
+    """Ops that `chip`, such as "sm_80", lacks are refused. With no chip, all are allowed."""
     entry, flattener = edit.body(kernel), _Flattener()
     flattener.define(entry.arguments)
     flattener.block(entry, ())
