@@ -16,7 +16,7 @@ from playground.language.printing import Field, Message
 from playground.passes.base import Site
 from playground.runtime import arrays
 from playground.targets import status
-from playground.targets.abi import Dim3, Job
+from playground.targets.abi import Job
 from playground.targets.status import Failure, Report, Words
 
 
@@ -101,25 +101,14 @@ def _write(path: Path, entry: _Entry, job: Job) -> None:
         ) from None
 
 
-def coordinates(number: int, shape: Dim3) -> Dim3:
-    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
-
-
-def position_text(place: Dim3, shape: Dim3) -> str:
-    """A thread's or block's coordinates, leaving out the axes that the launch does not use."""
-    rank = 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
-    return str(place[:rank]) if rank > 1 else str(place[0])
-
-
 def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: Job) -> KernelError:
-    block_number, thread_number = divmod(failure.who, limits.BLOCK_THREADS)
-    thread, block = coordinates(thread_number, job.block), coordinates(block_number, job.grid)
+    thread, block = status.coordinates(failure.who, job.block, job.grid)
     message = site.message.format(failure.a, failure.b)
     if detail and site.kind == "assert":
         message += f": {detail}"
-    where = f"block {position_text(block, job.grid)}"
+    where = f"block {status.position_text(block, job.grid)}"
     if not trace.is_tile:
-        where = f"thread {position_text(thread, job.block)} of {where}"
+        where = f"thread {status.position_text(thread, job.block)} of {where}"
     quotes = trace.sources.quote(site.spans)
     return KernelError(
         f"{message} (in {where})", site.fix, quotes, kind=site.kind, thread=thread, block=block

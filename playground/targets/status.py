@@ -12,7 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from playground import limits
+
 Words = npt.NDArray[np.uint64]
+Dim3 = tuple[int, int, int]
 
 INTERRUPTED = 0  # The host sets this to stop the kernel.
 FAILURE = 1  # Not zero once a check has failed.
@@ -28,6 +31,22 @@ WORDS = FAILURE_SLOTS + 256 * 3
 LOG_RECORDS = 1 << 20
 TAG_BITS = 20
 _WHO_BITS = 44
+
+
+def coordinates(who: int, block: Dim3, grid: Dim3) -> tuple[Dim3, Dim3]:
+    """A thread's (x, y, z) in its block, and that block's in the grid."""
+
+    def unravel(number: int, shape: Dim3) -> Dim3:
+        return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+    block_number, thread_number = divmod(who, limits.BLOCK_THREADS)
+    return unravel(thread_number, block), unravel(block_number, grid)
+
+
+def position_text(place: Dim3, shape: Dim3) -> str:
+    """A thread's or block's coordinates, leaving out the axes that the launch does not use."""
+    rank = 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
+    return str(place[:rank]) if rank > 1 else str(place[0])
 
 
 class Failure(NamedTuple):

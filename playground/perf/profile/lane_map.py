@@ -14,7 +14,7 @@ from playground.limits import WARP_SIZE
 from playground.perf.profile import findings
 from playground.perf.profile.heat import NEEDED, WASTED
 from playground.targets.sim import costs
-from playground.targets.sim.counters import Request, kind_of
+from playground.targets.sim.counters import Request, kind_of, may_pair
 from playground.targets.sim.program import Instruction
 
 # In pixels: the margin for the rows' labels, one lane or bank, and one wavefront.
@@ -118,7 +118,7 @@ class LaneMap:
         )
 
     def _words(self) -> list[_Word]:
-        nbytes, is_load = self._access.attributes["nbytes"], kind_of(self._access) == "load"
+        nbytes, is_load = self._access.attributes["nbytes"], may_pair(self._access)
         size = int(costs.lanes_per_phase(self._request.offsets[np.newaxis], nbytes, is_load)[0])
         phases: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for lane, address in self.addresses.items():

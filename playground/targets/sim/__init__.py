@@ -11,5 +11,6 @@ The files, in an order for reading:
     memory, accesses, atomics       loads and stores
     races, shadow, handoffs         which accesses are ordered, and which are not
     diagnoses, race_error           the words and the picture for what went wrong
+    hardware/                       tensor cores, asynchronous copies and their barriers
     counters, costs                 what `pg.profile` reports
 """

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from playground.targets.sim import atomics, diagnoses, races
 from playground.targets.sim.lanes import Group
-from playground.targets.sim.memory import ANY_BUFFER, WINDOW_BITS, Window, origin
+from playground.targets.sim.memory import ANY_BUFFER, SHARED_OFFSET, WINDOW_BITS, Window, origin
 from playground.targets.sim.program import Instruction
 from playground.targets.sim.values import RAW, Ints, Mask, Value, parse_type, raw
 
@@ -29,31 +28,66 @@ class Access:
     lanes: Ints
     offsets: Ints  # From the start of the array, or of this block's or this thread's own copy.
     places: Ints  # From the start of the storage.
+    nbytes: int
+    in_order: bool = True  # Whether `lanes` only goes up.
 
     def of_lanes(self, value: Value) -> Value:
         """These lanes' elements of a value that covers the batch."""
-        return value if value.ndim == 0 or len(value) == len(self.lanes) else value[self.lanes]
+        whole = value.ndim == 0 or (self.in_order and len(value) == len(self.lanes))
+        return value if whole else value[self.lanes]
+
+    def only(self, some: Mask) -> Access:
+        return replace(
+            self, lanes=self.lanes[some], offsets=self.offsets[some], places=self.places[some]
+        )
 
     def words(self, count: int, size: int) -> Ints:
         index = self.places >> size.bit_length() - 1
         return index + np.arange(count)[:, None] if count else index
 
 
-def _locate(batch: Batch, group: Group, instruction: Instruction, pointer: int) -> Iterator[Access]:
+def _locate(batch: Batch, group: Group, instruction: Instruction, pointer: int) -> list[Access]:
     addresses = group.pick(group.values[pointer])
-    low, high = int(addresses.min()), int(addresses.max())
-    if low >> WINDOW_BITS == high >> WINDOW_BITS:
-        found = [_enter(batch, instruction, slice(None), group.lanes, addresses, low, high)]
-    else:
-        numbers, found = addresses >> WINDOW_BITS, []
-        for number in np.unique(numbers):
-            part = numbers == number
-            some = addresses[part]
-            ends = int(some.min()), int(some.max())
-            found.append(_enter(batch, instruction, part, group.lanes[part], some, *ends))
+    found = locate(batch, instruction, group.lanes, addresses)
     if batch.counters:
         batch.counters.access(batch, instruction, found[0].window, group.lanes, addresses)
-    yield from found
+    return found
+
+
+def locate(
+    batch: Batch, instruction: Instruction, lanes: Ints, addresses: Ints, nbytes: int = 0
+) -> list[Access]:
+    """An access for each window that the lanes point into. `nbytes` overrides the instruction's."""
+    nbytes = nbytes or instruction.attributes["nbytes"]
+    low, high = int(addresses.min()), int(addresses.max())
+    if low >> WINDOW_BITS == high >> WINDOW_BITS:
+        return [_enter(batch, instruction, slice(None), lanes, addresses, nbytes, low, high)]
+    numbers, found = addresses >> WINDOW_BITS, []
+    for number in np.unique(numbers):
+        part = numbers == number
+        some = addresses[part]
+        ends = int(some.min()), int(some.max())
+        found.append(_enter(batch, instruction, part, lanes[part], some, nbytes, *ends))
+    return found
+
+
+def shared_offset(
+    batch: Batch, instruction: Instruction, lane: int, address: int, nbytes: int, alignment: int
+) -> int:
+    """Where in its block's shared memory one lane has put an mbarrier or a box."""
+    window, offset = batch.windows.get(address >> WINDOW_BITS), address & SHARED_OFFSET
+    if window is None or window.storage is not batch.pool:
+        what, fix = "an address outside shared memory", "give it a pointer to shared memory"
+    elif offset + nbytes > batch.pool.end:
+        what = f"{nbytes} bytes at byte {offset} of shared memory, which has {batch.pool.end}"
+        fix = "keep them inside the block's shared memory"
+    elif offset % alignment:
+        what = f"byte {offset} of shared memory, which is misaligned"
+        fix = f"start on a multiple of {alignment} bytes"
+    else:
+        return offset
+    what = f"gives this {instruction.attributes.get('unit', instruction.op)} {what}"
+    raise diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
 
 
 def _enter(
@@ -62,6 +96,7 @@ def _enter(
     part: slice | Mask,
     lanes: Ints,
     addresses: Ints,
+    nbytes: int,
     low: int,
     high: int,
 ) -> Access:
@@ -70,8 +105,8 @@ def _enter(
     if window is None:
         raise diagnoses.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
-    access = Access(batch, instruction, window, part, lanes, offsets, offsets)
-    last = storage.end - attributes["nbytes"]
+    access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
+    last = storage.end - nbytes
     if low - base < storage.start or high - base > last:
         raise diagnoses.outside(access, (offsets < storage.start) | (offsets > last))
     alignment = max(attributes["alignment"], parse_type(attributes["type"])[1].itemsize)
@@ -127,14 +162,35 @@ def _gather(group: Group, pieces: list[tuple[Access, Value]]) -> Value:
     return group.spread(whole)
 
 
+def read(access: Access, count: int, size: int) -> Value:
+    """Each lane's `count` words of `size` bytes, as bits. A count of 0 gives a scalar."""
+    index = access.words(count, size)
+    races.read(access)
+    _require_filled(access, index, size)
+    return access.window.storage.words(size)[index]
+
+
+def write(access: Access, new: Value) -> None:
+    """Store bits of shape (lanes,) or (words, lanes)."""
+    count, size = len(new) if new.ndim == 2 else 0, new.dtype.itemsize
+    index = access.words(count, size)
+    _prepare_to_write(access, index, size)
+    words = access.window.storage.words(size)
+    changes = words[index] != new
+    words[index] = new
+    access.batch.simulation.changes += bool(changes.any())
+    if access.window.storage.shadow:
+        overwritten = words[index] != new
+        if count:
+            changes, overwritten = changes.any(axis=0), overwritten.any(axis=0)
+        races.write(access, changes, overwritten)
+
+
 def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
     count, dtype = parse_type(instruction.attributes["type"])
     (pointer,), pieces = instruction.operands, []
     for access in _locate(batch, group, instruction, pointer):
-        index = access.words(count, dtype.itemsize)
-        races.read(access)
-        _require_filled(access, index, dtype.itemsize)
-        bits = access.window.storage.words(dtype.itemsize)[index]
+        bits = read(access, count, dtype.itemsize)
         pieces.append((access, bits & 1 != 0 if dtype.kind == "b" else bits.view(dtype)))
     if group.values[pointer].ndim == 0 and access.window.storage.space == "global" and not count:
         return pieces[0][1][0]
@@ -142,21 +198,10 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
-    count, dtype = parse_type(instruction.attributes["type"])
     value, pointer = instruction.operands
     bits = group.pick(raw(group.values[value]))
     for access in _locate(batch, group, instruction, pointer):
-        index, new = access.words(count, dtype.itemsize), bits[..., access.part]
-        _prepare_to_write(access, index, dtype.itemsize)
-        words = access.window.storage.words(dtype.itemsize)
-        changes = words[index] != new
-        words[index] = new
-        batch.simulation.changes += bool(changes.any())
-        if access.window.storage.shadow:
-            overwritten = words[index] != new
-            if count:
-                changes, overwritten = changes.any(axis=0), overwritten.any(axis=0)
-            races.write(access, changes, overwritten)
+        write(access, bits[..., access.part])
 
 
 def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:

@@ -36,6 +36,8 @@ def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
     now = np.int64(batch.simulation.tick(None))
     whole = group.count == np.count_nonzero(batch.running)
     batch.last_barrier = now if whole else blend(group.mask, now, batch.last_barrier)
+    if batch.clocks:
+        batch.clocks.block_barrier(group.lanes)
     if batch.listener:
         batch.listener.barrier(group.lanes)
     if batch.counters:

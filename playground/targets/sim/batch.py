@@ -8,6 +8,7 @@ after it, and a loop's early leavers wait for the rest, as they do in a warp.
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,10 @@ import numpy.typing as npt
 from playground import limits
 from playground.targets.sim import diagnoses, memory, races
 from playground.targets.sim.handoffs import Listener
+from playground.targets.sim.hardware import stalls
+from playground.targets.sim.hardware.clocks import Clocks
+from playground.targets.sim.hardware.traffic import Traffic
+from playground.targets.sim.hardware.units import Units
 from playground.targets.sim.lanes import Group
 from playground.targets.sim.memory import Storage, Window
 from playground.targets.sim.program import Instruction
@@ -51,9 +56,11 @@ class Batch:
         self.last_warp_barrier: npt.NDArray[np.int32] | None = None
         self.listener = Listener(self, simulation.handoffs) if simulation.handoffs else None
 
-        pool = Storage.private("shared", simulation.job.shared_bytes, len(blocks))
-        self.pool_starts = slots * pool.pitch
-        self.windows = simulation.memory.windows | {memory.POOL_WINDOW: Window(None, pool)}
+        self.pool = Storage.private("shared", simulation.job.shared_bytes, len(blocks))
+        self.pool_starts = slots * self.pool.pitch
+        self.windows = simulation.memory.windows | {memory.POOL_WINDOW: Window(None, self.pool)}
+        self.clocks = Clocks(self) if simulation.needs_clocks else None
+        self.traffic = Traffic(self, self.clocks) if self.clocks else None
 
         # Groups, by the number of the basic block that they will run next.
         self.ready = {0: Group(self.exists, dict(simulation.parameters))}
@@ -65,6 +72,10 @@ class Batch:
         self._turns_left = _TURNS_AFTER_FAILURE
         self._steps = np.zeros(self.size if simulation.max_steps else 0, np.int64)
         self._registers: dict[str, Value] = {}
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self)
 
     @property
     def is_spinning(self) -> bool:
@@ -78,18 +89,23 @@ class Batch:
         for groups in woken:
             while groups:
                 _put(self.ready, *groups.popitem())
-        moved = bool(self.ready)
-        while self.ready:
+        moved = going = bool(self.ready)
+        while going:
             while self.ready:
                 number = min(self.ready)
                 self._enter(number, self.ready.pop(number))
-            for number in sorted(self.waiting):  # Those that they wait for may have ended since.
-                self._enter(number, self.waiting.pop(number))
-        if self.waiting and not self.is_spinning and not self.simulation.failure:
-            raise diagnoses.never_arrived(self)
+            going = False
+            for number in sorted(self.waiting):  # What they wait for may have happened since.
+                going |= self._enter(number, self.waiting.pop(number))
+        if not self.is_spinning and not self.simulation.failure:
+            if self.waiting:
+                raise stalls.explain(self)
+            if self.clocks:
+                self.units.require_idle(self)
         return moved
 
-    def _enter(self, number: int, arrivals: Group) -> None:
+    def _enter(self, number: int, arrivals: Group) -> bool:
+        """Run one basic block for the lanes that may enter it. Returns whether any could."""
         block = self.simulation.blocks[number]
         group: Group | None = arrivals
         if block.gate:
@@ -97,7 +113,7 @@ class Batch:
             group, held = arrivals.split(block.gate(self, arrivals))
             _put(self.waiting, number, held)
         if group is None:
-            return
+            return False
         if self.counters:
             self.counters.visit(number, group)
         for step in block.steps:
@@ -105,6 +121,7 @@ class Batch:
         if self.simulation.max_steps:
             self._spend(block.instructions, group, self.simulation.max_steps)
         self._leave(block.instructions[-1], group)
+        return True
 
     def _leave(self, end: Instruction, group: Group) -> None:
         if end.op == "jump":
@@ -189,8 +206,8 @@ class Batch:
             name, shape = f"{name}.flat", [-1]
         shape = [size if size >= 0 else limits.SHARED_BYTES for size in shape]
         strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        pool, tag = self.windows[memory.POOL_WINDOW].storage, 1 + number % (memory.ANY_BUFFER - 1)
-        self.windows[number] = Window(name, pool, int(start), shape, strides, tag)
+        tag = 1 + number % (memory.ANY_BUFFER - 1)
+        self.windows[number] = Window(name, self.pool, int(start), shape, strides, tag)
         return memory.origin(number) + start
 
 

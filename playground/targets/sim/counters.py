@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from playground.targets.sim.batch import Batch
 
 Tally = defaultdict[str, float]
+# Bookkeeping, and one half of each op that is two instructions here.
+_UNCOUNTED = {"copy", "jump", "enter", "arith.constant", "gpu.return", "asm.identity"}
+_UNCOUNTED |= {"cp.async.fetch", "nvvm.barrier"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,12 @@ def _warps(mask: Mask) -> Mask:
 
 
 def kind_of(access: Instruction) -> str:
-    return "atomic" if "atomic" in access.attributes else access.op.removeprefix("llvm.")
+    return "atomic" if "atomic" in access.attributes else str(access.attributes["access"])
+
+
+def may_pair(access: Instruction) -> bool:
+    """Whether lanes with one address can share room in a wavefront. Those of ldmatrix cannot."""
+    return access.op == "llvm.load" and kind_of(access) == "load"
 
 
 class Counters:
@@ -54,7 +62,7 @@ class Counters:
         self._tallies: dict[Instruction, Tally] = defaultdict(lambda: defaultdict(float))
         self._visits = np.zeros((len(program.blocks), 2))
 
-    def _add(self, instruction: Instruction, **counts: float | np.integer) -> None:
+    def add(self, instruction: Instruction, **counts: float | np.integer) -> None:
         tally = self._tallies[instruction]
         for name, count in counts.items():
             tally[name] += self.weight * float(count)
@@ -68,14 +76,27 @@ class Counters:
         if not branch.attributes["ours"]:
             split = np.count_nonzero(_warps(a.mask) & _warps(b.mask)) if a and b else 0
             warps = np.count_nonzero(_warps(group.mask))
-            self._add(branch, branches=warps, divergent_branches=split)
+            self.add(branch, branches=warps, divergent_branches=split)
 
     def barrier(self, batch: Batch, barrier: Instruction, group: Group) -> None:
-        self._add(barrier, barriers=group.mask.reshape(-1, batch.width).any(axis=1).sum())
+        self.add(barrier, barriers=group.mask.reshape(-1, batch.width).any(axis=1).sum())
+
+    def stream(self, instruction: Instruction, kind: str, nbytes: int, times: int = 1) -> None:
+        """Whole tiles that TMA or wgmma moves through shared memory, with no bank conflict."""
+        counts = {f"shared_{kind}_requests": times, f"shared_{kind}_bytes": times * nbytes}
+        wavefronts = -(-nbytes // (costs.BANKS * costs.BANK_BYTES))
+        self.add(instruction, shared_wavefronts=times * wavefronts, **counts)
 
     def access(
-        self, batch: Batch, access: Instruction, window: memory.Window, lanes: Ints, addresses: Ints
+        self,
+        batch: Batch,
+        access: Instruction,
+        window: memory.Window,
+        lanes: Ints,
+        addresses: Ints,
+        total_bytes: int | None = None,
     ) -> None:
+        """`total_bytes` is given if some lanes want less than the instruction's size."""
         space, kind, nbytes = window.storage.space, kind_of(access), access.attributes["nbytes"]
         if space == "registers":
             return
@@ -84,18 +105,18 @@ class Counters:
         warps = np.flatnonzero(_warps(grid != costs.IDLE))
         rows = grid.reshape(-1, WARP_SIZE)[warps]
         if space == "shared":
-            cost, fewest = costs.wavefronts(rows, nbytes, kind == "load")
+            cost, fewest = costs.wavefronts(rows, nbytes, may_pair(access))
             counts = {"shared_wavefronts": cost.sum(), "bank_conflicts": (cost - fewest).sum()}
         else:
             cost, fewest = costs.sectors(rows, nbytes)
             counts = {f"global_{kind}_sectors": cost.sum()}
             counts[f"fewest_{kind}_sectors"] = fewest.sum()
         counts[f"{space}_{kind}_requests"] = len(warps)
-        counts[f"{space}_{kind}_bytes"] = len(lanes) * nbytes
+        counts[f"{space}_{kind}_bytes"] = total_bytes or len(lanes) * nbytes
         if kind == "atomic":
             counts["atomics"] = len(lanes)
             counts["atomic_collisions"] = len(lanes) - costs.distinct_addresses(rows).sum()
-        self._add(access, **counts)
+        self.add(access, **counts)
 
         def request(row: int) -> Request:
             slot, warp = divmod(int(warps[row]), batch.width // WARP_SIZE)
@@ -120,13 +141,15 @@ class Counters:
             for each in block if warps else ():
                 tally = found[each] = self._tallies[each].copy()
                 tally["flops"] = lanes * _flops(each)
-                if each.op not in ("copy", "jump", "enter", "arith.constant", "gpu.return"):
+                if each.op not in _UNCOUNTED:
                     tally["warp_instructions"], tally["thread_instructions"] = warps, lanes
         return found
 
 
-def _flops(instruction: Instruction) -> int:
+def _flops(instruction: Instruction) -> float:
     op, attributes = instruction.op, instruction.attributes
+    if "flops" in attributes:  # One thread's share of a matrix product.
+        return float(attributes["flops"])
     if attributes.get("atomic") in ("fadd", "fsub"):
         return parse_type(attributes["type"])[0] or 1
     if op == "vector.reduction" and attributes["kind"] in ("add", "mul"):

@@ -13,7 +13,7 @@ from playground.language import hooks
 from playground.locations import name_of
 from playground.passes import edit
 from playground.passes.base import Refusal
-from playground.targets.sim.values import DTYPES
+from playground.targets.sim.values import DTYPES, parse_type
 
 _DYNAMIC_INDEX = -(2**31)
 
@@ -43,6 +43,11 @@ _SYNONYMS = {
     "llvm.extractelement": "vector.extract",
     "llvm.freeze": "copy",
     "llvm.addrspacecast": "copy",
+    "vector.shape_cast": "copy",
+    "llvm.nvvm.ex2.approx": "math.exp2",
+    "llvm.nvvm.ex2.approx.f": "math.exp2",
+    "llvm.nvvm.ex2.approx.ftz.f": "llvm.nvvm.ex2.approx.ftz",
+    "llvm.nvvm.rcp.approx.ftz.f": "nvvm.rcp.approx.ftz.f",
 }
 
 
@@ -84,11 +89,21 @@ def is_ours(branch: ir.OpView) -> bool:
     return "pg.check" in branch.attributes
 
 
-def operation(op: ir.OpView) -> tuple[str, dict[str, Any]]:
-    name, given = name_of_op(op), op.attributes
+def fields(op: ir.OpView) -> list[str]:
+    """The types in the struct that `op` gives."""
+    names = [type_name(each, op) for each in llvm.StructType(op.result.type).body]
+    if "struct" in names:
+        raise Refusal.at(op, "the simulator cannot nest structs", "use one flat struct")
+    return names
+
+
+def attributes(op: ir.OpView, name: str) -> dict[str, Any]:
+    given = op.attributes
     found: dict[str, Any] = {}
     if name == "arith.constant":
         found["bits"] = _bits(op)
+        if type_name(op.result.type, op) == "struct":
+            found["fields"] = fields(op)
     elif name in ("arith.cmpi", "arith.cmpf"):
         # Both dialects number their predicates alike.
         names = arith.CmpIPredicate if name == "arith.cmpi" else arith.CmpFPredicate
@@ -108,11 +123,16 @@ def operation(op: ir.OpView) -> tuple[str, dict[str, Any]]:
     elif name in ("llvm.ptrtoint", "llvm.inttoptr"):
         pointer = op.result if name == "llvm.inttoptr" else op.operands[0]
         found["space"] = llvm.PointerType(pointer.type).address_space
-    elif (
-        name == "arith.bitcast"
-        and len({edit.size_of(x.type) for x in (*op.operands, op.result)}) > 1
-    ):
-        raise Refusal.at(op, "the simulator cannot pack i1 into bits", "use shifts, or pg.ballot")
+    elif name == "arith.bitcast":
+        types = op.operands[0].type, op.result.type
+        if edit.size_of(types[0]) != edit.size_of(types[1]):
+            raise Refusal.at(
+                op, "the simulator cannot pack i1 into bits", "use shifts, or pg.ballot"
+            )
+        if len({parse_type(type_name(each, op))[0] for each in types}) == 1:
+            found["same_shape"] = True
+    elif name.endswith("_strided_slice"):
+        found["start"] = given["offsets"][0].value
     elif name == "vector.reduction":
         found["length"] = op.operands[0].type.shape[0]
     elif name == "nvvm.shfl.sync":
@@ -122,7 +142,7 @@ def operation(op: ir.OpView) -> tuple[str, dict[str, Any]]:
             found[key.removeprefix("static_")] = list(given[key])
     if "kind" in given:
         found["kind"] = re.findall(r"\w+", str(given["kind"]))[-1]
-    return name, found
+    return found
 
 
 def _bits(op: ir.OpView) -> list[int]:
@@ -160,6 +180,7 @@ def _access(op: ir.OpView) -> dict[str, Any]:
         raise Refusal.at(op, "the simulator cannot move a whole struct", "move each of its fields")
     ordered = "ordering" in given and given["ordering"].value != llvm.AtomicOrdering.not_atomic
     found = {
+        "access": "load" if name == "llvm.load" else "store",
         "type": type_name(moved.type, op),
         "nbytes": nbytes,
         "alignment": given["alignment"].value if "alignment" in given else nbytes & -nbytes,

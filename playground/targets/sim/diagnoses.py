@@ -9,9 +9,10 @@ import numpy as np
 
 from playground import limits
 from playground.errors import KernelError
-from playground.targets.abi import Dim3, Job
+from playground.targets.abi import Job
 from playground.targets.sim.program import Instruction
 from playground.targets.sim.values import Ints, Mask
+from playground.targets.status import coordinates, position_text
 
 if TYPE_CHECKING:
     from playground.targets.sim.accesses import Access
@@ -26,31 +27,19 @@ _MEETING_NAMES = {
 _SAME_BARRIER = "move the barrier out of the branch or loop, so that every thread reaches it"
 
 
-def coordinates(job: Job, who: int) -> tuple[Dim3, Dim3]:
-    """A thread's (x, y, z) in its block, and that block's in the grid."""
-
-    def unravel(number: int, shape: Dim3) -> Dim3:
-        return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
-
-    block, thread = divmod(who, limits.BLOCK_THREADS)
-    return unravel(thread, job.block), unravel(block, job.grid)
-
-
-def _position(place: Dim3, shape: Dim3) -> str:
-    rank = 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
-    return str(place[:rank]) if rank > 1 else str(place[0])
+def block_text(job: Job, who: int) -> str:
+    return f"block {position_text(coordinates(who, job.block, job.grid)[1], job.grid)}"
 
 
 def thread_text(job: Job, who: int, with_block: bool = True) -> str:
-    thread, block = coordinates(job, who)
-    of_block = f" of block {_position(block, job.grid)}" if with_block else ""
-    return f"thread {_position(thread, job.block)}{of_block}"
+    thread = position_text(coordinates(who, job.block, job.grid)[0], job.block)
+    return f"thread {thread} of {block_text(job, who)}" if with_block else f"thread {thread}"
 
 
 def verb(instruction: Instruction) -> str:
     if "atomic" in instruction.attributes:
         return "atomically reads" if instruction.op == "llvm.load" else "atomically updates"
-    return "reads" if instruction.op == "llvm.load" else "writes"
+    return "reads" if instruction.attributes.get("access") == "load" else "writes"
 
 
 def _name(access: Access) -> str:
@@ -73,30 +62,45 @@ def _who(batch: Batch, lane: int) -> str:
     return thread_text(batch.simulation.job, int(batch.who[lane]))
 
 
-def _error(
+def error(
     kind: str, batch: Batch, instruction: Instruction, lane: int, message: str, fix: str
 ) -> KernelError:
-    thread, block = coordinates(batch.simulation.job, int(batch.who[lane]))
+    job = batch.simulation.job
+    thread, block = coordinates(int(batch.who[lane]), job.block, job.grid)
     quotes = batch.simulation.sources.quote(instruction.spans)
     return KernelError(message, fix, quotes, kind=kind, thread=thread, block=block)
+
+
+def misuse(
+    kind: str, batch: Batch, instruction: Instruction, lane: int, what: str, fix: str
+) -> KernelError:
+    """`what` goes on from the name of the thread."""
+    return error(kind, batch, instruction, lane, f"{_who(batch, lane)} {what}", fix)
+
+
+def require_space(found: Sequence[Access], space: str) -> None:
+    for access in found:
+        if access.window.storage.space != space:
+            what = f"{element_text(access, 0)} with an op that needs {space} memory there"
+            raise _access_error("bounds", access, 0, what, f"give it a pointer to {space} memory")
 
 
 def _access_error(kind: str, access: Access, position: int, what: str, fix: str) -> KernelError:
     batch, instruction, lane = access.batch, access.instruction, int(access.lanes[position])
     message = f"{_who(batch, lane)} {verb(instruction)} {what}"
-    return _error(kind, batch, instruction, lane, message, fix)
+    return error(kind, batch, instruction, lane, message, fix)
 
 
 def wild_pointer(batch: Batch, instruction: Instruction, lane: int, address: int) -> KernelError:
     message = f"{_who(batch, lane)} {verb(instruction)} address {address:#x}, which is in no array"
     fix = "make pointers from an argument, as in x.get_phy_addr(offset)"
-    return _error("bounds", batch, instruction, lane, message, fix)
+    return error("bounds", batch, instruction, lane, message, fix)
 
 
 def outside(access: Access, lanes: Mask) -> KernelError:
     position, storage = int(lanes.argmax()), access.window.storage
     what = (
-        f"{access.instruction.attributes['nbytes']} bytes at byte "
+        f"{access.nbytes} bytes at byte "
         f"{access.offsets[position] - access.window.first} of {_name(access)}, which is out of "
         f"bounds: its memory ends at byte {storage.end - access.window.first}"
     )
@@ -106,7 +110,7 @@ def outside(access: Access, lanes: Mask) -> KernelError:
 def misaligned(access: Access, lanes: Mask, alignment: int) -> KernelError:
     position = int(lanes.argmax())
     what = (
-        f"{access.instruction.attributes['nbytes']} bytes at {element_text(access, position)}, "
+        f"{access.nbytes} bytes at {element_text(access, position)}, "
         f"which is misaligned: the address is {access.offsets[position] % alignment} past a "
         f"multiple of {alignment}, and a GPU would fault"
     )
@@ -132,7 +136,7 @@ def uninitialized(access: Access, position: int, within: int) -> KernelError:
     return _access_error("uninitialized", access, position, what, fix)
 
 
-def _threads(batch: Batch, lanes: Sequence[int] | Ints) -> str:
+def threads_text(batch: Batch, lanes: Sequence[int] | Ints) -> str:
     """Some threads of one block, as in "threads 0-15, 32"."""
     job = batch.simulation.job
     first = thread_text(job, int(batch.who[lanes[0]]), with_block=False)
@@ -145,7 +149,7 @@ def _threads(batch: Batch, lanes: Sequence[int] | Ints) -> str:
     return "threads " + ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else f"{r[0]}" for r in runs)
 
 
-def _line(instruction: Instruction) -> str:
+def line_text(instruction: Instruction) -> str:
     return f"line {instruction.spans[-1].line}" if instruction.spans else "another line"
 
 
@@ -154,7 +158,8 @@ def _whereabouts(batch: Batch, lane: int) -> tuple[Mask, str]:
     for number, group in batch.waiting.items():
         if group.mask[lane]:
             other = batch.simulation.blocks[number].instructions[0]
-            return group.mask, f"waiting at the {_MEETING_NAMES[other.op]} on {_line(other)}"
+            name = _MEETING_NAMES.get(other.op, other.op)
+            return group.mask, f"waiting at the {name} on {line_text(other)}"
     return ~batch.running & batch.expected, "at the end of the kernel"
 
 
@@ -173,22 +178,22 @@ def never_arrived(batch: Batch) -> KernelError:
     absent = team & ~group.mask
     first = int(absent.argmax())
     alike, where = _whereabouts(batch, first)
-    block = _who(batch, lane).rpartition(" of ")[2]
+    block = block_text(batch.simulation.job, int(batch.who[lane]))
     message = (
-        f"{_threads(batch, np.flatnonzero(absent & alike))} of {block} never arrived at this "
+        f"{threads_text(batch, np.flatnonzero(absent & alike))} of {block} never arrived at this "
         f"{_MEETING_NAMES[meeting.op]} (now {where}), leaving "
-        f"{_threads(batch, np.flatnonzero(team & group.mask))} to wait for ever"
+        f"{threads_text(batch, np.flatnonzero(team & group.mask))} to wait for ever"
     )
-    return _error("barrier", batch, meeting, first, message, fix)
+    return error("barrier", batch, meeting, first, message, fix)
 
 
 def different_turns(batch: Batch, barrier: Instruction, lanes: Ints, turns: Ints) -> KernelError:
     early, late = np.argsort(turns)
     message = (
         f"{_who(batch, lanes[late])} never arrived at this barrier in turn {turns[early]} of the "
-        f"loop, where {_threads(batch, [lanes[early]])} waited; it came in turn {turns[late]}"
+        f"loop, where {threads_text(batch, [lanes[early]])} waited; it came in turn {turns[late]}"
     )
-    return _error("barrier", batch, barrier, lanes[late], message, _SAME_BARRIER)
+    return error("barrier", batch, barrier, lanes[late], message, _SAME_BARRIER)
 
 
 def absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) -> KernelError:
@@ -199,7 +204,7 @@ def absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) ->
         why = "is not taking part in it" if batch.expected[source] else "has returned"
         fix = "have the whole warp shuffle, with a neutral value such as 0 in the idle lanes"
     message = f"{_who(batch, reader)} shuffles from lane {batch.lane_ids[source]}, which {why}"
-    return _error("barrier", batch, shuffle, reader, message, fix)
+    return error("barrier", batch, shuffle, reader, message, fix)
 
 
 def not_in_mask(batch: Batch, meeting: Instruction, lane: int) -> KernelError:
@@ -207,14 +212,14 @@ def not_in_mask(batch: Batch, meeting: Instruction, lane: int) -> KernelError:
         f"{_who(batch, lane)} reaches this {_MEETING_NAMES[meeting.op]}, but its lane, "
         f"{batch.lane_ids[lane]}, is not in the mask"
     )
-    return _error("barrier", batch, meeting, lane, message, "name every lane that reaches it")
+    return error("barrier", batch, meeting, lane, message, "name every lane that reaches it")
 
 
 def deadlock(batch: Batch, unstarted: int) -> KernelError:
     head = min(batch.asleep)
     lanes = batch.asleep[head].lanes
     lane, loop = int(lanes[0]), batch.simulation.blocks[head - 1].instructions[-1]
-    waiting = _threads(batch, lanes[lanes // batch.width == lane // batch.width])
+    waiting = threads_text(batch, lanes[lanes // batch.width == lane // batch.width])
     message = (
         f"deadlock: this loop keeps {waiting} of {_who(batch, lane).rpartition(' of ')[2]} waiting "
         "for memory to change, and no thread that could change it is running"
@@ -227,10 +232,10 @@ def deadlock(batch: Batch, unstarted: int) -> KernelError:
     if unstarted:
         message += f"; {unstarted:,} blocks cannot start until others end"
         fix += "; blocks can only wait for each other if all fit on the GPU at once"
-    return _error("barrier", batch, loop, lane, message, fix)
+    return error("barrier", batch, loop, lane, message, fix)
 
 
 def out_of_steps(batch: Batch, instruction: Instruction, lane: int, budget: int) -> KernelError:
     message = f"{_who(batch, lane)} has used up its budget of {budget:,} steps"
     fix = "check that the loop ends, or raise max_steps (PLAYGROUND_MAX_STEPS for a plain launch)"
-    return _error("assert", batch, instruction, lane, message, fix)
+    return error("assert", batch, instruction, lane, message, fix)

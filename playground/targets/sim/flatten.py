@@ -12,23 +12,30 @@ from playground.locations import spans_of
 from playground.passes import edit
 from playground.passes.base import Refusal
 from playground.targets.sim import decode, spins, steps
-from playground.targets.sim.program import Instruction, Program
+from playground.targets.sim.hardware import decode as hardware
+from playground.targets.sim.program import TENSOR_MAP, Instruction, Program
 
 
 def flatten(kernel: ir.OpView, chip: str | None = None) -> Program:
     """Ops that `chip`, such as "sm_80", lacks are refused. With no chip, all are allowed."""
-    entry, flattener = edit.body(kernel), _Flattener()
+    entry, flattener = edit.body(kernel), _Flattener(chip)
     flattener.define(entry.arguments)
     flattener.block(entry, ())
     flattener.emit(edit.terminator(entry), "gpu.return")
     for number, dead in flattener.last_use.items():
         dead.append(number)
-    types = [decode.type_name(argument.type, kernel) for argument in entry.arguments]
+    facts = kernel.attributes["arg_attrs"] if "arg_attrs" in kernel.attributes else ()
+    maps = {number for number, each in enumerate(facts) if "llvm.byval" in each}
+    types = [
+        TENSOR_MAP if number in maps else decode.type_name(argument.type, kernel)
+        for number, argument in enumerate(entry.arguments)
+    ]
     return Program(types, flattener.blocks)
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, chip: str | None) -> None:
+        self._chip = chip
         self.blocks: list[list[Instruction]] = [[]]
         # A value is an array with an element for each thread, so it is freed as soon as can be:
         # after the last op, in the block that defines it, that uses it or contains a use.
@@ -95,7 +102,10 @@ class _Flattener:
         structured = {"scf.if": self._if, "scf.for": self._for, "scf.while": self._while}
         if edit.name(op) in structured:
             return structured[edit.name(op)](op)
-        name, attributes = decode.operation(op)
+        name = decode.name_of_op(op)
+        if parts := hardware.parts(op, name, self._chip):
+            return self._parts(op, parts)
+        attributes = decode.attributes(op, name)
         types = [decode.type_name(result.type, op) for result in op.results]
         operands = self._use(decode.operands(op))
         if name in steps.MEETINGS:
@@ -109,6 +119,19 @@ class _Flattener:
             )
         if name == "nvvm.exit":
             self._begin()
+        return made
+
+    def _parts(self, op: ir.OpView, parts: list[hardware.Part]) -> Instruction:
+        passed: list[int] = []
+        for part in parts:
+            operands = passed + self._use(part.operands)
+            if part.name in steps.MEETINGS:
+                self._fall_through(op)
+            passed = self.define(op.results) if part is parts[-1] else [self._fresh()]
+            made = self.emit(op, part.name, passed, operands, **part.attributes)
+        made.types = [decode.type_name(result.type, op) for result in op.results]
+        if made.types == ["struct"]:
+            made.attributes["fields"] = decode.fields(op)
         return made
 
     def _if(self, op: ir.OpView) -> Instruction:

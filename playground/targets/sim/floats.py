@@ -117,6 +117,21 @@ def _round_half_away(x: Value) -> Value:
     return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
 
 
+def _flushing(function: Function) -> Function:
+    """PTX's `.ftz`: a subnormal counts as zero, going in and coming out."""
+
+    def flush(x: Value) -> Value:
+        return np.where(np.abs(x) < _least_normal(x.dtype), np.copysign(np.zeros_like(x), x), x)[()]
+
+    return lambda x: flush(_in_f64(function)(flush(x)))
+
+
+# A GPU's are within an ulp or two of these.
+_APPROXIMATIONS = {
+    "llvm.nvvm.ex2.approx.ftz": _flushing(np.exp2),
+    "nvvm.rcp.approx.ftz.f": _flushing(np.reciprocal),
+}
+
 maximum, minimum = _extreme(np.maximum, np.bitwise_and), _extreme(np.minimum, np.bitwise_or)
 
 _FUNCTIONS: dict[str, Function] = {
@@ -162,12 +177,14 @@ OPERATIONS: dict[str, Function] = {
     "math.isnormal": lambda x: np.isfinite(x) & (np.abs(x) >= _least_normal(x.dtype)),
     "math.sincos": lambda x: (OPERATIONS["math.sin"](x), OPERATIONS["math.cos"](x)),
     **{f"math.{name}": _in_f64(function) for name, function in _FUNCTIONS.items()},
+    **_APPROXIMATIONS,
 }
 
 # What each op adds to a profile's flops. Signs, comparisons and conversions add nothing.
 FLOPS = {
     **dict.fromkeys((f"arith.{name}f" for name in ("add", "sub", "mul", "div", "rem")), 1),
     **dict.fromkeys((f"math.{name}" for name in (*_FUNCTIONS, "sqrt")), 1),
+    **dict.fromkeys(_APPROXIMATIONS, 1),
     "math.fma": 2,
     "math.sincos": 2,
 }

@@ -12,11 +12,12 @@ from playground.language.allocation import SHARED
 from playground.targets.sim import floats, integers, memory
 from playground.targets.sim.integers import signed
 from playground.targets.sim.program import Instruction
-from playground.targets.sim.values import RAW, Value, parse_type, raw, reinterpret
+from playground.targets.sim.values import RAW, Value, blend, parse_type, raw, reinterpret, stack
 
 Function = Callable[..., Value]
 
 _REDUCTIONS = {"and": "andi", "or": "ori", "xor": "xori"}
+_CLUSTER = 7  # The address space of the shared memory of a cluster, which here is one block.
 
 
 def find(instruction: Instruction) -> Function | None:
@@ -36,8 +37,13 @@ def find(instruction: Instruction) -> Function | None:
         return functools.partial(_offset, attributes["offset"], attributes["scales"])
     if op == "llvm.extractvalue" and len(attributes["position"]) == 1:
         return lambda struct: struct[attributes["position"][0]]
-    if not instruction.types or instruction.types[0] == "struct":
+    if op == "asm.identity":
+        tied = attributes["tied"]
+        return lambda *xs: xs[tied[0]] if len(tied) == 1 else tuple(xs[k] for k in tied)
+    if not instruction.types:
         return None
+    if instruction.types[0] == "struct":
+        return _struct(instruction)
     count, dtype = parse_type(instruction.types[0])
     if op == "arith.constant":
         elements = np.array(attributes["bits"], RAW[dtype.itemsize]).view(dtype)
@@ -46,10 +52,21 @@ def find(instruction: Instruction) -> Function | None:
     return _cast(instruction, count, dtype) or _vector(instruction, count, dtype)
 
 
+def _struct(instruction: Instruction) -> Function | None:
+    if instruction.op == "llvm.insertvalue" and len(instruction.attributes["position"]) == 1:
+        (k,) = instruction.attributes["position"]
+        return lambda struct, value: (*struct[:k], value, *struct[k + 1 :])
+    if instruction.op == "arith.constant":
+        types = map(parse_type, instruction.attributes["fields"])
+        zeros = tuple(np.zeros((count, 1) if count else (), dtype)[()] for count, dtype in types)
+        return lambda: zeros
+    return None
+
+
 def _select(condition: Value, chosen: Value, other: Value) -> Value:
     if condition.ndim == 0:
         return chosen if condition else other
-    return np.where(condition, chosen, other)
+    return (blend if isinstance(chosen, tuple) else np.where)(condition, chosen, other)
 
 
 def _offset(offset: int, scales: list[int], pointer: Value, *indices: Value) -> Value:
@@ -63,7 +80,7 @@ def _cast(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Functio
         return x & 1 != 0 if dtype.kind == "b" else x.astype(dtype, copy=False)
 
     op, attributes = instruction.op, instruction.attributes
-    if attributes.get("space") == SHARED:  # A shared address is an offset into the block's pool.
+    if attributes.get("space") in (SHARED, _CLUSTER):  # Such an address is an offset into the pool.
         if op == "llvm.ptrtoint":
             return lambda x: resize(x & memory.SHARED_OFFSET)
         if op == "llvm.inttoptr":
@@ -93,8 +110,22 @@ def _bitcast(count: int, dtype: np.dtype[Any], x: Value) -> Value:
     return by_lane if count else _element(by_lane, 0)
 
 
-def _stack(*elements: Value) -> Value:
-    return np.stack(np.broadcast_arrays(*map(np.atleast_1d, elements)))
+def _join(*vectors: Value) -> Value:
+    lanes = max(each.shape[1] for each in vectors)
+    return np.concatenate([np.broadcast_to(each, (len(each), lanes)) for each in vectors])
+
+
+def _shuffle(mask: list[int]) -> Function:
+    """A position of -1 may give anything."""
+    index = np.array(mask).clip(0)
+    low, high = index.min(), index.max()
+
+    def shuffle(a: Value, b: Value) -> Value:
+        if high < len(a):
+            return a[index]
+        return b[index - len(a)] if low >= len(a) else _join(a, b)[index]
+
+    return shuffle
 
 
 def _element(vector: Value, position: Value) -> Value:
@@ -106,7 +137,7 @@ def _element(vector: Value, position: Value) -> Value:
 
 
 def _elements(vector: Value) -> tuple[Value, ...]:
-    return tuple(_element(vector, k) for k in range(len(vector)))
+    return tuple(vector[:, 0] if vector.shape[1] == 1 else vector)
 
 
 def _insert(element: Value, vector: Value, position: Value) -> Value:
@@ -118,7 +149,7 @@ def _vector(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Funct
     # A position that is known at compile time is an attribute, and any other is an operand.
     fixed = [position for position in attributes.get("position", ()) if position >= 0]
     if op == "vector.from_elements":
-        return _stack
+        return stack
     if op == "vector.to_elements":
         return _elements if len(instruction.results) > 1 else lambda x: _element(x, 0)
     if op == "vector.extract" and not count:
@@ -132,7 +163,16 @@ def _vector(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Funct
     if op == "vector.step":
         return lambda: np.arange(count, dtype=dtype)[:, None]
     if op in ("vector.shuffle", "llvm.shufflevector"):
-        return lambda a, b: _stack(*_elements(a), *_elements(b))[attributes["mask"]]
+        return _shuffle(attributes["mask"])
+    if op == "vector.interleave":
+        return _shuffle([k // 2 + k % 2 * count // 2 for k in range(count)])
+    if op == "vector.deinterleave":
+        return lambda x: (x[::2], x[1::2])
+    start = attributes.get("start", 0)
+    if op == "vector.extract_strided_slice":
+        return lambda x: x[start : start + count]
+    if op == "vector.insert_strided_slice":
+        return lambda part, whole: _join(whole[:start], part, whole[start + len(part) :])
     if op == "vector.reduction":
         kind = attributes["kind"]
         if kind in ("add", "mul"):

@@ -9,6 +9,8 @@ from typing import Any
 
 from playground.locations import Span
 
+TENSOR_MAP = "tensor map"  # The type of a parameter that `Job.tensor_maps` fills.
+
 
 @dataclass(eq=False)
 class Instruction:

@@ -4,18 +4,39 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from playground import limits
 from playground.errors import KernelError, Quote
+from playground.targets import status
 from playground.targets.abi import Dim3
 from playground.targets.sim import diagnoses
 from playground.targets.sim.program import Instruction
 
 if TYPE_CHECKING:
     from playground.targets.sim.accesses import Access
+    from playground.targets.sim.batch import Batch
 
 _COLOURS = "#3b82f6", "#e8710a"
+# For each kind of asynchronous work, how another access comes to be after it.
+_WAITS = {
+    "cp.async": (
+        "run cp.async.commit_group and a cp.async.wait_group that covers the copy, and then a "
+        "barrier if other threads use the data"
+    ),
+    "TMA load": (
+        "first wait on the load's mbarrier, with the parity of the phase that counts its bytes, "
+        "and have expect_tx count all of them"
+    ),
+    "TMA store": (
+        "have its thread run cp.async.bulk.commit_group and a cp.async.bulk.wait_group that covers "
+        "it (`read` covers only shared memory), and then a barrier for other threads"
+    ),
+    "wgmma": (
+        "free the slot only after a wgmma.wait_group that covers this wgmma, and wait for that "
+        "before filling it again"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -108,6 +129,47 @@ def _card(party: Party, colour: str) -> str:
     )
 
 
+class Side(NamedTuple):
+    instruction: Instruction
+    lane: int
+    writes: bool
+
+
+def _party(batch: Batch, instruction: Instruction, who: int, verb: str) -> Party:
+    job, unit = batch.simulation.job, instruction.attributes.get("unit")
+    name = diagnoses.thread_text(job, who)
+    if unit == "wgmma":
+        warpgroup = who % limits.BLOCK_THREADS // instruction.attributes["team"]
+        name = f"warpgroup {warpgroup} of {diagnoses.block_text(job, who)}"
+    quotes = tuple(batch.simulation.sources.quote(instruction.spans))
+    thread, block = status.coordinates(who, job.block, job.grid)
+    return Party(f"a {unit} by {name}" if unit else name, thread, block, verb, quotes)
+
+
+def _error(element: str, first: Party, second: Party, reason: str, fix: str) -> RaceError:
+    message = (
+        f"race on {element}: {first.name} {first.verb} it and {second.name} {second.verb} it; "
+        f"{reason}"
+    )
+    return RaceError(message, fix, element, (first, second))
+
+
+def _unfinished(work: Instruction) -> tuple[str, str]:
+    unit = work.attributes["unit"]
+    return f"no wait says that the earlier {unit} has finished by then", _WAITS[unit]
+
+
+def between(
+    batch: Batch, element: str, earlier: Side, later: Side, advice: tuple[str, str] | None
+) -> RaceError:
+    """`advice` is the reason and the fix. Without it, `earlier` is work that needs a wait."""
+    first, second = (
+        _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
+        for instruction, lane, writes in (earlier, later)
+    )
+    return _error(element, first, second, *advice or _unfinished(earlier.instruction))
+
+
 def race(
     access: Access, position: int, within: int, serial: int, time: int, crowded: bool
 ) -> RaceError:
@@ -115,19 +177,14 @@ def race(
 
     `crowded` says that several lanes of this access write to one element.
     """
-    simulation, job = access.batch.simulation, access.batch.simulation.job
+    simulation = access.batch.simulation
     earlier, later = simulation.history[time], access.instruction
     assert earlier is not None
     threads = simulation.who(serial), int(access.batch.who[access.lanes[position]])
     if time == simulation.time:
         threads = min(threads), max(threads)
     first, second = (
-        Party(
-            diagnoses.thread_text(job, who),
-            *diagnoses.coordinates(job, who),
-            diagnoses.verb(instruction),
-            tuple(simulation.sources.quote(instruction.spans)),
-        )
+        _party(access.batch, instruction, who, diagnoses.verb(instruction))
         for who, instruction in zip(threads, (earlier, later), strict=True)
     )
     if first.block != second.block:
@@ -137,10 +194,6 @@ def race(
     else:
         reason = "no barrier is between them, and the lanes of a warp need not keep in step"
     element = diagnoses.element_text(access, position, within)
-    message = (
-        f"race on {element}: {first.name} {first.verb} it and {second.name} {second.verb} it; "
-        f"{reason}"
-    )
     if crowded and _same_line(earlier, later):
         fix = (
             "many threads write this one element: give each its own, let one thread do it, or "
@@ -151,9 +204,12 @@ def race(
             "pg.barrier() cannot order blocks: write to another array than the one that is read, "
             "use atomics for both accesses, or split the work into two launches"
         )
+    elif earlier.attributes.get("unit") in ("cp.async", "TMA store"):
+        reason, fix = _unfinished(earlier)
+        reason += "; a wait tells only the thread that runs it"
     else:
         fix = _where_a_barrier_goes(earlier, later)
-    return RaceError(message, fix, element, (first, second))
+    return _error(element, first, second, reason, fix)
 
 
 def _lines(earlier: Instruction, later: Instruction) -> tuple[int, int]:

@@ -2,7 +2,8 @@
 
 The order in which the simulator happens to run them plays no part. An access comes before another
 if one thread makes both, if a barrier of their block or their warp lies between them, or if atomics
-pass the word from one thread to the other (handoffs.py).
+pass the word from one thread to the other (handoffs.py). Named barriers and mbarriers order
+accesses too (hardware/clocks.py).
 
 Each cell of shadow memory holds stamps, and a stamp is one int64:
 
@@ -36,9 +37,12 @@ _OTHER_WARP = _OTHER_THREAD * limits.WARP_SIZE
 _OTHER_BLOCK = _OTHER_THREAD * limits.BLOCK_THREADS
 # The table of lowest threads keeps them inverted, so that in both tables the largest stamp wins.
 _ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME_BITS}
+# What shadow memory remembers. "landing" is an asynchronous write that no wait has covered yet.
+KINDS = "landing", "write", "echo", "read", "atomic"
 
 
 def read(access: Access) -> None:
+    _check_units(access, writes=False)
     for cell in _cells(access):
         cell.require_after_writes()
         cell.require_after("atomic")
@@ -46,6 +50,7 @@ def read(access: Access) -> None:
 
 
 def atomic(access: Access) -> None:
+    _check_units(access, writes=True)
     for cell in _cells(access):
         cell.require_after_writes()
         cell.require_after("read")
@@ -58,7 +63,9 @@ def write(access: Access, changes: Mask, overwritten: Mask) -> None:
     Threads that store the same bits do not race with each other, since any order gives one result.
     They are remembered as "echoes", because each of them can still race with a third access.
     """
+    _check_units(access, writes=True)
     for cell in _cells(access):
+        cell.require_landed(changes)
         table = cell.shadow.table("write")
         earlier = table[cell.index]
         table[cell.index] = cell.stamps
@@ -77,6 +84,35 @@ def write(access: Access, changes: Mask, overwritten: Mask) -> None:
         for stamps, echoes in ((earlier, unordered & ~changes), (cell.stamps, cell.crowded)):
             if echoes.any():
                 cell.add("echo", cell.index[echoes], stamps[echoes])
+
+
+def take_off(access: Access) -> None:
+    """The write that was just made is asynchronous, so even its own thread must not touch it."""
+    for cell in _cells(access):
+        cell.shadow.table("landing")[cell.index] = cell.stamps
+
+
+def land(access: Access) -> None:
+    """Its thread has waited for that write, which now counts as a plain one made at this time."""
+    for cell in _cells(access):
+        cell.shadow.table("landing")[cell.index] = 0
+        cell.shadow.table("write")[cell.index] = cell.stamps
+
+
+def recorded(
+    shadow: Shadow, index: Ints, kinds: tuple[str, ...]
+) -> Iterator[tuple[str, Ints, Ints, Ints]]:
+    """Each table of these kinds: its kind, itself, and the threads and times in these cells."""
+    for kind in kinds:
+        for name, inversion in ((kind, 0), *((f"{end} {kind}", x) for end, x in _ENDS.items())):
+            if (table := shadow.tables.get(name)) is not None:
+                stamps = table[index] ^ inversion
+                yield kind, table, stamps >> TIME_BITS, stamps & _TIME
+
+
+def _check_units(access: Access, writes: bool) -> None:
+    if access.batch.traffic and access.window.storage.space == "shared":
+        access.batch.traffic.access(access, writes)
 
 
 def hand_over(access: Access, changes: Mask) -> None:
@@ -99,7 +135,7 @@ def _cells(access: Access) -> Iterator[_Cell]:
         return
     attributes = access.instruction.attributes
     stamps = access.of_lanes(access.batch.stamps) | simulation.tick(access.instruction)
-    for within, index in shadow.cells(access.places, attributes["nbytes"], attributes["alignment"]):
+    for within, index in shadow.cells(access.places, access.nbytes, attributes["alignment"]):
         yield _Cell(access, shadow, within, index, stamps)
 
 
@@ -125,10 +161,21 @@ class _Cell:
         if (synced := access.batch.last_warp_barrier) is not None and found.any():
             lanes = (earlier >> TIME_BITS) % limits.WARP_SIZE
             found &= (difference >= _OTHER_WARP) | (times >= synced[access.lanes, lanes])
+        if access.batch.clocks and found.any():
+            some = np.flatnonzero(found & (difference < _OTHER_BLOCK))
+            threads = (earlier[some] >> TIME_BITS) % limits.BLOCK_THREADS
+            found[some] = times[some] > access.batch.clocks.known[access.lanes[some], threads]
         return found
+
+    def require_landed(self, among: Mask | bool = True) -> None:
+        if (table := self.shadow.tables.get("landing")) is not None:
+            earlier = table[self.index]
+            if (flying := (earlier != 0) & among).any():
+                self.report(earlier, int(flying.argmax()))
 
     def require_after_writes(self) -> None:
         if "write" in self.shadow.tables:
+            self.require_landed()
             earlier = self.shadow.tables["write"][self.index]
             self.require_handoff(earlier, self.unordered(earlier))
             self.require_after("echo")

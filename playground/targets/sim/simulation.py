@@ -17,8 +17,9 @@ from playground.targets.sim import diagnoses, memory, races, steps
 from playground.targets.sim.batch import Batch
 from playground.targets.sim.counters import Counters
 from playground.targets.sim.handoffs import Handoffs
+from playground.targets.sim.hardware import handlers, tensor_maps
 from playground.targets.sim.lanes import Group
-from playground.targets.sim.program import Instruction, Program
+from playground.targets.sim.program import TENSOR_MAP, Instruction, Program
 from playground.targets.sim.values import DTYPES, Ints, Value
 from playground.targets.status import Failure, Report, Words
 
@@ -26,6 +27,7 @@ from playground.targets.status import Failure, Report, Words
 _BATCH_LANES = 16_384
 _BATCH_SHARED_BYTES = 4 << 20
 _BATCH_REGISTER_BYTES = 32 << 20
+_BATCH_CLOCKS = 2 << 20  # Pairs of threads in one block.
 # Batches that wait for later ones stay resident, up to more threads than any GPU holds at once.
 _RESIDENT_BATCHES = 32
 _ROUNDS_PER_ADMISSION = 256
@@ -49,6 +51,7 @@ class Code:
         self.register_bytes = sum(x.attributes["count"] * x.attributes["itemsize"] for x in allocas)
         # Whether one thread can learn of another's progress, and so may wait for it.
         self.observes_atomics = any(each.attributes.get("observed") for each in everything)
+        self.needs_clocks = any(map(handlers.needs_clocks, everything))
 
 
 class Simulation:
@@ -63,6 +66,7 @@ class Simulation:
         self.job, self.max_steps, self.counters = job, max_steps, counters
         self.blocks, self.window_numbers = code.blocks, code.window_numbers
         self.sources, self._register_bytes = code.trace.sources, code.register_bytes
+        self.needs_clocks = code.needs_clocks
         self.width = -(-math.prod(job.block) // limits.WARP_SIZE) * limits.WARP_SIZE
 
         first_window = memory.POOL_WINDOW + 1 + len(self.window_numbers)
@@ -70,10 +74,14 @@ class Simulation:
             code.trace.slots, job.arguments, code.trace.written, first_window, on_copies
         )
         cells = code.packer(self.memory.arguments)
-        self.parameters = {
-            number: np.frombuffer(cells, DTYPES[type_], 1, 8 * number)[0]
-            for number, type_ in enumerate(code.program.parameters)
-        }
+        types = dict(enumerate(code.program.parameters))
+        maps = [number for number, type_ in types.items() if type_ == TENSOR_MAP]
+        self.tensors = tensor_maps.encode(job, self.memory, len(maps))
+        self.parameters: dict[int, Value] = dict(
+            zip(maps, map(np.int64, self.tensors), strict=True)
+        )
+        for cell, number in enumerate(number for number in types if number not in maps):
+            self.parameters[number] = np.frombuffer(cells, DTYPES[types[number]], 1, 8 * cell)[0]
 
         self.history: list[Instruction | None] = [None]  # The access that was made at each time.
         self.changes = 0  # Goes up whenever a store changes memory.
@@ -126,6 +134,7 @@ class Simulation:
     def _batches(self, blocks: Sequence[int]) -> Iterator[Batch]:
         count = min(
             _BATCH_LANES // self.width,
+            _BATCH_CLOCKS // self.width**2 if self.needs_clocks else _BATCH_LANES,
             _BATCH_SHARED_BYTES // max(self.job.shared_bytes, 1),
             _BATCH_REGISTER_BYTES // max(self._register_bytes * self.width, 1) or 1,
         )

@@ -11,6 +11,8 @@ import numpy as np
 
 from playground.language import hooks
 from playground.targets.sim import accesses, atomics, barriers, memory, operations, warps
+from playground.targets.sim.hardware import accumulators, handlers
+from playground.targets.sim.hardware.handlers import Handler
 from playground.targets.sim.lanes import Group
 from playground.targets.sim.program import Instruction, Program
 from playground.targets.sim.values import Value
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from playground.targets.sim.batch import Batch
 
 Step = Callable[["Batch", Group], None]
-Handler = Callable[[Instruction, "Batch", Group], Value]
 
 # The ops at which threads wait, each with the test of who may go on.
 MEETINGS: dict[str, Handler] = {
@@ -27,6 +28,7 @@ MEETINGS: dict[str, Handler] = {
     "nvvm.shfl.sync": warps.may_pass,
     "nvvm.vote.sync": warps.may_pass,
     "nvvm.bar.warp.sync": warps.may_pass,
+    **handlers.MEETINGS,
 }
 _SPECIAL_REGISTER = "nvvm.read.ptx.sreg."
 _SPECIAL_REGISTERS = {
@@ -62,6 +64,7 @@ _HANDLERS: dict[str, Handler] = {
     hooks.EMIT: lambda each, batch, group: batch.simulation.emit(each, batch, group),
     hooks.CLAIM: lambda each, batch, group: batch.simulation.claim(each, batch, group),
     hooks.POLL: _nothing,  # The batch looks for a failure whenever a loop goes round.
+    **handlers.HANDLERS,
 }
 
 
@@ -81,8 +84,9 @@ def can_run(instruction: Instruction) -> bool:
     return bool(known)
 
 
-def _step(instruction: Instruction) -> Step:
-    results, operands, dead = instruction.results, instruction.operands, instruction.dead
+def _step(instruction: Instruction, carried: set[int]) -> Step:
+    results, operands = instruction.results, instruction.operands
+    dead = instruction.dead + [~number for number in instruction.dead if number in carried]
     handler = _handler(instruction)
     function = None if handler else operations.find(instruction)
 
@@ -112,9 +116,14 @@ class Block:
 
 
 def prepare(program: Program) -> list[Block]:
-    blocks = []
+    blocks, carried = [], accumulators.carriers(program)
     for instructions in program.blocks:
         first = instructions[0]
         gate = functools.partial(MEETINGS[first.op], first) if first.op in MEETINGS else None
-        blocks.append(Block(instructions, [_step(each) for each in instructions[:-1]], gate))
+        steps: list[Step] = []
+        for each in instructions[:-1]:
+            if carried and (watch := accumulators.watcher(each, carried)):
+                steps.append(watch)
+            steps.append(_step(each, carried))
+        blocks.append(Block(instructions, steps, gate))
     return blocks

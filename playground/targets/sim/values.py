@@ -45,6 +45,14 @@ def raw(value: Value) -> Value:
     return reinterpret(value, RAW[value.dtype.itemsize])
 
 
+def stack(*elements: Value) -> Value:
+    """The vector of these scalars."""
+    vector = np.empty((len(elements), max(each.size for each in elements)), elements[0].dtype)
+    for k, element in enumerate(elements):
+        vector[k] = element
+    return vector
+
+
 def blend(mask: Mask, chosen: Value, other: Value) -> Value:
     """`chosen` in the lanes of `mask`, and `other` in the rest."""
     if chosen is other:

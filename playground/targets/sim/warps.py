@@ -13,13 +13,13 @@ from playground.limits import WARP_SIZE
 from playground.targets.sim import diagnoses
 from playground.targets.sim.lanes import Group
 from playground.targets.sim.program import Instruction
-from playground.targets.sim.values import Mask, Value
+from playground.targets.sim.values import Ints, Mask, Value
 
 if TYPE_CHECKING:
     from playground.targets.sim.batch import Batch
 
 
-def _ballot(mask: Mask) -> Value:
+def ballot(mask: Mask) -> Value:
     """For each lane, an i32 with a bit for each lane of its warp that is in `mask`."""
     return np.packbits(mask, bitorder="little").view("<i4").repeat(WARP_SIZE)
 
@@ -31,7 +31,7 @@ def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if strangers.any():
         raise diagnoses.not_in_mask(batch, instruction, int(strangers.argmax()))
     missing = batch.running & ~group.mask
-    return members & _ballot(missing) == 0 if missing.any() else np.True_
+    return members & ballot(missing) == 0 if missing.any() else np.True_
 
 
 def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -60,23 +60,36 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
     members, condition = (group.values[number] for number in instruction.operands)
-    ayes = _ballot(group.mask & condition) & members
+    ayes = ballot(group.mask & condition) & members
     kind = instruction.attributes["kind"]
     if kind in ("ballot", "any"):
         return ayes if kind == "ballot" else ayes != 0
-    unanimous = ayes == _ballot(group.mask) & members
+    unanimous = ayes == ballot(group.mask) & members
     return unanimous if kind == "all" else unanimous | (ayes == 0)
+
+
+def _last_met(batch: Batch) -> Value:
+    if batch.last_warp_barrier is None:
+        batch.last_warp_barrier = np.zeros((batch.size, WARP_SIZE), np.int32)
+    return batch.last_warp_barrier
+
+
+def converge(batch: Batch, lanes: Ints) -> None:
+    """These whole warps have made one access together, so it is over for every lane at once."""
+    _last_met(batch)[lanes] = batch.simulation.tick(None)
+    if batch.clocks:
+        batch.clocks.converge(lanes)
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
     """Of the three, only this one orders memory."""
-    if batch.last_warp_barrier is None:
-        batch.last_warp_barrier = np.zeros((batch.size, WARP_SIZE), np.int32)
-    known, lanes = batch.last_warp_barrier, group.lanes
+    known, lanes = _last_met(batch), group.lanes
     members = group.pick(group.values[instruction.operands[0]])
     now = batch.simulation.tick(None)
     for mask in np.unique(members):
         some = lanes[members == mask]
+        if batch.clocks:
+            batch.clocks.warp_barrier(some)
         met = mask >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0
         if met.all():
             known[some] = now

@@ -1,0 +1,21 @@
+"""Tensor cores, and the units that work while a thread goes on: a model of the PTX ISA's words.
+
+It shares no layout code with the compiler, so that the two cannot share a mistake.
+
+Asynchronous work is carried out when it is issued, but counts as unfinished until a wait covers it.
+Whatever could tell the difference is a race, and is reported.
+
+The files, in an order for reading:
+
+    decode, assembly                ops and inline PTX -> instructions, for the chips that have them
+    teams, groups                   threads that run an op together; commit and wait groups
+    fragments, matrices             which lane holds which element; ldmatrix, stmatrix and mma
+    copies                          cp.async
+    units, clocks                   the state of a batch; what each thread knows to have finished
+    named_barriers, mbarriers       the ways in which some of a block's threads wait for others
+    tensor_maps, tma                boxes of a tensor, and their copies
+    descriptors, wgmma              matrices in shared memory, and their products
+    traffic, accumulators           races with TMA and wgmma, in shared memory and in registers
+    stalls                          the words for a wait that cannot end
+    handlers                        the table of all these ops, for steps.py
+"""

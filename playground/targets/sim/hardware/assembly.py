@@ -1,0 +1,113 @@
+"""Parses inline PTX, which is the only way to give `wgmma.mma_async` its A in registers."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_STATEMENT = re.compile(
+    r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k(\d+)((?:\.\w+)+)\s*"
+    r"\{([^{}]*)\}\s*,\s*(\{[^{}]*\}|\$\d+)\s*,\s*(\$\d+)((?:\s*,\s*-?\d+)+)"
+)
+# For each type of A and B: that of the accumulator, and K.
+_TYPES = {
+    "f16": ("f32", 16),
+    "bf16": ("f32", 16),
+    "tf32": ("f32", 8),
+    "s8": ("s32", 32),
+    "u8": ("s32", 32),
+}
+
+
+class Statement(NamedTuple):
+    """D = A * B + D. `d` numbers outputs, and `a` and `b` number operands.
+
+    `a` is one descriptor or four registers. `types` are those of D, A and B.
+    """
+
+    n: int
+    k: int
+    types: list[str]
+    d: list[int]
+    a: list[int]
+    b: int
+    accumulates: bool
+    negates: bool
+    transposed: list[bool]
+    saturates: bool
+
+    def problem(self) -> str | None:
+        d, a, b = self.types
+        if _TYPES.get(a) != (d, self.k) or _TYPES.get(b) != _TYPES[a] or (d == "f32" and a != b):
+            return f"it has no form k{self.k}.{d}.{a}.{b}"
+        if self.n % (16 if d == "s32" and self.n > 24 else 8) or not 8 <= self.n <= 256:
+            return f"{a} has no shape with n = {self.n}"
+        if len(set(self.d)) != self.n // 2:
+            return f"n = {self.n} takes {self.n // 2} accumulators, not {len(set(self.d))}"
+        if any(self.transposed) and self.k != 16:
+            return f"only f16 and bf16 can be transposed, not {a}"
+        return None
+
+
+def ties(constraints: str) -> list[int | None]:
+    """For each output, the operand that starts out in its register."""
+    items = [item.strip() for item in constraints.split(",")]
+    inputs = [item for item in items if not item.startswith(("=", "~"))]
+    tied = {int(item): number for number, item in enumerate(inputs) if item.isdigit()}
+    return [tied.get(number) for number in range(sum(item.startswith("=") for item in items))]
+
+
+def parse(text: str, tied: list[int | None], operands: int) -> list[Statement]:
+    """Raises a ValueError that says what is wrong."""
+    statements = [
+        _statement(each.strip(), tied, operands) for each in text.split(";") if each.strip()
+    ]
+    defined = {number for number, operand in enumerate(tied) if operand is not None}
+    for statement in statements:
+        if statement.accumulates and not defined.issuperset(statement.d):
+            raise ValueError("it adds to accumulators that are tied to no input")
+        defined.update(statement.d)
+    if len(defined) < len(tied):
+        raise ValueError("it has outputs that nothing writes")
+    return statements
+
+
+def _statement(text: str, tied: list[int | None], operands: int) -> Statement:
+    match = _STATEMENT.fullmatch(text)
+    if match is None:
+        raise ValueError(
+            f"it does not understand `{text if len(text) < 60 else text[:57] + '...'}`"
+        )
+    n, k = int(match[1]), int(match[2])
+    types = [word for word in match[3].split(".") if word not in ("", "satfinite")]
+    # LLVM numbers the outputs first, and then every input.
+    d, a, b = ([int(x) for x in re.findall(r"\$(\d+)", part)] for part in match.group(4, 5, 6))
+    a, b = ([number - len(tied) for number in part] for part in (a, b))
+    if any(x >= len(tied) for x in d) or any(x in tied or not 0 <= x < operands for x in a + b):
+        raise ValueError("the accumulators must be outputs, and A and B inputs that are not tied")
+    in_registers = match[5].startswith("{")
+    if len(types) != 3 or len(a) != (4 if in_registers else 1):
+        raise ValueError("a wgmma names three types, and A is one descriptor or four registers")
+
+    names = ["scale-d"] + ["scale-a", "scale-b"] * (types[0] != "s32")
+    if types[1] in ("f16", "bf16"):
+        names += ["trans-b"] if in_registers else ["trans-a", "trans-b"]
+    numbers = [int(x) for x in match[7].split(",")[1:]]
+    if len(numbers) != len(names):
+        raise ValueError(f"this form of wgmma ends with {', '.join(names)}")
+    flags = dict(zip(names, numbers, strict=True))
+    for name, number in flags.items():
+        if number not in ((1, -1) if name in ("scale-a", "scale-b") else (0, 1)):
+            raise ValueError(f"{name} cannot be {number}")
+    return Statement(
+        n=n,
+        k=k,
+        types=types,
+        d=d,
+        a=a,
+        b=b[0],
+        accumulates=flags["scale-d"] == 1,
+        negates=flags.get("scale-a") != flags.get("scale-b"),
+        transposed=[flags.get(f"trans-{name}") == 1 for name in "ab"],
+        saturates="satfinite" in match[3],
+    )

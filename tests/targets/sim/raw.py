@@ -1,0 +1,84 @@
+"""Runs a kernel that is written in MLIR's text, as the compiler's thread-level IR would be."""
+
+import functools
+import math
+import re
+from types import SimpleNamespace
+
+import numpy as np
+from mlir import ir
+
+from playground.frontend.arguments import Slot
+from playground.language import dtypes
+from playground.locations import FunctionText, Sources
+from playground.mlir_context import new_context
+from playground.passes import edit
+from playground.perf.profile.results import Profile
+from playground.runtime import arrays
+from playground.targets.abi import Job
+from playground.targets.sim.counters import Counters
+from playground.targets.sim.flatten import flatten
+from playground.targets.sim.program import Program
+from playground.targets.sim.simulation import Code, Simulation
+
+
+@functools.cache
+def program_of(text, chip=None):
+    with new_context():
+        module = ir.Module.parse(text)
+        kernel = edit.find(module.operation, {"llvm.func", "gpu.func"})[-1]
+        return Program.from_bytes(flatten(kernel, chip).to_bytes())
+
+
+def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False):
+    """An array is passed as one pointer and a number as an i32. Arrays after those serve `maps`."""
+    slots, values = [], []
+    for number, value in enumerate(args):
+        if isinstance(value, np.ndarray):
+            value = arrays.from_numpy(value)
+            slots.append(Slot(f"arg{number}", value.type.dtype, value.shape))
+        else:
+            slots.append(Slot(f"arg{number}", dtypes.i32))
+        values.append(value)
+    sources = Sources({"-": FunctionText("kernel", "-", 1, tuple(text.splitlines()))})
+    trace = SimpleNamespace(slots=slots, written=frozenset(range(len(args))), sources=sources)
+    program, grid = program_of(text, chip), (*np.atleast_1d(grid).tolist(), 1, 1)[:3]
+    counters, blocks = Counters(program) if profile else None, math.prod(grid)
+    job = Job(grid, (threads, 1, 1), shared, values, tuple(maps))
+    Simulation(Code(program, trace), job, None, counters).run(range(blocks))
+    return Profile.of("kernel", sources, counters, blocks, blocks) if profile else None
+
+
+def kernel(parameters, body):
+    """`%t` is the thread, `%smem` the shared memory, and `%cN` the i32 N. `map` marks a TMA map.
+
+    `at(%pointer, %bytes)` is a getelementptr.
+    """
+    numbers = sorted({int(n) for n in re.findall(r"%c(\d+)\b", body)})
+    constants = "\n".join(f"%c{n} = arith.constant {n} : i32" for n in numbers)
+    parameters = parameters.replace("map", "!llvm.ptr {llvm.byval = !llvm.array<128 x i8>}")
+    body = re.sub(
+        r"at\((%\w+), (%\w+)\)",
+        lambda m: (
+            "llvm.getelementptr {0}[{1}] : (!llvm.ptr<{2}>, i32) -> !llvm.ptr<{2}>, i8".format(
+                m[1], m[2], 3 if m[1] == "%smem" else 1
+            )
+        ),
+        body,
+    )
+    return f"""
+llvm.mlir.global external @smem() {{addr_space = 3 : i32}} : !llvm.array<0 x i8>
+llvm.func @kernel({parameters}) {{
+%t = nvvm.read.ptx.sreg.tid.x : i32
+%smem = llvm.mlir.addressof @smem : !llvm.ptr<3>
+{constants}
+{body}
+llvm.return
+}}"""
+
+
+def mutated(text, old, new="", which=0):
+    """`text` with one occurrence of `old` replaced."""
+    pieces = text.split(old)
+    assert len(pieces) > which + 1, old
+    return old.join(pieces[: which + 1]) + new + old.join(pieces[which + 1 :])
