@@ -58,9 +58,9 @@ def profile(
 def _run(
     launch: Launch, args: Any, kwargs: dict[str, Any], max_steps: int | None, sample: bool
 ) -> Profile:
-    kernel = launch.kernel
-    if kernel._current_target().backend != "sim":
-        kernel = kernel.on("sim")
+    kernel, target = launch.kernel, launch.kernel._current_target()
+    if target.backend != "sim":  # A tile kernel becomes different code for each chip.
+        kernel = kernel.on(f"sim:{target.chip}" if target.chip and kernel._is_tile else "sim")
     copies: dict[Any, Any] = {}
     executable, job = Launch(kernel, launch.grid, launch.block)._prepare(
         _on_host(args, copies), {name: _on_host(each, copies) for name, each in kwargs.items()}

@@ -168,7 +168,7 @@ def _elements(dense: ir.DenseElementsAttr, op: ir.OpView) -> list[Any]:
     items = str(dense).partition("[")[2].partition("]")[0].split(",")
     element = op.result.type.element_type
     suffix = "" if str(element) == "i1" else f" : {element}"
-    return [ir.Attribute.parse(item + suffix).value for item in items]
+    return [ir.Attribute.parse(item.strip() + suffix).value for item in items]
 
 
 def _access(op: ir.OpView) -> dict[str, Any]:

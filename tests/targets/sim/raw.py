@@ -50,12 +50,13 @@ def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False)
 
 
 def kernel(parameters, body):
-    """`%t` is the thread, `%smem` the shared memory, and `%cN` the i32 N. `map` marks a TMA map.
+    """`%t` is the thread, `%smem` the shared memory, and `%cN` the i32 N.
 
-    `at(%pointer, %bytes)` is a getelementptr.
+    A parameter's type may be `ptr` or `map`, and `at(%pointer, %bytes)` is a getelementptr.
     """
     numbers = sorted({int(n) for n in re.findall(r"%c(\d+)\b", body)})
     constants = "\n".join(f"%c{n} = arith.constant {n} : i32" for n in numbers)
+    parameters = parameters.replace("ptr", "!llvm.ptr<1>")
     parameters = parameters.replace("map", "!llvm.ptr {llvm.byval = !llvm.array<128 x i8>}")
     body = re.sub(
         r"at\((%\w+), (%\w+)\)",
@@ -75,6 +76,38 @@ llvm.func @kernel({parameters}) {{
 {body}
 llvm.return
 }}"""
+
+
+def _own(name, type_, count):
+    """Pointers to the thread's `count` values in the array `%name`."""
+    return [f"%{name}_first = arith.muli %t, %c{count} : i32"] + [
+        f"%{name}_at{k} = llvm.getelementptr %{name}[%{name}_first, {k}] "
+        f": (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, !llvm.array<1 x {type_}>"
+        for k in range(count)
+    ]
+
+
+def load_all(name, type_, count):
+    """Defines `%name0`, `%name1` and so on."""
+    loads = [
+        f"%{name}{k} = llvm.load %{name}_at{k} : !llvm.ptr<1> -> {type_}" for k in range(count)
+    ]
+    return "\n".join(_own(name, type_, count) + loads)
+
+
+def store_all(name, type_, count):
+    stores = [f"llvm.store %{name}{k}, %{name}_at{k} : {type_}, !llvm.ptr<1>" for k in range(count)]
+    return "\n".join(_own(name, type_, count) + stores)
+
+
+def fill_shared(source, nbytes, threads):
+    return f"""%fill_first = arith.muli %t, %c16 : i32
+    scf.for %byte = %fill_first to %c{nbytes} step %c{16 * threads} : i32 {{
+      %fill_from = at({source}, %byte)
+      %fill_to = at(%smem, %byte)
+      %chunk = llvm.load %fill_from : !llvm.ptr<1> -> vector<4xi32>
+      llvm.store %chunk, %fill_to : vector<4xi32>, !llvm.ptr<3>
+    }}"""
 
 
 def mutated(text, old, new="", which=0):
