@@ -16,10 +16,17 @@ GRID_SHAPE = (2**31 - 1, 65535, 65535)
 SHARED_BYTES = 227 * 1024
 REGISTER_BYTES = 16 * 1024
 VECTOR_BYTES = 16
+# The hardware's swizzles repeat every 1,024 bytes of address.
+SHARED_ALIGNMENT = 1024
 
 TILE_ELEMENTS = 2**20
 # All the tiles of one block together, on the CPU.
 TILE_BUFFER_BYTES = 64 * 2**20
+# One thread's share of one tile, on a GPU.
+THREAD_TILE_ELEMENTS = 256
+# TMA's coordinates are 32-bit numbers, and must reach a whole tile past an array's edge.
+MAPPED_SIZE = 2**31 - 2 * TILE_ELEMENTS
+MAPPED_STRIDE_BYTES = 2**40
 
 PRINTED_TILE = 256
 PRINTED_LINES = 1000

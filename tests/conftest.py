@@ -7,8 +7,7 @@ import playground as pg
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
-
-CHIPS = ("sm_75", "sm_80", "sm_90")
+from tests.kit import CHIPS
 
 
 def pytest_collection_modifyitems(items):

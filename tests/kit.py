@@ -7,6 +7,7 @@ import numpy as np
 import playground as pg
 from playground.language import dtypes
 
+CHIPS = ("sm_75", "sm_80", "sm_90")
 ALL = dtypes.ALL
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 FLOATS = [dtype for dtype in ALL if dtype.is_float]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -13,44 +15,43 @@ from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes, generics
 from playground.language.dtypes import DType
-from playground.runtime import arrays
-from playground.runtime.device_array import DeviceArray, to_device
+from playground.ops._copy import copy
+from playground.runtime import arrays, selection
+from playground.runtime.device_array import DeviceArray
+from playground.runtime.views import View
+from playground.targets import strides
 
 if TYPE_CHECKING:
     Const = Any  # To a type checker, a compile-time argument is just its value.
 else:
     Const = generics.Const
 
-NDArray = np.ndarray[Any, Any]
 _Arguments = ParamSpec("_Arguments")
 
 
-def op(function: Callable[_Arguments, NDArray]) -> Callable[_Arguments, Any]:
-    """An op returns `out` if it was given one, and a device array for device arrays."""
+def op(function: Callable[_Arguments, Any]) -> Callable[_Arguments, Any]:
+    """An op's errors name it, and a NumPy result with no axes becomes a number."""
 
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
         try:
+            selection.current().require_runnable()
             result = function(*args, **kwargs)
         except Mismatch as mismatch:
             raise LaunchError(f"{function.__name__}: {mismatch}", mismatch.fix) from None
         except Error as error:
             error.drop_frames()
             raise
-        if kwargs.get("out") is not None:
-            return kwargs["out"]
-        if any(isinstance(arg, DeviceArray) for arg in args):
-            return to_device(result)
-        return result[()] if result.ndim == 0 else result
+        is_number = isinstance(result, np.ndarray) and result.ndim == 0
+        return result[()] if is_number and kwargs.get("out") is None else result
 
     return call
 
 
-def view(name: str, value: Any, least_rank: int = 0, floats: bool = False) -> NDArray:
-    """An argument as a NumPy array over the same memory."""
+def view(name: str, value: Any, least_rank: int = 0, floats: bool = False) -> View:
     try:
-        is_numpy = isinstance(value, np.ndarray)
-        array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, "cpu")
+        is_numpy, backend = isinstance(value, np.ndarray), selection.current().backend
+        array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, backend)
     except Mismatch as mismatch:
         raise Mismatch(f"`{name}` {mismatch}", mismatch.fix) from None
     if array is None:
@@ -62,11 +63,11 @@ def view(name: str, value: Any, least_rank: int = 0, floats: bool = False) -> ND
         )
     if floats and not array.type.dtype.is_float:
         raise Mismatch(f"`{name}` has dtype {array.type.dtype}", "convert it to a float type")
-    return np.asarray(array.owner)
+    return View(array)
 
 
-def dtype_of(*operands: NDArray) -> DType:
-    return functools.reduce(dtypes.promote, (dtypes.BY_NUMPY[each.dtype] for each in operands))
+def dtype_of(*operands: View) -> DType:
+    return functools.reduce(dtypes.promote, (each.dtype for each in operands))
 
 
 def working_type(dtype: DType) -> DType:
@@ -74,13 +75,13 @@ def working_type(dtype: DType) -> DType:
     return dtypes.f64 if dtype is dtypes.f64 else dtypes.f32
 
 
-def axis_of(x: NDArray, axis: Any) -> int:
+def axis_of(x: View, axis: Any) -> int:
     if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
         raise Mismatch(f"an array of shape {x.shape} has no axis {axis!r}", "pass one that it has")
     return int(axis) % x.ndim
 
 
-def batch_shape(*operands: NDArray) -> tuple[int, ...]:
+def batch_shape(*operands: View) -> tuple[int, ...]:
     """The axes before the last two, broadcast against each other."""
     try:
         return np.broadcast_shapes(*(each.shape[:-2] for each in operands))
@@ -89,32 +90,68 @@ def batch_shape(*operands: NDArray) -> tuple[int, ...]:
         raise Mismatch(f"the batch axes of {shapes} do not broadcast", "make them equal") from None
 
 
-def stack(x: NDArray, batch: tuple[int, ...]) -> NDArray:
+def new_array(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> Any:
+    """A device array if any of the others is one or is on a GPU, and else a NumPy array."""
+    if any(each.array.on_gpu or each.array.deferred for each in like):
+        return DeviceArray(tuple(shape), dtype)
+    return np.empty(shape, dtype.numpy)
+
+
+def temporary(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> View:
+    return view("a temporary", new_array(shape, dtype, like))
+
+
+_kept = threading.local()
+
+
+def scratch(purpose: int, shape: Sequence[int], dtype: DType, like: View) -> View:
+    """A small temporary. On a GPU, where allocating waits for every launch, it is used again."""
+    if not like.array.on_gpu:
+        return temporary(shape, dtype, [like])
+    buffers, count = vars(_kept), math.prod(shape)
+    if (key := f"{purpose} {dtype}") not in buffers or buffers[key].size < count:
+        buffers[key] = temporary([count], dtype, [like])
+    kept: View = buffers[key]
+    return kept.restrided(shape, strides.row_major(shape, dtype.itemsize))
+
+
+def reshape(x: View, shape: Sequence[int]) -> View:
+    """A view if there is one, and else a copy."""
+    if (found := x.reshaped(shape)) is not None:
+        return found
+    packed = temporary(x.shape, x.dtype, [x])
+    copy(x, packed)
+    return reshape(packed, shape)
+
+
+def stack(x: View, batch: tuple[int, ...]) -> View:
     """A stack of matrices, with one batch axis."""
-    return np.broadcast_to(x, batch + x.shape[-2:]).reshape(int(np.prod(batch)), *x.shape[-2:])
+    return reshape(x.broadcast_to(batch + x.shape[-2:]), (math.prod(batch), *x.shape[-2:]))
 
 
-def result_for(out: Any, shape: tuple[int, ...], dtype: DType) -> NDArray:
-    if out is None:
-        return np.empty(shape, dtype.numpy)
+def without_repeats(x: View) -> View:
+    """A stack that is one matrix over and over, as a stack of one. TMA has no stride of 0."""
+    return x.restrided((1, *x.shape[1:]), x.strides) if len(x) > 1 and not x.strides[0] else x
+
+
+def result_for(
+    out: Any, shape: tuple[int, ...], dtype: DType, inputs: Sequence[View]
+) -> tuple[Any, View]:
+    """What the op will return, and a view of it."""
+    out = new_array(shape, dtype, inputs) if out is None else out
     result = view("out", out)
     if result.shape != shape:
         raise Mismatch(f"`out` has shape {result.shape}, but the result has {shape}", "resize it")
-    if not result.flags.writeable:
+    if result.array.readonly:
         raise Mismatch("`out` is read-only", "pass a writable array")
-    return result
+    return out, result
 
 
 @contextmanager
-def shaped(result: NDArray, shape: Sequence[int], inputs: Sequence[NDArray]) -> Iterator[NDArray]:
+def shaped(result: View, shape: Sequence[int], inputs: Sequence[View]) -> Iterator[View]:
     """`result` in the kernel's shape, or a stand-in if it has no such view or overlaps an input."""
-    overlaps = any(np.may_share_memory(result, each) for each in inputs)
-    work = np.empty(shape, result.dtype) if overlaps else result.reshape(shape)
+    direct = None if any(map(result.overlaps, inputs)) else result.reshaped(shape)
+    work = temporary(shape, result.dtype, [result]) if direct is None else direct
     yield work
-    if not np.may_share_memory(work, result):
-        result[...] = work.reshape(result.shape)
-
-
-def tile_size(size: int, largest: int, smallest: int = 16) -> int:
-    """The power of two that covers `size`, within limits."""
-    return max(smallest, min(largest, 1 << max(size - 1, 0).bit_length()))
+    if direct is None:
+        copy(reshape(work, result.shape), result)

@@ -14,13 +14,11 @@ from playground.language.arithmetic import cdiv, maximum, where
 from playground.language.maths import exp, rsqrt
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
-from playground.ops import _host
-from playground.ops._host import Const, NDArray
+from playground.ops import _host, _tiling
+from playground.ops._host import Const
 from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import tile_kernel
-
-# The elements in a block's tile, which stays in the first or the second level of cache.
-_LEAST, _MOST = 4096, 16384
+from playground.runtime.views import View
 
 
 @tile_kernel(checked=False)
@@ -78,21 +76,21 @@ def long_layer_norm_kernel(
         store(out, (block_id(), j), _affine(y, weight, bias, j))
 
 
-def _by_rows(kernels: Sequence[Kernel], x: NDArray, axis: int, out: Any, *extra: Any) -> NDArray:
-    dtype, length = _host.dtype_of(x), x.shape[axis]
-    result = _host.result_for(out, x.shape, dtype)
+def _by_rows(kernels: Sequence[Kernel], x: View, axis: int, out: Any, *extra: Any) -> Any:
+    work, length = _host.working_type(x.dtype), x.shape[axis]
+    vectors = [each for each in extra if isinstance(each, View)]
+    out, result = _host.result_for(out, x.shape, x.dtype, [x, *vectors])
     if x.size:
-        width = _host.tile_size(length, _MOST)
-        shape, rows = (max(_LEAST // width, 1), width), np.moveaxis(x, axis, -1).reshape(-1, length)
-        read = [rows, *(each for each in extra if isinstance(each, np.ndarray))]
-        with _host.shaped(np.moveaxis(result, axis, -1), rows.shape, read) as y:
-            launch = kernels[length > width][cdiv(len(rows), shape[0])]
-            launch(rows, y, shape, _host.working_type(dtype), *extra)
-    return result
+        shape, options = _tiling.for_rows(length, work)
+        rows = _host.reshape(x.with_axis_last(axis), (x.size // length, length))
+        with _host.shaped(result.with_axis_last(axis), rows.shape, [rows, *vectors]) as y:
+            kernel = kernels[length > shape[1]].options(**options)
+            kernel[cdiv(len(rows), shape[0])](rows, y, shape, work, *extra)
+    return out
 
 
 @_host.op
-def softmax(x: Any, axis: int = -1, *, out: Any = None) -> NDArray:
+def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`. -inf gives 0, and a row of nothing else gives NaN."""
     x = _host.view("x", x, 1, floats=True)
     return _by_rows((softmax_kernel, long_softmax_kernel), x, _host.axis_of(x, axis), out)
@@ -101,7 +99,7 @@ def softmax(x: Any, axis: int = -1, *, out: Any = None) -> NDArray:
 @_host.op
 def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
-) -> NDArray:
+) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis."""
     x = _host.view("x", x, 1, floats=True)
     given = {"weight": weight, "bias": bias}

@@ -5,36 +5,34 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, minimum
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
-from playground.ops import _host
-from playground.ops._host import Const, NDArray
+from playground.ops import _host, _tiling
+from playground.ops._host import Const
 from playground.runtime.tile_kernel import tile_kernel
 
 _TILE = 4096
 # A block adds at most this many tiles. Longer sums are done in rounds, which shares them among the
 # cores, and keeps the rounding error growing with the logarithm of the length.
-_STEPS = 64
+_STEPS, _GPU_STEPS = 64, 16
 
 
 @tile_kernel(checked=False)
-def sum_kernel(x: Any, out: Any, shape: Const, axis: Const, total: Const) -> None:
+def sum_kernel(x: Any, out: Any, shape: Const, axis: Const, total: Const, steps: Const) -> None:
     """`out` is `x` with each run of tiles along `axis` summed into one element."""
     runs, parts = out.shape[axis], x.partition(shape)
     line, run = block_id() // runs, block_id() % runs
     acc = tiles.zeros(shape, total)
-    for k in range(run * _STEPS, minimum((run + 1) * _STEPS, parts.shape[axis])):
+    for k in range(run * steps, minimum((run + 1) * steps, parts.shape[axis])):
         acc += load(x, (line, k) if axis else (k, line), shape)
     store(out, (line, run) if axis else (run, line), tiles.sum(acc, axis, keepdims=True))
 
 
 @_host.op
-def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> NDArray:
+def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
     """The sum along an axis, a tuple of them, or all. Integers narrower than i32 give i32."""
     x = _host.view("x", x)
     asked = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
@@ -45,20 +43,22 @@ def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) ->
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
     dtype = _host.dtype_of(x)
     total = tiles.sum_type(dtype)
-    result = _host.result_for(out, tuple(sizes), dtype if dtype.is_float else total)
+    out, result = _host.result_for(out, tuple(sizes), dtype if dtype.is_float else total, [x])
 
     # As a matrix, summed along its rows if the last axis is one of those summed, else down columns.
     along = int(x.ndim - 1 not in kept)
     lines, length = math.prod(sizes), math.prod(x.shape[k] for k in axes)
     matrix = x.transpose(kept + axes if along else axes + kept)
-    matrix = matrix.reshape((lines, length) if along else (length, lines))
+    matrix = _host.reshape(matrix, (lines, length) if along else (length, lines))
+    steps, rounds = _GPU_STEPS if _tiling.chip() else _STEPS, 0
     with _host.shaped(result, (lines, 1) if along else (1, lines), [x]) as last:
         while matrix is not last:
-            width = _host.tile_size(matrix.shape[1], _TILE if along else 256)
+            width = _tiling.tile_size(matrix.shape[1], _TILE if along else 256)
             shape = _TILE // width, width
-            runs = max(cdiv(matrix.shape[along], shape[along] * _STEPS), 1)
-            sums = np.empty((lines, runs) if along else (runs, lines), total.numpy)
-            sums = last if runs == 1 else sums
-            sum_kernel[cdiv(lines, shape[1 - along]) * runs](matrix, sums, shape, along, total)
-            matrix = sums
-    return result
+            runs = max(cdiv(matrix.shape[along], shape[along] * steps), 1)
+            partial = (lines, runs) if along else (runs, lines)
+            sums = last if runs == 1 else _host.scratch(rounds % 2, partial, total, x)
+            blocks = cdiv(lines, shape[1 - along]) * runs
+            sum_kernel[blocks](matrix, sums, shape, along, total, steps)
+            matrix, rounds = sums, rounds + 1
+    return out

@@ -8,7 +8,6 @@ from playground.language.arithmetic import cdiv
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.ops import _host
-from playground.ops._host import NDArray
 from playground.runtime.tile_kernel import tile_kernel
 
 _SIDE = 64
@@ -16,18 +15,19 @@ _SIDE = 64
 
 @tile_kernel(checked=False)
 def transpose_kernel(x: Any, out: Any) -> None:
-    """Both the read and the write go along rows. The tile is turned while it is in the cache."""
+    """The read and the write both go along rows: the tile is turned in the cache, or in shared memory."""
     down, across = cdiv(x.shape[1], _SIDE), cdiv(x.shape[2], _SIDE)
     n, i, j = block_id() // (down * across), block_id() // across % down, block_id() % across
     store(out[n], (j, i), load(x[n], (i, j), (_SIDE, _SIDE)).T)
 
 
 @_host.op
-def transpose(x: Any, *, out: Any = None) -> NDArray:
+def transpose(x: Any, *, out: Any = None) -> Any:
     """A copy with the last two axes swapped."""
     x = _host.view("x", x, 2)
     batch, (m, n) = x.shape[:-2], x.shape[-2:]
-    result, stack = _host.result_for(out, (*batch, n, m), _host.dtype_of(x)), _host.stack(x, batch)
+    out, result = _host.result_for(out, (*batch, n, m), x.dtype, [x])
+    stack = _host.stack(x, batch)
     with _host.shaped(result, (len(stack), n, m), [x]) as turned:
         transpose_kernel[len(stack) * cdiv(m, _SIDE) * cdiv(n, _SIDE)](stack, turned)
-    return result
+    return out

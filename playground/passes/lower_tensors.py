@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import arith, llvm
 
+from playground import limits
 from playground.language import allocation
 from playground.locations import name_of, tensor_name
 from playground.passes import edit
@@ -39,7 +40,7 @@ class LowerTensors(Pass):
         kernel = edit.kernel_of(module)
         entry = edit.body(kernel)
         attributes = [
-            ir.DictAttr.get(_pointer_facts(known) if k == 0 and _is_tensor(argument) else {})
+            ir.DictAttr.get({} if k else _pointer_facts(known)) if _is_tensor(argument) else known
             for argument, known in zip(entry.arguments, edit.argument_facts(kernel), strict=True)
             for k in range(len(part_types(argument.type)))
         ]
@@ -132,6 +133,7 @@ class _Lowering:
         new = ir.Operation.create(
             edit.name(op), types, operands, regions=len(op.regions), loc=op.location
         )
+        edit.copy_marks(op, new)
         for source, target in zip(op.regions, new.regions, strict=True):
             for block in list(source.blocks):
                 block.append_to(target)
@@ -209,13 +211,13 @@ class _Lowering:
 
     def _shared_memory(self) -> ir.Value:
         """The pool is an array of unknown size. The launch says how large it is."""
-        siblings = self.kernel.operation.block
+        siblings, swizzled = self.kernel.operation.block, "pg.warps" in self.kernel.attributes
         if not any(edit.name(op) == "llvm.mlir.global" for op in siblings):
             llvm.GlobalOp(
                 ir.Type.parse("!llvm.array<0 x i8>"),
                 SHARED_SYMBOL,
                 ir.Attribute.parse("#llvm.linkage<external>"),
-                alignment=128,
+                alignment=limits.SHARED_ALIGNMENT if swizzled else 128,
                 addr_space=allocation.SHARED,
                 ip=ir.InsertionPoint(siblings),
             )

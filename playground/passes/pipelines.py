@@ -10,6 +10,8 @@ from playground.passes.insert_polls import InsertPolls
 from playground.passes.lower_ids import LowerIds
 from playground.passes.lower_tensors import LowerTensors
 from playground.passes.plan_shared_memory import PlanSharedMemory
+from playground.passes.tiles.machine import Machine
+from playground.passes.tiles.pipeline import tile_passes
 from playground.passes.track_warp_masks import TrackWarpMasks
 from playground.passes.widen_accesses import WidenAccesses
 from playground.passes.widen_halves import WidenHalves
@@ -39,6 +41,8 @@ def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[P
     return [*checks, *lowering]
 
 
-def gpu_thread_passes(checked: bool) -> list[Pass]:
+def gpu_thread_passes(checked: bool, machine: Machine | None = None) -> list[Pass]:
     """The same, as a GPU will run it. This is where the simulator takes over."""
+    if machine:  # A tile kernel's accesses come out wide, and its warps never split at a shuffle.
+        return [*tile_passes(machine), *thread_passes(checked)]
     return [*thread_passes(checked), WidenAccesses(), TrackWarpMasks()]

@@ -17,7 +17,12 @@ _ONLY_MOVES = {"arith.constant", "arith.select", "arith.bitcast"}
 
 
 def is_half(type_: ir.Type) -> bool:
-    return isinstance(type_, ir.F16Type | ir.BF16Type)
+    return isinstance(getattr(type_, "element_type", type_), ir.F16Type | ir.BF16Type)
+
+
+def _f32_like(type_: ir.Type) -> ir.Type:
+    f32 = ir.F32Type.get()
+    return ir.VectorType.get(type_.shape, f32) if isinstance(type_, ir.VectorType) else f32
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,16 @@ class WidenHalves(Pass):
     name = "widen-halves"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        f32 = ir.F32Type.get()
         kernel = edit.kernel_of(module)
         for op in edit.walk(kernel):
             name = edit.name(op)
             if not name.startswith(("arith.", "math.")) or name in _ONLY_MOVES:
                 continue
             types = [value.type for value in (*op.operands, *op.results)]
-            converts = name in ("arith.extf", "arith.truncf")
-            if not any(map(is_half, types)) or (converts and f32 in types):
+            if not any(map(is_half, types)):
+                continue
+            f32 = _f32_like(types[0])
+            if name in ("arith.extf", "arith.truncf") and f32 in types:
                 continue
             with edit.before(op), scope.in_pass(edit.body(kernel)):
                 wide = [arith.extf(f32, x) if is_half(x.type) else x for x in op.operands]

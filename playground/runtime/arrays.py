@@ -12,6 +12,7 @@ from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.runtime import device_array, foreign
 from playground.runtime.device_array import DeviceArray
+from playground.runtime.views import View
 from playground.targets.abi import Array, address_of
 from playground.targets.cuda import device
 
@@ -36,7 +37,7 @@ def from_object(value: Any, backend: str) -> Array | None:
     """Any other kind of array, or None if `value` is not one."""
     if type(value) is DeviceArray:
         return value.argument(backend)
-    array = foreign.adopt(value)
+    array = value.array if type(value) is View else foreign.adopt(value)
     if array is not None and array.on_gpu and backend not in ("cuda", "compile"):
         raise Mismatch(
             f"is in a GPU's memory, which the {backend} target cannot reach",

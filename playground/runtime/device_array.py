@@ -26,12 +26,15 @@ class DeviceArray:
     made once and kept, so an address that was handed out stays valid.
     """
 
-    def __init__(self, values: np.ndarray[Any, Any], dtype: DType, on_gpu: bool) -> None:
-        self.shape: tuple[int, ...] = values.shape
-        self.dtype: np.dtype[Any] = values.dtype
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
+        """An array on the current target, with whatever its memory held before."""
+        target = selection.current()
+        target.require_runnable()
+        self.shape = shape
+        self.dtype: np.dtype[Any] = np.dtype(dtype.numpy)
         self._element = dtype
-        self._homes: dict[bool, Array] = {}
-        self._current = self._filled_home(on_gpu, values)
+        self._current = self._new_home(target.backend == "cuda")
+        self._homes = {self._current.on_gpu: self._current}
 
     @property
     def ndim(self) -> int:
@@ -134,9 +137,9 @@ def to_device(array: Any) -> DeviceArray:
         dtype = dtypes.BY_NUMPY.get(values.dtype)
         if dtype is None:
             raise foreign.unusable_dtype(values.dtype)
-        target = selection.current()
-        target.require_runnable()
-        return DeviceArray(values, dtype, target.backend == "cuda")
+        result = DeviceArray(values.shape, dtype)
+        result._filled_home(result._current.on_gpu, values)
+        return result
     except Mismatch as mismatch:
         raise mismatch.at_launch("to_device", "array") from None
     except Error as error:

@@ -130,7 +130,7 @@ class Kernel:
             raise
 
     def _current_target(self) -> selection.Target:
-        return self._target or selection.current(prefer_gpu=not self._is_tile)
+        return self._target or selection.current()
 
     def _declared_types(self) -> tuple[ArgumentType, ...] | None:
         """The argument types, if annotations and defaults fix them all."""

@@ -78,12 +78,12 @@ def parse(name: object, origin: str = "") -> Target:
 _chosen: Target | None = None
 
 
-def current(prefer_gpu: bool = True) -> Target:
+def current() -> Target:
     if _chosen:
         return _chosen
     if name := os.environ.get("PLAYGROUND_TARGET"):
         return parse(name, "PLAYGROUND_TARGET=")
-    return parse("cuda" if prefer_gpu and not gpu_problem() else "cpu")
+    return parse("cpu" if gpu_problem() else "cuda")
 
 
 class use:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from playground import limits
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend.arguments import Axis
 from playground.frontend.declarations import Mismatch
@@ -17,10 +15,10 @@ from playground.language import launch_values
 from playground.passes.base import Facts
 from playground.runtime import binding, builds, reports
 from playground.runtime.selection import Target
-from playground.targets.abi import Array, Dim3, Executable, Job
+from playground.targets import strides, variants
+from playground.targets.abi import Array, Dim3, Executable, Job, TensorMap
 from playground.targets.build import Build
-from playground.targets.cpu import gangs
-from playground.targets.cuda.chips import find_chip
+from playground.targets.variants import Tiling
 
 
 class Specialization:
@@ -31,18 +29,20 @@ class Specialization:
         self.checked = checked
         self._loaded: dict[tuple[Target, str], tuple[Executable, Facts]] = {}
         self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
+        self.tiling: Tiling | None = None
+        self._tiled: dict[Tiling, Specialization] = {}
+
+    def tiled(self, tiling: Tiling) -> Specialization:
+        """The same trace of a tile kernel, for these options and this alignment of its arrays."""
+        if tiling not in self._tiled:
+            self._tiled[tiling] = other = copy.copy(self)
+            other.tiling, other._by_block = tiling, {}
+        return self._tiled[tiling]
 
     def variant(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> str:
-        if self.trace.is_tile:
-            if target.backend != "cpu":
-                raise CompileError(
-                    f"{self.name} is a tile kernel, so cannot be compiled for {target.name} yet",
-                    f'run it on the CPU, with {self.name}.on("cpu")',
-                )
-            return gangs.GangShape(gangs.vector_unit().lanes, "tile", overlapping).name
         if target.backend == "cpu":
-            return gangs.choose(self.trace.text, block).name
-        return target.chip_name()
+            return variants.for_cpu(self.trace, block, overlapping)
+        return variants.for_gpu(target.chip_name(), self.tiling, overlapping)
 
     def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
         """The compiled code. On the CPU it depends a little on the block's shape."""
@@ -56,16 +56,12 @@ class Specialization:
         return result
 
     def _require_room(self, nbytes: int, target: Target, facts: Facts, error: type[Error]) -> None:
-        chip = None if target.backend == "cpu" else find_chip(target.chip_name())
-        if target.backend == "sim" and not target.chip:
-            chip = None
-        limit = chip.shared_kib * 1024 if chip else limits.SHARED_BYTES
-        what = "tiles" if self.trace.is_tile else "shared memory"
-        limit = limits.TILE_BUFFER_BYTES if self.trace.is_tile else limit
+        chip = target.chip_name() if target.backend == "cuda" else target.chip
+        limit, what, where = variants.memory_limit(target.backend, chip, self.trace)
         if nbytes > limit:
             raise error(
                 f"{self.name} needs {nbytes:,} bytes of {what}, and a block can have at "
-                f"most {limit:,}" + (f" on {chip.name}" if chip else ""),
+                f"most {limit:,}{where}",
                 "use smaller tiles, and loop over the data",
                 self.trace.sources.quote(facts.shared_spans),
             )
@@ -123,13 +119,17 @@ class Specialization:
             if sizes:
                 self._require_sizes(sizes, facts)
                 self._require_room(nbytes, target, facts, LaunchError)
-        return executable, Job(grid, block, nbytes, values)
+        if "threads" not in facts.target:
+            return executable, Job(grid, block, nbytes, values)
+        wanted = facts.target.get("tensor_maps", ())
+        maps = tuple(TensorMap.of(values[slot], slot, *rest) for slot, *rest in wanted)
+        return executable, Job(grid, (facts.target["threads"], 1, 1), nbytes, values, maps)
 
     def _overlap(self, values: list[Any]) -> bool:
         """Whether a store could change another argument. If not, loads can move past stores."""
-        hosted = [k for k, each in enumerate(values) if isinstance(each, Array) and not each.on_gpu]
-        pairs = ((a, b) for a in self.trace.written for b in hosted if a != b and a in hosted)
-        return any(np.may_share_memory(values[a].owner, values[b].owner) for a, b in pairs)
+        arrays = [k for k, each in enumerate(values) if isinstance(each, Array)]
+        pairs = ((a, b) for a in self.trace.written for b in arrays if a != b)
+        return any(strides.may_overlap(values[a], values[b]) for a, b in pairs)
 
     def _require_sizes(self, sizes: Sequence[int], facts: Facts) -> None:
         if min(sizes) < 0:

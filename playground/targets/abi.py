@@ -57,6 +57,16 @@ class TensorMap(NamedTuple):
     box: tuple[int, ...]
     swizzle_bytes: int
 
+    @classmethod
+    def of(cls, array: Array, slot: int, box: Sequence[int], swizzle_bytes: int) -> TensorMap:
+        sizes, steps = array.shape[::-1], array.strides[::-1]
+        strides, reach = [], -(-sizes[0] * array.type.dtype.itemsize // 16) * 16
+        for size, step in zip(sizes[1:], steps[1:], strict=True):
+            # The stride of an axis of size 1 can be anything, and the driver has rules for it.
+            strides.append(step if size > 1 else reach)
+            reach = strides[-1] * size
+        return cls(slot, sizes, tuple(strides), tuple(box), swizzle_bytes)
+
 
 class Job(NamedTuple):
     """One launch. `arguments` has an Array or a Python number for each slot.

@@ -28,6 +28,11 @@ def span(array: Array) -> range:
     return range(array.address + low, array.address + high)
 
 
+def may_overlap(a: Array, b: Array) -> bool:
+    first, second = span(a), span(b)
+    return a.on_gpu == b.on_gpu and max(first.start, second.start) < min(first.stop, second.stop)
+
+
 def is_dense(array: Array) -> bool:
     """Whether the elements fill their span exactly once, with the axes in any order."""
     expected = array.type.dtype.itemsize

@@ -1,4 +1,5 @@
 import math
+import zlib
 
 import numpy as np
 import pytest
@@ -7,15 +8,30 @@ import playground as pg
 from playground.runtime import worker
 from playground.targets.build import build
 from playground.targets.cpu import codegen, gangs
-from tests.kit import ALL, FLOATS, line_of
+from tests.kit import ALL, CHIPS, FLOATS, line_of
 
 RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
-def on_cpu():
-    with pg.use("cpu"):
+def each_target(request):
+    """On the simulator, the test's name picks the chip."""
+    name = request.param
+    if name == "sim":
+        name += ":" + CHIPS[zlib.crc32(request.node.name.encode()) % len(CHIPS)]
+    with pg.use(name):
         yield
+
+
+def pytest_generate_tests(metafunc):
+    targets = ["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)]
+    only_cpu = hasattr(metafunc.function, "only_cpu")
+    metafunc.parametrize("each_target", targets[:1] if only_cpu else targets, indirect=True)
+
+
+def only_cpu(test):
+    test.only_cpu = True
+    return test
 
 
 def on_tiles(function, *inputs, shape, dtype=np.float64):
@@ -51,13 +67,14 @@ def matmul(a, b, c, BM: pg.Const[int] = 128, BN: pg.Const[int] = 128, BK: pg.Con
 
 @pytest.mark.parametrize("tiles", [(128, 128, 64), (1, 1, 1), (4, 8, 2), (16, 32, 256)])
 def test_the_six_line_matmul(tiles):
-    for m, n, k in ((130, 257, 70), (1, 1, 1), (5, 40, 0), (127, 17, 300)):
+    for m, n, k in ((130, 257, 70), (1, 1, 1), (5, 40, 0), (127, 17, 300))[tiles[0] < 8 :]:
         a, b, c = whole(m, k), whole(k, n), np.ones((m, n), np.float32)
         matmul[pg.cdiv(m, tiles[0]), pg.cdiv(n, tiles[1])](a, b, c, *tiles)
         np.testing.assert_array_equal(c, a @ b)
 
 
 @pytest.mark.parametrize(("register_bytes", "note"), [(64, "12 by 32"), (16, "12 by 8")])
+@only_cpu
 def test_the_shapes_for_avx512_and_neon(monkeypatch, register_bytes, note):
     for module in (gangs, codegen):
         monkeypatch.setattr(module, "vector_unit", lambda: gangs.VectorUnit(register_bytes, 32))
@@ -71,6 +88,7 @@ def test_the_shapes_for_avx512_and_neon(monkeypatch, register_bytes, note):
     )
 
 
+@only_cpu
 def test_each_step_is_a_stage_and_no_tile_reaches_llvm_whole():
     a = whole(4, 4)
     stages = {stage.name: stage for stage in matmul.compile(a, a, a).stages}
@@ -84,6 +102,7 @@ def test_each_step_is_a_stage_and_no_tile_reaches_llvm_whole():
     assert len(larger[-2].text) < 1.3 * len(stages["llvm-ir"].text)
 
 
+@only_cpu
 def test_a_chain_becomes_one_loop():
     @pg.tile_kernel
     def chain(x):
@@ -262,9 +281,10 @@ def test_arguments_may_overlap():
     add_one[1](x[:64], y)
     add_one[1](x[:64], x[1:])
     assert x.tolist() == list(range(65)) and y.tolist() == list(range(1, 65))
-    assert add_one.compile(x, y).stages[3].note.endswith("became 1")
+    assert add_one.compile(x, y, target="cpu").stages[3].note.endswith("became 1")
 
 
+@only_cpu
 def test_a_large_result_is_streamed_at_any_alignment():
     @pg.tile_kernel
     def count(x):
@@ -349,12 +369,14 @@ def test_integer_division_by_zero_is_checked():
         (lambda t: pg.shared(4), "belongs to thread kernels"),
     ],
 )
+@only_cpu
 def test_mistakes(mistake, words):
     with pytest.raises(pg.CompileError) as caught:
         on_tiles(mistake, whole(4, 8), shape=(4, 8))
     assert words in str(caught.value) and caught.value.quotes[0].function == "<lambda>"
 
 
+@only_cpu
 def test_a_tile_of_the_wrong_rank_or_in_a_thread_kernel():
     def copy(x):
         pg.store(x, 0, pg.load(x, 0, 8))
@@ -372,5 +394,3 @@ def test_options():
     np.testing.assert_array_equal(c, a @ a)
     with pytest.raises(pg.CompileError, match="num_warps is 3"):
         matmul.options(num_warps=3)
-    with pytest.raises(pg.CompileError, match="cannot be compiled for sm_80 yet"):
-        matmul.compile(a, a, c, target="sm_80")

@@ -58,6 +58,7 @@ class Assembly:
 
 
 def assemble(build: Build, chip: str) -> Assembly:
+    chip += "a" * (f".target {chip}a".encode() in build.code)
     options = [f"-arch={chip}", "-verbose", "-lineinfo", "-no-cache"]  # A cache hit has no log.
     try:
         cubin, log = nvjitlink.link(_require(*_ASSEMBLER), build.code, options)

@@ -30,7 +30,11 @@ class ChooseMaths(Pass):
             if name == "math.absi":  # The library's `abs` is for 32 bits, and may not wrap.
                 with edit.before(op):
                     edit.replace(op, [llvm.intr_abs(op.result.type, op.operands[0], False)])
-            if name not in ("math.sqrt", "math.rsqrt") or "afn" in str(op.attributes["fastmath"]):
+            if name == "math.exp2" and str(op.result.type) == "f32" and _is_approximate(op):
+                with edit.before(op):  # The library's version spends two more on tiny results.
+                    quick = edit.intrinsic("llvm.nvvm.ex2.approx.ftz", op.operands, op.result.type)
+                    edit.replace(op, [quick])
+            if name not in ("math.sqrt", "math.rsqrt") or _is_approximate(op):
                 continue
             type_ = op.result.type
             if suffix := _SUFFIXES.get(str(type_)):
@@ -38,3 +42,7 @@ class ChooseMaths(Pass):
                     root = edit.intrinsic(f"llvm.nvvm.sqrt.rn.{suffix}", op.operands, type_)
                     inverse = name == "math.rsqrt"
                     edit.replace(op, [arith.divf(constant(1, type_), root) if inverse else root])
+
+
+def _is_approximate(op: ir.OpView) -> bool:
+    return "afn" in str(op.attributes["fastmath"])

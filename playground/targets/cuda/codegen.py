@@ -12,14 +12,18 @@ from mlir.passmanager import PassManager
 from playground.passes import edit, pipelines
 from playground.passes.base import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes.link_status import LinkStatus
+from playground.passes.tiles.machine import Machine
 from playground.passes.track_warp_masks import WARP_OPS
+from playground.targets import variants
 from playground.targets.build import Request
 from playground.targets.cuda.apply_cache_hints import ApplyCacheHints
 from playground.targets.cuda.chips import Chip, find_chip
 from playground.targets.cuda.choose_maths import ChooseMaths
+from playground.targets.cuda.declare_kernel import DeclareKernel
 from playground.targets.cuda.fence_atomics import FenceAtomics
 from playground.targets.cuda.lower_polls import LowerPolls
 from playground.targets.cuda.place_registers import PlaceRegisters
+from playground.targets.cuda.split_registers import SplitRegisters
 from playground.targets.llvm_ir import llvm_stage
 
 _TO_NVVM = Upstream(
@@ -37,29 +41,32 @@ _TO_NVVM = Upstream(
 _OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
 
 
-def passes(chip: Chip, checked: bool) -> list[Pass]:
+def passes(chip: Chip, checked: bool, machine: Machine | None = None) -> list[Pass]:
     return [
-        *pipelines.gpu_thread_passes(checked),
+        *pipelines.gpu_thread_passes(checked, machine),
         FenceAtomics(),
         LinkStatus(),
-        LowerPolls(),
+        LowerPolls(together=machine is not None),
         PlaceRegisters(),
         ApplyCacheHints(chip),
+        *[SplitRegisters()] * (machine is not None),
         pipelines.CANONICALIZE,
         ChooseMaths(),
         pipelines.LOWER_CONTROL_FLOW,
         _TO_NVVM,
+        *[DeclareKernel()] * (machine is not None),
     ]
 
 
 def generate(
     module: ir.Module, request: Request, facts: Facts, starting: Callable[[str], None]
 ) -> tuple[list[Stage], bytes]:
-    chip = find_chip(request.variant)
+    chip_name, machine = variants.parse_gpu(request.variant)
+    chip = find_chip(chip_name)
     assert chip is not None
     names = map(edit.name, edit.walk(module.operation))
     raw = any(n.startswith(("nvvm.", "nvgpu.")) and not n.startswith(_OUR_NVVM_OPS) for n in names)
-    stages = run_passes(module, passes(chip, request.checked), facts, starting)
+    stages = run_passes(module, passes(chip, request.checked, machine), facts, starting)
 
     starting("llvm-ir")
     kernels = module.body.operations[0]
@@ -68,9 +75,11 @@ def generate(
     starting("ptx")
     began = time.perf_counter()
     # An old driver refuses a new PTX version, so ask for the lowest that the kernel can do with.
-    modern = raw or request.variant.endswith("a")
+    if "wgmma" in stages[-1].text and chip.capability == 90:
+        chip_name = "sm_90a"  # The suffix allows instructions that later chips lack.
+    modern = raw or chip_name.endswith("a")
     version = max(chip.ptx_version, facts.target.get("ptx_version", 0), 80 * modern)
-    target = f'#nvvm.target<O = 3, chip = "{request.variant}", features = "+ptx{version}">'
+    target = f'#nvvm.target<O = 3, chip = "{chip_name}", features = "+ptx{version}">'
     kernels.attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(target)])
     PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})").run(module.operation)
     ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.rstrip(b"\0")

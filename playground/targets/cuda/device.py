@@ -33,6 +33,7 @@ class Device:
     cuda_version: str  # The newest CUDA that the driver supports, such as "12.8".
     l2_bytes: int
     has_siblings: bool  # Whether other GPUs are visible.
+    processors: int  # Its SMs.
 
 
 def problem() -> str | None:
@@ -70,12 +71,13 @@ def _find() -> Device | str:
 
     handle, names = check(cu.cuDeviceGet(ORDINAL)), cu.CUdevice_attribute
     name = check(cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
-    major, minor, l2_bytes = (
+    major, minor, l2_bytes, processors = (
         check(cu.cuDeviceGetAttribute(attribute, handle))
         for attribute in (
             names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             names.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+            names.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
         )
     )
     chip = chip_for(10 * major + minor)
@@ -83,7 +85,8 @@ def _find() -> Device | str:
         return f"the {name} is sm_{major}{minor}, and the oldest supported is {next(iter(CHIPS))}"
     version = check(cu.cuDriverGetVersion())
     cuda_version = f"{version // 1000}.{version % 1000 // 10}"
-    return Device(name, chip, cuda_version, l2_bytes, check(cu.cuDeviceGetCount()) > 1)
+    has_siblings = check(cu.cuDeviceGetCount()) > 1
+    return Device(name, chip, cuda_version, l2_bytes, has_siblings, processors)
 
 
 def ordinal_of(address: int) -> int:

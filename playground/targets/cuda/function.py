@@ -10,7 +10,7 @@ from typing import Any
 from playground.errors import Error, LaunchError
 from playground.targets.abi import Job
 from playground.targets.build import Build
-from playground.targets.cuda import device, driver, flight
+from playground.targets.cuda import device, driver, flight, tensor_maps
 from playground.targets.cuda.driver import check, cu
 
 # A kernel that wants more shared memory than this has to say so before its launch.
@@ -32,7 +32,12 @@ class Function:
         # The driver takes a pointer to each parameter, and has copied them by the time it returns.
         self._cells = ctypes.create_string_buffer(8 * cells)
         first = ctypes.addressof(self._cells)
-        self._pointers = (ctypes.c_void_p * cells)(*range(first, first + 8 * cells, 8))
+        pointers = list(range(first, first + 8 * cells, 8))
+        # Tensor maps come after the kernel's own arguments, and before the status record.
+        self._first_map = cells - build.facts.has_status
+        maps = build.facts.target.get("tensor_maps", ())
+        pointers[self._first_map : self._first_map] = [0] * len(maps)
+        self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
         self._parameters = ctypes.addressof(self._pointers) if cells else 0
 
     def start(self, job: Job, cells: bytes, stream: int) -> None:
@@ -40,6 +45,11 @@ class Function:
         if job.shared_bytes > self._shared_allowed:
             self._allow_shared(job.shared_bytes)
         self._cells.raw = cells
+        maps = []  # They must live until the driver has copied them.
+        for place, wanted in enumerate(job.tensor_maps, self._first_map):
+            array = job.arguments[wanted.slot]
+            maps.append(tensor_maps.encode(array.address, array.type.dtype.itemsize, wanted))
+            self._pointers[place] = maps[-1].getPtr()
         (result,) = cu.cuLaunchKernel(
             self._handle, *job.grid, *job.block, job.shared_bytes, stream, self._parameters, 0
         )
@@ -102,6 +112,6 @@ def _load_error(result: Any, ptx: str, log: str) -> Error:
         f"the {gpu.name} ({gpu.chip.name}) cannot load this code for {header['target']}: "
         f"{complaint}",
         "check that the chip has the kernel's inline PTX and raw ops from pg.dialects"
-        if header["target"] == gpu.chip.name
+        if header["target"].removesuffix("a") == gpu.chip.name
         else 'launch on "cuda", which compiles for the GPU that is here',
     )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from playground.frontend.trace import Trace
 from playground.targets import deferred
-from playground.targets.abi import Array, Deliver, Executable, Job, Packer
+from playground.targets.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.targets.build import Build
 from playground.targets.cuda import flight, memory, timing
 from playground.targets.cuda.device import DEFAULT_STREAM
@@ -92,7 +92,12 @@ class CudaExecutable:
         reports: list[Report] = []
         catch = (lambda report, _: reports.append(report)) if self._has_status else None
         cells = self._pack(staged.arguments, self._flight.board(catch, job, self._logs))
-        result = use(lambda: self._function.start(job, cells, DEFAULT_STREAM))
+        maps = (
+            TensorMap.of(staged.arguments[each.slot], each.slot, each.box, each.swizzle_bytes)
+            for each in job.tensor_maps
+        )
+        moved = job._replace(arguments=staged.arguments, tensor_maps=tuple(maps))
+        result = use(lambda: self._function.start(moved, cells, DEFAULT_STREAM))
         self._flight.wait()
         return result, staged, reports[0] if reports else None
 

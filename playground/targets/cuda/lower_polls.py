@@ -20,9 +20,11 @@ class LowerPolls(Pass):
     """Makes a thread read the stop flag once in 256 loop turns, and exit if it is set.
 
     The flag is in device memory, hundreds of cycles away, so a thread counts turns in a register.
+    A tile kernel's threads vote on what they read, so that they all leave together.
     """
 
     name = "lower-polls"
+    together: bool = False
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
@@ -42,8 +44,17 @@ class LowerPolls(Pass):
                 due = scf.IfOp(arith.cmpi(arith.CmpIPredicate.eq, phase, edit.integer(0, 32)))
                 with ir.InsertionPoint(due.then_block):
                     stop = func.call([edit.integer_type(1)], SHOULD_STOP, [status])
+                    stop = _anyone(stop) if self.together else stop
                     with ir.InsertionPoint(scf.IfOp(stop).then_block):
                         nvvm.exit()
                         scf.yield_([])
                     scf.yield_([])
             op.erase()
+
+
+def _anyone(test: ir.Value) -> ir.Value:
+    """A barrier that also tells every thread whether the test held in any of them."""
+    word = edit.integer_type(32)
+    any_of = ir.Attribute.parse("#nvvm.reduction<or>")
+    votes = nvvm.barrier(word, reduction_op=any_of, reduction_predicate=arith.extui(word, test))
+    return arith.cmpi(arith.CmpIPredicate.ne, votes, edit.integer(0, 32))

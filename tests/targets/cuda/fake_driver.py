@@ -174,7 +174,8 @@ class FakeDriver:
 
     def cuDeviceGetAttribute(self, attribute, device):
         name = cu.CUdevice_attribute(attribute).name.rpartition("_")[2]
-        return OK, {"MAJOR": self.capability[0], "MINOR": self.capability[1], "SIZE": 2**20}[name]
+        major, minor = self.capability
+        return OK, {"MAJOR": major, "MINOR": minor, "SIZE": 2**20, "COUNT": 132}[name]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, cu.CUcontext(7)

@@ -1,0 +1,30 @@
+"""Copies between views of any strides."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from playground.language.arithmetic import cdiv
+from playground.language.threads import global_id
+from playground.runtime.kernel import kernel
+from playground.runtime.views import View
+
+_THREADS = 256
+
+
+@kernel(checked=False)
+def copy_kernel(source: Any, target: Any) -> None:
+    rest, index = global_id(), ()
+    if rest < target.size:
+        for size in target.shape[::-1]:
+            rest, index = rest // size, (rest % size, *index)  # type: ignore[assignment]
+        target[index] = source[index]
+
+
+def copy(source: View, target: View) -> None:
+    """The two have one shape, and do not overlap."""
+    if source.array.on_gpu or target.array.on_gpu:
+        copy_kernel[cdiv(math.prod(target.shape), _THREADS), _THREADS](source, target)
+    else:
+        target.array.owner[...] = source.array.owner

@@ -1,0 +1,86 @@
+"""Views of an array wherever it lives. NumPy cannot make them of a GPU's memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from playground.language.dtypes import DType
+from playground.runtime import foreign
+from playground.targets import strides
+from playground.targets.abi import Array
+
+
+class View:
+    """An array that a kernel can be launched on. No method reads or copies an element."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.array.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def restrided(self, shape: Sequence[int], steps: Sequence[int]) -> View:
+        """Other sizes and strides, in bytes, from the same first element."""
+        old = self.array
+        if tuple(shape) == old.shape and tuple(steps) == old.strides:
+            return self
+        where = old.readonly, old.owner, old.on_gpu, old.stream
+        new = foreign.describe(old.address, self.dtype, tuple(shape), tuple(steps), *where)
+        return View(new._replace(deferred=old.deferred))
+
+    def transpose(self, order: Sequence[int]) -> View:
+        return self.restrided([self.shape[k] for k in order], [self.strides[k] for k in order])
+
+    def with_axis_last(self, axis: int) -> View:
+        return self.transpose([*(k for k in range(self.ndim) if k != axis % self.ndim), axis])
+
+    def broadcast_to(self, shape: Sequence[int]) -> View:
+        """The shape must be one that NumPy would broadcast to."""
+        own = [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        steps = [0] * (len(shape) - self.ndim) + own
+        if self.ndim and self.shape[-1] == shape[-1]:
+            steps[-1] = self.strides[-1]
+        return self.restrided(shape, steps)
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """The same elements in another shape, or None if no strides can give that."""
+        itemsize = self.dtype.itemsize
+        if self.array.type.layout == "contiguous":
+            return self.restrided(shape, strides.row_major(shape, itemsize))
+        old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]
+        steps, left, step = [], 1, itemsize
+        for size in reversed(shape):  # `left` elements, `step` apart, are still to be given out.
+            if left == 1 and size > 1:
+                left, step = old.pop()
+            while left % size:
+                more, outer = old.pop()
+                if outer != left * step:
+                    return None
+                left *= more
+            steps.append(step)
+            left, step = left // size, step * size
+        return self.restrided(shape, steps[::-1])
+
+    def overlaps(self, other: View) -> bool:
+        return strides.may_overlap(self.array, other.array)

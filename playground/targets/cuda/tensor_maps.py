@@ -1,0 +1,32 @@
+"""Has the driver encode tensor maps, the 128 bytes that tell the TMA unit about an array."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from playground.targets.abi import TensorMap
+from playground.targets.cuda.driver import check, cu
+
+# TMA only moves bits, so the size of an element is all that its type has to give.
+_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+
+
+@functools.lru_cache(maxsize=256)
+def encode(address: int, itemsize: int, wanted: TensorMap) -> Any:
+    swizzle = f"{wanted.swizzle_bytes}B" if wanted.swizzle_bytes else "NONE"
+    return check(
+        cu.cuTensorMapEncodeTiled(
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[itemsize]}"),
+            len(wanted.sizes),
+            address,
+            list(map(cu.cuuint64_t, wanted.sizes)),
+            list(map(cu.cuuint64_t, wanted.strides_bytes)),
+            list(map(cu.cuuint32_t, wanted.box)),
+            [cu.cuuint32_t(1)] * len(wanted.sizes),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
