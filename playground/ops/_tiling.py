@@ -101,6 +101,7 @@ def for_rows(length: int, work: DType) -> Tiles:
     """A tile of whole rows if one can hold a row, and else a long piece of one."""
     on_gpu = chip() is not None
     width = tile_size(length, 8192 if on_gpu and work.bits == 64 else 16384)
+    width = 4096 if on_gpu and width < length else width
     shape = max(4096 // width, 1), width
     # At 32 elements for each thread, a row, its weights and its biases all fit in registers.
     warps = shape[0] * width * work.itemsize // (32 * 32 * 4)

@@ -52,7 +52,7 @@ class AssignLayouts(Pass):
             if len(op.results) == 1 and op.result in assignment.free:
                 op.erase()
         count = sum(map(tile_ir.is_conversion, edit.find(kernel, {"vector.shape_cast"})))
-        return "; ".join([f"{warps} warps", *notes, f"{count} layout conversions"])
+        return "; ".join([f"warps: {warps}", *notes, f"layout conversions: {count}"])
 
 
 def warps_of(kernel: ir.OpView) -> int:

@@ -26,13 +26,13 @@ class CrossWarps(Pass):
 
     name = "cross-warps"
 
-    def run(self, module: ir.Module, facts: Facts) -> str:
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
         found = edit.find(edit.kernel_of(module), {"vector.multi_reduction", "vector.scan"})
         crossing = [op for op in found if set(reduced_bits(op)) & set(layout_of(op.source).warps)]
         for op in crossing:
             with edit.before(op):
                 (_split_scan if edit.name(op) == "vector.scan" else _split_reduction)(op)
-        return f"{len(crossing)} of {len(found)} cross warps"
+        return f"{len(crossing)} of {len(found)} had to be split" if found else None
 
 
 def _within_warps(layout: Layout, bits: list[int]) -> Layout:

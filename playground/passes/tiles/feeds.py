@@ -100,4 +100,13 @@ def feeds_in_loops(kernel: ir.OpView) -> list[Feed]:
         if in_loop and not tensors.is_global(write):
             if reads := list(filter(tile_ir.stays_in_shared, users(write.base))):
                 found.append(Feed(write, reads))
-    return found
+    return [feed for feed in found if _comes_from_memory(feed.loaded)]
+
+
+def _comes_from_memory(tile: ir.Value) -> bool:
+    """Whether a tile is a load, or a cast or the like of one. Scores and sums are not."""
+    while edit.producer(tile).startswith(("arith.", "math.", "vector.shape_cast")):
+        if not len(tile.owner.operands):
+            return False
+        tile = tile.owner.operands[0]
+    return edit.producer(tile) == tile_ir.READ and tensors.is_global(tile.owner)

@@ -41,7 +41,7 @@ class PlaceBarriers(Pass):
         kernel = edit.kernel_of(module)
         placer = _Placer(kernel, self.machine)
         placer.block(edit.body(kernel), set())
-        return f"{placer.count} barriers placed"
+        return f"barriers placed: {placer.count}"
 
 
 class _Placer:

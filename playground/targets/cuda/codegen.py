@@ -77,6 +77,8 @@ def generate(
     # An old driver refuses a new PTX version, so ask for the lowest that the kernel can do with.
     if "wgmma" in stages[-1].text and chip.capability == 90:
         chip_name = "sm_90a"  # The suffix allows instructions that later chips lack.
+    if machine and chip.capability == 75:
+        facts.target.setdefault("ptx_version", 65)  # The first with `ldmatrix`.
     modern = raw or chip_name.endswith("a")
     version = max(chip.ptx_version, facts.target.get("ptx_version", 0), 80 * modern)
     target = f'#nvvm.target<O = 3, chip = "{chip_name}", features = "+ptx{version}">'
