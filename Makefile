@@ -8,9 +8,10 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 lab: .venv/.lab
 	$(BIN)/playground lab $(FLAGS)
 
-# The tests execute every notebook too. Flags for pytest go in FLAGS.
+# The tests execute every notebook too. Those of one file share a process, and so their servers and
+# compiles. Flags for pytest go in FLAGS.
 test: .venv/.test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(FLAGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

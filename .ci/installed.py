@@ -1,5 +1,6 @@
 """Run by .ci/run in a clean environment: does the installed package have all that it needs?"""
 
+import json
 import sys
 from pathlib import Path
 
@@ -26,4 +27,7 @@ compiled = gather.compile(*arguments, target="sm_80")
 assert ".entry gather_kernel" in compiled.ptx
 assert "text/html" in compiled._repr_mimebundle_()[0]
 assert cli.copy_notebooks(Path(sys.prefix, "copied")).is_file()
+extension = Path(sys.prefix, "share/jupyter/labextensions/kernel-playground")
+entry = json.loads((extension / "package.json").read_text())["jupyterlab"]["_build"]["load"]
+assert (extension / entry).is_file()
 print(f"{pg.__file__} works")

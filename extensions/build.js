@@ -8,7 +8,13 @@ import { build } from "esbuild";
 const root = fileURLToPath(new URL(".", import.meta.url));
 process.chdir(root);
 const { name, version, description } = JSON.parse(readFileSync("package.json", "utf8"));
-const common = { absWorkingDir: root, bundle: true, minify: true, target: "es2022", logLevel: "warning" };
+const common = {
+  absWorkingDir: root,
+  bundle: true,
+  minify: true,
+  target: "es2022",
+  logLevel: "warning",
+};
 const banner = { js: "// Made by `make extensions` from the sources in extensions/. Do not edit." };
 
 /** A style sheet is imported as its minified text. */
@@ -57,6 +63,7 @@ const { metafile } = await build({
 });
 const load = `static/${basename(Object.keys(metafile.outputs)[0])}`;
 const jupyterlab = { extension: true, _build: { load, extension: "./extension" } };
-const write = (file, data) => writeFileSync(`${folder}/${file}`, `${JSON.stringify(data, null, 2)}\n`);
+const write = (file, data) =>
+  writeFileSync(`${folder}/${file}`, `${JSON.stringify(data, null, 2)}\n`);
 write("package.json", { name, version, description, dependencies: {}, jupyterlab });
 write("install.json", { packageManager: "python", packageName: name });

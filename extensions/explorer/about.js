@@ -1,4 +1,4 @@
-// The words above the code: what a step does, what it did here, and the keys.
+// The words above the code: what a step does, and what it did here.
 
 import { button, element, prose } from "./dom.js";
 import { resourcesPanel } from "./resources.js";
@@ -39,25 +39,4 @@ export function describe(step, marked, openSource) {
     hasFailed && element("div", "failure", ...prose(step.note)),
     step.resources && resourcesPanel(step.resources),
   ].filter(Boolean);
-}
-
-const KEYS = [
-  ["↑ ↓", "pass"],
-  ["← →", "target"],
-  ["j k", "line"],
-  ["d", "diff"],
-  ["c", "compare"],
-  ["/", "search"],
-  ["n N", "next match"],
-  ["f", "unfold"],
-  ["o", "pass on or off"],
-  ["e", "edit"],
-  ["s", "pass's source"],
-  ["l", "layouts"],
-  ["Esc", "let go"],
-];
-
-export function keysHelp() {
-  const items = KEYS.map(([keys, what]) => element("span", "", element("kbd", "", keys), what));
-  return element("div", "keys", ...items);
 }

@@ -8,6 +8,7 @@ import { tokensOf } from "./grammars.js";
 
 const ROW_HEIGHT = 18; // As in the style sheet.
 const SPARE_ROWS = 20;
+const DRAWN_WHOLE = 200;
 const LONGEST_DRAWN = 4000;
 
 /** Assemblers put a tab after the opcode, which leaves the operands ragged. */
@@ -77,13 +78,19 @@ export class CodeView {
     this.resizes.observe(this.scroller);
   }
 
-  show(rows) {
+  /** Lines can wrap only in a short text, in which every row is drawn. */
+  show(rows, wraps = false) {
+    this.wraps = wraps && rows.length <= DRAWN_WHOLE;
+    this.root.classList.toggle("kp-wrapped", this.wraps);
     this.rows = rows;
     this.cursor = -1;
     const widest = rows.reduce((most, row) => Math.max(most, row.text.length), 0);
     this.sheet.style.height = `${rows.length * ROW_HEIGHT + 12}px`;
     this.sheet.style.width = `${Math.min(widest, LONGEST_DRAWN) + 14}ch`;
-    this.root.style.setProperty("--digits", String(rows.findLast((r) => r.number)?.number ?? 0).length);
+    this.root.style.setProperty(
+      "--digits",
+      String(rows.findLast((r) => r.number)?.number ?? 0).length,
+    );
     this.scroller.scrollTo(0, 0);
     this.wanted = undefined;
     this.redraw();
@@ -103,15 +110,20 @@ export class CodeView {
 
   draw() {
     const top = Math.floor(this.scroller.scrollTop / ROW_HEIGHT);
-    const bottom = Math.min(top + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT), this.rows.length);
+    const bottom = Math.min(
+      top + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT),
+      this.rows.length,
+    );
     // Leaving the rows alone while they still cover the view also leaves a selection alone.
     if (this.drawn && this.drawn[0] <= top && bottom <= this.drawn[1]) return;
-    const whole = this.rows.length <= 200;
+    const whole = this.rows.length <= DRAWN_WHOLE;
     const first = whole ? 0 : Math.max(0, top - SPARE_ROWS);
     const end = whole ? this.rows.length : Math.min(this.rows.length, bottom + SPARE_ROWS);
     this.drawn = [first, end];
     this.window.style.top = `${first * ROW_HEIGHT + 6}px`;
-    this.window.replaceChildren(...this.rows.slice(first, end).map((r, k) => this.row(r, first + k)));
+    this.window.replaceChildren(
+      ...this.rows.slice(first, end).map((r, k) => this.row(r, first + k)),
+    );
   }
 
   row(row, index) {
@@ -125,7 +137,7 @@ export class CodeView {
   /** A strip beside the scroll bar, with a tick for each change, match and lit row. */
   drawMap() {
     const height = this.scroller.clientHeight;
-    const overflows = this.rows.length * ROW_HEIGHT > height;
+    const overflows = !this.wraps && this.rows.length * ROW_HEIGHT > height;
     this.map.hidden = !overflows;
     if (!height || !overflows) return;
     Object.assign(this.map, { width: 8, height });
@@ -175,7 +187,7 @@ export class CodeView {
     const { scrollTop, clientHeight } = this.scroller;
     this.wanted = clientHeight ? undefined : index;
     if (index < 0 || !clientHeight) return;
-    const y = index * ROW_HEIGHT;
+    const y = this.wraps ? (this.window.children[index]?.offsetTop ?? 0) : index * ROW_HEIGHT;
     if (y < scrollTop || y + 3 * ROW_HEIGHT > scrollTop + clientHeight) {
       this.scroller.scrollTop = ROW_HEIGHT * Math.round((y - clientHeight / 4) / ROW_HEIGHT);
       this.draw();

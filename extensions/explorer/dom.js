@@ -3,7 +3,7 @@
 /** `classes` are given without their `kp-` prefix. Children that are strings become text. */
 export function element(tag, classes, ...children) {
   const node = document.createElement(tag);
-  if (classes) node.className = classes.replace(/\S+/g, "kp-$&");
+  if (classes) node.className = classes.trim().replace(/\S+/g, "kp-$&");
   node.append(...children.filter(Boolean));
   return node;
 }

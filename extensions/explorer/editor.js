@@ -16,8 +16,19 @@ export class Editor {
     });
     this.complaint = element("span", "complaint");
     this.complaint.role = "alert";
-    const go = button("tool primary", "Ctrl+Enter", () => compile(this.area.value), "Compile onward");
-    const footer = element("div", "editor-bar", this.complaint, button("tool", "", discard, "Discard"), go);
+    const go = button(
+      "tool primary",
+      "Ctrl+Enter",
+      () => compile(this.area.value),
+      "Compile onward",
+    );
+    const footer = element(
+      "div",
+      "editor-bar",
+      this.complaint,
+      button("tool", "", discard, "Discard"),
+      go,
+    );
     this.root = element("div", "editor", this.area, footer);
   }
 
@@ -28,6 +39,7 @@ export class Editor {
     const lines = this.area.value.split("\n");
     const end = lines.slice(0, line).join("\n").length;
     this.area.setSelectionRange(end - (lines[line - 1]?.length ?? 0), end);
-    this.area.scrollTop = (this.area.scrollHeight * line) / lines.length - this.area.clientHeight / 2;
+    this.area.scrollTop =
+      (this.area.scrollHeight * line) / lines.length - this.area.clientHeight / 2;
   }
 }

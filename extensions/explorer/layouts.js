@@ -10,8 +10,11 @@ const LEVELS = ["warps", "lanes", "registers"];
 const CELL_SIZES = [3, 6, 12, 20, 34, 48];
 const MARGIN = 30; // For the row and column numbers.
 
+export const hasLayouts = (step) => step.listing?.[0].some((line) => line.includes("pg.layout = "));
+
 function parse(text) {
-  const bitsOf = (level) => text.match(new RegExp(`${level}\\(([^)]*)\\)`))?.[1].match(/\S+/g) ?? [];
+  const bitsOf = (level) =>
+    text.match(new RegExp(`${level}\\(([^)]*)\\)`))?.[1].match(/\S+/g) ?? [];
   const entry = (bit) => (bit === "-" ? null : bit.split(":").map(Number));
   return Object.fromEntries(LEVELS.map((level) => [level, bitsOf(level).map(entry)]));
 }
@@ -175,7 +178,8 @@ export class LayoutView {
       if (y >= MARGIN && row % every(height) === 0) pen.fillText(row, MARGIN / 2, y + height / 2);
     }
     for (const [column, x] of columns) {
-      if (x >= MARGIN && column % every(width) === 0) pen.fillText(column, x + width / 2, MARGIN - 9);
+      if (x >= MARGIN && column % every(width) === 0)
+        pen.fillText(column, x + width / 2, MARGIN - 9);
     }
   }
 }

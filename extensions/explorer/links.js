@@ -46,7 +46,8 @@ export class Links {
     if (String(origins) === String(this.lit)) return;
     this.lit = origins;
     const isLit = (row) =>
-      !!origins && (row.isSource ? origins.includes(row.origins[0]) : row.origins.includes(origins[0]));
+      !!origins &&
+      (row.isSource ? origins.includes(row.origins[0]) : row.origins.includes(origins[0]));
     for (const view of this.views) view.light(isLit);
   }
 }

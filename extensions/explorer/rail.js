@@ -11,13 +11,18 @@ function opsOf(step, previous) {
   const change = step.ops - (previous?.ops ?? 0);
   const sign = change > 0 ? "+" : change < 0 ? "−" : "±";
   const text = isNew ? count(step.ops) : `${sign}${count(Math.abs(change))}`;
-  const node = element("span", isNew || !change ? "ops" : `ops ${change > 0 ? "more" : "fewer"}`, text);
+  const node = element(
+    "span",
+    isNew || !change ? "ops" : `ops ${change > 0 ? "more" : "fewer"}`,
+    text,
+  );
   node.title = `${count(step.ops)} ops after this step`;
   return node;
 }
 
 function timeOf({ seconds, state }) {
   if (state === "skipped") return "off";
+  if (seconds >= 1) return `${seconds.toFixed(1)} s`;
   const ms = seconds * 1e3;
   return ms ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : "";
 }
@@ -37,7 +42,7 @@ export class Rail {
     const nodes = [];
     this.visible = [];
     for (let k = 0, end; k < steps.length; k = end) {
-      for (end = k + 1; isIdle(steps[k]) && steps[end] && isIdle(steps[end]); ) end++;
+      for (end = k + 1; isIdle(steps[k]) && steps[end] && isIdle(steps[end]);) end++;
       const isOpen = this.unfolded.has(steps[k].name) || (k <= current && current < end);
       if (isIdle(steps[k])) nodes.push(this.fold(steps.slice(k, end), isOpen));
       for (let each = k; each < end && (isOpen || !isIdle(steps[k])); each++) {
@@ -70,7 +75,8 @@ export class Rail {
       this.show(this.pipeline, this.current);
     };
     const names = steps.map((step) => step.name).join(", ");
-    const node = button("fold", names, flip, `${steps.length} changed nothing`);
+    const text = `${steps.length} ${steps.length > 1 ? "passes" : "pass"} changed nothing`;
+    const node = button("fold", names, flip, text);
     node.ariaExpanded = isOpen;
     node.tabIndex = -1;
     return node;

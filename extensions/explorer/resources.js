@@ -3,7 +3,12 @@
 import { count, element, menu } from "./dom.js";
 
 function figure(value, label, isBad = false) {
-  return element("div", `figure ${isBad ? "bad" : ""}`, element("b", "", value), element("span", "", label));
+  return element(
+    "div",
+    `figure ${isBad ? "bad" : ""}`,
+    element("b", "", value),
+    element("span", "", label),
+  );
 }
 
 export function resourcesPanel(resources) {
@@ -31,7 +36,10 @@ export function resourcesPanel(resources) {
     figure(count(registers), "registers a thread"),
     figure(spills, "spill stores / loads", spill_stores > 0),
     figure(`${count(resources.stack_bytes)} B`, "stack"),
-    figure(`${count(shared_bytes)} B`, `shared${shared_set_at_launch ? ", and more at launch" : ""}`),
+    figure(
+      `${count(shared_bytes)} B`,
+      `shared${shared_set_at_launch ? ", and more at launch" : ""}`,
+    ),
     element("div", "figure", top, reason),
   );
 }

@@ -64,7 +64,8 @@ export function plainRows(lines, language) {
 /** What to say of a token under the pointer: an op's summary, or a variable's type. */
 export function explain(row, token) {
   const word = token.textContent;
-  if (row.language === "mlir") return Object.hasOwn(row.summaries ?? {}, word) && row.summaries[word];
+  if (row.language === "mlir")
+    return Object.hasOwn(row.summaries ?? {}, word) && row.summaries[word];
   if (token.previousSibling?.textContent.endsWith(".")) return null;
   // The variable has the type that it was last given, at this line or above it.
   const given = row.types?.filter(([, name]) => name === word).sort((a, b) => a[0] - b[0]) ?? [];

@@ -20,10 +20,7 @@ function asker(model) {
     new Promise((resolve) => {
       const number = Math.random();
       waiting.set(number, resolve);
-      const error = "This needs the kernel that made the explorer. Run the cell again.";
-      // Only some front ends say whether the kernel is there. In the others the wait says so.
-      if (model.widget_manager?.kernel === null) resolve({ error });
-      else model.send({ ...question, number });
+      model.send({ ...question, number });
     });
 }
 

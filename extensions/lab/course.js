@@ -23,7 +23,8 @@ async function copyCourse({ sessions, kernelspecs }, folder) {
     const code = "from playground import cli; print(cli.course_here().as_posix(), end='')";
     const request = session.kernel.requestExecute({ code });
     let printed = "";
-    request.onIOPub = ({ content }) => void (printed += content.name === "stdout" ? content.text : "");
+    request.onIOPub = ({ content }) =>
+      void (printed += content.name === "stdout" ? content.text : "");
     const { content } = await request.done;
     if (content.status !== "ok") throw new Error(`${content.ename}: ${content.evalue}`);
     return folder ? `${folder}/${printed}` : printed;

@@ -45,7 +45,9 @@ function inMagicCells(language, text) {
   const follow = EditorState.transactionExtender.of(({ docChanged, startState, newDoc }) => {
     if (!docChanged) return null;
     const [before, after] = [startState.doc, newDoc].map((doc) => doc.sliceString(0, 200));
-    return isMagic(before) === isMagic(after) ? null : { effects: slot.reconfigure(contents(after)) };
+    return isMagic(before) === isMagic(after)
+      ? null
+      : { effects: slot.reconfigure(contents(after)) };
   });
   return [slot.of(contents(text)), follow];
 }
@@ -58,7 +60,12 @@ export const languages = {
       const [displayName, mime] = [name.toUpperCase(), `text/x-${name}`];
       const support = new LanguageSupport(language);
       registry.addLanguage({ name: displayName, mime, extensions: [name], support });
-      app.docRegistry.addFileType({ name, displayName, extensions: [`.${name}`], mimeTypes: [mime] });
+      app.docRegistry.addFileType({
+        name,
+        displayName,
+        extensions: [`.${name}`],
+        mimeTypes: [mime],
+      });
     }
     extensions.addExtension({
       name: "kernel-playground:mlir-cells",

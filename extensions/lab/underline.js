@@ -14,7 +14,9 @@ const setMarks = StateEffect.define();
 const marks = StateField.define({
   create: () => Decoration.none,
   update(old, { docChanged, effects }) {
-    return effects.findLast((each) => each.is(setMarks))?.value ?? (docChanged ? Decoration.none : old);
+    return (
+      effects.findLast((each) => each.is(setMarks))?.value ?? (docChanged ? Decoration.none : old)
+    );
   },
   provide: (field) => EditorView.decorations.from(field),
 });

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
-from playground.errors import CompileError
 from playground.language import allocation, dtypes
 from playground.language.generics import written
 from playground.language.global_tensor import GlobalAddress
@@ -86,7 +85,7 @@ def hover_text(value: Any) -> str:
         return f"{type(value).__name__} of {len(value)} items"
     try:
         record = typeof(value)
-    except (CompileError, RecursionError):  # Not usable yet, or a list that holds itself.
+    except Exception:  # Such as a list that holds itself. No hover is worth a failed compile.
         return type(value).__name__
     lines = [record.resolved]
     lines += [f"written as {record.written}"] * (record.written != record.resolved)

@@ -99,8 +99,8 @@ def _explorable(name: str, namespace: dict[str, Any]) -> Explorable:
             f"{name} takes its types from its arguments, and has not been given any yet",
             f"launch it once, or show {name}.compile(...)",
         )
-    kernel, types, target, block = value._latest[0]
-    return Compiled(kernel._specialize(types), target, block, kernel)
+    types, target, block = value._latest[0]
+    return Compiled(value._specialize(types), target, block, value)
 
 
 def _show(shown: Explorable, stage: str | None) -> None:

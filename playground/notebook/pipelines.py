@@ -94,8 +94,8 @@ def sass_step(shown: Any) -> Step:
     """The SASS, with what the kernel needs of the chip. Failing that, the note says why not."""
     try:
         stage = next((each for each in shown.stages if each.language == "sass"), None)
-        text = shown.sass if stage is None or stage.text.startswith("//") else stage.text
-        stage = stage or Stage("sass", "sass", text, 0.0, ABOUT_SASS)
+        if stage is None or stage.text.startswith("// "):  # `.sass` raises the reason.
+            stage = Stage("sass", "sass", shown.sass, 0.0, ABOUT_SASS)
         resources = None
         if hasattr(shown, "occupancy"):
             sizes = sorted({*_BLOCK_SIZES, shown.threads})
@@ -118,7 +118,8 @@ def pipeline_of(shown: Explorable, with_sass: bool = False) -> Pipeline:
         text, lines = stage.text, listing.lines if listing else lines
         steps.append(_step_of(stage, listing, steps[-1].ops if steps else 0))
     problem = getattr(shown, "problem", "")
-    if steps and steps[-1].language == "ptx" and not problem and hasattr(type(shown), "sass"):
+    assembles = hasattr(type(shown), "sass") or any(s.language == "sass" for s in shown.stages)
+    if assembles and steps and steps[-1].language == "ptx" and not problem:
         pending = Step("sass", "sass", 0.0, ABOUT_SASS, "", Listing([], []), state="pending")
         steps.append(sass_step(shown) if with_sass else pending)
     return Pipeline(_title(shown.target), steps, problem, shown)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from html import escape
 
 from playground.notebook.pipelines import Pipeline
 from playground.passes.failures import MARK
 
-# Characters of the chosen stage, and of the PTX. Notebooks go into git, with many explorers each.
+# Characters of the chosen stage, and of two more. Notebooks go into git, with many explorers each.
 _CHOSEN = 3_000
-_PTX = 1_500
+_OTHERS = {"python": 1_000, "ptx": 1_500}
+_NUMBERING = re.compile(r"(?<=[%_])\d+|^ +")
 
 
 def excerpt(lines: Sequence[str], room: int, start: int = 0) -> str:
@@ -35,6 +37,10 @@ def _stage(pipeline: Pipeline, index: int, room: int, is_open: bool) -> str:
     if marked := [k for k, origin in enumerate(origins) if MARK in origin]:
         lines.insert(marked[0] + 1, f"^^^ {step.note}")
         start = max(0, marked[0] - 10)
+    elif index and pipeline.steps[index - 1].language == step.language:
+        known = {_NUMBERING.sub("", line) for line in pipeline.lines_at(index - 1)}
+        new = (k for k, line in enumerate(lines) if _NUMBERING.sub("", line) not in known)
+        start = max(0, next(new, 0) - 5)
     return (
         f"<details{' open' * is_open}><summary><code>{escape(step.name)}</code> "
         f"<small>{escape(step.note[:300])}</small></summary><p>{escape(step.about[:500])}</p>"
@@ -58,8 +64,8 @@ def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], ba
         for index, step in enumerate(pipeline.steps):
             if (tab, index) == chosen:
                 parts.append(_stage(pipeline, index, _CHOSEN, is_open=True))
-            elif step.name == "ptx":
-                parts.append(_stage(pipeline, index, _PTX, is_open=False))
+            elif step.name in _OTHERS and (step.name == "ptx" or tab == 0):
+                parts.append(_stage(pipeline, index, _OTHERS[step.name], is_open=False))
     parts.append("<p><small>Op counts are in brackets. Run the cell to explore.</small></p>")
     # The classes keep MathJax from reading a pair of dollar signs as a formula.
     return f'<div class="pg-static tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 from dataclasses import dataclass
 
 from mlir import ir
@@ -53,7 +52,8 @@ def _inherit_locations(old: list[ir.OpView], new: list[ir.OpView]) -> None:
         for ops in (old, new)
     ]
     # Most edits are small, and matching the rest is quadratic.
-    same = len(os.path.commonprefix(keys))  # type: ignore[arg-type]
+    differing = (k for k, (a, b) in enumerate(zip(*keys, strict=False)) if a != b)
+    same = next(differing, min(map(len, keys)))
     matcher = difflib.SequenceMatcher(None, keys[0][same:], keys[1][same:])
     pairs = [(k, k, True) for k in range(same)]
     for kind, first, end, start, stop in matcher.get_opcodes():

@@ -42,10 +42,11 @@ def obtain(trace: Trace, backend: str, variant: str, checked: bool, plan: Plan =
         elif not spans and not refusal.frames:
             spans = trace.suspects(refusal.message)
         error = _error(refusal, sources.quote(spans))
-        name = next(iter(trace.sources.functions))
-        target = variant if backend == "cuda" else backend
-        stages = [*first_stages(trace), *refusal.stages]
-        error.attempt = Recording(name, target, trace.sources, stages, str(error))
+        if refusal.stages:
+            name = next(iter(trace.sources.functions))
+            target = variant.partition(" ")[0] if backend == "cuda" else backend
+            stages = [*first_stages(trace), *refusal.stages]
+            error.attempt = Recording(name, target, trace.sources, stages, str(error))
         raise error from None
 
 

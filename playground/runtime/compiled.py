@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -167,10 +166,9 @@ class Compiled:
 
     @property
     def threads(self) -> int:
-        """The threads of a block: as many as the PTX asks for, or the launch had, or else 256."""
-        if asked := re.search(r"^\.(?:req|max)ntid ([\d, ]+)", self.ptx, re.MULTILINE):
-            return math.prod(map(int, asked[1].split(",")))
-        return math.prod(self._block or [256])
+        """The threads of a block: as many as a tile kernel needs, or the launch had, or 256."""
+        chosen: int | None = self._for_gpu._build.facts.target.get("threads")
+        return chosen or math.prod(self._block or [256])
 
     def occupancy(self, threads: int | None = None) -> occupancy.Occupancy:
         """How many blocks of this many threads one multiprocessor of the chip can hold at once."""

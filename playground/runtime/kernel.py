@@ -80,7 +80,7 @@ class Kernel:
         # The notebook listens here, to fill in the explorer at the first launch.
         self._observers: list[Callable[[Compiled], None]] = []
         # For `%ir`: what this kernel, or its copy for a target, was last launched or compiled for.
-        self._latest: list[tuple[Kernel, Any, selection.Target, Dim3 | None]] = []
+        self._latest: list[tuple[Any, selection.Target, Dim3 | None]] = []
         self._configure(self._default_options.changed(options))
 
     def _configure(self, options: Options) -> None:
@@ -131,7 +131,7 @@ class Kernel:
         kernel's own passes and `skip=[...]` to those it leaves out, unless a parameter is so named.
         """
         try:
-            extra = {
+            extra: dict[str, Any] = {
                 n: kwargs.pop(n) for n in ("passes", "skip") if n in kwargs.keys() - self._names
             }
             if extra:
@@ -141,7 +141,7 @@ class Kernel:
             types_ = None if args or kwargs else self._declared_types()
             if types_ is None:
                 types_, _ = self._bind(args, kwargs, "compile")
-            self._latest[:] = [(self, types_, chosen, None)]
+            self._latest[:] = [(types_, chosen, None)]
             return Compiled(self._specialize(types_), chosen, kernel=self)
         except Error as error:
             self._blame(error)
@@ -243,7 +243,7 @@ class Launch:
         types_, values = kernel._bind(args, kwargs, target.backend)
         specialization = kernel._specialize(types_)
         prepared = specialization.prepare(target, self.grid, self.block, values)
-        kernel._latest[:] = [(kernel, types_, target, self.block)]
+        kernel._latest[:] = [(types_, target, self.block)]
         while kernel._observers:
             kernel._observers.pop()(Compiled(specialization, target, self.block, kernel))
         if context and kernel._all_positional:

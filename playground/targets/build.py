@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import importlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mlir import ir
@@ -33,7 +33,7 @@ class Request:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Request:
-        return cls(**data | {"plan": Plan.from_json(data["plan"])})
+        return replace(cls(**data), plan=Plan.from_json(data["plan"]))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any
 
 from playground.passes import by_name
 from playground.passes.base import Pass, Refusal, Upstream
+from playground.passes.tiles.machine import Machine, Rows
 from playground.targets.cpu import gangs
 from playground.targets.cuda.chips import CHIPS, DEFAULT_CHIP
 
@@ -25,8 +26,10 @@ def _subclasses(kind: type[Pass]) -> Iterator[type[Pass]]:
 
 def _usual_settings() -> dict[str, Any]:
     """What a pass is given when no kernel or launch is there to say, by the name of its field."""
+    chip, aligned = CHIPS[DEFAULT_CHIP], (int(Rows.BEST),) * 64
     return {
-        "chip": CHIPS[DEFAULT_CHIP],
+        "chip": chip,
+        "machine": Machine(chip.capability, chip.shared_kib * 1024, None, 3, aligned, False, True),
         "gang": gangs.choose("", None),
         "shape": gangs.choose("", None),
         "unit": gangs.vector_unit(),

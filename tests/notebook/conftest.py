@@ -21,7 +21,8 @@ class Cell:
 class Session:
     """A real Jupyter kernel, driven as JupyterLab drives it."""
 
-    def __init__(self, client):
+    def __init__(self, manager, client):
+        self.interrupt = manager.interrupt_kernel
         self.client = client
         self.by_display_id = {}
         self.widgets = {}  # The state of each open widget, by model id.
@@ -77,7 +78,7 @@ class Session:
 def session():
     manager, client = start_new_kernel()
     try:
-        session = Session(client)
+        session = Session(manager, client)
         session.ok("%load_ext playground\nimport numpy as np\npg.use('cpu')")
         yield session
     finally:

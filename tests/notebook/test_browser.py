@@ -32,10 +32,7 @@ def saxpy(a: pg.f32, x: pg.GlobalTensor[pg.f32, N], y: pg.GlobalTensor[pg.f32, N
     assert a > 0, "{MARKUP}"
 """
 
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="no Chromium"),
-    pytest.mark.xdist_group("browser"),  # They share one server, one page and one kernel.
-]
+pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="no Chromium")
 
 
 class Lab:
@@ -52,7 +49,8 @@ class Lab:
 
     def open(self, path):
         self.command("docmanager:open", path=path)
-        return self.page.locator(".jp-MainAreaWidget:not(.lm-mod-hidden)")
+        name = self.page.evaluate("jupyterapp.shell.currentWidget.id")
+        return self.page.locator(f"[id='{name}']")
 
     def run(self, *sources):
         """Replace the cells of the scratch notebook with these, run them, and return them."""
@@ -230,7 +228,7 @@ def test_switching_a_pass_off_and_editing_a_stage(lab):
     expect(explorer.get_by_role("alert")).to_contain_text(re.compile(r"Line \d+: .*nonsense"))
     draft.fill(re.sub(r"arith.addf (%\w+), (%\w+)", r"arith.addf \2, \1", text))
     draft.press("Control+Enter")
-    expect(explorer.locator(".kp-heading")).to_contain_text("editMLIR+1−1")
+    expect(explorer.locator(".kp-heading")).to_contain_text("editMLIR+1\N{MINUS SIGN}1")
     pick(explorer, "ptx")
 
 
@@ -297,7 +295,7 @@ def test_a_long_stage_draws_only_what_is_in_view(lab):
         text = "func.func @f(%v0: i32) -> i32 {\\n" + "\\n".join(lines) + "\\nreturn %v20000 : i32\\n}"
         get_ipython().run_cell_magic("mlir", "canonicalize", text)
     """)  # noqa: E501
-    expect(explorer.locator(".kp-heading")).to_contain_text("−6667")
+    expect(explorer.locator(".kp-heading")).to_contain_text("\N{MINUS SIGN}6667")
     explorer.get_by_label("Search the stage").fill("return")
     expect(rows(explorer, "listing", "cursor")).to_have_attribute("data-number", "13336")
     assert explorer.locator(".kp-row").count() < 200

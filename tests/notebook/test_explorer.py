@@ -1,15 +1,24 @@
+import functools
 import html
 import json
 import re
+import types
 
+import nbformat
 import numpy as np
 import pytest
+from nbconvert import HTMLExporter
 
 import playground as pg
-from playground.notebook.explorer import Explorer
+from playground.locations import Sources
+from playground.notebook.explorer import Explorer, mimebundle
 from playground.notebook.listing import listing_of
 from playground.notebook.pipelines import pipelines_of
+from playground.passes.base import Stage
 from playground.runtime import selection
+from playground.targets.cuda import assembler
+from playground.targets.cuda.chips import CHIPS
+from playground.targets.cuda.occupancy import occupancy
 
 
 def triple(v):
@@ -32,10 +41,13 @@ def test_every_listing_hides_debug_information_and_links_to_python(target):
     call = f"gather:{gather.__wrapped__.__code__.co_firstlineno + 4}"
     for stage in gather.compile(*ARGUMENTS, target=target).stages[1:]:
         lines, origins = listing_of(stage)
-        line = inside if stage.language == "mlir" else call  # LLVM keeps only the outermost call.
         assert not re.search(r"loc\(|#loc|#di_|!dbg|!DI|\.loc\b|\.file", "\n".join(lines)), stage
-        linked = [text for text, origin in zip(lines, origins, strict=True) if origin == line]
-        assert any("mul" in text for text in linked), stage
+        linked = [
+            text
+            for text, origin in zip(lines, origins, strict=True)
+            if origin == f"{inside} {call}"
+        ]
+        assert any("mul" in text.lower() for text in linked), stage
 
 
 def test_a_pass_that_changed_nothing_has_no_listing_of_its_own():
@@ -49,7 +61,7 @@ def test_the_static_view_keeps_markup_as_text_and_is_small():
     page = data["text/html"]
     assert "<script" not in page and "<b>bold" not in page
     assert "<script>alert('x')</script> & <b>bold</b>" in html.unescape(page)
-    assert ".entry gather_kernel" in page
+    assert ".entry gather_kernel" in page and len(page) < 8_000
 
     model = data["application/vnd.jupyter.widget-view+json"]["model_id"]
     state = Explorer.get_manager_state()["state"][model]
@@ -66,3 +78,58 @@ def test_a_kernel_that_the_gpu_has_no_room_for_is_still_shown_for_the_cpu(monkey
     cpu, gpu = pipelines_of(roomy.compile(target="cpu"))
     assert cpu.steps and not cpu.problem
     assert "bytes of shared memory" in gpu.problem
+
+
+def test_sass_is_a_stage_that_waits_until_it_is_read(monkeypatch):
+    assembled, real = [], assembler.assemble
+    monkeypatch.setattr(assembler, "assemble", lambda *args: assembled.append(1) or real(*args))
+    compiled = gather.compile(*ARGUMENTS, target="sm_80")
+    compiled._repr_mimebundle_()
+    assert compiled.stages[-1].language == "sass" and not assembled
+    assert compiled.stages[-1].text == compiled.sass and assembled == [1]
+
+
+def test_without_nvidias_wheels_the_sass_step_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(assembler, "_find", functools.cache(lambda *_: None))
+    compiled = gather.compile(*ARGUMENTS, target="sm_80")
+    assert compiled.stages[-1].name == "ptx"
+    assert "pip install" in pipelines_of(compiled, with_sass=True)[0].steps[-1].note
+
+
+@pytest.mark.parametrize(
+    ("chip", "threads", "registers", "shared", "expected"),
+    [  # As NVIDIA's calculator, cuda_occupancy.h, gives them.
+        ("sm_80", 256, 32, 0, (8, "warps")),
+        ("sm_80", 32, 16, 0, (32, "blocks")),
+        ("sm_80", 96, 41, 0, (13, "registers")),
+        ("sm_80", 128, 32, 41_984, (3, "shared memory")),
+        ("sm_75", 128, 32, 32_768, (2, "shared memory")),
+        ("sm_90", 1024, 72, 0, (0, "registers")),
+    ],
+)
+def test_occupancy(chip, threads, registers, shared, expected):
+    found = occupancy(CHIPS[chip], threads, registers, shared)
+    assert (found.blocks, found.limit) == expected
+
+
+def test_another_target_keeps_the_block():
+    kernel, seen = gather.options(fma=False, target="sim"), []
+    kernel._observers.append(seen.append)
+    kernel[1, 3](*ARGUMENTS)
+    assert seen[0].for_target("sm_80").threads == 3
+
+
+def test_anything_with_a_name_target_sources_and_stages_can_be_explored():
+    stages = [Stage("graph", "mlir", "module {\n}\n", 0.0)]
+    shown = types.SimpleNamespace(name="fused", target="cpu", sources=Sources(), stages=stages)
+    data, _ = mimebundle(shown)
+    assert "<details open><summary><code>graph" in data["text/html"]
+
+
+def test_an_html_export_has_the_static_copy():
+    data, _ = gather.compile(*ARGUMENTS, target="sm_80")._repr_mimebundle_()
+    cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", data)])
+    page, _ = HTMLExporter(template_name="basic").from_notebook_node(
+        nbformat.v4.new_notebook(cells=[cell])
+    )
+    assert ".entry gather_kernel" in page and "<script>alert" not in page

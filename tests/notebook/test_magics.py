@@ -1,5 +1,6 @@
 import gzip
 import json
+import threading
 
 import pytest
 
@@ -23,7 +24,7 @@ def test_an_annotated_kernel_compiles_at_once_and_steps_down_to_ptx(session):
     (display,) = session.ok(scale_cell()).displays
     cpu, gpu = document_of(session, display)["pipelines"]
     assert (cpu["title"], cpu["steps"][-1]["language"]) == ("cpu", "asm")
-    assert gpu["steps"][-1]["name"] == "ptx"
+    assert [step["name"] for step in gpu["steps"][-2:]] == ["ptx", "sass"]
     assert ".entry scale_kernel" in display["text/html"]
     session.ok("x = np.ones(4, np.float32); scale[1, 4](x)")
     assert session.evaluate("x.tolist()") == [2, 2, 2, 2]
@@ -202,3 +203,90 @@ def test_the_text_of_a_cell_is_kept_only_while_its_code_is(session):
     session.ok("source._source_of.cache_clear(); gc.collect()")
     session.ok("%%kernel\npass")
     assert session.evaluate("cached('mayfly')") == 1
+
+
+LOOP = """\
+func.func @fill(%x: memref<4xf32>, %v: f32) {
+  affine.for %i = 0 to 4 {
+    %w = arith.addf %v, %v : f32
+    affine.store %w, %x[%i] : memref<4xf32>
+  }
+  return
+}
+"""
+
+
+def chosen_step(document):
+    tab, index = document["chosen"]
+    return document["pipelines"][tab]["steps"][index]
+
+
+def test_mlir_runs_upstream_passes_and_the_users_own(session):
+    session.ok("""\
+        @pg.pattern("arith.addf")
+        def negate(op):
+            return pg.dialects.arith.negf(op.lhs)
+    """)
+    cell = session.ok(f"\n%%mlir affine-loop-unroll{{unroll-factor=2}} negate, --cse\n{LOOP}")
+    (pipeline,) = document_of(session, *cell.displays)["pipelines"]
+    _, unrolled, negated, _ = pipeline["steps"]
+    assert "Unroll" in unrolled["about"]
+    pairs = zip(*negated["listing"], strict=True)
+    assert [origin for line, origin in pairs if "negf" in line] == ["-:5", "-:5"]
+    assert "did you mean `negate`?" in session.run(f"%%mlir negat\n{LOOP}").error
+    assert "insert-checks" in session.ok("%%mlir --help").stdout
+
+
+def test_mlir_runs_our_passes_on_a_stage_copied_from_a_kernel(session):
+    session.ok(scale_cell("--quiet"))
+    trace = session.evaluate("scale.compile().stage('trace').text")
+    cell = session.ok(f"%%mlir insert-checks lower-ids\n{trace}")
+    steps = document_of(session, *cell.displays)["pipelines"][0]["steps"]
+    assert "pg_fail" in str(steps[1]["listing"]) and "nvvm.read" in str(steps[2]["listing"])
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (f"%%mlir cse\n{LOOP.replace('%v, %v', '%v, %u')}", "%%mlir (cell line 4)"),
+        (f"%%mlir canonicalise\n{LOOP}", "did you mean `canonicalize`?"),
+        (f"%%mlir lower-tensors\n{LOOP}", "take a gpu.func in a gpu.module"),
+        ("%ir", "%ir KERNEL [STAGE]"),
+        ("%ir np", "`np` is not a kernel"),
+        ("@pg.kernel\ndef open_(x): pass\n%ir open_", "has not been given any"),
+        ("@pg.kernel\ndef bare(): pass\n%ir bare pxt", "did you mean `ptx`?"),
+    ],
+)
+def test_mistakes_in_the_pass_lab_name_their_cause(session, code, expected):
+    cell = session.run(code)
+    assert cell.status == "error" and expected in cell.error
+
+
+def test_ir_reopens_a_kernel_as_it_was_last_launched(session):
+    session.ok("%%kernel --quiet\ndef put(x):\n    x[0] = 1")
+    session.ok("put.on('sim')[1, 1](np.zeros(1, np.int8))")
+    document = document_of(session, *session.ok("%ir put lower-tensors").displays)
+    step = chosen_step(document)
+    assert step["name"] == "lower-tensors" and "i8" in str(step["listing"])
+    assert document["pipelines"][0]["title"] == "sim"
+
+
+def test_interrupt_stops_an_endless_pass(session):
+    session.ok("""\
+        class Spin(pg.Pass):
+            def run(self, module):
+                while True:
+                    pass
+    """)
+    timer = threading.Timer(2, session.interrupt)
+    timer.start()
+    cell = session.run("%%kernel\n@pg.kernel(passes=[Spin])\ndef stuck(a: pg.f32):\n    pass")
+    timer.join()
+    assert "KeyboardInterrupt" in cell.error
+    session.ok(scale_cell("--quiet", factor=77))
+
+
+def test_an_uncaught_race_is_drawn(session):
+    session.ok("%%kernel --quiet --target sim\ndef racy(x):\n    x[0] = pg.thread_id()")
+    cell = session.run("racy[1, 2](np.zeros(1))")
+    assert "race on" in cell.error and "<svg" in cell.displays[0]["text/html"]

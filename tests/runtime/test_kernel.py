@@ -37,7 +37,7 @@ def ones(*shape, dtype=np.float32):
 def test_stages_are_real_mlir_with_lines_and_names(name):
     stages = saxpy.compile(target=name).stages
     languages = [stage.language for stage in stages]
-    ends = {"cpu": ["llvm", "asm"], "sim": ["mlir"]}.get(name, ["llvm", "ptx"])
+    ends = {"cpu": ["llvm", "asm"], "sim": ["mlir"]}.get(name, ["llvm", "ptx", "sass"])
     assert languages[0] == "python" and languages[-len(ends) :] == ends
     assert len({stage.name for stage in stages}) == len(stages)
     assert all(stage.about and stage.seconds >= 0 for stage in stages)

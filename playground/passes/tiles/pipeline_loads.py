@@ -27,6 +27,7 @@ class PipelineLoads(Pass):
     """
 
     name = "pipeline-loads"
+    optional = True
     machine: Machine
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:

@@ -24,6 +24,7 @@ class StoreWithTma(Pass):
     """
 
     name = "store-with-tma"
+    optional = True
     machine: Machine
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:

@@ -1,0 +1,71 @@
+// The keyboard.
+
+import { element } from "./dom.js";
+import { hasLayouts } from "./layouts.js";
+
+const KEYS = [
+  ["↑ ↓", "pass"],
+  ["← →", "target"],
+  ["j k", "line"],
+  ["d", "diff"],
+  ["c", "compare"],
+  ["/", "search"],
+  ["n N", "next match"],
+  ["f", "unfold"],
+  ["o", "pass on or off"],
+  ["e", "edit"],
+  ["s", "pass's source"],
+  ["l", "layouts"],
+  ["Esc", "let go"],
+];
+
+export function keysHelp() {
+  const items = KEYS.map(([keys, what]) => element("span", "", element("kbd", "", keys), what));
+  return element("div", "keys", ...items);
+}
+
+export function press(explorer, event) {
+  if (event.target.matches("input[type=search], textarea, select")) {
+    event.stopPropagation();
+    if (event.key === "Escape") explorer.root.focus({ preventScroll: true });
+    return;
+  }
+  const turn = (by) =>
+    explorer.open((explorer.tab + by + explorer.pipelines.length) % explorer.pipelines.length);
+  const line = (by) => {
+    const index = Math.max(0, Math.min(explorer.right.rows.length - 1, explorer.right.cursor + by));
+    explorer.right.moveCursor(index);
+    explorer.links.pin(explorer.right.rows[index]);
+  };
+  const compare = () => {
+    const previous = { pipeline: explorer.pipeline, index: explorer.rail.neighbour(-1) ?? 0 };
+    explorer.showBeside(explorer.beside.pipeline || !explorer.step ? {} : previous);
+  };
+  const action = {
+    ArrowDown: () => explorer.pick(explorer.rail.neighbour(1)),
+    ArrowUp: () => explorer.pick(explorer.rail.neighbour(-1)),
+    Home: () => explorer.pick(0),
+    End: () => explorer.pick(explorer.pipeline.steps.length - 1),
+    ArrowRight: () => turn(1),
+    ArrowLeft: () => turn(-1),
+    Escape: () => (explorer.links.pin(null), explorer.showBeside({})),
+    j: () => line(1),
+    k: () => line(-1),
+    n: () => explorer.search.step(1),
+    N: () => explorer.search.step(-1),
+    c: compare,
+    d: () => explorer.toggleDiff(),
+    e: () => explorer.kernel.edit(),
+    f: () => explorer.rail.unfoldAll(),
+    l: () => explorer.pipeline.steps.some(hasLayouts) && explorer.showBeside({ layouts: true }),
+    o: () => explorer.kernel.switchPass(explorer.step),
+    s: () => explorer.kernel.openSource(),
+    "/": () => explorer.search.input.select(),
+    "?": () => explorer.toggleHelp(),
+  }[event.key];
+  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  event.stopPropagation();
+  explorer.root.focus({ preventScroll: true }); // The focused button may be about to go.
+  action();
+}
