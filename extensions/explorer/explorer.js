@@ -88,6 +88,11 @@ export class Explorer {
       element("div", "body", this.rail.root, this.about, this.leftPane, this.rightPane),
       this.links.tip,
     );
+    const lengths = this.pipelines.flatMap(({ steps }) => [
+      steps.length,
+      ...steps.map((step) => (step.listing?.[0].length ?? 0) + 4),
+    ]);
+    this.root.style.setProperty("--longest", Math.max(...lengths));
     this.root.tabIndex = 0;
     // JupyterLab would otherwise take the arrows to change cell, and "d d" to delete this one.
     this.root.dataset.lmSuppressShortcuts = "true";
@@ -238,8 +243,11 @@ export class Explorer {
         button("tool", title, () => this.showBeside({ layouts: true }), "Layouts"),
       );
     }
-    if (layouts)
-      return this.layouts.show(tiles, tiles.find((t) => /contract/.test(t.op)) ?? tiles[0]);
+    if (layouts) {
+      const tile = tiles.find((each) => each.op === "vector.contract") ?? tiles[0];
+      this.layouts.show(tiles, tile);
+      return this.showLine(tile.row.number);
+    }
     // The same text keeps its place, so that stepping through the passes does not move it.
     const key = file ?? (pipeline ? {} : this.pipeline.functions);
     if (key === this.leftKey) return;
@@ -254,9 +262,8 @@ export class Explorer {
     if (!tile || row.change === "removed") return;
     if (!this.beside.layouts) this.showBeside({ layouts: true });
     const shown = this.layouts.tiles;
-    this.layouts.show(
-      shown,
-      shown.find((each) => each.row.number === row.number),
-    );
+    const picked = shown.find((each) => each.row.number === row.number);
+    this.layouts.show(shown, picked);
+    this.showLine(row.number);
   }
 }

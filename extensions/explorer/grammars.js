@@ -24,10 +24,10 @@ const GRAMMARS = {
   },
   mlir: {
     comment: /\/\/.*/,
+    op: /(?<=^\s*(?:%[^=]*= )?)(?:"[\w.]+"|(?:[a-z_]\w*\.[\w.]+|module|return)\b)/,
     string: STRING,
     value: /%[\w$.#-]+/,
     label: /[\^@][\w$.]+/,
-    op: /(?<=^\s*(?:%[^=]*= )?)(?:[a-z_]\w*\.[\w.]+|module|return)\b/,
     type: /![\w.]+|\b(?:memref|vector|index)\b|(?<=\b|x)(?:b?f|[su]?i)\d+\b/,
     keyword: /\b(?:to|step|iter_args|else|do|kernel|attributes|true|false)\b/,
     number: NUMBER,

@@ -7,7 +7,7 @@ import { button, count, element, menu } from "./dom.js";
 
 const LAYOUT = /pg\.layout = "([^"]*)"/;
 const LEVELS = ["warps", "lanes", "registers"];
-const CELL_SIZES = [3, 6, 12, 20, 34, 48];
+const CELL_SIZES = [3, 6, 12, 20, 38];
 const MARGIN = 30; // For the row and column numbers.
 
 export const hasLayouts = (step) => step.listing?.[0].some((line) => line.includes("pg.layout = "));
@@ -127,7 +127,7 @@ export class LayoutView {
     const { warp, lane, register } = this.pointed || {};
     const text = place
       ? `[${place.join(", ")}] is in warp ${warp}, lane ${lane}, register ${register}.`
-      : `Each cell shows lane·register. A thread holds ${count(2 ** bits.registers.length)}.`;
+      : `Cells read lane·register. Each thread has ${count(2 ** bits.registers.length)} of them.`;
     this.caption.textContent = text + copies.join("");
     this.draw();
   }
@@ -165,7 +165,7 @@ export class LayoutView {
         pen.fillRect(x, y, width - gap, height - gap);
         if (width < 20) continue;
         pen.fillStyle = ink;
-        const label = width < 34 ? owner[this.colourBy] : `${owner.lane}·${owner.register}`;
+        const label = width < 38 ? owner[this.colourBy] : `${owner.lane}·${owner.register}`;
         pen.fillText(label, x + width / 2, y + height / 2, width - 3);
       }
     }

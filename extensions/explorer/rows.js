@@ -47,7 +47,7 @@ export function withDiagnostic(rows, message) {
   const at = rows.findIndex((row) => row.origins.includes(FAULT));
   if (at < 0) return rows;
   const indent = rows[at].text.match(/^\s*/)[0];
-  const lines = message.match(/\S.{0,70}(?=\s|$)|\S+/g) ?? [];
+  const lines = message.match(/\S.{0,54}(?=\s|$)|\S+/g) ?? [];
   const notes = lines.map((line, k) => ({
     text: `${indent}${k ? " " : "↑"} ${line}`,
     number: "",
@@ -63,7 +63,7 @@ export function plainRows(lines, language) {
 
 /** What to say of a token under the pointer: an op's summary, or a variable's type. */
 export function explain(row, token) {
-  const word = token.textContent;
+  const word = token.textContent.replaceAll('"', "");
   if (row.language === "mlir")
     return Object.hasOwn(row.summaries ?? {}, word) && row.summaries[word];
   if (token.previousSibling?.textContent.endsWith(".")) return null;

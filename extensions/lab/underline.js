@@ -43,17 +43,22 @@ function quotesIn(cell) {
   });
 }
 
-function holds(cell, { line, code }) {
-  return cell.model.sharedModel.getSource().split("\n")[line - 1]?.trim() === code;
+/** The number of the cell's line that has the quote, or 0. */
+function lineIn(cell, { line, code }) {
+  const lines = cell.model.sharedModel.getSource().split("\n");
+  // IPython does not count the blank lines at the top of an ordinary cell.
+  const blank = lines.findIndex((text) => text.trim());
+  return [line, line + blank].find((number) => lines[number - 1]?.trim() === code) ?? 0;
 }
 
 async function mark(cell, quotes) {
   await cell.ready; // A cell that has never been in view has no editor yet.
   const view = cell.editor?.editor;
   const ranges = quotes
-    .filter((quote) => view && holds(cell, quote) && quote.start < quote.end)
-    .map(({ line, start, end, title }) => {
-      const { from, text } = view.state.doc.line(line);
+    .filter((quote) => view && lineIn(cell, quote) && quote.start < quote.end)
+    .map((quote) => {
+      const { start, end, title } = quote;
+      const { from, text } = view.state.doc.line(lineIn(cell, quote));
       const indent = from + text.length - text.trimStart().length;
       const style = Decoration.mark({ class: "kp-underline", attributes: { title } });
       return style.range(indent + start, indent + end);
@@ -76,7 +81,7 @@ export const underline = {
       const nearestFirst = [...cells.slice(0, cells.indexOf(cell) + 1).reverse(), ...cells];
       const found = new Map();
       for (const quote of quotesIn(cell)) {
-        const home = nearestFirst.find((each) => holds(each, quote));
+        const home = nearestFirst.find((each) => lineIn(each, quote));
         if (home) found.set(home, [...(found.get(home) ?? []), quote]);
       }
       markedBy.set(cell, [...found.keys()]);

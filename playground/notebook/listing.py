@@ -142,18 +142,19 @@ _SASS_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s*(.*)")
 
 def _sass(lines: list[str]) -> Listing:
     result, origin = Listing([], []), ""
-    for line in lines:
+    # The functions that record errors may come ahead of the kernel, which is what people look for.
+    start = next((k for k, line in enumerate(lines) if line.endswith("_kernel:")), 0)
+    for line in lines[start:] + lines[:start]:
         if place := _SASS_PLACE.match(line):
             origin = _chain(place[1], place[2])
         elif instruction := _SASS_INSTRUCTION.match(line):
+            if instruction[1] == "NOP;":  # Padding, up to a whole number of cache lines.
+                continue
             result.lines.append(f"    {instruction[1]}")
             result.origins.append(origin)
         elif line.startswith("// ") or (line.endswith(":") and not line.startswith(".text")):
             result.lines.append(line)
             result.origins.append("")
-    # The code is padded to a whole number of cache lines.
-    while result.lines and result.lines[-1].endswith((" NOP;", ":")):
-        del result.lines[-1], result.origins[-1]
     return result
 
 

@@ -37,6 +37,8 @@ def _stage(pipeline: Pipeline, index: int, room: int, is_open: bool) -> str:
     if marked := [k for k, origin in enumerate(origins) if MARK in origin]:
         lines.insert(marked[0] + 1, f"^^^ {step.note}")
         start = max(0, marked[0] - 10)
+    elif step.name == "ptx":
+        start = next((k for k, line in enumerate(lines) if ".entry " in line), 0)
     elif index and pipeline.steps[index - 1].language == step.language:
         known = {_NUMBERING.sub("", line) for line in pipeline.lines_at(index - 1)}
         new = (k for k, line in enumerate(lines) if _NUMBERING.sub("", line) not in known)

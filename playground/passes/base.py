@@ -182,8 +182,8 @@ class Journal:
         self.waiting = [(after, step) for after, step in self.waiting if after != stage]
         return found
 
-    def unused_name(self, name: str) -> str:
-        taken = {"python", "trace", *(stage.name for stage in self.stages)}
+    def unused_name(self, name: str, reserved: Collection[str] = ()) -> str:
+        taken = {"python", "trace", *reserved, *(stage.name for stage in self.stages)}
         names = (name, *(f"{name}-{k}" for k in range(2, len(taken) + 2)))
         return next(each for each in names if each not in taken)
 
@@ -203,20 +203,20 @@ def run_passes(
     first, pending = len(journal.stages), [*journal.take_after("trace"), *passes]
     while pending:
         step = pending.pop(0)
-        name = journal.unused_name(step.name)
+        is_added = all(step is not each for each in passes)
+        name = journal.unused_name(step.name, [each.name for each in passes] * is_added)
+        about = step.about
         starting(name)
         skipped = step.optional and step.name in journal.skip
         began, note = time.perf_counter(), None
         if not skipped:
-            with blamed_on(name, step.about, step.source, module), module.operation.location:
+            with blamed_on(name, about, step.source, module), module.operation.location:
                 note = step.run(module, facts)
                 module.operation.verify()
         seconds = 0.0 if skipped else time.perf_counter() - began
         state: Any = "skipped" if skipped else "optional" if step.optional else "required"
         text = print_module(module)
-        journal.record(
-            Stage(name, "mlir", text, seconds, step.about, note or "", step.source, state)
-        )
+        journal.record(Stage(name, "mlir", text, seconds, about, note or "", step.source, state))
         pending[:0] = journal.take_after(name)
     return journal.stages[first:]
 

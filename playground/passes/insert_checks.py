@@ -50,7 +50,10 @@ class InsertChecks(Pass):
 
 @dataclass(frozen=True)
 class DropChecks(Pass):
-    """Removes every `assert`, and the language's own checks, because `checked=False` was given."""
+    """Removes every `assert`, and the language's own checks, because `checked=False` was given.
+
+    The kernel is then as quick, and as unsafe, as one in CUDA C++.
+    """
 
     name = "drop-checks"
 

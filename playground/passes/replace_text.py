@@ -1,8 +1,9 @@
-"""The pass that puts a stage's edited text in place of the stage."""
+"""IR that a user typed: an edited stage, which a pass puts in place, or a `%%mlir` cell."""
 
 from __future__ import annotations
 
 import difflib
+import re
 from dataclasses import dataclass
 
 from mlir import ir
@@ -43,6 +44,26 @@ class ReplaceText(Pass):
             op.erase()
         for op in list(edited.body):
             op.operation.clone(ip=ir.InsertionPoint(module.body))
+
+
+def keep_names(module: ir.Module, text: str) -> None:
+    """The parser forgets what values were called. Its locations say where to look that up."""
+    lines = text.split("\n")
+
+    def named(place: ir.Location, is_result: bool) -> ir.Location:
+        if not place.is_a_file() or place.filename != TYPED or not place.start_line:
+            return place
+        line, column = lines[place.start_line - 1], place.start_col - 1
+        if is_result:
+            found = re.search(r"(?<!, )%([A-Za-z_]\w*) *= *$", line[:column])
+        else:
+            found = re.match(r"%([A-Za-z_]\w*)", line[column:])
+        return ir.Location.name(found[1], place) if found else place
+
+    for op in edit.walk(module.operation):
+        op.location = named(op.location, is_result=True)
+        for argument in (each for block in edit.blocks(op) for each in block.arguments):
+            argument.set_location(named(argument.location, is_result=False))
 
 
 def _inherit_locations(old: list[ir.OpView], new: list[ir.OpView]) -> None:

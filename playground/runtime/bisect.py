@@ -16,6 +16,7 @@ from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.recordings import explorer_bundle
 from playground.targets.abi import Array
+from playground.targets.plans import Added
 
 # The arrays after a launch, by name, or the error that it ended in.
 Outcome = dict[str, np.ndarray[Any, Any]] | Error
@@ -104,8 +105,11 @@ def _search(trial: _Trial, rtol: float, atol: float) -> Verdict:
         )
     usual = {stage.name for stage in trial.compile(kernel.options(passes=[])).stages}
     suspects = [s for s in stages if s.state == "optional" or s.name not in usual]
-    order = {stage.name: k for k, stage in enumerate(stages)}
-    added = sorted(plan.added, key=lambda each: order[each.after])  # As they run.
+    added: list[Added] = []  # In the order that they run.
+    due: list[Added] = []
+    for stage in stages:
+        added += [due.pop(0)] if stage.name not in usual else []
+        due[:0] = [each for each in plan.added if each.after == stage.name]
 
     def with_first(count: int) -> Kernel:
         own = sum(stage.state != "optional" for stage in suspects[:count])

@@ -7,8 +7,8 @@ import contextlib
 import inspect
 import io
 import marshal
-import site
 import sys
+import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -94,15 +94,14 @@ def _pickle(step: user.Pass, name: str) -> bytes:
 @contextlib.contextmanager
 def _by_value(cloudpickle: types.ModuleType) -> Iterator[None]:
     """Send the code of the user's own modules, since the worker may lack them or have old ones."""
-    roots = sys.prefix, sys.base_prefix, site.getusersitepackages(), Path(__file__).parents[1]
-    installed = tuple(f"{root}/" for root in roots)
+    installed = f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]}/"
     own = [
         module
         for name, module in list(sys.modules.items())
         if isinstance(module, types.ModuleType)
-        and (path := vars(module).get("__file__") or "").endswith(".py")
+        and (path := str(vars(module).get("__file__"))).endswith(".py")
         and not path.startswith(installed)
-        and "/site-packages/" not in path
+        and "-packages/" not in path
         and name == module.__name__
         and name not in cloudpickle.list_registry_pickle_by_value()
     ]

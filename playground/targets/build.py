@@ -12,7 +12,7 @@ from mlir import ir
 
 from playground.locations import Span
 from playground.mlir_context import new_context, print_module
-from playground.passes import edit, failures
+from playground.passes import edit, failures, replace_text
 from playground.passes.base import Facts, Journal, Refusal, Site, Stage, run_passes
 from playground.targets import plans
 from playground.targets.plans import Plan
@@ -96,6 +96,7 @@ def _generate(
 ) -> Build:
     if request.backend == NO_BACKEND:
         facts, code = Facts(), b""
+        replace_text.keep_names(module, request.text)
         stages = run_passes(module, [], facts, starting)
         stages = stages or [Stage("parse", "mlir", print_module(module), 0.0)]
     else:

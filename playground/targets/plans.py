@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from mlir import ir
 
 from playground.passes import edit, user
-from playground.passes.base import Facts, Journal, Pass, Refusal, Stage, current_journal
+from playground.passes.base import Facts, Journal, Pass, Refusal, Stage
 from playground.passes.replace_text import ReplaceText
 from playground.targets import catalogue
 
@@ -68,9 +68,17 @@ class _Guarded(Pass):
 
     inner: Pass
 
-    def __getattribute__(self, name: str) -> Any:
-        shown = name in ("name", "about", "source")
-        return getattr(self.inner, name) if shown else super().__getattribute__(name)
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.inner.name
+
+    @property
+    def about(self) -> str:
+        return self.inner.about
+
+    @property
+    def source(self) -> str:
+        return self.inner.source
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         before = _signatures(module, facts.entry)
@@ -79,8 +87,9 @@ class _Guarded(Pass):
         except (Refusal, ir.MLIRError):
             raise
         except Exception as error:  # One of ours, given IR that no pipeline would give it.
+            why = repr(error) if edit.find(module.operation, {"gpu.func"}) else "it has no gpu.func"
             raise Refusal(
-                f"the pass `{self.name}` cannot work on this IR ({error!r})",
+                f"the pass `{self.name}` cannot work on this IR: {why}",
                 "our passes take a gpu.func in a gpu.module, as the stage before them leaves it",
             ) from None
         if _signatures(module, facts.entry) != before:
@@ -110,7 +119,7 @@ def finish(journal: Journal, last: Sequence[Stage]) -> list[Stage]:
         inner = getattr(step, "inner", None)
         if text and after == follows and isinstance(inner, ReplaceText):
             inner.require_original(text)
-            text, follows = inner.text, current_journal().unused_name(inner.name)
+            text, follows = inner.text, journal.unused_name(inner.name)
             about = "Your edited PTX, in place of LLVM's. The assembler and the driver get this."
             edited.append(journal.record(Stage(follows, "ptx", text, 0.0, about)))
             continue

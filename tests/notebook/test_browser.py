@@ -241,7 +241,7 @@ def test_errors_are_underlined_and_a_failed_pass_shows_its_op(lab):
     define.locator(".cm-content").press("x")
     expect(define.locator(".kp-underline")).to_have_count(0)
 
-    (cell,) = lab.run(f"""\
+    (cell,) = lab.run(f"""
         @pg.pattern("arith.mulf")
         def fussy(op):
             raise ValueError("{MARKUP}")
@@ -253,6 +253,12 @@ def test_errors_are_underlined_and_a_failed_pass_shows_its_op(lab):
     expect(cell.locator(".kp-underline")).to_contain_text("raise ValueError")
     expect(rows(cell, "listing", "fault")).to_contain_text("arith.mulf")
     expect(cell.locator(".kp-failure")).to_contain_text(MARKUP)
+
+
+def test_a_placeholder_becomes_the_explorer_at_the_first_launch(lab):
+    define, _ = lab.run("%%kernel\ndef late(x):\n    x[0] = 1", "late[1, 1](np.ones(1, np.int8))")
+    expect(rows(define, "listing", text="memref.store")).to_contain_text("i8")
+    expect(define.locator(".pg-static")).to_be_hidden()
 
 
 def colour_of(editor, word):
@@ -274,8 +280,8 @@ def test_mlir_cells_layout_pictures_and_files(lab):
     assert colour_of(cell, "arith.addf") != colour_of(cell, "%unused")
     expect(rows(cell, "listing", "removed")).to_have_text([re.compile("arith.constant")])
     rows(cell, "listing", "op", "arith.addf").click()
-    # Past a margin of 30 pixels, a cell is 34 by 20.
-    cell.locator(".kp-picture").hover(position={"x": 30 + 3 * 34 + 9, "y": 30 + 9 * 20 + 9})
+    # Past a margin of 30 pixels, a cell is 38 by 20.
+    cell.locator(".kp-picture").hover(position={"x": 30 + 3 * 38 + 9, "y": 30 + 9 * 20 + 9})
     expect(cell.locator(".kp-caption")).to_have_text(
         "[9, 3] is in warp 0, lane 5, register 3. Each element is copied in 2 warps."
     )
@@ -295,7 +301,7 @@ def test_a_long_stage_draws_only_what_is_in_view(lab):
         text = "func.func @f(%v0: i32) -> i32 {\\n" + "\\n".join(lines) + "\\nreturn %v20000 : i32\\n}"
         get_ipython().run_cell_magic("mlir", "canonicalize", text)
     """)  # noqa: E501
-    expect(explorer.locator(".kp-heading")).to_contain_text("\N{MINUS SIGN}6667")
+    expect(explorer.locator(".kp-heading")).to_contain_text("+6667\N{MINUS SIGN}13334")
     explorer.get_by_label("Search the stage").fill("return")
     expect(rows(explorer, "listing", "cursor")).to_have_attribute("data-number", "13336")
     assert explorer.locator(".kp-row").count() < 200
@@ -308,8 +314,9 @@ def test_saved_notebooks_open_without_their_kernel(lab):
     assert len(nbformat.writes(saved)) < 12_000
     # Saved by the first explorer, with its widget's state.
     old = nbformat.read(Path(__file__).with_name("saved-explorer-1.ipynb"), 4)
+    NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(old)
+    saved.cells[0].source += "# Now nobody trusts it, as when it comes from a repository."
     for name, notebook, wanted in [("new", saved, ".pg-static"), ("old", old, ".pg-explorer")]:
-        NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(notebook)
         nbformat.write(notebook, lab.folder / f"{name}.ipynb")
         shown = lab.open(f"{name}.ipynb").locator(wanted)
         expect(shown).to_be_visible()

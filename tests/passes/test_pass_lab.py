@@ -233,6 +233,11 @@ def test_a_bad_edit_quotes_its_line_and_edited_ptx_is_assembled():
     assert "0f42F60000" in edited.ptx and edited.stages[-2].name == "edit"
 
 
+def test_an_added_pass_does_not_take_the_name_of_one_of_ours():
+    verdict = pg.bisect(double.options(passes=["canonicalize"])[1, 4], np.ones(4, np.float32))
+    assert verdict.tried[0] == "canonicalize-2" and "canonicalize" in verdict.tried
+
+
 def test_bisect_finds_the_first_pass_that_changes_results_and_restores_the_arrays():
     x = np.arange(4, dtype=np.float32)
     verdict = pg.bisect(double.options(passes=[subtract, AddTwice()], target="sim")[1, 4], x)
@@ -246,7 +251,7 @@ def test_bisect_finds_the_first_pass_that_changes_results_and_restores_the_array
 def test_passes_run_on_any_text_and_ours_are_all_known_by_name():
     text = "func.func @f(%a: f32) -> f32 {\n %b = arith.addf %a, %a : f32\n return %b : f32\n}"
     (stage,) = builds.run_on_text(text, [subtract], builds.typed_sources("f", text), "f")
-    assert "arith.subf" in stage.text
+    assert "%b = arith.subf %a, %a" in stage.text
     for target in ("cpu", "sm_80"):
         stages = double.compile(target=target).stages[2:]
         assert {s.name for s in stages if s.language == "mlir"} <= catalogue.ours().keys()

@@ -112,7 +112,10 @@ def generate(
         engine.raw_lookup(ENTRY)
         engine.dump_to_object_file(str(path))
         seconds = time.perf_counter() - began
-        about = "LLVM optimises the program and makes machine code for this processor."
+        about = (
+            "LLVM optimises the program and makes machine code for this processor. These are the "
+            "instructions that a launch runs."
+        )
         stages += [Stage("assembly", "asm", text, seconds, about) for text in _disassemble(path)]
         return stages, path.read_bytes()
 
