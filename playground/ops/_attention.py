@@ -83,9 +83,10 @@ def gpu_attention_kernel(
             seen = tiles.arange(BN, i32) <= i32(minimum(last - j * BN, BN))
             scores = where(seen, scores, -math.inf)
         higher = maximum(top, tiles.max(scores, 1, keepdims=True) * late)
-        weights, shrink = math.exp2(scores * late - higher), math.exp2(top - higher)
+        weights: Any = math.exp2(scores * late - higher)
+        shrink = math.exp2(top - higher)
         top, total = higher, total * shrink + tiles.sum(weights, 1, keepdims=True)
-        narrow = weights.astype(v.dtype if q.dtype is v.dtype else work)  # type: ignore[attr-defined]
+        narrow = weights.astype(v.dtype if q.dtype is v.dtype else work)
         acc = tiles.dot(narrow, load(v, (j, 0), (BN, DV)), acc * shrink)
     store(out[head], (i, 0), acc * (1 / where(total == 0, 1, total)))
 

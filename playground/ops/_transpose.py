@@ -15,7 +15,7 @@ _SIDE = 64
 
 @tile_kernel(checked=False)
 def transpose_kernel(x: Any, out: Any) -> None:
-    """The read and the write both go along rows: the tile is turned in the cache, or in shared memory."""
+    """The read and the write both go along rows. The tile is turned on the chip."""
     down, across = cdiv(x.shape[1], _SIDE), cdiv(x.shape[2], _SIDE)
     n, i, j = block_id() // (down * across), block_id() // across % down, block_id() % across
     store(out[n], (j, i), load(x[n], (i, j), (_SIDE, _SIDE)).T)

@@ -277,7 +277,7 @@ class _Assignment:
 
 
 def _key(op: ir.OpView) -> Hashable:
-    """What stands for an op in a table. Its own hash will not do: that changes with its operands."""
+    """What stands for an op in a table. Its own hash changes with its operands."""
     if len(op.results):
         return cast(Hashable, op.results[0])
     return ("holds", edit.body(op)) if op.regions else ("ends", op.operation.block)

@@ -166,7 +166,7 @@ class _Distributor:
         return ir.Operation.create(name, [type_], operands, attributes).result
 
     def _each(self, op: ir.OpView) -> ir.Value | None:
-        """The region is copied for each register. An effect is left to the element's first owner."""
+        """The region is copied for each register. An effect is left to one thread."""
         layout, inputs = tile_ir.own_layout(op), tile_ir.each_inputs(op)
         *body, end = edit.body(op)
         used = bool(op.results) and edit.is_used(op.result)

@@ -90,7 +90,6 @@ class Dot:
     def result_layout(self, method: str, warps: int, whole_rows: bool) -> Layout:
         """`whole_rows` asks for each row to stay in one warp, if there are enough rows."""
         rows, columns = map(list, axis_bits((self.m, self.n)))
-        lanes: list[Bit]
         if method == FMA:
             spare = len(rows + columns) - LANE_BITS - log2(warps)
             columns = columns[max(min(spare, 2), 0) :]  # Up to four neighbours for each thread.

@@ -55,7 +55,8 @@ class Window:
 
     def places(self, run: int, tested: bool) -> list[tuple[ir.Value, Int | None]]:
         """The address of each of the thread's runs, and whether it is inside."""
-        pointers, tests, found = {(): self.origin}, {}, []  # type: ignore[var-annotated]
+        pointers: dict[tuple[int, ...], ir.Value] = {(): self.origin}
+        tests, found = {}, []
         for element in self.layout.elements[::run]:
             steps = layouts.coordinates(element, self.shape)
             for axis, step in enumerate(steps):
@@ -76,7 +77,7 @@ class Window:
     def _either(
         self, types: list[ir.Type], side: Callable[[int, bool], list[ir.Value]]
     ) -> list[ir.Value]:
-        if self.run == self.edge_run and len(self.layout.elements) <= self.run or self.run == 1:
+        if self.run == 1 or len(self.layout.elements) <= self.edge_run:
             return side(self.run, True)
         branch = scf.IfOp(self.is_inside().value, types, has_else=True)
         with ir.InsertionPoint(branch.then_block):
@@ -128,7 +129,7 @@ class Window:
             self._either([], side)
 
     def copy_async(self, target: Addresses) -> None:
-        """`cp.async` reads as many of its 16 bytes as it is told to, and writes zeros for the rest."""
+        """`cp.async` reads as many of its 16 bytes as it is told to. The rest become zeros."""
         size, elements = limits.VECTOR_BYTES, self.layout.elements[:: self.run]
         with when(is_first(self.layout.copies)):
             for element, (source, inside) in zip(

@@ -53,17 +53,18 @@ def _words(dot: Dot, side: int, operand: Stored | ir.Value, result: Layout, dept
     return shared_access.Fragments(operand, layout, along_k[:packed], group[:2])
 
 
+def _as_pairs(words: Words) -> Words:
+    pair = registers.vector_type(2, ir.F16Type.get())
+    return functools.cache(lambda first: llvm.bitcast(pair, words(first)))
+
+
 def with_mma(
     dot: Dot, a: Stored | ir.Value, b: Stored, share: ir.Value, layout: Layout, machine: Machine
 ) -> ir.Value:
     depth, total = dot.depth(machine), share.type.element_type
     left, right = (_words(dot, side, x, layout, depth) for side, x in enumerate((a, b)))
     if dot.element == "f16":  # The op wants these as pairs, and every other type as words.
-        pair = registers.vector_type(2, ir.F16Type.get())
-        left, right = (
-            functools.cache(lambda at, words=words: llvm.bitcast(pair, words(at)))  # type: ignore[misc]
-            for words in (left, right)
-        )
+        left, right = _as_pairs(left), _as_pairs(right)
     shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
     orders = [ir.Attribute.parse(f"#nvvm.mma_layout<{order}>") for order in ("row", "col")]
     kind = ir.Attribute.parse(f"#nvvm.mma_type<{dot.ptx_type}>")

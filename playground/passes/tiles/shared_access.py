@@ -68,7 +68,7 @@ class Addresses:
         self._pointers: dict[int, ir.Value] = {}
 
     def of(self, element: int) -> ir.Value:
-        """Where no thread's bits are in the way, XOR is a sum, which an instruction has room for."""
+        """Clear of the threads' bits, XOR is a sum, which an instruction has room for."""
         offset = swizzles.offset_of(element, self._tile.swizzle)
         if (mixed := offset & self._varying) not in self._pointers:
             self._pointers[mixed] = tile_ir.plus_bytes(self._tile.start, self._own ^ mixed)
@@ -85,7 +85,7 @@ def _vectors(tile: Stored, layout: Layout) -> tuple[list[int], list[int]]:
 def load(tile: Stored, layout: Layout, extra: tuple[Int, int] | None = None) -> ir.Value:
     addresses, (firsts, steps) = Addresses(tile, layout.threads, extra), _vectors(tile, layout)
     type_ = tile.element if len(steps) == 1 else registers.vector_type(len(steps), tile.element)
-    found = {}
+    found: dict[int, ir.Value] = {}
     for first in firsts:
         op = llvm.LoadOp(type_, addresses.of(first), alignment=len(steps) * tile.itemsize)
         tile_ir.mark(op, "pg.tensor", tile.name)

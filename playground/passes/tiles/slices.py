@@ -10,10 +10,9 @@ from playground.passes import edit
 from playground.passes.tiles import tensors, tile_ir
 from playground.passes.tiles.machine import Machine
 
-_PURE = ("arith.", "math.", "gpu.block_id", "gpu.grid_dim", "memref.dim", "memref.subview")
-_PURE += ("memref.cast", "scf.if", "scf.yield")
 # A count that is made of these alone is in proportion to the arrays, so a loop over it soon ends.
 _SIZES = ("arith.", "gpu.block_id", "gpu.grid_dim", "memref.dim")
+_PURE = (*_SIZES, "math.", "memref.subview", "memref.cast", "scf.if", "scf.yield")
 _LARGEST_CONSTANT = 2**31
 
 

@@ -116,7 +116,7 @@ def _initialize_mbarriers(buffers: list[ir.Value]) -> None:
 
 
 def _needed_by(regions: list[ir.OpView]) -> dict[ir.Operation, bool]:
-    """The ops that the producer must run: True for whole ones, False for a loop's or branch's shell."""
+    """What the producer must run: True for a whole op, False for a loop's or a branch's shell."""
     needed: dict[ir.Operation, bool] = {}
     waiting = [(region, True) for region in regions]
     while waiting:

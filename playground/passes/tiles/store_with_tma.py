@@ -11,7 +11,7 @@ from playground.passes import edit
 from playground.passes.base import Facts, Pass
 from playground.passes.tiles import dots, swizzles, tensors, tile_ir, tma
 from playground.passes.tiles.integers import all_of, is_first, thread_number, when
-from playground.passes.tiles.machine import Machine
+from playground.passes.tiles.machine import Machine, Rows
 
 _MOST_BYTES = 64 * 1024  # A larger buffer would take the room of the ring.
 
@@ -53,7 +53,7 @@ class StoreWithTma(Pass):
             return "the store has an offset"
         if tensors.other_accesses(op, kernel, self.machine) or tensors.signals(kernel):
             return "other accesses might have to wait for it"
-        if tensors.Rows.WHOLE not in tensors.rows_of(op, self.machine):
+        if Rows.WHOLE not in tensors.rows_of(op, self.machine):
             return "its rows do not start and end on multiples of 16 bytes"
         return tma.obstacle(op, self.machine)
 

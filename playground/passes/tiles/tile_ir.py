@@ -275,7 +275,7 @@ def kernel_around(op: ir.OpView) -> ir.OpView:
 
 
 def under_reshapes(tile: ir.Value) -> ir.Value:
-    """A matrix as it was before any conversion, and with any axes of size 1 that it had in front."""
+    """A matrix before any conversion, with any axes of size 1 that it had in front."""
     while edit.producer(tile) == "vector.shape_cast":
         if shape_of(tile.owner.operands[0])[-2:] != shape_of(tile)[-2:]:
             break

@@ -101,7 +101,7 @@ def with_wgmma(
     if share is None:
         numbers = [llvm.mlir_undef(total)] * len(layout.elements)
     else:
-        numbers = registers.unpack(share) if in_flight else _pinned(registers.unpack(share))
+        numbers = _pinned(registers.unpack(share))
     sums = dict(zip(layout.elements, numbers, strict=True))
     nvvm.wgmma_fence_aligned()
     for row in own_rows:
@@ -155,7 +155,8 @@ def _from_registers(
     shape = f"m{_ROWS}n{width}k{_DEPTH_BYTES // dot.itemsize}"
     types = f"{dot.total.replace('i', 's')}.{dot.ptx_type}.{dot.ptx_type}"
     options = {1: "", 2: f", 1, 1, {int(not flips[1])}", 4: ", 1, 1"}[dot.itemsize]
-    lines, others = [], []  # type: ignore[var-annotated]
+    lines = []
+    others: list[ir.Value] = []
     for k, (left, right) in enumerate(chain):
         first = 2 * len(sums) + len(others)
         operands = f"{{{numbered(0, len(sums))}}}, {{{numbered(first, 4)}}}, ${first + 4}"

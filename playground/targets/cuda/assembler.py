@@ -16,9 +16,10 @@ from pathlib import Path
 from playground.errors import CompileError, Error
 from playground.language import launch_values
 from playground.targets.build import Build
-from playground.targets.cuda import nvjitlink
 
-_ASSEMBLER = "nvidia-nvjitlink", r"libnvJitLink\.so\.\d+"
+# Not nvJitLink, which compiles for linking, and so ignores `setmaxnreg` and makes division a call.
+# The wheel for CUDA 12 needs no others, and still knows sm_70.
+_ASSEMBLER = "nvidia-cuda-nvcc-cu12", "ptxas"
 _DISASSEMBLER = "nvidia-cuda-nvdisasm", "nvdisasm"
 
 
@@ -39,6 +40,7 @@ class Resources:
 class Assembly:
     resources: Resources
     cubin: bytes = field(repr=False)
+    log: str = field(repr=False)
 
     @functools.cached_property
     def sass(self) -> str:
@@ -59,12 +61,14 @@ class Assembly:
 
 def assemble(build: Build, chip: str) -> Assembly:
     chip += "a" * (f".target {chip}a".encode() in build.code)
-    options = [f"-arch={chip}", "-verbose", "-lineinfo", "-no-cache"]  # A cache hit has no log.
-    try:
-        cubin, log = nvjitlink.link(_require(*_ASSEMBLER), build.code, options)
-    except nvjitlink.Rejected as rejected:
-        raise _rejection(str(rejected), chip) from None
-    return Assembly(_resources(log, build), cubin)
+    command = [str(_require(*_ASSEMBLER)), f"-arch={chip}", "-v", "-lineinfo", "kernel.ptx"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_bytes(build.code)
+        done = subprocess.run([*command, "-o", "cubin"], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise _rejection(done.stderr, chip)
+        cubin = Path(folder, "cubin").read_bytes()
+    return Assembly(_resources(done.stderr, build), cubin, done.stderr)
 
 
 def problem() -> str | None:
@@ -81,7 +85,7 @@ def _find(wheel: str, name: str) -> Path | None:
         files = metadata.files(wheel) or []
     except metadata.PackageNotFoundError:
         return None
-    return next((Path(each.locate()) for each in files if re.fullmatch(name, each.name)), None)
+    return next((Path(each.locate()) for each in files if each.name == name), None)
 
 
 def _require(wheel: str, name: str) -> Path:
@@ -96,7 +100,7 @@ def _require(wheel: str, name: str) -> Path:
 
 
 def _rejection(log: str, chip: str) -> CompileError:
-    if "ARCH" in log:
+    if "gpu-name" in log:
         return CompileError(
             f"the installed assembler does not know {chip}",
             "compile for another chip; .ptx works for this one, and so does a GPU's own driver",
@@ -104,7 +108,7 @@ def _rejection(log: str, chip: str) -> CompileError:
     complaints = [line for line in log.splitlines() if re.search(r"error +:", line)]
     complaints = complaints[:3] or log.splitlines()[:1]
     text = "; ".join(" ".join(line.split()) for line in complaints)
-    text = text.replace("ptxas application ptx input, line", "PTX line")
+    text = text.replace("ptxas kernel.ptx, line", "PTX line")
     return CompileError(
         f"NVIDIA's assembler rejects the kernel for {chip}: {text}",
         "check that the chip has the kernel's inline PTX and raw ops from pg.dialects",

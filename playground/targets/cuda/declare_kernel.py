@@ -22,7 +22,7 @@ class DeclareKernel(Pass):
     name = "declare-kernel"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        # MLIR 22 allows `nvvm` attributes only on an `llvm.func`, and drops `byval` on the way here.
+        # MLIR 22 allows `nvvm` attributes only on an `llvm.func`, and has dropped `byval`.
         kernel = edit.function_named(edit.body(module.body.operations[0]), facts.entry)
         if "pg.blocks_per_sm" in kernel.attributes:
             kernel.attributes["nvvm.minctasm"] = kernel.attributes["pg.blocks_per_sm"]

@@ -59,6 +59,10 @@ class Launch:
         return np.ndarray(shape, dtype, memory, address - base, steps)  # NumPy checks the bounds.
 
     @property
+    def maps(self):
+        return [self.gpu.mapped[each[0]] for each in self.parameters if len(each) == 128]
+
+    @property
     def status(self):
         return self.gpu.memory(self.integer(-1), 8 * status.WORDS).view(np.uint64)
 
@@ -80,6 +84,7 @@ class FakeDriver:
     def __init__(self):
         self.calls = []
         self.launches = []
+        self.mapped = []  # The array behind each tensor map.
         self.behaviour = lambda launch: None
         self.results = {}  # Calls that are to fail, by name.
         self.jit_log = b""
@@ -279,6 +284,22 @@ class FakeDriver:
     def cuFuncGetAttribute(self, attribute, function):
         is_registers = attribute == cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
         return OK, 65536 // self.most_threads if is_registers else self.most_threads
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
+        """The rules are those of the driver's manual. The map's bytes are just its number."""
+        sizes, strides, box = ([int(n) for n in each] for each in (sizes, strides, box))
+        itemsize = int(kind.name.rpartition("UINT")[2]) // 8
+        span = int(options[1].name.rpartition("_")[2].removesuffix("B"))
+        assert len(sizes) == len(box) == len(steps) == len(strides) + 1 == rank <= 5
+        assert all(0 < n <= 2**32 for n in sizes) and all(0 < n <= 256 for n in box)
+        assert address % 16 == 0 and all(n % 16 == 0 and n < 2**40 for n in strides)
+        assert box[0] * itemsize % 16 == 0 and box[0] * itemsize <= span
+        base, memory = self.allocation(address, itemsize)
+        layout = sizes[::-1], f"u{itemsize}", memory, address - base, [*strides[::-1], itemsize]
+        self.mapped.append(np.ndarray(*layout))
+        encoded = cu.CUtensorMap()
+        raw(encoded.getPtr(), 128)[:] = len(self.mapped) - 1
+        return OK, encoded
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
         known = self._functions[int(function)]

@@ -76,6 +76,6 @@ def test_missing_wheels_name_the_extra(monkeypatch):
     assert assembler.problem() is None
     assembler._find.cache_clear()
     monkeypatch.setattr(metadata, "files", absent)
-    assert assembler.problem() == "nvidia-nvjitlink and nvidia-cuda-nvdisasm are not installed"
+    assert assembler.problem() == "nvidia-cuda-nvcc-cu12 and nvidia-cuda-nvdisasm are not installed"
     with pytest.raises(pg.Error, match=r"kernel-playground\[sass\]"):
         _ = shuffle_about.compile(X, target="sm_80").sass
