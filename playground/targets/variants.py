@@ -19,7 +19,7 @@ class Tiling(NamedTuple):
     warps: int | None
     stages: int
     rows: tuple[int, ...]
-    interruptible: bool
+    checked: bool
 
 
 def for_cpu(trace: Trace, block: Dim3 | None, overlapping: bool) -> str:
@@ -33,9 +33,9 @@ def for_gpu(chip_name: str, tiling: Tiling | None, overlapping: bool) -> str:
     chip = find_chip(chip_name)
     if tiling is None or chip is None:
         return chip_name
-    warps, stages, rows, interruptible = tiling
+    warps, stages, rows, checked = tiling
     room = chip.shared_kib * 1024
-    machine = Machine(chip.capability, room, warps, stages, rows, overlapping, interruptible)
+    machine = Machine(chip.capability, room, warps, stages, rows, overlapping, checked)
     return f"{chip_name} {machine.encode()}"
 
 

@@ -24,7 +24,7 @@ class Machine:
     stages: int
     rows: tuple[int, ...]  # `Rows` for each argument.
     overlapping: bool  # Whether a store to one argument could change another.
-    interruptible: bool
+    checked: bool  # As the user asked. The simulator checks even when this is false.
 
     @property
     def has_wgmma(self) -> bool:

@@ -53,7 +53,7 @@ class PipelineLoads(Pass):
                 )
                 continue
             if by_tma:
-                how = "TMA" + tma_ring.build(loop, feeds, stages, facts)
+                how = "TMA" + tma_ring.build(loop, feeds, stages, machine, facts)
             else:
                 how = "cp.async"
                 async_ring.build(loop, feeds, stages, machine)

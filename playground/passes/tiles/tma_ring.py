@@ -17,6 +17,7 @@ from mlir.dialects import llvm, nvvm, scf
 
 from playground.passes import edit
 from playground.passes.base import Facts
+from playground.passes.insert_checks import DIVISIONS
 from playground.passes.tiles import dots, slices, tensors, tile_ir, tma
 from playground.passes.tiles.assign_layouts import warps_of
 from playground.passes.tiles.feeds import Feed
@@ -46,7 +47,7 @@ def obstacle(feed: Feed, machine: Machine) -> str | None:
     if needed is None or any(edit.name(op) == "scf.while" for op in around):
         return "a producer could not work out alone which tiles are wanted"
     loops = (op for op in tile_ir.block_ops(kernel) if edit.name(op) in tile_ir.LOOPS)
-    if machine.interruptible and not all(map(slices.is_bounded, loops)):
+    if machine.checked and not all(map(slices.is_bounded, loops)):
         return (
             "Interrupt must be able to stop a loop whose length is not set by the arrays' sizes, "
             "unless checked=False"
@@ -77,14 +78,18 @@ class _Barriers:
             nvvm.mbarrier_arrive(None, self.at(turn))
 
 
-def build(loop: ir.OpView, feeds: Sequence[Feed], stages: int, facts: Facts) -> str:
+def build(
+    loop: ir.OpView, feeds: Sequence[Feed], stages: int, machine: Machine, facts: Facts
+) -> str:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
     order = {op.operation: place for place, op in enumerate(body)}
     groups: dict[tuple[int, int], list[Feed]] = defaultdict(list)
     for feed in feeds:  # The loads for one dot share their barriers.
         places = [order[op.operation] for op in feed.dots]
         groups[min(places), max(places)].append(feed)
-    ops, overlapped = list(body), _only_accumulates(loop, feeds)
+    # A check that fails makes a call, and the assembler lets no wgmma run on across a call.
+    may_call = machine.checked and edit.find(loop, {"memref.subview", "func.call", *DIVISIONS})
+    ops, overlapped = list(body), not may_call and _only_accumulates(loop, feeds)
     with ir.InsertionPoint.at_block_begin(body), feeds[0].write.location:
         turns = Counter(kernel, "turn")
         turn = turns.get()
