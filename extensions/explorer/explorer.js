@@ -94,13 +94,18 @@ export class Explorer {
     ]);
     this.root.style.setProperty("--longest", Math.max(...lengths));
     this.root.tabIndex = 0;
+    this.rail.root.addEventListener("click", () => this.keepFocus(), { capture: true });
     // JupyterLab would otherwise take the arrows to change cell, and "d d" to delete this one.
     this.root.dataset.lmSuppressShortcuts = "true";
     this.root.addEventListener("keydown", (event) => press(this, event));
-    this.root.addEventListener("click", () => {
-      // The rail and the tabs are drawn anew, and the focus would be lost with the clicked button.
-      if (document.activeElement === document.body) this.root.focus({ preventScroll: true });
-    });
+  }
+
+  /** Controls are drawn anew. If one took the focus with it, the keys would go to the notebook. */
+  keepFocus() {
+    const parts = [this.rail.root, this.tabs, this.about, this.leftBar, this.layouts.bar];
+    if (parts.some((part) => part.contains(document.activeElement))) {
+      this.root.focus({ preventScroll: true });
+    }
   }
 
   dispose() {
@@ -170,6 +175,7 @@ export class Explorer {
   }
 
   drawTabs() {
+    this.keepFocus();
     const tabs = this.pipelines.map((each, k) => {
       const title = this.titleOf(each);
       const node = button(`tab ${each.problem ? "bad" : ""}`, title, () => this.open(k), title);
@@ -185,6 +191,7 @@ export class Explorer {
   }
 
   drawPanes() {
+    this.keepFocus();
     const { pipeline, index, step } = this;
     this.isLevel = false;
     this.editButton.disabled =
@@ -222,9 +229,9 @@ export class Explorer {
     this.diffButton.disabled = !isComparable || !!this.beside.layouts;
     this.diffButton.ariaPressed = !this.diffButton.disabled && this.showsDiff;
     this.right.show(right);
-    this.drawLeft(left);
     const interesting = [(row) => row.change === "fault", this.right.isLit, (row) => row.change];
     this.right.reveal(interesting.map((test) => right.findIndex(test)).find((k) => k >= 0) ?? -1);
+    this.drawLeft(left);
     this.search.run();
     if (other) this.kernel.assemble(other, this.beside.index);
   }

@@ -80,7 +80,7 @@ export class LayoutView {
     this.zoom ??= 4;
     const items = tiles.map((each) => [
       `${each.name} ${each.op} · ${each.shape.join("×")}`,
-      () => (this.show(tiles, each), this.chosen(each.row)),
+      () => (this.show(tiles, each), this.bar.firstChild.focus(), this.chosen(each.row)),
       each === tile,
     ]);
     const colours = ["lane", "warp", "register"].map((level) => [

@@ -13,7 +13,6 @@ const PACKAGES = [
   "@jupyterlab/codemirror",
   "@jupyterlab/launcher",
   "@jupyterlab/notebook",
-  "@jupyterlab/ui-components",
   "@lumino/widgets",
 ];
 

@@ -2,7 +2,6 @@
 
 import { showErrorMessage } from "@jupyterlab/apputils";
 import { ILauncher } from "@jupyterlab/launcher";
-import { LabIcon } from "@jupyterlab/ui-components";
 
 const COMMAND = "kernel-playground:open-course";
 const COLOURS = ["#2563d6", "#6b3fc4", "#e2a400"];
@@ -40,7 +39,6 @@ export const course = {
     commands.addCommand(COMMAND, {
       label: "GPU kernel course",
       caption: "Copy the Kernel Playground notebooks here, and open the first",
-      icon: new LabIcon({ name: "kernel-playground:course", svgstr }),
       async execute({ cwd = "" }) {
         try {
           const path = await copyCourse(serviceManager, cwd);
@@ -51,6 +49,7 @@ export const course = {
         }
       },
     });
-    launcher.add({ command: COMMAND, category: "Notebook", rank: 100 });
+    const kernelIconUrl = `data:image/svg+xml,${encodeURIComponent(svgstr)}`;
+    launcher.add({ command: COMMAND, category: "Notebook", rank: 100, kernelIconUrl });
   },
 };

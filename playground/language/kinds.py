@@ -84,6 +84,8 @@ def hover_text(value: Any) -> str:
     if isinstance(value, tuple | list) and len(value) > 16:
         return f"{type(value).__name__} of {len(value)} items"
     try:
+        if type(value) is Scalar and not value.annotation:  # Most are, and need no IR context.
+            return str(number_type(value))
         record = typeof(value)
     except Exception:  # Such as a list that holds itself. No hover is worth a failed compile.
         return type(value).__name__

@@ -14,33 +14,64 @@ _SHORTENED = {"module": "builtin.module", "return": "func.return"}
 _OURS = {
     "arith.addf": "Adds floats.",
     "arith.addi": "Adds integers, wrapping on overflow.",
+    "arith.andi": "Bitwise and.",
+    "arith.cmpf": "Compares floats. On a NaN, an `o` predicate is false and a `u` one true.",
+    "arith.cmpi": "Compares integers. An `s` predicate takes them as signed, a `u` one as not.",
+    "arith.constant": "A value that is known at compile time.",
     "arith.divf": "Divides floats.",
+    "arith.extsi": "Widens an integer, keeping its sign.",
+    "arith.extui": "Widens an integer, filling with zeros.",
+    "arith.index_cast": "Converts between an integer and `index`, the type of subscripts.",
     "arith.maxsi": "The larger of two signed integers.",
     "arith.maxui": "The larger of two unsigned integers.",
     "arith.minsi": "The smaller of two signed integers.",
     "arith.minui": "The smaller of two unsigned integers.",
     "arith.mulf": "Multiplies floats.",
     "arith.muli": "Multiplies integers, wrapping on overflow.",
+    "arith.negf": "Negates a float.",
+    "arith.ori": "Bitwise or.",
+    "arith.shrsi": "Shifts right, filling with the sign bit.",
+    "arith.shrui": "Shifts right, filling with zeros.",
     "arith.subf": "Subtracts the second float from the first.",
     "arith.subi": "Subtracts the second integer from the first, wrapping on overflow.",
+    "arith.trunci": "Narrows an integer to its low bits.",
+    "arith.xori": "Bitwise exclusive or.",
+    "func.func": "Defines or declares a function.",
+    "linalg.matmul": "Adds the product of two matrices to a third.",
     "llvm.addrspacecast": "The same address, as a pointer into another memory space.",
     "llvm.alloca": "Reserves memory on the function's stack.",
     "llvm.atomicrmw": "Reads, changes and writes memory in one indivisible step.",
+    "llvm.call": "Calls a function.",
     "llvm.cmpxchg": "Atomically stores a value if memory still holds the expected one.",
     "llvm.extractelement": "Reads one element of a vector.",
     "llvm.extractvalue": "Reads one field of a struct or an array.",
     "llvm.fence": "Orders the memory accesses before it against those after it.",
+    "llvm.func": "Defines or declares a function.",
     "llvm.getelementptr": "Computes an address from a pointer and indices. It touches no memory.",
+    "llvm.inline_asm": "Passes assembly text through LLVM untouched.",
     "llvm.insertelement": "A copy of a vector with one element replaced.",
     "llvm.insertvalue": "A copy of a struct or an array with one field replaced.",
     "llvm.intr.masked.load": "Loads the lanes of a vector whose mask bit is set.",
     "llvm.intr.masked.store": "Stores the lanes of a vector whose mask bit is set.",
     "llvm.inttoptr": "An integer as a pointer.",
+    "llvm.load": "Reads a value from the address in a pointer.",
+    "llvm.mlir.constant": "A value that is known at compile time.",
+    "llvm.mlir.global": "Defines a global variable.",
+    "llvm.mlir.poison": "A value that must never affect a result.",
+    "llvm.mlir.undef": "A value that may hold any bits.",
+    "llvm.mlir.zero": "The zero, or null pointer, of a type.",
     "llvm.ptrtoint": "A pointer's address as an integer.",
+    "llvm.store": "Writes a value to the address in a pointer.",
+    "math.fma": "Computes `a * b + c`, and rounds only once.",
+    "memref.dim": "The size of a buffer along one axis.",
     "nvvm.cp.async.commit.group": "Closes a group of the asynchronous copies started so far.",
     "nvvm.cp.async.shared.global": "Starts a copy from global to shared memory, and does not wait.",
     "nvvm.cp.async.wait.group": "Waits until at most this many groups of copies are in flight.",
     "nvvm.ldmatrix": "A warp loads 8 by 8 matrices from shared memory, laid out for tensor cores.",
+    "nvvm.setmaxregister": "Changes how many registers each thread of a warpgroup owns.",
+    "nvvm.wgmma.mma_async": "Four warps start a matrix multiply-add on the tensor cores.",
+    "nvvm.wgmma.wait.group.sync.aligned": "Waits until at most this many groups of wgmma are left.",
+    "scf.for": "A counted loop. `iter_args` are the variables that it carries from turn to turn.",
 }
 # The `llvm` dialect leaves its plainest ops to LLVM's manual. Each has a twin that says the same.
 _TWINS = dict(
@@ -79,7 +110,9 @@ def summary_of(name: str) -> str:
         return _OURS[name]
     if text := _documented(dialect).get(f"{dialect}.{rest}"):
         paragraph = " ".join(text.strip().partition("\n\n")[0].split())
-        sentence = re.split(r"(?<!\.[eg])(?<=\.) (?=[A-Z`])", paragraph)[0]
+        sentence = re.split(r"(?<!\.[eg])(?<=\.) (?=[A-Z`\[])", paragraph)[0]
+        if dialect == "math" and " takes " in sentence:  # It goes on to list the types.
+            return f"Computes `{rest}` of a number, or of each element of a vector."
         return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", sentence)[:300]
     if register := re.fullmatch(r"read\.ptx\.sreg\.((\w+).*)", rest):
         meaning = _REGISTERS.get(register[2])

@@ -220,7 +220,7 @@ def test_switching_a_pass_off_and_editing_a_stage(lab):
     explorer.get_by_label("Run canonicalize").click()
     expect(explorer.locator("[data-stage=canonicalize]")).to_contain_class("kp-skipped")
 
-    explorer.get_by_role("button", name="Edit", exact=True).click()
+    lab.page.keyboard.press("e")
     draft = explorer.get_by_label("The stage's text")
     text = draft.input_value()
     draft.fill(text.replace("arith.addf", "arith.nonsense"))
