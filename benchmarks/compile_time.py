@@ -1,20 +1,23 @@
-"""From an edited cell to its result, how compile time grows, and what many edits leave behind."""
+"""Compiling.
 
-import argparse
+From an edited cell to its result, how compile time grows, and what many edits leave behind.
+"""
+
+import functools
 import gc
 import io
-import os
 import resource
 import statistics
-import tempfile
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import numba
+import harness
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
+
+numba = harness.optional("numba")
 
 SAXPY = """%%kernel
 N = pg.Dim("N")
@@ -70,10 +73,39 @@ def nest(depth):
     return "\n".join([*lines, "    y[i] = s0"])
 
 
-def growth(shell, title, small, large):
-    pairs = zip(compile_seconds(shell, small), compile_seconds(shell, large), strict=True)
-    for target, (a, b) in zip(("cpu", "sm_80"), pairs, strict=True):
-        print(f"{title}, {target}: {a:.2f} s and {b:.2f} s; {b / a:.1f}x")
+@functools.cache
+def notebook():
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    x, y = np.ones((2, 1000), np.float32)
+    shell.push({"numba": numba, "x": x, "y": y})
+    run(shell, "%load_ext playground", "pg.use('cpu');")
+    for number in (0.25, 0.5):  # These wait for the workers to start.
+        edit(shell, number)
+    return shell
+
+
+def editing():
+    shell, ours, theirs = notebook(), [], []
+    for k in range(harness.size(14, smoke=2)):
+        ours.append(edit(shell, -k))
+        theirs.append(numba and run(shell, NUMBA.format(edit=k)))
+    yield harness.row(
+        "An edited saxpy cell to its result, with the explorer",
+        statistics.median(ours[1:]),
+        {"A warm `numba.njit`": numba and statistics.median(theirs[1:])},
+        bar="under 300 ms",
+    )
+
+
+def growth():
+    shell, steps = notebook(), [STEP.format(k=k) for k in range(harness.size(60, smoke=2))]
+    for title, small, large in (
+        ("Kernels of 30 and 300 dense lines", "".join(steps[: len(steps) // 10]), "".join(steps)),
+        ("Loops nested 3 and 6 deep, whose variables change type", nest(3), nest(6)),
+    ):
+        pairs = zip(compile_seconds(shell, small), compile_seconds(shell, large), strict=True)
+        for target, (a, b) in zip(("cpu", "sm_80"), pairs, strict=True):
+            yield harness.Row(f"{title}, for {target}", f"{a:.2f} s and {b:.2f} s")
 
 
 def resident_mebibytes():
@@ -81,30 +113,18 @@ def resident_mebibytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--edits", type=int, default=1000, help="for the memory figure (Linux)")
-    edits = parser.parse_args().edits
-    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
-    x, y = np.ones((2, 1000), np.float32)
-    shell.push({"numba": numba, "x": x, "y": y})
-    run(shell, "%load_ext playground", "pg.use('cpu');")
-
-    pairs = [(edit(shell, -k), run(shell, NUMBA.format(edit=k))) for k in range(23)][3:]
-    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    print(f"edited cell to result: {ours * 1e3:.0f} ms; numba.njit {theirs * 1e3:.0f} ms")
-
-    steps = [STEP.format(k=k) for k in range(60)]
-    growth(shell, "30 and 300 lines", "".join(steps[:6]), "".join(steps))
-    growth(shell, "loops nested 3 and 6 deep", nest(3), nest(6))
-
-    for number in range(1, edits + 1):
-        edit(shell, number)
-        if number % max(edits // 5, 1) == 0:
-            print(f"memory after {number} edits: {resident_mebibytes():.0f} MiB")
+def memory():
+    if not Path("/proc/self/statm").exists():
+        yield harness.Row("Memory after many edits", "measured on Linux only")
+        return
+    half, held = harness.size(harness.options.edits // 2, smoke=1), []
+    for start in (1, 1 + half):
+        for number in range(start, start + half):
+            edit(notebook(), number)
+        held.append(f"{resident_mebibytes():.0f} MiB")
+    yield harness.Row(f"Memory after {half:,} and {2 * half:,} edits", " and ".join(held))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["PLAYGROUND_CACHE_DIR"] = folder
-        main()
+    harness.parser.add_argument("--edits", type=int, default=100, help="for the memory figure")
+    harness.main(editing, growth, memory)

@@ -1,12 +1,11 @@
-"""The cpu target beside NumPy and Numba, and the cost of a cached launch."""
+"""Thread kernels on the CPU."""
 
-import statistics
-import time
-
-import numba
+import harness
 import numpy as np
 
 import playground as pg
+
+numba = harness.optional("numba")
 
 TILE = 16
 
@@ -33,7 +32,6 @@ def matmul(a, b, c):
     c[row, column] = total
 
 
-@numba.njit(parallel=True)
 def numba_matmul(a, b, c):
     """The same loops: one over the blocks, and between barriers one over a block's threads."""
     across = c.shape[1] // TILE
@@ -55,50 +53,44 @@ def numba_matmul(a, b, c):
         c[top : top + TILE, side : side + TILE] = totals
 
 
-def medians(*functions, rounds=30, pause=0.02):
-    """The functions take turns, so that a slow spell of the machine hits them alike."""
-    samples = [[] for _ in functions]
-    for _ in range(rounds + 1):
-        for function, times in zip(functions, samples, strict=True):
-            time.sleep(pause)  # Numba's threads spin for a while after a call.
-            began = time.perf_counter()
-            function()
-            times.append(time.perf_counter() - began)
-    return [statistics.median(times[1:]) for times in samples]
+def random(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
 
 
-def compare(title, ours, peer, theirs):
-    mine, other = medians(ours, theirs)
-    print(f"{title}: {mine * 1e3:.2f} ms; {peer} {other * 1e3:.2f} ms; {other / mine:.2f}x")
-
-
-def main():
-    rng = np.random.default_rng(0)
-    n = 2**24
-    x, y = rng.random(n, np.float32), rng.random(n, np.float32)
-    compare(
+def streaming():
+    n = harness.size(2**24, smoke=2**10)
+    x, y = random(2, n)
+    yield harness.compare(
         "saxpy over 2^24 floats",
         lambda: saxpy[n // 256, 256](2.0, x, y),
-        "np.add(x, y, out=y)",
-        lambda: np.add(x, y, out=y),
+        {"`np.add(x, y, out=y)`": lambda: np.add(x, y, out=y)},
+        bar=1.0,
     )
 
-    a, b, c, d = rng.random((4, 512, 512), np.float32)
-    compare(
+
+def shared_memory():
+    n = harness.size(512, smoke=32)
+    a, b, c, d = random(4, n, n)
+    theirs = numba and numba.njit(parallel=True)(numba_matmul)
+    yield harness.compare(
         "16x16 shared-memory matmul at 512^3",
-        lambda: matmul[(32, 32), (TILE, TILE)](a, b, c),
-        "numba.njit(parallel=True)",
-        lambda: numba_matmul(a, b, d),
+        lambda: matmul[(n // TILE, n // TILE), (TILE, TILE)](a, b, c),
+        {"The same loops in parallel Numba": theirs and (lambda: theirs(a, b, d))},
+        bar=1.0,
     )
-    np.testing.assert_allclose([c, d], [a @ b] * 2, rtol=1e-4)
+    for result in (c, d) if theirs else (c,):
+        np.testing.assert_allclose(result, a @ b, rtol=1e-4)
 
-    x, y = x[:1000], y[:1000]
-    launches, adds = medians(
+
+def launching():
+    x, y = random(2, 1000)
+    launches, adds = harness.cpu_medians(
         lambda: [saxpy[4, 256](2.0, x, y) for _ in range(1000)],
         lambda: [np.add(x, y, out=y) for _ in range(1000)],
     )
-    print(f"cached launch on 1,000 floats: {launches * 1e3:.1f} us; np.add {adds * 1e3:.1f} us")
+    what = "A repeated launch on 1,000 floats"
+    yield harness.row(what, launches / 1000, {"`np.add`": adds / 1000}, bar="under 20 µs")
 
 
 if __name__ == "__main__":
-    main()
+    harness.main(streaming, shared_memory, launching)

@@ -1,25 +1,19 @@
-"""saxpy on a GPU: its bandwidth beside torch's add, and a launch's host time beside Triton's.
+"""saxpy on a GPU.
 
-Run `python benchmarks/gpu_saxpy.py`. It needs a GPU and a CUDA build of torch, which brings Triton.
+Its bandwidth beside torch's add, and a launch's host time beside Triton's.
 """
 
+import functools
 import statistics
-import sys
 import time
 
+import harness
+import numpy as np
+
 import playground as pg
-from playground.targets.cuda import device
 
-if problem := device.problem():
-    sys.exit(f"This benchmark needs a GPU, but {problem}.")
-try:
-    import torch
-    import triton
-    import triton.language as tl
-except ImportError as error:
-    sys.exit(f"This benchmark compares with {error.name}, which is not installed.")
+torch, triton, tl = map(harness.optional, ("torch", "triton", "triton.language"))
 
-SIZE = 2**27
 THREADS = 256
 N = pg.Dim("N")
 
@@ -39,22 +33,16 @@ def saxpy_by_four(a: pg.f32, x: pg.GlobalTensor[pg.f32, N], y: pg.GlobalTensor[p
         pg.store_vector(y, i, [a * xs[k] + ys[k] for k in pg.static_range(4)])
 
 
-@triton.jit
-def triton_saxpy(a, x, y, n, BLOCK: tl.constexpr):
+def triton_saxpy(a, x, y, n, BLOCK: tl and tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = i < n
     tl.store(y + i, a * tl.load(x + i, inside) + tl.load(y + i, inside), inside)
 
 
-def gpu_seconds(run):
-    run()
-    return statistics.median(device.time_callable(run, 100))
-
-
 def host_seconds(run, wait):
     """Each round includes its wait, so reading our status records back is counted."""
     rounds = []
-    for _ in range(11):
+    for _ in range(harness.size(11, smoke=2)):
         began = time.perf_counter()
         for _ in range(2000):
             run()
@@ -63,28 +51,46 @@ def host_seconds(run, wait):
     return statistics.median(rounds[1:])
 
 
+def has_torch():
+    return torch and torch.cuda.is_available()
+
+
+def pair(n):
+    """Two random arrays on the GPU, and the same two on the host."""
+    hosted = np.random.default_rng(0).random((2, n), np.float32)
+    return [torch.from_numpy(x).cuda() if has_torch() else pg.to_device(x) for x in hosted], hosted
+
+
 def bandwidth():
-    x, y = torch.rand(2, SIZE, device="cuda")
-    theirs = gpu_seconds(lambda: torch.add(y, x, alpha=2.0, out=y))
-    print(f"torch.add over {SIZE:,} floats: {12 * SIZE / theirs / 1e9:.0f} GB/s")
+    n = harness.size(2**27, smoke=2**12)
     for kernel, width in ((saxpy, 1), (saxpy_by_four, 4)):
-        launch, expected = kernel[SIZE // (width * THREADS), THREADS], y + 2 * x
-        launch(2.0, x, y)
-        torch.testing.assert_close(y, expected)
-        ours = gpu_seconds(lambda launch=launch: launch(2.0, x, y))
-        print(f"{kernel.__name__}: {theirs / ours:.2f}x its bandwidth (goal: at least 0.95x)")
+        (x, y), hosted = pair(n)
+        ours = functools.partial(kernel[n // (width * THREADS), THREADS], 2.0, x, y)
+        ours()
+        result = (y.cpu() if has_torch() else y).numpy()
+        np.testing.assert_allclose(result, 2 * hosted[0] + hosted[1], rtol=1e-6)
+        theirs = has_torch() and functools.partial(torch.add, y, x, alpha=2.0, out=y)
+        yield harness.compare(
+            f"`{kernel.__name__}` over 2^27 floats",
+            ours,
+            {"torch's add": theirs},
+            bar=0.95,
+            nbytes=12 * n,
+            medians=harness.gpu_medians,
+        )
 
 
 def launch_time():
-    x, y = torch.rand(2, THREADS, device="cuda")
-    theirs = host_seconds(
-        lambda: triton_saxpy[(1,)](2.0, x, y, THREADS, THREADS), torch.cuda.synchronize
-    )
+    (x, y), _ = pair(THREADS)
+    theirs = None
+    if triton and has_torch():
+        jitted = triton.jit(triton_saxpy)
+        theirs = host_seconds(
+            lambda: jitted[(1,)](2.0, x, y, THREADS, THREADS), torch.cuda.synchronize
+        )
     ours = host_seconds(lambda: saxpy[1, THREADS](2.0, x, y), pg.synchronize)
-    print(f"Triton's cached launch: {theirs * 1e6:.1f} us")
-    print(f"ours: {ours / theirs:.2f}x its time (goal: at most 1.00x)")
+    yield harness.row("A repeated launch's host time", ours, {"Triton": theirs}, bar=1.0)
 
 
-print(device.current().name)
-bandwidth()
-launch_time()
+if __name__ == "__main__":
+    harness.main(bandwidth, launch_time)

@@ -1,20 +1,19 @@
-"""The simulator beside Numba's CUDA simulator, and at ten times the size. All checks are on.
+"""The simulator.
 
-python benchmarks/simulator.py                # Numba's half takes minutes
-python benchmarks/simulator.py --skip-numba
+All checks are on. Numba's CUDA simulator takes minutes at the full size, so both are compared at
+an eighth of it, where our fixed costs weigh more. `--peer-scale 1` compares at the full size.
 """
 
 from __future__ import annotations
 
-import argparse
-import importlib
 import os
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import harness
 import numpy as np
 
 import playground as pg
@@ -131,9 +130,9 @@ def matmul_problem(scale: float) -> Problem:
 
 
 CASES: dict[str, tuple[Any, Any, Callable[[float], Problem]]] = {
-    "reduction, 65,536 floats": (reduction, numba_reduction, reduction_problem),
-    "add, 65,536 floats": (add, numba_add, add_problem),
-    "tiled matmul, 128^3": (matmul, numba_matmul, matmul_problem),
+    "Shared-memory reduction of 65,536 floats": (reduction, numba_reduction, reduction_problem),
+    "Add of 65,536 floats": (add, numba_add, add_problem),
+    "16x16 tiled matmul at 128^3": (matmul, numba_matmul, matmul_problem),
 }
 
 
@@ -156,34 +155,34 @@ def peak_megabytes(kernel: Any, problem: Problem) -> float:
     return peak / 1e6
 
 
-def main() -> None:
-    global cuda
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--skip-numba", action="store_true", help="leave out Numba's slow half")
-    parser.add_argument("--scale", type=float, default=1, help="multiply every size by this")
-    options = parser.parse_args()
-    if not options.skip_numba:
-        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-        cuda = importlib.import_module("numba.cuda")
+def median_seconds(kernel: Any, problem: Problem, launches: int) -> float:
+    return statistics.median(seconds(kernel, problem) for _ in range(harness.size(launches, 1)))
 
-    print("Seconds are the median of 5 launches; the first launch also compiles. Numba runs once.")
-    if options.scale != 1:
-        print(f"Every size is {options.scale:g} times what its name says.")
-    print("| kernel | first launch | launch | Numba | ratio | 10x size | peak MB | at 10x |")
-    print("|---|" + "---:|" * 7)
+
+def kernels() -> Iterator[harness.Row]:
+    global cuda
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+    cuda, options = harness.optional("numba.cuda"), harness.options
+    scale = 0.004 if harness.SMOKE else options.scale
     for name, (kernel, numba_kernel, make) in CASES.items():
-        problems = make(options.scale), make(10 * options.scale)
-        first = seconds(kernel, problems[0])
-        small, large = (statistics.median(seconds(kernel, p) for _ in range(5)) for p in problems)
-        numba = ["-", "-"]
+        name += f", times {scale:g}" * (scale != 1)
+        small, large, shared = make(scale), make(10 * scale), make(options.peer_scale * scale)
+        seconds(kernel, shared)  # Compiles.
+        for what, problem, launches, bar in (
+            (name, small, 5, "under 1 s"),
+            ("The same at ten times the size", large, 3, None),
+        ):
+            taken = harness.duration(median_seconds(kernel, problem, launches))
+            yield harness.Row(what, f"{taken}, {peak_megabytes(kernel, problem):.1f} MB", bar=bar)
         if not options.skip_numba:
-            theirs = seconds(cuda.jit(numba_kernel), problems[0])
-            numba = [f"{theirs:.1f} s", f"{theirs / small:,.0f}x"]
-        memory = [f"{peak_megabytes(kernel, each):.1f}" for each in problems]
-        growth = f"{large:.3f} s ({large / small:.1f}x)"
-        cells = [name, f"{first:.3f} s", f"{small:.3f} s", *numba, growth, *memory]
-        print(f"| {' | '.join(cells)} |", flush=True)
+            theirs = cuda and seconds(cuda.jit(numba_kernel), shared)
+            what = f"The same at {options.peer_scale:g} times the size"
+            yield harness.row(what, median_seconds(kernel, shared, 5), {"Numba": theirs}, bar=100)
 
 
 if __name__ == "__main__":
-    main()
+    flag = harness.parser.add_argument
+    flag("--skip-numba", action="store_true", help="leave out Numba's slow half")
+    flag("--scale", type=float, default=1, help="multiply every size by this")
+    flag("--peer-scale", type=float, default=0.125, help="the share of it to compare at")
+    harness.main(kernels)

@@ -1,19 +1,20 @@
-"""Tile kernels on the CPU beside OpenBLAS, torch and Numba, with preallocated outputs.
+"""Tile kernels on the CPU.
 
 Run it with OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset. Every library uses all the cores.
 """
 
-import os
-import sys
-import tempfile
+import functools
 import time
 
-import numba
+import harness
 import numpy as np
-import torch
-from cpu import medians
 
 import playground as pg
+
+numba, torch = harness.optional("numba"), harness.optional("torch")
+
+# OpenBLAS's idle threads spin for about 0.1 s, and would take cores from whoever is next.
+PATIENT = {"rounds": 9, "pause": 0.15}
 
 
 @pg.tile_kernel
@@ -25,7 +26,6 @@ def six_lines(a, b, c, BM: pg.Const[int] = 128, BN: pg.Const[int] = 128, BK: pg.
     pg.store(c, (i, j), acc.astype(c.dtype))
 
 
-@numba.njit(parallel=True, fastmath=True)
 def numba_softmax(x, out):
     for i in numba.prange(len(x)):
         top, total = x[i].max(), np.float32(0)
@@ -36,7 +36,6 @@ def numba_softmax(x, out):
             out[i, j] *= 1 / total
 
 
-@numba.njit(parallel=True, fastmath=True)
 def numba_layer_norm(x, weight, bias, out):
     n = x.shape[1]
     for i in numba.prange(len(x)):
@@ -51,12 +50,12 @@ def numba_layer_norm(x, weight, bias, out):
             out[i, j] = (x[i, j] - mean) * scale * weight[j] + bias[j]
 
 
-def compare(title, ours, peers, flops=0):
-    # OpenBLAS's idle threads spin for about 0.1 s, and would take cores from whoever is next.
-    mine, *theirs = medians(ours, *peers.values(), rounds=15, pause=0.2)
-    rate = f" ({flops / mine / 1e9:.0f} GFLOP/s)" if flops else ""
-    others = "; ".join(f"{name} {t * 1e3:.1f} ms" for name, t in zip(peers, theirs, strict=True))
-    print(f"{title}: {mine * 1e3:.1f} ms{rate}; {others}; {min(theirs) / mine:.2f}x", flush=True)
+def in_numba(function, *args):
+    return numba and functools.partial(numba.njit(parallel=True, fastmath=True)(function), *args)
+
+
+def in_torch(call, *arrays):
+    return torch and functools.partial(call, *map(torch.from_numpy, arrays))
 
 
 def normal(*shape):
@@ -64,68 +63,75 @@ def normal(*shape):
 
 
 def matmuls(m, n, k):
-    a, b, (c, d) = normal(m, k), normal(k, n), np.zeros((2, m, n), np.float32)
-    launch, blas = (
-        six_lines[pg.cdiv(m, 128), pg.cdiv(n, 128)],
-        {"OpenBLAS": lambda: np.matmul(a, b, out=d)},
+    a, b, (c, d, e) = normal(m, k), normal(k, n), np.zeros((3, m, n), np.float32)
+    library, short, blas = harness.cpu_medians(
+        lambda: pg.ops.matmul(a, b, out=c),
+        lambda: six_lines[pg.cdiv(m, 128), pg.cdiv(n, 128)](a, b, d),
+        lambda: np.matmul(a, b, out=e),
+        **PATIENT,
     )
-    for title, ours in (
-        ("pg.ops.matmul", lambda: pg.ops.matmul(a, b, out=c)),
-        ("six lines", lambda: launch(a, b, c)),
-    ):
-        compare(f"{title} {m}x{n}x{k}", ours, blas, 2 * m * n * k)
-        np.testing.assert_allclose(c, d, atol=1e-3)
+    np.testing.assert_allclose([c, d], [e, e], atol=1e-3)
+    shape, peers, flops = f"{m}x{n}x{k}", {"OpenBLAS": blas}, 2 * m * n * k
+    yield harness.row(f"`pg.ops.matmul`, {shape}", library, peers, bar=0.9, flops=flops)
+    yield harness.row(f"The six-line matmul, {shape}", short, peers, flops=flops)
 
 
 def matmul():
     for shape in ((1024, 1024, 1024), (2048, 2048, 2048), (1100, 1531, 1277)):
-        matmuls(*shape)
+        yield from matmuls(*(harness.size(side, smoke=200) for side in shape))
 
 
 def rows():
-    x, (weight, bias), (y, z) = normal(4096, 4096), normal(2, 4096), normal(2, 4096, 4096)
-    tx, tw, tb, tz = map(torch.from_numpy, (x, weight, bias, z))
-    peers = {"torch": lambda: torch.softmax(tx, 1, out=tz), "Numba": lambda: numba_softmax(x, z)}
-    compare("softmax 4096x4096", lambda: pg.ops.softmax(x, out=y), peers)
-    np.testing.assert_allclose(y, z, rtol=1e-4)
+    m = harness.size(4096, smoke=8)
+    x, (weight, bias), (y, z) = normal(m, 4096), normal(2, 4096), normal(2, m, 4096)
+    compare = functools.partial(harness.compare, bar=1.0, rounds=15, pause=0.05)
     peers = {
-        "torch, which allocates": lambda: torch.layer_norm(tx, [4096], tw, tb),
-        "Numba": lambda: numba_layer_norm(x, weight, bias, z),
+        "torch": in_torch(lambda x, z: torch.softmax(x, 1, out=z), x, z),
+        "Numba": in_numba(numba_softmax, x, z),
     }
-    compare("layer_norm 4096x4096", lambda: pg.ops.layer_norm(x, weight, bias, out=y), peers)
-    np.testing.assert_allclose(y, z, atol=1e-4)
+    yield compare("`softmax`, 4096x4096", lambda: pg.ops.softmax(x, out=y), peers)
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-4)
+    peers = {
+        "torch": in_torch(lambda x, w, b: torch.layer_norm(x, [4096], w, b), x, weight, bias),
+        "Numba": in_numba(numba_layer_norm, x, weight, bias, z),
+    }
+    yield compare(
+        "`layer_norm`, 4096x4096", lambda: pg.ops.layer_norm(x, weight, bias, out=y), peers
+    )
+    scaled = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(y, scaled * weight + bias, atol=1e-4)
 
 
 def attention():
-    q, k, v, out = normal(4, 1, 8, 2048, 64)
-    tensors, theirs = (
-        list(map(torch.from_numpy, (q, k, v))),
-        torch.nn.functional.scaled_dot_product_attention,
-    )
+    q, k, v, out = normal(4, 1, 8, harness.size(2048, smoke=64), 64)
     for causal in (False, True):
-        compare(
-            f"attention 8x2048x64{', causal' * causal}",
-            lambda causal=causal: pg.ops.attention(q, k, v, causal, out=out),
-            {"torch, which allocates": lambda causal=causal: theirs(*tensors, is_causal=causal)},
+        sdpa = torch and torch.nn.functional.scaled_dot_product_attention
+        theirs = sdpa and in_torch(functools.partial(sdpa, is_causal=causal), q, k, v)
+        yield harness.compare(
+            f"`attention`, 8 heads, length 2048, head size 64{', causal' * causal}",
+            functools.partial(pg.ops.attention, q, k, v, causal, out=out),
+            {"torch": theirs},
+            bar=0.9,
+            rounds=9,
+            pause=0.05,
         )
-        np.testing.assert_allclose(out, theirs(*tensors, is_causal=causal), atol=1e-4)
+        if theirs:
+            np.testing.assert_allclose(out, theirs(), atol=1e-4)
 
 
 def compiling():
     a = normal(8, 8)
     six_lines.compile(a, a, a, 32, 32, 32)  # Starts the worker.
-    for side in (64, 256, 1024):
+    for side in (64, 256, 1024)[: harness.size(3, smoke=1)]:
         began = time.perf_counter()
         six_lines.compile(a, a, a, side, side, side)
-        print(f"compiling six lines with tiles of {side}^3: {time.perf_counter() - began:.2f} s")
+        what = f"Compiling the six-line matmul, with tiles of {side}^3"
+        yield harness.row(what, time.perf_counter() - began, {})
     began, a = time.perf_counter(), normal(256, 256)
     pg.ops.matmul(a, a)
-    print(f"the first pg.ops.matmul: {time.perf_counter() - began:.2f} s")
+    yield harness.row("The first call of `pg.ops.matmul`", time.perf_counter() - began, {})
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, pg.use("cpu"):
-        os.environ["PLAYGROUND_CACHE_DIR"] = folder
-        for part in (compiling, matmul, rows, attention):
-            if part.__name__ in (sys.argv[1:] or [part.__name__]):
-                part()
+    with pg.use("cpu"):
+        harness.main(compiling, matmul, rows, attention)

@@ -18,8 +18,6 @@ from dataclasses import astuple
 from importlib import util
 from pathlib import Path
 
-import platformdirs
-
 from playground.targets.build import Build, Request
 from playground.targets.cpu.loader import host_description
 from playground.version import __version__
@@ -32,8 +30,11 @@ _since_trim = _TRIM_EVERY
 
 
 def directory() -> Path:
-    chosen = os.environ.get("PLAYGROUND_CACHE_DIR")
-    return Path(chosen) if chosen else platformdirs.user_cache_path("kernel-playground")
+    if chosen := os.environ.get("PLAYGROUND_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs  # Only here, so that the benchmarks run on a host that lacks it.
+
+    return platformdirs.user_cache_path("kernel-playground")
 
 
 @functools.cache
