@@ -3,7 +3,7 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from playground.errors import CompileError, Error, KernelError, LaunchError
+from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.atomics import (
@@ -86,6 +86,7 @@ __all__ = [
     "LocalTensor",
     "LocalTensorAuto",
     "MrgSortSrcList",
+    "ResultError",
     "ShapeInfo",
     "TPosition",
     "Tile",
@@ -122,12 +123,14 @@ __all__ = [
     "gather",
     "global_id",
     "grid_dim",
+    "history",
     "i8",
     "i16",
     "i32",
     "i64",
     "kernel",
     "load",
+    "load_results",
     "load_vector",
     "log",
     "max",
@@ -138,6 +141,7 @@ __all__ = [
     "ops",
     "profile",
     "registers",
+    "roofline",
     "rsqrt",
     "scatter",
     "shared",
@@ -151,11 +155,13 @@ __all__ = [
     "store",
     "store_vector",
     "sum",
+    "sweep",
     "synchronize",
     "tanh",
     "thread_id",
     "tile_kernel",
     "to_device",
+    "tune",
     "typeof",
     "u8",
     "u16",
@@ -169,6 +175,11 @@ __all__ = [
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
     "bench": "playground.perf.bench",
+    "history": "playground.perf.history",
+    "load_results": "playground.perf.load_results",
+    "roofline": "playground.perf.roofline",
+    "sweep": "playground.perf.sweep",
+    "tune": "playground.perf.tune",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",

@@ -89,6 +89,12 @@ class LaunchError(Error):
         self.argument = argument
 
 
+class ResultError(Error):
+    """What was to be timed does not give the reference's result."""
+
+    __module__ = "playground"
+
+
 class KernelError(Error):
     """The kernel did something wrong while it ran.
 

@@ -15,6 +15,7 @@ from IPython.core.magic import (
 
 import playground as pg
 from playground.notebook import cell, flags, lifetimes
+from playground.notebook.bench_magic import BenchMagics
 from playground.runtime import pending, worker
 
 
@@ -71,7 +72,7 @@ def register(shell: InteractiveShell) -> None:
     ):  # %reload_ext must not double the hooks.
         return
     magics = PlaygroundMagics(shell)
-    shell.register_magics(magics)
+    shell.register_magics(magics, BenchMagics)
     shell.input_transformers_cleanup.append(_allow_empty_help)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)

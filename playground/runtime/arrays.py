@@ -50,11 +50,15 @@ def to_numpy(array: Array) -> np.ndarray[Any, Any]:
     return device.read(array) if array.on_gpu else np.asarray(array.owner)
 
 
-def snapshot(array: Array) -> Callable[[], None]:
-    """Save the elements. Calling the result puts them back, and touches nothing between them."""
+def snapshot(array: Array, saved: Any = None) -> Callable[[], None]:
+    """Save the elements. Calling the result puts them back, and touches nothing between them.
+
+    If the elements to put back are at hand, pass them as `saved`.
+    """
     if array.readonly:
         return lambda: None
-    saved = device.read(array) if array.on_gpu else np.array(array.owner)
+    if saved is None:
+        saved = device.read(array) if array.on_gpu else np.array(array.owner)
     movable = device_array.behind(array)
 
     def restore() -> None:

@@ -28,6 +28,8 @@ from playground.targets.abi import Dim3, Executable, Job
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
+# Each is told of every launch before it runs. That is how pg.bench counts what a callable does.
+watchers: list[Callable[..., None]] = []
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,8 @@ class Launch:
         prepared = specialization.prepare(target, self.grid, self.block, values)
         while kernel._observers:
             kernel._observers.pop()(Compiled(specialization, target, self.block))
+        for watcher in watchers:
+            watcher(self, specialization.trace, prepared[1], args, kwargs)
         if context and kernel._all_positional:
             kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
         return prepared
@@ -232,7 +236,7 @@ class Launch:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
             kernel, empty, context = self.kernel, 0 in self.grid, None
-            if not (kwargs or empty or kernel._observers):
+            if not (kwargs or empty or kernel._observers or watchers):
                 context = kernel._current_target(), self.grid, self.block
                 if kernel._shortcuts.take(context, args):
                     return

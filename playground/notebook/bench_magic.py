@@ -1,0 +1,94 @@
+"""`%kernel_bench`: `pg.bench` in one line, with each call written as it would be run."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import (
+    Magics,
+    line_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+    output_can_be_silenced,
+)
+
+from playground.errors import Error, LaunchError
+
+if TYPE_CHECKING:
+    from playground.perf.benchmark import Benchmark
+    from playground.perf.contenders import Contender
+
+_USAGE = "write %kernel_bench k[blocks, threads](x, y), and after commas any baselines and settings"
+
+
+@magics_class
+class BenchMagics(Magics):
+    shell: Any
+
+    @no_var_expand
+    @output_can_be_silenced
+    @needs_local_scope
+    @line_magic
+    def kernel_bench(self, line: str, local_ns: dict[str, Any]) -> Benchmark:
+        """Time a launch or any expression, beside any others that follow it.
+
+            %kernel_bench matmul[grid, block](a, b, c), a @ b, reference=a @ b, seconds=1
+
+        The keywords are those of `pg.bench`.
+        """
+        __tracebackhide__ = True
+        try:
+            return _run(line, self.shell.user_global_ns | local_ns)
+        except Error as error:
+            error.drop_frames()
+            raise
+
+
+def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
+    from playground.perf import bench
+    from playground.perf.race import Rules
+
+    __tracebackhide__ = True
+    try:
+        whole = ast.parse(f"bench({line.rstrip().removesuffix(';')}\n)", mode="eval").body
+    except SyntaxError as error:
+        raise LaunchError(
+            f"%kernel_bench: this is not valid Python ({error.msg})", _USAGE
+        ) from None
+    if not (isinstance(whole, ast.Call) and isinstance(whole.func, ast.Name) and whole.args):
+        raise LaunchError("%kernel_bench has nothing to time", _USAGE)
+    known = ["baselines", *(each.name for each in fields(Rules))]
+    for keyword in whole.keywords:
+        if keyword.arg not in known:
+            raise LaunchError(f"`{keyword.arg}` is not a setting", f"use one of {', '.join(known)}")
+    settings = {str(each.arg): _evaluate(each.value, namespace) for each in whole.keywords}
+    subject, *others = (_contender(node, namespace) for node in whole.args)
+    for node, each in zip(whole.args[1:], others, strict=True):
+        each.name, each.role = ast.unparse(node), "baseline"
+    others += bench.baselines_for(subject, settings.pop("baselines", None))
+    return bench.compare(subject, others, Rules(**{"seconds": bench.SECONDS} | settings))
+
+
+def _evaluate(node: ast.expr | str, namespace: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    return eval(node if isinstance(node, str) else ast.unparse(node), namespace)
+
+
+def _contender(node: ast.expr, namespace: dict[str, Any]) -> Contender:
+    """A call's arguments are worked out once, and only the call is timed."""
+    from playground.perf.contenders import Contender, name_of
+
+    __tracebackhide__ = True
+    text = ast.unparse(node)
+    if not isinstance(node, ast.Call):
+        is_uncalled = isinstance(node, ast.Name | ast.Subscript | ast.Attribute)
+        if is_uncalled and callable(_evaluate(node, namespace)):
+            raise LaunchError(f"{text} is not called, so there is nothing to time", _USAGE)
+        return Contender(text, _evaluate(f"lambda: ({text})", namespace))
+    gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
+    subject = _evaluate(node.func, namespace)
+    args, kwargs = _evaluate(ast.Call(gather, node.args, node.keywords), namespace)
+    return Contender(name_of(subject), subject, args, kwargs)

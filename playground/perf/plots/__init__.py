@@ -1,0 +1,1 @@
+"""The lab's figures. They are made without pyplot, so they leave no global state."""

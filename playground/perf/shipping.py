@@ -1,0 +1,102 @@
+"""Pickles kernels, with their helpers and the globals they read, to send them to an executor.
+
+cloudpickle sends a function's bytecode. A kernel is compiled from source, so that goes along too.
+These bytes are never stored: both ends must have the same release.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import io
+import linecache
+import pickle
+import sys
+import types
+from typing import Any
+
+import cloudpickle
+
+from playground.errors import Error, LaunchError
+from playground.frontend import source
+from playground.language import dialects, dtypes
+from playground.language.proxy import DialectProxy
+from playground.runtime.device_array import DeviceArray, to_device
+from playground.runtime.kernel import Kernel
+from playground.version import __version__
+
+# These are compared by identity, so they go by name.
+_SINGLETONS = {
+    id(value): (module.__name__, name)
+    for module in (dtypes, dialects)
+    for name, value in vars(module).items()
+    if isinstance(value, dtypes.DType | DialectProxy)
+}
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in _SINGLETONS:
+            return _singleton, _SINGLETONS[id(value)]
+        if isinstance(value, Kernel):
+            blank = copy.copy(value)  # The same kernel with nothing compiled and nobody listening.
+            blank._configure(value._options)
+            state: Any = vars(blank) | {"_observers": [], "_target": None}
+            return object.__new__, (type(value),), state, None, None, _revive
+        if isinstance(value, DeviceArray):
+            return to_device, (value.numpy(),)
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
+            filename = value.__code__.co_filename
+            self.sources[filename] = linecache.getlines(filename)
+            reduced[2][1]["__globals__"].update(_named_in_annotations(value))
+        return reduced
+
+
+def _named_in_annotations(function: types.FunctionType) -> dict[str, Any]:
+    """The compiler evaluates annotations that Python leaves out of the bytecode."""
+    names = set()
+    with contextlib.suppress(Error):  # With no source, it is no part of a kernel.
+        for node in ast.walk(source.source_of(function).node):
+            if annotation := getattr(node, "annotation", None) or getattr(node, "returns", None):
+                names |= {each.id for each in ast.walk(annotation) if isinstance(each, ast.Name)}
+    return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+
+
+def _singleton(module: str, name: str) -> Any:
+    return getattr(sys.modules[module], name)
+
+
+def _revive(kernel: Kernel, state: dict[str, Any]) -> None:
+    vars(kernel).update(state)
+    kernel._configure(kernel._options)
+
+
+def pack(value: Any) -> bytes:
+    pickler = _Pickler(file := io.BytesIO())
+    try:
+        pickler.dump(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise LaunchError(
+            f"this cannot be sent to the executor: {error}",
+            "make that object inside the function that uses it, or leave out executor=",
+        ) from None
+    return pickle.dumps((__version__, pickler.sources, file.getvalue()))
+
+
+def unpack(packed: bytes) -> Any:
+    version, sources, body = pickle.loads(packed)
+    if version != __version__:
+        raise LaunchError(
+            f"the worker has kernel-playground {__version__}, and the sender has {version}",
+            "install the same release on both",
+        )
+    for filename, lines in sources.items():
+        # With no time stamp, linecache never checks it against a file of that name here.
+        linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
+    return pickle.loads(body)
