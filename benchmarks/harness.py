@@ -59,7 +59,7 @@ class Row:
     def __str__(self) -> str:
         ratio = "" if self.ratio is None else f"{self.ratio:,.{2 * (self.ratio < 100)}f}"
         bar = f"{self.bar:g}" if isinstance(self.bar, int | float) else self.bar or ""
-        if isinstance(self.bar, int | float) and self.ratio is not None:
+        if isinstance(self.bar, int | float) and self.ratio is not None and not SMOKE:
             bar += ", met" if self.ratio >= self.bar else ", **missed**"
         cells = (self.what, self.ours, self.peer, ratio, bar)
         return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"

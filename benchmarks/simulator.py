@@ -177,7 +177,9 @@ def kernels() -> Iterator[harness.Row]:
         if not options.skip_numba:
             theirs = cuda and seconds(cuda.jit(numba_kernel), shared)
             what = f"The same at {options.peer_scale:g} times the size"
-            yield harness.row(what, median_seconds(kernel, shared, 5), {"Numba": theirs}, bar=100)
+            ours, goal = median_seconds(kernel, shared, 5), "100 at the full size"
+            bar = 100 if options.peer_scale == 1 else goal
+            yield harness.row(what, ours, {"Numba": theirs}, bar=bar)
 
 
 if __name__ == "__main__":

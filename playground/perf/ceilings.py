@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,8 @@ _REVISION = 1
 _BLOCK = 256
 # Independent sums, enough to hide an FMA's latency and few enough to stay in a CPU's registers.
 _CHAINS = 6
+# A probe that had less than this share of the cores' time was disturbed.
+_QUIET = 0.7
 
 
 @kernel(checked=False)
@@ -42,12 +45,16 @@ def _negate_by_four(x: Any) -> None:
 
 @kernel(checked=False)
 def _multiply_add(x: Any, turns: int) -> None:
-    factor = x[global_id()]
-    sums = [factor + k for k in static_range(_CHAINS)]
+    factor = x[0]  # The same in every thread, so that it takes one register on a CPU.
+    sums = [x[global_id() + 1] + k for k in static_range(_chains(x.dtype.itemsize))]
     for _ in range(turns):
         for _ in static_range(8):
             sums = [fma(each, factor, factor) for each in sums]
-    x[global_id()] = min(sums)
+    x[global_id() + 1] = min(sums)
+
+
+def _chains(itemsize: int) -> int:
+    return _CHAINS * 4 // itemsize
 
 
 @kernel(checked=False)
@@ -83,8 +90,8 @@ def _probe(name: str, on_gpu: bool) -> tuple[Callable[..., Any], tuple[Any, ...]
         a = to_device(np.random.default_rng(0).standard_normal((4096, 4096)).astype(dtype))
         product = functools.partial(ops.matmul, out=to_device(np.zeros(a.shape, _sum_of(dtype))))
         return product, (a, a), Work(flops=2 * 4096**3)
-    work = Work(flops=16 * _CHAINS * turns * threads)
-    return _multiply_add[blocks, _BLOCK], (zeros(threads, dtype), turns), work
+    work = Work(flops=16 * _chains(dtype.itemsize) * turns * threads)
+    return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), turns), work
 
 
 def _sum_of(dtype: np.dtype[Any]) -> Any:
@@ -104,19 +111,25 @@ def _measure(name: str, backend: str, seconds: float) -> Timing:
         probe = Contender(name, call, args, role="ceiling")
         probe.backend, probe.by_events = backend, backend == "cuda"
         probe.time_once()
+        began = time.process_time()
         while len(probe.samples) < 5 or (sum(probe.samples) < seconds and len(probe.samples) < 50):
             probe.samples.append(probe.time_once())
+    cores_had = (time.process_time() - began) / sum(probe.samples)
+    if backend == "cpu" and name != "launch" and cores_had < _QUIET * cores.COUNT:
+        probe.notes.append("Other programs had the cores too, so the ceilings may be too low.")
     # Noise only ever slows a run down, so the ceiling is what the best three reached.
     return replace(probe.timing(work), samples=tuple(sorted(probe.samples)[:3]))
 
 
 def ceilings(names: Iterable[str], backend: str, seconds: float, again: bool) -> list[Timing]:
-    """Those with these names, each measured once for each device and then remembered."""
+    """Those with these names. Each is remembered, and is tried again only if it was disturbed."""
     found = []
     for name in names:
         key = [hardware.name_of(backend), name, _REVISION]
         known = [] if again else [each for each in memory.recall("ceiling", key) if each.samples]
-        if not known:
-            memory.remember("ceiling", key, known := [_measure(name, backend, seconds)])
+        if not known or known[0].notes:
+            new = _measure(name, backend, seconds)
+            best = min([*known, new], key=lambda each: each.median)
+            memory.remember("ceiling", key, known := [replace(best, notes=new.notes)])
         found += known
     return found

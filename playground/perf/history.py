@@ -69,7 +69,7 @@ def _launch_text(launched: Launched) -> str:
         if name not in ("checked", "target")
         and getattr(kernel._options, name) != getattr(kernel._default_options, name)
     }
-    options = f".options({written(changed)})" * bool(changed)
+    options = f".options({textwrap.shorten(written(changed), 60)})" * bool(changed)
     shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel._is_tile)
     return f"{kernel.__name__}{options}[{shape}]"
 

@@ -67,13 +67,19 @@ def disagreement(actual: Outcome, expected: Outcome, tolerance: float | None) ->
     own = own or {f"`{name}`": array for name, array in actual.untouched.items()}
     for name, array in wanted:
         choices = {f"`{name}`": own[f"`{name}`"]} if f"`{name}`" in own else own
-        fitting = {k: v for k, v in choices.items() if v.size == array.size}
+        fitting = {k: v for k, v in choices.items() if _fits(v, array)}
         if not fitting:
             return f"it has no result of shape {array.shape}"
         found = [_difference(k, v, array, coarsest, tolerance) for k, v in fitting.items()]
         if all(found):
             return found[-1]
     return None
+
+
+def _fits(a: NDArray, b: NDArray) -> bool:
+    """One may be flat, or have axes of size 1, as a kernel's output often does."""
+    a, b = a.squeeze(), b.squeeze()
+    return a.shape == b.shape or (a.size == b.size and 1 in (a.ndim, b.ndim))
 
 
 def _difference(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A point that reaches this share of its ceiling is bound by it. Past the other, it has broken it.
-_NEAR, _ABOVE = 0.6, 1.1
+_NEAR, _ABOVE = 0.6, 1.15
 
 
 def roofline(
@@ -44,7 +44,7 @@ def roofline(
         from playground.perf import ceilings
 
         units = (ceilings.unit_for(each.work.arithmetic, on_gpu) for each in points)
-        names = [*dict.fromkeys(units), "memory", *["cache"] * (traffic == "requested"), "launch"]
+        names = [*dict.fromkeys(units), "memory", "cache", "launch"]
         backend = "cuda" if on_gpu else "cpu"
         limits = ceilings.ceilings(names, backend, Rules(seconds).seconds, remeasure)
         return Roofline(tuple(points), ceilings={each.name: each for each in limits})
@@ -105,17 +105,9 @@ def _placeable(timings: Sequence[Timing], traffic: str) -> list[Timing]:
     return points
 
 
-def label_of(point: Timing) -> str:
-    return point.name + f" ({written(point.parameters)})" * bool(point.parameters)
-
-
-def bytes_of(point: Timing) -> float:
-    return (point.work.requested_bytes if point.role == "requested" else point.work.nbytes) or 0
-
-
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Roofline(Table):
-    """`timings` has the points. `ceilings` has "memory", "launch", and "f32" or the like."""
+    """`timings` has the points. `ceilings` has "memory", "cache", "launch", and "f32" or the like."""
 
     ceilings: Mapping[str, Timing]
 
@@ -127,6 +119,8 @@ class Roofline(Table):
     @classmethod
     def _of(cls, rows: Sequence[Timing]) -> Self:
         limits = {each.name: each for each in rows if each.role == "ceiling"}
+        if not limits.keys() > {"memory", "cache", "launch"}:
+            raise ValueError("a roofline needs its ceilings")
         return cls(tuple(each for each in rows if each.role != "ceiling"), ceilings=limits)
 
     def plot(self) -> Figure:
@@ -137,42 +131,63 @@ class Roofline(Table):
     @property
     def sentences(self) -> list[str]:
         """What bounds each point."""
-        return [f"{label_of(each)} {self._verdict(each)}" for each in self.timings]
+        pairs = zip(self.labels(), self.timings, strict=True)
+        return [f"{label} {self._verdict(each)}" for label, each in pairs]
+
+    def labels(self) -> list[str]:
+        """A name for each point. Those that would be alike are numbered."""
+        names = [t.name + f" ({written(t.parameters)})" * bool(t.parameters) for t in self.timings]
+        return [
+            name + f" #{names[: k + 1].count(name)}" * (names.count(name) > 1)
+            for k, name in enumerate(names)
+        ]
 
     def remarks(self) -> list[str]:
-        return self.sentences + super().remarks()
+        doubts = dict.fromkeys(note for each in self.ceilings.values() for note in each.notes)
+        return [*self.sentences, *doubts, *super().remarks()]
 
     def _listing(self) -> list[str]:
         rates = (f"{name} {rate}" for name, each in self.ceilings.items() for rate in each.rates())
         return [f"Ceilings of the {name}: {', '.join(rates)}" for name in self.by_device()]
 
     def _verdict(self, point: Timing) -> str:
-        flops, nbytes, seconds = point.work.flops or 0, bytes_of(point), point.median
-        kinds = point.work.arithmetic, point.work.arithmetic.removesuffix(" dot"), "f32"
+        work, seconds = point.work, point.median
+        flops, nbytes, requested = work.flops or 0, work.nbytes or 1, work.requested_bytes or 0
+        kinds = work.arithmetic, work.arithmetic.removesuffix(" dot"), "f32"
         unit = next(self.ceilings[kind] for kind in kinds if kind in self.ceilings)
-        source = "cache" if point.role == "requested" else "memory"
-        of_compute = flops / seconds / (unit.flops_per_second or 1)
-        of_memory = nbytes / seconds / (self.ceilings[source].bytes_per_second or 1)
-        launch = self.ceilings["launch"].median
-        if launch / seconds > max(of_compute, of_memory, 0.3):
+        memory, cache, launch = (self.ceilings[name] for name in ("memory", "cache", "launch"))
+        # For each part of the device: the share of its ceiling that is used, and how.
+        uses = {
+            "arithmetic": (
+                flops / seconds / (unit.flops_per_second or 1),
+                f"does {flop_rate(flops / seconds)}",
+            ),
+            "memory": (
+                nbytes / seconds / (memory.bytes_per_second or 1),
+                f"moves {byte_rate(nbytes / seconds)}",
+            ),
+            "cache": (
+                requested / seconds / (cache.bytes_per_second or 1),
+                f"requests {byte_rate(requested / seconds)}",
+            ),
+        }
+        part = max(uses, key=uses.__getitem__)
+        share, how = uses[part]
+        facts = f"it {how}, {share:.0%} of the {part} ceiling"
+        if launch.median / seconds > max(share, 0.3):
             return (
-                f"is bound by the cost of a launch, which is {duration(launch)} for a kernel that "
-                f"does next to nothing, and it takes {duration(seconds)}. Give it more work."
+                f"is bound by the cost of a call: it takes {duration(seconds)}, and a launch that "
+                f"does next to nothing takes {duration(launch.median)}."
             )
-        limit, share, rate = "arithmetic", of_compute, f"does {flop_rate(flops / seconds)}"
-        if of_memory > of_compute:
-            limit, share, rate = source, of_memory, f"moves {byte_rate(nbytes / seconds)}"
-        intensity = figures(flops / nbytes)
-        facts = f"at {intensity} flops a byte it {rate}, {share:.0%} of the {limit} ceiling"
-        if share > _ABOVE and limit == "memory":
-            size = f"{figures(nbytes / 1e6)} MB"
-            return f"is bound by a cache, which holds much of its {size} between runs: {facts}."
+        if share > _ABOVE and part == "memory" and nbytes < (memory.work.nbytes or 0) / 4:
+            size = figures(nbytes / 1e6)
+            return f"is bound by a cache, which keeps much of its {size} MB at hand: {facts}."
         if share > _ABOVE:
-            return f"beats its ceiling: {facts}. Check its counts, or pass remeasure=True."
+            return f"beats a ceiling: {facts}. Check its counts, or pass remeasure=True."
         if share >= _NEAR:
-            return f"is bound by {limit}: {facts}."
-        verdict = f"could be bound by {limit}, but is short of it: {facts}."
-        repeats = (point.work.requested_bytes or 0) / (point.work.nbytes or 1)
-        if repeats >= 2:
-            return f"{verdict} It asks for each byte {figures(repeats)} times, so reuse may help."
-        return f"{verdict} pg.profile may show why."
+            verdict = f"is bound by {'its loads and stores' if part == 'cache' else part}: {facts}."
+        else:
+            verdict = f"reaches no ceiling, and is nearest to that of {part}: {facts}."
+        if requested >= 2 * nbytes and (part == "cache" or share < _NEAR):
+            verdict += f" It asks for each byte {figures(requested / nbytes)} times."
+        return verdict

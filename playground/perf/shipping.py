@@ -11,6 +11,7 @@ import contextlib
 import copy
 import io
 import linecache
+import marshal
 import pickle
 import sys
 import types
@@ -26,6 +27,7 @@ from playground.runtime.device_array import DeviceArray, to_device
 from playground.runtime.kernel import Kernel
 from playground.version import __version__
 
+_RELEASE = f"kernel-playground {__version__} on Python 3.{sys.version_info.minor}"
 # These are compared by identity, so they go by name.
 _SINGLETONS = {
     id(value): (module.__name__, name)
@@ -46,14 +48,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Kernel):
             blank = copy.copy(value)  # The same kernel with nothing compiled and nobody listening.
             blank._configure(value._options)
-            state: Any = vars(blank) | {"_observers": [], "_target": None}
+            state: Any = {k: [] if type(v) is list else v for k, v in vars(blank).items()}
+            state["_target"] = None
             return object.__new__, (type(value),), state, None, None, _revive
         if isinstance(value, DeviceArray):
             return to_device, (value.numpy(),)
+        if isinstance(value, types.CodeType):  # cloudpickle would drop the name of its file.
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
-            filename = value.__code__.co_filename
-            self.sources[filename] = linecache.getlines(filename)
             reduced[2][1]["__globals__"].update(_named_in_annotations(value))
         return reduced
 
@@ -86,17 +90,18 @@ def pack(value: Any) -> bytes:
             f"this cannot be sent to the executor: {error}",
             "make that object inside the function that uses it, or leave out executor=",
         ) from None
-    return pickle.dumps((__version__, pickler.sources, file.getvalue()))
+    return pickle.dumps((_RELEASE, pickler.sources, file.getvalue()))
 
 
 def unpack(packed: bytes) -> Any:
     version, sources, body = pickle.loads(packed)
-    if version != __version__:
+    if version != _RELEASE:
         raise LaunchError(
-            f"the worker has kernel-playground {__version__}, and the sender has {version}",
-            "install the same release on both",
+            f"the worker has {_RELEASE}, and the sender has {version}",
+            "install the same on both",
         )
     for filename, lines in sources.items():
-        # With no time stamp, linecache never checks it against a file of that name here.
-        linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
+        if lines and linecache.getlines(filename) != lines:
+            # With no time stamp, linecache never checks it against a file of that name here.
+            linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
     return pickle.loads(body)

@@ -75,7 +75,12 @@ def total(launches: Sequence[Launched]) -> Work:
 def _work_of(
     launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Mapping[str, Any]
 ) -> Work | None:
-    walk = Walk(program.read(trace.text), job)
+    try:
+        walk = Walk(program.read(trace.text), job)
+    except (LookupError, TypeError, ValueError):
+        if not trace.raw_ops:
+            raise
+        return None  # A raw op may come in a form that the language never gives it.
     flops, requested = walk.flops.total(), walk.loaded.total() + walk.stored.total()
     needed = _compulsory(walk.loaded, job) + _compulsory(walk.stored, job)
     if walk.guessed and not trace.is_tile:

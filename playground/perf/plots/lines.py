@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Above this many flops a byte, arithmetic is the more telling rate on most devices.
 _INTENSE = 4
 _MOST_TICKS = 12
+_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def _quantity(
@@ -43,11 +44,13 @@ def _quantity(
     return name, lambda timing: (timing.work.flops or 0) / scale
 
 
+def _labels(values: Sequence[Any]) -> list[str]:
+    if all(type(n) is int and n > 0 and n.bit_count() == 1 for n in values) and max(values) > 2**14:
+        return ["2" + str(n.bit_length() - 1).translate(_RAISED) for n in values]
+    return list(map(_short, values))
+
+
 def _short(value: Any) -> str:
-    if isinstance(value, int) and value >= 2**14 and value & (value - 1) == 0:
-        return "2" + str(value.bit_length() - 1).translate(
-            str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-        )
     if isinstance(value, int) and value >= 10_000:
         return f"{value:,}"
     return f"{value:g}" if isinstance(value, float) else style.label(value)
@@ -62,9 +65,9 @@ def _lay_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
         if min(values) > 0 and len(gaps) > 1 and gaps.max() > 1.9 * gaps.min():
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
-    room = min(_MOST_TICKS, max(70 // max(len(_short(value)) + 2 for value in values), 2))
+    room = min(_MOST_TICKS, max(70 // (max(map(len, _labels(values))) + 2), 2))
     shown = list(places)[:: -(-len(places) // room)]
-    axes.set_xticks([places[value] for value in shown], list(map(_short, shown)))
+    axes.set_xticks([places[value] for value in shown], _labels(shown))
     return places
 
 

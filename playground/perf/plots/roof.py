@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from playground.perf.plots import style
 from playground.perf.results import Timing, byte_rate, figures, flop_rate
-from playground.perf.roofline import bytes_of, label_of
 
 if TYPE_CHECKING:
     from playground.perf.roofline import Roofline
@@ -18,35 +17,38 @@ if TYPE_CHECKING:
 _MOST_NAMED = 8
 
 
+def _bytes_of(point: Timing) -> float:
+    return (point.work.requested_bytes if point.role == "requested" else point.work.nbytes) or 1
+
+
 @style.styled
 def figure_of(result: Roofline) -> Figure:
     style.require_timings(result.timings)
     limits = result.ceilings.items()
-    flats = {k: v.flops_per_second for k, v in limits if v.flops_per_second}
-    slopes = {k: v.bytes_per_second for k, v in limits if v.bytes_per_second}
+    flats = {k: v.flops_per_second / 1e9 for k, v in limits if v.flops_per_second}
+    slopes = {k: v.bytes_per_second / 1e9 for k, v in limits if v.bytes_per_second}
     top, steepest = max(flats.values()), max(slopes.values())
-    series: dict[tuple[str, int], list[Timing]] = {}
-    for number, point in enumerate(result.timings):
-        key = (point.name, 0) if len(result.timings) > _MOST_NAMED else (label_of(point), number)
+    series: dict[str, list[Timing]] = {}
+    for label, point in zip(result.labels(), result.timings, strict=True):
+        key = point.name if len(result.timings) > _MOST_NAMED else label
         if point.work.flops:  # A log scale has no place for a copy. Its sentence has its rate.
             series.setdefault(key, []).append(point)
 
     figure = style.new_figure(4)
     axes = figure.add_subplot(xscale="log", yscale="log")
-    drawn, xs, ys = {}, [top / steepest / 4, top / min(slopes.values()) * 3], [top]
-    for number, ((name, _), points) in enumerate(series.items()):
-        x = [(each.work.flops or 0) / bytes_of(each) for each in points]
-        y = [each.flops_per_second or 0 for each in points]
+    drawn, xs, ys = {}, [top / steepest / 3, top / min(slopes.values()) * 3], [top]
+    for number, (name, points) in enumerate(series.items()):
+        x = [(each.work.flops or 0) / _bytes_of(each) for each in points]
+        y = [(each.flops_per_second or 0) / 1e9 for each in points]
         color, marker = style.look(number)
-        name += " " * (name in drawn) * number
         (drawn[name],) = axes.plot(x, y, color=color, marker=marker, lw=len(x) > 1, zorder=3)
         xs, ys = xs + x, ys + y
     left, right = min(xs) / 2.5, max(xs) * 2.5
-    bottom = min(min(ys) / 2.5, left * steepest)
+    bottom = min(min(ys) / 2.5, top / 20)
     axes.set(xlim=(left, right), ylim=(bottom, max(ys) * 2.5))
     for name, rate in flats.items():
         axes.plot([rate / steepest, right], [rate, rate], color=style.INK, lw=1.5)
-        text = f"{name}: {flop_rate(rate)}"
+        text = f"{name}: {flop_rate(rate * 1e9)}"
         axes.annotate(text, (right, rate), (0, 4), textcoords="offset points", ha="right", size=9)
     for name, rate in slopes.items():
         axes.plot([left, top / rate], [left * rate, top], color=style.INK, lw=1.5)
@@ -54,7 +56,7 @@ def figure_of(result: Roofline) -> Figure:
         axes.text(
             at,
             at * rate * 1.15,
-            f"{name}: {byte_rate(rate)}",
+            f"{name}: {byte_rate(rate * 1e9)}",
             rotation=np.degrees(np.arctan(rate)),
             transform_rotates_text=True,
             rotation_mode="anchor",
@@ -64,7 +66,7 @@ def figure_of(result: Roofline) -> Figure:
         )
     style.tidy(axes)
     style.log_ticks(axes.xaxis, figures)
-    style.log_ticks(axes.yaxis, lambda value: figures(value / 1e9))
+    style.log_ticks(axes.yaxis, figures)
     first = result.timings[0]
     axes.set(xlabel=f"flops per byte of {first.role} traffic", ylabel="GFLOP/s")
     axes.set_title(f"Roofline of the {first.hardware}")

@@ -75,7 +75,7 @@ def tidy(axes: Axes, grid: Any = "both") -> None:
 def log_ticks(axis: Axis, text: Callable[[float], str]) -> None:
     """Matplotlib's own labels for a log scale are formulas."""
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    steps = (1,) if high > 700 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps, numticks=12))
     axis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
     axis.set_minor_formatter(NullFormatter())

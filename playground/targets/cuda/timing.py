@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import statistics
-import time
+from time import perf_counter
 from collections.abc import Callable
 from typing import Any
 
@@ -61,11 +61,11 @@ def time_runs(run: Callable[[], object], count: int) -> list[float]:
             check(cu.cuEventRecord(flushing, DEFAULT_STREAM))
             for _ in range(watch.flushes):
                 check(cu.cuMemsetD8Async(watch.flush_address, 0, watch.flush_bytes, DEFAULT_STREAM))
-            called = time.perf_counter()
+            called = perf_counter()
             check(cu.cuEventRecord(began, DEFAULT_STREAM))
             run()
             check(cu.cuEventRecord(ended, DEFAULT_STREAM))
-            on_host.append(time.perf_counter() - called)
+            on_host.append(perf_counter() - called)
         launches.wait_until(lambda: flight.is_done(cu.cuStreamQuery(DEFAULT_STREAM)))
         seconds += [_seconds_between(*lap[1:]) for lap in laps]
         watch.keep_ahead(statistics.median(on_host), _seconds_between(*laps[-1][:2]))
