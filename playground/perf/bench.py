@@ -38,17 +38,24 @@ def bench(
     flops, nbytes: the work of one call, in place of what is counted.
     seconds: the most time to spend on each contender's samples. The default is 0.25.
     """
+    taken = parameters_of(subject)
+    named = [each.name for each in fields(Rules) if each.name in kwargs and each.name not in taken]
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    settings = {} if takes_all else {name: kwargs.pop(name) for name in named}
+    own = Contender(name_of(subject), subject, args, kwargs)
+    if takes_all and named:
+        own.notes.append(
+            f"{own.name} takes any keyword, so it was given {', '.join(named)}. To keep that for "
+            "bench, time a lambda that calls it."
+        )
     try:
-        taken = parameters_of(subject)
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
-        named = [each.name for each in fields(Rules) if each.name in kwargs]
-        settings = {name: kwargs.pop(name) for name in named if not (takes_all or name in taken)}
-        own = Contender(name_of(subject), subject, args, kwargs)
-        if passed := [name for name in named if name not in settings and name not in taken]:
-            own.notes.append(f"{own.name} takes any keyword, so it was given {', '.join(passed)}.")
         return compare(own, baselines_for(own, baselines), Rules(**{"seconds": SECONDS} | settings))
     except Error as error:
         error.drop_frames()
+        raise
+    except TypeError as error:
+        for note in own.notes:
+            error.add_note(note)
         raise
 
 

@@ -161,9 +161,12 @@ class Contender:
             self.written = self.kept
             raise
         written, untouched = {}, {}
+        # A kernel's trace says what it writes, unless it has raw ops. Other arrays are compared.
+        is_declared = is_launch and not self.launches[0].trace.raw_ops
         for each in self.kept:
-            now = each.now() if each in self.written or not is_launch else None
-            if now is not None and (is_launch or not outcomes.identical(now, before[each])):
+            known = each in self.written
+            now = each.now() if known or not is_declared else None
+            if now is not None and (known or not outcomes.identical(now, before[each])):
                 written[each.name] = now.copy()
             else:
                 untouched[each.name] = before[each]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from playground.errors import Error, LaunchError
 from playground.perf import hardware
+from playground.perf.bench import bench
 from playground.perf.benchmark import Benchmark
 from playground.perf.race import Rules
 from playground.perf.report import Table
@@ -27,13 +28,17 @@ def roofline(
 ) -> Roofline:
     """Place what `pg.bench`, `sweep`, `tune` or `history` measured under this device's ceilings.
 
-    A dict of results gives them labels. `traffic` is the bytes that set a point's intensity:
-    "compulsory" counts an element once, and "requested" counts every load and store. Each ceiling
-    is measured for `seconds` the first time, and is then remembered unless `remeasure` is set.
+    A dict of results gives them labels, and a launch with its arguments is timed first.
+
+    `traffic` is the bytes that set a point's intensity: "compulsory" counts an element once, and
+    "requested" counts every load and store. Each ceiling is measured for `seconds` the first time,
+    and is then remembered unless `remeasure` is set.
     """
     try:
         if traffic not in ("compulsory", "requested"):
             raise LaunchError(f"`traffic` is {traffic!r}", 'pass "compulsory" or "requested"')
+        if results and callable(results[0]) and not isinstance(results[0], Tuning):
+            results = (bench(*results),)
         points = _placeable([point for each in results for point in _points_in(each)], traffic)
         on_gpu = not device.problem() and points[0].hardware == hardware.name_of("cuda")
         if not on_gpu and points[0].hardware != hardware.name_of("cpu"):

@@ -49,6 +49,8 @@ def test_points_go_under_ceilings_that_are_measured_once(monkeypatch):
     (axes,) = first.plot().axes
     assert axes.lines[0].get_xydata().tolist() == [[1 / 8, result.flops_per_second / 1e9]]
 
+    assert pg.roofline(scale[4, 32], *arrays()).timings[0].work == result.work
+
     monkeypatch.setattr(Contender, "time_once", None)
     again = pg.roofline(result, result, traffic="requested")
     assert again.ceilings == first.ceilings and again.labels() == ["scale #1", "scale #2"]
@@ -82,7 +84,7 @@ def test_what_cannot_be_placed_is_refused():
         ([here, far], "for one device"),
         ([far], "not in this machine"),
         ([pg.bench(np.sum, np.ones(4), seconds=0)], "flops= and nbytes="),
-        ([scale[1, 1]], "time it first"),
+        ([{"k": scale[1, 1]}], "time it first"),
         ([], "no timing"),
     ]:
         with pytest.raises(pg.LaunchError, match=expected):

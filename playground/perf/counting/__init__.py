@@ -82,7 +82,7 @@ def _work_of(
             raise
         return None  # A raw op may come in a form that the language never gives it.
     flops, requested = walk.flops.total(), walk.loaded.total() + walk.stored.total()
-    needed = _compulsory(walk.loaded, job) + _compulsory(walk.stored, job)
+    read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
     if walk.guessed and not trace.is_tile:
         from playground.perf.profile import profile
 
@@ -91,11 +91,14 @@ def _work_of(
                 counts = profile(launch, *args, max_steps=_MOST_STEPS, **kwargs)
         except Error:  # Such as a race, which the target that is being timed may not mind.
             return None
-        flops, requested = counts.flops, counts.global_bytes + counts.global_atomic_bytes
+        loaded = counts.global_load_bytes + counts.global_atomic_bytes
+        stored = counts.global_store_bytes + counts.global_atomic_bytes
+        flops, requested = counts.flops, loaded + stored
+        read, written = min(read, loaded), min(written, stored)
     elif walk.lost:
         return None
     arithmetic = walk.flops.most_common(1)[0][0] if flops and walk.flops else ""
-    return Work(round(flops), round(min(needed, requested)), round(requested), arithmetic)
+    return Work(round(flops), round(read + written), round(requested), arithmetic)
 
 
 def _compulsory(traffic: Counter[int], job: Job) -> int:
