@@ -50,7 +50,8 @@ class Benchmark(Timing, Report):
             overlap = checked.low <= self.high and self.low <= checked.high
             rows.append((checked, "checks cost less than the noise" if overlap else cost))
         for baseline in self.baselines.values():
-            verdict = f"{baseline.median / self.median:,.2f}x the time"
+            ratio = baseline.median / self.median
+            verdict = f"{ratio:,.{2 * (ratio < 100)}f}x the time"
             if baseline.hardware != self.hardware:
                 verdict += ", on another device"
             elif baseline.overlaps(self):

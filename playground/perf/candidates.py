@@ -109,7 +109,7 @@ def compile_all(contenders: Sequence[Contender]) -> None:
                 with contextlib.suppress(Exception):
                     launch = built(each.subject, checked)
                     target = launch.kernel._current_target()
-                    types, _ = launch.kernel._bind(each.args, each.kwargs, "compile")
+                    types, _ = launch.kernel._bind(each.args, each.kwargs, target.backend)
                     pool.submit(launch.kernel._specialize(types).build, target, launch.block)
         pool.shutdown()
     finally:

@@ -123,10 +123,11 @@ def parse(text: str) -> tuple[int, str, list[Record]]:
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
         return int(data["version"]), data["kind"], data["records"]
-    # Spreadsheets in much of Europe save with semicolons. The first column is always `name`.
-    delimiter = ";" if text.startswith(("name;", '"name";')) else ","
+    # A spreadsheet may save with semicolons or tabs. The first column is always `name`.
+    delimiter = next((mark for mark in ";\t" if text.replace('"', "", 2)[4:5] == mark), ",")
     try:
-        rows = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if any(row)]
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+        rows = [row for row in reader if "".join(row).strip()]
     except csv.Error as error:
         raise ValueError(error) from None
     if len(rows) < 2:

@@ -94,7 +94,7 @@ def _placeable(timings: Sequence[Timing], traffic: str) -> list[Timing]:
             points.append(replace(each, role=traffic, notes=(), source=""))
         elif each.samples and not (each.work.nbytes and each.work.flops is not None):
             raise LaunchError(
-                f"{each.name} has no count of its flops and bytes, so it cannot be placed",
+                f"{each.name} has no count of flops and bytes, so it cannot be placed",
                 "time it with flops= and nbytes=, or as a baseline of a kernel that does its job",
             )
     if not points:
@@ -112,7 +112,7 @@ def _placeable(timings: Sequence[Timing], traffic: str) -> list[Timing]:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Roofline(Table):
-    """`timings` has the points. `ceilings` has "memory", "cache", "launch", and "f32" or the like."""
+    """`timings` has the points. `ceilings` has "memory", "cache", "launch", "f32" or the like."""
 
     ceilings: Mapping[str, Timing]
 

@@ -41,3 +41,12 @@ def test_a_roofline_measures_its_ceilings_on_the_gpu(fake, monkeypatch):  # noqa
     roofline = pg.roofline(pg.bench(lambda x: work(), x, flops=1, nbytes=2**30), seconds=0)
     assert roofline.ceilings["memory"].bytes_per_second == 2**30 / 0.002
     assert "50% of the memory ceiling" in roofline.sentences[0]
+
+
+def test_a_library_matmul_on_tensor_cores_is_counted_once_for_each_block(fake):  # noqa: F811
+    fake.behaviour = lambda launch: setattr(fake, "clock", fake.clock + 2)
+    a, b, c = (pg.to_device(np.zeros(s, np.float16)) for s in ((200, 64), (64, 136), (200, 136)))
+    result = pg.bench(pg.ops.matmul, a, b, out=c, seconds=0)
+    assert (result.median, result.work.arithmetic) == (0.002, "f16 dot")
+    assert result.work.flops == 2 * 200 * 64 * 136
+    assert result.work.nbytes == a.nbytes + b.nbytes + c.nbytes

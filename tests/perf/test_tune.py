@@ -55,7 +55,7 @@ def test_the_fastest_right_candidate_wins(reference):
 
 def test_a_tie_with_no_reference_has_no_winner():
     result = tune(space={"STEP": [3, 1]}, block=32, grid=4)
-    with pytest.raises(pg.LaunchError, match="no candidate won.*most votes"):
+    with pytest.raises(pg.LaunchError, match=r"no candidate won.*most votes"):
         result(*arrays())
 
 

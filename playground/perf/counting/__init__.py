@@ -75,6 +75,7 @@ def total(launches: Sequence[Launched]) -> Work:
 def _work_of(
     launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Mapping[str, Any]
 ) -> Work | None:
+    job = job._replace(block=launch.block)  # A tile kernel's trace is for a block, not a thread.
     try:
         walk = Walk(program.read(trace.text), job)
     except (LookupError, TypeError, ValueError):

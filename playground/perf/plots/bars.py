@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
@@ -42,12 +43,14 @@ def figure_of(result: Benchmark) -> Figure:
         beside = {"xycoords": time, "textcoords": "offset points", "color": FAINT, "size": 9}
         axes.annotate(verdict, (1, 0), (8, 0.3), va="bottom", **beside)  # type: ignore[arg-type]
         axes.annotate(rates, (0, 0), (0, -1), va="top", **beside)  # type: ignore[arg-type]
+    names = [textwrap.fill(label(timing.name), 22) for timing, _ in rows]
     style.tidy(axes, "x")
-    axes.set_yticks(range(len(rows)), [label(timing.name) for timing, _ in rows], color=INK)
+    axes.set_yticks(range(len(rows)), names, color=INK)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_xlim(0, 2 * longest / unit)
+    axes.set_xlim(0, 2.2 * longest / unit)
     axes.set_xlabel(f"{unit_name} per call: the median, and the middle half of runs")
-    axes.set_title(f"{label(result.name)} on {result.hardware or result.device}")
+    title = f"{label(result.name)} on {result.hardware or result.device}"
+    figure.suptitle(title, x=0.02, ha="left", size=11)
     if notes:
         figure.supxlabel("\n".join(notes), x=0.02, ha="left", size=9, color=_WARNING)
     return figure

@@ -29,7 +29,7 @@ def figure_of(result: Tuning, x: str | None, y: str | None) -> Figure:
     devices = result.by_device()
     style.require_timings(devices)
     values = {
-        name: list(dict.fromkeys(each.parameters[name] for each in result.timings))
+        name: list(dict.fromkeys(each.parameters.get(name) for each in result.timings))
         for name in result.timings[0].parameters
     }
     if unknown := [name for name in (x, y) if name is not None and name not in values]:
@@ -46,7 +46,7 @@ def figure_of(result: Tuning, x: str | None, y: str | None) -> Figure:
     for axes, (hardware, group) in zip(panels, devices.items(), strict=True):
         cells: dict[tuple[int, int], list[Timing]] = {}
         for each in (*group, *(f for f in result.failures if f.hardware in (hardware, ""))):
-            place = rows.index(each.parameters.get(y or "")), columns.index(each.parameters[x])
+            place = rows.index(each.parameters.get(y or "")), columns.index(each.parameters.get(x))
             cells.setdefault(place, []).append(each)
         _fill(axes, cells, len(rows), len(columns))
         style.tidy(axes, grid=None)

@@ -78,7 +78,7 @@ def figure_of(result: Sweep, y: str | None) -> Figure:
     timings = [each for group in devices.values() for each in group]
     quantity, amount_of = _quantity(timings, y)
     values = {
-        k: list(dict.fromkeys(t.parameters[k] for t in result.timings))
+        k: list(dict.fromkeys(t.parameters.get(k) for t in result.timings))
         for k in timings[0].parameters
     }
     x = next((name for name in values if len(values[name]) > 1), next(iter(values)))
@@ -89,13 +89,13 @@ def figure_of(result: Sweep, y: str | None) -> Figure:
 
     names, drawn = list(dict.fromkeys(map(series_of, result.timings))), {}
     figure = style.new_figure(1 + 2.6 * len(devices))
-    panels = figure.subplots(len(devices), sharey=True, squeeze=False)[:, 0]
+    panels = figure.subplots(len(devices), squeeze=False)[:, 0]
     for axes, (hardware, group) in zip(panels, devices.items(), strict=True):
         places = _lay_out(axes, values[x])
         for number, name in enumerate(names):
             line = [each for each in group if series_of(each) == name]
-            if line := sorted(line, key=lambda each: places[each.parameters[x]]):
-                xs = [places[each.parameters[x]] for each in line]
+            if line := sorted(line, key=lambda each: places[each.parameters.get(x)]):
+                xs = [places[each.parameters.get(x)] for each in line]
                 ys = np.array([(each.median, each.low, each.high) for each in line]).T
                 ys = np.array(list(map(amount_of, line))) / ys if amount_of else ys
                 color, marker = style.look(number)
@@ -103,12 +103,12 @@ def figure_of(result: Sweep, y: str | None) -> Figure:
                 axes.fill_between(xs, ys[1], ys[2], color=color, alpha=0.18, linewidth=0)
         style.tidy(axes)
         axes.set(title=hardware, ylabel=quantity)
+        if amount_of:
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_formatter(lambda value, _: figures(value))
+        else:
+            axes.set_yscale("log")
+            style.log_ticks(axes.yaxis, duration)
     panels[-1].set_xlabel(f"{style.label(x)}  (medians; a band is the middle half of runs)")
-    if amount_of:
-        panels[0].set_ylim(bottom=0)
-        panels[0].yaxis.set_major_formatter(lambda value, _: figures(value))
-    else:
-        panels[0].set_yscale("log")
-        style.log_ticks(panels[0].yaxis, duration)
     style.legend(panels[0], drawn)
     return figure

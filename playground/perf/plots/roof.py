@@ -52,7 +52,7 @@ def figure_of(result: Roofline) -> Figure:
         axes.annotate(text, (right, rate), (0, 4), textcoords="offset points", ha="right", size=9)
     for name, rate in slopes.items():
         axes.plot([left, top / rate], [left * rate, top], color=style.INK, lw=1.5)
-        at = (max(left, bottom / rate) * top / rate) ** 0.5
+        at = (max(left, bottom / rate) * min(flats.values()) / rate) ** 0.5
         axes.text(
             at,
             at * rate * 1.15,
@@ -66,9 +66,10 @@ def figure_of(result: Roofline) -> Figure:
         )
     style.tidy(axes)
     style.log_ticks(axes.xaxis, figures)
-    style.log_ticks(axes.yaxis, figures)
+    scale, unit = (1000, "TFLOP/s") if top >= 2000 else (1, "GFLOP/s")
+    style.log_ticks(axes.yaxis, lambda value: figures(value / scale))
     first = result.timings[0]
-    axes.set(xlabel=f"flops per byte of {first.role} traffic", ylabel="GFLOP/s")
+    axes.set(xlabel=f"flops per byte of {first.role} traffic", ylabel=unit)
     axes.set_title(f"Roofline of the {first.hardware}")
     style.legend(axes, drawn)
     return figure

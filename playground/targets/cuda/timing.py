@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import statistics
-from time import perf_counter
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 from playground.errors import LaunchError
