@@ -33,10 +33,13 @@ def saxpy_by_four(a: pg.f32, x: pg.GlobalTensor[pg.f32, N], y: pg.GlobalTensor[p
         pg.store_vector(y, i, [a * xs[k] + ys[k] for k in pg.static_range(4)])
 
 
-def triton_saxpy(a, x, y, n, BLOCK: tl and tl.constexpr):
-    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = i < n
-    tl.store(y + i, a * tl.load(x + i, inside) + tl.load(y + i, inside), inside)
+if triton:
+
+    @triton.jit
+    def triton_saxpy(a, x, y, n, BLOCK: tl.constexpr):
+        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        inside = i < n
+        tl.store(y + i, a * tl.load(x + i, inside) + tl.load(y + i, inside), inside)
 
 
 def host_seconds(run, wait):
@@ -84,9 +87,8 @@ def launch_time():
     (x, y), _ = pair(THREADS)
     theirs = None
     if triton and has_torch():
-        jitted = triton.jit(triton_saxpy)
         theirs = host_seconds(
-            lambda: jitted[(1,)](2.0, x, y, THREADS, THREADS), torch.cuda.synchronize
+            lambda: triton_saxpy[(1,)](2.0, x, y, THREADS, THREADS), torch.cuda.synchronize
         )
     ours = host_seconds(lambda: saxpy[1, THREADS](2.0, x, y), pg.synchronize)
     yield harness.row("A repeated launch's host time", ours, {"Triton": theirs}, bar=1.0)
