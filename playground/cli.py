@@ -1,4 +1,4 @@
-"""The `playground` command: `lab` opens the notebooks, and `doctor` says what works here."""
+"""The `playground` command: open the notebooks, say what works here, or sum up a log."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import playground as pg
 from playground import assets
 from playground.runtime import disk_cache, selection
 from playground.targets.cuda import assembler, device
+from playground.verbose import command as verbose
 
 _FOLDER = "playground-notebooks"
 
@@ -34,12 +35,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "folder", nargs="?", type=Path, default=_FOLDER, help=f"where they go (default: {_FOLDER})"
     )
     commands.add_parser("doctor", help="say which targets work on this machine, and why not")
+    verbose.declare(commands.add_parser("verbose", help="say where a oneDNN log's time went"))
     chosen, others = parser.parse_known_args(arguments)
     if chosen.command == "lab":
         return _lab(chosen.folder, others)
     if others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
-    return _doctor()
+    return verbose.run(chosen) if chosen.command == "verbose" else _doctor()
 
 
 def copy_notebooks(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from playground.errors import CompileError
 from playground.frontend.trace import Trace
 from playground.locations import Span
 from playground.passes.base import Refusal
-from playground.runtime import disk_cache, worker
+from playground.runtime import disk_cache, events, worker
 from playground.targets.build import Build, Request
 
 
@@ -17,6 +17,7 @@ def _cached(request: Request) -> Build:
     key = disk_cache.key_of(request)
     found = disk_cache.load(key)
     if found is None:
+        events.missed()
         found = worker.build_in_worker(request)
         disk_cache.store(key, found)
     return found
@@ -24,7 +25,8 @@ def _cached(request: Request) -> Build:
 
 def obtain(trace: Trace, backend: str, variant: str, checked: bool) -> Build:
     try:
-        return _cached(Request(trace.generic_text, backend, variant, checked))
+        with events.building(trace, backend, variant, checked):
+            return _cached(Request(trace.generic_text, backend, variant, checked))
     except Refusal as refusal:
         spans: list[Span] = list(refusal.spans) or trace.suspects(refusal.message)
         raise CompileError(refusal.message, refusal.fix, trace.sources.quote(spans)) from None

@@ -20,7 +20,7 @@ from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.frontend.tracer import span_of
 from playground.locations import Sources
-from playground.runtime import binding, geometry, selection
+from playground.runtime import binding, events, geometry, selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
@@ -214,7 +214,7 @@ class Launch:
         self.kernel, self.grid, self.block = kernel, grid, block
 
     def _prepare(
-        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None
+        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None, watch: bool = False
     ) -> tuple[Executable, Job]:
         """Everything up to running: check the arguments, compile if need be, and load."""
         kernel = self.kernel
@@ -227,16 +227,18 @@ class Launch:
             kernel._observers.pop()(Compiled(specialization, target, self.block))
         if context and kernel._all_positional:
             kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
+        if watch:
+            return events.Watched(prepared[0], specialization.trace, target.backend), prepared[1]
         return prepared
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
             kernel, empty, context = self.kernel, 0 in self.grid, None
-            if not (kwargs or empty or kernel._observers):
+            if not (kwargs or empty or kernel._observers or events.listeners):
                 context = kernel._current_target(), self.grid, self.block
                 if kernel._shortcuts.take(context, args):
                     return
-            executable, job = self._prepare(args, kwargs, context)
+            executable, job = self._prepare(args, kwargs, context, bool(events.listeners))
             if not empty:
                 executable.launch(job)
         except Error as error:
