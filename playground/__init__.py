@@ -1,6 +1,7 @@
 """Kernel Playground: write a GPU kernel, watch it compile, and run it with or without a GPU."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
 from playground.errors import CompileError, Error, KernelError, LaunchError
@@ -78,6 +79,7 @@ __all__ = [
     "DialectProxy",
     "Dim",
     "Error",
+    "FacadeOp",
     "GlobalAddress",
     "GlobalTensor",
     "Kernel",
@@ -119,6 +121,7 @@ __all__ = [
     "f64",
     "fma",
     "full",
+    "fuse",
     "gather",
     "global_id",
     "grid_dim",
@@ -162,13 +165,16 @@ __all__ = [
     "u32",
     "u64",
     "use",
+    "verbose",
     "where",
     "zeros",
 ]
 
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
+    "FacadeOp": "playground.graph.facade",
     "bench": "playground.perf.bench",
+    "fuse": "playground.graph.fused",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",
@@ -176,8 +182,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "ops":
-        return _importlib.import_module("playground.ops")
+    if name in ("ops", "verbose"):
+        return _importlib.import_module(f"playground.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
@@ -190,3 +196,7 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: _Any) -> None:
     """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
     _importlib.import_module("playground.notebook.magics").register(shell)
+
+
+if _os.environ.get("PLAYGROUND_VERBOSE", "") not in ("", "0"):
+    _importlib.import_module("playground.verbose.recording").print_from_now_on()

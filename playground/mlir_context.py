@@ -10,6 +10,7 @@ def new_context() -> ir.Context:
     """A fresh context. One lives for one compile, because a context never frees a constant."""
     context = ir.Context(load_on_create_dialects=_DIALECTS)
     context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True  # A facade op has whatever name its author gave it.
     return context
 
 

@@ -143,6 +143,8 @@ def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any
     if isinstance(builder := getattr(callee, "builder", None), Builder):
         tracer.raw_ops.append((builder.name, spans_of(ir.Location.current)))
         return builder.call_checked(tuple(args), kwargs)
+    if hasattr(type(callee), "_call_in_kernel"):  # A facade op, which needs the tracer itself.
+        return callee._call_in_kernel(tracer, *args, **kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
     if replacement := tracer.builtins.find(callee):
@@ -221,6 +223,8 @@ def _require_pure(callee: Any, args: Sequence[Any]) -> None:
     name = getattr(callee, "__name__", describe(callee))
     receiver = getattr(callee, "__self__", None)
     if isinstance(callee, type) and (kinds.is_struct_type(callee) or issubclass(callee, enum.Enum)):
+        return
+    if hasattr(callee, "_call_in_kernel"):  # The class of a facade op.
         return
     if isinstance(receiver, KernelList | tuple) or kinds.is_struct_type(receiver):
         return

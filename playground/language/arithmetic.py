@@ -15,6 +15,7 @@ from playground.errors import CompileError
 from playground.language import checks, dtypes, scope
 from playground.language.casts import cast, literal, truth
 from playground.language.dialects import arith, math, scf
+from playground.language.dispatch import overridable
 from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.language.values import Scalar, Vector, is_constant, is_tile, number_type
 
@@ -51,7 +52,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
             for i in range(lengths.pop())
         )
 
-    return apply
+    return overridable(apply)
 
 
 def common_type(role: str, *values: Any) -> NumberType:

@@ -9,6 +9,7 @@ from mlir import ir
 from playground.errors import CompileError
 from playground.language import constants, dtypes, scope
 from playground.language.dialects import arith
+from playground.language.dispatch import overridable
 from playground.language.dtypes import DType
 from playground.language.values import (
     Scalar,
@@ -25,6 +26,7 @@ def literal(number: Any, dtype: DType) -> Scalar:
     return Scalar(constants.constant(constants.convert(number, dtype), dtype.ir_type()), dtype)
 
 
+@overridable
 def explicit_cast(value: Any, dtype: DType) -> Any:
     """`pg.u8(v)`, which wraps a literal that does not fit, since the user asked for it."""
     if isinstance(value, Vector) or is_tile(value):

@@ -9,19 +9,11 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from playground import limits
 from playground.errors import CompileError
+from playground.language.dims import Dim as Dim
+from playground.language.dims import Size
 from playground.language.dtypes import find_dtype
 
 _UNPACK: tuple[Any, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.
-
-
-@dataclass(frozen=True)
-class Dim:
-    """A named size. Arguments that share it must agree, and the kernel's body can read it."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class TensorAnnotation:
             raise CompileError(f"{result} cannot be built: {dtype!r} is not a dtype", example)
         for dim in dims:
             is_size = isinstance(dim, int) and dim >= 0
-            if not (is_size or dim is None or isinstance(dim, Dim | TypeVar | TypeVarTuple)):
+            if not (is_size or dim is None or isinstance(dim, Size | TypeVar | TypeVarTuple)):
                 raise CompileError(
                     f"{result} cannot be built: {dim!r} is not a size, a pg.Dim or None", example
                 )

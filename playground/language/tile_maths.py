@@ -12,6 +12,7 @@ from playground.language import dtypes, scope
 from playground.language.arithmetic import where
 from playground.language.casts import integer, literal
 from playground.language.dialects import arith, vector
+from playground.language.dispatch import overridable
 from playground.language.dtypes import DType
 from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
 from playground.language.values import Scalar, describe, number_type
@@ -51,6 +52,7 @@ def sum_type(dtype: DType) -> DType:
     return dtypes.f32 if dtype.is_float else dtypes.i32
 
 
+@overridable
 def dot(a: Tile, b: Tile, acc: Any = None, precision: str | None = None) -> Tile:
     """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
 
@@ -113,6 +115,7 @@ def _reduce(tile: Tile, axis: Any, keepdims: bool, kind: str, start: Any) -> Any
     return result.reshape(kept) if isinstance(result, Tile) else spread(result, kept, dtype)
 
 
+@overridable
 def sum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The sum along `axis`, or of all. It is f32 for halves, and i32 for narrow integers."""
     tile = require_tile(tile, "pg.sum")
@@ -127,11 +130,13 @@ def _extreme(name: str, tile: Tile, axis: Any, keepdims: bool) -> Any:
     return dtype(_reduce(spread(tile, tile.shape, wide), axis, keepdims, kind, start))
 
 
+@overridable
 def max(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The largest element along `axis`, or of all. NaN wins."""
     return _extreme("max", tile, axis, keepdims)
 
 
+@overridable
 def min(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The smallest element along `axis`, or of all. NaN wins."""
     return _extreme("min", tile, axis, keepdims)

@@ -9,6 +9,7 @@ import sys
 import time
 import types
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
@@ -28,6 +29,8 @@ from playground.targets.abi import Dim3, Executable, Job
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
+# While a fused function is compiled, launches are handed to this and do not run.
+rehearsal: ContextVar[Callable[..., None] | None] = ContextVar("rehearsal", default=None)
 
 
 @dataclass(frozen=True)
@@ -233,6 +236,8 @@ class Launch:
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
+            if instead := rehearsal.get():
+                return instead(self, args, kwargs)
             kernel, empty, context = self.kernel, 0 in self.grid, None
             if not (kwargs or empty or kernel._observers or events.listeners):
                 context = kernel._current_target(), self.grid, self.block

@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -76,14 +79,25 @@ def parse(name: object, origin: str = "") -> Target:
 
 
 _chosen: Target | None = None
+_assumed: ContextVar[Target | None] = ContextVar("assumed_target", default=None)
 
 
 def current(prefer_gpu: bool = True) -> Target:
-    if _chosen:
-        return _chosen
+    if chosen := _assumed.get() or _chosen:
+        return chosen
     if name := os.environ.get("PLAYGROUND_TARGET"):
         return parse(name, "PLAYGROUND_TARGET=")
     return parse("cuda" if prefer_gpu and not gpu_problem() else "cpu")
+
+
+@contextmanager
+def assume(target: Target) -> Iterator[None]:
+    """Make `target` current in this thread alone, even if it can only be compiled for."""
+    token = _assumed.set(target)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
 
 
 class use:

@@ -13,7 +13,8 @@ from mlir import ir
 from playground.locations import Span, spans_of
 from playground.mlir_context import new_context
 from playground.passes import edit
-from playground.passes.base import Facts, Refusal, Site, Stage
+from playground.passes.base import Facts, Refusal, Site, Stage, run_passes
+from playground.passes.expand_facades import ExpandFacades, facades_in
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ def build(request: Request, starting: Callable[[str], None] = lambda name: None)
         module = ir.Module.parse(request.text)
         facts = Facts(entry=edit.kernel_of(module).attributes["sym_name"].value)
         try:
-            stages, code = codegen.generate(module, request, facts, starting)
+            early = [ExpandFacades()] if facades_in(module) else []
+            stages = run_passes(module, early, facts, starting)
+            later, code = codegen.generate(module, request, facts, starting)
+            stages += later
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             raise Refusal(

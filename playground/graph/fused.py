@@ -1,0 +1,262 @@
+"""`pg.fuse`, and the callable that it makes of a function on arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from playground.errors import CompileError, Error, LaunchError
+from playground.frontend import declarations, source
+from playground.frontend.declarations import Mismatch
+from playground.frontend.tracer import span_of
+from playground.graph import building, memory
+from playground.graph.arguments import Arguments, fill, map_leaves
+from playground.graph.compiled import CompiledGraph
+from playground.graph.plan import Plan
+from playground.graph.steps import Call
+from playground.language import dims, dtypes
+from playground.language.generics import TensorAnnotation
+from playground.locations import Sources
+from playground.runtime import selection
+from playground.runtime.kernel import _defining_locals
+from playground.runtime.tile_kernel import TileOptions
+
+_MOST_KINDS, _MOST_PLANS = 256, 32
+_OPTIONS = ("fma", "fast_math", "target", "num_warps", "num_stages", "passes", "fit_tiles")
+# The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
+_EXAMPLE_SIZE = 48
+
+
+class Fused:
+    """A function on whole arrays that runs as a few tile kernels. Call it as you would in NumPy."""
+
+    __name__: str
+    __wrapped__: Any
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        function = function.__wrapped__ if isinstance(function, Fused) else function
+        if not isinstance(function, types.FunctionType):
+            raise CompileError(f"pg.fuse takes a function, not {function!r}", "use `def`")
+        functools.update_wrapper(self, function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._names = tuple(self._signature.parameters)
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        with self._blamed():
+            self._annotations = declarations.read(function, _defining_locals(function))
+            self._configure(options)
+
+    def _configure(self, options: Mapping[str, Any]) -> None:
+        for name in options.keys() - _OPTIONS:
+            raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(_OPTIONS)}")
+        self._options, self._for_kernels = dict(options), dict(options)
+        self._fit_tiles = self._for_kernels.pop("fit_tiles", False)
+        if not isinstance(self._fit_tiles, bool):
+            raise CompileError(
+                f"the option `fit_tiles` is {self._fit_tiles!r}", "pass True or False"
+            )
+        target = self._for_kernels.pop("target", None)
+        self._target = None if target is None else selection.parse(target)
+        TileOptions().changed(self._for_kernels)
+        self._plans: dict[Hashable, list[Plan]] = {}
+
+    def options(self, **changes: Any) -> Fused:
+        """A copy with some of the options of `pg.fuse` changed."""
+        other = object.__new__(Fused)
+        vars(other).update(vars(self))
+        with self._blamed():
+            other._configure(self._options | changes)
+        if changes.keys() == {"target"}:  # A plan is the same for every target.
+            other._plans = self._plans
+        return other
+
+    def on(self, target: str) -> Fused:
+        """A copy that runs on `target`: "cuda", "cpu" or "sim"."""
+        return self.options(target=target)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
+        if building.active():  # Called from another fused function, it becomes part of that one.
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            out = None if "out" in self._names else kwargs.pop("out", None)
+            target = self._target or selection.current()
+            target.require_runnable()
+            with selection.assume(target):
+                return self._run(self._bind(args, kwargs), out)
+        except Error as error:
+            self._blame(error)
+            error.drop_frames()
+            raise
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledGraph:
+        """Compile for these arguments without running. No GPU is needed.
+
+        The arguments can be left out if the annotations fix every dtype and rank.
+        """
+        if "passes" in kwargs and "passes" not in self._names:
+            passes = [*self._options.get("passes", ()), *kwargs.pop("passes")]
+            return self.options(passes=passes).compile(*args, target=target, **kwargs)
+        with self._blamed():
+            chosen = (
+                (self._target or selection.current()) if target is None else selection.parse(target)
+            )
+            out = None if "out" in self._names else kwargs.pop("out", None)
+            kwargs = kwargs if args or kwargs else self._examples()
+
+            def rehearse() -> Plan:
+                arguments = self._bind(args, kwargs)
+                self._run(arguments, out)
+                return self._start(arguments)[0]
+
+            return CompiledGraph(self.__name__, rehearse, chosen)
+
+    def _examples(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, annotation in self._annotations.items():
+            if name in self._names and isinstance(annotation, TensorAnnotation):
+                sizes = [_EXAMPLE_SIZE if dim is None else dim for dim in annotation.dims or ()]
+                if (
+                    isinstance(annotation.dtype, dtypes.DType)
+                    and sizes
+                    and not annotation.fixes_shape
+                ):
+                    shape = [dims.evaluate(size, lambda _: _EXAMPLE_SIZE) for size in sizes]
+                    found[name] = np.empty(shape, annotation.dtype.numpy)
+            elif name in self._names and (
+                annotation is float or isinstance(annotation, dtypes.DType)
+            ):
+                if self._signature.parameters[name].default is inspect.Parameter.empty:
+                    found[name] = 1
+        return found
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        if kwargs or len(args) != len(self._names) or not self._all_positional:
+            try:
+                bound = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise LaunchError(
+                    f"{self.__name__} takes {len(self._names)} argument(s), and got "
+                    f"{len(args) + len(kwargs)}: {error}",
+                    f"pass {', '.join(self._names) or 'nothing'}",
+                ) from None
+            bound.apply_defaults()
+            args = list(bound.arguments.values())
+        arguments = Arguments(self.__name__)
+        for name, value in zip(self._names, args, strict=True):
+            arguments.add(name, value, self._annotations.get(name))
+        return arguments
+
+    def _start(self, arguments: Arguments) -> tuple[Plan, Call]:
+        key = tuple(arguments.key)
+        plans = self._plans.get(key, [])
+        for plan in plans:
+            if (bindings := plan.bind(arguments.leaves)) is not None and plan.guards.hold():
+                return plan, plan.start(bindings, arguments.leaves)
+        plan = Plan(self.__wrapped__, arguments, self._for_kernels, self._fit_tiles)
+        if len(self._plans) >= _MOST_KINDS:
+            del self._plans[next(iter(self._plans))]
+        self._plans[key] = [plan, *(p for p in plans[: _MOST_PLANS - 1] if p.guards.hold())]
+        return plan, plan.start(plan.example, arguments.leaves)
+
+    def _run(self, arguments: Arguments, out: Any) -> Any:
+        plan, call = self._start(arguments)
+        if out is None:
+            results = [memory.result(each, arguments.on_device) for each in plan.run(call)]
+            return fill(plan.skeleton, results)
+        destinations = self._destinations(plan, call, out)
+        inputs = list(call.arrays.values())
+        for value, array in zip(plan.outputs, destinations, strict=True):
+            converts = array.dtype != value.dtype.numpy and plan.is_read(value)
+            if not converts and not any(memory.overlap(array, each) for each in inputs):
+                call.arrays[value] = array
+        for result, array in zip(plan.run(call), destinations, strict=True):
+            if result is not array:
+                _copy(result, out=array)
+        return out
+
+    def _destinations(self, plan: Plan, call: Call, out: Any) -> list[Any]:
+        given: list[Any] = []
+        map_leaves(lambda each: each is None or given.append(each), out)
+        try:
+            if len(given) != len(plan.outputs) or not all(map(memory.is_array, given)):
+                raise Mismatch(
+                    f"must hold {len(plan.outputs)} array(s), one for each result",
+                    "pass an array, or a tuple of them",
+                )
+            arrays = list(map(memory.view, given))
+            for value, array in zip(plan.outputs, arrays, strict=True):
+                if array.shape != (shape := call.shape_of(value)):
+                    raise Mismatch(
+                        f"has shape {array.shape}, but the result has {shape}", "resize it"
+                    )
+                if not array.flags.writeable:
+                    raise Mismatch("is read-only", "pass a writable array")
+        except Mismatch as mismatch:
+            raise mismatch.at_launch(self.__name__, "out") from None
+        return arrays
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._blame(error)
+            error.drop_frames()
+            raise
+
+    def _blame(self, error: Error) -> None:
+        """Quote the function's first line in an error that has no better one, or the parameter's."""
+        if error.quotes:
+            return
+        with contextlib.suppress(CompileError):  # It may have no source.
+            found, sources = source.source_of(self.__wrapped__), Sources()
+            wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
+            args = found.node.args
+            parameters = (*args.posonlyargs, *args.args, *args.kwonlyargs)
+            place = next((each for each in parameters if each.arg == wanted), found.node)
+            error.quotes = tuple(
+                sources.quote([span_of(sources, sources.label(found.text), place)])
+            )
+
+    def __repr__(self) -> str:
+        return f"<fused function {self.__name__}({', '.join(self._names)})>"
+
+
+@overload
+def fuse(function: Callable[..., Any], /, **options: Any) -> Fused: ...
+@overload
+def fuse(**options: Any) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function on whole arrays run as few tile kernels as it can: `@pg.fuse`.
+
+    fit_tiles: choose tiles for the sizes of each call, at the price of compiling for each choice.
+    passes: `pg.Pass` objects, which see the graph while its facade ops are still whole.
+    fma, fast_math, target, num_warps, num_stages: as for a tile kernel.
+    """
+    if function is None:
+        return functools.partial(Fused, **options)
+    return Fused(function, **options)
+
+
+@fuse
+def _copy(x: Any) -> Any:
+    return x
+
+
+@fuse
+def facade_op(op: Any, inputs: Any, attrs: Any) -> Any:
+    return op(*inputs, **attrs)
+
+
+def run_alone(op: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    return facade_op(op, inputs, attrs, out=None if "out" in op._schema else attrs.pop("out", None))

@@ -1,0 +1,36 @@
+"""The three tile kernels that fused groups become. A `Block` fills in the ops of the group."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from playground.language.tile_maths import dot
+from playground.ops._host import Const
+
+
+def fused_elementwise(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
+    block = recipe(arrays, numbers, sizes)
+    block.store_results()
+
+
+def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
+    block = recipe(arrays, numbers, sizes)
+    acc = block.zeros()
+    for k in range(block.steps):
+        acc = dot(block.left(k), block.right(k), acc, block.precision)
+    block.set_product(acc)
+    block.store_results()
+
+
+def fused_rows(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
+    """A block passes over its rows once for each round of reductions, and once more to store."""
+    block = recipe(arrays, numbers, sizes)
+    for reductions in block.rounds:
+        partial = block.start(reductions)
+        for step in range(block.steps):
+            partial = block.accumulate(reductions, partial, step)
+        block.finish(reductions, partial)
+    block.store_results()
+    if block.stores_whole_rows:
+        for step in range(block.steps):
+            block.store_rows(step)

@@ -1,0 +1,127 @@
+"""Finds the globals, closure cells and attributes that a function which has run may have read.
+
+A kernel is interpreted, so each read is seen as it happens. A fused function is run by Python
+itself. So this follows the names in its code, which may find more than was read, but not less.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sysconfig
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from playground.frontend import calls
+from playground.frontend.guards import Guards
+
+_MISSING = object()
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# Attributes that are read without being named in the user's code.
+_IMPLICIT = "__call__ __init__ __getitem__ expand infer_meta infer_symbolic num_outputs".split()
+
+
+def guards_for(function: types.FunctionType, others: Iterable[Any]) -> Guards:
+    search = _Search()
+    search.scan(function)
+    search.pending += others
+    search.run()
+    return search.guards
+
+
+def _is_library(value: Any) -> bool:
+    """Whether a function or a module is ours or installed, and so is taken not to change."""
+    if isinstance(value, types.FunctionType):
+        return calls.is_ours(value) or value.__code__.co_filename.startswith(_INSTALLED)
+    return calls.is_ours(value) or str(vars(value).get("__file__")).startswith(_INSTALLED)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.guards = Guards()
+        self.pending: list[Any] = []
+        self._seen: dict[int, Any] = {}
+        self._owners: list[Any] = []
+        self._attributes = set(_IMPLICIT)
+        self._tried: set[tuple[int, str]] = set()
+
+    def run(self) -> None:
+        while self.pending:
+            while self.pending:
+                value = self.pending.pop()
+                if id(value) not in self._seen:
+                    self._seen[id(value)] = value
+                    self._visit(value)
+            for owner in self._owners:
+                for name in self._attributes:
+                    if (id(owner), name) not in self._tried:
+                        self._tried.add((id(owner), name))
+                        self._attribute(owner, name)
+
+    def _watch(self, key: Hashable, read: Callable[[], Any]) -> None:
+        try:
+            value = read()
+        except (AttributeError, ValueError):  # An empty slot or cell.
+            return
+        holds_data = isinstance(value, np.ndarray | tuple | list | dict)
+        self.pending.append(self.guards.watch(key, read, contents=holds_data))
+
+    def scan(self, function: types.FunctionType) -> None:
+        self._watch(id(function), lambda: function)
+        self.pending += [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            self._watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
+        namespace = function.__globals__
+        for code in _codes(function.__code__):
+            self._attributes.update(each for each in code.co_consts if isinstance(each, str))
+            for instruction in dis.get_instructions(code):
+                name = instruction.argval
+                if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                    read = functools.partial(namespace.get, name, _MISSING)
+                    self._watch((id(namespace), name), read)
+                elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+                    self._attributes.add(name)
+
+    def _visit(self, value: Any) -> None:
+        if isinstance(value, types.FunctionType):
+            if not _is_library(value):
+                self.scan(value)
+        elif isinstance(value, types.MethodType):
+            self.pending += [value.__func__, value.__self__]
+        elif isinstance(value, functools.partial):
+            self.pending += [value.func, value.args, value.keywords]
+        elif isinstance(value, tuple | list | dict):
+            self.pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, types.ModuleType):
+            self._owners += [] if _is_library(value) else [value]
+        elif calls.is_ours(value):  # A fused function that is called from this one is inlined.
+            self.pending.append(getattr(value, "__dict__", {}).get("__wrapped__"))
+        elif hasattr(value, "__dict__") or hasattr(value, "__slots__"):
+            self._owners.append(value)
+
+    def _attribute(self, owner: Any, name: str) -> None:
+        found = inspect.getattr_static(owner, name, _MISSING)
+        if isinstance(found, property):
+            self.pending.append(found.fget)
+        elif found is not _MISSING:
+            is_code = isinstance(found, types.FunctionType | staticmethod | classmethod)
+            if is_code and _is_library(getattr(found, "__func__", found)):
+                return
+            if is_code or isinstance(found, types.MemberDescriptorType) or not _computes(found):
+                self._watch((id(owner), name), functools.partial(getattr, owner, name))
+
+
+def _computes(attribute: Any) -> bool:
+    """Whether reading it would run code, as a method of a built-in type does."""
+    return hasattr(type(attribute), "__get__")

@@ -1,0 +1,23 @@
+"""Lets the symbolic arrays of a fused function take over the functions that they are passed to."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def overridable(function: _Function, prefix: str = "") -> _Function:
+    """If an argument has `__pg_function__(name, function, args, kwargs)`, that makes the call."""
+    name = prefix + function.__name__
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for arg in (*args, *kwargs.values()):
+            if hasattr(type(arg), "__pg_function__"):
+                return arg.__pg_function__(name, call, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(_Function, call)
