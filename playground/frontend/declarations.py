@@ -17,6 +17,7 @@ import numpy as np
 from playground.errors import CompileError, LaunchError
 from playground.language import checks, dtypes, kinds
 from playground.language.casts import cast
+from playground.language.dims import Size
 from playground.language.dtypes import DType
 from playground.language.generics import Const, Dim, TensorAnnotation, written
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
@@ -143,13 +144,22 @@ class Generics:
                 pairs = zip(dims, shape, strict=True)
                 self.bind(variable, tuple(size for dim, size in pairs if dim is variable), name)
         for dim, size in zip(dims, shape, strict=True):
-            if isinstance(dim, int):
-                self._same_size(name, dim, size, dim)
-            elif isinstance(dim, Dim | TypeVar):
+            if isinstance(dim, Dim | TypeVar):
                 self.bind(dim, size, name)
+            elif isinstance(dim, int | Size):
+                self._same_size(name, dim, size, dim)
+
+
+def refuse_expression(size: Any) -> None:
+    if isinstance(size, Size):
+        raise Mismatch(
+            f"is annotated with the size {size}, and only a fused function takes expressions there",
+            "give that axis its own pg.Dim, and assert the rule in the kernel",
+        )
 
 
 def _require_same_size(name: str, dim: Any, size: Any, expected: Any) -> None:
+    refuse_expression(expected)
     if isinstance(size, int) and isinstance(expected, int) and size != expected:
         raise Mismatch(f"has a size of {size} where its annotation needs {dim} = {expected}")
     message = f"`{name}` has a size of {{0}} where its annotation needs {{1}}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from playground.errors import CompileError
 from playground.frontend.frames import Frame
+from playground.language import dims
 from playground.language.generics import Dim
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ def look_up(tracer: Tracer, name: str) -> Any:
 
 def resolve_generic(tracer: Tracer, value: Any) -> Any:
     """In a kernel's body, a Dim or a TypeVar stands for what the arguments bound it to."""
+    if isinstance(value, dims.Polynomial | dims.Quotient):
+        return dims.evaluate(value, functools.partial(resolve_generic, tracer))
     if not isinstance(value, Dim | TypeVar | TypeVarTuple):
         return value
     for frame in reversed(tracer.frames):

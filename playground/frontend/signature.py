@@ -16,7 +16,7 @@ from playground.frontend.arguments import (
     Static,
     TensorType,
 )
-from playground.frontend.declarations import Generics, Mismatch
+from playground.frontend.declarations import Generics, Mismatch, refuse_expression
 from playground.language import dtypes
 from playground.language.dtypes import DType, NumberType
 from playground.language.generics import Const, Dim, TensorAnnotation, written
@@ -58,6 +58,7 @@ class Signature:
 
     def _same_size(self, name: str, dim: Any, size: Any, expected: Any) -> None:
         """Sizes are compared at each launch, since the same code serves many."""
+        refuse_expression(expected)
         if isinstance(size, Axis):
             self.rules.append(SizeRule(size, expected, written(dim)))
 

@@ -35,6 +35,12 @@ class Pattern(NamedTuple):
     looped: tuple[bool, ...]  # For each axis, whether a block loops along it.
     tiled: int  # How many axes at the end belong to the tile: 1 or 2, or 3 for a matmul's m, n, k.
 
+    @property
+    def unheld(self) -> list[int]:
+        """The axes that no operand runs along, so that the kernel must be told their sizes."""
+        held = {axis for access in self.accesses for axis in (*access.outer, *access.inner)}
+        return [axis for axis in range(len(self.looped)) if axis not in held]
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -69,8 +75,14 @@ def arrange(
     for number, ((array, axes), own) in enumerate(zip(operands, strides, strict=True)):
         has = [bool(run) and run[0] in own for run in runs]
         inner: list[int | None] = [k if has[k] else None for k in range(first, len(runs))][:2]
-        if group.matmul and (side := number - len(group.stored)) in (0, 1):
-            inner = [[first, first + 2], [first + 2, first + 1]][side]
+        if group.matmul and number < len(group.stored) + 2:
+            # The product and its operands are never broadcast, even along an axis of size 1.
+            m, n, k = range(first, first + 3)
+            inner = (
+                [m, n]
+                if number < len(group.stored)
+                else [[m, k], [k, n]][number - len(group.stored)]
+            )
         steps = [own.get(runs[k][-1]) for k in inner if k is not None]
         flipped = len(steps) == 2 and steps[0] == 1 and steps[1] not in (1, None)
         access = Access(tuple(k for k in range(first) if has[k]), tuple(inner), flipped)

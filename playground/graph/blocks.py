@@ -62,16 +62,15 @@ class Block:
         self._first = len(pattern.looped) - pattern.tiled  # The first axis of the tile.
         self._extents = (1,) * self._first + recipe.tile
         self._shape = recipe.tile[:2]
-        self._sizes = list(sizes)
-        # A size read from a tensor is one that the compiler can match with that tensor's edge.
-        for array, access in self._arrays:
+        self._sizes = dict(zip(pattern.unheld, sizes, strict=True))
+        for array, access in reversed(self._arrays):
             order = (*access.outer, *access.inner[:: -1 if access.flipped else 1])
             for axis, size in zip(order, array.shape, strict=True):
                 if axis is not None:
                     self._sizes[axis] = size
         self._counts = [
-            size if extent == 1 else cdiv(size, extent)
-            for size, extent in zip(self._sizes, self._extents, strict=True)
+            self._sizes[axis] if extent == 1 else cdiv(self._sizes[axis], extent)
+            for axis, extent in enumerate(self._extents)
         ]
         self._looped = [axis for axis, looped in enumerate(pattern.looped) if looped]
         shared = [axis for axis, looped in enumerate(pattern.looped) if not looped]
@@ -243,7 +242,7 @@ class Block:
         return [axis for axis, run in enumerate(self._recipe.runs) if run and run[0] in own]
 
     def _by_element(self, node: Node, inside: Any, args: Sequence[Any]) -> Any:
-        ((op, attrs, count),), dtype = node.payload, node.result.dtype
+        (op, attrs, count), dtype = node.payload, node.result.dtype
 
         def expansion(*elements: Any) -> Any:
             results = op._expand(functools.partial(calls.call, self._tracer), elements, attrs)

@@ -45,7 +45,7 @@ class CompiledGraph:
 
     @cached_property
     def sources(self) -> Sources:
-        """The text of the function, its helpers and its kernels, by the labels that locations use."""
+        """The function, its helpers and its kernels, by the labels that locations use."""
         functions = dict(self._plan.sources.functions)
         for kernel in self.kernels:
             functions |= {

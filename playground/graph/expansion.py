@@ -9,7 +9,7 @@ from typing import Any
 
 from playground import limits
 from playground.errors import CompileError
-from playground.graph import elementwise, symbols
+from playground.graph import building, elementwise, symbols
 from playground.graph.building import Builder
 from playground.graph.facade import Attrs, FacadeOp, require_count
 from playground.graph.graph import LAUNCH, Graph, Node, Value
@@ -42,6 +42,7 @@ def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) 
     results = builder.run(node.spans, _expansion, builder, node, inputs, depth)
     added, builder.nodes = builder.nodes, kept
     for inner in added:  # An expansion may use other facades.
+        inner.part_of = node.part_of or node.op
         _add(builder, inner, renamed, depth + 1)
     for old, new in zip(node.results, results, strict=True):
         renamed[old] = renamed.get(new, new)
@@ -58,7 +59,11 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
         except NeedsElements as error:
             return _by_element(builder, node, inputs, error)
         require_count(op, results, len(node.results))
-        return [_fit(builder, op, *pair) for pair in zip(results, node.results, strict=True)]
+        maker = f"expand of {op.name}"
+        return [
+            fit(symbols.lift(result, f"the result of {maker}"), declared, maker, "infer_symbolic")
+            for result, declared in zip(results, node.results, strict=True)
+        ]
     if hasattr(op, "launch"):
         launch = functools.partial(op.launch, **node.attrs)
         copies = [replace(each) for each in node.results]
@@ -73,17 +78,16 @@ def _call(function: Any, inputs: Sequence[Any], attrs: Attrs) -> Any:
     return function(*inputs, **attrs)
 
 
-def _fit(builder: Builder, op: FacadeOp, result: Any, declared: Value) -> Value:
-    """A result of `expand`, converted and broadcast to what the inference functions promised."""
-    sizes = builder.sizes
-    value = elementwise.convert(symbols.lift(result, f"the result of {op.name}"), declared.dtype)
+def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:
+    """A value, converted and broadcast to what it was declared to be."""
+    builder = building.current()
+    value = elementwise.convert(value, declared.dtype)
+    made, wanted = (builder.sizes.show(each.shape) for each in (value, declared))
     if not _fits(builder, value, declared):
         raise ShapeError(
-            f"expand of {op.name} gave shape {sizes.show(value.shape)}, but infer_symbolic says "
-            f"{sizes.show(declared.shape)}",
-            "make the two agree",
+            f"{maker} gave shape {made}, but {authority} says {wanted}", "make the two agree"
         )
-    if sizes.show(value.shape) == sizes.show(declared.shape):
+    if made == wanted:
         return value
     return builder.add(elementwise.COPY, [value], value.dtype, declared.shape)
 
@@ -104,6 +108,6 @@ def _by_element(builder: Builder, node: Node, inputs: list[Value], why: Exceptio
     builder.nodes.clear()
     payload = node.payload, node.attrs, len(node.results)
     return [
-        builder.add(elementwise.EACH, inputs, r.dtype, r.shape, [payload], of=node.op, result=k)
+        builder.add(elementwise.EACH, inputs, r.dtype, r.shape, payload, of=node.op, result=k)
         for k, r in enumerate(node.results)
     ]

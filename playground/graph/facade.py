@@ -155,7 +155,8 @@ class FacadeOp:
                 )
             if 0 <= count != len(answer):
                 raise CompileError(
-                    f"{name} of {self.name} gave {len(answer)} result(s), but {counter} says {count}",
+                    f"{name} of {self.name} gave {len(answer)} result(s), but {counter} says "
+                    f"{count}",
                     "return a list with one for each result, or change num_outputs",
                 )
             count, counter = len(answer), counter if count >= 0 else name

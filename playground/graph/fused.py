@@ -215,7 +215,7 @@ class Fused:
             raise
 
     def _blame(self, error: Error) -> None:
-        """Quote the function's first line in an error that has no better one, or the parameter's."""
+        """Quote the function's first line, or the parameter's, in an error with no better one."""
         if error.quotes:
             return
         with contextlib.suppress(CompileError):  # It may have no source.

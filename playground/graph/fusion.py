@@ -39,7 +39,7 @@ _SMALLER = "it is needed in memory too, at its own smaller shape"
 _TWO_WAYS = "it is read along different axes at once, so a block would need two tiles of it"
 _VIEW = "a reshape or a slice is a view of memory"
 _OWN_KERNEL = "that op launches a kernel of its own"
-_UNRELATED = "the later kernels have other shapes, or share no work with it"
+_UNRELATED = "their kernels run over other axes, or read none of the same arrays"
 
 
 class _Use(NamedTuple):
@@ -105,7 +105,7 @@ class _Fusion:
                     return None
             reason = f"{node.title} is not fused with {first[-1].reader.title}: {why}"
         elif self.groups:
-            reason = f"{node.title} ends a kernel of its own: {_UNRELATED}"
+            reason = f"{node.title} is not fused with the results after it: {_UNRELATED}"
 
         axes = tuple(None if size == 1 else k for k, size in enumerate(node.result.shape))
         found = self._sibling(node, axes, uses[0].position if uses else len(self.graph.nodes))

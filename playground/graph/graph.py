@@ -54,6 +54,7 @@ class Node:
     attrs: dict[str, Any]
     spans: list[Span]
     payload: Any = None
+    part_of: str = ""  # The facade op whose expansion made it.
 
     def __post_init__(self) -> None:
         for result in self.results:
@@ -66,7 +67,8 @@ class Node:
     @property
     def title(self) -> str:
         """What a reader of the function would call it."""
-        name = self.op.removeprefix("pg.")
+        name = self.attrs["callee"] if self.op == LAUNCH else self.op.removeprefix("pg.")
+        name += f" in {self.part_of.removeprefix('pg.')}" if self.part_of else ""
         return f"{name} (line {self.spans[-1].line})" if self.spans else name
 
 

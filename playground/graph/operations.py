@@ -11,10 +11,11 @@ import numpy as np
 
 from playground.errors import CompileError
 from playground.graph import building, numbers
-from playground.graph.elementwise import convert
+from playground.graph.elementwise import CAST, convert
 from playground.graph.graph import MATMUL, REARRANGE, RESHAPE, SLICE, Extent, Value
 from playground.graph.sizes import ShapeError
 from playground.language import dtypes
+from playground.language.dtypes import DType
 from playground.language.generics import require_rank
 from playground.language.tile_maths import sum_type
 
@@ -66,7 +67,7 @@ def extreme(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
     return reduce(kind, x, axis, keepdims)
 
 
-def matmul(a: Value, b: Value, precision: str | None = None) -> Value:
+def matmul(a: Value, b: Value, precision: str | None = None, total: DType | None = None) -> Value:
     """By NumPy's rules for vectors and batches, in the dtype that `pg.dot` gives."""
     builder = building.current()
     sizes = builder.sizes
@@ -80,11 +81,35 @@ def matmul(a: Value, b: Value, precision: str | None = None) -> Value:
     if not sizes.unify(left.shape[-1], right.shape[-2]):
         raise sizes.mismatch(problem, left.shape[-1], right.shape[-2])
     batch = sizes.broadcast([left.shape[:-2], right.shape[:-2]], "matmul's batch")
-    dtype, shape = dtypes.promote(a.dtype, b.dtype), (*batch, left.shape[-2], right.shape[-1])
+    dtype, shape = (
+        total or dtypes.promote(a.dtype, b.dtype),
+        (*batch, left.shape[-2], right.shape[-1]),
+    )
     attrs: dict[str, Any] = {"precision": precision} if precision else {}
-    result = builder.add(MATMUL, [left, right], sum_type(dtype), shape, **attrs)
+    result = builder.add(MATMUL, _as_stored(left, right), sum_type(dtype), shape, **attrs)
     m, n = len(batch), len(batch) + 1
     return rearrange(result, [*range(m), *[m] * (left is a), *[n] * (right is b)])
+
+
+def _as_stored(a: Value, b: Value) -> list[Value]:
+    """A dot widens its tiles itself, so a cast that loses nothing needs no kernel of its own."""
+    operands = [_before_widening(a), _before_widening(b)]
+    common = dtypes.promote(operands[0].dtype, operands[1].dtype)
+    return operands if all(_holds(common, each.dtype) for each in operands) else [a, b]
+
+
+def _before_widening(x: Value) -> Value:
+    node = x.node
+    if node and node.op == REARRANGE:
+        source = _before_widening(node.inputs[0])
+        return x if source is node.inputs[0] else rearrange(source, node.attrs["axes"])
+    if node and node.op == CAST and node.inputs[0].dtype.bits <= 16:
+        return node.inputs[0] if _holds(x.dtype, node.inputs[0].dtype) else x
+    return x
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    return bool(np.can_cast(narrow.numpy, wide.numpy))
 
 
 def narrow(result: Value, *operands: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 
@@ -11,7 +12,7 @@ from mlir.dialects import func, scf
 
 from playground.graph import attributes
 from playground.graph.facade import FacadeOp
-from playground.graph.graph import CONSTANT, Graph, Node, Value
+from playground.graph.graph import CONSTANT, Extent, Graph, Node, Value
 from playground.graph.groups import Group
 from playground.locations import Span, location_of
 from playground.mlir_context import new_context, print_module
@@ -83,9 +84,14 @@ def _type(value: Value) -> ir.Type:
     if value.weak:
         return element
     sizes = [size if isinstance(size, int) else dynamic for size in value.shape]
-    names = [size if isinstance(size, int) else str(size) for size in value.shape]
+    names = [size if isinstance(size, int) else size_text(size) for size in value.shape]
     encoding = attributes.to_mlir({"": names})[""] if dynamic in sizes else None
     return ir.RankedTensorType.get(sizes, element, encoding)
+
+
+def size_text(size: Extent) -> str:
+    """A size that the user did not name is "x.0" here, for `x.shape[0]`, to keep lines short."""
+    return re.sub(r"\.shape\[(\d)\]", r".\1", str(size))
 
 
 def _location(node: Node) -> ir.Location:

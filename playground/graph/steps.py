@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,6 +93,7 @@ class KernelStep:
         self._numbers = [r.value for r in outside if r.value.node and r.value.node.op == NUMBER]
         self._operands: list[Read] = [*group.written(), *self._loads]
         self.inputs = [read.value for read in self._loads]
+        self._arrays_type = _named([read.value for read in self._operands], len(group.stored))
         checked = any(map(elementwise.can_fail, group.members))
         self._kernel: Kernel = TileKernel(_TEMPLATES[group.kind], checked=checked)
         self._kernel.__name__ = name
@@ -108,8 +111,15 @@ class KernelStep:
             self._launches[key] = self._prepare(domain, arrays)
         launch, arrangement, recipe = self._launches[key]
         pairs = zip(arrays, arrangement.views, strict=True)
-        views = tuple(array.transpose(order).reshape(shape) for array, (order, shape) in pairs)
-        launch(views, tuple(map(call.read, self._numbers)), tuple(arrangement.sizes), recipe)
+        views = self._arrays_type(
+            *(a.transpose(order).reshape(shape) for a, (order, shape) in pairs)
+        )
+        launch(
+            views,
+            tuple(map(call.read, self._numbers)),
+            tuple(arrangement.sizes[k] for k in recipe.pattern.unheld),
+            recipe,
+        )
 
     def _prepare(
         self, domain: list[int], arrays: Sequence[Any]
@@ -133,3 +143,14 @@ class KernelStep:
         blocks = math.prod(count for count, looped in counts if not looped)
         kernel = self._kernel.options(**options | self._options)
         return kernel[blocks], arrangement, self._recipes[key]
+
+
+def _named(values: Sequence[Value], stored: int) -> Any:
+    """A tuple type whose fields give the kernel's arguments their names in the IR."""
+    names: list[str] = []
+    for number, value in enumerate(values):
+        name = (
+            "out" if number < stored else re.sub(r"\W+", "_", value.name).strip("_") or "temporary"
+        )
+        names.append(f"{name}_{number}" if name in names else name)
+    return collections.namedtuple("Arrays", names, rename=True)
