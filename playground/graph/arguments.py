@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -62,7 +62,7 @@ class Arguments:
     skeleton: dict[str, Any] = field(default_factory=dict)
     leaves: list[Leaf] = field(default_factory=list)
     statics: list[Any] = field(default_factory=list)
-    key: list[Hashable] = field(default_factory=list)
+    key: list[Any] = field(default_factory=list)
     on_device: bool = False
 
     def add(self, name: str, value: Any, annotation: Any) -> None:
@@ -71,7 +71,7 @@ class Arguments:
     def _take(self, name: str, value: Any, annotation: Any) -> Any:
         try:
             if type(annotation) is Const:
-                return self._static(binding.classify(value, annotation, "compile", []).value)
+                return self._static(binding._static(value, annotation).value)
             if is_constant(value) and type(annotation) is TensorAnnotation:
                 value = np.asarray(value)
             if memory.is_array(value):
@@ -97,7 +97,7 @@ class Arguments:
         self.statics.append(value)
         return value
 
-    def _leaf(self, leaf: Leaf, key: Hashable) -> Hole:
+    def _leaf(self, leaf: Leaf, key: Any) -> Hole:
         self.key.append(key)
         self.leaves.append(leaf)
         return Hole(len(self.leaves) - 1)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from playground.graph.elementwise import ARANGE
 from playground.graph.groups import Axes, Group
 
 Strides = dict[int, int]  # In elements, for each axis of the domain that an operand runs along.
@@ -55,6 +56,9 @@ def arrange(
 ) -> Arrangement:
     """The operands are arrays: those that are stored, then a matmul's two, then the others."""
     strides = [_strides(array, axes) for array, axes in operands]
+    # An index counts along one axis, which like an operand's keeps it from merging with others.
+    counted = [group.result_of(node).axes[0] for node in group.members if node.op == ARANGE]
+    apart = [*strides, *({axis: 1} for axis in counted if axis is not None)]
     live = [axis for axis, size in enumerate(group.domain) if size != 1]
     if group.matmul:
         m, n = (axis for axis in group.members[group.matmul][-2:] if axis is not None)
@@ -62,12 +66,12 @@ def arrange(
         batch = [axis for axis in live if axis not in (m, n, k)]
         # A batch of matrices times one matrix is a single, taller product.
         outer = [*batch, m] if m in live else batch
-        runs = _merge(outer, domain, strides, group) + [[m]] * (m not in live)
+        runs = _merge(outer, domain, apart, group) + [[m]] * (m not in live)
         runs, tiled = [*runs, [n], [k]], 3
     else:
         lead = max(strides, key=len)
         live.sort(key=lambda axis: -(abs(lead.get(axis, 0)) or math.inf))
-        runs, tiled = _choose_tile(_merge(live, domain, strides, group) or [[]], strides, group)
+        runs, tiled = _choose_tile(_merge(live, domain, apart, group) or [[]], strides, group)
 
     sizes = [math.prod(domain[axis] for axis in run) for run in runs]
     first = len(runs) - tiled
@@ -78,11 +82,7 @@ def arrange(
         if group.matmul and number < len(group.stored) + 2:
             # The product and its operands are never broadcast, even along an axis of size 1.
             m, n, k = range(first, first + 3)
-            inner = (
-                [m, n]
-                if number < len(group.stored)
-                else [[m, k], [k, n]][number - len(group.stored)]
-            )
+            inner = list(((m, n), (m, k), (k, n))[max(number - len(group.stored) + 1, 0)])
         steps = [own.get(runs[k][-1]) for k in inner if k is not None]
         flipped = len(steps) == 2 and steps[0] == 1 and steps[1] not in (1, None)
         access = Access(tuple(k for k in range(first) if has[k]), tuple(inner), flipped)

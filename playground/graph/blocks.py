@@ -181,17 +181,21 @@ class Block:
 
     def _inside(self, axes: Sequence[int], position: dict[int, Any]) -> Any:
         """Whether each element of a tile lies within the domain, along those of these axes."""
-        tests = []
-        for axis in axes:
-            if 0 <= (own := axis - self._first) < len(self._shape):
-                extent = self._shape[own]
-                test = tile_maths.arange(extent) < self._sizes[axis] - position[axis] * extent
-                tests.append(test[:, None] if own < len(self._shape) - 1 else test)
+        ragged = [axis for axis in axes if axis >= self._first]
+        tests = [self._indices(axis, position) < self._sizes[axis] for axis in ragged]
         return functools.reduce(operator.and_, tests) if tests else True
+
+    def _indices(self, axis: int, position: dict[int, Any]) -> Any:
+        """Where along an axis of the domain each element of the tile is."""
+        if axis < self._first:
+            return position[axis]
+        indices = tile_maths.arange(self._extents[axis]) + position[axis] * self._extents[axis]
+        return indices[:, None] if axis - self._first < len(self._shape) - 1 else indices
 
     def _needed(self, wanted: Sequence[Read], known: dict[Read, Any]) -> list[Read]:
         """What must be found to have `wanted`, each after what it is computed from."""
-        order, pending = {}, [(read, False) for read in reversed(wanted)]
+        order: dict[Read, None] = {}
+        pending = [(read, False) for read in reversed(wanted)]
         while pending:
             read, ready = pending.pop()
             node = read.value.node
@@ -226,6 +230,8 @@ class Block:
     def _apply(self, node: Node, args: list[Any], position: dict[int, Any]) -> Any:
         if node.op in (elementwise.CAST, elementwise.COPY, *REDUCTIONS):
             return args[0]  # The reductions that come here are of one element.
+        if node.op == elementwise.ARANGE:
+            return sum(self._indices(axis, position) for axis in self._axes_of(node))
         if node.op == elementwise.EACH:
             inside = self._inside(self._axes_of(node), position)
             return self._by_element(node, inside, args)

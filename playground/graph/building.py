@@ -15,7 +15,7 @@ from playground.errors import CompileError, Error
 from playground.frontend import source
 from playground.graph.graph import Graph, Node, Shape, Value
 from playground.graph.sizes import Sizes
-from playground.language import dims
+from playground.language import dims, dispatch
 from playground.language.dtypes import DType
 from playground.locations import Sources, Span
 
@@ -103,7 +103,14 @@ class Builder:
         """Call a function that adds ops, as if from `outer`. Errors quote the user's lines."""
         before = self._outer, self._base
         self._outer, self._base = list(outer), sys._getframe()
-        tokens = _current.set(self), dims.as_number.set(_as_number)
+        from playground.graph import functions, numbers  # They build on this module.
+
+        settings: dict[ContextVar[Any], Any] = {
+            _current: self,
+            dims.as_number: numbers.Number.of_size,
+            dispatch.maker: functions.call,
+        }
+        tokens = [variable.set(value) for variable, value in settings.items()]
         try:
             return function(*args, **kwargs)
         except Error as error:
@@ -111,15 +118,9 @@ class Builder:
             error.quotes = error.quotes or tuple(self.sources.quote(spans))
             raise
         finally:
-            _current.reset(tokens[0])
-            dims.as_number.reset(tokens[1])
+            for token in tokens:
+                token.var.reset(token)
             self._outer, self._base = before
-
-
-def _as_number(size: dims.Size) -> Any:
-    from playground.graph.numbers import Number
-
-    return Number.of_size(size)
 
 
 def _is_ours(frame: types.FrameType) -> bool:

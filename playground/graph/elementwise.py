@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +31,7 @@ _FALLIBLE = {f"pg.{OPERATORS[symbol]}" for symbol in ("/", "//", "%", "**", "<<"
 
 # The result's type says all there is to say about these two: they convert, and broadcast.
 CAST, COPY = "pg.cast", "pg.copy"
+ARANGE = "pg.arange"  # It has no input, and gives each element its own index.
 # Its payload is a function of numbers, which the kernel traces for one element.
 EACH = "pg.each"
 
@@ -64,7 +65,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 def is_elementwise(node: Node) -> bool:
     dialect, _, name = node.op.partition(".")
     if dialect == "pg":
-        return name in FUNCTIONS or node.op in (CAST, COPY, EACH)
+        return name in FUNCTIONS or node.op in (CAST, COPY, ARANGE, EACH)
     return dialect in ("arith", "math")  # What a user's pass left in place of a facade.
 
 
@@ -91,7 +92,7 @@ def convert(value: Value, dtype: DType) -> Value:
     return building.current().add(CAST, [value], dtype, value.shape)
 
 
-def _kind(value: Value) -> Hashable:
+def _kind(value: Value) -> Any:
     """A constant's own value can matter, as in `x ** -1` or in `x + 300` for a u8."""
     if value.node and value.node.op == CONSTANT:
         return value.node.attrs["value"]

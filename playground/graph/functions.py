@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -113,14 +114,43 @@ def _broadcast_to(x: Any, shape: Any) -> Symbol:
     builder, value = building.current(), array(x, "broadcast_to")
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     wanted = tuple(operations.extent(size, "a size") for size in sizes)
+    if any(builder.sizes.holds(lambda n: n < 0, size) for size in wanted):
+        raise ShapeError(f"the shape {wanted} has a negative size", "give sizes of 0 or more")
     common = builder.sizes.broadcast([wanted, value.shape], "broadcast_to")
     if common != tuple(map(builder.sizes.resolve, wanted)):
         raise ShapeError(f"shape {value.shape} cannot be broadcast to {wanted}", "make them agree")
     return Symbol(builder.add(elementwise.COPY, [value], value.dtype, common))
 
 
+def _full(shape: Any, value: Any, dtype: Any = None) -> Symbol:
+    return _broadcast_to(
+        value if dtype is None else _cast(value, dtypes.require_dtype(dtype)), shape
+    )
+
+
+def _arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
+    if dtypes.find_dtype(stop):
+        stop, dtype = None, stop
+    first, last = (
+        operations.extent(n, "a bound") for n in ((0, start) if stop is None else (start, stop))
+    )
+    builder = building.current()
+    count = 0 if builder.sizes.holds(operator.lt, last, first) else last - first
+    counts = Symbol(builder.add(elementwise.ARANGE, [], dtypes.i64, (count,)))
+    return (counts if first == 0 else counts + first).astype(dtype)
+
+
+def _argmax(tile: Symbol, axis: Any = None, keepdims: Any = False) -> Any:
+    """The position of the first largest element, or of the first NaN."""
+    along = operations.axes_of(tile.value, axis)
+    shape = [size if k in along else 1 for k, size in enumerate(tile.shape)]
+    best = (tile == _extreme("max", tile, axis, True)) | (tile != tile)
+    positions = _arange(math.prod(shape)).reshape(shape)
+    return _extreme("min", apply("where", best, positions, math.prod(shape)), axis, keepdims)
+
+
 def _full_like(x: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
-    return _broadcast_to(_cast(fill_value, dtypes.require_dtype(dtype or x.dtype)), x.shape)
+    return _full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
 def _cast(value: Any, dtype: Any) -> Symbol:
@@ -154,6 +184,9 @@ def _attention(q: Any, k: Any, v: Any, causal: Any = False, *, scale: Any = None
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "explicit_cast": _cast,
     "dot": _dot,
+    "full": _full,
+    "arange": _arange,
+    **dict.fromkeys(("argmax", "np.argmax"), _argmax),
     "sum": _sum,
     **{p + kind: functools.partial(_extreme, kind) for kind in ("max", "min") for p in ("", "np.")},
     **{f"np.{name}": functools.partial(_statistic, name) for name in ("mean", "var", "std")},

@@ -185,8 +185,9 @@ class Fused:
         return out
 
     def _destinations(self, plan: Plan, call: Call, out: Any) -> list[Any]:
-        given: list[Any] = []
-        map_leaves(lambda each: each is None or given.append(each), out)
+        leaves: list[Any] = []
+        map_leaves(leaves.append, out)
+        given = [each for each in leaves if each is not None]
         try:
             if len(given) != len(plan.outputs) or not all(map(memory.is_array, given)):
                 raise Mismatch(

@@ -107,13 +107,13 @@ class _Fusion:
         elif self.groups:
             reason = f"{node.title} is not fused with the results after it: {_UNRELATED}"
 
-        axes = tuple(None if size == 1 else k for k, size in enumerate(node.result.shape))
-        found = self._sibling(node, axes, uses[0].position if uses else len(self.graph.nodes))
-        group = found or Group(position, list(node.result.shape))
+        sibling = self._sibling(node, uses[0].position if uses else len(self.graph.nodes))
+        own = tuple(None if size == 1 else k for k, size in enumerate(node.result.shape))
+        group, axes = sibling or (Group(position, list(node.result.shape)), own)
         self._join(group, node, axes, stored=True)
-        if reason and (uses or not found):
+        if reason and (uses or not sibling):
             group.reasons.insert(0, reason)
-        if found:
+        if sibling:
             return None
         self.groups.append(group)
         return group
@@ -131,15 +131,14 @@ class _Fusion:
                 self._join(use.group, node, use.axes, stored=False)
         return True
 
-    def _sibling(self, node: Node, axes: Axes, needed_at: int) -> Group | None:
-        """A kernel that runs in time, has the same shape, and reads some of the same values."""
+    def _sibling(self, node: Node, needed_at: int) -> tuple[Group, Axes] | None:
+        """A kernel that runs in time, has the node's axes, and reads some of the same values."""
         origins = _gather(self.origins, [node.result])
         for group in reversed(self.groups):
-            root = group.root.result
-            if group.position < needed_at and root.shape == node.result.shape:
-                shared = origins & _gather(self.origins, group.stored)
-                if shared and not self._objection(group, node, axes, stored=True):
-                    return group
+            if group.position < needed_at and origins & _gather(self.origins, group.stored):
+                axes = group.axes_for(node.result.shape)
+                if axes is not None and not self._objection(group, node, axes, stored=True):
+                    return group, axes
         return None
 
     def _anchors(self, node: Node) -> list[Node]:

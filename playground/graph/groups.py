@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from playground.graph.graph import MATMUL, REARRANGE, REDUCTIONS, Extent, Node, Value
+from playground.graph.graph import MATMUL, REARRANGE, REDUCTIONS, Extent, Node, Shape, Value
 
 # For each axis of a value, the axis of the domain that it runs along. None if its size is 1.
 Axes = tuple[int | None, ...]
@@ -48,6 +48,19 @@ class Group:
     def missed_by(self, axes: Axes) -> tuple[int, ...]:
         """The axes of the domain along which a value that lies on `axes` is repeated."""
         return tuple(k for k, size in enumerate(self.domain) if size != 1 and k not in axes)
+
+    def axes_for(self, shape: Shape) -> Axes | None:
+        """A way to lay a value of this shape in the domain, if there is one."""
+        if shape == self.root.result.shape:
+            return self.result_of(self.root).axes
+        free = [k for k in range(len(self.domain)) if not (self.matmul and k in self.reduced)]
+        axes: list[int | None] = []
+        for size in shape:
+            matches = [k for k in free if self.domain[k] == size and k not in axes]
+            if size != 1 and not matches:
+                return None
+            axes.append(None if size == 1 else matches[0])
+        return tuple(axes)
 
     def new_axis(self, size: Extent) -> int:
         self.domain.append(size)

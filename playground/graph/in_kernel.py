@@ -32,7 +32,9 @@ def emit(tracer: Tracer, op: FacadeOp, inputs: Sequence[Any], attrs: Attrs) -> A
         [_type_of(op, meta) for meta in metas],
         [each.ir for each in operands],
         attributes.to_mlir(attrs) | {MARK: ir.UnitAttr.get()},
-        regions=int(expandable),
+        # MLIR takes an unknown op with exactly one region for a symbol table, and would look in
+        # it for the hooks that the expansion calls. So a second one stays empty.
+        regions=2 * expandable,
     )
     if expandable:
         tracer.guards.watch((id(op), "expand"), functools.partial(getattr, op, "expand"))

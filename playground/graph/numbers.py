@@ -38,7 +38,7 @@ def _comparison(symbol: str) -> Callable[[Number, Any], Any]:
     return method
 
 
-def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
+def _conversion(convert: Any) -> Callable[..., Any]:
     return lambda self, *args: Number.derived("", convert, self, *args).known()
 
 

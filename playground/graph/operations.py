@@ -133,10 +133,10 @@ def reshape(x: Value, wanted: Sequence[Any]) -> Value:
     old = [sizes.resolve(size) for size in x.shape]
     problem = f"shape {tuple(old)} cannot be reshaped to {tuple(shape)}"
     if shape.count(-1) == 1 and 0 not in shape:
-        shape[shape.index(-1)] = math.prod(old) // -math.prod(shape)  # type: ignore[type-var]
+        shape[shape.index(-1)] = math.prod(old) // -math.prod(shape)
     if any(sizes.holds(lambda n: n < 0, size) for size in shape):
         raise ShapeError(problem, "give sizes of 0 or more, and at most one -1")
-    before, after = math.prod(old), math.prod(shape)  # type: ignore[type-var]
+    before, after = math.prod(old), math.prod(shape)
     if before != after and not sizes.holds(operator.eq, before, after):
         raise ShapeError(
             f"{problem}: it has {sizes.now(before)} elements, not {sizes.now(after)}",
@@ -192,6 +192,7 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
     step = 1 if item.step is None else numbers.known(item.step)
     if not isinstance(step, int | np.integer) or step == 0:
         raise CompileError(f"a slice cannot have the step {step!r}", "use an int other than 0")
+    step = int(step)
     lowest = 0 if step > 0 else -1
     highest = size + lowest
 
@@ -209,7 +210,7 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
     distance = stop - start if step > 0 else start - stop
     if sizes.holds(lambda n: n < 0, distance):
         return _part(x, axis, 0, 0, 1)
-    return _part(x, axis, start, (distance + abs(step) - 1) // abs(step), int(step))
+    return _part(x, axis, start, (distance + abs(step) - 1) // abs(step), step)
 
 
 def _part(x: Value, axis: int, start: Extent, count: Extent, step: int) -> Value:

@@ -117,6 +117,8 @@ class _Reader:
             return inputs[0]  # It is fitted to the result's type.
         if name.startswith("pg.") and name[3:] in elementwise.FUNCTIONS:
             return elementwise.apply(name[3:], inputs)
+        if name == elementwise.ARANGE and len(result.shape) == 1:
+            return builder.add(name, [], dtypes.i64, result.shape)
         if name == MATMUL:
             return operations.matmul(inputs[0], inputs[1], attrs.get("precision"), result.dtype)
         if name in REDUCTIONS:

@@ -113,7 +113,7 @@ class Symbol:
         return Symbol(operations.index(self.value, key))
 
     sum, max, min, mean, var, std = map(_method, ("sum", "max", "min", "mean", "var", "std"))
-    clip, round, copy = map(_method, ("clip", "round", "copy"))
+    argmax, clip, round, copy = map(_method, ("argmax", "clip", "round", "copy"))
 
     __add__, __radd__ = _operators("+")
     __sub__, __rsub__ = _operators("-")

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# While a fused function is traced, this makes the calls that have no array among their arguments.
+maker: ContextVar[Callable[..., Any] | None] = ContextVar("maker", default=None)
 
 
 def overridable(function: _Function, prefix: str = "") -> _Function:
@@ -19,5 +23,16 @@ def overridable(function: _Function, prefix: str = "") -> _Function:
             if hasattr(type(arg), "__pg_function__"):
                 return arg.__pg_function__(name, call, args, kwargs)
         return function(*args, **kwargs)
+
+    return cast(_Function, call)
+
+
+def makes_array(function: _Function) -> _Function:
+    """For the likes of `pg.full`, which give a tile in a kernel and an array in a fused function."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        make = maker.get()
+        return make(function.__name__, call, args, kwargs) if make else function(*args, **kwargs)
 
     return cast(_Function, call)

@@ -12,12 +12,13 @@ from playground.language import dtypes, scope
 from playground.language.arithmetic import where
 from playground.language.casts import integer, literal
 from playground.language.dialects import arith, vector
-from playground.language.dispatch import overridable
+from playground.language.dispatch import makes_array, overridable
 from playground.language.dtypes import DType
 from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
 from playground.language.values import Scalar, describe, number_type
 
 
+@makes_array
 def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
     """A tile with `value` in every element, of the value's own type unless `dtype` is given."""
     scope.require_tile_kernel("a tile")
@@ -32,6 +33,7 @@ def zeros(shape: Any, dtype: Any = dtypes.f32) -> Tile:
     return full(shape, 0, dtype)
 
 
+@makes_array
 def arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
     """0, 1, ... up to `start`, or `start` up to `stop`. The length is a power of two."""
     scope.require_tile_kernel("pg.arange")
@@ -142,6 +144,7 @@ def min(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     return _extreme("min", tile, axis, keepdims)
 
 
+@overridable
 def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The position of the first largest element, or of the first NaN, as an i64."""
     tile = require_tile(tile, "pg.argmax")
@@ -152,6 +155,7 @@ def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     return min(where(best, positions, positions.size), axis, keepdims)
 
 
+@overridable
 def cumsum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Tile:
     """Running sums along `axis`, or of the flattened tile, in the type that `pg.sum` gives."""
     tile = require_tile(tile, "pg.cumsum")
