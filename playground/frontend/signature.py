@@ -40,6 +40,7 @@ class Signature:
     def __init__(
         self, kernel: str, types: Mapping[str, ArgumentType], annotations: Mapping[str, Any]
     ) -> None:
+        self.kernel = kernel
         self.types = types
         self.leaves: list[Leaf] = []
         self.adopted: list[int] = []

@@ -82,12 +82,12 @@ _chosen: Target | None = None
 _assumed: ContextVar[Target | None] = ContextVar("assumed_target", default=None)
 
 
-def current(prefer_gpu: bool = True) -> Target:
+def current() -> Target:
     if chosen := _assumed.get() or _chosen:
         return chosen
     if name := os.environ.get("PLAYGROUND_TARGET"):
         return parse(name, "PLAYGROUND_TARGET=")
-    return parse("cuda" if prefer_gpu and not gpu_problem() else "cpu")
+    return parse("cpu" if gpu_problem() else "cuda")
 
 
 @contextmanager

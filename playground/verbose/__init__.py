@@ -9,6 +9,7 @@ from playground.verbose.post_ops import Binary, Depthwise, Eltwise, PReLU, Sum, 
 from playground.verbose.reader import Skipped, stream
 from playground.verbose.recording import record
 from playground.verbose.refusals import LogError, ReplayError
+from playground.verbose.replays.result import Replay, replay
 from playground.verbose.reproducers import benchdnn
 from playground.verbose.totals import Breakdown, Row, breakdown
 
@@ -31,6 +32,7 @@ __all__ = [
     "MemoryDescriptor",
     "PReLU",
     "Quantization",
+    "Replay",
     "ReplayError",
     "Row",
     "Skipped",
@@ -41,5 +43,6 @@ __all__ = [
     "parse",
     "read",
     "record",
+    "replay",
     "stream",
 ]

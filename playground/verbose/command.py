@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,9 @@ from playground.verbose import reader, reproducers, tables, totals
 from playground.verbose.entry import Entry
 from playground.verbose.reader import Skipped
 from playground.verbose.refusals import LogError
+from playground.verbose.replays.result import replay
+
+_WHOLE_PROBLEM = ("engine", "prim_kind", "prop_kind", "descriptors", "attributes", "aux", "shapes")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +33,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     instead("--csv", metavar="FILE", nargs="?", const="-", help="write CSV (default: to stdout)")
     instead("--benchdnn", action="store_true", help="print a reproducer for each record")
     instead("--skipped", action="store_true", help="list every damaged record")
-    instead("--replay", metavar="N", type=_count, help="run the N slowest rows as kernels of ours")
+    instead(
+        "--replay", metavar="N", type=_count, help="run the N slowest problems as kernels of ours"
+    )
     add("--driver", metavar="NAME", help="with --benchdnn, only those for one driver, such as conv")
     add("--unique", action="store_true", help="with --benchdnn, print each line once")
 
@@ -57,8 +64,10 @@ def run(chosen: argparse.Namespace) -> int:
 
 
 def _run(chosen: argparse.Namespace) -> None:
-    if chosen.plot and (chosen.benchdnn or chosen.skipped):
-        raise LogError("--plot draws a breakdown", "run --benchdnn or --skipped on its own")
+    if chosen.plot and (chosen.benchdnn or chosen.skipped or chosen.replay is not None):
+        raise LogError(
+            "--plot draws a breakdown", "run --benchdnn, --skipped or --replay on its own"
+        )
     if (chosen.unique or chosen.driver) and not chosen.benchdnn:
         raise LogError("--unique and --driver are for reproducers", "add --benchdnn")
     if chosen.plot and Path(chosen.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -77,6 +86,8 @@ def _run(chosen: argparse.Namespace) -> None:
         entries = _entries(items, chosen.event)
         for line in reproducers.lines_for(entries, chosen.driver, chosen.unique):
             print(line)
+    elif chosen.replay is not None:
+        _replay(totals.breakdown(items, *_WHOLE_PROBLEM, event=chosen.event), chosen.replay)
     else:
         _sum_up(totals.breakdown(items, *chosen.by or (), event=chosen.event), chosen)
 
@@ -120,3 +131,18 @@ def _sum_up(result: totals.Breakdown, chosen: argparse.Namespace) -> None:
             result.to_csv(chosen.csv)
     if chosen.plot:
         result.plot(chosen.top or None).savefig(chosen.plot, dpi=150)
+
+
+def _replay(result: totals.Breakdown, count: int) -> None:
+    for row in result.rows[: count or None]:
+        entry = replace(row.slowest, time_ms=row.mean_ms)
+        calls = tables.counted(row.calls, "call")
+        print(f"line {entry.line}: {row.percent:.1f}% of the time, in {calls}")
+        try:
+            done = replay(entry)
+            text = f"{done!r}\n{done.bench()!r}"
+        except Error as error:
+            text = error.message
+        print(textwrap.indent(text, "  "), flush=True)
+    for line in tables.damage(result):
+        print(line)

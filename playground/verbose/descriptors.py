@@ -121,7 +121,11 @@ def _lettered(match: re.Match[str]) -> MemoryDescriptor:
     if match["bits"] is None and match["kind"] != "undef":
         raise Damage(f"the memory descriptor {quoted(match[0])} has lost its flags")
     return MemoryDescriptor(
-        *match.group("arg", "dtype", "properties", "kind", "tag"),
+        match["arg"],
+        match["dtype"],
+        match["properties"],
+        match["kind"],
+        match["tag"],
         fields.sizes(match["strides"] or "", "a stride"),
         _flags(match["bits"] or "0", match["extras"] or ""),
         None if match["mask"] is None else int(match["mask"]),

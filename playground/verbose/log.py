@@ -6,11 +6,13 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import SupportsIndex
 
 from playground.verbose import reader, reproducers, tables, totals
 from playground.verbose.entry import Entry
 from playground.verbose.reader import Skipped
 from playground.verbose.refusals import LogError
+from playground.verbose.replays.result import Replay, replay
 
 
 @dataclass(repr=False)
@@ -30,6 +32,14 @@ class Log:
     def benchdnn(self, driver: str | None = None, *, unique: bool = False) -> list[str]:
         """benchdnn's arguments for each entry, or for those of one driver, such as "conv"."""
         return list(reproducers.lines_for(self.entries, driver, unique))
+
+    def replay(self, entry: Entry | SupportsIndex, *, seed: int = 0) -> Replay:
+        """`pg.verbose.replay` of an entry or its index, with the times of all that equal it."""
+        return replay(
+            self.entries[entry] if isinstance(entry, SupportsIndex) else entry,
+            among=self.entries,
+            seed=seed,
+        )
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)

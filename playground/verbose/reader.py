@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import os
 import re
@@ -15,12 +16,14 @@ from playground.verbose.fields import Damage
 from playground.verbose.records import RecordReader
 
 LONGEST_LINE = 2**16
+_COMMAS_BEFORE_DESCRIPTORS = 9  # At most.
 
 # Anything may come before it: indentation, a rank's prefix, a progress bar, another record.
 _MARKER = re.compile(r'(onednn|dnnl|mkldnn|playground)_verbose(?=[,;\t]|"[,;]|\s*$)')
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_NOISE = re.compile(r"\x1b\[[0-9;]*[mK]|\x00")  # A terminal's colours, and padding.
 # What a paste, a quotation or a spreadsheet leaves after the last field.
 _TRAILING = " \t\n`'\",|\xa0\u200b\ufeff"
+_ENDS_IN_TIME = re.compile(r",[0-9][0-9.e+-]*[\s`\"]*$")
 _REST_OF_A_PROBLEM = re.compile(r"\s*(?:[\w:*]*,[0-9.e+-]+|[0-9]+\.[0-9e+-]+)\s*")
 
 
@@ -48,52 +51,50 @@ def scan_bytes(file: io.BufferedReader) -> Iterator[Entry | Skipped]:
 def scan(file: TextIO) -> Iterator[Entry | Skipped]:
     """Headers, diagnostics and other programs' output give nothing."""
     records = RecordReader()
-    # A record with no time may be the first half of a wrapped one. The next line tells.
-    untimed: Entry | None = None
-    in_damage = False
-    for number, line in enumerate(_lines(file), 1):
-        if line is None:
-            pieces = [""]
-        else:
-            pieces = _MARKER.split(_COLOUR.sub("", line) if "\x1b" in line else line)
-        if untimed:
-            wrapped = len(pieces) == 1 and _REST_OF_A_PROBLEM.fullmatch(pieces[0])
-            yield Skipped(number - 1, "it is wrapped onto the next line") if wrapped else untimed
-            untimed = None
+    was_timed = False  # The last record.
+    unfinished = False  # A damaged record, whose other half may follow.
+    lines = itertools.chain(_lines(file), [""])
+    for number, (line, following) in enumerate(itertools.pairwise(lines), 1):
         if line is None:
             yield Skipped(number, f"it is longer than {LONGEST_LINE:,} characters")
-        elif ":blocked:" not in pieces[0]:
-            in_damage = False
-        elif not in_damage:
-            in_damage = True
+            continue
+        before, *pieces = _MARKER.split(line)
+        is_fragment = ":blocked:" in before
+        if is_fragment and not unfinished:
             yield Skipped(number, "it is part of a record whose start is missing")
+        unfinished = is_fragment and not _ENDS_IN_TIME.search(before)
 
-        for k in range(1, len(pieces), 2):
-            text = pieces[k + 1]
+        for marker, text in zip(pieces[::2], pieces[1::2], strict=True):
             try:
                 # A notebook's JSON spells the end of the line out.
-                entry = records.read(pieces[k], text.rstrip(_TRAILING).removesuffix("\\n"), number)
-                in_damage = False
-                if entry and entry.time_ms is None and not text.endswith("\n"):
-                    if records.expects_times or k + 2 < len(pieces):
-                        raise Damage("it is cut short before its time")
+                entry = records.read(marker, text.rstrip(_TRAILING).removesuffix("\\n"), number)
+                if entry and entry.time_ms is None:
+                    if text is not pieces[-1]:
+                        raise Damage("it is cut short by the next record")
+                    _require_whole(text, following or "", records.expects_times, was_timed)
             except Damage as damage:
-                in_damage = True
+                unfinished = text.count(",") <= _COMMAS_BEFORE_DESCRIPTORS
                 yield Skipped(number, str(damage))
                 continue
-            if entry and entry.time_ms is None:
-                untimed = entry
-            elif entry:
+            if entry:
+                was_timed = entry.time_ms is not None
                 yield entry
-    if untimed:
-        yield untimed
+
+
+def _require_whole(text: str, following: str, expects_times: bool, was_timed: bool) -> None:
+    """A record may have no time. But so has one that was cut, and only its neighbours can tell."""
+    if _REST_OF_A_PROBLEM.fullmatch(following):
+        raise Damage("it is wrapped onto the next line")
+    alone = was_timed and _MARKER.search(following) and _ENDS_IN_TIME.search(following)
+    if expects_times and (alone or not text.endswith("\n")):
+        raise Damage("it is cut short before its time")
 
 
 def _lines(file: TextIO) -> Iterator[str | None]:
     """A line that is too long is never held whole. It gives None if it may have had a record."""
     while line := file.readline(LONGEST_LINE + 1):
         if len(line) <= LONGEST_LINE or line.endswith("\n"):
-            yield line
+            yield _NOISE.sub("", line) if "\x1b" in line or "\0" in line else line
             continue
         marked = "_verbose," in line
         while not line.endswith("\n") and (more := file.readline(LONGEST_LINE)):

@@ -56,7 +56,7 @@ def _entry_of(event: Built | Launched) -> Entry:
     return Entry(
         operation,
         "gpu" if event.backend == "cuda" else event.backend,
-        _word(next(iter(trace.sources.functions))),
+        _word(trace.name),
         "tile" if trace.is_tile else "thread",
         descriptors=tuple(descriptors),
         aux=aux,

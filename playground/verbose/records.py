@@ -29,7 +29,7 @@ _HEAD = re.compile(
 )
 _RECORD = re.compile(r"exec|(?:create|create_nested|compile)(?::(?!check|dispatch|debug)\w+)?")
 _MESSAGE = re.compile(
-    r"info|error|warn(?:ing)?|debug\w*|[cg]pu|ocl|\w+:(?:check|dispatch|external|debug\w*)"
+    r"info|error|warn(?:ing)?|debug\w*|ocl|\w+:(?:check|dispatch|external|debug\w*)"
 )
 _ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim)(?::\d+)?", re.ASCII)
 _RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)
@@ -69,7 +69,9 @@ class RecordReader:
         version, stamp, component, operation = head.groups()
         rest = text[head.end() :]
         if not _RECORD.fullmatch(operation):
-            if not _MESSAGE.fullmatch(operation):
+            # A backend's remarks start with its engine, but so would a record that lost a field.
+            remark = _ENGINE.fullmatch(operation) and ":blocked:" not in rest
+            if not (remark or _MESSAGE.fullmatch(operation)):
                 raise Damage(f"{quoted(operation)} is not an operation, such as exec or create")
             if operation == "info" and component in (None, "primitive"):
                 self._note(rest)

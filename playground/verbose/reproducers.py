@@ -87,7 +87,8 @@ def _in_place(entry: Entry, *aux: str) -> _Options:
 
 
 def _src_to_dst(entry: Entry, *aux: str) -> _Options:
-    sources = [each for each in entry.descriptors if each.arg == "src"] or [_ends(entry)[0]]
+    sources = [each for each in entry.descriptors if each.arg in ("src", "data")]
+    sources = sources or [each for each in entry.descriptors if each.arg == "diff_src"]
     dst = _ends(entry)[1]
     if entry.kind == "binary":
         sources = sources[:2]  # A select's condition has a fixed type.

@@ -101,7 +101,7 @@ def test_files_as_people_save_them(tmp_path, newline, encoding):
 def test_two_records_on_one_line():
     log = v.parse(GOOD[:-6] + GOOD.strip() + line(time="2"))
     assert [each.time_ms for each in log] == [0.5, 2]
-    assert log.skipped == [(1, "it is cut short before its time")]
+    assert log.skipped == [(1, "it is cut short by the next record")]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,7 @@ def test_two_records_on_one_line():
         (GOOD.replace("undef,", "undef,\n  ").replace("f0,", "f0,\n  "), "wrapped"),
         (GOOD.replace("4x12", "4x1\n2"), "wrapped"),
         (GOOD.replace("4x12,", "4x12,\n"), "wrapped"),
+        (GOOD.replace("exec,", ""), "not an operation"),
         (GOOD[40:], "start is missing"),
         (GOOD.replace(":ab:", "🆎"), "emoji"),
         (GOOD.replace(",,,", ",,"), "field may be missing"),
@@ -141,6 +142,19 @@ def test_damage_is_reported_and_costs_no_other_record(damaged, reason):
     assert log.entries == [entry(), entry()]
     [skipped] = log.skipped
     assert skipped.line == 2 and reason in skipped.reason and len(skipped.reason) < 200
+
+
+def test_each_headless_record_is_reported():
+    assert [each.line for each in v.parse(line(time="x") + GOOD[20:] * 2).skipped] == [1, 2, 3]
+
+
+def test_a_missing_time_is_damage_only_where_the_run_has_times():
+    untimed = line(time="")
+    assert v.parse(HEADER + GOOD + untimed + GOOD).skipped == [
+        (3, "it is cut short before its time")
+    ]
+    assert len(v.parse(HEADER + GOOD + untimed * 2 + GOOD)) == 4
+    assert len(v.parse(GOOD + untimed + GOOD + untimed.strip())) == 4
 
 
 def test_a_run_that_was_killed_at_any_character():
