@@ -63,7 +63,6 @@ class Arguments:
     leaves: list[Leaf] = field(default_factory=list)
     statics: list[Any] = field(default_factory=list)
     key: list[Any] = field(default_factory=list)
-    on_device: bool = False
 
     def add(self, name: str, value: Any, annotation: Any) -> None:
         self.skeleton[name] = self._take(name, value, annotation)
@@ -106,7 +105,6 @@ class Arguments:
         if type(annotation) is DType:
             raise Mismatch(f"is an array, but is annotated {written(annotation)}")
         array = memory.view(value)
-        self.on_device |= memory.is_on_device(value)
         annotation = annotation if type(annotation) is TensorAnnotation else None
         return self._leaf(Leaf(name, array, annotation), (array.dtype, len(array.shape)))
 

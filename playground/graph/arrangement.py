@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from playground.graph.elementwise import ARANGE
 from playground.graph.groups import Axes, Group
+from playground.runtime.views import View
 
-Strides = dict[int, int]  # In elements, for each axis of the domain that an operand runs along.
+Strides = dict[int, int]  # In bytes, for each axis of the domain that an operand runs along.
 
 
 class Access(NamedTuple):
@@ -48,11 +49,14 @@ class Arrangement:
     pattern: Pattern
     runs: list[list[int]]  # The axes of the domain that each of the kernel's is made of.
     sizes: list[int]
-    views: list[tuple[list[int], list[int]]]  # A transposition and a shape for each operand.
+    views: list[tuple[list[int], list[int]]]  # The shape and the strides of each operand.
+
+    def of(self, arrays: Sequence[View]) -> list[View]:
+        return [array.restrided(*view) for array, view in zip(arrays, self.views, strict=True)]
 
 
 def arrange(
-    group: Group, domain: Sequence[int], operands: Sequence[tuple[Any, Axes]]
+    group: Group, domain: Sequence[int], operands: Sequence[tuple[View, Axes]]
 ) -> Arrangement:
     """The operands are arrays: those that are stored, then a matmul's two, then the others."""
     strides = [_strides(array, axes) for array, axes in operands]
@@ -76,33 +80,31 @@ def arrange(
     sizes = [math.prod(domain[axis] for axis in run) for run in runs]
     first = len(runs) - tiled
     accesses, views = [], []
-    for number, ((array, axes), own) in enumerate(zip(operands, strides, strict=True)):
-        has = [bool(run) and run[0] in own for run in runs]
-        inner: list[int | None] = [k if has[k] else None for k in range(first, len(runs))][:2]
+    for number, ((array, _), own) in enumerate(zip(operands, strides, strict=True)):
+        steps = {k: own[run[-1]] for k, run in enumerate(runs) if run and run[-1] in own}
+        inner = [k if k in steps else None for k in range(first, len(runs))][:2]
         if group.matmul and number < len(group.stored) + 2:
             # The product and its operands are never broadcast, even along an axis of size 1.
             m, n, k = range(first, first + 3)
             inner = list(((m, n), (m, k), (k, n))[max(number - len(group.stored) + 1, 0)])
-        steps = [own.get(runs[k][-1]) for k in inner if k is not None]
-        flipped = len(steps) == 2 and steps[0] == 1 and steps[1] not in (1, None)
-        access = Access(tuple(k for k in range(first) if has[k]), tuple(inner), flipped)
-        order = [*access.outer, *(inner[::-1] if flipped else inner)]
-        moved = [axes.index(a) for k in order if k is not None for a in runs[k] if a in own]
-        moved += [axis for axis in range(array.ndim) if axis not in moved]
-        accesses.append(access)
-        views.append((moved, [1 if k is None else sizes[k] for k in order]))
+        along, itemsize = [steps[k] for k in inner if k in steps], array.dtype.itemsize
+        flipped = len(along) == 2 and along[0] == itemsize != along[1]
+        accesses.append(Access(tuple(k for k in steps if k < first), tuple(inner), flipped))
+        order = [*accesses[-1].outer, *(inner[::-1] if flipped else inner)]
+        shape = [1 if k is None else sizes[k] for k in order]
+        views.append((shape, [steps[k] if k in steps else itemsize for k in order]))
     looped = tuple(bool(run) and run[0] in group.reduced for run in runs)
     return Arrangement(Pattern(tuple(accesses), looped, tiled), runs, sizes, views)
 
 
-def _strides(array: Any, axes: Axes) -> Strides:
+def _strides(array: View, axes: Axes) -> Strides:
     """An axis that is not stepped along gets the stride of a contiguous array.
 
     So a size of 0 or 1 is arranged like any other, and needs no code of its own.
     """
-    found, following = {}, 1
+    found, following = {}, array.dtype.itemsize
     for axis, size, stride in reversed(list(zip(axes, array.shape, array.strides, strict=True))):
-        step = following if size == 1 or 0 in array.shape else stride // array.itemsize
+        step = following if size == 1 or 0 in array.shape else stride
         following = step * max(size, 1)
         if axis is not None:
             found[axis] = step
@@ -135,7 +137,8 @@ def _choose_tile(
         wanted = [run for run in others if (run[0] in group.reduced) != (last[0] in group.reduced)]
     else:  # Best is one along which a transposed operand is contiguous.
         whole = [each for each in strides if last and last[0] in each]
-        wanted = [run for run in others if any(each.get(run[-1]) == 1 for each in whole)] or others
+        quickest = {min(each, key=lambda axis: abs(each[axis]) or math.inf) for each in whole}
+        wanted = [run for run in others if run[-1] in quickest] or others
     if not wanted:
         return runs, 1
     return [*(run for run in others if run is not wanted[-1]), wanted[-1], last], 2

@@ -24,13 +24,14 @@ from playground.graph.printing import location_of_spans
 from playground.language import tile_maths, tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.casts import cast
-from playground.language.dtypes import DType
+from playground.language.dtypes import DType, i64
 from playground.language.scope import traced
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
 from playground.locations import Sources
+from playground.ops._matmul import by_groups
 
 _COMBINE = {"pg.sum": operator.add, "pg.max": maximum, "pg.min": minimum}
 
@@ -42,10 +43,12 @@ class Recipe:
     group: Group
     operands: Sequence[Read]  # In the order of the kernel's arrays.
     numbers: Sequence[Value]
+    sources: Sources
     pattern: Pattern
     runs: Sequence[Sequence[int]]
     tile: tuple[int, ...]
-    sources: Sources
+    alignments: tuple[int, ...]
+    on_gpu: bool
 
     def _call_in_kernel(self, tracer: Tracer, arrays: Any, numbers: Any, sizes: Any) -> Block:
         for label, text in self.sources.functions.items():
@@ -74,7 +77,13 @@ class Block:
         ]
         self._looped = [axis for axis, looped in enumerate(pattern.looped) if looped]
         shared = [axis for axis, looped in enumerate(pattern.looped) if not looped]
-        self._position = self._unravel(block_id(), shared)
+        if self._group.matmul and recipe.on_gpu:
+            *batch, m, n = shared
+            place = block_id(), self._counts[m], self._counts[n]
+            matrix, i, j = map(i64, calls.call(tracer, by_groups, place, {}))
+            self._position = self._unravel(matrix, batch) | {m: i, n: j}
+        else:
+            self._position = self._unravel(block_id(), shared)
         # What is the same all along the looped axes, and so is computed once.
         self._fixed: dict[Read, Any] = {
             Read(value, ()): number for value, number in zip(recipe.numbers, numbers, strict=True)

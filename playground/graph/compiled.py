@@ -32,7 +32,7 @@ class CompiledGraph:
         # kernels of an op that launches its own.
         token = rehearsal.set(self._compile)
         try:
-            with selection.assume(target):
+            with selection.assume(_runnable(target)):
                 self._plan = rehearse()
         finally:
             rehearsal.reset(token)
@@ -74,3 +74,10 @@ class CompiledGraph:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return importlib.import_module("playground.notebook.explorer").mimebundle(self, **options)
+
+
+def _runnable(target: Target) -> Target:
+    """Tiles are chosen for a chip that is not here as they are for its simulation."""
+    if target.backend == "cuda" and (target.chip or selection.gpu_problem()):
+        return selection.parse(f"sim:{target.chip_name()}")
+    return target

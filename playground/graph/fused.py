@@ -23,6 +23,7 @@ from playground.graph.steps import Call
 from playground.language import dims, dtypes
 from playground.language.generics import TensorAnnotation
 from playground.locations import Sources
+from playground.ops import _host
 from playground.runtime import selection
 from playground.runtime.kernel import _defining_locals
 from playground.runtime.tile_kernel import TileOptions
@@ -30,7 +31,7 @@ from playground.runtime.tile_kernel import TileOptions
 _MOST_KINDS, _MOST_PLANS = 256, 32
 _OPTIONS = ("fma", "fast_math", "target", "num_warps", "num_stages", "passes", "fit_tiles")
 # The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
-_EXAMPLE_SIZE = 48
+_EXAMPLE_SIZE = 192
 
 
 class Fused:
@@ -112,6 +113,8 @@ class Fused:
             )
             out = None if "out" in self._names else kwargs.pop("out", None)
             kwargs = kwargs if args or kwargs else self._examples()
+            # The result can compile again for another target, and must not keep the arrays alive.
+            args, kwargs, out = map_leaves(_stand_in, (args, kwargs, out))
 
             def rehearse() -> Plan:
                 arguments = self._bind(args, kwargs)
@@ -170,18 +173,21 @@ class Fused:
 
     def _run(self, arguments: Arguments, out: Any) -> Any:
         plan, call = self._start(arguments)
-        if out is None:
-            results = [memory.result(each, arguments.on_device) for each in plan.run(call)]
-            return fill(plan.skeleton, results)
-        destinations = self._destinations(plan, call, out)
         inputs = list(call.arrays.values())
+        if out is None:
+            made = [_host.new_array(call.shape_of(v), v.dtype, inputs) for v in plan.outputs]
+            call.arrays.update(zip(plan.outputs, map(memory.view, made), strict=True))
+            plan.run(call)
+            numbers = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in made]
+            return fill(plan.skeleton, numbers)
+        destinations = self._destinations(plan, call, out)
         for value, array in zip(plan.outputs, destinations, strict=True):
-            converts = array.dtype != value.dtype.numpy and plan.is_read(value)
-            if not converts and not any(memory.overlap(array, each) for each in inputs):
+            converts = array.dtype is not value.dtype and plan.is_read(value)
+            if not converts and not any(map(array.overlaps, call.arrays.values())):
                 call.arrays[value] = array
         for result, array in zip(plan.run(call), destinations, strict=True):
             if result is not array:
-                _copy(result, out=array)
+                copy(result, out=array)
         return out
 
     def _destinations(self, plan: Plan, call: Call, out: Any) -> list[Any]:
@@ -200,7 +206,7 @@ class Fused:
                     raise Mismatch(
                         f"has shape {array.shape}, but the result has {shape}", "resize it"
                     )
-                if not array.flags.writeable:
+                if array.array.readonly:
                     raise Mismatch("is read-only", "pass a writable array")
         except Mismatch as mismatch:
             raise mismatch.at_launch(self.__name__, "out") from None
@@ -233,6 +239,12 @@ class Fused:
         return f"<fused function {self.__name__}({', '.join(self._names)})>"
 
 
+def _stand_in(value: Any) -> Any:
+    with contextlib.suppress(Mismatch):  # It is reported later, with the argument's name.
+        return memory.stand_in(value) if memory.is_array(value) else value
+    return value
+
+
 @overload
 def fuse(function: Callable[..., Any], /, **options: Any) -> Fused: ...
 @overload
@@ -250,7 +262,7 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 @fuse
-def _copy(x: Any) -> Any:
+def copy(x: Any) -> Any:
     return x
 
 

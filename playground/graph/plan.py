@@ -16,6 +16,7 @@ from playground.graph.sizes import Bindings
 from playground.graph.steps import Call, HostStep, KernelStep
 from playground.language.values import is_constant
 from playground.passes.base import Stage
+from playground.runtime.views import View
 
 _TRACED = (
     "The function is run on symbols, and each use of one adds an op on whole arrays. The types "
@@ -94,7 +95,7 @@ class Plan:
         """Whether a step reads this value back, or something other than our kernels writes it."""
         return value in self._last_read or (value.node is not None and value.node.op == LAUNCH)
 
-    def run(self, call: Call) -> list[Any]:
+    def run(self, call: Call) -> list[View]:
         for step in self._steps:
             step.run(call)
             for value in map(source_of, step.inputs):  # Free each temporary as soon as possible.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
+import operator
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +22,7 @@ from playground.locations import Sources
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.tile_kernel import TileKernel
+from playground.runtime.views import View
 
 _MOST_LAUNCHES = 256
 _TEMPLATES = {
@@ -34,14 +37,14 @@ class Call:
     """The sizes of one call, and its arrays so far."""
 
     bindings: Bindings
-    arrays: dict[Value, Any] = field(default_factory=dict)
+    arrays: dict[Value, View] = field(default_factory=dict)
 
     def shape_of(self, value: Value) -> tuple[int, ...]:
         return tuple(value_of(size, self.bindings) for size in value.shape)
 
-    def destination(self, value: Value) -> Any:
+    def destination(self, value: Value) -> View:
         if value not in self.arrays:
-            self.arrays[value] = memory.empty(self.shape_of(value), value.dtype)
+            self.arrays[value] = memory.temporary(self.shape_of(value), value.dtype)
         return self.arrays[value]
 
     def read(self, value: Value) -> Any:
@@ -52,9 +55,8 @@ class Call:
         if node.op != REARRANGE:
             return node.attrs["value"] if node.op == CONSTANT else node.payload(self.bindings)
         source = self.read(node.inputs[0])
-        order = [axis for axis in node.attrs["axes"] if axis >= 0]
-        order += [axis for axis in range(source.ndim) if axis not in order]
-        return source.transpose(order).reshape(self.shape_of(value))
+        steps = [source.strides[axis] if axis >= 0 else 0 for axis in node.attrs["axes"]]
+        return source.restrided(self.shape_of(value), steps)
 
 
 class HostStep:
@@ -65,14 +67,23 @@ class HostStep:
     def run(self, call: Call) -> None:
         node, inputs = self.node, list(map(call.read, self.inputs))
         if node.op == LAUNCH:
-            node.payload(*inputs, *map(call.destination, node.results))
+            node.payload(*map(memory.for_launch, [*inputs, *map(call.destination, node.results)]))
         elif node.op == RESHAPE:
-            call.arrays[node.result] = inputs[0].reshape(call.shape_of(node.result))
+            call.arrays[node.result] = memory.reshape(inputs[0], call.shape_of(node.result))
         else:
-            axis, start = node.attrs["axis"], max(value_of(node.payload, call.bindings), 0)
-            before, count = (slice(None),) * axis, call.shape_of(node.result)[axis]
-            onward = inputs[0][(*before, slice(start, None, node.attrs["step"]))]
-            call.arrays[node.result] = onward[(*before, slice(count))]
+            axis, start = node.attrs["axis"], value_of(node.payload, call.bindings)
+            count, step = call.shape_of(node.result)[axis], node.attrs["step"]
+            call.arrays[node.result] = memory.part(inputs[0], axis, start, count, step)
+
+
+class _FusedKernel(TileKernel):
+    def _bind(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> tuple[Any, list[Any]]:
+        """The code relies on no more alignment than its recipe allows."""
+        bound: Any
+        bound, values = super()._bind(args, kwargs, backend)
+        allowed = itertools.chain(args[-1].alignments, itertools.repeat(0))
+        bound.rows = tuple(map(operator.and_, bound.rows, allowed))
+        return bound, values
 
 
 class KernelStep:
@@ -95,7 +106,7 @@ class KernelStep:
         self.inputs = [read.value for read in self._loads]
         self._arrays_type = _named([read.value for read in self._operands], len(group.stored))
         checked = any(map(elementwise.can_fail, group.members))
-        self._kernel: Kernel = TileKernel(_TEMPLATES[group.kind], checked=checked)
+        self._kernel: Kernel = _FusedKernel(_TEMPLATES[group.kind], checked=checked)
         self._kernel.__name__ = name
         self._options = dict(options)
         self._recipes: dict[Hashable, Recipe] = {}
@@ -104,25 +115,18 @@ class KernelStep:
     def run(self, call: Call) -> None:
         arrays = [*map(call.destination, self.group.stored), *(call.arrays[v] for v in self.inputs)]
         domain = [value_of(size, call.bindings) for size in self.group.domain]
-        key = selection.current(), *domain, *(array.strides for array in arrays)
+        key = selection.current(), *domain, *((a.strides, a.array.type) for a in arrays)
         if key not in self._launches:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches.clear()
             self._launches[key] = self._prepare(domain, arrays)
         launch, arrangement, recipe = self._launches[key]
-        pairs = zip(arrays, arrangement.views, strict=True)
-        views = self._arrays_type(
-            *(a.transpose(order).reshape(shape) for a, (order, shape) in pairs)
-        )
-        launch(
-            views,
-            tuple(map(call.read, self._numbers)),
-            tuple(arrangement.sizes[k] for k in recipe.pattern.unheld),
-            recipe,
-        )
+        views = self._arrays_type(*arrangement.of(arrays))
+        sizes = tuple(arrangement.sizes[axis] for axis in recipe.pattern.unheld)
+        launch(views, tuple(map(call.read, self._numbers)), sizes, recipe)
 
     def _prepare(
-        self, domain: list[int], arrays: Sequence[Any]
+        self, domain: list[int], arrays: Sequence[View]
     ) -> tuple[Launch, Arrangement, Recipe]:
         group = self.group
         placed = [(array, read.axes) for array, read in zip(arrays, self._operands, strict=True)]
@@ -132,17 +136,19 @@ class KernelStep:
             size if self._fit or all(isinstance(group.domain[axis], int) for axis in run) else None
             for run, size in zip(runs, sizes, strict=True)
         ]
-        tile, options = tiling.choose(group, pattern, known)
-        key = pattern, tile, *map(tuple, runs)
-        if key not in self._recipes:
-            self._recipes[key] = Recipe(
-                group, self._operands, self._numbers, pattern, runs, tile, self._sources
+        alignments = tiling.alignments(group, pattern, arrangement.of(arrays))
+        tile, options = tiling.choose(group, pattern, known, any(alignments))
+        on_gpu = selection.current().backend != "cpu"
+        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), on_gpu
+        if choices not in self._recipes:
+            self._recipes[choices] = Recipe(
+                group, self._operands, self._numbers, self._sources, *choices
             )
         extents = (1,) * (len(sizes) - len(tile)) + tile
         counts = zip(map(cdiv, sizes, extents), pattern.looped, strict=True)
         blocks = math.prod(count for count, looped in counts if not looped)
         kernel = self._kernel.options(**options | self._options)
-        return kernel[blocks], arrangement, self._recipes[key]
+        return kernel[blocks], arrangement, self._recipes[choices]
 
 
 def _named(values: Sequence[Value], stored: int) -> Any:

@@ -10,14 +10,13 @@ import numpy as np
 
 from playground.errors import CompileError
 from playground.frontend.declarations import Mismatch
-from playground.graph import building, elementwise, numbers, operations
+from playground.graph import building, elementwise, memory, numbers, operations
 from playground.graph.graph import CONSTANT, NUMBER, Value
 from playground.graph.numbers import Number
 from playground.language import dtypes
 from playground.language.dims import Size
 from playground.language.dtypes import DType
 from playground.language.values import describe, is_constant, number_type
-from playground.runtime import arrays
 
 
 class NeedsElements(CompileError):
@@ -223,17 +222,14 @@ def array(operand: Any, role: str) -> Value:
 def _capture(operand: Any, role: str) -> Value:
     captured = building.current().captured
     if id(operand) not in captured:
-        try:
-            is_numpy = isinstance(operand, np.ndarray)
-            found = (
-                arrays.from_numpy(operand) if is_numpy else arrays.from_object(operand, "compile")
-            )
-        except Mismatch as mismatch:
-            raise CompileError(f"an array given to {role} {mismatch}", mismatch.fix) from None
-        if found is None:
+        if not memory.is_array(operand):
             raise CompileError(
                 f"{role} needs arrays and numbers, but got {describe(operand)}",
                 "make an array with np.array(...)",
             )
+        try:
+            found = memory.adopt(operand, "compile")
+        except Mismatch as mismatch:
+            raise CompileError(f"an array given to {role} {mismatch}", mismatch.fix) from None
         captured[id(operand)] = operand, Value(found.type.dtype, found.shape, name="captured")
     return captured[id(operand)][1]

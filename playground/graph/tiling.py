@@ -1,32 +1,65 @@
-"""The tile of a fused kernel."""
+"""The tile of a fused kernel, and what its code may assume about the alignment of its arrays."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 from playground.graph.arrangement import Pattern
 from playground.graph.groups import Group
-from playground.ops import _host
-from playground.ops._matmul import _choose_tiles
+from playground.language.tile_maths import sum_type
+from playground.ops import _tiling
+from playground.ops._tiling import Tiles, tile_size
+from playground.passes.tiles.machine import Rows
+from playground.runtime import selection
+from playground.runtime.views import View
+from playground.targets import variants
 
-# The size that an axis is taken to have, if one kernel must serve all of them.
-_TYPICAL, _TYPICAL_IN_BATCH = 2048, 128
+# If one kernel must serve every size, its tile is the one that suits these.
+_TYPICAL_SIDE, _TYPICAL_SIDE_IN_BATCH, _TYPICAL_BATCH = 2048, 128, 64
 
 
-def choose(
-    group: Group, pattern: Pattern, sizes: Sequence[int | None]
-) -> tuple[tuple[int, ...], dict[str, Any]]:
-    """The tile and the kernel's options. A size is None if it must not matter."""
-    inner = sizes[-pattern.tiled :]
-    if group.matmul:
-        typical = _TYPICAL_IN_BATCH if len(sizes) > 3 else _TYPICAL
-        m, n, k = (typical if size is None else size for size in inner)
-        return _choose_tiles(1, m, n, k), {}
+def alignments(group: Group, pattern: Pattern, views: Sequence[View]) -> tuple[int, ...]:
+    """For each array, the most that the code is to rely on.
+
+    A GPU has quicker code for rows that start and end on multiples of 16 bytes. Left to itself, the
+    compiler would build again for each mixture of such arrays. Here it is all of them or none.
+    """
     if pattern.tiled == 1:
-        return (_host.tile_size(inner[0] or 4096, 4096),), {}
+        return tuple(Rows.ALIGNED * (view.ndim == 1) for view in views)
+    found = variants.rows_of([view.array for view in views], selection.current().backend)
+    wide = [
+        access.inner[-1] is not None and view.array.type.layout != "strided"
+        for access, view in zip(pattern.accesses, views, strict=True)
+    ]
+    stores = len(group.stored)
+    deciding = range(stores, stores + 2) if group.matmul else range(len(views))
+    quick = all(found[k] == Rows.BEST if wide[k] else not group.matmul for k in deciding)
+    return tuple(Rows.BEST * (quick and each) for each in wide)
+
+
+def choose(group: Group, pattern: Pattern, sizes: Sequence[int | None], aligned: bool) -> Tiles:
+    """A size is None if the choice must not depend on it."""
+    *outer, last = sizes[-pattern.tiled :]
+    if group.matmul:
+        count = math.prod(_TYPICAL_BATCH if size is None else size for size in sizes[:-3])
+        typical = _TYPICAL_SIDE_IN_BATCH if sizes[:-3] else _TYPICAL_SIDE
+        shape = [count, *(typical if size is None else size for size in sizes[-3:])]
+        a, b = (each.dtype for each in group.matmul.inputs)
+        total = group.matmul.result.dtype
+        # Operands that the dot itself must convert take the slow way, as unaligned ones do.
+        dtype = a if a is b and sum_type(a) is total else total
+        direct = aligned and a is b is dtype
+        return _tiling.for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
+
+    # On a GPU that is 8 elements for each thread of 4 warps, which leaves room for many values.
+    volume, options = (1024, {"num_warps": 4}) if _tiling.chip() else (4096, {})
+    volume = 1024 if group.reduced else volume
+    if not outer:
+        return Tiles((tile_size(last or volume, volume),), options)
     turned = any(access.flipped for access in pattern.accesses)
-    height, width = (64, 64) if turned else (8, 128) if group.reduced else (16, 256)
-    columns = _host.tile_size(inner[1] or width, width, 8)
-    rows = height * width // columns
-    return (_host.tile_size(inner[0] or rows, rows, 1), columns), {}
+    width = math.isqrt(volume) if turned else volume // 8 if group.reduced else volume // 16
+    if last is not None and not turned:  # A whole row, if the sizes are there to say it fits.
+        width = volume if pattern.looped[-1] or not group.reduced else width
+    width = tile_size(last or width, width, 8)
+    return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)

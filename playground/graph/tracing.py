@@ -16,7 +16,6 @@ from playground.graph.graph import REARRANGE, RESHAPE, SLICE, Extent, Graph, Val
 from playground.graph.numbers import Number
 from playground.graph.sizes import Bindings, ShapeError, Sizes
 from playground.graph.symbols import Symbol
-from playground.language import dtypes
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
@@ -51,7 +50,7 @@ def declare(arguments: Arguments) -> tuple[Builder, list[Any], list[Value]]:
     sizes = Sizes(bind_sizes(keys, arguments.leaves), set(named))
     generics, inputs = Generics(lambda *_: None), []
     for leaf, own in zip(arrays, (key for key in keys if type(key) is list), strict=True):
-        dtype, declared = dtypes.BY_NUMPY[leaf.value.dtype], _declared(arguments.function, leaf)
+        dtype, declared = leaf.value.dtype, _declared(arguments.function, leaf)
         try:
             if leaf.annotation:
                 generics.match_tensor(leaf.annotation, dtype, leaf.value.shape, leaf.name)
