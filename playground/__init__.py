@@ -65,6 +65,7 @@ from playground.language.tile_maths import arange, argmax, cumsum, dot, full, ma
 from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
+from playground.passes.user import Pass, pattern
 from playground.runtime.kernel import Kernel, kernel
 from playground.runtime.selection import use
 from playground.runtime.tile_kernel import tile_kernel
@@ -88,6 +89,7 @@ __all__ = [
     "LocalTensor",
     "LocalTensorAuto",
     "MrgSortSrcList",
+    "Pass",
     "ShapeInfo",
     "TPosition",
     "Tile",
@@ -106,6 +108,7 @@ __all__ = [
     "barrier",
     "bench",
     "bf16",
+    "bisect",
     "block_dim",
     "block_id",
     "bool_",
@@ -139,6 +142,7 @@ __all__ = [
     "minimum",
     "mrg_sort",
     "ops",
+    "pattern",
     "profile",
     "registers",
     "rsqrt",
@@ -174,6 +178,7 @@ __all__ = [
 _LAZY = {
     "FacadeOp": "playground.graph.facade",
     "bench": "playground.perf.bench",
+    "bisect": "playground.runtime.bisect",
     "fuse": "playground.graph.fused",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
