@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from playground.graph.options import KERNEL_STAGE
 from playground.graph.plan import Plan
 from playground.locations import Sources
 from playground.passes.base import Stage
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Launch, rehearsal
+from playground.runtime.recordings import explorer_bundle
 from playground.runtime.selection import Target
 
 
@@ -22,12 +23,15 @@ class CompiledGraph:
 
     kernels: what `k.compile(...)` gives, for each launch of a call in turn.
     reasons: for each place where it could not fuse, a sentence that says why.
+
+    If there is one kernel, its `resources`, `threads` and `occupancy` are here too.
     """
 
     def __init__(self, name: str, rehearse: Callable[[], Plan], target: Target) -> None:
         self.name, self._rehearse, self._target = name, rehearse, target
         self.target = target.chip_name() if target.backend == "cuda" else target.name
         self.kernels: list[Compiled] = []
+        self._others: dict[str, CompiledGraph] = {}
         # The call is made as usual, but each launch is only compiled. So this also finds the
         # kernels of an op that launches its own.
         token = rehearsal.set(self._compile)
@@ -41,39 +45,75 @@ class CompiledGraph:
     def _compile(self, launch: Launch, args: Any, kwargs: Any) -> None:
         kernel = launch.kernel
         types, _ = kernel._bind(args, kwargs, "compile")
-        self.kernels.append(Compiled(kernel._specialize(types), self._target, launch.block))
+        part = _Part(kernel._specialize(types), self._target, launch.block, kernel)
+        part.whole = self
+        self.kernels.append(part)
 
     @cached_property
     def sources(self) -> Sources:
         """The function, its helpers and its kernels, by the labels that locations use."""
-        functions = dict(self._plan.sources.functions)
-        for kernel in self.kernels:
-            functions |= {
-                k: text for k, text in kernel.sources.functions.items() if k not in functions
-            }
-        return Sources(functions)
+        merged = Sources()
+        for sources in (self._plan.sources, *(kernel.sources for kernel in self.kernels)):
+            for label, text in sources.functions.items():
+                merged.functions.setdefault(label, text)
+            merged.types |= sources.types
+        return merged
 
     @cached_property
     def stages(self) -> list[Stage]:
         """From Python to machine code. If there are several kernels, each one's stages in turn."""
-        python = "\n\n".join("\n".join(t.lines) for t in self._plan.sources.functions.values())
-        stages = [Stage("python", "python", python + "\n", 0.0, "The function and its helpers.")]
-        stages += self._plan.stages()
+        stages = self._plan.stages()
         for number, kernel in enumerate(self.kernels, 1):
-            prefix = f"kernel {number}: " if self.kernels[1:] else ""
-            stages += [replace(stage, name=prefix + stage.name) for stage in kernel.stages[1:]]
+            _, traced, *rest = kernel.stages
+            own = [replace(traced, name=KERNEL_STAGE), *rest]
+            if self.kernels[1:]:  # The SASS is left to `.sass`, since it is made only on demand.
+                own = [each for each in own if each.language != "sass"]
+                own = [replace(each, name=f"{each.name}.{number}") for each in own]
+            stages += own
         return stages
+
+    stage: Any = Compiled.stage
 
     def for_target(self, target: str) -> CompiledGraph:
         """The same function and arguments, compiled for another target, with that one's tiles."""
-        return CompiledGraph(self.name, self._rehearse, selection.parse(target))
+        if target not in self._others:
+            self._others[target] = CompiledGraph(self.name, self._rehearse, selection.parse(target))
+        return self._others[target]
+
+    @property
+    def ptx(self) -> str:
+        """That of each kernel in turn."""
+        return "\n".join(kernel.ptx for kernel in self.kernels)
+
+    @property
+    def sass(self) -> str:
+        return "\n".join(kernel.sass for kernel in self.kernels)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("resources", "threads", "occupancy"):
+            raise AttributeError(f"a compiled fused function has no `{name}`")
+        if len(self.kernels) != 1:
+            raise AttributeError(f"{self.name} has several kernels: use .kernels[0].{name}")
+        return getattr(self.kernels[0], name)
 
     def __repr__(self) -> str:
         count = len(self.kernels)
         return f"<{self.name} compiled for {self.target}: {count} kernel{'s' * (count != 1)}>"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return importlib.import_module("playground.notebook.explorer").mimebundle(self, **options)
+        return explorer_bundle(self)
+
+
+class _Part(Compiled):
+    """One kernel of a fused function. A CPU's tiles do not fit a GPU, so that gets its own."""
+
+    whole: CompiledGraph
+
+    def for_target(self, target: str) -> Compiled:
+        others = self.whole.for_target(target).kernels
+        if len(others) != len(self.whole.kernels):  # An op that launches its own has other ideas.
+            return super().for_target(target)
+        return others[self.whole.kernels.index(self)]
 
 
 def _runnable(target: Target) -> Target:

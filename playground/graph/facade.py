@@ -22,6 +22,7 @@ from playground.language import dtypes
 from playground.language.dtypes import DType
 from playground.language.generics import require_rank
 from playground.mlir_context import new_context
+from playground.passes import expand_facades
 
 if TYPE_CHECKING:
     from playground.frontend.tracer import Tracer
@@ -231,6 +232,7 @@ def _declare(cls: type[FacadeOp], nearby: dict[str, Any]) -> None:
     cls._schema = Schema(title, cls.attributes_schema if declared else lambda self: None, nearby)
     if "name" in vars(cls):
         DECLARED[cls.name] = cls
+        expand_facades.NAMES.add(cls.name)
 
 
 def _require_name(cls: type[FacadeOp]) -> None:

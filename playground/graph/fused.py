@@ -18,6 +18,7 @@ from playground.frontend.tracer import span_of
 from playground.graph import building, memory
 from playground.graph.arguments import Arguments, fill, map_leaves
 from playground.graph.compiled import CompiledGraph
+from playground.graph.options import Options
 from playground.graph.plan import Plan
 from playground.graph.steps import Call
 from playground.language import dims, dtypes
@@ -26,10 +27,8 @@ from playground.locations import Sources
 from playground.ops import _host
 from playground.runtime import selection
 from playground.runtime.kernel import _defining_locals
-from playground.runtime.tile_kernel import TileOptions
 
 _MOST_KINDS, _MOST_PLANS = 256, 32
-_OPTIONS = ("fma", "fast_math", "target", "num_warps", "num_stages", "passes", "fit_tiles")
 # The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
 _EXAMPLE_SIZE = 192
 
@@ -51,20 +50,7 @@ class Fused:
         self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         with self._blamed():
             self._annotations = declarations.read(function, _defining_locals(function))
-            self._configure(options)
-
-    def _configure(self, options: Mapping[str, Any]) -> None:
-        for name in options.keys() - _OPTIONS:
-            raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(_OPTIONS)}")
-        self._options, self._for_kernels = dict(options), dict(options)
-        self._fit_tiles = self._for_kernels.pop("fit_tiles", False)
-        if not isinstance(self._fit_tiles, bool):
-            raise CompileError(
-                f"the option `fit_tiles` is {self._fit_tiles!r}", "pass True or False"
-            )
-        target = self._for_kernels.pop("target", None)
-        self._target = None if target is None else selection.parse(target)
-        TileOptions().changed(self._for_kernels)
+            self._options = Options(options)
         self._plans: dict[Hashable, list[Plan]] = {}
 
     def options(self, **changes: Any) -> Fused:
@@ -72,9 +58,9 @@ class Fused:
         other = object.__new__(Fused)
         vars(other).update(vars(self))
         with self._blamed():
-            other._configure(self._options | changes)
-        if changes.keys() == {"target"}:  # A plan is the same for every target.
-            other._plans = self._plans
+            other._options = Options(self._options.given | changes)
+        if changes.keys() != {"target"}:  # A plan is the same for every target.
+            other._plans = {}
         return other
 
     def on(self, target: str) -> Fused:
@@ -90,7 +76,7 @@ class Fused:
             return self.__wrapped__(*args, **kwargs)
         try:
             out = None if "out" in self._names else kwargs.pop("out", None)
-            target = self._target or selection.current()
+            target = self._options.target or selection.current()
             target.require_runnable()
             with selection.assume(target):
                 return self._run(self._bind(args, kwargs), out)
@@ -104,12 +90,18 @@ class Fused:
 
         The arguments can be left out if the annotations fix every dtype and rank.
         """
-        if "passes" in kwargs and "passes" not in self._names:
-            passes = [*self._options.get("passes", ()), *kwargs.pop("passes")]
-            return self.options(passes=passes).compile(*args, target=target, **kwargs)
+        if extra := {
+            n: kwargs.pop(n) for n in ("passes", "skip") if n in kwargs.keys() - self._names
+        }:
+            with self._blamed():
+                more, own = Options(extra).given, self._options.given
+            added = {name: [*own.get(name, ()), *more[name]] for name in extra}
+            return self.options(**added).compile(*args, target=target, **kwargs)
         with self._blamed():
             chosen = (
-                (self._target or selection.current()) if target is None else selection.parse(target)
+                (self._options.target or selection.current())
+                if target is None
+                else selection.parse(target)
             )
             out = None if "out" in self._names else kwargs.pop("out", None)
             kwargs = kwargs if args or kwargs else self._examples()
@@ -165,7 +157,7 @@ class Fused:
         for plan in plans:
             if (bindings := plan.bind(arguments.leaves)) is not None and plan.guards.hold():
                 return plan, plan.start(bindings, arguments.leaves)
-        plan = Plan(self.__wrapped__, arguments, self._for_kernels, self._fit_tiles)
+        plan = Plan(self.__wrapped__, arguments, self._options)
         if len(self._plans) >= _MOST_KINDS:
             del self._plans[next(iter(self._plans))]
         self._plans[key] = [plan, *(p for p in plans[: _MOST_PLANS - 1] if p.guards.hold())]
@@ -254,7 +246,7 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     fit_tiles: choose tiles for the sizes of each call, at the price of compiling for each choice.
     passes: `pg.Pass` objects, which see the graph while its facade ops are still whole.
-    fma, fast_math, target, num_warps, num_stages: as for a tile kernel.
+    target, fma, fast_math, num_warps, num_stages, skip: as for a tile kernel.
     """
     if function is None:
         return functools.partial(Fused, **options)

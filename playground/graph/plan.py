@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import time
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from playground.graph import expansion, fusion, memory, printing, tracing, watching
+from playground.graph import expansion, fusion, memory, printing, reading, tracing, watching
 from playground.graph.arguments import Arguments, Leaf
+from playground.graph.building import Builder
 from playground.graph.facade import FacadeOp
 from playground.graph.graph import LAUNCH, Graph, Node, Value
 from playground.graph.groups import Group, source_of
+from playground.graph.options import Options
 from playground.graph.sizes import Bindings
 from playground.graph.steps import Call, HostStep, KernelStep
 from playground.language.values import is_constant
+from playground.passes import base
 from playground.passes.base import Stage
+from playground.runtime import builds
 from playground.runtime.views import View
 
 _TRACED = (
@@ -25,57 +31,63 @@ _TRACED = (
 
 
 class Plan:
-    def __init__(
-        self,
-        function: types.FunctionType,
-        arguments: Arguments,
-        options: Mapping[str, Any],
-        fit_tiles: bool,
-    ) -> None:
+    def __init__(self, function: types.FunctionType, arguments: Arguments, options: Options):
         # Most plans are only ever run, so a stage's text is not made until it is asked for.
-        self._stages: list[tuple[str, Callable[[], str], float, str, str]] = []
+        self._stages: list[Callable[[], Stage]] = []
         self._began = time.perf_counter()
-        builder, self._keys, inputs = tracing.declare(arguments)
-        traced, self.skeleton = tracing.record(builder, function, arguments, inputs)
-        self._note("graph", lambda: printing.print_graph(traced), _TRACED)
+        builder, self._keys, self._inputs = tracing.declare(arguments)
+        self.sources = builder.sources
+        graph, self.skeleton = tracing.record(builder, function, arguments, self._inputs)
+        self._note("graph", tracing.record, _TRACED, "", printing.print_graph, graph)
+        if options.graph_passes:
+            graph = self._run_passes(builder, graph, options.graph_passes)
 
-        facades = [node.payload for node in traced.nodes if isinstance(node.payload, FacadeOp)]
-        expanded = expansion.expand(builder, traced)
+        facades = [node.payload for node in graph.nodes if isinstance(node.payload, FacadeOp)]
         if facades:
-            names = ", ".join(dict.fromkeys(op.name for op in facades))
-            text = lambda: printing.print_graph(expanded)  # noqa: E731
-            self._note("expand-graph", text, expansion.ABOUT, f"expanded {names}")
+            graph = expansion.expand(builder, graph)
+            note = f"expanded {', '.join(dict.fromkeys(op.name for op in facades))}"
+            self._note(
+                "expand-graph", expansion.expand, expansion.ABOUT, note, printing.print_graph, graph
+            )
 
-        graph = tracing.with_own_outputs(builder, expanded)
+        graph = tracing.with_own_outputs(builder, graph)
         steps = fusion.fuse(graph)
-        self.reasons = [why for step in steps if isinstance(step, Group) for why in step.reasons]
-        launches = [s for s in steps if isinstance(s, Group) or s.op == LAUNCH]
-        self.reasons += [_own_kernel(s) for s in launches if isinstance(s, Node) and launches[1:]]
-        count = sum(not node.result.weak for node in graph.nodes)
-        summary = f"{count} op{'s' * (count != 1)} became {len(launches)} kernel"
-        note = ". ".join([summary + "s" * (len(launches) != 1), *self.reasons])
-        self._note("fuse", lambda: printing.print_steps(graph, steps), fusion.ABOUT, note)
+        launches = [step for step in steps if isinstance(step, Group) or step.op == LAUNCH]
+        self.reasons = [why for step in launches if launches[1:] for why in _reasons(step)]
+        ops = _count(sum(not each.weak for node in graph.nodes for each in node.results[:1]), "op")
+        note = ". ".join([f"{ops} became {_count(len(launches), 'kernel')}", *self.reasons])
+        self._note("fuse", fusion.fuse, fusion.ABOUT, note, printing.print_steps, graph, steps)
 
-        self.sources, self.outputs = builder.sources, graph.outputs
-        self._inputs = inputs
-        self._captured = list(builder.captured.values())
+        self.outputs, self._captured = graph.outputs, list(builder.captured.values())
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
         self.guards = watching.guards_for(function, [*arguments.statics, *facades])
         self._steps = [
             HostStep(step)
             if isinstance(step, Node)
-            else KernelStep(step, _name(graph, step, launches), self.sources, options, fit_tiles)
+            else KernelStep(step, _name(graph, step, launches), self.sources, options)
             for step in steps
         ]
         self._last_read = {source_of(v): step for step in self._steps for v in step.inputs}
 
-    def _note(self, name: str, text: Callable[[], str], about: str, note: str = "") -> None:
-        now = time.perf_counter()
-        self._stages.append((name, text, now - self._began, about, note))
-        self._began = now
+    def _note(
+        self, name: str, maker: Any, about: str, note: str, text: Callable[..., str], *args: Any
+    ) -> None:
+        began, self._began = self._began, time.perf_counter()
+        facts = self._began - began, about, note, base.source_of(maker.__code__)
+        self._stages.append(lambda: Stage(name, "mlir", text(*args), *facts))
+
+    def _run_passes(self, builder: Builder, graph: Graph, passes: Sequence[Any]) -> Graph:
+        """They run in the worker, on the graph's text, and the graph is then read back."""
+        text = printing.print_graph(graph, for_passes=True)
+        made = builds.run_on_text(text, passes, self.sources, graph.name, self.stages())
+        self._stages += [functools.partial(replace, stage) for stage in made]
+        self._began = time.perf_counter()
+        return reading.read_graph(builder, graph, made[-1].text)
 
     def stages(self) -> list[Stage]:
-        return [Stage(name, "mlir", text(), *rest) for name, text, *rest in self._stages]  # type: ignore[arg-type]
+        python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
+        first = Stage("python", "python", python + "\n", 0.0, "The function and its helpers.")
+        return [first, *(make() for make in self._stages)]
 
     def bind(self, leaves: Sequence[Leaf]) -> Bindings | None:
         """The sizes of a call, if this plan serves it."""
@@ -104,8 +116,14 @@ class Plan:
         return [call.arrays[value] for value in self.outputs]
 
 
-def _own_kernel(node: Node) -> str:
-    return f"{node.attrs['callee']} is not fused: it launches a kernel of its own"
+def _reasons(step: Group | Node) -> list[str]:
+    if isinstance(step, Group):
+        return step.reasons
+    return [f"{step.title} is not fused with anything: it launches a kernel of its own"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _name(graph: Graph, group: Group, launches: Sequence[Group | Node]) -> str:

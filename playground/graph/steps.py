@@ -16,6 +16,7 @@ from playground.graph.arrangement import Arrangement, arrange
 from playground.graph.blocks import Recipe
 from playground.graph.graph import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
 from playground.graph.groups import Group, Read
+from playground.graph.options import Options
 from playground.graph.sizes import Bindings, value_of
 from playground.language.arithmetic import cdiv
 from playground.locations import Sources
@@ -89,10 +90,8 @@ class _FusedKernel(TileKernel):
 class KernelStep:
     """A group, with a kernel for each pattern of strides that it has met."""
 
-    def __init__(
-        self, group: Group, name: str, sources: Sources, options: Mapping[str, Any], fit: bool
-    ) -> None:
-        self.group, self._sources, self._fit = group, sources, fit
+    def __init__(self, group: Group, name: str, sources: Sources, options: Options) -> None:
+        self.group, self._sources, self._fit = group, sources, options.fit_tiles
         reads = [
             read for node in group.nodes if node is not group.matmul for read in group.reads(node)
         ]
@@ -108,7 +107,7 @@ class KernelStep:
         checked = any(map(elementwise.can_fail, group.members))
         self._kernel: Kernel = _FusedKernel(_TEMPLATES[group.kind], checked=checked)
         self._kernel.__name__ = name
-        self._options = dict(options)
+        self._options = options.for_kernels
         self._recipes: dict[Hashable, Recipe] = {}
         self._launches: dict[Hashable, tuple[Launch, Arrangement, Recipe]] = {}
 

@@ -11,10 +11,14 @@ from playground.passes.base import Facts, Pass, Refusal
 
 # The attribute that marks a facade op, and the op that ends the region with its expansion.
 MARK, YIELD = "pg.facade", "pg.yield"
+# The name of each facade op that this process has declared.
+NAMES: set[str] = set()
 
 
-def facades_in(module: ir.Module) -> list[ir.OpView]:
-    return [op for op in edit.walk(module.operation) if MARK in op.attributes]
+def _facades_in(module: ir.Module) -> list[ir.OpView]:
+    """One that a user's pass made has no mark, but MLIR does not know its name either."""
+    known = module.context.is_registered_operation
+    return [op for op in edit.walk(module.operation) if not known(edit.name(op))]
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,9 @@ class ExpandFacades(Pass):
     name = "expand-facades"
 
     def run(self, module: ir.Module, facts: Facts) -> str:
-        names = []
-        while found := facades_in(module):
-            op = found[0]
-            names.append(edit.name(op))
+        found = [op for op in _facades_in(module) if edit.name(op) != YIELD]
+        names = dict.fromkeys(map(edit.name, found))
+        for op in found:
             if not len(op.regions):
                 raise Refusal.at(
                     op,
@@ -44,4 +47,4 @@ class ExpandFacades(Pass):
             for each in inner:
                 each.move_before(op)
             edit.replace(op, list(end.operands))
-        return f"expanded {', '.join(dict.fromkeys(names))}"
+        return f"expanded {', '.join(names)}" if names else "none was left"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import traceback
@@ -14,7 +15,7 @@ from mlir import ir
 
 from playground.errors import CompileError, Error
 from playground.locations import Span, spans_of
-from playground.passes import base, edit
+from playground.passes import base, edit, expand_facades
 from playground.passes.base import Facts, Refusal
 
 
@@ -42,7 +43,7 @@ class Pass:
         """
         found = [each for _, each in inspect.getmembers(type(self)) if isinstance(each, Pattern)]
         rules = [(each.ops_named, each.function.__get__(self)) for each in found]
-        return _apply(module, rules)
+        return _apply(module, rules, {name for each in found for name in each.facades})
 
     @staticmethod
     def ops(root: Any, *names: str) -> list[ir.OpView]:
@@ -81,11 +82,12 @@ class Pattern(Pass):
     def __init__(self, function: Callable[..., Any], names: Sequence[str], after: str) -> None:
         self.function: Any = function
         self.ops_named, self.after = tuple(names), after
+        self.facades = expand_facades.NAMES.intersection(names)  # The worker has not seen them.
         self.name = function.__name__.strip("<>_").replace("_", "-")
         self.__doc__ = function.__doc__
 
     def run(self, module: ir.Module) -> str | None:
-        return _apply(module, [(self.ops_named, self.function)])
+        return _apply(module, [(self.ops_named, self.function)], self.facades)
 
 
 def pattern(*names: str, after: str = "trace") -> Callable[[Callable[..., Any]], Pattern]:
@@ -102,9 +104,14 @@ def pattern(*names: str, after: str = "trace") -> Callable[[Callable[..., Any]],
     return lambda function: Pattern(function, names, after)
 
 
-def _apply(module: ir.Module, rules: Sequence[tuple[Sequence[str], Callable[..., Any]]]) -> str:
+def _apply(
+    module: ir.Module, rules: Sequence[tuple[Sequence[str], Callable[..., Any]]], facades: set[str]
+) -> str:
     for name in (name for names, _ in rules for name in names):
-        module.context.dialects[name.partition(".")[0]]  # Loads it.
+        if name in facades or name.startswith("pg.") or edit.find(module.operation, {name}):
+            continue
+        with contextlib.suppress(IndexError):
+            module.context.dialects[name.partition(".")[0]]  # Loads it.
         if not module.context.is_registered_operation(name):
             raise ValueError(f"MLIR has no op called {name}")
     rewritten, feeders = 0, {"arith.constant"}

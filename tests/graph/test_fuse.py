@@ -21,9 +21,20 @@ def softmax(x, axis=-1):
     return e / e.sum(axis, keepdims=True)
 
 
-def test_a_layer(target):
-    x, w, b = normal(37, 21), normal(21, 45), normal(45)
-    assert_close(layer(x, w, b), swish(x @ w + b, 1.5))
+@pytest.mark.parametrize(
+    ("where", "dtype", "sizes"),
+    [
+        ("cpu", np.float32, (37, 21, 45)),
+        ("sim", np.float32, (37, 21, 45)),
+        ("sim:sm_90", np.float16, (130, 72, 40)),
+        pytest.param("cuda", np.float16, (300, 200, 264), marks=pytest.mark.gpu),
+    ],
+)
+def test_a_layer(where, dtype, sizes):
+    m, k, n = sizes
+    x, w, b = normal(m, k, dtype=dtype) / 4, normal(k, n, dtype=dtype), normal(n, dtype=dtype)
+    expected = swish(x.astype(float) @ w + b, 1.5)
+    assert_close(layer.on(where)(x, w, b), expected, 100 * np.finfo(dtype).eps)
 
 
 def test_rows_with_a_prologue_an_epilogue_and_statistics(target):
@@ -222,8 +233,10 @@ def test_compile_gives_stages_from_the_graph_to_machine_code():
     assert "expand:" in compiled.stages[-1].text  # Machine code points at the user's lines.
 
 
-def test_the_explorer_shows_it():
-    bundle, _ = layer.compile(normal(3, 4), normal(4, 5), normal(5))._repr_mimebundle_()
+def test_the_explorer_shows_it_with_a_gpus_own_tiles_beside():
+    compiled = layer.compile(normal(3, 4), normal(4, 5), normal(5))
+    assert compiled.kernels[0].ptx == compiled.for_target("sm_80").ptx != ""
+    bundle, _ = compiled._repr_mimebundle_()
     assert "my.swish" in bundle["text/html"]
 
 

@@ -110,10 +110,10 @@ def test_the_graph_stages_are_mlir_in_the_users_names():
         return Swish()(hidden * scale, beta=1.5)
 
     stages = Traced(layer, X, W, B, 0.5).stages
-    assert list(stages) == ["graph", "expand-graph", "fuse"]
+    assert list(stages) == ["python", "graph", "expand-graph", "fuse"]
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
-        modules = {name: ir.Module.parse(stage.text) for name, stage in stages.items()}
+        modules = {name: ir.Module.parse(stages[name].text) for name in list(stages)[1:]}
         ops = list(modules["graph"].body.operations[0].regions[0].blocks[0])
         facade = ops[-2]
         assert [op.operation.name for op in ops[:2]] == ["pg.matmul", "pg.add"]
