@@ -44,9 +44,10 @@ def log_of(lines: int, problems: int = 1000) -> Path:
 
 
 def seconds_of(run: Callable[[], object]) -> float:
-    began = time.perf_counter()
+    """Of processor time, since one long run cannot take turns with its peer."""
+    began = time.process_time()
     run()
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def per_line(what: str, count: Callable[[Path], int], lines: int, distinct: bool = False) -> Row:
@@ -67,19 +68,19 @@ def linear() -> Iterator[Row]:
         return len(pg.verbose.read(path))
 
     yield per_line("read", read, LINES)
-    yield per_line("read with no two problems alike", read, LINES // 5, distinct=True)
+    yield per_line("read with no two problems alike", read, LINES // 20, distinct=True)
 
 
 def against_csv() -> Iterator[Row]:
     """Splitting at commas is the least that any reader must do."""
-    path = log_of(LINES // 10)
+    path = log_of(LINES // 20)
 
     def split() -> None:
         with path.open(newline="") as file:
             for _ in csv.reader(file):
                 pass
 
-    what = f"breakdown, {LINES // 10:,} lines"
+    what = f"breakdown, {LINES // 20:,} lines"
     yield harness.compare(what, lambda: pg.verbose.breakdown(path), {"csv.reader": split}, rounds=1)
 
 

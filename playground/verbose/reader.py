@@ -58,6 +58,10 @@ def scan(file: TextIO) -> Iterator[Entry | Skipped]:
         if line is None:
             yield Skipped(number, f"it is longer than {LONGEST_LINE:,} characters")
             continue
+        if entry := records.repeat(line, number):
+            was_timed, unfinished = True, False
+            yield entry
+            continue
         before, *pieces = _MARKER.split(line)
         is_fragment = ":blocked:" in before
         if is_fragment and not unfinished:
@@ -78,6 +82,8 @@ def scan(file: TextIO) -> Iterator[Entry | Skipped]:
                 continue
             if entry:
                 was_timed = entry.time_ms is not None
+                if len(pieces) == 2 and not is_fragment:
+                    records.remember(line, entry)
                 yield entry
 
 

@@ -13,7 +13,8 @@ import functools
 import math
 import re
 from dataclasses import replace
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from playground.verbose import fields, problems
 from playground.verbose.attributes import Attributes, parse_attributes
@@ -34,6 +35,8 @@ _MESSAGE = re.compile(
 _ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim)(?::\d+)?", re.ASCII)
 _RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)
 _TENSOR_SIZES = re.compile(r"\bin\d+_\w+:\d+:\w+:\w+:([\dx]+)", re.ASCII)
+_PLAIN_TIME = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?\n")
+_MOST_REMEMBERED = 4096
 _TEMPLATE = (
     *("engine", "primitive", "implementation", "prop_kind", "memory_descriptors", "attributes"),
     *("auxiliary", "problem_desc", "exec_time"),
@@ -53,6 +56,9 @@ class _Body(NamedTuple):
     shapes: str
 
 
+_before_the_times = attrgetter("operation", *_Body._fields)
+
+
 class RecordReader:
     """It remembers what the last header said of its run."""
 
@@ -60,6 +66,25 @@ class RecordReader:
         self.expects_times = False
         self._before_3 = False
         self._template: list[str] | None = None  # Only one that is not the usual one.
+        # For each whole line up to its time: the entry's fields before the times, and after them.
+        self._seen: dict[str, tuple[tuple[Any, ...], str, int]] = {}
+
+    def repeat(self, text: str, line: int) -> Entry | None:
+        """The entry, if this whole line has been remembered with another time. Most lines have."""
+        start, _, time = text.rpartition(",")
+        if (seen := self._seen.get(start)) and _PLAIN_TIME.fullmatch(time):
+            values: Any = (*seen[0], float(time), None, seen[1], seen[2], line)
+            return Entry(*values)
+        return None
+
+    def remember(self, text: str, entry: Entry) -> None:
+        """`entry` is all that the whole line `text` gave."""
+        start, _, time = text.rpartition(",")
+        if entry.timestamp_ms is None and entry.time_ms is not None and not self._template:
+            if _PLAIN_TIME.fullmatch(time):
+                if len(self._seen) >= _MOST_REMEMBERED:
+                    self._seen.clear()
+                self._seen[start] = _before_the_times(entry), entry.component, entry.version
 
     def read(self, marker: str, text: str, line: int) -> Entry | None:
         """The record, or None for a header or a diagnostic. Anything else raises Damage."""
@@ -108,12 +133,15 @@ class RecordReader:
 
     def _note(self, info: str) -> None:
         name, _, value = info.partition(":")
+        before = self._before_3, self._template
         if release := _RELEASE.search(info):
             self._before_3, self._template, self.expects_times = int(release[1]) < 3, None, True
         elif name in ("template", "prim_template"):
             names = value.removeprefix("timestamp,").removeprefix("operation,").split(",")
             usable = set(names) >= set(_TEMPLATE[:-1]) and tuple(names) != _TEMPLATE[: len(names)]
             self._template, self.expects_times = names if usable else None, "exec_time" in names
+        if before != (self._before_3, self._template):
+            self._seen.clear()
 
     def _in_todays_order(self, values: list[str], marker: str) -> list[str]:
         """The fields of `_TEMPLATE`, but for the time if there is none."""
@@ -148,8 +176,8 @@ def _engine(text: str) -> str:
     return text
 
 
-# A model runs the same few primitives again and again, so most lines are read once, and share this.
-@functools.lru_cache(maxsize=4096)
+# Lines that differ in their timestamps or their operations share this.
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
 def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
     engine, prim_kind, impl, prop_kind, tensors, attributes, aux, shapes = map(str.strip, values)
     if not prim_kind:

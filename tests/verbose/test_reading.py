@@ -98,6 +98,16 @@ def test_files_as_people_save_them(tmp_path, newline, encoding):
     assert log.skipped == []
 
 
+def test_a_repeated_line_is_read_in_the_light_of_its_own_header():
+    attrs = "attr-post-ops:eltwise_soft_relu:2"
+    record = f"onednn_verbose,exec,cpu,matmul,ref,undef,{OLD},{attrs},,2x4:4x2,"
+    runs = [f"onednn_verbose,info,oneDNN v{n}.1.0\n{record}1\n{record}{n}.5\n" for n in (2, 3)]
+    log = v.parse("".join(runs))
+    found = [(each.line, each.time_ms, each.attributes.post_ops[0].alpha) for each in log]
+    assert found == [(2, 1, 1), (3, 2.5, 1), (5, 1, 2), (6, 3.5, 2)]
+    assert log[0] == log[1] and log[1].version == 0
+
+
 def test_two_records_on_one_line():
     log = v.parse(GOOD[:-6] + GOOD.strip() + line(time="2"))
     assert [each.time_ms for each in log] == [0.5, 2]

@@ -72,6 +72,17 @@ def test_an_inner_product_with_the_output_scale_of_2x():
     assert len(done.compiled.kernels) == 1
 
 
+def test_the_gpus_code_is_checked_in_the_simulator():
+    halves = tensors(src="f16", wei="f16", dst="f16")
+    with pg.use("sim"):
+        done = v.replay(entry(mds=halves, attrs="attr-post-ops:eltwise_relu", shapes="9x20:20x7"))
+    t = wide(done)
+    np.testing.assert_allclose(done.output, np.maximum(t["src"] @ t["wei"], 0), atol=4e-3)
+    assert done.compiled.target == "sim"
+    with pytest.raises(v.ReplayError, match="simulator"):
+        done.bench()
+
+
 def softmax(t):
     return np.log(np.exp(t["src"]) / np.exp(t["src"]).sum(0))
 
