@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 import textwrap
@@ -52,6 +53,8 @@ def _count(text: str) -> int:
 
 def run(chosen: argparse.Namespace) -> int:
     """The status is 1 if the log has no record that can be read. Damage alone is no failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A reason may quote an emoji.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(chosen)
         sys.stdout.flush()
