@@ -77,6 +77,9 @@ class CompileError(Error):
 
     __module__ = "playground"
 
+    # Whether the same code could be right in a kernel, where each value is an element.
+    needs_kernel = False
+
     attempt: Any = None
 
 

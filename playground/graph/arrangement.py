@@ -29,6 +29,11 @@ class Access(NamedTuple):
     inner: Axes
     flipped: bool
 
+    @property
+    def order(self) -> Axes:
+        """The axes of the array that the kernel is given."""
+        return *self.outer, *(self.inner[::-1] if self.flipped else self.inner)
+
 
 class Pattern(NamedTuple):
     """All of an arrangement that the kernel's code depends on."""
@@ -40,7 +45,7 @@ class Pattern(NamedTuple):
     @property
     def unheld(self) -> list[int]:
         """The axes that no operand runs along, so that the kernel must be told their sizes."""
-        held = {axis for access in self.accesses for axis in (*access.outer, *access.inner)}
+        held = {axis for access in self.accesses for axis in access.order}
         return [axis for axis in range(len(self.looped)) if axis not in held]
 
 
@@ -90,7 +95,7 @@ def arrange(
         along, itemsize = [steps[k] for k in inner if k in steps], array.dtype.itemsize
         flipped = len(along) == 2 and along[0] == itemsize != along[1]
         accesses.append(Access(tuple(k for k in steps if k < first), tuple(inner), flipped))
-        order = [*accesses[-1].outer, *(inner[::-1] if flipped else inner)]
+        order = accesses[-1].order
         shape = [1 if k is None else sizes[k] for k in order]
         views.append((shape, [steps[k] if k in steps else itemsize for k in order]))
     looped = tuple(bool(run) and run[0] in group.reduced for run in runs)

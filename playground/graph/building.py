@@ -18,9 +18,13 @@ from playground.graph.sizes import Sizes
 from playground.language import dims, dispatch
 from playground.language.dtypes import DType
 from playground.locations import Sources, Span
+from playground.runtime.kernel import rehearsal
 
 _current: ContextVar[Builder | None] = ContextVar("graph_builder", default=None)
 _OUR_PACKAGES = ("playground.graph", "playground.language", "playground.ops", "contextlib")
+# What Python raises at a mistake. An exception of the user's own class passes through as it is.
+_PYTHON_ERRORS = {AssertionError, AttributeError, IndexError, KeyError, NameError, OverflowError}
+_PYTHON_ERRORS |= {TypeError, UnboundLocalError, ValueError, ZeroDivisionError}
 
 
 class Builder:
@@ -109,13 +113,19 @@ class Builder:
             _current: self,
             dims.as_number: numbers.Number.of_size,
             dispatch.maker: functions.call,
+            rehearsal: None,  # What the function launches on real arrays is part of its trace.
         }
         tokens = [variable.set(value) for variable, value in settings.items()]
         try:
             return function(*args, **kwargs)
-        except Error as error:
-            spans = self.spans(reversed(list(_frames_of(error.__traceback__))))
-            error.quotes = error.quotes or tuple(self.sources.quote(spans))
+        except Exception as error:
+            if not isinstance(error, Error) and type(error) not in _PYTHON_ERRORS:
+                raise
+            quotes = self.sources.quote(self.spans(reversed(list(_frames_of(error.__traceback__)))))
+            if not isinstance(error, Error):
+                message = ": ".join(filter(None, (type(error).__name__, str(error))))
+                raise CompileError(message, "correct this line, or the arguments", quotes) from None
+            error.quotes = error.quotes or tuple(quotes)
             raise
         finally:
             for token in tokens:

@@ -14,7 +14,7 @@ from playground.graph.building import Builder
 from playground.graph.facade import Attrs, FacadeOp, require_count
 from playground.graph.graph import LAUNCH, Graph, Node, Value
 from playground.graph.sizes import ShapeError
-from playground.graph.symbols import NeedsElements, Symbol
+from playground.graph.symbols import Symbol
 
 ABOUT = (
     "Replaces each facade op by the simpler ops that its `expand` computes. Until now it was one "
@@ -56,7 +56,9 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
     if hasattr(op, "expand"):
         try:
             results = op._expand(_call, [Symbol(each) for each in inputs], node.attrs)
-        except NeedsElements as error:
+        except CompileError as error:
+            if not error.needs_kernel:
+                raise
             return _by_element(builder, node, inputs, error)
         require_count(op, results, len(node.results))
         maker = f"expand of {op.name}"
@@ -102,7 +104,7 @@ def _fits(builder: Builder, value: Value, declared: Value) -> bool:
 
 
 def _by_element(builder: Builder, node: Node, inputs: list[Value], why: Exception) -> list[Value]:
-    """An `expand` that branches on values, or calls `math`, is for the kernel to trace."""
+    """An `expand` that branches on values, or calls `math` or a raw op, is traced by the kernel."""
     if not all(_fits(builder, each, result) for each in inputs for result in node.results):
         raise why
     builder.nodes.clear()

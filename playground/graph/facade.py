@@ -262,4 +262,10 @@ def _resolve(path: str, what: str) -> Callable[..., Any]:
         raise CompileError(f"{what}, {path!r}, cannot be found: {error}", fix) from None
     if not callable(function):
         raise CompileError(f"{what}, {path!r}, is not a function", fix)
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        raise CompileError(
+            f"{what}, {path!r}, has other parameters", "give it (inputs, attrs)"
+        ) from None
     return function  # type: ignore[no-any-return]

@@ -90,9 +90,10 @@ class Fused:
 
         The arguments can be left out if the annotations fix every dtype and rank.
         """
-        if extra := {
-            n: kwargs.pop(n) for n in ("passes", "skip") if n in kwargs.keys() - self._names
-        }:
+        extra: dict[str, Any] = {
+            name: kwargs.pop(name) for name in (kwargs.keys() - self._names) & {"passes", "skip"}
+        }
+        if extra:
             with self._blamed():
                 more, own = Options(extra).given, self._options.given
             added = {name: [*own.get(name, ()), *more[name]] for name in extra}

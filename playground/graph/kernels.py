@@ -4,33 +4,38 @@ from __future__ import annotations
 
 from typing import Any
 
+from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot
 from playground.ops._host import Const
 
 
 def fused_elementwise(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
-    block = recipe(arrays, numbers, sizes)
+    block = recipe(arrays, numbers, sizes).block(block_id())
     block.store_results()
 
 
 def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
-    block = recipe(arrays, numbers, sizes)
-    acc = block.zeros()
-    for k in range(block.steps):
-        acc = dot(block.left(k), block.right(k), acc, block.precision)
-    block.set_product(acc)
-    block.store_results()
+    domain = recipe(arrays, numbers, sizes)
+    # On Hopper one block stays on each SM, and loads for its next tile during this one's epilogue.
+    for number in range(block_id(), domain.blocks, grid_dim()) if recipe.stays else (block_id(),):
+        block = domain.block(number)
+        acc = block.zeros()
+        for k in range(domain.steps):
+            acc = dot(block.left(k), block.right(k), acc, block.precision)
+        block.set_product(acc)
+        block.store_results()
 
 
 def fused_rows(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
     """A block passes over its rows once for each round of reductions, and once more to store."""
-    block = recipe(arrays, numbers, sizes)
+    domain = recipe(arrays, numbers, sizes)
+    block = domain.block(block_id())
     for reductions in block.rounds:
         partial = block.start(reductions)
-        for step in range(block.steps):
+        for step in range(domain.steps):
             partial = block.accumulate(reductions, partial, step)
         block.finish(reductions, partial)
     block.store_results()
     if block.stores_whole_rows:
-        for step in range(block.steps):
+        for step in range(domain.steps):
             block.store_rows(step)

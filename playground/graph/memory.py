@@ -39,7 +39,7 @@ def view(value: Any) -> View:
 
 
 def stand_in(value: Any) -> View:
-    """An array with the same strides and alignment. Its pages are never touched, so cost nothing."""
+    """An array with the same strides and alignment. Untouched pages cost nothing."""
     array = adopt(value, "compile")
     span = strides.span(array)
     room = np.empty(len(span) + 16, np.uint8)

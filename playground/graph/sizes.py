@@ -27,8 +27,6 @@ def value_of(size: Extent, bindings: Bindings) -> int:
 class ShapeError(CompileError, LaunchError):
     """Shapes that do not fit. The fault may be the function's or the arguments', so it is both."""
 
-    __module__ = "playground"
-
 
 class Sizes:
     def __init__(self, example: Bindings, named: set[Dim]) -> None:

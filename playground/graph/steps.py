@@ -13,13 +13,14 @@ from typing import Any
 
 from playground.graph import elementwise, kernels, memory, tiling
 from playground.graph.arrangement import Arrangement, arrange
-from playground.graph.blocks import Recipe
+from playground.graph.domain import Recipe
 from playground.graph.graph import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
 from playground.graph.groups import Group, Read
 from playground.graph.options import Options
 from playground.graph.sizes import Bindings, value_of
 from playground.language.arithmetic import cdiv
 from playground.locations import Sources
+from playground.ops import _tiling
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.tile_kernel import TileKernel
@@ -137,8 +138,9 @@ class KernelStep:
         ]
         alignments = tiling.alignments(group, pattern, arrangement.of(arrays))
         tile, options = tiling.choose(group, pattern, known, any(alignments))
+        stays = tiling.blocks_stay(group, pattern, tile, any(alignments))
         on_gpu = selection.current().backend != "cpu"
-        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), on_gpu
+        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), stays
         if choices not in self._recipes:
             self._recipes[choices] = Recipe(
                 group, self._operands, self._numbers, self._sources, *choices
@@ -146,6 +148,7 @@ class KernelStep:
         extents = (1,) * (len(sizes) - len(tile)) + tile
         counts = zip(map(cdiv, sizes, extents), pattern.looped, strict=True)
         blocks = math.prod(count for count, looped in counts if not looped)
+        blocks = min(blocks, _tiling.processors()) if stays else blocks
         kernel = self._kernel.options(**options | self._options)
         return kernel[blocks], arrangement, self._recipes[choices]
 

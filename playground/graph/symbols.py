@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import numpy as np
-
 from playground.errors import CompileError
 from playground.frontend.declarations import Mismatch
 from playground.graph import building, elementwise, memory, numbers, operations
@@ -17,12 +15,6 @@ from playground.language import dtypes
 from playground.language.dims import Size
 from playground.language.dtypes import DType
 from playground.language.values import describe, is_constant, number_type
-
-
-class NeedsElements(CompileError):
-    """Python asked for the value of a symbol. A facade's `expand` is then traced by element."""
-
-    __module__ = "playground"
 
 
 def apply(name: str, *args: Any) -> Symbol:
@@ -153,10 +145,12 @@ class Symbol:
         return self.__pg_function__(f"np.{name}", ufunc, args, kwargs)
 
     def _needs_elements(self, *_: Any, **__: Any) -> NoReturn:
-        raise NeedsElements(
+        error = CompileError(
             f"this needs the elements of {self.description}, which a fused function never sees",
             "choose with pg.where or pg.maximum, and use pg.exp and its kin in place of math's",
         )
+        error.needs_kernel = True
+        raise error
 
     __bool__ = __float__ = __index__ = __array__ = ir_value = item = _needs_elements
 
@@ -175,20 +169,14 @@ class Symbol:
         return (self[k] for k in range(len(self)))
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
         known = ", ".join(each for each in dir(Symbol) if each[0] != "_" and each not in _INTERNAL)
-        raise _NoAttribute(f"an array in a fused function has no `{name}`", f"use one of {known}")
+        raise AttributeError(f"an array in a fused function has no `{name}`, only {known}")
 
     def __repr__(self) -> str:
         return f"<symbolic {self._value.type_text}>"
 
 
 _INTERNAL = ("value", "description", "ir_value", "item")
-
-
-class _NoAttribute(CompileError, AttributeError):
-    __module__ = "playground"
 
 
 def lift(operand: Any, role: str) -> Value:

@@ -63,3 +63,14 @@ def choose(group: Group, pattern: Pattern, sizes: Sequence[int | None], aligned:
         width = volume if pattern.looped[-1] or not group.reduced else width
     width = tile_size(last or width, width, 8)
     return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
+
+
+def blocks_stay(group: Group, pattern: Pattern, tile: Sequence[int], aligned: bool) -> bool:
+    """Whether each block takes many tiles. That pays where other warps load for it: on Hopper."""
+    chip = _tiling.chip()
+    if not (group.matmul and aligned and chip and chip.capability == 90 and tile[0] == 128):
+        return False
+    a, b = (each.dtype for each in group.matmul.inputs)
+    # The loop keeps each whole tile's addresses in registers. There is room for a residual's.
+    whole = sum(None not in access.inner for access in pattern.accesses)
+    return a is b and a.is_float and a.bits == 16 and whole <= 4

@@ -131,12 +131,15 @@ def _number(name: str) -> Number:
 
 def with_own_outputs(builder: Builder, graph: Graph) -> Graph:
     """Each output must be a new array, so one that is a view, an input or a repeat is copied."""
-    builder.nodes, outputs = list(graph.nodes), []
+    builder.nodes, outputs = [], []
     for value in graph.outputs:
         node = value.node
         if node is None or node.op in (REARRANGE, RESHAPE, SLICE) or value in outputs:
-            spans = node.spans if node else []
             copy = elementwise.COPY, [value], value.dtype, value.shape
-            value = builder.run(spans, builder.add, *copy)
+            value = builder.run(node.spans if node else [], builder.add, *copy)
         outputs.append(value)
+    # Each copy goes straight after what it copies, where it can join the kernels that follow.
+    places: dict[Any, int] = {node: k for k, node in enumerate(graph.nodes)}
+    places |= {copy: places.get(copy.inputs[0].node, -1) for copy in builder.nodes}
+    builder.nodes = sorted(places, key=places.__getitem__)
     return builder.finish(graph.name, graph.inputs, outputs)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from playground.language import scope
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # While a fused function is traced, this makes the calls that have no array among their arguments.
@@ -28,11 +30,11 @@ def overridable(function: _Function, prefix: str = "") -> _Function:
 
 
 def makes_array(function: _Function) -> _Function:
-    """For the likes of `pg.full`, which give a tile in a kernel and an array in a fused function."""
+    """For the likes of `pg.full`, which make a tile in a kernel, or an array in a graph."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        make = maker.get()
+        make = None if scope.current() else maker.get()
         return make(function.__name__, call, args, kwargs) if make else function(*args, **kwargs)
 
     return cast(_Function, call)

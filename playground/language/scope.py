@@ -151,10 +151,12 @@ def current() -> Scope | None:
 def require_kernel(what: str) -> Scope:
     scope = _current.get()
     if scope is None:
-        raise CompileError(
+        error = CompileError(
             f"{what} needs a kernel, and was used outside one",
             "use it in a %%kernel cell or under @pg.kernel, and launch with k[grid, block](...)",
         )
+        error.needs_kernel = True
+        raise error
     return scope
 
 

@@ -182,7 +182,7 @@ class Softplus(pg.FacadeOp):
         assert x != 0, "the padding is never seen"
         if x > 1:
             return x
-        return math.log1p(math.exp(x))
+        return pg.dialects.math.log1p(math.exp(x))
 
 
 def test_an_expansion_for_numbers_alone_is_traced_by_element(target):

@@ -1,6 +1,7 @@
 """Fused functions against NumPy. Each call with new code costs a compile, so each does a lot."""
 
 import math
+import re
 from typing import NamedTuple
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.notebook.listing import listing_of
 from tests.graph.helpers import N, Swish, Traced, assert_close, normal, swish
 
 
@@ -26,7 +28,7 @@ def softmax(x, axis=-1):
     [
         ("cpu", np.float32, (37, 21, 45)),
         ("sim", np.float32, (37, 21, 45)),
-        ("sim:sm_90", np.float16, (130, 72, 40)),
+        ("sim:sm_90", np.float16, (260, 72, 136)),
         pytest.param("cuda", np.float16, (300, 200, 264), marks=pytest.mark.gpu),
     ],
 )
@@ -230,7 +232,8 @@ def test_compile_gives_stages_from_the_graph_to_machine_code():
     assert names[:5] == ["python", "graph", "expand-graph", "fuse", "tile-kernel"]
     assert compiled.stages[-1].text == kernel.stages[-1].text
     assert compiled.stages[-1].language == "asm"
-    assert "expand:" in compiled.stages[-1].text  # Machine code points at the user's lines.
+    origins = listing_of(compiled.stages[-1]).origins
+    assert any(re.fullmatch(r"expand:\d+ layer:\d+", each) for each in origins)
 
 
 def test_the_explorer_shows_it_with_a_gpus_own_tiles_beside():

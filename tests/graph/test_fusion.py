@@ -35,6 +35,7 @@ def norm_with_statistics(x, w, b):
         lambda x, w, b: (pg.ops.sum(x, 1) + b, pg.max(x, 1)),
         lambda x, w, b: x[:, :3] * x[:, 3:],
         lambda x, w, b: (pg.ops.softmax(x), x + 1, x.max(1)),
+        lambda x, w, b: (x.max(1), x.sum(1), x > 1),
         two_results,
         norm_with_statistics,
     ],

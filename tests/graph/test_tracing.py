@@ -53,6 +53,13 @@ def test_a_method_reads_its_own_arrays_as_they_are_now():
         model.weight += 1
 
 
+def test_ops_on_captured_arrays_run_even_when_only_compiling():
+    weight = normal(6, 4)
+    shift = pg.fuse(lambda x: x + pg.ops.transpose(weight))
+    shift.compile(X)
+    assert_close(shift(X), X + weight.T)
+
+
 def test_python_may_branch_on_numbers_and_sizes():
     @pg.fuse
     def choose(x, terms, axis):
@@ -141,6 +148,7 @@ def assign(x):
         (lambda x: pg.ops.layer_norm(x, x[:, 0]), "`weight` has shape", None),
         (lambda x: pg.ops.attention(x, x.T, x), "do not fit", None),
         (lambda x: x * K, "K has no value", "x * K"),
+        (lambda x: x + undefined, "NameError: name 'undefined'", "undefined"),  # noqa: F821
         (lambda x: None, "returns no array", None),
         (assign, "cannot be changed", "x[0]"),
     ],
