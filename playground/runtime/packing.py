@@ -100,7 +100,7 @@ def _by_value(cloudpickle: types.ModuleType) -> Iterator[None]:
         module
         for name, module in list(sys.modules.items())
         if isinstance(module, types.ModuleType)
-        and (path := vars(module).get("__file__") or "").endswith(".py")
+        and (path := str(vars(module).get("__file__"))).endswith(".py")
         and not path.startswith(installed)
         and "/site-packages/" not in path
         and name == module.__name__
