@@ -100,7 +100,10 @@ class Sizes:
         if self.unify(a, b):
             return a
         for narrow, wide in ((a, b), (b, a)):
-            if isinstance(narrow, Dim) and self.unify(narrow, 1):
+            parts = dims.dims_in(narrow)
+            if parts and not parts & self._named and self.now(narrow) == 1:
+                for dim in parts:  # It is stretched, so the graph must have it as a plain 1.
+                    self.unify(dim, self.now(dim))
                 return wide
         return None
 

@@ -96,6 +96,7 @@ def test_an_axis_of_one_is_stretched_only_if_it_has_no_name():
     for first, second in [((1, 1), (1, 1)), ((4, 1), (1, 6)), ((4, 6), (4, 6)), ((1, 6), (4, 6))]:
         shape = Traced(add, normal(*first), normal(*second)).result.shape
         assert shape == np.broadcast_shapes(first, second)
+    assert Traced(lambda x, y: x.reshape(-1) + y, X[:1, :1], X).result.shape == X.shape
     with pytest.raises(pg.LaunchError, match="size 1 on axis 0, but `x` has made M 4") as error:
         Traced(named, X, X[:1])
     assert quoted(error).startswith("y: ")
