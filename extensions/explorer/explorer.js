@@ -88,14 +88,24 @@ export class Explorer {
       element("div", "body", this.rail.root, this.about, this.leftPane, this.rightPane),
       this.links.tip,
     );
+    const lengths = this.pipelines.flatMap(({ steps }) => [
+      steps.length,
+      ...steps.map((step) => (step.listing?.[0].length ?? 0) + 4),
+    ]);
+    this.root.style.setProperty("--longest", Math.max(...lengths));
     this.root.tabIndex = 0;
+    this.rail.root.addEventListener("click", () => this.keepFocus(), { capture: true });
     // JupyterLab would otherwise take the arrows to change cell, and "d d" to delete this one.
     this.root.dataset.lmSuppressShortcuts = "true";
     this.root.addEventListener("keydown", (event) => press(this, event));
-    this.root.addEventListener("click", () => {
-      // The rail and the tabs are drawn anew, and the focus would be lost with the clicked button.
-      if (document.activeElement === document.body) this.root.focus({ preventScroll: true });
-    });
+  }
+
+  /** Controls are drawn anew. If one took the focus with it, the keys would go to the notebook. */
+  keepFocus() {
+    const parts = [this.rail.root, this.tabs, this.about, this.leftBar, this.layouts.bar];
+    if (parts.some((part) => part.contains(document.activeElement))) {
+      this.root.focus({ preventScroll: true });
+    }
   }
 
   dispose() {
@@ -165,6 +175,7 @@ export class Explorer {
   }
 
   drawTabs() {
+    this.keepFocus();
     const tabs = this.pipelines.map((each, k) => {
       const title = this.titleOf(each);
       const node = button(`tab ${each.problem ? "bad" : ""}`, title, () => this.open(k), title);
@@ -180,6 +191,7 @@ export class Explorer {
   }
 
   drawPanes() {
+    this.keepFocus();
     const { pipeline, index, step } = this;
     this.isLevel = false;
     this.editButton.disabled =
@@ -217,9 +229,9 @@ export class Explorer {
     this.diffButton.disabled = !isComparable || !!this.beside.layouts;
     this.diffButton.ariaPressed = !this.diffButton.disabled && this.showsDiff;
     this.right.show(right);
-    this.drawLeft(left);
     const interesting = [(row) => row.change === "fault", this.right.isLit, (row) => row.change];
     this.right.reveal(interesting.map((test) => right.findIndex(test)).find((k) => k >= 0) ?? -1);
+    this.drawLeft(left);
     this.search.run();
     if (other) this.kernel.assemble(other, this.beside.index);
   }
@@ -238,8 +250,11 @@ export class Explorer {
         button("tool", title, () => this.showBeside({ layouts: true }), "Layouts"),
       );
     }
-    if (layouts)
-      return this.layouts.show(tiles, tiles.find((t) => /contract/.test(t.op)) ?? tiles[0]);
+    if (layouts) {
+      const tile = tiles.find((each) => each.op === "vector.contract") ?? tiles[0];
+      this.layouts.show(tiles, tile);
+      return this.showLine(tile.row.number);
+    }
     // The same text keeps its place, so that stepping through the passes does not move it.
     const key = file ?? (pipeline ? {} : this.pipeline.functions);
     if (key === this.leftKey) return;
@@ -254,9 +269,8 @@ export class Explorer {
     if (!tile || row.change === "removed") return;
     if (!this.beside.layouts) this.showBeside({ layouts: true });
     const shown = this.layouts.tiles;
-    this.layouts.show(
-      shown,
-      shown.find((each) => each.row.number === row.number),
-    );
+    const picked = shown.find((each) => each.row.number === row.number);
+    this.layouts.show(shown, picked);
+    this.showLine(row.number);
   }
 }
