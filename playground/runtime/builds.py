@@ -12,7 +12,7 @@ from playground.frontend.trace import Trace
 from playground.locations import FunctionText, Sources, Span
 from playground.passes.base import Refusal, Stage
 from playground.passes.replace_text import TYPED
-from playground.runtime import disk_cache, packing, worker
+from playground.runtime import disk_cache, events, packing, worker
 from playground.runtime.recordings import Recording, first_stages
 from playground.targets.build import NO_BACKEND, Build, Request
 from playground.targets.plans import USUAL, Plan
@@ -26,6 +26,7 @@ def _cached(request: Request) -> Build:
     key = disk_cache.key_of(request)
     found = disk_cache.load(key)
     if found is None:
+        events.missed()
         found = worker.build_in_worker(request)
         disk_cache.store(key, found)
     return found
@@ -33,7 +34,8 @@ def _cached(request: Request) -> Build:
 
 def obtain(trace: Trace, backend: str, variant: str, checked: bool, plan: Plan = USUAL) -> Build:
     try:
-        return _cached(Request(trace.generic_text, backend, variant, checked, plan))
+        with events.building(trace, backend, variant, checked):
+            return _cached(Request(trace.generic_text, backend, variant, checked, plan))
     except Refusal as refusal:
         sources, spans = trace.sources, list(refusal.spans)
         edits = [each.payload for each in plan.added if each.kind == "edit"]

@@ -9,6 +9,7 @@ import sys
 import time
 import types
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
@@ -20,7 +21,7 @@ from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.frontend.tracer import span_of
 from playground.locations import Sources
-from playground.runtime import binding, geometry, packing, selection
+from playground.runtime import binding, events, geometry, packing, selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
@@ -31,6 +32,8 @@ from playground.targets.plans import Added, Plan
 _MOST_SPECIALIZATIONS = 256
 # Each is told of every launch before it runs. That is how pg.bench counts what a callable does.
 watchers: list[Callable[..., None]] = []
+# While a fused function is compiled, launches are handed to this and do not run.
+rehearsal: ContextVar[Callable[..., None] | None] = ContextVar("rehearsal", default=None)
 
 
 @dataclass(frozen=True)
@@ -236,7 +239,7 @@ class Launch:
         self.kernel, self.grid, self.block = kernel, grid, block
 
     def _prepare(
-        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None
+        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None, watch: bool = False
     ) -> tuple[Executable, Job]:
         """Everything up to running: check the arguments, compile if need be, and load."""
         kernel = self.kernel
@@ -252,16 +255,20 @@ class Launch:
             watcher(self, specialization.trace, prepared[1], args, kwargs)
         if context and kernel._all_positional:
             kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
+        if watch:
+            return events.Watched(prepared[0], specialization.trace, target.backend), prepared[1]
         return prepared
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
+            if instead := rehearsal.get():
+                return instead(self, args, kwargs)
             kernel, empty, context = self.kernel, 0 in self.grid, None
-            if not (kwargs or empty or kernel._observers or watchers):
+            if not (kwargs or empty or kernel._observers or watchers or events.listeners):
                 context = kernel._current_target(), self.grid, self.block
                 if kernel._shortcuts.take(context, args):
                     return
-            executable, job = self._prepare(args, kwargs, context)
+            executable, job = self._prepare(args, kwargs, context, bool(events.listeners))
             if not empty:
                 executable.launch(job)
         except Error as error:

@@ -14,6 +14,7 @@ from playground.locations import Span
 from playground.mlir_context import new_context, print_module
 from playground.passes import edit, failures, replace_text
 from playground.passes.base import Facts, Journal, Refusal, Site, Stage, run_passes
+from playground.passes.expand_facades import MARK, ExpandFacades
 from playground.targets import plans
 from playground.targets.plans import Plan
 
@@ -102,7 +103,9 @@ def _generate(
     else:
         codegen = importlib.import_module(f"playground.targets.{request.backend}.codegen")
         facts = Facts(entry=edit.kernel_of(module).attributes["sym_name"].value)
-        stages, code = codegen.generate(module, request, facts, starting)
+        stages = run_passes(module, [ExpandFacades()] * (MARK in request.text), facts, starting)
+        later, code = codegen.generate(module, request, facts, starting)
+        stages += later
     for stage in plans.finish(journal, stages[-1:]):
         stages, code = [*stages, stage], stage.text.encode()
     return Build(tuple(stages), code, facts)

@@ -1,0 +1,50 @@
+"""The pass that replaces the facade ops left in a kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from playground.passes import edit
+from playground.passes.base import Facts, Pass, Refusal
+
+# The attribute that marks a facade op, and the op that ends the region with its expansion.
+MARK, YIELD = "pg.facade", "pg.yield"
+# The name of each facade op that this process has declared.
+NAMES: set[str] = set()
+
+
+def _facades_in(module: ir.Module) -> list[ir.OpView]:
+    """One that a user's pass made has no mark, but MLIR does not know its name either."""
+    known = module.context.is_registered_operation
+    return [op for op in edit.walk(module.operation) if not known(edit.name(op))]
+
+
+@dataclass(frozen=True)
+class ExpandFacades(Pass):
+    """Replaces each facade op by the ops that its `expand` traced.
+
+    Until now it was one opaque op, so that a pass of yours could match it and do better.
+    """
+
+    name = "expand-facades"
+
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        found = [op for op in _facades_in(module) if edit.name(op) != YIELD]
+        names = dict.fromkeys(map(edit.name, found))
+        for op in found:
+            if not len(op.regions):
+                raise Refusal.at(
+                    op,
+                    f"the facade op {edit.name(op)} has no `expand`, and no pass replaced it",
+                    "give its class an expand method, or add a pass that replaces it: passes=[...]",
+                )
+            block = edit.body(op)
+            for argument, operand in zip(block.arguments, op.operands, strict=True):
+                argument.replace_all_uses_with(operand)
+            *inner, end = block
+            for each in inner:
+                each.move_before(op)
+            edit.replace(op, list(end.operands))
+        return f"expanded {', '.join(names)}" if names else "none was left"
