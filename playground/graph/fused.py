@@ -67,6 +67,10 @@ class Fused:
         """A copy that runs on `target`: "cuda", "cpu" or "sim"."""
         return self.options(target=target)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold compiled code, which cannot travel to an executor."""
+        return vars(self) | {"_plans": {}}
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
