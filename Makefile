@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: lab test lint extensions
+.PHONY: lab test lint bench extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -22,6 +22,11 @@ lint: .venv/.lint
 # Only this needs Node. Run it after changing extensions/, and commit extensions/built.
 extensions:
 	cd extensions && npm install --no-audit --no-fund --loglevel error && node build.js
+
+# Installs nothing: it uses .venv if there is one and PYTHON is not given, and the peers it finds.
+# FLAGS names a half or some files, as in: make bench FLAGS=gpu, or FLAGS='tiles.py --write'
+bench:
+	@$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) benchmarks/run.py $(FLAGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'

@@ -1,9 +1,10 @@
 """Kernel Playground: write a GPU kernel, watch it compile, and run it with or without a GPU."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
-from playground.errors import CompileError, Error, KernelError, LaunchError
+from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.atomics import (
@@ -79,6 +80,7 @@ __all__ = [
     "DialectProxy",
     "Dim",
     "Error",
+    "FacadeOp",
     "GlobalAddress",
     "GlobalTensor",
     "Kernel",
@@ -88,6 +90,7 @@ __all__ = [
     "LocalTensorAuto",
     "MrgSortSrcList",
     "Pass",
+    "ResultError",
     "ShapeInfo",
     "TPosition",
     "Tile",
@@ -122,15 +125,18 @@ __all__ = [
     "f64",
     "fma",
     "full",
+    "fuse",
     "gather",
     "global_id",
     "grid_dim",
+    "history",
     "i8",
     "i16",
     "i32",
     "i64",
     "kernel",
     "load",
+    "load_results",
     "load_vector",
     "log",
     "max",
@@ -142,6 +148,7 @@ __all__ = [
     "pattern",
     "profile",
     "registers",
+    "roofline",
     "rsqrt",
     "scatter",
     "shared",
@@ -155,25 +162,35 @@ __all__ = [
     "store",
     "store_vector",
     "sum",
+    "sweep",
     "synchronize",
     "tanh",
     "thread_id",
     "tile_kernel",
     "to_device",
+    "tune",
     "typeof",
     "u8",
     "u16",
     "u32",
     "u64",
     "use",
+    "verbose",
     "where",
     "zeros",
 ]
 
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
+    "FacadeOp": "playground.graph.facade",
     "bench": "playground.perf.bench",
     "bisect": "playground.runtime.bisect",
+    "history": "playground.perf.history",
+    "load_results": "playground.perf.load_results",
+    "roofline": "playground.perf.roofline",
+    "sweep": "playground.perf.sweep",
+    "tune": "playground.perf.tune",
+    "fuse": "playground.graph.fused",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",
@@ -181,8 +198,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "ops":
-        return _importlib.import_module("playground.ops")
+    if name in ("ops", "verbose"):
+        return _importlib.import_module(f"playground.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
@@ -195,3 +212,7 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: _Any) -> None:
     """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
     _importlib.import_module("playground.notebook.magics").register(shell)
+
+
+if _os.environ.get("PLAYGROUND_VERBOSE", "") not in ("", "0"):
+    _importlib.import_module("playground.verbose.recording").print_from_now_on()

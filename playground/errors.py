@@ -77,6 +77,9 @@ class CompileError(Error):
 
     __module__ = "playground"
 
+    # Whether the same code could be right in a kernel, where each value is an element.
+    needs_kernel = False
+
     attempt: Any = None
 
 
@@ -95,6 +98,12 @@ class LaunchError(Error):
     ) -> None:
         super().__init__(message, fix, quotes)
         self.argument = argument
+
+
+class ResultError(Error):
+    """What was to be timed does not give the reference's result."""
+
+    __module__ = "playground"
 
 
 class KernelError(Error):
