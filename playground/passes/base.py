@@ -160,6 +160,7 @@ class Journal:
     text: str = ""  # What the next pass will be given.
     waiting: list[tuple[str, Pass]] = field(default_factory=list)
     skip: Collection[str] = ()
+    reserved: Collection[str] = ()  # Names that an added pass must leave to the pipeline's own.
     listener: Callable[[Stage], None] = lambda stage: None
     stages: list[Stage] = field(default_factory=list)
 
@@ -204,7 +205,7 @@ def run_passes(
     while pending:
         step = pending.pop(0)
         is_added = all(step is not each for each in passes)
-        name = journal.unused_name(step.name, [each.name for each in passes] * is_added)
+        name = journal.unused_name(step.name, journal.reserved if is_added else ())
         about = step.about
         starting(name)
         skipped = step.optional and step.name in journal.skip

@@ -15,7 +15,7 @@ from playground.mlir_context import new_context, print_module
 from playground.passes import edit, failures, replace_text
 from playground.passes.base import Facts, Journal, Refusal, Site, Stage, run_passes
 from playground.passes.expand_facades import MARK, ExpandFacades
-from playground.targets import plans
+from playground.targets import catalogue, plans
 from playground.targets.plans import Plan
 
 # The backend of a request that only runs its plan's passes, on any IR.
@@ -103,6 +103,7 @@ def _generate(
     else:
         codegen = importlib.import_module(f"playground.targets.{request.backend}.codegen")
         facts = Facts(entry=edit.kernel_of(module).attributes["sym_name"].value)
+        journal.reserved = catalogue.ours() if request.plan.added else ()
         stages = run_passes(module, [ExpandFacades()] * (MARK in request.text), facts, starting)
         later, code = codegen.generate(module, request, facts, starting)
         stages += later
