@@ -80,7 +80,8 @@ class Replay:
 
     def plot(self) -> Figure:
         """A new matplotlib figure of our time beside the logged one."""
-        return self.bench().plot()
+        figure: Figure = self.bench().plot()
+        return figure
 
     def __repr__(self) -> str:
         kernels = tables.counted(len(self.compiled.kernels), "kernel")
