@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import harness
+import ml_dtypes
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -33,6 +34,14 @@ def add(a, x, y):
     for i in range(len(y)):
         y[i] = a * x[i] + y[i] + {edit}
 add(2.0, x, y)
+"""
+SIX_LINES = """%%kernel --tile --quiet
+def matmul{edit}(a, b, c):
+    i, j = pg.block_id(0), pg.block_id(1)
+    acc = pg.zeros((128, 128), pg.f32)
+    for k in range(pg.cdiv(a.shape[1], 64)):
+        acc = pg.dot(pg.load(a, (i, k), (128, 64)), pg.load(b, (k, j), (64, 128)), acc)
+    pg.store(c, (i, j), acc.astype(c.dtype))
 """
 # Each step has an unproven access, a division, a branch and a loop.
 STEP = """\
@@ -108,6 +117,18 @@ def growth():
             yield harness.Row(f"{title}, for {target}", f"{a:.2f} s and {b:.2f} s")
 
 
+def tensor_cores():
+    shell = notebook()
+    shell.push({"h": np.zeros((3, 256, 256), ml_dtypes.bfloat16)})
+    for chip in ("sm_90", "sm_80"):
+        times = []
+        for number in range(harness.size(6, smoke=2)):
+            run(shell, SIX_LINES.format(edit=number))
+            times.append(run(shell, f"matmul{number}.compile(*h, target='{chip}').ptx;"))
+        what = f"The six-line bf16 matmul, from Python to PTX for {chip}"
+        yield harness.row(what, statistics.median(times[1:]), {}, bar="under 1 s")
+
+
 def resident_mebibytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
@@ -127,4 +148,4 @@ def memory():
 
 if __name__ == "__main__":
     harness.parser.add_argument("--edits", type=int, default=100, help="for the memory figure")
-    harness.main(editing, growth, memory)
+    harness.main(editing, growth, tensor_cores, memory)

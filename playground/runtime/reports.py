@@ -109,7 +109,10 @@ def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: 
     where = f"block {status.position_text(block, job.grid)}"
     if not trace.is_tile:
         where = f"thread {status.position_text(thread, job.block)} of {where}"
+    fix = site.fix
+    if trace.is_tile and site.kind == "bounds":
+        fix += "; for a tile of indices, pass such a test as mask="
     quotes = trace.sources.quote(site.spans)
     return KernelError(
-        f"{message} (in {where})", site.fix, quotes, kind=site.kind, thread=thread, block=block
+        f"{message} (in {where})", fix, quotes, kind=site.kind, thread=thread, block=block
     )

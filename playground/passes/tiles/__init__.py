@@ -8,7 +8,7 @@ What the passes reason with:
 
 The passes, in order (`pipeline.py`):
 
-    run_once, assign_layouts, cross_warps, stage_in_shared
+    run_once, fold_sums, assign_layouts, cross_warps, stage_in_shared
     pipeline_loads (async_ring, tma_ring), store_with_tma (tma)
     place_buffers, place_barriers, specialize_warps
     distribute

@@ -70,9 +70,23 @@ def _count_warps(ops: list[ir.OpView], machine: Machine) -> int:
     if sums:
         # Attention keeps two sums alive. More dots than that are likely to follow each other.
         threads = max(sum(sorted(sums.values())[-2:]), largest // 128, min(largest // 8, 128))
+        if threads == 128 and largest > 8192 and _holds_more_than_sums(ops, machine):
+            threads = 256
     else:
         threads = max(largest // 64, min(largest // 32, 256), min(largest // 4, 128))
     return min(1 << (max(threads // limits.WARP_SIZE, 1) - 1).bit_length(), 32)
+
+
+def _holds_more_than_sums(ops: list[ir.OpView], machine: Machine) -> bool:
+    """Whether a large load passes through registers, or a library function wants some."""
+    for op in ops:
+        if edit.name(op) == READ and tile_ir.nbytes_of(op.result) > _SMALL_BYTES:
+            run_bytes = tensors.run_of(op, machine) * tile_ir.itemsize_of(op.result)
+            uses = set(map(edit.name, tile_ir.users(op.result)))
+            direct = uses <= {DOT, "vector.transpose", "vector.shape_cast"}
+            if not direct or run_bytes < limits.VECTOR_BYTES or machine.capability < 80:
+                return True
+    return any(edit.name(op).startswith("math.") and is_tile(op.results[0]) for op in ops)
 
 
 class _Assignment:

@@ -30,6 +30,7 @@ from playground.passes.tiles.layouts import Layout
 from playground.passes.tiles.machine import Machine
 from playground.passes.tiles.run_once import has_effect
 from playground.passes.tiles.shared_access import Addresses, Stored
+from playground.passes.tiles.specialize_warps import registers_at_start
 from playground.passes.tiles.tile_ir import DOT, READ, WRITE, is_tile
 
 _STRUCTURE = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
@@ -66,12 +67,6 @@ class Distribute(Pass):
 
 def _touches_tiles(op: ir.OpView) -> bool:
     return tile_ir.is_each(op) or any(map(is_tile, (*op.operands, *op.results)))
-
-
-def _is_zero(tile: ir.Value) -> bool:
-    if edit.producer(tile) != "arith.constant":
-        return False
-    return bool(tile.owner.value.get_splat_value().value == 0)
 
 
 class _Distributor:
@@ -260,7 +255,8 @@ class _Distributor:
         if method == dots.MMA:
             return mma.with_mma(dot, a, b, sums, layout, self.machine)
         start, in_flight = (
-            None if _is_zero(op.operands[2]) else sums,
+            None if tile_ir.is_zero(op.operands[2]) else sums,
             "pg.in_flight" in op.attributes,
         )
-        return wgmma.with_wgmma(dot, a, b, start, sums.type.element_type, layout, in_flight)
+        total, room = sums.type.element_type, registers_at_start(tile_ir.kernel_around(op))
+        return wgmma.with_wgmma(dot, a, b, start, total, layout, in_flight, room)

@@ -48,7 +48,7 @@ class Feed:
             return "it is worked on between its load and the dot"
         steps = (self.load, *self.reads)
         if edit.name(loop) != "scf.for" or any(tile_ir.parent(op) != loop for op in steps):
-            return "its load and its dot are not both directly in a `for` loop with no `break`"
+            return "its load and its dot are not both directly in a `for` loop that skips no turn"
         while len(users(tile)) == 1 and tile != self.loaded:
             tile = tile.owner.operands[0]
         if len(users(tile)) > 1:
@@ -58,7 +58,7 @@ class Feed:
             return "the hardware can only fill with 0"
         run_bytes = tensors.run_of(self.load, machine) * tile_ir.itemsize_of(tile)
         if run_bytes < limits.VECTOR_BYTES:
-            return "its rows are strided, or do not all start on a multiple of 16 bytes"
+            return "its rows are strided, or may not start on a multiple of 16 bytes"
         if any(map(tensors.writes, tensors.other_accesses(self.load, loop, machine))):
             return "the loop may write to its array"
         if slices.needed_for(self.load.operands, loop, machine) is None:

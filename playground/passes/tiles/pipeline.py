@@ -6,6 +6,7 @@ from playground.passes.base import Pass
 from playground.passes.tiles.assign_layouts import AssignLayouts
 from playground.passes.tiles.cross_warps import CrossWarps
 from playground.passes.tiles.distribute import Distribute
+from playground.passes.tiles.fold_sums import FoldSums
 from playground.passes.tiles.machine import Machine
 from playground.passes.tiles.pipeline_loads import PipelineLoads
 from playground.passes.tiles.place_barriers import PlaceBarriers
@@ -19,6 +20,7 @@ from playground.passes.tiles.store_with_tma import StoreWithTma
 def tile_passes(machine: Machine) -> list[Pass]:
     return [
         RunOnce(),
+        FoldSums(),
         AssignLayouts(machine),
         CrossWarps(),
         *[StoreWithTma(machine)] * machine.has_wgmma,

@@ -66,7 +66,8 @@ class _Placer:
             tile, memory, _ = tile_ir.Transfer.of(op)
             layout = tile_ir.layout_of(tile)
             alone = tensors.writes(op) or not layout.copies
-            if alone and tensors.starts_on_tiles(op) and "pg.async" not in op.attributes:
+            on_grid = tensors.starts_on_tiles(op) and not tensors.slides(memory)
+            if alone and on_grid and "pg.async" not in op.attributes:
                 return hash(memory), tile_ir.shape_of(tile), layout
         elif edit.name(op) == "memref.atomic_rmw" and not self._signals:
             kind = str(op.attributes["kind"])  # Sums, say, come out the same in any order.

@@ -39,12 +39,11 @@ class SpecializeWarps(Pass):
         note = f"{threads} threads, all with the same program"
         if edit.find(kernel, {tile_ir.DOT}):  # Or the assembler may spill sums to fit more blocks.
             _ask_for_blocks(kernel, 1)
+        facts.target["threads"] = block = threads + WARPGROUP * bool(regions)
+        kernel.attributes["known_block_size"] = ir.DenseI32ArrayAttr.get([block, 1, 1])
         if regions:
             note = f"{threads} consumer threads and {WARPGROUP} producer threads"
             self._split(kernel, regions, threads)
-            threads += WARPGROUP
-        facts.target["threads"] = threads
-        kernel.attributes["known_block_size"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         return note
 
     def _split(self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int) -> None:
@@ -94,10 +93,15 @@ class SpecializeWarps(Pass):
         sums = sum(tile_ir.nbytes_of(op.result) for op in edit.find(kernel, {tile_ir.DOT}))
         blocks = 2 if small and consumers == WARPGROUP and sums <= 512 * consumers else 1
         _ask_for_blocks(kernel, blocks)
-        threads = consumers + WARPGROUP
-        at_start = _SM_REGISTERS // (blocks * threads) // 8 * 8
-        spare = at_start * threads - _PRODUCER_REGISTERS * WARPGROUP
+        at_start = registers_at_start(kernel)
+        spare = at_start * (consumers + WARPGROUP) - _PRODUCER_REGISTERS * WARPGROUP
         return spare // consumers // 8 * 8 if at_start < 256 else 0
+
+
+def registers_at_start(kernel: ir.OpView) -> int:
+    """How many each thread of a kernel with a dot has, before any are handed over."""
+    threads = kernel.attributes["known_block_size"][0] * kernel.attributes["pg.blocks_per_sm"].value
+    return int(_SM_REGISTERS // threads // 8 * 8)
 
 
 def _ask_for_blocks(kernel: ir.OpView, count: int) -> None:

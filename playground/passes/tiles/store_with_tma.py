@@ -60,7 +60,7 @@ class StoreWithTma(Pass):
 
 
 def _store(op: ir.OpView, tile: ir.Value, kernel: ir.OpView, facts: Facts) -> None:
-    shape, name = tile.type.shape[-2:], f"{tile_ir.title_of(op.base)}_shared"
+    shape, name = tile_ir.as_matrix(tile) or (), f"{tile_ir.title_of(op.base)}_shared"
     if tile.type.rank > 2:
         tile = tile_ir.reshape(tile, shape, tile_ir.layout_of(tile))
     swizzle = swizzles.for_tensor_cores(shape, tile_ir.itemsize_of(tile))

@@ -146,6 +146,14 @@ def view_of(tensor: ir.Value) -> View | None:
     return View(view.argument, tuple(fixed))
 
 
+def slides(tensor: ir.Value) -> bool:
+    """Whether a view may cover, in one turn of a loop, a shifted part of what it did in another."""
+    if view_of(tensor):
+        return False
+    maker = tensor.owner if edit.producer(tensor) else tensor.owner.owner
+    return any(edit.name(op) in tile_ir.LOOPS for op in (maker, *tile_ir.ancestors(maker)))
+
+
 def _rows_of(tensor: ir.Value, machine: Machine) -> Rows:
     if view := view_of(tensor):
         return Rows(machine.rows[view.argument.arg_number] * (view.fixed[-1] is None))

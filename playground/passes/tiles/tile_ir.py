@@ -52,6 +52,12 @@ def is_each(op: ir.OpView) -> bool:
     return "pg.each" in op.attributes
 
 
+def is_zero(tile: ir.Value) -> bool:
+    if edit.producer(tile) != "arith.constant" or not tile.owner.value.is_splat:
+        return False
+    return bool(tile.owner.value.get_splat_value().value == 0)
+
+
 def users(value: ir.Value) -> list[ir.OpView]:
     return [use.owner for use in value.uses]
 
@@ -274,10 +280,16 @@ def kernel_around(op: ir.OpView) -> ir.OpView:
     return parent([op, *ancestors(op)][-1])
 
 
+def as_matrix(tile: ir.Value) -> Shape | None:
+    """The rows and columns of a tile whose other axes all have size 1."""
+    *outer, columns = shape_of(tile) or (1,)
+    return (max(outer), columns) if outer and math.prod(outer) == max(outer) else None
+
+
 def under_reshapes(tile: ir.Value) -> ir.Value:
-    """A matrix before any conversion, with any axes of size 1 that it had in front."""
-    while edit.producer(tile) == "vector.shape_cast":
-        if shape_of(tile.owner.operands[0])[-2:] != shape_of(tile)[-2:]:
+    """A matrix before any conversion, and with any axes of size 1 that it had."""
+    while edit.producer(tile) == "vector.shape_cast" and as_matrix(tile):
+        if as_matrix(tile.owner.operands[0]) != as_matrix(tile):
             break
         tile = tile.owner.operands[0]
     return tile

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from mlir import ir
@@ -23,14 +22,14 @@ def obstacle(op: ir.OpView, machine: Machine) -> str | None:
     """Why TMA cannot do a load or a store."""
     tile, tensor, _ = Transfer.of(op)
     view, itemsize = tensors.view_of(tensor), tile_ir.itemsize_of(tile)
-    *_, rows, columns = shape = (1, *tile.type.shape)
+    rows, columns = tile_ir.as_matrix(tile) or (0, 0)
     if view is None:
         return "a tensor map describes a whole argument, and this is a slice of one"
     mappable = Rows.MAPPABLE in tensors.rows_of(op, machine) and len(view.fixed) <= _MOST_AXES
     if not mappable or tensors.run_of(op, machine) * itemsize < limits.VECTOR_BYTES:
         return "a tensor map needs aligned rows, positive strides, and five axes at most"
-    if math.prod(shape[:-2]) > 1 or not _LEAST_ROWS <= rows <= _MOST_ROWS:
-        return f"a box has {_LEAST_ROWS} to {_MOST_ROWS} rows"
+    if not _LEAST_ROWS <= rows <= _MOST_ROWS:
+        return f"our boxes are matrices of {_LEAST_ROWS} to {_MOST_ROWS} rows"
     if columns * itemsize < _LEAST_SPAN_BYTES:
         return f"a swizzled row has at least {_LEAST_SPAN_BYTES} bytes"
     return None
@@ -43,7 +42,9 @@ def add_tensor_map(op: ir.OpView, facts: Facts) -> ir.Value:
     assert view is not None
     span = swizzles.span_bytes(tile.type.shape, itemsize := tile_ir.itemsize_of(tile))
     box = [1] * len(view.fixed)
-    box[view.kept[-2]], box[-1] = tile.type.shape[-2], span // itemsize
+    for axis, size in zip(view.kept, tile.type.shape, strict=True):
+        box[axis] = size
+    box[-1] = span // itemsize
     wanted = [view.argument.arg_number, box[::-1], span]
     facts.target.setdefault("tensor_maps", []).append(wanted)
     name = ir.Location.name(f"{tile_ir.title_of(view.argument)}_map", ir.Location.current)
@@ -69,6 +70,6 @@ def boxes(
 ) -> Iterator[tuple[ir.Value, list[Int]]]:
     """A box is at most 128 bytes wide, so a tile takes one for each panel of its buffer."""
     tile = Transfer.of(op).tile
-    (*_, rows, columns), itemsize = tile.type.shape, tile_ir.itemsize_of(tile)
+    (rows, columns), itemsize = tile_ir.as_matrix(tile) or (0, 0), tile_ir.itemsize_of(tile)
     for column in range(0, columns, swizzles.span_bytes([columns], itemsize) // itemsize):
         yield tile_ir.plus_bytes(start, column * itemsize * rows), [corner[0] + column, *corner[1:]]

@@ -19,6 +19,7 @@ from playground.passes.tiles.layouts import LANE_BITS, Bit, Layout, axis_bits, l
 from playground.passes.tiles.shared_access import Stored
 
 _ROWS, _MOST_COLUMNS, _DEPTH_BYTES = 64, 256, 32
+_OTHER_REGISTERS = 32  # What the assembler wants besides an instruction's sums.
 _WARPGROUP_BITS = LANE_BITS + 2
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _LETTERS = {"f32": "f", "i32": "r", "i64": "l"}
@@ -78,12 +79,15 @@ def with_wgmma(
     total: ir.Type,
     layout: Layout,
     in_flight: bool,
+    room: int,
 ) -> ir.Value:
-    """A `share` of None stands for zeros. With `in_flight`, only the dot before is waited for."""
+    """A `share` of None stands for zeros. With `in_flight`, only the dot before is waited for.
+
+    One instruction must fit in the `room` of registers that a thread starts with.
+    """
     rows, columns = axis_bits((dot.m, dot.n))
-    width = min(
-        dot.n >> sum(bit in columns for bit in layout.warps if bit is not None), _MOST_COLUMNS
-    )
+    own_columns = dot.n >> sum(bit in columns for bit in layout.warps if bit is not None)
+    width = min(own_columns, _MOST_COLUMNS, 2 << log2(room - _OTHER_REGISTERS))
     depths = range(0, dot.k, _DEPTH_BYTES // dot.itemsize)
     right = _descriptors(b, dot.operand_layout(1, layout).threads, along_k=b.flipped)
     own_rows = mma.own_steps(layout, rows, _ROWS)

@@ -77,7 +77,7 @@ def _run(
         simulated += len(blocks)
     if simulation.failure:
         executable.deliver(simulation.report(), job)
-    return Profile.of(kernel.__name__, code.trace.sources, counters, total, simulated)
+    return Profile.of(kernel.__name__, code.trace, counters, total, simulated)
 
 
 def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:

@@ -28,13 +28,17 @@ def tensor_of(access: Instruction, request: Request) -> str:
 
 
 def of_line(
-    tallies: Mapping[Instruction, Mapping[str, float]], worst: Mapping[Instruction, Request]
+    tallies: Mapping[Instruction, Mapping[str, float]],
+    worst: Mapping[Instruction, Request],
+    is_tile: bool,
 ) -> tuple[str, ...]:
+    """A tile kernel's branches and shared memory are the compiler's, so they get no remark."""
     # Unrolling makes many instructions of one access in the source.
     accesses: dict[tuple[object, ...], list[Instruction]] = {}
     for each in filter(worst.__contains__, tallies):
         key = *each.spans[:1], kind_of(each), worst[each].window.storage.space
-        accesses.setdefault(key, []).append(each)
+        if not is_tile or key[-1] != "shared":
+            accesses.setdefault(key, []).append(each)
     found = []
     for copies in accesses.values():
         access = max(copies, key=lambda each: worst[each].cost - worst[each].fewest)
@@ -42,7 +46,7 @@ def of_line(
             access, worst[access], Counts(**add_up(map(tallies.__getitem__, copies)))
         )
     line = Counts(**add_up(tallies.values()))
-    if line.divergent_branches > _WORTH_SAYING * line.branches:
+    if not is_tile and line.divergent_branches > _WORTH_SAYING * line.branches:
         found.append(
             f"the lanes of a warp disagree here in {line.divergent_branches:,} of "
             f"{line.branches:,} tests, so some sit idle while the others go on"

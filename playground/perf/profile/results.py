@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from playground.errors import LaunchError
+from playground.frontend.trace import Trace
 from playground.locations import Sources
 from playground.perf.profile import findings, heat
 from playground.perf.profile.counts import Counts, add_up
@@ -41,9 +42,9 @@ class Profile(Counts):
 
     @classmethod
     def of(
-        cls, name: str, sources: Sources, counters: Counters, blocks: int, simulated: int
+        cls, name: str, trace: Trace, counters: Counters, blocks: int, simulated: int
     ) -> Profile:
-        tallies = counters.totals()
+        tallies, sources = counters.totals(), trace.sources
         kernel = next(iter(sources.functions))
         by_line: dict[tuple[str, int], list[Instruction]] = defaultdict(list)
         for each in tallies:
@@ -56,7 +57,9 @@ class Profile(Counts):
         def line(label: str, number: int, text: str) -> Line:
             here = by_line[label, number]
             own = [each for each in here if each.spans and each.spans[0][:2] == (label, number)]
-            found = findings.of_line({each: tallies[each] for each in own}, counters.worst)
+            found = findings.of_line(
+                {each: tallies[each] for each in own}, counters.worst, trace.is_tile
+            )
             counts = add_up(tallies[each] for each in here)
             return Line(number=number, text=text.rstrip(), findings=found, **counts)
 

@@ -106,7 +106,7 @@ def _rejection(log: str, chip: str) -> CompileError:
             f"the installed assembler does not know {chip}",
             "compile for another chip; .ptx works for this one, and so does a GPU's own driver",
         )
-    complaints = [line for line in log.splitlines() if re.search(r"error +:", line)]
+    complaints = [line for line in log.splitlines() if re.search(r"(error|fatal) +:", line)]
     complaints = complaints[:3] or log.splitlines()[:1]
     text = "; ".join(" ".join(line.split()) for line in complaints)
     text = text.replace("ptxas kernel.ptx, line", "PTX line")

@@ -146,7 +146,14 @@ def _party(batch: Batch, instruction: Instruction, who: int, verb: str) -> Party
     return Party(f"a {unit} by {name}" if unit else name, thread, block, verb, quotes)
 
 
-def _error(element: str, first: Party, second: Party, reason: str, fix: str) -> RaceError:
+def _error(
+    batch: Batch, element: str, first: Party, second: Party, reason: str, fix: str
+) -> RaceError:
+    if batch.simulation.is_tile and first.block != second.block:
+        fix = (
+            "give each block its own tiles, by pg.block_id(), and let none read what another "
+            "writes; or use atomics, or split the work into two launches"
+        )
     message = (
         f"race on {element}: {first.name} {first.verb} it and {second.name} {second.verb} it; "
         f"{reason}"
@@ -167,7 +174,7 @@ def between(
         _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
         for instruction, lane, writes in (earlier, later)
     )
-    return _error(element, first, second, *advice or _unfinished(earlier.instruction))
+    return _error(batch, element, first, second, *advice or _unfinished(earlier.instruction))
 
 
 def race(
@@ -194,7 +201,9 @@ def race(
     else:
         reason = "no barrier is between them, and the lanes of a warp need not keep in step"
     element = diagnoses.element_text(access, position, within)
-    if crowded and _same_line(earlier, later):
+    if simulation.is_tile and first.block == second.block and _same_line(earlier, later):
+        fix = "make the indices of one scatter differ, or combine the values with an atomic"
+    elif crowded and _same_line(earlier, later):
         fix = (
             "many threads write this one element: give each its own, let one thread do it, or "
             "combine their values with an atomic such as pg.atomic_add"
@@ -209,7 +218,7 @@ def race(
         reason += "; a wait tells only the thread that runs it"
     else:
         fix = _where_a_barrier_goes(earlier, later)
-    return _error(element, first, second, reason, fix)
+    return _error(access.batch, element, first, second, reason, fix)
 
 
 def _lines(earlier: Instruction, later: Instruction) -> tuple[int, int]:

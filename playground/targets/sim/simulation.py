@@ -65,6 +65,7 @@ class Simulation:
     ) -> None:
         self.job, self.max_steps, self.counters = job, max_steps, counters
         self.blocks, self.window_numbers = code.blocks, code.window_numbers
+        self.is_tile = code.trace.is_tile
         self.sources, self._register_bytes = code.trace.sources, code.register_bytes
         self.needs_clocks = code.needs_clocks
         self.width = -(-math.prod(job.block) // limits.WARP_SIZE) * limits.WARP_SIZE

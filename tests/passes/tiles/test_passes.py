@@ -203,6 +203,48 @@ def test_one_load_may_feed_two_dots_under_a_branch_of_a_persistent_loop():
     np.testing.assert_array_equal(out, expected)
 
 
+def test_a_view_that_slides_needs_a_barrier():
+    @pg.tile_kernel
+    def overlap_add(x):
+        for t in range(3):
+            window = x[t * 128 :]
+            pg.store(window, 0, pg.load(window, 0, 256) + 1)
+
+    x = np.zeros(512, np.float32)
+    overlap_add.on("sim")[1](x)
+    assert x[::128].tolist() == [1, 2, 2, 1]
+
+
+def test_heads_between_rows_and_a_sum_written_with_plus():
+    @pg.tile_kernel
+    def kernel(a, b, c):
+        acc = pg.zeros((64, 256))
+        for k in range(pg.cdiv(len(b), 32)):
+            left = pg.load(a, (0, 0, 1, k), (1, 64, 1, 32)).reshape(64, 32)
+            acc += left @ pg.load(b, (k, 0), (32, 256))
+        pg.store(c, (0, 1, 0), acc.reshape(64, 1, 256))
+
+    a, b, c = (whole(*s, dtype=np.float16) for s in ((1, 60, 2, 72), (72, 248), (60, 2, 248)))
+    kernel.on("sim:sm_90")[1](a, b, c)
+    np.testing.assert_array_equal(c[:, 1], a[0, :, 1] @ b)
+    assert "in flight" in (said := notes(kernel, (a, b, c), "sm_90")) and "TMA stores c" in said
+    assert kernel.compile(a, b, c, target="sm_90").resources.spill_stores == 0
+
+
+def test_mistakes_get_advice_about_tiles():
+    @pg.tile_kernel(target="sim")
+    def careless(x, count):
+        pg.scatter(x, pg.arange(64) % count, pg.arange(64) + pg.block_id())
+
+    for blocks, count, words in (
+        (1, 7, "one scatter"),
+        (2, 64, "its own tiles"),
+        (1, 64, "mask="),
+    ):
+        with pytest.raises(pg.KernelError, match=words):
+            careless[blocks](whole(50 if words == "mask=" else 64), count)
+
+
 def test_an_endless_loop_is_left_by_the_whole_block_together():
     @pg.tile_kernel
     def spin(x):
