@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 
@@ -11,6 +12,7 @@ from tests.kit import CHIPS
 
 
 def pytest_collection_modifyitems(items):
+    gc.freeze()  # Some tests collect garbage often, and need not look through the tests themselves.
     if problem := selection.gpu_problem():
         for item in items:
             if item.get_closest_marker("gpu"):
@@ -23,6 +25,15 @@ def private_cache(tmp_path_factory):
         patch.setenv("PLAYGROUND_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("PLAYGROUND_TARGET", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def interrupts_arrive():
+    """Hypothesis leaves a hook in the collector, where a KeyboardInterrupt would be swallowed."""
+    hooks = gc.callbacks[:]
+    gc.callbacks.clear()
+    yield
+    gc.callbacks[:0] = hooks
 
 
 @pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])

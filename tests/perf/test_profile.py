@@ -259,6 +259,7 @@ def test_a_gpu_array_is_copied_with_its_strides_and_alignment(monkeypatch):
 
 def test_the_benchmark_kernels_are_right_and_raise_no_alarm(monkeypatch):
     path = Path(__file__).parents[2] / "benchmarks" / "simulator.py"
+    monkeypatch.syspath_prepend(path.parent)
     spec = importlib.util.spec_from_file_location("simulator_benchmark", path)
     benchmark = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, spec.name, benchmark)

@@ -96,10 +96,11 @@ def cause(access: Instruction, request: Request) -> str:
 
 
 def _bank_cause(request: Request, nbytes: int, stride: int) -> str:
-    ways = f"{-(-request.cost // request.fewest)}-way bank conflict"
+    count = -(-request.cost // request.fewest)
+    ways = f"{'an' if count in (8, 11, 18) else 'a'} {count}-way bank conflict"
     if stride <= nbytes:
-        return f"a {ways}, as its lanes want different words of one bank"
-    text = f"a {ways}, as the stride is {stride} bytes"
+        return f"{ways}, as its lanes want different words of one bank"
+    text = f"{ways}, as the stride is {stride} bytes"
     rows = list(request.window.strides)
     if len(rows) > 1 and stride == rows[-2]:
         padding = max(nbytes, costs.BANK_BYTES) // rows[-1]
