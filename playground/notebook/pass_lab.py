@@ -60,7 +60,7 @@ def run_mlir(line: str, text: str, namespace: dict[str, Any]) -> None:
         if unknown and (nearest := catalogue.suggestion(unknown[1], own, cutoff=0.75)):
             error.message = f"`{unknown[1]}` is not a pass{nearest}"
         raise
-    _show(Recording("%%mlir", "", sources, stages), stages[min(1, len(stages) - 1)].name)
+    _show(Recording("%%mlir", "", sources, stages), stages[-1].name)
 
 
 def reopen(line: str, namespace: dict[str, Any]) -> None:

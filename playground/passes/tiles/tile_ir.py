@@ -216,6 +216,8 @@ def title_of(tile: ir.Value) -> str:
         tile = tile.owner.operands[0]
     while not name_of(tile) and edit.producer(tile) and len(tile.owner.operands):
         tile = tile.owner.operands[0]
+    if edit.producer(tile) == "scf.for":  # The loop itself bears the name of its first variable.
+        tile = edit.body(tile.owner).arguments[ir.OpResult(tile).result_number + 1]
     return name_of(tile) or "tile"
 
 
