@@ -137,6 +137,7 @@ __all__ = [
     "mrg_sort",
     "ops",
     "profile",
+    "puzzles",
     "registers",
     "rsqrt",
     "scatter",
@@ -178,6 +179,8 @@ _LAZY = {
 def __getattr__(name: str) -> _Any:
     if name == "ops":
         return _importlib.import_module("playground.ops")
+    if name == "puzzles":
+        return _importlib.import_module("playground.notebook.puzzles")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
