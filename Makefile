@@ -2,21 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: lab test lint
+.PHONY: lab test lint bench extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
 	$(BIN)/playground lab $(FLAGS)
 
-# The tests execute every notebook too. Flags for pytest go in FLAGS.
+# The tests execute every notebook too. Those of one file share a process, and so their servers and
+# compiles. Flags for pytest go in FLAGS.
 test: .venv/.test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(FLAGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Only this needs Node. Run it after changing extensions/, and commit extensions/built.
+extensions:
+	cd extensions && npm install --no-audit --no-fund --loglevel error && node build.js
+
+# Installs nothing: it uses .venv if there is one and PYTHON is not given, and the peers it finds.
+# FLAGS names a half or some files, as in: make bench FLAGS=gpu, or FLAGS='tiles.py --write'
+bench:
+	@$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) benchmarks/run.py $(FLAGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'

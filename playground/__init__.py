@@ -1,9 +1,10 @@
 """Kernel Playground: write a GPU kernel, watch it compile, and run it with or without a GPU."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
-from playground.errors import CompileError, Error, KernelError, LaunchError
+from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.atomics import (
@@ -64,6 +65,7 @@ from playground.language.tile_maths import arange, argmax, cumsum, dot, full, ma
 from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
+from playground.passes.user import Pass, pattern
 from playground.runtime.kernel import Kernel, kernel
 from playground.runtime.selection import use
 from playground.runtime.tile_kernel import tile_kernel
@@ -78,6 +80,7 @@ __all__ = [
     "DialectProxy",
     "Dim",
     "Error",
+    "FacadeOp",
     "GlobalAddress",
     "GlobalTensor",
     "Kernel",
@@ -86,6 +89,8 @@ __all__ = [
     "LocalTensor",
     "LocalTensorAuto",
     "MrgSortSrcList",
+    "Pass",
+    "ResultError",
     "ShapeInfo",
     "TPosition",
     "Tile",
@@ -104,6 +109,7 @@ __all__ = [
     "barrier",
     "bench",
     "bf16",
+    "bisect",
     "block_dim",
     "block_id",
     "bool_",
@@ -119,15 +125,18 @@ __all__ = [
     "f64",
     "fma",
     "full",
+    "fuse",
     "gather",
     "global_id",
     "grid_dim",
+    "history",
     "i8",
     "i16",
     "i32",
     "i64",
     "kernel",
     "load",
+    "load_results",
     "load_vector",
     "log",
     "max",
@@ -136,9 +145,11 @@ __all__ = [
     "minimum",
     "mrg_sort",
     "ops",
+    "pattern",
     "profile",
     "puzzles",
     "registers",
+    "roofline",
     "rsqrt",
     "scatter",
     "shared",
@@ -152,24 +163,35 @@ __all__ = [
     "store",
     "store_vector",
     "sum",
+    "sweep",
     "synchronize",
     "tanh",
     "thread_id",
     "tile_kernel",
     "to_device",
+    "tune",
     "typeof",
     "u8",
     "u16",
     "u32",
     "u64",
     "use",
+    "verbose",
     "where",
     "zeros",
 ]
 
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
+    "FacadeOp": "playground.graph.facade",
     "bench": "playground.perf.bench",
+    "bisect": "playground.runtime.bisect",
+    "history": "playground.perf.history",
+    "load_results": "playground.perf.load_results",
+    "roofline": "playground.perf.roofline",
+    "sweep": "playground.perf.sweep",
+    "tune": "playground.perf.tune",
+    "fuse": "playground.graph.fused",
     "profile": "playground.perf.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",
@@ -177,8 +199,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "ops":
-        return _importlib.import_module("playground.ops")
+    if name in ("ops", "verbose"):
+        return _importlib.import_module(f"playground.{name}")
     if name == "puzzles":
         return _importlib.import_module("playground.notebook.puzzles")
     if name not in _LAZY:
@@ -193,3 +215,7 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: _Any) -> None:
     """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
     _importlib.import_module("playground.notebook.magics").register(shell)
+
+
+if _os.environ.get("PLAYGROUND_VERBOSE", "") not in ("", "0"):
+    _importlib.import_module("playground.verbose.recording").print_from_now_on()

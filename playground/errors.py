@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Quote:
 
     @property
     def place(self) -> str:
+        if not self.filename:  # Text that is in no cell or file, such as an edited stage.
+            return f"{self.function} (line {self.line})"
         # A notebook cell has a made-up file name that would tell the reader nothing.
         if os.path.exists(self.filename) and "ipykernel_" not in self.filename:
             return f"{self.function} ({os.path.basename(self.filename)}, line {self.line})"
@@ -67,9 +70,17 @@ class Error(Exception):
 
 
 class CompileError(Error):
-    """The kernel's code cannot be compiled."""
+    """The kernel's code cannot be compiled.
+
+    If a pass failed, `attempt` has the `.stages` up to the failure, and shows as the explorer.
+    """
 
     __module__ = "playground"
+
+    # Whether the same code could be right in a kernel, where each value is an element.
+    needs_kernel = False
+
+    attempt: Any = None
 
 
 class LaunchError(Error):
@@ -87,6 +98,12 @@ class LaunchError(Error):
     ) -> None:
         super().__init__(message, fix, quotes)
         self.argument = argument
+
+
+class ResultError(Error):
+    """What was to be timed does not give the reference's result."""
+
+    __module__ = "playground"
 
 
 class KernelError(Error):

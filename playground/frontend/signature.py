@@ -16,7 +16,7 @@ from playground.frontend.arguments import (
     Static,
     TensorType,
 )
-from playground.frontend.declarations import Generics, Mismatch
+from playground.frontend.declarations import Generics, Mismatch, refuse_expression
 from playground.language import dtypes
 from playground.language.dtypes import DType, NumberType
 from playground.language.generics import Const, Dim, TensorAnnotation, written
@@ -40,6 +40,7 @@ class Signature:
     def __init__(
         self, kernel: str, types: Mapping[str, ArgumentType], annotations: Mapping[str, Any]
     ) -> None:
+        self.kernel = kernel
         self.types = types
         self.leaves: list[Leaf] = []
         self.adopted: list[int] = []
@@ -58,6 +59,7 @@ class Signature:
 
     def _same_size(self, name: str, dim: Any, size: Any, expected: Any) -> None:
         """Sizes are compared at each launch, since the same code serves many."""
+        refuse_expression(expected)
         if isinstance(size, Axis):
             self.rules.append(SizeRule(size, expected, written(dim)))
 

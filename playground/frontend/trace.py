@@ -48,6 +48,7 @@ class Trace:
     sources: Sources
     guards: Guards
     raw_ops: tuple[tuple[str, list[Span]], ...]  # Each call through pg.dialects, with its place.
+    name: str  # The kernel's, which for a fused function is not that of its source.
 
     def suspects(self, complaint: str) -> list[Span]:
         """The likeliest line for a crash, when all that LLVM left is the name of an intrinsic."""
@@ -96,6 +97,7 @@ def trace_kernel(
             sources,
             tracer.guards,
             tuple(tracer.raw_ops),
+            signature.kernel,
         )
 
 

@@ -79,6 +79,22 @@ def typeof(value: Any) -> TypeRecord:
     return dataclasses.replace(record, written=written(annotation)) if annotation else record
 
 
+def hover_text(value: Any) -> str:
+    """The type record as the explorer shows it, a fact to a line."""
+    if isinstance(value, tuple | list) and len(value) > 16:
+        return f"{type(value).__name__} of {len(value)} items"
+    try:
+        if type(value) is Scalar and not value.annotation:  # Most are, and need no IR context.
+            return str(number_type(value))
+        record = typeof(value)
+    except Exception:  # Such as a list that holds itself. No hover is worth a failed compile.
+        return type(value).__name__
+    lines = [record.resolved]
+    lines += [f"written as {record.written}"] * (record.written != record.resolved)
+    lines += [f"in MLIR {record.mlir}"] * (record.mlir not in (None, record.resolved))
+    return "\n".join(lines)
+
+
 def _resolve(value: Any) -> TypeRecord:
     def record(kind: Any, text: str, mlir: object = None) -> TypeRecord:
         return TypeRecord(kind, text, text, None if mlir is None else str(mlir))

@@ -12,11 +12,13 @@ from playground.language import dtypes, scope
 from playground.language.arithmetic import where
 from playground.language.casts import integer, literal
 from playground.language.dialects import arith, vector
+from playground.language.dispatch import makes_array, overridable
 from playground.language.dtypes import DType
 from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
 from playground.language.values import Scalar, describe, number_type
 
 
+@makes_array
 def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
     """A tile with `value` in every element, of the value's own type unless `dtype` is given."""
     scope.require_tile_kernel("a tile")
@@ -31,6 +33,7 @@ def zeros(shape: Any, dtype: Any = dtypes.f32) -> Tile:
     return full(shape, 0, dtype)
 
 
+@makes_array
 def arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
     """0, 1, ... up to `start`, or `start` up to `stop`. The length is a power of two."""
     scope.require_tile_kernel("pg.arange")
@@ -51,6 +54,7 @@ def sum_type(dtype: DType) -> DType:
     return dtypes.f32 if dtype.is_float else dtypes.i32
 
 
+@overridable
 def dot(a: Tile, b: Tile, acc: Any = None, precision: str | None = None) -> Tile:
     """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
 
@@ -113,6 +117,7 @@ def _reduce(tile: Tile, axis: Any, keepdims: bool, kind: str, start: Any) -> Any
     return result.reshape(kept) if isinstance(result, Tile) else spread(result, kept, dtype)
 
 
+@overridable
 def sum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The sum along `axis`, or of all. It is f32 for halves, and i32 for narrow integers."""
     tile = require_tile(tile, "pg.sum")
@@ -127,16 +132,19 @@ def _extreme(name: str, tile: Tile, axis: Any, keepdims: bool) -> Any:
     return dtype(_reduce(spread(tile, tile.shape, wide), axis, keepdims, kind, start))
 
 
+@overridable
 def max(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The largest element along `axis`, or of all. NaN wins."""
     return _extreme("max", tile, axis, keepdims)
 
 
+@overridable
 def min(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The smallest element along `axis`, or of all. NaN wins."""
     return _extreme("min", tile, axis, keepdims)
 
 
+@overridable
 def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     """The position of the first largest element, or of the first NaN, as an i64."""
     tile = require_tile(tile, "pg.argmax")
@@ -147,6 +155,7 @@ def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
     return min(where(best, positions, positions.size), axis, keepdims)
 
 
+@overridable
 def cumsum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Tile:
     """Running sums along `axis`, or of the flattened tile, in the type that `pg.sum` gives."""
     tile = require_tile(tile, "pg.cumsum")
