@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: lab test lint bench extensions
+.PHONY: lab test lint bench course extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -18,6 +18,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Runs the lessons and stores their outputs. FLAGS names some, as in: make course FLAGS='03 07'
+course: .venv/.lab
+	$(BIN)/python -m playground.notebook.course $(FLAGS)
 
 # Only this needs Node. Run it after changing extensions/, and commit extensions/built.
 extensions:

@@ -45,11 +45,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def copy_notebooks(folder: Path) -> Path:
-    """Copy those that `folder` lacks, and return the first. What is there may have been edited."""
-    originals = sorted(assets.folder("notebooks").glob("*.ipynb"))
-    folder.mkdir(parents=True, exist_ok=True)
-    for original in originals:
-        if not os.path.lexists(copy := folder / original.name):
+    """Copy those that `folder` lacks, and return the first. What is there may have been edited.
+
+    Their data goes with them, and the puzzles' solutions do not.
+    """
+    shipped = assets.folder("notebooks")
+    originals = sorted(shipped.glob("*.ipynb"))
+    for original in (*originals, *filter(Path.is_file, shipped.glob("data/**/*"))):
+        if not os.path.lexists(copy := folder / original.relative_to(shipped)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(original.read_bytes())
     return folder / originals[0].name
 

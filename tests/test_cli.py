@@ -7,6 +7,8 @@ from playground.runtime import selection, specialization
 def test_notebooks_are_copied_but_edits_are_never_overwritten(tmp_path):
     first = cli.copy_notebooks(tmp_path / "new" / "course")
     assert first.name == "01-first-kernel.ipynb" and "%%kernel" in first.read_text()
+    assert (first.parent / "data" / "pytorch.log").is_file()
+    assert not (first.parent / "teachers").exists()
     first.write_text("my work")
     assert cli.copy_notebooks(first.parent).read_text() == "my work"
 

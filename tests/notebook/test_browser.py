@@ -329,3 +329,6 @@ def test_the_launcher_opens_the_course(lab):
     lab.page.locator(".jp-LauncherCard:visible", has_text="GPU kernel course").click()
     expect(lab.page.get_by_role("heading", name="Your first kernel")).to_be_visible()
     assert (lab.folder / "elsewhere/playground-notebooks/01-first-kernel.ipynb").is_file()
+    assert (lab.folder / "elsewhere/playground-notebooks/data/pytorch.log").is_file()
+    expect(lab.page.locator(".pg-static:visible").first).to_contain_text("gpu.func")
+    expect(lab.page.get_by_text("model not found")).to_have_count(0)

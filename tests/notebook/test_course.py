@@ -1,19 +1,111 @@
-import nbclient
+"""Every lesson runs, and what is stored of it reads on GitHub."""
+
+import re
+from urllib.parse import unquote
+
 import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
-from playground import assets
+from playground import assets, cli
+from playground.notebook import course
 
-NOTEBOOKS = sorted(assets.folder("notebooks").glob("*.ipynb"))
+FOLDER = assets.folder("notebooks")
+LESSONS = course.lessons()
+HEADINGS = ["Goal", "Predict", "The kernel", "Check", "Measure", "What the IR shows", "Exercises"]
+A_MACHINE = re.compile(r"/(tmp|home|root|Users|var/folders)/|site-packages| at 0x[0-9a-f]+")
+
+each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebook_runs_from_top_to_bottom_with_no_warnings(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "commit it with no outputs"
-    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+def prose(path):
+    cells = nbformat.read(path, as_version=4).cells
+    text = "\n\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    return re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+
+
+def headings(path):
+    return re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+
+
+def assert_readable(notebook):
+    assert "widgets" not in notebook.metadata
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [output for cell in cells for output in cell.outputs]
     assert outputs
-    # Matplotlib says so when its first import on a machine is slow.
-    warnings = [each.text for each in outputs if each.get("name") == "stderr"]
-    assert [text for text in warnings if "font cache" not in text] == []
+    for output in outputs:
+        assert output.output_type != "error" and output.get("name") != "stderr", output
+        forms = output.get("data", {"text/plain": output.get("text")})
+        assert forms and set(forms) <= set(course.READABLE) and all(forms.values())
+        text = "".join(content for kind, content in forms.items() if kind != "image/png")
+        assert not A_MACHINE.search(text) and "<script" not in text and "<progress" not in text
+
+
+@each_lesson
+def test_the_lesson_runs_from_top_to_bottom_with_no_warnings(path):
+    assert_readable(course.execute(path))
+
+
+@each_lesson
+def test_the_stored_lesson_has_outputs_that_read_on_github(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert_readable(notebook)  # If not, run `make course`.
+
+
+@each_lesson
+def test_the_lesson_has_the_headings(path):
+    assert set(HEADINGS) <= set(headings(path))
+
+
+@each_lesson
+def test_links_work_in_a_copy_of_the_course_and_lead_to_the_next_lesson(path, tmp_path):
+    cli.copy_notebooks(tmp_path)
+    links = re.findall(r"\]\((?!https://)([^)]+)\)", re.sub(r"`[^`]*`", "", prose(path)))
+    for link in links:
+        name, _, anchor = unquote(link).partition("#")
+        target = tmp_path / (name or path.name)
+        assert target.is_file(), link
+        if anchor:
+            anchors = [each.replace("`", "").replace(" ", "-") for each in headings(target)]
+            assert anchor in anchors, link
+    if path != LESSONS[-1]:
+        assert LESSONS[LESSONS.index(path) + 1].name in links
+
+
+def test_the_course_is_small_and_the_manual_lists_it():
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.ipynb")) <= 4_000_000
+    manual = (FOLDER.parent / "docs" / "course.md").read_text()
+    listed = re.findall(r"\(\.\./notebooks/(\d\d-[^)]+)\)", manual)
+    assert listed == [path.name for path in LESSONS]
+
+
+def test_refreshing_stores_tidy_outputs_and_leaves_a_failing_notebook_alone(tmp_path, capsys):
+    source = """\
+import os
+from IPython.display import display
+print(os.path.abspath("data/a.txt"), flush=True)
+print(open("data/a.txt").read(), object())
+display({"text/plain": "", "text/html": ""}, raw=True)
+display({"text/html": "<b>still</b>", "application/x-live+json": {}}, raw=True)"""
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "a.txt").write_text("found")
+    good, bad = tmp_path / "good.ipynb", tmp_path / "bad.ipynb"
+    nbformat.write(new_notebook(cells=[new_code_cell(source, metadata={"tags": ["kept"]})]), good)
+    nbformat.write(new_notebook(cells=[new_code_cell("1 / 0")]), bad)
+    before = bad.read_text()
+
+    assert course.main([str(bad), str(good)]) == 1
+    assert "ZeroDivisionError" in capsys.readouterr().err and bad.read_text() == before
+    (cell,) = nbformat.read(good, as_version=4).cells
+    assert (cell.id, cell.metadata) == ("cell-00", {"tags": ["kept"]})
+    printed, shown = cell.outputs
+    assert printed.text == "./data/a.txt\nfound <object object>\n"
+    assert shown.data == {"text/html": "<b>still</b>"}
+
+
+def test_refreshing_refuses_a_name_that_matches_nothing(capsys):
+    with pytest.raises(SystemExit):
+        course.main(["99"])
+    assert "99 is neither" in capsys.readouterr().err
