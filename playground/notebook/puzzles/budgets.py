@@ -74,13 +74,19 @@ def _row(spend: Spend) -> str:
     )
 
 
-def costliest_line(profile: Profile, count: str) -> str:
-    line = max(profile.lines.values(), key=lambda each: getattr(each, count))
-    return f"Line {line.number} uses {getattr(line, count):,} of them: `{line.text.strip()}`"
+def explain(profile: Profile, spend: Spend) -> list[str | LaneMap]:
+    """The line that uses most of a budget, and its most wasteful request if it has one."""
+    line = max(profile.lines.values(), key=lambda each: getattr(each, spend.name))
+    sentence = (
+        f"Too many {spend.label}. Line {line.number} accounts for "
+        f"{getattr(line, spend.name):,}: `{line.text.strip()}`"
+    )
+    request = _wasteful_request(profile, spend.name, line.number)
+    return [sentence, request] if request else [sentence]
 
 
-def wasteful_request(profile: Profile, count: str) -> LaneMap | None:
-    """The request that shows why `count` is high, if the cause is where a warp's lanes go.
+def _wasteful_request(profile: Profile, count: str, line: int) -> LaneMap | None:
+    """The request on `line` that shows why `count` is high, if its lanes are the cause.
 
     A kernel can also overspend with tidy requests, by making too many. No one of them shows that.
     """
@@ -97,6 +103,7 @@ def wasteful_request(profile: Profile, count: str) -> LaneMap | None:
         for access, request in profile._worst.items()
         if request.window.storage.space == space
         and kind_of(access) in kinds
+        and line in (span.line for span in access.spans)
         and request.cost > max(enough * request.fewest, request.fewest + (space == "global"))
     }
     if not waste:

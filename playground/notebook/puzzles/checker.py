@@ -16,7 +16,8 @@ from playground.notebook.puzzles.comparison import Comparison, agree
 from playground.notebook.puzzles.report import Report
 from playground.perf.profile import profile
 from playground.perf.profile.findings import plural
-from playground.runtime.kernel import Kernel
+from playground.perf.profile.results import Profile
+from playground.runtime.kernel import Kernel, Launch
 
 _HEADLINES = {
     "compile": "The kernel does not compile.",
@@ -68,26 +69,33 @@ class Checker:
         after = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in before.items()}
         kernel = self.kernel.on("sim")
         launch = kernel[case.grid] if case.is_tile else kernel[case.grid, case.block]
-        bound = kernel._signature.bind(**after)
         try:
-            # The profile goes first since it has a step budget. It works on copies.
-            counts = profile(
-                launch, *bound.args, max_steps=self.max_steps, sample=False, **bound.kwargs
-            )
-            launch(**after)
+            counts = _simulate(launch, after, self.max_steps)
         except Error as error:
-            reason = _reason_for(error)
+            if (reason := _reason_for(error)) == "endless":
+                error.fix = None  # It says to raise max_steps, which only the puzzle's author can.
             return self._report(reason, _HEADLINES[reason], error, case=case, error=error)
         if fault := _changed_input(case, after) or _wrong_output(case, before, after):
             return self._report(*fault, case=case, profile=counts)
         bill = budgets.Bill.of(counts, case.budget)
         if not bill.over:
             return self._report(None, "", *[bill] * bool(case.budget), case=case, profile=counts)
-        worst = bill.over[0]
-        evidence = [bill, f"Too many {worst.label}. {budgets.costliest_line(counts, worst.name)}"]
-        evidence += filter(None, [budgets.wasteful_request(counts, worst.name)])
+        evidence = bill, *budgets.explain(counts, bill.over[0])
         message = "The answer is right, but it is over budget."
         return self._report("budget", message, *evidence, case=case, profile=counts)
+
+
+def _simulate(launch: Launch, arguments: dict[str, Any], max_steps: int) -> Profile:
+    """Run twice: a profile has the counts and the step budget, a launch the results and prints."""
+    bound = launch.kernel._signature.bind(**arguments)
+    try:
+        counts = profile(launch, *bound.args, max_steps=max_steps, sample=False, **bound.kwargs)
+    except KernelError as error:
+        if error.kind in ("race", "uninitialized", "barrier"):
+            launch(**arguments)  # It stops at the same place, and shows what was printed by then.
+        raise
+    launch(**arguments)
+    return counts
 
 
 def _is_empty(kernel: Kernel) -> bool:

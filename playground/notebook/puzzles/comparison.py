@@ -106,10 +106,10 @@ class Comparison:
         legend = ", ".join(f"{words} ({_MARKS[state]})" for state, words in self._legend())
         lines = [f"{caption}: {legend}"]
         lines += ["  " + "".join(_MARKS[state] for state in row if state >= 0) for row in grid]
-        for window in self._windows():
-            texts = [[text + " X"[state == _WRONG] for text, state in row] for row in window]
-            width = max(9, *(len(text) for row in texts for text in row))
-            lines += [" ".join(text.rjust(width) for text in row).rstrip() for row in texts]
+        rows = itertools.chain.from_iterable(self._windows())
+        texts = [[text + " X"[state == _WRONG] for text, state in row] for row in rows]
+        width = max(len(text) for row in texts for text in row)
+        lines += [" ".join(text.rjust(width) for text in row).rstrip() for row in texts]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -171,7 +171,7 @@ def _svg(grid: Array) -> str:
         f'opacity="{0.4 if state == _RIGHT else 1}"/>'
         for state, each in runs.items()
     )
-    pixels = max(3, min(12, 240 // rows, 768 // columns))
+    pixels = max(3, min(12, 180 // rows, 768 // columns))
     stroke = (pixels - 1) / pixels
     return (
         f'<svg viewBox="0 0 {columns} {rows}" width="{columns * pixels}" height="{rows * pixels}" '

@@ -26,7 +26,8 @@ def paragraph(html: str, *, faint: bool = False) -> str:
 
 
 def listing(text: str) -> str:
-    return f'<pre style="margin:4px 0;white-space:pre-wrap">{escape(text)}</pre>'
+    style = "margin:4px 0;white-space:pre-wrap;font-family:monospace"
+    return f'<pre style="{style}">{escape(text)}</pre>'
 
 
 def table(rows: Iterable[str]) -> str:

@@ -69,7 +69,7 @@ class Puzzle:
         example = self._case(0, 0)
         if _contents(example) != _contents(self._case(0, 0)):
             raise PuzzleError(
-                f"{self.name} gives two different cases for one seed, so no failure can be repeated",
+                f"{self.name} gives different cases for one seed, so no failure can be repeated",
                 "draw everything from `rng`, not from np.random or random",
             )
         self._parameters, self.is_tile = example.parameters, example.is_tile
@@ -81,7 +81,7 @@ class Puzzle:
         if not isinstance(case, Case):
             raise PuzzleError(
                 f"{self.name} returns a {type(case).__name__}, not a case",
-                "end it with `return pg.puzzles.Case(grid=..., block=..., inputs=..., outputs=...)`",
+                "end with `return pg.puzzles.Case(grid=..., block=..., inputs=..., outputs=...)`",
             )
         return case
 

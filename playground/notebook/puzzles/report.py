@@ -55,8 +55,7 @@ class Report:
         word, colour = self._heading()
         heading = f"<b>{word}: {escape(self.puzzle)}.</b> {markup.prose(self.message)}"
         parts = [markup.paragraph(heading), *map(_as_html, self._evidence)]
-        if self._footer:
-            parts.append(markup.paragraph(markup.prose(self._footer), faint=True))
+        parts += [markup.paragraph(markup.prose(x), faint=True) for x in self._footer.splitlines()]
         return markup.card(colour, parts)
 
 

@@ -18,15 +18,18 @@ from playground.notebook.puzzles.puzzle import Puzzle
 _INTRODUCTION = """\
 # Puzzles
 
-{count} small kernels to write or mend, from a first store to matrix products and tiles. You need no GPU.
+{count} small kernels to write or mend, from a first store to matrix products and tiles.
+You need no GPU.
 
-Edit a puzzle's cell and press **Shift+Enter**. The checker launches your kernel in the simulator on fresh \
-random inputs of awkward sizes, and shows the first thing that goes wrong. To pass, a kernel must:
+Edit a puzzle's cell and press **Shift+Enter**. The checker launches your kernel in the simulator on
+fresh random inputs of awkward sizes, and shows the first thing that goes wrong.
+To pass, a kernel must:
 
 - write the right value to every element of its outputs, which start full of junk;
 - leave its inputs unchanged, unless the puzzle says otherwise;
 - have no race, read nothing unwritten, and stay inside its arrays;
-- keep to the puzzle's budget, if it has one. A load that you write twice counts twice, so keep the value in a variable.
+- keep to the puzzle's budget, if it has one. A load that you write twice counts twice,
+  so keep the value in a variable.
 
 | To | Run |
 |---|---|

@@ -67,7 +67,7 @@ MISTAKES = [
     ("life", "wrong", "should be", ("0 <= row < rows and 0", "0 < row < rows and 0")),
     ("quick_turn", "budget", "32-way bank conflict", ("(32, 33)", "(32, 32)")),
     ("quick_turn", "budget", "Too many sectors", NAIVE_TURN),
-    ("landslide", "budget", "Too many bank conflicts", STARTER),
+    ("landslide", "budget", "in landslide (landslide.py, line 8)", STARTER),
     ("standings", "race", "race on everyone", STARTER),
     ("rebase", "barrier", "barrier", STARTER),
     ("cooling_ring", "race", "race on ring", STARTER),
@@ -143,5 +143,5 @@ def test_every_puzzle_has_hints_a_mistake_and_sizes_that_vary():
 def test_the_notebook_matches_the_catalog():
     """If not, run: python -m playground.notebook.puzzles.workbook notebooks/puzzles.ipynb"""
     saved = json.loads((assets.folder("notebooks") / "puzzles.ipynb").read_text())["cells"]
-    found = [(cell["id"], cell["cell_type"], "".join(cell["source"])) for cell in saved]
-    assert found == list(workbook.cells())
+    found = [(cell["cell_type"], "".join(cell["source"])) for cell in saved]
+    assert found == [cell[1:] for cell in workbook.cells()]

@@ -118,6 +118,17 @@ def test_junk_never_passes_for_an_answer(dtype):
     assert "No thread writes 500 of the 500" in str(anything.check(idle))
 
 
+def test_what_a_kernel_prints_before_a_race_is_shown(capsys):
+    @pg.kernel
+    def chatty(x, out):
+        if pg.global_id() == 3:
+            print("here")
+        out[0] = pg.global_id()
+
+    assert define(doubling).check(chatty).reason == "race"
+    assert capsys.readouterr().out == "here\n"
+
+
 def test_hints_come_one_at_a_time():
     define(doubling, hints=["gentle", "plain"])
     assert str(pg.puzzles.hint("doubling")) == "Hint 1 of 2: gentle"

@@ -53,8 +53,8 @@ def letters(rng: Rng) -> Case:
     """`text` holds letters as the numbers 0 to 25. Count each letter into `counts`, which starts at
     zero.
 
-    Blocks have 256 threads, with a thread for each letter of the text. Budget: each letter is loaded
-    once, and a block makes at most 26 atomics on global memory, of 4 bytes each.
+    Blocks have 256 threads, with a thread for each letter of the text. Budget: each letter is
+    loaded once, and a block makes at most 26 atomics on global memory, of 4 bytes each.
     """
     text = ints(rng, ragged(rng, 256, 600, 1500), high=26)
     blocks = cdiv(len(text), 256)

@@ -1,5 +1,5 @@
-"""A kernel with a race can be right a million times and then wrong. The checker does not wait for bad
-luck: it reports any two accesses that nothing puts in order, even if the answer came out right.
+"""A kernel with a race can be right a million times and then wrong. The checker does not wait for
+bad luck: it reports any two accesses that nothing puts in order, even if the answer came out right.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ from playground.notebook.puzzles.puzzle import define
     ],
 )
 def standings(rng: Rng) -> Case:
-    """Mend this kernel. Each row of `scores` is one heat of a contest. `out` should get each player's
-    place in their heat: 1, plus the number of players with a higher score.
+    """Mend this kernel. Each row of `scores` is one heat of a contest. `out` should get each
+    player's place in their heat: 1, plus the number of players with a higher score.
 
     There is a block for each heat, with a thread for each player. Budget: each score is loaded
     once, and a block passes one barrier.
@@ -51,21 +51,24 @@ def standings(rng: Rng) -> Case:
     def rebase(prices, out):
         i = pg.global_id()
         opening = pg.shared(1)
-        if pg.thread_id() == 0:
-            opening[0] = prices[i]
-            pg.barrier()
         if i < len(prices):
+            if pg.thread_id() == 0:
+                opening[0] = prices[i]
+            pg.barrier()
             out[i] = 100 * prices[i] / opening[0]
     """,
     hints=[
-        "A barrier is a meeting, not a signal. Who comes to this one?",
-        "Every thread of the block must reach the same `pg.barrier()`, so it cannot be under that `if`.",
+        "A barrier is a meeting, not a signal. In the last block, who comes to this one?",
+        "Every thread of the block must reach the same `pg.barrier()`, so move it out of the "
+        "guard.",
     ],
 )
 def rebase(rng: Rng) -> Case:
-    """Mend this kernel. It should give each price as a percentage of the first price in its block.
+    """Mend this kernel. It should give each price as a percentage of the first price in its block,
+    but it goes wrong in the last block.
 
-    Blocks have 128 threads. Budget: each price is loaded once, and each block's first price once more.
+    Blocks have 128 threads. Budget: each price is loaded once, and each block's first price once
+    more.
     """
     prices = floats(rng, ragged(rng, 128, 150, 500), low=20, high=40)
     blocks = pieces(prices, 128)

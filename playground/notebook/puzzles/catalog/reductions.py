@@ -1,7 +1,7 @@
-"""Threads combine values quickly by halving the work at each step. Within a warp they need no memory
-for it: `pg.shuffle_down(v, n)`, `pg.shuffle_up(v, n)` and `pg.shuffle_xor(v, n)` give a lane the `v`
-of another lane, which must make the same call. A *wavefront* is one pass through the banks of
-shared memory, so a budget of none rules that memory out.
+"""Threads combine values quickly by halving the work at each step. Within a warp they need no
+memory for it: `pg.shuffle_down(v, n)`, `pg.shuffle_up(v, n)` and `pg.shuffle_xor(v, n)` give a lane
+the `v` of another lane, which must make the same call. A *wavefront* is one pass through the banks
+of shared memory, so a budget of none rules that memory out.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ def spread(rng: Rng) -> Case:
     """Each block of 256 threads has 256 readings from `x`, or fewer at the end. Store its highest
     reading minus its lowest in `out[pg.block_id()]`.
 
-    Budget for each block: 256 loads, 9 barriers, and 120 wavefronts, which is too few for one thread
-    to visit every reading. No bank conflicts or atomics.
+    Budget for each block: 256 loads, 9 barriers, and 120 wavefronts, which is too few for one
+    thread to visit every reading. No bank conflicts or atomics.
     """
     x = floats(rng, ragged(rng, 256, 520, 1000), low=10, high=50) * int(rng.choice([-1, 1]))
     blocks = cdiv(len(x), 256)
@@ -50,12 +50,14 @@ def spread(rng: Rng) -> Case:
 @define(
     hints=[
         "Lane `t` adds up the squares of columns `t`, `t + 32`, `t + 64` and so on.",
-        "Then `total += pg.shuffle_down(total, n)` for `n` of 16, 8, 4, 2 and 1 leaves the sum in lane 0.",
+        "Then `total += pg.shuffle_down(total, n)` for `n` of 16, 8, 4, 2 and 1 leaves the sum in "
+        "lane 0.",
         "A lane with no column still takes part in the shuffles, with a total of 0.",
     ]
 )
 def lengths(rng: Rng) -> Case:
-    """Store the length of each row of `vectors` in `out`: the square root of the sum of its squares.
+    """Store the length of each row of `vectors` in `out`: the square root of the sum of its
+    squares.
 
     There is a block of one warp for each row, and a row may have more or fewer than 32 columns.
     Budget: a warp loads 32 columns with each request, and uses no shared memory or atomics.

@@ -1,4 +1,4 @@
-"""`pg.shared(shape, dtype)` makes an array that the threads of one block share. It starts unwritten,
+"""`pg.shared(shape, dtype)` makes an array that all threads of a block share. It starts unwritten,
 and a thread can rely on what another wrote only after a `pg.barrier()`. Its 4-byte words are dealt
 out to 32 *banks* in turn. Lanes that want different words of one bank queue up, which is a
 *bank conflict*.
@@ -43,14 +43,14 @@ def palette(rng: Rng) -> Case:
 @define(
     hints=[
         "A block needs its own 128 samples and two more on each side, which are called its halo.",
-        "Let slot `k` of `pg.shared(132)` hold sample `128 * pg.block_id() + k - 2`, with that index "
-        "clamped to the array.",
+        "Let slot `k` of `pg.shared(132)` hold sample `128 * pg.block_id() + k - 2`, with that "
+        "index clamped to the array.",
         "`for k in range(t, 132, 128):` has the first four threads fill a second slot.",
     ]
 )
 def smooth(rng: Rng) -> Case:
-    """Smooth a signal: `out[i]` is `(x[i-2] + 4*x[i-1] + 6*x[i] + 4*x[i+1] + x[i+2]) / 16`. An index
-    before the start means the first sample, and one past the end means the last.
+    """Smooth a signal: `out[i]` is `(x[i-2] + 4*x[i-1] + 6*x[i] + 4*x[i+1] + x[i+2]) / 16`. An
+    index before the start means the first sample, and one past the end means the last.
 
     Blocks have 128 threads. Budget: a block loads 132 samples, not five for each thread.
     """
@@ -78,7 +78,8 @@ def life(rng: Rng) -> Case:
     is alive in `out` if three of its eight neighbours are, or if it is alive and two of them are.
     Everything off the board is dead.
 
-    Blocks are 16 by 16 threads, with axis 0 across the columns. Budget: a block loads 18 by 18 cells.
+    Blocks are 16 by 16 threads, with axis 0 across the columns. Budget: a block loads 18 by 18
+    cells.
     """
     rows, cols = ragged(rng, 16, 20, 40), ragged(rng, 16, 20, 60)
     board, grid = ints(rng, rows, cols, high=2), (cdiv(cols, 16), cdiv(rows, 16))

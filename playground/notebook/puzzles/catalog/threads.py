@@ -36,7 +36,8 @@ def odd_numbers(rng: Rng) -> Case:
     ]
 )
 def fahrenheit(rng: Rng) -> Case:
-    """Convert temperatures: multiply each element of `celsius` by 1.8, add 32, and store it in `out`.
+    """Convert temperatures: multiply each element of `celsius` by 1.8, add 32, and store it in
+    `out`.
 
     There are several blocks, whose size varies. Together they have a thread for each element.
     """

@@ -61,17 +61,17 @@ def warmest(rng: Rng) -> Case:
 
 @define(
     hints=[
-        "The squared distance from `p` to `q` is `p.p + q.q - 2 p.q`, and `pg.dot(p, q.T)` gives the "
-        "last term for every pair.",
+        "The squared distance from `p` to `q` is `p.p + q.q - 2 p.q`, and `pg.dot(p, q.T)` gives "
+        "the last term for every pair.",
         "Loop over `pg.cdiv(p.shape[1], 16)` pairs of 32 by 16 tiles, and add up all three terms. "
         "The zeros past an edge add nothing.",
-        "`pg.sum(t * t, axis=1)` has a value for each row. Broadcast it with `[:, None]` for `p`, and "
-        "`[None, :]` for `q`.",
+        "`pg.sum(t * t, axis=1)` has a value for each row. Broadcast it with `[:, None]` for `p`, "
+        "and `[None, :]` for `q`.",
     ]
 )
 def distances(rng: Rng) -> Case:
-    """Each row of `p` and of `q` is a point, in any number of dimensions. Store the squared distance
-    from `p[i]` to `q[j]` in `out[i, j]`.
+    """Each row of `p` and of `q` is a point, in any number of dimensions. Store the squared
+    distance from `p[i]` to `q[j]` in `out[i, j]`.
 
     Each block has 32 by 32 elements of `out`. Axis 0 of the grid runs down the rows of `p`, and
     axis 1 down those of `q`.
