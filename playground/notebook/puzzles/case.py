@@ -39,12 +39,12 @@ def ragged(rng: np.random.Generator, step: int, low: int, high: int) -> int:
     return size
 
 
-def closest(word: object, known: Iterable[str]) -> str:
+def closest(word: object, known: Iterable[str], otherwise: str = "") -> str:
     """The fix for a misspelt name."""
     choices = list(known)
     if near := difflib.get_close_matches(str(word), choices, 1):
         return f"did you mean `{near[0]}`?"
-    return f"use one of {', '.join(choices)}"
+    return otherwise or f"use one of {', '.join(choices)}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -111,7 +111,7 @@ class Case:
         arguments = [
             f"{name}: {dtypes.find_dtype(value.dtype)}{list(value.shape)}"
             if isinstance(value, np.ndarray)
-            else f"{name}={value:g}"
+            else f"{name}={value!s}"
             for name, value in {**self.inputs, **self.outputs}.items()
         ]
         shape = [np.array(each).tolist() for each in (self.grid, self.block) if each is not None]
@@ -122,7 +122,7 @@ class Case:
 def _require_argument(role: str, name: object, value: object) -> None:
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise PuzzleError(f"the {role} {name!r} cannot name a parameter", "use a Python name")
-    if role == "input" and isinstance(value, numbers.Real):
+    if role == "input" and isinstance(value, numbers.Real | np.bool_):
         return
     if not isinstance(value, np.ndarray) or value.ndim == 0:
         raise PuzzleError(

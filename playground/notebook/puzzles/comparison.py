@@ -23,7 +23,8 @@ def agree(got: Array, expected: Array, tolerance: float) -> Array:
     if expected.dtype.kind in "biu":
         return np.asarray(got == expected)
     with np.errstate(all="ignore"):
-        return np.isclose(got.astype(float), expected.astype(float), tolerance, tolerance, True)
+        close = np.isclose(got.astype(float), expected.astype(float), tolerance, tolerance, True)
+    return np.asarray(close)
 
 
 class Comparison:

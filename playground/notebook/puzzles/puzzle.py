@@ -207,7 +207,7 @@ def get(puzzle: str | Kernel | Puzzle) -> Puzzle:
         return puzzle
     name = puzzle.__name__ if isinstance(puzzle, Kernel) else puzzle
     if not isinstance(name, str) or name not in _defined:
-        fix = closest(name, _defined)
+        fix = closest(name, _defined, "pg.puzzles.names() lists them")
         if isinstance(puzzle, Kernel):
             fix = f'name the kernel after its puzzle, or use get("name").check({name}); {fix}'
         raise PuzzleError(f"no puzzle is named {name!r}", fix)

@@ -8,6 +8,7 @@ import pytest
 
 import playground as pg
 from playground import assets
+from playground.notebook import course
 from playground.notebook.puzzles import workbook
 
 SOLUTIONS = runpy.run_path(pg.puzzles.solutions_path())
@@ -145,3 +146,14 @@ def test_the_notebook_matches_the_catalog():
     saved = json.loads((assets.folder("notebooks") / "puzzles.ipynb").read_text())["cells"]
     found = [(cell["cell_type"], "".join(cell["source"])) for cell in saved]
     assert found == [cell[1:] for cell in workbook.cells()]
+
+
+def test_the_notebook_runs_unsolved_and_each_verdict_can_be_saved():
+    notebook = course.execute(assets.folder("notebooks") / "puzzles.ipynb")
+    cells = [cell for cell in notebook.cells if cell.source.startswith("%%kernel")]
+    for name, cell in zip(NAMES, cells, strict=True):
+        (output,) = cell.outputs
+        verdict = "Not yet" if pg.puzzles.get(name).statement.startswith("Mend") else "Not started"
+        assert output.data["text/plain"].startswith(f"{verdict}: {name}.")
+        assert f"{verdict}: {name}." in output.data["text/html"]
+        assert "<script" not in output.data["text/html"]
