@@ -116,7 +116,8 @@ class Comparison:
     def _repr_html_(self) -> str:
         grid, caption = self._map(16 if self.got.ndim == 1 else 96, 128)
         legend = " ".join(
-            f'<span style="color:{_COLOURS[state]}">&#9632;</span> {words}'
+            f'<svg width="9" height="9"><path d="M0 0h9v9H0z" fill="{_COLOURS[state]}"/></svg> '
+            f"{words}"
             for state, words in self._legend()
         )
         tables = "".join(f"<div>{_table(window)}</div>" for window in self._windows())
