@@ -67,7 +67,7 @@ from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
 from playground.passes.user import Pass, pattern
 from playground.runtime.kernel import Kernel, kernel
-from playground.runtime.selection import use
+from playground.runtime.selection import current_target, use
 from playground.runtime.tile_kernel import tile_kernel
 from playground.version import __version__
 
@@ -116,6 +116,7 @@ __all__ = [
     "cdiv",
     "cos",
     "cumsum",
+    "current_target",
     "dialects",
     "dot",
     "erf",

@@ -63,6 +63,7 @@ def trace_kernel(
     function: types.FunctionType,
     found: FunctionSource,
     signature: Signature,
+    max_registers: int | None = None,
     **options: bool,
 ) -> Trace:
     """The options are `fma`, `fast_math` and `tile`."""
@@ -74,6 +75,9 @@ def trace_kernel(
         kernels = gpu.GPUModuleOp("kernels", ip=ir.InsertionPoint(module.body))
         with ir.InsertionPoint(kernels.bodyRegion.blocks.append()):
             kernel = gpu.GPUFuncOp(ir.FunctionType.get([], []), _symbol(label), kernel=True)
+        if max_registers:
+            i32 = ir.IntegerType.get_signless(32)
+            kernel.attributes["pg.max_registers"] = ir.IntegerAttr.get(i32, max_registers)
         entry = kernel.body.blocks.append()
         tracer = Tracer(entry, sources, **options)
         with ir.InsertionPoint(entry), tracer.scope.active():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import inspect
+import re
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -23,6 +24,9 @@ from playground.mlir_context import print_module
 from playground.passes import failures
 
 Language = Literal["python", "mlir", "llvm", "ptx", "sass", "asm"]
+
+# An MLIR location, LLVM's debug information, and the address of a SASS instruction.
+_CLUTTER = re.compile(r" loc\(#loc\d*\)$|, !dbg !\d+|^\s*/\*[0-9a-f]+\*/")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ class Stage:
 
     def __str__(self) -> str:
         return self.text
+
+    def grep(self, pattern: str) -> list[str]:
+        """The lines in which a regular expression is found, less their locations and padding."""
+        lines = (" ".join(_CLUTTER.sub("", line).split()) for line in self.text.splitlines())
+        return [line for line in lines if line[:4] != "#loc" and re.search(pattern, line)]
 
 
 @dataclass(frozen=True)

@@ -57,12 +57,22 @@ class Options:
         return replace(self, **{**changes, **packed})
 
 
+@dataclass(frozen=True)
+class ThreadOptions(Options):
+    max_registers: int | None = None
+
+    def __post_init__(self) -> None:
+        most = self.max_registers
+        if most is not None and (type(most) is not int or not 24 <= most <= 255):
+            raise CompileError(f"max_registers is {most!r}", "use an int from 24 to 255, or None")
+
+
 class Kernel:
     """A function that many threads run at once. Launch it with `k[grid, block](*args)`."""
 
     is_kernel = True
     _is_tile = False
-    _default_options = Options()
+    _default_options: Options = ThreadOptions()
     __name__: str
     __wrapped__: Any
 
@@ -202,6 +212,7 @@ class Kernel:
                 self.__wrapped__,
                 self._source,
                 signature,
+                options.max_registers if isinstance(options, ThreadOptions) else None,
                 fma=options.fma,
                 fast_math=options.fast_math,
                 tile=self._is_tile,
@@ -298,6 +309,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     checked: test every index and integer division, and let Interrupt stop endless loops.
     fma: let `a * b + c` round once.
     fast_math: allow approximate division and maths functions.
+    max_registers: the most that a thread may use on a GPU, so that more blocks fit at once.
     target: where it runs, if not on the default target.
     passes: `pg.Pass` objects to add to its pipeline.
     skip: the names of optional passes to leave out.

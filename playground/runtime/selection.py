@@ -90,6 +90,11 @@ def current() -> Target:
     return parse("cpu" if gpu_problem() else "cuda")
 
 
+def current_target() -> str:
+    """The name of the target that launches go to, unless their kernel has its own."""
+    return current().name
+
+
 @contextmanager
 def assume(target: Target) -> Iterator[None]:
     """Make `target` current in this thread alone, even if it can only be compiled for."""

@@ -154,3 +154,36 @@ def test_a_kernel_may_have_any_name(target):
         x = np.zeros(1)
         pg.kernel(function)[1, 1](x)
         assert x[0] == 1
+
+
+def test_the_current_target_has_a_name():
+    with pg.use("sim:sm_90"):
+        assert pg.current_target() == "sim:sm_90"
+    assert pg.current_target() in ("cpu", "cuda")
+
+
+def test_a_stage_is_searched_without_its_locations():
+    @pg.kernel
+    def square(x: pg.GlobalTensor[pg.f32, 32]):
+        v = x[0]
+        x[0] = v * v
+
+    compiled = square.compile(target="sm_80")
+    (product,) = compiled.stage("trace").grep("mulf")
+    assert product.startswith("%") and product.endswith("%v, %v fastmath<contract> : f32")
+    assert compiled.stage("trace").grep('^#loc|"nowhere"') == []
+    assert "dbg" not in compiled.stage("llvm-ir").grep("fmul")[0]
+
+
+def test_max_registers_reaches_the_assembler_and_changes_no_result(target):
+    @pg.kernel
+    def double(x):
+        x[pg.thread_id()] *= 2
+
+    x, capped = np.ones(32, np.float32), double.options(max_registers=32)
+    capped[1, 32](x)
+    assert (x == 2).all()
+    assert ".maxnreg 32" in capped.compile(x).ptx and ".maxnreg" not in double.compile(x).ptx
+    for wrong in (0, 256, 64.0, True):
+        with pytest.raises(pg.CompileError, match="from 24 to 255"):
+            double.options(max_registers=wrong)

@@ -66,7 +66,10 @@ def generate(
     assert chip is not None
     names = map(edit.name, edit.walk(module.operation))
     raw = any(n.startswith(("nvvm.", "nvgpu.")) and not n.startswith(_OUR_NVVM_OPS) for n in names)
-    stages = run_passes(module, passes(chip, request.checked, machine), facts, starting)
+    pipeline = passes(chip, request.checked, machine)
+    if "pg.max_registers" in edit.kernel_of(module).attributes:
+        pipeline.append(DeclareKernel())
+    stages = run_passes(module, pipeline, facts, starting)
 
     starting("llvm-ir")
     kernels = module.body.operations[0]
