@@ -138,6 +138,7 @@ def test_text_and_plot_show_names_as_they_are():
     assert [label.get_text() for label in axes.get_yticklabels()] == ["k", "with checks", name]
     assert [bar.get_width() for bar in axes.patches] == pytest.approx([2, 2.2, 6])
     assert result._repr_png_()[0].startswith(b"\x89PNG")
+    assert result.plot()._repr_png_() == result._repr_png_()  # So the figure shows in a notebook.
 
 
 @pytest.mark.parametrize(

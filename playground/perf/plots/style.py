@@ -54,9 +54,16 @@ def label(name: object) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
+class _Shown(Figure):
+    """A notebook draws a plain figure only once pyplot has made one, and we never use pyplot."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        return png_of(self)
+
+
 def new_figure(height: float, width: float = WIDTH) -> Figure:
     layout = ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12)
-    return Figure((width, height), facecolor="white", layout=layout)
+    return _Shown((width, height), facecolor="white", layout=layout)
 
 
 def require_timings(timings: Any) -> None:
