@@ -193,11 +193,12 @@ def test_it_opens_in_the_explorer_and_is_plotted_beside_the_log():
     assert "1 kernel for cpu" in repr(done) and done.max_error < 1e-6
     assert any('"onednn.eltwise"' in stage.text for stage in done.compiled.stages)
     assert "application/vnd.jupyter.widget-view+json" in done._repr_mimebundle_()[0]
-    result = done.bench()
+    result = done.bench(seconds=0)
+    assert len(result.samples) == 3
     assert result.baselines["logged"].median == 0.002 and result.median > 0
     figure = result.plot()
     figure.savefig(io.BytesIO())
-    labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    labels = [label.get_text().replace("\n", " ") for label in figure.axes[0].get_yticklabels()]
     assert labels == ["our eltwise", "logged on cpu, by $x_{$"]
     with v.record() as log:
         done.function(**done.inputs)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from playground.errors import Error
 from playground.graph.compiled import CompiledGraph
-from playground.perf.bench import bench
+from playground.perf.bench import SECONDS, bench
 from playground.perf.results import Benchmark, Timing, duration
 from playground.runtime import selection
 from playground.runtime.device_array import to_device
@@ -64,7 +64,7 @@ class Replay:
         """Its `.kernels` and `.stages`, as `function.compile(...)` gives them."""
         return self.function.compile(**self._arguments())
 
-    def bench(self) -> Benchmark:
+    def bench(self, seconds: float = SECONDS) -> Benchmark:
         """Time it with `pg.bench`. The logged time of an exec record is the baseline "logged"."""
         arrays = self._arguments()
         if self._target.backend == "sim":
@@ -72,10 +72,10 @@ class Replay:
         with selection.assume(self._target):
             if self._target.backend == "cuda":  # Or the time would be that of the transfers.
                 arrays = {name: to_device(each) for name, each in arrays.items()}
-            result = bench(self.function, **arrays)
-        seconds = tuple(max(each * 1e-3, 1e-9) for each in self._logged_ms)
+            result = bench(self.function, **arrays, seconds=seconds)
+        logged = tuple(max(each * 1e-3, 1e-9) for each in self._logged_ms)
         name = f"logged on {self.entry.engine}, by {self.entry.impl or 'oneDNN'}"
-        baselines = {"logged": _Logged(name, seconds)} if seconds else {}
+        baselines = {"logged": _Logged(name, logged)} if logged else {}
         return replace(result, name=f"our {result.name}", baselines=baselines)
 
     def plot(self) -> Figure:
