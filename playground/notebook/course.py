@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import argparse
+import base64
 import re
 import shutil
 import sys
@@ -18,6 +19,7 @@ from typing import Any
 import nbclient
 import nbformat
 from nbclient.exceptions import CellExecutionError
+from traitlets.config import Config
 
 from playground import assets
 
@@ -29,6 +31,7 @@ _METADATA = {
 }
 _CELL_SECONDS = 600
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>|&gt;)")
+_DRAWING = re.compile(r'<svg (viewBox="0 0 (\d+) \d+") style="[^"]*"(.*?</svg>)', re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -42,9 +45,10 @@ def execute(path: Path) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         if (data := path.with_name("data")).is_dir():
             shutil.copytree(data, Path(scratch, "data"))
-        nbclient.execute(
-            notebook, cwd=scratch, timeout=_CELL_SECONDS, kernel_name="python3", record_timing=False
-        )
+        # Over TCP, notebooks that run side by side could pick the same port.
+        sockets = Config(KernelManager={"transport": "ipc", "ip": f"{scratch}/.kernel"})
+        options: Any = {"kernel_name": "python3", "timeout": _CELL_SECONDS, "record_timing": False}
+        nbclient.execute(notebook, cwd=scratch, config=sockets, **options)
         places = {scratch: ".", sys.prefix: "...", str(assets.PACKAGE.parent): "..."}
     notebook.metadata = nbformat.from_dict(_METADATA)
     notebook.nbformat_minor = 5  # The first with cell ids.
@@ -73,10 +77,20 @@ def _tidy(outputs: Sequence[Any], places: dict[str, str]) -> list[Any]:
                 for kind, content in output.data.items()
                 if kind in READABLE and content
             }
+            if "text/html" in output.data:
+                output.data["text/html"] = _DRAWING.sub(_as_image, output.data["text/html"])
             if not output.data:
                 continue
         kept.append(output)
     return kept
+
+
+def _as_image(drawing: re.Match[str]) -> str:
+    """A notebook that is not yet trusted loses its inline SVG, but keeps its images."""
+    box, width, rest = drawing.groups()
+    look = 'xmlns="http://www.w3.org/2000/svg" style="background:white;font-family:sans-serif"'
+    svg = base64.b64encode(f"<svg {box} {look}{rest}".encode()).decode()
+    return f'<img alt="A diagram" width="{width}" src="data:image/svg+xml;base64,{svg}">'
 
 
 def _anonymous(text: str, places: dict[str, str]) -> str:

@@ -1,7 +1,9 @@
 """Every lesson runs, and what is stored of it reads on GitHub."""
 
+import base64
 import re
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import nbformat
 import pytest
@@ -39,7 +41,10 @@ def assert_readable(notebook):
         forms = output.get("data", {"text/plain": output.get("text")})
         assert forms and set(forms) <= set(course.READABLE) and all(forms.values())
         text = "".join(content for kind, content in forms.items() if kind != "image/png")
-        assert not A_MACHINE.search(text) and "<script" not in text and "<progress" not in text
+        for drawing in re.findall(r'svg\+xml;base64,([^"]*)', text):
+            ElementTree.fromstring(base64.b64decode(drawing))  # A browser draws only valid XML.
+            text = text.replace(drawing, "")
+        assert not A_MACHINE.search(text) and not re.search("<(script|progress|svg)", text)
 
 
 @each_lesson

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -63,3 +64,13 @@ def test_a_table_replaces_only_its_own_in_the_page():
     path, with_table = ROOT / "benchmarks" / "cpu.py", RUNNER["with_table"]
     page = with_table("# Page\n", path, "| old |\n") + "\nProse.\n\n| other |\n"
     assert with_table(page, path, "| \\1 |\n") == page.replace("old", "\\1")
+
+
+def test_the_ladder_is_read_from_its_lesson(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    ladder = runpy.run_path(ROOT / "benchmarks" / "gpu_ladder.py")["read_ladder"](tmp_path)
+    launches = ladder(17, 5, target="sim")
+    assert len(launches) == 5 and list(launches)[-1] == "pipelined"
+    a, b, c = (np.ones(shape, np.float32) for shape in [(17, 3), (3, 5), (17, 5)])
+    launches["shared"](a, b, c)
+    assert (c == 3).all()

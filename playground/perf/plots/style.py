@@ -54,7 +54,7 @@ def label(name: object) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
-class _Shown(Figure):
+class Plot(Figure):
     """A notebook draws a plain figure only once pyplot has made one, and we never use pyplot."""
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
@@ -63,7 +63,7 @@ class _Shown(Figure):
 
 def new_figure(height: float, width: float = WIDTH) -> Figure:
     layout = ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12)
-    return _Shown((width, height), facecolor="white", layout=layout)
+    return Plot((width, height), facecolor="white", layout=layout)
 
 
 def require_timings(timings: Any) -> None:
