@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from playground.errors import Error
 from playground.graph.compiled import CompiledGraph
 from playground.perf.bench import SECONDS, bench
-from playground.perf.results import Benchmark, Timing, duration
+from playground.perf.benchmark import Benchmark
+from playground.perf.results import Timing, duration
 from playground.runtime import selection
 from playground.runtime.device_array import to_device
 from playground.verbose import tables
