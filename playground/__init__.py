@@ -67,7 +67,7 @@ from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
 from playground.passes.user import Pass, pattern
 from playground.runtime.kernel import Kernel, kernel
-from playground.runtime.selection import use
+from playground.runtime.selection import current_target, use
 from playground.runtime.tile_kernel import tile_kernel
 from playground.version import __version__
 
@@ -116,6 +116,7 @@ __all__ = [
     "cdiv",
     "cos",
     "cumsum",
+    "current_target",
     "dialects",
     "dot",
     "erf",
@@ -147,6 +148,7 @@ __all__ = [
     "ops",
     "pattern",
     "profile",
+    "puzzles",
     "registers",
     "roofline",
     "rsqrt",
@@ -200,6 +202,8 @@ _LAZY = {
 def __getattr__(name: str) -> _Any:
     if name in ("ops", "verbose"):
         return _importlib.import_module(f"playground.{name}")
+    if name == "puzzles":
+        return _importlib.import_module("playground.notebook.puzzles")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
