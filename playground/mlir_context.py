@@ -1,5 +1,7 @@
 """The MLIR context that every part of the compiler works in, and the one way IR is printed."""
 
+import tempfile
+
 from mlir import ir
 
 # Loading every dialect takes four times as long. The parser and passes load others on demand.
@@ -19,10 +21,13 @@ def print_module(module: ir.Module, generic: bool = False) -> str:
 
     The generic form is harder to read, but only it keeps the names of a loop's variables.
     """
-    text: str = module.operation.get_asm(
-        enable_debug_info=True,
-        use_name_loc_as_prefix=True,
-        assume_verified=True,
-        print_generic_op_form=generic,
-    )
-    return text
+    # Given a path, MLIR writes by itself. Otherwise it calls Python for each word, at half speed.
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
+        module.operation.print(
+            file=file.name,
+            enable_debug_info=True,
+            use_name_loc_as_prefix=True,
+            assume_verified=True,
+            print_generic_op_form=generic,
+        )
+        return file.read()

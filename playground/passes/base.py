@@ -116,6 +116,8 @@ class Pass:
     """One named step. Its docstring's first paragraphs are shown to the user in the explorer."""
 
     name: ClassVar[str]
+    # The pass has nothing to do unless the IR's text has one of these in it.
+    looks_for: ClassVar[tuple[str, ...]] = ("",)
     # Whether the kernel still compiles, and means the same, without this pass.
     optional: ClassVar[bool] = False
 
@@ -219,13 +221,16 @@ def run_passes(
         starting(name)
         skipped = step.optional and step.name in journal.skip
         began, note = time.perf_counter(), None
-        if not skipped:
+        # Walking and printing a large kernel take longer than most passes' own work.
+        is_printed = len(journal.stages) > first
+        idle = is_printed and not any(word in journal.text for word in step.looks_for)
+        if not (skipped or idle):
             with blamed_on(name, about, step.source, module), module.operation.location:
                 note = step.run(module, facts)
                 module.operation.verify()
         seconds = 0.0 if skipped else time.perf_counter() - began
         state: Any = "skipped" if skipped else "optional" if step.optional else "required"
-        text = print_module(module)
+        text = journal.text if idle else print_module(module)
         journal.record(Stage(name, "mlir", text, seconds, about, note or "", step.source, state))
         pending[:0] = journal.take_after(name)
     return journal.stages[first:]

@@ -11,6 +11,9 @@ from mlir.dialects import arith, llvm
 
 from playground.language.constants import constant
 
+# Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them early.
+MACHINE_DIALECTS = ("llvm.", "nvvm.")
+
 
 def name(op: ir.OpView) -> str:
     return op.operation.name  # type: ignore[no-any-return]

@@ -21,6 +21,7 @@ class ExpandDivision(Pass):
     """
 
     name = "expand-division"
+    looks_for = ("arith.div", "arith.rem", "arith.floordiv")
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         for op in edit.find(edit.kernel_of(module), DIVISIONS):

@@ -28,6 +28,7 @@ MEMREF_OPERAND = {
     "vector.store": 1,
 }
 DIVISIONS = {f"arith.{each}" for each in ("divsi", "divui", "floordivsi", "remsi", "remui")}
+_TESTED = {*MEMREF_OPERAND, *DIVISIONS, "memref.subview", "func.call"}
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,14 @@ class DropChecks(Pass):
     """
 
     name = "drop-checks"
+    looks_for = (hooks.REQUIRE,)
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         _drop_requirements(module)
 
 
 def _drop_requirements(module: ir.Module) -> None:
-    for op in reversed(edit.walk(module.operation)):
+    for op in reversed(edit.find(module.operation, {"func.func", "func.call"})):
         declares = edit.name(op) == "func.func" and op.name.value == hooks.REQUIRE
         if declares or hooks.called(op) == hooks.REQUIRE:
             op.erase()
@@ -91,8 +93,12 @@ class _Checker:
 
     def block(self, block: ir.Block) -> None:
         for op in list(block):
+            if (name := edit.name(op)).startswith(edit.MACHINE_DIALECTS):
+                continue
             self._descend(op)
             self.ranges.visit(op)
+            if name not in _TESTED:
+                continue
             with edit.before(op):
                 if tests := list(self._tests(op)):
                     self._guard(op, tests)

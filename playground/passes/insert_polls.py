@@ -23,6 +23,7 @@ class InsertPolls(Pass):
     """
 
     name = "insert-polls"
+    looks_for = ("scf.for", "scf.while")
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         _turns_between_polls(edit.kernel_of(module))

@@ -44,6 +44,7 @@ class LinkStatus(Pass):
     """
 
     name = "link-status"
+    looks_for = ("@pg_",)
     has_who: bool = False  # Whether the target implements that hook.
 
     def run(self, module: ir.Module, facts: Facts) -> None:

@@ -48,8 +48,8 @@ class LowerTensors(Pass):
         lowering.block(entry)
         lowering.finish()
         edit.retype(kernel, attributes)
-        for op in edit.walk(kernel):
-            if edit.name(op) == "arith.index_cast" and op.result.type == edit.integer_type():
+        for op in edit.find(kernel, {"arith.index_cast"}):
+            if op.result.type == edit.integer_type():
                 with edit.before(op):
                     edit.replace(op, [edit.as_i64(op.operands[0])])
         edit.erase_unused(kernel, ["arith.index_cast", "arith.constant"])
@@ -111,6 +111,8 @@ class _Lowering:
                 self._adopt(old, new)
             self.dead_arguments.append((block, len(old)))
         for op in ops:
+            if edit.name(op).startswith(edit.MACHINE_DIALECTS):
+                continue
             touches = any(map(_is_tensor, (*op.operands, *op.results)))
             if touches and edit.name(op) not in _STRUCTURED:
                 with edit.before(op):

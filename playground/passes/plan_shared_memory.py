@@ -95,11 +95,12 @@ class PlanSharedMemory(Pass):
     """
 
     name = "plan-shared-memory"
+    looks_for = ("memref.alloc",)
     alignment: int = limits.VECTOR_BYTES
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         entry = edit.body(edit.kernel_of(module))
-        found = [op for op in edit.walk(module.operation) if edit.name(op) == "memref.alloc"]
+        found = edit.find(module.operation, {"memref.alloc"})
         for op in found:
             if (
                 op.operation.block != entry
@@ -113,7 +114,8 @@ class PlanSharedMemory(Pass):
         if not buffers:
             return None
         timeline = _Timeline({buffer.op.result: {buffer} for buffer in buffers})
-        timeline.scan(entry)
+        if not all("pg.address" in buffer.op.attributes for buffer in buffers):
+            timeline.scan(entry)
         largest = max(buffers, key=lambda each: math.inf if each.nbytes is None else each.nbytes)
         facts.shared_spans = spans_of(largest.op.location)
         places = _place_static(

@@ -24,6 +24,7 @@ class TrackWarpMasks(Pass):
     """
 
     name = "track-warp-masks"
+    looks_for = (".sync",)
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         entry = edit.body(edit.kernel_of(module))

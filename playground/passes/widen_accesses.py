@@ -23,6 +23,7 @@ class WidenAccesses(Pass):
     """
 
     name = "widen-accesses"
+    looks_for = ("vector<",)
     optional = True
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:

@@ -34,6 +34,7 @@ class WidenHalves(Pass):
     """
 
     name = "widen-halves"
+    looks_for = ("f16",)
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import gc
 import io
 import json
 import os
@@ -220,6 +221,7 @@ def serve() -> None:
     os.dup2(2, 1)
     requests, sys.stdin = sys.stdin, io.StringIO()
     sys.setrecursionlimit(20_000)
+    gc.freeze()  # The bindings are a great many objects, and none is garbage.
     faulthandler.enable()  # It names the line of a user's pass that made LLVM abort.
     threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     for line in requests:

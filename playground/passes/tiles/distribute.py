@@ -25,7 +25,7 @@ from playground.passes.tiles import (
     wgmma,
 )
 from playground.passes.tiles.global_access import Window
-from playground.passes.tiles.integers import is_first
+from playground.passes.tiles.integers import is_first, pooled_constants
 from playground.passes.tiles.layouts import Layout
 from playground.passes.tiles.machine import Machine
 from playground.passes.tiles.run_once import has_effect
@@ -51,9 +51,10 @@ class Distribute(Pass):
         kernel = edit.kernel_of(module)
         ops = [op for op in tile_ir.block_ops(kernel) if _touches_tiles(op)]
         distributor = _Distributor(ops, self.machine)
-        for op, found in [(op, distributor.look_at(op)) for op in ops]:
-            with edit.before(op):
-                distributor.rewrite(op, found)
+        with pooled_constants(kernel):
+            for op, found in [(op, distributor.look_at(op)) for op in ops]:
+                with edit.before(op):
+                    distributor.rewrite(op, found)
         for op in reversed(distributor.replaced):
             op.erase()
         unused = (

@@ -7,6 +7,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,29 @@ from playground.language import allocation
 from playground.passes import edit
 
 WARPGROUP = 128
+_pool: ContextVar[tuple[ir.OpView, dict[tuple[int, int], ir.Value]] | None] = ContextVar(
+    "pool", default=None
+)
+
+
+@contextmanager
+def pooled_constants(kernel: ir.OpView) -> Iterator[None]:
+    """Make each constant once, at the top of the kernel. They would be a third of all the ops."""
+    token = _pool.set((kernel, {}))
+    try:
+        yield
+    finally:
+        _pool.reset(token)
+
+
+def _constant(number: int, bits: int) -> ir.Value:
+    if (pool := _pool.get()) is None:
+        return edit.integer(number, bits)
+    kernel, made = pool
+    if (number, bits) not in made:
+        with ir.InsertionPoint.at_block_begin(edit.body(kernel)), kernel.location:
+            made[number, bits] = edit.integer(number, bits)
+    return made[number, bits]
 
 
 @dataclass(frozen=True)
@@ -27,10 +51,10 @@ class Int:
 
     @classmethod
     def of(cls, number: int, bits: int = 32) -> Int:
-        return cls(edit.integer(number, bits))
+        return cls(_constant(number, bits))
 
     def _operand(self, other: Int | int) -> ir.Value:
-        return other.value if isinstance(other, Int) else edit.integer(other, self.value.type.width)
+        return other.value if isinstance(other, Int) else _constant(other, self.value.type.width)
 
     def _apply(self, build: Any, other: Int | int, neutral: int | None = None) -> Int:
         if isinstance(other, int) and other == neutral:
@@ -95,7 +119,7 @@ def thread_number() -> Int:
 
 
 def shuffle(word: ir.Value, kind: str, lane: int) -> ir.Value:
-    everyone, argument, last = (edit.integer(n, 32) for n in (-1, lane, 31))
+    everyone, argument, last = (_constant(n, 32) for n in (-1, lane, 31))
     return nvvm.shfl_sync(word.type, everyone, word, argument, last, nvvm.ShflKind[kind])
 
 

@@ -63,7 +63,8 @@ def _asm(text: str, sums: Sequence[ir.Value], others: Sequence[ir.Value] = ()) -
 
 def _pinned(numbers: Sequence[ir.Value]) -> list[ir.Value]:
     """LLVM does not know that wgmma runs on, and would move arithmetic past a fence or a wait."""
-    return _asm("", numbers)
+    groups = (numbers[k : k + 8] for k in range(0, len(numbers), 8))  # Short types read better.
+    return [number for group in groups for number in _asm("", group)]
 
 
 def wait_for(share: ir.Value) -> ir.Value:

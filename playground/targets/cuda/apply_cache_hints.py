@@ -23,6 +23,7 @@ class ApplyCacheHints(Pass):
     """
 
     name = "apply-cache-hints"
+    looks_for = ("pg.cache",)
     optional = True
     chip: Chip
 

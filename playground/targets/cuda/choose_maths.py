@@ -23,6 +23,7 @@ class ChooseMaths(Pass):
     """
 
     name = "choose-maths"
+    looks_for = ("math.",)
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         for op in edit.walk(edit.kernel_of(module)):

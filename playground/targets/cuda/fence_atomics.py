@@ -20,6 +20,7 @@ class FenceAtomics(Pass):
     """
 
     name = "fence-atomics"
+    looks_for = ("llvm.atomicrmw", "llvm.cmpxchg")
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         atomics = edit.find(edit.kernel_of(module), {"llvm.atomicrmw", "llvm.cmpxchg"})

@@ -24,6 +24,7 @@ class LowerPolls(Pass):
     """
 
     name = "lower-polls"
+    looks_for = (hooks.POLL,)
     together: bool = False
 
     def run(self, module: ir.Module, facts: Facts) -> None:

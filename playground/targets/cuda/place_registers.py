@@ -20,12 +20,13 @@ class PlaceRegisters(Pass):
     """
 
     name = "place-registers"
+    looks_for = ("llvm.alloca",)
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         # LLVM 22 takes an alloca in the local address space, but its loop passes then abort.
         kernel, local = edit.kernel_of(module), llvm.PointerType.get(allocation.REGISTERS)
-        if not edit.find(kernel, {"llvm.alloca"}):
-            return
-        for value in edit.values(kernel):
+        variables = [op.result for op in edit.find(kernel, {"llvm.alloca"})]
+        users = {edit.name(use.owner) for variable in variables for use in variable.uses}
+        for value in variables if users <= {"llvm.load", "llvm.store"} else edit.values(kernel):
             if value.type == local:
                 value.set_type(llvm.PointerType.get())
