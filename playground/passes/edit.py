@@ -11,7 +11,7 @@ from mlir.dialects import arith, llvm
 
 from playground.language.constants import constant
 
-# Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them early.
+# Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them.
 MACHINE_DIALECTS = ("llvm.", "nvvm.")
 
 

@@ -22,7 +22,7 @@ from playground.targets.build import Build, Request
 from playground.targets.cpu.loader import host_description
 from playground.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 256 * 2**20
 # Measuring the cache means listing it, so that is done once in this many bytes written.
 _TRIM_EVERY = MAX_BYTES // 64

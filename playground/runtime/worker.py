@@ -27,7 +27,7 @@ from typing import IO, Any
 from playground.locations import Span
 from playground.passes import user
 from playground.passes.base import Refusal, Stage
-from playground.targets.build import Build, Request, build
+from playground.targets.build import Build, Request, build, stage_from_json, stage_to_json
 
 # LLVM never frees some of what it interns, so a worker retires after this many builds.
 _BUILDS_PER_WORKER = 200
@@ -84,7 +84,7 @@ class _Worker:
                 if "starting" in reply:
                     step = reply["starting"]
                 elif "stage" in reply:
-                    made.append(Stage(**reply["stage"]))
+                    made.append(stage_from_json(reply["stage"], made))
                 elif "printed" not in reply:
                     return reply
                 elif _prints_shown.get():
@@ -198,10 +198,12 @@ def _exit_with(host: int) -> None:
 
 def _answer(request: Request, replies: IO[str]) -> dict[str, Any]:
     sent: dict[int, int] = {}
+    made: list[Stage] = []
 
     def finished(stage: Stage) -> None:
         sent[id(stage)] = len(sent)
-        _send(replies, {"stage": asdict(stage)})
+        _send(replies, {"stage": stage_to_json(stage, made)})
+        made.append(stage)
 
     try:
         result = build(request, lambda name: _send(replies, {"starting": name}), finished)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -46,7 +46,9 @@ class Build:
     facts: Facts
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"code": base64.b64encode(self.code).decode()}
+        stages = [stage_to_json(stage, self.stages[:k]) for k, stage in enumerate(self.stages)]
+        code = base64.b64encode(self.code).decode()
+        return {"stages": stages, "code": code, "facts": asdict(self.facts)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Build:
@@ -56,8 +58,19 @@ class Build:
             Site(**site | {"spans": [Span(*span) for span in site["spans"]]})
             for site in data["facts"]["sites"]
         ]
-        stages = tuple(Stage(**stage) for stage in data["stages"])
-        return cls(stages, base64.b64decode(data["code"]), facts)
+        stages: list[Stage] = []
+        for stage in data["stages"]:
+            stages.append(stage_from_json(stage, stages))
+        return cls(tuple(stages), base64.b64decode(data["code"]), facts)
+
+
+def stage_to_json(stage: Stage, earlier: Sequence[Stage]) -> dict[str, Any]:
+    """Many passes change nothing, and their text is left out."""
+    return asdict(stage) | ({"text": None} if earlier and earlier[-1].text == stage.text else {})
+
+
+def stage_from_json(data: dict[str, Any], earlier: Sequence[Stage]) -> Stage:
+    return Stage(**data | ({"text": earlier[-1].text} if data["text"] is None else {}))
 
 
 def build(

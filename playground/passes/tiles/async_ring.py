@@ -22,6 +22,8 @@ from playground.passes.tiles.feeds import Feed
 from playground.passes.tiles.integers import Counter, Int, when
 from playground.passes.tiles.machine import Machine
 
+_NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
+
 
 def build(loop: ir.OpView, feeds: Sequence[Feed], stages: int, machine: Machine) -> None:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
@@ -53,6 +55,8 @@ def build(loop: ir.OpView, feeds: Sequence[Feed], stages: int, machine: Machine)
         turns = Counter(kernel, "turn")
         turns.set(Int.of(0))
         ahead = scf.ForOp(*(edit.integer(n) for n in (0, stages - 1, 1)))
+        # It runs once, so a copy for each stage would only make LLVM slower.
+        ahead.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
         with ir.InsertionPoint(ahead.body):
             turn = Int(ahead.induction_variable)
             start_copies(start + turn * step, turn.narrow(), "pg.fills_ring")
