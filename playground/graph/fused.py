@@ -11,7 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from playground.errors import CompileError, Error, LaunchError
+from playground.errors import CompileError, Error
 from playground.frontend import declarations, source
 from playground.frontend.declarations import Mismatch
 from playground.frontend.tracer import span_of
@@ -25,7 +25,7 @@ from playground.language import dims, dtypes
 from playground.language.generics import TensorAnnotation
 from playground.locations import Sources
 from playground.ops import _host
-from playground.runtime import selection
+from playground.runtime import binding, selection
 from playground.runtime.kernel import _defining_locals
 
 _MOST_KINDS, _MOST_PLANS = 256, 32
@@ -141,16 +141,7 @@ class Fused:
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         if kwargs or len(args) != len(self._names) or not self._all_positional:
-            try:
-                bound = self._signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise LaunchError(
-                    f"{self.__name__} takes {len(self._names)} argument(s), and got "
-                    f"{len(args) + len(kwargs)}: {error}",
-                    f"pass {', '.join(self._names) or 'nothing'}",
-                ) from None
-            bound.apply_defaults()
-            args = list(bound.arguments.values())
+            args = binding.in_order(self.__name__, self._signature, args, kwargs)
         arguments = Arguments(self.__name__)
         for name, value in zip(self._names, args, strict=True):
             arguments.add(name, value, self._annotations.get(name))

@@ -177,5 +177,18 @@ def copy_marks(source: ir.OpView, target: ir.OpView) -> None:
             target.attributes[key] = source.attributes[key]
 
 
+def with_regions_of(
+    op: ir.OpView, types: Sequence[ir.Type], operands: Sequence[ir.Value]
+) -> ir.OpView:
+    """A branch, a loop or a terminator like `op`, with other values. It takes `op`'s blocks."""
+    count = len(op.regions)
+    new = ir.Operation.create(name(op), types, operands, regions=count, loc=op.location)
+    copy_marks(op, new)
+    for source, target in zip(op.regions, new.regions, strict=True):
+        for block in list(source.blocks):
+            block.append_to(target)
+    return new
+
+
 def intrinsic(callee: str, operands: Sequence[ir.Value], result: ir.Type | None) -> Any:
     return llvm.call_intrinsic(result, callee, list(operands), [], [])

@@ -132,13 +132,7 @@ class _Lowering:
             for part in (self.tensors[each].parts(each.type) if _is_tensor(each) else [each])
         ]
         types = [type_ for result in op.results for type_ in part_types(result.type)]
-        new = ir.Operation.create(
-            edit.name(op), types, operands, regions=len(op.regions), loc=op.location
-        )
-        edit.copy_marks(op, new)
-        for source, target in zip(op.regions, new.regions, strict=True):
-            for block in list(source.blocks):
-                block.append_to(target)
+        new = edit.with_regions_of(op, types, operands)
         self._adopt(op.results, new.results)
         if op.regions:
             self.dead_ops.append(op)

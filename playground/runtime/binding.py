@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import typing
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from playground import limits
+from playground.errors import LaunchError
 from playground.frontend import declarations
 from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
 from playground.frontend.declarations import Mismatch
@@ -21,6 +24,22 @@ from playground.runtime import arrays
 from playground.targets.abi import Array
 
 _STRONG = {dtype: NumberType(dtype) for dtype in dtypes.ALL}
+
+
+def in_order(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    """A value for each parameter, defaults included."""
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise LaunchError(
+            f"{name} takes {len(signature.parameters)} argument(s), and got "
+            f"{len(args) + len(kwargs)}: {error}",
+            f"pass {', '.join(signature.parameters) or 'nothing'}",
+        ) from None
+    bound.apply_defaults()
+    return list(bound.arguments.values())
 
 
 def classify(value: Any, annotation: Any, backend: str, values: list[Any]) -> ArgumentType:

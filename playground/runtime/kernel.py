@@ -183,16 +183,7 @@ class Kernel:
         self, args: Any, kwargs: Mapping[str, Any], backend: str
     ) -> tuple[tuple[ArgumentType, ...], list[Any]]:
         if kwargs or len(args) != len(self._names) or not self._all_positional:
-            try:
-                bound = self._signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise LaunchError(
-                    f"{self.__name__} takes {len(self._names)} argument(s), and got "
-                    f"{len(args) + len(kwargs)}: {error}",
-                    f"pass {', '.join(self._names) or 'nothing'}",
-                ) from None
-            bound.apply_defaults()
-            args = bound.arguments.values()
+            args = binding.in_order(self.__name__, self._signature, args, kwargs)
         types_: list[ArgumentType] = []
         values: list[Any] = []
         try:

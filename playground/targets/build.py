@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, replace, replace
 from typing import Any
 
 from mlir import ir
@@ -70,7 +70,8 @@ def stage_to_json(stage: Stage, earlier: Sequence[Stage]) -> dict[str, Any]:
 
 
 def stage_from_json(data: dict[str, Any], earlier: Sequence[Stage]) -> Stage:
-    return Stage(**data | ({"text": earlier[-1].text} if data["text"] is None else {}))
+    stage = Stage(**data)
+    return replace(stage, text=earlier[-1].text) if data["text"] is None else stage
 
 
 def build(

@@ -95,13 +95,7 @@ class _Splitter:
     def _structured(self, op: ir.OpView) -> None:
         operands = [part for each in op.operands for part in self._parts(each)]
         types = [type_ for result in op.results for type_ in _part_types(result.type)]
-        new = ir.Operation.create(
-            edit.name(op), types, operands, regions=len(op.regions), loc=op.location
-        )
-        edit.copy_marks(op, new)
-        for source, target in zip(op.regions, new.regions, strict=True):
-            for block in list(source.blocks):
-                block.append_to(target)
+        new = edit.with_regions_of(op, types, operands)
         self._adopt(list(op.results), list(new.results))
         if op.regions:
             self.dead_ops.append(op)
