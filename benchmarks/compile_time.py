@@ -126,7 +126,8 @@ def tensor_cores():
             run(shell, SIX_LINES.format(edit=number))
             times.append(run(shell, f"matmul{number}.compile(*h, target='{chip}').ptx;"))
         what = f"The six-line bf16 matmul, from Python to PTX for {chip}"
-        yield harness.row(what, statistics.median(times[1:]), {}, bar="under 1 s")
+        median = statistics.median(times[1:])
+        yield harness.row(what, median, {}, bar="under 1 s" + ", **missed**" * (median >= 1))
 
 
 def resident_mebibytes():

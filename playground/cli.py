@@ -77,6 +77,8 @@ def _lab(folder: Path, flags: Sequence[str]) -> int:
     # An editable install copied the extension once, and the checkout's may be newer.
     extensions = assets.folder("extensions") / "built" / "labextensions"
     command.append(f"--LabApp.extra_labextensions_path={extensions}")
+    # The file's name is for the browser that JupyterLab opens, and this for an address pasted in.
+    command.append(f"--LabApp.default_url=/lab/tree/{first.name}")
     os.execv(sys.executable, [*command, *flags, str(first)])
 
 

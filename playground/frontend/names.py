@@ -59,6 +59,7 @@ def look_up(tracer: Tracer, name: str) -> Any:
         value = getattr(builtins, name, _MISSING) if value is _MISSING else value
     if value is _MISSING:
         known = [*tracer.frame.local_names, *function.__globals__, *dir(builtins)]
+        known = [each for each in known if each[:1] != "_" or name[:1] == "_"]  # IPython's `_ii`.
         close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
         fix = (
             f"did you mean `{close[0]}`?" if close else "define it first, or pass it as an argument"

@@ -64,6 +64,14 @@ class FacadeOp:
     num_inputs: ClassVar[int] = 1
     _schema: ClassVar[Schema]
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if args or kwargs:
+            name = type(self).__name__
+            raise CompileError(
+                f"{name}(...) makes the op, and takes no inputs or attributes",
+                f"call the op that it makes, as in {name}()(x, ...)",
+            )
+
     def attributes_schema(self, *args: Any, **kwargs: Any) -> None:
         """Its parameters are the attributes, and their annotations and defaults are the schema."""
 

@@ -147,7 +147,7 @@ class Tensor(Cell):
         if any(isinstance(item, slice) for item in items):
             raise CompileError(
                 f"this needs one element of {self.title}, but names a whole row or slice",
-                f"give one integer for each of its {len(shape)} dimensions, and loop over the rest",
+                f"give an integer for each axis (it has {len(shape)}), and loop over the rest",
             )
         return [views.element_index(item, size) for item, size in zip(items, shape, strict=True)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ class BenchMagics(Magics):
     @output_can_be_silenced
     @needs_local_scope
     @line_magic
-    def kernel_bench(self, line: str, local_ns: dict[str, Any]) -> Benchmark:
+    def kernel_bench(self, line: str, local_ns: dict[str, Any]) -> Benchmark | None:
         """Time a launch or any expression, beside any others that follow it.
 
             %kernel_bench matmul[grid, block](a, b, c), a @ b, reference=a @ b, seconds=1
@@ -40,6 +41,9 @@ class BenchMagics(Magics):
         The keywords are those of `pg.bench`.
         """
         __tracebackhide__ = True
+        if line.strip() in ("--help", "-h"):
+            print(inspect.getdoc(BenchMagics.kernel_bench))
+            return None
         try:
             return _run(line, self.shell.user_global_ns | local_ns)
         except Error as error:

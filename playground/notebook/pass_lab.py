@@ -9,6 +9,7 @@ from typing import Any
 from IPython.display import display
 
 from playground.errors import CompileError
+from playground.graph.fused import Fused
 from playground.notebook import explorer
 from playground.notebook.pipelines import compile_declared, pipelines_of
 from playground.passes import by_name, user
@@ -73,7 +74,7 @@ def reopen(line: str, namespace: dict[str, Any]) -> None:
         names = list(dict.fromkeys(s.name for each in pipelines_of(shown) for s in each.steps))
         if stage not in names:
             raise CompileError(
-                f"`{stage}` is not a stage{catalogue.suggestion(stage, names)}",
+                f"`{stage}` is not a stage{catalogue.suggestion(stage.lower(), names)}",
                 f"use one of {', '.join(names)}",
             )
     _show(shown, stage)
@@ -86,6 +87,11 @@ def _explorable(name: str, namespace: dict[str, Any]) -> Explorable:
         value = getattr(value, attribute, None)
     if all(hasattr(value, each) for each in ("name", "target", "sources", "stages")):
         return value  # type: ignore[no-any-return]
+    if isinstance(value, Fused):
+        raise CompileError(
+            f"`{name}` is a fused function, which compiles for its arguments",
+            f"show {name}.compile(...), or give %ir the name of its result",
+        )
     if not isinstance(value, Kernel):
         kernels = [key for key, each in namespace.items() if isinstance(each, Kernel)]
         raise CompileError(

@@ -61,6 +61,7 @@ def _route(name: str, pipeline: Pipeline) -> str:
 
 def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], banner: str) -> str:
     parts = [f"<p>{escape(banner)}</p>"] if banner else []
+    parts.append("<p><small>Run the cell to explore. Op counts are in brackets.</small></p>")
     for tab, pipeline in enumerate(pipelines):
         parts.append(_route(name, pipeline))
         for index, step in enumerate(pipeline.steps):
@@ -68,6 +69,5 @@ def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], ba
                 parts.append(_stage(pipeline, index, _CHOSEN, is_open=True))
             elif step.name in _OTHERS and (step.name == "ptx" or tab == 0):
                 parts.append(_stage(pipeline, index, _OTHERS[step.name], is_open=False))
-    parts.append("<p><small>Op counts are in brackets. Run the cell to explore.</small></p>")
     # The classes keep MathJax from reading a pair of dollar signs as a formula.
     return f'<div class="pg-static tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

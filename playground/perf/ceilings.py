@@ -30,6 +30,7 @@ _BLOCK = 256
 _CHAINS = 6
 # A probe that had less than this share of the cores' time was disturbed.
 _QUIET = 0.7
+_TRIES = 3
 
 
 @kernel(checked=False)
@@ -111,12 +112,17 @@ def _measure(name: str, backend: str, seconds: float) -> Timing:
         probe = Contender(name, call, args, role="ceiling")
         probe.backend, probe.by_events = backend, backend == "cuda"
         probe.time_once()
-        began = time.process_time()
-        while len(probe.samples) < 5 or (sum(probe.samples) < seconds and len(probe.samples) < 50):
-            probe.samples.append(probe.time_once())
-    cores_had = (time.process_time() - began) / sum(probe.samples)
-    if backend == "cpu" and name != "launch" and cores_had < _QUIET * cores.COUNT:
-        probe.notes.append("Other programs had the cores too, so the ceilings may be too low.")
+        # The system can take a while to move a thread that has just woken to a core of its own.
+        for _ in range(_TRIES):
+            began, samples = time.process_time(), [probe.time_once() for _ in range(5)]
+            while sum(samples) < seconds and len(samples) < 50:
+                samples.append(probe.time_once())
+            probe.samples += samples
+            cores_had = (time.process_time() - began) / sum(samples)
+            if backend != "cpu" or name == "launch" or cores_had >= _QUIET * cores.COUNT:
+                break
+        else:
+            probe.notes.append("Other programs had the cores too, so the ceilings may be too low.")
     # Noise only ever slows a run down, so the ceiling is what the best three reached.
     return replace(probe.timing(work), samples=tuple(sorted(probe.samples)[:3]))
 

@@ -136,7 +136,8 @@ class Kernel:
         shape = "blocks" if self._is_tile else "blocks, threads"
         raise LaunchError(
             f"{self.__name__} is a kernel, so it needs a grid to run on",
-            f"launch it as {self.__name__}[{shape}]({', '.join(self._names)})",
+            f"launch it as {self.__name__}[{shape}]({', '.join(self._names)}); a function "
+            "for the host belongs in an ordinary cell",
         )
 
     def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:

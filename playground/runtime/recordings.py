@@ -54,7 +54,7 @@ class Recording:
 
 def first_stages(trace: tracing.Trace, seconds: float = 0.0) -> list[Stage]:
     python = "\n\n".join("\n".join(text.lines) for text in trace.sources.functions.values())
-    written = "The kernel and the helpers it calls. Hover over a variable to see its type."
+    written = "The kernel and the helpers it calls."
     traced = (
         "The Python is traced into MLIR, as one thread's or block's program. Helpers are inlined, "
         "and everything known at compile time is worked out."

@@ -110,6 +110,11 @@ def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: 
     if not trace.is_tile:
         where = f"thread {status.position_text(thread, job.block)} of {where}"
     fix = site.fix
+    if message.startswith("index -"):
+        fix = (
+            "only a literal, as in x[-1], counts from the end: write len(x) - 1 - i for that, or "
+            "test the index itself, as in `if i - 1 >= 0:`"
+        )
     if trace.is_tile and site.kind == "bounds":
         fix += "; for a tile of indices, pass such a test as mask="
     quotes = trace.sources.quote(site.spans)

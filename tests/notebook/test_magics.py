@@ -290,3 +290,13 @@ def test_an_uncaught_race_is_drawn(session):
     session.ok("%%kernel --quiet --target sim\ndef racy(x):\n    x[0] = pg.thread_id()")
     cell = session.run("racy[1, 2](np.zeros(1))")
     assert "race on" in cell.error and "<svg" in cell.displays[0]["text/html"]
+
+
+def test_advice_for_a_newcomers_slips(session):
+    assert "reference=" in session.ok("%kernel_bench --help").stdout
+    session.ok("doubled = pg.fuse(lambda x: 2 * x)")
+    assert "doubled.compile(...)" in session.run("%ir doubled").error
+    session.ok("%%kernel --quiet\ndef mirror(x):\n    x[0] = x[-pg.global_id() - 1]")
+    assert "counts from the end" in session.run("mirror[1, 1](np.zeros(4))").error
+    session.ok("class Negate(pg.FacadeOp):\n    name = 'my.negate'")
+    assert "Negate()(x, ...)" in session.run("Negate(np.zeros(4))").error

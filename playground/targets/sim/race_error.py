@@ -201,24 +201,30 @@ def race(
     else:
         reason = "no barrier is between them, and the lanes of a warp need not keep in step"
     element = diagnoses.element_text(access, position, within)
-    if simulation.is_tile and first.block == second.block and _same_line(earlier, later):
+    same_block = first.block == second.block
+    if same_block and earlier.attributes.get("unit") in ("cp.async", "TMA store"):
+        reason, fix = _unfinished(earlier)
+        reason += "; a wait tells only the thread that runs it"
+    elif simulation.is_tile and same_block and _are_one_scatter(earlier, later):
         fix = "make the indices of one scatter differ, or combine the values with an atomic"
     elif crowded and _same_line(earlier, later):
         fix = (
             "many threads write this one element: give each its own, let one thread do it, or "
             "combine their values with an atomic such as pg.atomic_add"
         )
-    elif first.block != second.block:
+    elif not same_block:
         fix = (
             "pg.barrier() cannot order blocks: write to another array than the one that is read, "
             "use atomics for both accesses, or split the work into two launches"
         )
-    elif earlier.attributes.get("unit") in ("cp.async", "TMA store"):
-        reason, fix = _unfinished(earlier)
-        reason += "; a wait tells only the thread that runs it"
     else:
         fix = _where_a_barrier_goes(earlier, later)
     return _error(access.batch, element, first, second, reason, fix)
+
+
+def _are_one_scatter(earlier: Instruction, later: Instruction) -> bool:
+    both_write = diagnoses.verb(earlier) == diagnoses.verb(later)
+    return both_write and earlier.spans == later.spans and not later.attributes.get("unit")
 
 
 def _lines(earlier: Instruction, later: Instruction) -> tuple[int, int]:

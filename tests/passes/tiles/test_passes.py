@@ -245,6 +245,15 @@ def test_mistakes_get_advice_about_tiles():
             careless[blocks](whole(50 if words == "mask=" else 64), count)
 
 
+def test_a_dropped_wait_is_blamed_on_the_copy():
+    @pg.pattern("nvvm.cp.async.wait.group", after="pipeline-loads")
+    def impatient(op):
+        return []
+
+    with pytest.raises(pg.KernelError, match=r"no wait says that the earlier cp\.async"):
+        matmul.options(passes=[impatient], target="sim")[1](*halves(64, 64, 256), 64, 64, 32)
+
+
 def test_an_endless_loop_is_left_by_the_whole_block_together():
     @pg.tile_kernel
     def spin(x):
