@@ -41,12 +41,13 @@ def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False)
             slots.append(Slot(f"arg{number}", dtypes.i32))
         values.append(value)
     sources = Sources({"-": FunctionText("kernel", "-", 1, tuple(text.splitlines()))})
-    trace = SimpleNamespace(slots=slots, written=frozenset(range(len(args))), sources=sources)
+    written = frozenset(range(len(args)))
+    trace = SimpleNamespace(slots=slots, written=written, sources=sources, is_tile=False)
     program, grid = program_of(text, chip), (*np.atleast_1d(grid).tolist(), 1, 1)[:3]
     counters, blocks = Counters(program) if profile else None, math.prod(grid)
     job = Job(grid, (threads, 1, 1), shared, values, tuple(maps))
     Simulation(Code(program, trace), job, None, counters).run(range(blocks))
-    return Profile.of("kernel", sources, counters, blocks, blocks) if profile else None
+    return Profile.of("kernel", trace, counters, blocks, blocks) if profile else None
 
 
 def kernel(parameters, body):
