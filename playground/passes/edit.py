@@ -13,6 +13,8 @@ from playground.language.constants import constant
 
 # Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them.
 MACHINE_DIALECTS = ("llvm.", "nvvm.")
+# The ops that carry values across the edge of a branch or a loop.
+STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 
 
 def name(op: ir.OpView) -> str:
@@ -105,6 +107,15 @@ def constant_of(value: ir.Value) -> int | None:
         return None
     attribute = value.owner.attributes["value"]
     return int(attribute.value) if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr) else None
+
+
+def is_argument(value: ir.Value) -> bool:
+    """Whether a value is one of the kernel's own parameters."""
+    return not producer(value) and name(value.owner.owner) == "gpu.func"
+
+
+def is_vector(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.VectorType)
 
 
 def is_used(value: ir.Value) -> bool:

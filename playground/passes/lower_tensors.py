@@ -18,7 +18,6 @@ from playground.passes.descriptors import Descriptor, Number, part_names, part_t
 from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes
 
 SHARED_SYMBOL = "pg_shared"
-_STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 _ATOMICS = {
     "addf": "fadd", "addi": "add", "andi": "_and", "ori": "_or", "xori": "_xor", "assign": "xchg",
     "maximumf": "fmaximum", "maxnumf": "fmax", "maxs": "max", "maxu": "umax",
@@ -114,7 +113,7 @@ class _Lowering:
             if edit.name(op).startswith(edit.MACHINE_DIALECTS):
                 continue
             touches = any(map(_is_tensor, (*op.operands, *op.results)))
-            if touches and edit.name(op) not in _STRUCTURED:
+            if touches and edit.name(op) not in edit.STRUCTURED:
                 with edit.before(op):
                     self._op(op)
             else:

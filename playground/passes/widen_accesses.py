@@ -37,7 +37,7 @@ class WidenAccesses(Pass):
             with edit.before(op):
                 if multiples.of(address) % nbytes == 0:
                     counts["proven aligned"] += 1
-                elif multiples.of(_root(address)) == 1 and _is_argument(_root(address), kernel):
+                elif multiples.of(_root(address)) == 1 and edit.is_argument(_root(address)):
                     counts["split: the array is unaligned"] += 1
                     edit.replace(op, build_scalar_accesses(op))
                 else:
@@ -50,10 +50,6 @@ def _root(pointer: ir.Value) -> ir.Value:
     while edit.producer(pointer) == "llvm.getelementptr":
         pointer = pointer.owner.operands[0]
     return pointer
-
-
-def _is_argument(value: ir.Value, kernel: ir.OpView) -> bool:
-    return not edit.producer(value) and bool(value.owner == edit.body(kernel))
 
 
 def _test_alignment(op: ir.OpView, address: ir.Value, nbytes: int) -> None:

@@ -33,8 +33,6 @@ from playground.passes.tiles.shared_access import Addresses, Stored
 from playground.passes.tiles.specialize_warps import registers_at_start
 from playground.passes.tiles.tile_ir import DOT, READ, WRITE, is_tile
 
-_STRUCTURE = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
-
 
 @dataclass(frozen=True)
 class Distribute(Pass):
@@ -83,7 +81,7 @@ class _Distributor:
         self.layouts: dict[ir.Value, Layout] = {}
         for op in ops:
             arguments = [each for block in edit.blocks(op) for each in block.arguments]
-            if "pg.layout" in op.attributes or edit.name(op) in _STRUCTURE:
+            if "pg.layout" in op.attributes or edit.name(op) in edit.STRUCTURED:
                 tiles = filter(is_tile, (*op.results, *arguments))
                 self.layouts |= {tile: tile_ir.layout_of(tile) for tile in tiles}
 
@@ -110,7 +108,7 @@ class _Distributor:
 
     def rewrite(self, op: ir.OpView, found: Any) -> None:
         name = edit.name(op)
-        if name in _STRUCTURE:
+        if name in edit.STRUCTURED:
             self._retype(op)
             return
         if tile_ir.is_each(op):

@@ -110,9 +110,8 @@ class Window:
                 numbers += [value] if run == 1 else registers.unpack(value)
             return [registers.pack(numbers)]
 
-        return self._either([registers.vector_type(len(self.layout.elements), self.element)], side)[
-            0
-        ]
+        share = registers.vector_type(len(self.layout.elements), self.element)
+        return self._either([share], side)[0]
 
     def store(self, share: ir.Value) -> None:
         numbers = registers.unpack(share)

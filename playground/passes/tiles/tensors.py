@@ -40,15 +40,11 @@ def multiple_of(number: ir.Value | int, depth: int = 12) -> int:
     return min(parts[-2:]) if name[6:] in keeps else 1
 
 
-def _is_argument(value: ir.Value) -> bool:
-    return not edit.producer(value) and edit.name(value.owner.owner) == "gpu.func"
-
-
 def slot_of(tensor: ir.Value) -> int | None:
     """The argument that a tensor is a view of, unless a branch or a raw address hides that."""
     while edit.producer(tensor) in ("memref.subview", "memref.cast"):
         tensor = tensor.owner.operands[0]
-    return ir.BlockArgument(tensor).arg_number if _is_argument(tensor) else None
+    return ir.BlockArgument(tensor).arg_number if edit.is_argument(tensor) else None
 
 
 def memory_of(op: ir.OpView) -> ir.Value:
@@ -123,7 +119,7 @@ class View:
             return bool(size == self.argument.type.shape[axis])
         while edit.producer(size) == "arith.index_cast":
             size = size.owner.operands[0]
-        if edit.producer(size) != "memref.dim" or not _is_argument(size.owner.operands[0]):
+        if edit.producer(size) != "memref.dim" or not edit.is_argument(size.owner.operands[0]):
             return False
         source, index = size.owner.operands
         theirs = self._size_name(ir.BlockArgument(source), edit.constant_of(index) or 0)
@@ -131,7 +127,7 @@ class View:
 
 
 def view_of(tensor: ir.Value) -> View | None:
-    if _is_argument(tensor):
+    if edit.is_argument(tensor):
         return View(ir.BlockArgument(tensor), (None,) * tensor.type.rank)
     op = tensor.owner
     if edit.producer(tensor) != "memref.subview" or not (view := view_of(op.operands[0])):

@@ -26,10 +26,7 @@ from playground.passes.tiles.swizzles import Swizzle
 
 READ, WRITE, DOT = "vector.transfer_read", "vector.transfer_write", "vector.contract"
 LOOPS = ("scf.for", "scf.while")
-
-
-def is_tile(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.VectorType)
+is_tile = edit.is_vector
 
 
 def shape_of(value: ir.Value) -> Shape:
@@ -189,10 +186,6 @@ class Transfer(NamedTuple):
     def of(cls, op: ir.OpView) -> Transfer:
         tile = op.result if edit.name(op) == READ else op.operands[0]
         return cls(tile, op.base, list(op.indices))
-
-    @property
-    def is_shared(self) -> bool:
-        return allocation.space_of(self.memory.type) == allocation.SHARED
 
 
 def new_buffer(

@@ -25,7 +25,6 @@ from playground.passes.tiles.integers import WARPGROUP, Counter, Int, is_first, 
 from playground.passes.tiles.machine import Machine
 from playground.passes.tiles.tile_ir import users
 
-MBARRIER_BYTES = 8
 _MOST_CONSUMER_WARPS = 16
 _CLUSTER_SHARED = 7  # The address space that a TMA load names its destination in.
 _SUSPEND_NANOSECONDS = 10_000_000

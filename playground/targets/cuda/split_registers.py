@@ -10,8 +10,6 @@ from mlir.dialects import arith, vector
 from playground.passes import edit
 from playground.passes.base import Facts, Pass
 
-_STRUCTURE = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
-
 
 @dataclass(frozen=True)
 class SplitRegisters(Pass):
@@ -31,10 +29,6 @@ class SplitRegisters(Pass):
         for block, count in splitter.dead_arguments:
             for _ in range(count):
                 block.erase_argument(0)
-
-
-def _is_vector(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.VectorType)
 
 
 def _width(type_: ir.Type) -> int:
@@ -60,7 +54,7 @@ class _Splitter:
 
     def block(self, block: ir.Block) -> None:
         ops, old = list(block), list(block.arguments)
-        if any(map(_is_vector, old)):
+        if any(map(edit.is_vector, old)):
             new = [
                 block.add_argument(t, each.location) for each in old for t in _part_types(each.type)
             ]
@@ -70,21 +64,21 @@ class _Splitter:
         for op in ops:
             for inner in edit.blocks(op):
                 self.block(inner)
-            if any(map(_is_vector, (*op.operands, *op.results))):
+            if any(map(edit.is_vector, (*op.operands, *op.results))):
                 with edit.before(op):
                     self._op(op)
 
     def _adopt(self, old: list[ir.Value], new: list[ir.Value]) -> None:
         parts = iter(new)
         for value in old:
-            if not _is_vector(value):
+            if not edit.is_vector(value):
                 value.replace_all_uses_with(next(parts))
                 continue
             own = [next(parts) for _ in _part_types(value.type)]
             self.numbers[value] = [x for part in own for x in _elements(part)]
 
     def _parts(self, value: ir.Value) -> list[ir.Value]:
-        if not _is_vector(value):
+        if not edit.is_vector(value):
             return [value]
         numbers, width = self.numbers[value], _width(value.type)
         if width == 1:
@@ -104,7 +98,7 @@ class _Splitter:
 
     def _op(self, op: ir.OpView) -> None:
         name, operands = edit.name(op), list(op.operands)
-        if name in _STRUCTURE:
+        if name in edit.STRUCTURED:
             self._structured(op)
             return
         if name in ("vector.to_elements", "vector.extract"):
@@ -116,12 +110,14 @@ class _Splitter:
             self.numbers[op.result] = made
         else:  # A load, a store or a tensor core's operand is a short vector in the hardware too.
             for position, operand in enumerate(operands):
-                if _is_vector(operand):
+                if edit.is_vector(operand):
                     op.operands[position] = vector.from_elements(
                         operand.type, self.numbers[operand]
                     )
             with ir.InsertionPoint.after(op):
-                self.numbers |= {each: _elements(each) for each in op.results if _is_vector(each)}
+                self.numbers |= {
+                    each: _elements(each) for each in op.results if edit.is_vector(each)
+                }
             return
         self.dead_ops.append(op)
 
@@ -149,4 +145,4 @@ class _Splitter:
 
 
 def _elements(value: ir.Value) -> list[ir.Value]:
-    return list(vector.ToElementsOp(value).results) if _is_vector(value) else [value]
+    return list(vector.ToElementsOp(value).results) if edit.is_vector(value) else [value]
