@@ -184,10 +184,14 @@ class Flight:
 
     def _collect(self) -> None:
         if self._garbage and not self._context.broken_by:
+            # A finalizer may run between two calls of another library, which needs its context.
+            failed, theirs = cu.cuCtxGetCurrent()
             self._context.activate()
             while self._garbage:
                 release, handle = self._garbage.pop()
                 release(handle)  # A failure here is a sticky one, which the next call reports.
+            if not failed:
+                cu.cuCtxSetCurrent(theirs)
 
 
 @functools.cache

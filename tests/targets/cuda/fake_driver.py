@@ -185,6 +185,9 @@ class FakeDriver:
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, cu.CUcontext(7)
 
+    def cuCtxGetCurrent(self):
+        return OK, cu.CUcontext(getattr(self._current, "context", 0))
+
     def cuCtxSetCurrent(self, context):
         self._current.context = int(context)
 

@@ -168,6 +168,16 @@ def test_a_device_array_is_freed_after_its_last_launch(fake):
     assert len(fake.allocations) == before
 
 
+@pytest.mark.parametrize("theirs", [0, 99], ids=["no context", "another context"])
+def test_a_finalizer_leaves_the_current_context_as_it_was(fake, theirs):
+    x = pg.to_device(ONES)
+    before = len(fake.allocations)
+    fake.cuCtxSetCurrent(theirs)
+    del x
+    assert len(fake.allocations) == before - 1
+    assert int(fake.cuCtxGetCurrent()[1]) == theirs
+
+
 def test_a_device_array_follows_the_target(fake):
     x, fake.behaviour = pg.to_device(ONES), adding
     kernel = pg.kernel(add)
