@@ -1,5 +1,4 @@
 import gc
-import os
 import zlib
 
 import pytest
@@ -8,6 +7,7 @@ import playground as pg
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
+from playground.targets.cuda import assembler
 from tests.kit import CHIPS
 
 
@@ -17,6 +17,17 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason=problem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Without the assembler's wheels, a test runs as far as its first use of them."""
+    try:
+        return (yield)
+    except pg.Error as error:
+        if "SASS and register counts need" in str(error) and (problem := assembler.problem()):
+            pytest.skip(problem)
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -54,7 +65,7 @@ def target(request, monkeypatch):
     monkeypatch.setattr(Specialization, "load", recording_load)
     with pg.use(request.param):
         yield request.param
-    if request.param == "cpu" and os.uname().sysname == "Linux":
+    if request.param == "cpu" and not assembler.problem():
         chip = selection.parse(CHIPS[zlib.crc32(request.node.name.encode()) % len(CHIPS)])
         for specialization in launched.values():
             assert Compiled(specialization, chip).resources.registers > 0

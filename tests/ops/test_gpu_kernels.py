@@ -9,6 +9,7 @@ import pytest
 import playground as pg
 from playground.runtime import selection
 from playground.runtime.specialization import Specialization
+from playground.targets.cuda import assembler
 from playground.targets.cuda.assembler import assemble
 from tests.kit import CHIPS
 from tests.ops.test_ops import assert_close, sample, softmax
@@ -78,6 +79,8 @@ def test_an_op(monkeypatch, case, chip):
         for got, expected, dtype in CASES[case]():
             assert_close(got, np.asarray(expected), dtype)
     assert launched
+    if assembler.problem():
+        return
     for specialization in launched.values():
         build = specialization.build(target := selection.parse(chip))
         log, ptx = assemble(build, target.chip_name()).log, build.code.decode()
