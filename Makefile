@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+# For the targets that install nothing: .venv's Python if there is one and PYTHON is not given.
+FOUND_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
 
-.PHONY: lab test lint bench course extensions
+.PHONY: lab test lint bench gpu-report course extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -27,10 +29,14 @@ course: .venv/.lab
 extensions:
 	cd extensions && npm install --no-audit --no-fund --loglevel error && node build.js
 
-# Installs nothing: it uses .venv if there is one and PYTHON is not given, and the peers it finds.
+# Installs nothing, and uses the peers that it finds.
 # FLAGS names a half or some files, as in: make bench FLAGS=gpu, or FLAGS='tiles.py --write'
 bench:
-	@$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) benchmarks/run.py $(FLAGS)
+	@$(FOUND_PYTHON) benchmarks/run.py $(FLAGS)
+
+# Installs nothing, and writes gpu-report.md. For its flags: make gpu-report FLAGS=--help
+gpu-report:
+	@$(FOUND_PYTHON) -m gpu_report $(FLAGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
