@@ -1,4 +1,9 @@
-"""Attention in the style of FlashAttention: the matrix of scores never exists whole."""
+"""Attention in the style of FlashAttention: the matrix of scores never exists whole.
+
+A causal mask gives a later key the weight 0, but 0 times a NaN or an infinity is NaN. So a dot
+cannot be used for a tile of values that crosses the diagonal and holds one. Such keys are taken one
+at a time, and each is added only to the queries that see it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.dtypes import i32, i64, u32
-from playground.language.maths import exp
+from playground.language.maths import exp, fma
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.ops import _host, _tiling
@@ -19,6 +24,11 @@ from playground.ops._host import Const
 from playground.runtime.tile_kernel import tile_kernel
 
 _LARGEST_HEAD = 1024
+
+
+def _is_finite(tile: Any) -> Any:
+    """False if any element is a NaN or an infinity. A sum that overflows only costs time."""
+    return math.isfinite(tiles.sum(tile))
 
 
 @tile_kernel(checked=False)
@@ -36,10 +46,15 @@ def attention_kernel(
     top = tiles.full((1, BM), np.finfo(work.numpy).min, work)
     total, acc = tiles.zeros((1, BM), work), tiles.zeros((DV, BM), work)
     keys = minimum(k.shape[1], (i + 1) * BM) if causal else k.shape[1]
-    for j in range(cdiv(keys, BN)):
+    query, steps = i * BM + tiles.arange(BM), cdiv(keys, BN)
+    if causal:
+        for j in range(i * BM // BN, steps):
+            if not _is_finite(load(v[head], (j, 0), (BN, DV))):
+                steps = minimum(steps, j)
+    for j in range(steps):
         scores = tiles.dot(load(k[head], (j, 0), (BN, D)).astype(work), queries)
         if (j + 1) * BN > (minimum(keys, i * BM + 1) if causal else keys):
-            key, query = j * BN + tiles.arange(BN)[:, None], i * BM + tiles.arange(BM)
+            key = j * BN + tiles.arange(BN)[:, None]
             scores = where(
                 (key < keys) & (key <= query) if causal else key < keys, scores, -math.inf
             )
@@ -47,7 +62,45 @@ def attention_kernel(
         weights, shrink = exp(scores - higher), exp(top - higher)
         top, total = higher, total * shrink + tiles.sum(weights, 0, keepdims=True)
         acc = tiles.dot(load(v[head], (j, 0), (BN, DV)).astype(work).T, weights, acc * shrink)
-    store(out[head], (i, 0), (acc / where(total == 0, 1, total)).T)
+    if causal:
+        for n in range(steps * BN, keys):  # The tiles that were left out, one key at a time.
+            score = tiles.dot(load(k[head], (n, 0), (1, D)).astype(work), queries)
+            score = where(n <= query, score, -math.inf)
+            higher = maximum(top, score)
+            weight, shrink = exp(score - higher), exp(top - higher)
+            top, total = higher, total * shrink + weight
+            acc = acc * shrink + where(n <= query, load(v[head], (n, 0), (1, DV)).T * weight, 0)
+    store(out[head], (i, 0), (acc / where(keys == 0, 1, total)).T)
+
+
+def _empty_sums(sizes: Any, work: Any) -> tuple[Any, Any, Any]:
+    """The top score, the total weight and the weighted sum of values, before any key."""
+    BM, _, _, DV = sizes
+    top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
+    return top, tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
+
+
+def _weigh(scores: Any, sums: Any, scale: Any, use_fma: bool) -> tuple[Any, Any, Any, Any]:
+    """A step of the running softmax: the weights, and the new sums but for their values.
+
+    A weight is `exp2((score - top) * scale)`. If 0 < scale <= 1, one FMA can do the work of that
+    subtraction and product, given a `top` that is already scaled. The rounding error of that `top`
+    then scales all the row's weights alike. It cancels in the end, but could overflow first. So
+    where it could scale them by more than 2^8, the row takes a scale of 1, which is exact. Scores
+    that large differ by 16 or more if at all, even when scaled, so only the highest count anyway.
+    """
+    (top, total, acc), peak = sums, tiles.max(scores, 1, keepdims=True)
+    if use_fma:
+        huge = 32 / float(np.finfo(scores.dtype.numpy).eps)
+        row_scale = where(abs(peak * scale) < huge, scale, 1)
+        higher = maximum(top, peak * row_scale)
+        weights: Any = math.exp2(fma(scores, row_scale, -higher))
+        shrink = math.exp2(top - higher)
+    else:
+        higher = maximum(top, peak)
+        weights = math.exp2((scores - higher) * scale)
+        shrink = math.exp2((top - higher) * scale)
+    return weights, higher, total * shrink + tiles.sum(weights, 1, keepdims=True), acc * shrink
 
 
 @tile_kernel(checked=False)
@@ -60,35 +113,48 @@ def gpu_attention_kernel(
     causal: Const,
     sizes: Const,
     work: Const,
-    rising: Const,
+    use_fma: Const,
 ) -> None:
     """The same with a row of scores for each query, which is how tensor cores leave them.
 
     They stay in registers, and go on as the left side of the second dot. `scale` is for powers of
-    2. If it is `rising`, or positive, it can wait, and share an FMA with the subtraction.
+    2. Loads run ahead of the loop, so its length cannot depend on the values. Instead, a causal
+    block that ends up with a NaN or an infinity starts again, and takes its diagonal key by key.
     """
     BM, BN, D, DV = sizes
     parts = u32(cdiv(q.shape[1], BM))
     head, i = divmod(u32(block_id()), parts)
     i = i64(parts - 1 - i)  # If causal, the last queries have the most work, so they start first.
-    queries, k, v = load(q[head], (i, 0), (BM, D)), k[head % len(k)], v[head % len(v)]
-    top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
-    total, acc = tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
+    q, k, v = q[head], k[head % len(k)], v[head % len(v)]
+    queries, sign = load(q, (i, 0), (BM, D)), 1
+    if not use_fma:  # The queries take the sign, so that the highest score has the most weight.
+        sign, scale = i32(scale > 0) - i32(scale < 0), where(scale == 0, 1, abs(scale))
+        queries = queries * q.dtype(sign)
+    top, total, acc = _empty_sums(sizes, work)
     keys = minimum(k.shape[0], (i + 1) * BM) if causal else k.shape[0]
+    query, narrow = i * BM + tiles.arange(BM)[:, None], v.dtype if q.dtype is v.dtype else work
     for j in range(cdiv(keys, BN)):
         scores = tiles.dot(queries, load(k, (j, 0), (BN, D)).T).astype(work)
-        scores, late = (scores, scale) if rising else (scores * scale, 1)
         if (j + 1) * BN > (minimum(keys, i * BM + 1) if causal else keys):
-            last = minimum(keys - 1, i * BM + tiles.arange(BM)[:, None]) if causal else keys - 1
+            last = minimum(keys - 1, query) if causal else keys - 1
             seen = tiles.arange(BN, i32) <= i32(minimum(last - j * BN, BN))
             scores = where(seen, scores, -math.inf)
-        higher = maximum(top, tiles.max(scores, 1, keepdims=True) * late)
-        weights: Any = math.exp2(scores * late - higher)
-        shrink = math.exp2(top - higher)
-        top, total = higher, total * shrink + tiles.sum(weights, 1, keepdims=True)
-        narrow = weights.astype(v.dtype if q.dtype is v.dtype else work)
-        acc = tiles.dot(narrow, load(v, (j, 0), (BN, DV)), acc * shrink)
-    store(out[head], (i, 0), acc * (1 / where(total == 0, 1, total)))
+        weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
+        acc = tiles.dot(weights.astype(narrow), load(v, (j, 0), (BN, DV)), acc)
+    if causal and not _is_finite(acc):
+        top, total, acc = _empty_sums(sizes, work)
+        width = min(BN, 16)  # Narrow tiles ask for no more registers than the loop above.
+        steps = minimum(keys, i * BM) // width
+        for j in range(steps):
+            scores = tiles.dot(queries, load(k, (j, 0), (width, D)).T).astype(work)
+            weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
+            acc = tiles.dot(weights.astype(narrow), load(v, (j, 0), (width, DV)), acc)
+        for n in range(steps * width, keys):
+            products = load(q, (i, 0), (BM, D)).astype(work) * load(k, (n, 0), (1, D))
+            score = where(n <= query, tiles.sum(products, 1, keepdims=True) * sign, -math.inf)
+            weight, top, total, acc = _weigh(score, (top, total, acc), scale, use_fma)
+            acc += where(n <= query, weight * load(v, (n, 0), (1, DV)), 0)
+    store(out[head], (i, 0), acc * (1 / where(keys == 0, 1, total)))
 
 
 @_host.op
@@ -119,7 +185,8 @@ def attention(
         if _tiling.chip():
             k, v = map(_host.without_repeats, (k, v))
             launch = gpu_attention_kernel.options(**options)[blocks]
-            launch(q, k, v, o, float(scale) * math.log2(math.e), *rest, bool(scale > 0))
+            scale = float(scale) * math.log2(math.e)
+            launch(q, k, v, o, scale, *rest, 0 < scale <= 1)
         else:
             attention_kernel[blocks](q, k, v, o, scale, *rest)
     return out
