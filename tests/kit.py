@@ -34,7 +34,8 @@ def apply(function, *columns, out=pg.i64, block=32, **options):
 def same_as_python(function, values, out=pg.i64):
     """The threads of one warp take different paths, and each must agree with plain Python."""
     values = list(values)
-    assert apply(function, array(values), out=out).tolist() == [function(v) for v in values]
+    got, expected = apply(function, array(values), out=out).tolist(), list(map(function, values))
+    assert got == expected, f"the kernel gave {got}, and Python {expected}"
 
 
 def type_of(function, *operands):
