@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from gpu_report.sections import Section
 from gpu_report.supervisor import ROOT, run_command, run_tests
 
 # Each step must end this many seconds after the start, so it inherits what earlier ones left.
-_DEADLINES = {"machine": 30, "tests": 170, "comparison": 250, "benchmarks": 450}
+_DEADLINES = {"machine": 60, "tests": 170, "comparison": 250, "benchmarks": 450}
 _SECONDS_FOR_A_TEST = 60
 _MOST_WORKERS = 12  # Each takes a CUDA context, which is about half a gigabyte of the GPU.
 _NO_PYTEST = Section("not run: pytest is not installed", "", passed=False)
@@ -70,6 +71,7 @@ def main() -> None:
     if output.is_dir() or not os.access(output.parent, os.W_OK):
         parser.error(f"cannot write a file at {output}")
     os.chdir(ROOT)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the children are stopped.
 
     start, done = time.monotonic(), []
     for name, step in steps.items():
