@@ -31,3 +31,12 @@ MAPPED_STRIDE_BYTES = 2**40
 
 PRINTED_TILE = 256
 PRINTED_LINES = 1000
+
+PTX_CHARACTERS = 16 * 2**20
+# Of braces, parentheses, loops and calls, each on its own.
+PTX_NESTING = 64
+# Of one kernel, with a copy of each function for each call of it.
+PTX_INSTRUCTIONS = 250_000
+PTX_VARIABLE_BYTES = 256 * 2**20
+PTX_LOCAL_BYTES = 512 * 1024
+PTX_RECURSION = 256

@@ -9,7 +9,7 @@ import types
 from dataclasses import dataclass
 
 from playground.errors import CompileError
-from playground.locations import FunctionText
+from playground.sources import FunctionText
 
 Definition = ast.FunctionDef | ast.Lambda
 

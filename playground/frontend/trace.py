@@ -29,8 +29,9 @@ from playground.language.printing import Message
 from playground.language.tensors import Binding, ShapeInfo
 from playground.language.values import Scalar, Value
 from playground.language.views import View
-from playground.locations import Sources, Span, location_of, spans_of
+from playground.locations import location_of, spans_of
 from playground.mlir_context import new_context, print_module
+from playground.sources import Sources, Span
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from playground.language import kinds
 from playground.language.scope import Scope
 from playground.language.threads import require_unrollable
 from playground.language.values import Scalar, describe
-from playground.locations import Sources, Span, location_of, spans_of
+from playground.locations import location_of, spans_of
+from playground.sources import Sources, Span
 
 
 class Tracer:

@@ -17,8 +17,8 @@ from playground.graph.graph import Graph, Node, Shape, Value
 from playground.graph.sizes import Sizes
 from playground.language import dims, dispatch
 from playground.language.dtypes import DType
-from playground.locations import Sources, Span
 from playground.runtime.kernel import rehearsal
+from playground.sources import Sources, Span
 
 _current: ContextVar[Builder | None] = ContextVar("graph_builder", default=None)
 _OUR_PACKAGES = ("playground.graph", "playground.language", "playground.ops", "contextlib")

@@ -9,13 +9,13 @@ from typing import Any
 
 from playground.graph.options import KERNEL_STAGE
 from playground.graph.plan import Plan
-from playground.locations import Sources
 from playground.passes.base import Stage
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Launch, rehearsal
 from playground.runtime.recordings import explorer_bundle
 from playground.runtime.selection import Target
+from playground.sources import Sources
 
 
 class CompiledGraph:

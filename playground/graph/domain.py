@@ -18,8 +18,8 @@ from playground.language.arithmetic import cdiv
 from playground.language.dtypes import DType, i64
 from playground.language.tile_memory import load, store
 from playground.language.views import product
-from playground.locations import Sources
 from playground.ops._matmul import by_groups
+from playground.sources import Sources
 
 if TYPE_CHECKING:
     from playground.graph.blocks import Block

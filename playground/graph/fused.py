@@ -23,10 +23,10 @@ from playground.graph.plan import Plan
 from playground.graph.steps import Call
 from playground.language import dims, dtypes
 from playground.language.generics import TensorAnnotation
-from playground.locations import Sources
 from playground.ops import _host
 from playground.runtime import binding, selection
 from playground.runtime.kernel import _defining_locals
+from playground.sources import Sources
 
 _MOST_KINDS, _MOST_PLANS = 256, 32
 # The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.

@@ -7,7 +7,7 @@ from typing import Any
 
 from playground.language.dims import Size
 from playground.language.dtypes import DType, NumberType
-from playground.locations import Span
+from playground.sources import Span
 
 Extent = Size | int
 Shape = tuple[Extent, ...]

@@ -14,9 +14,10 @@ from playground.graph import attributes
 from playground.graph.facade import FacadeOp
 from playground.graph.graph import CONSTANT, Extent, Graph, Node, Value
 from playground.graph.groups import Group
-from playground.locations import Span, location_of
+from playground.locations import location_of
 from playground.mlir_context import new_context, print_module
 from playground.passes.expand_facades import MARK
+from playground.sources import Span
 
 Known = MutableMapping[Value, ir.Value]
 # In the text that passes get, this numbers the ops that stand for a Python object.

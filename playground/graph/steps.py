@@ -19,12 +19,12 @@ from playground.graph.groups import Group, Read
 from playground.graph.options import Options
 from playground.graph.sizes import Bindings, value_of
 from playground.language.arithmetic import cdiv
-from playground.locations import Sources
 from playground.ops import _tiling
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.tile_kernel import TileKernel
 from playground.runtime.views import View
+from playground.sources import Sources
 
 _MOST_LAUNCHES = 256
 _TEMPLATES = {

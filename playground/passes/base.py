@@ -19,9 +19,10 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from playground.language.launch_values import Formula
-from playground.locations import Span, spans_of
+from playground.locations import spans_of
 from playground.mlir_context import print_module
 from playground.passes import failures
+from playground.sources import Span
 
 Language = Literal["python", "mlir", "llvm", "ptx", "sass", "asm"]
 

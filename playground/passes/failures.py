@@ -7,8 +7,9 @@ from typing import Any
 
 from mlir import ir
 
-from playground.locations import Span, spans_of
+from playground.locations import spans_of
 from playground.passes import edit
+from playground.sources import Span
 
 # Stands for a function's label in the location of the op at fault.
 MARK = "pg.failed"

@@ -1,4 +1,4 @@
-// The hooks through which a thread reports to the host. targets/status.py describes the record
+// The hooks through which a thread reports to the host. playground/status.py describes the record
 // that they write to, and reads it back. `who` is 1024 * block + thread, both counted row by row.
 
 // The failure that is reported is the one at the first check, and there by the first thread.

@@ -14,9 +14,10 @@ from typing import Any
 from mlir import ir
 
 from playground.errors import CompileError, Error
-from playground.locations import Span, spans_of
+from playground.locations import spans_of
 from playground.passes import base, edit, expand_facades
 from playground.passes.base import Facts, Refusal
+from playground.sources import Span
 
 
 class Pass:

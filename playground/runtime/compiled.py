@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from playground import limits
 from playground.errors import CompileError, Error, LaunchError
-from playground.locations import Sources
 from playground.passes.base import Stage, digest_of, source_of
 from playground.runtime import packing, selection
 from playground.runtime.recordings import explorer_bundle, first_stages
 from playground.runtime.selection import Target
 from playground.runtime.specialization import Specialization
+from playground.sources import Sources
 from playground.targets import catalogue
 from playground.targets.abi import Dim3
 from playground.targets.cuda import assembler, occupancy

@@ -20,11 +20,11 @@ from playground.frontend.declarations import Mismatch
 from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.frontend.tracer import span_of
-from playground.locations import Sources
 from playground.runtime import binding, events, geometry, packing, selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
+from playground.sources import Sources
 from playground.targets.abi import Dim3, Executable, Job
 from playground.targets.plans import Added, Plan
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from playground.frontend import trace as tracing
-from playground.locations import Sources
 from playground.passes.base import Stage, source_of
+from playground.sources import Sources
 
 
 class Explorable(Protocol):

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from playground import limits
+from playground import limits, status
 from playground.errors import KernelError, LaunchError
 from playground.frontend.trace import Trace
 from playground.language.printing import Field, Message
 from playground.passes.base import Site
 from playground.runtime import arrays
-from playground.targets import status
+from playground.status import Failure, Report, Words
 from playground.targets.abi import Job
-from playground.targets.status import Failure, Report, Words
 
 
 class _Entry(NamedTuple):

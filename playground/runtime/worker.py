@@ -24,9 +24,9 @@ from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import IO, Any
 
-from playground.locations import Span
 from playground.passes import user
 from playground.passes.base import Refusal, Stage
+from playground.sources import Span
 from playground.targets.build import Build, Request, build, stage_from_json, stage_to_json
 
 # LLVM never frees some of what it interns, so a worker retires after this many builds.

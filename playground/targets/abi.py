@@ -11,7 +11,7 @@ import numpy as np
 
 from playground.frontend.arguments import Slot, TensorType
 from playground.language import constants, dtypes
-from playground.targets.status import Report
+from playground.status import Report
 
 Dim3 = tuple[int, int, int]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from mlir import ir
 
-from playground.locations import Span
 from playground.mlir_context import new_context, print_module
 from playground.passes import edit, failures, replace_text
 from playground.passes.base import Facts, Journal, Refusal, Site, Stage, run_passes
 from playground.passes.expand_facades import MARK, ExpandFacades
+from playground.sources import Span
 from playground.targets import catalogue, plans
 from playground.targets.plans import Plan
 

@@ -14,8 +14,8 @@ from collections import deque
 from collections.abc import Callable
 
 from playground.errors import Error, KernelError
+from playground.status import Report
 from playground.targets.abi import Array, Deliver, Job
-from playground.targets.status import Report
 
 _actions: deque[Callable[[], None]] = deque()
 # Only the first error is kept: those after it are usually its consequences.

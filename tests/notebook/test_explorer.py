@@ -10,12 +10,12 @@ import pytest
 from nbconvert import HTMLExporter
 
 import playground as pg
-from playground.locations import Sources
 from playground.notebook.explorer import Explorer, mimebundle
 from playground.notebook.listing import listing_of
 from playground.notebook.pipelines import pipelines_of
 from playground.passes.base import Stage
 from playground.runtime import selection
+from playground.sources import Sources
 from playground.targets.cuda import assembler
 from playground.targets.cuda.chips import CHIPS
 from playground.targets.cuda.occupancy import occupancy

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from playground.notebook.puzzles import markup
 from playground.perf.profile.lane_map import LaneMap
 from playground.perf.profile.results import Profile
-from playground.targets.sim.counters import kind_of
+from playground.sim.counters import kind_of
 
 _BAR_PIXELS = 160
 

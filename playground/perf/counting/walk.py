@@ -15,8 +15,8 @@ import numpy as np
 
 from playground.perf.counting import values
 from playground.perf.counting.program import ACCESSES, Op, Program, Region, Value
+from playground.sim.floats import FLOPS
 from playground.targets.abi import Array, Job
-from playground.targets.sim.floats import FLOPS
 
 _MOST_THREADS = 1 << 16
 _MOST_TURNS = 32

@@ -14,10 +14,9 @@ from playground.language import kinds
 from playground.perf.profile.results import Profile
 from playground.runtime import arrays
 from playground.runtime.kernel import Kernel, Launch
-from playground.targets.sim.counters import Counters
-from playground.targets.sim.launch import SimExecutable, step_budget
-from playground.targets.sim.memory import ALLOCATION_ALIGNMENT
-from playground.targets.sim.simulation import Simulation
+from playground.sim.counters import Counters
+from playground.sim.memory import ALLOCATION_ALIGNMENT
+from playground.targets import simulated
 
 __all__ = ["profile"]
 
@@ -48,7 +47,7 @@ def profile(
             "pass it uncalled, with its arguments after it: pg.profile(k[blocks, threads], x, y)",
         )
     try:
-        return _run(launch, args, kwargs, step_budget(max_steps), sample)
+        return _run(launch, args, kwargs, simulated.step_budget(max_steps), sample)
     except Error as error:
         launch.kernel._blame(error)
         error.drop_frames()
@@ -65,19 +64,19 @@ def _run(
     executable, job = Launch(kernel, launch.grid, launch.block)._prepare(
         _on_host(args, copies), {name: _on_host(each, copies) for name, each in kwargs.items()}
     )
-    assert isinstance(executable, SimExecutable)
+    assert isinstance(executable, simulated.Executable)
     code, counters = executable.code, Counters(executable.code.program)
-    simulation = Simulation(code, job, max_steps, counters, on_copies=True)
-    total, simulated = math.prod(job.grid), 0
+    simulation = executable.prepare(job, max_steps, counters)
+    total, done = math.prod(job.grid), 0
     # A block that waits for another through atomics would wait for ever if that one were left out.
     may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
     plan = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
     for blocks, counters.weight in plan:
-        simulation.run(blocks)
-        simulated += len(blocks)
-    if simulation.failure:
-        executable.deliver(simulation.report(), job)
-    return Profile.of(kernel.__name__, code.trace, counters, total, simulated)
+        executable.run(simulation, blocks)
+        done += len(blocks)
+    if (report := executable.report(simulation)).failure:
+        executable.deliver(report, job)
+    return Profile.of(kernel.__name__, code, counters, total, done)
 
 
 def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from playground.perf.profile.counts import Counts, add_up
-from playground.targets.sim import costs
-from playground.targets.sim.counters import Request, kind_of
-from playground.targets.sim.program import Instruction
+from playground.sim import costs
+from playground.sim.counters import Request, kind_of
+from playground.sim.program import Instruction
 
 # Less waste than this, such as one ragged warp in a large grid, is not worth a remark.
 _WORTH_SAYING = 0.1

@@ -13,9 +13,9 @@ from playground.errors import Quote
 from playground.limits import WARP_SIZE
 from playground.perf.profile import findings
 from playground.perf.profile.heat import NEEDED, WASTED
-from playground.targets.sim import costs
-from playground.targets.sim.counters import Request, kind_of, may_pair
-from playground.targets.sim.program import Instruction
+from playground.sim import costs
+from playground.sim.counters import Request, kind_of, may_pair
+from playground.sim.program import Instruction
 
 # In pixels: the margin for the rows' labels, one lane or bank, and one wavefront.
 _LEFT, _COLUMN, _ROW = 92, 25, 15

@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from playground.errors import LaunchError
-from playground.frontend.trace import Trace
-from playground.locations import Sources
 from playground.perf.profile import findings, heat
 from playground.perf.profile.counts import Counts, add_up
 from playground.perf.profile.lane_map import LaneMap
-from playground.targets.sim.counters import Counters, Request, kind_of
-from playground.targets.sim.program import Instruction
+from playground.sim.counters import Counters, Request, kind_of
+from playground.sim.program import Instruction
+from playground.sim.simulation import Code
+from playground.sources import Sources
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -41,10 +41,8 @@ class Profile(Counts):
     _first: dict[Instruction, dict[int, Request]] = field(compare=False)
 
     @classmethod
-    def of(
-        cls, name: str, trace: Trace, counters: Counters, blocks: int, simulated: int
-    ) -> Profile:
-        tallies, sources = counters.totals(), trace.sources
+    def of(cls, name: str, code: Code, counters: Counters, blocks: int, simulated: int) -> Profile:
+        tallies, sources = counters.totals(), code.sources
         kernel = next(iter(sources.functions))
         by_line: dict[tuple[str, int], list[Instruction]] = defaultdict(list)
         for each in tallies:
@@ -58,7 +56,7 @@ class Profile(Counts):
             here = by_line[label, number]
             own = [each for each in here if each.spans and each.spans[0][:2] == (label, number)]
             found = findings.of_line(
-                {each: tallies[each] for each in own}, counters.worst, trace.is_tile
+                {each: tallies[each] for each in own}, counters.worst, code.is_tile
             )
             counts = add_up(tallies[each] for each in here)
             return Line(number=number, text=text.rstrip(), findings=found, **counts)

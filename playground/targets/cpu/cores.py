@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playground.targets import status
+from playground import status
 from playground.targets.cpu import records
 
 

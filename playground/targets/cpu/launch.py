@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from playground import status
 from playground.frontend.trace import Trace
-from playground.targets import deferred, status
+from playground.targets import deferred
 from playground.targets.abi import Array, Deliver, Dim3, Job, Packer
 from playground.targets.build import Build
 from playground.targets.cpu import cores, records

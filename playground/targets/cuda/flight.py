@@ -17,13 +17,14 @@ from typing import Any
 
 import numpy as np
 
+from playground import status
 from playground.errors import Error
-from playground.targets import deferred, status
+from playground.status import Report
+from playground.targets import deferred
 from playground.targets.abi import Deliver, Job
 from playground.targets.cuda import driver
 from playground.targets.cuda.device import DEFAULT_STREAM
 from playground.targets.cuda.driver import check, cu
-from playground.targets.status import Report
 
 # Fewer than the driver queues before it blocks, so a loop of launches stalls here and not there.
 CAPACITY = 512

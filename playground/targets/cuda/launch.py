@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from playground.frontend.trace import Trace
+from playground.status import Report
 from playground.targets import deferred
 from playground.targets.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.targets.build import Build
@@ -14,7 +15,6 @@ from playground.targets.cuda.device import DEFAULT_STREAM
 from playground.targets.cuda.driver import check, cu
 from playground.targets.cuda.function import Function
 from playground.targets.cuda.staging import Staged
-from playground.targets.status import Report
 
 _T = TypeVar("_T")
 

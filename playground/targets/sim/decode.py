@@ -13,7 +13,7 @@ from playground.language import hooks
 from playground.locations import name_of
 from playground.passes import edit
 from playground.passes.base import Refusal
-from playground.targets.sim.values import DTYPES, parse_type
+from playground.sim.values import DTYPES, parse_type
 
 _DYNAMIC_INDEX = -(2**31)
 
@@ -37,6 +37,10 @@ _SYNONYMS = {
     for pair in pairs.split()
     for theirs, ours in [(prefix + pair.split(":")[0], f"{dialect}.{pair.split(':')[-1]}")]
 } | {
+    hooks.FAIL: "fail",
+    hooks.EMIT: "emit",
+    hooks.CLAIM: "claim",
+    hooks.POLL: "poll",
     "ub.poison": "arith.constant",
     "vector.fma": "math.fma",
     "vector.bitcast": "arith.bitcast",

@@ -11,9 +11,10 @@ from playground.language import hooks
 from playground.locations import spans_of
 from playground.passes import edit
 from playground.passes.base import Refusal
-from playground.targets.sim import decode, spins, steps
-from playground.targets.sim.hardware import decode as hardware
-from playground.targets.sim.program import TENSOR_MAP, Instruction, Program
+from playground.sim import spins, steps
+from playground.sim.program import TENSOR_MAP, Instruction, Program
+from playground.targets.sim import decode
+from playground.targets.sim import decode_hardware as hardware
 
 
 def flatten(kernel: ir.OpView, chip: str | None = None) -> Program:

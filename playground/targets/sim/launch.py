@@ -2,61 +2,57 @@
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
-import os
-from dataclasses import dataclass
-from typing import Any
+import numpy as np
 
-from playground.errors import KernelError, LaunchError
+from playground.errors import LaunchError
 from playground.frontend.trace import Trace
-from playground.targets import deferred
-from playground.targets.abi import Deliver, Job
+from playground.sim import memory
+from playground.sim.counters import Counters
+from playground.sim.program import TENSOR_MAP, Geometry, Program
+from playground.sim.simulation import Code, Simulation
+from playground.sim.values import DTYPES, Value
+from playground.status import Report
+from playground.targets import simulated
+from playground.targets.abi import Deliver, Job, Packer
 from playground.targets.build import Build
-from playground.targets.sim.program import Program
-from playground.targets.sim.simulation import Code, Simulation
-from playground.targets.status import Report
-
-_BUDGET_VARIABLE = "PLAYGROUND_MAX_STEPS"
 
 
-def step_budget(given: Any = None) -> int | None:
-    """The steps that one thread may take: as given, else from the environment, else any number."""
-    name = "max_steps"
-    if given is None:
-        name, given = _BUDGET_VARIABLE, os.environ.get(_BUDGET_VARIABLE)
-        if not given:
-            return None
-    try:
-        budget = int(given) if name == _BUDGET_VARIABLE else operator.index(given)
-    except (TypeError, ValueError):
-        budget = 0
-    if budget < 1:
-        raise LaunchError(f"{name} is {given!r}", "give a whole number of steps, 1 or more")
-    return budget
+class SimExecutable(simulated.Executable):
+    def __init__(self, program: Program, trace: Trace, deliver: Deliver) -> None:
+        self.code, self.deliver = Code(program, trace.sources, trace.is_tile), deliver
+        self._trace, self._packer = trace, Packer(trace.slots)
 
+    def prepare(
+        self, job: Job, max_steps: int | None, counters: Counters | None = None
+    ) -> Simulation:
+        arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
+        arrays = memory.GlobalMemory(
+            arguments, self.code.first_argument_window, on_copies=counters is not None
+        )
+        job = simulated.relocate(job, arrays)
+        types = dict(enumerate(self.code.program.parameters))
+        maps = [number for number, type_ in types.items() if type_ == TENSOR_MAP]
+        if len(job.tensor_maps) != len(maps):
+            raise LaunchError(
+                f"the kernel takes {len(maps)} tensor maps, and the launch gives "
+                f"{len(job.tensor_maps)}",
+                "pass one for each parameter that is marked llvm.byval",
+            )
+        parameters: dict[int, Value] = {}
+        encoded = b""
+        for number, map_ in zip(maps, simulated.encode_maps(job, arrays), strict=True):
+            parameters[number] = np.int64(memory.origin(memory.PARAMETER_WINDOW) + len(encoded))
+            encoded += map_
+        arrays.add_constants(memory.PARAMETER_WINDOW, "the parameters", encoded)
+        cells = self._packer(job.arguments)
+        for cell, number in enumerate(number for number in types if number not in maps):
+            parameters[number] = np.frombuffer(cells, DTYPES[types[number]], 1, 8 * cell)[0]
+        geometry = Geometry(job.grid, job.block, job.shared_bytes)
+        return Simulation(self.code, geometry, arrays, parameters, max_steps, counters)
 
-@dataclass(frozen=True)
-class SimExecutable:
-    code: Code
-    deliver: Deliver
-
-    def launch(self, job: Job) -> None:
-        simulation, deliver = Simulation(self.code, job, step_budget()), self.deliver
-        try:
-            simulation.run(range(math.prod(job.grid)))
-        except KernelError as error:
-            deliver = functools.partial(self._deliver_and_raise, error)
-        finally:
-            simulation.memory.write_back()
-        deferred.finish(deliver, simulation.report(), job)
-
-    def _deliver_and_raise(self, error: KernelError, report: Report, job: Job) -> None:
-        """What the kernel printed on its way to the error is still worth showing."""
-        self.deliver(report, job)
-        raise error
+    def report(self, simulation: Simulation) -> Report:
+        return simulation.report()
 
 
 def load(build: Build, trace: Trace, deliver: Deliver) -> SimExecutable:
-    return SimExecutable(Code(Program.from_bytes(build.code), trace), deliver)
+    return SimExecutable(Program.from_bytes(build.code), trace, deliver)

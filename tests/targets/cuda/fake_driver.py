@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from cuda.bindings import driver as cu
 
-from playground.targets import status
+from playground import status
 
 R = cu.CUresult
 OK = R.CUDA_SUCCESS

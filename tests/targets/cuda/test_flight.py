@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground import status
 from playground.runtime import arrays
-from playground.targets import status
 from playground.targets.cuda import flight
 from tests.targets.cuda.fake_driver import STILL_RUNNING, GpuArray
 

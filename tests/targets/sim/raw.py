@@ -10,16 +10,16 @@ from mlir import ir
 
 from playground.frontend.arguments import Slot
 from playground.language import dtypes
-from playground.locations import FunctionText, Sources
 from playground.mlir_context import new_context
 from playground.passes import edit
 from playground.perf.profile.results import Profile
 from playground.runtime import arrays
+from playground.sim.counters import Counters
+from playground.sim.program import Program
+from playground.sources import FunctionText, Sources
 from playground.targets.abi import Job
-from playground.targets.sim.counters import Counters
 from playground.targets.sim.flatten import flatten
-from playground.targets.sim.program import Program
-from playground.targets.sim.simulation import Code, Simulation
+from playground.targets.sim.launch import SimExecutable
 
 
 @functools.cache
@@ -46,8 +46,9 @@ def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False)
     program, grid = program_of(text, chip), (*np.atleast_1d(grid).tolist(), 1, 1)[:3]
     counters, blocks = Counters(program) if profile else None, math.prod(grid)
     job = Job(grid, (threads, 1, 1), shared, values, tuple(maps))
-    Simulation(Code(program, trace), job, None, counters).run(range(blocks))
-    return Profile.of("kernel", trace, counters, blocks, blocks) if profile else None
+    executable = SimExecutable(program, trace, deliver=None)
+    executable.prepare(job, None, counters).run(range(blocks))
+    return Profile.of("kernel", executable.code, counters, blocks, blocks) if profile else None
 
 
 def kernel(parameters, body):

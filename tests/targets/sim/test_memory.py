@@ -5,7 +5,7 @@ import pytest
 
 import playground as pg
 from playground.language.dialects import llvm
-from playground.targets.sim import atomics
+from playground.sim import atomics
 from tests.kit import line_of
 from tests.targets.sim.helpers import error_of, ints
 

@@ -12,9 +12,9 @@ from mlir import ir
 import playground as pg
 from playground.language.dialects import arith, llvm, nvvm, vector
 from playground.language.dialects import math as math_ops
-from playground.targets.sim import floats, operations
-from playground.targets.sim.program import Instruction
-from playground.targets.sim.values import DTYPES
+from playground.sim import floats, operations
+from playground.sim.program import Instruction
+from playground.sim.values import DTYPES
 from tests.kit import apply, array
 
 pytestmark = pytest.mark.filterwarnings("error")

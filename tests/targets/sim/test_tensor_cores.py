@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from playground.passes.base import Refusal
+from playground.sim import memory
 from tests.targets.sim.helpers import error_of
 from tests.targets.sim.raw import fill_shared, kernel, load_all, mutated, program_of, run, store_all
 
@@ -199,7 +200,12 @@ def canonical(matrix, image, start, span, transposed):
     places = start + size * (mode(*modes[0])[:rows, None] + mode(*modes[1]))
     image.view(matrix.dtype)[(places ^ (places & (w - 1) << 7) >> 3) // size] = matrix
     code = {0: 0, 128: 1, 64: 2, 32: 3}[span]
-    return start >> 4 | leading >> 4 << 16 | stride >> 4 << 32 | code << 62
+    return (
+        (memory.FIRST_SHORT_ADDRESS + start) >> 4
+        | leading >> 4 << 16
+        | stride >> 4 << 32
+        | code << 62
+    )
 
 
 WARPGROUP_A = {

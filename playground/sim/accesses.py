@@ -1,0 +1,239 @@
+"""Loads, stores and atomics: finds the memory that each lane means, checks it, and moves bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from playground.errors import KernelError
+from playground.sim import atomics, diagnoses, races
+from playground.sim.lanes import Group
+from playground.sim.memory import ANY_BUFFER, WINDOW_BITS, Window, offset_of, origin
+from playground.sim.program import Instruction
+from playground.sim.values import RAW, Ints, Mask, Value, parse_type, raw
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+
+@dataclass
+class Access:
+    """What one instruction does in one window. Every array has an element for each of `lanes`."""
+
+    batch: Batch
+    instruction: Instruction
+    window: Window
+    part: slice | Mask  # Which of the group's lanes these are.
+    lanes: Ints
+    offsets: Ints  # From the start of the array, or of this block's or this thread's own copy.
+    places: Ints  # From the start of the storage.
+    nbytes: int
+    in_order: bool = True  # Whether `lanes` only goes up.
+
+    def of_lanes(self, value: Value) -> Value:
+        """These lanes' elements of a value that covers the batch."""
+        whole = value.ndim == 0 or (self.in_order and len(value) == len(self.lanes))
+        return value if whole else value[self.lanes]
+
+    def only(self, some: Mask) -> Access:
+        return replace(
+            self, lanes=self.lanes[some], offsets=self.offsets[some], places=self.places[some]
+        )
+
+    def words(self, count: int, size: int) -> Ints:
+        index = self.places >> size.bit_length() - 1
+        return index + np.arange(count)[:, None] if count else index
+
+
+def _locate(batch: Batch, group: Group, instruction: Instruction, pointer: int) -> list[Access]:
+    addresses = group.pick(group.values[pointer])
+    found = locate(batch, instruction, group.lanes, addresses)
+    if batch.counters:
+        batch.counters.access(batch, instruction, found[0].window, group.lanes, addresses)
+    return found
+
+
+def locate(
+    batch: Batch, instruction: Instruction, lanes: Ints, addresses: Ints, nbytes: int = 0
+) -> list[Access]:
+    """An access for each window that the lanes point into. `nbytes` overrides the instruction's."""
+    nbytes = nbytes or instruction.attributes["nbytes"]
+    low, high = int(addresses.min()), int(addresses.max())
+    if low >> WINDOW_BITS == high >> WINDOW_BITS:
+        return [_enter(batch, instruction, slice(None), lanes, addresses, nbytes, low, high)]
+    numbers, found = addresses >> WINDOW_BITS, []
+    for number in np.unique(numbers):
+        part = numbers == number
+        some = addresses[part]
+        ends = int(some.min()), int(some.max())
+        found.append(_enter(batch, instruction, part, lanes[part], some, nbytes, *ends))
+    return found
+
+
+def shared_offset(
+    batch: Batch, instruction: Instruction, lane: int, address: int, nbytes: int, alignment: int
+) -> int:
+    """Where in its block's shared memory one lane has put an mbarrier or a box."""
+    window, offset = batch.windows.get(address >> WINDOW_BITS), offset_of(address)
+    if window is None or window.storage is not batch.pool:
+        what, fix = "an address outside shared memory", "give it a pointer to shared memory"
+    elif not 0 <= offset <= batch.pool.end - nbytes:
+        what = f"{nbytes} bytes at byte {offset} of shared memory, which has {batch.pool.end}"
+        fix = "keep them inside the block's shared memory"
+    elif offset % alignment:
+        what = f"byte {offset} of shared memory, which is misaligned"
+        fix = f"start on a multiple of {alignment} bytes"
+    else:
+        return int(offset)
+    what = f"gives this {instruction.attributes.get('unit', instruction.op)} {what}"
+    raise diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
+
+
+def _enter(
+    batch: Batch,
+    instruction: Instruction,
+    part: slice | Mask,
+    lanes: Ints,
+    addresses: Ints,
+    nbytes: int,
+    low: int,
+    high: int,
+) -> Access:
+    """Tensors have checked their indices already. These tests are for raw pointers."""
+    window, base = batch.windows.get(low >> WINDOW_BITS), origin(low >> WINDOW_BITS)
+    if window is None or ("global_only" in instruction.attributes and window.storage.pitch):
+        raise diagnoses.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
+    storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
+    access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
+    last = storage.end - nbytes
+    if low - base < storage.start or high - base > last:
+        raise diagnoses.outside(access, (offsets < storage.start) | (offsets > last))
+    alignment = max(attributes["alignment"], parse_type(attributes["type"])[1].itemsize)
+    if np.bitwise_or.reduce(offsets) % alignment:
+        raise diagnoses.misaligned(access, offsets % alignment != 0, alignment)
+    if storage.space == "registers":
+        access.places = offsets + lanes * storage.pitch
+    elif storage.space == "shared":
+        access.places = offsets + access.of_lanes(batch.pool_starts)
+    return access
+
+
+def _tags(access: Access, size: int) -> tuple[Any, int]:
+    """The tags of the storage as words of `size` bytes, and a word full of this buffer's tag."""
+    filled = access.window.storage.filled
+    assert filled is not None
+    return filled.view(RAW[size]), int.from_bytes(bytes([access.window.tag]) * size, "little")
+
+
+def _require_filled(access: Access, index: Ints, size: int) -> None:
+    if access.window.storage.filled is None:
+        return
+    words, ours = _tags(access, size)
+    found = words[index]
+    if (found == ours).all():
+        return
+    tags, tag = found[..., None].view(np.uint8), access.window.tag
+    empty = tags == 0 if tag == ANY_BUFFER else (tags != tag) & (tags != ANY_BUFFER)
+    lanes = np.atleast_2d(empty.any(axis=-1))
+    if not lanes.any():
+        return
+
+    def error() -> KernelError:
+        position, element = np.argwhere(lanes.T)[0].tolist()
+        return diagnoses.uninitialized(access, position, element * size)
+
+    if junk := access.batch.simulation.junk:
+        places = (index[..., None] * size + np.arange(size))[empty]
+        access.window.storage.data[places] = junk.read_by(access.instruction, error)
+    else:
+        access.batch.simulation.suspect(error)
+
+
+def _prepare_to_write(access: Access, index: Ints, size: int) -> None:
+    storage = access.window.storage
+    if storage.readonly:
+        raise diagnoses.read_only(access)
+    storage.prepare_to_write(access.places)
+    if storage.filled is not None:
+        words, ours = _tags(access, size)
+        words[index] = ours
+
+
+def _gather(group: Group, pieces: list[tuple[Access, Value]]) -> Value:
+    whole = pieces[0][1]
+    if len(pieces) > 1:
+        whole = np.empty((*whole.shape[:-1], group.count), whole.dtype)
+        for access, piece in pieces:
+            whole[..., access.part] = piece
+    return group.spread(whole)
+
+
+def read(access: Access, count: int, size: int) -> Value:
+    """Each lane's `count` words of `size` bytes, as bits. A count of 0 gives a scalar."""
+    index = access.words(count, size)
+    races.read(access)
+    _require_filled(access, index, size)
+    return access.window.storage.words(size)[index]
+
+
+def write(access: Access, new: Value) -> None:
+    """Store bits of shape (lanes,) or (words, lanes)."""
+    count, size = len(new) if new.ndim == 2 else 0, new.dtype.itemsize
+    index = access.words(count, size)
+    _prepare_to_write(access, index, size)
+    words = access.window.storage.words(size)
+    changes = words[index] != new
+    words[index] = new
+    access.batch.simulation.changes += bool(changes.any())
+    if access.window.storage.shadow:
+        overwritten = words[index] != new
+        if count:
+            changes, overwritten = changes.any(axis=0), overwritten.any(axis=0)
+        races.write(access, changes, overwritten)
+
+
+def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    count, dtype = parse_type(instruction.attributes["type"])
+    (pointer,), pieces = instruction.operands, []
+    for access in _locate(batch, group, instruction, pointer):
+        bits = read(access, count, dtype.itemsize)
+        pieces.append((access, bits & 1 != 0 if dtype.kind == "b" else bits.view(dtype)))
+    if group.values[pointer].ndim == 0 and not access.window.storage.pitch:  # There is one copy.
+        return pieces[0][1][:, :1] if count else pieces[0][1][0]
+    return _gather(group, pieces)
+
+
+def store(instruction: Instruction, batch: Batch, group: Group) -> None:
+    value, pointer = instruction.operands
+    bits = group.pick(raw(group.values[value]))
+    for access in _locate(batch, group, instruction, pointer):
+        write(access, bits[..., access.part])
+
+
+def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """Lanes take their turns in order, which is one of the orders that a GPU may choose."""
+    kind = instruction.attributes["atomic"]
+    count, dtype = parse_type(instruction.attributes["type"])
+    is_store = instruction.op == "llvm.store"
+    pointer, *given = instruction.operands[:: -1 if is_store else 1]
+    operands, pieces = [group.pick(group.values[each]) for each in given], []
+    for access in _locate(batch, group, instruction, pointer):
+        index, storage = access.words(count, dtype.itemsize), access.window.storage
+        races.atomic(access)
+        if kind != "xchg" or instruction.attributes["observed"]:
+            _require_filled(access, index, dtype.itemsize)
+        if kind == "load":
+            old = new = storage.words(dtype.itemsize).view(dtype)[index]
+        else:
+            _prepare_to_write(access, index, dtype.itemsize)
+            mine = [each[..., access.part].ravel() for each in operands]
+            words = storage.words(dtype.itemsize).view(dtype)
+            old, new = atomics.apply(kind, words, index.ravel(), mine)
+        changes = (raw(old) != raw(new)).reshape(-1, len(access.lanes)).any(axis=0)
+        batch.simulation.changes += bool(changes.any())
+        races.hand_over(access, changes)
+        pieces.append((access, old.reshape(index.shape)))
+    result = _gather(group, pieces)
+    return (result, result == group.values[given[0]]) if kind == "cas" else result

@@ -1,0 +1,81 @@
+"""Applies one atomic instruction for many lanes, as if they went one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from playground.sim import floats
+from playground.sim.values import Ints, raw
+
+Column = npt.NDArray[Any]
+
+# Those that NumPy can run down a long queue of lanes in one call.
+UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add, "fadd": np.add, "sub": np.subtract, "fsub": np.subtract,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "max": np.maximum, "umax": np.maximum, "min": np.minimum, "umin": np.minimum,
+    "fmaximum": np.maximum, "fminimum": np.minimum, "fmax": np.fmax, "fmin": np.fmin,
+}  # fmt: skip
+UPDATES: dict[str, Callable[..., Any]] = {
+    **UFUNCS,
+    "fmaximum": floats.maximum,
+    "fminimum": floats.minimum,
+    "xchg": lambda old, value: value,
+    "cas": lambda old, expected, value: np.where(old == expected, value, old),
+    "nand": lambda old, value: ~(old & value),
+    "uinc_wrap": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "udec_wrap": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "usub_cond": lambda old, value: np.where(old >= value, old - value, old),
+    "usub_sat": lambda old, value: old - np.minimum(old, value),
+}
+_LONG_QUEUE = 32
+
+
+def apply(kind: str, words: Column, index: Ints, operands: list[Column]) -> tuple[Column, Column]:
+    """Update `words[index]`, and return what each lane found there and what it left."""
+    dtype = words.dtype
+    if kind.startswith("u"):
+        words, operands = raw(words), [raw(each) for each in operands]
+    order = np.argsort(index, kind="stable")
+    starts = np.flatnonzero(np.diff(index[order], prepend=-1))
+    lengths = np.diff(starts, append=len(index))
+    old, new = np.empty((2, len(index)), words.dtype)
+
+    # The lanes that want one word form a queue. A long queue is served on its own...
+    is_long = lengths > _LONG_QUEUE
+    for start, length in zip(starts[is_long], lengths[is_long], strict=True):
+        queue = order[start : start + length]
+        history = _serve(kind, words[index[queue[:1]]], [each[queue] for each in operands])
+        old[queue], new[queue], words[index[queue[0]]] = history[:-1], history[1:], history[-1]
+    # ...and the short ones side by side: every first lane, then every second lane, and so on.
+    starts, lengths = starts[~is_long], lengths[~is_long]
+    for rank in range(lengths.max(initial=0)):
+        lanes = order[starts[lengths > rank] + rank]
+        old[lanes] = found = words[index[lanes]]
+        new[lanes] = words[index[lanes]] = UPDATES[kind](found, *(x[lanes] for x in operands))
+    return old.view(dtype), new.view(dtype)
+
+
+def _serve(kind: str, first: Column, operands: list[Column]) -> Column:
+    """The values that one word takes: `first`, then one after each lane."""
+    history = np.concatenate([first, operands[-1]])
+    if kind == "xchg":
+        return history
+    signed_zeros = kind in ("fmaximum", "fminimum") and (np.signbit(history) & (history == 0)).any()
+    if kind in UFUNCS and not signed_zeros:
+        return UFUNCS[kind].accumulate(history, dtype=history.dtype)
+    done = 0
+    while done < len(history) - 1:  # Skip to the next lane that changes the word, as few do.
+        current = history[done : done + 1]
+        results = UPDATES[kind](current, *(each[done:] for each in operands))
+        changes = np.flatnonzero(raw(results) != raw(current))
+        history[done + 1 :] = current
+        if not len(changes):
+            break
+        done += changes[0] + 1
+        history[done] = results[changes[0]]
+    return history

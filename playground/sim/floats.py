@@ -1,0 +1,212 @@
+"""Floating-point arithmetic. `+ - * /`, `sqrt` and `fma` are correctly rounded, as on a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from playground.sim.integers import ORDERS
+from playground.sim.values import Value, raw, reinterpret
+
+Function = Callable[..., Value]
+
+
+def _in_f64(function: Function) -> Function:
+    """Compute in f64 and round once, so that the answer does not depend on the host's SIMD."""
+
+    def wrapped(*args: Value) -> Value:
+        return narrow(np.asarray(function(*(x.astype(np.float64) for x in args))), args[0].dtype)
+
+    return wrapped
+
+
+def _each(function: Callable[[float], float]) -> Function:
+    return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
+
+
+def _to_odd(rounded: Value, error: Value) -> Value:
+    """Of the two floats around `rounded + error`, the one whose last bit is 1.
+
+    It never looks like a tie, so rounding it again is as good as rounding the exact value once.
+    """
+    inexact = (raw(rounded) & 1 == 0) & (error != 0) & np.isfinite(error)
+    towards = np.copysign(np.inf, error).astype(rounded.dtype)
+    return np.where(inexact, np.nextafter(rounded, towards), rounded)
+
+
+def narrow(x: Value, dtype: np.dtype[Any]) -> Value:
+    if x.dtype.itemsize == 8 and dtype.itemsize == 2:
+        single = x.astype(np.float32)
+        x = _to_odd(single, x - single)
+    return x.astype(dtype)[()]
+
+
+def convert(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
+    """`arith.extf` or `arith.truncf`, in any of MLIR's rounding modes."""
+    nearest = narrow(x, dtype)
+    if rounding == "to_nearest_even":
+        return nearest
+    exact, back = x.astype(np.float64), nearest.astype(np.float64)
+    # Counting up through the bits of a float counts away from zero.
+    inner = raw(nearest) - (np.abs(back) > np.abs(exact))
+    low, high = (reinterpret(bits, dtype) for bits in (inner, inner + 1))
+    if rounding == "to_nearest_away":
+        tie = exact == (low.astype(np.float64) + high.astype(np.float64)) / 2
+        return np.where(tie & (back != exact), high, nearest)[()]
+    outwards = {"toward_zero": False, "upward": exact > 0, "downward": exact < 0}[rounding]
+    return np.where(outwards & (back != exact), high, low)[()]
+
+
+def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    if a.dtype.itemsize < 8:  # The product is exact in f64.
+        product = a.astype(np.float64) * b.astype(np.float64)
+        return narrow(_to_odd(*_two_sum(product, c.astype(np.float64))), a.dtype)
+    # Dekker's exact product, then the three terms summed with one effective rounding.
+    a, b, c = np.broadcast_arrays(a, b, c)
+    product, (a1, a0), (b1, b0) = a * b, _split(a), _split(b)
+    lost = a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0
+    total, rest = _two_sum(c, product)
+    result = total + _to_odd(*_two_sum(rest, lost))
+    finite = np.isfinite(a) & np.isfinite(b)
+    ordinary = finite & np.isfinite(c) & (a != 0) & (b != 0)
+    result = np.where(ordinary, result, np.where(finite & np.isinf(c), c, product + c))
+    # Near the ends of the range the pieces overflow or underflow.
+    extreme = ordinary & ~(np.isfinite(result) & (np.abs(product) > 1e-270))
+    result[extreme] = [*map(_exact_fma, *(x[extreme].tolist() for x in (a, b, c)))]
+    return result[()]
+
+
+def _extreme(function: Any, zeros: Any) -> Function:
+    """NumPy takes -0.0 and 0.0 to be equal, but IEEE's minimum and maximum order them."""
+
+    def wrapped(a: Value, b: Value) -> Value:
+        tie = reinterpret(zeros(raw(a), raw(b)), a.dtype)
+        return np.where(a == b, tie, function(a, b))[()]
+
+    return wrapped
+
+
+def _round_half_away(x: Value) -> Value:
+    whole = np.trunc(x)
+    return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
+
+
+def _flushing(function: Function) -> Function:
+    """PTX's `.ftz`: a subnormal counts as zero, going in and coming out."""
+
+    def flush(x: Value) -> Value:
+        return np.where(np.abs(x) < _least_normal(x.dtype), np.copysign(np.zeros_like(x), x), x)[()]
+
+    return lambda x: flush(_in_f64(function)(flush(x)))
+
+
+# A GPU's are within an ulp or two of these.
+_APPROXIMATIONS = {
+    "llvm.nvvm.ex2.approx.ftz": _flushing(np.exp2),
+    "nvvm.rcp.approx.ftz.f": _flushing(np.reciprocal),
+}
+
+maximum, minimum = _extreme(np.maximum, np.bitwise_and), _extreme(np.minimum, np.bitwise_or)
+
+_FUNCTIONS: dict[str, Function] = {
+    **{
+        name: getattr(np, name)
+        for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt".split()
+    },
+    **{
+        name: getattr(np, "arc" + name[1:])
+        for name in "asin acos atan atan2 asinh acosh atanh".split()
+    },
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": _each(math.erf),
+    "erfc": _each(math.erfc),
+    "powf": lambda x, y: np.power(x, y + np.zeros_like(x)),  # NumPy makes `** 0.5` a sqrt.
+    "fpowi": np.power,
+}
+
+OPERATIONS: dict[str, Function] = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "arith.remf": np.fmod,
+    "arith.negf": np.negative,
+    "arith.maximumf": maximum,
+    "arith.minimumf": minimum,
+    "arith.maxnumf": _extreme(np.fmax, np.bitwise_and),
+    "arith.minnumf": _extreme(np.fmin, np.bitwise_or),
+    "math.absf": np.abs,
+    "math.copysign": np.copysign,
+    "math.sqrt": np.sqrt,
+    "math.fma": fma,
+    "math.floor": np.floor,
+    "math.ceil": np.ceil,
+    "math.trunc": np.trunc,
+    "math.roundeven": np.rint,
+    "math.round": _in_f64(_round_half_away),
+    "math.clampf": lambda x, low, high: maximum(minimum(x, high), low),
+    "math.isnan": np.isnan,
+    "math.isinf": np.isinf,
+    "math.isfinite": np.isfinite,
+    "math.isnormal": lambda x: np.isfinite(x) & (np.abs(x) >= _least_normal(x.dtype)),
+    "math.sincos": lambda x: (OPERATIONS["math.sin"](x), OPERATIONS["math.cos"](x)),
+    **{f"math.{name}": _in_f64(function) for name, function in _FUNCTIONS.items()},
+    **_APPROXIMATIONS,
+}
+
+# What each op adds to a profile's flops. Signs, comparisons and conversions add nothing.
+FLOPS = {
+    **dict.fromkeys((f"arith.{name}f" for name in ("add", "sub", "mul", "div", "rem")), 1),
+    **dict.fromkeys((f"math.{name}" for name in (*_FUNCTIONS, "sqrt")), 1),
+    **dict.fromkeys(_APPROXIMATIONS, 1),
+    "math.fma": 2,
+    "math.sincos": 2,
+}
+
+
+def _least_normal(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype).smallest_normal
+
+
+def comparison(predicate: str) -> Function:
+    def unordered(a: Value, b: Value) -> Value:
+        return (a != a) | (b != b)
+
+    special: dict[str, Function] = {
+        "alwaysfalse": lambda a, b: (a == b) & False,
+        "alwaystrue": lambda a, b: (a == b) | True,
+        "uno": unordered,
+        "ord": lambda a, b: ~unordered(a, b),
+        "one": lambda a, b: (a < b) | (a > b),
+        "une": np.not_equal,
+    }
+    if predicate in special:
+        return special[predicate]
+    compare: Function = ORDERS[predicate[1:]]
+    return compare if predicate[0] == "o" else lambda a, b: compare(a, b) | unordered(a, b)

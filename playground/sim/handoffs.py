@@ -1,0 +1,148 @@
+"""The order that atomics put on other accesses, as in a lock or a "last block done" counter.
+
+A thread *releases* a word when its atomic changes it, and *acquires* it when it looks at what an
+atomic found there. All that came before a release then comes before all that follows a later
+acquire of that word. Most kernels never rely on this, so events are only logged, and the log is
+searched when barriers alone cannot explain two accesses.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground import limits
+from playground.sim.values import Ints
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+# A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction take turns.
+_LANE_BITS = 20
+_WARP_PLACES = 1 << 62
+
+
+def _block_of(thread: int) -> int:
+    """An *agent* is a thread, or a whole block, whose numbers are kept apart by being negative."""
+    return ~(thread // limits.BLOCK_THREADS)
+
+
+class Handoffs:
+    """The log of a whole launch."""
+
+    def __init__(self) -> None:
+        self.new_acquires: list[tuple[int, Ints, Ints, Ints]] = []
+        self.new_releases: list[tuple[Ints, Ints, Ints, Ints]] = []
+        # By agent: (the time it was logged, moment, place).
+        self._acquires: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        # By place: (moment, thread, the time of that thread's last barrier).
+        self._releases: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        # By place and agent: (moment, the time up to which it covers the agent's accesses).
+        self._covers: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+
+    def catch_up(self) -> None:
+        for time, *columns in self.new_acquires:
+            for thread, moment, place in zip(*(each.tolist() for each in columns), strict=True):
+                for agent in (thread, _block_of(thread)):
+                    self._acquires[agent].append((time, moment, place))
+        for batch in self.new_releases:
+            for thread, moment, place, barrier in zip(*(x.tolist() for x in batch), strict=True):
+                self._releases[place].append((moment, thread, barrier))
+                self._covers[place, thread].append((moment, moment >> _LANE_BITS))
+                self._covers[place, _block_of(thread)].append((moment, barrier))
+        self.new_acquires, self.new_releases = [], []
+
+    def knows(self, thread: int, barrier: int, other: int, time: int) -> bool:
+        """Whether a chain of handoffs leads to `thread` from what `other` did at `time`.
+
+        The search goes backwards, nearest links first, and never to before `time`.
+        """
+        agents = deque([(thread, math.inf), (_block_of(thread), barrier)])
+        places: deque[tuple[int, int]] = deque()
+        agents_done: dict[int, float] = {}
+        places_done: dict[int, int] = {}
+        while agents or places:
+            if agents:
+                agent, until = agents.popleft()
+                since, acquires = agents_done.get(agent, time - 1), self._acquires.get(agent, [])
+                agents_done[agent] = max(since, until)
+                first, last = (bisect_right(acquires, (t, math.inf)) for t in (since, until))
+                for k in reversed(range(first, last)):
+                    _, moment, place = acquires[k]
+                    if self._covered(place, moment, other, time):
+                        return True
+                    places.append((place, moment))
+            else:
+                place, moment = places.popleft()
+                start = places_done.get(place, time << _LANE_BITS)
+                places_done[place] = max(start, moment)
+                releases = self._releases.get(place, [])
+                first, last = (bisect_left(releases, (m,)) for m in (start, moment))
+                for released, giver, its_barrier in releases[first:last]:
+                    agents += [(giver, released >> _LANE_BITS), (_block_of(giver), its_barrier)]
+        return False
+
+    def _covered(self, place: int, moment: int, thread: int, time: int) -> bool:
+        for agent in (thread, _block_of(thread)):
+            covers = self._covers.get((place, agent), [])
+            before = bisect_left(covers, (moment,))
+            if before and covers[before - 1][1] >= time:
+                return True
+        return False
+
+
+class Listener:
+    """Logs the handoffs of one batch.
+
+    A spinning thread acquires one word again and again, and only the last time matters. So each
+    lane's latest acquire is held back until the lane does something that depends on it.
+    """
+
+    def __init__(self, batch: Batch, log: Handoffs) -> None:
+        self._simulation, self._serials, self._log = batch.simulation, batch.serials, log
+        self._places, self._moments, self._barriers = np.zeros((3, batch.size), np.int64)
+
+    def _now(self, lanes: Ints) -> Ints:
+        return self._simulation.time << _LANE_BITS | lanes
+
+    def _flush(self, lanes: Ints) -> None:
+        lanes = lanes[self._moments[lanes] != 0]
+        if len(lanes):
+            event = self._serials[lanes], self._moments[lanes], self._places[lanes]
+            self._log.new_acquires.append((self._simulation.time, *event))
+            self._moments[lanes] = 0
+
+    def acquire(self, lanes: Ints, places: Ints) -> None:
+        self._flush(lanes[self._places[lanes] != places])
+        self._places[lanes], self._moments[lanes] = places, self._now(lanes)
+
+    def release(self, lanes: Ints, places: Ints) -> None:
+        if len(lanes):
+            self._flush(lanes)
+            event = self._serials[lanes], self._now(lanes), places, self._barriers[lanes]
+            self._log.new_releases.append(event)
+
+    def barrier(self, lanes: Ints) -> None:
+        self._flush(lanes)
+        self._barriers[lanes] = self._simulation.time
+
+    def warp_barrier(self, lanes: Ints) -> None:
+        """To the search, this is a word that the whole warp releases and then acquires."""
+        places = _WARP_PLACES + self._serials[lanes] // limits.WARP_SIZE
+        self.release(lanes, places)
+        self._simulation.tick(None)
+        self.acquire(lanes, places)
+
+    def first_unaware(self, lanes: Ints, others: Ints, times: Ints) -> int:
+        """The position of the first lane that no handoff puts after its counterpart's access."""
+        self._flush(lanes)
+        self._log.catch_up()
+        columns = self._serials[lanes], self._barriers[lanes], others, times
+        for position, query in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
+            if not self._log.knows(*query):
+                return position
+        return len(lanes)

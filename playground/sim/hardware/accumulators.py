@@ -1,0 +1,116 @@
+"""Finds a wgmma's result being used before the wait that makes it real.
+
+Beside each value that may hold an accumulator goes a *ticket* of the same shape, under the number
+`~number`. An element of it is the time of the wgmma that writes that element, or 0. Ops that only
+move registers about do the same to the tickets, and any other op has its tickets checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.sim import operations, race_error
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction, Program
+from playground.sim.values import Value
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+_WGMMA = "nvvm.wgmma.mma_async"
+# For each op that moves registers, how many of its operands are moved. The rest are positions.
+_MOVES: dict[str, int | None] = {
+    **dict.fromkeys(("llvm.extractvalue", "llvm.insertvalue", "asm.identity", "copy")),
+    **dict.fromkeys(("vector.from_elements", "vector.to_elements", "vector.broadcast")),
+    **dict.fromkeys(("vector.shuffle", "llvm.shufflevector", "vector.interleave")),
+    **dict.fromkeys(("vector.extract_strided_slice", "vector.insert_strided_slice")),
+    "vector.deinterleave": None,
+    "vector.extract": 1,
+    "vector.insert": 2,
+    "llvm.insertelement": 2,
+}
+
+
+def _is_move(instruction: Instruction) -> bool:
+    return instruction.op in _MOVES or instruction.attributes.get("same_shape", False)
+
+
+def carriers(program: Program) -> set[int]:
+    """The values that may hold a wgmma's result."""
+    wanted = [each.results[0] for each in program.instructions() if each.op == _WGMMA]
+    reaches: dict[int, list[int]] = {}
+    for each in filter(_is_move, program.instructions() if wanted else ()):
+        for k, operand in enumerate(each.operands):
+            results = each.results[k : k + 1] if each.op == "copy" else each.results
+            reaches.setdefault(operand, []).extend(results)
+    found: set[int] = set()
+    while wanted:
+        found.add(number := wanted.pop())
+        wanted += reaches.pop(number, ())
+    return found
+
+
+def hand_out(wgmma: Instruction, group: Group, count: int, time: int) -> None:
+    group.values[~wgmma.results[0]] = (np.int32(time),) * count
+
+
+def _blank(value: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple(map(_blank, value))
+    return np.zeros((len(value), 1), np.int32) if value.ndim == 2 else np.int32(0)
+
+
+def watcher(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Group], None] | None:
+    """What must run before this instruction to move or check its tickets, if anything."""
+    operands, results = instruction.operands, instruction.results
+    if _is_move(instruction):
+        return _mover(instruction, carried) if carried.intersection(results) else None
+    if instruction.op == _WGMMA:  # It may go on adding to an accumulator, but not multiply one.
+        statements = instruction.attributes["statements"]
+        operands = [operands[k] for each in statements for k in each["a"]]
+    used = [number for number in operands if number in carried]
+
+    def check(batch: Batch, group: Group) -> None:
+        for number in used:
+            _require_finished(instruction, batch, group, group.values[~number])
+
+    return check if used else None
+
+
+def _mover(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Group], None]:
+    moved = instruction.operands[: _MOVES.get(instruction.op)]
+    positions, results = instruction.operands[len(moved) :], instruction.results
+    function = None if "same_shape" in instruction.attributes else operations.find(instruction)
+    if instruction.op == "copy":
+        pairs = [pair for pair in zip(results, moved, strict=True) if pair[0] in carried]
+        results, moved = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+    def move(batch: Batch, group: Group) -> None:
+        values = group.values
+        tickets = [values[~k] if k in carried else _blank(values[k]) for k in moved]
+        if function:
+            made = function(*tickets, *(values[number] for number in positions))
+            tickets = [made] if len(results) == 1 else made
+        values.update(zip((~number for number in results), tickets, strict=True))
+
+    return move
+
+
+def _require_finished(user: Instruction, batch: Batch, group: Group, ticket: Value) -> None:
+    if isinstance(ticket, tuple):
+        for each in ticket:
+            _require_finished(user, batch, group, each)
+        return
+    latest = ticket.max(axis=0) if ticket.ndim == 2 else ticket
+    early = (latest > batch.units.last_product) & group.mask
+    if early.any():
+        lane = int(early.argmax())
+        wgmma = batch.simulation.history[int(np.broadcast_to(latest, batch.size)[lane])]
+        assert wgmma is not None
+        sides = race_error.Side(wgmma, lane, True), race_error.Side(user, lane, False)
+        fix = "run wgmma.commit_group, and a wgmma.wait_group that covers it, before this use"
+        advice = "no wait has covered the wgmma yet", fix
+        raise race_error.between(batch, "an accumulator", *sides, advice)

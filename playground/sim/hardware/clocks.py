@@ -1,0 +1,81 @@
+"""Vector clocks: what each thread knows to have finished, in its own block.
+
+A block barrier orders everything, so races.py needs only the time of the last one. Named barriers
+and mbarriers order some threads and not others, so kernels that use them get a clock for each lane:
+
+    | one column for each thread | the same again, fenced | one column for each unit |
+
+A thread's column holds the time up to which its accesses are known to be over. Its fenced column
+holds the time up to which its writes have also passed a `fence.proxy.async`. A *unit* finishes work
+in order: an mbarrier, a warpgroup's wgmma, or a thread's TMA stores. Its column holds a time too,
+and what was issued by then is over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import numpy.typing as npt
+
+from playground.limits import WARP_SIZE
+from playground.sim.hardware import teams
+from playground.sim.values import Ints
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+Clock = npt.NDArray[np.int32]
+NOTHING: Clock = np.zeros(0, np.int32)
+_SPARE_COLUMNS = 32
+
+
+def joined(a: Clock, b: Clock) -> Clock:
+    """All that either knows. An older clock may be shorter, as columns come with new units."""
+    short, long = sorted((a, b), key=len)
+    return np.concatenate([np.maximum(short, long[: len(short)]), long[len(short) :]])
+
+
+class Clocks:
+    def __init__(self, batch: Batch) -> None:
+        self._simulation, self._threads, self._width = batch.simulation, batch.threads, batch.width
+        self.known: Clock = np.zeros((batch.size, 2 * batch.width + _SPARE_COLUMNS), np.int32)
+        self._columns: dict[Hashable, int] = {}
+
+    def column(self, unit: Hashable) -> int:
+        number = self._columns.setdefault(unit, 2 * self._width + len(self._columns))
+        if number == self.known.shape[1]:
+            self.known = np.pad(self.known, ((0, 0), (0, _SPARE_COLUMNS)))
+        return number
+
+    def of(self, lanes: Ints) -> Clock:
+        """All that these lanes of one block know between them, their own past included."""
+        clock: Clock = self.known[lanes].max(axis=0)
+        clock[self._threads[lanes]] = self._simulation.time
+        return clock
+
+    def learn(self, lanes: Ints, clock: Clock) -> None:
+        self.known[lanes, : len(clock)] = np.maximum(self.known[lanes, : len(clock)], clock)
+
+    def block_barrier(self, lanes: Ints) -> None:
+        for block in teams.alike(lanes // self._width):
+            clock = self.of(lanes[block])
+            clock[: self._width] = self._simulation.time  # Those that have returned, too.
+            self.known[lanes[block]] = clock
+
+    def warp_barrier(self, lanes: Ints) -> None:
+        for warp in teams.alike(lanes // WARP_SIZE):
+            self.known[lanes[warp]] = self.of(lanes[warp])
+
+    def converge(self, lanes: Ints) -> None:
+        """Each lane of these whole warps learns what the others have done, not what they know."""
+        warps = lanes.reshape(-1, WARP_SIZE)
+        self.known[warps[:, :, None], self._threads[warps][:, None, :]] = self._simulation.time
+
+    def proxy_fence(self, lanes: Ints) -> None:
+        """It covers the thread's own writes, and those of others that it is ordered after."""
+        width = self._width
+        self.known[lanes, self._threads[lanes]] = self._simulation.time
+        rows = self.known[lanes, : 2 * width]
+        self.known[lanes, width : 2 * width] = np.maximum(rows[:, :width], rows[:, width:])

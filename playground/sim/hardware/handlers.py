@@ -1,0 +1,78 @@
+"""The ops of these units, in the two tables that steps.py takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from playground.sim.hardware import (
+    copies,
+    matrices,
+    mbarriers,
+    named_barriers,
+    teams,
+    tma,
+    wgmma,
+)
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.values import Value
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+Handler = Callable[[Instruction, "Batch", Group], Value]
+
+
+def _nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """A hint, which changes nothing here."""
+
+
+_ALIGNED: dict[str, Handler] = {
+    "nvvm.ldmatrix": matrices.load,
+    "nvvm.stmatrix": matrices.store,
+    "nvvm.mma.sync": matrices.multiply,
+    "nvvm.setmaxregister": _nothing,
+    "nvvm.wgmma.fence.aligned": wgmma.fence,
+    "nvvm.wgmma.mma_async": wgmma.multiply,
+    "nvvm.wgmma.commit.group.sync.aligned": wgmma.commit,
+    "nvvm.wgmma.wait.group.sync.aligned": wgmma.wait,
+}
+MEETINGS: dict[str, Handler] = {
+    **dict.fromkeys(_ALIGNED, teams.all_here),
+    "nvvm.elect.sync": teams.may_elect,
+    "nvvm.barrier.arrive": teams.warp_here,
+    "nvvm.barrier": named_barriers.may_pass,
+    "nvvm.mbarrier.try_wait.parity": mbarriers.may_pass,
+}
+HANDLERS: dict[str, Handler] = {
+    **_ALIGNED,
+    "nvvm.convert.float.to.tf32": matrices.to_tf32,
+    "cp.async.fetch": copies.fetch,
+    "nvvm.cp.async.shared.global": copies.start,
+    "nvvm.cp.async.commit.group": copies.commit,
+    "nvvm.cp.async.wait.group": copies.wait,
+    "nvvm.elect.sync": teams.elect,
+    "nvvm.barrier.arrive": named_barriers.arrive,
+    "nvvm.barrier": named_barriers.leave,
+    "nvvm.mbarrier.init": mbarriers.init,
+    "nvvm.mbarrier.inval": mbarriers.invalidate,
+    "nvvm.mbarrier.arrive": mbarriers.arrive,
+    "nvvm.mbarrier.arrive.expect_tx": mbarriers.expect,
+    "nvvm.mbarrier.expect_tx": mbarriers.expect,
+    "nvvm.mbarrier.try_wait.parity": mbarriers.wait,
+    "nvvm.fence.mbarrier.init": _nothing,
+    "nvvm.cp.async.bulk.tensor.shared.cluster.global": tma.load,
+    "nvvm.cp.async.bulk.tensor.global.shared.cta": tma.store,
+    "nvvm.cp.async.bulk.commit.group": tma.commit,
+    "nvvm.cp.async.bulk.wait_group": tma.wait,
+    "nvvm.fence.proxy": tma.proxy_fence,
+    "nvvm.prefetch": _nothing,
+}
+
+
+def needs_clocks(instruction: Instruction) -> bool:
+    """Whether it orders only some of a block's threads, or uses the async proxy."""
+    return instruction.op.startswith(
+        ("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.bulk.", "nvvm.wgmma.")
+    )

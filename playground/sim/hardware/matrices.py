@@ -1,0 +1,91 @@
+"""A warp's matrix ops: ldmatrix, stmatrix and mma.sync."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.limits import WARP_SIZE
+from playground.sim import accesses, diagnoses, warps
+from playground.sim.accesses import Access
+from playground.sim.hardware import fragments
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.values import Value, stack
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+
+def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
+    """Lane 8 * j + r points at row r of matrix j, which is 16 bytes.
+
+    The lanes that move a row are not the one that points at it. For races it is charged to one of
+    them, a different one for each row.
+    """
+    pointing = batch.lane_ids[group.lanes] < 8 * instruction.attributes["count"]
+    lanes = group.lanes[pointing]
+    addresses = group.pick(group.values[instruction.operands[0]])[pointing]
+    found = accesses.locate(batch, instruction, lanes, addresses)
+    diagnoses.require_space(found, "shared")
+    if batch.counters:
+        batch.counters.access(batch, instruction, found[0].window, lanes, addresses)
+    for access in found:
+        j, r = np.divmod(access.lanes % WARP_SIZE, 8)
+        mover = 8 * j + 4 * (r % 2) + r // 2 if instruction.attributes["transposed"] else 4 * r + j
+        access.lanes, access.in_order = access.lanes // WARP_SIZE * WARP_SIZE + mover, False
+    return found
+
+
+def _turn(instruction: Instruction, words: Value) -> Value:
+    """32-bit words as (warps, matrices, lanes), with each 8x8 matrix transposed for `.trans`."""
+    halves = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 8, 8)
+    if instruction.attributes["transposed"]:
+        halves = np.ascontiguousarray(halves.swapaxes(1, 2))
+    return halves.view(np.uint32).reshape(-1, instruction.attributes["count"], WARP_SIZE)
+
+
+def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    count = instruction.attributes["count"]
+    rows = np.empty((group.count // WARP_SIZE * 8 * count, 4), np.uint32)
+    for access in _rows(instruction, batch, group):
+        rows[access.part] = accesses.read(access, 4, 4).T
+    warps.converge(batch, group.lanes)
+    registers = _turn(instruction, rows).swapaxes(0, 1).reshape(count, -1)
+    registers = group.spread(registers.view(np.int32))
+    return tuple(registers) if count > 1 else registers[0]
+
+
+def store(instruction: Instruction, batch: Batch, group: Group) -> None:
+    registers = group.pick(stack(*(group.values[each] for each in instruction.operands[1:])))
+    by_warp = registers.reshape(len(registers), -1, WARP_SIZE).swapaxes(0, 1)
+    rows = _turn(instruction, by_warp).reshape(-1, 4)
+    for access in _rows(instruction, batch, group):
+        accesses.write(access, rows[access.part].T)
+    warps.converge(batch, group.lanes)
+
+
+def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    attributes = instruction.attributes
+    (in_a, in_b), (type_a, type_b) = attributes["registers"], attributes["elements"]
+    registers = [group.pick(group.values[number]) for number in instruction.operands]
+    a = fragments.operand(registers[:in_a], type_a, attributes["m"])
+    b = fragments.operand(registers[in_a : in_a + in_b], type_b, 8)
+    product = fragments.accumulator(a @ b.swapaxes(1, 2))
+    total = fragments.add(np.array(registers[in_a + in_b :]), product, attributes["saturates"])
+    return tuple(group.spread(total))
+
+
+def to_tf32(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    attributes, x = instruction.attributes, np.asarray(group.values[instruction.operands[0]])
+    bits: Value = x.view(np.uint32)
+    # What is added carries into the bits that are kept just when the value should round up.
+    carry = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[attributes["rounding"]]
+    rounded = np.asarray(bits + carry & fragments.TF32_BITS).view(np.float32)
+    largest = np.uint32(0x7F7F_E000).view(np.float32)
+    if attributes["saturates"]:
+        rounded = rounded.clip(-largest, largest)
+    if attributes["relu"]:
+        rounded = np.maximum(rounded, np.float32(0))
+    return np.where(np.isnan(x), np.int32(0x7FFF_E000), rounded.view(np.int32))[()]

@@ -1,0 +1,184 @@
+"""mbarriers: objects in shared memory that count arrivals, and the bytes of TMA loads.
+
+A *phase* ends when all its arrivals have come and no bytes are due, and then the next one begins.
+A wait names only the parity of a phase, and goes on once the current phase has the other parity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.errors import KernelError
+from playground.sim import accesses, diagnoses
+from playground.sim.hardware import clocks, teams
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.values import Ints, Value
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+_BYTES = 8
+_MOST = (1 << 20) - 1  # Of arrivals, and of bytes.
+# The bits of an mbarrier are opaque. These stand for them, and show if a store has replaced them.
+_MARK = np.frombuffer(b"mbarrier", np.uint64)[0]
+
+
+@dataclass
+class MBarrier:
+    offset: int
+    column: int
+    creator: int  # A thread.
+    created: int  # A time.
+    expected: int
+    pending: int
+    bytes_due: int = 0
+    phase: int = 0
+    last_load: int = 0
+    awaited: int = 0  # The end of the latest phase that some thread has waited for.
+    ends: tuple[int, int] = (0, 0)  # When the last phase but one ended, and when the last did.
+    gathered: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
+    released: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
+
+    def __str__(self) -> str:
+        return f"the mbarrier at byte {self.offset}"
+
+    def settle(self, batch: Batch) -> None:
+        if not (self.pending or self.bytes_due):
+            self.ends = self.ends[1], batch.simulation.tick(None)
+            self.phase, self.pending = self.phase + 1, self.expected
+            self.released = self.gathered.copy()
+            self.released[self.column] = self.ends[1]
+
+    def deliver(self, batch: Batch, nbytes: int, time: int) -> None:
+        """Count the bytes of the TMA load that was issued at `time`."""
+        self.bytes_due, self.last_load = self.bytes_due - nbytes, time
+        self.settle(batch)
+
+    def unawaited_load(self) -> int | None:
+        return self.last_load if self.last_load > self.awaited else None
+
+
+def _place(batch: Batch, instruction: Instruction, lane: int, address: int) -> tuple[int, int]:
+    """The key of an mbarrier: its block's place in the batch, and its offset."""
+    return lane // batch.width, accesses.shared_offset(
+        batch, instruction, lane, address, _BYTES, _BYTES
+    )
+
+
+def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> MBarrier:
+    """The mbarrier that these lanes of one block mean, if they may use it."""
+    assert batch.clocks
+
+    def error(kind: str, lane: int, why: str, fix: str) -> KernelError:
+        what = f"uses the mbarrier at byte {offset} of shared memory, {why}"
+        return diagnoses.misuse(kind, batch, instruction, lane, what, fix)
+
+    slot, offset = _place(batch, instruction, int(lanes[0]), address)
+    barrier = batch.units.mbarriers.get((slot, offset))
+    first = "have one thread run mbarrier.init, and put a barrier between that and every use"
+    if barrier is None or not barrier.expected:
+        raise error("uninitialized", lanes[0], "which is not initialised", first)
+    if batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] != _MARK:
+        fix = f"keep its {_BYTES} bytes apart from every buffer while it is in use"
+        raise error("uninitialized", lanes[0], "which has been overwritten", fix)
+    early = batch.clocks.known[lanes, barrier.creator] < barrier.created
+    early &= batch.threads[lanes] != barrier.creator
+    if early.any():
+        why = f"which thread {barrier.creator} initialises, with no barrier between them"
+        raise error("race", lanes[early.argmax()], why, first)
+    return barrier
+
+
+def _each(
+    instruction: Instruction, batch: Batch, group: Group
+) -> Iterator[tuple[MBarrier, Ints, Ints]]:
+    """Each mbarrier that the op names, with its lanes and their operand, which defaults to 1."""
+    lanes, (addresses, *given) = teams.acting(instruction, group)
+    numbers = given[0] if given else np.ones_like(lanes)
+    for some in teams.alike(addresses * len(batch.blocks) + lanes // batch.width):
+        barrier = find(batch, instruction, lanes[some], int(addresses[some[0]]))
+        yield barrier, lanes[some], numbers[some]
+
+
+def _require_count(instruction: Instruction, batch: Batch, lane: int, count: int, low: int) -> None:
+    if not low <= count <= _MOST:
+        what, fix = f"gives an mbarrier a count of {count}", f"keep it from {low} to {_MOST:,}"
+        raise diagnoses.misuse("barrier", batch, instruction, lane, what, fix)
+
+
+def init(instruction: Instruction, batch: Batch, group: Group) -> None:
+    assert batch.clocks
+    lanes, (addresses, counts) = teams.acting(instruction, group)
+    now = batch.simulation.tick(None)
+    for lane, address, count in np.stack([lanes, addresses, counts], axis=1).tolist():
+        _require_count(instruction, batch, lane, count, 1)
+        slot, offset = _place(batch, instruction, lane, address)
+        column = batch.clocks.column(("mbarrier", offset))
+        barrier = MBarrier(offset, column, lane % batch.width, now, count, count)
+        batch.units.mbarriers[slot, offset] = barrier
+        batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] = _MARK
+
+
+def invalidate(instruction: Instruction, batch: Batch, group: Group) -> None:
+    for barrier, _, _ in _each(instruction, batch, group):
+        barrier.expected = 0
+
+
+def expect(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    for barrier, lanes, nbytes in _each(instruction, batch, group):
+        _require_count(instruction, batch, lanes[0], int(nbytes.sum()), 0)
+        barrier.bytes_due += int(nbytes.sum())
+        if "arrive" in instruction.op:
+            _arrive(instruction, batch, barrier, lanes, len(lanes))
+        barrier.settle(batch)
+    return np.int64(0)  # The state token, which only the waits that are not simulated take.
+
+
+def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    for barrier, lanes, counts in _each(instruction, batch, group):
+        _require_count(instruction, batch, lanes[0], int(counts.min()), 1)
+        _arrive(instruction, batch, barrier, lanes, int(counts.sum()))
+        barrier.settle(batch)
+    return np.int64(0)
+
+
+def _arrive(
+    instruction: Instruction, batch: Batch, barrier: MBarrier, lanes: Ints, count: int
+) -> None:
+    assert batch.clocks
+    why = None
+    if count > barrier.pending:
+        why = f"which brings {count} arrivals where it expects {barrier.pending} more"
+    elif barrier.awaited != barrier.ends[1]:  # The ISA asks for this wait.
+        why = f"before any thread has waited for phase {barrier.phase - 1}"
+    if why:
+        what = f"arrives in phase {barrier.phase} of {barrier}, {why}"
+        fix = (
+            f"make the count of mbarrier.init, now {barrier.expected}, that of the arrivals in one "
+            "phase, and wait for each phase with its own parity"
+        )
+        raise diagnoses.misuse("race", batch, instruction, lanes[0], what, fix)
+    barrier.pending -= count
+    barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
+
+
+def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    passing = np.zeros(batch.size, np.bool_)
+    for barrier, lanes, parities in _each(instruction, batch, group):
+        passing[lanes] = (parities ^ barrier.phase) & 1 != 0
+    return passing
+
+
+def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
+    assert batch.clocks
+    for barrier, lanes, _ in _each(instruction, batch, group):
+        barrier.awaited = barrier.ends[1]
+        # A thread that does not know of the phase before might, on a GPU, have come while that one
+        # was current. It would have gone straight on, so the wait tells it nothing.
+        sure = batch.clocks.known[lanes, barrier.column] >= barrier.ends[0]
+        batch.clocks.learn(lanes[sure], barrier.released)

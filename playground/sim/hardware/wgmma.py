@@ -1,0 +1,134 @@
+"""wgmma: a warpgroup multiplies 64 rows of A by B, while its threads go on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.errors import KernelError
+from playground.sim import diagnoses, memory
+from playground.sim.hardware import accumulators, descriptors, fragments
+from playground.sim.hardware.assembly import Statement
+from playground.sim.hardware.teams import WARP, WARPGROUP
+from playground.sim.hardware.tensor_maps import CHUNK
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.values import DTYPES, Ints, Value, stack
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+_WARPS = WARPGROUP // WARP
+
+
+def _column(batch: Batch, lane: int) -> int:
+    assert batch.clocks
+    return batch.clocks.column(("wgmma", lane % batch.width // WARPGROUP))
+
+
+class _Reader:
+    """One warpgroup's reads of shared memory, for one instruction."""
+
+    def __init__(self, instruction: Instruction, batch: Batch, lanes: Ints) -> None:
+        assert batch.clocks and batch.traffic
+        self._instruction, self._batch, self._lane = instruction, batch, int(lanes[0])
+        self._traffic, self._column = batch.traffic, _column(batch, self._lane)
+        self._clocks = [batch.clocks.of(warp) for warp in lanes.reshape(_WARPS, WARP)]
+        self._common = np.minimum.reduce(self._clocks)
+        self._time = batch.traffic.issue(instruction, self._lane)
+
+    def _error(self, what: str, fix: str) -> KernelError:
+        what = f"gives this wgmma a descriptor {what}"
+        return diagnoses.misuse("bounds", self._batch, self._instruction, self._lane, what, fix)
+
+    def matrix(self, given: Ints, statement: Statement, is_b: bool) -> fragments.Matrices:
+        """A or B, of shape (M or N, K), from the descriptor that each thread has."""
+        batch, descriptor, transposed = self._batch, int(given[0]), statement.transposed[is_b]
+        if (given != descriptor).any():
+            what = "that other threads of its warpgroup do not"
+            raise self._error(what, "compute it from the warpgroup's number, not the thread's")
+        if descriptors.base_offset(descriptor):
+            what = "with a base offset, which the simulator does not model"
+            raise self._error(what, "start the tile on a multiple of 1024 bytes, and give 0")
+        offsets = descriptors.offsets(descriptor, statement.n if is_b else 64, transposed)
+        offsets = offsets - memory.FIRST_SHORT_ADDRESS
+        if offsets.min() < 0 or offsets.max() + CHUNK > batch.pool.end:
+            end = offsets.min() if offsets.min() < 0 else offsets.max() + CHUNK
+            what = f"that reaches to byte {end} of shared memory, which has {batch.pool.end}"
+            raise self._error(what, "check its start, its leading offset and its stride offset")
+        chunks = (offsets + batch.pool_starts[self._lane]) // CHUNK
+        if is_b:
+            self._traffic.read(self._time, chunks.ravel(), self._common, self._column)
+        else:  # Each warp reads only its own 16 rows of A.
+            parts = np.split(chunks, _WARPS, axis=int(transposed))
+            for part, clock in zip(parts, self._clocks, strict=True):
+                self._traffic.read(self._time, part.ravel(), clock, self._column)
+        lines = batch.pool.data.reshape(-1, CHUNK).take(chunks, axis=0).reshape(len(chunks), -1)
+        matrix = fragments.numbers(lines, statement.types[1 + is_b])
+        return matrix.T if transposed else matrix
+
+
+def _product(statement: Statement, readers: list[_Reader], inputs: dict[int, Value]) -> Value:
+    def matrices(operand: int, is_b: bool) -> fragments.Matrices:
+        given = inputs[operand].reshape(-1, WARPGROUP)
+        pairs = zip(readers, given, strict=True)
+        return np.array([reader.matrix(each, statement, is_b) for reader, each in pairs])
+
+    if len(statement.a) == 1:
+        a = matrices(statement.a[0], is_b=False)
+    else:
+        a = fragments.operand([inputs[each] for each in statement.a], statement.types[1], 16)
+    a = a.reshape(len(readers), 64, statement.k) * (-1 if statement.negates else 1)
+    product = a @ matrices(statement.b, is_b=True).swapaxes(1, 2)
+    return fragments.accumulator(product.reshape(-1, 16, statement.n))
+
+
+def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    units, tied = batch.units, instruction.attributes["tied"]
+    if not (fenced := units.has_fenced[group.lanes]).all():
+        what = "starts a wgmma with no wgmma.fence before it"
+        fix = "run wgmma.fence before the first wgmma, and whenever its registers have changed"
+        raise diagnoses.misuse("race", batch, instruction, group.lanes[fenced.argmin()], what, fix)
+    statements = [Statement(**each) for each in instruction.attributes["statements"]]
+    operands = [group.values[number] for number in instruction.operands]
+    inputs = {k: group.pick(operands[k]) for each in statements for k in (*each.a, each.b)}
+    initial = operands[0] if tied is None else [None if k is None else operands[k] for k in tied]
+    # As bits, since the statements of one asm may differ in their types.
+    bits = [np.int32(0) if each is None else each.view(np.int32) for each in initial]
+    registers = group.pick(stack(*bits))
+
+    readers = [_Reader(instruction, batch, each) for each in group.lanes.reshape(-1, WARPGROUP)]
+    for statement in statements:
+        dtype = np.dtype(np.int32 if statement.types[0] == "s32" else np.float32)
+        total = registers[statement.d].view(dtype)
+        if not statement.accumulates:
+            total[...] = 0
+        total = fragments.add(total, _product(statement, readers, inputs), statement.saturates)
+        registers[statement.d] = total.view(np.int32)
+        if batch.counters:
+            rows = statement.n + 64 * (len(statement.a) == 1)
+            batch.counters.stream(instruction, "load", rows * 2 * CHUNK, len(readers))
+    units.products.add((batch.simulation.time, group.lanes), group.lanes)
+    accumulators.hand_out(instruction, group, len(registers), batch.simulation.time)
+    dtypes = [DTYPES[name] for name in instruction.attributes["fields"]]
+    return tuple(map(np.ndarray.view, group.spread(registers), dtypes))
+
+
+def fence(instruction: Instruction, batch: Batch, group: Group) -> None:
+    batch.units.has_fenced |= group.mask
+
+
+def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
+    batch.units.products.commit(group)
+
+
+def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """Each thread learns that the whole warpgroup's reads are over, so any one can free a slot."""
+    assert batch.clocks
+    units = batch.units
+    for (time, lanes), done in units.products.wait(group, instruction.attributes["keep"]):
+        units.last_product[lanes[done]] = time
+    for lanes in group.lanes.reshape(-1, WARPGROUP):
+        column = _column(batch, int(lanes[0]))
+        batch.clocks.known[lanes, column] = units.last_product[lanes]

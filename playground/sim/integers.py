@@ -1,0 +1,193 @@
+"""Integer arithmetic, exact in every bit.
+
+Every lane is computed, whether or not it is active, so nothing here may fail on any input. Where
+MLIR leaves a result undefined, such as a shift by the whole width, it is whatever NumPy gives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from playground.sim.values import Value, raw, reinterpret
+
+Function = Callable[..., Value]
+
+
+def signed(x: Value) -> Value:
+    """As a signed number, an i1 that is set is -1."""
+    return -x.astype(np.int8) if x.dtype.kind == "b" else x
+
+
+def _width(x: Value) -> int:
+    return int(8 * x.dtype.itemsize)
+
+
+def _unsigned(function: Function) -> Function:
+    return lambda *args: reinterpret(function(*map(raw, args)), args[0].dtype)
+
+
+def _exactly(function: Function) -> Function:
+    """For the rare ops that need more than 64 bits on the way: Python's integers have them."""
+
+    def wrapped(*args: Value) -> Value:
+        bits = _width(args[0])
+        each = np.frompyfunc(lambda *xs: function(bits, *xs) % (1 << bits), len(args), 1)
+        result = np.asarray(each(*(np.asarray(x).astype(object) for x in args)), np.uint64)
+        return result.astype(args[0].dtype)[()]
+
+    return wrapped
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return (a - np.fmod(a, b)) // b
+
+
+def _divide_up(a: Value, b: Value) -> Value:
+    return a // b + (a % b != 0).astype(a.dtype)
+
+
+def _count_ones(x: Value) -> Value:
+    return np.bitwise_count(raw(x)).astype(x.dtype)
+
+
+def _leading_zeros(x: Value) -> Value:
+    smeared = raw(x)
+    for shift in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | smeared >> shift
+    return _count_ones(~smeared).astype(x.dtype)
+
+
+def _power(bits: int, base: int, exponent: int) -> int:
+    if exponent < 0:
+        return int(base ** (-exponent % 2)) if abs(base) == 1 else 0
+    return pow(base, exponent, 1 << bits)
+
+
+def _reverse(group: int) -> Function:
+    """Reverse the order of the bits, or of the bytes."""
+
+    def reverse(x: Value) -> Value:
+        result = x ^ x
+        for start in range(0, _width(x), group):
+            result = result | (x >> start & (1 << group) - 1) << _width(x) - group - start
+        return result
+
+    return _unsigned(reverse)
+
+
+def _funnel(left: bool) -> Function:
+    def shift(bits: int, high: int, low: int, by: int) -> int:
+        return (high << bits | low) >> (bits - by % bits if left else by % bits)
+
+    return _unsigned(_exactly(shift))
+
+
+_EXACT: dict[str, Callable[[int, int], int]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+}
+
+
+def _clamp(number: int, bits: int, is_signed: bool) -> int:
+    low = -(1 << bits - 1) if is_signed else 0
+    return min(max(number, low), low + (1 << bits) - 1)
+
+
+def _saturating(name: str, is_signed: bool) -> Function:
+    function = _exactly(lambda bits, a, b: _clamp(_EXACT[name](a, b), bits, is_signed))
+    return function if is_signed else _unsigned(function)
+
+
+def _with_overflow(name: str, is_signed: bool) -> Function:
+    def overflows(bits: int, a: int, b: int) -> bool:
+        return _clamp(exact := _EXACT[name](a, b), bits, is_signed) != exact
+
+    flag = _exactly(overflows) if is_signed else _unsigned(_exactly(overflows))
+    return lambda a, b: (OPERATIONS[f"arith.{name}i"](a, b), flag(a, b) != 0)
+
+
+_high_half = _exactly(lambda bits, a, b: a * b >> bits)
+
+OPERATIONS: dict[str, Function] = {
+    "arith.addi": np.add,
+    "arith.subi": np.subtract,
+    "arith.muli": np.multiply,
+    "arith.andi": np.bitwise_and,
+    "arith.ori": np.bitwise_or,
+    "arith.xori": np.bitwise_xor,
+    "arith.shli": np.left_shift,
+    "arith.shrsi": np.right_shift,
+    "arith.shrui": _unsigned(np.right_shift),
+    "arith.divsi": _divide,
+    "arith.divui": _unsigned(np.floor_divide),
+    "arith.floordivsi": np.floor_divide,
+    "arith.ceildivsi": _divide_up,
+    "arith.ceildivui": _unsigned(_divide_up),
+    "arith.remsi": np.fmod,
+    "arith.remui": _unsigned(np.remainder),
+    "arith.maxsi": np.maximum,
+    "arith.minsi": np.minimum,
+    "arith.maxui": _unsigned(np.maximum),
+    "arith.minui": _unsigned(np.minimum),
+    "arith.addui_extended": lambda a, b: (a + b, raw(a + b) < raw(a)),
+    "arith.mulsi_extended": lambda a, b: (a * b, _high_half(a, b)),
+    "arith.mului_extended": lambda a, b: (a * b, _unsigned(_high_half)(a, b)),
+    "math.absi": np.abs,
+    "math.ctpop": _count_ones,
+    "math.ctlz": _leading_zeros,
+    "math.cttz": lambda x: _count_ones(~x & x - 1),
+    "math.ipowi": _exactly(_power),
+    "llvm.intr.bitreverse": _reverse(1),
+    "llvm.intr.bswap": _reverse(8),
+    "llvm.intr.fshl": _funnel(left=True),
+    "llvm.intr.fshr": _funnel(left=False),
+    **{
+        f"llvm.intr.{sign}{name}.sat": _saturating(name, sign == "s")
+        for sign in "su"
+        for name in ("add", "sub")
+    },
+    **{
+        f"llvm.intr.{sign}{name}.with.overflow": _with_overflow(name, sign == "s")
+        for sign in "su"
+        for name in _EXACT
+    },
+}
+
+# Where one bit does not behave as the lowest bit of a sign-extended byte.
+_ON_ONE_BIT: dict[str, Function] = {
+    **{name: OPERATIONS[name] for name in ("arith.andi", "arith.ori", "arith.xori")},
+    "arith.mului_extended": lambda a, b: (a & b, a & ~a),
+    "math.ctpop": lambda x: x,
+    "math.ctlz": np.logical_not,
+    "math.cttz": np.logical_not,
+}
+
+
+def on_one_bit(name: str) -> Function:
+    def by_way_of_bytes(*args: Value) -> Value:
+        result = OPERATIONS[name](*map(signed, args))
+        return tuple(x & 1 != 0 for x in result) if isinstance(result, tuple) else result & 1 != 0
+
+    return _ON_ONE_BIT.get(name, by_way_of_bytes)
+
+
+ORDERS: dict[str, Any] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+def comparison(predicate: str) -> Function:
+    compare: Function = ORDERS[predicate[-2:]]
+    if predicate in ("eq", "ne"):
+        return compare
+    view = raw if predicate[0] == "u" else signed
+    return lambda a, b: compare(view(a), view(b))

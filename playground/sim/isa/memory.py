@@ -1,0 +1,255 @@
+"""Loads, stores, atomics and addresses, in every state space."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playground.ptx.syntax import Address, Operand, Register, Symbol, Variable
+from playground.sim import memory
+from playground.sim.isa.decoder import WINDOWS, Decoder, decodes
+from playground.sim.isa.operands import BITS, INTEGERS, TYPES, Source, Target
+from playground.sim.program import GLOBAL_SPACE, LOCAL_SPACE
+from playground.sim.values import DTYPES, Value, raw, reinterpret, stack
+
+SHARED = "shared", "shared::cta", "shared::cluster"
+_SPACES = "global", "local", "const", "param", "param::entry", "param::func", *SHARED
+SCOPES = "cta", "cluster", "gpu", "sys"
+_EVICTIONS = [f"evict_{each}" for each in ("normal", "unchanged", "first", "last")]
+_MOVED = *BITS, *INTEGERS, "f32", "f64", "b128"
+
+_INTEGER_ATOMICS = {
+    **dict.fromkeys(("and", "or", "xor", "exch"), ("b32", "b64")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
+    "add": ("u32", "s32", "u64", "s64"),
+    "cas": ("b16", "b32", "b64"),
+}
+_ATOMIC_NAMES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
+_FLOAT_ATOMICS = {"f16": 70, "f16x2": 60, "bf16": 90, "bf16x2": 90, "f32": 50, "f64": 60}
+
+
+def take_space(decoder: Decoder, *spaces: str) -> str | None:
+    """The state space, without any `::` part. None is the generic one."""
+    found = decoder.choice(*spaces)
+    return found and found.partition("::")[0]
+
+
+def take_cache_hints(decoder: Decoder) -> int:
+    """No cache is modelled. Returns how many operands they add, which is 1 for a policy."""
+    decoder.choice("L1::no_allocate", *(f"L1::{each}" for each in _EVICTIONS))
+    decoder.choice(*(f"L2::{each}" for each in _EVICTIONS))
+    decoder.choice("L2::64B", "L2::128B", "L2::256B")
+    return int(decoder.flag("L2::cache_hint"))
+
+
+def access(kind: str, type_: str, nbytes: int, **more: Any) -> dict[str, Any]:
+    """The attributes of an op that touches memory. `type_` is the engine's, such as "4xi32"."""
+    return dict(access=kind, type=type_, nbytes=nbytes, alignment=nbytes, tensor=None, **more)
+
+
+def _take_count(decoder: Decoder) -> int:
+    return int((decoder.choice("v2", "v4", "v8") or "v1")[1:])
+
+
+def _plain_access(
+    decoder: Decoder, kind: str, space: str | None
+) -> tuple[str, int, dict[str, Any]]:
+    """The type and number of a load's or a store's elements, and its attributes."""
+    count, type_ = _take_count(decoder), decoder.require(*_MOVED)
+    if type_ == "b128":
+        count, type_ = 2 * count, "b64"
+    size = TYPES[type_].itemsize
+    if count * size > 16:
+        decoder.since(100)
+    element = f"i{8 * size}"
+    attributes = access(kind, f"{count}x{element}" if count > 1 else element, count * size)
+    attributes["space"] = LOCAL_SPACE if space in ("local", "param", "const") else GLOBAL_SPACE
+    if space == "global":
+        attributes["global_only"] = True
+    # Threads may use such accesses to talk to each other, so they count as atomics.
+    order = decoder.choice(
+        "weak", "volatile", "relaxed", "acquire" if kind == "load" else "release"
+    )
+    if order not in (None, "weak", "volatile"):
+        decoder.require(*SCOPES)
+        decoder.flag("mmio")
+    if order not in (None, "weak") and attributes["space"] != LOCAL_SPACE:
+        attributes |= {"atomic": "load" if kind == "load" else "xchg", "observed": kind == "load"}
+    return type_, count, attributes
+
+
+def _address(decoder: Decoder, operand: Operand, space: str | None) -> Source:
+    if isinstance(operand, Address) and operand.coordinates is not None:
+        raise decoder.refuse("its address cannot have coordinates")
+    return decoder.address(operand, space)
+
+
+def _unpack(decoder: Decoder, vector: int, targets: Sequence[Target]) -> None:
+    def elements(x: Value) -> Value:
+        rows = x[:, 0] if x.shape[1] == 1 else x
+        return [reinterpret(row, each.dtype) for row, each in zip(rows, targets, strict=True)]
+
+    decoder.compute(elements, targets, [Source(targets[0].dtype, vector)])
+
+
+@decodes("ld", "ldu")
+def _load(decoder: Decoder) -> None:
+    space = take_space(decoder, *_SPACES)
+    decoder.choice("ca", "cg", "cs", "lu", "cv")
+    if space == "global":
+        decoder.flag("nc")
+    d, a, *_ = decoder.operands(2 + take_cache_hints(decoder))
+    type_, count, attributes = _plain_access(decoder, "load", space)
+    targets = [decoder.target(each, type_, wider=True) for each in decoder.vector(d, count)]
+    address = _address(decoder, a, space)
+    if count > 1:
+        _unpack(decoder, decoder.produce("llvm.load", 1, [address], **attributes)[0], targets)
+    elif type_ in ("f32", "f64"):
+        bits = targets[0]._replace(dtype=TYPES[f"b{type_[1:]}"])
+        decoder.run("llvm.load", [bits], [address], **attributes)
+    else:
+        decoder.run("llvm.load", targets, [address], **attributes)
+
+
+@decodes("st")
+def _store(decoder: Decoder) -> None:
+    space = take_space(decoder, *(each for each in _SPACES if each != "const"))
+    decoder.choice("wb", "cg", "cs", "wt")
+    a, b, *_ = decoder.operands(2 + take_cache_hints(decoder))
+    type_, count, attributes = _plain_access(decoder, "store", space)
+    sources = [decoder.source(each, type_, wider=True) for each in decoder.vector(b, count)]
+    dtype = DTYPES[attributes["type"].rpartition("x")[2]]
+    value: Source | int = sources[0]
+    if count > 1:
+        value = decoder.hold(lambda *xs: stack(*xs).view(dtype), sources)
+    elif type_ in ("f32", "f64"):
+        value = decoder.hold(lambda x: reinterpret(x, dtype), sources)
+    decoder.run("llvm.store", [], [value, _address(decoder, a, space)], **attributes)
+
+
+@decodes("atom", "red")
+def _atomic(decoder: Decoder) -> None:
+    """Every atomic orders memory here, whatever its semantics and scope say."""
+    space, count = take_space(decoder, "global", *SHARED), _take_count(decoder)
+    decoder.choice("relaxed", "acquire", "release", "acq_rel")
+    decoder.choice(*SCOPES)
+    kind, policies = decoder.require(*_INTEGER_ATOMICS), take_cache_hints(decoder)
+    has_result, inputs = decoder.name == "atom", 2 if kind == "cas" else 1
+    given = decoder.operands(has_result + 1 + inputs + policies)
+    results = decoder.vector(given.pop(0), count) if has_result else []
+    address, values = _address(decoder, given[0], space), given[1 : 1 + inputs]
+    observed = any(isinstance(x, Register) and decoder.context.is_read(x) for x in results)
+    attributes: dict[str, Any] = {"observed": observed, "space": GLOBAL_SPACE}
+    if kind in ("add", "min", "max") and (type_ := decoder.choice(*_FLOAT_ATOMICS)):
+        decoder.since(90 if count > 1 else _FLOAT_ATOMICS[type_])
+        if "16" in type_:
+            decoder.require("noftz")
+        sources = [decoder.source(each, type_) for each in decoder.vector(values[0], count)]
+        targets = [decoder.target(each, type_) for each in results]
+        _float_atomic(decoder, f"f{kind}", type_, address, sources, targets, attributes)
+        return
+    type_ = decoder.require(*_INTEGER_ATOMICS[kind])
+    if count > 1:
+        raise decoder.refuse("only floats can be updated as a vector")
+    if kind in ("min", "max") and type_[0] == "u":
+        kind = f"u{kind}"
+    attributes |= access("store", f"i{type_[1:]}", TYPES[type_].itemsize)
+    attributes["atomic"] = _ATOMIC_NAMES.get(kind, kind)
+    sources = [address, *(decoder.source(each, type_) for each in values)]
+    targets = [decoder.target(each, type_) for each in results]
+    if kind == "cas":
+        (pair,) = decoder.produce("llvm.cmpxchg", 1, sources, **attributes)
+        if targets:
+            decoder.compute(lambda x: x[0], targets, [Source(TYPES[type_], pair)])
+    else:
+        decoder.run("llvm.atomicrmw", targets, sources, **attributes)
+
+
+def _float_atomic(
+    decoder: Decoder,
+    kind: str,
+    type_: str,
+    address: Source,
+    sources: list[Source],
+    targets: list[Target],
+    attributes: dict[str, Any],
+) -> None:
+    """The engine sees one vector, which has the halves of a packed type side by side."""
+    element, dtype = type_.removesuffix("x2"), TYPES[type_]
+    nbytes = dtype.itemsize * len(sources)
+
+    def regroup(vector: Value, new: np.dtype[Any]) -> Value:
+        return np.ascontiguousarray(vector.T).view(new).T
+
+    def unpack(vector: Value) -> Value:
+        rows = regroup(vector, dtype)
+        rows = rows[:, 0] if rows.shape[1] == 1 else rows
+        return rows if len(targets) > 1 else rows[0]
+
+    value = decoder.hold(lambda *xs: regroup(stack(*xs), TYPES[element]), sources)
+    attributes |= access("store", f"{nbytes // TYPES[element].itemsize}x{element}", nbytes)
+    (old,) = decoder.produce("llvm.atomicrmw", 1, [address, value], atomic=kind, **attributes)
+    if targets:
+        decoder.compute(unpack, targets, [Source(dtype, old)])
+
+
+@decodes("cvta")
+def _convert_address(decoder: Decoder) -> None:
+    to_short, space = decoder.flag("to"), take_space(decoder, *_SPACES)
+    type_, (d, a) = decoder.require("u32", "u64"), decoder.operands(2)
+    if space is None or type_ == "u32":
+        raise decoder.refuse("it needs a state space, and addresses are .u64")
+    if isinstance(a, Symbol) and isinstance(a.of, Variable):
+        space = decoder.context.space_of(a.of)
+    window = WINDOWS.get(space)
+
+    def convert(address: Value) -> Value:
+        if window is None:
+            return address
+        return (
+            memory.short_address(address) if to_short else memory.generic_address(window, address)
+        )
+
+    decoder.compute(convert, [decoder.target(d, "s64")], [decoder.source(a, "s64")])
+
+
+@decodes("isspacep")
+def _is_in_space(decoder: Decoder) -> None:
+    space, (p, a) = take_space(decoder, *_SPACES), decoder.operands(2)
+    if space is None:
+        raise decoder.refuse("it needs a state space")
+
+    def test(address: Value) -> Value:
+        window = raw(address) >> memory.WINDOW_BITS
+        if space in WINDOWS:
+            return window == WINDOWS[space]
+        # A kernel's parameters lie in global memory too.
+        return (window >= memory.FIRST_FREE_WINDOW) | (window == memory.PARAMETER_WINDOW)
+
+    decoder.compute(test, [decoder.target(p, "pred")], [decoder.source(a, "s64")])
+
+
+@decodes("prefetch", "prefetchu", "applypriority")
+def _prefetch(decoder: Decoder) -> None:
+    """A hint, which may name any address."""
+    space = take_space(decoder, "global", "local", "const", "param")
+    decoder.require("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
+    address = decoder.operands(2 if decoder.name == "applypriority" else 1)[0]
+    decoder.run("nvvm.prefetch", [], [decoder.address(address, space)])
+
+
+@decodes("createpolicy")
+def _create_policy(decoder: Decoder) -> None:
+    """A cache policy is opaque, and nothing here looks at one."""
+    decoder.since(80)
+    decoder.require("fractional", "range", "cvt")
+    decoder.require("b64")
+    decoder.flag("global")
+    decoder.flag("L2")
+    for _ in ("primary", "secondary"):
+        decoder.choice(*(f"L2::{each}" for each in _EVICTIONS))
+    policy = decoder.operands(1, 2, 4)[0]
+    decoder.compute(lambda: np.int64(0), [decoder.target(policy, "b64")], [])

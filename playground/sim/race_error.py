@@ -1,0 +1,250 @@
+"""The error for a race: both threads, both lines, and where a barrier would go."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, NamedTuple
+
+from playground import limits, status
+from playground.errors import KernelError, Quote
+from playground.sim import diagnoses
+from playground.sim.program import Instruction
+from playground.status import Dim3
+
+if TYPE_CHECKING:
+    from playground.sim.accesses import Access
+    from playground.sim.batch import Batch
+
+_COLOURS = "#3b82f6", "#e8710a"
+# For each kind of asynchronous work, how another access comes to be after it.
+_WAITS = {
+    "cp.async": (
+        "run cp.async.commit_group and a cp.async.wait_group that covers the copy, and then a "
+        "barrier if other threads use the data"
+    ),
+    "TMA load": (
+        "first wait on the load's mbarrier, with the parity of the phase that counts its bytes, "
+        "and have expect_tx count all of them"
+    ),
+    "TMA store": (
+        "have its thread run cp.async.bulk.commit_group and a cp.async.bulk.wait_group that covers "
+        "it (`read` covers only shared memory), and then a barrier for other threads"
+    ),
+    "wgmma": (
+        "free the slot only after a wgmma.wait_group that covers this wgmma, and wait for that "
+        "before filling it again"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Party:
+    """One of the two accesses."""
+
+    name: str
+    thread: Dim3
+    block: Dim3
+    verb: str
+    quotes: tuple[Quote, ...]
+
+    def lines(self) -> list[str]:
+        if not self.quotes:
+            return []
+        place, *rest = self.quotes[0].marked()
+        caller = f", called from line {self.quotes[-1].line}" if len(self.quotes) > 1 else ""
+        return [f"  {self.name} {self.verb} it {place.strip().removesuffix(':')}{caller}:", *rest]
+
+
+class RaceError(KernelError):
+    """A KernelError of kind "race". A notebook shows it with a picture of `.accesses`."""
+
+    def __init__(
+        self,
+        message: str,
+        fix: str | None = None,
+        element: str = "",
+        accesses: tuple[Party, ...] = (),
+    ) -> None:
+        super().__init__(message, fix, kind="race")
+        self.element, self.accesses = element, accesses
+        if accesses:
+            last = accesses[-1]
+            self.quotes, self.thread, self.block = last.quotes, last.thread, last.block
+
+    def __str__(self) -> str:
+        lines = [line for party in self.accesses for line in party.lines()]
+        return "\n".join([self.message, *lines, f"Fix: {self.fix}"])
+
+    def _repr_html_(self) -> str:
+        first, second = map(_card, self.accesses, _COLOURS)
+        return (
+            '<div style="font:13px/1.5 system-ui,sans-serif;max-width:900px">'
+            f"<div><b>RaceError:</b> {escape(self.message)}</div>"
+            '<div style="display:grid;grid-template-columns:1fr 1fr;gap:0 16px;margin-top:8px">'
+            f"{first}{second}</div>{self._arrows()}"
+            f"<div><b>Fix:</b> {escape(self.fix or '')}</div></div>"
+        )
+
+    def _arrows(self) -> str:
+        """An arrow points the way that the data goes: into the element, or out of it."""
+        shapes = []
+        for party, side, colour in zip(self.accesses, (-1, 1), _COLOURS, strict=True):
+            outer, inner = 450 + side * 230, 450 + side * 124
+            reads = party.verb.endswith("reads")
+            head = f"M{outer} 2l-6 11h12z" if reads else f"M{inner} 44l{side * 11} -6v12z"
+            shapes.append(
+                f'<path d="M{outer} {12 if reads else 0}V44H{inner + side * 8 * (not reads)}" '
+                f'fill="none" stroke="{colour}" stroke-width="2"/>'
+                f'<path d="{head}" fill="{colour}"/>'
+                f'<text x="{outer + side * 12}" y="32" fill="currentColor" '
+                f'text-anchor="{"start" if side > 0 else "end"}">{party.verb}</text>'
+            )
+        label = self.element.partition(" (")[0]
+        return (
+            '<svg viewBox="0 0 900 92" style="width:100%;display:block" font-size="13" role="img">'
+            f'{"".join(shapes)}<rect x="330" y="28" width="240" height="32" rx="4" '
+            'fill="#e5484d" fill-opacity=".18" stroke="#e5484d"/>'
+            '<g fill="currentColor" text-anchor="middle">'
+            f'<text x="450" y="49" font-family="monospace">{escape(label)}</text>'
+            '<text x="450" y="78" opacity=".7">either one can get there first</text></g></svg>'
+        )
+
+
+def _card(party: Party, colour: str) -> str:
+    code = ""
+    for quote in party.quotes[:1]:
+        text = quote.text
+        before, marked = text[: quote.start].lstrip(), text[quote.start : quote.end]
+        code = (
+            f'<div style="opacity:.7">{escape(quote.place)}</div>'
+            f'<div style="font-family:monospace;white-space:pre-wrap">{escape(before)}'
+            f'<span style="background:{colour}44;border-radius:2px">{escape(marked)}</span>'
+            f"{escape(text[quote.end :].rstrip())}</div>"
+        )
+    return (
+        f'<div style="border:2px solid {colour};border-radius:6px;padding:6px 10px">'
+        f"<b>{escape(party.name)}</b>{code}</div>"
+    )
+
+
+class Side(NamedTuple):
+    instruction: Instruction
+    lane: int
+    writes: bool
+
+
+def _party(batch: Batch, instruction: Instruction, who: int, verb: str) -> Party:
+    geometry, unit = batch.simulation.geometry, instruction.attributes.get("unit")
+    name = diagnoses.thread_text(geometry, who)
+    if unit == "wgmma":
+        warpgroup = who % limits.BLOCK_THREADS // instruction.attributes["team"]
+        name = f"warpgroup {warpgroup} of {diagnoses.block_text(geometry, who)}"
+    quotes = tuple(batch.simulation.code.quote(instruction))
+    thread, block = status.coordinates(who, geometry.block, geometry.grid)
+    return Party(f"a {unit} by {name}" if unit else name, thread, block, verb, quotes)
+
+
+def _error(
+    batch: Batch, element: str, first: Party, second: Party, reason: str, fix: str
+) -> RaceError:
+    if batch.simulation.code.is_tile and first.block != second.block:
+        fix = (
+            "give each block its own tiles, by pg.block_id(), and let none read what another "
+            "writes; or use atomics, or split the work into two launches"
+        )
+    message = (
+        f"race on {element}: {first.name} {first.verb} it and {second.name} {second.verb} it; "
+        f"{reason}"
+    )
+    return RaceError(message, fix, element, (first, second))
+
+
+def _unfinished(work: Instruction) -> tuple[str, str]:
+    unit = work.attributes["unit"]
+    return f"no wait says that the earlier {unit} has finished by then", _WAITS[unit]
+
+
+def between(
+    batch: Batch, element: str, earlier: Side, later: Side, advice: tuple[str, str] | None
+) -> RaceError:
+    """`advice` is the reason and the fix. Without it, `earlier` is work that needs a wait."""
+    first, second = (
+        _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
+        for instruction, lane, writes in (earlier, later)
+    )
+    return _error(batch, element, first, second, *advice or _unfinished(earlier.instruction))
+
+
+def race(
+    access: Access, position: int, within: int, serial: int, time: int, crowded: bool
+) -> RaceError:
+    """Lane `position` of `access` races with what thread `serial` did at `time`.
+
+    `crowded` says that several lanes of this access write to one element.
+    """
+    simulation = access.batch.simulation
+    earlier, later = simulation.history[time], access.instruction
+    assert earlier is not None
+    threads = simulation.who(serial), int(access.batch.who[access.lanes[position]])
+    if time == simulation.time:
+        threads = min(threads), max(threads)
+    first, second = (
+        _party(access.batch, instruction, who, diagnoses.verb(instruction))
+        for who, instruction in zip(threads, (earlier, later), strict=True)
+    )
+    if first.block != second.block:
+        reason = "they are in different blocks, which run in any order"
+    elif threads[0] // limits.WARP_SIZE != threads[1] // limits.WARP_SIZE:
+        reason = "they are in different warps, with no barrier between them"
+    else:
+        reason = "no barrier is between them, and the lanes of a warp need not keep in step"
+    element = diagnoses.element_text(access, position, within)
+    same_block = first.block == second.block
+    if same_block and earlier.attributes.get("unit") in ("cp.async", "TMA store"):
+        reason, fix = _unfinished(earlier)
+        reason += "; a wait tells only the thread that runs it"
+    elif simulation.code.is_tile and same_block and _are_one_scatter(earlier, later):
+        fix = "make the indices of one scatter differ, or combine the values with an atomic"
+    elif crowded and _same_line(earlier, later):
+        fix = (
+            "many threads write this one element: give each its own, let one thread do it, or "
+            "combine their values with an atomic such as pg.atomic_add"
+        )
+    elif not same_block:
+        fix = (
+            "pg.barrier() cannot order blocks: write to another array than the one that is read, "
+            "use atomics for both accesses, or split the work into two launches"
+        )
+    else:
+        fix = _where_a_barrier_goes(earlier, later)
+    return _error(access.batch, element, first, second, reason, fix)
+
+
+def _are_one_scatter(earlier: Instruction, later: Instruction) -> bool:
+    both_write = diagnoses.verb(earlier) == diagnoses.verb(later)
+    return both_write and earlier.spans == later.spans and not later.attributes.get("unit")
+
+
+def _lines(earlier: Instruction, later: Instruction) -> tuple[int, int]:
+    """The two lines, in the outermost function in which they differ."""
+    pairs = [(a.line, b.line) for a, b in zip(earlier.spans[::-1], later.spans[::-1], strict=False)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1] if pairs else (0, 0))
+
+
+def _same_line(earlier: Instruction, later: Instruction) -> bool:
+    first, second = _lines(earlier, later)
+    return first == second
+
+
+def _where_a_barrier_goes(earlier: Instruction, later: Instruction) -> str:
+    first, second = _lines(earlier, later)
+    everyone = "where every thread of the block reaches it"
+    if later.position <= earlier.position:
+        return f"put pg.barrier() after line {first}, before the loop's next turn, {everyone}"
+    if first == second:
+        return (
+            f"split line {first}: read into a variable, call pg.barrier() outside any `if`, and "
+            "then write; if blocks share the array, write to a second one"
+        )
+    return f"put pg.barrier() between line {first} and line {second}, {everyone}"

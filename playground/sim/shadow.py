@@ -1,0 +1,65 @@
+"""Shadow memory: tables with one entry for each cell of the memory that they watch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from playground.sim.values import Ints
+
+_PAGE_BITS = 10
+_MOST_WITHOUT_PAGES = 1 << 22
+
+
+class Shadow:
+    """A cell is as large as the smallest access so far. A table is made when it is first needed.
+
+    A large array is watched page by page, so the cost follows what is touched and not its size.
+    """
+
+    def __init__(self, nbytes: int) -> None:
+        self.tables: dict[str, Ints] = {}
+        self._cell_bytes = 16
+        self._capacity = -(-nbytes // 16) * 16
+        self._places: Ints | None = None  # Where in the tables each page is. Place 0 is unused.
+        self._pages = 1
+        if nbytes > _MOST_WITHOUT_PAGES:
+            self._places = np.zeros((nbytes >> _PAGE_BITS) + 2, np.int64)
+            self._capacity = 1 << _PAGE_BITS
+
+    def table(self, name: str) -> Ints:
+        if name not in self.tables:
+            self.tables[name] = np.zeros(self._capacity // self._cell_bytes, np.int64)
+        return self.tables[name]
+
+    def cells(self, offsets: Ints, nbytes: int, alignment: int) -> Iterator[tuple[int, Ints]]:
+        """For each cell that an access covers: how many bytes in it is, and its index by lane."""
+        size = min(nbytes & -nbytes, alignment)
+        if size < self._cell_bytes:
+            factor, self._cell_bytes = self._cell_bytes // size, size
+            self.tables = {name: table.repeat(factor) for name, table in self.tables.items()}
+        for within in range(0, nbytes, self._cell_bytes):
+            packed = self._pack(offsets + within if within else offsets)
+            yield within, packed >> self._cell_bytes.bit_length() - 1
+
+    def _pack(self, offsets: Ints) -> Ints:
+        if self._places is None:
+            return offsets
+        pages = offsets >> _PAGE_BITS
+        places = self._places[pages]
+        if not places.all():
+            new = np.unique(pages[places == 0])
+            self._places[new] = np.arange(self._pages, self._pages + len(new)) << _PAGE_BITS
+            self._pages += len(new)
+            if self._pages << _PAGE_BITS > self._capacity:
+                self._grow(2 * self._pages << _PAGE_BITS)
+            places = self._places[pages]
+        packed: Ints = places | offsets % (1 << _PAGE_BITS)
+        return packed
+
+    def _grow(self, capacity: int) -> None:
+        self._capacity = capacity
+        for name in list(self.tables):
+            old = self.tables.pop(name)
+            self.table(name)[: len(old)] = old

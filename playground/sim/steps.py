@@ -1,0 +1,165 @@
+"""Turns each instruction into a Python function that runs it for a group of threads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.sim import (
+    accesses,
+    atomics,
+    barriers,
+    c_library,
+    memory,
+    operations,
+    recursion,
+    warps,
+)
+from playground.sim.hardware import accumulators, handlers
+from playground.sim.hardware.handlers import Handler
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction, Program
+from playground.sim.values import Value
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+Step = Callable[["Batch", Group], None]
+
+# The ops at which threads wait, each with the test of who may go on.
+MEETINGS: dict[str, Handler] = {
+    "nvvm.barrier0": barriers.may_pass,
+    "nvvm.shfl.sync": warps.may_pass,
+    "nvvm.vote.sync": warps.may_pass,
+    "nvvm.match.sync": warps.may_pass,
+    "nvvm.redux.sync": warps.may_pass,
+    "nvvm.bar.warp.sync": warps.may_pass,
+    **handlers.MEETINGS,
+}
+SPECIAL_REGISTER = "nvvm.read.ptx.sreg."
+SPECIAL_REGISTERS = {
+    *(f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),
+    *(f"lanemask.{order}" for order in ("eq", "lt", "le", "gt", "ge")),
+    *("laneid", "warpid", "warpsize"),
+}
+_TICKS_PER_LOOK = 1000
+
+
+def _nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """Every write is seen at once here, so a fence has nothing to do."""
+
+
+def _copy(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    values = [group.values[number] for number in instruction.operands]
+    return values[0] if len(values) == 1 else values
+
+
+def _clock(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """Time passes only when it is looked at. To a loop that waits, that is a change."""
+    simulation, attributes = batch.simulation, instruction.attributes
+    simulation.clock += _TICKS_PER_LOOK
+    simulation.changes += 1
+    ticks = np.int64(simulation.clock >> attributes["shift"])
+    return ticks if attributes["type"] == "u64" else ticks.astype(np.int32)
+
+
+HANDLERS: dict[str, Handler] = {
+    "copy": _copy,
+    "enter": lambda each, batch, group: batch.watches.pop(each.attributes["target"], None),
+    "llvm.load": accesses.load,
+    "llvm.store": accesses.store,
+    "llvm.alloca": lambda each, batch, group: batch.open_registers(each),
+    "llvm.mlir.addressof": lambda each, batch, group: np.int64(memory.SHARED_POOL),
+    "nvvm.barrier0": barriers.barrier,
+    "nvvm.shfl.sync": warps.shuffle,
+    "nvvm.vote.sync": warps.vote,
+    "nvvm.match.sync": warps.match,
+    "nvvm.redux.sync": warps.reduce,
+    "nvvm.bar.warp.sync": warps.barrier,
+    "activemask": lambda each, batch, group: warps.ballot(group.mask),
+    "clock": _clock,
+    "shared_bytes": lambda each, batch, group: np.int32(batch.pool.end - each.attributes["less"]),
+    "save": recursion.save,
+    "restore": recursion.restore,
+    "vprintf": c_library.printf,
+    "__assertfail": c_library.fail_assertion,
+    "trap": c_library.trap,
+    **dict.fromkeys(["llvm.fence", "nvvm.memory.barrier", "nvvm.nanosleep"], _nothing),
+    "llvm.intr.assume": _nothing,
+    "fail": lambda each, batch, group: batch.simulation.fail(each, batch, group),
+    "emit": lambda each, batch, group: batch.simulation.emit(each, batch, group),
+    "claim": lambda each, batch, group: batch.simulation.claim(each, batch, group),
+    "poll": _nothing,  # The batch looks for a failure whenever a loop goes round.
+    **handlers.HANDLERS,
+}
+
+
+def _handler(instruction: Instruction) -> Handler | None:
+    op, attributes = instruction.op, instruction.attributes
+    if instruction.function:
+        return None
+    if "atomic" in attributes:
+        return accesses.atomic if attributes["atomic"] in (*atomics.UPDATES, "load") else None
+    if "buffer" in attributes:
+        return lambda each, batch, group: batch.open_buffer(each, group.values[each.operands[1]])
+    if (name := op.removeprefix(SPECIAL_REGISTER)) in SPECIAL_REGISTERS:
+        return lambda each, batch, group: batch.special_register(name)
+    return HANDLERS.get(op)
+
+
+def can_run(instruction: Instruction) -> bool:
+    known = instruction.op == "nvvm.exit" or _handler(instruction) or operations.find(instruction)
+    return bool(known)
+
+
+def assign(values: dict[int, Value], results: list[int], result: Value) -> None:
+    if len(results) == 1:
+        values[results[0]] = result
+    elif results:
+        values.update(zip(results, result, strict=True))
+
+
+def _step(instruction: Instruction, carried: set[int]) -> Step:
+    results, operands = instruction.results, instruction.operands
+    dead = instruction.dead + [~number for number in instruction.dead if number in carried]
+    handler = _handler(instruction)
+    function = None if handler else operations.find(instruction)
+
+    def step(batch: Batch, group: Group) -> None:
+        values = group.values
+        if function:
+            result = function(*[values[number] for number in operands])
+        elif handler:
+            result = handler(instruction, batch, group)
+        assign(values, results, result)
+        for number in dead:
+            values.pop(number, None)
+
+    return step
+
+
+@dataclass(frozen=True)
+class Block:
+    """A basic block that is ready to run. If it has a `gate`, only those it names may enter."""
+
+    instructions: list[Instruction]
+    steps: list[Step]
+    gate: Callable[[Batch, Group], Value] | None
+
+
+def prepare(program: Program) -> list[Block]:
+    blocks, carried = [], accumulators.carriers(program)
+    for instructions in program.blocks:
+        first = instructions[0]
+        gate = functools.partial(MEETINGS[first.op], first) if first.op in MEETINGS else None
+        steps: list[Step] = []
+        for each in instructions[:-1]:
+            if carried and (watch := accumulators.watcher(each, carried)):
+                steps.append(watch)
+            steps.append(_step(each, carried))
+        blocks.append(Block(instructions, steps, gate))
+    return blocks

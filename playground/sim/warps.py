@@ -1,0 +1,134 @@
+"""What the lanes of a warp do together, as the PTX ISA defines it: shuffles, votes and barriers.
+
+The first operand of each is a mask of the lanes that take part.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from playground.limits import WARP_SIZE
+from playground.sim import diagnoses
+from playground.sim.atomics import UFUNCS
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.values import Ints, Mask, Value, raw
+
+if TYPE_CHECKING:
+    from playground.sim.batch import Batch
+
+
+def ballot(mask: Mask) -> Value:
+    """For each lane, an i32 with a bit for each lane of its warp that is in `mask`."""
+    return np.packbits(mask, bitorder="little").view("<i4").repeat(WARP_SIZE)
+
+
+def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """The lanes that have nobody left to wait for. Threads that have ended are not waited for."""
+    members = group.values[instruction.operands[0]]
+    strangers = group.mask & (members >> batch.lane_ids & 1 == 0)
+    if strangers.any():
+        raise diagnoses.not_in_mask(batch, instruction, int(strangers.argmax()))
+    missing = batch.running & ~group.mask
+    return members & ballot(missing) == 0 if missing.any() else np.True_
+
+
+def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    members, value, b, c = (group.values[number] for number in instruction.operands)
+    lane, b, segment = batch.lane_ids, b & 31, c >> 8 & 31
+    first = lane & segment
+    limit = first | c & 31 & ~segment
+    kind = instruction.attributes["kind"]
+    if kind == "up":
+        source = lane - b
+        valid = source >= limit
+    else:
+        source = (
+            lane + b if kind == "down" else lane ^ b if kind == "bfly" else first | b & ~segment
+        )
+        valid = source <= limit
+    source = np.where(valid, source, lane)
+    sources = np.arange(batch.size) - lane + source
+    absent = group.mask & ~(group.mask[sources] & (members >> source & 1 != 0))
+    result = value[sources] if value.ndim else value
+    if absent.any() and not batch.simulation.failure:
+        reader = int(absent.argmax())
+        error = functools.partial(
+            diagnoses.absent_lane, batch, instruction, reader, int(sources[reader])
+        )
+        if batch.simulation.junk is None:
+            raise error()
+        fill = batch.simulation.junk.read_by(instruction, error)
+        result = np.where(absent, np.full(4, fill, np.uint8).view(result.dtype), result)
+    return (result, valid) if instruction.attributes["with_validity"] else result
+
+
+def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    members, condition = (group.values[number] for number in instruction.operands)
+    ayes = ballot(group.mask & condition) & members
+    kind = instruction.attributes["kind"]
+    if kind in ("ballot", "any"):
+        return ayes if kind == "ballot" else ayes != 0
+    unanimous = ayes == ballot(group.mask) & members
+    return unanimous if kind == "all" else unanimous | (ayes == 0)
+
+
+def _peers(instruction: Instruction, batch: Batch, group: Group) -> tuple[Mask, Value]:
+    """For each lane, a row with the lanes of its warp that it meets, and a row of their values."""
+    members, value = (group.values[number] for number in instruction.operands)
+    present = np.broadcast_to(members & ballot(group.mask), batch.size)
+    rows = np.broadcast_to(value, batch.size).reshape(-1, WARP_SIZE).repeat(WARP_SIZE, axis=0)
+    return present[:, None] >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0, rows
+
+
+def match(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    peers, rows = _peers(instruction, batch, group)
+    alike = peers & (rows == np.reshape(group.values[instruction.operands[1]], (-1, 1)))
+    masks = np.packbits(alike, axis=1, bitorder="little").view("<i4")[:, 0]
+    unanimous = (alike == peers).all(axis=1)
+    return masks if instruction.attributes["kind"] == "any" else masks * unanimous, unanimous
+
+
+def reduce(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    peers, rows = _peers(instruction, batch, group)
+    rows = rows if instruction.attributes["is_signed"] else raw(rows)
+    kind, ends = instruction.attributes["kind"], np.iinfo(rows.dtype)
+    initial = {"min": ends.max, "and": ends.max, "max": ends.min}.get(kind, 0)
+    total = UFUNCS[kind].reduce(rows, axis=1, dtype=rows.dtype, where=peers, initial=initial)
+    return total.view(np.int32)
+
+
+def _last_met(batch: Batch) -> Value:
+    if batch.last_warp_barrier is None:
+        batch.last_warp_barrier = np.zeros((batch.size, WARP_SIZE), np.int32)
+    return batch.last_warp_barrier
+
+
+def converge(batch: Batch, lanes: Ints) -> None:
+    """These whole warps have made one access together, so it is over for every lane at once."""
+    _last_met(batch)[lanes] = batch.simulation.tick(None)
+    if batch.clocks:
+        batch.clocks.converge(lanes)
+
+
+def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """Of all these, only this one orders memory."""
+    known, lanes = _last_met(batch), group.lanes
+    members = group.pick(group.values[instruction.operands[0]])
+    now = batch.simulation.tick(None)
+    for mask in np.unique(members):
+        some = lanes[members == mask]
+        if batch.clocks:
+            batch.clocks.warp_barrier(some)
+        met = mask >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0
+        if met.all():
+            known[some] = now
+            continue
+        # Each lane also learns what the others had learnt from lanes that are not here.
+        _, starts, warps = np.unique(some // WARP_SIZE, return_index=True, return_inverse=True)
+        known[some] = np.where(met, now, np.maximum.reduceat(known[some], starts)[warps])
+    if batch.listener:
+        batch.listener.warp_barrier(lanes)
