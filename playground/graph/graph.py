@@ -16,6 +16,7 @@ Shape = tuple[Extent, ...]
 CONSTANT, NUMBER = "pg.constant", "pg.number"
 MATMUL = "pg.matmul"
 REDUCTIONS = ("pg.sum", "pg.max", "pg.min")  # Each keeps its reduced axes, with size 1.
+_EXTREMES = ("pg.max", "pg.min", "pg.maximum", "pg.minimum")
 # Its `axes` name the input's axis for each of the result's, or -1 for a new one of size 1.
 REARRANGE = "pg.rearrange"
 # These two change strides on the host, so their input must be in memory.
@@ -80,6 +81,18 @@ class Graph:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+
+    def subtracts_an_extreme(self) -> bool:
+        """Whether something that comes from a maximum or a minimum is subtracted, as in softmax."""
+        derived: set[Value] = set()
+        for node in self.nodes:
+            if node.op in _EXTREMES:
+                derived.update(node.results)
+            elif derived.intersection(node.inputs):
+                if node.op in ("pg.subtract", "pg.negative"):
+                    return True
+                derived.update(node.results)
+        return False
 
     def prune(self) -> None:
         """Remove the nodes that no output depends on."""

@@ -61,6 +61,10 @@ class Plan:
         self.outputs, self._captured = graph.outputs, list(builder.captured.values())
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
         self.guards = watching.guards_for(function, [*arguments.statics, *facades])
+        if graph.subtracts_an_extreme():
+            # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
+            # of 0, and for a large y the exp of that overflows.
+            options = Options({"fma": False} | options.given)
         self._steps = [
             HostStep(step)
             if isinstance(step, Node)

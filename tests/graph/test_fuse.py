@@ -246,3 +246,22 @@ def test_the_explorer_shows_it_with_a_gpus_own_tiles_beside():
 def test_bench_times_it():
     x = normal(50)
     assert pg.bench(axpy, x, x).median > 0
+
+
+def _scaled_twice(x):
+    e = np.exp(x * 0.3 - (x * 0.3).max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+def _of_two(x):
+    a, b = x * 0.3, x[:, :1] * 0.25
+    top = np.maximum(a, b)
+    return np.exp(a - top) / (np.exp(a - top) + np.exp(b - top))
+
+
+@pytest.mark.parametrize("function", [lambda x: pg.ops.softmax(x * 0.3), _scaled_twice, _of_two])
+def test_a_softmax_of_huge_scaled_logits(target, function):
+    """An FMA of the scaling and the subtraction would leave a rounding error in the thousands."""
+    x = np.random.default_rng(0).uniform(5e11, 1e12, (8, 40)).astype(np.float32)
+    expected = _of_two(x) if function is _of_two else softmax(x * 0.3)
+    np.testing.assert_allclose(pg.fuse(function)(x), expected, atol=1e-6)
