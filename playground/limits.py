@@ -19,6 +19,8 @@ REGISTER_BYTES = 16 * 1024
 VECTOR_BYTES = 16
 # The hardware's swizzles repeat every 1,024 bytes of address.
 SHARED_ALIGNMENT = 1024
+# The address of a block's first byte of shared memory, where a GPU is only imitated.
+SHARED_START = 1024
 
 TILE_ELEMENTS = 2**20
 # All the tiles of one block together, on the CPU.

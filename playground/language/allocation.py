@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import builtin
+from mlir.dialects import builtin, gpu
 
 from playground.errors import CompileError
 from playground.language import dtypes, launch_values, scope
@@ -79,8 +79,18 @@ def advance(pointer: Value, dtype: DType, count: Any) -> Value:
     return moved
 
 
-def address_of(pointer: Value) -> Any:
-    return llvm.ptrtoint(dtypes.i64, pointer)
+def address_of(pointer: Value, purpose: str = "check") -> Any:
+    """A shared one is marked with its purpose, to tell it from those that raw ops take."""
+    address = llvm.ptrtoint(dtypes.i64, pointer)
+    if pointer.ir.type.address_space == SHARED:
+        address.ir.owner.attributes["pg.for"] = ir.StringAttr.get(purpose)
+    return address
+
+
+def shared_pool() -> Value:
+    """A pointer to the first byte of the block's shared memory."""
+    type_ = ir.Type.parse("memref<?xi8, #gpu.address_space<workgroup>>")
+    return pointer_to(Value(gpu.dynamic_shared_memory(type_)))
 
 
 @dataclass(eq=False)

@@ -6,14 +6,11 @@ import enum
 import math
 from typing import Any
 
-from mlir import ir
-
 from playground import limits
 from playground.errors import CompileError
 from playground.language import allocation, dtypes, scope
 from playground.language.allocation import REGISTERS, SHARED, Origin
 from playground.language.casts import integer
-from playground.language.dialects import gpu
 from playground.language.dtypes import DType
 from playground.language.generics import require_rank
 from playground.language.tensors import Binding, ShapeInfo, Tensor
@@ -107,12 +104,10 @@ class LocalTensor(Tensor):
     def get_phy_addr(self, offset: Any = 0) -> Any:
         """Where element `offset` lies, in bytes from the start of the block's shared memory."""
         view = self.view
-        bytes_ = ir.Type.parse("memref<?xi8, #gpu.address_space<workgroup>>")
-        base = allocation.pointer_to(gpu.dynamic_shared_memory(bytes_))
-        start = allocation.address_of(allocation.pointer_to(view.buffer))
+        start = allocation.address_of(allocation.pointer_to(view.buffer), "offset")
         stride = allocation.static_strides(view.buffer.ir.type)[0] if self.ndim == 1 else 1
         distance = integer(offset, "an offset") * (stride or 1) * view.dtype.itemsize
-        return start - allocation.address_of(base) + distance
+        return start - allocation.address_of(allocation.shared_pool()) + distance
 
 
 def LocalTensorAuto(dtype: Any, shape: Any) -> LocalTensor:

@@ -153,6 +153,9 @@ class _Lowering:
             edit.replace(op, [_to_index(self.tensors[op.operands[0]].sizes[axis])])
         elif name == "builtin.unrealized_conversion_cast" and not _is_tensor(op.results[0]):
             edit.replace(op, [self.tensors[op.operands[0]].pointer])
+        elif name == "memref.extract_aligned_pointer_as_index":
+            address = llvm.ptrtoint(edit.integer_type(), self.tensors[op.operands[0]].pointer)
+            edit.replace(op, [_to_index(address)])
         elif name == "memref.extract_strided_metadata":
             tensor = self.tensors[op.operands[0]]
             self.tensors[op.results[0]] = Descriptor(tensor.pointer, [], [])

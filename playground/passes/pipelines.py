@@ -10,6 +10,7 @@ from playground.passes.insert_polls import InsertPolls
 from playground.passes.lower_ids import LowerIds
 from playground.passes.lower_tensors import LowerTensors
 from playground.passes.plan_shared_memory import PlanSharedMemory
+from playground.passes.shared_addresses import ResolveSharedOffsets
 from playground.passes.tiles.machine import Machine
 from playground.passes.tiles.pipeline import tile_passes
 from playground.passes.track_warp_masks import TrackWarpMasks
@@ -36,6 +37,7 @@ def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[P
     checks: list[Pass] = [InsertChecks(), InsertPolls()] if checked else [DropChecks()]
     lowering = [
         PlanSharedMemory(alignment),
+        ResolveSharedOffsets(),
         LowerIds(),
         LowerTensors(),
         ExpandDivision(),

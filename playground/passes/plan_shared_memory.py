@@ -15,6 +15,22 @@ from playground.locations import name_of, spans_of
 from playground.passes import edit
 from playground.passes.base import Facts, Pass, Refusal
 from playground.passes.insert_polls import static_trip_count
+from playground.passes.shared_addresses import (
+    INLINE_PTX,
+    is_reference,
+    is_shared_pointer,
+    kind_given_by,
+)
+
+# The ops that can reach shared memory through an integer.
+_RAW_ACCESSES = (
+    *INLINE_PTX,
+    "llvm.inttoptr",
+    "llvm.call_intrinsic",
+    "memref.view",
+    "nvvm.wgmma",
+    "nvvm.tcgen05",
+)
 
 
 @dataclass(eq=False)
@@ -40,6 +56,17 @@ class _Timeline:
     # The position of each barrier outside loops, and that of the end of its block.
     barriers: list[tuple[int, int]] = field(default_factory=list)
     position: int = 0
+    # Whether the kernel could use an address, and the buffers whose addresses it then lets out.
+    has_raw_accesses: bool = False
+    escaped: set[_Buffer] = field(default_factory=set)
+
+    def scan_kernel(self, kernel: ir.OpView) -> None:
+        self.has_raw_accesses = any(
+            edit.name(op).startswith(_RAW_ACCESSES) for op in edit.walk(kernel)
+        )
+        self.scan(edit.body(kernel))
+        for buffer in self.escaped:
+            buffer.last = self.position
 
     def scan(self, block: ir.Block) -> None:
         here = []
@@ -47,7 +74,7 @@ class _Timeline:
             self.position += 1
             if edit.name(op) == "gpu.barrier":
                 here.append(self.position)
-            elif edit.name(op) == "scf.if" and not any(map(_is_reference, op.results)):
+            elif edit.name(op) == "scf.if" and not any(map(is_reference, op.results)):
                 for inner in edit.blocks(op):
                     self.scan(inner)
             else:
@@ -59,13 +86,25 @@ class _Timeline:
         return {buffer for each in op.operands for buffer in self.aliases.get(each, ())}
 
     def _touch(self, op: ir.OpView, position: int) -> None:
-        reached = self._reached(op).union(*map(self._reached, edit.walk(op) if op.regions else ()))
-        views = [result for result in op.results if _is_reference(result)]
+        ops = [op, *edit.walk(op)] if op.regions else [op]
+        reached = set().union(*map(self._reached, ops))
+        views = [result for result in op.results if is_reference(result)]
         for view in views:
             self.aliases.setdefault(view, reached)
-        if op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
+        escapes = bool(reached) and any(map(self._lets_out, ops))
+        if escapes:
+            self.escaped |= reached
+        if escapes or op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
             for buffer in reached:
                 buffer.first, buffer.last = min(buffer.first, position), position
+
+    def _lets_out(self, op: ir.OpView) -> bool:
+        """Whether the op puts a shared pointer where it cannot be followed, yet might be used."""
+        if edit.name(op) == "llvm.store":
+            return is_shared_pointer(op.operands[0])
+        if edit.name(op) in ("llvm.insertvalue", "llvm.addrspacecast"):
+            return any(map(is_shared_pointer, op.operands))
+        return self.has_raw_accesses and kind_given_by(op) is not None
 
     def _ends_with_barrier(self, op: ir.OpView) -> bool:
         """Whether this is a loop that surely runs, and whose last act in each turn is a barrier."""
@@ -82,16 +121,13 @@ class _Timeline:
         )
 
 
-def _is_reference(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.MemRefType) or str(value.type).startswith("!llvm.ptr")
-
-
 @dataclass(frozen=True)
 class PlanSharedMemory(Pass):
     """Lays the shared buffers out in the block's one pool of shared memory.
 
     Two buffers share bytes when a barrier lies between the last use of one and the first use of
-    the other. Less shared memory lets more blocks run at once.
+    the other. Less shared memory lets more blocks run at once. A buffer whose address is handed to
+    raw ops may be used at any time after that.
     """
 
     name = "plan-shared-memory"
@@ -115,7 +151,7 @@ class PlanSharedMemory(Pass):
             return None
         timeline = _Timeline({buffer.op.result: {buffer} for buffer in buffers})
         if not all("pg.address" in buffer.op.attributes for buffer in buffers):
-            timeline.scan(entry)
+            timeline.scan_kernel(edit.kernel_of(module))
         largest = max(buffers, key=lambda each: math.inf if each.nbytes is None else each.nbytes)
         facts.shared_spans = spans_of(largest.op.location)
         places = _place_static(

@@ -23,6 +23,7 @@ from playground.targets.cpu.expand_maths import ExpandMaths
 from playground.targets.cpu.flatten_branches import FlattenBranches
 from playground.targets.cpu.gangs import GangShape, vector_unit
 from playground.targets.cpu.imitate_warps import ImitateWarps
+from playground.targets.cpu.narrow_shared_addresses import NarrowSharedAddresses
 from playground.targets.cpu.scheduling import ENTRY
 from playground.targets.cpu.split_at_barriers import SplitAtBarriers
 from playground.targets.cpu.tiles.bufferize import Bufferize
@@ -80,6 +81,7 @@ def passes(gang: GangShape, checked: bool) -> list[Pass]:
         ]
     return [
         *first,
+        NarrowSharedAddresses(),
         SplitVectors(),
         ExpandMaths(),
         EmulateBf16(),

@@ -1,0 +1,138 @@
+"""Integers that are made into pointers to shared memory, which does not start at address 0."""
+
+import numpy as np
+import pytest
+from mlir import ir
+
+import playground as pg
+
+llvm, memref = pg.dialects.llvm, pg.dialects.memref
+
+
+def pointer(integer):
+    return llvm.inttoptr(ir.Type.parse("!llvm.ptr<3>"), integer)
+
+
+def offset(tensor, k):
+    return tensor.get_phy_addr(k)
+
+
+def address(tensor, k):
+    return pg.i64(memref.extract_aligned_pointer_as_index(tensor)) + 4 * k
+
+
+def address_of_a_view(tensor, k):
+    return address(tensor[k:], 0)
+
+
+def address_from_an_offset(tensor, k):
+    return llvm.ptrtoint(pg.i64, pointer(tensor.get_phy_addr(k)))
+
+
+def address_plus_a_distance(tensor, k):
+    return address(tensor, 0) + tensor.get_phy_addr(k) - tensor.get_phy_addr()
+
+
+@pytest.mark.parametrize(
+    "place", [offset, address, address_of_a_view, address_from_an_offset, address_plus_a_distance]
+)
+def test_a_pointer_reaches_its_element(target, place):
+    @pg.kernel
+    def mirror(x, out):
+        t, before, staged = pg.thread_id(), pg.shared(32), pg.shared(32)
+        before[t], staged[t] = -1, x[t]
+        pg.barrier()
+        out[0, t] = llvm.load(pg.f32, pointer(pg.i32(place(staged, 31 - t))))
+        carried = place(staged, 0)
+        for _ in range(t):
+            carried += 4
+        pg.barrier()
+        llvm.store(x[t] + 100, pointer(carried))
+        pg.barrier()
+        out[1, t] = staged[31 - t] + before[t]
+
+    x, out = np.arange(32, dtype=np.float32), np.zeros((2, 32), np.float32)
+    mirror[1, 32](x, out)
+    np.testing.assert_array_equal(out, [x[::-1], x[::-1] + 99])
+
+
+@pytest.mark.parametrize("place", [offset, address])
+def test_a_buffer_whose_address_is_kept_keeps_its_bytes(target, place):
+    @pg.kernel
+    def keep(places, out):
+        t, dead, kept, later = pg.thread_id(), pg.shared(32), pg.shared(32), pg.shared(32)
+        dead[t] = 3
+        out[t] = dead[t] * 100
+        pg.barrier()
+        for _ in range(1):
+            places[t] = place(kept, t)
+        kept[t] = 1
+        pg.barrier()
+        later[t] = 2
+        pg.barrier()
+        out[t] += llvm.load(pg.f32, pointer(places[31 - t])) * 10 + later[t]
+
+    places, out = np.zeros(32, np.int32), np.zeros(32, np.float32)
+    keep[1, 32](places, out)
+    assert out.tolist() == [312] * 32
+    # It can still take over those of a buffer that died before.
+    assert keep.compile(places, out, target="sm_80").resources.shared_bytes == 256
+
+
+def test_a_buffer_is_live_from_where_its_address_is_taken(target):
+    @pg.kernel
+    def early(out):
+        t, first, second = pg.thread_id(), pg.shared(32), pg.shared(32)
+        llvm.store(pg.f32(2), pointer(second.get_phy_addr(t)))
+        first[t] = 1
+        out[t] = first[t] * 10
+        pg.barrier()
+        out[t] += second[t]
+
+    out = np.zeros(32, np.float32)
+    early[1, 32](out)
+    assert out.tolist() == [12] * 32
+
+
+def test_a_constant_is_an_offset_and_a_size_is_no_address(target):
+    @pg.kernel
+    def by_hand(out):
+        placed = pg.LocalTensor(pg.i32, pg.TPosition.VECIN, 16, 4)
+        tail = pg.LocalTensor(pg.i32)
+        tail.set_addr_with_offset(placed, 1)
+        placed[0], placed[3] = 7, 8
+        out[0] = llvm.load(pg.i32, pointer(pg.i32(16)))
+        out[1] = llvm.load(pg.i32, pointer(16 + 4 * tail.get_size()))
+
+    out = np.zeros(2, np.int32)
+    by_hand[1, 1](out)
+    assert out.tolist() == [7, 8]
+
+
+def test_the_address_of_an_argument_makes_a_pointer_too(target):
+    @pg.kernel
+    def second(x):
+        x[0] = llvm.load(pg.f32, llvm.inttoptr(ir.Type.parse("!llvm.ptr<1>"), address(x, 1)))
+
+    x = np.array([1, 2], np.float32)
+    second[1, 1](x)
+    assert x.tolist() == [2, 2]
+
+
+def test_the_ptx_adds_the_start_of_the_pool():
+    @pg.kernel(checked=False)
+    def read(x):
+        x[0] = llvm.load(pg.i32, pointer(pg.shared(8, pg.i32).get_phy_addr(5)))
+
+    assert "[pg_shared+20]" in read.compile(np.zeros(1, np.int32), target="sm_90").ptx
+
+
+def test_an_integer_of_unknown_kind_is_refused():
+    @pg.kernel
+    def mixed(x):
+        staged = pg.shared(8, pg.i32)
+        x[0], x[1] = offset(staged, 1), address(staged, 1)
+        x[2] = llvm.load(pg.i32, pointer(x[3]))
+
+    with pytest.raises(pg.CompileError, match="both offsets and addresses"):
+        mixed.compile(np.zeros(4, np.int32), target="sm_80")
