@@ -29,7 +29,7 @@ def _each(function: Callable[[float], float]) -> Function:
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
 
 
-def _to_odd(rounded: Value, error: Value) -> Value:
+def to_odd(rounded: Value, error: Value) -> Value:
     """Of the two floats around `rounded + error`, the one whose last bit is 1.
 
     It never looks like a tie, so rounding it again is as good as rounding the exact value once.
@@ -42,7 +42,7 @@ def _to_odd(rounded: Value, error: Value) -> Value:
 def narrow(x: Value, dtype: np.dtype[Any]) -> Value:
     if x.dtype.itemsize == 8 and dtype.itemsize == 2:
         single = x.astype(np.float32)
-        x = _to_odd(single, x - single)
+        x = to_odd(single, x - single)
     return x.astype(dtype)[()]
 
 
@@ -62,7 +62,33 @@ def convert(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
     return np.where(outwards & (back != exact), high, low)[()]
 
 
-def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+def from_integer(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
+    if rounding == "to_nearest_even" and dtype.itemsize >= 4:
+        return x.astype(dtype)
+    if x.dtype.itemsize < 8:
+        return convert(x.astype(np.float64), dtype, rounding)
+    nearest, error = two_sum((x >> 32).astype(np.float64) * 2**32, (x & 2**32 - 1).astype(np.float64))
+    if dtype.itemsize < 8:
+        return convert(to_odd(nearest, error), dtype, rounding)
+    direction = {"toward_zero": -np.sign(nearest), "upward": 1.0, "downward": -1.0}[rounding]
+    return np.where(error * direction > 0, np.nextafter(nearest, direction * np.inf), nearest)[()]
+
+
+def to_tf32(x: Value, rounding: str, saturates: bool, relu: bool) -> Value:
+    """The bits of an f32 that is rounded to 10 bits of fraction, in PTX's "rna", "rn" or "rz"."""
+    bits = raw(x)
+    # What is added carries into the bits that are kept just when the value should round up.
+    carry = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[rounding]
+    rounded = reinterpret(bits + carry & 0xFFFF_E000, x.dtype)
+    if saturates:
+        largest = np.uint32(0x7F7F_E000).view(np.float32)
+        rounded = rounded.clip(-largest, largest)
+    if relu:
+        rounded = np.where(rounded > 0, rounded, np.float32(0))
+    return np.where(np.isnan(x), np.int32(0x7FFF_E000), rounded.view(np.int32))[()]
+
+
+def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
     """The rounded sum, and exactly what the rounding lost."""
     total = a + b
     part = total - a
@@ -86,13 +112,13 @@ def _exact_fma(a: float, b: float, c: float) -> float:
 def fma(a: Value, b: Value, c: Value) -> Value:
     if a.dtype.itemsize < 8:  # The product is exact in f64.
         product = a.astype(np.float64) * b.astype(np.float64)
-        return narrow(_to_odd(*_two_sum(product, c.astype(np.float64))), a.dtype)
+        return narrow(to_odd(*two_sum(product, c.astype(np.float64))), a.dtype)
     # Dekker's exact product, then the three terms summed with one effective rounding.
     a, b, c = np.broadcast_arrays(a, b, c)
     product, (a1, a0), (b1, b0) = a * b, _split(a), _split(b)
     lost = a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0
-    total, rest = _two_sum(c, product)
-    result = total + _to_odd(*_two_sum(rest, lost))
+    total, rest = two_sum(c, product)
+    result = total + to_odd(*two_sum(rest, lost))
     finite = np.isfinite(a) & np.isfinite(b)
     ordinary = finite & np.isfinite(c) & (a != 0) & (b != 0)
     result = np.where(ordinary, result, np.where(finite & np.isinf(c), c, product + c))
@@ -117,19 +143,22 @@ def _round_half_away(x: Value) -> Value:
     return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
 
 
-def _flushing(function: Function) -> Function:
+def flush(x: Value) -> Value:
+    """A subnormal becomes a zero of the same sign."""
+    bits, sign = raw(x), 1 << 8 * x.dtype.itemsize - 1
+    is_small = bits & sign - 1 < 1 << ml_dtypes.finfo(x.dtype).nmant
+    return reinterpret(np.where(is_small, bits & sign, bits), x.dtype) if is_small.any() else x
+
+
+def flushing(function: Function) -> Function:
     """PTX's `.ftz`: a subnormal counts as zero, going in and coming out."""
-
-    def flush(x: Value) -> Value:
-        return np.where(np.abs(x) < _least_normal(x.dtype), np.copysign(np.zeros_like(x), x), x)[()]
-
-    return lambda x: flush(_in_f64(function)(flush(x)))
+    return lambda *args: flush(function(*map(flush, args)))
 
 
 # A GPU's are within an ulp or two of these.
 _APPROXIMATIONS = {
-    "llvm.nvvm.ex2.approx.ftz": _flushing(np.exp2),
-    "nvvm.rcp.approx.ftz.f": _flushing(np.reciprocal),
+    "llvm.nvvm.ex2.approx.ftz": flushing(_in_f64(np.exp2)),
+    "nvvm.rcp.approx.ftz.f": flushing(np.reciprocal),
 }
 
 maximum, minimum = _extreme(np.maximum, np.bitwise_and), _extreme(np.minimum, np.bitwise_or)

@@ -41,7 +41,7 @@ def _exactly(function: Function) -> Function:
     return wrapped
 
 
-def _divide(a: Value, b: Value) -> Value:
+def divide(a: Value, b: Value) -> Value:
     return (a - np.fmod(a, b)) // b
 
 
@@ -78,11 +78,14 @@ def _reverse(group: int) -> Function:
     return _unsigned(reverse)
 
 
-def _funnel(left: bool) -> Function:
-    def shift(bits: int, high: int, low: int, by: int) -> int:
-        return (high << bits | low) >> (bits - by % bits if left else by % bits)
+def funnel_shift(high: Value, low: Value, by: Value, left: bool) -> Value:
+    """Shift two unsigned words as one, by up to a word. Going left keeps the high one."""
+    down = _width(low) - by if left else by
+    return high << _width(low) - down | low >> down
 
-    return _unsigned(_exactly(shift))
+
+def _funnel(left: bool) -> Function:
+    return _unsigned(lambda high, low, by: funnel_shift(high, low, by % _width(by), left))
 
 
 _EXACT: dict[str, Callable[[int, int], int]] = {
@@ -110,7 +113,16 @@ def _with_overflow(name: str, is_signed: bool) -> Function:
     return lambda a, b: (OPERATIONS[f"arith.{name}i"](a, b), flag(a, b) != 0)
 
 
-_high_half = _exactly(lambda bits, a, b: a * b >> bits)
+def high_half(a: Value, b: Value) -> Value:
+    """The bits of the product that do not fit in the operands' dtype."""
+    if a.dtype.itemsize < 8:
+        product = np.multiply(a, b, dtype=f"{a.dtype.kind}{2 * a.dtype.itemsize}")
+        return (product >> _width(a)).astype(a.dtype)
+    # Long multiplication with 32-bit digits, of which only the high ones have a sign.
+    (a1, a0), (b1, b0) = ((x >> 32, x & 0xFFFF_FFFF) for x in (a, b))
+    middle = a1 * b0 + (raw(a0 * b0) >> 32).astype(a.dtype)
+    return a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFF_FFFF) >> 32)
+
 
 OPERATIONS: dict[str, Function] = {
     "arith.addi": np.add,
@@ -122,7 +134,7 @@ OPERATIONS: dict[str, Function] = {
     "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift,
     "arith.shrui": _unsigned(np.right_shift),
-    "arith.divsi": _divide,
+    "arith.divsi": divide,
     "arith.divui": _unsigned(np.floor_divide),
     "arith.floordivsi": np.floor_divide,
     "arith.ceildivsi": _divide_up,
@@ -134,8 +146,8 @@ OPERATIONS: dict[str, Function] = {
     "arith.maxui": _unsigned(np.maximum),
     "arith.minui": _unsigned(np.minimum),
     "arith.addui_extended": lambda a, b: (a + b, raw(a + b) < raw(a)),
-    "arith.mulsi_extended": lambda a, b: (a * b, _high_half(a, b)),
-    "arith.mului_extended": lambda a, b: (a * b, _unsigned(_high_half)(a, b)),
+    "arith.mulsi_extended": lambda a, b: (a * b, high_half(a, b)),
+    "arith.mului_extended": lambda a, b: (a * b, _unsigned(high_half)(a, b)),
     "math.absi": np.abs,
     "math.ctpop": _count_ones,
     "math.ctlz": _leading_zeros,
