@@ -67,7 +67,9 @@ def from_integer(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
         return x.astype(dtype)
     if x.dtype.itemsize < 8:
         return convert(x.astype(np.float64), dtype, rounding)
-    nearest, error = two_sum((x >> 32).astype(np.float64) * 2**32, (x & 2**32 - 1).astype(np.float64))
+    nearest, error = two_sum(
+        (x >> 32).astype(np.float64) * 2**32, (x & 2**32 - 1).astype(np.float64)
+    )
     if dtype.itemsize < 8:
         return convert(to_odd(nearest, error), dtype, rounding)
     direction = {"toward_zero": -np.sign(nearest), "upward": 1.0, "downward": -1.0}[rounding]

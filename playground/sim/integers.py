@@ -7,7 +7,6 @@ MLIR leaves a result undefined, such as a shift by the whole width, it is whatev
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -187,7 +186,7 @@ def on_one_bit(name: str) -> Function:
     return _ON_ONE_BIT.get(name, by_way_of_bytes)
 
 
-ORDERS: dict[str, Any] = {
+ORDERS: dict[str, Function] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,

@@ -6,6 +6,14 @@ is left over is an error, so nothing is ever ignored. decoder.py has an example.
 """
 
 # Importing these registers their instructions.
-from playground.sim.isa import memory, synchronization
+from playground.sim.isa import (
+    arithmetic,
+    bits,
+    comparisons,
+    conversions,
+    memory,
+    moves,
+    synchronization,
+)
 
-__all__ = ["memory", "synchronization"]
+__all__ = ["arithmetic", "bits", "comparisons", "conversions", "memory", "moves", "synchronization"]

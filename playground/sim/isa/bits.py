@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from playground.ptx.syntax import Pair
 from playground.sim import integers
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, Function, define, pack, width
-from playground.ptx.syntax import Pair
 from playground.sim.isa.operands import TYPES
 from playground.sim.values import Value, raw
 
@@ -99,7 +99,11 @@ def _limit(decoder: Decoder) -> Function:
 
 @decodes("shf")
 def _funnel_shift(decoder: Decoder) -> None:
-    is_left, limit, type_ = decoder.require("l", "r") == "l", _limit(decoder), decoder.require("b32")
+    is_left, limit, type_ = (
+        decoder.require("l", "r") == "l",
+        _limit(decoder),
+        decoder.require("b32"),
+    )
 
     def shift(low: Value, high: Value, by: Value) -> Value:
         return integers.funnel_shift(high, low, limit(by), is_left)
@@ -200,7 +204,7 @@ def _mask(decoder: Decoder) -> None:
 
 @decodes("prmt")
 def _permute(decoder: Decoder) -> None:
-    """Each hex digit of the selector picks one of eight bytes, or with 8 added, that byte's sign."""
+    """Each hex digit of the selector picks one of eight bytes, or its sign if 8 is added."""
     type_, mode = decoder.require("b32"), decoder.choice(*_PERMUTATIONS)
     selectors = np.array(_PERMUTATIONS[mode], np.uint32) if mode else None
 

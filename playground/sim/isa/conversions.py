@@ -7,7 +7,15 @@ import numpy as np
 
 from playground.sim import floats
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import Function, define, element_of, pack, saturate, then, unpack
+from playground.sim.isa.elementwise import (
+    Function,
+    define,
+    element_of,
+    pack,
+    saturate,
+    then,
+    unpack,
+)
 from playground.sim.isa.floats import canonical, clamp_to_unit, relu
 from playground.sim.isa.operands import FLOATS, INTEGERS, TYPES, DType
 from playground.sim.isa.rounding import MODES

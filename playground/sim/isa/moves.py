@@ -53,7 +53,9 @@ def _part(decoder: Decoder, type_: str, count: int) -> str:
     if type_ == "b128":
         decoder.since(70)
     if type_[0] != "b" or count not in (1, 2, 4) or f"b{int(type_[1:]) // count}" not in TYPES:
-        raise decoder.refuse(f"a .{type_} cannot be made of {count} {'parts' if count > 1 else 'part'}")
+        raise decoder.refuse(
+            f"a .{type_} cannot be made of {count} {'parts' if count > 1 else 'part'}"
+        )
     return f"b{int(type_[1:]) // count}"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from playground.sim import floats
 from playground.sim.isa.elementwise import Function
-from playground.sim.values import Value
+from playground.sim.values import Value, blend
 
 MODES = {"rn": "to_nearest_even", "rz": "toward_zero", "rm": "downward", "rp": "upward"}
 _NEAREST: dict[str, Function] = {
@@ -68,6 +68,7 @@ def _nearly_exact(name: str, values: tuple[Value, ...]) -> Value:
 def _directed_f64(name: str, mode: str, values: tuple[Value, ...]) -> Value:
     """Round to nearest, and move to the next float if that went the wrong way."""
     nearest = _NEAREST[name](*values)
+    error: Value
     is_real = np.logical_and.reduce([np.isfinite(each) for each in np.broadcast_arrays(*values)])
     if name in ("div", "rcp"):
         is_real = is_real & (values[-1] != 0)
@@ -80,7 +81,7 @@ def _directed_f64(name: str, mode: str, values: tuple[Value, ...]) -> Value:
     error = np.where(is_real, np.where(np.isinf(nearest), -nearest, error), 0)
     towards = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}[mode]
     is_wrong = np.sign(error) * np.sign(-nearest if mode == "rz" else towards) > 0
-    return np.where(is_wrong, np.nextafter(nearest, towards), nearest)[()]
+    return blend(is_wrong, np.nextafter(nearest, towards), nearest)[()]
 
 
 def _error_sign(name: str, numbers: tuple[float, ...]) -> int:
