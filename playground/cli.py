@@ -101,7 +101,7 @@ def _doctor() -> int:
     system = f"{platform.system()} {platform.machine()}"
     print(f"Kernel Playground {pg.__version__}, Python {platform.python_version()}, {system}")
     healthy = True
-    for target in ("cpu", "sim", "cuda"):
+    for target in ("cpu", "sim", "ptx", "cuda"):
         if target == "cuda" and (absent := device.problem()):
             verdict = f"unavailable: it needs a GPU, but {absent}. Compiling to PTX needs none."
         elif problem := _trial(target):

@@ -11,6 +11,7 @@ GRAPH_OPS = 10_000
 WARP_SIZE = 32
 BLOCK_THREADS = 1024
 BLOCK_SHAPE = (1024, 1024, 64)
+CLUSTER_SHAPE = (8, 8, 8)
 GRID_SHAPE = (2**31 - 1, 65535, 65535)
 
 # The most that any chip offers one block (sm_90). The cuda target knows the smaller chips.

@@ -64,7 +64,7 @@ class Fused:
         return other
 
     def on(self, target: str) -> Fused:
-        """A copy that runs on `target`: "cuda", "cpu" or "sim"."""
+        """A copy that runs on `target`: "cuda", "cpu", "sim" or "ptx"."""
         return self.options(target=target)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -138,7 +138,7 @@ def attempt_of(error: Error, shown: Explorable, target: str) -> Explorable:
 def _gpu_beside(target: str) -> str | None:
     """The GPU whose pipeline is shown too, so that a machine without one still reaches PTX."""
     own = selection.parse(target)
-    return None if own.backend == "cuda" else own.chip or selection.parse("cuda").chip_name()
+    return None if own.compiler == "cuda" else own.chip or selection.parse("cuda").chip_name()
 
 
 def pipelines_of(shown: Explorable, with_sass: bool = False) -> list[Pipeline]:

@@ -45,7 +45,7 @@ def require_timeable(subject: Any) -> None:
 
 def require_real_target(kernel: Kernel) -> None:
     target = kernel._current_target()
-    if target.backend == "sim":
+    if target.is_simulated:
         raise LaunchError(
             "the simulator's speed says nothing about a kernel's, so it is not timed",
             'count its work with pg.profile(launch, *args), or time it on "cpu" or "cuda"',
@@ -185,7 +185,7 @@ class Contender:
         if any(each.copies for each in self.launches):
             self.by_events = False
             self.notes.append(f"The time of {self.name} includes copies to and from the GPU.")
-        if "sim" in backends:
+        if backends & {"sim", "ptx"}:
             self.notes.append(f"{self.name} runs the simulator, whose speed is no kernel's.")
 
     @functools.cached_property

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from playground.errors import CompileError, Quote
+from playground.errors import CompileError, LaunchError, Quote
 
 # The types that a register or a variable can be declared with.
 TYPE_BYTES = {
@@ -157,6 +158,20 @@ class Function:
     directives: dict[str, list[int]] = field(default_factory=dict)
     body: list[Statement | Label] | None = None
     frame_bytes: int = 0
+
+    def require_block(self, block: tuple[int, int, int]) -> None:
+        """The driver refuses a block that breaks a promise which the assembler was given."""
+        exact, most = self.directives.get("reqntid"), self.directives.get("maxntid")
+        if exact and block != (*exact, 1, 1)[:3]:
+            rule = f"exactly {tuple(exact) if len(exact) > 1 else exact[0]}"
+        elif most and math.prod(block) > math.prod(most):
+            rule = f"at most {math.prod(most)}"
+        else:
+            return
+        raise LaunchError(
+            f"{self.name} was compiled for blocks of {rule} threads, and this one is {block}",
+            f"launch it with blocks of {rule} threads",
+        )
 
 
 @dataclass

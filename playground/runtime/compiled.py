@@ -85,7 +85,7 @@ class Compiled:
         """The program after each step, from Python to machine code."""
         special = self._specialization
         stages = [*first_stages(special.trace, special.seconds), *self._build.stages]
-        if self._target.backend == "cuda" and not assembler.problem():
+        if self._target.compiler == "cuda" and not assembler.problem():
             stages.append(SassStage(lambda: self.sass))
         return stages
 

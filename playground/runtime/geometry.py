@@ -32,6 +32,10 @@ def parse_grid(grid: Any) -> Dim3:
     return _dim3("grid", grid, 0, limits.GRID_SHAPE)
 
 
+def parse_cluster(cluster: Any) -> Dim3:
+    return _dim3("cluster", cluster, 1, limits.CLUSTER_SHAPE)
+
+
 def _dim3(what: str, value: Any, least: int, most: Dim3) -> Dim3:
     if type(value) is int and least <= value <= most[0]:
         return value, 1, 1

@@ -119,7 +119,7 @@ class Kernel:
         return self._copies[options]
 
     def on(self, target: str) -> Kernel:
-        """A copy that runs on `target`: "cuda", "cpu" or "sim"."""
+        """A copy that runs on `target`: "cuda", "cpu", "sim" or "ptx"."""
         return self.options(target=target)
 
     def __getitem__(self, configuration: Any) -> Launch:

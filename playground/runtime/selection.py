@@ -28,6 +28,15 @@ class Target:
             return self.chip or "cuda"
         return f"{self.backend}:{self.chip}" if self.chip else self.backend
 
+    @property
+    def is_simulated(self) -> bool:
+        return self.backend in ("sim", "ptx")
+
+    @property
+    def compiler(self) -> str:
+        """The backend whose code it runs."""
+        return "cuda" if self.backend == "ptx" else self.backend
+
     @functools.cached_property
     def launcher(self) -> ModuleType:
         """The module with this backend's `load`. It is imported on first use."""
@@ -35,7 +44,7 @@ class Target:
 
     def chip_name(self) -> str:
         """The chip to compile for: the one named, else this machine's, else a common one."""
-        if self.chip or self.backend != "cuda" or gpu_problem():
+        if self.chip or self.compiler != "cuda" or gpu_problem():
             return self.chip or DEFAULT_CHIP
         return str(_device().current().chip.name)
 
@@ -61,11 +70,11 @@ def gpu_problem() -> str | None:
 @functools.cache
 def _parse(name: str) -> Target | None:
     backend, _, chip = name.partition(":")
-    if name in ("cpu", "cuda", "sim"):
+    if name in ("cpu", "cuda", "sim", "ptx"):
         return Target(name)
     if find_chip(name):
         return Target("cuda", name)
-    return Target(backend, chip) if backend in ("sim", "cuda") and find_chip(chip) else None
+    return Target(backend, chip) if backend in ("sim", "ptx", "cuda") and find_chip(chip) else None
 
 
 def parse(name: object, origin: str = "") -> Target:
@@ -73,7 +82,8 @@ def parse(name: object, origin: str = "") -> Target:
     if target is None:
         raise LaunchError(
             f"{origin}{name!r} is not a target",
-            f'use "cuda", "cpu", "sim", "sim:CHIP", or to compile one of {", ".join(CHIPS)}',
+            'use "cuda", "cpu", "sim", "ptx", "sim:CHIP", "ptx:CHIP", or to compile one of '
+            + ", ".join(CHIPS),
         )
     return target
 

@@ -51,7 +51,7 @@ class Specialization:
         """The compiled code. On the CPU it depends a little on the block's shape."""
         checked = self.checked or target.backend == "sim"
         variant = self.variant(target, block, overlapping)
-        result = builds.obtain(self.trace, target.backend, variant, checked, self.plan)
+        result = builds.obtain(self.trace, target.compiler, variant, checked, self.plan)
         shared = result.facts.shared
         if len(shared) == 1:  # No size waits for the launch.
             nbytes = launch_values.evaluate(shared[0], [], (), ())
@@ -59,7 +59,7 @@ class Specialization:
         return result
 
     def _require_room(self, nbytes: int, target: Target, facts: Facts, error: type[Error]) -> None:
-        chip = target.chip_name() if target.backend == "cuda" else target.chip
+        chip = target.chip_name() if target.compiler == "cuda" else target.chip
         limit, what, where = variants.memory_limit(target.backend, chip, self.trace)
         if nbytes > limit:
             raise error(

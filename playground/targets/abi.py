@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from playground.language import constants, dtypes
 from playground.status import Report
 
 Dim3 = tuple[int, int, int]
+_T = TypeVar("_T")
 
 
 # NumPy's C ABI puts an array's data pointer straight after the object's header. Reading it there
@@ -79,6 +80,24 @@ class Job(NamedTuple):
     shared_bytes: int
     arguments: list[Any]
     tensor_maps: tuple[TensorMap, ...] = ()
+    cluster: Dim3 = (1, 1, 1)
+
+
+def in_parameter_order(cells: list[_T], maps: Sequence[_T], has_status: bool) -> list[_T]:
+    """In PTX, tensor maps come after the kernel's own arguments, and before the status record."""
+    end = len(cells) - has_status
+    return [*cells[:end], *maps, *cells[end:]]
+
+
+def foreign_values(job: Job, maps: Sequence[bytes]) -> list[bytes]:
+    """The parameters of a kernel from `pg.from_ptx`. Its job has an Array or bytes for each."""
+    values = [
+        each.address.to_bytes(8, "little") if isinstance(each, Array) else each
+        for each in job.arguments
+    ]
+    for wanted, encoded in zip(job.tensor_maps, maps, strict=True):
+        values[wanted.slot] = encoded
+    return values
 
 
 # Prints what a launch logged, writes its files, and raises its KernelError if it has one.

@@ -18,7 +18,7 @@ from playground.sim.hardware.tensor_maps import Map, Tensor
 from playground.sim.simulation import Code, Simulation
 from playground.status import Report
 from playground.targets import deferred
-from playground.targets.abi import Array, Deliver, Job
+from playground.targets.abi import Array, Deliver, Job, TensorMap
 
 _BUDGET_VARIABLE = "PLAYGROUND_MAX_STEPS"
 
@@ -91,12 +91,17 @@ def relocate(job: Job, arrays: memory.GlobalMemory, first: int = 0) -> Job:
     return job._replace(arguments=arguments)
 
 
+def map_of(array: Array, wanted: TensorMap) -> Map:
+    _, sizes, strides, box, swizzle = wanted
+    return Map(array.address, array.type.dtype.itemsize, sizes, strides, box, swizzle)
+
+
 def encode_maps(job: Job, arrays: memory.GlobalMemory) -> list[bytes]:
     """The tensor maps of a job that has been relocated."""
     encoded = []
-    for number, (slot, sizes, strides, box, swizzle) in enumerate(job.tensor_maps):
-        array = job.arguments[slot]
-        map_ = Map(array.address, array.type.dtype.itemsize, sizes, strides, box, swizzle)
+    for number, wanted in enumerate(job.tensor_maps):
+        array = job.arguments[wanted.slot]
+        map_ = map_of(array, wanted)
         try:
             Tensor.of(map_, arrays.windows)
         except ValueError as rule:

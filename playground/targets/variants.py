@@ -54,7 +54,7 @@ def memory_limit(backend: str, chip_name: str | None, trace: Trace) -> tuple[int
 
 
 def rows_of(values: Sequence[Any], backend: str) -> tuple[int, ...]:
-    staged = backend == "cuda"
+    staged = backend in ("cuda", "ptx")
     return tuple(_rows(each, staged) if isinstance(each, Array) else 0 for each in values)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from playground.language import kinds
 from playground.perf.profile.results import Profile
 from playground.runtime import arrays
 from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.ptx_arguments import MappedArray
+from playground.runtime.ptx_kernel import PtxLaunch
 from playground.sim.counters import Counters
 from playground.sim.memory import ALLOCATION_ALIGNMENT
 from playground.targets import simulated
+from playground.targets.abi import Job
 
 __all__ = ["profile"]
 
@@ -27,11 +31,17 @@ _FEWEST_SAMPLES = 6
 
 
 def profile(
-    launch: Launch, /, *args: Any, max_steps: int | None = None, sample: bool = True, **kwargs: Any
+    launch: Launch | PtxLaunch,
+    /,
+    *args: Any,
+    max_steps: int | None = None,
+    sample: bool = True,
+    **kwargs: Any,
 ) -> Profile:
     """Count sectors, bank conflicts, flops and more, for each line of a kernel.
 
-    The kernel runs in the simulator, with all its checks, and on copies of the arrays.
+    The kernel runs in the simulator, with all its checks, and on copies of the arrays. The
+    counts are those of the kernel as written, or of its final PTX if its target is "ptx".
 
     max_steps: raise a KernelError if a thread takes more steps than this.
     sample: on a large grid, run only some of the blocks and scale their counts up.
@@ -41,7 +51,7 @@ def profile(
             f"{launch.__name__} is a kernel, so it needs a grid and a block to be profiled",
             f"write pg.profile({launch.__name__}[blocks, threads], {', '.join(launch._names)})",
         )
-    if not isinstance(launch, Launch):
+    if not isinstance(launch, Launch | PtxLaunch):
         raise LaunchError(
             f"profile takes a launch, not a value of type {type(launch).__name__}",
             "pass it uncalled, with its arguments after it: pg.profile(k[blocks, threads], x, y)",
@@ -49,22 +59,35 @@ def profile(
     try:
         return _run(launch, args, kwargs, simulated.step_budget(max_steps), sample)
     except Error as error:
-        launch.kernel._blame(error)
+        if isinstance(launch, Launch):
+            launch.kernel._blame(error)
         error.drop_frames()
         raise
 
 
-def _run(
-    launch: Launch, args: Any, kwargs: dict[str, Any], max_steps: int | None, sample: bool
-) -> Profile:
-    kernel, target = launch.kernel, launch.kernel._current_target()
-    if target.backend != "sim":  # A tile kernel becomes different code for each chip.
-        kernel = kernel.on(f"sim:{target.chip}" if target.chip and kernel._is_tile else "sim")
+def _prepare(
+    launch: Launch | PtxLaunch, args: Any, kwargs: dict[str, Any]
+) -> tuple[simulated.Executable, Job]:
     copies: dict[Any, Any] = {}
-    executable, job = Launch(kernel, launch.grid, launch.block)._prepare(
-        _on_host(args, copies), {name: _on_host(each, copies) for name, each in kwargs.items()}
-    )
+    args, kwargs = _on_host(args, copies), {k: _on_host(v, copies) for k, v in kwargs.items()}
+    if isinstance(launch, PtxLaunch):
+        return launch.simulated(args, kwargs)
+    kernel, target = launch.kernel, launch.kernel._current_target()
+    if not target.is_simulated:  # A tile kernel becomes different code for each chip.
+        kernel = kernel.on(f"sim:{target.chip}" if target.chip and kernel._is_tile else "sim")
+    executable, job = Launch(kernel, launch.grid, launch.block)._prepare(args, kwargs)
     assert isinstance(executable, simulated.Executable)
+    return executable, job
+
+
+def _run(
+    launch: Launch | PtxLaunch,
+    args: Any,
+    kwargs: dict[str, Any],
+    max_steps: int | None,
+    sample: bool,
+) -> Profile:
+    executable, job = _prepare(launch, args, kwargs)
     code, counters = executable.code, Counters(executable.code.program)
     simulation = executable.prepare(job, max_steps, counters)
     total, done = math.prod(job.grid), 0
@@ -76,7 +99,7 @@ def _run(
         done += len(blocks)
     if (report := executable.report(simulation)).failure:
         executable.deliver(report, job)
-    return Profile.of(kernel.__name__, code, counters, total, done)
+    return Profile.of(launch.kernel.__name__, code, counters, total, done)
 
 
 def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:
@@ -97,6 +120,8 @@ def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequen
 
 def _on_host(value: Any, copies: dict[Any, Any]) -> Any:
     """`value`, with each GPU array in it replaced by a copy with the same strides and alignment."""
+    if isinstance(value, MappedArray):
+        return replace(value, array=_on_host(value.array, copies))
     if kinds.is_struct(value):
         members = kinds.members(value).values()
         return kinds.make_struct(type(value), [_on_host(each, copies) for each in members])

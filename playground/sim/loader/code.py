@@ -88,6 +88,7 @@ class PtxCode(Code):
         The shared memory of `geometry` is the dynamic part.
         """
         layout = self.layout
+        self.entry.require_block(geometry.block)
         if len(values) != len(layout.parameters):
             raise LaunchError(
                 f"the PTX of {self.entry.name} has {len(layout.parameters)} parameters, and the "

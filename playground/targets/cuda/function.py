@@ -8,55 +8,59 @@ import weakref
 from typing import Any
 
 from playground.errors import Error, LaunchError
-from playground.targets.abi import Job
+from playground.targets.abi import Job, in_parameter_order
 from playground.targets.build import Build
 from playground.targets.cuda import device, driver, flight, tensor_maps
 from playground.targets.cuda.driver import check, cu
 
-# A kernel that wants more shared memory than this has to say so before its launch.
-_DEFAULT_SHARED_BYTES = 48 * 1024
 _LOG_BYTES = 4096
 
 
-class Function:
-    """Its module is unloaded once it is collected and its launches have ended."""
+class Entry:
+    """One kernel of a module, which is unloaded once it is collected and its launches end."""
 
-    def __init__(self, build: Build, cells: int) -> None:
+    def __init__(self, ptx: bytes, entry: str, is_cooperative: bool = False) -> None:
         launches = flight.current()
         launches.wait()
-        module = _load(build.code)
+        module = _load(ptx)
         weakref.finalize(self, launches.discard, cu.cuModuleUnload, module).atexit = False
-        self._handle = check(cu.cuModuleGetFunction(module, build.facts.entry.encode()))
-        self._name = build.facts.entry.removesuffix("_kernel")
-        self._shared_allowed = _DEFAULT_SHARED_BYTES
-        # The driver takes a pointer to each parameter, and has copied them by the time it returns.
-        self._cells = ctypes.create_string_buffer(8 * cells)
-        first = ctypes.addressof(self._cells)
-        pointers = list(range(first, first + 8 * cells, 8))
-        # Tensor maps come after the kernel's own arguments, and before the status record.
-        self._first_map = cells - build.facts.has_status
-        maps = build.facts.target.get("tensor_maps", ())
-        pointers[self._first_map : self._first_map] = [0] * len(maps)
-        self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
-        self._parameters = ctypes.addressof(self._pointers) if cells else 0
+        self._handle = check(cu.cuModuleGetFunction(module, entry.encode()))
+        self._name, self._is_cooperative = entry.removesuffix("_kernel"), is_cooperative
+        self._shared_allowed = 0
 
-    def start(self, job: Job, cells: bytes, stream: int) -> None:
-        """Queue one run. The caller holds `deferred.lock`, and has made the context current."""
+    def launch(self, job: Job, parameters: int, stream: int) -> None:
+        """Queue one run. The caller holds `deferred.lock`, and has made the context current.
+
+        The driver takes a pointer to each parameter, and has copied them by the time it returns.
+        """
         if job.shared_bytes > self._shared_allowed:
             self._allow_shared(job.shared_bytes)
-        self._cells.raw = cells
-        maps = []  # They must live until the driver has copied them.
-        for place, wanted in enumerate(job.tensor_maps, self._first_map):
-            array = job.arguments[wanted.slot]
-            maps.append(tensor_maps.encode(array.address, array.type.dtype.itemsize, wanted))
-            self._pointers[place] = maps[-1].getPtr()
-        (result,) = cu.cuLaunchKernel(
-            self._handle, *job.grid, *job.block, job.shared_bytes, stream, self._parameters, 0
-        )
+        if self._is_cooperative or job.cluster != (1, 1, 1):
+            (result,) = cu.cuLaunchKernelEx(self._config(job, stream), self._handle, parameters, 0)
+        else:
+            (result,) = cu.cuLaunchKernel(
+                self._handle, *job.grid, *job.block, job.shared_bytes, stream, parameters, 0
+            )
         if result:
             raise self._launch_error(result, job)
 
+    def _config(self, job: Job, stream: int) -> Any:
+        config = cu.CUlaunchConfig()
+        cooperative, cluster = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+        config.gridDimX, config.gridDimY, config.gridDimZ = job.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = job.block
+        config.sharedMemBytes, config.hStream = job.shared_bytes, cu.CUstream(stream)
+        cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperative.value.cooperative = int(self._is_cooperative)
+        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sides = cluster.value.clusterDim
+        sides.x, sides.y, sides.z = job.cluster
+        attributes = [cooperative] if job.cluster == (1, 1, 1) else [cooperative, cluster]
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
     def _allow_shared(self, nbytes: int) -> None:
+        """A kernel has to ask for more than 48 KiB, and its static shared memory counts too."""
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         returned = cu.cuFuncSetAttribute(self._handle, limit, nbytes)
         if returned[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE:
@@ -87,6 +91,30 @@ class Function:
         )
 
 
+class Function(Entry):
+    """A kernel of our own, whose arguments come packed in cells."""
+
+    def __init__(self, build: Build, cells: int) -> None:
+        super().__init__(build.code, build.facts.entry)
+        self._cells = ctypes.create_string_buffer(8 * cells)
+        first = ctypes.addressof(self._cells)
+        maps = [0] * len(build.facts.target.get("tensor_maps", ()))
+        places = list(range(first, first + 8 * cells, 8))
+        pointers = in_parameter_order(places, maps, build.facts.has_status)
+        self._map_places = [place for place, pointer in enumerate(pointers) if not pointer]
+        self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
+        self._parameters = ctypes.addressof(self._pointers) if cells else 0
+
+    def start(self, job: Job, cells: bytes, stream: int) -> None:
+        self._cells.raw = cells
+        maps = []  # They must live until the driver has copied them.
+        for place, wanted in zip(self._map_places, job.tensor_maps, strict=True):
+            array = job.arguments[wanted.slot]
+            maps.append(tensor_maps.encode(array.address, array.type.dtype.itemsize, wanted))
+            self._pointers[place] = maps[-1].getPtr()
+        self.launch(job, self._parameters, stream)
+
+
 def _load(ptx: bytes) -> Any:
     log, names = bytearray(_LOG_BYTES), cu.CUjit_option
     options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
@@ -98,7 +126,7 @@ def _load(ptx: bytes) -> Any:
 
 def _load_error(result: Any, ptx: str, log: str) -> Error:
     gpu = device.current()
-    header = dict(re.findall(r"^\.(version|target) ([\w.]+)", ptx, re.MULTILINE))
+    header = dict(re.findall(r"^\s*\.(version|target)\s+([\w.]+)", ptx, re.MULTILINE))
     if result == cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
         return LaunchError(
             f"the kernel needs PTX {header['version']}, which is too new for this driver "

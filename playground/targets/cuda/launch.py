@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import abc
+import functools
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from playground.frontend.trace import Trace
 from playground.status import Report
@@ -23,18 +25,22 @@ def load(build: Build, trace: Trace, deliver: Deliver) -> Executable:
     return CudaExecutable(build, trace, deliver)
 
 
-class CudaExecutable:
-    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
-        self._deliver = deliver
-        self._has_status = build.facts.has_status
-        self._logs = self._has_status and bool(trace.messages)
-        # `to_file` of an argument reads it on delivery, which must come before the next launch.
-        self._reads_arguments = any(message.kind == "view" for message in trace.messages)
-        self._tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
-        self._written = trace.written
-        self._packer = Packer(trace.slots, extra=int(self._has_status))
-        self._function = Function(build, self._packer.cells)
+class Launcher(abc.ABC):
+    """Gets a job's arrays to the GPU, orders it with their other work, and brings its report back.
+
+    `tensors` are the slots that have arrays. `deliver` is given if there is a status record.
+    """
+
+    def __init__(
+        self, tensors: list[int], written: Collection[int], deliver: Deliver | None = None
+    ) -> None:
+        self._tensors, self._written, self._deliver = tensors, written, deliver
+        self._logs = self._reads_arguments = False
         self._flight = flight.current()
+
+    @abc.abstractmethod
+    def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
+        """A function that queues one run of a job whose arrays are all on the GPU."""
 
     def launch(self, job: Job) -> None:
         arrays = [job.arguments[slot] for slot in self._tensors]
@@ -44,14 +50,15 @@ class CudaExecutable:
                 return
             _, staged, report = self._run(job, lambda start: start())
             staged.copy_back(self._written)
-        if report:
+        if report and self._deliver:
             deferred.finish(self._deliver, report, job)
 
     def time(self, job: Job, count: int) -> list[float]:
         """Seconds for each of `count` runs. Host arrays are left as they were, and prints lost."""
         with deferred.lock:
             seconds, _, report = self._run(job, lambda start: timing.time_runs(start, count))
-        if report and report.failure:  # Threads stop early after a failure, so the times are wrong.
+        # Threads stop early after a failure, so the times would be wrong.
+        if report and report.failure and self._deliver:
             self._deliver(Report(report.failure), job)
         return seconds
 
@@ -67,11 +74,10 @@ class CudaExecutable:
             if (array.stream or DEFAULT_STREAM) != stream:
                 others.add(array.stream or DEFAULT_STREAM)
         launches = self._flight
-        deliver = self._deliver if self._has_status else None
-        record = launches.board(deliver, Job(job.grid, job.block, 0, kept), self._logs)
+        record = launches.board(self._deliver, Job(job.grid, job.block, 0, kept), self._logs)
         for other in others:
             check(cu.cuStreamWaitEvent(stream, launches.mark(other), 0))
-        self._function.start(job, self._pack(job.arguments, record), stream)
+        self._starter(job, record, stream)()
         if others or stream != DEFAULT_STREAM:
             finished = launches.mark(stream)
             for other in others:
@@ -90,16 +96,31 @@ class CudaExecutable:
                 on_host.append(slot)
         staged = Staged(job.arguments, on_host)
         reports: list[Report] = []
-        catch = (lambda report, _: reports.append(report)) if self._has_status else None
-        cells = self._pack(staged.arguments, self._flight.board(catch, job, self._logs))
+        catch = (lambda report, _: reports.append(report)) if self._deliver else None
+        record = self._flight.board(catch, job, self._logs)
         maps = (
             TensorMap.of(staged.arguments[each.slot], each.slot, each.box, each.swizzle_bytes)
             for each in job.tensor_maps
         )
         moved = job._replace(arguments=staged.arguments, tensor_maps=tuple(maps))
-        result = use(lambda: self._function.start(moved, cells, DEFAULT_STREAM))
+        result = use(self._starter(moved, record, DEFAULT_STREAM))
         self._flight.wait()
         return result, staged, reports[0] if reports else None
 
-    def _pack(self, arguments: Sequence[Any], record: int) -> bytes:
-        return self._packer(arguments, record) if self._has_status else self._packer(arguments)
+
+class CudaExecutable(Launcher):
+    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
+        has_status = build.facts.has_status
+        tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
+        super().__init__(tensors, trace.written, deliver if has_status else None)
+        self._logs = has_status and bool(trace.messages)
+        # `to_file` of an argument reads it on delivery, which must come before the next launch.
+        self._reads_arguments = any(message.kind == "view" for message in trace.messages)
+        self._packer = Packer(trace.slots, extra=int(has_status))
+        self._function = Function(build, self._packer.cells)
+
+    def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
+        cells = (
+            self._packer(job.arguments, record) if self._deliver else self._packer(job.arguments)
+        )
+        return functools.partial(self._function.start, job, cells, stream)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from typing import Any
 
-from playground.targets.abi import TensorMap
+from playground.targets.abi import Array, TensorMap
 from playground.targets.cuda.driver import check, cu
 
 # TMA only moves bits, so the size of an element is all that its type has to give.
@@ -30,3 +31,8 @@ def encode(address: int, itemsize: int, wanted: TensorMap) -> Any:
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
+
+
+def encode_bytes(array: Array, wanted: TensorMap) -> bytes:
+    encoded = encode(array.address, array.type.dtype.itemsize, wanted)
+    return ctypes.string_at(encoded.getPtr(), 128)

@@ -68,7 +68,7 @@ class Replay:
     def bench(self, seconds: float = SECONDS) -> Benchmark:
         """Time it with `pg.bench`. The logged time of an exec record is the baseline "logged"."""
         arrays = self._arguments()
-        if self._target.backend == "sim":
+        if self._target.is_simulated:
             raise ReplayError("the simulator's speed means nothing", 'replay it on "cpu" or "cuda"')
         with selection.assume(self._target):
             if self._target.backend == "cuda":  # Or the time would be that of the transfers.

@@ -88,7 +88,7 @@ def test_a_kernel_with_no_parameters(fake):
     assert fake.launches[0].parameters == []
 
 
-def test_shared_memory_above_48_kib_is_asked_for_when_it_grows(fake):
+def test_shared_memory_is_asked_for_when_it_grows(fake):
     @pg.kernel
     def stage(x, n):
         buffer = pg.shared(n)
@@ -99,7 +99,7 @@ def test_shared_memory_above_48_kib_is_asked_for_when_it_grows(fake):
     for n in (1024, 16384, 16384, 2048, 32768):
         stage[1, 1](np.ones(1, np.float32), n)
     assert [launch.shared // 4 for launch in fake.launches] == [1024, 16384, 16384, 2048, 32768]
-    assert fake.calls.count("cuFuncSetAttribute") == 2
+    assert fake.calls.count("cuFuncSetAttribute") == 3
 
 
 def test_a_cached_launch_makes_two_driver_calls(fake):

@@ -1,0 +1,189 @@
+"""`pg.from_ptx`: a kernel made from anyone's PTX."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from playground import limits
+from playground.errors import CompileError, Error, LaunchError
+from playground.ptx import reader
+from playground.ptx.syntax import Variable
+from playground.runtime import geometry, ptx_arguments, selection
+from playground.targets.abi import Dim3, Job
+from playground.targets.cuda.chips import CHIPS
+from playground.targets.ptx.foreign import ForeignExecutable
+
+if TYPE_CHECKING:
+    from playground.targets.cuda.function import Entry
+
+
+@dataclass(frozen=True)
+class Options:
+    shared_bytes: int = 0
+    cluster: Dim3 = (1, 1, 1)
+    target: str | None = None
+
+    def changed(self, changes: Mapping[str, Any]) -> Options:
+        known = [field.name for field in fields(self)]
+        if unknown := [name for name in changes if name not in known]:
+            raise CompileError(f"`{unknown[0]}` is not an option", f"use one of {', '.join(known)}")
+        options = replace(self, **changes)
+        if options.target is not None:
+            selection.parse(options.target)
+        nbytes = options.shared_bytes
+        if isinstance(nbytes, bool) or not hasattr(nbytes, "__index__") or nbytes < 0:
+            raise CompileError(f"shared_bytes is {nbytes!r}", "use an int of 0 or more")
+        cluster = geometry.parse_cluster(1 if options.cluster is None else options.cluster)
+        return replace(options, shared_bytes=int(nbytes), cluster=cluster)
+
+
+class _Loaded:
+    """One kernel of a module. The copies that `options` makes share it, and so its variables."""
+
+    def __init__(self, text: str, entry: str | None) -> None:
+        self.module = reader.read(text)
+        self.entry = self.module.entry(entry)
+        self.parameters = [each for each in self.entry.parameters if isinstance(each, Variable)]
+
+    @cached_property
+    def simulated(self) -> ForeignExecutable:
+        return ForeignExecutable(self.module, self.entry)
+
+    @cached_property
+    def on_gpu(self) -> Entry:
+        from playground.targets.cuda.function import Entry
+
+        text = "\n".join(self.module.lines)
+        # Only a cooperative launch sets the registers that `grid.sync()` reads.
+        return Entry(text.encode(), self.entry.name, is_cooperative="%envreg1" in text)
+
+
+class PtxKernel:
+    """Launch it with `k[grid, block](*args)`."""
+
+    def __init__(self, loaded: _Loaded, options: Options) -> None:
+        self._loaded, self._options = loaded, options
+        self.__name__ = loaded.entry.name
+
+    def options(self, **changes: Any) -> PtxKernel:
+        """A copy with some of the options of `pg.from_ptx` changed."""
+        other = copy.copy(self)
+        other._options = self._options.changed(changes)
+        return other
+
+    def on(self, target: str) -> PtxKernel:
+        """A copy that runs on the GPU if `target` is "cuda", and otherwise in the simulator."""
+        return self.options(target=target)
+
+    def _current_target(self) -> selection.Target:
+        name = self._options.target
+        return selection.current() if name is None else selection.parse(name)
+
+    def __getitem__(self, configuration: Any) -> PtxLaunch:
+        try:
+            return PtxLaunch(self, *geometry.parse(self.__name__, configuration))
+        except Error as error:
+            error.drop_frames()
+            raise
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise LaunchError(
+            f"{self.__name__} is a kernel, so it needs a grid to run on",
+            "launch it as k[blocks, threads](...)",
+        )
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}, from PTX for {self._loaded.module.target}>"
+
+
+@dataclass(frozen=True, repr=False)
+class PtxLaunch:
+    """A kernel with its grid and block. Calling it runs the kernel."""
+
+    kernel: PtxKernel
+    grid: Dim3
+    block: Dim3
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            target = self.kernel._current_target()
+            target.require_runnable()
+            if target.backend == "cuda":
+                self._launch_on_gpu(self._job(args, kwargs, "cuda"))
+            else:
+                executable, job = self.simulated(args, kwargs)
+                executable.launch(job)
+        except Error as error:
+            error.drop_frames()
+            raise
+
+    def _launch_on_gpu(self, job: Job) -> None:
+        from playground.targets.cuda.foreign import ForeignLauncher
+
+        if 0 not in job.grid:
+            ForeignLauncher(self.kernel._loaded.on_gpu, job).launch(job)
+
+    def simulated(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[ForeignExecutable, Job]:
+        """What the simulator needs to run this launch."""
+        loaded, job = self.kernel._loaded, self._job(args, kwargs, "ptx")
+        if job.cluster != (1, 1, 1):
+            message = f"the simulator has no clusters, and this launch has them of {job.cluster}"
+            raise LaunchError(message, 'run it on the "cuda" target')
+        chip = CHIPS.get(f"sm_{loaded.module.capability}")
+        most = chip.shared_kib * 1024 if chip else limits.SHARED_BYTES
+        nbytes = loaded.simulated.code.layout.static_shared_bytes + job.shared_bytes
+        if nbytes > most:
+            raise LaunchError(
+                f"{loaded.entry.name} needs {nbytes:,} bytes of shared memory, and a block can "
+                f"have at most {most:,} on {loaded.module.target}",
+                "use smaller tiles, or compile for a chip that has more",
+            )
+        return loaded.simulated, job
+
+    def _job(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> Job:
+        loaded, options = self.kernel._loaded, self.kernel._options
+        if kwargs:
+            raise LaunchError(
+                f"{loaded.entry.name} takes its arguments by position, and got {', '.join(kwargs)}",
+                "set an option before the launch, as in k.options(shared_bytes=1024)[...]",
+            )
+        loaded.entry.require_block(self.block)
+        if any(size % side for size, side in zip(self.grid, options.cluster, strict=True)):
+            message = f"the grid, {self.grid}, is not made of whole clusters of {options.cluster}"
+            raise LaunchError(message, "round the grid up")
+        values, maps = ptx_arguments.bind(loaded.entry.name, loaded.parameters, args, backend)
+        return Job(self.grid, self.block, options.shared_bytes, values, maps, options.cluster)
+
+    def __repr__(self) -> str:
+        return f"<{self.kernel.__name__}[{self.grid}, {self.block}]: call it to launch>"
+
+
+def from_ptx(text: str | bytes, entry: str | None = None, **options: Any) -> PtxKernel:
+    """Make a kernel of PTX. It runs on the GPU if that is the target, and else in the simulator.
+
+    An array is passed as its address, None as a null pointer, and a number as its parameter's type.
+
+    entry: the kernel's name, if the text has several.
+    shared_bytes: the dynamic shared memory of a block.
+    cluster: the blocks of a cluster, on a GPU.
+    target: where it runs, if not on the default target.
+    """
+    try:
+        if isinstance(text, bytes):
+            text = text.decode(errors="replace")
+        if not isinstance(text, str):
+            fix = "pass the text itself, as in Path(name).read_text()"
+            raise CompileError(f"from_ptx takes PTX, not a {type(text).__name__}", fix)
+        if not isinstance(entry, str | None):
+            raise CompileError(f"entry is {entry!r}", "give the kernel's name as a string")
+        kernel = PtxKernel(_Loaded(text, entry), Options().changed(options))
+        if kernel._current_target().backend != "cuda":
+            _ = kernel._loaded.simulated  # What the simulator lacks is better said at once.
+        return kernel
+    except Error as error:
+        error.drop_frames()
+        raise
