@@ -99,6 +99,12 @@ def land(access: Access) -> None:
         cell.shadow.table("write")[cell.index] = cell.stamps
 
 
+def clear(access: Access) -> None:
+    """As `land`, but the write counts as made when it was issued."""
+    for cell in _cells(access):
+        cell.shadow.table("landing")[cell.index] = 0
+
+
 def recorded(
     shadow: Shadow, index: Ints, kinds: tuple[str, ...]
 ) -> Iterator[tuple[str, Ints, Ints, Ints]]:

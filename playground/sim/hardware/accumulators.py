@@ -3,10 +3,13 @@
 Beside each value that may hold an accumulator goes a *ticket* of the same shape, under the number
 `~number`. An element of it is the time of the wgmma that writes that element, or 0. Ops that only
 move registers about do the same to the tickets, and any other op has its tickets checked.
+
+A PTX register can be written again, and then its ticket is that of the new value.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -15,12 +18,13 @@ import numpy as np
 from playground.sim import operations, race_error
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
-from playground.sim.values import Value
+from playground.sim.values import Value, blend
 
 if TYPE_CHECKING:
     from playground.sim.batch import Batch
 
 _WGMMA = "nvvm.wgmma.mma_async"
+_NO_TICKET = np.int32(0)
 # For each op that moves registers, how many of its operands are moved. The rest are positions.
 _MOVES: dict[str, int | None] = {
     **dict.fromkeys(("llvm.extractvalue", "llvm.insertvalue", "asm.identity", "copy")),
@@ -35,12 +39,15 @@ _MOVES: dict[str, int | None] = {
 
 
 def _is_move(instruction: Instruction) -> bool:
-    return instruction.op in _MOVES or instruction.attributes.get("same_shape", False)
+    attributes = instruction.attributes
+    return (
+        instruction.op in _MOVES or attributes.get("same_shape") or attributes.get("moves", False)
+    )
 
 
 def carriers(program: Program) -> set[int]:
     """The values that may hold a wgmma's result."""
-    wanted = [each.results[0] for each in program.instructions() if each.op == _WGMMA]
+    wanted = [k for each in program.instructions() if each.op == _WGMMA for k in each.results]
     reaches: dict[int, list[int]] = {}
     for each in filter(_is_move, program.instructions() if wanted else ()):
         for k, operand in enumerate(each.operands):
@@ -54,30 +61,50 @@ def carriers(program: Program) -> set[int]:
 
 
 def hand_out(wgmma: Instruction, group: Group, count: int, time: int) -> None:
-    group.values[~wgmma.results[0]] = (np.int32(time),) * count
+    ticket = np.int32(time)
+    if len(wgmma.results) == 1:
+        group.values[~wgmma.results[0]] = (ticket,) * count
+    else:
+        group.values.update({~number: ticket for number in wgmma.results})
 
 
 def _blank(value: Value) -> Value:
     if isinstance(value, tuple):
         return tuple(map(_blank, value))
-    return np.zeros((len(value), 1), np.int32) if value.ndim == 2 else np.int32(0)
+    return np.zeros((len(value), 1), np.int32) if value.ndim == 2 else _NO_TICKET
 
 
 def watcher(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Group], None] | None:
     """What must run before this instruction to move or check its tickets, if anything."""
-    operands, results = instruction.operands, instruction.results
-    if _is_move(instruction):
-        return _mover(instruction, carried) if carried.intersection(results) else None
+    operands, written = instruction.operands, carried.intersection(instruction.results)
+    is_move = _is_move(instruction)
+    if is_move and not instruction.function:
+        return _mover(instruction, carried) if written else None
     if instruction.op == _WGMMA:  # It may go on adding to an accumulator, but not multiply one.
         statements = instruction.attributes["statements"]
-        operands = [operands[k] for each in statements for k in each["a"]]
+        operands, written = [operands[k] for each in statements for k in each["a"]], set()
+    # Under a guard, a PTX instruction's operands begin with the guard and its old results.
+    runs_if = instruction.attributes.get("runs_if")
+    if runs_if is not None:
+        operands = operands[1 + len(instruction.results) :]
     used = [number for number in operands if number in carried]
 
-    def check(batch: Batch, group: Group) -> None:
-        for number in used:
-            _require_finished(instruction, batch, group, group.values[~number])
+    def watch(batch: Batch, group: Group) -> None:
+        values = group.values
+        tickets, new = [values.get(~number, _NO_TICKET) for number in used], _NO_TICKET
+        if is_move:
+            new = functools.reduce(np.maximum, tickets, new)
+        else:
+            for ticket in tickets:
+                _require_finished(instruction, batch, group, ticket)
+        for number in written:
+            if runs_if is None:
+                values[~number] = new
+            else:
+                runs = values[instruction.operands[0]] == runs_if
+                values[~number] = blend(runs, new, values.get(~number, _NO_TICKET))
 
-    return check if used else None
+    return watch if used or written else None
 
 
 def _mover(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Group], None]:
@@ -90,7 +117,7 @@ def _mover(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Grou
 
     def move(batch: Batch, group: Group) -> None:
         values = group.values
-        tickets = [values[~k] if k in carried else _blank(values[k]) for k in moved]
+        tickets = [values[~k] if ~k in values else _blank(values[k]) for k in moved]
         if function:
             made = function(*tickets, *(values[number] for number in positions))
             tickets = [made] if len(results) == 1 else made

@@ -3,50 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from playground.sim.hardware.shapes import Wgmma
 
 _STATEMENT = re.compile(
     r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k(\d+)((?:\.\w+)+)\s*"
     r"\{([^{}]*)\}\s*,\s*(\{[^{}]*\}|\$\d+)\s*,\s*(\$\d+)((?:\s*,\s*-?\d+)+)"
 )
-# For each type of A and B: that of the accumulator, and K.
-_TYPES = {
-    "f16": ("f32", 16),
-    "bf16": ("f32", 16),
-    "tf32": ("f32", 8),
-    "s8": ("s32", 32),
-    "u8": ("s32", 32),
-}
-
-
-class Statement(NamedTuple):
-    """D = A * B + D. `d` numbers outputs, and `a` and `b` number operands.
-
-    `a` is one descriptor or four registers. `types` are those of D, A and B.
-    """
-
-    n: int
-    k: int
-    types: list[str]
-    d: list[int]
-    a: list[int]
-    b: int
-    accumulates: bool
-    negates: bool
-    transposed: list[bool]
-    saturates: bool
-
-    def problem(self) -> str | None:
-        d, a, b = self.types
-        if _TYPES.get(a) != (d, self.k) or _TYPES.get(b) != _TYPES[a] or (d == "f32" and a != b):
-            return f"it has no form k{self.k}.{d}.{a}.{b}"
-        if self.n % (16 if d == "s32" and self.n > 24 else 8) or not 8 <= self.n <= 256:
-            return f"{a} has no shape with n = {self.n}"
-        if len(set(self.d)) != self.n // 2:
-            return f"n = {self.n} takes {self.n // 2} accumulators, not {len(set(self.d))}"
-        if any(self.transposed) and self.k != 16:
-            return f"only f16 and bf16 can be transposed, not {a}"
-        return None
 
 
 def ties(constraints: str) -> list[int | None]:
@@ -57,7 +20,7 @@ def ties(constraints: str) -> list[int | None]:
     return [tied.get(number) for number in range(sum(item.startswith("=") for item in items))]
 
 
-def parse(text: str, tied: list[int | None], operands: int) -> list[Statement]:
+def parse(text: str, tied: list[int | None], operands: int) -> list[Wgmma]:
     """Raises a ValueError that says what is wrong."""
     statements = [
         _statement(each.strip(), tied, operands) for each in text.split(";") if each.strip()
@@ -72,7 +35,7 @@ def parse(text: str, tied: list[int | None], operands: int) -> list[Statement]:
     return statements
 
 
-def _statement(text: str, tied: list[int | None], operands: int) -> Statement:
+def _statement(text: str, tied: list[int | None], operands: int) -> Wgmma:
     match = _STATEMENT.fullmatch(text)
     if match is None:
         raise ValueError(
@@ -99,7 +62,7 @@ def _statement(text: str, tied: list[int | None], operands: int) -> Statement:
     for name, number in flags.items():
         if number not in ((1, -1) if name in ("scale-a", "scale-b") else (0, 1)):
             raise ValueError(f"{name} cannot be {number}")
-    return Statement(
+    return Wgmma(
         n=n,
         k=k,
         types=types,

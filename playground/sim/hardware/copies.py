@@ -5,17 +5,35 @@ It is two instructions, so that a profile has one for each of the memories.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from playground.sim import accesses, diagnoses, races
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
-from playground.sim.values import Value
+from playground.sim.values import Ints, Mask, Value
 
 if TYPE_CHECKING:
     from playground.sim.batch import Batch
+
+
+class Copy(NamedTuple):
+    """`tracked` marks the lanes for which an mbarrier waits, as well as the thread's own groups."""
+
+    access: accesses.Access
+    tracked: Mask
+
+    def finish(self, done: Mask) -> None:
+        """An mbarrier passes on what the thread knew then, so a tracked write keeps its time."""
+        for some, finish in (
+            (done & ~self.tracked, races.land),
+            (done & self.tracked, races.clear),
+        ):
+            if some.any():
+                finish(self.access.only(some))
 
 
 def fetch(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -51,7 +69,7 @@ def start(instruction: Instruction, batch: Batch, group: Group) -> None:
     for access in found:
         accesses.write(access, words[:, access.part])
         races.take_off(access)
-        batch.units.copies.add(access, access.lanes)
+        batch.units.copies.add(Copy(access, np.zeros(len(access.lanes), np.bool_)), access.lanes)
 
 
 def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -59,5 +77,21 @@ def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
-    for access, done in batch.units.copies.wait(group, instruction.attributes["keep"]):
-        races.land(access.only(done))
+    for copy, done in batch.units.copies.wait(group, instruction.attributes["keep"]):
+        copy.finish(done)
+
+
+def track(batch: Batch, lanes: Ints) -> list[Callable[[], None]]:
+    """For each unfinished copy by these lanes, a function that finishes it."""
+
+    def finish(copy: Copy, theirs: Mask, left: Mask) -> None:
+        copy.finish(theirs & left)
+        left &= ~theirs
+
+    chosen, found = np.zeros(batch.size, np.bool_), list[Callable[[], None]]()
+    chosen[lanes] = True
+    for copy, left in batch.units.copies.unfinished():
+        if (theirs := chosen[copy.access.lanes] & left).any():
+            copy.tracked[theirs] = True
+            found.append(functools.partial(finish, copy, theirs, left))
+    return found

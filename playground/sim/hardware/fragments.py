@@ -7,9 +7,9 @@ Every fragment is made of pieces of 8 rows. Four neighbouring lanes share a row:
     ...
     row 7    lane 28   lane 29   lane 30   lane 31
 
-In A and B a lane's part of a piece is one register, and in an accumulator it is two. Pieces go down
-the matrix first and then across. B is held as its transpose, so its rows here run along K, as A's.
-In a wgmma, each warp holds 16 rows in the same way.
+In A and B a lane's part of a piece is one register, and in an accumulator it is two elements.
+Pieces go down the matrix first and then across. B is held as its transpose, so its rows here run
+along K, as A's. In a wgmma, each warp holds 16 rows in the same way.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -26,8 +27,11 @@ from playground.sim.values import DTYPES, Value
 Matrices = npt.NDArray[np.float64]
 
 ELEMENTS = {
-    **{name: DTYPES[name] for name in ("f16", "bf16", "f64")},
+    **{name: DTYPES[name] for name in ("f16", "bf16", "f32", "f64")},
     "tf32": DTYPES["f32"],
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "s32": DTYPES["i32"],
     "s8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
 }
@@ -35,11 +39,57 @@ ELEMENTS = {
 TF32_BITS = np.uint32(0xFFFF_E000)
 
 
-def numbers(bits: npt.NDArray[Any], type_: str) -> Matrices:
-    """The last axis of `bits` as elements of a PTX type. Every one of them is exact in f64."""
-    if type_ == "tf32":
-        bits = bits.view(np.uint32) & TF32_BITS
+def numbers(data: npt.NDArray[np.uint8], type_: str) -> Matrices:
+    """The last axis of some bytes as elements of a PTX type. Every one of them is exact in f64."""
+    if type_ == "b1":
+        return np.unpackbits(data, axis=-1, bitorder="little").astype(np.float64)
+    if type_ in ("s4", "u4"):
+        data = data.view(ELEMENTS[f"{type_[0]}8"])
+        halves: npt.NDArray[Any] = np.stack([data << 4 >> 4, data >> 4], axis=-1)
+        return halves.reshape(*data.shape[:-1], -1).astype(np.float64)
+    bits: npt.NDArray[Any] = data.view(np.uint32) & TF32_BITS if type_ == "tf32" else data
     return bits.view(ELEMENTS[type_]).astype(np.float64)
+
+
+def bits_of(register: Value) -> Value:
+    """A register as PTX holds it, which is as an integer. MLIR has floats, and pairs of them."""
+    if register.ndim == 2:
+        return np.ascontiguousarray(register.T).view(np.int32)[:, 0]
+    return register.view(f"i{register.itemsize}")
+
+
+def typed_like(model: Value, bits: Value) -> Value:
+    """The inverse of `bits_of`."""
+    if model.ndim == 2:
+        return np.ascontiguousarray(bits[:, None]).view(model.dtype).T
+    return bits.view(model.dtype)
+
+
+def unpack(registers: Value, type_: str) -> Matrices:
+    """From registers of shape (registers, lanes) to the elements in them: (elements, lanes)."""
+    elements = numbers(np.ascontiguousarray(registers)[..., None].view(np.uint8), type_)
+    return elements.swapaxes(1, 2).reshape(-1, registers.shape[1])
+
+
+def pack(exact: Matrices, type_: str, saturates: bool) -> Value:
+    """The inverse of `unpack`, for an accumulator.
+
+    It rounds once for each instruction. The ISA leaves the order and the rounding open.
+    """
+    if type_ == "s32":
+        exact = exact.clip(-(2**31), 2**31 - 1) if saturates else exact
+        return exact.astype(np.int64).astype(np.int32)
+    rounded = exact.astype(ELEMENTS[type_])
+    if type_ == "f16":
+        halves = rounded.view(np.uint16).astype(np.int32)
+        return halves[0::2] | halves[1::2] << 16
+    return rounded.view(f"i{rounded.itemsize}")
+
+
+def product(a: Matrices, b: Matrices, counts_differences: bool = False) -> Matrices:
+    """A times B, which is given as its transpose. For bits, `.xor.popc` counts differences."""
+    b = b.swapaxes(-1, -2)
+    return a @ (1 - b) + (1 - a) @ b if counts_differences else a @ b
 
 
 def operand(registers: Sequence[Value], type_: str, rows: int) -> Matrices:
@@ -52,17 +102,7 @@ def operand(registers: Sequence[Value], type_: str, rows: int) -> Matrices:
 
 
 def accumulator(matrices: Matrices) -> Matrices:
-    """Matrices of shape (warps, rows, N) as registers, of shape (registers, lanes)."""
+    """Matrices of shape (warps, rows, N) as each lane's elements, of shape (elements, lanes)."""
     warps, rows, n = matrices.shape
     pieces = matrices.reshape(warps, rows // 8, 8, n // 8, 4, 2)
     return pieces.transpose(3, 1, 5, 0, 2, 4).reshape(-1, warps * WARP_SIZE)
-
-
-def add(total: Value, product: Matrices, saturates: bool) -> Value:
-    """Rounds once for each instruction. The ISA leaves the order and the rounding open."""
-    exact = total + product
-    if total.dtype.kind != "i":
-        return exact.astype(total.dtype)
-    if saturates:
-        exact = exact.clip(-(2**31), 2**31 - 1)
-    return exact.astype(np.int64).astype(total.dtype)

@@ -40,5 +40,10 @@ class Groups(Generic[Work]):
         self._pending = [each for each in self._pending if each[-1].any()]
         return finished
 
+    def unfinished(self) -> list[tuple[Work, Mask]]:
+        """Each with the lanes that have yet to wait. Clearing one finishes the work for it."""
+        self._pending = [each for each in self._pending if each[-1].any()]
+        return [(work, left) for work, _, _, left in self._pending]
+
     def oldest(self) -> Work | None:
         return self._pending[0][0] if self._pending else None

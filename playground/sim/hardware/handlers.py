@@ -31,7 +31,9 @@ def _nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
 _ALIGNED: dict[str, Handler] = {
     "nvvm.ldmatrix": matrices.load,
     "nvvm.stmatrix": matrices.store,
+    "movmatrix": matrices.transpose,
     "nvvm.mma.sync": matrices.multiply,
+    "tensormap.cp_fenceproxy": tma.publish_map,
     "nvvm.setmaxregister": _nothing,
     "nvvm.wgmma.fence.aligned": wgmma.fence,
     "nvvm.wgmma.mma_async": wgmma.multiply,
@@ -60,10 +62,15 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.mbarrier.arrive": mbarriers.arrive,
     "nvvm.mbarrier.arrive.expect_tx": mbarriers.expect,
     "nvvm.mbarrier.expect_tx": mbarriers.expect,
+    "nvvm.mbarrier.complete_tx": mbarriers.complete,
     "nvvm.mbarrier.try_wait.parity": mbarriers.wait,
+    "nvvm.mbarrier.test.wait": mbarriers.test,
+    "nvvm.cp.async.mbarrier.arrive": mbarriers.track_copies,
     "nvvm.fence.mbarrier.init": _nothing,
     "nvvm.cp.async.bulk.tensor.shared.cluster.global": tma.load,
     "nvvm.cp.async.bulk.tensor.global.shared.cta": tma.store,
+    "nvvm.cp.async.bulk.shared.cluster.global": tma.load,
+    "nvvm.cp.async.bulk.global.shared.cta": tma.store,
     "nvvm.cp.async.bulk.commit.group": tma.commit,
     "nvvm.cp.async.bulk.wait_group": tma.wait,
     "nvvm.fence.proxy": tma.proxy_fence,
@@ -73,6 +80,9 @@ HANDLERS: dict[str, Handler] = {
 
 def needs_clocks(instruction: Instruction) -> bool:
     """Whether it orders only some of a block's threads, or uses the async proxy."""
-    return instruction.op.startswith(
-        ("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.bulk.", "nvvm.wgmma.")
+    return (
+        instruction.op.startswith(
+            ("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.bulk.", "nvvm.wgmma.")
+        )
+        or instruction.op == "nvvm.cp.async.mbarrier.arrive"
     )

@@ -1,4 +1,4 @@
-"""A warp's matrix ops: ldmatrix, stmatrix and mma.sync."""
+"""A warp's matrix ops: ldmatrix, stmatrix, movmatrix and mma.sync."""
 
 from __future__ import annotations
 
@@ -66,15 +66,22 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
     warps.converge(batch, group.lanes)
 
 
+def transpose(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    words = group.pick(group.values[instruction.operands[0]])
+    return group.spread(_turn(instruction, words).ravel().view(np.int32))
+
+
 def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """`elements` has the types of D, A, B and C, and `registers` the lengths of A and B."""
     attributes = instruction.attributes
-    (in_a, in_b), (type_a, type_b) = attributes["registers"], attributes["elements"]
+    (in_a, in_b), (type_d, type_a, type_b, type_c) = attributes["registers"], attributes["elements"]
     registers = [group.pick(group.values[number]) for number in instruction.operands]
     a = fragments.operand(registers[:in_a], type_a, attributes["m"])
     b = fragments.operand(registers[in_a : in_a + in_b], type_b, 8)
-    product = fragments.accumulator(a @ b.swapaxes(1, 2))
-    total = fragments.add(np.array(registers[in_a + in_b :]), product, attributes["saturates"])
-    return tuple(group.spread(total))
+    c = np.array([fragments.bits_of(each) for each in registers[in_a + in_b :]])
+    product = fragments.accumulator(fragments.product(a, b, attributes.get("xor", False)))
+    d = fragments.pack(product + fragments.unpack(c, type_c), type_d, attributes["saturates"])
+    return tuple(fragments.typed_like(registers[-1], each) for each in group.spread(d))
 
 
 def to_tf32(instruction: Instruction, batch: Batch, group: Group) -> Value:

@@ -2,11 +2,14 @@
 
 A *phase* ends when all its arrivals have come and no bytes are due, and then the next one begins.
 A wait names only the parity of a phase, and goes on once the current phase has the other parity.
+
+An arrival gives a *state token*, which is opaque. Here its lowest bit is the parity of the phase,
+and the rest counts the arrivals that were pending before it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -14,7 +17,7 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.sim import accesses, diagnoses
-from playground.sim.hardware import clocks, teams
+from playground.sim.hardware import clocks, copies, teams
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Value
@@ -38,11 +41,15 @@ class MBarrier:
     pending: int
     bytes_due: int = 0
     phase: int = 0
+    is_valid: bool = True
     last_load: int = 0
     awaited: int = 0  # The end of the latest phase that some thread has waited for.
     ends: tuple[int, int] = (0, 0)  # When the last phase but one ended, and when the last did.
     gathered: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
     released: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
+    # What marks as finished each cp.async that this phase waits for, and that earlier ones did.
+    tracked: list[Callable[[], None]] = field(default_factory=list)
+    finished: list[Callable[[], None]] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"the mbarrier at byte {self.offset}"
@@ -53,6 +60,8 @@ class MBarrier:
             self.phase, self.pending = self.phase + 1, self.expected
             self.released = self.gathered.copy()
             self.released[self.column] = self.ends[1]
+            self.finished, self.tracked = self.finished + self.tracked, []
+            batch.simulation.changes += 1
 
     def deliver(self, batch: Batch, nbytes: int, time: int) -> None:
         """Count the bytes of the TMA load that was issued at `time`."""
@@ -81,7 +90,7 @@ def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> M
     slot, offset = _place(batch, instruction, int(lanes[0]), address)
     barrier = batch.units.mbarriers.get((slot, offset))
     first = "have one thread run mbarrier.init, and put a barrier between that and every use"
-    if barrier is None or not barrier.expected:
+    if barrier is None or not barrier.is_valid:
         raise error("uninitialized", lanes[0], "which is not initialised", first)
     if batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] != _MARK:
         fix = f"keep its {_BYTES} bytes apart from every buffer while it is in use"
@@ -126,32 +135,60 @@ def init(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 def invalidate(instruction: Instruction, batch: Batch, group: Group) -> None:
     for barrier, _, _ in _each(instruction, batch, group):
-        barrier.expected = 0
+        barrier.is_valid = False
 
 
 def expect(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    tokens = np.zeros(batch.size, np.int64)
     for barrier, lanes, nbytes in _each(instruction, batch, group):
+        _require_count(instruction, batch, lanes[0], int(nbytes.min()), 0)
         _require_count(instruction, batch, lanes[0], int(nbytes.sum()), 0)
         barrier.bytes_due += int(nbytes.sum())
         if "arrive" in instruction.op:
-            _arrive(instruction, batch, barrier, lanes, len(lanes))
+            tokens[lanes] = _arrive(instruction, batch, barrier, lanes, np.ones_like(lanes))
         barrier.settle(batch)
-    return np.int64(0)  # The state token, which only the waits that are not simulated take.
+    return tokens
+
+
+def complete(instruction: Instruction, batch: Batch, group: Group) -> None:
+    for barrier, lanes, nbytes in _each(instruction, batch, group):
+        _require_count(instruction, batch, lanes[0], int(nbytes.min()), 0)
+        _require_count(instruction, batch, lanes[0], int(nbytes.sum()), 0)
+        barrier.bytes_due -= int(nbytes.sum())
+        barrier.settle(batch)
 
 
 def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    tokens = np.zeros(batch.size, np.int64)
     for barrier, lanes, counts in _each(instruction, batch, group):
         _require_count(instruction, batch, lanes[0], int(counts.min()), 1)
-        _arrive(instruction, batch, barrier, lanes, int(counts.sum()))
+        tokens[lanes] = _arrive(instruction, batch, barrier, lanes, counts)
+        if instruction.attributes.get("no_complete") and not (barrier.pending or barrier.bytes_due):
+            what = f"ends phase {barrier.phase} of {barrier} with an arrival that is `.noComplete`"
+            fix = "make the last arrival of a phase a plain one"
+            raise diagnoses.misuse("barrier", batch, instruction, lanes[-1], what, fix)
         barrier.settle(batch)
-    return np.int64(0)
+    return tokens
+
+
+def track_copies(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """The phase also waits for each thread's cp.async so far. With `.noinc`, that is an arrival."""
+    assert batch.clocks
+    for barrier, lanes, ones in _each(instruction, batch, group):
+        barrier.tracked += copies.track(batch, lanes)
+        if instruction.attributes["arrives"]:
+            _arrive(instruction, batch, barrier, lanes, ones)
+            barrier.settle(batch)
+        else:
+            barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
 
 
 def _arrive(
-    instruction: Instruction, batch: Batch, barrier: MBarrier, lanes: Ints, count: int
-) -> None:
+    instruction: Instruction, batch: Batch, barrier: MBarrier, lanes: Ints, counts: Ints
+) -> Ints:
+    """Returns the state tokens."""
     assert batch.clocks
-    why = None
+    count, why = int(counts.sum()), None
     if count > barrier.pending:
         why = f"which brings {count} arrivals where it expects {barrier.pending} more"
     elif barrier.awaited != barrier.ends[1]:  # The ISA asks for this wait.
@@ -163,8 +200,16 @@ def _arrive(
             "phase, and wait for each phase with its own parity"
         )
         raise diagnoses.misuse("race", batch, instruction, lanes[0], what, fix)
+    tokens: Ints = barrier.pending - (counts.cumsum() - counts) << 1 | barrier.phase & 1
     barrier.pending -= count
+    if instruction.attributes.get("drops"):
+        barrier.expected -= count
     barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
+    return tokens
+
+
+def pending_count(token: Value) -> Value:
+    return token >> 1
 
 
 def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -178,7 +223,18 @@ def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.clocks
     for barrier, lanes, _ in _each(instruction, batch, group):
         barrier.awaited = barrier.ends[1]
+        while barrier.finished:
+            barrier.finished.pop()()
         # A thread that does not know of the phase before might, on a GPU, have come while that one
         # was current. It would have gone straight on, so the wait tells it nothing.
         sure = batch.clocks.known[lanes, barrier.column] >= barrier.ends[0]
+        sure |= instruction.attributes.get("by_token", False)  # It has been in this very phase.
         batch.clocks.learn(lanes[sure], barrier.released)
+
+
+def test(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """A wait that gives up at once, and says whether the phase has ended."""
+    passing = may_pass(instruction, batch, group)
+    if passing.any():
+        wait(instruction, batch, Group(passing, group.values))
+    return passing

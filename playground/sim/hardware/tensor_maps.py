@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,23 +13,46 @@ from playground.sim.values import Ints, Mask
 
 CHUNK = 16  # The bytes that TMA, swizzles and descriptors count in.
 MAP_BYTES = 128
-_MOST_AXES = 5
+MOST_AXES = 5
+# Element types and swizzles, under the numbers that `tensormap.replace` has for them.
+ELEMENTS = {
+    **{0: "u8", 1: "u16", 2: "u32", 3: "s32", 4: "u64", 5: "s64"},
+    **{6: "f16", 7: "f32", 9: "f64", 10: "bf16"},
+}
+SWIZZLES = 0, 32, 64, 128
 # A GPU's own layout is secret, so no kernel can depend on it.
-_LAYOUT = np.dtype(
+LAYOUT = np.dtype(
     [
         ("address", "i8"),
-        ("sizes", "i8", _MOST_AXES),
-        ("strides_bytes", "i8", _MOST_AXES - 1),
-        ("box", "i4", _MOST_AXES),
-        ("rank", "u1"),
-        ("itemsize", "u1"),
+        ("sizes", "i8", MOST_AXES),
+        ("strides_bytes", "i8", MOST_AXES - 1),
+        ("box", "i4", MOST_AXES),
+        ("last_axis", "i4"),
+        ("element", "u1"),
         ("swizzle_bytes", "u1"),
+        ("fills_with_nan", "u1"),
+        ("skips_elements", "u1", MOST_AXES),
     ]
 )
 
 
+def offset_of(field: str) -> int:
+    assert LAYOUT.fields
+    return LAYOUT.fields[field][1]
+
+
+def element_of(dtype: np.dtype[Any]) -> str:
+    """The element type for an array's map. One that TMA does not know is moved as bits."""
+    kind = "bf" if dtype.name == "bfloat16" else dtype.kind.replace("i", "s")
+    name = f"{kind}{8 * dtype.itemsize}"
+    return name if name in ELEMENTS.values() else f"u{8 * dtype.itemsize}"
+
+
 class Map(NamedTuple):
-    """Axes are listed innermost first. That one is dense, so it has no stride."""
+    """Axes are listed innermost first. That one is dense, so it has no stride.
+
+    `element` is one of `ELEMENTS`, which a reduction needs. Without it, they are unsigned integers.
+    """
 
     address: int
     itemsize: int
@@ -37,6 +60,8 @@ class Map(NamedTuple):
     strides_bytes: tuple[int, ...]
     box: tuple[int, ...]
     swizzle_bytes: int
+    element: str = ""
+    fills_with_nan: bool = False
 
     def __str__(self) -> str:
         return (
@@ -45,29 +70,41 @@ class Map(NamedTuple):
         )
 
     def to_bytes(self) -> bytes:
-        fields = np.zeros((), _LAYOUT)
-        fields["rank"] = len(self.sizes)
-        for name, value in self._asdict().items():
+        fields = np.zeros((), LAYOUT)
+        element = self.element or f"u{8 * self.itemsize}"
+        fields["last_axis"] = len(self.sizes) - 1
+        fields["element"] = next(code for code, name in ELEMENTS.items() if name == element)
+        for name in ("address", "sizes", "strides_bytes", "box", "swizzle_bytes", "fills_with_nan"):
+            value = getattr(self, name)
             fields[name].flat[: np.size(value)] = value
         return fields.tobytes().ljust(MAP_BYTES, b"\0")
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Map:
-        fields = np.frombuffer(data, _LAYOUT, 1)[0]
-        rank = int(fields["rank"])
+        """Raises a ValueError if these bytes cannot be a map."""
+        if len(data) < MAP_BYTES:
+            raise ValueError(f"it needs {MAP_BYTES} bytes")
+        fields = np.frombuffer(data, LAYOUT, 1)[0]
+        rank, element = int(fields["last_axis"]) + 1, ELEMENTS.get(int(fields["element"]))
+        if element is None or not 1 <= rank <= MOST_AXES:
+            raise ValueError("it needs an element type, and 1 to 5 axes")
+        if fields["skips_elements"][:rank].any():
+            raise ValueError("the simulator needs each element stride to be 1")
         return cls(
             int(fields["address"]),
-            int(fields["itemsize"]),
+            int(element.lstrip("usbf")) // 8,
             tuple(fields["sizes"][:rank].tolist()),
             tuple(fields["strides_bytes"][: rank - 1].tolist()),
             tuple(fields["box"][:rank].tolist()),
             int(fields["swizzle_bytes"]),
+            element,
+            bool(fields["fills_with_nan"]),
         )
 
     def broken_rule(self) -> str | None:
         """Why the driver would refuse this map, if it would."""
-        address, itemsize, sizes, strides, box, span = self
-        if not 1 <= len(sizes) == len(box) == len(strides) + 1 <= _MOST_AXES:
+        address, itemsize, sizes, strides, box, span, element, fills_with_nan = self
+        if not 1 <= len(sizes) == len(box) == len(strides) + 1 <= MOST_AXES:
             return "it needs 1 to 5 sizes, as many sides to its box, and one stride fewer"
         row = box[0] * itemsize
         rules = {
@@ -78,8 +115,9 @@ class Map(NamedTuple):
             ),
             "each side of the box must be from 1 to 256": all(1 <= side <= 256 for side in box),
             f"a row of the box must be a multiple of {CHUNK} bytes": row % CHUNK == 0,
-            "the swizzle must be 0, 32, 64 or 128 bytes": span in (0, 32, 64, 128),
+            "the swizzle must be 0, 32, 64 or 128 bytes": span in SWIZZLES,
             "a row of the box must be no longer than the swizzle": not span or row <= span,
+            "only floats can be filled with NaN": "f" in element or not fills_with_nan,
         }
         return next((rule for rule, holds in rules.items() if not holds), None)
 
@@ -136,7 +174,7 @@ class Tensor:
 
     def pieces(self, corner: list[int]) -> tuple[Ints, Mask]:
         """The offset of each piece of a box, in the order of shared memory, and if it is inside."""
-        _, _, sizes, strides, box, _ = self.map
+        sizes, strides, box = self.map.sizes, self.map.strides_bytes, self.map.box
         offsets = corner[0] * self.itemsize + np.arange(0, box[0] * self.itemsize, self.piece)
         inside = (offsets >= 0) & (offsets < sizes[0] * self.itemsize)
         for first, size, stride, count in zip(corner[1:], sizes[1:], strides, box[1:], strict=True):

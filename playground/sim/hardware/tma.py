@@ -1,41 +1,62 @@
-"""The Tensor Memory Accelerator: one thread has a whole box copied to or from shared memory."""
+"""The Tensor Memory Accelerator: one thread has a whole box copied to or from shared memory.
+
+An op with no `rank` has no tensor map, and copies a run of bytes. Its operands are the global
+address, the shared one, a load's mbarrier, and the size. With a map, that is in place of the global
+address, and the coordinates are in place of the size.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import accesses, costs, diagnoses, memory, races
+from playground.limits import WARP_SIZE
+from playground.sim import accesses, atomics, costs, diagnoses, memory, races, warps
 from playground.sim.accesses import Access
 from playground.sim.hardware import mbarriers, teams
 from playground.sim.hardware.tensor_maps import CHUNK, MAP_BYTES, Map, Tensor, swizzled
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
-from playground.sim.values import Ints
+from playground.sim.values import DTYPES, Ints, Value
 
 if TYPE_CHECKING:
     from playground.sim.batch import Batch
 
 _SHARED_ALIGNMENT = 128
+_NAN_FILL = 0x7FF7  # In every 16 bits, which is a NaN of any width.
+_FLOATS = "f16", "bf16", "f32", "f64"
+_WORDS = "u32", "s32", "u64", "s64"
+# The element types that each reduction takes.
+REDUCTIONS = {
+    "add": ("u32", "s32", "u64", *_FLOATS),
+    **dict.fromkeys(("min", "max"), (*_WORDS, "f16", "bf16")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("and", "or", "xor"), (*_WORDS, "b32", "b64")),
+}
 
 
 @dataclass
 class _Copy:
     """One box. `outside` and `places` pair up the pieces of it that are inside the tensor."""
 
-    tensor: Tensor
     chunks: Ints  # All that the box takes of the batch's shared memory.
     outside: Access  # In global memory.
     places: Ints  # In the batch's shared memory.
+    element: str
+    fills_with_nan: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.chunks) * CHUNK
 
     @property
     def words(self) -> tuple[int, int]:
         """How many words a piece is, and their size."""
-        size = min(self.tensor.piece, 8)
-        return self.tensor.piece // size, size
+        size = min(self.outside.nbytes, 8)
+        return self.outside.nbytes // size, size
 
     def shared_index(self) -> Ints:
         count, size = self.words
@@ -51,6 +72,33 @@ def _tensor_at(batch: Batch, address: int) -> Tensor:
 
 
 def _plan(
+    instruction: Instruction, batch: Batch, lane: int, outside: int, address: int, rest: list[int]
+) -> _Copy:
+    if "rank" in instruction.attributes:
+        copy = _box(instruction, batch, lane, outside, address, rest)
+    else:
+        copy = _run_of_bytes(instruction, batch, lane, outside, address, rest[0])
+    if batch.counters:
+        _count(copy)
+    return copy
+
+
+def _run_of_bytes(
+    instruction: Instruction, batch: Batch, lane: int, outside: int, address: int, nbytes: int
+) -> _Copy:
+    if nbytes < 0 or nbytes % CHUNK:
+        what = f"gives this {instruction.attributes['unit']} a size of {nbytes} bytes"
+        raise diagnoses.misuse("bounds", batch, instruction, lane, what, "give a multiple of 16")
+    start = accesses.shared_offset(batch, instruction, lane, address, nbytes, CHUNK)
+    steps = np.arange(0, nbytes, CHUNK)
+    (access,) = accesses.locate(batch, instruction, np.full(len(steps), lane), outside + steps)
+    diagnoses.require_space([access], "global")
+    access.in_order = False
+    places = batch.pool_starts[lane] + start + steps
+    return _Copy(places // CHUNK, access, places, instruction.attributes.get("element", ""))
+
+
+def _box(
     instruction: Instruction, batch: Batch, lane: int, map_: int, address: int, corner: list[int]
 ) -> _Copy:
     def error(what: str, fix: str) -> KernelError:
@@ -79,12 +127,8 @@ def _plan(
     outside = Access(
         batch, instruction, tensor.window, slice(None), lanes, offsets, offsets, piece, False
     )
-    copy = _Copy(
-        tensor, np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK, outside, places
-    )
-    if batch.counters:
-        _count(copy)
-    return copy
+    chunks = np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK
+    return _Copy(chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
 
 
 def _count(copy: _Copy) -> None:
@@ -102,22 +146,29 @@ def _count(copy: _Copy) -> None:
         ),
     }
     counters.add(access.instruction, **counts)
-    counters.stream(access.instruction, other, copy.tensor.box_bytes)
+    counters.stream(access.instruction, other, copy.nbytes)
+
+
+def _requests(instruction: Instruction, group: Group) -> list[list[int]]:
+    """Each lane that has something to copy, followed by its operands."""
+    lanes, operands = teams.acting(instruction, group)
+    rows = np.stack([lanes, *operands], 1)
+    found: list[list[int]] = rows.tolist()
+    return found if "rank" in instruction.attributes else [row for row in found if row[-1]]
 
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.traffic and batch.pool.filled is not None
-    lanes, operands = teams.acting(instruction, group)
-    for lane, map_, address, barrier_address, *corner in np.stack([lanes, *operands], 1).tolist():
-        copy = _plan(instruction, batch, lane, map_, address, corner)
+    for lane, outside, address, barrier_address, *rest in _requests(instruction, group):
+        copy = _plan(instruction, batch, lane, outside, address, rest)
         barrier = mbarriers.find(batch, instruction, np.array([lane]), barrier_address)
         words = accesses.read(copy.outside, *copy.words)
         time = batch.traffic.write(instruction, lane, copy.chunks, barrier.column)
-        batch.pool.data.reshape(-1, CHUNK)[copy.chunks] = 0
+        batch.pool.words(2).reshape(-1, CHUNK // 2)[copy.chunks] = _NAN_FILL * copy.fills_with_nan
         batch.pool.filled.reshape(-1, CHUNK)[copy.chunks] = memory.ANY_BUFFER
         batch.pool.words(copy.words[1])[copy.shared_index()] = words
         batch.simulation.changes += 1
-        barrier.deliver(batch, copy.tensor.box_bytes, time)
+        barrier.deliver(batch, copy.nbytes, time)
 
 
 def _column(batch: Batch, lane: int) -> int:
@@ -127,16 +178,45 @@ def _column(batch: Batch, lane: int) -> int:
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.traffic and batch.clocks
-    lanes, operands = teams.acting(instruction, group)
-    for lane, map_, address, *corner in np.stack([lanes, *operands], 1).tolist():
-        copy, alone = _plan(instruction, batch, lane, map_, address, corner), np.array([lane])
+    for lane, outside, address, *rest in _requests(instruction, group):
+        copy, alone = _plan(instruction, batch, lane, outside, address, rest), np.array([lane])
         column, time = _column(batch, lane), batch.traffic.issue(instruction, lane)
         batch.traffic.read(time, np.unique(copy.places // CHUNK), batch.clocks.of(alone), column)
         batch.units.store_reads.add(time, alone)
-        if len(copy.places):
+        if not len(copy.places):
+            continue
+        if "reduction" in instruction.attributes:
+            _reduce(instruction, copy)
+        else:
             accesses.write(copy.outside, batch.pool.words(copy.words[1])[copy.shared_index()])
             races.take_off(copy.outside)
             batch.units.store_writes.add(copy.outside, alone)
+
+
+def _reduce(instruction: Instruction, copy: _Copy) -> None:
+    """To other accesses, it is an atomic on each element that is over as soon as it is issued."""
+    access, kind, element = copy.outside, instruction.attributes["reduction"], copy.element
+    batch, storage = access.batch, access.window.storage
+    if element not in REDUCTIONS[kind]:
+        what = f"asks for the reduction .{kind} of a tensor whose map has the type {element}"
+        fix = f"give it a tensor of one of {', '.join(REDUCTIONS[kind])}"
+        raise diagnoses.misuse("bounds", batch, instruction, access.lanes[0], what, fix)
+    if storage.readonly:
+        raise diagnoses.read_only(access)
+    if element in _FLOATS:
+        kind = f"f{kind}"
+    elif kind in ("inc", "dec"):
+        kind = f"u{kind}_wrap"
+    elif kind in ("min", "max") and element[0] == "u":
+        kind = f"u{kind}"
+    dtype = DTYPES[element if element in _FLOATS else f"i{element[1:]}"]
+    size, within = dtype.itemsize, np.arange(access.nbytes // dtype.itemsize)[:, None]
+    given = batch.pool.words(size).view(dtype)[(copy.places // size + within).ravel()]
+    races.atomic(access)
+    storage.prepare_to_write(access.places)
+    index = (access.places // size + within).ravel()
+    atomics.apply(kind, storage.words(size).view(dtype), index, [given])
+    batch.simulation.changes += 1
 
 
 def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -158,3 +238,22 @@ def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
 def proxy_fence(instruction: Instruction, batch: Batch, group: Group) -> None:
     if batch.clocks and instruction.attributes["covers_shared"]:
         batch.clocks.proxy_fence(group.lanes)
+
+
+def publish_map(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """A warp copies a tensor map from shared to global memory. Each lane moves 4 of its bytes."""
+
+    def locate(operand: int, space: str, kind: str) -> list[Access]:
+        starts = group.pick(group.values[instruction.operands[operand]])
+        half = replace(instruction, attributes=instruction.attributes | {"access": kind})
+        accesses.locate(batch, half, group.lanes, starts)  # The whole map must be aligned.
+        half.attributes |= {"nbytes": 4, "alignment": 4}
+        found = accesses.locate(batch, half, group.lanes, starts + group.lanes % WARP_SIZE * 4)
+        diagnoses.require_space(found, space)
+        return found
+
+    warps.converge(batch, group.lanes)
+    words: Value = accesses.read(locate(1, "shared", "load")[0], 0, 4)
+    for access in locate(0, "global", "store"):
+        accesses.write(access, words[access.part])
+    warps.converge(batch, group.lanes)

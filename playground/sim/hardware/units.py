@@ -13,6 +13,7 @@ from playground.sim.values import Ints
 if TYPE_CHECKING:
     from playground.sim.accesses import Access
     from playground.sim.batch import Batch
+    from playground.sim.hardware.copies import Copy
     from playground.sim.hardware.mbarriers import MBarrier
     from playground.sim.hardware.named_barriers import NamedBarrier
 
@@ -21,7 +22,7 @@ class Units:
     """Work is named by the time at which it was issued. Barriers go by (block, address or id)."""
 
     def __init__(self, batch: Batch) -> None:
-        self.copies: Groups[Access] = Groups(batch.size)
+        self.copies: Groups[Copy] = Groups(batch.size)
         # A TMA store is over in two steps: it has read shared memory, and it has written global.
         self.store_reads: Groups[int] = Groups(batch.size)
         self.store_writes: Groups[Access] = Groups(batch.size)

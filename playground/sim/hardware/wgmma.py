@@ -9,7 +9,7 @@ import numpy as np
 from playground.errors import KernelError
 from playground.sim import diagnoses, memory
 from playground.sim.hardware import accumulators, descriptors, fragments
-from playground.sim.hardware.assembly import Statement
+from playground.sim.hardware.shapes import Wgmma
 from playground.sim.hardware.teams import WARP, WARPGROUP
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.lanes import Group
@@ -42,7 +42,7 @@ class _Reader:
         what = f"gives this wgmma a descriptor {what}"
         return diagnoses.misuse("bounds", self._batch, self._instruction, self._lane, what, fix)
 
-    def matrix(self, given: Ints, statement: Statement, is_b: bool) -> fragments.Matrices:
+    def matrix(self, given: Ints, statement: Wgmma, is_b: bool) -> fragments.Matrices:
         """A or B, of shape (M or N, K), from the descriptor that each thread has."""
         batch, descriptor, transposed = self._batch, int(given[0]), statement.transposed[is_b]
         if (given != descriptor).any():
@@ -69,7 +69,7 @@ class _Reader:
         return matrix.T if transposed else matrix
 
 
-def _product(statement: Statement, readers: list[_Reader], inputs: dict[int, Value]) -> Value:
+def _product(statement: Wgmma, readers: list[_Reader], inputs: dict[int, Value]) -> Value:
     def matrices(operand: int, is_b: bool) -> fragments.Matrices:
         given = inputs[operand].reshape(-1, WARPGROUP)
         pairs = zip(readers, given, strict=True)
@@ -80,7 +80,7 @@ def _product(statement: Statement, readers: list[_Reader], inputs: dict[int, Val
     else:
         a = fragments.operand([inputs[each] for each in statement.a], statement.types[1], 16)
     a = a.reshape(len(readers), 64, statement.k) * (-1 if statement.negates else 1)
-    product = a @ matrices(statement.b, is_b=True).swapaxes(1, 2)
+    product = fragments.product(a, matrices(statement.b, is_b=True))
     return fragments.accumulator(product.reshape(-1, 16, statement.n))
 
 
@@ -90,7 +90,7 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
         what = "starts a wgmma with no wgmma.fence before it"
         fix = "run wgmma.fence before the first wgmma, and whenever its registers have changed"
         raise diagnoses.misuse("race", batch, instruction, group.lanes[fenced.argmin()], what, fix)
-    statements = [Statement(**each) for each in instruction.attributes["statements"]]
+    statements = [Wgmma(**each) for each in instruction.attributes["statements"]]
     operands = [group.values[number] for number in instruction.operands]
     inputs = {k: group.pick(operands[k]) for each in statements for k in (*each.a, each.b)}
     initial = operands[0] if tied is None else [None if k is None else operands[k] for k in tied]
@@ -100,17 +100,20 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
     readers = [_Reader(instruction, batch, each) for each in group.lanes.reshape(-1, WARPGROUP)]
     for statement in statements:
-        dtype = np.dtype(np.int32 if statement.types[0] == "s32" else np.float32)
-        total = registers[statement.d].view(dtype)
-        if not statement.accumulates:
-            total[...] = 0
-        total = fragments.add(total, _product(statement, readers, inputs), statement.saturates)
-        registers[statement.d] = total.view(np.int32)
+        type_, total = statement.types[0], _product(statement, readers, inputs)
+        if statement.accumulates:
+            old = registers[statement.d]
+            if statement.scale_d is not None:
+                old *= group.pick(operands[statement.scale_d])
+            total = total + fragments.unpack(old, type_)
+        registers[statement.d] = fragments.pack(total, type_, statement.saturates)
         if batch.counters:
             rows = statement.n + 64 * (len(statement.a) == 1)
             batch.counters.stream(instruction, "load", rows * 2 * CHUNK, len(readers))
     units.products.add((batch.simulation.time, group.lanes), group.lanes)
     accumulators.hand_out(instruction, group, len(registers), batch.simulation.time)
+    if "fields" not in instruction.attributes:  # PTX's registers are results of their own.
+        return group.spread(registers)
     dtypes = [DTYPES[name] for name in instruction.attributes["fields"]]
     return tuple(map(np.ndarray.view, group.spread(registers), dtypes))
 

@@ -11,9 +11,25 @@ from playground.sim.isa import (
     bits,
     comparisons,
     conversions,
+    copies,
+    matrices,
+    mbarriers,
     memory,
     moves,
     synchronization,
+    wgmma,
 )
 
-__all__ = ["arithmetic", "bits", "comparisons", "conversions", "memory", "moves", "synchronization"]
+__all__ = [
+    "arithmetic",
+    "bits",
+    "comparisons",
+    "conversions",
+    "copies",
+    "matrices",
+    "mbarriers",
+    "memory",
+    "moves",
+    "synchronization",
+    "wgmma",
+]

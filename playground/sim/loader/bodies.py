@@ -131,6 +131,7 @@ def _guarded(decoder: Decoder, made: list[Item]) -> list[Item]:
         return results[0] if count == 1 else results
 
     test = decoder.context.number(guard.predicate if isinstance(guard, Not) else guard)
+    only.attributes["runs_if"] = not negated
     return [replace(only, operands=[test, *only.results, *only.operands], function=guarded)]
 
 

@@ -11,18 +11,10 @@ from mlir import ir
 
 from playground.passes import edit
 from playground.passes.base import Refusal
-from playground.sim.hardware import assembly, teams
+from playground.sim.hardware import assembly, shapes, teams
 from playground.targets.cuda.chips import find_chip
 
 _USE_A_GPU = 'run this kernel on the "cuda" target'
-# Of each type's shapes, the first chip to have it.
-_MMA_SHAPES = {
-    "f16": {(16, 8, 8): 75, (16, 8, 16): 80},
-    "bf16": {(16, 8, 8): 80, (16, 8, 16): 80},
-    "tf32": {(16, 8, 4): 80, (16, 8, 8): 80},
-    "f64": {(8, 8, 4): 80},
-    **{name: {(8, 8, 16): 75, (16, 8, 16): 80, (16, 8, 32): 80} for name in ("s8", "u8")},
-}
 
 
 @dataclass
@@ -104,14 +96,17 @@ def _mma(op: ir.OpView) -> Part:
     implied = "f64" if str(op.operandA[0].type) == "f64" else "f16"
     types = [_word(op, f"multiplicand{name}PtxType", implied) for name in "AB"]
     m, n, k = _shape(op)
-    since = _MMA_SHAPES.get(types[0], {}).get((m, n, k))
+    since = shapes.MMA.get(shapes.FAMILIES.get(types[0], ""), {}).get((m, n, k))
     if since is None:
         raise _refusal(op, f"as m{m}n{n}k{k} on {types[0]}")
-    if "f16" in f"{op.operandC[0].type}{op.result.type}":
-        raise _refusal(op, "with f16 accumulators")
+    held = str(op.operandC[0].type)
+    if held not in str(op.result.type):
+        raise _refusal(op, "with a result of another type than its accumulator")
+    total = "f16" if "f16" in held else held.replace("i32", "s32")
     attributes = {
         "m": m,
-        "elements": types,
+        "elements": [total, *types, total],
+        "xor": _word(op, "b1Op") == "xor_popc",
         "registers": [len(op.operandA), len(op.operandB)],
         "saturates": _word(op, "intOverflowBehavior") == "satfinite",
         "team": teams.WARP,
@@ -171,7 +166,7 @@ def _proxy_fence(op: ir.OpView) -> Part:
 def _wgmma(op: ir.OpView) -> Part:
     """As the statement that it prints, on an accumulator that is still packed in its struct."""
     _, n, k = _shape(op)
-    statement = assembly.Statement(
+    statement = shapes.Wgmma(
         n=n,
         k=k,
         types=[_word(op, f"type{name}") for name in "DAB"],
@@ -186,10 +181,10 @@ def _wgmma(op: ir.OpView) -> Part:
     return _products(op, [statement], None)
 
 
-def _products(
-    op: ir.OpView, statements: list[assembly.Statement], tied: list[int | None] | None
-) -> Part:
+def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | None] | None) -> Part:
     for statement in statements:
+        if statement.types[0] == "f16":
+            raise _refusal(op, "with f16 accumulators")
         if problem := statement.problem():
             raise Refusal.at(op, f"the simulator cannot run this wgmma: {problem}", _USE_A_GPU)
     attributes = {

@@ -1,0 +1,112 @@
+"""A warp's matrix instructions: ldmatrix, stmatrix, movmatrix and mma.sync."""
+
+from __future__ import annotations
+
+from playground.ptx.syntax import Operand, Register
+from playground.sim.hardware import shapes
+from playground.sim.hardware.teams import WARP
+from playground.sim.isa.decoder import Decoder, decodes
+from playground.sim.isa.memory import SHARED, access, take_space
+from playground.sim.isa.operands import TYPES, Source, Target
+from playground.sim.values import raw
+
+_ROW_BYTES = 16
+
+
+def take_aligned(decoder: Decoder) -> None:
+    decoder.require("sync")
+    decoder.require("aligned")
+
+
+def take_shape(decoder: Decoder) -> shapes.Shape:
+    match = decoder.matching(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
+    if match is None:
+        raise decoder.refuse("it needs a shape, such as .m16n8k16")
+    return int(match[1]), int(match[2]), int(match[3])
+
+
+def _register_type(element: str) -> str:
+    return "b64" if element == "f64" else "b32"
+
+
+def fragment(decoder: Decoder, operand: Operand, count: int, element: str) -> list[Source]:
+    """The bits of `count` registers that hold elements of this type."""
+    type_, sources = _register_type(element), []
+    for each in decoder.vector(operand, count):
+        if element in ("f32", "f64") and not isinstance(each, Register):
+            sources.append(decoder.converted(decoder.source(each, element), raw, TYPES[type_]))
+        else:
+            sources.append(decoder.source(each, type_))
+    return sources
+
+
+def new_fragment(decoder: Decoder, operand: Operand, count: int, element: str) -> list[Target]:
+    return [decoder.target(x, _register_type(element)) for x in decoder.vector(operand, count)]
+
+
+def take_product(decoder: Decoder, types: list[str]) -> dict[str, object]:
+    """What mma and wmma.mma have in common. `types` are those of D, A, B and C."""
+    d, a, b, c = types
+    family = shapes.FAMILIES.get(a)
+    if not family or shapes.FAMILIES.get(b) != family or {c, d} - {*shapes.ACCUMULATORS[family]}:
+        raise decoder.refuse(f"it has no form .{'.'.join(types)}")
+    attributes = {"elements": types, "team": WARP}
+    attributes["saturates"] = family in ("i8", "i4") and decoder.flag("satfinite")
+    if family == "b1":
+        decoder.require("popc")
+        attributes["xor"] = decoder.require("xor", "and") == "xor"
+        decoder.since(75 if attributes["xor"] else 80)
+    if family == "f64" and decoder.choice("rn", "rz", "rm", "rp") not in (None, "rn"):
+        raise decoder.refuse("it rounds products of matrices only to nearest")
+    return attributes
+
+
+@decodes("ldmatrix", "stmatrix")
+def _move_rows(decoder: Decoder) -> None:
+    is_load = decoder.name == "ldmatrix"
+    decoder.since(75 if is_load else 90)
+    take_aligned(decoder)
+    decoder.require("m8n8")
+    decoder.require("b16")
+    count, space = int(decoder.require("x1", "x2", "x4")[1]), take_space(decoder, *SHARED)
+    attributes = access("load" if is_load else "store", "i8", _ROW_BYTES, count=count, team=WARP)
+    attributes["transposed"] = decoder.flag("trans")
+    if is_load:
+        registers, address = decoder.operands(2)
+        targets, sources = new_fragment(decoder, registers, count, "f16"), []
+    else:
+        address, registers = decoder.operands(2)
+        targets, sources = [], fragment(decoder, registers, count, "f16")
+    sources.insert(0, decoder.address(address, space))
+    decoder.run(f"nvvm.{decoder.name}", targets, sources, **attributes)
+
+
+@decodes("movmatrix")
+def _transpose(decoder: Decoder) -> None:
+    decoder.since(75)
+    take_aligned(decoder)
+    for modifier in ("m8n8", "trans", "b16"):
+        decoder.require(modifier)
+    d, a = decoder.operands(2)
+    targets, sources = [decoder.target(d, "b32")], [decoder.source(a, "b32")]
+    decoder.run("movmatrix", targets, sources, count=1, transposed=True, team=WARP)
+
+
+@decodes("mma")
+def _multiply(decoder: Decoder) -> None:
+    if decoder.choice("sp", "sp::ordered_metadata"):
+        raise decoder.refuse("it has no sparse matrices")
+    take_aligned(decoder)
+    m, n, k = shape = take_shape(decoder)
+    layouts = [decoder.require("row", "col") for _ in "ab"]
+    types = [decoder.require(*shapes.BITS) for _ in "dabc"]
+    attributes = take_product(decoder, types)
+    since = shapes.MMA[shapes.FAMILIES[types[1]]].get(shape)
+    if since is None or layouts != ["row", "col"]:
+        raise decoder.refuse(f"{types[1]} has no shape .m{m}n{n}k{k}.{'.'.join(layouts)}")
+    decoder.since(since)
+    counts = list(map(shapes.registers, (m * n, m * k, n * k, m * n), types))
+    d, *given = zip(decoder.operands(4), counts, types, strict=True)
+    sources = [source for each in given for source in fragment(decoder, *each)]
+    attributes |= {"m": m, "registers": counts[1:3], "flops": 2 * m * n * k / WARP}
+    decoder.run("nvvm.mma.sync", new_fragment(decoder, *d), sources, **attributes)
