@@ -14,7 +14,7 @@ from playground.errors import KernelError, LaunchError
 from playground.frontend.arguments import Slot
 from playground.sim import memory
 from playground.sim.counters import Counters
-from playground.sim.hardware.tensor_maps import Map, Tensor
+from playground.sim.hardware.tensor_maps import Map, Tensor, element_of
 from playground.sim.simulation import Code, Simulation
 from playground.status import Report
 from playground.targets import deferred
@@ -93,7 +93,8 @@ def relocate(job: Job, arrays: memory.GlobalMemory, first: int = 0) -> Job:
 
 def map_of(array: Array, wanted: TensorMap) -> Map:
     _, sizes, strides, box, swizzle = wanted
-    return Map(array.address, array.type.dtype.itemsize, sizes, strides, box, swizzle)
+    dtype = array.type.dtype.numpy
+    return Map(array.address, dtype.itemsize, sizes, strides, box, swizzle, element_of(dtype))
 
 
 def encode_maps(job: Job, arrays: memory.GlobalMemory) -> list[bytes]:

@@ -45,10 +45,10 @@ def numbers(data: npt.NDArray[np.uint8], type_: str) -> Matrices:
         return np.unpackbits(data, axis=-1, bitorder="little").astype(np.float64)
     if type_ in ("s4", "u4"):
         data = data.view(ELEMENTS[f"{type_[0]}8"])
-        halves: npt.NDArray[Any] = np.stack([data << 4 >> 4, data >> 4], axis=-1)
-        return halves.reshape(*data.shape[:-1], -1).astype(np.float64)
+        halves = np.stack([data << 4 >> 4, data >> 4], axis=-1, dtype=np.float64)
+        return halves.reshape(*data.shape[:-1], -1)
     bits: npt.NDArray[Any] = data.view(np.uint32) & TF32_BITS if type_ == "tf32" else data
-    return bits.view(ELEMENTS[type_]).astype(np.float64)
+    return np.asarray(bits.view(ELEMENTS[type_]), np.float64)
 
 
 def bits_of(register: Value) -> Value:

@@ -264,7 +264,7 @@ class Decoder:
                 self.compute(lambda x: x, [target], [Source(target.dtype, numbers[k])])
 
     def produce(
-        self, op: str, count: int, sources: Sequence[Source | int], **attributes: Any
+        self, op: str, count: int, sources: Sequence[Source | int], /, **attributes: Any
     ) -> list[int]:
         """As `run`, but its results stay as it gives them, which may be as vectors or tuples."""
         given = [each if isinstance(each, int) else self._value(each) for each in sources]

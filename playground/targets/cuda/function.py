@@ -110,7 +110,7 @@ class Function(Entry):
         maps = []  # They must live until the driver has copied them.
         for place, wanted in zip(self._map_places, job.tensor_maps, strict=True):
             array = job.arguments[wanted.slot]
-            maps.append(tensor_maps.encode(array.address, array.type.dtype.itemsize, wanted))
+            maps.append(tensor_maps.encode(array.address, array.type.dtype, wanted))
             self._pointers[place] = maps[-1].getPtr()
         self.launch(job, self._parameters, stream)
 

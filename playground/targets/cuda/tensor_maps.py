@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import string
 from typing import Any
 
+from playground.language.dtypes import DType
+from playground.sim.hardware.tensor_maps import element_of
 from playground.targets.abi import Array, TensorMap
 from playground.targets.cuda.driver import check, cu
 
-# TMA only moves bits, so the size of an element is all that its type has to give.
-_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_KINDS = {"u": "UINT", "s": "INT", "f": "FLOAT", "bf": "BFLOAT"}
 
 
 @functools.lru_cache(maxsize=256)
-def encode(address: int, itemsize: int, wanted: TensorMap) -> Any:
+def encode(address: int, dtype: DType, wanted: TensorMap) -> Any:
+    kind = _KINDS[element_of(dtype.numpy).rstrip(string.digits)]
     swizzle = f"{wanted.swizzle_bytes}B" if wanted.swizzle_bytes else "NONE"
     return check(
         cu.cuTensorMapEncodeTiled(
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[itemsize]}"),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}{8 * dtype.itemsize}"),
             len(wanted.sizes),
             address,
             list(map(cu.cuuint64_t, wanted.sizes)),
@@ -34,5 +37,5 @@ def encode(address: int, itemsize: int, wanted: TensorMap) -> Any:
 
 
 def encode_bytes(array: Array, wanted: TensorMap) -> bytes:
-    encoded = encode(array.address, array.type.dtype.itemsize, wanted)
+    encoded = encode(array.address, array.type.dtype, wanted)
     return ctypes.string_at(encoded.getPtr(), 128)

@@ -291,7 +291,7 @@ class FakeDriver:
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
         """The rules are those of the driver's manual. The map's bytes are just its number."""
         sizes, strides, box = ([int(n) for n in each] for each in (sizes, strides, box))
-        itemsize = int(kind.name.rpartition("UINT")[2]) // 8
+        itemsize = int(kind.name.rpartition("T")[2]) // 8  # As in UINT8 and BFLOAT16.
         span = int(options[1].name.rpartition("_")[2].removesuffix("B"))
         assert len(sizes) == len(box) == len(steps) == len(strides) + 1 == rank <= 5
         assert all(0 < n <= 2**32 for n in sizes) and all(0 < n <= 256 for n in box)
