@@ -17,6 +17,7 @@ from playground.sim.isa import (
     memory,
     moves,
     synchronization,
+    video,
     wgmma,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "memory",
     "moves",
     "synchronization",
+    "video",
     "wgmma",
 ]

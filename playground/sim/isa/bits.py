@@ -91,7 +91,7 @@ def _shift(decoder: Decoder) -> None:
     define(decoder, lambda a, by: shift(a, _amount(by, a)), type_, [type_, "u32"])
 
 
-def _limit(decoder: Decoder) -> Function:
+def shift_limit(decoder: Decoder) -> Function:
     if decoder.require("clamp", "wrap") == "clamp":
         return lambda count: np.minimum(count, 32)
     return lambda count: count & 31
@@ -101,7 +101,7 @@ def _limit(decoder: Decoder) -> Function:
 def _funnel_shift(decoder: Decoder) -> None:
     is_left, limit, type_ = (
         decoder.require("l", "r") == "l",
-        _limit(decoder),
+        shift_limit(decoder),
         decoder.require("b32"),
     )
 
@@ -191,14 +191,14 @@ def _insert(decoder: Decoder) -> None:
 @decodes("szext")
 def _extend_low_bits(decoder: Decoder) -> None:
     decoder.since(70)
-    limit, type_ = _limit(decoder), decoder.require("u32", "s32")
+    limit, type_ = shift_limit(decoder), decoder.require("u32", "s32")
     define(decoder, lambda a, length: _extend(a, limit(length)), type_, [type_, "u32"])
 
 
 @decodes("bmsk")
 def _mask(decoder: Decoder) -> None:
     decoder.since(70)
-    limit, type_ = _limit(decoder), decoder.require("b32")
+    limit, type_ = shift_limit(decoder), decoder.require("b32")
     define(decoder, lambda at, length: _ones(limit(length), at) << limit(at), type_, [type_] * 2)
 
 

@@ -90,7 +90,9 @@ def _set_predicate(decoder: Decoder) -> None:
 @decodes("set")
 def _set(decoder: Decoder) -> None:
     """True is 1.0 in a float, and every bit in an integer."""
-    result = decoder.require("u16", "s16", "u32", "s32", "f32", *HALVES)
+    result = decoder.require(*_SCALARS, *HALVES)
+    if result in (*UNTYPED, "u64", "s64", "f64"):
+        raise decoder.refuse(f"its result cannot be a .{result}")
     if result in ("f16", "bf16"):
         type_ = decoder.require(*_SCALARS, "f16", *(("bf16",) if result == "bf16" else ()))
     elif result in HALVES:

@@ -1,4 +1,4 @@
-"""`cvt`, between any two types. Its registers may be wider than its types."""
+"""`cvt`, between any two types. Those of the ordinary types may be in wider registers."""
 
 from __future__ import annotations
 
@@ -43,10 +43,11 @@ def _convert(decoder: Decoder) -> None:
         return define(decoder, lambda a, b: pack(half(b), half(a)), result, [type_] * 2)
     type_ = decoder.require(*INTEGERS, *FLOATS)
     if "bf16" in (result, type_):
-        decoder.since(80 if "f32" in (result, type_) and "ftz" not in decoder.modifiers else 90)
+        decoder.since(80 if "f32" in (result, type_) else 90)
     is_clamped = "relu" in decoder.modifiers or "satfinite" in decoder.modifiers
     if is_clamped and type_ == "f32" and result in ("f16", "bf16"):
-        decoder.since(80)
+        if "relu" in decoder.modifiers:
+            decoder.since(80)
         function = _to_half(decoder, result)
     elif result in FLOATS:
         function = _to_float(decoder, result, type_)
@@ -55,8 +56,8 @@ def _convert(decoder: Decoder) -> None:
     else:
         function = _integer_to_integer(decoder, TYPES[result], TYPES[type_])
     d, a = decoder.operands(2)
-    target, source = decoder.target(d, result, wider=True), decoder.source(a, type_, wider=True)
-    decoder.compute(function, [target], [source])
+    wider = "bf16" not in (result, type_)
+    decoder.compute(function, [decoder.target(d, result, wider)], [decoder.source(a, type_, wider)])
 
 
 def _integer_to_integer(decoder: Decoder, to: DType, given: DType) -> Function:
