@@ -86,6 +86,7 @@ class BodyReader:
 
     def _location(self) -> None:
         tokens = self._tokens
+        in_inline_asm = tokens.in_inline_asm
         place, calls = self._place(), tuple[Place, ...]()
         if tokens.accept(","):
             tokens.expect("function_name")
@@ -95,7 +96,9 @@ class BodyReader:
             tokens.expect("inlined_at")
             call = self._place()
             calls = self._chains.get(call, (call,))[-limits.PTX_NESTING :]
-        self._places = self._chains[place] = (place, *calls)
+        # In an `asm`, the LLVM of Triton 3.9 adds one to the source line for each line of the text.
+        if not in_inline_asm:
+            self._places = self._chains[place] = (place, *calls)
 
     def _place(self) -> Place:
         place = Place(*(expressions.count(self._tokens) for _ in Place._fields))

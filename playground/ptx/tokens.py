@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 END = ""
+_ASM_MARKS = "// begin inline asm", "// end inline asm"
 CHECK_THE_TEXT = "correct the PTX on or just before this line"
 
 
@@ -36,13 +37,17 @@ def is_word(token: str) -> bool:
 
 
 class Tokens:
-    """`current` is the next token to be taken, and `line` is where it is."""
+    """`current` is the next token to be taken, and `line` is where it is.
+
+    `in_inline_asm` is whether it lies between the comments that LLVM puts around an `asm`.
+    """
 
     def __init__(self, text: str, module: Module) -> None:
         self.module = module
         self._matches = _TOKEN.finditer(text)
         self._depth = 0
         self._next_line = 1
+        self.in_inline_asm = False
         self.current, self.line, self.previous_line = END, 1, 1
         self._advance()
 
@@ -56,6 +61,8 @@ class Tokens:
                 if len(token) < 4 or not token.endswith("*/"):
                     raise self.module.error(self._next_line, "this comment never ends", "add */")
                 self._next_line += token.count("\n")
+            elif token.startswith(_ASM_MARKS):
+                self.in_inline_asm = token.startswith(_ASM_MARKS[0])
             elif token and token[:2] != "//":
                 self.current, self.line = token, self._next_line
                 return
