@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 # For the targets that install nothing: .venv's Python if there is one and PYTHON is not given.
 FOUND_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
 
-.PHONY: lab test lint bench gpu-report course extensions
+.PHONY: lab test test-triton lint bench gpu-report course extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -14,6 +14,11 @@ lab: .venv/.lab
 # compiles. Flags for pytest go in FLAGS.
 test: .venv/.test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(FLAGS)
+
+# Triton takes 1 GB, so only this installs it. The import keeps its tests from being skipped.
+test-triton: .venv/.test .venv/.triton
+	$(BIN)/python -c 'import triton'
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 tests/ptx/triton $(FLAGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -47,6 +52,6 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[sass]'
 	touch $@
 
-.venv/.test .venv/.lint: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.test .venv/.lint .venv/.triton: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[sass,$*]'
 	touch $@ .venv/.lab
