@@ -34,9 +34,9 @@ def to_odd(rounded: Value, error: Value) -> Value:
 
     It never looks like a tie, so rounding it again is as good as rounding the exact value once.
     """
-    inexact = (raw(rounded) & 1 == 0) & (error != 0) & np.isfinite(error)
-    towards = np.copysign(np.inf, error).astype(rounded.dtype)
-    return np.where(inexact, np.nextafter(rounded, towards), rounded)
+    inexact = (error != 0) & np.isfinite(error)
+    went_outwards = inexact & (np.signbit(error) != np.signbit(rounded))
+    return reinterpret(raw(rounded) - went_outwards | inexact, rounded.dtype)
 
 
 def narrow(x: Value, dtype: np.dtype[Any]) -> Value:
@@ -111,10 +111,27 @@ def _exact_fma(a: float, b: float, c: float) -> float:
         return math.inf if exact > 0 else -math.inf
 
 
+def _narrow_fma(a: Value, b: Value, c: Value) -> Value:
+    product = a.astype(np.float64) * b.astype(np.float64)  # This is exact.
+    return narrow(to_odd(*two_sum(product, c.astype(np.float64))), a.dtype)
+
+
+def _f32_fma(a: Value, b: Value, c: Value) -> Value:
+    """Rounding to f64 and then to f32 goes wrong only if the f64 is halfway between two f32s."""
+    wide = np.multiply(a, b, dtype=np.float64) + c
+    result = wide.astype(np.float32)
+    low_28_bits = raw(wide).astype(np.uint32) << 4
+    if low_28_bits.min() == 0 and (may_tie := (low_28_bits == 0) & (wide != result)).any():
+        if not may_tie.ndim:
+            return _narrow_fma(a, b, c)
+        places = np.nonzero(may_tie)
+        result[places] = _narrow_fma(*(each[places] for each in np.broadcast_arrays(a, b, c)))
+    return result
+
+
 def fma(a: Value, b: Value, c: Value) -> Value:
-    if a.dtype.itemsize < 8:  # The product is exact in f64.
-        product = a.astype(np.float64) * b.astype(np.float64)
-        return narrow(to_odd(*two_sum(product, c.astype(np.float64))), a.dtype)
+    if a.dtype.itemsize < 8:
+        return _f32_fma(a, b, c) if a.dtype.itemsize == 4 else _narrow_fma(a, b, c)
     # Dekker's exact product, then the three terms summed with one effective rounding.
     a, b, c = np.broadcast_arrays(a, b, c)
     product, (a1, a0), (b1, b0) = a * b, _split(a), _split(b)

@@ -15,7 +15,8 @@ from playground.sim.program import Instruction
 from playground.sim.values import Value, stack
 
 if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+    from playground.sim import floats
+from playground.sim.batch import Batch
 
 
 def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
@@ -85,14 +86,5 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def to_tf32(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    attributes, x = instruction.attributes, np.asarray(group.values[instruction.operands[0]])
-    bits: Value = x.view(np.uint32)
-    # What is added carries into the bits that are kept just when the value should round up.
-    carry = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[attributes["rounding"]]
-    rounded = np.asarray(bits + carry & fragments.TF32_BITS).view(np.float32)
-    largest = np.uint32(0x7F7F_E000).view(np.float32)
-    if attributes["saturates"]:
-        rounded = rounded.clip(-largest, largest)
-    if attributes["relu"]:
-        rounded = np.maximum(rounded, np.float32(0))
-    return np.where(np.isnan(x), np.int32(0x7FFF_E000), rounded.view(np.int32))[()]
+    attributes, x = instruction.attributes, group.values[instruction.operands[0]]
+    return floats.to_tf32(x, attributes["rounding"], attributes["saturates"], attributes["relu"])

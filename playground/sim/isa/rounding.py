@@ -39,18 +39,15 @@ def rounded(name: str, mode: str) -> Function:
     if name == "sub":
         add = rounded("add", mode)
         return lambda a, b: add(a, -b)
+    if mode == "rm" and name in ("add", "fma"):
+        # The mirror image of rounding up, so terms that cancel give -0 and not +0.
+        up = rounded(name, "rp")
+        return lambda first, *rest: -up(-first, *rest[:-1], -rest[-1])
 
     def directed(*values: Value) -> Value:
         if values[0].dtype == np.float64:
-            result = _directed_f64(name, mode, values)
-        else:
-            result = floats.convert(_nearly_exact(name, values), values[0].dtype, MODES[mode])
-        if mode == "rm" and name in ("add", "fma") and not result.all():
-            # Terms that cancel give -0 in this mode, and +0 in the others.
-            first = values[0] * values[1] if name == "fma" else values[0]
-            is_negative = np.signbit(first) | np.signbit(values[-1])
-            result = np.where((result == 0) & is_negative, -np.abs(result), result)[()]
-        return result
+            return _directed_f64(name, mode, values)
+        return floats.convert(_nearly_exact(name, values), values[0].dtype, MODES[mode])
 
     return directed
 
