@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import accesses, diagnoses, warps
+from playground.sim import accesses, diagnoses, floats, warps
 from playground.sim.accesses import Access
 from playground.sim.hardware import fragments
 from playground.sim.lanes import Group
@@ -15,8 +15,7 @@ from playground.sim.program import Instruction
 from playground.sim.values import Value, stack
 
 if TYPE_CHECKING:
-    from playground.sim import floats
-from playground.sim.batch import Batch
+    from playground.sim.batch import Batch
 
 
 def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
