@@ -1,5 +1,6 @@
 import gc
 import zlib
+from importlib.util import find_spec
 
 import pytest
 
@@ -8,15 +9,29 @@ from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
 from playground.targets.cuda import assembler
-from tests.kit import CHIPS
+from tests.kit import CHIPS, CUDA, PTX_TARGETS
 
 
 def pytest_collection_modifyitems(items):
     gc.freeze()  # Some tests collect garbage often, and need not look through the tests themselves.
     if problem := selection.gpu_problem():
         for item in items:
-            if item.get_closest_marker("gpu"):
+            marker = item.get_closest_marker("gpu")
+            if marker and not (marker.kwargs.get("or_simulated") and find_spec("cuda")):
                 item.add_marker(pytest.mark.skip(reason=problem))
+
+
+@pytest.fixture(autouse=True)
+def simulated_gpu(request, monkeypatch):
+    """Stands in for the GPU in a `gpu` test that has not been skipped. True if it does."""
+    if not (request.node.get_closest_marker("gpu") and selection.gpu_problem()):
+        yield False
+        return
+    from tests.targets.cuda.simulated_gpu import the_gpu
+
+    the_gpu().plug_in(monkeypatch)
+    yield True
+    the_gpu().unplug()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,8 +62,8 @@ def interrupts_arrive():
     gc.callbacks[:0] = hooks
 
 
-@pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])
-def target(request, monkeypatch):
+@pytest.fixture(params=["cpu", "sim", *PTX_TARGETS, CUDA])
+def target(request, monkeypatch, simulated_gpu):
     """Runs a test on every target.
 
     Whatever ran on the CPU is then also compiled to PTX and put through NVIDIA's assembler, for a

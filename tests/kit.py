@@ -3,11 +3,15 @@
 import inspect
 
 import numpy as np
+import pytest
 
 import playground as pg
 from playground.language import dtypes
 
 CHIPS = ("sm_75", "sm_80", "sm_90")
+PTX_TARGETS = [f"ptx:{chip}" for chip in CHIPS]
+ANY_GPU = pytest.mark.gpu(or_simulated=True)
+CUDA = pytest.param("cuda", marks=ANY_GPU)
 ALL = dtypes.ALL
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 FLOATS = [dtype for dtype in ALL if dtype.is_float]

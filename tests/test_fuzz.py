@@ -12,9 +12,10 @@ import numpy as np
 import playground as pg
 from playground.runtime import selection
 from tests.fuzz_programs import INTEGERS, programs
+from tests.kit import PTX_TARGETS
 
 ROWS = 37
-TARGETS = ["cpu", "sim", *["cuda"] * (selection.gpu_problem() is None)]
+TARGETS = ["cpu", "sim", *PTX_TARGETS, *["cuda"] * (selection.gpu_problem() is None)]
 
 
 @hypothesis.seed(int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0)))
@@ -38,4 +39,3 @@ def test_targets_agree_with_python(tmp_path_factory, program):
             kind = got.dtype if dtype in INTEGERS else float
             with np.errstate(all="ignore"):
                 np.testing.assert_array_equal(got.astype(kind), np.array(wanted, kind), target)
-    assert ".entry" in kernel.compile(*arrays, target="sm_75").ptx

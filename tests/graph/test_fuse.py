@@ -11,6 +11,7 @@ import pytest
 import playground as pg
 from playground.notebook.listing import listing_of
 from tests.graph.helpers import N, Swish, Traced, assert_close, normal, swish
+from tests.kit import ANY_GPU, PTX_TARGETS
 
 
 @pg.fuse
@@ -29,7 +30,8 @@ def softmax(x, axis=-1):
         ("cpu", np.float32, (37, 21, 45)),
         ("sim", np.float32, (37, 21, 45)),
         ("sim:sm_90", np.float16, (260, 72, 136)),
-        pytest.param("cuda", np.float16, (300, 200, 264), marks=pytest.mark.gpu),
+        *((name, np.float16, (260, 72, 136)) for name in PTX_TARGETS),
+        pytest.param("cuda", np.float16, (300, 200, 264), marks=ANY_GPU),
     ],
 )
 def test_a_layer(where, dtype, sizes):

@@ -8,13 +8,13 @@ import playground as pg
 from playground.runtime import worker
 from playground.targets.build import build
 from playground.targets.cpu import codegen, gangs
-from tests.kit import ALL, CHIPS, FLOATS, line_of
+from tests.kit import ALL, CHIPS, CUDA, FLOATS, PTX_TARGETS, line_of
 
 RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
-def each_target(request):
+def each_target(request, simulated_gpu):
     """On the simulator, the test's name picks the chip."""
     name = request.param
     if name == "sim":
@@ -24,7 +24,7 @@ def each_target(request):
 
 
 def pytest_generate_tests(metafunc):
-    targets = ["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)]
+    targets = ["cpu", "sim", *PTX_TARGETS, CUDA]
     only_cpu = hasattr(metafunc.function, "only_cpu")
     metafunc.parametrize("each_target", targets[:1] if only_cpu else targets, indirect=True)
 

@@ -1,4 +1,4 @@
-"""Each op's GPU code: right in the simulator, and assembled with no spill and no serial wgmma."""
+"""Each op's GPU code: right on sim and from its PTX, with no spill and no serial wgmma."""
 
 import dataclasses
 import re
@@ -11,7 +11,7 @@ from playground.runtime import selection
 from playground.runtime.specialization import Specialization
 from playground.targets.cuda import assembler
 from playground.targets.cuda.assembler import assemble
-from tests.kit import CHIPS
+from tests.kit import CHIPS, CUDA
 from tests.ops.test_ops import assert_close, sample, softmax
 
 
@@ -65,7 +65,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("chip", [*CHIPS, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("chip", [*CHIPS, CUDA])
 @pytest.mark.parametrize("case", CASES)
 def test_an_op(monkeypatch, case, chip):
     launched, load = {}, Specialization.load
@@ -75,9 +75,11 @@ def test_an_op(monkeypatch, case, chip):
         return load(self, *args)
 
     monkeypatch.setattr(Specialization, "load", recording_load)
-    with pg.use(chip if chip == "cuda" else f"sim:{chip}"):
-        for got, expected, dtype in CASES[case]():
-            assert_close(got, np.asarray(expected), dtype)
+    for name in [chip] if chip == "cuda" else [f"sim:{chip}", f"ptx:{chip}"]:
+        launched.clear()
+        with pg.use(name):
+            for got, expected, dtype in CASES[case]():
+                assert_close(got, np.asarray(expected), dtype)
     assert launched
     if assembler.problem():
         return

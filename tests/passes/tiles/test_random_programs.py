@@ -1,4 +1,4 @@
-"""Random tile programs must give in the simulator exactly what NumPy gives, with no race.
+"""Random tile programs must give exactly what NumPy gives, on sim and on ptx, with no race.
 
 For a long run: PLAYGROUND_FUZZ_EXAMPLES=500 PLAYGROUND_FUZZ_SEED=1 pytest THIS_FILE
 """
@@ -142,13 +142,17 @@ def test_the_gpu_code_agrees_with_numpy(tmp_path, seed):
     runpy.run_path(path, {"pg": IN_NUMPY})["program"](expected)
     options = {"num_warps": rng.choice([None, None, 2, 4, 8, 16]), "num_stages": rng.randint(1, 4)}
     chip = rng.choice(["sm_75", "sm_80", "sm_90", "sm_90"])
-    target = f"sim:{chip}" if selection.gpu_problem() else "cuda"
-    kernel = pg.tile_kernel(runpy.run_path(path, {"pg": pg})["program"], target=target, **options)
-    try:
-        kernel[1](program.arrays)
-    except pg.CompileError as error:
-        assert "bytes of shared memory" in str(error), program.source()
-        pytest.skip("the tiles are too large for this chip")
-    for got, wanted in zip(program.arrays, expected, strict=True):
-        np.testing.assert_array_equal(got.astype(float), wanted, program.source())
+    kernel = pg.tile_kernel(runpy.run_path(path, {"pg": pg})["program"], **options)
+    targets = [f"sim:{chip}", f"ptx:{chip}"]
+    if not selection.gpu_problem():
+        targets.append("cuda")
+    for target in targets:
+        arrays = [array.copy(order="K") for array in program.arrays]
+        try:
+            kernel.on(target)[1](arrays)
+        except pg.CompileError as error:
+            assert "bytes of shared memory" in str(error), program.source()
+            pytest.skip("the tiles are too large for this chip")
+        for got, wanted in zip(arrays, expected, strict=True):
+            np.testing.assert_array_equal(got.astype(float), wanted, target + program.source())
     assert kernel.compile(program.arrays, target=chip).resources.registers

@@ -43,6 +43,7 @@ class Launch:
     shared: int
     stream: int
     parameters: list  # The bytes of each.
+    function: dict
 
     def integer(self, index):
         return int.from_bytes(self.parameters[index], "little", signed=True)
@@ -312,7 +313,7 @@ class FakeDriver:
             return (R.CUDA_ERROR_INVALID_VALUE,)
         pointers = (ctypes.c_void_p * len(known["sizes"])).from_address(parameters)
         values = [ctypes.string_at(*each) for each in zip(pointers, known["sizes"], strict=True)]
-        launch = Launch(self, (gx, gy, gz), (bx, by, bz), shared, int(stream), values)
+        launch = Launch(self, (gx, gy, gz), (bx, by, bz), shared, int(stream), values, known)
         self.launches.append(launch)
         behaviour = self.behaviour
 

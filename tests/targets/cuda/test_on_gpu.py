@@ -1,4 +1,4 @@
-"""What only a real GPU can show."""
+"""The cuda target from end to end. Only torch and CuPy need the GPU to be a real one."""
 
 import os
 import signal
@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-
-pytestmark = pytest.mark.gpu
+from tests.kit import ANY_GPU
 
 
 @pg.kernel(target="cuda")
@@ -19,6 +18,7 @@ def increment(x):
     x[pg.global_id()] += 1
 
 
+@pytest.mark.gpu
 def test_ordered_with_a_torch_side_stream():
     torch = pytest.importorskip("torch")
     x = torch.zeros(256, device="cuda")
@@ -31,6 +31,7 @@ def test_ordered_with_a_torch_side_stream():
         assert (x * 2).tolist() == [8] * 256
 
 
+@pytest.mark.gpu
 def test_ordered_with_a_cupy_stream():
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):
@@ -39,6 +40,7 @@ def test_ordered_with_a_cupy_stream():
         assert (int(x[0]), int(x[-1])) == (2**24, 1)
 
 
+@pytest.mark.gpu
 def test_torch_reads_a_device_array_in_place():
     torch = pytest.importorskip("torch")
     x = pg.to_device(np.zeros(4, np.float32))
@@ -47,6 +49,7 @@ def test_torch_reads_a_device_array_in_place():
     assert view.tolist() == [1] * 4
 
 
+@ANY_GPU
 def test_more_than_48_kib_of_shared_memory():
     @pg.kernel(target="cuda")
     def far_end(x):
@@ -60,7 +63,8 @@ def test_more_than_48_kib_of_shared_memory():
     assert x.tolist() == [3, 2, 1, 0]
 
 
-def test_interrupt_stops_a_kernel_that_fills_the_gpu():
+@ANY_GPU
+def test_interrupt_stops_a_kernel_that_fills_the_gpu(simulated_gpu):
     @pg.kernel(target="cuda")
     def spin(x):
         while x[0] == 0:
@@ -69,17 +73,25 @@ def test_interrupt_stops_a_kernel_that_fills_the_gpu():
     spin[1, 1](np.ones(2, np.int32))  # Compile first, so that the signal lands in the wait.
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as caught:
-        spin[1024, 1024](np.zeros(2, np.int32))
+        spin[1 if simulated_gpu else 1024, 1024](np.zeros(2, np.int32))
     assert not hasattr(caught.value, "__notes__")
     x = np.zeros(4)
     increment[1, 4](x)
     assert x.tolist() == [1] * 4
 
 
-def test_an_illegal_address_asks_for_a_restart(tmp_path):
+@ANY_GPU
+def test_an_illegal_address_asks_for_a_restart(tmp_path, simulated_gpu):
     script = tmp_path / "script.py"
+    prelude = ""
+    if simulated_gpu:
+        prelude = (
+            f"import sys, pytest; sys.path.insert(0, {os.getcwd()!r})\n"
+            "from tests.targets.cuda.simulated_gpu import the_gpu\n"
+            "the_gpu().plug_in(pytest.MonkeyPatch())\n"
+        )
     script.write_text(
-        "import numpy as np, playground as pg\n"
+        prelude + "import numpy as np, playground as pg\n"
         "@pg.kernel(checked=False, target='cuda')\n"
         "def poke(x, i):\n"
         "    x[i] = 1\n"
