@@ -78,6 +78,8 @@ class Facts:
     # The total bytes of shared memory, then each size that must not be negative.
     shared: list[Formula] = field(default_factory=list)
     shared_spans: Sequence[Span] = ()
+    # The name, offset, shape and bytes an element of each shared buffer that has a fixed place.
+    buffers: list[tuple[str, int, list[int], int]] = field(default_factory=list)
     # Whether the kernel takes a pointer to a status record after its own arguments.
     has_status: bool = False
     target: dict[str, Any] = field(default_factory=dict)

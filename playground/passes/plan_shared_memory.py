@@ -229,6 +229,9 @@ def _rewrite(
             name, type_ = ir.StringAttr.get(name_of(old) or ""), ir.TypeAttr.get(old.type)
             view.owner.attributes["pg.buffer"] = ir.DictAttr.get({"name": name, "type": type_})
         old.replace_all_uses_with(view)
+        if buffer in places and (label := name_of(old)):
+            itemsize = edit.size_of(old.type.element_type)
+            facts.buffers.append((label, places[buffer], list(old.type.shape), itemsize))
         where = f"byte {places[buffer]}" if buffer in places else "an offset known at launch"
         notes.append(f"{name_of(old) or 'a buffer'} is at {where}")
     return notes

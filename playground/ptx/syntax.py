@@ -130,7 +130,7 @@ class Place(NamedTuple):
     column: int
 
 
-@dataclass
+@dataclass(eq=False)
 class Statement:
     """`@guard opcode.modifiers operands;`. `places` has its source line, then each inlined call."""
 

@@ -107,9 +107,11 @@ def _enter(
         raise diagnoses.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
     access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
-    last = storage.end - nbytes
-    if low - base < storage.start or high - base > last:
-        raise diagnoses.outside(access, (offsets < storage.start) | (offsets > last))
+    first, last = storage.start, storage.end - nbytes
+    if attributes.get("part_word"):  # Any of its bytes may be the one that is meant.
+        first, last = first - nbytes + 1, storage.end - 1
+    if low - base < first or high - base > last:
+        raise diagnoses.outside(access, (offsets < first) | (offsets > last))
     alignment = max(attributes["alignment"], parse_type(attributes["type"])[1].itemsize)
     if np.bitwise_or.reduce(offsets) % alignment:
         raise diagnoses.misaligned(access, offsets % alignment != 0, alignment)
@@ -144,11 +146,12 @@ def _require_filled(access: Access, index: Ints, size: int) -> None:
         position, element = np.argwhere(lanes.T)[0].tolist()
         return diagnoses.uninitialized(access, position, element * size)
 
-    if junk := access.batch.simulation.junk:
+    simulation = access.batch.simulation
+    if (junk := simulation.junk) and not simulation.failure:
         places = (index[..., None] * size + np.arange(size))[empty]
         access.window.storage.data[places] = junk.read_by(access.instruction, error)
     else:
-        access.batch.simulation.suspect(error)
+        simulation.suspect(error)
 
 
 def _prepare_to_write(access: Access, index: Ints, size: int) -> None:
@@ -173,7 +176,8 @@ def _gather(group: Group, pieces: list[tuple[Access, Value]]) -> Value:
 def read(access: Access, count: int, size: int) -> Value:
     """Each lane's `count` words of `size` bytes, as bits. A count of 0 gives a scalar."""
     index = access.words(count, size)
-    races.read(access)
+    if "guess" not in access.instruction.attributes:
+        races.read(access)
     _require_filled(access, index, size)
     return access.window.storage.words(size)[index]
 
@@ -212,16 +216,25 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
         write(access, bits[..., access.part])
 
 
+def _check_changed_bytes(access: Access, differences: Value) -> None:
+    for byte in range(access.nbytes):
+        some = access.only(differences >> 8 * byte & 0xFF != 0)
+        races.atomic(
+            replace(some, offsets=some.offsets + byte, places=some.places + byte, nbytes=1)
+        )
+
+
 def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """Lanes take their turns in order, which is one of the orders that a GPU may choose."""
     kind = instruction.attributes["atomic"]
     count, dtype = parse_type(instruction.attributes["type"])
-    is_store = instruction.op == "llvm.store"
+    is_store, is_part_word = instruction.op == "llvm.store", instruction.attributes.get("part_word")
     pointer, *given = instruction.operands[:: -1 if is_store else 1]
     operands, pieces = [group.pick(group.values[each]) for each in given], []
     for access in _locate(batch, group, instruction, pointer):
         index, storage = access.words(count, dtype.itemsize), access.window.storage
-        races.atomic(access)
+        if not is_part_word:
+            (races.atomic_read if kind == "load" else races.atomic)(access)
         if kind != "xchg" or instruction.attributes["observed"]:
             _require_filled(access, index, dtype.itemsize)
         if kind == "load":
@@ -231,6 +244,8 @@ def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
             mine = [each[..., access.part].ravel() for each in operands]
             words = storage.words(dtype.itemsize).view(dtype)
             old, new = atomics.apply(kind, words, index.ravel(), mine)
+        if is_part_word:
+            _check_changed_bytes(access, raw(old) ^ raw(new))
         changes = (raw(old) != raw(new)).reshape(-1, len(access.lanes)).any(axis=0)
         batch.simulation.changes += bool(changes.any())
         races.hand_over(access, changes)

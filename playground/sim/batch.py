@@ -22,7 +22,7 @@ from playground.sim.hardware.clocks import Clocks
 from playground.sim.hardware.traffic import Traffic
 from playground.sim.hardware.units import Units
 from playground.sim.lanes import Group
-from playground.sim.memory import Storage, Window
+from playground.sim.memory import Buffer, Storage, Window
 from playground.sim.program import Instruction
 from playground.sim.recursion import CallStack
 from playground.sim.spins import Verdict, Watch
@@ -209,6 +209,14 @@ class Batch:
             return places
         return places[0] if (places == places[0]).all() else places.repeat(self.width)
 
+    def named(self, window: Window, offset: int) -> Window:
+        """The window that best names a place: that of its shared buffer, if only one lies there."""
+        if window.storage is self.pool and window.name is None:
+            buffers = [each for each in self.simulation.code.buffers if each.holds(offset)]
+            if len(buffers) == 1:
+                return buffers[0].window(self.pool)
+        return window
+
     def open_registers(self, alloca: Instruction) -> Value:
         number, attributes = self.simulation.code.window_numbers[alloca], alloca.attributes
         count, itemsize = attributes["count"], attributes["itemsize"]
@@ -224,9 +232,8 @@ class Batch:
         if min(shape[1:], default=0) < 0:  # The rows' length is not known here.
             name, shape = f"{name}.flat", [-1]
         shape = [size if size >= 0 else limits.SHARED_BYTES for size in shape]
-        strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         tag = 1 + number % (memory.ANY_BUFFER - 1)
-        self.windows[number] = Window(name, self.pool, int(start), shape, strides, tag)
+        self.windows[number] = Buffer(name, int(start), shape, itemsize).window(self.pool, tag)
         return memory.origin(number) + start
 
 

@@ -123,7 +123,8 @@ class Counters:
             base = memory.origin(int(addresses[0]) >> memory.WINDOW_BITS) * (space == "global")
             offsets = np.where(rows[row] == costs.IDLE, costs.IDLE, rows[row] - base)
             block = int(batch.blocks[slot])
-            return Request(block, warp, offsets, window, int(cost[row]), int(fewest[row]))
+            named = batch.named(window, int(offsets.max()))
+            return Request(block, warp, offsets, named, int(cost[row]), int(fewest[row]))
 
         row, worst = int((cost - fewest).argmax()), self.worst.get(access)
         if worst is None or cost[row] - fewest[row] > worst.cost - worst.fewest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,11 +52,17 @@ def _name(access: Access) -> str:
 
 def element_text(access: Access, position: int, within: int = 0) -> str:
     """What one lane touches, as in `tile[3, 5]`."""
-    offset, window = int(access.offsets[position]) + within, access.window
+    offset = int(access.offsets[position]) + within
+    window = access.batch.named(access.window, offset)
+    access = replace(access, window=window)
     index = window.index_of(offset) if window.shape else None
     if index is not None:
         return f"{_name(access)}{index}"
-    if window.storage.space == "shared" and window.name is None:
+    if (
+        window.storage.space == "shared"
+        and not window.name
+        and access.instruction.attributes["tensor"]
+    ):
         return f"{_name(access)} (byte {offset} of the block's shared memory)"
     return f"byte {offset - window.first} of {_name(access)}"
 
@@ -70,6 +77,7 @@ def error(
     geometry = batch.simulation.geometry
     thread, block = coordinates(int(batch.who[lane]), geometry.block, geometry.grid)
     quotes = batch.simulation.code.quote(instruction)
+    fix = batch.simulation.code.reworded(fix)
     return KernelError(message, fix, quotes, kind=kind, thread=thread, block=block)
 
 
@@ -106,7 +114,10 @@ def outside(access: Access, lanes: Mask) -> KernelError:
         f"{access.offsets[position] - access.window.first} of {_name(access)}, which is out of "
         f"bounds: its memory ends at byte {storage.end - access.window.first}"
     )
-    return _access_error("bounds", access, position, what, "keep the pointer inside the array")
+    fix = "keep the pointer inside the array"
+    if storage.space == "shared" and access.window.name is None:
+        fix = "keep the pointer inside the block's shared memory"
+    return _access_error("bounds", access, position, what, fix)
 
 
 def misaligned(access: Access, lanes: Mask, alignment: int) -> KernelError:

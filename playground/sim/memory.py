@@ -11,6 +11,7 @@ ones, which are the low 32 bits, and say nothing of the window.
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -104,7 +105,7 @@ class Storage:
 
     def page(self, number: int) -> Bytes:
         first = number << _JOURNAL_PAGE_BITS
-        return self.data[max(first, self.start) : first + (1 << _JOURNAL_PAGE_BITS)]
+        return self.data[max(first, self.start) : min(first + (1 << _JOURNAL_PAGE_BITS), self.end)]
 
 
 @dataclass
@@ -132,6 +133,23 @@ class Window:
         return index if inside and not rest else None
 
 
+class Buffer(NamedTuple):
+    """A named part of shared memory, whose addresses do not say that they came from it."""
+
+    name: str
+    first: int
+    shape: Sequence[int]
+    itemsize: int
+
+    def holds(self, offset: int) -> bool:
+        return 0 <= offset - self.first < math.prod(self.shape) * self.itemsize
+
+    def window(self, pool: Storage, tag: int = ANY_BUFFER) -> Window:
+        shape = self.shape
+        strides = [self.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return Window(self.name, pool, self.first, shape, strides, tag)
+
+
 class Argument(NamedTuple):
     """An array that a kernel can reach. Only those that may be `written` are watched for races."""
 
@@ -156,10 +174,12 @@ class GlobalMemory:
         self.strides = [array.strides for array in arrays.values()]
         for members, low, high in _overlapping(arrays):
             lead = _lead(arrays[members[0]], low)
-            # The view begins `lead` bytes early, so that an offset indexes it. They are never read.
-            span: Any = (ctypes.c_uint8 * (lead + high - low)).from_address(low - lead)
+            # The view begins `lead` bytes early, so that an offset indexes it. It ends with a whole
+            # word. Only a part-word atomic touches the extra bytes, and it leaves them as they are.
+            end = lead + high - low
+            span: Any = (ctypes.c_uint8 * (end + -end % 4)).from_address(low - lead)
             span.keep_alive = [arrays[k] for k in members]
-            storage = Storage("global", np.frombuffer(span, np.uint8), lead, len(span))
+            storage = Storage("global", np.frombuffer(span, np.uint8), lead, end)
             storage.readonly = not any(arrays[k].flags.writeable for k in members)
             storage.copy_on_write = on_copies
             if any(arguments[k].written for k in members):

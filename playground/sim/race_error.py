@@ -157,7 +157,7 @@ def _error(
         f"race on {element}: {first.name} {first.verb} it and {second.name} {second.verb} it; "
         f"{reason}"
     )
-    return RaceError(message, fix, element, (first, second))
+    return RaceError(message, batch.simulation.code.reworded(fix), element, (first, second))
 
 
 def _unfinished(work: Instruction) -> tuple[str, str]:
@@ -240,7 +240,7 @@ def _same_line(earlier: Instruction, later: Instruction) -> bool:
 def _where_a_barrier_goes(earlier: Instruction, later: Instruction) -> str:
     first, second = _lines(earlier, later)
     everyone = "where every thread of the block reaches it"
-    if later.position <= earlier.position:
+    if later.position <= earlier.position or second < first:  # The loop may have been unrolled.
         return f"put pg.barrier() after line {first}, before the loop's next turn, {everyone}"
     if first == second:
         return (

@@ -38,7 +38,8 @@ _OTHER_BLOCK = _OTHER_THREAD * limits.BLOCK_THREADS
 # The table of lowest threads keeps them inverted, so that in both tables the largest stamp wins.
 _ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME_BITS}
 # What shadow memory remembers. "landing" is an asynchronous write that no wait has covered yet.
-KINDS = "landing", "write", "echo", "read", "atomic"
+_USES = "read", "atomic", "atomic read"
+KINDS = "landing", "write", "echo", *_USES
 
 
 def read(access: Access) -> None:
@@ -47,6 +48,13 @@ def read(access: Access) -> None:
         cell.require_after_writes()
         cell.require_after("atomic")
         cell.remember("read")
+
+
+def atomic_read(access: Access) -> None:
+    _check_units(access, writes=False)
+    for cell in _cells(access):
+        cell.require_after_writes()
+        cell.remember("atomic read")
 
 
 def atomic(access: Access) -> None:
@@ -74,12 +82,12 @@ def write(access: Access, changes: Mask, overwritten: Mask) -> None:
         unordered = cell.unordered(earlier)
         cell.require_handoff(earlier, unordered & changes)
         cell.require_after("echo", changes)
-        cell.require_after("read")
-        cell.require_after("atomic")
+        for kind in _USES:
+            cell.require_after(kind)
         if (lost := cell.crowded & overwritten).any():
             cell.report(winners, int(lost.argmax()))
-        cell.forget("read", cell.index)
-        cell.forget("atomic", cell.index)
+        for kind in _USES:
+            cell.forget(kind, cell.index)
         cell.forget("echo", cell.index[changes])
         for stamps, echoes in ((earlier, unordered & ~changes), (cell.stamps, cell.crowded)):
             if echoes.any():

@@ -37,18 +37,16 @@ _TURNS_OF_DOUBT = 256
 class Code:
     """A program, with all that can be worked out before a launch."""
 
-    is_foreign = (
-        False  # Whether it was written in another language, so that our fixes do not apply.
-    )
+    buffers: Sequence[memory.Buffer] = ()
 
     def __init__(self, program: Program, sources: Sources, is_tile: bool = False) -> None:
         self.program, self.sources, self.is_tile = program, sources, is_tile
         self.blocks = steps.prepare(program)
         everything = list(program.instructions())
         allocas = [each for each in everything if each.op == "llvm.alloca"]
-        buffers = [each for each in everything if "buffer" in each.attributes]
+        views = [each for each in everything if "buffer" in each.attributes]
         self.window_numbers = {
-            each: number for number, each in enumerate(buffers + allocas, memory.FIRST_FREE_WINDOW)
+            each: number for number, each in enumerate(views + allocas, memory.FIRST_FREE_WINDOW)
         }
         self.first_argument_window = memory.FIRST_FREE_WINDOW + len(self.window_numbers)
         self.register_bytes = sum(x.attributes["count"] * x.attributes["itemsize"] for x in allocas)
@@ -59,6 +57,10 @@ class Code:
 
     def quote(self, instruction: Instruction) -> list[Quote]:
         return self.sources.quote(instruction.spans)
+
+    def reworded(self, fix: str) -> str:
+        """Advice in the language that the kernel was written in."""
+        return fix
 
 
 class Simulation:
@@ -199,6 +201,10 @@ class Simulation:
         failure = Failure(int(sites[first]), int(who), int(a[first]), int(b[first]))
         if self.failure is None or failure[:2] < self.failure[:2]:
             self.failure = failure
+
+    def note_failure(self) -> None:
+        """Code that keeps its own status record is about to write a failure in it."""
+        self.failure = Failure(0, 0, 0, 0)
 
     def emit(self, call: Instruction, batch: Batch, group: Group) -> None:
         tags, bits = (group.pick(group.values[number]) for number in call.operands)

@@ -91,6 +91,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["llvm.fence", "nvvm.memory.barrier", "nvvm.nanosleep"], _nothing),
     "llvm.intr.assume": _nothing,
     "fail": lambda each, batch, group: batch.simulation.fail(each, batch, group),
+    "failing": lambda each, batch, group: batch.simulation.note_failure(),
     "emit": lambda each, batch, group: batch.simulation.emit(each, batch, group),
     "claim": lambda each, batch, group: batch.simulation.claim(each, batch, group),
     "poll": _nothing,  # The batch looks for a failure whenever a loop goes round.

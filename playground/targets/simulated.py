@@ -8,6 +8,7 @@ import math
 import operator
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from playground.errors import KernelError, LaunchError
@@ -53,13 +54,10 @@ class Executable(abc.ABC):
     def report(self, simulation: Simulation) -> Report:
         """What the kernel's own checks and prints have left so far."""
 
-    def run(self, simulation: Simulation, blocks: Sequence[int]) -> None:
-        simulation.run(blocks)
-
     def launch(self, job: Job) -> None:
         simulation, deliver = self.prepare(job, step_budget()), self.deliver
         try:
-            self.run(simulation, range(math.prod(job.grid)))
+            simulation.run(range(math.prod(job.grid)))
         except KernelError as error:
             deliver = functools.partial(self._deliver_and_raise, error)
         finally:
@@ -68,7 +66,7 @@ class Executable(abc.ABC):
 
     def _deliver_and_raise(self, error: KernelError, report: Report, job: Job) -> None:
         """What the kernel printed on its way to the error is still worth showing."""
-        self.deliver(report, job)
+        self.deliver(replace(report, failure=None), job)
         raise error
 
 

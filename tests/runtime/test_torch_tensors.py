@@ -13,8 +13,8 @@ def increment(x):
 
 
 @pytest.fixture
-def place(target):
-    return "cuda" if target == "cuda" else "cpu"
+def place(target, simulated_gpu):
+    return "cuda" if target == "cuda" and not simulated_gpu else "cpu"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int64", "uint8"])

@@ -95,7 +95,7 @@ def _run(
     may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
     plan = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
     for blocks, counters.weight in plan:
-        executable.run(simulation, blocks)
+        simulation.run(blocks)
         done += len(blocks)
     if (report := executable.report(simulation)).failure:
         executable.deliver(report, job)

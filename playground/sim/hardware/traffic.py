@@ -92,7 +92,7 @@ class Traffic:
                 self._refuse(times != 0, some, threads, times, True, writer, None)
             else:
                 early = times > clock[threads]
-                self._refuse(early, some, threads, times, kind != "read", writer, _UNORDERED)
+                self._refuse(early, some, threads, times, "read" not in kind, writer, _UNORDERED)
         self._require_loaded(chunks, clock, writer)
         self._loaded_at[chunks], self._loaded_by[chunks] = time, column
         self._touched[chunks] = False

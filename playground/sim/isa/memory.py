@@ -105,6 +105,8 @@ def _load(decoder: Decoder) -> None:
     type_, count, attributes = _plain_access(decoder, "load", space)
     targets = [decoder.target(each, type_, wider=True) for each in decoder.vector(d, count)]
     address = _address(decoder, a, space)
+    if decoder.statement in decoder.context.idioms.guesses:
+        attributes |= {"guess": True, "part_word": attributes["nbytes"] == 4}
     if count > 1:
         _unpack(decoder, decoder.produce("llvm.load", 1, [address], **attributes)[0], targets)
     elif type_ in ("f32", "f64"):
@@ -158,6 +160,9 @@ def _atomic(decoder: Decoder) -> None:
         kind = f"u{kind}"
     attributes |= access("store", f"i{type_[1:]}", TYPES[type_].itemsize)
     attributes["atomic"] = _ATOMIC_NAMES.get(kind, kind)
+    is_ours, idioms = decoder.context.is_ours, decoder.context.idioms
+    if decoder.statement in idioms.swaps or (is_ours and kind in ("and", "or", "xor")):
+        attributes["part_word"] = type_ == "b32"
     sources = [address, *(decoder.source(each, type_) for each in values)]
     targets = [decoder.target(each, type_) for each in results]
     if kind == "cas":

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from playground.errors import LaunchError, Quote
 from playground.ptx.lines import LineTable
-from playground.ptx.syntax import Function, Module, Symbol
+from playground.ptx.syntax import Function, Module, Symbol, Variable
 from playground.sim import memory
 from playground.sim.counters import Counters
 from playground.sim.loader import status_record
@@ -18,6 +19,23 @@ from playground.sim.loader.schedule import schedule
 from playground.sim.program import Geometry, Instruction, Program
 from playground.sim.simulation import Code, Simulation
 from playground.sources import Sources
+
+_CUDA_WORDS = {
+    "pg.barrier()": "__syncthreads()",
+    "pg.atomic_add": "atomicAdd",
+    "pg.registers": "local memory",
+    ", as in x.get_phy_addr(offset)": ", and check that it is not None",
+    "; only a `return` from the kernel itself excuses a thread": "",
+    "pointer inside the block's shared memory": "pointer inside it, or give more shared_bytes",
+}
+
+
+def _plain_name(name: str) -> str:
+    """C++ calls the `tile` in a function something like `_ZZ6kernelPfE4tile`."""
+    for match in re.finditer(r"(?=E(\d{1,3})(\w+))", name) if name.startswith("_ZZ") else ():
+        if len(match[2]) == int(match[1]):
+            return match[2]
+    return name
 
 
 class PtxCode(Code):
@@ -46,7 +64,12 @@ class PtxCode(Code):
         blocks = schedule(module, linker.blocks, linker.numbers)
         program = Program([], blocks, linker.stack_bytes, optimized=True)
         super().__init__(program, lines.sources, is_tile)
-        self.is_foreign = traced is None
+        self._is_ours = traced is not None
+        self.buffers = [
+            memory.Buffer(_plain_name(each.name), memory.offset_of(address), [], each.size)
+            for each, address in self.layout.addresses.items()
+            if isinstance(each, Variable) and each.space == "shared"
+        ]
 
     def _lines_that_read_last_parameter(self) -> set[int]:
         return {
@@ -64,6 +87,12 @@ class PtxCode(Code):
             own = self.module.quote(instruction.attributes["ptx_line"])
             quotes[0] = replace(quotes[0], text=own.text, start=own.start, end=own.end)
         return quotes
+
+    def reworded(self, fix: str) -> str:
+        if not self._is_ours:
+            for ours, theirs in _CUDA_WORDS.items():
+                fix = fix.replace(ours, theirs)
+        return fix
 
     def memory_for(
         self, arguments: Sequence[memory.Argument], on_copies: bool

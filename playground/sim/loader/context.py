@@ -8,6 +8,7 @@ from functools import cached_property
 
 from playground.ptx.lines import LineTable
 from playground.ptx.syntax import Function, Module, Register, Variable
+from playground.sim.loader.idioms import Idioms
 from playground.sim.loader.layout import Layout, leaves, statements_of
 
 
@@ -53,6 +54,10 @@ class Context:
         if named in self.function.parameters or named in self.function.results:
             return self.number(named), 0
         return self.number(self.frame), named.frame_offset
+
+    @cached_property
+    def idioms(self) -> Idioms:
+        return Idioms(self.function)
 
     def is_read(self, result: Register) -> bool:
         """Whether any statement names this register, other than as its first operand."""

@@ -1,7 +1,8 @@
 """Marks where our own compiler's PTX reports to the host, or looks for the order to stop.
 
 Those atomics hand nothing from one thread to another. And a loop that waits is no less stuck for
-counting its iterations towards the next look.
+counting its iterations towards the next look. The engine is also told when a check fails, since
+whatever goes wrong after that may be only its effect.
 """
 
 from __future__ import annotations
@@ -27,6 +28,12 @@ def mark(blocks: list[list[Instruction]], address_lines: set[int]) -> None:
                 waiting += each.results
             else:
                 _mark_access(each)
+    for block in blocks:
+        for position, each in enumerate(block):
+            if each.attributes.get("function") == "pg_fail" and _is_look(each):
+                attributes = {"ptx_line": each.attributes["ptx_line"], "uncounted": True}
+                block.insert(position, Instruction("failing", attributes=attributes))
+                break
     looks = [any(_is_look(each) for each in block) for block in blocks]
     for block in blocks:
         if block[-1].op == "branch" and any(looks[k] for k in block[-1].attributes["targets"]):

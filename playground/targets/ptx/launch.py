@@ -5,17 +5,14 @@ The kernel gets what the cuda target would give it: the same cells, and a status
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from playground import status
-from playground.errors import KernelError
 from playground.frontend.trace import Trace
 from playground.ptx import reader
 from playground.sim.counters import Counters
 from playground.sim.loader.code import PtxCode
-from playground.sim.memory import Argument
+from playground.sim.memory import Argument, Buffer
 from playground.sim.program import Geometry
 from playground.sim.simulation import Simulation
 from playground.status import Report
@@ -31,6 +28,7 @@ class PtxExecutable(simulated.Executable):
         module, self._has_status = reader.read(build.code.decode()), build.facts.has_status
         entry = module.entry(build.facts.entry)
         self.code = PtxCode(module, entry, trace.sources, trace.is_tile, self._has_status)
+        self.code.buffers = [Buffer(*each) for each in build.facts.buffers]
         self.deliver, self._trace = deliver, trace
         self._packer = Packer(trace.slots, extra=int(self._has_status))
 
@@ -50,14 +48,6 @@ class PtxExecutable(simulated.Executable):
         values = in_parameter_order(cells, simulated.encode_maps(job, arrays), self._has_status)
         geometry = Geometry(job.grid, job.block, job.shared_bytes)
         return self.code.simulation(geometry, arrays, values, max_steps, counters)
-
-    def run(self, simulation: Simulation, blocks: Sequence[int]) -> None:
-        try:
-            simulation.run(blocks)
-        except KernelError:
-            # Once one of the kernel's own checks has failed, anything may follow from it.
-            if not self.report(simulation).failure:
-                raise
 
     def report(self, simulation: Simulation) -> Report:
         arrays = simulation.memory

@@ -147,7 +147,7 @@ def test_the_gpu_code_agrees_with_numpy(tmp_path, seed):
     if not selection.gpu_problem():
         targets.append("cuda")
     for target in targets:
-        arrays = [array.copy(order="K") for array in program.arrays]
+        arrays = Program(random.Random(seed)).arrays
         try:
             kernel.on(target)[1](arrays)
         except pg.CompileError as error:

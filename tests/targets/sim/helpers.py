@@ -15,3 +15,9 @@ def error_of(kind, launch, *args):
 
 def ints(n):
     return np.zeros(n, np.int32)
+
+
+def only_sim(test):
+    """For a mistake that the optimiser removes, or hides, on the way to PTX."""
+    test.only_sim = True
+    return test

@@ -7,7 +7,9 @@ import playground as pg
 from playground.language.dialects import llvm
 from playground.sim import atomics
 from tests.kit import line_of
-from tests.targets.sim.helpers import error_of, ints
+from tests.targets.sim.helpers import error_of, ints, only_sim
+
+ALSO_ON_PTX = True
 
 
 def test_shared_memory_that_nobody_wrote():
@@ -25,27 +27,27 @@ def test_shared_memory_that_nobody_wrote():
     assert error.quotes[0].line == line_of(ragged, "out[")
 
 
-def test_registers_that_the_thread_did_not_write():
+def test_registers_that_the_thread_did_not_write(simulator):
     @pg.kernel
     def partial(out):
         r = pg.registers(4, pg.i32)
         r[pg.thread_id()] = 1
         out[pg.thread_id()] = r[0]
 
-    assert (
-        "thread 1 of block 0 reads r[0]"
-        in error_of("uninitialized", partial[1, 2], ints(2)).message
-    )
+    place = "r[0]" if simulator == "sim" else "byte 0 of local memory"
+    message = error_of("uninitialized", partial[1, 2], ints(2)).message
+    assert f"thread 1 of block 0 reads {place}" in message
 
 
 def test_an_atomic_needs_something_to_add_to():
     @pg.kernel
-    def count():
-        pg.atomic_add(pg.shared(1, pg.i32), 0, 1)
+    def count(out):
+        out[pg.thread_id()] = pg.atomic_add(pg.shared(1, pg.i32), 0, 1)
 
-    error_of("uninitialized", count[1, 32])
+    error_of("uninitialized", count[1, 32], ints(32))
 
 
+@only_sim
 def test_what_an_earlier_buffer_left_behind_is_not_data():
     @pg.kernel
     def reuse(out, n):
@@ -91,7 +93,7 @@ def test_a_read_ahead_of_its_write_is_a_race_and_not_uninitialised():
     error_of("race", too_soon[1, 2], ints(1))
 
 
-def test_an_uninitialised_read_is_the_cause_of_what_follows():
+def test_an_uninitialised_read_is_the_cause_of_what_follows(simulator):
     @pg.kernel
     def divide(out):
         out[0] = 1 // pg.shared(1, pg.i32)[0]
@@ -103,12 +105,13 @@ def test_an_uninitialised_read_is_the_cause_of_what_follows():
             pass
 
     error_of("uninitialized", divide[1, 1], ints(1))
-    error_of("uninitialized", endless[1, 1])
+    if simulator == "sim":  # LLVM keeps `k` in a register, and takes it to be what it likes.
+        error_of("uninitialized", endless[1, 1])
 
 
 @pg.kernel
 def peek(x, out, at):
-    out[0] = llvm.load(pg.i64, x.get_phy_addr(at))
+    out[0] = llvm.load(pg.i64, x.get_phy_addr(at), alignment=8)
 
 
 def test_raw_pointers_are_checked_too():

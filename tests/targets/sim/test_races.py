@@ -8,6 +8,8 @@ from playground.language.dialects import nvvm
 from tests.kit import line_of
 from tests.targets.sim.helpers import error_of, ints
 
+ALSO_ON_PTX = True
+
 
 @pg.kernel
 def rotate(x, shift, SYNC: pg.Const[str]):
@@ -172,7 +174,8 @@ def test_accesses_of_different_widths():
     x = ints(8)
     mixed[1, 2](x, x.view(np.uint8), 16)
     assert x[:5].tolist() == [1, 2, 3, 4, 9]
-    assert "bytes_[15]" in error_of("race", mixed[1, 2], x, x.view(np.uint8), 15).message
+    message = error_of("race", mixed[1, 2], x, x.view(np.uint8), 15).message
+    assert "bytes_[15]" in message or "byte 15 of words" in message
 
 
 def test_a_huge_array_is_watched_only_where_it_is_touched():

@@ -9,7 +9,9 @@ import pytest
 import playground as pg
 from playground.language.dialects import nvvm
 from tests.kit import line_of
-from tests.targets.sim.helpers import error_of, ints
+from tests.targets.sim.helpers import error_of, ints, only_sim
+
+ALSO_ON_PTX = True
 
 
 def test_a_skipped_barrier_names_who_never_arrived():
@@ -43,6 +45,7 @@ def test_a_thread_that_returns_is_excused_on_either_side_of_a_branch():
     assert x.tolist() == [*range(20), *range(19, -1, -1)]
 
 
+@only_sim
 def test_two_barriers_are_not_one():
     @pg.kernel
     def split():
@@ -55,14 +58,15 @@ def test_two_barriers_are_not_one():
     assert f"waiting at the barrier on line {line_of(split, 'The other')}" in message
 
 
-def test_one_barrier_in_different_turns_is_not_one():
+def test_one_barrier_in_different_turns_is_not_one(simulator):
     @pg.kernel
     def alternate():
         for turn in range(2):
             if pg.thread_id() % 2 == turn:
                 pg.barrier()
 
-    assert "in turn 0" in error_of("barrier", alternate[1, 4]).message
+    words = "in turn 0" if simulator == "sim" else "never arrived"  # LLVM unrolls the loop.
+    assert words in error_of("barrier", alternate[1, 4]).message
 
 
 def test_blocks_may_take_different_numbers_of_turns():
@@ -82,7 +86,7 @@ def test_blocks_may_take_different_numbers_of_turns():
     assert out.tolist() == [[(t + b) % 8 for t in range(8)] for b in range(5)]
 
 
-def test_shuffling_from_a_lane_that_is_not_there():
+def test_shuffling_from_a_lane_that_is_not_there(simulator):
     @pg.kernel
     def reach(out, active, alive):
         t = pg.thread_id()
@@ -95,7 +99,8 @@ def test_shuffling_from_a_lane_that_is_not_there():
     reach[1, 32](out, 32, 32)
     assert out.tolist() == [*range(4, 32), *range(28, 32)]
     assert "lane 16, which is not taking" in error_of("barrier", reach[1, 32], out, 16, 32).message
-    assert "lane 16, which has returned" in error_of("barrier", reach[1, 32], out, 32, 16).message
+    why = "has returned" if simulator == "sim" else "is not taking"  # LLVM moves the exit.
+    assert f"lane 16, which {why}" in error_of("barrier", reach[1, 32], out, 32, 16).message
     assert "lane 16, which does not exist" in error_of("barrier", reach[1, 16], out, 32, 32).message
 
 

@@ -1,0 +1,49 @@
+"""Two ways in which compilers build the atomics that a GPU lacks. Both only look like faults.
+
+A *guess* is the plain load before a compare-and-swap loop. It races with other threads' swaps, but
+a stale value only costs another iteration.
+
+A *part-word* atomic updates one or two bytes by way of the aligned word around them. The rest of
+that word is written back as it was, and may belong to a neighbour or lie past the array's end.
+Where the alignment is known, nothing sets it apart from other atomics on a word. So any that could
+be one is checked only on the bytes that it changes.
+"""
+
+from __future__ import annotations
+
+from playground.ptx.syntax import Address, Function, Register, Statement
+from playground.sim.loader.layout import leaves, statements_of
+
+_MOST_STEPS = 64  # From the swap back to the load. Compilers need a few.
+
+
+class Idioms:
+    def __init__(self, function: Function) -> None:
+        self._writers: dict[object, list[Statement]] = {}
+        statements = statements_of(function)
+        for each in statements:
+            if each.operands and not isinstance(each.operands[0], Address):
+                for register in leaves(each.operands[0]):
+                    if isinstance(register, Register):
+                        self._writers.setdefault(register, []).append(each)
+        self.guesses: set[Statement] = set()
+        self.swaps: set[Statement] = set()  # Those that have a guess.
+        for each in statements:
+            if each.opcode == "atom" and "cas" in each.modifiers and len(each.operands) > 2:
+                if guesses := self._guesses_of(each):
+                    self.guesses.update(guesses)
+                    self.swaps.add(each)
+
+    def _guesses_of(self, swap: Statement) -> list[Statement]:
+        """The loads that its expected value comes from, if that also comes from its own result."""
+        found: list[Statement] = []
+        wanted = list(leaves(swap.operands[2]))
+        while wanted and len(found) < _MOST_STEPS:
+            for writer in self._writers.get(wanted.pop(0), ()):
+                if writer not in found:
+                    found.append(writer)
+                    if writer.opcode not in ("ld", "atom"):
+                        wanted += [leaf for each in writer.operands[1:] for leaf in leaves(each)]
+        if swap not in found:
+            return []
+        return [each for each in found if each.opcode == "ld" and "param" not in each.modifiers]
