@@ -7,9 +7,10 @@ Whatever could tell the difference is a race, and is reported.
 
 The files, in an order for reading:
 
-    decode, assembly                ops and inline PTX -> instructions, for the chips that have them
+    shapes, assembly                what tensor cores take; the inline PTX that MLIR has for wgmma
     teams, groups                   threads that run an op together; commit and wait groups
     fragments, matrices             which lane holds which element; ldmatrix, stmatrix and mma
+    wmma                            fragments that are loaded and stored as whole matrices
     copies                          cp.async
     units, clocks                   the state of a batch; what each thread knows to have finished
     named_barriers, mbarriers       the ways in which some of a block's threads wait for others

@@ -13,6 +13,7 @@ from playground.sim.hardware import (
     teams,
     tma,
     wgmma,
+    wmma,
 )
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -33,6 +34,9 @@ _ALIGNED: dict[str, Handler] = {
     "nvvm.stmatrix": matrices.store,
     "movmatrix": matrices.transpose,
     "nvvm.mma.sync": matrices.multiply,
+    "nvvm.wmma.load": wmma.load,
+    "nvvm.wmma.store": wmma.store,
+    "nvvm.wmma.mma": wmma.multiply,
     "tensormap.cp_fenceproxy": tma.publish_map,
     "nvvm.setmaxregister": _nothing,
     "nvvm.wgmma.fence.aligned": wgmma.fence,
@@ -55,6 +59,7 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.cp.async.commit.group": copies.commit,
     "nvvm.cp.async.wait.group": copies.wait,
     "nvvm.elect.sync": teams.elect,
+    "nvvm.mapa": teams.map_address,
     "nvvm.barrier.arrive": named_barriers.arrive,
     "nvvm.barrier": named_barriers.leave,
     "nvvm.mbarrier.init": mbarriers.init,

@@ -76,7 +76,7 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
     attributes = instruction.attributes
     (in_a, in_b), (type_d, type_a, type_b, type_c) = attributes["registers"], attributes["elements"]
     registers = [group.pick(group.values[number]) for number in instruction.operands]
-    a = fragments.operand(registers[:in_a], type_a, attributes["m"])
+    a = fragments.operand(registers[:in_a], type_a, attributes["shape"][0])
     b = fragments.operand(registers[in_a : in_a + in_b], type_b, 8)
     c = np.array([fragments.bits_of(each) for each in registers[in_a + in_b :]])
     product = fragments.accumulator(fragments.product(a, b, attributes.get("xor", False)))

@@ -34,6 +34,16 @@ MMA: dict[str, dict[Shape, int]] = {
     "i4": {(8, 8, 32): 75, (16, 8, 32): 80, (16, 8, 64): 80},
     "b1": {(8, 8, 128): 75, (16, 8, 128): 80, (16, 8, 256): 80},
 }
+_WMMA_SHAPES = (16, 16, 16), (32, 8, 16), (8, 32, 16)
+WMMA: dict[str, dict[Shape, int]] = {
+    "f16": dict.fromkeys(_WMMA_SHAPES, 70),
+    "bf16": dict.fromkeys(_WMMA_SHAPES, 80),
+    "i8": dict.fromkeys(_WMMA_SHAPES, 72),
+    "tf32": {(16, 16, 8): 80},
+    "f64": {(8, 8, 4): 80},
+    "i4": {(8, 8, 32): 75},
+    "b1": {(8, 8, 128): 75},
+}
 _WGMMA_K_BITS = 256
 
 

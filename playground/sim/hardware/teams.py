@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
-from playground.sim import warps
+from playground.sim import diagnoses, warps
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Value, raw
@@ -53,6 +53,17 @@ def elect(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if "with_leader" not in instruction.attributes:
         return elected
     return np.bitwise_count(raw((here & -here) - 1)).astype(np.int32), elected
+
+
+def map_address(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """`mapa`. A cluster is one block, so the only rank is that of the thread's own."""
+    address, rank = (group.values[number] for number in instruction.operands)
+    if (ranks := group.pick(rank)).any():
+        k = np.flatnonzero(ranks)[0]
+        what = f"asks for an address in block {ranks[k]} of its cluster, which has only one"
+        fix = 'launch it in clusters, on the "cuda" target'
+        raise diagnoses.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
+    return address
 
 
 def acting(instruction: Instruction, group: Group) -> tuple[Ints, list[Ints]]:

@@ -9,6 +9,7 @@ is left over is an error, so nothing is ever ignored. decoder.py has an example.
 from playground.sim.isa import (
     arithmetic,
     bits,
+    clusters,
     comparisons,
     conversions,
     copies,
@@ -19,11 +20,13 @@ from playground.sim.isa import (
     synchronization,
     video,
     wgmma,
+    wmma,
 )
 
 __all__ = [
     "arithmetic",
     "bits",
+    "clusters",
     "comparisons",
     "conversions",
     "copies",
@@ -34,4 +37,5 @@ __all__ = [
     "synchronization",
     "video",
     "wgmma",
+    "wmma",
 ]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from playground.ptx.syntax import Operand, Register
-from playground.sim.hardware import shapes
+from playground.sim.hardware import shapes, wmma
 from playground.sim.hardware.teams import WARP
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SHARED, access, take_space
@@ -44,7 +47,7 @@ def new_fragment(decoder: Decoder, operand: Operand, count: int, element: str) -
     return [decoder.target(x, _register_type(element)) for x in decoder.vector(operand, count)]
 
 
-def take_product(decoder: Decoder, types: list[str]) -> dict[str, object]:
+def take_product(decoder: Decoder, types: list[str]) -> dict[str, Any]:
     """What mma and wmma.mma have in common. `types` are those of D, A, B and C."""
     d, a, b, c = types
     family = shapes.FAMILIES.get(a)
@@ -59,6 +62,17 @@ def take_product(decoder: Decoder, types: list[str]) -> dict[str, object]:
     if family == "f64" and decoder.choice("rn", "rz", "rm", "rp") not in (None, "rn"):
         raise decoder.refuse("it rounds products of matrices only to nearest")
     return attributes
+
+
+def run_product(
+    decoder: Decoder, op: str, shape: shapes.Shape, counts: list[int], attributes: dict[str, Any]
+) -> None:
+    """`counts` are the lengths of D, A, B and C."""
+    d, *given = zip(decoder.operands(4), counts, attributes["elements"], strict=True)
+    sources = [source for each in given for source in fragment(decoder, *each)]
+    attributes.setdefault("flops", 2 * math.prod(shape) / WARP)
+    targets = new_fragment(decoder, *d)
+    decoder.run(op, targets, sources, shape=shape, registers=counts[1:3], **attributes)
 
 
 @decodes("ldmatrix", "stmatrix")
@@ -101,12 +115,22 @@ def _multiply(decoder: Decoder) -> None:
     layouts = [decoder.require("row", "col") for _ in "ab"]
     types = [decoder.require(*shapes.BITS) for _ in "dabc"]
     attributes = take_product(decoder, types)
+    if (types[1], shape) == ("f16", (8, 8, 4)):
+        return _multiply_in_quad_pairs(decoder, layouts, attributes)
     since = shapes.MMA[shapes.FAMILIES[types[1]]].get(shape)
     if since is None or layouts != ["row", "col"]:
         raise decoder.refuse(f"{types[1]} has no shape .m{m}n{n}k{k}.{'.'.join(layouts)}")
     decoder.since(since)
     counts = list(map(shapes.registers, (m * n, m * k, n * k, m * n), types))
-    d, *given = zip(decoder.operands(4), counts, types, strict=True)
-    sources = [source for each in given for source in fragment(decoder, *each)]
-    attributes |= {"m": m, "registers": counts[1:3], "flops": 2 * m * n * k / WARP}
-    decoder.run("nvvm.mma.sync", new_fragment(decoder, *d), sources, **attributes)
+    run_product(decoder, "nvvm.mma.sync", shape, counts, attributes)
+
+
+def _multiply_in_quad_pairs(
+    decoder: Decoder, layouts: list[str], attributes: dict[str, Any]
+) -> None:
+    decoder.since(70)
+    types, k_major = attributes["elements"], [True, layouts[0] == "row", layouts[1] == "col", True]
+    tables = list(map(wmma.quad_pair_layout, "cabc", k_major, types))
+    counts = list(map(shapes.registers, (rows.size for rows, _ in tables), types))
+    attributes |= {"layouts": tables, "flops": 4 * 2 * 8 * 8 * 4 / WARP}
+    run_product(decoder, "nvvm.wmma.mma", (8, 8, 4), counts, attributes)

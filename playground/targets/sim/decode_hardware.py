@@ -104,7 +104,7 @@ def _mma(op: ir.OpView) -> Part:
         raise _refusal(op, "with a result of another type than its accumulator")
     total = "f16" if "f16" in held else held.replace("i32", "s32")
     attributes = {
-        "m": m,
+        "shape": [m, n, k],
         "elements": [total, *types, total],
         "xor": _word(op, "b1Op") == "xor_popc",
         "registers": [len(op.operandA), len(op.operandB)],

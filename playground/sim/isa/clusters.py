@@ -1,0 +1,38 @@
+"""The instructions of clusters, each of which is one block here."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from playground.sim.isa.decoder import Decoder, decodes
+
+
+@decodes("barrier.cluster")
+def _barrier(decoder: Decoder) -> None:
+    """The threads meet at the wait. So it also orders what they do after their arrival."""
+    decoder.since(90)
+    decoder.operands(0)
+    aligned = decoder.flag("aligned")
+    if decoder.require("arrive", "wait") == "arrive":
+        decoder.choice("release", "relaxed")
+        decoder.run("llvm.fence", [], [])
+    else:
+        decoder.flag("acquire")
+        decoder.run("nvvm.barrier0", [], [], meets_as=decoder.name, aligned=aligned)
+
+
+@decodes("mapa")
+def _map_address(decoder: Decoder) -> None:
+    decoder.since(90)
+    decoder.flag("shared::cluster")
+    type_, (d, a, rank) = decoder.require("u32", "u64"), decoder.operands(3)
+    sources = [decoder.source(a, type_), decoder.source(rank, "u32")]
+    decoder.run("nvvm.mapa", [decoder.target(d, type_)], sources)
+
+
+@decodes("getctarank")
+def _rank_of_address(decoder: Decoder) -> None:
+    decoder.since(90)
+    decoder.flag("shared::cluster")
+    type_, (d, a) = decoder.require("u32", "u64"), decoder.operands(2)
+    decoder.compute(lambda _: np.uint32(0), [decoder.target(d, "u32")], [decoder.source(a, type_)])
