@@ -6,6 +6,7 @@ The tests import `triton` and `tl` from here, so that they are skipped where it 
 import functools
 import inspect
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ import playground as pg
 
 triton = pytest.importorskip("triton", reason="Triton is not installed; run make test-triton")
 tl = triton.language
+# constraints.txt pins 3.9, but a machine with a GPU may come with an older one.
+IS_OLD = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9)
 
 _TYPES = {
     np.dtype(dtype): name
@@ -60,7 +63,12 @@ class Launcher:
         scratch = np.zeros(programs * metadata["global_scratch_size"], np.uint8)
         values += [scratch if scratch.size else None, None]
         loaded = pg.from_ptx(ptx, shared_bytes=metadata["shared"], target=self.target)
-        loaded[grid, 32 * metadata["num_warps"]](*values)
+        try:
+            loaded[grid, 32 * metadata["num_warps"]](*values)
+        except pg.KernelError as error:
+            if IS_OLD and re.search("a cp.async .* no fence.proxy.async", error.message):
+                pytest.xfail("this Triton has a true race: no fence between cp.async and wgmma")
+            raise
         return ptx
 
 

@@ -8,7 +8,9 @@ from tests.ptx.triton.launcher import Descriptor, assert_close, normal, tl, trit
 
 @triton.jit
 def product_tile(a, b, i, j, k, SPECIALIZE: tl.constexpr):
-    total = tl.zeros((a.block_shape[0], b.block_shape[0]), tl.float32)
+    BM: tl.constexpr = a.block_shape[0]
+    BN: tl.constexpr = b.block_shape[0]
+    total = tl.zeros((BM, BN), tl.float32)
     for start in tl.range(0, k, a.block_shape[1], warp_specialize=SPECIALIZE):
         total = tl.dot(a.load([i, start]), b.load([j, start]).T, total)
     return total.to(tl.float16)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2
 
-from tests.ptx.triton.launcher import assert_close, integers, normal, tl, triton
+from tests.ptx.triton.launcher import IS_OLD, assert_close, integers, normal, tl, triton
 
 
 @triton.jit
@@ -195,6 +195,9 @@ def scaled_matmul(a, a_scales, b, b_scales, c, K: tl.constexpr, A_FORMAT: tl.con
 
 @pytest.mark.parametrize("a_format", ["e2m1", "e5m2"])
 def test_block_scaled_matmul(launch, a_format):
+    if IS_OLD and (launch.capability, a_format) == (80, "e5m2"):
+        pytest.skip("this Triton emits mul.bf16x2, which sm_80 lacks")
+
     def packed(matrix):
         codes = matrix.view(np.uint8)
         return codes[:, ::2] | codes[:, 1::2] << 4 if matrix.dtype == float4_e2m1fn else codes

@@ -86,12 +86,11 @@ def layer_norm_backward(
     share = upstream * unit
     while tl.atomic_cas(lock, 0, 1) == 1:
         pass
-    if tl.load(started) == 0:
-        tl.atomic_xchg(started, 1)
-    else:
+    if tl.load(started):
         share += tl.load(total, inside)
     tl.store(total, share, inside)
     tl.debug_barrier()
+    tl.store(started, 1)
     tl.atomic_xchg(lock, 0)
 
 
