@@ -131,6 +131,11 @@ class BodyReader:
             return self._label(name)
         while tokens.current.startswith("."):
             name += tokens.take()
+        if len(self._body) >= limits.PTX_INSTRUCTIONS:
+            message = (
+                f"{self._function.name} has more than {limits.PTX_INSTRUCTIONS:,} instructions"
+            )
+            raise tokens.error(message, "unroll less, or split it into several kernels")
         opcode, *modifiers = name.split(".")
         if opcode == "bra":
             operands = self._labels()

@@ -51,8 +51,10 @@ class Linker:
         self.stack_bytes = 0
         self._decoded: dict[Function, tuple[Context, list[Item]]] = {}
         self._places: dict[Label, int] = {}
+        self._sizes: dict[Function, int] = {}
         self._count = 0
 
+        self._measure(entry, ())
         context = self._decode(entry)[0]
         origin = Instruction("", attributes={"ptx_line": entry.line})
         self._set(origin, context.number(context.frame), np.int64(memory.FIRST_SHORT_ADDRESS))
@@ -69,20 +71,36 @@ class Linker:
 
     def _decode(self, function: Function) -> tuple[Context, list[Item]]:
         if function not in self._decoded:
-            if len(function.body or ()) > limits.PTX_INSTRUCTIONS:
-                raise self._too_long(function.line)
             context = Context(
                 self._module, self._layout, self._lines, function, self.numbers, self._is_ours
             )
             self._decoded[function] = context, bodies.decode_body(context)
         return self._decoded[function]
 
-    def _too_long(self, line: int) -> Exception:
-        message = (
-            f"the kernel has more than {limits.PTX_INSTRUCTIONS:,} instructions, counting a "
-            "function once for each call"
-        )
-        return self._module.error(line, message, "unroll less, or split it into several kernels")
+    def _measure(self, function: Function, chain: tuple[Function, ...]) -> int:
+        """Its instructions with those of its copies, so that too many are refused unmade."""
+        if function not in self._sizes:
+            self._require_depth(len(chain), function.line)
+            size, chain = len(function.body or ()), (*chain, function)
+            for item in self._decode(function)[1]:
+                if isinstance(item, Call) and item.callee not in chain:
+                    size += self._measure(item.callee, chain)
+            self._require_size(size, function.line)
+            self._sizes[function] = size
+        return self._sizes[function]
+
+    def _require_depth(self, depth: int, line: int) -> None:
+        if depth > limits.PTX_NESTING:
+            message = f"calls are nested more than {limits.PTX_NESTING} deep"
+            raise self._module.error(line, message, "inline some of them")
+
+    def _require_size(self, size: int, line: int) -> None:
+        if size > limits.PTX_INSTRUCTIONS:
+            message = (
+                f"the kernel has more than {limits.PTX_INSTRUCTIONS:,} instructions, counting a "
+                "function once for each call"
+            )
+            raise self._module.error(line, message, "unroll less, or split it into several kernels")
 
     def _append(self, instruction: Instruction) -> None:
         """An op at which threads wait is a block of its own."""
@@ -118,6 +136,10 @@ class Linker:
         copy = chain[-1]
         function, labels = copy.context.function, dict[Label, Label]()
         self.stack_bytes = max(self.stack_bytes, copy.stack_bytes)
+        # `_measure` looks at a function once, so it can miss some ways through a recursion.
+        self._count += len(function.body or ())
+        self._require_size(self._count, function.line)
+        self._require_depth(len(chain) - 1, function.line)
         self._place(copy.start)
         for item in self._decode(function)[1]:
             if isinstance(item, Label):
@@ -128,9 +150,6 @@ class Linker:
             origin = replace(
                 origin, attributes=attributes, spans=origin.spans + copy.spans, dead=[]
             )
-            self._count += isinstance(item, Call) or "uncounted" not in attributes
-            if self._count > limits.PTX_INSTRUCTIONS or len(self.blocks) > limits.PTX_INSTRUCTIONS:
-                raise self._too_long(attributes["ptx_line"])
             if "targets" in attributes:
                 targets = attributes["targets"]
                 attributes["targets"] = [x and labels.setdefault(x, Label("")) for x in targets]
@@ -150,9 +169,6 @@ class Linker:
         running = next((k for k, each in enumerate(chain) if each.context is callee), None)
         if running is not None:
             returned = self._recurse(chain[running:], call, origin, formals, returned)
-        elif len(chain) > limits.PTX_NESTING:
-            message = f"calls are nested more than {limits.PTX_NESTING} deep"
-            raise self._module.error(origin.attributes["ptx_line"], message, "inline some of them")
         else:
             stack_bytes = chain[-1].stack_bytes + self._layout.frame_bytes(call.callee)
             copy = _Copy(callee, origin.spans, stack_bytes)
