@@ -62,7 +62,7 @@ def test_a_profile_counts_the_shipped_code_only_on_ptx():
     assert (written.global_load_requests, shipped.global_load_requests) == (200_000, 100_000)
     assert shipped.sampled and not out.any()
     assert shipped.lines[line_of(square, "s[2 *")].bank_conflicts == 100_000
-    assert len(set(shipped.lanes("s", "store").banks)) == 16
+    assert len(set(shipped.lanes("s", "store").banks.values())) == 16
 
 
 def test_an_error_in_a_helper_names_the_call():
