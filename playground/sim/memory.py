@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from playground import limits
 from playground.sim.shadow import Shadow
 from playground.sim.values import RAW, Ints, Value, raw
 
@@ -28,8 +29,8 @@ Bytes = npt.NDArray[np.uint8]
 WINDOW_BITS = 40
 # Offset 0 is in the middle of a window, so an address that has run off either end is still in it.
 _MIDDLE = 1 << WINDOW_BITS - 1
-# The short address of offset 0. It is not 0 on an H100, so no kernel may count on that.
-FIRST_SHORT_ADDRESS = 1024
+# The short address of offset 0, in each of those spaces.
+FIRST_SHORT_ADDRESS = limits.SHARED_START
 _SHORT_BITS = 0xFFFF_FFFF
 _JOURNAL_PAGE_BITS = 16
 # `cudaMalloc` aligns to this, which decides the sectors that an access falls in.

@@ -8,12 +8,15 @@ import weakref
 from typing import Any
 
 from playground.errors import Error, LaunchError
+from playground.language import dtypes
 from playground.targets.abi import Job, in_parameter_order
 from playground.targets.build import Build
 from playground.targets.cuda import device, driver, flight, tensor_maps
 from playground.targets.cuda.driver import check, cu
 
 _LOG_BYTES = 4096
+# Our own kernels have TMA only move bits, so the size of an element is all that it needs.
+_UNSIGNED = {each.itemsize: each for each in (dtypes.u8, dtypes.u16, dtypes.u32, dtypes.u64)}
 
 
 class Entry:
@@ -110,7 +113,8 @@ class Function(Entry):
         maps = []  # They must live until the driver has copied them.
         for place, wanted in zip(self._map_places, job.tensor_maps, strict=True):
             array = job.arguments[wanted.slot]
-            maps.append(tensor_maps.encode(array.address, array.type.dtype, wanted))
+            bits = _UNSIGNED[array.type.dtype.itemsize]
+            maps.append(tensor_maps.encode(array.address, bits, wanted))
             self._pointers[place] = maps[-1].getPtr()
         self.launch(job, self._parameters, stream)
 

@@ -25,7 +25,8 @@ def encode(address: int, dtype: DType, wanted: TensorMap) -> Any:
             len(wanted.sizes),
             address,
             list(map(cu.cuuint64_t, wanted.sizes)),
-            list(map(cu.cuuint64_t, wanted.strides_bytes)),
+            # A map of one axis has no stride, but the driver refuses a null pointer to them.
+            list(map(cu.cuuint64_t, wanted.strides_bytes or [0])),
             list(map(cu.cuuint32_t, wanted.box)),
             [cu.cuuint32_t(1)] * len(wanted.sizes),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

@@ -291,7 +291,8 @@ class FakeDriver:
 
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
         """The rules are those of the driver's manual. The map's bytes are just its number."""
-        sizes, strides, box = ([int(n) for n in each] for each in (sizes, strides, box))
+        assert strides, "an H100's driver refuses a null pointer here, even for one axis"
+        sizes, strides, box = ([int(n) for n in each] for each in (sizes, strides[: rank - 1], box))
         itemsize = int(kind.name.rpartition("T")[2]) // 8  # As in UINT8 and BFLOAT16.
         span = int(options[1].name.rpartition("_")[2].removesuffix("B"))
         assert len(sizes) == len(box) == len(steps) == len(strides) + 1 == rank <= 5

@@ -72,9 +72,9 @@ class SimulatedGpu(FakeDriver):
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
         itemsize = {"8": 1, "16": 2, "32": 4, "64": 8}[kind.name.rpartition("T")[2]]
         swizzle = options[1].name.rpartition("_")[2].removesuffix("B").replace("NONE", "0")
-        shapes = (tuple(map(int, each)) for each in (sizes, strides, box))
+        shapes = (tuple(map(int, each)) for each in (sizes, strides[: rank - 1], box))
         map_, encoded = Map(address, itemsize, *shapes, int(swizzle)), cu.CUtensorMap()
-        if map_.broken_rule() or rank != len(sizes) or set(map(int, steps)) != {1}:
+        if map_.broken_rule() or not strides or rank != len(sizes) or set(map(int, steps)) != {1}:
             return cu.CUresult.CUDA_ERROR_INVALID_VALUE, None
         raw(encoded.getPtr(), 128)[:] = np.frombuffer(map_.to_bytes(), np.uint8)
         return cu.CUresult.CUDA_SUCCESS, encoded
