@@ -224,6 +224,7 @@ def test_wmma_mistakes(body, kind, words):
         ("mma.sync.aligned.m16n8k16.row.row.f32.f16.f16.f32", "sm_80", "no shape"),
         ("mma.sync.aligned.m16n8k16.row.col.f32.f16.bf16.f32", "sm_80", "no form"),
         ("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "sm_80", "a vector of 4"),
+        ("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f16", "sm_80", "D cannot be f32"),
         ("wmma.load.a.sync.aligned.row.m16n16k8.f16", "sm_80", "A cannot be f16"),
         ("wmma.load.a.sync.aligned.col.m8n8k32.s4", "sm_80", "A must be .row"),
         ("wgmma.fence.sync.aligned", "sm_90", "only sm_90a"),

@@ -76,8 +76,9 @@ def _incomplete(batch: Batch, instruction: Instruction, group: Group) -> KernelE
     numbers, team = teams.numbers(batch, size), "warp" if size == teams.WARP else "warpgroup"
     here = np.flatnonzero(group.mask & (numbers == numbers[lane]))
     block = diagnoses.block_text(batch.simulation.geometry, int(batch.who[lane]))
+    name = "instruction" if "ptx_line" in instruction.attributes else instruction.op
     message = (
-        f"only {diagnoses.threads_text(batch, here)} of {block} reached this {instruction.op}, "
+        f"only {diagnoses.threads_text(batch, here)} of {block} reached this {name}, "
         f"which all {size} threads of a {team} must run together"
     )
     fix = f"launch whole {team}s, and branch around it only on what a {team} agrees on"

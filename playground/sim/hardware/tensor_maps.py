@@ -12,7 +12,7 @@ from playground.sim import memory
 from playground.sim.values import Ints, Mask
 
 CHUNK = 16  # The bytes that TMA, swizzles and descriptors count in.
-MAP_BYTES = 128
+MAP_BYTES, MAP_ALIGNMENT = 128, 64
 MOST_AXES = 5
 # Element types and swizzles, under the numbers that `tensormap.replace` has for them.
 ELEMENTS = {

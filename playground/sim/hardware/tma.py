@@ -29,12 +29,13 @@ _SHARED_ALIGNMENT = 128
 _NAN_FILL = 0x7FF7  # In every 16 bits, which is a NaN of any width.
 _FLOATS = "f16", "bf16", "f32", "f64"
 _WORDS = "u32", "s32", "u64", "s64"
+BITWISE = "and", "or", "xor"
 # The element types that each reduction takes.
 REDUCTIONS = {
     "add": ("u32", "s32", "u64", *_FLOATS),
     **dict.fromkeys(("min", "max"), (*_WORDS, "f16", "bf16")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), (*_WORDS, "b32", "b64")),
+    **dict.fromkeys(BITWISE, _WORDS),
 }
 
 

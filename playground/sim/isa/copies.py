@@ -9,7 +9,7 @@ import numpy as np
 from playground.ptx.syntax import Address, Not, Operand, Register
 from playground.sim.hardware import tensor_maps, tma
 from playground.sim.hardware.teams import WARP
-from playground.sim.hardware.tensor_maps import CHUNK, MAP_BYTES
+from playground.sim.hardware.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SCOPES, SHARED, access, take_cache_hints, take_space
 from playground.sim.isa.operands import TYPES, Source
@@ -69,10 +69,17 @@ def _commit(decoder: Decoder) -> None:
         decoder.run("nvvm.cp.async.wait.group", [], [], keep=0)
 
 
+def groups_to_keep(decoder: Decoder) -> int:
+    """The operand of a `wait_group`."""
+    if (count := decoder.immediate(decoder.operands(1)[0])) not in range(2**31):
+        raise decoder.refuse(f"it cannot leave {count} groups unfinished")
+    return count
+
+
 @decodes("cp.async.wait_group")
 def _wait(decoder: Decoder) -> None:
     decoder.since(80)
-    decoder.run("nvvm.cp.async.wait.group", [], [], keep=decoder.immediate(decoder.operands(1)[0]))
+    decoder.run("nvvm.cp.async.wait.group", [], [], keep=groups_to_keep(decoder))
 
 
 def _take_rank(decoder: Decoder) -> int:
@@ -127,6 +134,8 @@ def _take_reduction(decoder: Decoder, has_map: bool) -> dict[str, Any]:
     kind = decoder.require(*tma.REDUCTIONS)
     if has_map:
         return {"reduction": kind}
+    if kind in tma.BITWISE:
+        return {"reduction": kind, "element": f"u{decoder.require('b32', 'b64')[1:]}"}
     element = decoder.require(*tma.REDUCTIONS[kind])
     if kind == "add" and element in ("f16", "bf16"):
         decoder.require("noftz")
@@ -157,7 +166,7 @@ def _bulk_commit(decoder: Decoder) -> None:
 @decodes("cp.async.bulk.wait_group")
 def _bulk_wait(decoder: Decoder) -> None:
     decoder.since(90)
-    keep = decoder.immediate(decoder.operands(1)[0])
+    keep = groups_to_keep(decoder)
     decoder.run("nvvm.cp.async.bulk.wait_group", [], [], keep=keep, read=decoder.flag("read"))
 
 
@@ -228,4 +237,5 @@ def _publish_map(decoder: Decoder) -> None:
     destination, source, size = decoder.operands(3)
     _require_whole_map(decoder, size)
     sources = [decoder.address(destination, "global"), decoder.address(source, "shared")]
-    decoder.run(decoder.name, [], sources, **access("store", "i8", MAP_BYTES, team=WARP))
+    attributes = access("store", "i8", MAP_BYTES, team=WARP) | {"alignment": MAP_ALIGNMENT}
+    decoder.run(decoder.name, [], sources, **attributes)

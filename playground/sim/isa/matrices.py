@@ -115,7 +115,10 @@ def _multiply(decoder: Decoder) -> None:
     layouts = [decoder.require("row", "col") for _ in "ab"]
     types = [decoder.require(*shapes.BITS) for _ in "dabc"]
     attributes = take_product(decoder, types)
-    if (types[1], shape) == ("f16", (8, 8, 4)):
+    in_quad_pairs = (types[1], shape) == ("f16", (8, 8, 4))
+    if types[0] != types[3] and not (in_quad_pairs and types[0] == "f32"):
+        raise decoder.refuse(f"D cannot be {types[0]} where C is {types[3]}")
+    if in_quad_pairs:
         return _multiply_in_quad_pairs(decoder, layouts, attributes)
     since = shapes.MMA[shapes.FAMILIES[types[1]]].get(shape)
     if since is None or layouts != ["row", "col"]:

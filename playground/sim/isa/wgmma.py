@@ -5,6 +5,7 @@ from __future__ import annotations
 from playground.ptx.syntax import Integer, Vector
 from playground.sim.hardware import shapes
 from playground.sim.hardware.teams import WARP, WARPGROUP
+from playground.sim.isa.copies import groups_to_keep
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.matrices import fragment, new_fragment, take_aligned, take_shape
 
@@ -81,7 +82,7 @@ def _fence_or_commit(decoder: Decoder) -> None:
 @decodes("wgmma.wait_group")
 def _wait(decoder: Decoder) -> None:
     _take_hopper(decoder)
-    keep = decoder.immediate(decoder.operands(1)[0])
+    keep = groups_to_keep(decoder)
     decoder.run("nvvm.wgmma.wait.group.sync.aligned", [], [], keep=keep, team=WARPGROUP)
 
 

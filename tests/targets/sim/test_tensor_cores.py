@@ -86,6 +86,7 @@ def mma(types, a, b, c, overflow="wrapped"):
     flags = f", intOverflowBehavior = #nvvm.mma_int_overflow<{overflow}>" * (sum_ == "i32")
     for name, type_ in zip("AB", types, strict=True):
         flags += f", multiplicand{name}PtxType = #nvvm.mma_type<{type_}>"
+    sum_ = "vector<2xf16>" if sum_ == "f16" else sum_
     body = f"""
     {load_all("a", register, counts[0])}
     {load_all("b", register, counts[1])}
@@ -123,6 +124,12 @@ def test_mma(types, m, k):
     c = random((2, m, 8), "s8", 2).astype(dtype)
     want = a.astype(float) @ b.astype(float).swapaxes(1, 2) + c
     np.testing.assert_array_equal(mma(types, a, b, c), want)
+
+
+def test_mma_with_f16_accumulators():
+    a, b, c = (random((2, *shape), "f16") for shape in ((16, 16), (8, 16), (16, 8)))
+    want = a.astype(float) @ b.astype(float).swapaxes(1, 2) + c
+    np.testing.assert_array_equal(mma(("f16", "f16"), a, b, c), want)
 
 
 def test_tf32_operands_are_truncated():
