@@ -47,18 +47,19 @@ def _add(decoder: Decoder) -> None:
 
 
 def _with_carry(decoder: Decoder, product: Function | None, subtracts: bool = False) -> None:
-    """`addc`, `subc` and `madc` read the carry flag, and `.cc` writes it."""
+    """`addc`, `subc` and `madc` read the carry flag, and `.cc` writes it.
+
+    The chip subtracts by adding the complement, so the flag is set when nothing was borrowed. The
+    ISA says the opposite, but NVIDIA's 128-bit division reads it with `addc` and relies on this.
+    """
     reads, writes = decoder.name.endswith("c"), decoder.flag("cc")
     type_, flag = decoder.require(*_CARRYING), decoder.context.carry
     d, *rest = decoder.operands(4 if product else 3)
 
     def add(carry: Value, *values: Value) -> Value:
         a, b = raw(product(*values[:2]) if product else values[0]), raw(values[-1])
-        if subtracts:
-            total, carry = a - b - carry, (a < b) | (a == b) & carry
-        else:
-            total = a + b + carry
-            carry = (total < a) | (total == a) & carry
+        total = a + (~b if subtracts else b) + carry
+        carry = (total < a) | (total == a) & carry
         return (total, carry) if writes else total
 
     targets = [decoder.target(d, type_)]
@@ -68,7 +69,7 @@ def _with_carry(decoder: Decoder, product: Function | None, subtracts: bool = Fa
     if reads:
         decoder.compute(add, targets, [decoder.source(flag, "pred"), *sources])
     else:
-        decoder.compute(lambda *values: add(np.False_, *values), targets, sources)
+        decoder.compute(lambda *values: add(np.bool_(subtracts), *values), targets, sources)
 
 
 def _low_24_bits(x: Value) -> Value:
