@@ -56,6 +56,8 @@ class Batch:
         self.last_barrier: Value = np.int64(simulation.tick(None))
         # For each lane, when it last met each other lane of its warp.
         self.last_warp_barrier: npt.NDArray[np.int32] | None = None
+        # For each lane, the time of its last shuffle, vote or the like, and that one's mask.
+        self.last_exchange: npt.NDArray[np.int32] | None = None
         self.listener = Listener(self, simulation.handoffs) if simulation.handoffs else None
 
         self.pool: Storage = Storage.private(

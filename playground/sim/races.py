@@ -199,7 +199,18 @@ class _Cell:
             if (table := self.shadow.tables.get(f"{end} {kind}")) is not None:
                 earlier = table[self.index] ^ inversion
                 suspects = self.unordered(earlier)
+                if kind == "read" and suspects.any():
+                    suspects &= ~self.before_exchange(earlier)
                 self.require_handoff(earlier, suspects if among is None else suspects & among)
+
+    def before_exchange(self, earlier: Ints) -> Mask:
+        """Where a shuffle or a vote of both lanes has come since these stamps (warps.py)."""
+        if (exchanges := self.access.batch.last_exchange) is None:
+            return np.zeros(len(earlier), bool)
+        times, members = exchanges[:, self.access.lanes]
+        took_part = members >> (earlier >> TIME_BITS) % limits.WARP_SIZE & 1 != 0
+        found: Mask = took_part & (earlier ^ self.stamps < _OTHER_WARP) & (earlier & _TIME < times)
+        return found
 
     def require_handoff(self, earlier: Ints, suspects: Mask) -> None:
         if not suspects.any():

@@ -36,8 +36,22 @@ def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     return members & ballot(missing) == 0 if missing.any() else np.True_
 
 
+def _note_exchange(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """On a chip, what lanes read before they exchange values is safe from their later writes.
+
+    Cooperative groups rely on that. The ISA does not promise it, so our own kernels may not.
+    """
+    if not instruction.attributes.get("ends_reads"):
+        return
+    if batch.last_exchange is None:
+        batch.last_exchange = np.zeros((2, batch.size), np.int32)
+    np.copyto(batch.last_exchange[0], batch.simulation.tick(None), where=group.mask)
+    np.copyto(batch.last_exchange[1], group.values[instruction.operands[0]], where=group.mask)
+
+
 def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
     members, value, b, c = (group.values[number] for number in instruction.operands)
+    _note_exchange(instruction, batch, group)
     lane, b, segment = batch.lane_ids, b & 31, c >> 8 & 31
     first = lane & segment
     limit = first | c & 31 & ~segment
@@ -68,6 +82,7 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
     members, condition = (group.values[number] for number in instruction.operands)
+    _note_exchange(instruction, batch, group)
     ayes = ballot(group.mask & condition) & members
     kind = instruction.attributes["kind"]
     if kind in ("ballot", "any"):
@@ -79,6 +94,7 @@ def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
 def _peers(instruction: Instruction, batch: Batch, group: Group) -> tuple[Mask, Value]:
     """For each lane, a row with the lanes of its warp that it meets, and a row of their values."""
     members, value = (group.values[number] for number in instruction.operands)
+    _note_exchange(instruction, batch, group)
     present = np.broadcast_to(members & ballot(group.mask), batch.size)
     rows = np.broadcast_to(value, batch.size).reshape(-1, WARP_SIZE).repeat(WARP_SIZE, axis=0)
     return present[:, None] >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0, rows
@@ -115,7 +131,7 @@ def converge(batch: Batch, lanes: Ints) -> None:
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
-    """Of all these, only this one orders memory."""
+    """Of all these, only this one puts writes before reads."""
     known, lanes = _last_met(batch), group.lanes
     members = group.pick(group.values[instruction.operands[0]])
     now = batch.simulation.tick(None)

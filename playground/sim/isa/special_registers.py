@@ -27,6 +27,7 @@ _CLOCKS = {
 }
 # For a cooperative launch, the driver puts the address of the grid's barrier in these.
 GRID_WORKSPACE_SHIFTS = {"envreg1": 32, "envreg2": 0}
+RESERVED_SHARED = "reserved_smem_offset_1"
 
 
 def read(decoder: Decoder, name: str) -> Register:
@@ -48,6 +49,9 @@ def read(decoder: Decoder, name: str) -> Register:
         return constant(0, "pred")
     if name in GRID_WORKSPACE_SHIFTS:
         return constant(layout.addresses[layout.grid_workspace] >> GRID_WORKSPACE_SHIFTS[name])
+    if name == RESERVED_SHARED:
+        decoder.since(80)
+        return constant(layout.addresses[layout.reserved_shared])
     if name in _CLOCKS:
         type_, shift = _CLOCKS[name]
         register = decoder.temporary(type_)

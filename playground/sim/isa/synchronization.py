@@ -78,6 +78,11 @@ def _wait_for_other_grids(decoder: Decoder) -> None:
     decoder.run("llvm.fence", [], [])
 
 
+def _exchange(decoder: Decoder, meets_as: str) -> dict[str, object]:
+    """The attributes of an instruction by which lanes pass values to each other."""
+    return {"meets_as": meets_as, "ends_reads": not decoder.context.is_ours}
+
+
 @decodes("shfl.sync")
 def _shuffle(decoder: Decoder) -> None:
     kind, _ = decoder.require("up", "down", "bfly", "idx"), decoder.require("b32")
@@ -89,7 +94,7 @@ def _shuffle(decoder: Decoder) -> None:
         [decoder.source(each, "b32") for each in (members, a, b, c)],
         kind=kind,
         with_validity=True,
-        meets_as=f"shfl {kind}",
+        **_exchange(decoder, f"shfl {kind}"),
     )
 
 
@@ -100,7 +105,7 @@ def _vote(decoder: Decoder) -> None:
     d, a, members = decoder.operands(3)
     sources = [decoder.source(members, "b32"), decoder.source(a, "pred")]
     targets = [decoder.target(d, type_)]
-    decoder.run("nvvm.vote.sync", targets, sources, kind=kind, meets_as=f"vote {kind}")
+    decoder.run("nvvm.vote.sync", targets, sources, kind=kind, **_exchange(decoder, f"vote {kind}"))
 
 
 @decodes("match")
@@ -112,7 +117,13 @@ def _match(decoder: Decoder) -> None:
     d, p = _results(results)
     targets = [decoder.target(d, "b32"), decoder.target(p, "pred")]
     sources = [decoder.source(members, "b32"), decoder.source(a, type_)]
-    decoder.run("nvvm.match.sync", targets, sources, kind=kind, meets_as=f"match {kind} {type_}")
+    decoder.run(
+        "nvvm.match.sync",
+        targets,
+        sources,
+        kind=kind,
+        **_exchange(decoder, f"match {kind} {type_}"),
+    )
 
 
 @decodes("redux.sync")
@@ -126,7 +137,7 @@ def _reduce(decoder: Decoder) -> None:
         [decoder.source(members, "b32"), decoder.source(a, type_)],
         kind=kind,
         is_signed=type_ == "s32",
-        meets_as=f"redux {kind} {type_}",
+        **_exchange(decoder, f"redux {kind} {type_}"),
     )
 
 

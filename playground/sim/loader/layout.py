@@ -49,10 +49,13 @@ class Layout:
         self.address_taken: dict[Function, None] = {}
         self.counted_barriers: set[int] = set()
         self.grid_workspace = Variable("the grid's barrier", "global", "b8", 16, 8, True, 1)
+        # Cooperative groups keep the barriers and sums of tiles of several warps here.
+        self.reserved_shared = Variable("reserved shared memory", "shared", "b8", 288, 16, True, 1)
         self._used: set[Variable] = set()
         self._explore(entry)
 
-        used = [each for each in (*module.variables, self.grid_workspace) if each in self._used]
+        declared = *module.variables, self.grid_workspace, self.reserved_shared
+        used = [each for each in declared if each in self._used]
         self.addresses: dict[Variable | Function, int] = {
             function: 16 * number for number, function in enumerate(self.functions, 1)
         }
@@ -124,6 +127,8 @@ class Layout:
                 elif isinstance(leaf, syntax.Special):
                     if leaf.name in special_registers.GRID_WORKSPACE_SHIFTS:
                         yield self.grid_workspace, True
+                    elif leaf.name == special_registers.RESERVED_SHARED:
+                        yield self.reserved_shared, True
 
     def _place(self, variables: list[Variable], what: str, limit: int) -> int:
         """Put them one after another, and return where the last one ends."""
