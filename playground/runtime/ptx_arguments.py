@@ -38,6 +38,8 @@ class MappedArray:
 def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> MappedArray:
     """A TMA descriptor of `array`, for a `CUtensorMap` parameter of a kernel from `pg.from_ptx`.
 
+    If the parameter is a pointer, the descriptor is put in global memory for the launch.
+
     box: the shape of what one copy moves, with its axes in the array's order.
     swizzle: 32, 64 or 128 bytes, for a swizzled layout in shared memory.
     """
@@ -124,8 +126,8 @@ def _value(parameter: Variable, given: Any, backend: str) -> Array | bytes:
         return Mismatch(f"is {what}, but the parameter is {_type(parameter)}", fix)
 
     if isinstance(given, MappedArray):
-        if parameter.size != MAP_BYTES:
-            raise mismatch(f"a tensor map, which is {MAP_BYTES} bytes")
+        if parameter.size != MAP_BYTES and (parameter.size != 8 or parameter.type == "f64"):
+            raise mismatch(f"a tensor map, which is {MAP_BYTES} bytes or a pointer to them")
         array = _as_array(given.array, backend)
         assert array is not None
         return array

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from playground import limits
@@ -41,11 +41,15 @@ class Options:
         return replace(options, shared_bytes=int(nbytes), cluster=cluster)
 
 
+# A module often has many kernels, which are asked for one after another.
+_read = lru_cache(maxsize=4)(reader.read)
+
+
 class _Loaded:
     """One kernel of a module. The copies that `options` makes share it, and so its variables."""
 
     def __init__(self, text: str, entry: str | None) -> None:
-        self.module = reader.read(text)
+        self.module = _read(text)
         self.entry = self.module.entry(entry)
         self.parameters = [each for each in self.entry.parameters if isinstance(each, Variable)]
 
@@ -125,7 +129,9 @@ class PtxLaunch:
         from playground.targets.cuda.foreign import ForeignLauncher
 
         if 0 not in job.grid:
-            ForeignLauncher(self.kernel._loaded.on_gpu, job).launch(job)
+            loaded = self.kernel._loaded
+            sizes = [each.size for each in loaded.parameters]
+            ForeignLauncher(loaded.on_gpu, job, sizes).launch(job)
 
     def simulated(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[ForeignExecutable, Job]:
         """What the simulator needs to run this launch."""

@@ -64,7 +64,7 @@ def test_a_value_is_passed_as_its_parameters_type(machine, declaration, given, e
         (".u64 x", ([1, 2],), "is a list"),
         (".u64 x", ("text",), "is a str"),
         (".u64 x", (np.array([None]),), "dtype object"),
-        (".u64 x", (pg.tensor_map(np.zeros(16), 2),), "is a tensor map"),
+        (".u32 x", (pg.tensor_map(np.zeros(16), 2),), "is a tensor map"),
         (".b8 x[128]", (np.zeros(16),), "pg.tensor_map"),
         (".b8 x[8]", (b"abc",), "is 3 bytes"),
     ],

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 
+import numpy as np
+
 from playground import limits
 from playground.ptx.syntax import Function, Module
 from playground.sim.counters import Counters
+from playground.sim.hardware.tensor_maps import MAP_BYTES
 from playground.sim.loader.code import PtxCode
 from playground.sim.memory import Argument
 from playground.sim.program import Geometry
@@ -31,9 +34,16 @@ class ForeignExecutable(simulated.Executable):
             for number, each in enumerate(job.arguments)
             if isinstance(each, Array)
         ]
+        parameters = self.code.layout.parameters
+        pointed_to = [each.slot for each in job.tensor_maps if parameters[each.slot].size == 8]
+        for slot in pointed_to:
+            arguments.append(Argument(f"args[{slot}]'s map", np.zeros(MAP_BYTES, np.uint8), True))
         arrays, first = self.code.memory_for(arguments, on_copies=counters is not None)
         job = simulated.relocate(job, arrays, first)
         values = foreign_values(job, simulated.encode_maps(job, arrays))
+        for slot, address in zip(pointed_to[::-1], arrays.addresses[::-1], strict=False):
+            arrays.bytes_from(address)[:MAP_BYTES] = np.frombuffer(values[slot], np.uint8)
+            values[slot] = address.to_bytes(8, "little")
         geometry = Geometry(job.grid, job.block, job.shared_bytes)
         return self.code.simulation(geometry, arrays, values, max_steps, counters)
 
