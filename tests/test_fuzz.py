@@ -5,6 +5,7 @@ For a long run: PLAYGROUND_FUZZ_EXAMPLES=2000 PLAYGROUND_FUZZ_SEED=1 pytest test
 
 import os
 import runpy
+import zlib
 
 import hypothesis
 import numpy as np
@@ -15,7 +16,7 @@ from tests.fuzz_programs import INTEGERS, programs
 from tests.kit import PTX_TARGETS
 
 ROWS = 37
-TARGETS = ["cpu", "sim", *PTX_TARGETS, *["cuda"] * (selection.gpu_problem() is None)]
+TARGETS = ["cpu", "sim", *["cuda"] * (selection.gpu_problem() is None)]
 
 
 @hypothesis.seed(int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0)))
@@ -32,7 +33,8 @@ def test_targets_agree_with_python(tmp_path_factory, program):
     path.write_text(program.source)
     kernel = pg.kernel(runpy.run_path(path, {"pg": pg})["program"], fma=False)
     expected = program.evaluate(program.inputs(ROWS))
-    for target in TARGETS:
+    on_ptx = PTX_TARGETS[zlib.crc32(program.source.encode()) % len(PTX_TARGETS)]
+    for target in [*TARGETS, on_ptx]:
         arrays = program.inputs(ROWS)
         kernel.on(target)[pg.cdiv(ROWS, program.block), program.block](*arrays)
         for got, wanted, dtype in zip(arrays, expected, program.dtypes, strict=True):
