@@ -176,8 +176,9 @@ def _gather(group: Group, pieces: list[tuple[Access, Value]]) -> Value:
 def read(access: Access, count: int, size: int) -> Value:
     """Each lane's `count` words of `size` bytes, as bits. A count of 0 gives a scalar."""
     index = access.words(count, size)
-    if "guess" not in access.instruction.attributes:
-        races.read(access)
+    attributes = access.instruction.attributes
+    if "guess" not in attributes:
+        (races.atomic_read if "peeks" in attributes else races.read)(access)
     _require_filled(access, index, size)
     return access.window.storage.words(size)[index]
 
@@ -241,9 +242,12 @@ def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
             old = new = storage.words(dtype.itemsize).view(dtype)[index]
         else:
             _prepare_to_write(access, index, dtype.itemsize)
-            mine = [each[..., access.part].ravel() for each in operands]
+            mine = [each[..., access.part] for each in operands]
             words = storage.words(dtype.itemsize).view(dtype)
-            old, new = atomics.apply(kind, words, index.ravel(), mine)
+            if kind == "cas" and count:
+                old, new = atomics.swap_pairs(words, index, *mine)
+            else:
+                old, new = atomics.apply(kind, words, index.ravel(), [x.ravel() for x in mine])
         if is_part_word:
             _check_changed_bytes(access, raw(old) ^ raw(new))
         changes = (raw(old) != raw(new)).reshape(-1, len(access.lanes)).any(axis=0)
@@ -251,4 +255,4 @@ def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:
         races.hand_over(access, changes)
         pieces.append((access, old.reshape(index.shape)))
     result = _gather(group, pieces)
-    return (result, result == group.values[given[0]]) if kind == "cas" else result
+    return (result, result == group.values[given[0]]) if kind == "cas" and not count else result

@@ -60,6 +60,19 @@ def apply(kind: str, words: Column, index: Ints, operands: list[Column]) -> tupl
     return old.view(dtype), new.view(dtype)
 
 
+def swap_pairs(
+    words: Column, index: Ints, expected: Column, values: Column
+) -> tuple[Column, Column]:
+    """As `apply`, for a compare-and-swap of two words at once. Each lane has a column."""
+    old, new = np.empty((2, *index.shape), words.dtype)
+    for lane, places in enumerate(index.T):
+        old[:, lane] = words[places]
+        if (words[places] == expected[:, lane]).all():
+            words[places] = values[:, lane]
+        new[:, lane] = words[places]
+    return old, new
+
+
 def _serve(kind: str, first: Column, operands: list[Column]) -> Column:
     """The values that one word takes: `first`, then one after each lane."""
     history = np.concatenate([first, operands[-1]])

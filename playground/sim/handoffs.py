@@ -105,6 +105,7 @@ class Listener:
     def __init__(self, batch: Batch, log: Handoffs) -> None:
         self._simulation, self._serials, self._log = batch.simulation, batch.serials, log
         self._places, self._moments, self._barriers = np.zeros((3, batch.size), np.int64)
+        self._latest = np.zeros(batch.size, np.int64)  # As `_moments`, but kept once logged.
 
     def _now(self, lanes: Ints) -> Ints:
         return self._simulation.time << _LANE_BITS | lanes
@@ -117,8 +118,18 @@ class Listener:
             self._moments[lanes] = 0
 
     def acquire(self, lanes: Ints, places: Ints) -> None:
+        self._acquire_at(lanes, places, self._now(lanes))
+
+    def _acquire_at(self, lanes: Ints, places: Ints, moments: Ints) -> None:
         self._flush(lanes[self._places[lanes] != places])
-        self._places[lanes], self._moments[lanes] = places, self._now(lanes)
+        self._places[lanes] = places
+        self._moments[lanes] = self._latest[lanes] = moments
+
+    def shuffle(self, lanes: Ints, sources: Ints) -> None:
+        """One lane may acquire for its warp, and tell the others what it found."""
+        news = self._latest[sources] > self._latest[lanes]
+        lanes, sources = lanes[news], sources[news]
+        self._acquire_at(lanes, self._places[sources], self._latest[sources])
 
     def release(self, lanes: Ints, places: Ints) -> None:
         if len(lanes):

@@ -89,7 +89,7 @@ HANDLERS: dict[str, Handler] = {
     "__assertfail": c_library.fail_assertion,
     "trap": c_library.trap,
     **dict.fromkeys(["llvm.fence", "nvvm.memory.barrier", "nvvm.nanosleep"], _nothing),
-    "llvm.intr.assume": _nothing,
+    **dict.fromkeys(["llvm.intr.assume", "nvvm.pmevent"], _nothing),
     "fail": lambda each, batch, group: batch.simulation.fail(each, batch, group),
     "failing": lambda each, batch, group: batch.simulation.note_failure(),
     "emit": lambda each, batch, group: batch.simulation.emit(each, batch, group),

@@ -41,7 +41,7 @@ def _note_exchange(instruction: Instruction, batch: Batch, group: Group) -> None
 
     Cooperative groups rely on that. The ISA does not promise it, so our own kernels may not.
     """
-    if not instruction.attributes.get("ends_reads"):
+    if not instruction.attributes.get("orders"):
         return
     if batch.last_exchange is None:
         batch.last_exchange = np.zeros((2, batch.size), np.int32)
@@ -67,6 +67,8 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
     source = np.where(valid, source, lane)
     sources = np.arange(batch.size) - lane + source
     absent = group.mask & ~(group.mask[sources] & (members >> source & 1 != 0))
+    if batch.listener and instruction.attributes.get("orders"):
+        batch.listener.shuffle(group.lanes, sources[group.lanes])
     result = value[sources] if value.ndim else value
     if absent.any() and not batch.simulation.failure:
         reader = int(absent.argmax())

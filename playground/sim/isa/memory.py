@@ -141,10 +141,14 @@ def _atomic(decoder: Decoder) -> None:
     kind, policies = decoder.require(*_INTEGER_ATOMICS), take_cache_hints(decoder)
     has_result, inputs = decoder.name == "atom", 2 if kind == "cas" else 1
     given = decoder.operands(has_result + 1 + inputs + policies)
-    results = decoder.vector(given.pop(0), count) if has_result else []
+    is_pair = has_result and kind in ("cas", "exch") and decoder.flag("b128")
+    results = decoder.vector(given.pop(0), 2 if is_pair else count) if has_result else []
     address, values = _address(decoder, given[0], space), given[1 : 1 + inputs]
     observed = any(isinstance(x, Register) and decoder.context.is_read(x) for x in results)
     attributes: dict[str, Any] = {"observed": observed, "space": GLOBAL_SPACE}
+    if is_pair:
+        _pair_atomic(decoder, _ATOMIC_NAMES.get(kind, kind), address, values, results, attributes)
+        return
     if kind in ("add", "min", "max") and (type_ := decoder.choice(*_FLOAT_ATOMICS)):
         decoder.since(90 if count > 1 else _FLOAT_ATOMICS[type_])
         if "16" in type_:
@@ -171,6 +175,25 @@ def _atomic(decoder: Decoder) -> None:
             decoder.compute(lambda x: x[0], targets, [Source(TYPES[type_], pair)])
     else:
         decoder.run("llvm.atomicrmw", targets, sources, **attributes)
+
+
+def _pair_atomic(
+    decoder: Decoder,
+    kind: str,
+    address: Source,
+    values: list[Operand],
+    results: list[Operand],
+    attributes: dict[str, Any],
+) -> None:
+    """A `.b128` is two words to the engine."""
+    decoder.since(90)
+    pairs = [
+        decoder.hold(stack, [decoder.source(half, "s64") for half in decoder.vector(each, 2)])
+        for each in values
+    ]
+    attributes |= access("store", "2xi64", 16, atomic=kind)
+    (old,) = decoder.produce("llvm.atomicrmw", 1, [address, *pairs], **attributes)
+    _unpack(decoder, old, [decoder.target(each, "b64") for each in results])
 
 
 def _float_atomic(
@@ -243,6 +266,17 @@ def _prefetch(decoder: Decoder) -> None:
     space = take_space(decoder, "global", "local", "const", "param")
     decoder.require("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
     address = decoder.operands(2 if decoder.name == "applypriority" else 1)[0]
+    decoder.run("nvvm.prefetch", [], [decoder.address(address, space)])
+
+
+@decodes("discard")
+def _discard(decoder: Decoder) -> None:
+    """The bytes may be anything afterwards. Here they stay as they were."""
+    decoder.since(80)
+    decoder.require("L2")
+    space, (address, size) = take_space(decoder, "global"), decoder.operands(2)
+    if decoder.immediate(size) != 128:
+        raise decoder.refuse("its size must be 128")
     decoder.run("nvvm.prefetch", [], [decoder.address(address, space)])
 
 

@@ -69,6 +69,14 @@ def _sleep(decoder: Decoder) -> None:
     )
 
 
+@decodes("pmevent")
+def _profiler_event(decoder: Decoder) -> None:
+    """No profiler is listening."""
+    decoder.flag("mask")
+    decoder.immediate(decoder.operands(1)[0])
+    decoder.run("nvvm.pmevent", [], [])
+
+
 @decodes("griddepcontrol")
 def _wait_for_other_grids(decoder: Decoder) -> None:
     """Launches never overlap here."""
@@ -80,11 +88,12 @@ def _wait_for_other_grids(decoder: Decoder) -> None:
 
 def _exchange(decoder: Decoder, meets_as: str) -> dict[str, object]:
     """The attributes of an instruction by which lanes pass values to each other."""
-    return {"meets_as": meets_as, "ends_reads": not decoder.context.is_ours}
+    return {"meets_as": meets_as, "orders": not decoder.context.is_ours}
 
 
-@decodes("shfl.sync")
+@decodes("shfl")
 def _shuffle(decoder: Decoder) -> None:
+    decoder.require("sync")
     kind, _ = decoder.require("up", "down", "bfly", "idx"), decoder.require("b32")
     results, a, b, c, members = decoder.operands(5)
     d, p = _results(results)
@@ -98,8 +107,9 @@ def _shuffle(decoder: Decoder) -> None:
     )
 
 
-@decodes("vote.sync")
+@decodes("vote")
 def _vote(decoder: Decoder) -> None:
+    decoder.require("sync")
     kind = decoder.require("all", "any", "uni", "ballot")
     type_ = decoder.require("b32" if kind == "ballot" else "pred")
     d, a, members = decoder.operands(3)
@@ -126,8 +136,9 @@ def _match(decoder: Decoder) -> None:
     )
 
 
-@decodes("redux.sync")
+@decodes("redux")
 def _reduce(decoder: Decoder) -> None:
+    decoder.require("sync")
     decoder.since(80)
     kind = decoder.require(*_REDUCTIONS)
     type_, (d, a, members) = decoder.require(*_REDUCTIONS[kind]), decoder.operands(3)

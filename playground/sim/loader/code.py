@@ -12,7 +12,7 @@ from playground.ptx.lines import LineTable
 from playground.ptx.syntax import Function, Module, Symbol, Variable
 from playground.sim import memory
 from playground.sim.counters import Counters
-from playground.sim.loader import status_record
+from playground.sim.loader import idioms, status_record
 from playground.sim.loader.layout import Layout, leaves, statements_of
 from playground.sim.loader.linker import Linker
 from playground.sim.loader.schedule import schedule
@@ -61,6 +61,8 @@ class PtxCode(Code):
         linker = Linker(module, entry, self.layout, lines, is_ours=traced is not None)
         if has_status:
             status_record.mark(linker.blocks, self._lines_that_read_last_parameter())
+        if traced is None:
+            idioms.mark_peeks(linker.blocks)
         blocks = schedule(module, linker.blocks, linker.numbers)
         program = Program([], blocks, linker.stack_bytes, optimized=True)
         super().__init__(program, lines.sources, is_tile)

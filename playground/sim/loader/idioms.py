@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from playground.ptx.syntax import Address, Function, Register, Statement
 from playground.sim.loader.layout import leaves, statements_of
+from playground.sim.program import Instruction
 
 _MOST_STEPS = 64  # From the swap back to the load. Compilers need a few.
 
@@ -47,3 +48,31 @@ class Idioms:
         if swap not in found:
             return []
         return [each for each in found if each.opcode == "ld" and "param" not in each.modifiers]
+
+
+def mark_peeks(blocks: list[list[Instruction]]) -> None:
+    """Mark each load that a compare-and-swap of its size may follow, with no barrier between.
+
+    CUDA C++ looks at a word like this before it tries to swap it, as in a hash table. A guess looks
+    no different if its swap is in another function, as it is under -G. Such a load may race with
+    atomics, but not with plain stores.
+    """
+    sources: dict[int, list[int]] = {}
+    waiting: list[tuple[int, int, int]] = []  # A block, how much of it comes first, and a size.
+    for number, block in enumerate(blocks):
+        for target in block[-1].attributes["targets"]:
+            sources.setdefault(target, []).append(number)
+        for position, each in enumerate(block):
+            if each.attributes.get("atomic") == "cas":
+                waiting.append((number, position, each.attributes["nbytes"]))
+    seen = set(waiting)
+    while waiting:
+        number, count, nbytes = waiting.pop()
+        if blocks[number][0].op == "nvvm.barrier0":  # It is a block of its own.
+            continue
+        for each in blocks[number][:count]:
+            if each.op == "llvm.load" and each.attributes["nbytes"] == nbytes:
+                each.attributes["peeks"] = True
+        earlier = {(k, len(blocks[k]), nbytes) for k in sources.get(number, ())} - seen
+        seen |= earlier
+        waiting += earlier

@@ -65,7 +65,8 @@ KERNEL atomic_refs(int *cells, float *sum, unsigned char *bytes, const int *in) 
 
 KERNEL hash_table(int *keys, int *counts, const int *in, int size) {
   for (int key = in[GID], slot = key * 7 % size;; slot = (slot + 1) % size) {
-    int found = atomicCAS(keys + slot, 0, key);
+    int found = keys[slot];
+    if (found == 0) found = atomicCAS(keys + slot, 0, key);
     if (found == 0 || found == key) return void(atomicAdd(counts + slot, 1));
   }
 }

@@ -139,6 +139,16 @@ KERNEL radix_sort_descending(short *keys) {
   StoreDirectStriped<T>(TID, keys + START, items);
 }
 
+// It matches keys by votes, which CUB spells `vote.ballot.sync`.
+KERNEL radix_rank(int *out, const unsigned *in) {
+  using Rank = BlockRadixRankMatch<T, 5, false>;
+  __shared__ Rank::TempStorage temp;
+  unsigned keys[] = {in[TID]};
+  int ranks[1];
+  Rank(temp).RankKeys(keys, ranks, BFEDigitExtractor<unsigned>(0, 5));
+  out[TID] = ranks[0];
+}
+
 // It runs with 64 threads, since it needs a power of two.
 KERNEL merge_sort(int *order, int *keys, int valid) {
   using Sort = BlockMergeSort<int, 64, N, int>;

@@ -23,7 +23,7 @@ template <class Group> __device__ void collectives(Group group, int *out, int x)
   KERNEL tiles_of_##SIZE(int *out, const int *in) { \
     collectives(cg::tiled_partition<SIZE>(cg::this_thread_block()), out, in[TID]); \
   }
-TILES(4) TILES(32) TILES(64)
+TILES(4) TILES(32) TILES(64) TILES(128)
 
 KERNEL labelled(int *out, const int *in) {
   auto warp = cg::tiled_partition<32>(cg::this_thread_block());

@@ -139,6 +139,20 @@ PRODUCT(s8, 16, 16, 16, signed char, int, signed char)
 PRODUCT(f64, 8, 8, 4, double, double, double)
 
 #if __CUDA_ARCH__ >= 900
+struct alignas(16) Pair { long long count, sum; };
+
+// The hints at its end change nothing.
+KERNEL wide_atomics(Pair *pairs, float4 *sums, int *scratch) {
+  for (Pair guess{0, 0};;) {
+    Pair found = atomicCAS(pairs, guess, Pair{guess.count + 1, guess.sum + TID});
+    if (found.count == guess.count) break;
+    guess = found;
+  }
+  if (TID == 7) pairs[2] = atomicExch(pairs + 1, Pair{TID, -TID});
+  atomicAdd(sums, make_float4(1, 2, TID, 0));
+  if (TID == 0) asm volatile("discard.global.L2 [%0], 128; pmevent 1;" ::"l"(scratch));
+}
+
 struct alignas(64) TensorMap { char opaque[128]; };
 
 // Each block doubles one box. One map comes by pointer, and the other by value.

@@ -35,6 +35,11 @@ KERNEL sum_without_atomics(int *out, const int *in) {
   if (TID == 0) *out += in[GID] + 1;  // race
 }
 
+KERNEL read_after_a_swap(int *out, const int *in) {
+  atomicCAS(out + GID, 0, 1);
+  out[GID] = out[GID ^ 1] ? in[GID] : 0;  // race
+}
+
 KERNEL barrier_between_blocks(int *out, const int *in) {
   out[GID] = in[GID];
   __syncthreads();

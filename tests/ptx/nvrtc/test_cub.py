@@ -54,6 +54,11 @@ def test_radix_sort():
     assert_array_equal(keys, np.sort(x)[:, ::-1])
 
 
+def test_radix_rank():
+    x = integers(T, 0, 32)
+    assert_array_equal(launched(cub.radix_rank[1, T], T, x), x.argsort(kind="stable").argsort())
+
+
 @pytest.mark.parametrize("n", [256, 147])
 def test_merge_sort(n):
     x = integers(n, 0, 50)

@@ -14,6 +14,7 @@ TID, X = np.arange(128), integers(128)
         ("tiles_of_4", TID // 4),
         ("tiles_of_32", TID // 32),
         ("tiles_of_64", TID // 64),
+        ("tiles_of_128", TID // 128),
         ("labelled", TID // 32 * 4 + X % 4),
         ("binary", TID // 32 * 2 + (X > 300)),
     ],

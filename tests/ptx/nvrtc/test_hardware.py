@@ -51,3 +51,11 @@ def test_tensor_maps_by_pointer_and_by_value():
     kernel = Program("hardware.cu", "-lineinfo", capability=90).tensor_copies
     kernel[(3, 2), 64](pg.tensor_map(out, (4, 16)), pg.tensor_map(x, (4, 16)))
     assert_array_equal(out, 2 * x)
+
+
+def test_atomics_of_128_bits():
+    pairs, sums = np.array([[0, 0], [5, 6], [0, 0]]), np.zeros(4, np.float32)
+    kernel = Program("hardware.cu", "-lineinfo", capability=90).wide_atomics
+    kernel[1, 40](pairs, sums, np.zeros(32, np.int32))
+    assert pairs.tolist() == [[40, 780], [7, -7], [5, 6]]
+    assert sums.tolist() == [40, 80, 780, 0]
