@@ -16,6 +16,6 @@ The files, in an order for reading:
     hardware/                       tensor cores, asynchronous copies and their barriers
     counters, costs                 what `pg.profile` reports
     isa/, loader/                   what each PTX instruction means; a PTX kernel as a program
-    junk, meetings                  what compiled code may do, and source code may not
+    junk, replicas, meetings        what compiled code may do, and source code may not
     recursion, c_library            recursive calls; CUDA's printf and assert
 """

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import atomics, diagnoses, races
+from playground.sim import atomics, diagnoses, races, replicas
 from playground.sim.lanes import Group
 from playground.sim.memory import ANY_BUFFER, WINDOW_BITS, Window, offset_of, origin
 from playground.sim.program import Instruction
@@ -177,6 +177,8 @@ def read(access: Access, count: int, size: int) -> Value:
     """Each lane's `count` words of `size` bytes, as bits. A count of 0 gives a scalar."""
     index = access.words(count, size)
     attributes = access.instruction.attributes
+    if "replicated" in attributes and "peeks" not in attributes:
+        return replicas.read(access, index, size)
     if "guess" not in attributes:
         (races.atomic_read if "peeks" in attributes else races.read)(access)
     _require_filled(access, index, size)
@@ -205,7 +207,9 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
     for access in _locate(batch, group, instruction, pointer):
         bits = read(access, count, dtype.itemsize)
         pieces.append((access, bits & 1 != 0 if dtype.kind == "b" else bits.view(dtype)))
-    if group.values[pointer].ndim == 0 and not access.window.storage.pitch:  # There is one copy.
+    junk = batch.simulation.junk
+    has_one_copy = not (access.window.storage.pitch or (junk and instruction in junk.altered))
+    if group.values[pointer].ndim == 0 and has_one_copy:
         return pieces[0][1][:, :1] if count else pieces[0][1][0]
     return _gather(group, pieces)
 

@@ -50,6 +50,20 @@ def read(access: Access) -> None:
         cell.remember("read")
 
 
+def replica_read(access: Access) -> None:
+    """As `read`, but a race is only noted, for junk.py to judge. replicas.py says why."""
+    junk = access.batch.simulation.junk
+    assert junk
+    for cell in _cells(access):
+        if access.instruction not in junk.reads:
+            try:
+                cell.require_after_writes()
+                cell.require_after("atomic")
+            except race_error.RaceError as error:
+                junk.note_race(access.instruction, error, access.window.storage, access.places[0])
+        cell.remember("replica")
+
+
 def atomic_read(access: Access) -> None:
     _check_units(access, writes=False)
     for cell in _cells(access):
@@ -62,6 +76,7 @@ def atomic(access: Access) -> None:
     for cell in _cells(access):
         cell.require_after_writes()
         cell.require_after("read")
+        cell.note_replicas()
         cell.remember("atomic")
 
 
@@ -86,7 +101,8 @@ def write(access: Access, changes: Mask, overwritten: Mask) -> None:
             cell.require_after(kind)
         if (lost := cell.crowded & overwritten).any():
             cell.report(winners, int(lost.argmax()))
-        for kind in _USES:
+        cell.note_replicas()
+        for kind in (*_USES, "replica"):
             cell.forget(kind, cell.index)
         cell.forget("echo", cell.index[changes])
         for stamps, echoes in ((earlier, unordered & ~changes), (cell.stamps, cell.crowded)):
@@ -211,6 +227,24 @@ class _Cell:
         took_part = members >> (earlier >> TIME_BITS) % limits.WARP_SIZE & 1 != 0
         found: Mask = took_part & (earlier ^ self.stamps < _OTHER_WARP) & (earlier & _TIME < times)
         return found
+
+    def note_replicas(self) -> None:
+        """Note each load whose replicas race with this write."""
+        access, simulation = self.access, self.access.batch.simulation
+        for end, inversion in _ENDS.items():
+            if (table := self.shadow.tables.get(f"{end} replica")) is None:
+                return
+            earlier = table[self.index] ^ inversion
+            suspects = self.unordered(earlier)
+            for time in np.unique(earlier[suspects] & _TIME).tolist():
+                load, some = simulation.history[time], suspects & (earlier & _TIME == time)
+                assert load and simulation.junk
+                try:
+                    if load not in simulation.junk.reads:
+                        self.require_handoff(earlier, some)
+                except race_error.RaceError as error:
+                    place = access.places[some.argmax()]
+                    simulation.junk.note_race(load, error, access.window.storage, place)
 
     def require_handoff(self, earlier: Ints, suspects: Mask) -> None:
         if not suspects.any():

@@ -107,6 +107,8 @@ def _load(decoder: Decoder) -> None:
     address = _address(decoder, a, space)
     if decoder.statement in decoder.context.idioms.guesses:
         attributes |= {"guess": True, "part_word": attributes["nbytes"] == 4}
+    elif space == "global" and decoder.context.idioms.guards_stores and not decoder.context.is_ours:
+        attributes["replicated"] = True
     if count > 1:
         _unpack(decoder, decoder.produce("llvm.load", 1, [address], **attributes)[0], targets)
     elif type_ in ("f32", "f64"):

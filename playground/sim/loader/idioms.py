@@ -27,6 +27,11 @@ class Idioms:
                 for register in leaves(each.operands[0]):
                     if isinstance(register, Register):
                         self._writers.setdefault(register, []).append(each)
+        # Triton does, so that replicas do not store (sim/replicas.py). NVIDIA's compiler branches.
+        self.guards_stores = any(
+            each.guard and each.opcode in ("st", "atom", "red") and "global" in each.modifiers
+            for each in statements
+        )
         self.guesses: set[Statement] = set()
         self.swaps: set[Statement] = set()  # Those that have a guess.
         for each in statements:

@@ -30,6 +30,23 @@ def test_vector_add(launch, dtype, n):
 
 
 @triton.jit
+def centre_in_place(x, N: tl.constexpr):
+    at = x + tl.program_id(0) * N + tl.arange(0, N)
+    for _ in range(2):
+        values = tl.load(at)
+        tl.store(at, 2 * values - tl.sum(values) / N)
+
+
+@pytest.mark.parametrize("n", [1, 16])
+def test_a_tile_smaller_than_the_block_is_updated_in_place(launch, n):
+    """Several threads load each element and one stores it, with no barrier between them."""
+    x = normal(3, n)
+    expected = 4 * x - 3 * x.mean(axis=1, keepdims=True)
+    launch(centre_in_place, 3, x, N=n)
+    assert_close(x, expected, 1e-5)
+
+
+@triton.jit
 def cast_there_and_back(x, narrow, back, N: tl.constexpr):
     i = tl.arange(0, N)
     value = tl.load(x + i).to(narrow.dtype.element_ty)

@@ -63,6 +63,33 @@ def test_threads_of_one_program_that_race(simulate):
 
 
 @triton.jit
+def check_then_set(flag, out, WANTED: tl.constexpr):
+    is_wanted = tl.load(flag) == WANTED
+    tl.store(flag, 7)
+    tl.store(out + tl.arange(0, 128), is_wanted)
+
+
+@triton.jit
+def set_then_check(flag, out, WANTED: tl.constexpr):
+    tl.store(flag, 7)
+    is_wanted = tl.load(flag) == WANTED
+    tl.store(out + tl.arange(0, 128), is_wanted)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "wanted", "text"),
+    [
+        (check_then_set, 0, "store(flag"),
+        (check_then_set, 7, "store(flag"),
+        (set_then_check, 0, "load"),
+    ],
+)
+def test_a_scalar_that_one_thread_stores_and_all_use(simulate, kernel, wanted, text):
+    error = error_of(simulate, kernel, 1, np.int32([0]), np.zeros(128, np.int32), WANTED=wanted)
+    assert_found(error, "race", kernel, text)
+
+
+@triton.jit
 def keep_the_lock(lock):
     while tl.atomic_cas(lock, 0, 1) == 1:
         pass
