@@ -163,3 +163,12 @@ def test_a_wait_that_cannot_end_is_a_deadlock_unless_it_watches_the_clock():
     setp.lt.u64 %p1, %d0, 50000; setp.eq.and.u32 %p0, %r0, 0, %p1; @%p0 bra WAIT;
     st.u32 [%out], 3;"""
     assert run(patient, 1) == [3]
+
+
+@on_each_machine
+def test_a_functions_parameter_by_its_address(machine):
+    function = """.func (.reg .b32 %r) second(.param .align 4 .b8 pair[8]) { .reg .b64 %a;
+    mov.u64 %a, pair; ld.param.b32 %r, [%a + 4]; ret; }"""
+    body = """{ .param .align 4 .b8 p[8]; st.param.b32 [p], 1; st.param.b32 [p + 4], %t;
+    call (%r0), second, (p); } st.u32 [%own], %r0;"""
+    assert run(body, 3, machine, before=function) == [0, 1, 2]

@@ -84,6 +84,12 @@ def _plain_access(
 def _address(decoder: Decoder, operand: Operand, space: str | None) -> Source:
     if isinstance(operand, Address) and operand.coordinates is not None:
         raise decoder.refuse("its address cannot have coordinates")
+    if space == "param" and isinstance(operand, Address) and not isinstance(operand.base, Symbol):
+        # The address of a function's parameter, unlike a kernel's, is in local memory.
+        modifiers = decoder.statement.modifiers
+        by_default = "param" in modifiers and decoder.context.function.is_entry
+        if not (by_default or "param::entry" in modifiers):
+            space = "local"
     return decoder.address(operand, space)
 
 
