@@ -41,7 +41,7 @@ _PARSER = _Parser(
     "Other statements run as ordinary Python.",
     add_help=False,
 )
-_PARSER.add_argument("--target", help="cuda, cpu, sim, sim:CHIP, or a chip such as sm_90")
+_PARSER.add_argument("--target", help="cuda, cpu, sim[:CHIP], ptx[:CHIP], or a chip such as sm_90")
 _PARSER.add_argument("--show", metavar="STAGE", help="open the explorer at this stage, such as ptx")
 _PARSER.add_argument("--quiet", "-q", action="store_true", help="compile, but show no explorer")
 _PARSER.add_argument("--tile", action="store_true", help="make tile kernels, not thread kernels")

@@ -32,7 +32,7 @@ _RECORD = re.compile(r"exec|(?:create|create_nested|compile)(?::(?!check|dispatc
 _MESSAGE = re.compile(
     r"info|error|warn(?:ing)?|debug\w*|ocl|\w+:(?:check|dispatch|external|debug\w*)"
 )
-_ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim)(?::\d+)?", re.ASCII)
+_ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim|ptx)(?::\d+)?", re.ASCII)
 _RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)
 _TENSOR_SIZES = re.compile(r"\bin\d+_\w+:\d+:\w+:\w+:([\dx]+)", re.ASCII)
 _PLAIN_TIME = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?\n")

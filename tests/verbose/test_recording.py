@@ -77,18 +77,18 @@ def test_the_environment_variable_prints_them(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import playground as pg\n"
-        "@pg.kernel(target='sim')\n"
+        "@pg.kernel\n"
         "def größe(n):\n"
         "    print('hello')\n"
-        "for _ in range(2):\n"
-        "    größe[1, 1](3)\n",
+        "for target in ('sim', 'sim', 'ptx'):\n"
+        "    größe.on(target)[1, 1](3)\n",
         "utf-8",
     )
     environment = os.environ | {"PLAYGROUND_VERBOSE": "1"}
     log = pg.verbose.parse(
         subprocess.check_output([sys.executable, script], env=environment).decode()
     )
-    assert [(each.event, each.engine, each.prim_kind) for each in log] == [
-        (event, "sim", "größe") for event in ("create", "exec", "exec")
-    ]
+    assert [each.event for each in log] == ["create", "exec", "exec", "create", "exec"]
+    assert [each.engine for each in log] == ["sim", "sim", "sim", "gpu", "ptx"]
+    assert {each.prim_kind for each in log} == {"größe"}
     assert log.skipped == []
