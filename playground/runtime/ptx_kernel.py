@@ -13,6 +13,7 @@ from playground.errors import CompileError, Error, LaunchError
 from playground.ptx import reader
 from playground.ptx.syntax import Variable
 from playground.runtime import geometry, ptx_arguments, selection
+from playground.sim.loader.layout import Layout
 from playground.targets.abi import Dim3, Job
 from playground.targets.cuda.chips import CHIPS
 from playground.targets.ptx.foreign import ForeignExecutable
@@ -61,9 +62,8 @@ class _Loaded:
     def on_gpu(self) -> Entry:
         from playground.targets.cuda.function import Entry
 
-        text = "\n".join(self.module.lines)
-        # Only a cooperative launch sets the registers that `grid.sync()` reads.
-        return Entry(text.encode(), self.entry.name, is_cooperative="%envreg1" in text)
+        text = "\n".join(self.module.lines).encode(errors="replace")
+        return Entry(text, self.entry.name, Layout(self.module, self.entry).is_cooperative)
 
 
 class PtxKernel:

@@ -264,3 +264,11 @@ def test_a_profile_counts_each_instruction_once():
     profile = pg.profile(pg.from_ptx(module(body))[2, 32], np.zeros(64, np.float32))
     assert (profile.global_load_sectors, profile.fewest_sectors, profile.flops) == (16, 8, 128)
     assert profile.warp_instructions == 2 * 7 and profile.active_lanes == 32
+
+
+def test_another_kernels_grid_barrier_does_not_make_a_launch_cooperative(machine):
+    other = ".entry other() { .reg .b32 %r; mov.u32 %r, %envreg1; ret; }"
+    kernel = pg.from_ptx(module("red.global.add.u32 [%out], 1;", before=other), "k")
+    out = np.zeros(1, np.int32)
+    kernel[10_000, 1](out)  # These are more blocks than a GPU holds at once.
+    assert out[0] == 10_000

@@ -87,6 +87,7 @@ class Layout:
 
     @property
     def is_cooperative(self) -> bool:
+        """Only a cooperative launch sets the registers that `grid.sync()` reads."""
         return self.grid_workspace in self._used
 
     @staticmethod
