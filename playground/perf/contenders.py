@@ -17,9 +17,11 @@ from playground.perf.results import Timing, Work
 from playground.perf.snapshots import Kept, NDArray, Snapshot
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.pending import synchronize
+from playground.runtime.ptx_kernel import PtxLaunch
 from playground.targets.cuda import device
 
 clock = time.perf_counter
+_NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not timed"
 
 
 def require_timeable(subject: Any) -> None:
@@ -34,6 +36,8 @@ def require_timeable(subject: Any) -> None:
             f"bench times a launch or a callable, not a value of type {type(subject).__name__}",
             "pass it uncalled, with its arguments after it: pg.bench(k[blocks, threads], x, y)",
         )
+    if isinstance(subject, PtxLaunch) and subject.kernel._current_target().backend != "cuda":
+        raise LaunchError(_NOT_TIMED, "count its work with pg.profile(launch, *args)")
     if isinstance(subject, Launch):
         require_real_target(subject.kernel)
         if 0 in subject.grid:
@@ -47,7 +51,7 @@ def require_real_target(kernel: Kernel) -> None:
     target = kernel._current_target()
     if target.is_simulated:
         raise LaunchError(
-            "the simulator's speed says nothing about a kernel's, so it is not timed",
+            _NOT_TIMED,
             'count its work with pg.profile(launch, *args), or time it on "cpu" or "cuda"',
         )
     target.require_runnable()

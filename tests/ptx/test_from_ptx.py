@@ -164,6 +164,7 @@ def test_bad_options_and_launches():
         "exactly 64 threads": lambda: kernel[1, 32](out),
         "at most 16 threads": lambda: run("", directives=".maxntid 8, 2"),
         "needs a grid": lambda: kernel(out),
+        "not timed": lambda: pg.bench(kernel[1, 64], out),
         "by position": lambda: kernel[1, 64](out=out),
         "no clusters": lambda: kernel.options(cluster=2)[2, 64](out),
         "whole clusters": lambda: kernel.options(cluster=2)[3, 64](out),
