@@ -273,3 +273,9 @@ def test_another_kernels_grid_barrier_does_not_make_a_launch_cooperative(machine
     out = np.zeros(1, np.int32)
     kernel[10_000, 1](out)  # These are more blocks than a GPU holds at once.
     assert out[0] == 10_000
+
+
+def test_a_profile_shows_only_the_ptx_that_ran():
+    kernel = pg.from_ptx(module("st.u32 [%own], 1;", before=".entry other() { exit; }"), "k")
+    shown, idle = (repr(pg.profile(kernel[n, 32], np.zeros(32, np.int32))) for n in (1, 0))
+    assert "st.u32" in shown and "other" not in shown and "st.u32" not in idle

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from playground.perf.profile.counts import Counts
 from playground.perf.profile.findings import plural
+from playground.ptx.syntax import LISTING_NAME
 
 if TYPE_CHECKING:
     from playground.perf.profile.results import Line, Profile
@@ -23,6 +24,7 @@ _HINTS = (
     "active lanes in a warp, on average",
 )
 _BAR_CHARACTERS = 12
+_MOST_LINES = 300
 
 
 def _traffic(counts: Counts) -> tuple[int, int]:
@@ -37,16 +39,23 @@ def _cells(line: Line) -> list[str]:
 
 
 def _functions(profile: Profile) -> Iterator[tuple[str, list[tuple[Line, str]]]]:
-    """Each function that did something, with its lines and their text, less common indentation."""
+    """Each function that did something, with its lines and their text, less common indentation.
+
+    Of PTX, and of a long text such as a C++ header, it gives only the lines that ran.
+    """
     for name, lines in (("", profile.lines), *profile.helpers.items()):
-        if not name or any(line.warp_instructions for line in lines.values()):
-            texts = textwrap.dedent("\n".join(line.text for line in lines.values())).split("\n")
-            yield name, list(zip(lines.values(), texts, strict=True))
+        busy = [line for line in lines.values() if line.warp_instructions]
+        label = name or next(iter(profile._sources.functions))
+        is_whole = label != LISTING_NAME and len(lines) <= _MOST_LINES
+        if busy or not name:
+            shown = list(lines.values()) if is_whole else busy
+            texts = textwrap.dedent("\n".join(line.text for line in shown)).split("\n")
+            yield name, list(zip(shown, texts, strict=False))
 
 
 def _longest_bar(profile: Profile) -> int:
     every = (line for _, lines in _functions(profile) for line, _ in lines)
-    return max(1, *(sum(_traffic(line)) for line in every))
+    return max([1, *(sum(_traffic(line)) for line in every)])
 
 
 def _title(profile: Profile) -> str:
