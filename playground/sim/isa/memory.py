@@ -24,7 +24,7 @@ _INTEGER_ATOMICS = {
     **dict.fromkeys(("and", "or", "xor", "exch"), ("b32", "b64")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
-    "add": ("u32", "s32", "u64", "s64"),
+    "add": ("u32", "s32", "u64"),
     "cas": ("b16", "b32", "b64"),
 }
 _ATOMIC_NAMES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
@@ -148,8 +148,10 @@ def _atomic(decoder: Decoder) -> None:
     decoder.choice(*SCOPES)
     kind, policies = decoder.require(*_INTEGER_ATOMICS), take_cache_hints(decoder)
     has_result, inputs = decoder.name == "atom", 2 if kind == "cas" else 1
+    if kind in ("cas", "exch") and not has_result:
+        raise decoder.refuse(f"only `atom` has `.{kind}`")
     given = decoder.operands(has_result + 1 + inputs + policies)
-    is_pair = has_result and kind in ("cas", "exch") and decoder.flag("b128")
+    is_pair = kind in ("cas", "exch") and decoder.flag("b128")
     results = decoder.vector(given.pop(0), 2 if is_pair else count) if has_result else []
     address, values = _address(decoder, given[0], space), given[1 : 1 + inputs]
     observed = any(isinstance(x, Register) and decoder.context.is_read(x) for x in results)
@@ -161,6 +163,10 @@ def _atomic(decoder: Decoder) -> None:
         decoder.since(90 if count > 1 else _FLOAT_ATOMICS[type_])
         if "16" in type_:
             decoder.require("noftz")
+        if kind != "add" and (count == 1 or "16" not in type_):
+            raise decoder.refuse(f"of floats, only a vector of halves has `.{kind}`")
+        if count > 1 and (type_ == "f64" or count * TYPES[type_].itemsize > 16):
+            raise decoder.refuse(f"it cannot update a vector of {count} of this type")
         sources = [decoder.source(each, type_) for each in decoder.vector(values[0], count)]
         targets = [decoder.target(each, type_) for each in results]
         _float_atomic(decoder, f"f{kind}", type_, address, sources, targets, attributes)
