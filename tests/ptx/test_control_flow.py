@@ -172,3 +172,14 @@ def test_a_functions_parameter_by_its_address(machine):
     body = """{ .param .align 4 .b8 p[8]; st.param.b32 [p], 1; st.param.b32 [p + 4], %t;
     call (%r0), second, (p); } st.u32 [%own], %r0;"""
     assert run(body, 3, machine, before=function) == [0, 1, 2]
+
+
+@on_each_machine
+def test_a_call_keeps_clear_of_what_alloca_gave_and_aligns_its_frame(machine):
+    function = """.func (.reg .b64 %r) clobber() { .local .align 128 .b8 x[8];
+    st.local.u64 [x], -1; mov.u64 %r, x; and.b64 %r, %r, 127; ret; }"""
+    body = """.local .b32 first; mul.wide.u32 %d0, %t, 4; add.u64 %d1, %d0, 4; stacksave.u64 %d7;
+    alloca.u64 %d2, %d1, 16; add.u64 %d2, %d2, %d0; st.local.u32 [%d2], %t;
+    call (%d3), clobber; cvt.u32.u64 %r1, %d3; ld.local.u32 %r0, [%d2]; stackrestore.u64 %d7;
+    add.u32 %r0, %r0, %r1; st.u32 [%own], %r0;"""
+    assert run(body, 64, machine, before=function) == list(range(64))

@@ -258,6 +258,29 @@ def _convert_address(decoder: Decoder) -> None:
     decoder.compute(convert, [decoder.target(d, "s64")], [decoder.source(a, "s64")])
 
 
+@decodes("alloca")
+def _allocate(decoder: Decoder) -> None:
+    type_, top = decoder.require("u64"), decoder.context.top
+    d, size, *rest = decoder.operands(2, 3)
+    alignment = decoder.immediate(rest[0]) if rest else 8
+    if alignment.bit_count() != 1 or not 0 < alignment <= 2**23:
+        raise decoder.refuse("its alignment must be a power of two, up to 2**23")
+
+    def allocate(end: Value, nbytes: Value) -> Value:
+        start = end + -end % alignment
+        return start, start + nbytes
+
+    targets = [decoder.target(d, type_), decoder.target(top, "s64")]
+    decoder.compute(allocate, targets, [decoder.source(each, "s64") for each in (top, size)])
+
+
+@decodes("stacksave", "stackrestore")
+def _move_stack(decoder: Decoder) -> None:
+    type_, (given,), top = decoder.require("u64"), decoder.operands(1), decoder.context.top
+    d, a = (given, top) if decoder.name == "stacksave" else (top, given)
+    decoder.compute(lambda x: x, [decoder.target(d, type_)], [decoder.source(a, type_)])
+
+
 @decodes("isspacep")
 def _is_in_space(decoder: Decoder) -> None:
     space, (p, a) = take_space(decoder, *_SPACES), decoder.operands(2)

@@ -41,7 +41,7 @@ RETURN = "return"
 
 
 def decode_body(context: Context) -> list[Item]:
-    body, items = context.function.body or [], list[Item]()
+    body, items = context.function.body or [], _open_frame(context)
     for position, each in enumerate(body):
         if isinstance(each, Label):
             items.append(each)
@@ -59,6 +59,14 @@ def decode_body(context: Context) -> list[Item]:
         items += _guarded(decoder, made) if each.guard else made
     last_line = body[-1].line if body and isinstance(body[-1], Statement) else context.function.line
     return items + _leave(Decoder(context, Statement("ret", (), [], None, last_line, ())))
+
+
+def _open_frame(context: Context) -> list[Item]:
+    decoder = Decoder(context, Statement("mov", (), [], None, context.function.line, ()))
+    size = context.layout.frame_bytes(context.function)
+    top, frame = decoder.target(context.top, "s64"), decoder.source(context.frame, "s64")
+    decoder.compute(lambda start: start + size, [top], [frame], uncounted=True)
+    return list(decoder.made)
 
 
 def _count_once(made: list[Instruction]) -> list[Instruction]:
@@ -215,8 +223,8 @@ def _direct_call(decoder: Decoder, callee: Function, actuals: list[Operand]) -> 
     if callee.body is None:
         system_calls.decode(decoder, callee, actuals)
         return list(_count_once(decoder.made))
-    size = context.layout.frame_bytes(context.function)
-    inputs = [decoder.hold(lambda frame: frame + size, [decoder.source(context.frame, "s64")])]
+    alignment, top = context.layout.frame_alignment, decoder.source(context.top, "s64")
+    inputs = [decoder.hold(lambda end: end + -end % alignment, [top])]
     formals, outputs = [], []
     for formal, actual in zip([*callee.results, *callee.parameters], actuals, strict=True):
         if isinstance(formal, Register) and formal in callee.results:

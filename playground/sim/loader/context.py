@@ -15,8 +15,9 @@ from playground.sim.loader.layout import Layout, leaves, statements_of
 class Context:
     """A function keeps its local memory, and the parameters of the calls it makes, in a *frame*.
 
-    `frame` is the register with that frame's short address. Each `.param` of a function that is not
-    the kernel is a register too, with the address of the argument in the caller's frame.
+    `frame` is the register with that frame's short address, and `top` has its end, which `alloca`
+    moves. Each `.param` of a function that is not the kernel is a register too, with the address
+    of the argument in the caller's frame.
     `numbers` is shared by all functions, and gives each register and temporary its value's number.
     """
 
@@ -33,7 +34,7 @@ class Context:
         self.is_ours, self._numbers = is_ours, numbers
         self.registers: dict[int, None] = {}  # The numbers of all that outlives a statement.
         self.frame, self.carry = Register("frame", "b64"), Register("carry", "pred")
-        self.return_site = Register("return site", "b32")
+        self.top, self.return_site = Register("top", "b64"), Register("return site", "b32")
 
     def number(self, key: Hashable) -> int:
         number = self._numbers.setdefault(key, len(self._numbers))

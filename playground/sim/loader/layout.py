@@ -12,7 +12,6 @@ from playground.ptx.syntax import Function, Module, Operand, Statement, Symbol, 
 from playground.sim import memory
 from playground.sim.isa import operands, special_registers
 
-_FRAME_ALIGNMENT = 64
 _CONSTANT_BYTES = 64 * 1024
 _PARAMETER_BYTES = 32_764
 
@@ -53,6 +52,8 @@ class Layout:
         self.reserved_shared = Variable("reserved shared memory", "shared", "b8", 288, 16, True, 1)
         self._used: set[Variable] = set()
         self._explore(entry)
+        in_frames = (each.alignment for each in self._used if each.space in ("local", "param"))
+        self.frame_alignment = max(in_frames, default=1)
 
         declared = *module.variables, self.grid_workspace, self.reserved_shared
         used = [each for each in declared if each in self._used]
@@ -90,10 +91,9 @@ class Layout:
         """Only a cooperative launch sets the registers that `grid.sync()` reads."""
         return self.grid_workspace in self._used
 
-    @staticmethod
-    def frame_bytes(function: Function) -> int:
-        """Rounded up, so that the next frame is aligned for a tensor map or any vector."""
-        return function.frame_bytes + -function.frame_bytes % _FRAME_ALIGNMENT
+    def frame_bytes(self, function: Function) -> int:
+        """Rounded up, so that the next frame is aligned for anything that it may hold."""
+        return function.frame_bytes + -function.frame_bytes % self.frame_alignment
 
     def _explore(self, entry: Function) -> None:
         waiting: list[Function | Variable] = [entry]

@@ -19,12 +19,12 @@ from playground.sim import memory, steps
 from playground.sim.loader import bodies
 from playground.sim.loader.bodies import Call, Item
 from playground.sim.loader.context import Context
-from playground.sim.loader.layout import Layout
+from playground.sim.loader.layout import Layout, statements_of
 from playground.sim.program import Instruction
 from playground.sources import Span
 
 _ENDS = "jump", "branch", "nvvm.exit", "gpu.return"
-_RECURSIVE_STACK_BYTES = 32 * 1024
+_SPARE_STACK_BYTES = 32 * 1024  # For recursion and `alloca`.
 
 
 @dataclass(eq=False)
@@ -65,6 +65,8 @@ class Linker:
             found = block[-1].attributes
             labels = found.get("targets", ())
             found["targets"] = [self._places[each] if each else number + 1 for each in labels]
+        if any(each.opcode == "alloca" for x in self._decoded for each in statements_of(x)):
+            self.stack_bytes += _SPARE_STACK_BYTES
         if self.stack_bytes > limits.PTX_LOCAL_BYTES:
             message = f"a thread of {entry.name} needs {self.stack_bytes:,} bytes of local memory"
             raise module.error(entry.line, message, f"keep it to {limits.PTX_LOCAL_BYTES:,}")
@@ -194,7 +196,7 @@ class Linker:
         copy, after, site = cycle[0], Label(""), len(self.blocks)
         callee = copy.context
         saved = [number for each in cycle for number in each.context.registers]
-        self.stack_bytes = max(self.stack_bytes, cycle[-1].stack_bytes + _RECURSIVE_STACK_BYTES)
+        self.stack_bytes = max(self.stack_bytes, cycle[-1].stack_bytes + _SPARE_STACK_BYTES)
         self._add(origin, "save", [], saved, site=site)
         self._add(origin, "copy", formals, call.inputs)
         self._set(origin, callee.number(callee.return_site), np.int32(len(copy.callers)))
