@@ -60,9 +60,10 @@ def _format(memory: _Memory, template: int, cursor: int) -> tuple[str, int]:
         flags, width, precision, length, kind = match.groups()
         if kind == "%":
             return "%"
-        width, precision = (
-            min(take("i"), _MOST_CHARACTERS) if each == "*" else each for each in (width, precision)
-        )
+        if width == "*":  # A negative one reads as the flag "-", in Python too.
+            width = max(-_MOST_CHARACTERS, min(take("i"), _MOST_CHARACTERS)) or ""
+        if precision == "*":
+            precision = min(given, _MOST_CHARACTERS) if (given := take("i")) >= 0 else None
         prefix = f"%{flags}{width}" + ("" if precision is None else f".{precision}")
         if kind == "s":
             return f"{prefix}s" % (memory.text(address) if (address := take("Q")) else "(null)")

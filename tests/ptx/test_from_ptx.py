@@ -279,3 +279,14 @@ def test_a_profile_shows_only_the_ptx_that_ran():
     kernel = pg.from_ptx(module("st.u32 [%own], 1;", before=".entry other() { exit; }"), "k")
     shown, idle = (repr(pg.profile(kernel[n, 32], np.zeros(32, np.int32))) for n in (1, 0))
     assert "st.u32" in shown and "other" not in shown and "st.u32" not in idle
+
+
+def test_printf_with_a_negative_width_and_precision(capsys):
+    before = f""".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);
+    .global .b8 format[] = {{{", ".join(map(str, b"%*.*f|"))}, 0}};
+    .global .align 8 .b32 values[] = {{-9, -1, 0, 0x3FF80000}};"""
+    body = """{ .param .b64 a, b; .param .b32 r; cvta.global.u64 %d0, format;
+    cvta.global.u64 %d1, values; st.param.b64 [a], %d0; st.param.b64 [b], %d1;
+    call (r), vprintf, (a, b); }"""
+    run(body, 1, before=before)
+    assert capsys.readouterr().out == "1.500000 |"
