@@ -12,6 +12,7 @@ from playground.ptx.syntax import LISTING_NAME, Function, Module, Place, Stateme
 from playground.sources import FunctionText, Sources, Span
 
 _MOST_SOURCE_BYTES = 16 * 2**20
+_MOST_SOURCE_LINES = 1_000_000
 
 
 class LineTable:
@@ -63,6 +64,9 @@ def _files(module: Module, entry: Function) -> dict[str, FunctionText]:
             for place in reversed(chain):
                 if place.line and place.file in module.files:
                     lines.setdefault(module.files[place.file], set()).add(place.line)
+    if sum(max(used) - min(used) for used in lines.values()) > _MOST_SOURCE_LINES:
+        message = f"the `.loc`s of {entry.name} span more than {_MOST_SOURCE_LINES:,} source lines"
+        raise module.error(entry.line, message, "compile it without line information")
     return {path: _text(path, entry.name, min(used), max(used)) for path, used in lines.items()}
 
 

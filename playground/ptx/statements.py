@@ -26,7 +26,6 @@ from playground.ptx.syntax import (
 from playground.ptx.tokens import END, Tokens, is_word
 
 _COMPONENTS = {name: index % 4 for index, name in enumerate("xyzwrgba")}
-_MOST_SOURCE_LINES = 1_000_000
 
 
 class BodyReader:
@@ -101,10 +100,7 @@ class BodyReader:
             self._places = self._chains[place] = (place, *calls)
 
     def _place(self) -> Place:
-        place = Place(*(expressions.count(self._tokens) for _ in Place._fields))
-        if place.line > _MOST_SOURCE_LINES:
-            raise self._tokens.error(f"a `.loc` can name lines up to {_MOST_SOURCE_LINES:,}")
-        return place
+        return Place(*(expressions.count(self._tokens) for _ in Place._fields))
 
     def _declaration(self) -> None:
         tokens, function = self._tokens, self._function
@@ -227,6 +223,6 @@ def skip_pragma(tokens: Tokens) -> None:
 
 
 def read_string(tokens: Tokens) -> str:
-    if len(tokens.current) < 2 or not tokens.current.startswith('"'):
+    if not tokens.current.startswith('"'):
         raise tokens.unexpected("text in double quotes")
     return tokens.take()[1:-1]

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
       | (?:[A-Za-z_$]|%(?=[\w$])) (?:[\w$.]|::)*
       | \.\w(?:\w|::)*
       | \d+\.\d*(?:[eE][-+]?\d+)? | \d+[eE][-+]\d+ | \d\w*
-      | "(?:[^"\\\n]|\\.)*"
+      | "(?:[^"\\\n]|\\.)*(?P<closing>")?
       | << | >> | <= | >= | == | != | && | \|\| | . | \Z
     )
     """,
@@ -61,6 +61,8 @@ class Tokens:
                 if len(token) < 4 or not token.endswith("*/"):
                     raise self.module.error(self._next_line, "this comment never ends", "add */")
                 self._next_line += token.count("\n")
+            elif token[:1] == '"' and not match["closing"]:
+                raise self.module.error(self._next_line, "this text never ends", 'add a closing "')
             elif token.startswith(_ASM_MARKS):
                 self.in_inline_asm = token.startswith(_ASM_MARKS[0])
             elif token and token[:2] != "//":

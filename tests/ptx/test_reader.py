@@ -90,6 +90,7 @@ def refusal(text, **options):
         ("#include <x>", "'#'"),
         ("mov.u32 %r0, \N{FULLWIDTH DIGIT ONE};", "number"),
         ("/* and so on", "never ends"),
+        ('.pragma "nounroll\\";', "never ends"),
     ],
 )
 def test_a_bad_statement_is_refused_on_its_line(statement, words):
@@ -184,6 +185,10 @@ def _calls(depth, each):
         (lambda: module("", before=".global .b8 x[1 << 40];"), "268,435,456"),
         (lambda: module(".local .b8 x[1 << 20];"), "local memory"),
         (lambda: module(".shared .b8 x[1 << 20]; mov.u32 %r0, x;"), "shared memory"),
+        (
+            lambda: module(".loc 1 1 1\nret;\n.loc 1 9999999999 1") + '.file 1 "k.cu"',
+            "1,000,000 source lines",
+        ),
         (lambda: _calls(100, 1), "calls are nested more than 64"),
         (lambda: _calls(60, 2), "250,000 instructions"),
         (

@@ -45,7 +45,7 @@ class Idioms:
         found: list[Statement] = []
         wanted = list(leaves(swap.operands[2]))
         while wanted and len(found) < _MOST_STEPS:
-            for writer in self._writers.get(wanted.pop(0), ()):
+            for writer in self._writers.get(wanted.pop(0), [])[:_MOST_STEPS]:
                 if writer not in found:
                     found.append(writer)
                     if writer.opcode not in ("ld", "atom"):

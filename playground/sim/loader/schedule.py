@@ -58,9 +58,10 @@ def schedule(module: Module, blocks: list[Block], numbers: dict[Hashable, int]) 
         carried = [number for number in live.on_entry(loop.head) if number in written]
         spins.mark(latch[-1], carried, [each for each in body if "status" not in each.attributes])
         # A loop that is entered again must not be compared with how it went last time.
-        for inner in watched:
-            if loop.head <= inner.head < loop.latch:
-                latch.insert(0, _beside(latch[-1], "enter", target=inner.head))
+        for inner in reversed(watched):
+            if inner.head < loop.head:
+                break
+            latch.insert(0, _beside(latch[-1], "enter", target=inner.head))
         if "patience" in latch[-1].attributes:
             watched.append(loop)
     live.mark_deaths()
