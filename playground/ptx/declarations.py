@@ -124,6 +124,8 @@ def read_variable(tokens: Tokens, type_: Type, scope: Scope, is_extern: bool = F
         if type_.space not in ("global", "const"):
             raise tokens.error(f"a .{type_.space} variable cannot have an initial value")
         variable.initial = _initial(tokens, scope, shape)
+        if shape and not shape[0] and (width := math.prod(shape[1:])):
+            shape[0] = -(-len(variable.initial) // width)
     variable.size = itemsize * max(math.prod(shape), len(variable.initial))
     return variable
 

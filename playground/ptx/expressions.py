@@ -14,7 +14,7 @@ _WARP_SIZE = 32
 _INTEGER = re.compile(r"(?:0[xX]([\da-fA-F]+)|0[bB]([01]+)|(0[0-7]*)|([1-9]\d{0,19}))U?")
 _BASES = 16, 2, 8, 10
 _EXACT_FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
-_DECIMAL_FLOAT = re.compile(r"\d+(\.\d*)?([eE][-+]?\d+)?")
+_DECIMAL_FLOAT = re.compile(r"(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def _quotient(a: int, b: int) -> int:
@@ -45,7 +45,7 @@ _UNARY: dict[str, Callable[[int], int]] = {
 
 
 def starts_constant(token: str) -> bool:
-    return token[:1].isdigit() or token in ("+", "-", "~", "(", "WARP_SZ")
+    return token.removeprefix(".")[:1].isdigit() or token in ("+", "-", "~", "(", "WARP_SZ")
 
 
 def constant(tokens: Tokens, rank: int = 0) -> Integer | Float:
@@ -103,7 +103,7 @@ def _unary(tokens: Tokens) -> Integer | Float:
         return value
     if tokens.accept("WARP_SZ"):
         return Integer(_WARP_SIZE)
-    if not tokens.current[:1].isdigit():
+    if not starts_constant(tokens.current):
         raise tokens.unexpected("a number")
     return _literal(tokens)
 

@@ -23,6 +23,7 @@ _LINKAGES = ".visible", ".extern", ".weak", ".common"
 _FUNCTION_DIRECTIVES = {
     *("maxntid", "reqntid", "minnctapersm", "maxnctapersm", "maxnreg", "noreturn"),
     *("reqnctapercluster", "explicitcluster", "maxclusterrank"),
+    *("abi_preserve", "abi_preserve_control"),
 }
 
 

@@ -233,3 +233,11 @@ def test_damaged_text_runs_or_gets_one_of_our_errors(monkeypatch):
             error.add_note("".join(damaged))
             raise
     assert outcomes >= {"ran", pg.CompileError, pg.KernelError}
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_an_open_array_has_whole_rows(machine):
+    body = "mov.u64 %d0, a; mad.wide.u32 %d0, %t, 4, %d0; ld.global.u32 %r0, [%d0];"
+    before = ".global .f32 a[][2] = {{.5, -.25e1}, {1.}};"
+    got = run(body + "st.u32 [%own], %r0;", 4, machine, before=before)
+    assert np.int32(got).view(np.float32).tolist() == [0.5, -2.5, 1, 0]
