@@ -136,6 +136,8 @@ def _value(parameter: Variable, given: Any, backend: str) -> Array | bytes:
         if len(data) != parameter.size:
             raise mismatch(f"{len(data)} bytes")
         return data
+    if isinstance(given, int) and given.bit_length() > 1000:  # Python may refuse to print it.
+        raise mismatch(f"an int of {given.bit_length():,} bits")
     if isinstance(given, int | float | np.generic):
         data = _number(parameter, given)
         if not data:
@@ -160,10 +162,10 @@ def _number(parameter: Variable, number: Any) -> bytes:
     type_, bits = parameter.type, 8 * parameter.size
     is_integer = isinstance(number, int | np.integer | np.bool_)
     is_float = isinstance(number, float | np.floating) or type(number) is DTYPES["bf16"].type
-    if parameter.is_array or not (is_integer or is_float):
+    if parameter.is_array or isinstance(number, np.timedelta64) or not (is_integer or is_float):
         return b""
     if type_ in ("f16", "bf16", "f32", "f64") or (is_float and type_ in ("b32", "b64")):
-        if parameter.is_pointer or (is_integer and abs(int(number)) >= 2**1000):
+        if parameter.is_pointer:
             return b""
         with np.errstate(over="ignore"):
             return np.array(float(number), DTYPES.get(type_, DTYPES[f"f{bits}"])).tobytes()
