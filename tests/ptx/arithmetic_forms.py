@@ -214,13 +214,15 @@ def register(type_):
     return "pred" if type_ == "pred" else f"b{max(bits_of(type_), 16)}"
 
 
-def kernel(group, lanes, chip="sm_90", entry="forms"):
+def kernel(group, lanes, chip, constants):
     """Each source and each result has a row of 64-bit words, with a column for each thread."""
     lines = []
     for row, type_ in enumerate(group[0].sources):
         name, place = "abce"[row], f"[from + {8 * lanes * row}]"
         lines.append(f".reg .{register(type_)} {name};")
-        if type_ == "pred":
+        if row in constants:
+            lines.append(f"mov.{register(type_)} {name}, {constants[row]:#x};")
+        elif type_ == "pred":
             lines.append(f"ld.global.b32 word, {place}; setp.ne.b32 {name}, word, 0;")
         else:
             lines.append(f"ld.global.{register(type_)} {name}, {place};")
@@ -240,7 +242,7 @@ def kernel(group, lanes, chip="sm_90", entry="forms"):
 .version 8.8
 .target {chip}
 .address_size 64
-.visible .entry {entry}(.param .u64 sources, .param .u64 results) {{
+.visible .entry forms(.param .u64 sources, .param .u64 results) {{
 .reg .b32 word, block, size;
 .reg .b64 from, to;
 mov.u32 word, %tid.x; mov.u32 block, %ctaid.x; mov.u32 size, %ntid.x;
@@ -253,12 +255,12 @@ ret;
 """
 
 
-def run(group, sources, target="sim", chip="sm_90"):
-    """For each form, its results as rows of bits."""
+def run(group, sources, target="sim", chip="sm_90", constants=()):
+    """For each form, its results as rows of bits. `constants` replaces some rows of sources."""
     lanes, counts = sources.shape[1], [len(each.results) for each in group]
     results, block = np.zeros((sum(counts), lanes), np.int64), min(lanes, 64)
-    launch = pg.from_ptx(kernel(group, lanes, chip)).on(target)[lanes // block, block]
-    launch(sources.view(np.int64), results)
+    launch = pg.from_ptx(kernel(group, lanes, chip, constants), target=target)
+    launch[lanes // block, block](sources.view(np.int64), results)
     return np.split(results.view(np.uint64), np.cumsum(counts)[:-1])
 
 
