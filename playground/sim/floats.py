@@ -81,13 +81,14 @@ def to_tf32(x: Value, rounding: str, saturates: bool, relu: bool) -> Value:
     bits = raw(x)
     # What is added carries into the bits that are kept just when the value should round up.
     carry = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[rounding]
-    rounded = reinterpret(bits + carry & 0xFFFF_E000, x.dtype)
+    rounded = np.where(np.isfinite(x), bits + carry, bits) & 0xFFFF_E000
     if saturates:
-        largest = np.uint32(0x7F7F_E000).view(np.float32)
-        rounded = rounded.clip(-largest, largest)
+        rounded = np.where(np.isfinite(reinterpret(rounded, x.dtype)), rounded, rounded - 0x2000)
     if relu:
-        rounded = np.where(rounded > 0, rounded, np.float32(0))
-    return np.where(np.isnan(x), np.int32(0x7FFF_E000), rounded.view(np.int32))[()]
+        rounded = np.where(x > 0, rounded, 0)
+    if rounding != "rna":  # An H100 does that one on the bits alone, even those of a NaN.
+        rounded = np.where(np.isnan(x), 0x7FFF_E000, rounded)
+    return rounded.astype(np.int32)[()]
 
 
 def two_sum(a: Value, b: Value) -> tuple[Value, Value]:

@@ -129,6 +129,8 @@ def arithmetic(words, *sources):
             exact = _add(a, -b, words)
         case "mul", a, b:
             exact = _multiply(a, b)
+        case "fma", *_ if "oob" in words and 0x7FF7 in (sources[0] % top, sources[1] % top):
+            return 0
         case "fma" | "mad", a, b, c:
             exact = _add(_multiply(a, b), c, words)
         case "div", a, b:
@@ -205,9 +207,26 @@ def classify(words, bits):
     }[words[1]]
 
 
+def _kept_nan(words, bits):
+    """The conversions in which an H100 keeps some of a NaN's bits."""
+    *modifiers, result, source = words[1:]
+    if source == "f64" and result in FORMATS:
+        exponent_bits, fraction_bits = FORMATS[result]
+        head = bits >> 63 << exponent_bits | 2**exponent_bits - 1
+        return head << fraction_bits | (bits % 2**52 | 2**51) >> 52 - fraction_bits
+    if result == "f32" and source != "f16" and not modifiers:
+        return bits << 32 - bits_of(source)
+    if "rna" in words:
+        return (bits >> 13) - ("satfinite" in words) << 13
+    return None
+
+
 def convert(words, bits):
     *_, result, source = words
-    x, whole = value_of(bits, source, words if source == "f32" else ()), _pick(words, _TO_WHOLE)
+    flushing = words if source == "f32" and result != "f16" else ()
+    x, whole = value_of(bits, source, flushing), _pick(words, _TO_WHOLE)
+    if x != x and "sat" not in words and (kept := _kept_nan(words, bits)):
+        return kept
     if whole and isinstance(x, Fraction):
         x = Fraction(_TO_WHOLE[whole](x)) or math.copysign(0, x)
     if result in FORMATS:

@@ -43,16 +43,17 @@ PATTERNS = {
         mov.{{pred,{SCALAR}}}  selp.{SCALAR}  slct.{SCALAR}.s32  slct{FTZ}.{SCALAR}.f32
     """,
     "video": f"""
-        v{{add,sub,absdiff,min,max}}.{WORD}.{WORD}.{WORD}{SAT}{{,.add,.min,.max}}
-        v{{shl,shr}}.{WORD}.{WORD}.u32{SAT}.{{clamp,wrap}}{{,.add,.min,.max}}
+        v{{add,sub,absdiff,min,max}}.{{{WORD}.{WORD}.{WORD},s32.{WORD}.{WORD}.sat}}{{,.add}}
+        v{{min,max}}.{{u32.u32.u32,s32.s32.s32{SAT}}}.{{min,max}}
+        v{{shl,shr}}.{WORD}.{WORD}.u32.{{clamp,wrap}}{{,.add}}
         v{{add,sub,avrg,absdiff,min,max}}{{2,4}}.{WORD}.{WORD}.{WORD}{{,.sat,.add}}
-        vset{{,2,4}}.{WORD}.{WORD}.{ORDER}{{,.add}}  vset.{WORD}.{WORD}.lt.{{min,max}}
+        vset{{,2,4}}.{WORD}.{WORD}.{ORDER}{{,.add}}
     """,
     "floats": f"""
         {{add,sub,mul}}{FTZ}{SAT}.{{f32,f16,f16x2}}  {{add,sub,mul}}.{{f64,bf16,bf16x2}}
         {{add,sub,mul,fma,mad}}.{ROUND}{{{FTZ}{SAT}.f32,.f64}}
         {{add,sub,mul,fma}}.rn{{{FTZ}{SAT}.f16,.bf16}}{{,x2}}
-        fma.rn{{{FTZ}.relu.f16,.relu.bf16}}{{,x2}}
+        fma.rn{{{FTZ}.relu.f16,.relu.bf16}}{{,x2}}  fma.rn.oob{{,.relu}}.{{f16,bf16}}{{,x2}}
         {{div,rcp,sqrt}}.{ROUND}{{{FTZ}.f32,.f64}}  copysign.{{f32,f64}}
         {{abs,neg}}{{{FTZ}.{{f32,f16,f16x2}},.f64,.bf16,.bf16x2}}  {{min,max}}.f64
         {{min,max}}{FTZ}{{,.NaN}}{{,.xorsign.abs}}.{{f32,f16,f16x2}}
@@ -288,7 +289,7 @@ def _edges(type_):
     one, infinity, *plain = _float_bits([1, np.inf, 0.5, 1.5, 2, 3], type_)
     normal = 1 << ml_dtypes.finfo(FLOAT_DTYPES[type_]).nmant
     main = [0, 1, normal - 1, normal, normal + 1, one - 2, one - 1, one, one + 1, *plain]
-    main += [infinity - 1, infinity, infinity + 1, infinity + normal // 2 + 5]
+    main += [infinity - 1, infinity, infinity + 1, top - 9]
     limits = [2.0**k for k in (7, 8, 15, 16, 31, 32, 63, 64, 126, 127, 128)]
     limits += [2.0**-k for k in (6, 9, 10, 14, 16, 17, 24, 25, 126, 127, 133, 134, 149, 150)]
     limits += [2.5, 126, 127.5, 149, 255.5, 448, 464, 57344, 61440, 65504, 65520]

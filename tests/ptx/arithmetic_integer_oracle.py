@@ -89,6 +89,7 @@ def _from_bits(bits):
 def bitwise(words, a, b=0, c=0, e=0):
     opcode, type_ = words[0], words[-1]
     width, value = bits_of(type_), number(a, type_)
+    modulus = 256 if width == 32 else 2**32  # For the start and length of a field, on an H100.
     match opcode:
         case "and" | "or" | "xor":
             return LOGIC[opcode](a, b)
@@ -110,14 +111,14 @@ def bitwise(words, a, b=0, c=0, e=0):
             base, n = b % 32, number(c, "s32")
             places = [base] if n == 0 else range(base, 32) if n > 0 else range(base, -1, -1)
             found = [place for place in places if a >> place & 1][max(abs(n) - 1, 0) :]
-            return found[0] if found else -1
+            return found[0] if found else 0 if n == -(2**31) else -1
         case "bfe":
-            start, length = b % 256, c % 256
+            start, length = b % modulus, c % modulus
             fill = type_[0] == "s" and length > 0 and a >> min(start + length, width) - 1 & 1
             inside = min(length, width - start)
             return _from_bits(a >> start + k & 1 if k < inside else fill for k in range(width))
         case "bfi":
-            field = range(c % 256, c % 256 + e % 256)
+            field = range(c % modulus, c % modulus + e % modulus)
             return _from_bits(
                 (a >> k - field[0] if k in field else b >> k) & 1 for k in range(width)
             )

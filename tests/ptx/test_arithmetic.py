@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -22,7 +23,6 @@ from tests.ptx.arithmetic_forms import (
     forms,
     groups,
     inputs,
-    kernel,
     register,
     run,
 )
@@ -165,7 +165,7 @@ def test_every_form_agrees_with_python(family):
 
 @pytest.mark.parametrize("family", PATTERNS)
 def test_values_that_all_threads_share_give_the_same_results(family):
-    """The simulator holds these as scalars. Here each source in turn is the only one that is not."""
+    """The simulator holds these as scalars. Here all sources are shared, or all but one."""
     complaints = []
     for group in groups(forms(family)[:: 23 if family == "video" else 5]):
         count = len(group[0].sources)
@@ -214,29 +214,27 @@ def test_the_forms_of_later_chips_agree_with_python():
         assert not [*against_python("floats", group, sources, run(group, sources, chip="sm_100"))]
 
 
-def results_of(text, sources, results, *bits):
-    tried = Form(text, text, tuple(results.split()), tuple(sources.split()))
-    return run([tried], np.array(bits, np.uint64)[:, None])[0][:, 0].tolist()
-
-
 @pytest.mark.parametrize(
     ("text", "wanted"),
     [
         ("mov.b64 d, {a, 7};", 0x7_8899_AABB),
         (".reg .b16 x, y; mov.b32 {x, y}, a; mov.b64 d, {y, x, 0, y};", 0x8899_0000_AABB_8899),
-        (".reg .b8 x, y; mov.b32 {_, x, _, y}, a; mov.b32 a, {y, x, x, 1}; mov.b64 d, {a, 0};", 0x01AA_AA88),
+        (".reg .b8 x; mov.b32 {_, x, _, _}, a; mov.b32 d, {0, x, x, 1};", 0x01AA_AA00),
         (".reg .b128 x; mov.b128 x, {b, 5}; mov.b128 {_, d}, x;", 5),
-        (".reg .b128 x, y; mov.b128 x, {1, 2, a, 3}; mov.b128 y, x; mov.b128 {_, d}, y;", 0x3_8899_AABB),
-        (".reg .b32 x; mov.b32 x, 1; mov.v2.b32 {a, x}, {x, a}; mov.b64 d, {a, x};", 0x8899_AABB_0000_0001),
+        (".reg .b128 x; mov.b128 x, {1, 2, a, 3}; mov.b128 {_, d}, x;", 0x3_8899_AABB),
+        (".reg .b128 x, y; mov.b128 x, {5, b}; mov.b128 y, x; mov.b128 {d, _}, y;", 5),
+        ("mov.b32 d, 1; mov.v2.b32 {a, d}, {d, a};", 0x8899_AABB),
         ("mov.f64 d, 1.5;", 0x3FF8 << 48),
         ("cvt.s16.u8 d, a;", 0xBB),
         ("cvt.s8.u64 d, b;", 2**64 - 0x11),
         ("cvt.u16.s8 d, a;", 0xFFBB),
-        (".reg .pred p; setp.eq.u32 _|p, a, 0; setp.ne.and.u32 p, a, 0, !p; selp.b64 d, 1, 2, p;", 2),
+        (".reg .pred p; setp.eq.u32 _|p, a, 0; selp.b64 d, 1, 2, !p;", 2),
     ],
-)  # fmt: skip
+)
 def test_vectors_sinks_and_wider_registers(text, wanted):
-    assert results_of(text, "b32 b64", "b64", 0x8899_AABB, 0x0123_4567_89AB_CDEF) == [wanted]
+    tried = Form(text, text, ("b32" if "b32 d" in text else "b64",), ("b32", "b64"))
+    sources = np.array([[0x8899_AABB], [0x0123_4567_89AB_CDEF]], np.uint64)
+    assert run([tried], sources)[0].item() == wanted
 
 
 def test_an_f32_fma_rounds_once():
@@ -252,3 +250,67 @@ def test_an_f32_fma_rounds_once():
     assert run([form("fma.rn.f32")], sources)[0][0].tolist() == wanted
     shared = dict(enumerate(sources[:, 0].tolist()))
     assert run([form("fma.rn.f32")], sources, constants=shared)[0][0, 0] == wanted[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "sources", "wanted"),
+    [
+        ("div.s32", [7, 0], 0xFFFF_FFFF),
+        ("rem.u64", [7, 0], 2**64 - 1),
+        ("bfe.s64", [2**64 - 0x80, 0x100, 0x20], 2**64 - 1),
+        ("bfi.b64", [1, 2**64 - 3, 0x100, 7], 2**64 - 3),
+        ("mul.rn.ftz.f32", [0x8080_0000, 0x3F7F_FFFF], 0x8000_0000),
+        ("cvt.rm.ftz.f16.f32", [0x803F_FFFF], 0x8001),
+        ("cvt.f32.bf16", [0xFFEC], 0xFFEC_0000),
+        ("cvt.rn.f16.f64", [0x7FF0_0000_0000_0001], 0x7E00),
+        ("cvt.rna.satfinite.tf32.f32", [0x7FEB_0B82], 0x7FEA_E000),
+        ("fma.rn.oob.f16", [0xFFF7, 0x3C00, 0x3C00], 0),
+    ],
+)
+def test_what_an_h100_gives_where_the_isa_is_silent_or_wrong(name, sources, wanted):
+    assert run([form(name)], np.array(sources, np.uint64)[:, None])[0].item() == wanted
+
+
+def test_the_video_forms_that_an_h100_runs_against_the_isa_are_refused():
+    for name in expand("v{add.u32.u32.u32.sat,sub.s32.s32.s32.min,shl.s32.s32.u32.sat.wrap}"):
+        with pytest.raises(pg.CompileError, match=r"it has no form with `\.(sat|min)`"):
+            run([form(name)], inputs(form(name).sources, 8))
+
+
+def too_far(tried, sources, got, wanted):
+    """Where an approximation is outside the ISA's bound on its error, roughly."""
+    opcode, type_ = tried.name.split(".")[0], tried.results[0]
+    x, got, wanted = (as_floats(each[0], type_) for each in (sources, got, wanted))
+    info = ml_dtypes.finfo(FLOAT_DTYPES[type_.removesuffix("x2")])
+    relative, absolute = 2 * float(info.eps), 2 * float(info.smallest_subnormal)
+    if opcode in ("sin", "cos"):
+        absolute = np.where(np.abs(x) < 100 * np.pi, 2**-14.7, 2)
+    elif opcode == "lg2":
+        absolute = 2**-22
+    elif tried.name == "tanh.approx.f32":
+        relative = 2**-11
+    elif tried.name.endswith("ftz.f64"):
+        relative = 2**-19
+    return ~np.isclose(got, wanted, relative, absolute, equal_nan=True).all(axis=0)
+
+
+def against_the_chip(family, group, sources, on_chip):
+    for tried, got, wanted in zip(group, run(group, sources), on_chip, strict=True):
+        if family == "approximations":
+            differs = too_far(tried, sources, got, wanted)
+        else:
+            differs = differences(tried, got, wanted)
+        if differs.any():
+            yield complaint(tried, sources, got, wanted, differs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", PATTERNS)
+def test_every_form_agrees_with_the_chip(family):
+    if int(selection.parse("cuda").chip_name().removeprefix("sm_")) < 90:
+        pytest.skip("these are the forms of sm_90")
+    complaints = []
+    for group in groups(forms(family)):
+        sources = inputs(group[0].sources, 4096)
+        complaints += against_the_chip(family, group, sources, run(group, sources, "cuda"))
+    assert complaints == []

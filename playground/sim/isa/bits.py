@@ -146,7 +146,7 @@ def _find_nth(decoder: Decoder) -> None:
             is_set = (mask >> position & 1 == 1) & (base < 32)
             seen = seen + is_set
             found = np.where(is_set & (seen == np.abs(n)), position, found)
-        return found
+        return np.where(n == -(2**31), np.uint32(0), found)  # As on an H100.
 
     type_ = decoder.require("b32")
     define(decoder, find, type_, [type_, "b32", "s32"])
@@ -157,13 +157,17 @@ def _ones(count: Value, like: Value) -> Value:
     return ~(~like.dtype.type(0) << count.astype(like.dtype))
 
 
+def _field_count(count: Value, x: Value) -> Value:
+    """The ISA uses the low byte of a field's start or length. An H100 does so only for 32 bits."""
+    return _amount(count & 0xFF if width(x) == 32 else count, x)
+
+
 @decodes("bfe")
 def _extract(decoder: Decoder) -> None:
     type_ = decoder.require("u32", "u64", "s32", "s64")
 
     def extract(a: Value, start: Value, length: Value) -> Value:
-        start, length = start & 0xFF, length & 0xFF
-        return _extend(a >> _amount(start, a), length)
+        return _extend(a >> _field_count(start, a), _field_count(length, a))
 
     define(decoder, extract, type_, [type_, "u32", "u32"])
 
@@ -181,8 +185,8 @@ def _insert(decoder: Decoder) -> None:
     type_ = decoder.require("b32", "b64")
 
     def insert(field: Value, b: Value, start: Value, length: Value) -> Value:
-        start = _amount(start & 0xFF, b)
-        mask = _ones(length & 0xFF, b) << start
+        start = _field_count(start, b)
+        mask = _ones(_field_count(length, b), b) << start
         return b & ~mask | field << start & mask
 
     define(decoder, insert, type_, [type_, type_, "u32", "u32"])

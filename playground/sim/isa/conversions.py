@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 
@@ -18,8 +20,8 @@ from playground.sim.isa.elementwise import (
 )
 from playground.sim.isa.floats import canonical, clamp_to_unit, relu
 from playground.sim.isa.operands import FLOATS, INTEGERS, TYPES, DType
-from playground.sim.isa.rounding import MODES
-from playground.sim.values import Value, raw
+from playground.sim.isa.rounding import MODES, flush_rounded
+from playground.sim.values import Value, raw, reinterpret
 
 _TO_WHOLE: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _EIGHT_BIT: dict[str, DType] = {
@@ -88,26 +90,47 @@ def _float_to_integer(decoder: Decoder, result: str, type_: str) -> Function:
 
 def _to_float(decoder: Decoder, result: str, type_: str) -> Function:
     dtype, flushes = TYPES[result], "f32" in (result, type_) and decoder.flag("ftz")
+    saturates = "bf16" not in (result, type_) and decoder.flag("sat")
     function: Function
     if type_ in INTEGERS:
         mode = MODES[decoder.require(*MODES)]
-        function = lambda x: floats.from_integer(x, dtype, mode)  # noqa: E731
-    elif result == type_:
-        whole = decoder.choice(*_TO_WHOLE)
-        function = _TO_WHOLE[whole] if whole else np.positive
-    elif dtype.itemsize > TYPES[type_].itemsize:
-        function = lambda x: x.astype(dtype)  # noqa: E731
+        function = partial(floats.from_integer, dtype=dtype, rounding=mode)
+    elif type_ == "f64" and result != "f64":
+        function = partial(_from_f64, dtype=dtype, mode=decoder.require(*MODES), flushes=flushes)
     else:
-        is_optional = dtype.itemsize == TYPES[type_].itemsize
-        mode = MODES[decoder.choice(*MODES) or "rn" if is_optional else decoder.require(*MODES)]
-        function = lambda x: floats.convert(x.astype(np.float32) if is_optional else x, dtype, mode)  # noqa: E731
-    if flushes and type_ == "f32":
+        function = _between_floats(decoder, result, type_, flushes)
+    return then(function, clamp_to_unit) if saturates else function
+
+
+def _between_floats(decoder: Decoder, result: str, type_: str, flushes: bool) -> Function:
+    dtype, whole = TYPES[result], decoder.choice(*_TO_WHOLE) if result == type_ else None
+    function: Function
+    if whole:
+        function = _TO_WHOLE[whole]
+    elif result == type_ or dtype.itemsize > TYPES[type_].itemsize:
+        function = partial(floats.narrow, dtype=dtype)
+        if result == "f32" and type_ != "f16" and not flushes:
+            return function  # A chip only moves the bits, so a NaN keeps its own.
+    else:
+        mode = decoder.require(*MODES) if type_ == "f32" else decoder.choice(*MODES) or "rn"
+        narrow = partial(floats.convert, dtype=dtype, rounding=MODES[mode])
+        function = then(lambda x: x.astype(np.float32, copy=False), narrow)
+    # On the way to an f16, an H100 does not flush, which shows only if it rounds away from zero.
+    if flushes and result != "f16" and type_ != "f16":
         function = then(floats.flush, function)
-    if flushes and result == "f32":
-        function = then(function, floats.flush)
-    if "bf16" not in (result, type_) and decoder.flag("sat"):
-        return then(function, clamp_to_unit)
-    return function if type_ in INTEGERS else then(function, canonical)
+    return then(function, canonical)
+
+
+def _from_f64(x: Value, dtype: DType, mode: str, flushes: bool) -> Value:
+    """A NaN keeps its sign and the high bits of its fraction, of which the first is set."""
+    result = floats.convert(x, dtype, MODES[mode])
+    if flushes:
+        result = flush_rounded(result, lambda: x, mode)
+    if not (is_nan := x != x).any():
+        return result
+    fraction = (raw(x) << 12 | 1 << 63) >> 64 - ml_dtypes.finfo(dtype).nmant
+    infinity = raw(np.copysign(np.inf, x).astype(dtype))
+    return np.where(is_nan, reinterpret(infinity | fraction.astype(infinity.dtype), dtype), result)
 
 
 def _finite(x: Value, dtype: DType) -> Value:

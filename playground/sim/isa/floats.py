@@ -56,6 +56,16 @@ def _define(decoder: Decoder, function: Function, type_: str, count: int, flops:
     define(decoder, function, type_, [type_] * count, flops=flops)
 
 
+def _zero_if_out_of_bounds(fma: Function) -> Function:
+    """A tensor copy can fill what is out of bounds with a special NaN, which `.oob` looks for."""
+
+    def checked(a: Value, b: Value, c: Value) -> Value:
+        is_outside = (raw(a) & 0x7FFF == 0x7FF7) | (raw(b) & 0x7FFF == 0x7FF7)
+        return np.where(is_outside, a.dtype.type(0), fma(a, b, c))[()]
+
+    return checked
+
+
 def _arithmetic(decoder: Decoder) -> None:
     name = "fma" if decoder.name == "mad" else decoder.name
     type_ = decoder.require(*(("f32", "f64") if decoder.name == "mad" else FLOAT_TYPES))
@@ -65,9 +75,11 @@ def _arithmetic(decoder: Decoder) -> None:
         decoder.since(80 if name == "fma" else 90)
     modes = ("rn",) if type_ in HALVES else tuple(rounding.MODES)
     mode = decoder.require(*modes) if name == "fma" else decoder.choice(*modes) or "rn"
-    function = rounding.rounded(name, mode)
-    if flushes(decoder, type_):
-        function = floats.flushing(function)
+    is_flushed = flushes(decoder, type_)
+    function = (rounding.flushing if is_flushed else rounding.rounded)(name, mode)
+    if name == "fma" and type_ in HALVES and not is_flushed and decoder.flag("oob"):
+        decoder.since(90)
+        function = _zero_if_out_of_bounds(function)
     if type_ in ("f32", "f16", "f16x2") and decoder.flag("sat"):
         function = then(function, clamp_to_unit)
     elif name == "fma" and type_ in HALVES and decoder.flag("relu"):
@@ -106,7 +118,7 @@ def _divide_or_root(decoder: Decoder) -> None:
         decoder.require("ftz")
         function = _on_high_words(floats.flushing(function))
     elif flushes(decoder, type_):
-        function = floats.flushing(function)
+        function = floats.flushing(function) if mode in rough else rounding.flushing(name, mode)
     _define(decoder, function, type_, 2 if name == "div" else 1, flops=1)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 
 from playground.sim import floats
@@ -50,6 +51,31 @@ def rounded(name: str, mode: str) -> Function:
         return floats.convert(_nearly_exact(name, values), values[0].dtype, MODES[mode])
 
     return directed
+
+
+def flushing(name: str, mode: str) -> Function:
+    """As `rounded`, with `.ftz`."""
+    function = rounded(name, mode)
+    if name in ("add", "sub", "sqrt"):  # These never round a result that is near the subnormals.
+        return floats.flushing(function)
+
+    def flushed(*values: Value) -> Value:
+        values = tuple(map(floats.flush, values))
+        return flush_rounded(function(*values), lambda: _nearly_exact(name, values), mode)
+
+    return flushed
+
+
+def flush_rounded(result: Value, exact: Callable[[], Value], mode: str) -> Value:
+    """A chip rounds to full precision first, and flushes what is then below the least normal.
+
+    So a value that reached the least normal only by a subnormal's coarser rounding is flushed too.
+    """
+    least = ml_dtypes.finfo(result.dtype).smallest_normal
+    if (is_least := np.abs(result) == least).any():
+        doubled = floats.convert(2 * exact(), result.dtype, MODES[mode])
+        result = blend(is_least & (np.abs(doubled) < 2 * least), result * 0, result)[()]
+    return floats.flush(result)
 
 
 def _nearly_exact(name: str, values: tuple[Value, ...]) -> Value:

@@ -43,8 +43,11 @@ def _operation(decoder: Decoder, name: str) -> tuple[Function, str, str, str]:
 @decodes(*_OPERATIONS, "vshl", "vshr", "vset")
 def _on_words(decoder: Decoder) -> None:
     function, result, first, second = _operation(decoder, decoder.name)
-    saturates = decoder.name != "vset" and decoder.flag("sat")
-    secondary = decoder.choice(*_SECONDARY)
+    # An H100 does not do what the ISA says for the other forms with `.sat`, `.min` or `.max`.
+    saturates = decoder.name in _OPERATIONS and result == "s32" and decoder.flag("sat")
+    is_extreme = decoder.name in ("vmin", "vmax") and result == first == second
+    secondary = decoder.choice(*(_SECONDARY if is_extreme else ["add"]))
+    decoder.finish()
 
     def compute(a: Value, b: Value, *c: Value) -> Value:
         value = function(a.astype(np.int64), b.astype(np.int64))
