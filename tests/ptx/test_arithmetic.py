@@ -23,6 +23,7 @@ from tests.ptx.arithmetic_forms import (
     forms,
     groups,
     inputs,
+    kernel,
     register,
     run,
 )
@@ -275,6 +276,16 @@ def test_the_video_forms_that_an_h100_runs_against_the_isa_are_refused():
     for name in expand("v{add.u32.u32.u32.sat,sub.s32.s32.s32.min,shl.s32.s32.u32.sat.wrap}"):
         with pytest.raises(pg.CompileError, match=r"it has no form with `\.(sat|min)`"):
             run([form(name)], inputs(form(name).sources, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "flops"),
+    [("sub.f32", 1), ("fma.rn.f16x2", 4), ("ex2.approx.f32", 1), ("max.f32", 0), ("add.s32", 0)],
+)
+def test_flops(name, flops):
+    launch = pg.from_ptx(kernel([form(name)], 32, "sm_90", ()))[1, 32]
+    arrays = np.zeros((3, 32), np.int64), np.zeros(32, np.int64)
+    assert pg.profile(launch, *arrays).flops == 32 * flops
 
 
 def too_far(tried, sources, got, wanted):
