@@ -145,7 +145,7 @@ WMMA += [
 
 
 def wmma_fragment(matrix, name, shape, type_):
-    """As sm_90 holds it. B is given as its transpose."""
+    """As an H100 holds it. B is given as its transpose."""
     m, n, _ = sizes(shape)
     if name == "c":
         matrix, height, run = matrix.T if n > m else matrix, 16, 2

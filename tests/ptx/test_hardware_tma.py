@@ -138,12 +138,12 @@ def load_through_built_map(nbytes=512, **changes):
 
 
 @everywhere
-@pytest.mark.parametrize(("fill_mode", "filler"), [(0, 0), (1, np.nan)])
+@pytest.mark.parametrize(("fill_mode", "filler"), [(0, 0), (1, 0x7FF7_7FF7)])
 def test_a_map_that_the_kernel_builds(where, fill_mode, filler):
     body, arrays = load_through_built_map(fill_mode=[fill_mode])
     run(where, body, **arrays)
-    box = np.pad(arrays["src"], (0, 8), constant_values=filler)[8:16, 32:]
-    np.testing.assert_array_equal(arrays["tile"], swizzle(box, 64))
+    box = np.pad(arrays["src"].view(np.uint32), (0, 8), constant_values=filler)[8:16, 32:]
+    np.testing.assert_array_equal(arrays["tile"].view(np.uint32), swizzle(box, 64))
 
 
 @everywhere

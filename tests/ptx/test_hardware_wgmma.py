@@ -66,16 +66,16 @@ def test_forms(where, form, in_registers):
 @everywhere
 @pytest.mark.parametrize("transposed", [0, 1])
 @pytest.mark.parametrize("span", [0, 32, 64, 128])
-def test_descriptors(where, span, transposed):
+def test_base_offsets(where, span, transposed):
     """A picks out B, in which each 16 bytes hold their own number. So D says what was read."""
-    starts = 0, 128, 1024
+    cases = [(0, 0), (128, 0), (128, 1), (384, 3), (0, 2), (640, 5), (256, 7)]
     image = np.arange(512).repeat(8).astype(np.float16)
     held = by_warps(kit.operand, np.eye(64, 16), "f16")
-    d = np.zeros((128, 8 * len(starts)), np.float32)
+    d = np.zeros((128, 8 * len(cases)), np.float32)
     body = [kit.to_shared("image", image.nbytes), PUBLISH, load("held", 100, held), FENCE]
-    for number, start in enumerate(starts):
+    for number, (start, base) in enumerate(cases):
         operands = f"{vector(8 * number, d[:, :8])}, {vector(100, held)}, %d{number}"
-        body += [descriptor(f"%d{number}", start, 2048, 1024, span)]
+        body += [descriptor(f"%d{number}", start, 2048, 1024, span, base)]
         body += [f"wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {operands}, 0, 1, 1,"]
         body += [f"{transposed};"]
     run(where, [*body, COMMIT, WAIT, store("d", 0, d)], 128, image=image, held=held, d=d)
@@ -86,9 +86,9 @@ def test_descriptors(where, span, transposed):
         places = line // 8 * 1024 + line % 8 * span + along // 8 * 16
     else:
         places = n // 8 * 1024 + k // 8 * 2048 + line % 8 * 16
-    for number, start in enumerate(starts):
+    for number, (start, base) in enumerate(cases):
         chunks = (start + places) // 16
-        expected = chunks ^ chunks // 8 % (span // 16 or 1)
+        expected = chunks ^ (chunks // 8 - base) % (span // 16 or 1)
         np.testing.assert_array_equal(d[:32, 8 * number :][:, :8], kit.held(expected, 2))
 
 
@@ -154,8 +154,3 @@ def test_missing_fences_and_waits(lines, changes, words):
     body, arrays = one_product(*lines, **changes)
     error = kit.mistake(body, 128, **arrays)
     assert error.kind == "race" and words in str(error)
-
-
-def test_a_base_offset_is_refused():
-    body, arrays = one_product(COMMIT, WAIT, fence=descriptor("%d0", 0, 128, 256, base=1) + FENCE)
-    assert "base offset" in str(kit.mistake(body, 128, **arrays))

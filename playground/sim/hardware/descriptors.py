@@ -12,6 +12,9 @@ and along M or N if not. The ISA's "canonical layouts" then give these steps bet
     K-major, swizzled       stride          (32 bytes fit in one line)
     MN-major, swizzled      leading         stride
     either, not swizzled    stride          leading
+
+A swizzle's pattern repeats every 1,024 bytes at most. The base offset says where in those it
+starts, in units of 128 bytes.
 """
 
 from __future__ import annotations
@@ -26,10 +29,6 @@ from playground.sim.values import Ints
 _SPANS = 0, 128, 64, 32
 
 
-def base_offset(descriptor: int) -> int:
-    return descriptor >> 49 & 7
-
-
 @functools.lru_cache(maxsize=1024)
 def offsets(descriptor: int, rows: int, transposed: bool) -> Ints:
     """Where each 16 bytes are: shape (rows, 2) if K-major, and (16, rows / 8) if transposed."""
@@ -40,6 +39,6 @@ def offsets(descriptor: int, rows: int, transposed: bool) -> Ints:
     along = np.arange(rows // 8 if transposed else 2) * CHUNK
     across_step, along_step = (leading, stride) if transposed and not span else (stride, leading)
     within = lines % 8 * line_bytes + along % line_bytes
-    return swizzled(
-        start + lines // 8 * across_step + along // line_bytes * along_step + within, span
-    )
+    plain = start + lines // 8 * across_step + along // line_bytes * along_step + within
+    base = (descriptor >> 49 & 7) * 128
+    return swizzled(plain - base, span) + base

@@ -48,9 +48,6 @@ class _Reader:
         if (given != descriptor).any():
             what = "that other threads of its warpgroup do not"
             raise self._error(what, "compute it from the warpgroup's number, not the thread's")
-        if descriptors.base_offset(descriptor):
-            what = "with a base offset, which the simulator does not model"
-            raise self._error(what, "start the tile on a multiple of 1024 bytes, and give 0")
         offsets = descriptors.offsets(descriptor, statement.n if is_b else 64, transposed)
         offsets = offsets - memory.FIRST_SHORT_ADDRESS
         if offsets.min() < 0 or offsets.max() + CHUNK > batch.pool.end:

@@ -1,8 +1,8 @@
 """wmma: a warp loads, multiplies and stores whole matrices, in fragments that the ISA calls opaque.
 
-The layouts here are those that NVIDIA's assembler uses for sm_90. They are made of the pieces in
-fragments.py, and a fragment that has room for more than its matrix, as those of f16 do, repeats it.
-Volta's m8n8k4 is here too, because it also needs a table of who holds what.
+The layouts here are an H100's. They are made of the pieces in fragments.py, and a fragment that has
+room for more than its matrix, as those of f16 do, repeats it. Volta's m8n8k4 is here too, because
+it also needs a table of who holds what.
 """
 
 from __future__ import annotations
