@@ -126,7 +126,7 @@ def gpu_attention_kernel(
     head, i = divmod(u32(block_id()), parts)
     i = i64(parts - 1 - i)  # If causal, the last queries have the most work, so they start first.
     q, k, v = q[head], k[head % len(k)], v[head % len(v)]
-    queries, sign = load(q, (i, 0), (BM, D)), 1
+    queries, sign, scale = load(q, (i, 0), (BM, D)), 1, work(scale)
     if not use_fma:  # The queries take the sign, so that the highest score has the most weight.
         sign, scale = i32(scale > 0) - i32(scale < 0), where(scale == 0, 1, abs(scale))
         queries = queries * q.dtype(sign)

@@ -59,6 +59,7 @@ CASES = {
     "attention bf16 causal": lambda: attention(pg.bf16, 128, True, (140,)),
     "attention f16": lambda: attention(pg.f16, 64, False, (400, 70)),
     "attention f32": lambda: attention(pg.f32, 20, True, (70,), scale=-0.3),
+    "attention f64": lambda: attention(pg.f64, 16, False, (20,), scale=0.3),
     "rows": lambda: rows(pg.bf16, (3, 16000)),
     "long rows": lambda: rows(pg.f32, (1, 16400)),
     "sums and transposes": sums_and_transposes,

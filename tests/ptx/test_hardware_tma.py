@@ -73,6 +73,15 @@ def test_boxes(where, shape, box, corner, span):
     assert np.count_nonzero(back) == x[part].size
 
 
+@everywhere
+def test_a_store_writes_past_a_row_that_ends_within_16_bytes(where):
+    whole, tile = np.zeros((4, 32), np.int16), np.ones((2, 32), np.int16)
+    body = [kit.to_shared("tile", 128), "fence.proxy.async; bar.sync 0;"]
+    body += [f"@%first cp.async.bulk.tensor.2d.{STORE} [%rows, {{0, 0}}], [%s];", FINISH]
+    run(where, body, whole=whole, tile=tile, rows=pg.tensor_map(whole[:, :19], (2, 32)))
+    np.testing.assert_array_equal(whole, np.pad(np.ones((2, 24)), ((0, 2), (0, 8))))
+
+
 REDUCTIONS = {
     "add": np.add,
     "min": np.minimum,
@@ -147,12 +156,12 @@ def test_a_map_that_the_kernel_builds(where, fill_mode, filler):
 
 
 @everywhere
-def test_a_store_is_cut_off_at_the_edge(where):
+def test_a_store_is_cut_off_at_the_next_16_bytes(where):
     src, tile = np.zeros((12, 40), np.float32), np.ones((8, 16), np.float32)
-    body = [*build_map(global_dim=["0, 37", "1, 11"]), kit.to_shared("tile", 512), PUBLISH]
+    body = [*build_map(global_dim=["0, 33", "1, 11"]), kit.to_shared("tile", 512), PUBLISH]
     body += [f"@%first cp.async.bulk.tensor.2d.{STORE} [%map, {{32, 8}}], [%s];", FINISH]
     run(where, body, src=src, tile=tile, map=np.zeros(256, np.uint8))
-    np.testing.assert_array_equal(src, np.pad(np.ones((3, 5)), ((8, 1), (32, 3))))
+    np.testing.assert_array_equal(src, np.pad(np.ones((3, 4)), ((8, 1), (32, 4))))
 
 
 @pytest.mark.parametrize(

@@ -64,12 +64,18 @@ class _Copy:
         return self.places // size + np.arange(count)[:, None]
 
 
-def _tensor_at(batch: Batch, address: int) -> Tensor:
+def _tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
     shared_by_all = batch.simulation.memory
     if address >> memory.WINDOW_BITS not in shared_by_all.windows:
         raise ValueError("it must be in parameter, constant or global memory")
     data = shared_by_all.bytes_from(address)[:MAP_BYTES]
-    return Tensor.of(Map.from_bytes(data.tobytes()), shared_by_all.windows)
+    map_ = Map.from_bytes(data.tobytes())
+    tensor = Tensor.of(map_, shared_by_all.windows)
+    if is_store and (spare := -map_.sizes[0] % (CHUNK // map_.itemsize)):
+        # An H100 cuts a store off at the next 16 bytes, so it writes past the end of such a row.
+        sizes = map_.sizes[0] + spare, *map_.sizes[1:]
+        return Tensor(map_._replace(sizes=sizes), tensor.window)
+    return tensor
 
 
 def _plan(
@@ -107,7 +113,7 @@ def _box(
         return diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
 
     try:
-        tensor = _tensor_at(batch, map_)
+        tensor = _tensor_at(batch, map_, instruction.attributes["access"] == "store")
     except ValueError as rule:
         fix = "give it the address of a tensor map, such as a parameter that is passed by value"
         raise error(f"a pointer that is no tensor map: {rule}", fix) from None
@@ -128,6 +134,8 @@ def _box(
     outside = Access(
         batch, instruction, tensor.window, slice(None), lanes, offsets, offsets, piece, False
     )
+    if (beyond := offsets + piece > tensor.window.storage.end).any():
+        raise diagnoses.outside(outside, beyond)
     chunks = np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK
     return _Copy(chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
 

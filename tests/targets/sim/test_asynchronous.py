@@ -155,10 +155,14 @@ def box_kernel(corner, to, nbytes, start=0):
     return kernel("%dump: ptr, %x: ptr, %y: ptr, %source: map, %target: map", body)
 
 
+def whole_chunks(x):
+    return *x.shape[:-1], x.shape[-1] + -x.shape[-1] % (16 // x.itemsize)
+
+
 def tma(x, box, corner, to=None, span=0, start=0, edit=str, blocks=1, **changes):
-    """Axes are in NumPy's order here. Returns shared memory and the second array."""
+    """Axes are in NumPy's order here. Returns shared memory, and `y` with its padding."""
     y = np.full_like(x.base if x.base is not None else x, 7).ravel()
-    y = np.lib.stride_tricks.as_strided(y, x.shape, x.strides)
+    y = np.lib.stride_tricks.as_strided(y, whole_chunks(x), x.strides)
     dump = np.zeros(box, x.dtype)
     map_ = TensorMap(1, x.shape[::-1], x.strides[-2::-1], box[::-1], span)._replace(**changes)
     text = box_kernel(corner[::-1], (to or corner)[::-1], dump.nbytes, start)
@@ -185,12 +189,12 @@ def numbered(*shape, dtype=np.int16):
 )
 def test_a_box_is_filled_with_zeros_and_cut_off_outside_the_tensor(shape, box, corner, to, dtype):
     x = numbered(*shape, dtype=dtype)
-    want_box, want_y = np.zeros(box, dtype), np.full(shape, 7, dtype)
+    want_box, want_y = np.zeros(box, dtype), np.full(whole_chunks(x), 7, dtype)
     for index in np.ndindex(box):
         source, target = np.add(index, corner), np.add(index, to)
         if (source >= 0).all() and (source < shape).all():
             want_box[index] = x[tuple(source)]
-        if (target < shape).all():
+        if (target < want_y.shape).all():  # A store is cut off only at the next 16 bytes.
             want_y[tuple(target)] = want_box[index]
     dump, y = tma(x, box, corner, to)
     np.testing.assert_array_equal(dump, want_box)
@@ -360,7 +364,11 @@ def test_one_arrival_does_not_speak_for_the_plain_reads_of_its_warp():
 @pytest.mark.parametrize(
     ("take", "kind", "words"),
     [
-        ("nvvm.barrier.arrive id = %c1 number_of_threads = %c64", "race", "race on shared memory"),
+        (
+            "nvvm.barrier.arrive id = %c1 number_of_threads = %c64",
+            "race",
+            "race on byte 0 of shared memory",
+        ),
         (
             "nvvm.barrier id = %c3 number_of_threads = %c64",
             "barrier",
