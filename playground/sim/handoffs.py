@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction take turns.
 _LANE_BITS = 20
-_WARP_PLACES = 1 << 62
+_WARP_PLACES, _BARRIER_PLACES = 1 << 62, 1 << 61
 
 
 def _block_of(thread: int) -> int:
@@ -147,6 +147,18 @@ class Listener:
         self.release(lanes, places)
         self._simulation.tick(None)
         self.acquire(lanes, places)
+
+    def arrive(self, lanes: Ints, barrier: int) -> None:
+        """A named barrier or an mbarrier is such a word too. `barrier` is unique in its block."""
+        self._simulation.tick(None)
+        self.release(lanes, self._barrier_places(lanes, barrier))
+
+    def leave(self, lanes: Ints, barrier: int) -> None:
+        self._simulation.tick(None)
+        self.acquire(lanes, self._barrier_places(lanes, barrier))
+
+    def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
+        return _BARRIER_PLACES + (self._serials[lanes] // limits.BLOCK_THREADS << 20) + barrier
 
     def first_unaware(self, lanes: Ints, others: Ints, times: Ints) -> int:
         """The position of the first lane that no handoff puts after its counterpart's access."""

@@ -54,6 +54,10 @@ class MBarrier:
     def __str__(self) -> str:
         return f"the mbarrier at byte {self.offset}"
 
+    def number(self, phase: int) -> int:
+        """What handoffs.py knows a phase by. The 16 named barriers come first."""
+        return 16 + self.offset + phase % 2
+
     def settle(self, batch: Batch) -> None:
         if not (self.pending or self.bytes_due):
             self.ends = self.ends[1], batch.simulation.tick(None)
@@ -205,6 +209,8 @@ def _arrive(
     if instruction.attributes.get("drops"):
         barrier.expected -= count
     barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
+    if batch.listener:
+        batch.listener.arrive(lanes, barrier.number(barrier.phase))
     return tokens
 
 
@@ -230,6 +236,8 @@ def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
         sure = batch.clocks.known[lanes, barrier.column] >= barrier.ends[0]
         sure |= instruction.attributes.get("by_token", False)  # It has been in this very phase.
         batch.clocks.learn(lanes[sure], barrier.released)
+        if batch.listener:
+            batch.listener.leave(lanes[sure], barrier.number(barrier.phase - 1))
 
 
 def test(instruction: Instruction, batch: Batch, group: Group) -> Value:

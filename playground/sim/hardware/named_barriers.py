@@ -77,6 +77,8 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
     barrier.expected, barrier.arrived = count, barrier.arrived + WARP_SIZE
     barrier.clock = clocks.joined(barrier.clock, clock)
     barrier.arrivals[thread] = batch.simulation.time
+    if batch.listener:
+        batch.listener.arrive(warp, id_)
     if instruction.attributes["waits"]:
         barrier.held.append(warp)
         batch.units.held[warp] = True
@@ -87,6 +89,8 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
         for held in barrier.held:
             batch.clocks.learn(held, barrier.clock)
             batch.units.held[held] = False
+            if batch.listener:
+                batch.listener.leave(held, id_)
         batch.units.named_barriers[slot, id_] = NamedBarrier(count, earlier=barrier.arrivals)
         if batch.counters:
             batch.counters.add(instruction, barriers=1)

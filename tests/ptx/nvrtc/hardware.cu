@@ -1,5 +1,6 @@
 // Asynchronous barriers and copies, and tensor cores, through CUDA's own headers.
 #include <cooperative_groups.h>
+#include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda/pipeline>
 #include <cuda/ptx>
@@ -107,6 +108,25 @@ KERNEL pipeline_primitives(int *out, const int *in, int tiles) {
     out[k * T + TID] = ((int *)tile)[T - 1 - TID];
     __syncthreads();
   }
+}
+
+// Blocks take turns to add to `out`. Only some barrier joins thread 0's flag to the others' data.
+template <class Sync> __device__ void in_turns(int *out, const int *in, int *turn, Sync sync) {
+  cuda::atomic_ref<int, cuda::thread_scope_device> flag(*turn);
+  while (TID == 0 && flag.load(cuda::memory_order_acquire) != blockIdx.x) {}
+  sync();
+  out[TID] += in[blockIdx.x * T + TID];
+  sync();
+  if (TID == 0) flag.store(blockIdx.x + 1, cuda::memory_order_release);
+}
+KERNEL turns_by_named_barrier(int *out, const int *in, int *turn) {
+  in_turns(out, in, turn, [] { asm volatile("barrier.sync 3, 64;" ::: "memory"); });
+}
+KERNEL turns_by_mbarrier(int *out, const int *in, int *turn) {
+  __shared__ Barrier barrier;
+  if (TID == 0) init(&barrier, T);
+  __syncthreads();
+  in_turns(out, in, turn, [] { barrier.arrive_and_wait(); });
 }
 
 // c = a @ b + 2 * c, on square matrices, with a warp for each tile. B is stored by columns.

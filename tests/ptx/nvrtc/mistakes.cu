@@ -46,6 +46,14 @@ KERNEL barrier_between_blocks(int *out, const int *in) {
   if (GID == 0) out[1] = out[127];  // race
 }
 
+KERNEL flag_set_before_the_barrier(int *out, const int *in) {
+  while (TID == 0 && atomicAdd(out + 64, 0) != blockIdx.x) {}
+  asm volatile("barrier.sync 3, 64;" ::: "memory");
+  out[TID] += in[GID] + 1;  // race
+  if (TID == 0) atomicAdd(out + 64, 1);
+  asm volatile("barrier.sync 3, 64;" ::: "memory");
+}
+
 KERNEL unwritten_shared(int *out, const int *in) {
   __shared__ int tile[64];
   if (TID < 60) tile[TID] = in[GID];

@@ -28,6 +28,13 @@ def test_barriers_and_pipelines(program, name, threads):
     assert_array_equal(launched(getattr(program, name)[1, threads], x.shape, x, 5), x[:, ::-1])
 
 
+@pytest.mark.parametrize("name", ["turns_by_named_barrier", "turns_by_mbarrier"])
+def test_any_barrier_passes_on_a_handoff(program, name):
+    x = integers((3, 64))
+    out = launched(getattr(program, name)[3, 64], 64, x, np.zeros(1, np.int32))
+    assert_array_equal(out, x.sum(0))
+
+
 @pytest.mark.parametrize(
     ("name", "inputs", "sums", "warps"),
     [
