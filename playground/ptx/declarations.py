@@ -82,6 +82,8 @@ def read_type(tokens: Tokens) -> Type:
             alignment = expressions.count(tokens)
             if alignment.bit_count() != 1:
                 raise tokens.error(f"an alignment must be a power of two, and this is {alignment}")
+            if alignment > limits.PTX_VARIABLE_BYTES:
+                raise tokens.error(f"an alignment can be at most {limits.PTX_VARIABLE_BYTES:,}")
             if not type_.is_pointer:  # After `.ptr` it is that of the data.
                 type_.alignment = alignment
         elif word in ("v2", "v4"):

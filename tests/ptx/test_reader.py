@@ -189,6 +189,7 @@ def _calls(depth, each):
             lambda: module(".loc 1 1 1\nret;\n.loc 1 9999999999 1") + '.file 1 "k.cu"',
             "1,000,000 source lines",
         ),
+        (lambda: module(f".local .align {2**63} .b8 x[];"), "an alignment can be at most"),
         (lambda: _calls(100, 1), "calls are nested more than 64"),
         (lambda: _calls(60, 2), "250,000 instructions"),
         (
