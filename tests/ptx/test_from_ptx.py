@@ -198,6 +198,11 @@ def error_of(text, threads=32, out=None):
         ("ld.global.u32 %r0, [0];", "bounds", "in no array"),
         ("ld.shared.u32 %r0, [0];", "bounds", "byte -1024 of shared memory"),
         ("cvta.shared.u64 %d0, s; ld.global.u32 %r0, [%d0];", "bounds", "in no array"),
+        (
+            "mov.u32 %r0, s; cvta.to.shared.u64 %d0, %out; st.shared.u32 [%d0], 1;",
+            "bounds",
+            "shared",
+        ),
         ("cvta.const.u64 %d0, c; st.u32 [%d0], 1;", "bounds", "read-only"),
         ("st.global.u32 [%out], %t;", "race", "args[0][0]"),
         ("st.shared.u32 [s + 4], %t;", "race", "byte 4 of s"),

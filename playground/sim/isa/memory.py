@@ -20,6 +20,8 @@ SCOPES = "cta", "cluster", "gpu", "sys"
 _EVICTIONS = [f"evict_{each}" for each in ("normal", "unchanged", "first", "last")]
 _MOVED = *BITS, *INTEGERS, "f32", "f64", "b128"
 
+_NOWHERE = 1 << 30  # Added to a short address, this leads past the end of any space.
+
 _INTEGER_ATOMICS = {
     **dict.fromkeys(("and", "or", "xor", "exch"), ("b32", "b64")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
@@ -251,9 +253,11 @@ def _convert_address(decoder: Decoder) -> None:
     def convert(address: Value) -> Value:
         if window is None:
             return address
-        return (
-            memory.short_address(address) if to_short else memory.generic_address(window, address)
-        )
+        if not to_short:
+            return memory.generic_address(window, address)
+        # An array's low bits would pass for a good address in the other space.
+        is_global = address >> memory.WINDOW_BITS >= memory.FIRST_FREE_WINDOW
+        return memory.short_address(address) | is_global * _NOWHERE
 
     decoder.compute(convert, [decoder.target(d, "s64")], [decoder.source(a, "s64")])
 
