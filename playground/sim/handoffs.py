@@ -158,7 +158,8 @@ class Listener:
         self.acquire(lanes, self._barrier_places(lanes, barrier))
 
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
-        return _BARRIER_PLACES + (self._serials[lanes] // limits.BLOCK_THREADS << 20) + barrier
+        blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS
+        return _BARRIER_PLACES + (blocks << 20) + barrier
 
     def first_unaware(self, lanes: Ints, others: Ints, times: Ints) -> int:
         """The position of the first lane that no handoff puts after its counterpart's access."""
