@@ -296,3 +296,8 @@ def test_printf_with_a_negative_width_and_precision(capsys):
     call (r), vprintf, (a, b); }"""
     run(body, 1, before=before)
     assert capsys.readouterr().out == "1.500000 |"
+
+
+def test_only_the_lanes_that_pass_a_guard_count_flops():
+    kernel = pg.from_ptx(module("setp.lt.u32 %p0, %t, 5; @%p0 add.f32 %r0, %r0, %r0;"))
+    assert pg.profile(kernel[1, 32], None).flops == 5

@@ -120,10 +120,14 @@ def _require_places(decoder: Decoder, labels: list[Operand]) -> None:
 
 
 def _guarded(decoder: Decoder, made: list[Item]) -> list[Item]:
-    """Arithmetic keeps the old values where the guard fails. Anything else is branched around."""
+    """Arithmetic keeps the old values where the guard fails. Anything else is branched around.
+
+    So is arithmetic that counts as flops, since only the lanes that pass the guard do those.
+    """
     guard, only = decoder.statement.guard, made[0]
     assert guard
-    if len(made) > 1 or not isinstance(only, Instruction) or not only.function:
+    is_plain = len(made) == 1 and isinstance(only, Instruction) and not only.attributes.get("flops")
+    if not (is_plain and isinstance(only, Instruction) and only.function):
         after = Label("")
         return [_jump_if(decoder, guard, [None, after], ours=True, uncounted=True), *made, after]
     function, count, negated = only.function, len(only.results), isinstance(guard, Not)
