@@ -89,8 +89,11 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
         for held in barrier.held:
             batch.clocks.learn(held, barrier.clock)
             batch.units.held[held] = False
-            if batch.listener:
-                batch.listener.leave(held, id_)
+        if batch.listener and len(barrier.held) * WARP_SIZE == batch.width:
+            batch.simulation.tick(None)
+            batch.listener.barrier(np.concatenate(barrier.held))  # It is far quicker to search.
+        elif batch.listener and barrier.held:
+            batch.listener.leave(np.concatenate(barrier.held), id_)
         batch.units.named_barriers[slot, id_] = NamedBarrier(count, earlier=barrier.arrivals)
         if batch.counters:
             batch.counters.add(instruction, barriers=1)

@@ -112,6 +112,7 @@ KERNEL pipeline_primitives(int *out, const int *in, int tiles) {
 
 // Blocks take turns to add to `out`. Only some barrier joins thread 0's flag to the others' data.
 template <class Sync> __device__ void in_turns(int *out, const int *in, int *turn, Sync sync) {
+  if (TID >= T) return;
   cuda::atomic_ref<int, cuda::thread_scope_device> flag(*turn);
   while (TID == 0 && flag.load(cuda::memory_order_acquire) != blockIdx.x) {}
   sync();

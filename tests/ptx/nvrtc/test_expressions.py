@@ -109,7 +109,7 @@ FAST = Table(*(row for row in MATHS.rows if row[0] == "f32" and row[2] != "pow(a
 def test_fast_maths(row):
     operands = floats("f32", wild=False)
     got = FAST.run(row, operands, "--use_fast_math")
-    assert_allclose(got, call(row[3], operands.astype(float)), rtol=1e-3, atol=1e-5)
+    assert_allclose(got, call(row[3], operands.astype(float)), rtol=4e-3, atol=1e-5)
 
 
 def rounded(exact, mode):

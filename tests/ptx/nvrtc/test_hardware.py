@@ -29,9 +29,10 @@ def test_barriers_and_pipelines(program, name, threads):
 
 
 @pytest.mark.parametrize("name", ["turns_by_named_barrier", "turns_by_mbarrier"])
-def test_any_barrier_passes_on_a_handoff(program, name):
+@pytest.mark.parametrize("threads", [64, 96])
+def test_any_barrier_passes_on_a_handoff(program, name, threads):
     x = integers((3, 64))
-    out = launched(getattr(program, name)[3, 64], 64, x, np.zeros(1, np.int32))
+    out = launched(getattr(program, name)[3, threads], 64, x, np.zeros(1, np.int32))
     assert_array_equal(out, x.sum(0))
 
 
