@@ -61,7 +61,7 @@ def carriers(program: Program) -> set[int]:
 
 
 def hand_out(wgmma: Instruction, group: Group, count: int, time: int) -> None:
-    ticket = np.int32(time)
+    ticket = _NO_TICKET if wgmma.attributes.get("serialized") else np.int32(time)
     if len(wgmma.results) == 1:
         group.values[~wgmma.results[0]] = (ticket,) * count
     else:

@@ -58,6 +58,7 @@ def _multiply(decoder: Decoder) -> None:
     sources.append(decoder.source(b, "b64"))
     if statement.scale_d is not None:
         sources.append(decoder.source(scale_d, "pred"))
+    context = decoder.context
     decoder.run(
         "nvvm.wgmma.mma_async",
         new_fragment(decoder, d, count, types[0]),
@@ -67,6 +68,7 @@ def _multiply(decoder: Decoder) -> None:
         unit="wgmma",
         team=WARPGROUP,
         flops=n * k,  # 2 * 64 * n * k over 128 threads.
+        serialized=context.idioms.adds_products_early and not context.is_ours,
     )
 
 

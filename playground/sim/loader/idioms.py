@@ -1,4 +1,4 @@
-"""Two ways in which compilers build the atomics that a GPU lacks. Both only look like faults.
+"""What compilers do that only looks like a fault. Two such things build atomics that a GPU lacks.
 
 A *guess* is the plain load before a compare-and-swap loop. It races with other threads' swaps, but
 a stale value only costs another iteration.
@@ -18,6 +18,24 @@ from playground.sim.program import Instruction
 _MOST_STEPS = 64  # From the swap back to the load. Compilers need a few.
 
 
+def _adds_products_early(statements: list[Statement]) -> bool:
+    """Whether an `add` takes the result of an 8-bit float `wgmma` that is not yet committed.
+
+    Triton does that for `max_num_imprecise_acc`. The ISA forbids it, but it is right on a GPU: the
+    assembler sees it, and waits after every `wgmma` of the function (its message C7514).
+    """
+    uncommitted: set[object] = set()
+    for each in statements:
+        if each.opcode == "wgmma":
+            if "mma_async" not in each.modifiers:
+                uncommitted.clear()
+            elif each.operands and {"e4m3", "e5m2"}.intersection(each.modifiers):
+                uncommitted.update(leaves(each.operands[0]))
+        elif each.opcode == "add" and uncommitted.intersection(each.operands[1:]):
+            return True
+    return False
+
+
 class Idioms:
     def __init__(self, function: Function) -> None:
         self._writers: dict[object, list[Statement]] = {}
@@ -32,6 +50,7 @@ class Idioms:
             each.guard and each.opcode in ("st", "atom", "red") and "global" in each.modifiers
             for each in statements
         )
+        self.adds_products_early = _adds_products_early(statements)
         self.guesses: set[Statement] = set()
         self.swaps: set[Statement] = set()  # Those that have a guess.
         for each in statements:

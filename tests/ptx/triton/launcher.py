@@ -53,6 +53,8 @@ class Launcher:
 
         Returns the PTX that ran.
         """
+        if self.target == "cuda":  # Triton's newest is more than most drivers can assemble.
+            keywords["ptx_version"] = 87
         types, divisible = tuple(map(_type, args)), tuple(map(_is_divisible, args))
         ptx, metadata = _compile(kernel, self.capability, types, divisible, tuple(keywords.items()))
         layouts, values = iter(metadata["tensordesc_meta"] or ()), []

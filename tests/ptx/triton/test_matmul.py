@@ -126,6 +126,21 @@ def test_matmul_of_8_bit_floats(hopper, dtype):
 
 
 @triton.jit
+def matmul_in_short_sums(a, b, c):
+    """Every 32 products leave the tensor cores, to be added in f32."""
+    i = tl.arange(0, 64)
+    at = i[:, None] * 64 + i[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at).T, max_num_imprecise_acc=32))
+
+
+def test_short_sums_of_8_bit_floats(hopper):
+    a, b = integers(-4, 5, 2, 64, 64, dtype=float8_e4m3fn)
+    c = np.zeros((64, 64), np.float32)
+    hopper(matmul_in_short_sums, 1, a, b, c)
+    assert_close(c, a.astype(np.float64) @ b.astype(np.float64).T, 0)
+
+
+@triton.jit
 def grouped_matmul(a, b, c, problems, count, TILE: tl.constexpr):
     """A row of `problems` has m, n and k, and then where its three matrices start."""
     tile, first = tl.program_id(0), 0
