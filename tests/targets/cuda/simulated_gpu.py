@@ -7,6 +7,7 @@ maps, streams and the status record. As a chip would, this knows nothing but the
 import functools
 import itertools
 import math
+import re
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -70,10 +71,12 @@ class SimulatedGpu(FakeDriver):
         return result, function
 
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
-        itemsize = {"8": 1, "16": 2, "32": 4, "64": 8}[kind.name.rpartition("T")[2]]
+        name, bits = re.search(r"([A-Z]+)(\d+)$", kind.name).groups()
+        element = {"UINT": "u", "INT": "s", "FLOAT": "f", "BFLOAT": "bf"}[name] + bits
         swizzle = options[1].name.rpartition("_")[2].removesuffix("B").replace("NONE", "0")
         shapes = (tuple(map(int, each)) for each in (sizes, strides[: rank - 1], box))
-        map_, encoded = Map(address, itemsize, *shapes, int(swizzle)), cu.CUtensorMap()
+        map_ = Map(address, int(bits) // 8, *shapes, int(swizzle), element)
+        encoded = cu.CUtensorMap()
         if map_.broken_rule() or not strides or rank != len(sizes) or set(map(int, steps)) != {1}:
             return cu.CUresult.CUDA_ERROR_INVALID_VALUE, None
         raw(encoded.getPtr(), 128)[:] = np.frombuffer(map_.to_bytes(), np.uint8)
