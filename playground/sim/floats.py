@@ -158,6 +158,11 @@ def _extreme(function: Any, zeros: Any) -> Function:
     return wrapped
 
 
+def _number_first(beats: Function) -> Function:
+    """Any NaN loses to a number. In `np.fmax`, a signalling one may win, as the host sees fit."""
+    return lambda a, b: np.where(beats(a, b) | (b != b), a, b)
+
+
 def _round_half_away(x: Value) -> Value:
     whole = np.trunc(x)
     return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
@@ -208,8 +213,8 @@ OPERATIONS: dict[str, Function] = {
     "arith.negf": np.negative,
     "arith.maximumf": maximum,
     "arith.minimumf": minimum,
-    "arith.maxnumf": _extreme(np.fmax, np.bitwise_and),
-    "arith.minnumf": _extreme(np.fmin, np.bitwise_or),
+    "arith.maxnumf": _extreme(_number_first(np.greater), np.bitwise_and),
+    "arith.minnumf": _extreme(_number_first(np.less), np.bitwise_or),
     "math.absf": np.abs,
     "math.copysign": np.copysign,
     "math.sqrt": np.sqrt,

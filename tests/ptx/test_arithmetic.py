@@ -238,6 +238,15 @@ def test_vectors_sinks_and_wider_registers(text, wanted):
     assert run([tried], sources)[0].item() == wanted
 
 
+@pytest.mark.parametrize("opcode", ["min", "max"])
+@pytest.mark.parametrize(("type_", "nan"), [("f32", 0x7F80_0001), ("f64", 0x7FF0_0000_0000_0001)])
+def test_a_signalling_nan_loses_to_a_number(opcode, type_, nan):
+    for pair in ([nan, 5], [5, nan]):
+        for shared in ({}, dict(enumerate(pair))):
+            sources = np.array(pair, np.uint64)[:, None]
+            assert run([form(f"{opcode}.{type_}")], sources, constants=shared)[0].item() == 5
+
+
 def test_an_f32_fma_rounds_once():
     """In the first two threads, the nearest f64 is halfway between two f32s, but the sum is not."""
     small = 2.0**-75
