@@ -88,9 +88,10 @@ def misuse(
     return error(kind, batch, instruction, lane, f"{_who(batch, lane)} {what}", fix)
 
 
-def require_space(found: Sequence[Access], space: str) -> None:
+def require_space(found: Sequence[Access], *spaces: str) -> None:
     for access in found:
-        if access.window.storage.space != space:
+        if access.window.storage.space not in spaces:
+            space = " or ".join(spaces)
             what = f"{element_text(access, 0)} with an op that needs {space} memory there"
             raise _access_error("bounds", access, 0, what, f"give it a pointer to {space} memory")
 

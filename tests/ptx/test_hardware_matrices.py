@@ -199,6 +199,17 @@ def test_wmma(where, shape, form, layouts):
         np.testing.assert_array_equal(got[name], expected[name], name)
 
 
+@everywhere
+@pytest.mark.parametrize(("name", "order", "shape"), table("a col m8n32k16  b row m32n8k16", 3))
+def test_wmma_loads_lines_of_8_bytes_with_no_padding(where, name, order, shape):
+    matrix = kit.random("s8", 8, 16)
+    expected = wmma_fragment(matrix, name, shape, "s8")
+    got = np.zeros_like(expected)
+    body = f"wmma.load.{name}.sync.aligned.{order}.{shape}.s8 {{%r0}}, [%m];", store("got", 0, got)
+    run(where, body, chip="sm_80", m=in_memory(matrix, "s8", False, 0), got=got)
+    np.testing.assert_array_equal(got, expected)
+
+
 LOAD_C = "wmma.load.c.sync.aligned.row.m16n16k16.f16 {%r0, %r1, %r2, %r3}, "
 
 
@@ -208,6 +219,11 @@ LOAD_C = "wmma.load.c.sync.aligned.row.m16n16k16.f16 {%r0, %r1, %r2, %r3}, "
         (LOAD_C + "[%c], 20;", "bounds", "misaligned"),
         (LOAD_C + "[%c], 64;", "bounds", "out of bounds"),
         ("mad.wide.u32 %at, %t, 32, %c;" + LOAD_C + "[%at];", "bounds", "other lanes of its warp"),
+        (
+            ".local .align 32 .b8 own[512]; cvta.local.u64 %at, own;" + LOAD_C + "[%at];",
+            "bounds",
+            "global or shared memory",
+        ),
         ("@!%first " + LOAD_C + "[%c];", "barrier", "all 32 threads"),
     ],
 )

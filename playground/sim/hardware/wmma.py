@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 # fragments.py, B is held as its transpose.
 Layout = tuple[Ints, Ints]
 _LANES = np.arange(WARP_SIZE)
-_ALIGNMENT = 16
 
 
 def sides(matrix: str, shape: shapes.Shape) -> tuple[int, int]:
@@ -79,10 +78,11 @@ def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
         what = "gives this wmma an address or a stride that other lanes of its warp do not"
         fix = "compute them from the warp's number, not the thread's"
         raise diagnoses.misuse("bounds", batch, instruction, group.lanes[odd.argmax()], what, fix)
-    if (odd := (start % _ALIGNMENT != 0) | (stride_bits % (8 * _ALIGNMENT) != 0)).any():
+    alignment = attributes["line_alignment"]
+    if (odd := (start % alignment != 0) | (stride_bits % (8 * alignment) != 0)).any():
         k = int(odd.argmax())
         what = f"gives this wmma a matrix with a stride of {stride[k]}, whose lines are misaligned"
-        fix = f"make its address and its stride multiples of {_ALIGNMENT} bytes"
+        fix = f"make its address and its stride multiples of {alignment} bytes"
         raise diagnoses.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
     lines, along = (each[:, group.lanes % WARP_SIZE] for each in attributes["runs"])
     found: Ints = start + (lines * stride_bits + along * bits) // 8
@@ -91,6 +91,7 @@ def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
 
 def _locate(instruction: Instruction, batch: Batch, group: Group, addresses: Ints) -> list[Access]:
     found = accesses.locate(batch, instruction, group.lanes, addresses)
+    diagnoses.require_space(found, "global", "shared")
     if batch.counters:
         batch.counters.access(batch, instruction, found[0].window, group.lanes, addresses)
     return found

@@ -11,6 +11,8 @@ from playground.sim.isa import matrices
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SHARED, access, take_space
 
+_LINE_ALIGNMENT = 16
+
 
 def _registers(decoder: Decoder, matrix: str, shape: shapes.Shape, type_: str) -> int:
     """The length of a fragment, if there is such a fragment."""
@@ -44,12 +46,14 @@ def _move(decoder: Decoder) -> None:
     run = int(neighbours.cumprod().sum())
     attributes = access("load" if is_load else "store", "i8", run * bits // 8, team=WARP)
     attributes |= {"bits": bits, "runs": (lines[::run], along[::run])}
+    length = int(along.max()) + 1  # Of a line, which is the stride unless one is given.
+    attributes["line_alignment"] = min(length * bits // 8, _LINE_ALIGNMENT)
     if (space := take_space(decoder, "global", *SHARED)) == "global":
         attributes["global_only"] = True
 
     first, second, *stride = decoder.operands(2, 3)
     sources = [decoder.address(second if is_load else first, space)]
-    sources.append(decoder.source(stride[0] if stride else Integer(int(along.max()) + 1), "u32"))
+    sources.append(decoder.source(stride[0] if stride else Integer(length), "u32"))
     targets = matrices.new_fragment(decoder, first, count, type_) if is_load else []
     if not is_load:
         sources += matrices.fragment(decoder, second, count, type_)
