@@ -17,9 +17,16 @@ def _write(**event: object) -> None:
         file.write(json.dumps(event) + "\n")
 
 
+def _write_skip(report: pytest.CollectReport | pytest.TestReport) -> None:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
+    _write(test=report.nodeid, outcome="skipped", detail=reason.removeprefix("Skipped: "))
+
+
 def pytest_collectreport(report: pytest.CollectReport) -> None:
     if report.failed:
         _write(test=report.nodeid, outcome="not collected", detail=report.longreprtext)
+    elif report.skipped:
+        _write_skip(report)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -35,8 +42,7 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.failed:
         _write(test=report.nodeid, outcome="failed", detail=report.longreprtext)
     elif report.skipped:
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
-        _write(test=report.nodeid, outcome="skipped", detail=reason.removeprefix("Skipped: "))
+        _write_skip(report)
     elif report.when == "call":
         note = dict(report.user_properties).get("note", "")
         _write(test=report.nodeid, outcome="passed", detail=note)

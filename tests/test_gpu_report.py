@@ -38,11 +38,13 @@ def test_skips():
 def test_the_tests_go_on_past_every_kind_of_trouble(tmp_path, monkeypatch):
     (tmp_path / "test_trouble.py").write_text(TROUBLE)
     (tmp_path / "test_unusable.py").write_text("import no_such_module")
+    (tmp_path / "test_unwanted.py").write_text("import pytest; pytest.importorskip('no_such_peer')")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     results = run_tests([], time.monotonic() + 300, workers=1, patience=100)
     assert {test.rpartition("test_")[2]: each.outcome for test, each in results.items()} == {
         "unusable.py": "not collected",
+        "unwanted.py": "skipped",
         "fails": "failed",
         "crashes": "crashed",
         "hangs": "hung",
@@ -51,7 +53,7 @@ def test_the_tests_go_on_past_every_kind_of_trouble(tmp_path, monkeypatch):
         "skips": "skipped",
     }
     section = sections.of_tests(results)
-    assert not section.passed and section.summary.startswith("2 passed, 1 not collected")
+    assert not section.passed and section.summary.startswith("2 skipped, 2 passed, 1 not coll")
     for words in ("1 + 1", "status 7", "after 100 s", "named 'no_such_module'", "no_such_peer"):
         assert words in section.text
 
