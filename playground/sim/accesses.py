@@ -146,12 +146,8 @@ def _require_filled(access: Access, index: Ints, size: int) -> None:
         position, element = np.argwhere(lanes.T)[0].tolist()
         return diagnoses.uninitialized(access, position, element * size)
 
-    simulation = access.batch.simulation
-    if (junk := simulation.junk) and not simulation.failure:
-        places = (index[..., None] * size + np.arange(size))[empty]
-        access.window.storage.data[places] = junk.read_by(access.instruction, error)
-    else:
-        simulation.suspect(error)
+    places = (index[..., None] * size + np.arange(size))[empty]
+    access.batch.simulation.read_unwritten(access.instruction, access.window.storage, places, error)
 
 
 def _prepare_to_write(access: Access, index: Ints, size: int) -> None:

@@ -172,9 +172,20 @@ class Simulation:
                 unstarted = math.prod(self.geometry.grid) - self._block_count
                 raise diagnoses.deadlock(resident[0], unstarted)
 
-    def suspect(self, error: Callable[[], KernelError]) -> None:
-        """Note an uninitialised read. If the write is still to come, it is really a race."""
-        if not (self._suspicion or self.failure):
+    def read_unwritten(
+        self,
+        instruction: Instruction,
+        storage: memory.Storage,
+        places: Ints,
+        error: Callable[[], KernelError],
+    ) -> None:
+        """Note an uninitialised read. If the write is still to come, it is really a race.
+
+        Where junk.py is to judge it, these bytes get their junk.
+        """
+        if self.junk and not self.failure:
+            storage.data[places] = self.junk.read_by(instruction, error)
+        elif not (self._suspicion or self.failure):
             self._suspicion = self.time, error()
 
     def acquit(self, time: int) -> None:

@@ -199,6 +199,11 @@ def bulk_store(operands="[%src], [%s], 256"):
         ([init(1), expect(512), BULK_LOAD, wait()], "barrier", "256 bytes too few"),
         ([init(1), expect(256), BULK_LOAD], "race", "has ended with its block"),
         ([FILL, "bar.sync 0;", bulk_store(), FINISH], "race", "fence.proxy.async"),
+        (
+            [kit.to_shared("src", 244), PUBLISH, bulk_store(), FINISH],
+            "uninitialized",
+            "byte 244 of shared memory",
+        ),
         ([FILL, PUBLISH, bulk_store()], "race", "has ended with its block"),
         ([FILL, PUBLISH, bulk_store("[%src+16], [%s], 256")], "bounds", "out of bounds"),
         ([FILL, PUBLISH, bulk_store("[%src+8], [%s], 16")], "bounds", "misaligned"),

@@ -154,3 +154,13 @@ def test_missing_fences_and_waits(lines, changes, words):
     body, arrays = one_product(*lines, **changes)
     error = kit.mistake(body, 128, **arrays)
     assert error.kind == "race" and words in str(error)
+
+
+def test_rows_of_a_that_nothing_has_written_matter_only_if_their_results_do():
+    """Only the 16 rows of the first warp are filled."""
+    body, arrays = one_product(COMMIT, WAIT, "setp.lt.u32 %p, %t, 32;")
+    body[0] = kit.to_shared("image", 512)
+    run("ptx", [*body, f"@%p {USE}"], 128, **arrays)
+    np.testing.assert_array_equal(arrays["out"], np.repeat([16, 0], [32, 96]))
+    error = kit.mistake([*body, USE], 128, **arrays)
+    assert error.kind == "uninitialized" and "wgmma read byte 512" in str(error)

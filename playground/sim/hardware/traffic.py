@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from playground.errors import KernelError
 from playground.limits import BLOCK_THREADS
 from playground.sim import diagnoses, race_error, races
 from playground.sim.hardware.clocks import Clock, Clocks
@@ -120,18 +121,22 @@ class Traffic:
     def _require_filled(self, chunks: Ints, reader: race_error.Side) -> None:
         batch = self._batch
         assert batch.pool.filled is not None
-        # A TMA store that is cut off at the tensor's edge may use only the start of a chunk.
-        if not (tags := batch.pool.filled[chunks * CHUNK]).all():
+        tags = batch.pool.filled.reshape(-1, CHUNK).take(chunks, axis=0)
+        if tags.all():
+            return
+        places = (chunks[:, None] * CHUNK + np.arange(CHUNK))[tags == 0]
+
+        def error() -> KernelError:
             what = (
-                f"has this {reader.instruction.attributes['unit']} read "
-                f"{self._name(int(chunks[tags.argmin()]))}, which nothing has written"
+                f"has this {reader.instruction.attributes['unit']} read byte "
+                f"{places[0] % batch.pool.pitch} of shared memory, which nothing has written"
             )
             fix = "fill the whole tile first, and check the address and the layout that it is given"
-            batch.simulation.suspect(
-                lambda: diagnoses.misuse(
-                    "uninitialized", batch, reader.instruction, reader.lane, what, fix
-                )
+            return diagnoses.misuse(
+                "uninitialized", batch, reader.instruction, reader.lane, what, fix
             )
+
+        batch.simulation.read_unwritten(reader.instruction, batch.pool, places, error)
 
     def _name(self, chunk: int) -> str:
         return f"byte {chunk * CHUNK % self._batch.pool.pitch} of shared memory"
