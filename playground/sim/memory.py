@@ -200,7 +200,8 @@ class GlobalMemory:
     def bytes_from(self, address: int) -> Bytes:
         """All that lies at an address and after it in its window, with no check or record."""
         number = address >> WINDOW_BITS
-        return self.windows[number].storage.data[address - origin(number) :]
+        storage, offset = self.windows[number].storage, address - origin(number)
+        return storage.data[offset if offset >= storage.start else storage.end : storage.end]
 
     def forget_accesses(self) -> None:
         for window in self.windows.values():

@@ -179,6 +179,15 @@ def test_a_map_that_is_built_wrongly(changes, words):
     assert words in str(kit.mistake(body, **arrays))
 
 
+@pytest.mark.parametrize(
+    ("offset", "words"), [(16, "multiple of 64 bytes"), (256, "128 bytes"), (-256, "128 bytes")]
+)
+def test_a_map_at_a_wrong_address(offset, words):
+    (*build, copy, back), arrays = load_through_built_map()
+    body = [*build, f"add.s64 %map, %map, {offset};", copy, back]
+    assert words in str(kit.mistake(body, **arrays))
+
+
 BULK_LOAD = f"@%first cp.async.bulk.{LOAD} [%s], [%src], 256, [bar];"
 FILL = kit.to_shared("src", 256)
 

@@ -17,7 +17,14 @@ from playground.limits import WARP_SIZE
 from playground.sim import accesses, atomics, costs, diagnoses, memory, races, warps
 from playground.sim.accesses import Access
 from playground.sim.hardware import mbarriers, teams
-from playground.sim.hardware.tensor_maps import CHUNK, MAP_BYTES, Map, Tensor, swizzled
+from playground.sim.hardware.tensor_maps import (
+    CHUNK,
+    MAP_ALIGNMENT,
+    MAP_BYTES,
+    Map,
+    Tensor,
+    swizzled,
+)
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import DTYPES, Ints, Value
@@ -68,6 +75,8 @@ def _tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
     shared_by_all = batch.simulation.memory
     if address >> memory.WINDOW_BITS not in shared_by_all.windows:
         raise ValueError("it must be in parameter, constant or global memory")
+    if address % MAP_ALIGNMENT:
+        raise ValueError(f"it must start on a multiple of {MAP_ALIGNMENT} bytes")
     data = shared_by_all.bytes_from(address)[:MAP_BYTES]
     map_ = Map.from_bytes(data.tobytes())
     tensor = Tensor.of(map_, shared_by_all.windows)
