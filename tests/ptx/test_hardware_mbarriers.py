@@ -87,6 +87,7 @@ def test_counts(where):
         ([ARRIVE], "not initialised"),
         ([init(1), "mbarrier.inval.shared.b64 [bar];", ARRIVE], "not initialised"),
         ([init(1), "mbarrier.arrive.noComplete.shared.b64 %token, [bar], 1;"], ".noComplete"),
+        ([init(1), 2 * "mbarrier.expect_tx.shared.b64 [bar], 600000;"], "a count of 1200000"),
         (["mbarrier.init.b64 [%out], 1;"], "outside shared memory"),
         (["mapa.shared::cluster.u32 %x, %s, 1;"], "block 1 of its cluster"),
     ],

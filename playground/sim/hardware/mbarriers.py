@@ -142,12 +142,19 @@ def invalidate(instruction: Instruction, batch: Batch, group: Group) -> None:
         barrier.is_valid = False
 
 
+def _count_bytes(
+    instruction: Instruction, batch: Batch, barrier: MBarrier, lane: int, nbytes: Ints, sign: int
+) -> None:
+    """The limit is on the bytes that are due in all, as well as on each thread's."""
+    barrier.bytes_due += sign * int(nbytes.sum())
+    for count in (nbytes.min(), nbytes.max(), abs(barrier.bytes_due)):
+        _require_count(instruction, batch, lane, int(count), 0)
+
+
 def expect(instruction: Instruction, batch: Batch, group: Group) -> Value:
     tokens = np.zeros(batch.size, np.int64)
     for barrier, lanes, nbytes in _each(instruction, batch, group):
-        _require_count(instruction, batch, lanes[0], int(nbytes.min()), 0)
-        _require_count(instruction, batch, lanes[0], int(nbytes.sum()), 0)
-        barrier.bytes_due += int(nbytes.sum())
+        _count_bytes(instruction, batch, barrier, lanes[0], nbytes, 1)
         if "arrive" in instruction.op:
             tokens[lanes] = _arrive(instruction, batch, barrier, lanes, np.ones_like(lanes))
         barrier.settle(batch)
@@ -156,9 +163,7 @@ def expect(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 def complete(instruction: Instruction, batch: Batch, group: Group) -> None:
     for barrier, lanes, nbytes in _each(instruction, batch, group):
-        _require_count(instruction, batch, lanes[0], int(nbytes.min()), 0)
-        _require_count(instruction, batch, lanes[0], int(nbytes.sum()), 0)
-        barrier.bytes_due -= int(nbytes.sum())
+        _count_bytes(instruction, batch, barrier, lanes[0], nbytes, -1)
         barrier.settle(batch)
 
 
