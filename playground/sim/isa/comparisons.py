@@ -10,7 +10,7 @@ from playground.sim.isa.bits import LOGIC
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import (
     HALVES,
-    SIGNED,
+    SCALARS,
     UNSIGNED,
     UNTYPED,
     Function,
@@ -23,7 +23,6 @@ from playground.sim.isa.floats import flushes
 from playground.sim.isa.operands import TYPES
 from playground.sim.values import Value
 
-_SCALARS = *UNTYPED, *UNSIGNED, *SIGNED, "f32", "f64"
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 # An order that ends in "u" also holds if either operand is a NaN.
 _FLOAT_ORDERS = {
@@ -52,8 +51,7 @@ def _comparison(decoder: Decoder, type_: str, may_flush: bool = True) -> Functio
         return compare
     names = ("eq", "ne") if type_ in UNTYPED else tuple(integers.ORDERS)
     name = decoder.require(*names, *(_UNSIGNED_ORDERS if type_ in UNSIGNED else ()))
-    compare = integers.ORDERS[_UNSIGNED_ORDERS.get(name, name)]
-    return compare
+    return integers.ORDERS[_UNSIGNED_ORDERS.get(name, name)]
 
 
 def _each_half(compare: Function, type_: str, a: Value, b: Value) -> list[Value]:
@@ -64,7 +62,7 @@ def _each_half(compare: Function, type_: str, a: Value, b: Value) -> list[Value]
 @decodes("setp")
 def _set_predicate(decoder: Decoder) -> None:
     """In `p|q`, q is for the opposite comparison, or for the high halves of a packed type."""
-    type_ = decoder.require(*_SCALARS, *HALVES)
+    type_ = decoder.require(*SCALARS, *HALVES)
     compare, combine = _comparison(decoder, type_), decoder.choice(*LOGIC)
     d, a, b, *c = decoder.operands(4 if combine else 3)
     results, is_packed = list(d) if isinstance(d, Pair) else [d], type_ != element_of(type_)
@@ -90,17 +88,17 @@ def _set_predicate(decoder: Decoder) -> None:
 @decodes("set")
 def _set(decoder: Decoder) -> None:
     """True is 1.0 in a float, and every bit in an integer."""
-    result = decoder.require(*_SCALARS, *HALVES)
+    result = decoder.require(*SCALARS, *HALVES)
     if result in (*UNTYPED, "u64", "s64", "f64"):
         raise decoder.refuse(f"its result cannot be a .{result}")
     if result in ("f16", "bf16"):
-        type_ = decoder.require(*_SCALARS, "f16", *(("bf16",) if result == "bf16" else ()))
+        type_ = decoder.require(*SCALARS, "f16", *(("bf16",) if result == "bf16" else ()))
     elif result in HALVES:
         type_ = decoder.require(result)
     elif result in ("u16", "s16"):
         type_ = decoder.require("f16", "bf16")
     else:
-        type_ = decoder.require(*_SCALARS, *(() if result == "f32" else HALVES))
+        type_ = decoder.require(*SCALARS, *(() if result == "f32" else HALVES))
     if result == "bf16":
         decoder.since(90)
     compare, combine = _comparison(decoder, type_, result != "bf16"), decoder.choice(*LOGIC)

@@ -16,6 +16,7 @@ Function = Callable[..., Value]
 SIGNED = "s16", "s32", "s64"
 UNSIGNED = "u16", "u32", "u64"
 UNTYPED = "b16", "b32", "b64"
+SCALARS = *UNTYPED, *UNSIGNED, *SIGNED, "f32", "f64"
 HALVES = "f16", "f16x2", "bf16", "bf16x2"
 
 

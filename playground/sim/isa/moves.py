@@ -5,11 +5,9 @@ from __future__ import annotations
 from playground.ptx.syntax import Operand, Sink, Vector
 from playground.sim import floats
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, define, pack, unpack
+from playground.sim.isa.elementwise import SCALARS, define, pack, unpack
 from playground.sim.isa.operands import TYPES
 from playground.sim.values import Value, blend
-
-_SCALARS = *UNTYPED, *UNSIGNED, *SIGNED, "f32", "f64"
 
 
 def _items(operand: Operand) -> tuple[Operand, ...]:
@@ -18,7 +16,7 @@ def _items(operand: Operand) -> tuple[Operand, ...]:
 
 @decodes("mov")
 def _move(decoder: Decoder) -> None:
-    vector, type_ = decoder.choice("v2", "v4"), decoder.require("pred", "b128", *_SCALARS)
+    vector, type_ = decoder.choice("v2", "v4"), decoder.require("pred", "b128", *SCALARS)
     d, a = decoder.operands(2)
     targets, sources = _items(d), _items(a)
     if all(isinstance(each, Sink) for each in targets):
@@ -67,13 +65,13 @@ def _select(a: Value, b: Value, holds: Value) -> Value:
 
 @decodes("selp")
 def _select_by_predicate(decoder: Decoder) -> None:
-    type_ = decoder.require(*_SCALARS)
+    type_ = decoder.require(*SCALARS)
     define(decoder, _select, type_, [type_, type_, "pred"])
 
 
 @decodes("slct")
 def _select_by_sign(decoder: Decoder) -> None:
-    type_, tested = decoder.require(*_SCALARS), decoder.require("s32", "f32")
+    type_, tested = decoder.require(*SCALARS), decoder.require("s32", "f32")
     flushes = tested == "f32" and decoder.flag("ftz")
 
     def select(a: Value, b: Value, c: Value) -> Value:
