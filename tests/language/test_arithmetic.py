@@ -208,6 +208,11 @@ def test_the_math_module(target, dtype, tolerance):
     )
 
 
+def test_exp2_keeps_subnormal_results(target):
+    powers = array([-127, -140, -149], pg.f32)
+    assert apply(math.exp2, powers, out=pg.f32).tolist() == [2.0**-127, 2.0**-140, 2.0**-149]
+
+
 def test_compile_time_arithmetic_follows_the_same_rules(target):
     def constants(v):
         return v + math.isnan(math.sqrt(-1)) + (1.0 / 0 == INF) + math.isnan(max(2, NAN)) + -7 // 2

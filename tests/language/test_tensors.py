@@ -133,6 +133,16 @@ def test_a_failed_load_gives_zero_and_the_error_says_where():
     assert [quote.function for quote in caught.value.quotes] == ["peek", "copy"]
 
 
+def test_the_lowest_thread_is_blamed_though_another_fails_sooner():
+    @pg.kernel
+    def walk(x, n):
+        for k in range(n):
+            x[k + 4 * pg.thread_id()] = 1
+
+    with bounds_error(r"index 3 is .*thread 0 of"):
+        walk[1, 2](np.zeros(3), 4)
+
+
 def test_sizes_are_plain_ints_when_static():
     @pg.kernel
     def sizes(x: pg.GlobalTensor[pg.i16, 3, 2], out):
@@ -285,6 +295,20 @@ def test_to_file(tmp_path):
     assert whole.read_bytes() == m.tobytes()
     assert np.fromfile(column, np.int32).tolist() == [11, 1]
     assert np.fromfile(local, np.float16).tolist() == [0, 1, 2]
+
+
+def test_to_file_in_a_loop_leaves_the_last_iteration(tmp_path):
+    path = tmp_path / "own"
+
+    @pg.kernel
+    def dump(n):
+        own = pg.registers(1, pg.i32)
+        for k in range(n):
+            own[0] = k + 10 * pg.thread_id()
+            own.to_file(path)
+
+    dump[1, 2](3)
+    assert np.fromfile(path, np.int32).tolist() == [2]
 
 
 @pytest.mark.parametrize("dtype", [pg.f32, pg.f16], ids=str)

@@ -24,6 +24,18 @@ def test_ids(block):
         np.testing.assert_array_equal(out[..., axis], expected)
 
 
+def test_an_error_names_its_thread_and_block_on_three_axes():
+    @pg.kernel
+    def search(x):
+        assert x[pg.global_id(2), pg.global_id(1), pg.global_id(0)] == 0
+
+    x = np.zeros((2 * 2, 3 * 3, 2 * 5), np.int32)
+    x[1 * 2 + 1, 2 * 3 + 1, 0 * 5 + 4] = 1
+    with pytest.raises(pg.KernelError) as caught:
+        search[(2, 3, 2), (5, 3, 2)](x)
+    assert (caught.value.thread, caught.value.block) == ((4, 1, 1), (0, 2, 1))
+
+
 @pytest.mark.parametrize("tile", [4, 8, 16])
 def test_tiled_matmul_on_a_ragged_shape(tile):
     @pg.kernel
@@ -130,6 +142,21 @@ def test_double_buffers_swap_in_a_loop():
     x = np.arange(64)
     scan[1, 64](x)
     np.testing.assert_array_equal(x, np.arange(64).cumsum())
+
+
+def test_register_arrays_swap_in_a_loop():
+    @pg.kernel
+    def fibonacci(x, n):
+        old, new = pg.registers(1, pg.i64), pg.registers(1, pg.i64)
+        old[0], new[0] = 0, 1
+        for _ in range(n):
+            old[0] += new[0]
+            old, new = new, old
+        x[0] = old[0]
+
+    x = array([0])
+    fibonacci[1, 1](x, 10)
+    assert x[0] == 55
 
 
 def test_registers_are_private_and_outlive_a_barrier():

@@ -84,6 +84,19 @@ def test_fence_atomics(check):
     )
 
 
+def test_a_compare_and_swap_is_fenced_too(check):
+    @pg.kernel
+    def first_wins(lock, x):
+        if pg.atomic_cas(lock, 0, 0, 1) == 0:
+            x[0] = 1
+
+    check(first_wins, (np.zeros(1, np.int32), X), "ptx", """
+        CHECK: fence.acq_rel.gpu
+        CHECK: atom{{.*}}.cas
+        CHECK: fence.acq_rel.gpu
+    """)  # fmt: skip
+
+
 def test_link_status(check):
     @pg.kernel
     def hello():

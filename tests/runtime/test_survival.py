@@ -69,6 +69,19 @@ def test_interrupt_stops_an_enormous_grid():
         idle[(2**31 - 1, 65535), 1024](array([0]))
 
 
+def test_a_failed_check_cuts_a_long_loop_short(target):
+    @pg.kernel
+    def walk(x, reached, n):
+        for k in range(n):
+            reached[0] = k
+            x[k] = 1
+
+    reached = array([0])
+    with pytest.raises(pg.KernelError, match="index 4 is out of bounds"):
+        walk[1, 1](np.zeros(4), reached, 4000)
+    assert 4 <= reached[0] < 2000
+
+
 def test_a_failed_check_ends_a_loop_that_it_made_endless(target):
     @pg.kernel
     def search(x):

@@ -44,6 +44,8 @@ class Launch:
     stream: int
     parameters: list  # The bytes of each.
     function: dict
+    cluster: tuple = (1, 1, 1)
+    is_cooperative: bool = False
 
     def integer(self, index):
         return int.from_bytes(self.parameters[index], "little", signed=True)
@@ -323,6 +325,22 @@ class FakeDriver:
             return behaviour(launch)
 
         self.queue(stream, run)
+
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        block = config.blockDimX, config.blockDimY, config.blockDimZ
+        rest = config.sharedMemBytes, config.hStream, parameters, extra
+        if failure := self.cuLaunchKernel(function, *grid, *block, *rest):
+            return failure
+        launch = self.launches[-1]
+        for attribute in config.attrs[: config.numAttrs]:
+            if attribute.id == cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+                launch.is_cooperative = bool(attribute.value.cooperative)
+            else:
+                assert attribute.id == cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+                sides = attribute.value.clusterDim
+                launch.cluster = sides.x, sides.y, sides.z
+        return (OK,)
 
 
 _WITH_VALUE = {"cuMemAlloc", "cuModuleLoadDataEx", "cuEventCreate", "cuDevicePrimaryCtxRetain"}

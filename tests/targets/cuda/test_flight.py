@@ -132,11 +132,13 @@ def test_a_launch_goes_on_its_arrays_stream(fake):
     assert x.values.tolist() == [6] * 4
 
 
-def test_a_second_stream_is_ordered_both_ways(fake):
+@pytest.mark.parametrize("faster", [50, 60])
+def test_a_second_stream_is_ordered_both_ways(fake, faster):
     x, y, fake.behaviour = GpuArray(fake, ONES, stream=50), GpuArray(fake, ONES, stream=60), adding
     fake.queue(60, lambda: y.values.fill(3))
     pg.kernel(add)[1, 4](x, y)
     fake.queue(60, lambda: y.values.fill(100))
+    fake.advance(faster)
     fake.advance(60)
     assert (x.values[0], y.values[0]) == (4, 100)
 

@@ -12,6 +12,7 @@ import pytest
 
 import playground as pg
 from playground.targets.cuda import device
+from tests.ptx.handwritten import module
 from tests.targets.cuda.fake_driver import R, parameter_sizes
 
 
@@ -100,6 +101,16 @@ def test_shared_memory_is_asked_for_when_it_grows(fake):
         stage[1, 1](np.ones(1, np.float32), n)
     assert [launch.shared // 4 for launch in fake.launches] == [1024, 16384, 16384, 2048, 32768]
     assert fake.calls.count("cuFuncSetAttribute") == 3
+
+
+@pytest.mark.parametrize(("cluster", "is_cooperative"), [((2, 3, 1), False), ((1, 1, 1), True)])
+def test_a_launch_with_attributes_keeps_its_shape(fake, cluster, is_cooperative):
+    fake.capability = 9, 0
+    text = module("mov.u32 %r0, %envreg1;" if is_cooperative else "", chip="sm_90")
+    pg.from_ptx(text, cluster=cluster, shared_bytes=64)[(4, 6, 5), (8, 3, 2)](np.zeros(1))
+    (launch,) = fake.launches
+    assert (launch.grid, launch.block, launch.shared) == ((4, 6, 5), (8, 3, 2), 64)
+    assert (launch.cluster, launch.is_cooperative) == (cluster, is_cooperative)
 
 
 def test_a_cached_launch_makes_two_driver_calls(fake):

@@ -7,6 +7,7 @@ import pytest
 import playground as pg
 from playground.runtime import arrays
 from playground.targets.cuda import staging
+from tests.ptx.handwritten import module
 
 
 def add_one(source, result):
@@ -106,6 +107,19 @@ def test_overlapping_views_overlap_on_the_gpu(fake):
     assert (whole == expected).all()
 
 
+def test_a_view_inside_another_does_not_cut_it_short(fake):
+    @pg.kernel
+    def last_to_first(whole, part):
+        part[0] = whole[-1]
+
+    def behaviour(launch):
+        launch.tensor(2, np.int64)[0] = launch.tensor(0, np.int64)[-1]
+
+    fake.behaviour, whole = behaviour, np.arange(6)
+    last_to_first[1, 1](whole, whole[2:4])
+    assert whole.tolist() == [0, 1, 5, 3, 4, 5]
+
+
 def test_fields_of_packed_records(fake):
     records = np.zeros((2, 3), [("flag", "u1"), ("a", "f4"), ("b", "f4")])
     records["flag"], records["a"] = 5, 2
@@ -119,6 +133,13 @@ def test_one_column_of_a_huge_matrix_is_packed(fake, monkeypatch):
     launch_add_one(fake, np.ones((8, 1)), whole[:, 3:4], lambda _, r: strides.append(r.strides))
     assert strides == [(8, 8)]
     assert whole.sum() == whole[:, 3].sum() == 16
+
+
+def test_a_column_is_not_packed_for_a_kernel_that_was_told_its_stride(fake, monkeypatch):
+    monkeypatch.setattr(staging, "_SPARSE_BYTES", 1000)
+    with pytest.raises(pg.LaunchError, match="argument 0 is too sparse"):
+        pg.from_ptx(module(""))[1, 1](np.zeros((8, 1000))[:, 3])
+    assert not fake.launches
 
 
 def test_the_copies_are_freed(fake):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.targets.cuda import staging
 from tests.language.test_tiles import matmul
+from tests.ptx.handwritten import module
 from tests.targets.cuda.fake_driver import GpuArray
 
 
@@ -31,6 +33,24 @@ def test_tensor_maps_describe_the_copies_of_host_arrays(fake):
     assert launch.block == (256, 1, 1) and 3 * 32768 < launch.shared < 100_000
     assert list(map(len, launch.parameters[-5:])) == [8, 128, 128, 128, 8]
     assert not launch.status[1]
+
+
+def test_a_tensor_map_has_the_strides_of_a_packed_copy(fake, monkeypatch):
+    monkeypatch.setattr(staging, "_SPARSE_BYTES", 1000)
+    fake.capability, fake.behaviour = (9, 0), multiply_through_the_maps
+    a, b, c = halves(100, 8000)[:, :72], halves(72, 40), halves(100, 40)
+    matmul[1](a, b, c)
+    np.testing.assert_array_equal(c, a @ b)
+    assert fake.launches[0].maps[1].strides == (2 * 72, 2)
+
+
+def test_the_stride_of_a_single_row_need_not_suit_the_driver(fake):
+    kernel = pg.from_ptx(module("", parameters=".param .align 64 .b8 out[128]", chip="sm_90"))
+    fake.capability, row = (9, 0), np.arange(9, dtype=np.uint32).reshape(1, 9)
+    seen = []
+    fake.behaviour = lambda launch: seen.append(launch.maps[0].tolist())
+    kernel[1, 1](pg.tensor_map(row, (1, 8), 32))
+    assert seen == [row.tolist()]
 
 
 def test_an_op_on_gpu_arrays_moves_nothing_and_keeps_a_block_on_each_sm(fake):
