@@ -1,4 +1,5 @@
 import gc
+import signal
 import zlib
 from importlib.util import find_spec
 
@@ -55,7 +56,11 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def interrupts_arrive():
-    """Hypothesis leaves a hook in the collector, where a KeyboardInterrupt would be swallowed."""
+    """Hypothesis leaves a hook in the collector, where a KeyboardInterrupt would be swallowed.
+
+    And a script that starts the tests with `&` leaves SIGINT ignored.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     hooks = gc.callbacks[:]
     gc.callbacks.clear()
     yield
