@@ -21,7 +21,8 @@ class Memory:
     def __init__(self, nbytes: int) -> None:
         launches = flight.current()
         launches.wait()  # Which also frees what was waiting to be freed.
-        returned = cu.cuMemAlloc(max(nbytes, 1))  # The driver refuses 0.
+        # The driver refuses 0 bytes, and an atomic on a byte or a half touches its whole word.
+        returned = cu.cuMemAlloc(max(nbytes + -nbytes % 4, 4))
         if returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             _, free, total = cu.cuMemGetInfo()
             raise LaunchError(
