@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 
 import harness
@@ -15,14 +14,6 @@ import numpy as np
 import simulator
 
 import playground as pg
-
-
-def peak_megabytes(run: Callable[[], object]) -> float:
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def seconds_once(run: Callable[[], object]) -> float:
@@ -40,7 +31,7 @@ def thread_kernels() -> Iterator[harness.Row]:
                 for target in ("ptx:sm_80", "sim")
             )
             on_ptx, on_sim = harness.cpu_medians(ours, theirs, rounds=rounds)
-            memory = simulator.peak_megabytes(kernel.on("ptx:sm_80"), problem)
+            memory = simulator.launch_megabytes(kernel.on("ptx:sm_80"), problem)
             yield harness.Row(
                 what or "The same at ten times the size",
                 f"{harness.duration(on_ptx)}, {memory:.1f} MB",
@@ -58,7 +49,7 @@ def tensor_cores() -> Iterator[harness.Row]:
         run = functools.partial(pg.ops.matmul, a, b, out=out)
         with pg.use("ptx:sm_90"):
             first = seconds_once(run)
-            (later,), memory = harness.cpu_medians(run, rounds=3), peak_megabytes(run)
+            (later,), memory = harness.cpu_medians(run, rounds=3), simulator.peak_megabytes(run)
         np.testing.assert_allclose(out.astype(float), a.astype(float) @ b.astype(float), 0.01, 0.01)
         ours = f"{harness.duration(later)}, {memory:.1f} MB"
         if what:
@@ -78,7 +69,7 @@ def reading() -> Iterator[harness.Row]:
         ld.param.u64 %d, [x]; {steps} }}"""
         run = functools.partial(pg.from_ptx, text, target="ptx")
         (taken,) = harness.cpu_medians(run, rounds=3)
-        ours = f"{harness.duration(taken)}, {peak_megabytes(run):.0f} MB"
+        ours = f"{harness.duration(taken)}, {simulator.peak_megabytes(run):.0f} MB"
         yield harness.Row(f"`pg.from_ptx` of {count:,} instructions", ours)
 
 

@@ -145,14 +145,19 @@ def seconds(kernel: Any, problem: Problem) -> float:
     return taken
 
 
-def peak_megabytes(kernel: Any, problem: Problem) -> float:
-    """What the launch allocates beyond its arguments. NumPy reports its arrays to tracemalloc."""
-    out = np.zeros_like(problem.expected)
+def peak_megabytes(run: Callable[[], object]) -> float:
+    """What a call allocates. NumPy reports its arrays to tracemalloc."""
     tracemalloc.start()
-    kernel[problem.configuration](*problem.inputs, out)
+    run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def launch_megabytes(kernel: Any, problem: Problem) -> float:
+    """What the launch allocates beyond its arguments."""
+    out = np.zeros_like(problem.expected)
+    return peak_megabytes(lambda: kernel[problem.configuration](*problem.inputs, out))
 
 
 def median_seconds(kernel: Any, problem: Problem, launches: int) -> float:
@@ -173,7 +178,7 @@ def kernels() -> Iterator[harness.Row]:
             ("The same at ten times the size", large, 3, None),
         ):
             taken = harness.duration(median_seconds(kernel, problem, launches))
-            yield harness.Row(what, f"{taken}, {peak_megabytes(kernel, problem):.1f} MB", bar=bar)
+            yield harness.Row(what, f"{taken}, {launch_megabytes(kernel, problem):.1f} MB", bar=bar)
         if not options.skip_numba:
             theirs = cuda and seconds(cuda.jit(numba_kernel), shared)
             what = f"The same at {options.peer_scale:g} times the size"

@@ -54,6 +54,8 @@ class SimulatedGpu(FakeDriver):
         driver.context().broken_by = None
 
     def unplug(self):
+        self._streams.clear()  # A launch that raised would be run again by every later test.
+        self.sticky = None
         deferred.take_error()
         self.launches.clear()
         # Until the next test, nothing may be freed through the real driver.
