@@ -1,4 +1,5 @@
 import re
+import textwrap
 
 import pytest
 
@@ -17,3 +18,10 @@ def cells(page):
 def test_the_examples_with_magics_run(page, session):
     shown = [display for code in cells(page) for display in session.ok(code).displays]
     assert any("text/html" in display or "image/png" in display for display in shown)
+
+
+def test_the_readmes_kernel_runs_from_its_ptx(session):
+    _, kernel, launch = cells(PAGES[0])
+    session.ok(kernel)
+    session.ok("with pg.use('ptx:sm_90'):\n" + textwrap.indent(launch.split("pg.bench")[0], "  "))
+    assert session.evaluate("np.unique(y).tolist()") == [3]
