@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import time
+import uuid
 from collections.abc import Callable, Iterator
 
 import harness
@@ -57,6 +58,11 @@ def tensor_cores() -> Iterator[harness.Row]:
         yield harness.Row(what or "The same at ten times the size", ours, bar=what and "under 5 s")
 
 
+def load_afresh(text: str) -> object:
+    """`pg.from_ptx` remembers the texts that it read last, so each is made different."""
+    return pg.from_ptx(f"{text} // {uuid.uuid4()}", target="ptx")
+
+
 def reading() -> Iterator[harness.Row]:
     for count in (harness.size(5000, smoke=50), harness.size(50_000, smoke=500)):
         steps = "".join(
@@ -67,7 +73,7 @@ def reading() -> Iterator[harness.Row]:
         text = f""".version 8.0 .target sm_80 .address_size 64
         .entry k(.param .u64 x) {{ .reg .b32 %r<{count}>; .reg .b64 %d; .reg .pred %p;
         ld.param.u64 %d, [x]; {steps} }}"""
-        run = functools.partial(pg.from_ptx, text, target="ptx")
+        run = functools.partial(load_afresh, text)
         (taken,) = harness.cpu_medians(run, rounds=3)
         ours = f"{harness.duration(taken)}, {simulator.peak_megabytes(run):.0f} MB"
         yield harness.Row(f"`pg.from_ptx` of {count:,} instructions", ours)

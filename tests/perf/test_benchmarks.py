@@ -74,3 +74,10 @@ def test_the_ladder_is_read_from_its_lesson(tmp_path, monkeypatch):
     a, b, c = (np.ones(shape, np.float32) for shape in [(17, 3), (3, 5), (17, 5)])
     launches["shared"](a, b, c)
     assert (c == 3).all()
+
+
+def test_loading_ptx_is_measured_with_its_parsing(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    load = runpy.run_path(ROOT / "benchmarks" / "ptx.py")["load_afresh"]
+    text = ".version 8.0 .target sm_80 .address_size 64 .entry k() { ret; }"
+    assert load(text)._loaded.module is not load(text)._loaded.module
