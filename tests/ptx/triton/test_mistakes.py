@@ -45,6 +45,20 @@ def test_programs_that_race(simulate):
 
 
 @triton.jit
+def histogram_with_no_atomic(x, counts, SIZE: tl.constexpr):
+    bins = counts + tl.load(x + tl.arange(0, SIZE))
+    before = tl.load(bins)
+    tl.store(bins, before + 1)
+
+
+@pytest.mark.parametrize("size", [2, 128], ids=["with spare threads", "with none"])
+def test_threads_that_add_to_one_word(simulate, size):
+    x, counts = np.zeros((2, size), np.int32)
+    error = error_of(simulate, histogram_with_no_atomic, 1, x, counts, SIZE=size)
+    assert_found(error, "race", histogram_with_no_atomic, "tl.store(bins")
+
+
+@triton.jit
 def reverse_through_memory(x, scratch, BARRIER: tl.constexpr):
     i = tl.arange(0, 128)
     tl.store(scratch + i, tl.load(x + i))
