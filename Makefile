@@ -28,7 +28,7 @@ lint: .venv/.lint
 
 # Runs the lessons and stores their outputs. FLAGS names some, as in: make course FLAGS='03 07'
 course: .venv/.lab
-	$(BIN)/python -m playground.notebook.course $(FLAGS)
+	$(BIN)/python -m playground.course.lessons $(FLAGS)
 
 # Only this needs Node. Run it after changing extensions/, and commit extensions/built.
 extensions:

@@ -31,8 +31,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from playground.perf.results import duration
-from playground.targets.cuda import device
+from playground.backends.nvidia.driver import device
+from playground.bench.results import duration
 
 Run = Callable[[], object]
 

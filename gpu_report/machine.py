@@ -32,7 +32,7 @@ def main() -> None:
     for package in _PACKAGES:
         print(f"| {package} | {version_of(package)} |")
     try:
-        from playground.targets.cuda import device
+        from playground.backends.nvidia.driver import device
     except ImportError as error:
         sys.exit(f"The compiler cannot be imported: {error}. `make test` installs what it needs.")
     if problem := device.problem():

@@ -4,6 +4,7 @@ import importlib as _importlib
 import os as _os
 from typing import Any as _Any
 
+from playground import bench
 from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
 from playground.language.arithmetic import cdiv, maximum, minimum, where
@@ -184,20 +185,24 @@ __all__ = [
     "zeros",
 ]
 
+# `pg.bench` is a function, and `bench/` is a package. Python stores a package in its parent only at
+# the first import, so importing it above and removing it here leaves the name to the function.
+del bench
+
 # These load on first use, so that `import playground` stays free of matplotlib and CUDA.
 _LAZY = {
-    "FacadeOp": "playground.graph.facade",
-    "bench": "playground.perf.bench",
+    "FacadeOp": "playground.fusion.facade",
+    "bench": "playground.bench.bench",
     "bisect": "playground.runtime.bisect",
     "from_ptx": "playground.runtime.ptx_kernel",
     "tensor_map": "playground.runtime.ptx_arguments",
-    "history": "playground.perf.history",
-    "load_results": "playground.perf.load_results",
-    "roofline": "playground.perf.roofline",
-    "sweep": "playground.perf.sweep",
-    "tune": "playground.perf.tune",
-    "fuse": "playground.graph.fused",
-    "profile": "playground.perf.profile",
+    "history": "playground.bench.history",
+    "load_results": "playground.bench.load_results",
+    "roofline": "playground.bench.roofline",
+    "sweep": "playground.bench.sweep",
+    "tune": "playground.bench.tune",
+    "fuse": "playground.fusion.fused",
+    "profile": "playground.bench.profile",
     "synchronize": "playground.runtime.pending",
     "to_device": "playground.runtime.device_array",
 }
@@ -207,7 +212,7 @@ def __getattr__(name: str) -> _Any:
     if name in ("ops", "verbose"):
         return _importlib.import_module(f"playground.{name}")
     if name == "puzzles":
-        return _importlib.import_module("playground.notebook.puzzles")
+        return _importlib.import_module("playground.course.puzzles")
     if name not in _LAZY:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
@@ -223,4 +228,4 @@ def load_ipython_extension(shell: _Any) -> None:
 
 
 if _os.environ.get("PLAYGROUND_VERBOSE", "") not in ("", "0"):
-    _importlib.import_module("playground.verbose.recording").print_from_now_on()
+    _importlib.import_module("playground.onednn.recording").print_from_now_on()

@@ -14,9 +14,10 @@ import numpy as np
 
 import playground as pg
 from playground import assets
+from playground.backends.nvidia import assembler
+from playground.backends.nvidia.driver import device
+from playground.onednn import command as verbose
 from playground.runtime import disk_cache, selection
-from playground.targets.cuda import assembler, device
-from playground.verbose import command as verbose
 
 _FOLDER = "playground-notebooks"
 

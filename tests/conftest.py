@@ -6,10 +6,10 @@ from importlib.util import find_spec
 import pytest
 
 import playground as pg
+from playground.backends.nvidia import assembler
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
-from playground.targets.cuda import assembler
 from tests.kit import CHIPS, CUDA, PTX_TARGETS
 
 
@@ -28,7 +28,7 @@ def simulated_gpu(request, monkeypatch):
     if not (request.node.get_closest_marker("gpu") and selection.gpu_problem()):
         yield False
         return
-    from tests.targets.cuda.simulated_gpu import the_gpu
+    from tests.backends.nvidia.simulated_gpu import the_gpu
 
     the_gpu().plug_in(monkeypatch)
     yield True

@@ -25,10 +25,11 @@ def test_hangs():
 
 def test_breaks_the_gpu():
     broken = types.SimpleNamespace(broken_by="CUDA_ERROR_ILLEGAL_ADDRESS")
-    sys.modules["playground.targets.cuda.driver"] = types.SimpleNamespace(context=lambda: broken)
+    name = "playground.backends.nvidia.driver.cuda_api"
+    sys.modules[name] = types.SimpleNamespace(context=lambda: broken)
 
 def test_gets_a_new_process():
-    assert "playground.targets.cuda.driver" not in sys.modules
+    assert "playground.backends.nvidia.driver.cuda_api" not in sys.modules
 
 def test_skips():
     pytest.importorskip("no_such_peer")

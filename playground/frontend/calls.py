@@ -20,13 +20,13 @@ from playground.errors import CompileError
 from playground.frontend import declarations, source
 from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
 from playground.frontend.joins import NOTHING
+from playground.ir.locations import spans_of
 from playground.language import kinds
 from playground.language.global_tensor import GlobalAddress
 from playground.language.printing import Text
 from playground.language.proxy import Builder
 from playground.language.tensors import Tensor
 from playground.language.values import Unusable, Value, describe, is_number
-from playground.locations import spans_of
 
 if TYPE_CHECKING:
     from playground.frontend.tracer import Tracer

@@ -21,6 +21,8 @@ from playground.frontend.guards import Guards
 from playground.frontend.signature import Leaf, Signature
 from playground.frontend.source import FunctionSource
 from playground.frontend.tracer import Tracer, span_of
+from playground.ir.context import new_context, print_module
+from playground.ir.locations import location_of, spans_of
 from playground.language import allocation, dtypes, kinds
 from playground.language.allocation import GLOBAL, Allocation, Origin
 from playground.language.dtypes import NumberType
@@ -29,8 +31,6 @@ from playground.language.printing import Message
 from playground.language.tensors import Binding, ShapeInfo
 from playground.language.values import Scalar, Value
 from playground.language.views import View
-from playground.locations import location_of, spans_of
-from playground.mlir_context import new_context, print_module
 from playground.sources import Sources, Span
 
 

@@ -16,11 +16,11 @@ from playground.frontend.frames import Flow, Frame, computed
 from playground.frontend.guards import Guards
 from playground.frontend.joins import Form
 from playground.frontend.python_builtins import Builtins
+from playground.ir.locations import location_of, spans_of
 from playground.language import kinds
 from playground.language.scope import Scope
 from playground.language.threads import require_unrollable
 from playground.language.values import Scalar, describe
-from playground.locations import location_of, spans_of
 from playground.sources import Sources, Span
 
 

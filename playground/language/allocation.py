@@ -11,7 +11,8 @@ from mlir import ir
 from mlir.dialects import builtin, gpu
 
 from playground.errors import CompileError
-from playground.language import dtypes, launch_values, scope
+from playground.ir import launch_values
+from playground.language import dtypes, scope
 from playground.language.arithmetic import where
 from playground.language.casts import literal, to_index
 from playground.language.dialects import arith, llvm, memref

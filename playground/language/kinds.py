@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
+from playground.ir.context import new_context
 from playground.language import allocation, dtypes
 from playground.language.generics import written
 from playground.language.global_tensor import GlobalAddress
@@ -18,7 +19,6 @@ from playground.language.tensors import Tensor
 from playground.language.tile_memory import Partition
 from playground.language.tiles import Tile
 from playground.language.values import Scalar, Value, is_number, number_type
-from playground.mlir_context import new_context
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from mlir import ir
 
 from playground.errors import CompileError
-from playground.language import dtypes, op_signature, rehearsal, scope
+from playground.language import dtypes, fork_probe, op_signature, scope
 from playground.language.constants import constant
 from playground.language.dtypes import DType
 from playground.language.values import Scalar, Value, describe, is_constant, number_type
@@ -180,7 +180,7 @@ class Builder:
 
         try:
             key = self.target, *kwargs, *map(_type_text, _leaves((args, kwargs)))
-            if not rehearsal.survives(key, build):
+            if not fork_probe.survives(key, build):
                 raise TypeError("an operand is not of a type that the op takes")
             result = build()
         except (ir.MLIRError, TypeError, ValueError, RuntimeError, AssertionError) as error:

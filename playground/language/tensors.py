@@ -10,6 +10,7 @@ from typing import Any, Self
 from mlir import ir
 
 from playground.errors import CompileError
+from playground.ir.locations import name_of
 from playground.language import allocation, checks, dtypes, printing, scope, views
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast, integer, to_index
@@ -19,7 +20,6 @@ from playground.language.generics import TensorAnnotation
 from playground.language.scope import Cell
 from playground.language.values import Scalar, Unusable, Value, describe
 from playground.language.views import View
-from playground.locations import name_of
 
 
 @dataclass(frozen=True)

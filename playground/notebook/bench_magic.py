@@ -19,8 +19,8 @@ from IPython.core.magic import (
 from playground.errors import Error, LaunchError
 
 if TYPE_CHECKING:
-    from playground.perf.benchmark import Benchmark
-    from playground.perf.contenders import Contender
+    from playground.bench.benchmark import Benchmark
+    from playground.bench.candidates import Contender
 
 _USAGE = "write %kernel_bench k[blocks, threads](x, y), and after commas any baselines and settings"
 
@@ -52,8 +52,8 @@ class BenchMagics(Magics):
 
 
 def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
-    from playground.perf import bench
-    from playground.perf.race import Rules
+    from playground.bench import bench
+    from playground.bench.runner import Rules
 
     __tracebackhide__ = True
     try:
@@ -83,7 +83,7 @@ def _evaluate(node: ast.expr | str, namespace: dict[str, Any]) -> Any:
 
 def _contender(node: ast.expr, namespace: dict[str, Any]) -> Contender:
     """A call's arguments are worked out once, and only the call is timed."""
-    from playground.perf.contenders import Contender, name_of
+    from playground.bench.candidates import Contender, name_of
 
     __tracebackhide__ = True
     text = ast.unparse(node)

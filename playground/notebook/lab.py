@@ -11,8 +11,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle, display
 
-from playground.perf.progress import Progress
-from playground.perf.report import Table
+from playground.bench.progress import Progress
+from playground.bench.report import Table
 
 # Drawing may take this share of the time, and the rest is for measuring.
 _DRAWING_SHARE = 0.15

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from playground.passes.base import Language, Stage
+from playground.ir.pass_manager import Language, Stage
 
 
 class Listing(NamedTuple):

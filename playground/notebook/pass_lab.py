@@ -8,17 +8,17 @@ from typing import Any
 
 from IPython.display import display
 
+from playground.backends import catalogue
 from playground.errors import CompileError
-from playground.graph.fused import Fused
+from playground.fusion.fused import Fused
+from playground.ir.pass_manager import Stage
 from playground.notebook import explorer
 from playground.notebook.pipelines import compile_declared, pipelines_of
 from playground.passes import by_name, user
-from playground.passes.base import Stage
 from playground.runtime import builds
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel
 from playground.runtime.recordings import Explorable, Recording
-from playground.targets import catalogue
 
 # A word, with its options in braces or its nested passes in brackets, which may hold spaces.
 _WORD = re.compile(r"(?:[^\s,{(]|\{[^}]*\}?|\((?:[^()]|\([^()]*\))*\)?)+")

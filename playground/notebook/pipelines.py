@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from playground.errors import CompileError, Error
+from playground.ir.pass_manager import Language, Stage
 from playground.notebook import op_summaries
 from playground.notebook.listing import Listing, listing_of
-from playground.passes.base import Language, Stage
 from playground.passes.replace_text import TYPED
 from playground.runtime import selection, worker
 from playground.runtime.compiled import ABOUT_SASS, Compiled

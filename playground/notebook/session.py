@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playground import assets
+from playground.backends.nvidia.chips import CHIPS
 from playground.errors import CompileError, Error
 from playground.notebook.pipelines import Pipeline, attempt_of, pipeline_of, sass_step
 from playground.runtime import worker
 from playground.runtime.recordings import Explorable
-from playground.targets.cuda.chips import CHIPS
 
 _VERSIONS_KEPT, _NAMES_KEPT = 5, 32
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from html import escape
 
+from playground.ir.failures import MARK
 from playground.notebook.pipelines import Pipeline
-from playground.passes.failures import MARK
 
 # Characters of the chosen stage, and of two more. Notebooks go into git, with many explorers each.
 _CHOSEN = 3_000

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
+from playground.backends import strides
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes, generics
@@ -19,7 +20,6 @@ from playground.ops._copy import copy
 from playground.runtime import arrays, selection
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
-from playground.targets import strides
 
 if TYPE_CHECKING:
     Const = Any  # To a type checker, a compile-time argument is just its value.

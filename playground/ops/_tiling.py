@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from playground.backends import variants
+from playground.backends.cpu import cores
+from playground.backends.nvidia.chips import Chip, find_chip
+from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.tiles.machine import Rows
 from playground.language import dtypes
 from playground.language.arithmetic import cdiv
 from playground.language.dtypes import DType
-from playground.passes.tiles.machine import Rows
 from playground.runtime import selection
 from playground.runtime.views import View
-from playground.targets import variants
-from playground.targets.cpu import cores
-from playground.targets.cuda import device
-from playground.targets.cuda.chips import Chip, find_chip
 
 # The simulator stands in for a GPU with this many SMs, so that small problems fill it.
 _SIMULATED_PROCESSORS = 4

@@ -12,8 +12,8 @@ from pathlib import Path
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Refusal
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass, Refusal
 
 # The bindings have no call that lists passes. This is `mlir::printRegisteredPasses()`, whose output
 # LLVM holds back until the process ends.

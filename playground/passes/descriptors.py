@@ -10,8 +10,8 @@ from typing import TypeAlias
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm
 
+from playground.ir import edit
 from playground.language import allocation
-from playground.passes import edit
 
 Number: TypeAlias = int | ir.Value
 

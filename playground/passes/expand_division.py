@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith
 
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
 from playground.language.constants import constant
-from playground.passes import edit
-from playground.passes.base import Facts, Pass
 from playground.passes.insert_checks import DIVISIONS
 
 

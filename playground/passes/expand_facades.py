@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Refusal
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass, Refusal
 
 # The attribute that marks a facade op, and the op that ends the region with its expansion.
 MARK, YIELD = "pg.facade", "pg.yield"

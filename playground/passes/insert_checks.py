@@ -10,13 +10,13 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, memref, scf
 
+from playground.ir import edit
+from playground.ir.locations import spans_of, tensor_name
+from playground.ir.pass_manager import Facts, Pass, Site
+from playground.ir.ranges import Ranges, Term
 from playground.language import hooks
 from playground.language.checks import DIVISION_BY_ZERO
 from playground.language.constants import constant
-from playground.locations import spans_of, tensor_name
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Site
-from playground.passes.ranges import Ranges, Term
 
 # Where each access has its memref. The indices follow it.
 MEMREF_OPERAND = {

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
 from playground.language import hooks
-from playground.passes import edit
-from playground.passes.base import Facts, Pass
 
 # A nest of loops with at most this many turns in all is over too soon to matter.
 _SHORT = 256

@@ -9,9 +9,9 @@ from mlir import ir
 from mlir.dialects import arith, func, llvm
 
 from playground import limits
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
 from playground.language import allocation, hooks
-from playground.passes import edit
-from playground.passes.base import Facts, Pass
 from playground.passes.lower_ids import special_register
 
 SHOULD_STOP = "pg_should_stop"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, nvvm
 
-from playground.passes import edit
-from playground.passes.base import Facts, Pass
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
 
 _REGISTERS = {
     "gpu.thread_id": "tid",

@@ -10,10 +10,10 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from playground import limits
+from playground.ir import edit
+from playground.ir.locations import name_of, tensor_name
+from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation
-from playground.locations import name_of, tensor_name
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Refusal
 from playground.passes.descriptors import Descriptor, Number, part_names, part_types, times
 from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from playground import limits
-from playground.passes.base import Pass, Upstream
+from playground.ir.pass_manager import Pass, Upstream
 from playground.passes.expand_division import ExpandDivision
 from playground.passes.insert_checks import DropChecks, InsertChecks
 from playground.passes.insert_polls import InsertPolls
@@ -11,10 +11,6 @@ from playground.passes.lower_ids import LowerIds
 from playground.passes.lower_tensors import LowerTensors
 from playground.passes.plan_shared_memory import PlanSharedMemory
 from playground.passes.shared_addresses import ResolveSharedOffsets
-from playground.passes.tiles.machine import Machine
-from playground.passes.tiles.pipeline import tile_passes
-from playground.passes.track_warp_masks import TrackWarpMasks
-from playground.passes.widen_accesses import WidenAccesses
 from playground.passes.widen_halves import WidenHalves
 
 CANONICALIZE = Upstream(
@@ -44,10 +40,3 @@ def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[P
         WidenHalves(),
     ]
     return [*checks, *lowering]
-
-
-def gpu_thread_passes(checked: bool, machine: Machine | None = None) -> list[Pass]:
-    """The same, as a GPU will run it. This is where the simulator takes over."""
-    if machine:  # A tile kernel's accesses come out wide, and its warps never split at a shuffle.
-        return [*tile_passes(machine), *thread_passes(checked)]
-    return [*thread_passes(checked), WidenAccesses(), TrackWarpMasks()]

@@ -10,10 +10,10 @@ from mlir import ir
 from mlir.dialects import arith, memref
 
 from playground import limits
-from playground.language import allocation, dtypes, launch_values
-from playground.locations import name_of, spans_of
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Refusal
+from playground.ir import edit, launch_values
+from playground.ir.locations import name_of, spans_of
+from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.language import allocation, dtypes
 from playground.passes.insert_polls import static_trip_count
 from playground.passes.shared_addresses import (
     INLINE_PTX,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from playground.locations import spans_of
-from playground.passes import edit, failures
-from playground.passes.base import Facts, Pass, Refusal, current_journal, digest_of
+from playground.ir import edit, failures
+from playground.ir.locations import spans_of
+from playground.ir.pass_manager import Facts, Pass, Refusal, current_journal, digest_of
 
 # What the parser calls a text that did not come from a file.
 TYPED = "-"

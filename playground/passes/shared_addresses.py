@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, llvm
 
+from playground.backends.nvidia.tiles.tile_ir import carried
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation
-from playground.passes import edit
-from playground.passes.base import Facts, Pass, Refusal
-from playground.passes.tiles.tile_ir import carried
 
 OFFSET, ADDRESS = "offset", "address"
 INLINE_PTX = ("llvm.inline_asm", "nvvm.inline_ptx")

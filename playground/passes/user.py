@@ -14,9 +14,10 @@ from typing import Any
 from mlir import ir
 
 from playground.errors import CompileError, Error
-from playground.locations import spans_of
-from playground.passes import base, edit, expand_facades
-from playground.passes.base import Facts, Refusal
+from playground.ir import edit, pass_manager
+from playground.ir.locations import spans_of
+from playground.ir.pass_manager import Facts, Refusal
+from playground.passes import expand_facades
 from playground.sources import Span
 
 
@@ -173,7 +174,7 @@ def is_users_file(filename: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Hosted(base.Pass):
+class Hosted(pass_manager.Pass):
     """A user's pass as a step of a pipeline. Whatever it raises becomes a refusal on its line."""
 
     inner: Pass
@@ -188,7 +189,7 @@ class Hosted(base.Pass):
 
     @property
     def source(self) -> str:
-        return base.source_of(self._code)
+        return pass_manager.source_of(self._code)
 
     @property
     def _code(self) -> Any:

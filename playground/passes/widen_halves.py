@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, math
 
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
 from playground.language import dtypes, scope
 from playground.language.casts import bitcast
 from playground.language.values import Scalar
-from playground.passes import edit
-from playground.passes.base import Facts, Pass
 
 _ONLY_MOVES = {"arith.constant", "arith.select", "arith.bitcast"}
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends.abi import Array, address_of
+from playground.backends.nvidia.driver import device
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.runtime import device_array, foreign
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
-from playground.targets.abi import Array, address_of
-from playground.targets.cuda import device
 
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Array:

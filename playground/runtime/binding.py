@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from playground import limits
+from playground.backends.abi import Array
 from playground.errors import LaunchError
 from playground.frontend import declarations
 from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
@@ -21,7 +22,6 @@ from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.values import is_constant, number_type
 from playground.runtime import arrays
-from playground.targets.abi import Array
 
 _STRONG = {dtype: NumberType(dtype) for dtype in dtypes.ALL}
 

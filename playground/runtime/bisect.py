@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends.abi import Array
+from playground.backends.plans import Added
 from playground.errors import CompileError, Error, KernelError, LaunchError
 from playground.runtime import arrays, pending, worker
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.recordings import explorer_bundle
-from playground.targets.abi import Array
-from playground.targets.plans import Added
 
 # The arrays after a launch, by name, or the error that it ended in.
 Outcome = dict[str, np.ndarray[Any, Any]] | Error

@@ -7,15 +7,15 @@ import linecache
 from collections.abc import Sequence
 from typing import Any
 
+from playground.backends.build import NO_BACKEND, Build, Request
+from playground.backends.plans import USUAL, Plan
 from playground.errors import CompileError, Quote
 from playground.frontend.trace import Trace
-from playground.passes.base import Refusal, Stage
+from playground.ir.pass_manager import Refusal, Stage
 from playground.passes.replace_text import TYPED
 from playground.runtime import disk_cache, events, packing, worker
 from playground.runtime.recordings import Recording, first_stages
 from playground.sources import FunctionText, Sources, Span
-from playground.targets.build import NO_BACKEND, Build, Request
-from playground.targets.plans import USUAL, Plan
 
 
 @functools.lru_cache(maxsize=32)

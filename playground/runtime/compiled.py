@@ -12,18 +12,18 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from playground import limits
+from playground.backends import catalogue
+from playground.backends.abi import Dim3
+from playground.backends.nvidia import assembler, occupancy
+from playground.backends.nvidia.chips import find_chip
+from playground.backends.plans import Added, Plan
 from playground.errors import CompileError, Error, LaunchError
-from playground.passes.base import Stage, digest_of, source_of
+from playground.ir.pass_manager import Stage, digest_of, source_of
 from playground.runtime import packing, selection
 from playground.runtime.recordings import explorer_bundle, first_stages
 from playground.runtime.selection import Target
 from playground.runtime.specialization import Specialization
 from playground.sources import Sources
-from playground.targets import catalogue
-from playground.targets.abi import Dim3
-from playground.targets.cuda import assembler, occupancy
-from playground.targets.cuda.chips import find_chip
-from playground.targets.plans import Added, Plan
 
 if TYPE_CHECKING:
     from playground.runtime.kernel import Kernel

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends.abi import Array
+from playground.backends.nvidia.driver import device
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.language.dtypes import DType
 from playground.runtime import foreign, pending, selection
-from playground.targets.abi import Array
-from playground.targets.cuda import device
 
 _by_address: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 

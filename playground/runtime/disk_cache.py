@@ -18,8 +18,8 @@ from dataclasses import astuple
 from importlib import util
 from pathlib import Path
 
-from playground.targets.build import Build, Request
-from playground.targets.cpu.loader import host_description
+from playground.backends.build import Build, Request
+from playground.backends.cpu.loader import host_description
 from playground.version import __version__
 
 FORMAT = 2

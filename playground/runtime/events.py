@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from playground.backends import deferred
+from playground.backends.abi import Executable, Job
 from playground.frontend.trace import Trace
-from playground.targets import deferred
-from playground.targets.abi import Executable, Job
 
 
 class Built(NamedTuple):

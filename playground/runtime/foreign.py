@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends.abi import Array
+from playground.backends.nvidia.driver import device
+from playground.backends.strides import row_major
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
 from playground.language.dtypes import DType
 from playground.runtime import dlpack
-from playground.targets.abi import Array
-from playground.targets.cuda import device
-from playground.targets.strides import row_major
 
 
 def adopt(value: Any) -> Array | None:

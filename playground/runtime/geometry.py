@@ -6,8 +6,8 @@ import operator
 from typing import Any
 
 from playground import limits
+from playground.backends.abi import Dim3
 from playground.errors import LaunchError
-from playground.targets.abi import Dim3
 
 
 def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:

@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
+from playground.backends.abi import Dim3, Executable, Job
+from playground.backends.plans import Added, Plan
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend import declarations, source
 from playground.frontend.arguments import ArgumentType
@@ -25,8 +27,6 @@ from playground.runtime.compiled import Compiled
 from playground.runtime.shortcuts import Shortcuts
 from playground.runtime.specialization import Specialization
 from playground.sources import Sources
-from playground.targets.abi import Dim3, Executable, Job
-from playground.targets.plans import Added, Plan
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from playground.backends import catalogue
+from playground.backends.plans import Added
 from playground.errors import CompileError
 from playground.passes import by_name, user
-from playground.targets import catalogue
-from playground.targets.plans import Added
 
 
 def _items(option: str, value: Any, example: str) -> list[Any]:

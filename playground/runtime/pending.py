@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from playground.targets import deferred
+from playground.backends import deferred
 
 
 def synchronize() -> None:

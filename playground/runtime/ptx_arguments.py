@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends import simulated
+from playground.backends.abi import Array, TensorMap
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
@@ -16,8 +18,6 @@ from playground.ptx.syntax import Variable
 from playground.runtime import arrays
 from playground.sim.hardware.tensor_maps import MAP_BYTES
 from playground.sim.values import DTYPES, RAW
-from playground.targets import simulated
-from playground.targets.abi import Array, TensorMap
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,17 +9,17 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from playground import limits
+from playground.backends.abi import Dim3, Job
+from playground.backends.nvidia.chips import CHIPS
+from playground.backends.ptx.foreign import ForeignExecutable
 from playground.errors import CompileError, Error, LaunchError
 from playground.ptx import reader
 from playground.ptx.syntax import Variable
 from playground.runtime import geometry, ptx_arguments, selection
 from playground.sim.loader.layout import Layout
-from playground.targets.abi import Dim3, Job
-from playground.targets.cuda.chips import CHIPS
-from playground.targets.ptx.foreign import ForeignExecutable
 
 if TYPE_CHECKING:
-    from playground.targets.cuda.function import Entry
+    from playground.backends.nvidia.driver.function import Entry
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class _Loaded:
 
     @cached_property
     def on_gpu(self) -> Entry:
-        from playground.targets.cuda.function import Entry
+        from playground.backends.nvidia.driver.function import Entry
 
         text = "\n".join(self.module.lines).encode(errors="replace")
         return Entry(text, self.entry.name, Layout(self.module, self.entry).is_cooperative)
@@ -126,7 +126,7 @@ class PtxLaunch:
             raise
 
     def _launch_on_gpu(self, job: Job) -> None:
-        from playground.targets.cuda.foreign import ForeignLauncher
+        from playground.backends.nvidia.foreign import ForeignLauncher
 
         if 0 not in job.grid:
             loaded = self.kernel._loaded

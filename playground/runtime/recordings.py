@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from playground.frontend import trace as tracing
-from playground.passes.base import Stage, source_of
+from playground.ir.pass_manager import Stage, source_of
 from playground.sources import Sources
 
 

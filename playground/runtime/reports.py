@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from playground import limits, status
+from playground.backends.abi import Job
 from playground.errors import KernelError, LaunchError
 from playground.frontend.trace import Trace
+from playground.ir.pass_manager import Site
 from playground.language.printing import Field, Message
-from playground.passes.base import Site
 from playground.runtime import arrays
 from playground.status import Failure, Report, Words
-from playground.targets.abi import Job
 
 
 class _Entry(NamedTuple):

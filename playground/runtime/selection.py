@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import ModuleType
 
+from playground.backends.nvidia.chips import CHIPS, DEFAULT_CHIP, find_chip
 from playground.errors import LaunchError
-from playground.targets.cuda.chips import CHIPS, DEFAULT_CHIP, find_chip
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,8 @@ class Target:
     @functools.cached_property
     def launcher(self) -> ModuleType:
         """The module with this backend's `load`. It is imported on first use."""
-        return importlib.import_module(f"playground.targets.{self.backend}.launch")
+        package = "nvidia" if self.backend == "cuda" else self.backend
+        return importlib.import_module(f"playground.backends.{package}.launch")
 
     def chip_name(self) -> str:
         """The chip to compile for: the one named, else this machine's, else a common one."""
@@ -58,7 +59,7 @@ class Target:
 
 @functools.cache
 def _device() -> ModuleType:
-    return importlib.import_module("playground.targets.cuda.device")
+    return importlib.import_module("playground.backends.nvidia.driver.device")
 
 
 def gpu_problem() -> str | None:

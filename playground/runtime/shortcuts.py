@@ -11,10 +11,10 @@ from typing import Any
 
 from numpy import float32, float64, int32, int64, ndarray
 
+from playground.backends.abi import Executable, Job
 from playground.frontend.arguments import ArgumentType, Static
 from playground.frontend.trace import Trace
 from playground.language.generics import Const
-from playground.targets.abi import Executable, Job
 
 _MOST = 64
 _PLAIN_VALUES = (int, bool, str)

@@ -7,19 +7,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from playground.backends import strides, variants
+from playground.backends.abi import Array, Dim3, Executable, Job, TensorMap
+from playground.backends.build import Build
+from playground.backends.plans import USUAL
+from playground.backends.variants import Tiling
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend.arguments import Axis
 from playground.frontend.declarations import Mismatch
 from playground.frontend.trace import Trace
-from playground.language import launch_values
-from playground.passes.base import Facts
+from playground.ir import launch_values
+from playground.ir.pass_manager import Facts
 from playground.runtime import binding, builds, reports
 from playground.runtime.selection import Target
-from playground.targets import strides, variants
-from playground.targets.abi import Array, Dim3, Executable, Job, TensorMap
-from playground.targets.build import Build
-from playground.targets.plans import USUAL
-from playground.targets.variants import Tiling
 
 
 class Specialization:

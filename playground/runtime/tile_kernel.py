@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, overload
 
+from playground.backends import variants
+from playground.backends.abi import Dim3
+from playground.backends.nvidia.tiles.machine import Rows
+from playground.backends.variants import Tiling
 from playground.errors import CompileError
 from playground.frontend.arguments import ArgumentType
-from playground.passes.tiles.machine import Rows
 from playground.runtime import geometry
 from playground.runtime.kernel import Kernel, Options
 from playground.runtime.specialization import Specialization
-from playground.targets import variants
-from playground.targets.abi import Dim3
-from playground.targets.variants import Tiling
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from playground.backends import strides
+from playground.backends.abi import Array
 from playground.language.dtypes import DType
 from playground.runtime import foreign
-from playground.targets import strides
-from playground.targets.abi import Array
 
 
 class View:

@@ -24,10 +24,10 @@ from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import IO, Any
 
+from playground.backends.build import Build, Request, build, stage_from_json, stage_to_json
+from playground.ir.pass_manager import Refusal, Stage
 from playground.passes import user
-from playground.passes.base import Refusal, Stage
 from playground.sources import Span
-from playground.targets.build import Build, Request, build, stage_from_json, stage_to_json
 
 # LLVM never frees some of what it interns, so a worker retires after this many builds.
 _BUILDS_PER_WORKER = 200
@@ -215,8 +215,8 @@ def _answer(request: Request, replies: IO[str]) -> dict[str, Any]:
 
 def serve() -> None:
     """The worker's life: it ends when the host closes the pipe."""
-    import playground.targets.cpu.codegen
-    import playground.targets.cuda.codegen  # noqa: F401
+    import playground.backends.cpu.codegen
+    import playground.backends.nvidia.codegen  # noqa: F401
 
     # Anything that LLVM prints must not land among the replies, nor `input()` eat a request.
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")

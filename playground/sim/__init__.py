@@ -1,6 +1,6 @@
 """The simulator: runs a kernel for a GPU, checking and counting as it goes.
 
-There are two ways in. `targets/sim/` reads the thread-level MLIR, which is the kernel as written,
+There are two ways in. `backends/sim/` reads the thread-level MLIR, which is the kernel as written,
 and `loader/` reads the final PTX. Both give a `Program`.
 
 The files, in an order for reading:

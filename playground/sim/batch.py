@@ -16,7 +16,6 @@ import numpy.typing as npt
 
 from playground import limits
 from playground.sim import diagnoses, meetings, memory, races
-from playground.sim.handoffs import Listener
 from playground.sim.hardware import stalls
 from playground.sim.hardware.clocks import Clocks
 from playground.sim.hardware.traffic import Traffic
@@ -25,6 +24,7 @@ from playground.sim.lanes import Group
 from playground.sim.memory import Buffer, Storage, Window
 from playground.sim.program import Instruction
 from playground.sim.recursion import CallStack
+from playground.sim.release_acquire import Listener
 from playground.sim.spins import Verdict, Watch
 from playground.sim.values import Ints, Value
 

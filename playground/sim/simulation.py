@@ -13,11 +13,11 @@ from playground.errors import KernelError, LaunchError, Quote
 from playground.sim import diagnoses, memory, races, steps
 from playground.sim.batch import Batch
 from playground.sim.counters import Counters
-from playground.sim.handoffs import Handoffs
 from playground.sim.hardware import handlers
 from playground.sim.junk import Junk, require_no_effect
 from playground.sim.lanes import Group
 from playground.sim.program import Geometry, Instruction, Program
+from playground.sim.release_acquire import Handoffs
 from playground.sim.values import Ints, Value
 from playground.sources import Sources
 from playground.status import Failure, Report, Words

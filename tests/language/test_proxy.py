@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import arith as upstream
 
 import playground as pg
-from playground.mlir_context import new_context
+from playground.ir.context import new_context
 from tests.kit import apply, array, line_of, type_of
 
 arith, math, memref = pg.dialects.arith, pg.dialects.math, pg.dialects.memref

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.build import build
+from playground.backends.cpu import codegen, gangs
 from playground.runtime import worker
-from playground.targets.build import build
-from playground.targets.cpu import codegen, gangs
 from tests.kit import ALL, CHIPS, CUDA, FLOATS, PTX_TARGETS, line_of
 
 RNG = np.random.default_rng(0)

@@ -10,10 +10,10 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from playground import assets, cli
-from playground.notebook import course
+from playground.course import lessons
 
 FOLDER = assets.folder("notebooks")
-LESSONS = course.lessons()
+LESSONS = lessons.lessons()
 HEADINGS = ["Goal", "Predict", "The kernel", "Check", "Measure", "What the IR shows", "Exercises"]
 A_MACHINE = re.compile(r"/(tmp|home|root|Users|var/folders)/|site-packages| at 0x[0-9a-f]+")
 
@@ -39,7 +39,7 @@ def assert_readable(notebook):
     for output in outputs:
         assert output.output_type != "error" and output.get("name") != "stderr", output
         forms = output.get("data", {"text/plain": output.get("text")})
-        assert forms and set(forms) <= set(course.READABLE) and all(forms.values())
+        assert forms and set(forms) <= set(lessons.READABLE) and all(forms.values())
         text = "".join(content for kind, content in forms.items() if kind != "image/png")
         for drawing in re.findall(r'svg\+xml;base64,([^"]*)', text):
             ElementTree.fromstring(base64.b64decode(drawing))  # A browser draws only valid XML.
@@ -49,7 +49,7 @@ def assert_readable(notebook):
 
 @each_lesson
 def test_the_lesson_runs_from_top_to_bottom_with_no_warnings(path):
-    assert_readable(course.execute(path))
+    assert_readable(lessons.execute(path))
 
 
 @each_lesson
@@ -81,7 +81,7 @@ def test_links_work_in_a_copy_of_the_course_and_lead_to_the_next_lesson(path, tm
 
 def test_the_course_is_small_and_the_manual_lists_it():
     assert sum(path.stat().st_size for path in FOLDER.glob("*.ipynb")) <= 4_000_000
-    manual = (FOLDER.parent / "docs" / "course.md").read_text()
+    manual = (FOLDER.parent / "docs" / "lessons.md").read_text()
     listed = re.findall(r"\(\.\./notebooks/(\d\d-[^)]+)\)", manual)
     assert listed == [path.name for path in LESSONS]
 
@@ -101,7 +101,7 @@ display({"text/html": "<b>still</b>", "application/x-live+json": {}}, raw=True)"
     nbformat.write(new_notebook(cells=[new_code_cell("1 / 0")]), bad)
     before = bad.read_text()
 
-    assert course.main([str(bad), str(good)]) == 1
+    assert lessons.main([str(bad), str(good)]) == 1
     assert "ZeroDivisionError" in capsys.readouterr().err and bad.read_text() == before
     (cell,) = nbformat.read(good, as_version=4).cells
     assert (cell.id, cell.metadata) == ("cell-00", {"tags": ["kept"]})
@@ -112,5 +112,5 @@ display({"text/html": "<b>still</b>", "application/x-live+json": {}}, raw=True)"
 
 def test_refreshing_refuses_a_name_that_matches_nothing(capsys):
     with pytest.raises(SystemExit):
-        course.main(["99"])
+        lessons.main(["99"])
     assert "99 is neither" in capsys.readouterr().err

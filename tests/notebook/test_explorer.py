@@ -10,15 +10,15 @@ import pytest
 from nbconvert import HTMLExporter
 
 import playground as pg
+from playground.backends.nvidia import assembler
+from playground.backends.nvidia.chips import CHIPS
+from playground.backends.nvidia.occupancy import occupancy
+from playground.ir.pass_manager import Stage
 from playground.notebook.explorer import Explorer, mimebundle
 from playground.notebook.listing import listing_of
 from playground.notebook.pipelines import pipelines_of
-from playground.passes.base import Stage
 from playground.runtime import selection
 from playground.sources import Sources
-from playground.targets.cuda import assembler
-from playground.targets.cuda.chips import CHIPS
-from playground.targets.cuda.occupancy import occupancy
 
 
 def triple(v):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.nvidia import assembler
+from playground.backends.nvidia.assembler import assemble
 from playground.runtime import selection
 from playground.runtime.specialization import Specialization
-from playground.targets.cuda import assembler
-from playground.targets.cuda.assembler import assemble
 from tests.kit import CHIPS, CUDA
 from tests.ops.test_ops import assert_close, sample, softmax
 

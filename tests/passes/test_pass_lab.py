@@ -8,10 +8,10 @@ import pytest
 from mlir.dialects import arith
 
 import playground as pg
+from playground.backends import catalogue
+from playground.ir import failures
 from playground.notebook.listing import listing_of
-from playground.passes import failures
 from playground.runtime import builds
-from playground.targets import catalogue
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.targets.cuda import device
+from playground.backends.nvidia.driver import device
 
 HEADER = ".version 8.0\n.target {chip}\n.address_size 64\n"
 # The simulator, and the chip itself where there is one.

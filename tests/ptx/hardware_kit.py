@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.passes.base import Facts
+from playground.backends.build import Build
+from playground.backends.nvidia import assembler
+from playground.ir.pass_manager import Facts
 from playground.runtime import selection
-from playground.targets.build import Build
-from playground.targets.cuda import assembler
 
 everywhere = pytest.mark.parametrize("where", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.nvidia import assembler
 from playground.runtime import selection
-from playground.targets.cuda import assembler
 from tests.ptx import arithmetic_float_oracle as floats
 from tests.ptx import arithmetic_integer_oracle as integers
 from tests.ptx.arithmetic_forms import (

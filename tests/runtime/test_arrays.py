@@ -46,7 +46,7 @@ class OnGpu:
 @pytest.fixture(autouse=True)
 def one_gpu(monkeypatch):
     """The made-up addresses here must not be looked up in a real driver."""
-    monkeypatch.setattr("playground.targets.cuda.device.ordinal_of", lambda address: 0)
+    monkeypatch.setattr("playground.backends.nvidia.driver.device.ordinal_of", lambda address: 0)
 
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)

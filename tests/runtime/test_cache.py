@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.build import Request
 from playground.runtime import builds, disk_cache, worker
-from playground.targets.build import Request
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 from mlir import ir
 
 import playground as pg
-from playground.locations import spans_of
-from playground.passes import edit
+from playground.ir import edit
+from playground.ir.locations import spans_of
 from playground.runtime import builds, selection
 from tests.kit import line_of
 

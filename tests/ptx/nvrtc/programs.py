@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.nvidia.driver import device
 from playground.runtime import selection
-from playground.targets.cuda import device
 
 # A header that the tests need, and the wheel that has it.
 HEADERS = {

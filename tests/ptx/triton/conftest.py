@@ -1,6 +1,6 @@
 import pytest
 
-from playground.targets.cuda import device
+from playground.backends.nvidia.driver import device
 
 
 def _launcher(capability, target):

@@ -1,0 +1,136 @@
+"""From thread-level IR to an object file for this machine's processor."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import llvm
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+
+from playground.backends.build import Request
+from playground.backends.cpu.gangs import GangShape, vector_unit
+from playground.backends.cpu.passes.emulate_bf16 import EmulateBf16
+from playground.backends.cpu.passes.expand_maths import ExpandMaths
+from playground.backends.cpu.passes.flatten_branches import FlattenBranches
+from playground.backends.cpu.passes.imitate_warps import ImitateWarps
+from playground.backends.cpu.passes.narrow_shared_addresses import NarrowSharedAddresses
+from playground.backends.cpu.passes.scheduling import ENTRY
+from playground.backends.cpu.passes.split_at_barriers import SplitAtBarriers
+from playground.backends.cpu.passes.vectorize_threads import VectorizeThreads
+from playground.backends.cpu.tiles.bufferize import Bufferize
+from playground.backends.cpu.tiles.distribute_lanes import DistributeLanes
+from playground.backends.cpu.tiles.fuse_elementwise import FuseElementwise
+from playground.backends.cpu.tiles.pack import Pack
+from playground.backends.cpu.tiles.prefetch import Prefetch
+from playground.backends.cpu.tiles.tile_to_registers import TileToRegisters
+from playground.backends.llvm_ir import llvm_stage
+from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
+from playground.passes import pipelines
+from playground.passes.link_status import LinkStatus
+from playground.passes.split_vectors import SplitVectors
+
+_TO_LLVM = Upstream(
+    "convert-to-llvm",
+    "convert-vector-to-llvm{force-32bit-vector-indices=false}, convert-to-llvm,"
+    " reconcile-unrealized-casts, ensure-debug-info-scope-on-llvm-func",
+    "Rewrites every op in the `llvm` dialect, which mirrors LLVM IR one to one. Leaving MLIR is "
+    "then only a change of syntax.",
+)
+_SHARE = Upstream(
+    "share-expressions",
+    "cse",
+    "Computes each repeated index expression once. The checks can then see that a guard and an "
+    "access speak of the same value.",
+)
+_HOIST = Upstream(
+    "hoist-invariants",
+    "loop-invariant-code-motion",
+    "Moves what is the same in every turn of a loop out in front of it, tests of bounds included. "
+    "It is then done once, before the lanes multiply its cost.",
+    optional=True,
+)
+_TIDY = Upstream(
+    "simplify-gang",
+    "canonicalize, cse, symbol-dce",
+    "Removes the vectors and masks that turned out not to be needed. LLVM then has less to read.",
+    optional=True,
+)
+
+
+def passes(gang: GangShape, checked: bool) -> list[Pass]:
+    first = pipelines.thread_passes(checked)
+    if gang.order == "tile":
+        unit = vector_unit()
+        first = [
+            Bufferize(),
+            FuseElementwise(gang.overlapping),
+            TileToRegisters(unit),
+            DistributeLanes(gang.lanes),
+        ]
+        first += [
+            Pack(gang.lanes),
+            Prefetch(),
+            _SHARE,
+            *pipelines.thread_passes(checked, alignment=64),
+        ]
+    return [
+        *first,
+        NarrowSharedAddresses(),
+        SplitVectors(),
+        ExpandMaths(),
+        EmulateBf16(),
+        LinkStatus(has_who=True),
+        ImitateWarps(gang),
+        FlattenBranches(),
+        pipelines.CANONICALIZE,
+        _HOIST,
+        VectorizeThreads(gang),
+        _TIDY,
+        pipelines.LOWER_CONTROL_FLOW,
+        SplitAtBarriers(),
+        _TO_LLVM,
+    ]
+
+
+def generate(
+    module: ir.Module, request: Request, facts: Facts, starting: Callable[[str], None]
+) -> tuple[list[Stage], bytes]:
+    steps = passes(GangShape.parse(request.variant), request.checked)
+    stages = run_passes(module, steps, facts, starting)
+    starting("llvm-ir")
+    stages.append(llvm_stage(module.operation, "cpu"))
+
+    starting("assembly")
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.o")
+        engine = ExecutionEngine(module, opt_level=2)
+        engine.raw_lookup(ENTRY)
+        engine.dump_to_object_file(str(path))
+        seconds = time.perf_counter() - began
+        about = (
+            "LLVM optimises the program and makes machine code for this processor. These are the "
+            "instructions that a launch runs."
+        )
+        stages += [Stage("assembly", "asm", text, seconds, about) for text in _disassemble(path)]
+        return stages, path.read_bytes()
+
+
+def _disassemble(path: Path) -> list[str]:
+    """Nothing, where a trimmed copy of LLVM has no disassembler."""
+    tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
+    if not tool.exists():
+        return []
+    flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
+    text = subprocess.run([tool, *flags, path], capture_output=True, text=True, check=True).stdout
+    # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
+    functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
+    own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]
+    text = "".join(sorted(own, key=lambda each: ENTRY not in each.partition("\n")[0]))
+    return [re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", text, flags=re.MULTILINE)]

@@ -1,0 +1,126 @@
+"""Runs a compiled kernel on this machine's cores, without the GIL.
+
+The launching thread starts alone, since waking others takes longer than a small launch does. If the
+launch is still going after 50 microseconds, the native code calls back, and the others join in.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from playground import status
+from playground.backends.cpu import records
+
+
+class Work(NamedTuple):
+    """What is the same for every launch of one kernel on one grid."""
+
+    run: Callable[[bytes, bytes, int, int], None]  # `pg_run` of scheduler.mlir.
+    plan: bytes
+    core_bytes: int
+    helpers: int  # How many more cores are worth waking.
+    at_once: bool  # Whether to wake them without waiting for the call back.
+
+
+COUNT = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(COUNT - 1, 1), "playground-cpu")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class _CoreRecord(threading.local):
+    """Each OS thread's scratch memory: the shared memory and the frames of the block it runs."""
+
+    nbytes = 0
+
+    def address(self, nbytes: int, heartbeat: int = 0) -> int:
+        if nbytes > self.nbytes:
+            self._memory = np.zeros(nbytes + records.CORE_ALIGNMENT, np.uint8)
+            self._start = records.aligned(self._memory.ctypes.data, records.CORE_ALIGNMENT)
+            self._heartbeat, self.nbytes = ctypes.c_uint64.from_address(self._start), nbytes
+        self._heartbeat.value = heartbeat
+        return self._start
+
+
+_core = _CoreRecord()
+
+
+class Team:
+    """A status record, and the threads that work on one launch. It serves launch after launch."""
+
+    def __init__(self) -> None:
+        self.words = np.zeros(status.WORDS, np.uint64)
+        self.view = self.words.data.cast("B").cast("Q")  # Quicker to index than NumPy.
+        self.address: int = self.words.ctypes.data
+        self._helpers: list[Future[None]] = []
+        self._current: tuple[Work, bytes, object] | None = None
+        self._interruption: BaseException | None = None
+        beats = self._beats()
+        next(beats)
+        self._callback = ctypes.CFUNCTYPE(None)(beats.__next__)
+        self._heartbeat = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def _beats(self) -> Generator[None, None, None]:
+        """The callback resumes this generator.
+
+        Python runs signal handlers as soon as it runs any code. In a plain function that could be
+        before its `try`, and ctypes would swallow the KeyboardInterrupt.
+        """
+        while True:
+            try:
+                while True:
+                    yield
+                    self._wake()
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                self._interruption, self.view[status.INTERRUPTED] = error, 1
+
+    def _wake(self) -> None:
+        while self._current and len(self._helpers) < self._current[0].helpers:
+            self._helpers.append(_pool().submit(self._help, *self._current))
+
+    def _help(self, work: Work, arguments: bytes, alive: object) -> None:
+        work.run(work.plan, arguments, _core.address(work.core_bytes), self.address)
+
+    def run(self, work: Work, arguments: bytes, alive: object) -> None:
+        """`alive` is held for as long as any core runs: the code and the arrays.
+
+        After an exception a core may still be finishing, so the team cannot be reused.
+        """
+        self.view[records.STATUS_NEXT_BLOCK] = 0
+        self._current = work, arguments, alive
+        run, plan, core_bytes, _, at_once = work
+        try:
+            if at_once:
+                self._wake()
+            run(plan, arguments, _core.address(core_bytes, self._heartbeat), self.address)
+            if self._interruption:
+                raise self._interruption
+            if self._helpers:
+                self._join()
+        except BaseException:
+            self.view[status.INTERRUPTED] = 1
+            self._join()
+            raise
+        finally:
+            self._current = None
+
+    def _join(self) -> None:
+        while self._helpers:
+            if not self._helpers[-1].cancel():
+                self._helpers[-1].result()
+            self._helpers.pop()

@@ -1,0 +1,136 @@
+"""Launches a compiled kernel on the CPU, on the user's own arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from playground import status
+from playground.backends import deferred
+from playground.backends.abi import Array, Deliver, Dim3, Job, Packer
+from playground.backends.build import Build
+from playground.backends.cpu import cores, records
+from playground.backends.cpu.gangs import GangShape
+from playground.backends.cpu.loader import LoadedCode
+from playground.frontend.trace import Trace
+
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
+# Each core comes back for blocks about this many times, which evens out unequal ones.
+_CHUNKS_PER_CORE = 16
+_spare_teams: list[cores.Team] = []
+
+
+def _take_team() -> cores.Team:
+    try:
+        return _spare_teams.pop()
+    except IndexError:
+        return cores.Team()
+
+
+class CpuExecutable:
+    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
+        self._code = LoadedCode(build.code)
+        self._run = _RUN(self._code.address("pg_run"))
+        self._facts = build.facts.target
+        self._gang = GangShape.parse(self._facts["gang"])
+        self._pack = Packer(trace.slots, extra=1)
+        self._tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
+        self._written = trace.written
+        self._logs = bool(trace.messages)
+        # With no polls in its loops, one block could keep the other cores asleep for a long time.
+        self._cannot_call_back = self._facts["open_loops"] and not self._facts["polls"]
+        self._deliver = deliver
+        self._shared_varies = len(build.facts.shared) > 1
+
+    def _work(self, grid: Dim3, block: Dim3, shared_bytes: int) -> cores.Work:
+        lanes, facts = self._gang.lanes, self._facts
+        rows = (math.prod(block), 1, 1) if self._gang.order == "linear" else block
+        gangs, blocks = -(-rows[0] // lanes) * rows[1] * rows[2], math.prod(grid)
+        frames = records.CORE_SHARED + records.aligned(shared_bytes)
+        frame = facts["frame_bytes"] + facts["register_bytes"]
+        stride = frame if facts["barriers"] else 0  # With no barriers, gangs take turns with one.
+        chunk = max(1, blocks // (cores.COUNT * _CHUNKS_PER_CORE))
+        plan = records.Plan(
+            grid,
+            block,
+            gangs,
+            rows[0],
+            frames,
+            stride,
+            facts["frame_bytes"],
+            blocks,
+            chunk,
+            4 * (records.TILE_FUEL if self._gang.order == "tile" else gangs),
+        ).pack(records.gang_places(rows, lanes))
+        # One core alone fills the log in a fixed order, so the same lines are kept every time.
+        helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1
+        nbytes = frames + frame + stride * gangs
+        return cores.Work(self._run, plan, nbytes, helpers, self._cannot_call_back)
+
+    def _is_aligned(self, job: Job, slot: int) -> bool:
+        return bool(job.arguments[slot].owner.flags.aligned)
+
+    def launch(self, job: Job) -> None:
+        for slot in self._tensors:
+            if not self._is_aligned(job, slot):
+                return self._launch_on_copy(job, slot)
+        team, log = _take_team(), None
+        if self._logs:
+            log = np.empty(2 * status.LOG_RECORDS, np.uint64)
+            team.view[status.LOG_ADDRESS] = log.ctypes.data
+            team.view[status.LOG_CAPACITY] = status.LOG_RECORDS
+        arguments = self._pack(job.arguments, team.address)
+        team.run(self._work(*job[:3]), arguments, (self, job, log))
+        self._finish(team, log, job)
+
+    def _finish(self, team: cores.Team, log: status.Words | None, job: Job) -> None:
+        report = None
+        if log is not None or team.view[status.FAILURE]:
+            report = status.read_report(team.words, log)
+            team.words[:] = 0
+        _spare_teams.append(team)
+        if report:
+            deferred.finish(self._deliver, report, job)
+
+    def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[Any]], bool] | None:
+        """A quick way to run `job` again, with slot k taken from argument `positions[k]`.
+
+        It returns False, having done nothing, if a number is one that the long way must judge.
+        """
+        aligned = all(self._is_aligned(job, slot) for slot in self._tensors)
+        if self._logs or self._shared_varies or not aligned:
+            return None
+        repack = self._pack.repacker(job.arguments, positions)
+        if repack is None:
+            return None
+        work, outline = self._work(*job[:3]), job._replace(arguments=[])
+
+        def repeat(args: Sequence[Any]) -> bool:
+            team = _take_team()
+            arguments = repack(args, team.address)
+            if arguments is not None:
+                team.run(work, arguments, (self, args))
+            self._finish(team, None, outline)
+            return arguments is not None
+
+        return repeat
+
+    def _launch_on_copy(self, job: Job, slot: int) -> None:
+        """A field of a packed record has elements at odd addresses, which no stride can reach."""
+        array: Array = job.arguments[slot]
+        copy = array.owner.copy()
+        arguments = list(job.arguments)
+        arguments[slot] = array._replace(address=copy.ctypes.data, strides=copy.strides, owner=copy)
+        try:
+            self.launch(job._replace(arguments=arguments))
+        finally:
+            if slot in self._written:
+                array.owner[...] = copy
+
+
+def load(build: Build, trace: Trace, deliver: Deliver) -> CpuExecutable:
+    return CpuExecutable(build, trace, deliver)

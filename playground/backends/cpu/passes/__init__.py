@@ -1,0 +1,1 @@
+"""Passes that put threads into SIMD lanes and lower them for the CPU."""

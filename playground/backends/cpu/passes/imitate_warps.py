@@ -1,0 +1,108 @@
+"""The pass that restates a GPU's warp-level ops in terms that a gang has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from playground import limits
+from playground.backends.cpu.gangs import GangShape
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.language import dtypes, scope
+from playground.language.arithmetic import where
+from playground.language.values import Scalar
+
+REGISTER = "nvvm.read.ptx.sreg."
+_NATIVE = {
+    REGISTER + f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"
+}
+_NATIVE |= {"nvvm.barrier0", "nvvm.vote.sync"}
+_OF_LANE: dict[str, Callable[[Any], Any]] = {
+    "laneid": lambda lane: lane,
+    "warpsize": lambda lane: dtypes.u32(limits.WARP_SIZE),
+    "lanemask.eq": lambda lane: 1 << lane,
+    "lanemask.lt": lambda lane: (1 << lane) - 1,
+    "lanemask.le": lambda lane: (2 << lane) - 1,
+    "lanemask.gt": lambda lane: ~((2 << lane) - 1),
+    "lanemask.ge": lambda lane: ~((1 << lane) - 1),
+}
+
+
+@dataclass(frozen=True)
+class ImitateWarps(Pass):
+    """Works out lane numbers, and the lane that each shuffle reads, with plain arithmetic.
+
+    A gang's lanes always move together, so waiting for a warp is free and is dropped.
+    """
+
+    name = "imitate-warps"
+    gang: GangShape
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        kernel = edit.kernel_of(module)
+        for op in edit.walk(kernel):
+            name = edit.name(op)
+            foreign = name.startswith(("nvvm.", "nvgpu.", "gpu.")) and name != "gpu.return"
+            if foreign or name == "llvm.inline_asm" or _is_gpu_intrinsic(op):
+                with edit.before(op), scope.in_pass(edit.body(kernel)):
+                    self._rewrite(op, name)
+
+    def _rewrite(self, op: ir.OpView, name: str) -> None:
+        register = name.removeprefix(REGISTER)
+        if self.gang.order == "tile" and name in (REGISTER + "laneid", "gpu.subgroup_reduce"):
+            return
+        if register.startswith("tid.") and self.gang.order == "linear":
+            # The scheduler walks such a block as one long row, so x counts all of its threads.
+            flat, width, height = map(_read, ("tid.x", "ntid.x", "ntid.y"))
+            place = {"x": flat % width, "y": flat // width % height, "z": flat // width // height}
+            edit.replace(op, [place[register[-1]].ir])
+        elif register in _OF_LANE:
+            edit.replace(op, [_OF_LANE[register](self._lane()).ir])
+        elif name == "nvvm.shfl.sync" and "return_value_and_is_valid" not in op.attributes:
+            op.operands[2] = _source_lane(op, dtypes.i32(self._lane())).ir
+            op.attributes["kind"] = ir.Attribute.parse("#nvvm<shfl_kind idx>")
+        elif name == "nvvm.bar.warp.sync" or (name == "nvvm.exit" and "pg.return" in op.attributes):
+            op.erase()  # The branches around a `return` already keep the thread out of the rest.
+        elif name == "nvvm.memory.barrier":
+            edit.replace(op, llvm.fence(llvm.AtomicOrdering.seq_cst).results)
+        elif name not in _NATIVE:
+            raise Refusal.at(
+                op,
+                f"the cpu target cannot run {name}",
+                'run it on the "cuda" target; k.compile(..., target="sm_90") needs no GPU',
+            )
+
+    def _lane(self) -> Any:
+        flat: Any = _read("tid.x")
+        if self.gang.order != "linear":
+            flat = flat + _read("ntid.x") * (_read("tid.y") + _read("ntid.y") * _read("tid.z"))
+        return flat & (limits.WARP_SIZE - 1)
+
+
+def _is_gpu_intrinsic(op: ir.OpView) -> bool:
+    return edit.name(op) == "llvm.call_intrinsic" and "nvvm" in op.attributes["intrin"].value
+
+
+def _read(register: str) -> Scalar:
+    word = ir.Operation.create(REGISTER + register, [dtypes.u32.ir_type()])
+    return Scalar(word.result, dtypes.u32)
+
+
+def _source_lane(shuffle: ir.OpView, lane: Any) -> Any:
+    """The PTX ISA's rule. A source outside the lane's segment of the warp means its own value."""
+    amount, packed = (Scalar(operand, dtypes.i32) for operand in list(shuffle.operands)[2:])
+    amount, segment = amount & 31, (packed >> 8) & 31
+    bound = (lane & segment) | (packed & 31 & ~segment)
+    kind = str(shuffle.attributes["kind"]).split()[-1].rstrip(">")
+    if kind == "up":
+        return where(lane - amount >= bound, lane - amount, lane)
+    if kind == "idx":
+        source = (lane & segment) | (amount & ~segment)
+    else:
+        source = lane + amount if kind == "down" else lane ^ amount
+    return where(source <= bound, source, lane)

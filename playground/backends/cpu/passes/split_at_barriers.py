@@ -1,0 +1,145 @@
+"""The pass that lets a gang stop at a barrier and go on later."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, cf, func, llvm, vector
+
+from playground.backends.cpu import records
+from playground.backends.cpu.passes.scheduling import GANG, PARAMETERS
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+
+_CHEAP = {f"arith.{name}" for name in "addi subi muli andi ori xori cmpi extui select".split()}
+_CHEAP |= {"llvm.getelementptr", "llvm.intr.usub.sat", "llvm.intr.ssub.sat"}
+
+
+@dataclass(frozen=True)
+class SplitAtBarriers(Pass):
+    """Makes each barrier a return from the gang's function, and a place where it can be resumed.
+
+    The scheduler runs every gang of a block up to its barrier before it resumes any, which is all
+    that a barrier means. Values that are needed on the far side are kept in a frame.
+    """
+
+    name = "split-at-barriers"
+
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        function = edit.function_named(module.body, GANG)
+        # Last first, so that no op is moved twice.
+        markers = edit.find(function, {"nvvm.exit", "nvvm.barrier0"})[::-1]
+        cuts = [(edit.name(op) == "nvvm.exit", *_cut(op)) for op in markers][::-1]
+        resumes = [after for leaves, _, after in cuts if not leaves]
+        cheap: dict[ir.Value, bool] = {}
+        for value in _live_into(function, resumes[1:]):
+            _recompute_on_entry(value, cuts[0][1], cheap)
+        kept = _live_into(function, resumes[1:])
+        parameters = dict(zip(PARAMETERS, edit.body(function).arguments, strict=True))
+        for leaves, jump, after in cuts:
+            with edit.before(jump):
+                if after == resumes[0]:
+                    _dispatch(parameters["state"], resumes)
+                else:
+                    func.return_([edit.integer(-1 if leaves else resumes.index(after), 32)])
+            jump.erase()
+        nbytes = 0
+        for value in kept:
+            with value.location:
+                nbytes = _keep(value, parameters, nbytes)
+        facts.target |= {"frame_bytes": records.aligned(nbytes), "barriers": len(resumes) - 1}
+        return f"{len(resumes) - 1} barriers; {len(kept)} values are kept across them"
+
+
+def _cut(marker: ir.OpView) -> tuple[ir.OpView, ir.Block]:
+    """Replace a marker by a jump to a new block that holds all that followed it."""
+    block = marker.operation.block
+    ops, after = list(block), block.create_after()
+    for op in ops[ops.index(marker) + 1 :]:
+        after.append(op)
+    with edit.before(marker):
+        jump = cf.br([], after)
+    marker.erase()
+    return jump, after
+
+
+def _dispatch(state: ir.Value, blocks: list[ir.Block]) -> None:
+    start, *others = blocks
+    if not others:
+        cf.br([], start)
+        return
+    numbers = [ir.IntegerAttr.get(state.type, k + 1) for k in range(len(others))]
+    cases = ir.DenseElementsAttr.get(numbers, ir.VectorType.get([len(others)], state.type))
+    cf.SwitchOp(state, [], [], [0] * len(others), start, others, case_values=cases)
+
+
+def _defining_block(value: ir.Value) -> ir.Block:
+    return value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
+
+
+def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
+    """The values with a use that a resumed gang can reach before it passes their definition."""
+    blocks, targets = edit.blocks(function), set(resumes)
+    earlier = {block: list(block.predecessors) for block in blocks}
+    kept = []
+    for home in blocks[1:] if resumes else ():
+        for value in (*home.arguments, *(result for op in home for result in op.results)):
+            seen, pending = {home}, [use.owner.operation.block for use in value.uses]
+            while pending and not (pending[-1] in targets and pending[-1] != home):
+                if (block := pending.pop()) not in seen:
+                    seen.add(block)
+                    pending += earlier[block]
+            if pending:
+                kept.append(value)
+    return kept
+
+
+def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> bool:
+    """Scalar arithmetic on ids and arguments is quicker to do again than to store and load."""
+    if _defining_block(value) == end.operation.block:
+        return True
+    if value not in known:
+        known[value] = (
+            edit.producer(value) in _CHEAP
+            and not isinstance(value.type, ir.VectorType)
+            and all(_recompute_on_entry(operand, end, known) for operand in value.owner.operands)
+        )
+        if known[value]:
+            value.owner.move_before(end)
+    return known[value]
+
+
+def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:
+    """Store a value once it is made, and load it for each use in another block.
+
+    A pointer into the shared memory or the registers is kept as an offset. LLVM has been promised
+    that only their parameters reach them, and could not tell where a loaded pointer came from.
+    """
+    size, home, byte = edit.size_of(value.type), _defining_block(value), edit.integer_type(8)
+    alignment = min(size & -size, 64)
+    offset = records.aligned(used, alignment)
+    is_vector = isinstance(value.type, ir.VectorType)
+    element = value.type.element_type if is_vector else value.type
+    bases = (parameters[name] for name in ("shared", "registers"))
+    base, kept = next((each for each in bases if each.type == element), None), value.type
+    if base is not None:
+        word = edit.integer_type()
+        kept = ir.VectorType.get(value.type.shape, word) if is_vector else word
+    for user, position in [(use.owner, use.operand_number) for use in value.uses]:
+        if user.operation.block != home:
+            with ir.InsertionPoint(user):
+                slot = edit.offset_pointer(parameters["frame"], offset, byte)
+                found = llvm.load(kept, slot, alignment=alignment)
+                user.operands[position] = (
+                    found if base is None else edit.offset_pointer(base, found, byte)
+                )
+    with ir.InsertionPoint(edit.terminator(home)):
+        if base is not None:
+            start = llvm.ptrtoint(word, base)
+            start = vector.broadcast(kept, start) if is_vector else start
+            value = arith.subi(llvm.ptrtoint(kept, value), start)
+        llvm.store(
+            value, edit.offset_pointer(parameters["frame"], offset, byte), alignment=alignment
+        )
+    return offset + size

@@ -1,0 +1,59 @@
+"""The records that launch.py fills in, and that scheduler.mlir and the gang function read."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import struct
+from typing import NamedTuple
+
+from playground.backends.abi import Dim3
+
+
+class Plan(NamedTuple):
+    """One launch, in words of 8 bytes. A Dim3 takes three."""
+
+    grid: Dim3
+    block: Dim3
+    gangs: int
+    width: int  # Of the rows along which the gangs are laid. A "linear" block is one long row.
+    # In bytes: where in the core record the frames start, how far apart they are, and where in
+    # each one its `pg.registers` are.
+    frames_offset: int
+    frame_stride: int
+    registers_offset: int
+    blocks: int
+    chunk: int  # How many blocks a core takes at a time.
+    block_fuel: int  # What a block costs, out of the 1024 between two looks at the clock.
+
+    def pack(self, places: bytes) -> bytes:
+        words = (*self.grid, *self.block, *self[2:])
+        return struct.pack(f"{len(words)}Q", *words) + places
+
+
+@functools.lru_cache(maxsize=256)
+def gang_places(rows: Dim3, lanes: int) -> bytes:
+    """The table that follows a plan: each gang's first thread, as x, y, z and its flat number."""
+    width, height, depth = rows
+    starts = itertools.product(range(depth), range(height), range(0, width, lanes))
+    return b"".join(struct.pack("4H", x, y, z, x + width * (y + height * z)) for z, y, x in starts)
+
+
+PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 7
+PLAN_BYTES = 14 * 8
+PLACE_FIELDS = ("tid.x", "tid.y", "tid.z", "flat")
+
+# One turn of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
+TILE_FUEL = 256
+
+# A core record holds the heartbeat's address, the time of the last beat, from byte 64 the state of
+# each gang, then the block's shared memory, and then a frame for each gang.
+CORE_SHARED = 4224
+CORE_ALIGNMENT = 128
+
+# The next block to run is counted in a spare word of the status record, on its own cache line.
+STATUS_NEXT_BLOCK = 24
+
+
+def aligned(nbytes: int, alignment: int = 64) -> int:
+    return -(-nbytes // alignment) * alignment

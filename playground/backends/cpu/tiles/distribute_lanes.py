@@ -1,0 +1,89 @@
+"""The pass that deals a tile's elements out to SIMD lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, gpu, scf
+
+from playground.backends.cpu.passes.lanes import NO_UNROLLING
+from playground.backends.cpu.tiles import nests
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+
+
+@contextmanager
+def in_lanes(start: ir.Value, size: int, lanes: int) -> Iterator[ir.Value]:
+    """Lane k takes index `start + k`. On an axis shorter than the gang, the others stand by."""
+    position = arith.addi(start, edit.as_i64(gpu.lane_id()))
+    if size >= lanes:
+        yield nests.index(position)
+        return
+    inside = arith.cmpi(arith.CmpIPredicate.ult, position, edit.integer(size))
+    with ir.InsertionPoint(scf.IfOp(inside).then_block):
+        yield nests.index(position)
+        scf.yield_([])
+
+
+@dataclass(frozen=True)
+class DistributeLanes(Pass):
+    """Makes each loop over a tile step along its rows a whole vector at a time, a lane per element.
+
+    A reduction along a row keeps a partial result in each lane, and combines them at the end.
+    """
+
+    name = "distribute-lanes"
+    lanes: int
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        kernel = edit.kernel_of(module)
+        for nest in edit.find(kernel, {"scf.parallel"}):
+            shape = nests.shape_of(nest)
+            along = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
+            for loop in edit.find(nest, {"scf.for"}):
+                length = edit.constant_of(loop.operands[1]) or 0
+                if "pg.reduce" in loop.attributes and length >= self.lanes:
+                    self._reduce_across_lanes(loop)
+                    along = None
+            if along is None:  # The gang does this as one, so an atomic is done once.
+                for op in edit.find(nest, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
+                    del op.attributes["pg.each"]
+            with edit.before(nest), ExitStack() as stack:
+                self._loops(nest, shape, along, stack)
+            nest.erase()
+        edit.erase_unused(kernel, ["arith.constant"])
+
+    def _loops(
+        self, nest: ir.OpView, shape: list[int], along: int | None, stack: ExitStack
+    ) -> None:
+        for axis, (size, variable) in enumerate(zip(shape, edit.body(nest).arguments, strict=True)):
+            step, start = self.lanes if axis == along else 1, edit.integer(0)
+            if size > step:
+                loop = stack.enter_context(nests.loop(0, size, step))
+                start = loop.induction_variable
+                if edit.find(nest, {"scf.if", "scf.for"}):  # Copies of it would only cost time.
+                    loop.attributes["loop_annotation"] = ir.Attribute.parse(NO_UNROLLING)
+            if axis == along:
+                position = stack.enter_context(in_lanes(start, size, self.lanes))
+            else:
+                position = nests.index(start)
+            variable.replace_all_uses_with(position)
+        for op in list(edit.body(nest))[:-1]:
+            ir.InsertionPoint.current.insert(op.detach_from_parent())
+
+    def _reduce_across_lanes(self, loop: ir.OpView) -> None:
+        """It starts from 0, an infinity or an integer's bound, and so can each lane."""
+        kind, body = loop.attributes["pg.reduce"].value, edit.body(loop)
+        with edit.before(loop):
+            loop.operands[2] = edit.integer(self.lanes)
+        nests.set_trips(loop, loop.attributes["pg.trips"].value // self.lanes)
+        with ir.InsertionPoint.at_block_begin(body), loop.location:
+            position = arith.addi(body.arguments[0], edit.as_i64(gpu.lane_id()))
+            body.arguments[0].replace_all_uses_except(position, position.owner.operation)
+        with ir.InsertionPoint.after(loop), loop.location:
+            operation = ir.Attribute.parse(f"#gpu<all_reduce_op {kind}>")
+            total = gpu.subgroup_reduce(loop.result, operation)
+            loop.result.replace_all_uses_except(total, total.owner.operation)

@@ -1,0 +1,138 @@
+"""PTX to SASS with no GPU, to show what the driver would make of a kernel.
+
+The tools come from NVIDIA's wheels, so the result does not depend on what toolkit is installed.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from playground.backends.build import Build
+from playground.errors import CompileError, Error
+from playground.ir import launch_values
+
+# Not nvJitLink, which compiles for linking, and so ignores `setmaxnreg` and makes division a call.
+# The wheel for CUDA 12 needs no others, and still knows sm_70.
+_ASSEMBLER = "nvidia-cuda-nvcc-cu12", "ptxas"
+_DISASSEMBLER = "nvidia-cuda-nvdisasm", "nvdisasm"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a kernel needs. Shared memory and barriers are per block, and the rest per thread."""
+
+    registers: int
+    spill_stores: int  # Bytes of registers that did not fit, and were stored on the stack.
+    spill_loads: int
+    stack_bytes: int
+    shared_bytes: int  # Leaves out the kernel's buffers if `shared_set_at_launch`.
+    barriers: int
+    shared_set_at_launch: bool = False
+
+
+@dataclass(frozen=True)
+class Assembly:
+    resources: Resources
+    cubin: bytes = field(repr=False)
+    log: str = field(repr=False)
+
+    @functools.cached_property
+    def sass(self) -> str:
+        """The instructions, under `//## File "label", line N` comments that give their source."""
+        program = _require(*_DISASSEMBLER)
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self.cubin)
+            file.flush()
+            command = [str(program), "--print-code", "--print-line-info", file.name]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise Error(
+                f"nvdisasm cannot read the assembler's output: {done.stderr.strip()}",
+                f"install the same version of {_ASSEMBLER[0]} and {_DISASSEMBLER[0]}",
+            )
+        return re.sub(r"\n{3,}", "\n\n", done.stdout).strip("\n") + "\n"
+
+
+def assemble(build: Build, chip: str) -> Assembly:
+    chip += "a" * (f".target {chip}a".encode() in build.code)
+    command = [str(_require(*_ASSEMBLER)), f"-arch={chip}", "-v", "-lineinfo", "kernel.ptx"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_bytes(build.code)
+        done = subprocess.run([*command, "-o", "cubin"], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise _rejection(done.stderr, chip)
+        cubin = Path(folder, "cubin").read_bytes()
+    return Assembly(_resources(done.stderr, build), cubin, done.stderr)
+
+
+def problem() -> str | None:
+    """Why SASS and register counts cannot be shown, or None if they can."""
+    missing = [wheel for wheel, name in (_ASSEMBLER, _DISASSEMBLER) if not _find(wheel, name)]
+    if not missing:
+        return None
+    _find.cache_clear()  # So that installing them needs no restart.
+    return f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed"
+
+
+@functools.cache
+def _find(wheel: str, name: str) -> Path | None:
+    try:
+        files = metadata.files(wheel) or []
+    except metadata.PackageNotFoundError:
+        return None
+    return next((Path(each.locate()) for each in files if each.name == name), None)
+
+
+def _require(wheel: str, name: str) -> Path:
+    path = _find(wheel, name)
+    if path is None:
+        _find.cache_clear()  # So that installing it needs no restart.
+        raise Error(
+            f"SASS and register counts need NVIDIA's {wheel}, which is not installed",
+            "pip install 'kernel-playground[sass]' (Linux only); .ptx works without it",
+        )
+    return path
+
+
+def _rejection(log: str, chip: str) -> CompileError:
+    if "gpu-name" in log:
+        return CompileError(
+            f"the installed assembler does not know {chip}",
+            "compile for another chip; .ptx works for this one, and so does a GPU's own driver",
+        )
+    complaints = [line for line in log.splitlines() if re.search(r"(error|fatal) +:", line)]
+    complaints = complaints[:3] or log.splitlines()[:1]
+    text = "; ".join(" ".join(line.split()) for line in complaints)
+    text = text.replace("ptxas kernel.ptx, line", "PTX line")
+    return CompileError(
+        f"NVIDIA's assembler rejects the kernel for {chip}: {text}",
+        "check that the chip has the kernel's inline PTX and raw ops from pg.dialects",
+    )
+
+
+def _resources(log: str, build: Build) -> Resources:
+    # The log has a paragraph for each function, and the kernel's begins with these words.
+    _, _, kernel = log.partition(f"Function properties for {build.facts.entry}\n")
+    kernel = kernel.partition("Function properties")[0]
+
+    def number(pattern: str) -> int:
+        found = re.search(pattern, kernel)
+        return int(found[1]) if found else 0
+
+    shared = build.facts.shared
+    pool = launch_values.evaluate(shared[0], [], (), ()) if len(shared) == 1 else 0
+    return Resources(
+        registers=number(r"Used (\d+) registers"),
+        spill_stores=number(r"(\d+) bytes spill stores"),
+        spill_loads=number(r"(\d+) bytes spill loads"),
+        stack_bytes=number(r"(\d+) bytes stack frame"),
+        shared_bytes=number(r"(\d+) bytes smem") + pool,
+        barriers=number(r"used (\d+) barriers"),
+        shared_set_at_launch=len(shared) > 1,
+    )

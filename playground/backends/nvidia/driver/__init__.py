@@ -1,0 +1,1 @@
+"""The CUDA driver: the device, its memory, and the queue of launches."""

@@ -1,0 +1,149 @@
+"""A kernel's PTX, loaded through the driver and ready to be started."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import weakref
+from typing import Any
+
+from playground.backends.abi import Job, in_parameter_order
+from playground.backends.build import Build
+from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
+from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.errors import Error, LaunchError
+from playground.language import dtypes
+
+_LOG_BYTES = 4096
+# Our own kernels have TMA only move bits, so the size of an element is all that it needs.
+_UNSIGNED = {each.itemsize: each for each in (dtypes.u8, dtypes.u16, dtypes.u32, dtypes.u64)}
+
+
+class Entry:
+    """One kernel of a module, which is unloaded once it is collected and its launches end."""
+
+    def __init__(self, ptx: bytes, entry: str, is_cooperative: bool = False) -> None:
+        launches = launch_queue.current()
+        launches.wait()
+        module = _load(ptx)
+        weakref.finalize(self, launches.discard, cu.cuModuleUnload, module).atexit = False
+        self._handle = check(cu.cuModuleGetFunction(module, entry.encode()))
+        self._name, self._is_cooperative = entry.removesuffix("_kernel"), is_cooperative
+        self._shared_allowed = 0
+
+    def launch(self, job: Job, parameters: int, stream: int) -> None:
+        """Queue one run. The caller holds `deferred.lock`, and has made the context current.
+
+        The driver takes a pointer to each parameter, and has copied them by the time it returns.
+        """
+        if job.shared_bytes > self._shared_allowed:
+            self._allow_shared(job.shared_bytes)
+        if self._is_cooperative or job.cluster != (1, 1, 1):
+            (result,) = cu.cuLaunchKernelEx(self._config(job, stream), self._handle, parameters, 0)
+        else:
+            (result,) = cu.cuLaunchKernel(
+                self._handle, *job.grid, *job.block, job.shared_bytes, stream, parameters, 0
+            )
+        if result:
+            raise self._launch_error(result, job)
+
+    def _config(self, job: Job, stream: int) -> Any:
+        config = cu.CUlaunchConfig()
+        cooperative, cluster = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+        config.gridDimX, config.gridDimY, config.gridDimZ = job.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = job.block
+        config.sharedMemBytes, config.hStream = job.shared_bytes, cu.CUstream(stream)
+        cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperative.value.cooperative = int(self._is_cooperative)
+        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sides = cluster.value.clusterDim
+        sides.x, sides.y, sides.z = job.cluster
+        attributes = [cooperative] if job.cluster == (1, 1, 1) else [cooperative, cluster]
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
+    def _allow_shared(self, nbytes: int) -> None:
+        """A kernel has to ask for more than 48 KiB, and its static shared memory counts too."""
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        returned = cu.cuFuncSetAttribute(self._handle, limit, nbytes)
+        if returned[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise LaunchError(
+                f"{self._name} needs {nbytes:,} bytes of shared memory, which is more than a "
+                f"block can have on the {device.current().name}",
+                "use smaller tiles, and loop over the data",
+            )
+        check(returned)
+        self._shared_allowed = nbytes
+
+    def _launch_error(self, result: Any, job: Job) -> Error:
+        if result != cu.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+            return cuda_api.error_for(result)
+        names = cu.CUfunction_attribute
+        registers, most = (
+            check(cu.cuFuncGetAttribute(name, self._handle))
+            for name in (
+                names.CU_FUNC_ATTRIBUTE_NUM_REGS,
+                names.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+            )
+        )
+        threads = job.block[0] * job.block[1] * job.block[2]
+        return LaunchError(
+            f"{self._name} uses {registers} registers a thread, so a block can have at most {most} "
+            f"threads, and this one has {threads}",
+            f"use blocks of {most} threads or fewer, or keep fewer values alive at once",
+        )
+
+
+class Function(Entry):
+    """A kernel of our own, whose arguments come packed in cells."""
+
+    def __init__(self, build: Build, cells: int) -> None:
+        super().__init__(build.code, build.facts.entry)
+        self._cells = ctypes.create_string_buffer(8 * cells)
+        first = ctypes.addressof(self._cells)
+        maps = [0] * len(build.facts.target.get("tensor_maps", ()))
+        places = list(range(first, first + 8 * cells, 8))
+        pointers = in_parameter_order(places, maps, build.facts.has_status)
+        self._map_places = [place for place, pointer in enumerate(pointers) if not pointer]
+        self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
+        self._parameters = ctypes.addressof(self._pointers) if cells else 0
+
+    def start(self, job: Job, cells: bytes, stream: int) -> None:
+        self._cells.raw = cells
+        maps = []  # They must live until the driver has copied them.
+        for place, wanted in zip(self._map_places, job.tensor_maps, strict=True):
+            array = job.arguments[wanted.slot]
+            bits = _UNSIGNED[array.type.dtype.itemsize]
+            maps.append(tensor_maps.encode(array.address, bits, wanted))
+            self._pointers[place] = maps[-1].getPtr()
+        self.launch(job, self._parameters, stream)
+
+
+def _load(ptx: bytes) -> Any:
+    log, names = bytearray(_LOG_BYTES), cu.CUjit_option
+    options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    result, module = cu.cuModuleLoadDataEx(ptx + b"\0", len(options), options, [log, len(log)])
+    if result:
+        raise _load_error(result, ptx.decode(), log.partition(b"\0")[0].decode(errors="replace"))
+    return module
+
+
+def _load_error(result: Any, ptx: str, log: str) -> Error:
+    gpu = device.current()
+    header = dict(re.findall(r"^\s*\.(version|target)\s+([\w.]+)", ptx, re.MULTILINE))
+    if result == cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+        return LaunchError(
+            f"the kernel needs PTX {header['version']}, which is too new for this driver "
+            f"(CUDA {gpu.cuda_version})",
+            'update the NVIDIA driver, or use the "cpu" or the "sim" target',
+        )
+    if result not in (cu.CUresult.CUDA_ERROR_INVALID_PTX, cu.CUresult.CUDA_ERROR_NO_BINARY_FOR_GPU):
+        return cuda_api.error_for(result)
+    complaint = "; ".join(" ".join(line.split()) for line in log.splitlines()[:3]) or result.name
+    return LaunchError(
+        f"the {gpu.name} ({gpu.chip.name}) cannot load this code for {header['target']}: "
+        f"{complaint}",
+        "check that the chip has the kernel's inline PTX and raw ops from pg.dialects"
+        if header["target"].removesuffix("a") == gpu.chip.name
+        else 'launch on "cuda", which compiles for the GPU that is here',
+    )

@@ -1,0 +1,222 @@
+"""The launches that the GPU may still be running: their status records, and waiting for them.
+
+Records come from a ring that is zeroed once and cleaned only after a launch has written to it, so
+a launch costs no allocation and no memset.
+
+Most driver calls that touch memory or modules wait for the GPU, and cannot be interrupted. So the
+rule for this package is to `wait()` here first, which polls, and so can be.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from playground import status
+from playground.backends import deferred
+from playground.backends.abi import Deliver, Job
+from playground.backends.nvidia.driver import cuda_api
+from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.device import DEFAULT_STREAM
+from playground.errors import Error
+from playground.status import Report
+
+# Fewer than the driver queues before it blocks, so a loop of launches stalls here and not there.
+CAPACITY = 512
+_RECORD_BYTES = 8 * status.WORDS
+_SPIN_SECONDS = 1e-3
+_SECONDS_TO_STOP = 2.0
+
+
+class Flight:
+    """Hold `deferred.lock` from `board` until the launch has been made and marked."""
+
+    def __init__(self) -> None:
+        self._context = cuda_api.context()
+        self._context.activate()
+        self._launches: list[tuple[Deliver | None, Job]] = []
+        self._events: list[Any] = []
+        self._events_used = 0
+        self._garbage: list[tuple[Callable[[Any], object], Any]] = []
+        self._deferred = False
+        self._log = 0
+        self._records = int(check(cu.cuMemAlloc(CAPACITY * _RECORD_BYTES)))
+        self._clean(CAPACITY)
+        # Made now, because making them might wait for the very kernel that they are to stop.
+        self._side_stream = check(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._pinned_one = int(check(cu.cuMemAllocHost(8)))
+        ctypes.c_uint64.from_address(self._pinned_one).value = 1
+
+    def board(self, deliver: Deliver | None, job: Job, logs: bool) -> int:
+        """Note a launch that is about to be made, and return the address of its status record.
+
+        There is one log, and the first record points to it. A launch that logs waits for its turn.
+        """
+        self._context.activate()
+        if len(self._launches) == CAPACITY or (logs and self._launches):
+            self.wait()
+        if logs and not self._log:
+            self._log = int(check(cu.cuMemAlloc(16 * status.LOG_RECORDS)))
+            self._clean(1)
+        if not self._deferred:
+            self._deferred = True
+            deferred.defer(self._synchronize)
+        self._launches.append((deliver, job))
+        return self._records + (len(self._launches) - 1) * _RECORD_BYTES
+
+    def mark(self, stream: int) -> Any:
+        """An event for the work so far on a stream. `wait` waits for it.
+
+        The stream is someone else's and may be gone by then; the event is ours.
+        """
+        if self._events_used == len(self._events):
+            untimed = int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            self._events.append(check(cu.cuEventCreate(untimed)))
+        event = self._events[self._events_used]
+        check(cu.cuEventRecord(event, stream))
+        self._events_used += 1
+        return event
+
+    def wait(self) -> None:
+        """Wait for every launch and deliver its report. Errors are held for `pg.synchronize`."""
+        with deferred.lock:
+            self._context.activate()
+            if not self._launches:
+                return
+            self.wait_until(self._has_landed)
+            launches, reports = self._launches, self._read_reports()
+            self._forget()
+            for index, report in reports.items():
+                deliver, job = launches[index]
+                assert deliver is not None
+                try:
+                    deliver(report, job)
+                except Error as error:
+                    deferred.hold(error)
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        """Poll. An Interrupt stops the kernels in flight, and their reports are dropped."""
+        try:
+            _poll(done)
+        except KeyboardInterrupt as interrupt:
+            if self._launches and not self._stop():
+                interrupt.add_note(
+                    "The GPU is still running a kernel. One with checked=False cannot be stopped: "
+                    "if it never ends, restart Python."
+                )
+            raise
+
+    def discard(self, release: Callable[[Any], object], handle: Any) -> None:
+        """Free memory or a module, as soon as no launch can be using it.
+
+        Finalizers call this, from any thread and between any two bytecodes, so it never blocks.
+        """
+        self._garbage.append((release, handle))
+        if deferred.lock.acquire(blocking=False):
+            try:
+                if not self._launches:
+                    self._collect()
+            finally:
+                deferred.lock.release()
+
+    def _synchronize(self) -> None:
+        self._deferred = False
+        if not self._context.broken_by:  # If it is broken, that has been said already.
+            self.wait()
+
+    def _has_landed(self) -> bool:
+        while self._events_used:
+            if not is_done(cu.cuEventQuery(self._events[self._events_used - 1])):
+                return False
+            self._events_used -= 1
+        return is_done(cu.cuStreamQuery(DEFAULT_STREAM))
+
+    def _read_reports(self) -> dict[int, Report]:
+        """The reports that have anything in them, by launch."""
+        count = max((k + 1 for k, each in enumerate(self._launches) if each[0]), default=0)
+        if not count:
+            return {}
+        records = np.empty((count, status.WORDS), np.uint64)
+        check(cu.cuMemcpyDtoH(records.ctypes.data, self._records, records.nbytes))
+        reports = {}
+        for index in np.flatnonzero(records[:, status.FAILURE] | records[:, status.LOG_LENGTH]):
+            log, length = None, min(int(records[index, status.LOG_LENGTH]), status.LOG_RECORDS)
+            if length:
+                log = np.empty((length, 2), np.uint64)
+                check(cu.cuMemcpyDtoH(log.ctypes.data, self._log, log.nbytes))
+            reports[int(index)] = status.read_report(records[index], log)
+        if reports:
+            self._clean(count)
+        return reports
+
+    def _clean(self, count: int) -> None:
+        records = np.zeros((count, status.WORDS), np.uint64)
+        if self._log:
+            records[0, status.LOG_ADDRESS] = self._log
+            records[0, status.LOG_CAPACITY] = status.LOG_RECORDS
+        upload(self._records, records.ctypes.data, records.nbytes)
+
+    def _stop(self) -> bool:
+        """Ask every kernel in flight to exit, and say whether they did."""
+        # A copy, since a memset may need a multiprocessor, and the kernel may hold them all.
+        for index in range(len(self._launches)):
+            flag = self._records + index * _RECORD_BYTES + 8 * status.INTERRUPTED
+            check(cu.cuMemcpyHtoDAsync(flag, self._pinned_one, 8, self._side_stream))
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+
+        def stopped() -> bool:
+            return is_done(cu.cuStreamQuery(self._side_stream)) and self._has_landed()
+
+        _poll(lambda: stopped() or time.monotonic() > deadline)
+        if not stopped():
+            return False
+        self._clean(len(self._launches))
+        self._forget()
+        return True
+
+    def _forget(self) -> None:
+        self._launches = []
+        self._collect()
+
+    def _collect(self) -> None:
+        if self._garbage and not self._context.broken_by:
+            # A finalizer may run between two calls of another library, which needs its context.
+            failed, theirs = cu.cuCtxGetCurrent()
+            self._context.activate()
+            while self._garbage:
+                release, handle = self._garbage.pop()
+                release(handle)  # A failure here is a sticky one, which the next call reports.
+            if not failed:
+                cu.cuCtxSetCurrent(theirs)
+
+
+@functools.cache
+def current() -> Flight:
+    return Flight()
+
+
+def upload(address: int, host_address: int, nbytes: int) -> None:
+    check(cu.cuMemcpyHtoD(address, host_address, nbytes))
+    # The copy may return before its bytes arrive, and other libraries' streams would not wait.
+    check(cu.cuStreamSynchronize(DEFAULT_STREAM))
+
+
+def is_done(returned: tuple[Any]) -> bool:
+    """The answer of `cuStreamQuery` or `cuEventQuery`."""
+    if returned[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+        return False
+    check(returned)
+    return True
+
+
+def _poll(done: Callable[[], bool]) -> None:
+    """Spin at first, then sleep, but never for more than a small share of the wait so far."""
+    began = time.monotonic()
+    while not done():
+        if (waited := time.monotonic() - began) > _SPIN_SECONDS:
+            time.sleep(min(waited / 50, 0.005))

@@ -1,0 +1,76 @@
+"""GPU memory: allocating it, and copying an array's elements to and from it."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from playground.backends import strides
+from playground.backends.abi import Array
+from playground.backends.nvidia.driver import cuda_api, launch_queue
+from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.device import DEFAULT_STREAM
+from playground.errors import LaunchError
+
+
+class Memory:
+    """An allocation, aligned to 256 bytes. It is freed once neither Python nor a launch uses it."""
+
+    def __init__(self, nbytes: int) -> None:
+        launches = launch_queue.current()
+        launches.wait()  # Which also frees what was waiting to be freed.
+        # The driver refuses 0 bytes, and an atomic on a byte or a half touches its whole word.
+        returned = cu.cuMemAlloc(max(nbytes + -nbytes % 4, 4))
+        if returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            _, free, total = cu.cuMemGetInfo()
+            raise LaunchError(
+                f"the GPU is out of memory: {nbytes:,} bytes are needed, and {free:,} of its "
+                f"{total:,} are free",
+                "use smaller arrays, or delete some device arrays; torch gives back its spare "
+                "memory at torch.cuda.empty_cache()",
+            )
+        self.address = int(check(returned))
+        weakref.finalize(self, launches.discard, cu.cuMemFree, self.address).atexit = False
+
+
+def ordinal_of(address: int) -> int:
+    cuda_api.context().activate()
+    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(check(cu.cuPointerGetAttribute(attribute, address)))
+
+
+def wait_for_owner(array: Array) -> None:
+    """Wait for our launches, and for the work that the array's owner has queued."""
+    launches = launch_queue.current()
+    launches.wait()
+    launches.wait_until(
+        lambda: launch_queue.is_done(cu.cuStreamQuery(array.stream or DEFAULT_STREAM))
+    )
+
+
+def download(addresses: range) -> np.ndarray[Any, Any]:
+    image = np.empty(len(addresses), np.uint8)
+    check(cu.cuMemcpyDtoH(image.ctypes.data, addresses.start, image.nbytes))
+    return image
+
+
+def read(array: Array) -> np.ndarray[Any, Any]:
+    wait_for_owner(array)
+    if 0 in array.shape:
+        return np.empty(array.shape, array.type.dtype.numpy)
+    return strides.elements_in(download(strides.span(array)), array)
+
+
+def write(array: Array, values: np.ndarray[Any, Any]) -> None:
+    wait_for_owner(array)
+    if 0 in array.shape:
+        return
+    span = strides.span(array)
+    if array.type.layout == "contiguous":
+        image = np.ascontiguousarray(values)
+    else:
+        image = download(span)  # The bytes between the elements go back as they were.
+        strides.elements_in(image, array)[...] = values
+    launch_queue.upload(span.start, image.ctypes.data, len(span))

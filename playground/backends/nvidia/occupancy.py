@@ -1,0 +1,50 @@
+"""How many blocks of a kernel fit on one multiprocessor (SM) at once, and what keeps out more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from playground import limits
+from playground.backends.nvidia.chips import Chip
+
+# The most warps and blocks that an SM can hold, by compute capability.
+_RESIDENT = {75: (32, 16), 86: (48, 16), 87: (48, 16), 89: (48, 24), 120: (48, 24), 121: (48, 24)}
+_USUAL_RESIDENT = 64, 32
+# An SM's registers are in four equal files. A warp takes its share from one, 256 at a time.
+_FILES, _REGISTERS_PER_FILE, _REGISTER_UNIT = 4, 16_384, 256
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """`limit` is "warps", "blocks", "registers" or "shared memory". No blocks: it cannot launch."""
+
+    threads: int
+    blocks: int
+    warps: int
+    most_warps: int
+    limit: str
+
+    @property
+    def fraction(self) -> float:
+        return self.warps / self.most_warps
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def occupancy(chip: Chip, threads: int, registers: int, shared_bytes: int) -> Occupancy:
+    most_warps, most_blocks = _RESIDENT.get(chip.capability, _USUAL_RESIDENT)
+    warps = -(-threads // limits.WARP_SIZE)
+    per_warp = _round_up(max(registers, 1) * limits.WARP_SIZE, _REGISTER_UNIT)
+    # From sm_80 on, the driver keeps 1 KiB of each block's shared memory for itself.
+    reserved, unit = (1024, 128) if chip.capability >= 80 else (0, 256)
+    shared = _round_up(shared_bytes + reserved, unit)
+    room = {
+        "warps": most_warps // warps,
+        "blocks": most_blocks,
+        "registers": _REGISTERS_PER_FILE // per_warp * _FILES // warps,
+        "shared memory": (chip.shared_kib * 1024 + reserved) // max(shared, 1),
+    }
+    limit = min(room, key=room.__getitem__)
+    return Occupancy(threads, room[limit], room[limit] * warps, most_warps, limit)

@@ -1,0 +1,1 @@
+"""Passes that lower one thread's program to NVIDIA's instructions."""

@@ -1,0 +1,148 @@
+"""The pass that takes a thread's share of each tile apart into single numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import arith, vector
+
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+
+
+@dataclass(frozen=True)
+class SplitRegisters(Pass):
+    """Gives each element of a thread's share of a tile its own value, as it has its own register.
+
+    A GPU thread has no vector arithmetic. Left with long vectors, LLVM is slow, and pairs floats up
+    in a way that makes the assembler run wgmma instructions one at a time.
+    """
+
+    name = "split-registers"
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        splitter = _Splitter()
+        splitter.block(edit.body(edit.kernel_of(module)))
+        for op in reversed(splitter.dead_ops):
+            op.erase()
+        for block, count in splitter.dead_arguments:
+            for _ in range(count):
+                block.erase_argument(0)
+
+
+def _width(type_: ir.Type) -> int:
+    """Halves and bytes cross the edge of a branch or a loop packed in words, as they are loaded."""
+    size, count = edit.size_of(type_.element_type), type_.shape[0]
+    is_mask = type_.element_type == edit.integer_type(1)
+    return 1 if is_mask or size >= 4 else int(min(4 // size, count))
+
+
+def _part_types(type_: ir.Type) -> list[ir.Type]:
+    if not isinstance(type_, ir.VectorType):
+        return [type_]
+    width = _width(type_)
+    part = type_.element_type if width == 1 else ir.VectorType.get([width], type_.element_type)
+    return [part] * int(type_.shape[0] // width)
+
+
+@dataclass
+class _Splitter:
+    numbers: dict[ir.Value, list[ir.Value]] = field(default_factory=dict)
+    dead_ops: list[ir.OpView] = field(default_factory=list)
+    dead_arguments: list[tuple[ir.Block, int]] = field(default_factory=list)
+
+    def block(self, block: ir.Block) -> None:
+        ops, old = list(block), list(block.arguments)
+        if any(map(edit.is_vector, old)):
+            new = [
+                block.add_argument(t, each.location) for each in old for t in _part_types(each.type)
+            ]
+            with edit.before(ops[0]):
+                self._adopt(old, new)
+            self.dead_arguments.append((block, len(old)))
+        for op in ops:
+            for inner in edit.blocks(op):
+                self.block(inner)
+            if any(map(edit.is_vector, (*op.operands, *op.results))):
+                with edit.before(op):
+                    self._op(op)
+
+    def _adopt(self, old: list[ir.Value], new: list[ir.Value]) -> None:
+        parts = iter(new)
+        for value in old:
+            if not edit.is_vector(value):
+                value.replace_all_uses_with(next(parts))
+                continue
+            own = [next(parts) for _ in _part_types(value.type)]
+            self.numbers[value] = [x for part in own for x in _elements(part)]
+
+    def _parts(self, value: ir.Value) -> list[ir.Value]:
+        if not edit.is_vector(value):
+            return [value]
+        numbers, width = self.numbers[value], _width(value.type)
+        if width == 1:
+            return numbers
+        types = enumerate(_part_types(value.type))
+        return [vector.from_elements(t, numbers[k * width : (k + 1) * width]) for k, t in types]
+
+    def _structured(self, op: ir.OpView) -> None:
+        operands = [part for each in op.operands for part in self._parts(each)]
+        types = [type_ for result in op.results for type_ in _part_types(result.type)]
+        new = edit.with_regions_of(op, types, operands)
+        self._adopt(list(op.results), list(new.results))
+        if op.regions:
+            self.dead_ops.append(op)
+        else:
+            op.erase()
+
+    def _op(self, op: ir.OpView) -> None:
+        name, operands = edit.name(op), list(op.operands)
+        if name in edit.STRUCTURED:
+            self._structured(op)
+            return
+        if name in ("vector.to_elements", "vector.extract"):
+            numbers = self.numbers[operands[0]]
+            numbers = numbers if name.endswith("elements") else [numbers[op.static_position[0]]]
+            for result, number in zip(op.results, numbers, strict=True):
+                result.replace_all_uses_with(number)
+        elif (made := self._made_by(op, name, operands)) is not None:
+            self.numbers[op.result] = made
+        else:  # A load, a store or a tensor core's operand is a short vector in the hardware too.
+            for position, operand in enumerate(operands):
+                if edit.is_vector(operand):
+                    op.operands[position] = vector.from_elements(
+                        operand.type, self.numbers[operand]
+                    )
+            with ir.InsertionPoint.after(op):
+                self.numbers |= {
+                    each: _elements(each) for each in op.results if edit.is_vector(each)
+                }
+            return
+        self.dead_ops.append(op)
+
+    def _made_by(self, op: ir.OpView, name: str, operands: list[ir.Value]) -> list[ir.Value] | None:
+        if name == "vector.from_elements":
+            return operands
+        if name == "vector.shuffle":
+            both = self.numbers[operands[0]] + self.numbers[operands[1]]
+            return [both[k] for k in op.mask]
+        if not name.startswith(("arith.", "math.", "vector.broadcast")):
+            return None
+        element, count = op.result.type.element_type, int(op.result.type.shape[0])
+        if name == "vector.broadcast":
+            return operands * count
+        if name == "arith.constant":
+            return [arith.constant(element, op.value.get_splat_value())] * count
+        attributes = {key: op.attributes[key] for key in op.attributes}
+        rows = list(zip(*(self.numbers.get(x) or [x] * count for x in operands), strict=True))
+        # A broadcast's copies are worked on once.
+        made = {
+            row: ir.Operation.create(name, [element], list(row), attributes)
+            for row in dict.fromkeys(rows)
+        }
+        return [made[row].result for row in rows]
+
+
+def _elements(value: ir.Value) -> list[ir.Value]:
+    return list(vector.ToElementsOp(value).results) if edit.is_vector(value) else [value]

@@ -1,0 +1,85 @@
+"""The pass that works out which lanes take part in each shuffle and vote."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, llvm, nvvm
+
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+from playground.language import allocation
+from playground.passes.insert_polls import static_trip_count
+
+WARP_OPS = ("nvvm.shfl.sync", "nvvm.vote.sync", "nvvm.bar.warp.sync")
+
+
+@dataclass(frozen=True)
+class TrackWarpMasks(Pass):
+    """Gives each shuffle and vote the mask of the lanes that reach it.
+
+    The hardware waits for every lane in the mask, so naming one that took the other branch would
+    hang. A ballot in front of each branch or loop turn finds out who goes in.
+    """
+
+    name = "track-warp-masks"
+    looks_for = (".sync",)
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        entry = edit.body(edit.kernel_of(module))
+        _assign(entry, None, entry)
+
+
+def _wants_mask(op: ir.OpView) -> bool:
+    return edit.name(op) in WARP_OPS and edit.constant_of(op.operands[0]) == -1
+
+
+def _ballot(mask: ir.Value | None, condition: ir.Value) -> ir.Value:
+    lanes = edit.integer(-1, 32) if mask is None else mask
+    return nvvm.vote_sync(lanes.type, lanes, condition, nvvm.VoteSyncKind.ballot)
+
+
+def _assign(block: ir.Block, mask: ir.Value | None, entry: ir.Block) -> None:
+    """A mask of None stands for the whole warp."""
+    for op in list(block):
+        if _wants_mask(op) and mask is not None:
+            op.operands[0] = mask
+        if not (op.regions and any(map(_wants_mask, edit.walk(op)))):
+            continue
+        if edit.name(op) == "scf.if":
+            with edit.before(op):
+                test = op.operands[0]
+                sides = [test, arith.xori(test, edit.integer(1, 1))][: len(edit.blocks(op))]
+                masks = [_ballot(mask, side) for side in sides]
+            for inner, inner_mask in zip(edit.blocks(op), masks, strict=True):
+                _assign(inner, inner_mask, entry)
+        elif static_trip_count(op) is not None:
+            _assign(edit.body(op), mask, entry)
+        else:
+            _assign_in_loop(op, mask, entry)
+
+
+def _assign_in_loop(loop: ir.OpView, mask: ir.Value | None, entry: ir.Block) -> None:
+    """Lanes leave at different turns, so the mask lives in a variable that each turn narrows."""
+    word, less = edit.integer_type(32), arith.CmpIPredicate.slt
+    with ir.InsertionPoint.at_block_begin(entry), loop.location:
+        variable = llvm.alloca(llvm.PointerType.get(allocation.REGISTERS), edit.integer(1), word)
+    counted = edit.name(loop) == "scf.for"
+    with edit.before(loop):
+        if counted:
+            mask = _ballot(mask, arith.cmpi(less, loop.operands[0], loop.operands[1]))
+        llvm.store(edit.integer(-1, 32) if mask is None else mask, variable)
+    for block in edit.blocks(loop):
+        with ir.InsertionPoint.at_block_begin(block), loop.location:
+            present = llvm.load(word, variable)
+        _assign(block, present, entry)
+        end = edit.terminator(block)
+        with edit.before(end):
+            if counted:
+                following = arith.addi(block.arguments[0], loop.operands[2])
+                llvm.store(
+                    _ballot(present, arith.cmpi(less, following, loop.operands[1])), variable
+                )
+            elif edit.name(end) == "scf.condition":
+                llvm.store(_ballot(present, end.operands[0]), variable)

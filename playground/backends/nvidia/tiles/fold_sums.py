@@ -1,0 +1,40 @@
+"""The pass that turns `acc + dot(a, b)` into `dot(a, b, acc)`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from playground.backends.nvidia.tiles import tile_ir
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+
+
+@dataclass(frozen=True)
+class FoldSums(Pass):
+    """Turns `acc + dot(a, b)` into `dot(a, b, acc)`.
+
+    A tensor core adds into its sums as it goes, so the product then needs no registers of its own.
+    Floats round differently that way, so `fma=False` forbids it.
+    """
+
+    name = "fold-sums"
+    optional = True
+
+    def run(self, module: ir.Module, facts: Facts) -> None:
+        for dot in edit.find(edit.kernel_of(module), {tile_ir.DOT}):
+            uses = list(dot.result.uses)
+            if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]):
+                continue
+            add, side = uses[0].owner, uses[0].operand_number
+            contracts = edit.name(add) == "arith.addf" and "contract" in str(add.fastmath)
+            if (contracts or edit.name(add) == "arith.addi") and _are_neighbours(dot, add):
+                dot.move_before(add)
+                dot.operands[2] = add.operands[1 - side]
+                edit.replace(add, [dot.result])
+
+
+def _are_neighbours(a: ir.OpView, b: ir.OpView) -> bool:
+    """Moved into a loop, the dot would be done again at every turn."""
+    return bool(a.operation.block == b.operation.block)

@@ -1,0 +1,172 @@
+"""Integer arithmetic for addresses and thread numbers, and branches on it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import arith, llvm, nvvm, scf
+
+from playground.ir import edit
+from playground.language import allocation
+
+WARPGROUP = 128
+_pool: ContextVar[tuple[ir.OpView, dict[tuple[int, int], ir.Value]] | None] = ContextVar(
+    "pool", default=None
+)
+
+
+@contextmanager
+def pooled_constants(kernel: ir.OpView) -> Iterator[None]:
+    """Make each constant once, at the top of the kernel. They would be a third of all the ops."""
+    token = _pool.set((kernel, {}))
+    try:
+        yield
+    finally:
+        _pool.reset(token)
+
+
+def _constant(number: int, bits: int) -> ir.Value:
+    if (pool := _pool.get()) is None:
+        return edit.integer(number, bits)
+    kernel, made = pool
+    if (number, bits) not in made:
+        with ir.InsertionPoint.at_block_begin(edit.body(kernel)), kernel.location:
+            made[number, bits] = edit.integer(number, bits)
+    return made[number, bits]
+
+
+@dataclass(frozen=True)
+class Int:
+    """An integer in the IR. Python's operators build ops, and `//`, `%` and `>>` are unsigned."""
+
+    value: ir.Value
+
+    @classmethod
+    def of(cls, number: int, bits: int = 32) -> Int:
+        return cls(_constant(number, bits))
+
+    def _operand(self, other: Int | int) -> ir.Value:
+        return other.value if isinstance(other, Int) else _constant(other, self.value.type.width)
+
+    def _apply(self, build: Any, other: Int | int, neutral: int | None = None) -> Int:
+        if isinstance(other, int) and other == neutral:
+            return self
+        return Int(build(self.value, self._operand(other)))
+
+    def __add__(self, other: Int | int) -> Int:
+        return self._apply(arith.addi, other, 0)
+
+    def __sub__(self, other: Int | int) -> Int:
+        return self._apply(arith.subi, other, 0)
+
+    def __mul__(self, other: Int | int) -> Int:
+        return self._apply(arith.muli, other, 1)
+
+    def __floordiv__(self, other: int) -> Int:
+        return self._apply(arith.divui, other, 1)
+
+    def __mod__(self, other: int) -> Int:
+        return self._apply(arith.remui, other)
+
+    def __and__(self, other: Int | int) -> Int:
+        return self._apply(arith.andi, other)
+
+    def __or__(self, other: Int | int) -> Int:
+        return self._apply(arith.ori, other, 0)
+
+    def __xor__(self, other: Int | int) -> Int:
+        return self._apply(arith.xori, other, 0)
+
+    def __lshift__(self, count: int) -> Int:
+        return self._apply(arith.shli if count > 0 else arith.shrui, abs(count), 0)
+
+    def __rshift__(self, count: int) -> Int:
+        return self << -count
+
+    def compare(self, predicate: str, other: Int | int) -> Int:
+        return Int(arith.cmpi(arith.CmpIPredicate[predicate], self.value, self._operand(other)))
+
+    def clamp(self, low: int, high: int) -> Int:
+        return self._apply(arith.maxsi, low)._apply(arith.minsi, high)
+
+    def select(self, chosen: Int, otherwise: Int | int) -> Int:
+        return Int(arith.select(self.value, chosen.value, chosen._operand(otherwise)))
+
+    def wide(self) -> Int:
+        return Int(arith.extui(edit.integer_type(), self.value))
+
+    def narrow(self) -> Int:
+        return Int(arith.trunci(edit.integer_type(32), self.value))
+
+    def index(self) -> ir.Value:
+        return arith.index_cast(ir.IndexType.get(), self.value)
+
+
+def all_of(tests: Sequence[Int]) -> Int:
+    return functools.reduce(operator.and_, tests)
+
+
+def thread_number() -> Int:
+    return Int(ir.Operation.create("nvvm.read.ptx.sreg.tid.x", [edit.integer_type(32)]).result)
+
+
+def shuffle(word: ir.Value, kind: str, lane: int) -> ir.Value:
+    everyone, argument, last = (_constant(n, 32) for n in (-1, lane, 31))
+    return nvvm.shfl_sync(word.type, everyone, word, argument, last, nvvm.ShflKind[kind])
+
+
+def warpgroup_number() -> Int:
+    """The shuffle changes nothing, but tells the assembler that a warp's lanes agree on it."""
+    return Int(shuffle((thread_number() // WARPGROUP).value, "idx", 0))
+
+
+def xor_of(number: Int, images: Sequence[int]) -> Int:
+    """The XOR of `images[b]` over the set bits b of `number`. Bits that move alike go together."""
+    masks: dict[int, int] = defaultdict(int)
+    for source, image in enumerate(images):
+        for target in range(image.bit_length()):
+            if image >> target & 1:
+                masks[target - source] |= 1 << source
+    terms = [(number & mask) << distance for distance, mask in masks.items()]
+    return functools.reduce(operator.xor, terms) if terms else Int.of(0)
+
+
+@contextmanager
+def when(test: Int | None) -> Iterator[None]:
+    """Build ops that run only if the test holds. None always does."""
+    if test is None:
+        yield
+        return
+    with ir.InsertionPoint(scf.IfOp(test.value).then_block):
+        yield
+        scf.yield_([])
+
+
+def is_first(mask: int = -1) -> Int | None:
+    """Whether this thread's number has none of the bits in the mask."""
+    return (thread_number() & mask).compare("eq", 0) if mask else None
+
+
+class Counter:
+    """A variable of each thread's, which starts at 0. LLVM will keep it in a register."""
+
+    def __init__(self, kernel: ir.OpView, name: str) -> None:
+        named = ir.Location.name(name, ir.Location.current)
+        with ir.InsertionPoint.at_block_begin(edit.body(kernel)):
+            pointer, one = llvm.PointerType.get(allocation.REGISTERS), edit.integer(1)
+            self._place = llvm.alloca(pointer, one, edit.integer_type(32), loc=named)
+            self.set(Int.of(0))
+
+    def get(self) -> Int:
+        return Int(llvm.load(edit.integer_type(32), self._place))
+
+    def set(self, count: Int) -> None:
+        llvm.store(count.value, self._place)

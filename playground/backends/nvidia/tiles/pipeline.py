@@ -1,0 +1,33 @@
+"""The passes from tiles to threads, in order."""
+
+from __future__ import annotations
+
+from playground.backends.nvidia.tiles.assign_layouts import AssignLayouts
+from playground.backends.nvidia.tiles.cross_warps import CrossWarps
+from playground.backends.nvidia.tiles.distribute import Distribute
+from playground.backends.nvidia.tiles.fold_sums import FoldSums
+from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.pipeline_loads import PipelineLoads
+from playground.backends.nvidia.tiles.place_barriers import PlaceBarriers
+from playground.backends.nvidia.tiles.place_buffers import PlaceBuffers
+from playground.backends.nvidia.tiles.run_once import RunOnce
+from playground.backends.nvidia.tiles.specialize_warps import SpecializeWarps
+from playground.backends.nvidia.tiles.stage_in_shared import StageInShared
+from playground.backends.nvidia.tiles.store_with_tma import StoreWithTma
+from playground.ir.pass_manager import Pass
+
+
+def tile_passes(machine: Machine) -> list[Pass]:
+    return [
+        RunOnce(),
+        FoldSums(),
+        AssignLayouts(machine),
+        CrossWarps(),
+        *[StoreWithTma(machine)] * machine.has_wgmma,
+        StageInShared(),
+        PipelineLoads(machine),
+        PlaceBuffers(),
+        PlaceBarriers(machine),
+        SpecializeWarps(machine),
+        Distribute(machine),
+    ]

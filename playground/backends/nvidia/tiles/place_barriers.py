@@ -1,0 +1,117 @@
+"""The pass that makes a block's threads wait for each other where they share memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import gpu
+
+from playground.backends.nvidia.tiles import place_buffers, tensors, tile_ir
+from playground.backends.nvidia.tiles.machine import Machine
+from playground.ir import edit
+from playground.ir.pass_manager import Facts, Pass
+
+
+@dataclass(frozen=True, eq=False)
+class _Access:
+    memory: ir.Value
+    shared: range | None  # Its bytes, if it is in shared memory.
+    writes: bool
+    ordered: bool  # A ring's own waits already put it after what came before.
+    signals: bool  # Other blocks may take it as a sign that earlier stores are done.
+    # Two accesses with one pattern need no order: any one place is left to a single thread.
+    pattern: Hashable
+
+
+@dataclass(frozen=True)
+class PlaceBarriers(Pass):
+    """Puts a barrier between two accesses to the same memory, if either of them writes.
+
+    The block's program reads as if one thread ran it, but one warp may be far ahead of another.
+    Global memory counts too, unless each element is touched by the same thread both times.
+    """
+
+    name = "place-barriers"
+    machine: Machine
+
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        kernel = edit.kernel_of(module)
+        placer = _Placer(kernel, self.machine)
+        placer.block(edit.body(kernel), set())
+        return f"barriers placed: {placer.count}"
+
+
+class _Placer:
+    def __init__(self, kernel: ir.OpView, machine: Machine) -> None:
+        self.machine, self.count = machine, 0
+        self._signals = tensors.signals(kernel)
+        self._accesses: dict[ir.Operation, set[_Access]] = defaultdict(set)
+        for op in edit.find(kernel, tensors.ACCESSES):
+            doer = tile_ir.dot_of(op) if tile_ir.stays_in_shared(op) else op
+            self._accesses[doer.operation].add(self._access(op))
+
+    def _access(self, op: ir.OpView) -> _Access:
+        memory = tensors.memory_of(op)
+        shared = None if tensors.is_global(op) else place_buffers.bytes_of(memory)
+        ordered, signals = "pg.ordered" in op.attributes, self._signals and tensors.is_atomic(op)
+        return _Access(memory, shared, tensors.writes(op), ordered, signals, self._pattern(op))
+
+    def _pattern(self, op: ir.OpView) -> Hashable:
+        if not tensors.is_global(op):
+            return "fills a ring" if "pg.fills_ring" in op.attributes else None
+        if edit.name(op) in (tile_ir.READ, tile_ir.WRITE):
+            tile, memory, _ = tile_ir.Transfer.of(op)
+            layout = tile_ir.layout_of(tile)
+            alone = tensors.writes(op) or not layout.copies
+            on_grid = tensors.starts_on_tiles(op) and not tensors.slides(memory)
+            if alone and on_grid and "pg.async" not in op.attributes:
+                return hash(memory), tile_ir.shape_of(tile), layout
+        elif edit.name(op) == "memref.atomic_rmw" and not self._signals:
+            kind = str(op.attributes["kind"])  # Sums, say, come out the same in any order.
+            return None if tensors.is_exchange(op) else kind
+        return None
+
+    def _clash(self, earlier: _Access, later: _Access) -> bool:
+        if later.ordered or (later.pattern is not None and later.pattern == earlier.pattern):
+            return False
+        if earlier.shared is not None and later.shared is not None:
+            a, b = earlier.shared, later.shared
+            return (earlier.writes or later.writes) and a.start < b.stop and b.start < a.stop
+        if earlier.shared is not None or later.shared is not None:
+            return False
+        same = tensors.may_alias(earlier.memory, later.memory, self.machine)
+        return earlier.signals or later.signals or (same and (earlier.writes or later.writes))
+
+    def block(self, block: ir.Block, pending: set[_Access]) -> set[_Access]:
+        """`pending` is what some thread may not have done yet, before the block and after it."""
+        for op in list(block):
+            inside = [op, *(edit.find(op, (*tensors.ACCESSES, tile_ir.DOT)) if op.regions else ())]
+            own = {access for each in inside for access in self._accesses.get(each.operation, ())}
+            if edit.name(op) == "gpu.barrier":
+                pending = set()
+            elif any(self._clash(earlier, later) for later in own for earlier in pending):
+                with edit.before(op):
+                    gpu.barrier()
+                self.count, pending = self.count + 1, set()
+            if edit.name(op) in tile_ir.LOOPS:
+                pending = self._loop(op, pending)
+            elif edit.name(op) == "scf.if":
+                sides = [self.block(side, pending) for side in edit.blocks(op)]
+                pending = set().union(*sides, pending if len(sides) < 2 else ())
+            else:
+                pending = pending | own
+        return pending
+
+    def _loop(self, loop: ir.OpView, entering: set[_Access]) -> set[_Access]:
+        """What one turn leaves pending, the next one meets."""
+        while True:
+            pending = leaving = entering
+            for block in edit.blocks(loop):
+                pending = self.block(block, pending)
+                leaving = leaving | pending
+            if pending <= entering:
+                return leaving
+            entering = entering | pending

@@ -1,0 +1,59 @@
+"""Launches on the ptx target.
+
+The kernel gets what the cuda target would give it: the same cells, and a status record.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from playground import status
+from playground.backends import simulated
+from playground.backends.abi import Deliver, Job, Packer, in_parameter_order
+from playground.backends.build import Build
+from playground.frontend.trace import Trace
+from playground.ptx import reader
+from playground.sim.counters import Counters
+from playground.sim.loader.code import PtxCode
+from playground.sim.memory import Argument, Buffer
+from playground.sim.program import Geometry
+from playground.sim.simulation import Simulation
+from playground.status import Report
+
+
+class PtxExecutable(simulated.Executable):
+    code: PtxCode
+
+    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
+        module, self._has_status = reader.read(build.code.decode()), build.facts.has_status
+        entry = module.entry(build.facts.entry)
+        self.code = PtxCode(module, entry, trace.sources, trace.is_tile, self._has_status)
+        self.code.buffers = [Buffer(*each) for each in build.facts.buffers]
+        self.deliver, self._trace = deliver, trace
+        self._packer = Packer(trace.slots, extra=int(self._has_status))
+
+    def prepare(
+        self, job: Job, max_steps: int | None, counters: Counters | None = None
+    ) -> Simulation:
+        words = np.zeros(status.WORDS, np.uint64)
+        log = np.zeros((status.LOG_RECORDS if self._trace.messages else 1, 2), np.uint64)
+        arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
+        # Threads share these two in ways of their own, so they are not watched for races.
+        arguments += [Argument("the status record", words, False), Argument("the log", log, False)]
+        arrays, first = self.code.memory_for(arguments, on_copies=counters is not None)
+        words[status.LOG_ADDRESS], words[status.LOG_CAPACITY] = arrays.addresses[-1], len(log)
+        job = simulated.relocate(job, arrays, first)
+        packed = self._packer(job.arguments, *arrays.addresses[-2:-1] if self._has_status else ())
+        cells = [packed[start : start + 8] for start in range(0, len(packed), 8)]
+        values = in_parameter_order(cells, simulated.encode_maps(job, arrays), self._has_status)
+        geometry = Geometry(job.grid, job.block, job.shared_bytes)
+        return self.code.simulation(geometry, arrays, values, max_steps, counters)
+
+    def report(self, simulation: Simulation) -> Report:
+        arrays = simulation.memory
+        words, log = (arrays.bytes_from(each).view(np.uint64) for each in arrays.addresses[-2:])
+        return status.read_report(words, log)
+
+
+def load(build: Build, trace: Trace, deliver: Deliver) -> PtxExecutable:
+    return PtxExecutable(build, trace, deliver)

@@ -1,0 +1,247 @@
+"""Reads the ops of tensor cores and asynchronous units into plain data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlir import ir
+
+from playground.backends.nvidia.chips import find_chip
+from playground.ir import edit
+from playground.ir.pass_manager import Refusal
+from playground.sim.hardware import assembly, shapes, teams
+
+_USE_A_GPU = 'run this kernel on the "cuda" target'
+
+
+@dataclass
+class Part:
+    """One instruction. If an op has two, the result of the first is the second's first operand."""
+
+    name: str
+    operands: list[ir.Value]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    since: int = 70  # The first compute capability to have it.
+
+
+def parts(op: ir.OpView, name: str, chip: str | None) -> list[Part] | None:
+    """What the op becomes, or None if it is no op of these units."""
+    if name not in _DECODERS:
+        return None
+    found = _DECODERS[name](op)
+    found = found if isinstance(found, list) else [found]
+    last, target = found[-1], find_chip(chip or "")
+    if getattr(op, "predicate", None) is not None:
+        last.operands.append(op.predicate)
+        last.attributes["predicated"] = True
+    only_hopper = "wgmma" in last.name
+    if target and (target.capability != 90 if only_hopper else target.capability < last.since):
+        chips = "only sm_90 has it" if only_hopper else f"it came with sm_{last.since}"
+        raise Refusal.at(
+            op,
+            f"{target.name} cannot run this {last.name}: {chips}",
+            f'simulate a chip that has it, with .on("sim:sm_{last.since}")',
+        )
+    return found
+
+
+def _word(op: ir.OpView, key: str, default: str = "") -> str:
+    """The value of an enum attribute."""
+    return re.findall(r"[\w.]+", str(op.attributes[key]))[-1] if key in op.attributes else default
+
+
+def _shape(op: ir.OpView) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"= (\d+)", str(op.attributes["shape"]))))
+
+
+def _given(*values: ir.Value | None) -> list[ir.Value]:
+    return [value for value in values if value is not None]
+
+
+def _refusal(op: ir.OpView, what: str) -> Refusal:
+    return Refusal.at(op, f"the simulator cannot run {edit.name(op)} {what}", _USE_A_GPU)
+
+
+def _access(op: ir.OpView, kind: str, nbytes: int, **more: Any) -> dict[str, Any]:
+    tensor = op.attributes["pg.tensor"].value if "pg.tensor" in op.attributes else None
+    return dict(access=kind, type="i8", nbytes=nbytes, alignment=nbytes, tensor=tensor, **more)
+
+
+def _plain(since: int, **attributes: Any) -> Callable[[ir.OpView], Part]:
+    return lambda op: Part(edit.name(op), list(op.operands), dict(attributes), since)
+
+
+def _wait(since: int, key: str, **attributes: Any) -> Callable[[ir.OpView], Part]:
+    def decode(op: ir.OpView) -> Part:
+        found = {"keep": op.attributes[key].value, "read": "read" in op.attributes}
+        return Part(edit.name(op), [], found | attributes, since)
+
+    return decode
+
+
+def _matrices(op: ir.OpView) -> Part:
+    if _shape(op) != (8, 8) or _word(op, "eltType") != "b16":
+        raise _refusal(op, "on other than 8x8 matrices of b16")
+    is_load = edit.name(op) == "nvvm.ldmatrix"
+    count = op.attributes["num"].value if is_load else len(op.operands) - 1
+    attributes = _access(op, "load" if is_load else "store", 16, count=count, team=teams.WARP)
+    attributes["transposed"] = _word(op, "layout") == "col"
+    return Part(edit.name(op), list(op.operands), attributes, 75 if is_load else 90)
+
+
+def _mma(op: ir.OpView) -> Part:
+    implied = "f64" if str(op.operandA[0].type) == "f64" else "f16"
+    types = [_word(op, f"multiplicand{name}PtxType", implied) for name in "AB"]
+    m, n, k = _shape(op)
+    since = shapes.MMA.get(shapes.FAMILIES.get(types[0], ""), {}).get((m, n, k))
+    if since is None:
+        raise _refusal(op, f"as m{m}n{n}k{k} on {types[0]}")
+    held = str(op.operandC[0].type)
+    if held not in str(op.result.type):
+        raise _refusal(op, "with a result of another type than its accumulator")
+    total = "f16" if "f16" in held else held.replace("i32", "s32")
+    attributes = {
+        "shape": [m, n, k],
+        "elements": [total, *types, total],
+        "xor": _word(op, "b1Op") == "xor_popc",
+        "registers": [len(op.operandA), len(op.operandB)],
+        "saturates": _word(op, "intOverflowBehavior") == "satfinite",
+        "team": teams.WARP,
+        "flops": 2 * m * n * k / teams.WARP,
+    }
+    return Part(edit.name(op), list(op.operands), attributes, since)
+
+
+def _to_tf32(op: ir.OpView) -> Part:
+    rounding = _word(op, "rnd", "none")
+    if rounding not in ("rna", "rn", "rz"):
+        raise _refusal(op, f"with the rounding mode {rounding}")
+    relu = "relu" in op.attributes and op.attributes["relu"].value
+    attributes = {"rounding": rounding, "relu": relu, "saturates": _word(op, "sat") == "satfinite"}
+    return Part(edit.name(op), [op.src], attributes, 80 if rounding == "rna" else 90)
+
+
+def _copy(op: ir.OpView) -> list[Part]:
+    nbytes = op.attributes["size"].value
+    fetch = Part("cp.async.fetch", _given(op.src, op.cpSize), _access(op, "load", nbytes))
+    write = _access(op, "store", nbytes, unit="cp.async") | {"tensor": None}
+    return [fetch, Part(edit.name(op), [op.dst], write, 80)]
+
+
+def _named_barrier(op: ir.OpView) -> list[Part]:
+    if len(op.results):
+        raise _refusal(op, "with a reduction")
+    waits = edit.name(op) == "nvvm.barrier"
+    attributes = {"waits": waits, "has_id": op.barrierId is not None}
+    arrive = Part("nvvm.barrier.arrive", _given(op.barrierId, op.numberOfThreads), attributes)
+    return [arrive, Part("nvvm.barrier", [])] if waits else [arrive]
+
+
+def _mbarrier(since: int, *names: str) -> Callable[[ir.OpView], Part]:
+    return lambda op: Part(
+        edit.name(op), _given(op.addr, *(getattr(op, name) for name in names)), {}, since
+    )
+
+
+def _tma(op: ir.OpView) -> Part:
+    is_load = edit.name(op).endswith(".global")
+    if _word(op, "mode", "tile") != "tile" or (is_load and len(op.im2colOffsets)):
+        raise _refusal(op, "in any mode but tile")
+    if is_load and op.multicastMask is not None:
+        raise _refusal(op, "with multicast, as it has no clusters")
+    operands = [op.tmaDescriptor, *((op.dstMem, op.mbar) if is_load else (op.srcMem,))]
+    kind = "load" if is_load else "store"
+    attributes = _access(op, kind, 16, unit=f"TMA {kind}", rank=len(op.coordinates))
+    return Part(edit.name(op), [*operands, *op.coordinates], attributes, 90)
+
+
+def _proxy_fence(op: ir.OpView) -> Part:
+    covers_shared = _word(op, "kind") in ("async", "async.shared")
+    return Part(edit.name(op), [], {"covers_shared": covers_shared}, 90)
+
+
+def _wgmma(op: ir.OpView) -> Part:
+    """As the statement that it prints, on an accumulator that is still packed in its struct."""
+    _, n, k = _shape(op)
+    statement = shapes.Wgmma(
+        n=n,
+        k=k,
+        types=[_word(op, f"type{name}") for name in "DAB"],
+        d=list(range(n // 2)),
+        a=[1],
+        b=2,
+        accumulates=_word(op, "scaleD") == "one",
+        negates=_word(op, "scaleA") != _word(op, "scaleB"),
+        transposed=[_word(op, "layoutA") == "col", _word(op, "layoutB") == "row"],
+        saturates=_word(op, "satfinite") == "satfinite",
+    )
+    return _products(op, [statement], None)
+
+
+def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | None] | None) -> Part:
+    for statement in statements:
+        if statement.types[0] == "f16":
+            raise _refusal(op, "with f16 accumulators")
+        if problem := statement.problem():
+            raise Refusal.at(op, f"the simulator cannot run this wgmma: {problem}", _USE_A_GPU)
+    attributes = {
+        "statements": [each._asdict() for each in statements],
+        "tied": tied,
+        "unit": "wgmma",
+        "team": teams.WARPGROUP,
+        "flops": sum(each.n * each.k for each in statements),  # 2 * 64 * n * k over 128 threads.
+    }
+    return Part("nvvm.wgmma.mma_async", list(op.operands), attributes, 90)
+
+
+def _inline_asm(op: ir.OpView) -> Part:
+    text, tied = (
+        op.attributes["asm_string"].value,
+        assembly.ties(op.attributes["constraints"].value),
+    )
+    if not text.strip() and None not in tied:
+        return Part("asm.identity", list(op.operands), {"tied": tied})
+    try:
+        return _products(op, assembly.parse(text, tied, len(op.operands)), tied)
+    except ValueError as error:
+        raise Refusal.at(
+            op,
+            f"the simulator cannot run this llvm.inline_asm: {error}",
+            f"use wgmma.mma_async statements, or no text and tied operands, or {_USE_A_GPU}",
+        ) from None
+
+
+_DECODERS: dict[str, Callable[[ir.OpView], Part | list[Part]]] = {
+    "nvvm.ldmatrix": _matrices,
+    "nvvm.stmatrix": _matrices,
+    "nvvm.mma.sync": _mma,
+    "nvvm.convert.float.to.tf32": _to_tf32,
+    "nvvm.cp.async.shared.global": _copy,
+    "nvvm.cp.async.commit.group": _plain(80),
+    "nvvm.cp.async.wait.group": _wait(80, "n"),
+    "nvvm.barrier": _named_barrier,
+    "nvvm.barrier.arrive": _named_barrier,
+    "nvvm.mbarrier.init": _mbarrier(80, "count"),
+    "nvvm.mbarrier.inval": _mbarrier(80),
+    "nvvm.mbarrier.arrive": _mbarrier(80, "count"),
+    "nvvm.mbarrier.arrive.expect_tx": _mbarrier(90, "txcount"),
+    "nvvm.mbarrier.expect_tx": _mbarrier(90, "txcount"),
+    "nvvm.mbarrier.try_wait.parity": _mbarrier(90, "phase"),
+    "nvvm.fence.mbarrier.init": _plain(90),
+    "nvvm.cp.async.bulk.tensor.shared.cluster.global": _tma,
+    "nvvm.cp.async.bulk.tensor.global.shared.cta": _tma,
+    "nvvm.cp.async.bulk.commit.group": _plain(90),
+    "nvvm.cp.async.bulk.wait_group": _wait(90, "group"),
+    "nvvm.prefetch": lambda op: Part(edit.name(op), [], {}, 90 if op.tensormap else 70),
+    "nvvm.fence.proxy": _proxy_fence,
+    "nvvm.setmaxregister": _plain(90, team=teams.WARPGROUP),
+    "nvvm.elect.sync": _plain(90),
+    "nvvm.wgmma.fence.aligned": _plain(90, team=teams.WARPGROUP),
+    "nvvm.wgmma.commit.group.sync.aligned": _plain(90, team=teams.WARPGROUP),
+    "nvvm.wgmma.wait.group.sync.aligned": _wait(90, "group", team=teams.WARPGROUP),
+    "nvvm.wgmma.mma_async": _wgmma,
+    "llvm.inline_asm": _inline_asm,
+}

@@ -1,0 +1,49 @@
+"""Where a strided array's bytes lie. All strides here are in bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playground.backends.abi import Array
+
+
+def row_major(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
+
+
+def span(array: Array) -> range:
+    """The addresses from the array's lowest byte to its highest, gaps included."""
+    if 0 in array.shape:
+        return range(array.address, array.address)
+    reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    high = sum(reach for reach in reaches if reach > 0) + array.type.dtype.itemsize
+    return range(array.address + low, array.address + high)
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    first, second = span(a), span(b)
+    return a.on_gpu == b.on_gpu and max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def is_dense(array: Array) -> bool:
+    """Whether the elements fill their span exactly once, with the axes in any order."""
+    expected = array.type.dtype.itemsize
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size != 1 and step != expected:
+            return False
+        expected *= size
+    return True
+
+
+def elements_in(image: np.ndarray[Any, Any], array: Array) -> np.ndarray[Any, Any]:
+    """The array's elements, as a view of `image`, which is a copy of the bytes of its span."""
+    offset = array.address - span(array).start
+    return np.ndarray(array.shape, array.type.dtype.numpy, image, offset, array.strides)

@@ -1,0 +1,229 @@
+"""One thing to be timed, a launch or any callable, and the clock that suits it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from playground.backends.nvidia.driver import device
+from playground.bench import counting, hardware, outcomes, snapshots
+from playground.bench.outcomes import Outcome
+from playground.bench.results import Timing, Work
+from playground.bench.snapshots import Kept, NDArray, Snapshot
+from playground.errors import Error, LaunchError
+from playground.language.generics import Const
+from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.pending import synchronize
+from playground.runtime.ptx_kernel import PtxLaunch
+
+clock = time.perf_counter
+_NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not timed"
+
+
+def require_timeable(subject: Any) -> None:
+    if isinstance(subject, Kernel):
+        name, shape = subject.__name__, "blocks" if subject._is_tile else "blocks, threads"
+        raise LaunchError(
+            f"{name} is a kernel, so it needs a grid to be timed",
+            f"write pg.bench({name}[{shape}], {', '.join(subject._names)})",
+        )
+    if not callable(subject):
+        raise LaunchError(
+            f"bench times a launch or a callable, not a value of type {type(subject).__name__}",
+            "pass it uncalled, with its arguments after it: pg.bench(k[blocks, threads], x, y)",
+        )
+    if isinstance(subject, PtxLaunch) and subject.kernel._current_target().backend != "cuda":
+        raise LaunchError(_NOT_TIMED, "count its work with pg.profile(launch, *args)")
+    if isinstance(subject, Launch):
+        require_real_target(subject.kernel)
+        if 0 in subject.grid:
+            raise LaunchError(
+                f"the grid of {subject.kernel.__name__} is empty, so there is nothing to time",
+                "pass a grid of at least one block",
+            )
+
+
+def require_real_target(kernel: Kernel) -> None:
+    target = kernel._current_target()
+    if target.is_simulated:
+        raise LaunchError(
+            _NOT_TIMED,
+            'count its work with pg.profile(launch, *args), or time it on "cpu" or "cuda"',
+        )
+    target.require_runnable()
+
+
+def name_of(subject: Any) -> str:
+    named = subject.kernel if isinstance(subject, Launch) else getattr(subject, "func", subject)
+    return str(getattr(named, "__name__", type(named).__name__))
+
+
+def parameters_of(subject: Any) -> Mapping[str, inspect.Parameter]:
+    if isinstance(subject, Launch):
+        return subject.kernel._signature.parameters
+    try:
+        return inspect.signature(subject).parameters
+    except (TypeError, ValueError):  # Many functions in C do not say.
+        return {}
+
+
+def _accepts(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        inspect.Signature(list(parameters_of(function).values())).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def built(launch: Launch, checked: bool) -> Launch:
+    kernel = launch.kernel
+    same = kernel._options.checked == checked
+    return Launch(kernel if same else kernel.options(checked=checked), launch.grid, launch.block)
+
+
+def reason_for(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+@dataclass(eq=False)
+class Contender:
+    """A launch first runs with its checks, and is timed without them unless it is `checked`."""
+
+    name: str
+    subject: Any
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    role: str = ""
+    checked: bool = False
+
+    def __post_init__(self) -> None:
+        self.samples: list[float] = []
+        self.spent = 0.0
+        self.error = ""
+        self.notes: list[str] = []
+        self.backend = "cpu"
+        self.launches: list[counting.Launched] = []
+        self.kept: list[Kept] = []
+        self.written: list[Kept] = []
+        self.pure_outputs: list[Kept] = []
+        self.by_events = False
+
+    def peer(self, name: str, function: Any, role: str = "") -> Contender:
+        """Another with these arguments, less a kernel's compile-time ones if it has no room."""
+        args, kwargs = self.args, self.kwargs
+        if isinstance(self.subject, Launch) and not _accepts(function, args, kwargs):
+            declared = self.subject.kernel._annotations
+            fixed = [k for k, each in enumerate(declared.values()) if isinstance(each, Const)]
+            fewer = (
+                tuple(each for k, each in enumerate(args) if k not in fixed),
+                {k: v for k, v in kwargs.items() if not isinstance(declared.get(k), Const)},
+            )
+            args, kwargs = fewer if _accepts(function, *fewer) else (args, kwargs)
+        return Contender(name, function, args, kwargs, role=role)
+
+    def prepare(self, snapshot: Snapshot) -> None:
+        """Save its arrays, and compile it if it is a launch."""
+        named = parameters_of(self.subject).values()
+        names = [each.name for each in named if each.kind < each.VAR_POSITIONAL]
+        names += [f"argument {k + 1}" for k in range(len(names), len(self.args))]
+        roots = {**dict(zip(names, self.args, strict=False)), **self.kwargs}
+        self.kept = snapshot.add(roots)
+        if not isinstance(self.subject, Launch):
+            captured = snapshot.add(snapshots.captured_by(self.subject))
+            self.kept = list(dict.fromkeys(self.kept + captured))
+            return
+        launch = built(self.subject, checked=True)
+        self.backend = launch.kernel._current_target().backend
+        self.by_events = self.backend == "cuda"
+        try:
+            with counting.watching(count=False) as self.launches:
+                _, job = launch._prepare(self.args, self.kwargs)
+        except Error as error:
+            launch.kernel._blame(error)
+            raise
+        trace = self.launches[0].trace
+        self.written = self._behind([job.arguments[slot] for slot in trace.written])
+        self.pure_outputs = self._behind(counting.pure_outputs(trace, job))
+
+    def _behind(self, arguments: list[Any]) -> list[Kept]:
+        return [each for each in self.kept if any(map(each.is_behind, arguments))]
+
+    def run_first(self, before: Mapping[Kept, NDArray], count: bool) -> Outcome:
+        """Run it once with every check, on arrays that hold `before`, and see what it does."""
+        is_launch = isinstance(self.subject, Launch)
+        call = built(self.subject, checked=True) if is_launch else self.subject
+        try:
+            with counting.watching(count) as self.launches:
+                returned = call(*self.args, **self.kwargs)
+            synchronize()
+        except BaseException:
+            self.written = self.kept
+            raise
+        written, untouched = {}, {}
+        # A kernel's trace says what it writes, unless it has raw ops. Other arrays are compared.
+        is_declared = is_launch and not self.launches[0].trace.raw_ops
+        for each in self.kept:
+            known = each in self.written
+            now = each.now() if known or not is_declared else None
+            if now is not None and (known or not outcomes.identical(now, before[each])):
+                written[each.name] = now.copy()
+            else:
+                untouched[each.name] = before[each]
+        self.written = [each for each in self.kept if each.name in written]
+        if not is_launch:
+            self._choose_clock(returned)
+        is_written = any(returned is each.value for each in self.written)
+        return Outcome([] if is_written else outcomes.results_in(returned), written, untouched)
+
+    def _choose_clock(self, returned: Any) -> None:
+        result = snapshots.as_array(returned)
+        on_gpu = any(each.on_gpu for each in self.kept) or bool(result and result.on_gpu)
+        backends = {each.backend for each in self.launches}
+        self.backend = "cuda" if on_gpu or "cuda" in backends else "cpu"
+        self.by_events = self.backend == "cuda"
+        if any(each.copies for each in self.launches):
+            self.by_events = False
+            self.notes.append(f"The time of {self.name} includes copies to and from the GPU.")
+        if backends & {"sim", "ptx"}:
+            self.notes.append(f"{self.name} runs the simulator, whose speed is no kernel's.")
+
+    @functools.cached_property
+    def _call(self) -> Callable[[], object]:
+        is_launch = isinstance(self.subject, Launch)
+        call = built(self.subject, self.checked) if is_launch else self.subject
+        return functools.partial(call, *self.args, **self.kwargs)
+
+    def time_once(self) -> float:
+        snapshots.move(self.kept, self.backend)
+        call = self._call
+        if not self.by_events:
+            began = clock()
+            call()
+            seconds = clock() - began
+        elif isinstance(self.subject, Launch):
+            executable: Any
+            executable, job = built(self.subject, self.checked)._prepare(self.args, self.kwargs)
+            seconds = executable.time(job, 1)[0]
+        else:
+            seconds = device.time_callable(call, 1)[0]
+        synchronize()
+        # A call can be shorter than a tick of the clock, and ratios need more than zero.
+        return max(float(seconds), 1e-9)
+
+    def timing(self, work: Work) -> Timing:
+        timing = Timing(
+            self.name,
+            () if self.error else tuple(self.samples),
+            parameters=dict(self.parameters),
+            hardware=hardware.name_of(self.backend),
+            versions=hardware.versions(self.backend),
+            error=self.error,
+            notes=tuple(self.notes),
+            role=self.role,
+        )
+        return timing if self.error else replace(timing, work=work)

@@ -1,0 +1,134 @@
+"""Turns a point of a tuning's space into a launch, and compiles many of those at once."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from typing import Any
+
+from playground.backends.abi import Array
+from playground.backends.cpu import cores
+from playground.bench import spaces
+from playground.bench.candidates import Contender, built, reason_for
+from playground.bench.spaces import Point
+from playground.errors import LaunchError
+from playground.runtime.kernel import Kernel, Launch
+
+# Each compiles in a process of its own, which takes a few hundred megabytes.
+_MOST_COMPILERS = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`grid` and `block` are values, or functions of arguments and parameters by their names."""
+
+    kernel: Kernel
+    grid: Any
+    block: Any
+
+    def _option_names(self) -> list[str]:
+        names = (each.name for each in fields(self.kernel._options))
+        return [name for name in names if name not in ("checked", "target")]
+
+    def validate(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Refuse what would make every candidate fail."""
+        kernel, known = self.kernel, [*self.kernel._names, *self._option_names()]
+        if kernel._is_tile and self.block is not None:
+            raise LaunchError(
+                f"{kernel.__name__} is a tile kernel, so has no block", "leave it out"
+            )
+        for what in ("grid",) if kernel._is_tile else ("grid", "block"):
+            given = getattr(self, what)
+            if callable(given):
+                spaces.require_names(given, dict.fromkeys([*kernel._names, *point]), what)
+                known += spaces.taken_by(given, point)
+            elif given is None and what not in point:
+                raise LaunchError(
+                    f"tune needs a {what} for {kernel.__name__}",
+                    f'pass {what}= a value or a function of parameters, or put "{what}" in space',
+                )
+            known += [what] * (given is None)
+        if unknown := [name for name in point if name not in known]:
+            raise LaunchError(
+                f"`{unknown[0]}` cannot be tuned: {kernel.__name__}, its grid and its block do not "
+                "take it",
+                f"use some of {', '.join(dict.fromkeys(known))}",
+            )
+        self._arguments(point, args, kwargs)
+
+    def _arguments(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Point:
+        try:
+            bound = self.kernel._signature.bind(*args, **kwargs, **self.keywords(point))
+        except TypeError as error:
+            raise LaunchError(
+                f"the arguments do not suit {self.kernel.__name__}: {error}",
+                f"give each of {', '.join(self.kernel._names)} either as an argument or in space",
+            ) from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def keywords(self, point: Point) -> Point:
+        return {name: value for name, value in point.items() if name in self.kernel._names}
+
+    def launch(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
+        values = self._arguments(point, args, kwargs) | point
+
+        def settled(what: str) -> Any:
+            given = getattr(self, what)
+            if callable(given):
+                return given(**spaces.taken_by(given, values))
+            return point[what] if given is None else given
+
+        options = {k: point[k] for k in self._option_names() if k in point}
+        kernel = self.kernel.options(**options) if options else self.kernel
+        return kernel[settled("grid") if kernel._is_tile else (settled("grid"), settled("block"))]
+
+    def contender(self, point: Point, args: tuple[Any, ...], kwargs: Point) -> Contender:
+        labels, keywords = spaces.labels_of(point), kwargs | self.keywords(point)
+        contender = Contender(self.kernel.__name__, None, args, keywords, labels, "candidate")
+        contender.backend = self.kernel._current_target().backend
+        try:
+            contender.subject = self.launch(point, args, kwargs)
+        except Exception as error:
+            contender.error = reason_for(error)
+        return contender
+
+
+def compile_all(contenders: Sequence[Contender]) -> None:
+    """Fill the cache with both builds of each. Errors are left for its first run to raise.
+
+    Tracing is Python's work, and stays on this thread. The rest goes to the compiler's processes.
+    """
+    pool = ThreadPoolExecutor(min(cores.COUNT, _MOST_COMPILERS))
+    try:
+        for checked in (True, False):
+            for each in contenders:
+                with contextlib.suppress(Exception):
+                    launch = built(each.subject, checked)
+                    target = launch.kernel._current_target()
+                    types, _ = launch.kernel._bind(each.args, each.kwargs, target.backend)
+                    pool.submit(launch.kernel._specialize(types).build, target, launch.block)
+        pool.shutdown()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def identity_of(contenders: Sequence[Contender]) -> str:
+    """A hash of what decides which is fastest on one device: code, grids, shapes and integers."""
+    digest = hashlib.sha256()
+    for each in contenders:
+        facts: list[Any] = [each.parameters]
+        with contextlib.suppress(Exception):
+            kernel = each.subject.kernel
+            types, values = kernel._bind(each.args, each.kwargs, "compile")
+            facts += [each.subject.grid, each.subject.block]
+            facts += [(v.shape, v.strides) for v in values if isinstance(v, Array)]
+            facts += [value for value in values if isinstance(value, int)]
+            options = vars(kernel._options)
+            facts += [spaces.labels_of({k: v for k, v in options.items() if k != "target"})]
+            facts.append(kernel._specialize(types).trace.text)
+        digest.update(repr(facts).encode())
+    return digest.hexdigest()

@@ -1,0 +1,125 @@
+"""How much work a launch does, found with no formula from the user."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import math
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from playground.backends import strides
+from playground.backends.abi import Array, Job
+from playground.bench.counting import program
+from playground.bench.counting.walk import Walk
+from playground.bench.results import Work
+from playground.errors import Error
+from playground.frontend.trace import Trace
+from playground.runtime import kernel
+from playground.runtime.kernel import Launch
+
+# A thread that the simulator follows for longer than this is given up on.
+_MOST_STEPS = 50_000
+# A callable that makes more launches than this is not counted.
+_MOST_LAUNCHES = 64
+
+
+class Launched(NamedTuple):
+    """One launch that a timed call made. `work` is None if it was not counted, or could not be."""
+
+    launch: Launch
+    trace: Trace
+    backend: str
+    copies: bool  # Whether arrays were copied to a GPU for it.
+    work: Work | None
+
+
+@contextlib.contextmanager
+def watching(count: bool) -> Iterator[list[Launched]]:
+    """Collects the launches that this thread makes. Each is counted just before it runs."""
+    seen: list[Launched] = []
+    thread, busy = threading.get_ident(), False
+
+    def watch(launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Any) -> None:
+        nonlocal busy
+        if busy or threading.get_ident() != thread or len(seen) > _MOST_LAUNCHES or 0 in job.grid:
+            return
+        busy = True  # The simulator's own launch comes here too.
+        try:
+            wanted = count and len(seen) < _MOST_LAUNCHES
+            work = _work_of(launch, trace, job, args, kwargs) if wanted else None
+        finally:
+            busy = False
+        backend = launch.kernel._current_target().backend
+        hosted = any(isinstance(each, Array) and not each.on_gpu for each in job.arguments)
+        seen.append(Launched(launch, trace, backend, hosted and backend == "cuda", work))
+
+    kernel.watchers.append(watch)
+    try:
+        yield seen
+    finally:
+        kernel.watchers.remove(watch)
+
+
+def total(launches: Sequence[Launched]) -> Work:
+    works = [each.work for each in launches if each.work]
+    if not works or len(works) < len(launches):
+        return Work()
+    sums = (sum(getattr(w, name) for w in works) for name in ("flops", "nbytes", "requested_bytes"))
+    flops, nbytes, requested = sums
+    return Work(flops, nbytes, requested, max(works, key=lambda w: w.flops or 0).arithmetic)
+
+
+def _work_of(
+    launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Mapping[str, Any]
+) -> Work | None:
+    job = job._replace(block=launch.block)  # A tile kernel's trace is for a block, not a thread.
+    try:
+        walk = Walk(program.read(trace.text), job)
+    except (LookupError, TypeError, ValueError):
+        if not trace.raw_ops:
+            raise
+        return None  # A raw op may come in a form that the language never gives it.
+    flops, requested = walk.flops.total(), walk.loaded.total() + walk.stored.total()
+    read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
+    if walk.guessed and not trace.is_tile:
+        from playground.bench.profile import profile
+
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                counts = profile(launch, *args, max_steps=_MOST_STEPS, **kwargs)
+        except Error:  # Such as a race, which the target that is being timed may not mind.
+            return None
+        loaded = counts.global_load_bytes + counts.global_atomic_bytes
+        stored = counts.global_store_bytes + counts.global_atomic_bytes
+        flops, requested = counts.flops, loaded + stored
+        read, written = min(read, loaded), min(written, stored)
+    elif walk.lost:
+        return None
+    arithmetic = walk.flops.most_common(1)[0][0] if flops and walk.flops else ""
+    return Work(round(flops), round(read + written), round(requested), arithmetic)
+
+
+def _compulsory(traffic: Counter[int], job: Job) -> int:
+    """Each array counts for what is asked of it or for its size, whichever is less."""
+    asked: Counter[tuple[int, int]] = Counter()
+    for slot, nbytes in traffic.items():
+        array = job.arguments[slot]
+        stored = (size for size, step in zip(array.shape, array.strides, strict=True) if step)
+        asked[array.address, math.prod(stored) * array.type.dtype.itemsize] += nbytes
+    return sum(min(nbytes, size) for (_, size), nbytes in asked.items())
+
+
+def pure_outputs(trace: Trace, job: Job) -> list[Array]:
+    """The arrays that a launch writes but cannot read, so that what they hold makes no odds."""
+    if trace.raw_ops or trace.messages:
+        return []
+    read = [strides.span(job.arguments[slot]) for slot in program.read(trace.text).read_slots]
+
+    def is_read(span: range) -> bool:
+        return any(span.start < other.stop and other.start < span.stop for other in read)
+
+    written = (job.arguments[slot] for slot in trace.written)
+    return [array for array in written if not is_read(strides.span(array))]

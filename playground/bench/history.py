@@ -1,0 +1,133 @@
+"""`pg.history`: the timing of each version of a kernel that `pg.bench` has seen."""
+
+from __future__ import annotations
+
+import difflib
+import textwrap
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from playground.bench.candidates import Contender, name_of
+from playground.bench.report import Table
+from playground.bench.results import Timing, duration, plain, written
+from playground.errors import LaunchError
+from playground.runtime.kernel import Launch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from playground.bench.counting import Launched
+
+
+class _Entry(NamedTuple):
+    names: set[str]  # What was timed, and the kernels that it launched.
+    problem: tuple[str, str]  # The device and the arrays. Times compare only if these are equal.
+    code: int  # A hash of the IR, which also changes with the globals that the kernel reads.
+    timing: Timing
+
+
+_entries: deque[_Entry] = deque(maxlen=1000)
+
+
+def record(contender: Contender, timing: Timing) -> None:
+    """Timing the same version twice running replaces its entry."""
+    if not (launches := contender.launches):
+        return
+    texts = (text for each in launches for text in each.trace.sources.functions.values())
+    source = "\n\n".join(dict.fromkeys(textwrap.dedent("\n".join(text.lines)) for text in texts))
+    arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in contender.kept)
+    how = "; ".join(dict.fromkeys(map(_launch_text, launches)))
+    if isinstance(contender.subject, Launch):
+        bound = contender.subject.kernel._signature.bind(*contender.args, **contender.kwargs)
+        given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
+        how += f" with {written(given)}" * bool(given)
+    entry = _Entry(
+        {contender.name, *(name_of(each.launch) for each in launches)},
+        (timing.hardware, arrays),
+        hash(tuple(each.trace.text for each in launches)),
+        replace(timing, parameters={"launch": how, "arrays": arrays}, source=source),
+    )
+    alike = (each for each in reversed(_entries) if each[:2] == entry[:2])
+    if (last := next(alike, None)) and last.code == entry.code:
+        if (last.timing.source, last.timing.parameters["launch"]) == (source, how):
+            _entries.remove(last)
+    _entries.append(entry)
+
+
+def _launch_text(launched: Launched) -> str:
+    launch, kernel = launched.launch, launched.launch.kernel
+
+    def short(sizes: tuple[int, ...]) -> str:
+        return str(sizes if sizes[2] > 1 else sizes[:2] if sizes[1] > 1 else sizes[0])
+
+    changed = {
+        name: plain(getattr(kernel._options, name))
+        for name in (each.name for each in fields(kernel._options))
+        if name not in ("checked", "target")
+        and getattr(kernel._options, name) != getattr(kernel._default_options, name)
+    }
+    options = f".options({textwrap.shorten(written(changed), 60)})" * bool(changed)
+    shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel._is_tile)
+    return f"{kernel.__name__}{options}[{shape}]"
+
+
+def history(*kernels: Any) -> History:
+    """The versions of these kernels, or of all, that `pg.bench` has timed in this process.
+
+    A kernel may be given by its name. Only versions that were timed on the same device and on
+    arrays of the same shapes as the latest are included.
+    """
+    names = {each if isinstance(each, str) else name_of(each) for each in kernels}
+    for name in sorted(names) or [""]:
+        if not any(not name or name in each.names for each in _entries):
+            raise LaunchError(
+                f"{name or 'a kernel'} has no history until it has been timed",
+                "run pg.bench or %kernel_bench on it after each edit",
+            )
+    found = [each for each in _entries if not names or names & each.names]
+    timings = [each.timing for each in found if each.problem == found[-1].problem]
+    if others := len(found) - len(timings):
+        note = f"Left out: {others} timed on another device or on other shapes than the latest."
+        timings[-1] = replace(timings[-1], notes=(*timings[-1].notes, note))
+    numbered = enumerate(timings, 1)
+    return History(
+        tuple(replace(t, parameters={"version": k, **t.parameters}) for k, t in numbered)
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class History(Table):
+    """`timings` has the versions in order, each with its `source`."""
+
+    kind = "history"
+
+    def plot(self) -> Figure:
+        from playground.bench.plots import climb
+
+        return climb.figure_of(self)
+
+    def _headings(self) -> Iterator[str]:
+        for number, each in enumerate(self.timings, 1):
+            gain = f"{self.timings[0].median / each.median:,.2f}x" if number > 1 else ""
+            speed = ", ".join(filter(None, [duration(each.median), gain]))
+            yield f"Version {number}: {speed}; {each.parameters.get('launch', each.name)}"
+
+    def _listing(self) -> list[str]:
+        return [f"On {hardware}:" for hardware in self.by_device()] + list(self._headings())
+
+    def _folded(self) -> Iterable[tuple[str, str]]:
+        sources = [each.source.splitlines() for each in self.timings]
+        return zip(self._headings(), map(_marked, sources[:1] + sources, sources), strict=True)
+
+
+def _marked(before: list[str], lines: list[str]) -> str:
+    """The source as HTML, with the lines that are new tinted."""
+    blocks = difflib.SequenceMatcher(None, before, lines, autojunk=False).get_matching_blocks()
+    old = {k for block in blocks for k in range(block.b, block.b + block.size)}
+    tinted = '<span style="background:rgba(46,160,67,0.2)">{}</span>'
+    return "\n".join(
+        escape(line) if k in old else tinted.format(escape(line)) for k, line in enumerate(lines)
+    )

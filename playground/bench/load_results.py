@@ -1,0 +1,40 @@
+"""`pg.load_results`: opens what `to_json` or `to_csv` wrote."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from playground.bench import formats
+from playground.bench.benchmark import Benchmark
+from playground.bench.history import History
+from playground.bench.report import File, Report
+from playground.bench.roofline import Roofline
+from playground.bench.sweep import Sweep
+from playground.bench.tuning import Tuning
+from playground.errors import Error
+
+_KINDS: dict[str, type[Report]] = {k.kind: k for k in (Benchmark, Sweep, Tuning, Roofline, History)}
+
+
+def load_results(path: File) -> Any:
+    """The benchmark, sweep, tuning, roofline or history in a JSON or CSV file."""
+    fix = "pass a file that a result's to_json or to_csv wrote"
+    try:
+        text = Path(path).expanduser().read_bytes().decode("utf-8-sig")
+        version, kind, records = formats.parse(text)
+        if version > formats.VERSION:
+            raise Error(
+                f"{path} has version {version} of the results format, and this release reads up "
+                f"to {formats.VERSION}",
+                "upgrade kernel-playground",
+            )
+        if kind not in _KINDS:
+            raise ValueError(f"{kind!r} is not a kind of result")
+        return _KINDS[kind]._of([formats.timing_of(record) for record in records])
+    except OSError as error:
+        raise Error(f"{path!s:.200} cannot be read: {error.strerror}", fix) from None
+    except KeyError as error:
+        raise Error(f"{path} holds no results: it lacks the field {error}", fix) from None
+    except (TypeError, ValueError) as error:
+        raise Error(f"{path!s:.200} holds no results: {error}", fix) from None

@@ -1,0 +1,148 @@
+"""`pg.profile`: run a launch in the simulator, and count what it asks of a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from playground.backends import simulated
+from playground.backends.abi import Job
+from playground.bench.profile.results import Profile
+from playground.errors import Error, LaunchError
+from playground.frontend.declarations import Mismatch
+from playground.language import kinds
+from playground.runtime import arrays
+from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.ptx_arguments import MappedArray
+from playground.runtime.ptx_kernel import PtxLaunch
+from playground.sim.counters import Counters
+from playground.sim.memory import ALLOCATION_ALIGNMENT
+
+__all__ = ["profile"]
+
+# A grid is sampled if it has more threads, or its threads would run more instructions, than this.
+_MOST_THREADS = 1 << 20
+_MOST_WORK = 200_000_000
+_FEWEST_SAMPLES = 6
+
+
+def profile(
+    launch: Launch | PtxLaunch,
+    /,
+    *args: Any,
+    max_steps: int | None = None,
+    sample: bool = True,
+    **kwargs: Any,
+) -> Profile:
+    """Count sectors, bank conflicts, flops and more, for each line of a kernel.
+
+    The kernel runs in the simulator, with all its checks, and on copies of the arrays. The
+    counts are those of the kernel as written, or of its final PTX if its target is "ptx".
+
+    max_steps: raise a KernelError if a thread takes more steps than this.
+    sample: on a large grid, run only some of the blocks and scale their counts up.
+    """
+    if isinstance(launch, Kernel):
+        raise LaunchError(
+            f"{launch.__name__} is a kernel, so it needs a grid and a block to be profiled",
+            f"write pg.profile({launch.__name__}[blocks, threads], {', '.join(launch._names)})",
+        )
+    if not isinstance(launch, Launch | PtxLaunch):
+        raise LaunchError(
+            f"profile takes a launch, not a value of type {type(launch).__name__}",
+            "pass it uncalled, with its arguments after it: pg.profile(k[blocks, threads], x, y)",
+        )
+    try:
+        return _run(launch, args, kwargs, simulated.step_budget(max_steps), sample)
+    except Error as error:
+        if isinstance(launch, Launch):
+            launch.kernel._blame(error)
+        error.drop_frames()
+        raise
+
+
+def _prepare(
+    launch: Launch | PtxLaunch, args: Any, kwargs: dict[str, Any]
+) -> tuple[simulated.Executable, Job]:
+    copies: dict[Any, Any] = {}
+    args, kwargs = _on_host(args, copies), {k: _on_host(v, copies) for k, v in kwargs.items()}
+    if isinstance(launch, PtxLaunch):
+        return launch.simulated(args, kwargs)
+    kernel, target = launch.kernel, launch.kernel._current_target()
+    if not target.is_simulated:  # A tile kernel becomes different code for each chip.
+        kernel = kernel.on(f"sim:{target.chip}" if target.chip and kernel._is_tile else "sim")
+    executable, job = Launch(kernel, launch.grid, launch.block)._prepare(args, kwargs)
+    assert isinstance(executable, simulated.Executable)
+    return executable, job
+
+
+def _run(
+    launch: Launch | PtxLaunch,
+    args: Any,
+    kwargs: dict[str, Any],
+    max_steps: int | None,
+    sample: bool,
+) -> Profile:
+    executable, job = _prepare(launch, args, kwargs)
+    code, counters = executable.code, Counters(executable.code.program)
+    simulation = executable.prepare(job, max_steps, counters)
+    total, done = math.prod(job.grid), 0
+    # A block that waits for another through atomics would wait for ever if that one were left out.
+    may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
+    plan = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
+    for blocks, counters.weight in plan:
+        simulation.run(blocks)
+        done += len(blocks)
+    if (report := executable.report(simulation)).failure:
+        executable.deliver(report, job)
+    return Profile.of(launch.kernel.__name__, code, counters, total, done)
+
+
+def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:
+    """The blocks to run, with the number that each stands for. The first shows what one costs.
+
+    The first and the last are often unlike the rest, so they stand only for themselves.
+    """
+    yield [0], 1.0
+    count = max(_FEWEST_SAMPLES, min(_MOST_THREADS // width, _MOST_WORK // counters.work))
+    if count >= total - 2:
+        yield range(1, total), 1.0
+        return
+    # One from each stretch of the grid, at random: an even step could keep to one of its columns.
+    edges = np.linspace(1, total - 1, count + 1).astype(np.int64)
+    yield np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist(), (total - 2) / count
+    yield [total - 1], 1.0
+
+
+def _on_host(value: Any, copies: dict[Any, Any]) -> Any:
+    """`value`, with each GPU array in it replaced by a copy with the same strides and alignment."""
+    if isinstance(value, MappedArray):
+        return replace(value, array=_on_host(value.array, copies))
+    if kinds.is_struct(value):
+        members = kinds.members(value).values()
+        return kinds.make_struct(type(value), [_on_host(each, copies) for each in members])
+    if isinstance(value, tuple | list):
+        return type(value)(_on_host(each, copies) for each in value)
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        array = arrays.from_object(value, "compile")
+    except Mismatch:  # The launch will meet it too, and can say which argument it is.
+        return value
+    if array is None or not array.on_gpu:
+        return value
+    if 0 in array.shape:
+        return arrays.to_numpy(array)
+    key = array.address, array.type, array.shape, array.strides
+    if key not in copies:
+        reach = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+        below, dtype = -sum(n for n in reach if n < 0), array.type.dtype.numpy
+        start = below + (array.address - below) % ALLOCATION_ALIGNMENT
+        room = np.zeros(start + sum(n for n in reach if n > 0) + dtype.itemsize, np.uint8)
+        copies[key] = np.ndarray(array.shape, dtype, room, start, array.strides)
+        copies[key][...] = arrays.to_numpy(array)
+    return copies[key]

@@ -1,0 +1,139 @@
+"""The result of `pg.profile`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from playground.bench.profile import findings, heat
+from playground.bench.profile.counts import Counts, add_up
+from playground.bench.profile.lane_map import LaneMap
+from playground.errors import LaunchError
+from playground.sim.counters import Counters, Request, kind_of
+from playground.sim.program import Instruction
+from playground.sim.simulation import Code
+from playground.sources import Sources
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Line(Counts):
+    """One line of source, with all that it calls."""
+
+    number: int
+    text: str
+    findings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<line {self.number} `{self.text.strip()}`: {self._nonzero() or 'no work'}>"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Profile(Counts):
+    """The counts of one launch. `lines` has them by line number, and `helpers` by function too."""
+
+    name: str
+    lines: dict[int, Line]
+    helpers: dict[str, dict[int, Line]]
+    blocks: int
+    blocks_simulated: int
+    _sources: Sources = field(compare=False)
+    _worst: dict[Instruction, Request] = field(compare=False)
+    _first: dict[Instruction, dict[int, Request]] = field(compare=False)
+
+    @classmethod
+    def of(cls, name: str, code: Code, counters: Counters, blocks: int, simulated: int) -> Profile:
+        tallies, sources = counters.totals(), code.sources
+        kernel = next(iter(sources.functions))
+        by_line: dict[tuple[str, int], list[Instruction]] = defaultdict(list)
+        for each in tallies:
+            # The outermost call in each function gets the counts, so recursion adds them once.
+            lines = {kernel: sources.functions[kernel].first_line}
+            lines |= {span.label: span.line for span in each.spans}
+            for place in lines.items():
+                by_line[place].append(each)
+
+        def line(label: str, number: int, text: str) -> Line:
+            here = by_line[label, number]
+            own = [each for each in here if each.spans and each.spans[0][:2] == (label, number)]
+            found = findings.of_line(
+                {each: tallies[each] for each in own}, counters.worst, code.is_tile
+            )
+            counts = add_up(tallies[each] for each in here)
+            return Line(number=number, text=text.rstrip(), findings=found, **counts)
+
+        functions = {
+            label: {n: line(label, n, text) for n, text in enumerate(each.lines, each.first_line)}
+            for label, each in sources.functions.items()
+        }
+        return cls(
+            name=name,
+            lines=functions.pop(kernel),
+            helpers=functions,
+            blocks=blocks,
+            blocks_simulated=simulated,
+            _sources=sources,
+            _worst=counters.worst,
+            _first=counters.first,
+            **add_up(tallies.values()),
+        )
+
+    @property
+    def sampled(self) -> bool:
+        return self.blocks_simulated < self.blocks
+
+    @property
+    def findings(self) -> list[str]:
+        """What is slow, in words, each with its line."""
+        return [
+            f"{function}, line {line.number}: {finding}"
+            for function, lines in ((self.name, self.lines), *self.helpers.items())
+            for line in lines.values()
+            for finding in line.findings
+        ]
+
+    def lanes(
+        self,
+        tensor: str | None = None,
+        kind: str | None = None,
+        *,
+        line: int | None = None,
+        warp: int | None = None,
+    ) -> LaneMap:
+        """A picture of where each lane of one warp goes in one access.
+
+        Of the accesses that match the tensor's name, the kind ("load", "store" or "atomic") and the
+        line, it takes the most wasteful. It shows the worst request, or the first one by `warp`.
+        """
+        matches = [
+            each
+            for each, request in self._worst.items()
+            if tensor in (None, each.attributes["tensor"], request.window.name)
+            and kind in (None, kind_of(each))
+            and line in (None, *(span.line for span in each.spans))
+        ]
+        if not matches:
+            known = dict.fromkeys(
+                f'("{findings.tensor_of(each, request)}", "{kind_of(each)}", '
+                f"line={each.spans[-1].line})"
+                for each, request in self._worst.items()
+                if each.spans
+            )
+            raise LaunchError(
+                f"{self.name} made no such access to global or shared memory",
+                f"choose one of {', '.join(list(known)[:8])}" if known else None,
+            )
+        access = max(matches, key=lambda each: self._worst[each].cost - self._worst[each].fewest)
+        requests = self._first[access]
+        if warp is not None and warp not in requests:
+            raise LaunchError(
+                f"warp {warp!r} never made this access",
+                f"choose one of {', '.join(map(str, sorted(requests)))}",
+            )
+        request = self._worst[access] if warp is None else requests[warp]
+        return LaneMap(access, request, next(iter(self._sources.quote(access.spans)), None))
+
+    def __repr__(self) -> str:
+        return heat.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return heat.as_html(self)

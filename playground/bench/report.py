@@ -1,0 +1,130 @@
+"""What every result of the lab can do: give its records, save itself, and show itself."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from playground.bench import formats
+from playground.bench.results import Timing
+from playground.errors import Error
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+File = str | os.PathLike[str]
+
+
+class Report:
+    kind: ClassVar[str]
+
+    def _rows(self) -> Sequence[Timing]:
+        raise NotImplementedError
+
+    @classmethod
+    def _of(cls, rows: Sequence[Timing]) -> Self:
+        raise NotImplementedError
+
+    def plot(self) -> Figure:
+        """A new matplotlib figure, to restyle or save."""
+        raise NotImplementedError
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat dict of plain values for each timing, as `pandas.DataFrame` takes them."""
+        return [formats.record_of(row) for row in self._rows()]
+
+    def to_json(self, path: File | None = None) -> str:
+        """The whole result as JSON, which is also written to `path` if there is one."""
+        return _written(formats.to_json(self.kind, self.records()), path, "utf-8")
+
+    def to_csv(self, path: File | None = None) -> str:
+        """The whole result as CSV, which is also written to `path` if there is one."""
+        # Excel takes a file for UTF-8 only if it starts with a byte order mark.
+        return _written(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]] | None:
+        from playground.bench.plots import style
+
+        return style.png_of(self.plot()) if any(row.samples for row in self._rows()) else None
+
+
+@dataclass(frozen=True, repr=False)
+class Table(Report):
+    """A result that is a list of timings. A notebook shows its plot, and then some text."""
+
+    timings: tuple[Timing, ...]
+    interrupted: bool = field(default=False, compare=False)
+
+    def _rows(self) -> Sequence[Timing]:
+        return self.timings
+
+    @classmethod
+    def _of(cls, rows: Sequence[Timing]) -> Self:
+        return cls(tuple(rows))
+
+    @property
+    def failures(self) -> list[Timing]:
+        return [each for each in self.timings if each.error]
+
+    def by_device(self) -> dict[str, list[Timing]]:
+        """The timings that have samples, by what they ran on. Only those of one can be compared."""
+        groups: dict[str, list[Timing]] = {}
+        for each in self.timings:
+            if each.samples:
+                groups.setdefault(each.hardware, []).append(each)
+        return groups
+
+    def remarks(self) -> list[str]:
+        """What a reader should know before trusting the plot."""
+        remarks = ["Interrupted: these are the results so far."] * self.interrupted
+        remarks += dict.fromkeys(note for each in self.timings for note in each.notes)
+        if noisy := sum(each.noisy for each in self.timings):
+            remarks.append(f"{noisy} of {len(self.timings)} timings are {TOO_NOISY}")
+        return remarks
+
+    def _folded(self) -> Iterable[tuple[str, str]]:
+        """Headings, each with the HTML that a click on it reveals."""
+        return ((repr(each), escape(each.error)) for each in self.failures)
+
+    def _text_html(self) -> str:
+        parts = [f"<p>{escape(remark)}</p>" for remark in self.remarks()]
+        parts += [
+            f'<details><summary style="cursor:pointer;display:list-item">{escape(heading)}'
+            f'</summary><pre style="margin:0.4em 1.2em">{body}</pre></details>'
+            for heading, body in self._folded()
+        ]
+        # These classes keep MathJax from reading a pair of dollar signs as a formula.
+        return (
+            "".join(parts) and f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        )
+
+    def _listing(self) -> list[str]:
+        lines = []
+        for hardware, timings in self.by_device().items():
+            lines += [f"On {hardware}:", *(f"  {each!r}" for each in timings)]
+        return lines
+
+    def __repr__(self) -> str:
+        failures = ["Failed:"] * bool(self.failures) + [f"  {each!r}" for each in self.failures]
+        return "\n".join([*self._listing(), *failures, *self.remarks()]) or "Nothing was timed."
+
+    def _ipython_display_(self) -> None:
+        # Only a notebook calls this, so IPython is not imported before then.
+        importlib.import_module("playground.notebook.lab").show(self)
+
+
+TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."
+
+
+def _written(text: str, path: File | None, encoding: str) -> str:
+    if path is not None:
+        try:
+            Path(path).expanduser().write_text(text, encoding, newline="")
+        except OSError as error:
+            raise Error(f"{path} cannot be written: {error.strerror}", "name another") from None
+    return text

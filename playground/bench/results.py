@@ -1,0 +1,166 @@
+"""One timing with its statistics, and the work that it was for."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from playground.language.dtypes import DType
+
+# A median that is less certain than this, or whose quartiles lie further apart than that, is noise.
+_NOISY_MEDIAN, _NOISY_SPREAD = 0.1, 0.5
+
+
+def unit_for(seconds: float) -> tuple[float, str]:
+    """The largest unit of which `seconds` is at least one, as its length and its name."""
+    units = (1.0, "s"), (1e-3, "ms"), (1e-6, "µs")
+    return next((unit for unit in units if seconds >= unit[0] * 0.9995), (1e-9, "ns"))
+
+
+def duration(seconds: float) -> str:
+    length, name = unit_for(seconds)
+    return f"{seconds / length:.3g} {name}"
+
+
+def figures(number: float) -> str:
+    """Three significant figures, with no exponent."""
+    if number >= 999.5:
+        return f"{number:,.0f}"
+    return np.format_float_positional(number, 3, unique=False, fractional=False, trim="-")
+
+
+def flop_rate(per_second: float) -> str:
+    scale, prefix = (1e12, "T") if per_second >= 0.9995e12 else (1e9, "G")
+    return f"{figures(per_second / scale)} {prefix}FLOP/s"
+
+
+def byte_rate(per_second: float) -> str:
+    return f"{figures(per_second / 1e9)} GB/s"
+
+
+def plain(value: Any) -> Any:
+    """A parameter's value as results hold it: a number, a string, None, or a tuple of those."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, tuple | list):
+        return tuple(map(plain, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    return str(value if isinstance(value, DType) else getattr(value, "__name__", value))
+
+
+def written(parameters: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in parameters.items())
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one call does. A count is None where it is not known.
+
+    `nbytes` is compulsory traffic: an element that is read many times counts once. Every load and
+    store of global memory counts in `requested_bytes`. `arithmetic` is what does most of the flops,
+    such as "f32" or "bf16 dot".
+    """
+
+    flops: float | None = None
+    nbytes: float | None = None
+    requested_bytes: float | None = None
+    arithmetic: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """The seconds that each run took. Half of the runs fall between `low` and `high`.
+
+    One that failed, or gave a wrong result, has an `error` and no samples. Its times are NaN.
+    """
+
+    name: str
+    samples: tuple[float, ...]
+    _: KW_ONLY
+    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    work: Work = Work()
+    hardware: str = ""
+    versions: str = ""
+    error: str = ""
+    notes: tuple[str, ...] = ()
+    source: str = ""
+    role: str = ""  # Its part in the result that holds it, such as "baseline" or "winner".
+
+    def _quantile(self, share: float) -> float:
+        return float(np.quantile(self.samples, share)) if self.samples else math.nan
+
+    @property
+    def median(self) -> float:
+        return self._quantile(0.5)
+
+    @property
+    def low(self) -> float:
+        return self._quantile(0.25)
+
+    @property
+    def high(self) -> float:
+        return self._quantile(0.75)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Where the true median lies with 95% confidence, whatever the shape of the noise.
+
+        The number of samples below it is binomial, with a standard deviation of sqrt(n) / 2.
+        """
+        reach = min(0.98 / math.sqrt(len(self.samples) or 1), 0.5)
+        return self._quantile(0.5 - reach), self._quantile(0.5 + reach)
+
+    @property
+    def uncertainty(self) -> float:
+        """Half of `interval`, as a share of the median."""
+        low, high = self.interval
+        return (high - low) / 2 / self.median
+
+    @property
+    def noisy(self) -> bool:
+        wide = self.high - self.low > _NOISY_SPREAD * self.median
+        return wide or self.uncertainty > _NOISY_MEDIAN
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self._rate(self.work.nbytes)
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return self._rate(self.work.flops)
+
+    def _rate(self, amount: float | None) -> float | None:
+        return None if amount is None or not self.samples else amount / self.median
+
+    def overlaps(self, other: Timing) -> bool:
+        """Whether the noise hides which of the two is faster."""
+        (a, b), (c, d) = self.interval, other.interval
+        return a <= d and c <= b
+
+    def rates(self) -> list[str]:
+        known = ((byte_rate, self.bytes_per_second), (flop_rate, self.flops_per_second))
+        return [text(rate) for text, rate in known if rate]
+
+    def _summary(self) -> str:
+        if not self.samples:
+            return self.error.partition("\n")[0]
+        spread = f"{duration(self.low)} to {duration(self.high)}, {len(self.samples)} runs"
+        return ", ".join([f"{duration(self.median)} ({spread})", *self.rates()])
+
+    def __repr__(self) -> str:
+        where = f" ({written(self.parameters)})" if self.parameters else ""
+        return f"{self.name}{where}: {self._summary()}"
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Benchmark":  # Programs import it from here. Its module builds on this one.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("playground.bench.benchmark").Benchmark

@@ -1,0 +1,125 @@
+"""Saves the arrays that timed calls can reach, and puts their contents back."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from playground.backends.abi import Array, address_of
+from playground.frontend.declarations import Mismatch
+from playground.runtime import arrays
+from playground.runtime.device_array import DeviceArray
+
+NDArray = np.ndarray[Any, Any]
+
+
+def as_array(value: Any) -> Array | None:
+    """Another library's array, where it now lies. None for anything else, or for NumPy's."""
+    if isinstance(value, type | types.ModuleType | np.generic | np.ndarray):
+        return None
+    with contextlib.suppress(Mismatch):  # A launch will report this, with the name.
+        return arrays.from_object(value, "compile")
+    return None
+
+
+class Kept:
+    """One of the user's arrays, with what it held at first. NumPy's may have any dtype."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.name, self.value = name, value
+        self.original = self.now().copy("K")
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool((array := as_array(self.value)) and array.on_gpu)
+
+    def now(self) -> NDArray:
+        """The elements on the host. They are a copy only if the array is on a GPU."""
+        array = as_array(self.value)
+        return arrays.to_numpy(array) if array else self.value
+
+    def set(self, elements: NDArray) -> None:
+        if array := as_array(self.value):
+            arrays.snapshot(array, elements)()
+        elif self.value.flags.writeable:
+            self.value[...] = elements
+
+    def is_behind(self, argument: Array) -> bool:
+        array = as_array(self.value)
+        address = array.address if array else address_of(self.value)
+        return (address, self.original.shape) == (argument.address, argument.shape)
+
+
+class Snapshot:
+    """As a context manager, it puts every array back at the end, whatever happens."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, Kept] = {}
+
+    def add(self, roots: Mapping[str, Any]) -> list[Kept]:
+        """Save the arrays in `roots` and in their containers. Each gets a name of its own."""
+        found, pending, seen = [], list(roots.items())[::-1], {}
+        while pending:
+            name, value = pending.pop()
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
+            pending += [(name + suffix, member) for suffix, member in _members(value)][::-1]
+            if id(value) not in self._kept and (isinstance(value, np.ndarray) or as_array(value)):
+                taken = {each.name for each in self._kept.values()}
+                unique = f"{name} ({len(taken)})" if name in taken else name
+                self._kept[id(value)] = Kept(unique, value)
+            if id(value) in self._kept:
+                found.append(self._kept[id(value)])
+        return found
+
+    def restore(self) -> None:
+        for each in self._kept.values():
+            each.set(each.original)
+
+    def __enter__(self) -> Snapshot:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.restore()
+        except KeyboardInterrupt:  # People press it twice.
+            self.restore()
+            raise
+
+
+def move(kept: Iterable[Kept], backend: str) -> None:
+    """Bring device arrays to where the next call wants them, so that it is not timed for that."""
+    for each in kept:
+        if isinstance(each.value, DeviceArray):
+            each.value.argument(backend)
+
+
+def _members(value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, tuple | list | dict):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return ((f"[{k!r}]", each) for k, each in items if type(each) not in (int, float, str))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    return ()
+
+
+def captured_by(function: Any) -> dict[str, Any]:
+    """What a callable reaches without being passed it, as `lambda: np.add(x, y, out=y)` does."""
+    if isinstance(function, functools.partial):
+        return {"args": function.args, **function.keywords, **captured_by(function.func)}
+    if not isinstance(function, types.FunctionType):
+        return {"self": getattr(function, "__self__", None)}
+    code = function.__code__
+    found = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+    found |= {name: function.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # An empty cell.
+            found[name] = cell.cell_contents
+    return found

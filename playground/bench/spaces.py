@@ -1,0 +1,67 @@
+"""The combinations of parameters that a sweep or a tuning goes through."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from playground.bench.candidates import parameters_of
+from playground.bench.results import plain
+from playground.errors import LaunchError
+
+MOST_POINTS = 4096
+Point = dict[str, Any]
+
+
+def points_of(space: Any, what: str) -> list[Point]:
+    """Every combination of a dict's values, or the dicts in a list."""
+    example = f'pass {what}={{"n": [256, 1024]}}, or a list of dicts'
+    too_many = LaunchError(f"`{what}` has more than {MOST_POINTS:,} combinations", "try fewer")
+    if isinstance(space, Mapping):
+        axes = []
+        for name, values in space.items():
+            if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+                raise LaunchError(f"`{what}` has {values!r:.40} for {name}, not a list", example)
+            axes.append(list(itertools.islice(values, MOST_POINTS + 1)))
+        if math.prod(map(len, axes)) > MOST_POINTS:
+            raise too_many
+        space = [dict(zip(space, values, strict=True)) for values in itertools.product(*axes)]
+    if not (isinstance(space, list | tuple) and all(isinstance(p, Mapping) for p in space)):
+        raise LaunchError(f"`{what}` is {space!r:.40}, and its values need a name", example)
+    if len(space) > MOST_POINTS:
+        raise too_many
+    if not (space and space[0]):
+        raise LaunchError(f"`{what}` has nothing to try", example)
+    if any(p.keys() != space[0].keys() or not all(type(k) is str for k in p) for p in space):
+        raise LaunchError(f"every point of `{what}` needs the same names, as strings", example)
+    # NumPy's integers, as np.arange gives them, would wrap in the user's arithmetic.
+    return [{k: int(v) if isinstance(v, np.integer) else v for k, v in p.items()} for p in space]
+
+
+def labels_of(point: Point) -> Point:
+    return {name: plain(value) for name, value in point.items()}
+
+
+def needed_by(function: Callable[..., Any]) -> list[str]:
+    """The parameters that a call must give."""
+    required = (each for each in parameters_of(function).values() if each.default is each.empty)
+    return [p.name for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def require_names(function: Callable[..., Any], known: Collection[str], what: str) -> None:
+    if missing := [name for name in needed_by(function) if name not in known]:
+        raise LaunchError(
+            f"the function for `{what}` takes `{missing[0]}`, which has no value",
+            f"name its parameters from {', '.join(known)}",
+        )
+
+
+def taken_by(function: Callable[..., Any], values: Mapping[str, Any]) -> Point:
+    """Those of the values that the function has a parameter for."""
+    named = parameters_of(function)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
+    return {name: value for name, value in values.items() if takes_all or name in named}

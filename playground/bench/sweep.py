@@ -1,0 +1,166 @@
+"""`pg.sweep`: times several implementations over sizes or other parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from playground.bench import progress as progress_bars
+from playground.bench import snapshots, spaces, tasks
+from playground.bench.candidates import Contender, name_of, reason_for, require_timeable
+from playground.bench.report import Table
+from playground.bench.results import Timing
+from playground.bench.runner import Race, Rules, noting_differences
+from playground.bench.spaces import Point
+from playground.errors import Error, LaunchError
+from playground.runtime.kernel import Kernel, Launch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Formula = float | Callable[..., float] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Table):
+    """`timings` has one for each implementation at each point."""
+
+    kind = "sweep"
+
+    def plot(self, y: str | None = None) -> Figure:
+        """`y` is "time", "GB/s" or "FLOP/s". The default suits the work that was counted."""
+        from playground.bench.plots import lines
+
+        return lines.figure_of(self, y)
+
+
+def sweep(
+    implementations: Mapping[str, Callable[..., Any]] | Callable[..., Any],
+    over: Mapping[str, Any] | list[Point],
+    inputs: Callable[..., Any] | None = None,
+    *,
+    reference: Any = None,
+    tolerance: float | None = None,
+    flops: Formula = None,
+    nbytes: Formula = None,
+    seconds: float = 0.1,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Time each of `implementations` at each combination of the values in `over`.
+
+    `inputs` makes a point's arguments, as in `lambda n: (np.ones(n), np.ones(n))`. An
+    implementation is a launch or a callable that takes them, or a function of the parameters that
+    returns one, as in `lambda n: k[pg.cdiv(n, 256), 256]`. One that fails is listed with the
+    reason. Interrupt returns the results so far.
+
+    The other arguments are those of `pg.bench`. `flops` and `nbytes` may be functions of the
+    parameters. With an `executor`, each point is measured by one of its workers.
+    """
+    try:
+        points = spaces.points_of(over, "over")
+        named = _named(implementations)
+        tasks.require_executor(executor)
+        if not (inputs is None or callable(inputs)):
+            raise LaunchError(
+                f"`inputs` is a {type(inputs).__name__}, and each point needs its own",
+                f"pass a function, as in lambda {', '.join(points[0])}: (x, y)",
+            )
+        counts = {"flops": flops, "nbytes": nbytes}
+        for what, function in {"inputs": inputs, **counts}.items():
+            if callable(function):
+                spaces.require_names(function, points[0], what)
+        rules = Rules(seconds, reference, tolerance)
+        stops = [_Stop(named, p, inputs, replace(rules, **_at(p, counts))) for p in points]
+        return _run(stops, executor, progress_bars.start("sweep", len(stops), progress))
+    except Error as error:
+        error.drop_frames()
+        raise
+
+
+def _named(implementations: Any) -> dict[str, Any]:
+    if callable(implementations):
+        implementations = {name_of(implementations): implementations}
+    if not (isinstance(implementations, Mapping) and implementations):
+        raise LaunchError(
+            "sweep needs implementations, each with a name",
+            'pass a dict, such as {"NumPy": function}',
+        )
+    for name, each in implementations.items():
+        if isinstance(each, Kernel):
+            raise LaunchError(
+                f"{name} is a kernel, so it needs a grid at each point",
+                f"pass a function of the parameters, as in lambda n: {each.__name__}[...]",
+            )
+        require_timeable(each)
+    return {str(name): each for name, each in implementations.items()}
+
+
+def _at(point: Point, formulas: Mapping[str, Formula]) -> dict[str, Any]:
+    return {k: f(**spaces.taken_by(f, point)) if callable(f) else f for k, f in formulas.items()}
+
+
+def _run(stops: list[_Stop], executor: Executor | None, bar: progress_bars.Progress) -> Sweep:
+    found: dict[int, list[Timing]] = {}
+
+    def so_far(interrupted: bool = False) -> Sweep:
+        return Sweep(tuple(each for k in sorted(found) for each in found[k]), interrupted)
+
+    def deliver(number: int, timings: list[Timing]) -> None:
+        found[number] = timings
+        bar.update(len(found), so_far)
+
+    result = None
+    try:
+        result = so_far(interrupted=not tasks.run_all(stops, executor, deliver))
+    finally:
+        bar.finish(result)
+    return result
+
+
+@dataclass(frozen=True)
+class _Stop:
+    """One point. Its implementations take turns on one machine, with the same inputs."""
+
+    implementations: Mapping[str, Any]
+    point: Point
+    inputs: Callable[..., Any] | None
+    rules: Rules
+
+    def run(self, found: list[Timing], alone: tasks.Alone) -> None:
+        try:
+            made = self.inputs(**spaces.taken_by(self.inputs, self.point)) if self.inputs else ()
+            args = tuple(made) if isinstance(made, tuple | list) else (made,)
+            entrants = [self._contender(*each, args) for each in self.implementations.items()]
+            with Race(entrants, self.rules, lenient=True) as race:
+                race.check(noting_differences(self.rules) if entrants[1:] else None)
+                try:
+                    with alone():
+                        race.sample()
+                finally:
+                    found += race.timings()
+        except Exception as error:  # In the inputs or the reference. Other points may still do.
+            found[:] = self.failed(reason_for(error))
+
+    def _contender(self, name: str, given: Any, args: tuple[Any, ...]) -> Contender:
+        contender = Contender(name, given, args, parameters=spaces.labels_of(self.point))
+        needed = [] if isinstance(given, Launch) else spaces.needed_by(given)
+        if needed and all(each in self.point for each in needed):
+            values = spaces.taken_by(given, self.point)
+            try:
+                with snapshots.Snapshot() as snapshot:  # It may turn out to be the work itself.
+                    snapshot.add(snapshots.captured_by(given))
+                    made = given(**values)
+            except Exception as error:
+                contender.error = reason_for(error)
+                return contender
+            if not callable(made):
+                return replace(contender, args=(), kwargs=values)
+            contender.subject = made
+        return contender
+
+    def failed(self, reason: str) -> list[Timing]:
+        labels = spaces.labels_of(self.point)
+        return [Timing(name, (), parameters=labels, error=reason) for name in self.implementations]

@@ -1,0 +1,133 @@
+"""Runs the pieces of a sweep or a tuning, here or on an executor, and gathers what they find."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import platform
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from typing import Any, Protocol, TypeVar
+
+from playground.bench.candidates import reason_for
+from playground.errors import LaunchError
+from playground.runtime import disk_cache, selection
+
+_Found = TypeVar("_Found")
+Alone = Callable[[], contextlib.AbstractContextManager[Any]]
+
+# Tracing, `pg.use` and the redirection of prints belong to a whole process.
+_one_at_a_time = threading.Lock()
+
+
+class Task(Protocol[_Found]):
+    def run(self, found: list[_Found], alone: Alone) -> None:
+        """Add to `found`, also when interrupted. Take samples only within `with alone()`."""
+
+    def failed(self, reason: str) -> list[_Found]:
+        """What stands for the findings if it could not be run."""
+
+
+def require_executor(executor: Any) -> None:
+    if not isinstance(executor, futures.Executor | None):
+        raise LaunchError(
+            f"`executor` is a {type(executor).__name__}, not a concurrent.futures.Executor",
+            "pass client.get_executor()"
+            if hasattr(executor, "get_executor")
+            else "pass one, such as a ProcessPoolExecutor",
+        )
+
+
+def run_all(
+    tasks: Sequence[Task[_Found]],
+    executor: futures.Executor | None,
+    deliver: Callable[[int, list[_Found]], None],
+) -> bool:
+    """Deliver each task's number and findings as they come. The result is False on Interrupt."""
+    try:
+        if executor is not None:
+            _run_on(executor, tasks, deliver)
+            return True
+        for number, task in enumerate(tasks):
+            found: list[_Found] = []
+            try:
+                task.run(found, contextlib.nullcontext)
+            finally:
+                deliver(number, found)
+    except KeyboardInterrupt:
+        return False
+    return True
+
+
+def _run_on(
+    executor: futures.Executor,
+    tasks: Sequence[Task[_Found]],
+    deliver: Callable[[int, list[_Found]], None],
+) -> None:
+    from playground.bench import pickling
+
+    # A target that the user chose holds there too. Otherwise each worker uses the best it has.
+    chosen = selection._chosen.name if selection._chosen else os.environ.get("PLAYGROUND_TARGET")
+    pending: dict[futures.Future[list[_Found]], int] = {}
+
+    def collect(timeout: float) -> None:
+        for future in futures.wait(pending, timeout, futures.FIRST_COMPLETED).done:
+            number = pending.pop(future)
+            try:
+                found = future.result()
+            except Exception as error:
+                found = tasks[number].failed(reason_for(error))
+            deliver(number, found)
+
+    try:
+        for number, task in enumerate(tasks):
+            packed = pickling.pack(task)
+            try:
+                # Dask would answer a call that it has seen before with the old times.
+                pending[executor.submit(_work, packed, chosen or None, uuid.uuid4().hex)] = number
+            except futures.BrokenExecutor as error:
+                deliver(number, task.failed(reason_for(error)))
+        while pending:
+            collect(timeout=1)
+    except KeyboardInterrupt:
+        collect(timeout=0)
+        raise
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _work(packed: bytes, target: str | None, _unique: str) -> list[Any]:
+    from playground.bench import pickling
+
+    found: list[Any] = []
+    with _one_at_a_time, _sharing_the_machine() as alone, selection.use(target):
+        pickling.unpack(packed).run(found, alone)
+    return found
+
+
+@contextlib.contextmanager
+def _sharing_the_machine() -> Iterator[Alone]:
+    """Workers on one machine compile side by side, but one takes samples only while the rest wait.
+
+    Workers that were given different GPUs do not wait for each other. A lock ends with its process.
+    """
+    place = f"{platform.node()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    disk_cache.directory().mkdir(parents=True, exist_ok=True, mode=0o700)
+    name = f"timing-{hashlib.sha256(place.encode()).hexdigest()[:16]}.lock"
+    with (disk_cache.directory() / name).open("a") as file:
+
+        @contextlib.contextmanager
+        def alone() -> Iterator[None]:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+        fcntl.flock(file, fcntl.LOCK_SH)
+        try:
+            yield alone
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)

@@ -1,0 +1,189 @@
+"""`pg.tune`: searches a kernel's compile-time arguments, block shapes and options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from playground.bench import configurations, hardware, result_cache, spaces, tasks
+from playground.bench import progress as progress_bars
+from playground.bench.candidates import Contender, require_real_target
+from playground.bench.configurations import Recipe
+from playground.bench.majority_vote import Ballot, Finding
+from playground.bench.outcomes import Outcome
+from playground.bench.results import Timing
+from playground.bench.runner import Race, Rules
+from playground.bench.spaces import Point
+from playground.bench.tuning import Tuning
+from playground.errors import Error, LaunchError
+from playground.runtime.kernel import Kernel
+
+# Candidates are compiled together and then take turns, in heats of this many. An executor's heats
+# are small, so that there is work for every worker.
+_HEAT, _REMOTE_HEAT = 8, 2
+_FINALISTS = 4
+
+
+def tune(
+    kernel: Kernel,
+    /,
+    *args: Any,
+    space: Mapping[str, Any] | list[Point],
+    grid: Any = None,
+    block: Any = None,
+    reference: Any = None,
+    tolerance: float | None = None,
+    flops: float | None = None,
+    nbytes: float | None = None,
+    seconds: float = 0.05,
+    remember: bool = True,
+    executor: Executor | None = None,
+    progress: bool = True,
+    **kwargs: Any,
+) -> Tuning:
+    """Find the fastest right combination of the values in `space`, for these arguments.
+
+    A name in `space` is a parameter of the kernel, an option such as "num_warps", "block", "grid",
+    or anything that the functions for `grid` and `block` take. Those get the parameters and the
+    kernel's arguments by name, as in `grid=lambda c, BM: pg.cdiv(len(c), BM)`.
+
+    A candidate that fails, or whose result is unlike the reference's, never wins. With no
+    reference, the result that most candidates give is taken as right. A search that was made before
+    for this code, device and shapes is recalled, unless `remember` is False. Interrupt returns the
+    results so far. The other arguments are those of `pg.bench` and `pg.sweep`.
+    """
+    try:
+        if not isinstance(kernel, Kernel):
+            raise LaunchError(
+                f"tune takes a kernel, not a value of type {type(kernel).__name__}",
+                "pass it with no grid: pg.tune(k, x, y, space={...}, grid=...)",
+            )
+        points, recipe = spaces.points_of(space, "space"), Recipe(kernel, grid, block)
+        recipe.validate(points[0], args, kwargs)
+        tasks.require_executor(executor)
+        if executor is None:
+            require_real_target(kernel)
+        rules = Rules(seconds, reference, tolerance, flops, nbytes)
+        whole = _Heat(recipe, points, args, kwargs, rules)
+        # Where an executor will run is not known in advance, so nothing can be recalled for it.
+        if remember and executor is None and (known := _recall(whole)):
+            return known
+        title = f"tune {kernel.__name__}"
+        result = _search(whole, executor, progress_bars.start(title, len(points), progress))
+        _remember(whole, result)
+        return result
+    except Error as error:
+        error.drop_frames()
+        raise
+
+
+@dataclass(frozen=True)
+class _Heat:
+    recipe: Recipe
+    points: Sequence[Point]
+    args: tuple[Any, ...]
+    kwargs: Point
+    rules: Rules
+
+    def among(self, numbers: Sequence[int]) -> _Heat:
+        return replace(self, points=[self.points[k] for k in numbers])
+
+    def contenders(self) -> list[Contender]:
+        return [self.recipe.contender(point, self.args, self.kwargs) for point in self.points]
+
+    def race(self, entrants: Sequence[Contender]) -> Race:
+        rules = self.rules
+        if callable(rules.reference):  # It has no use for the arguments that are being tuned.
+            runner = Contender("the reference", rules.reference, self.args, self.kwargs)
+            rules = replace(rules, reference=runner)
+        return Race(entrants, rules, lenient=True)
+
+    def run(self, found: list[Finding], alone: tasks.Alone) -> None:
+        entrants, ballot = self.contenders(), Ballot(self.rules.tolerance)
+        results: dict[Contender, Outcome] = {}
+        configurations.compile_all(entrants)
+        with self.race(entrants) as race:
+            race.check(
+                lambda each, outcome: results.update({each: ballot.first_like(outcome)}),
+                clear=self.rules.reference is None,
+            )
+            try:
+                with alone():
+                    race.sample()
+            finally:
+                if len(timings := race.timings()) == len(entrants):
+                    found += map(Finding, timings, map(results.get, entrants))
+
+    def failed(self, reason: str) -> list[Finding]:
+        name, labels = self.recipe.kernel.__name__, map(spaces.labels_of, self.points)
+        failure = Timing(name, (), error=reason, role="candidate")
+        return [Finding(replace(failure, parameters=each)) for each in labels]
+
+
+def _search(whole: _Heat, executor: Executor | None, bar: progress_bars.Progress) -> Tuning:
+    size, ballot = _HEAT if executor is None else _REMOTE_HEAT, Ballot(whole.rules.tolerance)
+    numbers = range(len(whole.points))
+    groups = [numbers[start : start + size] for start in numbers[::size]]
+    found: dict[int, Finding] = {}
+
+    def so_far(finalists: Sequence[int] = (), interrupted: bool = False) -> Tuning:
+        order = sorted(found)
+        timings = dict(zip(order, ballot.verdicts([found[k] for k in order]), strict=True))
+        winners = {}
+        for k in reversed(_ranked({k: timings[k] for k in finalists or order})):
+            winners[timings[k].hardware] = k
+        timings |= {k: replace(timings[k], role="winner") for k in winners.values()}
+        points = [whole.points[k] for k in order]
+        return Tuning(tuple(timings.values()), interrupted, False, whole.recipe, points)
+
+    def note(group: Sequence[int], findings: list[Finding]) -> None:
+        for k, (timing, outcome) in zip(group, findings, strict=False):
+            found[k] = Finding(timing, outcome and ballot.first_like(outcome))
+        bar.update(len(found), so_far)
+
+    heats = list(map(whole.among, groups))
+    result = None
+    try:
+        ended = tasks.run_all(heats, executor, lambda k, f: note(groups[k], f))
+        finalists: list[int] = []
+        if ended and executor is None and heats[1:]:
+            # The machine may have slowed between heats, so the best of all meet in one more.
+            finalists = _ranked(dict(enumerate(so_far().timings)))[:_FINALISTS]
+            final = whole.among(finalists)
+            ended = tasks.run_all([final], None, lambda _, findings: note(finalists, findings))
+        result = so_far(finalists, interrupted=not ended)
+    finally:
+        bar.finish(result)
+    return result
+
+
+def _ranked(timings: Mapping[int, Timing]) -> list[int]:
+    return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
+
+
+def _remember(whole: _Heat, result: Tuning) -> None:
+    """Only a search that one device made to its end says which is best there."""
+    devices = {each.hardware for each in result.timings}  # A heat that was lost has none.
+    if len(devices) == 1 and result.winners and not result.interrupted:
+        result_cache.remember("tuning", _key(whole, devices.pop()), result.timings)
+
+
+def _key(whole: _Heat, device: str) -> list[Any]:
+    rules = whole.rules
+    how = rules.reference is None, rules.tolerance, rules.flops, rules.nbytes, rules.seconds
+    return [device, configurations.identity_of(whole.contenders()), *how]
+
+
+def _recall(whole: _Heat) -> Tuning | None:
+    device = hardware.name_of(whole.recipe.kernel._current_target().backend)
+    timings = result_cache.recall("tuning", _key(whole, device))
+    known = Tuning(tuple(timings), False, True, whole.recipe, whole.points)
+    if len(timings) != len(whole.points) or not known.winners:
+        return None
+    # The data and the reference may be new, so the winner has to pass its checks again.
+    winner = whole.recipe.contender(known.best, whole.args, whole.kwargs)
+    with whole.race([winner]) as race:
+        race.check()
+    return None if winner.error else known

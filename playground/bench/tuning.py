@@ -1,0 +1,82 @@
+"""What `pg.tune` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from playground.bench import hardware
+from playground.bench.report import Table
+from playground.bench.results import Timing, duration, written
+from playground.errors import Error, LaunchError
+from playground.runtime import selection
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from playground.bench.configurations import Recipe
+    from playground.bench.spaces import Point
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Table):
+    """`timings` has one for each candidate. Calling it launches the kernel as the winner did."""
+
+    remembered: bool = field(default=False, compare=False)
+    # A tuning that was loaded from a file has neither of these.
+    _recipe: Recipe | None = field(default=None, compare=False)
+    _points: Sequence[Point] = field(default=(), compare=False)
+
+    kind = "tuning"
+
+    @property
+    def winners(self) -> dict[str, Timing]:
+        """The fastest right candidate on each device."""
+        return {each.hardware: each for each in self.timings if each.role == "winner"}
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The winner's parameters. If there were several devices, those for this machine's."""
+        winners = self.winners
+        if not winners:
+            first = f" The first failure: {self.failures[0]!r}" if self.failures else ""
+            raise LaunchError(f"no candidate won.{first}", "see the result's `failures`")
+        winner = next(iter(winners.values()))
+        if len(winners) > 1:
+            target = self._recipe.kernel._current_target() if self._recipe else selection.current()
+            if (here := hardware.name_of(target.backend)) not in winners:
+                raise LaunchError(
+                    f"each of {len(winners)} devices has its own winner, and none is the {here}",
+                    "choose from the result's `winners`",
+                )
+            winner = winners[here]
+        return dict(self._points[self.timings.index(winner)] if self._points else winner.parameters)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            if self._recipe is None:
+                raise LaunchError("a file holds no kernel to launch", "launch yours with `best`")
+            best = self.best
+            self._recipe.launch(best, args, kwargs)(*args, **kwargs, **self._recipe.keywords(best))
+        except Error as error:
+            error.drop_frames()
+            raise
+
+    def plot(self, x: str | None = None, y: str | None = None) -> Figure:
+        """A heat map over two parameters. Each cell shows the best over all the others."""
+        from playground.bench.plots import heat
+
+        return heat.figure_of(self, x, y)
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        for name, winner in self.winners.items():
+            remark = (
+                f"The best on {name} is {written(winner.parameters)}: {duration(winner.median)}."
+            )
+            if close := sum(winner.overlaps(each) for each in self.by_device()[name]) - 1:
+                remark += f" The noise cannot tell it from {close} more."
+            remarks.append(remark)
+        remarks += ["This was remembered. Pass remember=False to search again."] * self.remembered
+        return (remarks or ["No candidate won."]) + super().remarks()

@@ -1,0 +1,131 @@
+"""Runs the course's notebooks, and stores their outputs in a form that reads on GitHub.
+
+`make course` runs this. Two runs differ only where a timing does.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbclient
+import nbformat
+from nbclient.exceptions import CellExecutionError
+from traitlets.config import Config
+
+from playground import assets
+
+# A widget's view is left out: with no saved state it could only show "model not found".
+READABLE = ("text/html", "text/markdown", "text/plain", "image/png")
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+_CELL_SECONDS = 600
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>|&gt;)")
+_DRAWING = re.compile(r'<svg (viewBox="0 0 (\d+) \d+") style="[^"]*"(.*?</svg>)', re.DOTALL)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def lessons() -> list[Path]:
+    return sorted(assets.folder("notebooks").glob("[0-9][0-9]-*.ipynb"))
+
+
+def execute(path: Path) -> Any:
+    """The notebook with fresh outputs. It runs in a scratch folder, beside a copy of `data/`."""
+    notebook = nbformat.read(path, as_version=4)
+    with tempfile.TemporaryDirectory() as scratch:
+        if (data := path.with_name("data")).is_dir():
+            shutil.copytree(data, Path(scratch, "data"))
+        # Over TCP, notebooks that run side by side could pick the same port.
+        sockets = Config(KernelManager={"transport": "ipc", "ip": f"{scratch}/.kernel"})
+        options: Any = {"kernel_name": "python3", "timeout": _CELL_SECONDS, "record_timing": False}
+        nbclient.execute(notebook, cwd=scratch, config=sockets, **options)
+        places = {scratch: ".", sys.prefix: "...", str(assets.PACKAGE.parent): "..."}
+    notebook.metadata = nbformat.from_dict(_METADATA)
+    notebook.nbformat_minor = 5  # The first with cell ids.
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number:02}"
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            cell.outputs = _tidy(cell.outputs, places)
+    return notebook
+
+
+def _tidy(outputs: Sequence[Any], places: dict[str, str]) -> list[Any]:
+    """Join printed text, and drop what needs a kernel and the blanks that progress bars leave."""
+    kept: list[Any] = []
+    for output in outputs:
+        if output.output_type == "stream":
+            if "building the font cache" in output.text:  # Matplotlib's first import on a machine.
+                continue
+            output.text = _anonymous(output.text, places)
+            if kept and kept[-1].get("name") == output.name:
+                kept[-1].text += output.text
+                continue
+        elif "data" in output:
+            output.data = {
+                kind: _anonymous(content, places) if kind.startswith("text/") else content
+                for kind, content in output.data.items()
+                if kind in READABLE and content
+            }
+            if "text/html" in output.data:
+                output.data["text/html"] = _DRAWING.sub(_as_image, output.data["text/html"])
+            if not output.data:
+                continue
+        kept.append(output)
+    return kept
+
+
+def _as_image(drawing: re.Match[str]) -> str:
+    """A notebook that is not yet trusted loses its inline SVG, but keeps its images."""
+    box, width, rest = drawing.groups()
+    look = 'xmlns="http://www.w3.org/2000/svg" style="background:white;font-family:sans-serif"'
+    svg = base64.b64encode(f"<svg {box} {look}{rest}".encode()).decode()
+    return f'<img alt="A diagram" width="{width}" src="data:image/svg+xml;base64,{svg}">'
+
+
+def _anonymous(text: str, places: dict[str, str]) -> str:
+    for place, stand_in in places.items():
+        text = text.replace(f"{place}/", f"{stand_in}/")
+    return _ADDRESS.sub("", text)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The status is 1 if a notebook failed. Its file is then left as it was."""
+    parser = argparse.ArgumentParser("python -m playground.course.lessons", description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", help="a notebook's path, or how a lesson's name starts (default: all)"
+    )
+    paths = []
+    for name in parser.parse_args(arguments).names or [""]:
+        found = [each for each in lessons() if each.name.startswith(name)]
+        if name.endswith(".ipynb") and Path(name).is_file():
+            found = [Path(name)]
+        if not found:
+            parser.error(f"{name} is neither a notebook nor the start of a lesson's name")
+        paths += found
+    status = 0
+    for path in paths:
+        began = time.monotonic()
+        try:
+            nbformat.write(execute(path), path)
+        except (CellExecutionError, nbformat.reader.NotJSONError) as error:
+            print(f"{path.name} failed: {_COLOUR.sub('', str(error))}", file=sys.stderr)
+            status = 1
+        else:
+            seconds, size = time.monotonic() - began, path.stat().st_size
+            print(f"{path.name}: {seconds:.0f} s, {size / 1000:.0f} kB", flush=True)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,174 @@
+"""Runs a kernel on a puzzle's cases in the simulator, and finds its first fault."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from playground.bench.profile import profile
+from playground.bench.profile.findings import plural
+from playground.bench.profile.results import Profile
+from playground.course.puzzles import budgets
+from playground.course.puzzles.case import Array, Case
+from playground.course.puzzles.comparison import Comparison, agree
+from playground.course.puzzles.report import Report
+from playground.errors import CompileError, Error, KernelError
+from playground.runtime.kernel import Kernel, Launch
+
+_HEADLINES = {
+    "compile": "The kernel does not compile.",
+    "launch": "The kernel cannot be launched on the puzzle's arguments.",
+    "bounds": "A thread reaches outside an array.",
+    "race": "Two threads race. On a GPU, the answer would depend on which is quicker.",
+    "uninitialized": "A thread reads memory that nothing has written.",
+    "barrier": "Some threads wait for others that never come.",
+    "division": "A thread divides an integer by zero.",
+    "assert": "A check in the kernel failed.",
+    "endless": "A thread runs for too long. Does every loop end, and is the work shared out?",
+}
+
+
+@dataclass(frozen=True)
+class Checker:
+    puzzle: str
+    kernel: Kernel
+    seed: int
+    max_steps: int
+
+    def run(self, cases: Sequence[Case]) -> Report:
+        if _is_empty(self.kernel):
+            return self._report("empty", "Write the kernel's body, and run it again.")
+        if problem := _misfit(self.kernel, cases[0]):
+            return self._report("signature", problem)
+        # A fault is easiest to read in the smallest case that has it.
+        for case in sorted(cases, key=lambda each: sum(x.size for x in each.outputs.values())):
+            if not (report := self._try(case)):
+                return report
+        within = ", and within budget" * bool(case.budget)
+        cases_run = plural(len(cases), "random case")
+        return replace(report, message=f"Right on {cases_run}, with no race{within}.")
+
+    def _report(self, reason: str | None, message: str, *evidence: Any, **more: Any) -> Report:
+        return Report(
+            puzzle=self.puzzle,
+            reason=reason,
+            message=message,
+            seed=self.seed,
+            _evidence=evidence,
+            **more,
+        )
+
+    def _try(self, case: Case) -> Report:
+        rng = np.random.default_rng(self.seed)
+        before = {name: _junk(rng, x, case.tolerance) for name, x in case.outputs.items()}
+        before |= case.inputs
+        after = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in before.items()}
+        kernel = self.kernel.on("sim")
+        launch = kernel[case.grid] if case.is_tile else kernel[case.grid, case.block]
+        try:
+            counts = _simulate(launch, after, self.max_steps)
+        except Error as error:
+            if (reason := _reason_for(error)) == "endless":
+                error.fix = None  # It says to raise max_steps, which only the puzzle's author can.
+            return self._report(reason, _HEADLINES[reason], error, case=case, error=error)
+        if fault := _changed_input(case, after) or _wrong_output(case, before, after):
+            return self._report(*fault, case=case, profile=counts)
+        bill = budgets.Bill.of(counts, case.budget)
+        if not bill.over:
+            return self._report(None, "", *[bill] * bool(case.budget), case=case, profile=counts)
+        evidence = bill, *budgets.explain(counts, bill.over[0])
+        message = "The answer is right, but it is over budget."
+        return self._report("budget", message, *evidence, case=case, profile=counts)
+
+
+def _simulate(launch: Launch, arguments: dict[str, Any], max_steps: int) -> Profile:
+    """Run twice: a profile has the counts and the step budget, a launch the results and prints."""
+    bound = launch.kernel._signature.bind(**arguments)
+    try:
+        counts = profile(launch, *bound.args, max_steps=max_steps, sample=False, **bound.kwargs)
+    except KernelError as error:
+        if error.kind in ("race", "uninitialized", "barrier"):
+            launch(**arguments)  # It stops at the same place, and shows what was printed by then.
+        raise
+    launch(**arguments)
+    return counts
+
+
+def _is_empty(kernel: Kernel) -> bool:
+    """Whether the body is only `pass`, `...` or a docstring."""
+    node = kernel._source.node
+    return not isinstance(node, ast.Lambda) and all(
+        isinstance(each, ast.Pass)
+        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        for each in node.body
+    )
+
+
+def _misfit(kernel: Kernel, case: Case) -> str | None:
+    if case.is_tile and not kernel._is_tile:
+        return "This puzzle needs a tile kernel: use `%%kernel --tile` or `@pg.tile_kernel`."
+    if kernel._is_tile and not case.is_tile:
+        return (
+            "This puzzle needs a thread kernel: use `@pg.kernel`, or `%%kernel` with no `--tile`."
+        )
+    try:
+        kernel._signature.bind(**dict.fromkeys(case.parameters))
+    except TypeError:
+        return (
+            f"The arguments are passed by name, so the kernel must take "
+            f"`({', '.join(case.parameters)})`, but it takes `({', '.join(kernel._names)})`."
+        )
+    return None
+
+
+def _reason_for(error: Error) -> str:
+    if not isinstance(error, KernelError):
+        return "compile" if isinstance(error, CompileError) else "launch"
+    return "endless" if error.kind == "assert" and "max_steps" in (error.fix or "") else error.kind
+
+
+def _junk(rng: np.random.Generator, expected: Array, tolerance: float) -> Array:
+    """What an output starts as. No element is right, so one that is skipped always shows."""
+    if expected.dtype.kind == "b":
+        return ~expected
+    junk = rng.integers(70, 120, expected.shape)
+    return np.where(agree(junk, expected, tolerance), -junk, junk).astype(expected.dtype)
+
+
+def _changed_input(case: Case, after: dict[str, Any]) -> tuple[str, str, Comparison] | None:
+    for name, given in case.inputs.items():
+        if isinstance(given, np.ndarray) and name not in case.outputs:
+            if (found := Comparison(name, given, after[name], given, 0)).differs:
+                got, expected = found.values()
+                message = (
+                    f"`{name}` is an input and must stay as it is, but the kernel changed "
+                    f"{found.element()} from {expected} to {got}."
+                )
+                return "input", message, found
+    return None
+
+
+def _wrong_output(
+    case: Case, before: dict[str, Any], after: dict[str, Any]
+) -> tuple[str, str, Comparison] | None:
+    for name, expected in case.outputs.items():
+        found = Comparison(name, before[name], after[name], expected, case.tolerance)
+        if found.wrong.any():
+            got, right = found.values()
+            message = f"{found.element()} is {got}, and should be {right}."
+            if name not in case.inputs and _was_added_to(found, before[name]):
+                message += f" The kernel adds to what `{name}` held before, which is junk."
+            return "wrong", message, found
+        if found.differs:
+            missed = f"{found.untouched.sum():,} of the {expected.size:,} elements of `{name}`"
+            return "unwritten", f"No thread writes {missed}, starting at {found.element()}.", found
+    return None
+
+
+def _was_added_to(found: Comparison, junk: Array) -> bool:
+    total = found.expected.astype(float) + junk.astype(float)
+    return bool(agree(found.got, total, 1e-4)[found.wrong].all())

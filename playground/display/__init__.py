@@ -1,0 +1,1 @@
+"""Tables, pictures and plots, shared by every package that shows something."""

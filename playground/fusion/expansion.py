@@ -1,0 +1,115 @@
+"""The graph pass that replaces each facade op by what its `expand` computes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from playground import limits
+from playground.errors import CompileError
+from playground.fusion import building, elementwise, symbols
+from playground.fusion.building import Builder
+from playground.fusion.facade import Attrs, FacadeOp, require_count
+from playground.fusion.graph import LAUNCH, Graph, Node, Value
+from playground.fusion.sizes import ShapeError
+from playground.fusion.symbols import Symbol
+
+ABOUT = (
+    "Replaces each facade op by the simpler ops that its `expand` computes. Until now it was one "
+    "opaque op, so that a pass of yours could match it and do better."
+)
+
+
+def expand(builder: Builder, graph: Graph) -> Graph:
+    renamed: dict[Value, Value] = {}
+    builder.nodes = []
+    for node in graph.nodes:
+        _add(builder, node, renamed, 0)
+    outputs = [renamed.get(each, each) for each in graph.outputs]
+    return builder.finish(graph.name, graph.inputs, outputs)
+
+
+def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) -> None:
+    inputs = [renamed.get(each, each) for each in node.inputs]
+    if not isinstance(node.payload, FacadeOp):
+        copies = [replace(each) for each in node.results]
+        builder.nodes.append(replace(node, inputs=inputs, results=copies))
+        renamed.update(zip(node.results, copies, strict=True))
+        return
+    kept, builder.nodes = builder.nodes, []
+    results = builder.run(node.spans, _expansion, builder, node, inputs, depth)
+    added, builder.nodes = builder.nodes, kept
+    for inner in added:  # An expansion may use other facades.
+        inner.part_of = node.part_of or node.op
+        _add(builder, inner, renamed, depth + 1)
+    for old, new in zip(node.results, results, strict=True):
+        renamed[old] = renamed.get(new, new)
+        renamed[old].name = old.name or renamed[old].name
+
+
+def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) -> list[Value]:
+    op: FacadeOp = node.payload
+    if depth > limits.INLINE_DEPTH:
+        raise CompileError(f"{op.name} never stops expanding", "do not use it in its own expand")
+    if hasattr(op, "expand"):
+        try:
+            results = op._expand(_call, [Symbol(each) for each in inputs], node.attrs)
+        except CompileError as error:
+            if not error.needs_kernel:
+                raise
+            return _by_element(builder, node, inputs, error)
+        require_count(op, results, len(node.results))
+        maker = f"expand of {op.name}"
+        return [
+            fit(symbols.lift(result, f"the result of {maker}"), declared, maker, "infer_symbolic")
+            for result, declared in zip(results, node.results, strict=True)
+        ]
+    if hasattr(op, "launch"):
+        launch = functools.partial(op.launch, **node.attrs)
+        copies = [replace(each) for each in node.results]
+        return builder.append(LAUNCH, inputs, copies, {"callee": op.name}, launch).results
+    raise CompileError(
+        f"the facade op {op.name} has no `expand`, and no pass replaced it",
+        "give its class an expand method, or add a pass that replaces it: pg.fuse(passes=[...])",
+    )
+
+
+def _call(function: Any, inputs: Sequence[Any], attrs: Attrs) -> Any:
+    return function(*inputs, **attrs)
+
+
+def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:
+    """A value, converted and broadcast to what it was declared to be."""
+    builder = building.current()
+    value = elementwise.convert(value, declared.dtype)
+    made, wanted = (builder.sizes.show(each.shape) for each in (value, declared))
+    if not _fits(builder, value, declared):
+        raise ShapeError(
+            f"{maker} gave shape {made}, but {authority} says {wanted}", "make the two agree"
+        )
+    if made == wanted:
+        return value
+    return builder.add(elementwise.COPY, [value], value.dtype, declared.shape)
+
+
+def _fits(builder: Builder, value: Value, declared: Value) -> bool:
+    sizes = builder.sizes
+    pairs = zip(reversed(value.shape), reversed(declared.shape), strict=False)
+    return len(value.shape) <= len(declared.shape) and all(
+        sizes.resolve(size) == 1 or sizes.unify(size, wanted) or sizes.unify(size, 1)
+        for size, wanted in pairs
+    )
+
+
+def _by_element(builder: Builder, node: Node, inputs: list[Value], why: Exception) -> list[Value]:
+    """An `expand` that branches on values, or calls `math` or a raw op, is traced by the kernel."""
+    if not all(_fits(builder, each, result) for each in inputs for result in node.results):
+        raise why
+    builder.nodes.clear()
+    payload = node.payload, node.attrs, len(node.results)
+    return [
+        builder.add(elementwise.EACH, inputs, r.dtype, r.shape, payload, of=node.op, result=k)
+        for k, r in enumerate(node.results)
+    ]

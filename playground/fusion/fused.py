@@ -1,0 +1,263 @@
+"""`pg.fuse`, and the callable that it makes of a function on arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from playground.errors import CompileError, Error
+from playground.frontend import declarations, source
+from playground.frontend.declarations import Mismatch
+from playground.frontend.tracer import span_of
+from playground.fusion import building, memory
+from playground.fusion.arguments import Arguments, fill, map_leaves
+from playground.fusion.compiled import CompiledGraph
+from playground.fusion.options import Options
+from playground.fusion.plan import Plan
+from playground.fusion.steps import Call
+from playground.language import dims, dtypes
+from playground.language.generics import TensorAnnotation
+from playground.ops import _host
+from playground.runtime import binding, selection
+from playground.runtime.kernel import _defining_locals
+from playground.sources import Sources
+
+_MOST_KINDS, _MOST_PLANS = 256, 32
+# The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
+_EXAMPLE_SIZE = 192
+
+
+class Fused:
+    """A function on whole arrays that runs as a few tile kernels. Call it as you would in NumPy."""
+
+    __name__: str
+    __wrapped__: Any
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        function = function.__wrapped__ if isinstance(function, Fused) else function
+        if not isinstance(function, types.FunctionType):
+            raise CompileError(f"pg.fuse takes a function, not {function!r}", "use `def`")
+        functools.update_wrapper(self, function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._names = tuple(self._signature.parameters)
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        with self._blamed():
+            self._annotations = declarations.read(function, _defining_locals(function))
+            self._options = Options(options)
+        self._plans: dict[Hashable, list[Plan]] = {}
+
+    def options(self, **changes: Any) -> Fused:
+        """A copy with some of the options of `pg.fuse` changed."""
+        other = object.__new__(Fused)
+        vars(other).update(vars(self))
+        with self._blamed():
+            other._options = Options(self._options.given | changes)
+        if changes.keys() != {"target"}:  # A plan is the same for every target.
+            other._plans = {}
+        return other
+
+    def on(self, target: str) -> Fused:
+        """A copy that runs on `target`: "cuda", "cpu", "sim" or "ptx"."""
+        return self.options(target=target)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold compiled code, which cannot travel to an executor."""
+        return vars(self) | {"_plans": {}}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
+        if building.active():  # Called from another fused function, it becomes part of that one.
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            out = None if "out" in self._names else kwargs.pop("out", None)
+            target = self._options.target or selection.current()
+            target.require_runnable()
+            with selection.assume(target):
+                return self._run(self._bind(args, kwargs), out)
+        except Error as error:
+            self._blame(error)
+            error.drop_frames()
+            raise
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledGraph:
+        """Compile for these arguments without running. No GPU is needed.
+
+        The arguments can be left out if the annotations fix every dtype and rank.
+        """
+        extra: dict[str, Any] = {
+            name: kwargs.pop(name) for name in (kwargs.keys() - self._names) & {"passes", "skip"}
+        }
+        if extra:
+            with self._blamed():
+                more, own = Options(extra).given, self._options.given
+            added = {name: [*own.get(name, ()), *more[name]] for name in extra}
+            return self.options(**added).compile(*args, target=target, **kwargs)
+        with self._blamed():
+            chosen = (
+                (self._options.target or selection.current())
+                if target is None
+                else selection.parse(target)
+            )
+            out = None if "out" in self._names else kwargs.pop("out", None)
+            kwargs = kwargs if args or kwargs else self._examples()
+            # The result can compile again for another target, and must not keep the arrays alive.
+            args, kwargs, out = map_leaves(_stand_in, (args, kwargs, out))
+
+            def rehearse() -> Plan:
+                arguments = self._bind(args, kwargs)
+                self._run(arguments, out)
+                return self._start(arguments)[0]
+
+            return CompiledGraph(self.__name__, rehearse, chosen)
+
+    def _examples(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, annotation in self._annotations.items():
+            if name in self._names and isinstance(annotation, TensorAnnotation):
+                sizes = [_EXAMPLE_SIZE if dim is None else dim for dim in annotation.dims or ()]
+                if (
+                    isinstance(annotation.dtype, dtypes.DType)
+                    and sizes
+                    and not annotation.fixes_shape
+                ):
+                    shape = [dims.evaluate(size, lambda _: _EXAMPLE_SIZE) for size in sizes]
+                    found[name] = np.empty(shape, annotation.dtype.numpy)
+            elif name in self._names and (
+                annotation is float or isinstance(annotation, dtypes.DType)
+            ):
+                if self._signature.parameters[name].default is inspect.Parameter.empty:
+                    found[name] = 1
+        return found
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        if kwargs or len(args) != len(self._names) or not self._all_positional:
+            args = binding.in_order(self.__name__, self._signature, args, kwargs)
+        arguments = Arguments(self.__name__)
+        for name, value in zip(self._names, args, strict=True):
+            arguments.add(name, value, self._annotations.get(name))
+        return arguments
+
+    def _start(self, arguments: Arguments) -> tuple[Plan, Call]:
+        key = tuple(arguments.key)
+        plans = self._plans.get(key, [])
+        for plan in plans:
+            if (bindings := plan.bind(arguments.leaves)) is not None and plan.guards.hold():
+                return plan, plan.start(bindings, arguments.leaves)
+        plan = Plan(self.__wrapped__, arguments, self._options)
+        if len(self._plans) >= _MOST_KINDS:
+            del self._plans[next(iter(self._plans))]
+        self._plans[key] = [plan, *(p for p in plans[: _MOST_PLANS - 1] if p.guards.hold())]
+        return plan, plan.start(plan.example, arguments.leaves)
+
+    def _run(self, arguments: Arguments, out: Any) -> Any:
+        plan, call = self._start(arguments)
+        inputs = list(call.arrays.values())
+        if out is None:
+            made = [_host.new_array(call.shape_of(v), v.dtype, inputs) for v in plan.outputs]
+            call.arrays.update(zip(plan.outputs, map(memory.view, made), strict=True))
+            plan.run(call)
+            numbers = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in made]
+            return fill(plan.skeleton, numbers)
+        destinations = self._destinations(plan, call, out)
+        for value, array in zip(plan.outputs, destinations, strict=True):
+            converts = array.dtype is not value.dtype and plan.is_read(value)
+            if not converts and not any(map(array.overlaps, call.arrays.values())):
+                call.arrays[value] = array
+        for result, array in zip(plan.run(call), destinations, strict=True):
+            if result is not array:
+                copy(result, out=array)
+        return out
+
+    def _destinations(self, plan: Plan, call: Call, out: Any) -> list[Any]:
+        leaves: list[Any] = []
+        map_leaves(leaves.append, out)
+        given = [each for each in leaves if each is not None]
+        try:
+            if len(given) != len(plan.outputs) or not all(map(memory.is_array, given)):
+                raise Mismatch(
+                    f"must hold {len(plan.outputs)} array(s), one for each result",
+                    "pass an array, or a tuple of them",
+                )
+            arrays = list(map(memory.view, given))
+            for value, array in zip(plan.outputs, arrays, strict=True):
+                if array.shape != (shape := call.shape_of(value)):
+                    raise Mismatch(
+                        f"has shape {array.shape}, but the result has {shape}", "resize it"
+                    )
+                if array.array.readonly:
+                    raise Mismatch("is read-only", "pass a writable array")
+        except Mismatch as mismatch:
+            raise mismatch.at_launch(self.__name__, "out") from None
+        return arrays
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._blame(error)
+            error.drop_frames()
+            raise
+
+    def _blame(self, error: Error) -> None:
+        """Quote the function's first line, or the parameter's, in an error with no better one."""
+        if error.quotes:
+            return
+        with contextlib.suppress(CompileError):  # It may have no source.
+            found, sources = source.source_of(self.__wrapped__), Sources()
+            wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
+            args = found.node.args
+            parameters = (*args.posonlyargs, *args.args, *args.kwonlyargs)
+            place = next((each for each in parameters if each.arg == wanted), found.node)
+            error.quotes = tuple(
+                sources.quote([span_of(sources, sources.label(found.text), place)])
+            )
+
+    def __repr__(self) -> str:
+        return f"<fused function {self.__name__}({', '.join(self._names)})>"
+
+
+def _stand_in(value: Any) -> Any:
+    with contextlib.suppress(Mismatch):  # It is reported later, with the argument's name.
+        return memory.stand_in(value) if memory.is_array(value) else value
+    return value
+
+
+@overload
+def fuse(function: Callable[..., Any], /, **options: Any) -> Fused: ...
+@overload
+def fuse(**options: Any) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function on whole arrays run as few tile kernels as it can: `@pg.fuse`.
+
+    fit_tiles: choose tiles for the sizes of each call, at the price of compiling for each choice.
+    passes: `pg.Pass` objects, which see the graph while its facade ops are still whole.
+    target, fma, fast_math, num_warps, num_stages, skip: as for a tile kernel.
+    """
+    if function is None:
+        return functools.partial(Fused, **options)
+    return Fused(function, **options)
+
+
+@fuse
+def copy(x: Any) -> Any:
+    return x
+
+
+@fuse
+def facade_op(op: Any, inputs: Any, attrs: Any) -> Any:
+    return op(*inputs, **attrs)
+
+
+def run_alone(op: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    return facade_op(op, inputs, attrs, out=None if "out" in op._schema else attrs.pop("out", None))

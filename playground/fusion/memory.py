@@ -1,0 +1,76 @@
+"""The arrays of a fused call. While it is only being compiled, they are stand-ins on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playground.backends import strides
+from playground.backends.abi import Array
+from playground.language.dtypes import DType
+from playground.ops import _host
+from playground.runtime import arrays, foreign, selection
+from playground.runtime.device_array import DeviceArray
+from playground.runtime.kernel import rehearsal
+from playground.runtime.views import View
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray | DeviceArray | View):
+        return True
+    if isinstance(value, type):
+        return False
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def adopt(value: Any, backend: str) -> Array:
+    is_numpy = isinstance(value, np.ndarray)
+    array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, backend)
+    assert array is not None
+    return array
+
+
+def view(value: Any) -> View:
+    if rehearsal.get():
+        return stand_in(value)
+    return View(adopt(value, selection.current().backend))
+
+
+def stand_in(value: Any) -> View:
+    """An array with the same strides and alignment. Untouched pages cost nothing."""
+    array = adopt(value, "compile")
+    span = strides.span(array)
+    room = np.empty(len(span) + 16, np.uint8)
+    start = room.ctypes.data + (span.start - room.ctypes.data) % 16
+    address, dtype = start + array.address - span.start, array.type.dtype
+    return View(
+        foreign.describe(address, dtype, array.shape, array.strides, array.readonly, room, False)
+    )
+
+
+def temporary(shape: Sequence[int], dtype: DType) -> View:
+    """On a GPU it never visits the host, even if the call's arrays live there."""
+    if selection.current().backend == "cuda" and not rehearsal.get():
+        return view(DeviceArray(tuple(shape), dtype))
+    return view(np.empty(shape, dtype.numpy))
+
+
+def reshape(x: View, shape: Sequence[int]) -> View:
+    """A view if there is one, and else a copy."""
+    return temporary(shape, x.dtype) if 0 in shape else _host.reshape(x, shape)
+
+
+def part(x: View, axis: int, start: int, count: int, step: int) -> View:
+    old, shape, steps = x.array, list(x.shape), list(x.strides)
+    shape[axis], steps[axis] = count, step * steps[axis]
+    address = old.address + (start * x.strides[axis] if count else 0)
+    where = old.readonly, old.owner, old.on_gpu, old.stream
+    new = foreign.describe(address, x.dtype, tuple(shape), tuple(steps), *where)
+    return View(new._replace(deferred=old.deferred))
+
+
+def for_launch(value: Any) -> Any:
+    """What a facade's `launch` gets for an operand: on the host, a plain NumPy array."""
+    return value.array.owner if isinstance(value, View) and not value.array.on_gpu else value

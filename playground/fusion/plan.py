@@ -1,0 +1,136 @@
+"""A fused function traced for one kind of call: its graphs, its steps, and when they apply."""
+
+from __future__ import annotations
+
+import functools
+import time
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from playground.fusion import expansion, memory, partition, printing, reading, tracing, watching
+from playground.fusion.arguments import Arguments, Leaf
+from playground.fusion.building import Builder
+from playground.fusion.facade import FacadeOp
+from playground.fusion.graph import LAUNCH, Graph, Node, Value
+from playground.fusion.groups import Group, source_of
+from playground.fusion.options import Options
+from playground.fusion.sizes import Bindings
+from playground.fusion.steps import Call, HostStep, KernelStep
+from playground.ir import pass_manager
+from playground.ir.pass_manager import Stage
+from playground.language.values import is_constant
+from playground.runtime import builds
+from playground.runtime.views import View
+
+_TRACED = (
+    "The function is run on symbols, and each use of one adds an op on whole arrays. The types "
+    "name their sizes, so this one graph serves them all."
+)
+
+
+class Plan:
+    def __init__(self, function: types.FunctionType, arguments: Arguments, options: Options):
+        # Most plans are only ever run, so a stage's text is not made until it is asked for.
+        self._stages: list[Callable[[], Stage]] = []
+        self._began = time.perf_counter()
+        builder, self._keys, self._inputs = tracing.declare(arguments)
+        self.sources = builder.sources
+        graph, self.skeleton = tracing.record(builder, function, arguments, self._inputs)
+        self._note("graph", tracing.record, _TRACED, "", printing.print_graph, graph)
+        if options.graph_passes:
+            graph = self._run_passes(builder, graph, options.graph_passes)
+
+        facades = [node.payload for node in graph.nodes if isinstance(node.payload, FacadeOp)]
+        if facades:
+            graph = expansion.expand(builder, graph)
+            note = f"expanded {', '.join(dict.fromkeys(op.name for op in facades))}"
+            self._note(
+                "expand-graph", expansion.expand, expansion.ABOUT, note, printing.print_graph, graph
+            )
+
+        graph = tracing.with_own_outputs(builder, graph)
+        steps = partition.fuse(graph)
+        launches = [step for step in steps if isinstance(step, Group) or step.op == LAUNCH]
+        self.reasons = [why for step in launches if launches[1:] for why in _reasons(step)]
+        ops = _count(sum(not each.weak for node in graph.nodes for each in node.results[:1]), "op")
+        note = ". ".join([f"{ops} became {_count(len(launches), 'kernel')}", *self.reasons])
+        self._note(
+            "fuse", partition.fuse, partition.ABOUT, note, printing.print_steps, graph, steps
+        )
+
+        self.outputs, self._captured = graph.outputs, list(builder.captured.values())
+        self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
+        self.guards = watching.guards_for(function, [*arguments.statics, *facades])
+        if graph.subtracts_an_extreme():
+            # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
+            # of 0, and for a large y the exp of that overflows.
+            options = Options({"fma": False} | options.given)
+        self._steps = [
+            HostStep(step)
+            if isinstance(step, Node)
+            else KernelStep(step, _name(graph, step, launches), self.sources, options)
+            for step in steps
+        ]
+        self._last_read = {source_of(v): step for step in self._steps for v in step.inputs}
+
+    def _note(
+        self, name: str, maker: Any, about: str, note: str, text: Callable[..., str], *args: Any
+    ) -> None:
+        began, self._began = self._began, time.perf_counter()
+        facts = self._began - began, about, note, pass_manager.source_of(maker.__code__)
+        self._stages.append(lambda: Stage(name, "mlir", text(*args), *facts))
+
+    def _run_passes(self, builder: Builder, graph: Graph, passes: Sequence[Any]) -> Graph:
+        """They run in the worker, on the graph's text, and the graph is then read back."""
+        text = printing.print_graph(graph, for_passes=True)
+        made = builds.run_on_text(text, passes, self.sources, graph.name, self.stages())
+        self._stages += [functools.partial(replace, stage) for stage in made]
+        self._began = time.perf_counter()
+        return reading.read_graph(builder, graph, made[-1].text)
+
+    def stages(self) -> list[Stage]:
+        python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
+        first = Stage("python", "python", python + "\n", 0.0, "The function and its helpers.")
+        return [first, *(make() for make in self._stages)]
+
+    def bind(self, leaves: Sequence[Leaf]) -> Bindings | None:
+        """The sizes of a call, if this plan serves it."""
+        bindings = tracing.bind_sizes(self._keys, leaves)
+        try:
+            return bindings if all(holds(bindings) for holds in self._conditions) else None
+        except (ArithmeticError, ValueError):  # A new trace will meet it again, on the user's line.
+            return None
+
+    def start(self, bindings: Bindings, leaves: Sequence[Leaf]) -> Call:
+        arrays = (leaf.value for leaf in leaves if not is_constant(leaf.value))
+        call = Call(bindings, dict(zip(self._inputs, arrays, strict=True)))
+        call.arrays.update((value, memory.view(array)) for array, value in self._captured)
+        return call
+
+    def is_read(self, value: Value) -> bool:
+        """Whether a step reads this value back, or something other than our kernels writes it."""
+        return value in self._last_read or (value.node is not None and value.node.op == LAUNCH)
+
+    def run(self, call: Call) -> list[View]:
+        for step in self._steps:
+            step.run(call)
+            for value in map(source_of, step.inputs):  # Free each temporary as soon as possible.
+                if self._last_read[value] is step and value not in self.outputs:
+                    call.arrays.pop(value, None)
+        return [call.arrays[value] for value in self.outputs]
+
+
+def _reasons(step: Group | Node) -> list[str]:
+    if isinstance(step, Group):
+        return step.reasons
+    return [f"{step.title} is not fused with anything: it launches a kernel of its own"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _name(graph: Graph, group: Group, launches: Sequence[Group | Node]) -> str:
+    return f"{graph.name}.{launches.index(group) + 1}" if launches[1:] else graph.name

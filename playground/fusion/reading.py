@@ -1,0 +1,150 @@
+"""Reads a graph back from the MLIR that a user's passes left.
+
+Each op is added through the same rules as when it was traced, so a pass cannot make a graph whose
+shapes do not fit.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from playground.errors import CompileError
+from playground.fusion import attributes, elementwise, expansion, operations, symbols
+from playground.fusion.building import Builder
+from playground.fusion.facade import DECLARED, FacadeOp
+from playground.fusion.graph import (
+    CONSTANT,
+    MATMUL,
+    NUMBER,
+    REARRANGE,
+    REDUCTIONS,
+    RESHAPE,
+    SLICE,
+    Graph,
+    Node,
+    Value,
+)
+from playground.fusion.printing import PAYLOAD, size_text
+from playground.fusion.symbols import Symbol
+from playground.ir import edit
+from playground.ir.context import new_context
+from playground.ir.locations import name_of, spans_of
+from playground.language import dtypes
+from playground.passes.expand_facades import MARK
+
+_FIX = (
+    "have the pass use facade ops, the graph's own `pg.` ops, or elementwise ops of the arith and "
+    "math dialects"
+)
+
+
+def read_graph(builder: Builder, before: Graph, text: str) -> Graph:
+    """`before` is the graph that the passes were given."""
+    with new_context():
+        module = ir.Module.parse(text)
+        functions = edit.find(module.operation, {"func.func"})
+        entry = edit.body(functions[0]) if len(functions) == 1 else None
+        if entry is None or len(entry.arguments) != len(before.inputs):
+            raise _changed_signature(before)
+        reader, builder.nodes = _Reader(builder, before), []
+        known = dict(zip(entry.arguments, before.inputs, strict=True))
+        *ops, end = entry
+        for op in ops:
+            results = builder.run(
+                spans_of(op.location), reader.add, op, [known[v] for v in op.operands]
+            )
+            for value, result in zip(op.results, results, strict=True):
+                known[value], result.name = result, result.name or name_of(value) or ""
+        outputs = [known[value] for value in end.operands]
+    if len(outputs) != len(before.outputs) or any(each.weak for each in outputs):
+        raise _changed_signature(before)
+    return builder.finish(before.name, before.inputs, outputs)
+
+
+def _changed_signature(graph: Graph) -> CompileError:
+    return CompileError(
+        f"a pass changed what {graph.name} takes or returns, or added a function",
+        "have it change only the ops in the function's body",
+    )
+
+
+class _Reader:
+    def __init__(self, builder: Builder, before: Graph) -> None:
+        self.builder, self.before = builder, before
+        values = [*before.inputs, *(each for node in before.nodes for each in node.results)]
+        self.sizes = {size_text(size): size for value in values for size in value.shape}
+
+    def add(self, op: ir.OpView, inputs: list[Value]) -> list[Value]:
+        name, declared = edit.name(op), [self._declared(op, each.type) for each in op.results]
+        attrs = {key: attributes.from_mlir(op.attributes[key]) for key in op.attributes}
+        attrs.pop(MARK, None)
+        number = attrs.pop(PAYLOAD, None)
+        nodes = self.before.nodes
+        original = (
+            nodes[number] if number in range(len(nodes)) and nodes[number].op == name else None
+        )
+        try:
+            if name in DECLARED or (original and isinstance(original.payload, FacadeOp)):
+                facade = original.payload if original else DECLARED[name]()
+                made = facade(*map(Symbol, inputs), **attrs)
+                results = [each.value for each in (made if isinstance(made, tuple) else [made])]
+            else:
+                results = [self._primitive(op, inputs, attrs, declared[0], original)]
+            pairs = list(zip(results, declared, strict=True))
+        except (LookupError, TypeError, ValueError) as error:
+            raise CompileError(
+                f"a pass left a {name} with the wrong operands or attributes: {error!r}", _FIX
+            ) from None
+        return [
+            made if made.weak and wanted.weak else expansion.fit(made, wanted, name, "its type")
+            for made, wanted in pairs
+        ]
+
+    def _primitive(
+        self, op: ir.OpView, inputs: list[Value], attrs: Any, result: Value, original: Node | None
+    ) -> Value:
+        name, builder = edit.name(op), self.builder
+        if name in (CONSTANT, "arith.constant"):
+            value = attrs["value"]
+            value = value.get_splat_value().value if isinstance(value, ir.Attribute) else value
+            return symbols.lift(value, name)
+        if name in (NUMBER, SLICE) and original:
+            if [each.shape for each in inputs] == [each.shape for each in original.inputs]:
+                return builder.append(name, inputs, [result], attrs, original.payload).result
+        if name in (elementwise.CAST, elementwise.COPY):
+            return inputs[0]  # It is fitted to the result's type.
+        if name.startswith("pg.") and name[3:] in elementwise.FUNCTIONS:
+            return elementwise.apply(name[3:], inputs)
+        if name == elementwise.ARANGE and len(result.shape) == 1:
+            return builder.add(name, [], dtypes.i64, result.shape)
+        if name == MATMUL:
+            return operations.matmul(inputs[0], inputs[1], attrs.get("precision"), result.dtype)
+        if name in REDUCTIONS:
+            return operations.reduce(name[3:], inputs[0], attrs["axes"], keepdims=True)
+        if name == RESHAPE:
+            return operations.reshape(inputs[0], result.shape)
+        if name == REARRANGE:
+            shape, named = inputs[0].shape, [axis for axis in attrs["axes"] if axis >= 0]
+            if all(size == 1 or named.count(k) == 1 for k, size in enumerate(shape)):
+                return operations.rearrange(inputs[0], attrs["axes"])
+        if name.startswith(("arith.", "math.")) and len(op.results) == 1:
+            texts = {key: str(op.attributes[key]) for key in op.attributes}
+            shape = builder.sizes.broadcast([each.shape for each in inputs], name)
+            return builder.add(name, inputs, result.dtype, shape, texts)
+        raise CompileError(f"a pass left the op {name} in the graph, and no kernel can do it", _FIX)
+
+    def _declared(self, op: ir.OpView, type_: ir.Type) -> Value:
+        is_tensor = isinstance(type_, ir.RankedTensorType)
+        dtype = attributes.dtype_from(type_.element_type if is_tensor else type_)
+        shape = list(type_.shape) if is_tensor else []
+        if is_tensor and isinstance(type_.encoding, ir.ArrayAttr):
+            names = attributes.from_mlir(type_.encoding)
+            shape = [each if isinstance(each, int) else self.sizes.get(each, -1) for each in names]
+        if dtype is None or any(isinstance(size, int) and size < 0 for size in shape):
+            raise CompileError(
+                f"a pass gave {edit.name(op)} the type {type_}, which a graph cannot hold",
+                "use the type of a value that is already there: it names its sizes",
+            )
+        return Value(dtype, tuple(shape), not is_tensor and dtype in (dtypes.f64, dtypes.i64))

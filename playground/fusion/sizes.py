@@ -1,0 +1,121 @@
+"""What a trace knows and assumes about the sizes of a call.
+
+A function is traced with the sizes of one call at hand, but the graph holds only their names.
+Whatever the trace relied on becomes a condition. A later call that breaks one is traced afresh, so
+it gets either a graph of its own or an error on the line that is at fault.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from playground.errors import CompileError, LaunchError
+from playground.fusion.graph import Extent, Shape
+from playground.language import dims
+from playground.language.dims import Dim
+
+# The size of each Dim in one call, and the value of each number among its arguments, by name.
+Bindings = dict[Hashable, Any]
+Condition = Callable[[Bindings], bool]
+
+
+def value_of(size: Extent, bindings: Bindings) -> int:
+    return size if isinstance(size, int) else int(dims.evaluate(size, bindings.__getitem__))
+
+
+class ShapeError(CompileError, LaunchError):
+    """Shapes that do not fit. The fault may be the function's or the arguments', so it is both."""
+
+
+class Sizes:
+    def __init__(self, example: Bindings, named: set[Dim]) -> None:
+        self.example = example
+        self.conditions: list[Condition] = []
+        self._named = named  # Those that the user declared. The rest stand for one axis each.
+        self._equal_to: dict[Dim, Extent] = {}
+
+    def resolve(self, size: Extent) -> Extent:
+        """The size in the fewest Dims, by what has been found equal so far."""
+
+        def replace(dim: Dim) -> Extent:
+            return self.resolve(self._equal_to[dim]) if dim in self._equal_to else dim
+
+        resolved: Extent = dims.evaluate(size, replace)
+        return resolved
+
+    def now(self, size: Extent) -> int:
+        """Its value in the call being traced. Whatever is concluded from that needs a condition."""
+        if unknown := sorted(map(str, dims.dims_in(size) - self.example.keys())):
+            raise CompileError(
+                f"{unknown[0]} has no value, because no argument's annotation uses it",
+                f"use it in one, as in `x: pg.GlobalTensor[pg.f32, {unknown[0]}]`, or read x.shape",
+            )
+        try:
+            return value_of(size, self.example)
+        except ZeroDivisionError:
+            raise ShapeError(f"the size {size} divides by zero", "pass other sizes") from None
+
+    def holds(self, test: Callable[..., bool], *sizes: Extent) -> bool:
+        """The test's answer for these sizes, which from now on the trace depends on."""
+        answer = test(*map(self.now, sizes))
+        if not all(isinstance(size, int) for size in sizes):
+            self.conditions.append(lambda b: test(*(value_of(n, b) for n in sizes)) == answer)
+        return answer
+
+    def unify(self, a: Extent, b: Extent) -> bool:
+        """Whether two sizes are equal. Two Dims that the user named apart never are."""
+        a, b = self.resolve(a), self.resolve(b)
+        if a == b:
+            return True
+        if all(size in self._named or isinstance(size, int) for size in (a, b)):
+            return False
+        if not self.holds(int.__eq__, a, b):
+            return False
+        for dim, size in ((b, a), (a, b)):
+            if isinstance(dim, Dim) and dim not in self._named | dims.dims_in(size):
+                self._equal_to[dim] = size
+                break
+        return True
+
+    def broadcast(self, shapes: Sequence[Shape], what: str) -> Shape:
+        """NumPy's rule. A named Dim is never stretched, even in a call that makes it 1."""
+        rank = max(map(len, shapes), default=0)
+        result: list[Extent] = [1] * rank
+        for shape in shapes:
+            for axis, size in enumerate(shape, rank - len(shape)):
+                common = self._common(result[axis], size)
+                if common is None:
+                    listed = " and ".join(self.show(each) for each in shapes if each)
+                    raise self.mismatch(
+                        f"{what} cannot broadcast shapes {listed}", result[axis], size
+                    )
+                result[axis] = common
+        return tuple(map(self.resolve, result))
+
+    def _common(self, a: Extent, b: Extent) -> Extent | None:
+        a, b = self.resolve(a), self.resolve(b)
+        if a == 1 or b == 1:
+            return b if a == 1 else a
+        if self.unify(a, b):
+            return a
+        for narrow, wide in ((a, b), (b, a)):
+            parts = dims.dims_in(narrow)
+            if parts and not parts & self._named and self.now(narrow) == 1:
+                for dim in parts:  # It is stretched, so the graph must have it as a plain 1.
+                    self.unify(dim, self.now(dim))
+                return wide
+        return None
+
+    def show(self, shape: Shape) -> str:
+        return str(tuple(map(self.resolve, shape)))
+
+    def mismatch(self, problem: str, a: Extent, b: Extent) -> ShapeError:
+        a, b = self.resolve(a), self.resolve(b)
+        sides = [str(n) if isinstance(n, int) else f"{n} = {self.now(n)}" for n in (a, b)]
+        if all(size in self._named or isinstance(size, int) for size in (a, b)):
+            return ShapeError(
+                f"{problem}: {a} is not {b}",
+                "annotate the axes that must agree with the same pg.Dim, and one to stretch with 1",
+            )
+        return ShapeError(f"{problem}: {sides[0]} is not {sides[1]}", "pass sizes that agree")

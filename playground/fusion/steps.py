@@ -1,0 +1,164 @@
+"""Runs the steps of a fused call: launches each group's kernel, and makes views on the host."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import operator
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from playground.fusion import elementwise, kernels, memory, tiling
+from playground.fusion.arrangement import Arrangement, arrange
+from playground.fusion.domain import Recipe
+from playground.fusion.graph import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
+from playground.fusion.groups import Group, Read
+from playground.fusion.options import Options
+from playground.fusion.sizes import Bindings, value_of
+from playground.language.arithmetic import cdiv
+from playground.ops import _tiling
+from playground.runtime import selection
+from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.tile_kernel import TileKernel
+from playground.runtime.views import View
+from playground.sources import Sources
+
+_MOST_LAUNCHES = 256
+_TEMPLATES = {
+    "elementwise": kernels.fused_elementwise,
+    "matmul": kernels.fused_matmul,
+    "rows": kernels.fused_rows,
+}
+
+
+@dataclass
+class Call:
+    """The sizes of one call, and its arrays so far."""
+
+    bindings: Bindings
+    arrays: dict[Value, View] = field(default_factory=dict)
+
+    def shape_of(self, value: Value) -> tuple[int, ...]:
+        return tuple(value_of(size, self.bindings) for size in value.shape)
+
+    def destination(self, value: Value) -> View:
+        if value not in self.arrays:
+            self.arrays[value] = memory.temporary(self.shape_of(value), value.dtype)
+        return self.arrays[value]
+
+    def read(self, value: Value) -> Any:
+        """An array, a view of one, or a number."""
+        node = value.node
+        if node is None or node.op not in (CONSTANT, NUMBER, REARRANGE):
+            return self.arrays[value]
+        if node.op != REARRANGE:
+            return node.attrs["value"] if node.op == CONSTANT else node.payload(self.bindings)
+        source = self.read(node.inputs[0])
+        steps = [source.strides[axis] if axis >= 0 else 0 for axis in node.attrs["axes"]]
+        return source.restrided(self.shape_of(value), steps)
+
+
+class HostStep:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.inputs = node.inputs
+
+    def run(self, call: Call) -> None:
+        node, inputs = self.node, list(map(call.read, self.inputs))
+        if node.op == LAUNCH:
+            node.payload(*map(memory.for_launch, [*inputs, *map(call.destination, node.results)]))
+        elif node.op == RESHAPE:
+            call.arrays[node.result] = memory.reshape(inputs[0], call.shape_of(node.result))
+        else:
+            axis, start = node.attrs["axis"], value_of(node.payload, call.bindings)
+            count, step = call.shape_of(node.result)[axis], node.attrs["step"]
+            call.arrays[node.result] = memory.part(inputs[0], axis, start, count, step)
+
+
+class _FusedKernel(TileKernel):
+    def _bind(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> tuple[Any, list[Any]]:
+        """The code relies on no more alignment than its recipe allows."""
+        bound: Any
+        bound, values = super()._bind(args, kwargs, backend)
+        allowed = itertools.chain(args[-1].alignments, itertools.repeat(0))
+        bound.rows = tuple(map(operator.and_, bound.rows, allowed))
+        return bound, values
+
+
+class KernelStep:
+    """A group, with a kernel for each pattern of strides that it has met."""
+
+    def __init__(self, group: Group, name: str, sources: Sources, options: Options) -> None:
+        self.group, self._sources, self._fit = group, sources, options.fit_tiles
+        reads = [
+            read for node in group.nodes if node is not group.matmul for read in group.reads(node)
+        ]
+        outside = list(dict.fromkeys(r for r in reads if r.value.node not in group.members))
+        self._loads = [
+            *(group.reads(group.matmul) if group.matmul else ()),
+            *(read for read in outside if not read.value.weak),
+        ]
+        self._numbers = [r.value for r in outside if r.value.node and r.value.node.op == NUMBER]
+        self._operands: list[Read] = [*group.written(), *self._loads]
+        self.inputs = [read.value for read in self._loads]
+        self._arrays_type = _named([read.value for read in self._operands], len(group.stored))
+        checked = any(map(elementwise.can_fail, group.members))
+        self._kernel: Kernel = _FusedKernel(_TEMPLATES[group.kind], checked=checked)
+        self._kernel.__name__ = name
+        self._options = options.for_kernels
+        self._recipes: dict[Hashable, Recipe] = {}
+        self._launches: dict[Hashable, tuple[Launch, Arrangement, Recipe]] = {}
+
+    def run(self, call: Call) -> None:
+        arrays = [*map(call.destination, self.group.stored), *(call.arrays[v] for v in self.inputs)]
+        domain = [value_of(size, call.bindings) for size in self.group.domain]
+        key = selection.current(), *domain, *((a.strides, a.array.type) for a in arrays)
+        if key not in self._launches:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches.clear()
+            self._launches[key] = self._prepare(domain, arrays)
+        launch, arrangement, recipe = self._launches[key]
+        views = self._arrays_type(*arrangement.of(arrays))
+        sizes = tuple(arrangement.sizes[axis] for axis in recipe.pattern.unheld)
+        launch(views, tuple(map(call.read, self._numbers)), sizes, recipe)
+
+    def _prepare(
+        self, domain: list[int], arrays: Sequence[View]
+    ) -> tuple[Launch, Arrangement, Recipe]:
+        group = self.group
+        placed = [(array, read.axes) for array, read in zip(arrays, self._operands, strict=True)]
+        arrangement = arrange(group, domain, placed)
+        pattern, runs, sizes = arrangement.pattern, arrangement.runs, arrangement.sizes
+        known = [
+            size if self._fit or all(isinstance(group.domain[axis], int) for axis in run) else None
+            for run, size in zip(runs, sizes, strict=True)
+        ]
+        alignments = tiling.alignments(group, pattern, arrangement.of(arrays))
+        tile, options = tiling.choose(group, pattern, known, any(alignments))
+        stays = tiling.blocks_stay(group, pattern, tile, any(alignments))
+        on_gpu = selection.current().backend != "cpu"
+        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), stays
+        if choices not in self._recipes:
+            self._recipes[choices] = Recipe(
+                group, self._operands, self._numbers, self._sources, *choices
+            )
+        extents = (1,) * (len(sizes) - len(tile)) + tile
+        counts = zip(map(cdiv, sizes, extents), pattern.looped, strict=True)
+        blocks = math.prod(count for count, looped in counts if not looped)
+        blocks = min(blocks, _tiling.processors()) if stays else blocks
+        kernel = self._kernel.options(**options | self._options)
+        return kernel[blocks], arrangement, self._recipes[choices]
+
+
+def _named(values: Sequence[Value], stored: int) -> Any:
+    """A tuple type whose fields give the kernel's arguments their names in the IR."""
+    names: list[str] = []
+    for number, value in enumerate(values):
+        name = (
+            "out" if number < stored else re.sub(r"\W+", "_", value.name).strip("_") or "temporary"
+        )
+        names.append(f"{name}_{number}" if name in names else name)
+    return collections.namedtuple("Arrays", names, rename=True)

@@ -1,0 +1,76 @@
+"""The tile of a fused kernel, and what its code may assume about the alignment of its arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from playground.backends import variants
+from playground.backends.nvidia.tiles.machine import Rows
+from playground.fusion.arrangement import Pattern
+from playground.fusion.groups import Group
+from playground.language.tile_maths import sum_type
+from playground.ops import _tiling
+from playground.ops._tiling import Tiles, tile_size
+from playground.runtime import selection
+from playground.runtime.views import View
+
+# If one kernel must serve every size, its tile is the one that suits these.
+_TYPICAL_SIDE, _TYPICAL_SIDE_IN_BATCH, _TYPICAL_BATCH = 2048, 128, 64
+
+
+def alignments(group: Group, pattern: Pattern, views: Sequence[View]) -> tuple[int, ...]:
+    """For each array, the most that the code is to rely on.
+
+    A GPU has quicker code for rows that start and end on multiples of 16 bytes. Left to itself, the
+    compiler would build again for each mixture of such arrays. Here it is all of them or none.
+    """
+    if pattern.tiled == 1:
+        return tuple(Rows.ALIGNED * (view.ndim == 1) for view in views)
+    found = variants.rows_of([view.array for view in views], selection.current().backend)
+    wide = [
+        access.inner[-1] is not None and view.array.type.layout != "strided"
+        for access, view in zip(pattern.accesses, views, strict=True)
+    ]
+    stores = len(group.stored)
+    deciding = range(stores, stores + 2) if group.matmul else range(len(views))
+    quick = all(found[k] == Rows.BEST if wide[k] else not group.matmul for k in deciding)
+    return tuple(Rows.BEST * (quick and each) for each in wide)
+
+
+def choose(group: Group, pattern: Pattern, sizes: Sequence[int | None], aligned: bool) -> Tiles:
+    """A size is None if the choice must not depend on it."""
+    *outer, last = sizes[-pattern.tiled :]
+    if group.matmul:
+        count = math.prod(_TYPICAL_BATCH if size is None else size for size in sizes[:-3])
+        typical = _TYPICAL_SIDE_IN_BATCH if sizes[:-3] else _TYPICAL_SIDE
+        shape = [count, *(typical if size is None else size for size in sizes[-3:])]
+        a, b = (each.dtype for each in group.matmul.inputs)
+        total = group.matmul.result.dtype
+        # Operands that the dot itself must convert take the slow way, as unaligned ones do.
+        dtype = a if a is b and sum_type(a) is total else total
+        direct = aligned and a is b is dtype
+        return _tiling.for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
+
+    # On a GPU that is 8 elements for each thread of 4 warps, which leaves room for many values.
+    volume, options = (1024, {"num_warps": 4}) if _tiling.chip() else (4096, {})
+    volume = 1024 if group.reduced else volume
+    if not outer:
+        return Tiles((tile_size(last or volume, volume),), options)
+    turned = any(access.flipped for access in pattern.accesses)
+    width = math.isqrt(volume) if turned else volume // 8 if group.reduced else volume // 16
+    if last is not None and not turned:  # A whole row, if the sizes are there to say it fits.
+        width = volume if pattern.looped[-1] or not group.reduced else width
+    width = tile_size(last or width, width, 8)
+    return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
+
+
+def blocks_stay(group: Group, pattern: Pattern, tile: Sequence[int], aligned: bool) -> bool:
+    """Whether each block takes many tiles. That pays where other warps load for it: on Hopper."""
+    chip = _tiling.chip()
+    if not (group.matmul and aligned and chip and chip.capability == 90 and tile[0] == 128):
+        return False
+    a, b = (each.dtype for each in group.matmul.inputs)
+    # The loop keeps each whole tile's addresses in registers. There is room for a residual's.
+    whole = sum(None not in access.inner for access in pattern.accesses)
+    return a is b and a.is_float and a.bits == 16 and whole <= 4

@@ -1,0 +1,145 @@
+"""Runs a fused function on symbols, and so records its graph."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any, TypeVar, TypeVarTuple
+
+from playground.errors import CompileError, LaunchError
+from playground.frontend.declarations import Generics, Mismatch
+from playground.fusion import elementwise, symbols
+from playground.fusion.arguments import Arguments, Hole, Leaf, fill, map_leaves
+from playground.fusion.building import Builder
+from playground.fusion.graph import REARRANGE, RESHAPE, SLICE, Extent, Graph, Value
+from playground.fusion.numbers import Number
+from playground.fusion.sizes import Bindings, ShapeError, Sizes
+from playground.fusion.symbols import Symbol
+from playground.language.dims import Dim, Size
+from playground.language.generics import written
+from playground.language.values import is_constant
+
+
+def bind_sizes(keys: Sequence[Any], leaves: Sequence[Leaf]) -> Bindings:
+    """`keys` has the name of each number, and for each array a Dim for each axis."""
+    bindings: Bindings = {}
+    for key, leaf in zip(keys, leaves, strict=True):
+        if type(key) is str:
+            bindings[key] = leaf.value
+        else:
+            bindings.update(zip(key, leaf.value.shape, strict=True))
+    return bindings
+
+
+def declare(arguments: Arguments) -> tuple[Builder, list[Any], list[Value]]:
+    """Check the annotations. The result has the keys for `bind_sizes`, and the graph's inputs."""
+    keys: list[Any] = []
+    arrays = [leaf for leaf in arguments.leaves if not is_constant(leaf.value)]
+    named: dict[Dim, Leaf] = {}
+    for leaf in arguments.leaves:
+        if is_constant(leaf.value):
+            keys.append(leaf.name)
+            continue
+        own = [Dim(f"{leaf.name}.shape[{axis}]") for axis in range(len(leaf.value.shape))]
+        for axis, dim in enumerate(_declared(arguments.function, leaf)):
+            if isinstance(dim, Dim) and dim not in named:
+                own[axis], named[dim] = dim, leaf
+        keys.append(own)
+
+    sizes = Sizes(bind_sizes(keys, arguments.leaves), set(named))
+    generics, inputs = Generics(lambda *_: None), []
+    for leaf, own in zip(arrays, (key for key in keys if type(key) is list), strict=True):
+        dtype, declared = leaf.value.dtype, _declared(arguments.function, leaf)
+        try:
+            if leaf.annotation:
+                generics.match_tensor(leaf.annotation, dtype, leaf.value.shape, leaf.name)
+        except Mismatch as mismatch:
+            raise mismatch.at_launch(arguments.function, leaf.name) from None
+        for axis, (dim, size) in enumerate(zip(declared, leaf.value.shape, strict=True)):
+            # As in a kernel, a TypeVar binds a size at compile time.
+            wanted = size if isinstance(dim, TypeVar | TypeVarTuple) else dim
+            if wanted is not None and not sizes.unify(wanted, own[axis]):
+                raise _disagreement(arguments.function, leaf, axis, wanted, sizes, named)
+        inputs.append(Value(dtype, tuple(own), name=leaf.name))
+    return Builder(sizes), keys, inputs
+
+
+def _declared(function: str, leaf: Leaf) -> list[Any]:
+    rank = len(leaf.value.shape)
+    declared: list[Any] = leaf.annotation.dims_for(rank) if leaf.annotation else [None] * rank
+    if len(declared) != rank:
+        raise Mismatch(
+            f"has rank {rank}, but is annotated {leaf.annotation}, of rank {len(declared)}",
+            "reshape it, or change the annotation's dims",
+        ).at_launch(function, leaf.name)
+    return declared
+
+
+def _disagreement(
+    function: str, leaf: Leaf, axis: int, wanted: Extent, sizes: Sizes, named: dict[Dim, Leaf]
+) -> LaunchError:
+    reason = f"its annotation says {written(wanted)}"
+    if isinstance(wanted, Dim):
+        reason = f"`{named[wanted].name}` has made {wanted} {sizes.now(wanted)}"
+    elif isinstance(wanted, Size):
+        reason += f", which is {sizes.now(wanted)}"
+    error = ShapeError(
+        f"argument `{leaf.name}` of {function} has size {leaf.value.shape[axis]} on axis {axis}, "
+        f"but {reason}",
+        "pass arrays whose sizes agree, or give that axis its own pg.Dim",
+    )
+    error.argument = leaf.name
+    return error
+
+
+def record(
+    builder: Builder, function: types.FunctionType, arguments: Arguments, inputs: Sequence[Value]
+) -> tuple[Graph, Any]:
+    """The graph, and what the function returned, with a Hole for each of the graph's outputs."""
+    builder.label(function.__code__)
+    outputs: list[Value] = []
+
+    def output(result: Any) -> Any:
+        if result is None:
+            return None
+        outputs.append(symbols.array(result, f"the result of {arguments.function}"))
+        return Hole(len(outputs) - 1)
+
+    def run() -> Any:
+        arrays = iter(inputs)
+        stand_ins = [
+            _number(leaf.name) if is_constant(leaf.value) else Symbol(next(arrays))
+            for leaf in arguments.leaves
+        ]
+        signature = inspect.signature(function, follow_wrapped=False)
+        bound = inspect.BoundArguments(signature, fill(arguments.skeleton, stand_ins))
+        return map_leaves(output, function(*bound.args, **bound.kwargs))
+
+    skeleton = builder.run([], run)
+    if not outputs:
+        raise CompileError(
+            f"{arguments.function} returns no array",
+            "return the result: a fused function cannot change its arguments",
+        )
+    return builder.finish(arguments.function, inputs, outputs), skeleton
+
+
+def _number(name: str) -> Number:
+    return Number(name, lambda bindings: bindings[name])
+
+
+def with_own_outputs(builder: Builder, graph: Graph) -> Graph:
+    """Each output must be a new array, so one that is a view, an input or a repeat is copied."""
+    builder.nodes, outputs = [], []
+    for value in graph.outputs:
+        node = value.node
+        if node is None or node.op in (REARRANGE, RESHAPE, SLICE) or value in outputs:
+            copy = elementwise.COPY, [value], value.dtype, value.shape
+            value = builder.run(node.spans if node else [], builder.add, *copy)
+        outputs.append(value)
+    # Each copy goes straight after what it copies, where it can join the kernels that follow.
+    places: dict[Any, int] = {node: k for k, node in enumerate(graph.nodes)}
+    places |= {copy: places.get(copy.inputs[0].node, -1) for copy in builder.nodes}
+    builder.nodes = sorted(places, key=places.__getitem__)
+    return builder.finish(graph.name, graph.inputs, outputs)

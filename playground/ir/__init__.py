@@ -1,0 +1,1 @@
+"""What every pass stands on: editing helpers, attributes, the pass manager and analyses."""

@@ -1,0 +1,247 @@
+"""Reads what follows a marker such as `onednn_verbose`, in every generation of the format.
+
+    [vN,][timestamp,][component,]operation,engine,primitive,impl,prop_kind,descriptors,attributes,
+    aux,problem[,time]
+
+0.x has no engine, and nothing before 1.1 has attributes. Each line's own form says which it is,
+since excerpts lose their headers and joined logs have several.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from playground.onednn import fields, problems
+from playground.onednn.attributes import Attributes, parse_attributes
+from playground.onednn.descriptors import MemoryDescriptor, parse_descriptors
+from playground.onednn.entry import PARTITION_FIELDS, Entry
+from playground.onednn.fields import Damage, FrozenMap, quoted
+from playground.onednn.post_ops import Eltwise, activation_of, in_todays_maths
+
+_HEAD = re.compile(
+    r",(?:v(\d{1,4}),)?(?:(\d{1,19}(?:\.\d+)?),)?(?:(primitive|graph|common|ukernel|kernel),)?"
+    r"([^,]*),?",
+    re.ASCII,
+)
+_RECORD = re.compile(r"exec|(?:create|create_nested|compile)(?::(?!check|dispatch|debug)\w+)?")
+_MESSAGE = re.compile(
+    r"info|error|warn(?:ing)?|debug\w*|ocl|\w+:(?:check|dispatch|external|debug\w*)"
+)
+_ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim|ptx)(?::\d+)?", re.ASCII)
+_RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)
+_TENSOR_SIZES = re.compile(r"\bin\d+_\w+:\d+:\w+:\w+:([\dx]+)", re.ASCII)
+_PLAIN_TIME = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?\n")
+_MOST_REMEMBERED = 4096
+_TEMPLATE = (
+    *("engine", "primitive", "implementation", "prop_kind", "memory_descriptors", "attributes"),
+    *("auxiliary", "problem_desc", "exec_time"),
+)
+
+
+class _Body(NamedTuple):
+    """The fields of an Entry that stay the same from one call of a primitive to the next."""
+
+    engine: str
+    prim_kind: str
+    impl: str
+    prop_kind: str
+    descriptors: tuple[MemoryDescriptor, ...]
+    attributes: Attributes
+    aux: FrozenMap[str]
+    shapes: str
+
+
+_before_the_times = attrgetter("operation", *_Body._fields)
+
+
+class RecordReader:
+    """It remembers what the last header said of its run."""
+
+    def __init__(self) -> None:
+        self.expects_times = False
+        self._before_3 = False
+        self._template: list[str] | None = None  # Only one that is not the usual one.
+        # For each whole line up to its time: the entry's fields before the times, and after them.
+        self._seen: dict[str, tuple[tuple[Any, ...], str, int]] = {}
+
+    def repeat(self, text: str, line: int) -> Entry | None:
+        """The entry, if this whole line has been remembered with another time. Most lines have."""
+        start, _, time = text.rpartition(",")
+        if (seen := self._seen.get(start)) and _PLAIN_TIME.fullmatch(time):
+            values: Any = (*seen[0], float(time), None, seen[1], seen[2], line)
+            return Entry(*values)
+        return None
+
+    def remember(self, text: str, entry: Entry) -> None:
+        """`entry` is all that the whole line `text` gave."""
+        start, _, time = text.rpartition(",")
+        if entry.timestamp_ms is None and entry.time_ms is not None and not self._template:
+            if _PLAIN_TIME.fullmatch(time):
+                if len(self._seen) >= _MOST_REMEMBERED:
+                    self._seen.clear()
+                self._seen[start] = _before_the_times(entry), entry.component, entry.version
+
+    def read(self, marker: str, text: str, line: int) -> Entry | None:
+        """The record, or None for a header or a diagnostic. Anything else raises Damage."""
+        head = _HEAD.match(text)
+        if head is None:
+            raise Damage("its fields are missing, or are not separated by commas")
+        version, stamp, component, operation = head.groups()
+        rest = text[head.end() :]
+        if not _RECORD.fullmatch(operation):
+            # A backend's remarks start with its engine, but so would a record that lost a field.
+            remark = _ENGINE.fullmatch(operation) and ":blocked:" not in rest
+            if not (remark or _MESSAGE.fullmatch(operation)):
+                raise Damage(f"{quoted(operation)} is not an operation, such as exec or create")
+            if operation == "info" and component in (None, "primitive"):
+                self._note(rest)
+            return None
+        if version not in (None, "0", "1"):
+            raise Damage(f"its format is v{version}, and only v0 and v1 are known")
+        if "..." in rest or "…" in rest:
+            raise Damage("it is cut short by an ellipsis")
+        if not rest.isprintable():
+            rest = " ".join(rest.split())  # Such as the no-break spaces of a web page.
+            if not rest.isprintable():
+                raise Damage("it has a control character in it")
+
+        if component == "graph":
+            body, time = _partition(rest.split(","))
+        else:
+            values = self._in_todays_order(rest.split(","), marker)
+            time = values.pop() if len(values) == len(_TEMPLATE) else None
+            before_3 = self._before_3 or marker in ("mkldnn", "dnnl")
+            body = _body(tuple(values), component == "kernel", before_3)
+            if time is None and not problems.looks_whole(
+                body.prim_kind, body.shapes, body.descriptors
+            ):
+                raise Damage(f"it is cut short in its problem, {quoted(body.shapes)}")
+        return Entry(
+            operation,
+            *body,
+            None if time is None else _time(time),
+            None if stamp is None else float(stamp),
+            component or "primitive",
+            int(version or 0),
+            line,
+        )
+
+    def _note(self, info: str) -> None:
+        name, _, value = info.partition(":")
+        before = self._before_3, self._template
+        if release := _RELEASE.search(info):
+            self._before_3, self._template, self.expects_times = int(release[1]) < 3, None, True
+        elif name in ("template", "prim_template"):
+            names = value.removeprefix("timestamp,").removeprefix("operation,").split(",")
+            usable = set(names) >= set(_TEMPLATE[:-1]) and tuple(names) != _TEMPLATE[: len(names)]
+            self._template, self.expects_times = names if usable else None, "exec_time" in names
+        if before != (self._before_3, self._template):
+            self._seen.clear()
+
+    def _in_todays_order(self, values: list[str], marker: str) -> list[str]:
+        """The fields of `_TEMPLATE`, but for the time if there is none."""
+        count = len(values)
+        if self._template and count == len(self._template):
+            by_name = dict(zip(self._template, values, strict=True))
+            return [by_name[name] for name in _TEMPLATE if name in by_name]
+        if marker == "mkldnn":
+            if not _ENGINE.fullmatch(values[0]):
+                values.insert(0, "cpu")
+            if len(values) < len(_TEMPLATE):
+                values.insert(5, "")
+        elif count == 8 and values[1] == "gemm_api" and fields.is_real(values[7]):
+            values.insert(6, "")
+        if len(values) < len(_TEMPLATE) - 1:
+            raise Damage(f"it is cut short, or wrapped, after {count + 1} fields")
+        if len(values) > len(_TEMPLATE):
+            raise Damage("it has too many fields: other output may have run into it")
+        return values
+
+
+def _time(text: str) -> float:
+    time = fields.real(text, "the time")
+    if not 0 <= time < math.inf:
+        raise Damage(f"the time is {quoted(text)}, which nothing can take")
+    return time
+
+
+def _engine(text: str) -> str:
+    if not _ENGINE.fullmatch(text):
+        raise Damage(f"{quoted(text)} is not an engine, such as cpu or gpu:0")
+    return text
+
+
+# Lines that differ in their timestamps or their operations share this.
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
+    engine, prim_kind, impl, prop_kind, tensors, attributes, aux, shapes = map(str.strip, values)
+    if not prim_kind:
+        raise Damage("it names no primitive")
+    if not re.fullmatch("undef|(?:for|back)ward[a-z_]*|", prop_kind):
+        raise Damage(f"{quoted(prop_kind)} is not a direction, such as forward_inference")
+    descriptors, since_3_2 = parse_descriptors(tensors)
+    body = _Body(
+        _engine(engine),
+        prim_kind,
+        impl,
+        prop_kind,
+        descriptors,
+        parse_attributes(attributes),
+        _aux(aux),
+        shapes,
+    )
+    if not ours:  # A kernel of ours may take no tensor at all.
+        problems.require_readable(prim_kind.removesuffix("_v2"), shapes)
+        if not descriptors:
+            raise Damage("it has no memory descriptors")
+    return body if since_3_2 else _restated(body, before_3)
+
+
+@functools.lru_cache(maxsize=1024)
+def _aux(text: str) -> FrozenMap[str]:
+    pairs = [word.partition(":") for word in text.split()]
+    for key, colon, _ in pairs:
+        if not colon or not key[:1].isalpha() or key.startswith("attr-"):
+            raise Damage(f"{quoted(text)} is not auxiliary information: a field may be missing")
+    for key, _, value in pairs:
+        if key in ("alpha", "beta", "p", "eps", "axis"):
+            fields.real(value, key)
+    # Reorders before 1.1 say `num:1`, which tells nothing.
+    return fields.without_repeats((k, v) for k, _, v in pairs if (k, v) != ("num", "1"))
+
+
+def _restated(body: _Body, before_3: bool) -> _Body:
+    """The line will print in today's format, where two activations mean something else."""
+    attributes, aux = body.attributes, body.aux
+    post_ops = tuple(
+        in_todays_maths(op, before_3) if isinstance(op, Eltwise) else op
+        for op in attributes.post_ops
+    )
+    if post_ops != attributes.post_ops:
+        attributes = replace(attributes, post_ops=post_ops)
+    if body.prim_kind == "eltwise":
+        logged = activation_of(aux)
+        if (op := in_todays_maths(logged, before_3)) != logged:
+            values = {"alg": op.alg, "alpha": fields.shown(op.alpha), "beta": fields.shown(op.beta)}
+            aux = FrozenMap({**aux, **values})
+    return body._replace(attributes=attributes, aux=aux)
+
+
+def _partition(values: list[str]) -> tuple[_Body, str | None]:
+    """A line of the graph API. Early releases name no implementation."""
+    time = values.pop() if fields.is_real(values[-1]) else None
+    if len(values) == 8:
+        values.insert(7, "")
+    if len(values) != 9 or not values[6].startswith("fpm:") or not values[8].endswith("backend"):
+        raise Damage("it lacks the fields of a graph partition")
+    engine, id_, kind, ops, formats, tensors, fpm, impl, backend = values
+    aux = zip(PARTITION_FIELDS, (id_, ops, formats, tensors, fpm[4:], backend), strict=True)
+    shapes = ":".join(_TENSOR_SIZES.findall(tensors))
+    return _Body(
+        _engine(engine), kind, impl, "undef", (), Attributes(), FrozenMap(aux), shapes
+    ), time

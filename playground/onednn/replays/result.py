@@ -1,0 +1,114 @@
+"""`pg.verbose.replay`, and what it returns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from playground.bench.bench import SECONDS, bench
+from playground.bench.benchmark import Benchmark
+from playground.bench.results import Timing, duration
+from playground.errors import Error
+from playground.fusion.compiled import CompiledGraph
+from playground.onednn import tables
+from playground.onednn.entry import Entry
+from playground.onednn.refusals import ReplayError
+from playground.onednn.replays import inputs, primitives, reference
+from playground.onednn.replays.plan import Plan
+from playground.runtime import selection
+from playground.runtime.device_array import to_device
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class _Logged(Timing):
+    def _summary(self) -> str:
+        return super()._summary() if self.samples[1:] else duration(self.median)
+
+
+class Replay:
+    """An entry that has run as a fused function, and agreed with NumPy. It shows as the explorer.
+
+    function: the fused function, which takes `inputs` as keywords.
+    output, expected: its result in dst's layout, and NumPy's, rounded to dst's type.
+    max_error: the largest difference between those.
+    notes: where the replay differs from what was logged.
+    """
+
+    def __init__(self, entry: Entry, seed: int, logged_ms: Sequence[float]) -> None:
+        plan = Plan(entry)
+        self.entry, self.notes, self._logged_ms = entry, plan.notes, logged_ms
+        self.inputs = inputs.make(plan, seed)
+        self._target = selection.current()
+        self.function = primitives.fused_function(plan).on(self._target.name)
+        self.output = self.function(**self.inputs, out=plan.dst.allocate())
+        self.expected, wrong, lost, self.max_error = reference.check(plan, self.inputs, self.output)
+        if wrong:
+            raise ReplayError(
+                f"our kernel for this {plan.kind} disagrees with NumPy in {wrong:,} of "
+                f"{self.output.size:,} results, by up to {self.max_error:.3g}",
+                f"report it as a fault of ours, with the line {entry}",
+            )
+        if lost > self.output.size / 2:
+            self.notes.append("most results are NaN or infinite, so the check proves little")
+        if not logged_ms:
+            self.notes.append("the log has no time for running it")
+
+    def _arguments(self) -> dict[str, Any]:
+        return {**self.inputs, "out": self.output}
+
+    @functools.cached_property
+    def compiled(self) -> CompiledGraph:
+        """Its `.kernels` and `.stages`, as `function.compile(...)` gives them."""
+        return self.function.compile(**self._arguments())
+
+    def bench(self, seconds: float = SECONDS) -> Benchmark:
+        """Time it with `pg.bench`. The logged time of an exec record is the baseline "logged"."""
+        arrays = self._arguments()
+        if self._target.is_simulated:
+            raise ReplayError("the simulator's speed means nothing", 'replay it on "cpu" or "cuda"')
+        with selection.assume(self._target):
+            if self._target.backend == "cuda":  # Or the time would be that of the transfers.
+                arrays = {name: to_device(each) for name, each in arrays.items()}
+            result = bench(self.function, **arrays, seconds=seconds)
+        logged = tuple(max(each * 1e-3, 1e-9) for each in self._logged_ms)
+        name = f"logged on {self.entry.engine}, by {self.entry.impl or 'oneDNN'}"
+        baselines = {"logged": _Logged(name, logged)} if logged else {}
+        return replace(result, name=f"our {result.name}", baselines=baselines)
+
+    def plot(self) -> Figure:
+        """A new matplotlib figure of our time beside the logged one."""
+        figure: Figure = self.bench().plot()
+        return figure
+
+    def __repr__(self) -> str:
+        kernels = tables.counted(len(self.compiled.kernels), "kernel")
+        head = f"{self.entry.prim_kind} {self.entry.shapes}: {kernels} for {self.compiled.target}"
+        notes = [f"  note: {note}" for note in self.notes]
+        return "\n".join([f"{head}, within {self.max_error:.2g} of NumPy", *notes])
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.compiled._repr_mimebundle_(**options)
+
+
+def replay(entry: Entry, *, among: Sequence[Entry] = (), seed: int = 0) -> Replay:
+    """Run an entry as a fused kernel on random data, and check it. ReplayError says why not.
+
+    Its logged time is that of all the equal entries `among` these, or else its own.
+    """
+    try:
+        if not isinstance(entry, Entry):
+            raise ReplayError(
+                f"replay takes one entry, not a {type(entry).__name__}",
+                "pass log.entries[k], or log.breakdown()[k].slowest",
+            )
+        # Comparing the shapes first spares a long log the slower comparison.
+        calls = [each for each in among if each.shapes == entry.shapes and each == entry] or [entry]
+        times = [e.time_ms for e in calls if e.time_ms is not None and e.operation == "exec"]
+        return Replay(entry, seed, times)
+    except Error as error:
+        error.drop_frames()
+        raise

@@ -1,0 +1,305 @@
+"""Turns an entry into the arguments that make oneDNN's benchdnn run the same problem."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from playground.onednn import fields, problems
+from playground.onednn.attributes import FpMath, Quantization
+from playground.onednn.descriptors import MemoryDescriptor
+from playground.onednn.entry import Entry
+from playground.onednn.post_ops import Depthwise, Eltwise, PostOp, PReLU, activation_of
+from playground.onednn.refusals import LogError
+
+# An option whose value is empty is left out.
+_Options = dict[str, object]
+
+_DIRECTIONS = {
+    "forward_training": "FWD_D",
+    "forward_inference": "FWD_I",
+    "backward_data": "BWD_D",
+    "backward_weights": "BWD_W",
+    "backward": "BWD_DW",
+}
+_POLICIES = {0: "common", 1: "per_dim_0", 2: "per_dim_1", 3: "per_dim_01", 4: "per_dim_2"}
+_POLICIES |= {8: "per_dim_3"}
+_SRC, _WEI, _DST = ("src", "data", "diff_src"), ("wei", "diff_wei"), ("dst", "diff_dst", "data")
+
+
+def _tag(tensor: MemoryDescriptor | None) -> str:
+    if tensor is None:
+        return ""
+    # Weights that carry a compensation cannot be asked for by their tag.
+    chosen = tensor.is_library_chosen or (tensor.arg == "wei" and tensor.flags.bits)
+    return "any" if chosen else tensor.tag
+
+
+def _dtype(tensor: MemoryDescriptor | None) -> str:
+    return "" if tensor is None else tensor.dtype.replace("undef", "f32")
+
+
+def _each(part: Callable[[MemoryDescriptor], str], *tensors: MemoryDescriptor | None) -> str:
+    return ":".join(part(tensor) for tensor in tensors if tensor)
+
+
+def _ends(entry: Entry) -> tuple[MemoryDescriptor | None, MemoryDescriptor | None]:
+    """With a depthwise post-op, what benchdnn calls dst is the tensor between the convolutions."""
+    return entry.descriptor(*_SRC), entry.descriptor("src_fused") or entry.descriptor(*_DST)
+
+
+def _aux(entry: Entry, *names: str) -> _Options:
+    return {name: entry.aux.get(name, "") for name in names}
+
+
+def _alg(entry: Entry) -> _Options:
+    return {"alg": entry.aux.get("alg", "").removeprefix(f"{entry.kind}_")}
+
+
+def _strided(tags: Mapping[str, MemoryDescriptor | None]) -> _Options:
+    """A tensor with gaps is given by its strides, in place of its tag."""
+    options: _Options = {}
+    strides = []
+    for name, tensor in tags.items():
+        gaps = tensor.strides if tensor and tensor.order and _tag(tensor) != "any" else ()
+        options[name] = "" if gaps else _tag(tensor)
+        strides.append("x".join(map(str, gaps)))
+    return options | {"strides": ":".join(strides) if any(strides) else ""}
+
+
+def _with_weights(entry: Entry) -> _Options:
+    (src, dst), wei = _ends(entry), entry.descriptor(*_WEI)
+    bias = entry.descriptor("bia", "diff_bia")
+    return {
+        **_alg(entry),
+        "bia_mask": "" if bias is None or bias.mask is None else bias.mask,
+        "dt": _each(_dtype, src, wei, dst),
+        "bia-dt": _dtype(bias),
+        **_strided({"stag": src, "wtag": wei, "dtag": dst}),
+        **_aux(entry, "runtime_dims_masks"),
+    }
+
+
+def _in_place(entry: Entry, *aux: str) -> _Options:
+    """These drivers need a real tag, even if the library chose it."""
+    src, _ = _ends(entry)
+    return {**_aux(entry, *aux), "dt": _dtype(src), "tag": src.tag if src else ""}
+
+
+def _src_to_dst(entry: Entry, *aux: str) -> _Options:
+    sources = [each for each in entry.descriptors if each.arg in ("src", "data")]
+    sources = sources or [each for each in entry.descriptors if each.arg == "diff_src"]
+    dst = _ends(entry)[1]
+    if entry.kind == "binary":
+        sources = sources[:2]  # A select's condition has a fixed type.
+    # A concat's sources must all have one type, and benchdnn takes it once.
+    types = _each(_dtype, *sources[: 1 if entry.kind == "concat" else None])
+    tags = {"stag": _each(_tag, *sources), "dtag": _tag(dst)}
+    return {**_alg(entry), **_aux(entry, *aux), "sdt": types, "ddt": _dtype(dst), **tags}
+
+
+def _compensation(tensor: MemoryDescriptor | None) -> str:
+    flags = tensor.flags if tensor else None
+    masks = {"s8s8_comp": flags.s8_comp_mask, "zp_comp": flags.zp_comp_mask} if flags else {}
+    return "+".join(f"{name}:{mask}" for name, mask in masks.items() if mask is not None)
+
+
+def _reorder(entry: Entry) -> _Options:
+    src, dst = _ends(entry)
+    return {
+        **_src_to_dst(entry, "runtime-dim-mask"),
+        **_strided({"stag": src, "dtag": dst}),
+        "iflag": _compensation(src),
+        "oflag": _compensation(dst),
+        "cross-engine": entry.engine if entry.engine[3:4] == "2" else "",
+    }
+
+
+def _norm(entry: Entry) -> _Options:
+    ends = _ends(entry)
+    return {
+        "flags": entry.aux.get("flags", "").replace("S", "CH"),
+        "dt": _each(_dtype, *ends),
+        "tag": _each(_tag, *ends),
+        "ss_dt": _dtype(entry.descriptor("scale", "shift")),
+        "stat_tag": _tag(entry.descriptor("stats")),
+    }
+
+
+def _prelu(entry: Entry) -> _Options:
+    tensors = entry.descriptor(*_SRC), entry.descriptor(*_WEI)
+    return {"sdt": _each(_dtype, *tensors), "stag": _each(_tag, *tensors)}
+
+
+def _rnn(entry: Entry) -> _Options:
+    layers = [entry.descriptor(name) for name in ("src_layer", "wei_layer", "dst_layer")]
+    dtypes = {_dtype(each) for each in layers}
+    if len(dtypes) != 1:
+        raise LogError("benchdnn has no single name for this RNN's mix of data types")
+    direction = entry.aux.get("direction", "").rpartition("_")[2]
+    return {
+        "alg": entry.aux.get("alg", "").upper(),
+        "direction": direction,
+        "activation": entry.aux.get("activation", "").partition("eltwise_")[2].upper(),
+        **_aux(entry, "flags"),
+        "cfg": dtypes.pop(),
+        "tag": _each(_tag, *layers),
+        "with-peephole": "true" if entry.descriptor("wei_peephole") else "",
+        "with-projection": "true" if entry.descriptor("wei_proj") else "",
+    }
+
+
+def _surviving(op: Eltwise) -> Eltwise:
+    """3.0 dropped two activations that others can stand for."""
+    if op.alg == "eltwise_bounded_relu":
+        return Eltwise("eltwise_clip", 0.0, op.alpha, op.scale)
+    return (
+        Eltwise("eltwise_soft_relu", -1.0, 0.0, op.scale) if op.alg.endswith("logsigmoid") else op
+    )
+
+
+def _eltwise(entry: Entry) -> _Options:
+    op = _surviving(activation_of(entry.aux))
+    alpha, beta = map(fields.shown, (op.alpha, op.beta))
+    return {"alg": op.alg, "alpha": alpha, "beta": beta, **_in_place(entry)}
+
+
+def _pooling(entry: Entry) -> _Options:
+    return _in_place(entry, "alg") | {"dt": _each(_dtype, *_ends(entry))}
+
+
+def _resampling(entry: Entry) -> _Options:
+    return _src_to_dst(entry) | {"stag": "", "dtag": "", "tag": _in_place(entry)["tag"]}
+
+
+def _lrn(entry: Entry) -> _Options:
+    return {"alg": str(_alg(entry)["alg"]).partition("_")[0].upper(), **_in_place(entry)}
+
+
+_DRIVERS: dict[str, tuple[str, Callable[[Entry], _Options]]] = {
+    "batch_normalization": ("bnorm", lambda entry: _in_place(entry, "flags")),
+    "binary": ("binary", _src_to_dst),
+    "concat": ("concat", lambda entry: _src_to_dst(entry, "axis")),
+    "convolution": ("conv", _with_weights),
+    "deconvolution": ("deconv", _with_weights),
+    "eltwise": ("eltwise", _eltwise),
+    "gemm_api": ("matmul", _with_weights),
+    "group_normalization": ("gnorm", _norm),
+    "inner_product": ("ip", _with_weights),
+    "layer_normalization": ("lnorm", _norm),
+    "logsoftmax": ("softmax", lambda entry: _src_to_dst(entry, "axis") | {"alg": "logsoftmax"}),
+    "lrn": ("lrn", _lrn),
+    "matmul": ("matmul", _with_weights),
+    "pooling": ("pool", _pooling),
+    "prelu": ("prelu", _prelu),
+    "reduction": ("reduction", lambda entry: _src_to_dst(entry, "p", "eps")),
+    "reorder": ("reorder", _reorder),
+    "resampling": ("resampling", _resampling),
+    "rnn": ("rnn", _rnn),
+    "shuffle": ("shuffle", lambda entry: _in_place(entry, "axis", "group")),
+    "softmax": ("softmax", lambda entry: _src_to_dst(entry, "axis") | _aux(entry, "alg")),
+    "sum": ("sum", _src_to_dst),
+}
+DRIVERS = sorted({driver for driver, _ in _DRIVERS.values()})
+
+
+def _policy(entry: Entry, arg: str, mask: int) -> str:
+    """benchdnn names a mask. `per_oc` is the output channels, wherever the tensor has them."""
+    if entry.kind == "matmul" and entry.dims and arg == "wei":
+        columns = 1 << len(entry.dims[0]) - 1
+        named = {columns: "per_oc", columns | columns >> 1: "per_ocic"}
+        return named.get(mask) or _POLICIES.get(mask, "per_tensor")
+    if arg == "wei" and mask in (1, 3):
+        return "per_oc"
+    return _POLICIES.get(mask, "per_tensor")
+
+
+def _quantization(entry: Entry, given: Mapping[str, Quantization], usual: str, value: int) -> str:
+    """benchdnn wants the value of a lone scale or zero point. If none is logged, `value` does."""
+    found = []
+    for arg, each in given.items():
+        parts = [arg, "host_scalar" if each.host_scalar else _policy(entry, arg, each.mask)]
+        if each.mask == 0:
+            parts.append(fields.shown(value if each.value is None else each.value))
+        if each.dtype != usual or each.groups:
+            parts.append(each.dtype)
+        found.append(":".join([*parts, "x".join(map(str, each.groups))]).rstrip(":"))
+    return "+".join(found)
+
+
+def _post_op(entry: Entry, op: PostOp) -> str:
+    if isinstance(op, PReLU):
+        return f"prelu:{'per_oc' if op.mask == 2 else _policy(entry, 'dst', op.mask)}"
+    if isinstance(op, Depthwise):
+        return f"dw:k{op.kernel}s{op.stride}p{op.padding}:{op.dtype}"
+    return str(_surviving(op) if isinstance(op, Eltwise) else op)
+
+
+def _attributes(entry: Entry) -> _Options:
+    given = entry.attributes
+    scales = dict(given.scales)
+    if given.output_scale:  # Its nearest kin today is the scale of the weights, or of the source.
+        arg = "wei" if entry.descriptor(*_WEI) else "src0"
+        per_channel = given.output_scale.mask and arg == "wei" and entry.kind != "matmul"
+        scales[arg] = Quantization(1) if per_channel else given.output_scale
+    options = {
+        "post-ops": "+".join(_post_op(entry, op) for op in given.post_ops),
+        "scales": _quantization(entry, scales, "f32", 2),
+        "zero-points": _quantization(entry, given.zero_points, "s32", 1),
+        "precomputed-reductions": _quantization(entry, given.precomputed_reductions, "", 1),
+        "scratchpad": given.scratchpad.replace("library", ""),
+        "fpmath": "" if given.fpmath == FpMath() else given.fpmath,
+        "acc-mode": given.acc_mode.replace("strict", ""),
+        "rounding-mode": "+".join(f"{arg}:{mode}" for arg, mode in given.rounding_mode.items()),
+        "dropout": f"0.5:0:{given.dropout.tag}".rstrip(":") if given.dropout else "",
+        "deterministic": "true" if given.deterministic else "",
+    }
+    return {f"attr-{name}": value for name, value in options.items()}
+
+
+def driver_of(entry: Entry) -> str | None:
+    known = entry.component == "primitive" and entry.kind in _DRIVERS
+    return _DRIVERS[entry.kind][0] if known else None
+
+
+def benchdnn(entry: Entry) -> str:
+    """benchdnn's arguments for this entry, quoted for a shell. LogError says why there are none."""
+    if entry.component == "kernel":
+        raise LogError(f"{fields.quoted(entry.prim_kind)} is a kernel of ours, not oneDNN's")
+    if (driver := driver_of(entry)) is None:
+        raise LogError(f"we know no driver for the {entry.component} {fields.quoted(entry.kind)}")
+    if "*" in entry.shapes:
+        raise LogError("its sizes are given at run time, and only its exec record has them")
+    direction = _DIRECTIONS.get(entry.prop_kind, "")
+    if entry.descriptor("bia", "diff_bia"):
+        direction = {"FWD_D": "FWD_B", "BWD_W": "BWD_WB"}.get(direction, direction)
+    kind, _, index = entry.engine.partition(":")
+    options: _Options = {
+        "allow-enum-tags-only": 0,
+        "engine": ("gpu" if "gpu" in kind else kind) + (f":{index}" if index else ""),
+        "prop" if driver == "rnn" else "dir": direction,
+        **_DRIVERS[entry.kind][1](entry),
+        **_attributes(entry),
+    }
+    words = [f"--{name}={value}" for name, value in options.items() if value != ""]
+    problem = problems.as_of_today(entry.kind, entry.shapes)
+    if entry.kind == "binary":
+        problem = ":".join(problem.split(":")[:2])
+    return shlex.join([f"--{driver}", "--reset", *words, problem])
+
+
+def lines_for(entries: Iterable[Entry], driver: str | None, unique: bool) -> Iterator[str]:
+    """A line for each entry. One that benchdnn cannot run gets a comment that says why."""
+    if driver is not None and driver not in DRIVERS:
+        raise LogError(f"{driver!r} is not a driver", f"use one of {', '.join(DRIVERS)}")
+    seen = set()
+    for entry in entries:
+        if driver in (None, driver_of(entry)):
+            try:
+                line = benchdnn(entry)
+            except LogError as error:
+                line = f"# Left out: {error.message}"
+            if line not in seen:
+                yield line
+            if unique:
+                seen.add(line)

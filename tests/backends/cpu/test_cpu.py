@@ -1,0 +1,155 @@
+import math
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import playground as pg
+from playground.backends.cpu import cores
+from tests.kit import apply
+
+
+@pytest.fixture(autouse=True)
+def on_cpu():
+    with pg.use("cpu"):
+        yield
+
+
+@pg.kernel
+def saxpy(a, x, y):
+    i = pg.global_id()
+    if i < len(y):
+        y[i] += a * x[i]
+
+
+def stage(kernel, name, *args):
+    return next(each for each in kernel.compile(*args).stages if each.name == name)
+
+
+def test_threads_are_lanes_and_neighbours_one_access():
+    x = np.zeros(4, np.float32)
+    text = stage(saxpy, "simplify-gang", 2.0, x, x).text
+    assert "-> vector<16xf32>" in text and "gather" not in text
+    assert "gather" in stage(saxpy, "simplify-gang", 2.0, x[::2], x).text
+
+
+def test_a_barrier_keeps_only_what_is_needed_after_it():
+    @pg.kernel(checked=False)
+    def around(x):
+        kept, dropped = x[0], x[1]
+        x[2] = dropped
+        pg.barrier()
+        x[3] = kept
+
+    note = stage(around, "split-at-barriers", np.zeros(4)).note
+    assert note == "1 barriers; 1 values are kept across them"
+
+
+def test_a_repeated_launch_still_sees_every_change():
+    @pg.kernel
+    def put(x, a: pg.f32, n: pg.i8, step: pg.Const[int] = 1):
+        x[n] = a * step
+
+    x, y = np.zeros((2, 4))
+    for target, a, n in ((x, 1.0, 0), (y, 2.0, 1), (x, 1e60, 2)):
+        put[1, 1](target, a, n)
+    for step in (2, 3, 2):
+        put[1, 1](y, 1.0, step, step)
+    assert (x.tolist(), y.tolist()) == ([1, 0, math.inf, 0], [0, 2, 2, 3])
+    with pytest.raises(pg.LaunchError, match="does not fit in i8"):
+        put[1, 1](x, 1.0, 300)
+    with pytest.raises(pg.KernelError, match="index 4"):
+        put[1, 1](x, 1.0, 4)
+    x.flags.writeable = False
+    with pytest.raises(pg.LaunchError, match="read-only"):
+        put[1, 1](x, 1.0, 0)
+
+
+def test_a_check_that_a_loop_cannot_change_still_fails():
+    @pg.kernel
+    def columns(m, out):
+        for k in range(len(m)):
+            out[pg.thread_id()] += m[k, pg.thread_id()]
+
+    out = np.zeros(32)
+    with pytest.raises(pg.KernelError, match=r"index 20 .* axis 1 of m"):
+        columns[1, 32](np.ones((3, 20)), out)
+    assert out.tolist() == [3] * 20 + [0] * 12
+
+
+def test_a_launch_copies_no_contiguous_array():
+    x, y = np.ones(2**22, np.float32), np.zeros(2**22, np.float32)
+    saxpy[len(x) // 256, 256](2.0, x, y)
+    tracemalloc.start()
+    saxpy[len(x) // 256, 256](2.0, x, y)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes // 100 and (y == 4).all()
+
+
+@pytest.mark.skipif(cores.COUNT < 2, reason="needs two cores")
+@pytest.mark.parametrize("checked", [True, False])
+def test_blocks_run_at_the_same_time(checked):
+    @pg.kernel(checked=checked)
+    def meet(arrived, met):
+        pg.atomic_add(arrived, 0, 1)
+        for _ in range(10**9):
+            if pg.atomic_add(arrived, 0, 0) == 2:
+                met[pg.block_id()] = True
+                break
+
+    met = np.zeros(2, bool)
+    meet[2, 1](np.zeros(1, np.int32), met)
+    assert met.all()
+
+
+def test_python_threads_run_during_a_launch_and_can_launch_too():
+    @pg.kernel
+    def wait(flags):
+        flags[0] = 1
+        while pg.atomic_add(flags, 1, 0) == 0:
+            pass
+
+    flags, y = np.zeros(2, np.int32), np.zeros(2**20)
+    waiter = threading.Thread(target=wait[1, 1], args=(flags,), daemon=True)
+    waiter.start()
+    while waiter.is_alive() and not flags[0]:
+        waiter.join(0.01)
+    saxpy[2**12, 256](3, np.ones(2**20), y)
+    flags[1] = 1
+    waiter.join()
+    assert flags[0] == 1 and (y == 3).all()
+
+
+def samples(dtype):
+    rng, raw = np.random.default_rng(0), np.dtype(f"u{dtype.itemsize}")
+    bits = rng.integers(0, np.iinfo(raw).max, 200_000, raw).view(dtype.numpy)
+    edges = [0, -0.0, math.inf, -math.inf, math.nan, 1, 88.7, 88.8, -103.9, 709.7, -745, 2**28]
+    spread = [rng.uniform(-size, size, 100_000) for size in (2, 6, 110, 750, 2**28)]
+    return np.concatenate([bits, *(np.array(part, dtype.numpy) for part in (edges, *spread))])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "most_ulps"),
+    [
+        *(("exp", pg.f32, 1.5), ("log", pg.f32, 1.5), ("tanh", pg.f32, 3), ("erf", pg.f32, 1.5)),
+        *(("sin", pg.f32, 2), ("cos", pg.f32, 2)),
+        *(("exp", pg.f64, 1.5), ("log", pg.f64, 1.5), ("tanh", pg.f64, 3)),
+    ],
+)
+def test_vectorised_maths_is_accurate(name, dtype, most_ulps):
+    x = samples(dtype)
+    got = apply(getattr(pg, name), x, out=dtype, block=256)
+    with np.errstate(all="ignore"):
+        exact = (
+            np.vectorize(math.erf)(x)
+            if name == "erf"
+            else getattr(np, name)(x.astype(np.longdouble))
+        )
+        rounded = exact.astype(dtype.numpy)
+        ulps = abs(got - exact) / np.spacing(abs(rounded))
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (np.signbit(got) == np.signbit(rounded))[finite].all()
+    assert ulps[finite].max() <= most_ulps

@@ -1,0 +1,46 @@
+import functools
+import gc
+import importlib.util
+import threading
+
+import pytest
+
+import playground as pg
+from playground.backends import deferred
+from playground.ops import _host
+
+# cuda-python is not installed on macOS.
+collect_ignore_glob = [] if importlib.util.find_spec("cuda") else ["test_*.py"]
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Launches go to a fake driver, also on a machine that has a real one."""
+    from playground.backends.nvidia.driver import (
+        cuda_api,
+        device,
+        launch_queue,
+        tensor_maps,
+        timing,
+    )
+    from tests.backends.nvidia.fake_driver import FakeDriver
+
+    pg.synchronize()
+    gpu = FakeDriver()
+    gpu.install(monkeypatch)
+    tensor_maps.encode.cache_clear()
+    monkeypatch.setattr(_host, "_kept", threading.local())
+    singletons = (
+        (device, "_find"),
+        (cuda_api, "context"),
+        (launch_queue, "current"),
+        (timing, "_stopwatch"),
+    )
+    for module, name in singletons:
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
+    monkeypatch.setenv("PLAYGROUND_TARGET", "cuda")
+    gc.collect()
+    yield gpu
+    # Whatever is left must not be waited for, or freed through the real driver.
+    cuda_api.context().broken_by = "CUDA_ERROR_LAUNCH_FAILED"
+    deferred.take_error()

@@ -1,0 +1,93 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import playground as pg
+from playground.bench.sweep import Sweep
+from tests.bench.kernels import arrays, doubled, scale
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+
+def test_right_ones_are_timed_and_the_rest_are_listed():
+    implementations = {
+        "ours": lambda n: scale[pg.cdiv(n, 32), 32],
+        "fixed grid": scale[2, 32],
+        "NumPy": doubled,
+        "broken": lambda x, out: 1 / 0,
+    }
+    result = pg.sweep(
+        implementations, {"n": np.array([64, 100])}, arrays, reference=doubled, seconds=0
+    )
+    failures = [(t.name, t.parameters["n"], t.error.partition(":")[0]) for t in result.failures]
+    assert failures == [
+        ("broken", 64, "ZeroDivisionError"),
+        ("fixed grid", 100, "ResultError"),
+        ("broken", 100, "ZeroDivisionError"),
+    ]
+    timed = [each for each in result.records() if each["runs"]]
+    assert [each["nbytes"] for each in timed] == [512] * 3 + [800] * 2
+    (axes,) = result.plot().axes
+    assert axes.get_ylabel() == "GB/s" and len(axes.collections) == 3
+    assert [list(line.get_xdata()) for line in axes.lines] == [[64, 100], [64], [64, 100]]
+
+
+def test_parameters_alone_formulas_and_series(clock):
+    def work(n, kind):
+        clock.now += n * len(kind)
+
+    result = pg.sweep(work, {"n": [1, 2, 8], "kind": ["$a", "_b$"]}, flops=lambda n: 6e9 * n)
+    (axes,) = result.plot().axes
+    assert axes.get_ylabel() == "GFLOP/s" and axes.get_xscale() == "log"
+    assert [list(line.get_ydata()) for line in axes.lines] == [[3] * 3, [2] * 3]
+    texts = axes.get_legend().get_texts()
+    assert [text.get_text() for text in texts] == ["work, kind=$a", "work, kind=_b$"]
+    assert not any(text.get_parse_math() for text in texts)
+    assert list(result.plot("time").axes[0].lines[0].get_ydata()) == [2, 4, 16]
+    with pytest.raises(pg.LaunchError, match="was not counted"):
+        result.plot("GB/s")
+
+    moved = [dataclasses.replace(each, hardware="another") for each in result.timings[:2]]
+    panels = Sweep((*moved, *result.timings[2:])).plot().axes
+    assert [list(axes.lines[0].get_xdata()) for axes in panels] == [[1], [2, 8]]
+    assert panels[0].get_title("left") == "another"
+
+
+def test_an_interrupt_keeps_the_results_and_the_arrays(clock):
+    x = np.zeros(3)
+
+    def work(x, size):
+        x += 1
+        clock.now += 1
+        if size == 3:
+            raise KeyboardInterrupt
+
+    result = pg.sweep(work, {"n": range(1, 6)}, lambda n: (x, n))
+    assert [each.parameters["n"] for each in result.timings] == [1, 2]
+    assert result.interrupted and "Interrupted" in repr(result) and not x.any()
+
+
+def test_inputs_that_fail_lose_only_their_point():
+    result = pg.sweep(np.sum, {"n": [1, -1, 2]}, lambda n: np.ones(n), seconds=0)
+    assert [bool(each.samples) for each in result.timings] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"over": [1, 2]}, "need a name"),
+        ({"over": {"n": 4}}, "not a list"),
+        ({"over": {"n": []}}, "nothing to try"),
+        ({"over": {"n": range(10**12)}}, "more than 4,096"),
+        ({"over": [{"n": 1}, {"m": 1}]}, "the same names"),
+        ({"inputs": lambda size: ()}, "takes `size`"),
+        ({"inputs": arrays()}, "each point needs its own"),
+        ({"implementations": {"k": scale}}, "needs a grid"),
+        ({"implementations": [np.sum]}, "pass a dict"),
+        ({"executor": 4}, "not a concurrent.futures.Executor"),
+    ],
+)
+def test_bad_input_names_the_fix(changes, expected):
+    with pytest.raises(pg.LaunchError, match=expected):
+        pg.sweep(**{"implementations": np.sum, "over": {"n": [1]}} | changes)
