@@ -10,6 +10,7 @@ from playground.backends.nvidia import assembler
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
+from tests.filecheck import check, check_pass  # noqa: F401
 from tests.kit import CHIPS, CUDA, PTX_TARGETS
 
 

@@ -1,14 +1,19 @@
-"""Small tools for reading and rewriting IR, which the passes share."""
+"""Small tools for reading and rewriting IR, which the passes share.
+
+MLIR's stubs give every value's type as `ir.Type` and every attribute as `ir.Attribute`. Helpers
+such as `shape` and `int_attr` narrow them, and raise an error if the IR holds something else.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlir import ir
-from mlir.dialects import arith, llvm
+from mlir.dialects import arith, llvm, scf
 
+from playground.ir import attributes
 from playground.language.constants import constant
 
 # Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them.
@@ -17,15 +22,145 @@ MACHINE_DIALECTS = ("llvm.", "nvvm.")
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 
 
-def name(op: ir.OpView) -> str:
-    return op.operation.name  # type: ignore[no-any-return]
+Op = ir.OpView | ir.Operation
+
+# The stubs lack MLIRError and the LLVM dialect's types. They also describe the generated forms of
+# `scf.IfOp` and `arith.constant`, which the bindings replace with ones that take other arguments.
+_arith: Any = arith
+_llvm: Any = llvm
+_scf: Any = scf
+
+if TYPE_CHECKING:
+
+    class MLIRError(Exception):
+        error_diagnostics: list[ir.DiagnosticInfo]
+
+else:
+    MLIRError = ir.MLIRError
 
 
-def walk(op: ir.OpView | ir.Operation) -> list[ir.OpView]:
+def name(op: Op) -> str:
+    return op.operation.name
+
+
+def parent(op: Op) -> ir.OpView:
+    """The op whose region holds `op`."""
+    outer = op.operation.parent
+    assert outer is not None, f"{name(op)} is not inside another op"
+    return outer.opview
+
+
+def defining_op(value: ir.Value) -> ir.OpView | None:
+    """The op that has this value as a result, or None for a block argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner
+
+
+def owner_op(value: ir.Value) -> ir.OpView:
+    """The op that has this value as a result, or as an argument of one of its blocks."""
+    return defining_op(value) or ir.BlockArgument(value).owner.owner
+
+
+def as_value(built: object) -> ir.Value:
+    """The result of a builder such as `arith.addi`, which the stubs leave untyped."""
+    assert isinstance(built, ir.Value), f"{built} is not one value"
+    return built
+
+
+def _type_of(typed: ir.Value | ir.Type) -> ir.Type:
+    return typed.type if isinstance(typed, ir.Value) else typed
+
+
+def shaped_type(typed: ir.Value | ir.Type) -> ir.ShapedType:
+    """The type of a vector or a memref. Like the helpers below, it takes a value or a type."""
+    type_ = _type_of(typed)
+    return type_ if isinstance(type_, ir.ShapedType) else ir.ShapedType(type_)
+
+
+def memref_type(typed: ir.Value | ir.Type) -> ir.MemRefType:
+    return ir.MemRefType(_type_of(typed))
+
+
+def shape(typed: ir.Value | ir.Type) -> tuple[int, ...]:
+    return tuple(shaped_type(typed).shape)
+
+
+def rank(typed: ir.Value | ir.Type) -> int:
+    return shaped_type(typed).rank
+
+
+def element_type(typed: ir.Value | ir.Type) -> ir.Type:
+    """The type of a vector's or a memref's elements. A scalar is its own element."""
+    type_ = _type_of(typed)
+    return type_.element_type if isinstance(type_, ir.ShapedType) else type_
+
+
+def width(typed: ir.Value | ir.Type) -> int:
+    """The bits in a number, or in each element. An `index` or a pointer has 64."""
+    type_ = element_type(typed)
+    return type_.width if isinstance(type_, ir.IntegerType | ir.FloatType) else 64
+
+
+def pointer_type(space: int = 0) -> ir.Type:
+    type_: ir.Type = _llvm.PointerType.get(space)
+    return type_
+
+
+def address_space(typed: ir.Value | ir.Type) -> int | None:
+    """The address space of an LLVM pointer, or None for anything else."""
+    type_ = _type_of(typed)
+    return type_.address_space if isinstance(type_, _llvm.PointerType) else None
+
+
+def struct_type(fields: Sequence[ir.Type]) -> ir.Type:
+    type_: ir.Type = _llvm.StructType.get_literal(list(fields))
+    return type_
+
+
+def int_attr(op: Op, key: str) -> int:
+    """One of an op's own attributes. For the `pg.*` ones, see `attributes`."""
+    return int(ir.IntegerAttr(op.attributes[key]).value)
+
+
+def ints_attr(op: Op, key: str) -> tuple[int, ...]:
+    """An attribute that is a dense array of integers, or an array of integer attributes."""
+    array = op.attributes[key]
+    if isinstance(array, ir.DenseI32ArrayAttr | ir.DenseI64ArrayAttr):
+        return tuple(array)
+    return tuple(ir.IntegerAttr(each).value for each in ir.ArrayAttr(array))
+
+
+def str_attr(op: Op, key: str) -> str:
+    """An attribute that is a string, or the name of a symbol."""
+    text = op.attributes[key]
+    return text.value if isinstance(text, ir.FlatSymbolRefAttr) else ir.StringAttr(text).value
+
+
+def type_attr(op: Op, key: str) -> ir.Type:
+    return ir.TypeAttr(op.attributes[key]).value
+
+
+def if_op(
+    condition: ir.Value,
+    types: Sequence[ir.Type] = (),
+    *,
+    has_else: bool = False,
+    loc: ir.Location | None = None,
+) -> scf.IfOp:
+    op: scf.IfOp = _scf.IfOp(condition, list(types), has_else=has_else, loc=loc)
+    return op
+
+
+def constant_from(type_: ir.Type, attribute: ir.Attribute) -> ir.Value:
+    """An `arith.constant` whose value is already an attribute."""
+    return as_value(_arith.constant(type_, attribute))
+
+
+def walk(op: Op) -> list[ir.OpView]:
     """Every op inside `op`, each before those nested in it. It is safe to edit while looping."""
     found: list[ir.OpView] = []
 
-    def visit(inner: ir.Operation) -> Any:
+    def visit(inner: ir.Operation) -> ir.WalkResult:
         found.append(inner.opview)
         return ir.WalkResult.ADVANCE
 
@@ -33,11 +168,11 @@ def walk(op: ir.OpView | ir.Operation) -> list[ir.OpView]:
     return found[1:]
 
 
-def find(op: ir.OpView | ir.Operation, names: Container[str]) -> list[ir.OpView]:
+def find(op: Op, names: Container[str]) -> list[ir.OpView]:
     """Those of `walk(op)` that have one of these names."""
     found: list[ir.OpView] = []
 
-    def visit(inner: ir.Operation) -> Any:
+    def visit(inner: ir.Operation) -> ir.WalkResult:
         if inner.name in names:
             found.append(inner.opview)
         return ir.WalkResult.ADVANCE
@@ -46,7 +181,7 @@ def find(op: ir.OpView | ir.Operation, names: Container[str]) -> list[ir.OpView]
     return found
 
 
-def blocks(op: ir.OpView) -> list[ir.Block]:
+def blocks(op: Op) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
@@ -58,7 +193,7 @@ def values(root: ir.OpView) -> Iterator[ir.Value]:
             yield from block.arguments
 
 
-def body(op: ir.OpView) -> ir.Block:
+def body(op: Op) -> ir.Block:
     return op.regions[0].blocks[0]
 
 
@@ -71,14 +206,14 @@ def kernel_of(module: ir.Module) -> ir.OpView:
 
 
 def function_named(block: ir.Block, symbol: str) -> ir.OpView:
-    return next(op for op in block if op.attributes["sym_name"].value == symbol)
+    return next(op for op in block if str_attr(op, "sym_name") == symbol)
 
 
 def argument_facts(kernel: ir.OpView) -> list[ir.DictAttr]:
     """The attributes of each argument. The parser leaves the list out if they are all empty."""
     if "arg_attrs" in kernel.attributes:
-        return list(kernel.attributes["arg_attrs"])
-    return [ir.DictAttr.get({})] * len(kernel.attributes["function_type"].value.inputs)
+        return [ir.DictAttr(each) for each in ir.ArrayAttr(kernel.attributes["arg_attrs"])]
+    return [ir.DictAttr.get({})] * len(ir.FunctionType(type_attr(kernel, "function_type")).inputs)
 
 
 def retype(kernel: ir.OpView, facts: Sequence[ir.DictAttr]) -> None:
@@ -93,7 +228,7 @@ def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
     while name(op) != "gpu.func":
         if op.operation.block == block:
             return op
-        op = op.operation.parent.opview
+        op = parent(op)
     return None
 
 
@@ -111,7 +246,7 @@ def constant_of(value: ir.Value) -> int | None:
 
 def is_argument(value: ir.Value) -> bool:
     """Whether a value is one of the kernel's own parameters."""
-    return not producer(value) and name(value.owner.owner) == "gpu.func"
+    return not producer(value) and name(owner_op(value)) == "gpu.func"
 
 
 def is_vector(value: ir.Value) -> bool:
@@ -123,7 +258,7 @@ def is_used(value: ir.Value) -> bool:
 
 
 @contextmanager
-def before(op: ir.OpView) -> Iterator[None]:
+def before(op: Op) -> Iterator[None]:
     """Build ops in front of `op`, on its line of source."""
     location = op.location
     with ir.InsertionPoint(op), location.child_loc if location.is_a_name() else location:
@@ -159,7 +294,7 @@ def as_i64(index: ir.Value) -> ir.Value:
     if producer(index) == "arith.index_cast" and index.owner.operands[0].type == integer_type():
         return index.owner.operands[0]
     known = constant_of(index)
-    return arith.index_cast(integer_type(), index) if known is None else integer(known)
+    return as_value(arith.index_cast(integer_type(), index)) if known is None else integer(known)
 
 
 def size_of(type_: ir.Type) -> int:
@@ -178,14 +313,10 @@ def offset_pointer(pointer: ir.Value, index: int | ir.Value, element: ir.Type) -
     type_ = pointer.type
     if isinstance(index.type, ir.VectorType):
         type_ = ir.VectorType.get(index.type.shape, type_)
-    return llvm.getelementptr(type_, pointer, [index], [dynamic], element, None)
+    return as_value(llvm.getelementptr(type_, pointer, [index], [dynamic], element, None))
 
 
-def copy_marks(source: ir.OpView, target: ir.OpView) -> None:
-    """Carry our own attributes over to an op that replaces another."""
-    for key in source.attributes:
-        if key.startswith("pg."):
-            target.attributes[key] = source.attributes[key]
+copy_marks = attributes.copy_all
 
 
 def with_regions_of(
@@ -194,11 +325,11 @@ def with_regions_of(
     """A branch, a loop or a terminator like `op`, with other values. It takes `op`'s blocks."""
     count = len(op.regions)
     new = ir.Operation.create(name(op), types, operands, regions=count, loc=op.location)
-    copy_marks(op, new)
+    attributes.copy_all(op, new)
     for source, target in zip(op.regions, new.regions, strict=True):
         for block in list(source.blocks):
             block.append_to(target)
-    return new
+    return new.opview
 
 
 def intrinsic(callee: str, operands: Sequence[ir.Value], result: ir.Type | None) -> Any:

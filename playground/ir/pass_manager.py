@@ -115,6 +115,14 @@ def _caller() -> str:
     return source_of(frame.f_code, frame.f_lineno)
 
 
+class Unchanged(str):
+    """The note of a pass that left the module exactly as it was.
+
+    The pass manager then neither verifies nor prints the module again. For a large kernel, those
+    take longer than most passes' own work.
+    """
+
+
 class Pass:
     """One named step. Its docstring's first paragraphs are shown to the user in the explorer."""
 
@@ -125,7 +133,10 @@ class Pass:
     optional: ClassVar[bool] = False
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
-        """Change the module in place. The result, if any, is a note on what was done."""
+        """Change the module in place. The result, if any, is a note on what was done.
+
+        Return `Unchanged()`, or `Unchanged(note)`, if there was nothing to do.
+        """
         raise NotImplementedError
 
     @property
@@ -230,11 +241,14 @@ def run_passes(
         if not (skipped or idle):
             with blamed_on(name, about, step.source, module), module.operation.location:
                 note = step.run(module, facts)
-                module.operation.verify()
+                idle = is_printed and isinstance(note, Unchanged)
+                if not idle:
+                    module.operation.verify()
         seconds = 0.0 if skipped else time.perf_counter() - began
         state: Any = "skipped" if skipped else "optional" if step.optional else "required"
         text = journal.text if idle else print_module(module)
-        journal.record(Stage(name, "mlir", text, seconds, about, note or "", step.source, state))
+        note = "".join(note or "")
+        journal.record(Stage(name, "mlir", text, seconds, about, note, step.source, state))
         pending[:0] = journal.take_after(name)
     return journal.stages[first:]
 

@@ -1,0 +1,459 @@
+"""Every `pg.*` attribute: the notes that one step of the compiler leaves on an op for a later one.
+
+Each is declared here once, and no other file spells its name:
+
+    attributes.SAFE.set(loop)            attributes.TRIPS.set(loop, 8)
+    attributes.SAFE.is_on(loop)          attributes.TRIPS.of(loop)       # 8
+
+`set_by` and `read_by` hold the names of passes, or of packages for code that is not a pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from mlir import ir
+
+T = TypeVar("T")
+
+PREFIX = "pg."
+# In `Attribute.on`, this stands for an argument of the kernel.
+ARGUMENT = "argument"
+# What carries attributes: an op, or the dictionary of one of the kernel's arguments.
+Holder = ir.OpView | ir.Operation | ir.DictAttr
+
+REGISTRY: dict[str, Attribute] = {}
+
+
+@dataclass(frozen=True)
+class Type(Generic[T]):
+    """An attribute's MLIR type, and the conversions from and to its Python value.
+
+    `read` raises ValueError if it is given an attribute of another type.
+    """
+
+    name: str
+    build: Callable[[T], ir.Attribute]
+    read: Callable[[ir.Attribute], T]
+
+
+class Attribute(Generic[T]):
+    """One declared attribute. `on` names the ops that may carry it, and is empty if any op may."""
+
+    def __init__(
+        self, name: str, type_: Type[T], meaning: str, *, on: str, set_by: str, read_by: str
+    ) -> None:
+        self.name, self.type, self.meaning = PREFIX + name, type_, meaning
+        self.on, self.set_by, self.read_by = on.split(), set_by.split(), read_by.split()
+        if REGISTRY.setdefault(self.name, self) is not self:
+            raise ValueError(f"{self.name} is declared twice")
+
+    def is_on(self, holder: Holder) -> bool:
+        return self.name in _dictionary(holder)
+
+    def of(self, holder: Holder) -> T:
+        """The value. It raises KeyError if the attribute is absent."""
+        return self.type.read(_dictionary(holder)[self.name])
+
+    def get(self, holder: Holder) -> T | None:
+        """The value, or None if the attribute is absent."""
+        return self.of(holder) if self.is_on(holder) else None
+
+    def set(self, op: ir.OpView | ir.Operation, value: T) -> None:
+        op.attributes[self.name] = self.type.build(value)
+
+    def remove(self, op: ir.OpView | ir.Operation) -> None:
+        del op.attributes[self.name]
+
+    def entry(self, value: T) -> dict[str, ir.Attribute]:
+        """The attribute as a dictionary of one entry, for an op or an argument not yet made."""
+        return {self.name: self.type.build(value)}
+
+
+class Flag(Attribute[None]):
+    """An attribute with no value, which is either present or absent."""
+
+    def __init__(self, name: str, meaning: str, *, on: str, set_by: str, read_by: str) -> None:
+        super().__init__(name, _UNIT, meaning, on=on, set_by=set_by, read_by=read_by)
+
+    def set(self, op: ir.OpView | ir.Operation, value: None = None) -> None:
+        super().set(op, value)
+
+    def entry(self, value: None = None) -> dict[str, ir.Attribute]:
+        return super().entry(value)
+
+
+def _dictionary(holder: Holder) -> ir.DictAttr | ir.OpAttributeMap:
+    return holder if isinstance(holder, ir.DictAttr) else holder.attributes
+
+
+def copy_all(source: ir.OpView | ir.Operation, target: ir.OpView | ir.Operation) -> None:
+    """Carry every `pg.*` attribute over to an op that replaces another."""
+    for name in source.attributes:
+        if name.startswith(PREFIX):
+            target.attributes[name] = source.attributes[name]
+
+
+def _read_unit(attribute: ir.Attribute) -> None:
+    ir.UnitAttr(attribute)
+
+
+def _read_string(attribute: ir.Attribute) -> str:
+    return ir.StringAttr(attribute).value
+
+
+def _integer(bits: int) -> Type[int]:
+    def read(attribute: ir.Attribute) -> int:
+        if attribute.type != ir.IntegerType.get_signless(bits, attribute.context):
+            raise ValueError(f"{attribute} is not an i{bits}")
+        return ir.IntegerAttr(attribute).value
+
+    return Type(
+        f"i{bits}", lambda value: ir.IntegerAttr.get(ir.IntegerType.get_signless(bits), value), read
+    )
+
+
+def _build_buffer(buffer: tuple[str, ir.MemRefType]) -> ir.Attribute:
+    name, type_ = buffer
+    return ir.DictAttr.get({"name": ir.StringAttr.get(name), "type": ir.TypeAttr.get(type_)})
+
+
+def _read_buffer(attribute: ir.Attribute) -> tuple[str, ir.MemRefType]:
+    fields = ir.DictAttr(attribute)
+    if "name" not in fields or "type" not in fields:
+        raise ValueError(f"{attribute} lacks a name or a type")
+    return _read_string(fields["name"]), ir.MemRefType(ir.TypeAttr(fields["type"]).value)
+
+
+_UNIT: Type[None] = Type("unit", lambda _: ir.UnitAttr.get(), _read_unit)
+_STRING: Type[str] = Type("string", ir.StringAttr.get, _read_string)
+_I32, _I64 = _integer(32), _integer(64)
+_INTEGERS: Type[Sequence[int]] = Type(
+    "array<i64>",
+    lambda values: ir.DenseI64ArrayAttr.get(list(values)),
+    lambda attribute: tuple(ir.DenseI64ArrayAttr(attribute)),
+)
+_STRINGS: Type[Sequence[str]] = Type(
+    "array of strings",
+    lambda values: ir.ArrayAttr.get([ir.StringAttr.get(value) for value in values]),
+    lambda attribute: tuple(map(_read_string, ir.ArrayAttr(attribute))),
+)
+_NAME_AND_TYPE = Type("{name: string, type: memref type}", _build_buffer, _read_buffer)
+
+_KERNEL = "gpu.func llvm.func func.func"
+_READ, _WRITE = "vector.transfer_read", "vector.transfer_write"
+
+# What the front end says about the kernel as it was written.
+
+DIMS = Attribute(
+    "dims",
+    _STRINGS,
+    'The symbolic size of each axis of an array, or "". Axes with one name have one size.',
+    on=ARGUMENT,
+    set_by="frontend",
+    read_by="ir.ranges backends.nvidia.tiles",
+)
+UNALIGNED = Flag(
+    "unaligned",
+    "The array may start at an address that is not aligned for vector accesses.",
+    on=ARGUMENT,
+    set_by="frontend",
+    read_by="lower-tensors",
+)
+MAX_REGISTERS = Attribute(
+    "max_registers",
+    _I32,
+    "The most registers that a thread may use: the kernel's option of the same name.",
+    on=_KERNEL,
+    set_by="frontend",
+    read_by="declare-kernel backends.nvidia",
+)
+RETURN = Flag(
+    "return",
+    "This exit is a `return` statement, and not a raw op that the author wrote.",
+    on="nvvm.exit",
+    set_by="frontend",
+    read_by="imitate-warps",
+)
+TENSOR = Attribute(
+    "tensor",
+    _STRING,
+    "The author's name for the tensor that this op accesses. Errors and profiles show it.",
+    on="",
+    set_by="language lower-tensors distribute",
+    read_by="insert-checks lower-tensors split-vectors vectorize-threads backends.sim",
+)
+CACHE = Attribute(
+    "cache",
+    _STRING,
+    'The cache eviction priority of a load or a store: "evict_first" or "evict_last".',
+    on="memref.load memref.store vector.load vector.store llvm.load llvm.store",
+    set_by="language",
+    read_by="apply-cache-hints",
+)
+CAS = Flag(
+    "cas",
+    "This atomic region is a compare-and-swap, which one instruction can do.",
+    on="memref.generic_atomic_rmw",
+    set_by="language",
+    read_by="lower-tensors backends.cpu",
+)
+PURPOSE = Attribute(
+    "for",
+    _STRING,
+    'Why a shared pointer was made an integer: for a "check", or to give the author an "offset".',
+    on="llvm.ptrtoint",
+    set_by="language",
+    read_by="resolve-shared-offsets",
+)
+ADDRESS = Attribute(
+    "address",
+    _I64,
+    "The fixed byte offset of a buffer in the block's shared memory.",
+    on="memref.alloc",
+    set_by="language place-buffers",
+    read_by="plan-shared-memory place-barriers",
+)
+PRECISION = Attribute(
+    "precision",
+    _STRING,
+    'The precision to which a dot may round its f32 operands: "tf32".',
+    on="vector.contract",
+    set_by="language",
+    read_by="assign-layouts",
+)
+EACH = Attribute(
+    "each",
+    _INTEGERS,
+    "This region holds scalar code, which runs once for each element of a tile of this shape.",
+    on="scf.execute_region",
+    set_by="language run-once",
+    read_by="bufferize assign-layouts stage-in-shared distribute bench.counting",
+)
+FACADE = Flag(
+    "facade",
+    "This op is a facade: one that a user declared, and whose region holds its expansion.",
+    on="",
+    set_by="fusion",
+    read_by="fusion",
+)
+
+# Run-time checks.
+
+ERROR_KIND = Attribute(
+    "kind",
+    _STRING,
+    "The `kind` of the KernelError that is raised if this requirement fails.",
+    on="func.call",
+    set_by="language",
+    read_by="insert-checks",
+)
+ERROR_MESSAGE = Attribute(
+    "message",
+    _STRING,
+    "That error's message, in which `{0}` and `{1}` stand for the call's last two operands.",
+    on="func.call",
+    set_by="language",
+    read_by="insert-checks",
+)
+ERROR_FIX = Attribute(
+    "fix",
+    _STRING,
+    "That error's advice on how to correct the kernel.",
+    on="func.call",
+    set_by="language",
+    read_by="insert-checks",
+)
+SAFE = Flag(
+    "safe",
+    "The compiler made this op and knows that it cannot fail or run forever, so it needs no check.",
+    on="",
+    set_by="backends.cpu.tiles distribute specialize-warps",
+    read_by="insert-checks insert-polls vectorize-threads prefetch",
+)
+CHECK = Flag(
+    "check",
+    "This branch is a check that the compiler inserted, and not one that the author wrote.",
+    on="scf.if",
+    set_by="insert-checks",
+    read_by="fence-atomics backends.sim",
+)
+BUFFER = Attribute(
+    "buffer",
+    _NAME_AND_TYPE,
+    "A shared buffer starts its life here, so what earlier buffers left in its bytes is not data.",
+    on="memref.view llvm.getelementptr",
+    set_by="plan-shared-memory",
+    read_by="backends.sim",
+)
+
+# Tiles on the CPU.
+
+PER_LANE = Flag(
+    "per_lane",
+    "Each SIMD lane does this atomic for an element of its own. Otherwise all lanes do it once.",
+    on="memref.atomic_rmw memref.generic_atomic_rmw llvm.atomicrmw llvm.cmpxchg",
+    set_by="bufferize fuse-elementwise",
+    read_by="distribute-lanes vectorize-threads",
+)
+TRIPS = Attribute(
+    "trips",
+    _I64,
+    "The most iterations that this loop runs.",
+    on="scf.for",
+    set_by="backends.cpu.tiles",
+    read_by="distribute-lanes prefetch",
+)
+REDUCE = Attribute(
+    "reduce",
+    _STRING,
+    'This loop reduces neighbouring elements with this operation, such as "add".',
+    on="scf.for",
+    set_by="bufferize",
+    read_by="distribute-lanes",
+)
+FROM_ZERO = Flag(
+    "from_zero",
+    "This matrix product starts from zero, so it need not read its result's buffer.",
+    on="linalg.matmul",
+    set_by="bufferize",
+    read_by="tile-to-registers",
+)
+MICRO_KERNEL = Flag(
+    "micro_kernel",
+    "This is the innermost loop of a matrix product, to which no other work may be added.",
+    on="scf.for",
+    set_by="tile-to-registers",
+    read_by="prefetch",
+)
+PANELS = Flag(
+    "panels",
+    "A matrix product reads this buffer in panels: strips of columns, each one vector wide.",
+    on="memref.alloc",
+    set_by="tile-to-registers",
+    read_by="pack",
+)
+PREFETCH_SHAPE = Attribute(
+    "tile",
+    _INTEGERS,
+    "The rows and columns of the tile that this one prefetch stands for.",
+    on="memref.prefetch",
+    set_by="bufferize",
+    read_by="prefetch",
+)
+
+# Tiles on NVIDIA GPUs.
+
+WARPS = Attribute(
+    "warps",
+    _I64,
+    "How many warps share each tile, not counting those that only start TMA copies.",
+    on=_KERNEL,
+    set_by="assign-layouts",
+    read_by="pipeline-loads specialize-warps lower-tensors",
+)
+BLOCKS_PER_SM = Attribute(
+    "blocks_per_sm",
+    _I32,
+    "How many blocks must fit on one SM, which limits each thread's registers.",
+    on=_KERNEL,
+    set_by="specialize-warps",
+    read_by="distribute declare-kernel",
+)
+LAYOUT = Attribute(
+    "layout",
+    _STRING,
+    "Which warp, lane and register holds each element of the tile that this op makes.",
+    on="",
+    set_by="assign-layouts",
+    read_by="backends.nvidia.tiles",
+)
+METHOD = Attribute(
+    "method",
+    _STRING,
+    "The instructions that compute this dot: wgmma, mma or fused multiply-adds.",
+    on="vector.contract",
+    set_by="assign-layouts",
+    read_by="stage-in-shared pipeline-loads store-with-tma distribute",
+)
+SWIZZLE = Attribute(
+    "swizzle",
+    _INTEGERS,
+    "A byte offset for each bit of an element's index. The element lies at the XOR of them.",
+    on="memref.alloc",
+    set_by="backends.nvidia.tiles",
+    read_by="pipeline-loads distribute",
+)
+FENCE = Flag(
+    "fence",
+    "TMA or wgmma reads what this writes to shared memory, so a proxy fence must follow it.",
+    on=_WRITE,
+    set_by="stage-in-shared store-with-tma",
+    read_by="pipeline-loads distribute",
+)
+ASYNC = Flag(
+    "async",
+    "This load and the write of its tile to shared memory are together one cp.async copy.",
+    on=f"{_READ} {_WRITE}",
+    set_by="pipeline-loads",
+    read_by="place-barriers distribute",
+)
+ORDERED = Flag(
+    "ordered",
+    "A ring buffer's own waits order this access after earlier ones, so it needs no barrier.",
+    on=f"{_READ} {_WRITE}",
+    set_by="pipeline-loads",
+    read_by="place-barriers",
+)
+FILLS_RING = Flag(
+    "fills_ring",
+    "This write fills a ring buffer before its loop. Such writes need no barrier between them.",
+    on=_WRITE,
+    set_by="pipeline-loads",
+    read_by="place-barriers",
+)
+PRODUCER = Flag(
+    "producer",
+    "This region starts TMA copies, and is to be moved to the producer warp.",
+    on="scf.execute_region",
+    set_by="pipeline-loads",
+    read_by="specialize-warps",
+)
+ARRIVALS = Attribute(
+    "arrivals",
+    _I64,
+    "This buffer holds mbarriers, each of which waits for this many arrivals.",
+    on="memref.alloc",
+    set_by="pipeline-loads",
+    read_by="specialize-warps place-buffers",
+)
+IN_FLIGHT = Flag(
+    "in_flight",
+    "This wgmma is left running, and the loop's next iteration waits for it.",
+    on="vector.contract",
+    set_by="pipeline-loads",
+    read_by="distribute",
+)
+WAIT = Flag(
+    "wait",
+    "This op follows a loop, and waits for the wgmma that the last iteration left running.",
+    on="vector.shape_cast",
+    set_by="pipeline-loads",
+    read_by="distribute",
+)
+FROM_START = Flag(
+    "from_start",
+    "This buffer is live from the kernel's start, since the producer warp runs ahead to fill it.",
+    on="memref.alloc",
+    set_by="pipeline-loads",
+    read_by="place-buffers",
+)
+TO_END = Flag(
+    "to_end",
+    "This buffer is live to the kernel's end, since a TMA store may still be reading it.",
+    on="memref.alloc",
+    set_by="store-with-tma",
+    read_by="place-buffers",
+)
