@@ -5,6 +5,8 @@ import os as _os
 from typing import Any as _Any
 
 from playground import bench
+from playground.display import hooks as _hooks
+from playground.display import progress as _progress
 from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
 from playground.language.arithmetic import cdiv, maximum, minimum, where
@@ -67,6 +69,7 @@ from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
 from playground.passes.user import Pass, pattern
+from playground.runtime import recordings as _recordings
 from playground.runtime.kernel import Kernel, kernel
 from playground.runtime.selection import current_target, use
 from playground.runtime.tile_kernel import tile_kernel
@@ -225,6 +228,31 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: _Any) -> None:
     """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
     _importlib.import_module("playground.notebook.magics").register(shell)
+
+
+# Lower layers show things in a notebook through these hooks, with or without `%load_ext`. Each
+# imports `notebook/` only when it is called, so that `import playground` does not import IPython.
+
+
+@_recordings.explorer_hook.install
+def _explore(shown: _recordings.Explorable, show: str | None, banner: str) -> _hooks.Bundle:
+    from playground.notebook import explorer
+
+    return explorer.mimebundle(shown, show, banner)
+
+
+@_progress.show_in_notebook.install
+def _show_result(result: _progress.Plotted) -> None:
+    from playground.notebook import lab
+
+    lab.show(result)
+
+
+@_progress.notebook_progress.install
+def _show_progress(title: str, total: int) -> _progress.Progress | None:
+    from playground.notebook import lab
+
+    return lab.live(title, total)
 
 
 if _os.environ.get("PLAYGROUND_VERBOSE", "") not in ("", "0"):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import difflib
 import textwrap
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.bench.candidates import Contender, name_of
-from playground.bench.report import Table
+from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, duration, plain, written
 from playground.errors import LaunchError
 from playground.runtime.kernel import Launch
@@ -118,16 +117,13 @@ class History(Table):
     def _listing(self) -> list[str]:
         return [f"On {hardware}:" for hardware in self.by_device()] + list(self._headings())
 
-    def _folded(self) -> Iterable[tuple[str, str]]:
+    def _folded(self) -> list[Listing]:
         sources = [each.source.splitlines() for each in self.timings]
-        return zip(self._headings(), map(_marked, sources[:1] + sources, sources), strict=True)
+        new_lines = map(_new_lines, sources[:1] + sources, sources)
+        return list(map(Listing, self._headings(), sources, new_lines))
 
 
-def _marked(before: list[str], lines: list[str]) -> str:
-    """The source as HTML, with the lines that are new tinted."""
-    blocks = difflib.SequenceMatcher(None, before, lines, autojunk=False).get_matching_blocks()
-    old = {k for block in blocks for k in range(block.b, block.b + block.size)}
-    tinted = '<span style="background:rgba(46,160,67,0.2)">{}</span>'
-    return "\n".join(
-        escape(line) if k in old else tinted.format(escape(line)) for k, line in enumerate(lines)
-    )
+def _new_lines(before: list[str], after: list[str]) -> set[int]:
+    """The indices of the lines of `after` that were added or changed."""
+    edits = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return {k for kind, _, _, start, end in edits if kind != "equal" for k in range(start, end)}

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from playground.bench import formats
 from playground.bench.results import Timing
+from playground.display import progress
+from playground.display.templating import render
 from playground.errors import Error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 File = str | os.PathLike[str]
+
+
+class Listing(NamedTuple):
+    """Text that a click on its heading reveals. The lines at the indices `new_lines` are tinted."""
+
+    heading: str
+    lines: list[str]
+    new_lines: Collection[int] = ()
 
 
 class Report:
@@ -47,7 +55,7 @@ class Report:
         # Excel takes a file for UTF-8 only if it starts with a byte order mark.
         return _written(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
 
-    def _repr_png_(self) -> tuple[bytes, dict[str, Any]] | None:
+    def _repr_png_(self) -> progress.Png | None:
         from playground.bench.plots import style
 
         return style.png_of(self.plot()) if any(row.samples for row in self._rows()) else None
@@ -87,21 +95,11 @@ class Table(Report):
             remarks.append(f"{noisy} of {len(self.timings)} timings are {TOO_NOISY}")
         return remarks
 
-    def _folded(self) -> Iterable[tuple[str, str]]:
-        """Headings, each with the HTML that a click on it reveals."""
-        return ((repr(each), escape(each.error)) for each in self.failures)
+    def _folded(self) -> list[Listing]:
+        return [Listing(repr(each), each.error.splitlines()) for each in self.failures]
 
     def _text_html(self) -> str:
-        parts = [f"<p>{escape(remark)}</p>" for remark in self.remarks()]
-        parts += [
-            f'<details><summary style="cursor:pointer;display:list-item">{escape(heading)}'
-            f'</summary><pre style="margin:0.4em 1.2em">{body}</pre></details>'
-            for heading, body in self._folded()
-        ]
-        # These classes keep MathJax from reading a pair of dollar signs as a formula.
-        return (
-            "".join(parts) and f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-        )
+        return render("bench/templates/table.html", remarks=self.remarks(), listings=self._folded())
 
     def _listing(self) -> list[str]:
         lines = []
@@ -114,8 +112,7 @@ class Table(Report):
         return "\n".join([*self._listing(), *failures, *self.remarks()]) or "Nothing was timed."
 
     def _ipython_display_(self) -> None:
-        # Only a notebook calls this, so IPython is not imported before then.
-        importlib.import_module("playground.notebook.lab").show(self)
+        progress.show_in_notebook(self)
 
 
 TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."

@@ -7,13 +7,13 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from playground.bench import progress as progress_bars
 from playground.bench import snapshots, spaces, tasks
 from playground.bench.candidates import Contender, name_of, reason_for, require_timeable
 from playground.bench.report import Table
 from playground.bench.results import Timing
 from playground.bench.runner import Race, Rules, noting_differences
 from playground.bench.spaces import Point
+from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Kernel, Launch
 

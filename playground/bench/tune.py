@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from playground.bench import configurations, hardware, result_cache, spaces, tasks
-from playground.bench import progress as progress_bars
 from playground.bench.candidates import Contender, require_real_target
 from playground.bench.configurations import Recipe
 from playground.bench.majority_vote import Ballot, Finding
@@ -17,6 +16,7 @@ from playground.bench.results import Timing
 from playground.bench.runner import Race, Rules
 from playground.bench.spaces import Point
 from playground.bench.tuning import Tuning
+from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Kernel
 

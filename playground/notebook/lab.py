@@ -11,8 +11,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle, display
 
-from playground.bench.progress import Progress
-from playground.bench.report import Table
+from playground.display.progress import Plotted, Progress
 
 # Drawing may take this share of the time, and the rest is for measuring.
 _DRAWING_SHARE = 0.15
@@ -22,7 +21,7 @@ _NOTHING = {"text/plain": "", "text/html": ""}
 Output = tuple[dict[str, Any], dict[str, Any]]
 
 
-def _picture(result: Table) -> Output:
+def _picture(result: Plotted) -> Output:
     """A plain PNG, so that it reads in a saved notebook and on GitHub."""
     if not (png := result._repr_png_()):
         return {"text/plain": repr(result), "text/html": ""}, {}
@@ -30,11 +29,11 @@ def _picture(result: Table) -> Output:
     return data, {"image/png": png[1]}
 
 
-def _words(result: Table) -> Output:
+def _words(result: Plotted) -> Output:
     return _NOTHING | {"text/html": result._text_html()}, {}
 
 
-def show(result: Table) -> None:
+def show(result: Plotted) -> None:
     for data, metadata in (_picture(result), _words(result)):
         if any(data.values()):
             display(data, metadata=metadata, raw=True)
@@ -60,14 +59,14 @@ class _Live(Progress):
         bar = f'<progress value="{done}" max="{self._total}"></progress> {escape(text)}'
         return {"text/plain": text, "text/html": bar}
 
-    def update(self, done: int, so_far: Callable[[], Table]) -> None:
+    def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
         self._bar.update(self._bar_at(done), raw=True)
         if done < self._total and (began := time.monotonic()) >= self._next_drawing:
             _put(self._plot, _picture(so_far()))
             taken = time.monotonic() - began
             self._next_drawing = began + max(taken / _DRAWING_SHARE, _LEAST_SECONDS_BETWEEN)
 
-    def finish(self, result: Table | None) -> None:
+    def finish(self, result: Plotted | None) -> None:
         if result is None:
             self._bar.update(_NOTHING, raw=True)
             return

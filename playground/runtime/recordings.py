@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
+from playground.display.hooks import Bundle, Hook
 from playground.frontend import trace as tracing
 from playground.ir.pass_manager import Stage, source_of
 from playground.sources import Sources
@@ -29,9 +29,12 @@ class Explorable(Protocol):
     def stages(self) -> Sequence[Stage]: ...
 
 
-def explorer_bundle(shown: Explorable, show: str | None = None, banner: str = "") -> Any:
-    """For `_repr_mimebundle_`. Only a notebook calls it, so widgets are not imported until then."""
-    return importlib.import_module("playground.notebook.explorer").mimebundle(shown, show, banner)
+explorer_hook: Hook[[Explorable, str | None, str], Bundle] = Hook()
+
+
+def explorer_bundle(shown: Explorable, show: str | None = None, banner: str = "") -> Bundle:
+    """The explorer, for `_repr_mimebundle_`. It opens at the stage `show`, under `banner`."""
+    return explorer_hook(shown, show, banner)
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +51,7 @@ class Recording:
         ending = ", then a failure" if self.problem else ""
         return f"<{self.name}: {len(self.stages)} stages{ending}>"
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         return explorer_bundle(self)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import playground as pg
 from playground.bench import pickling, tasks
-from playground.bench.progress import Progress
+from playground.display.progress import Progress
 from tests.bench.kernels import arrays, doubled, grid, scale
 
 pytestmark = pytest.mark.usefixtures("on_cpu")

@@ -1,0 +1,56 @@
+"""Shows a result that has a plot, and the progress of the long job that makes it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Protocol
+
+from playground.display.hooks import Hook
+
+# An image and its metadata, as `_repr_png_` returns them.
+Png = tuple[bytes, dict[str, int]]
+
+
+class Plotted(Protocol):
+    """A result that a notebook shows as two outputs: its plot, and then some text."""
+
+    def _repr_png_(self) -> Png | None: ...
+    def _text_html(self) -> str: ...
+
+
+class Progress:
+    """Is told how far a job has come. This base class shows nothing."""
+
+    def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
+        """`done` steps have finished. `so_far` makes the partial result, if it is to be drawn."""
+
+    def finish(self, result: Plotted | None) -> None:
+        """The job has ended. `result` is None after an error."""
+
+
+class _TerminalProgress(Progress):
+    def __init__(self, title: str, total: int) -> None:
+        from tqdm import tqdm
+
+        self._bar = tqdm(desc=title, total=total, leave=False)
+
+    def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
+        self._bar.update(done - self._bar.n)
+
+    def finish(self, result: Plotted | None) -> None:
+        self._bar.close()
+
+
+show_in_notebook: Hook[[Plotted], None] = Hook()
+# Takes a title and the number of steps. It returns None if no notebook is running.
+notebook_progress: Hook[[str, int], Progress | None] = Hook()
+
+
+def start(title: str, total: int, wanted: bool) -> Progress:
+    """Shows a job of `total` steps: as a live plot in a notebook, or as a bar on a terminal."""
+    if not wanted:
+        return Progress()
+    if "ipykernel" in sys.modules and (live := notebook_progress(title, total)):
+        return live
+    return _TerminalProgress(title, total) if sys.stderr.isatty() else Progress()
