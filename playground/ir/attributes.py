@@ -457,3 +457,30 @@ TO_END = Flag(
     set_by="store-with-tma",
     read_by="place-buffers",
 )
+
+# The graphs of `pg.fuse`.
+
+NODE_ID = Attribute(
+    "id",
+    _I64,
+    "The index in the graph of the node that this op stands for, which holds a Python object.",
+    on="",
+    set_by="fusion",
+    read_by="fusion",
+)
+KERNEL = Attribute(
+    "kernel",
+    _STRING,
+    "This region becomes one kernel, of this kind. It is there for the user to read.",
+    on="scf.execute_region",
+    set_by="fusion",
+    read_by="",
+)
+WHY_SEPARATE = Attribute(
+    "why_separate",
+    _STRINGS,
+    "Why this kernel was not fused with its neighbours. It is there for the user to read.",
+    on="scf.execute_region",
+    set_by="fusion",
+    read_by="",
+)
