@@ -4,12 +4,12 @@ from playground import assets as _assets
 from playground.onednn.attributes import Attributes, Dropout, FpMath, Quantization
 from playground.onednn.descriptors import Flags, MemoryDescriptor
 from playground.onednn.entry import Entry
+from playground.onednn.errors import LogError, ReplayError
 from playground.onednn.log import Log, parse, read
 from playground.onednn.post_ops import Binary, Depthwise, Eltwise, PReLU, Sum, UnknownPostOp
 from playground.onednn.reader import Skipped, stream
 from playground.onednn.recording import record
-from playground.onednn.refusals import LogError, ReplayError
-from playground.onednn.replays.result import Replay, replay
+from playground.onednn.replays.replay import Replay, replay
 from playground.onednn.reproducers import benchdnn
 from playground.onednn.totals import Breakdown, Row, breakdown
 

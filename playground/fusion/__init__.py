@@ -1,11 +1,14 @@
 """Facade ops and `pg.fuse`: from a function on whole arrays to a few tile kernels.
 
-The way through, by module:
+Read the layers in this order. Each imports only those before it.
 
-    tracing     runs the function on symbols, and records a graph of ops
-    printing    writes that as MLIR, and `reading` reads back what a user's passes made of it
-    expansion   replaces each facade op by what its `expand` computes
-    fusion      sorts the ops into groups, each of which one kernel can do
-    steps       lays each group over the arrays of a call, and launches it
-    kernels     has the three tile kernels, in which `blocks` traces a group's ops
+    memory, options    the arrays of a call, and the options of `pg.fuse`
+    graph/             the graph of ops on whole arrays, and each op's rule for dtypes and shapes
+    tracing/           runs the user's function on symbolic arrays, which records a graph
+    passes/            expands the graph's facade ops, and partitions its ops into groups
+    codegen/           turns one group into a tile kernel
+    launchers          launches a group's kernel on the arrays of a call
+    program            does all of the above for one kind of call, and keeps the result
+    compiled, fused    `layer.compile(...)` and `pg.fuse`
+    in_kernel, facade  `pg.FacadeOp`, which can also be called in a kernel or on real arrays
 """

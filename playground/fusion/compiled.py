@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from playground.fusion.options import KERNEL_STAGE
-from playground.fusion.plan import Plan
+from playground.fusion.program import FusedProgram
 from playground.ir.pass_manager import Stage
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
@@ -27,7 +27,7 @@ class CompiledGraph:
     If there is one kernel, its `resources`, `threads` and `occupancy` are here too.
     """
 
-    def __init__(self, name: str, rehearse: Callable[[], Plan], target: Target) -> None:
+    def __init__(self, name: str, rehearse: Callable[[], FusedProgram], target: Target) -> None:
         self.name, self._rehearse, self._target = name, rehearse, target
         self.target = target.chip_name() if target.backend == "cuda" else target.name
         self.kernels: list[Compiled] = []

@@ -15,12 +15,13 @@ from playground.errors import CompileError, Error
 from playground.frontend import declarations, source
 from playground.frontend.declarations import Mismatch
 from playground.frontend.tracer import span_of
-from playground.fusion import building, memory
-from playground.fusion.arguments import Arguments, fill, map_leaves
+from playground.fusion import memory
 from playground.fusion.compiled import CompiledGraph
+from playground.fusion.graph.builder import active_builder
+from playground.fusion.launchers import Call
 from playground.fusion.options import Options
-from playground.fusion.plan import Plan
-from playground.fusion.steps import Call
+from playground.fusion.program import FusedProgram
+from playground.fusion.tracing.arguments import Arguments, fill, map_leaves
 from playground.language import dims, dtypes
 from playground.language.generics import TensorAnnotation
 from playground.ops import _host
@@ -51,7 +52,7 @@ class Fused:
         with self._blamed():
             self._annotations = declarations.read(function, _defining_locals(function))
             self._options = Options(options)
-        self._plans: dict[Hashable, list[Plan]] = {}
+        self._plans: dict[Hashable, list[FusedProgram]] = {}
 
     def options(self, **changes: Any) -> Fused:
         """A copy with some of the options of `pg.fuse` changed."""
@@ -76,7 +77,7 @@ class Fused:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
-        if building.active():  # Called from another fused function, it becomes part of that one.
+        if active_builder():  # Called from another fused function, it becomes part of that one.
             return self.__wrapped__(*args, **kwargs)
         try:
             out = None if "out" in self._names else kwargs.pop("out", None)
@@ -113,7 +114,7 @@ class Fused:
             # The result can compile again for another target, and must not keep the arrays alive.
             args, kwargs, out = map_leaves(_stand_in, (args, kwargs, out))
 
-            def rehearse() -> Plan:
+            def rehearse() -> FusedProgram:
                 arguments = self._bind(args, kwargs)
                 self._run(arguments, out)
                 return self._start(arguments)[0]
@@ -147,13 +148,13 @@ class Fused:
             arguments.add(name, value, self._annotations.get(name))
         return arguments
 
-    def _start(self, arguments: Arguments) -> tuple[Plan, Call]:
+    def _start(self, arguments: Arguments) -> tuple[FusedProgram, Call]:
         key = tuple(arguments.key)
         plans = self._plans.get(key, [])
         for plan in plans:
             if (bindings := plan.bind(arguments.leaves)) is not None and plan.guards.hold():
                 return plan, plan.start(bindings, arguments.leaves)
-        plan = Plan(self.__wrapped__, arguments, self._options)
+        plan = FusedProgram(self.__wrapped__, arguments, self._options)
         if len(self._plans) >= _MOST_KINDS:
             del self._plans[next(iter(self._plans))]
         self._plans[key] = [plan, *(p for p in plans[: _MOST_PLANS - 1] if p.guards.hold())]
@@ -178,7 +179,7 @@ class Fused:
                 copy(result, out=array)
         return out
 
-    def _destinations(self, plan: Plan, call: Call, out: Any) -> list[Any]:
+    def _destinations(self, plan: FusedProgram, call: Call, out: Any) -> list[Any]:
         leaves: list[Any] = []
         map_leaves(leaves.append, out)
         given = [each for each in leaves if each is not None]
@@ -252,12 +253,3 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 @fuse
 def copy(x: Any) -> Any:
     return x
-
-
-@fuse
-def facade_op(op: Any, inputs: Any, attrs: Any) -> Any:
-    return op(*inputs, **attrs)
-
-
-def run_alone(op: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    return facade_op(op, inputs, attrs, out=None if "out" in op._schema else attrs.pop("out", None))

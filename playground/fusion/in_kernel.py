@@ -11,8 +11,8 @@ from mlir import ir
 from playground.errors import CompileError
 from playground.frontend import calls
 from playground.frontend.tracer import Tracer
-from playground.fusion import attributes
-from playground.fusion.facade import Attrs, FacadeOp, Meta, one_or_all, require_count
+from playground.fusion.tracing import attributes
+from playground.fusion.tracing.facades import Attrs, Facade, Meta, one_or_all, require_count
 from playground.language import scope, tiles
 from playground.language.casts import cast
 from playground.language.tiles import Tile
@@ -20,7 +20,7 @@ from playground.language.values import Scalar, describe, number_type
 from playground.passes.expand_facades import MARK, YIELD
 
 
-def emit(tracer: Tracer, op: FacadeOp, inputs: Sequence[Any], attrs: Attrs) -> Any:
+def emit(tracer: Tracer, op: Facade, inputs: Sequence[Any], attrs: Attrs) -> Any:
     operands = [
         each if isinstance(each, Tile) else cast(each, number_type(each, op.name).settled)
         for each in inputs
@@ -60,14 +60,14 @@ def _wrap(value: ir.Value, like: Any) -> Tile | Scalar:
     return (Tile if isinstance(value.type, ir.VectorType) else Scalar)(value, like.dtype)
 
 
-def _type_of(op: FacadeOp, meta: Meta) -> ir.Type:
+def _type_of(op: Facade, meta: Meta) -> ir.Type:
     if not meta.shape:
         return meta.dtype.ir_type()
     scope.require_tile_kernel(f"{op.name}, with a result of shape {meta.shape},")
     return tiles.tile_type(tiles.require_shape(meta.shape), meta.dtype)
 
 
-def _fit(op: FacadeOp, result: Any, meta: Meta) -> Tile | Scalar:
+def _fit(op: Facade, result: Any, meta: Meta) -> Tile | Scalar:
     if meta.shape:
         return tiles.spread(result, tiles.require_shape(meta.shape), meta.dtype)
     if isinstance(result, Tile):

@@ -15,9 +15,9 @@ from typing import Any
 from playground.errors import Error
 from playground.onednn import reader, reproducers, tables, totals
 from playground.onednn.entry import Entry
+from playground.onednn.errors import LogError
 from playground.onednn.reader import Skipped
-from playground.onednn.refusals import LogError
-from playground.onednn.replays.result import replay
+from playground.onednn.replays.replay import replay
 
 _WHOLE_PROBLEM = ("engine", "prim_kind", "prop_kind", "descriptors", "attributes", "aux", "shapes")
 

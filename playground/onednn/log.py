@@ -10,9 +10,9 @@ from typing import SupportsIndex
 
 from playground.onednn import reader, reproducers, tables, totals
 from playground.onednn.entry import Entry
+from playground.onednn.errors import LogError
 from playground.onednn.reader import Skipped
-from playground.onednn.refusals import LogError
-from playground.onednn.replays.result import Replay, replay
+from playground.onednn.replays.replay import Replay, replay
 
 
 @dataclass(repr=False)

@@ -9,8 +9,8 @@ from playground.onednn import fields, problems
 from playground.onednn.attributes import FpMath, Quantization
 from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.entry import Entry
+from playground.onednn.errors import LogError
 from playground.onednn.post_ops import Depthwise, Eltwise, PostOp, PReLU, activation_of
-from playground.onednn.refusals import LogError
 
 # An option whose value is empty is left out.
 _Options = dict[str, object]

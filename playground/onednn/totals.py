@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from playground.onednn import reader, tables
 from playground.onednn.entry import Entry
+from playground.onednn.errors import LogError
 from playground.onednn.reader import Skipped
-from playground.onednn.refusals import LogError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ import pytest
 from mlir import ir
 
 import playground as pg
-from playground.fusion import attributes
+from playground.fusion.tracing import attributes
 from tests.fusion.helpers import N, Swish, Traced, assert_close, normal, quoted, swish
 
 X = normal(4, 6)

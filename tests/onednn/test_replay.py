@@ -9,7 +9,7 @@ import playground as pg
 from playground import cli
 from playground import verbose as v
 from playground.onednn.replays import activations, inputs, reference
-from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.kinds import workload_of
 from tests.onednn.lines import entry, line, tensors
 
 TWO = tensors(src="f32", dst="f32")
@@ -176,7 +176,7 @@ def test_the_check_tells_one_gelu_from_the_other(monkeypatch):
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "s8"])
 def test_the_check_allows_rounding_and_nothing_more(dtype):
     attrs = "attr-scales:dst:0 attr-post-ops:eltwise_exp+eltwise_round+binary_add:f32:2"
-    plan = Plan(
+    plan = workload_of(
         entry(mds=tensors(src="f32", wei="f32", dst=dtype), attrs=attrs, shapes="300x64:64x200")
     )
     t = inputs.make(plan, 0)

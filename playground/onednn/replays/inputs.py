@@ -13,14 +13,14 @@ import numpy as np
 from playground.onednn.post_ops import Eltwise
 from playground.onednn.replays.activations import plain_name
 from playground.onednn.replays.operands import WIDENED, NDArray, Operand
-from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.workload import Workload
 
 _OF_POSITIVES = ("eltwise_log", "eltwise_sqrt", "eltwise_pow")
 _SMALL = 4  # The reach of integers that no scale of ours will shrink.
 _TERMS = 32  # How many such weights count towards one result. The others are 0.
 
 
-def make(plan: Plan, seed: int) -> dict[str, NDArray]:
+def make(plan: Workload, seed: int) -> dict[str, NDArray]:
     random = np.random.default_rng(seed)
     algs = [plan.alg, *(op.alg for op in plan.post_ops if isinstance(op, Eltwise))]
     wants_positive = any(plain_name(alg) in _OF_POSITIVES for alg in algs)
@@ -38,7 +38,7 @@ def make(plan: Plan, seed: int) -> dict[str, NDArray]:
     return arrays
 
 
-def _values(plan: Plan, name: str, operand: Operand, random: np.random.Generator) -> NDArray:
+def _values(plan: Workload, name: str, operand: Operand, random: np.random.Generator) -> NDArray:
     def uniform(low: float, high: float) -> NDArray:
         return np.asarray(low + (high - low) * random.random(operand.shape, np.float32))
 
@@ -73,7 +73,7 @@ def _values(plan: Plan, name: str, operand: Operand, random: np.random.Generator
     return values / math.sqrt(plan.length) if shrink else values * 2
 
 
-def _is_scaled(plan: Plan, name: str) -> bool:
+def _is_scaled(plan: Workload, name: str) -> bool:
     scale = plan.operands.get(f"{name}_scale")
     # These two scale their result, and not their source.
     return bool(
@@ -81,14 +81,14 @@ def _is_scaled(plan: Plan, name: str) -> bool:
     )
 
 
-def _range(plan: Plan, name: str) -> tuple[int, int]:
+def _range(plan: Workload, name: str) -> tuple[int, int]:
     """The values that an integer tensor is given."""
     low, high = (plan.dst if name == "dst" else plan.operands[name]).bounds or (-1, 1)
     reach = 255 if name == "dst" or _is_scaled(plan, name) else _SMALL
     return max(low, -reach), min(high, reach)
 
 
-def _scale(plan: Plan, name: str) -> float:
+def _scale(plan: Workload, name: str) -> float:
     if name == "output" or (name != "dst" and not _is_scaled(plan, name)):
         return 1.0
     owner = plan.dst if name == "dst" else plan.operands[name]

@@ -1,18 +1,16 @@
-"""What each kind of primitive adds to a plan: its own inputs and settings, checked."""
+"""Works out an entry's workload: each kind of primitive adds its own inputs and settings."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from playground.onednn.entry import Entry
 from playground.onednn.fields import quoted
 from playground.onednn.post_ops import activation_of
 from playground.onednn.replays import activations
 from playground.onednn.replays.operands import Operand, Role, Shape
-
-if TYPE_CHECKING:
-    from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.workload import Workload
 
 EPSILON = 1e-5  # A layer norm's is not logged. This is PyTorch's default.
 _SOFTMAXES = ("softmax_accurate", "softmax_log", "softmax_accurate_inf_as_zero")
@@ -20,7 +18,7 @@ _REDUCTIONS = [f"reduction_{name}" for name in ("max", "min", "sum", "mul", "mea
 _REDUCTIONS += [f"reduction_norm_lp_{p}{end}" for p in ("", "power_p_") for end in ("max", "sum")]
 
 
-def _bias(plan: Plan, shape: Shape) -> Shape:
+def _bias(plan: Workload, shape: Shape) -> Shape:
     if bias := plan.entry.descriptor("bia"):
         mask = 1 << len(shape) - 1 if bias.mask is None else bias.mask
         plan.operands["bias"] = Operand(
@@ -29,7 +27,7 @@ def _bias(plan: Plan, shape: Shape) -> Shape:
     return shape
 
 
-def _matmul(plan: Plan, src: Shape, wei: Shape) -> Shape:
+def _matmul(plan: Workload, src: Shape, wei: Shape) -> Shape:
     if len(src) < 2 or src[-1] != wei[-2]:
         plan.refuse(f"the sizes of {quoted(plan.entry.shapes)} cannot be multiplied")
     plan.add("src", src, "src")
@@ -38,7 +36,7 @@ def _matmul(plan: Plan, src: Shape, wei: Shape) -> Shape:
     return _bias(plan, (*plan.broadcast(src[:-2], wei[:-2]), src[-2], wei[-1]))
 
 
-def _inner_product(plan: Plan, src: Shape, wei: Shape) -> Shape:
+def _inner_product(plan: Workload, src: Shape, wei: Shape) -> Shape:
     if len(src) < 2 or src[1:] != wei[1:]:
         plan.refuse(f"the sizes of {quoted(plan.entry.shapes)} cannot be multiplied")
     plan.add("src", src, "src")
@@ -47,17 +45,17 @@ def _inner_product(plan: Plan, src: Shape, wei: Shape) -> Shape:
     return _bias(plan, (src[0], wei[0]))
 
 
-def _reorder(plan: Plan, src: Shape) -> Shape:
+def _reorder(plan: Workload, src: Shape) -> Shape:
     plan.add("src", src, "src", "data")
     return src
 
 
-def _eltwise(plan: Plan, src: Shape) -> Shape:
+def _eltwise(plan: Workload, src: Shape) -> Shape:
     plan.require_activation(activation_of(plan.entry.aux))
     return _reorder(plan, src)
 
 
-def _binary(plan: Plan, *shapes: Shape) -> Shape:
+def _binary(plan: Workload, *shapes: Shape) -> Shape:
     plan.require_alg(plan.alg, activations.BINARIES)
     roles: dict[str, Role] = {"src": "data", "src1": "data"}
     if plan.alg == "binary_div":
@@ -75,7 +73,7 @@ def _binary(plan: Plan, *shapes: Shape) -> Shape:
     return plan.broadcast(*(each.shape for each in plan.operands.values()))
 
 
-def _softmax(plan: Plan, src: Shape) -> Shape:
+def _softmax(plan: Workload, src: Shape) -> Shape:
     usual = "softmax_log" if plan.entry.kind == "logsoftmax" else "softmax_accurate"
     plan.alg = plan.alg or usual
     plan.require_alg(plan.alg, _SOFTMAXES)
@@ -86,7 +84,7 @@ def _softmax(plan: Plan, src: Shape) -> Shape:
     return _reorder(plan, src)
 
 
-def _layer_normalization(plan: Plan, src: Shape) -> Shape:
+def _layer_normalization(plan: Workload, src: Shape) -> Shape:
     plan.flags = plan.entry.aux.get("flags", "").replace("S", "CH")
     if set(plan.flags) - set("GCHM"):
         plan.refuse(f"we do not know the flags {quoted(plan.flags)}")
@@ -108,7 +106,7 @@ def _layer_normalization(plan: Plan, src: Shape) -> Shape:
     return src
 
 
-def _reduction(plan: Plan, src: Shape, dst: Shape) -> Shape:
+def _reduction(plan: Workload, src: Shape, dst: Shape) -> Shape:
     plan.require_alg(plan.alg, _REDUCTIONS)
     if src == dst or plan.broadcast(src, dst) != src:
         plan.refuse(f"{quoted(plan.entry.shapes)} is not a tensor and its reduction")
@@ -132,3 +130,19 @@ KINDS: dict[str, Callable[..., Shape]] = {
     "reduction": _reduction,
     "reorder": _reorder,
 }
+
+
+def workload_of(entry: Entry) -> Workload:
+    """The tensors and settings of an entry. ReplayError says why it cannot be replayed."""
+    plan = Workload(entry)
+    if entry.component == "kernel":
+        plan.refuse("it is a kernel of ours already", "time it with pg.bench")
+    if entry.component == "graph":
+        plan.refuse("it is a graph partition", "replay the primitives that are logged before it")
+    if plan.kind not in KINDS:
+        plan.refuse("we have no kernel for it yet", f"choose one of {', '.join(KINDS)}")
+    if entry.prop_kind.startswith("backward"):
+        plan.refuse(f"it is {entry.prop_kind}, and only forward passes are replayed")
+    plan.require_repeatable()
+    plan.add_result(KINDS[plan.kind](plan, *plan.logged_shapes()))
+    return plan

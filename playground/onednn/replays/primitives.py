@@ -19,12 +19,12 @@ from playground.language.tile_maths import dot
 from playground.onednn.post_ops import Binary, Eltwise, PReLU, Sum, activation_of
 from playground.onednn.replays.activations import BINARIES, Activation
 from playground.onednn.replays.operands import Shape
-from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.workload import Workload
 
 Tensors = Mapping[str, Any]
 
 
-def fused_function(plan: Plan) -> Fused:
+def fused_function(plan: Workload) -> Fused:
     def replay(**arrays: Any) -> Any:
         t = {name: with_fixed_ones(x, plan.operands[name].shape) for name, x in arrays.items()}
         x = _PRIMITIVES[plan.kind](plan, t)
@@ -43,19 +43,19 @@ def with_fixed_ones(x: Any, shape: Shape) -> Any:
     return x.reshape([1 if n == 1 else size for n, size in zip(shape, x.shape, strict=True)])
 
 
-def working(plan: Plan) -> DType:
+def working(plan: Workload) -> DType:
     return dtypes.f64 if "f64" in plan.dtypes else dtypes.f32
 
 
-def widened(plan: Plan, x: Any) -> Any:
+def widened(plan: Workload, x: Any) -> Any:
     return x.astype(working(plan))
 
 
-def scaled(plan: Plan, t: Tensors, x: Any, name: str) -> Any:
+def scaled(plan: Workload, t: Tensors, x: Any, name: str) -> Any:
     return quantising(plan, t, x, working(plan), **{name: operator.mul})
 
 
-def quantising(plan: Plan, t: Tensors, x: Any, dtype: DType, **ops: Callable[..., Any]) -> Any:
+def quantising(plan: Workload, t: Tensors, x: Any, dtype: DType, **ops: Callable[..., Any]) -> Any:
     """`op(x, it)` in `dtype`, for each of the named scales and zero points that the entry has."""
     shape = x.shape
     split: Shape = ()
@@ -70,12 +70,12 @@ def quantising(plan: Plan, t: Tensors, x: Any, dtype: DType, **ops: Callable[...
     return x.reshape(shape) if split else x
 
 
-def dequantised(plan: Plan, t: Tensors, name: str) -> Any:
+def dequantised(plan: Workload, t: Tensors, name: str) -> Any:
     steps = {f"{name}_zero_point": operator.sub, f"{name}_scale": operator.mul}
     return widened(plan, quantising(plan, t, t[name], working(plan), **steps))
 
 
-def factor(plan: Plan, t: Tensors, name: str, summed: slice) -> tuple[Any, Any]:
+def factor(plan: Workload, t: Tensors, name: str, summed: slice) -> tuple[Any, Any]:
     """One side of a product, and its scale if that can wait until the terms have been summed."""
     scale, zero_point = plan.operands.get(f"{name}_scale"), plan.operands.get(f"{name}_zero_point")
     if scale and (scale.groups or math.prod(scale.shape[summed]) > 1):
@@ -88,7 +88,7 @@ def factor(plan: Plan, t: Tensors, name: str, summed: slice) -> tuple[Any, Any]:
     return x, t.get(f"{name}_scale")
 
 
-def product(plan: Plan, t: Tensors, src: Any, wei: Any, scales: list[Any]) -> Any:
+def product(plan: Workload, t: Tensors, src: Any, wei: Any, scales: list[Any]) -> Any:
     if src.dtype.is_float != wei.dtype.is_float and dtypes.i32 in (src.dtype, wei.dtype):
         src, wei = widened(plan, src), widened(plan, wei)  # A half cannot hold every i32.
     x = widened(plan, dot(src, wei))
@@ -97,13 +97,13 @@ def product(plan: Plan, t: Tensors, src: Any, wei: Any, scales: list[Any]) -> An
     return x + t["bias"] if "bias" in t else x
 
 
-def matmul(plan: Plan, t: Tensors) -> Any:
+def matmul(plan: Workload, t: Tensors) -> Any:
     src, src_scale = factor(plan, t, "src", slice(-1, None))
     wei, wei_scale = factor(plan, t, "wei", slice(-2, -1))
     return product(plan, t, src, wei, [s for s in (src_scale, wei_scale) if s is not None])
 
 
-def inner_product(plan: Plan, t: Tensors) -> Any:
+def inner_product(plan: Workload, t: Tensors) -> Any:
     src, src_scale = factor(plan, t, "src", slice(1, None))
     wei, wei_scale = factor(plan, t, "wei", slice(1, None))
     # The order of a sum is free. In that of memory, the summed axes merge with no copy.
@@ -118,21 +118,21 @@ def inner_product(plan: Plan, t: Tensors) -> Any:
     return product(plan, t, rows(src), rows(wei).T, scales)
 
 
-def reorder(plan: Plan, t: Tensors) -> Any:
+def reorder(plan: Workload, t: Tensors) -> Any:
     only_moves = len(t) == len(plan.dtypes) == 1 and not plan.post_ops
     return t["src"] if only_moves else dequantised(plan, t, "src")
 
 
-def eltwise(plan: Plan, t: Tensors) -> Any:
+def eltwise(plan: Workload, t: Tensors) -> Any:
     return activated(widened(plan, t["src"]), activation_of(plan.entry.aux))
 
 
-def binary(plan: Plan, t: Tensors) -> Any:
+def binary(plan: Workload, t: Tensors) -> Any:
     x, y = dequantised(plan, t, "src"), dequantised(plan, t, "src1")
     return widened(plan, BINARIES[plan.alg](x, y, t.get("condition")))
 
 
-def softmax(plan: Plan, t: Tensors) -> Any:
+def softmax(plan: Workload, t: Tensors) -> Any:
     x = widened(plan, t["src"])
     top = x.max(plan.axes, keepdims=True)
     powers = exp(x - top)
@@ -143,7 +143,7 @@ def softmax(plan: Plan, t: Tensors) -> Any:
     return scaled(plan, t, y, "src_scale")  # oneDNN scales the result.
 
 
-def layer_normalization(plan: Plan, t: Tensors) -> Any:
+def layer_normalization(plan: Workload, t: Tensors) -> Any:
     x = widened(plan, t["src"])
     if "M" not in plan.flags:
         x = x - (t["mean"] if "G" in plan.flags else x.mean(-1, keepdims=True))
@@ -154,7 +154,7 @@ def layer_normalization(plan: Plan, t: Tensors) -> Any:
     return scaled(plan, t, x, "src_scale")  # oneDNN scales the result.
 
 
-def reduction(plan: Plan, t: Tensors) -> Any:
+def reduction(plan: Workload, t: Tensors) -> Any:
     x, alg = widened(plan, t["src"]), plan.alg.removeprefix("reduction_")
     if alg in ("max", "min", "sum", "mean"):
         return getattr(x, alg)(plan.axes, keepdims=True)
@@ -172,7 +172,7 @@ def activated(x: Any, op: Eltwise) -> Any:
     return x if op.scale == 1 else x * op.scale
 
 
-def post_ops(plan: Plan, t: Tensors, x: Any) -> Any:
+def post_ops(plan: Workload, t: Tensors, x: Any) -> Any:
     x = scaled(plan, t, x, "output_scale")
     for k, op in enumerate(plan.post_ops):
         if isinstance(op, Eltwise):
@@ -187,7 +187,7 @@ def post_ops(plan: Plan, t: Tensors, x: Any) -> Any:
     return x
 
 
-def stored(plan: Plan, t: Tensors, x: Any) -> Any:
+def stored(plan: Workload, t: Tensors, x: Any) -> Any:
     """To an integer, oneDNN rounds half to even, and saturates as our casts do."""
     x = quantising(
         plan, t, x, working(plan), dst_scale=operator.truediv, dst_zero_point=operator.add

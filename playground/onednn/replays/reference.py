@@ -15,7 +15,7 @@ import numpy as np
 
 from playground.onednn.post_ops import Binary, Eltwise, PReLU, Sum, activation_of
 from playground.onednn.replays.operands import NDArray, Operand
-from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.workload import Workload
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -66,13 +66,13 @@ class _Ball(NamedTuple):
     radius: Any = 0.0
 
 
-def check(plan: Plan, inputs: Mapping[str, NDArray], output: NDArray) -> Verdict:
+def check(plan: Workload, inputs: Mapping[str, NDArray], output: NDArray) -> Verdict:
     with np.errstate(all="ignore"):
         return _Reference(plan, inputs).check(output)
 
 
 class _Reference:
-    def __init__(self, plan: Plan, inputs: Mapping[str, NDArray]) -> None:
+    def __init__(self, plan: Workload, inputs: Mapping[str, NDArray]) -> None:
         self.plan, self.inputs = plan, inputs
         working = np.finfo(np.float64 if "f64" in plan.dtypes else np.float32)
         self.largest = float(working.max)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from playground.fusion import building
-from playground.fusion.graph import Extent
-from playground.fusion.sizes import Bindings, value_of
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import Extent
+from playground.fusion.graph.sizes import Bindings, value_of
 from playground.language.arithmetic import OPERATORS
 from playground.language.dims import Size
 from playground.language.values import is_constant
@@ -55,12 +55,12 @@ class Number:
         self, text: str, compute: Callable[[Bindings], Any], size: Size | None = None
     ) -> None:
         self.text, self.compute, self.size = text, compute, size
-        self._builder = building.current()
+        self._builder = current_builder()
         self.example = compute(self._builder.sizes.example)
 
     @staticmethod
     def of_size(size: Extent) -> Number | int:
-        sizes = building.current().sizes
+        sizes = current_builder().sizes
         resolved = sizes.resolve(size)
         if isinstance(resolved, int):
             return resolved
@@ -85,7 +85,7 @@ class Number:
 
     def known(self) -> Any:
         compute, expected = self.compute, repr(self.example)
-        conditions = building.current(self._builder).sizes.conditions
+        conditions = current_builder(self._builder).sizes.conditions
         conditions.append(lambda bindings: repr(compute(bindings)) == expected)
         return self.example
 
@@ -123,9 +123,7 @@ class Number:
         return Number.derived(f"~{self!r}", operator.invert, self)
 
     def __pg_function__(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        from playground.fusion import functions
-
-        return functions.call(name, function, args, kwargs)
+        return current_builder().call(name, function, args, kwargs)
 
     def __repr__(self) -> str:
         return f"({self.text})" if self.size is not None and " " in self.text else self.text

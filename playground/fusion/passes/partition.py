@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from playground.fusion import elementwise
-from playground.fusion.graph import (
+from playground.fusion.graph import elementwise
+from playground.fusion.graph.nodes import (
     CONSTANT,
     LAUNCH,
     MATMUL,
@@ -23,7 +23,7 @@ from playground.fusion.graph import (
     Node,
     Value,
 )
-from playground.fusion.groups import Axes, Group, reduced_axes, source_of
+from playground.fusion.passes.groups import Axes, Group, reduced_axes, source_of
 
 ABOUT = (
     "Sorts the ops into kernels. Elementwise ops join one another, and the matmul or the reduction "

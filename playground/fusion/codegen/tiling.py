@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from playground.backends import variants
 from playground.backends.nvidia.tiles.machine import Rows
-from playground.fusion.arrangement import Pattern
-from playground.fusion.groups import Group
+from playground.fusion.codegen.coalescing import Pattern
+from playground.fusion.passes.groups import Group
 from playground.language.tile_maths import sum_type
 from playground.ops import _tiling
 from playground.ops._tiling import Tiles, tile_size

@@ -11,13 +11,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from playground.fusion import elementwise, kernels, memory, tiling
-from playground.fusion.arrangement import Arrangement, arrange
-from playground.fusion.domain import Recipe
-from playground.fusion.graph import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
-from playground.fusion.groups import Group, Read
+from playground.fusion import memory
+from playground.fusion.codegen import kernels, tiling
+from playground.fusion.codegen.coalescing import Arrangement, arrange
+from playground.fusion.codegen.domain import Recipe
+from playground.fusion.graph import elementwise
+from playground.fusion.graph.nodes import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
+from playground.fusion.graph.sizes import Bindings, value_of
 from playground.fusion.options import Options
-from playground.fusion.sizes import Bindings, value_of
+from playground.fusion.passes.groups import Group, Read
 from playground.language.arithmetic import cdiv
 from playground.ops import _tiling
 from playground.runtime import selection

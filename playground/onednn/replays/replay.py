@@ -14,9 +14,9 @@ from playground.errors import Error
 from playground.fusion.compiled import CompiledGraph
 from playground.onednn import tables
 from playground.onednn.entry import Entry
-from playground.onednn.refusals import ReplayError
+from playground.onednn.errors import ReplayError
 from playground.onednn.replays import inputs, primitives, reference
-from playground.onednn.replays.plan import Plan
+from playground.onednn.replays.kinds import workload_of
 from playground.runtime import selection
 from playground.runtime.device_array import to_device
 
@@ -39,7 +39,7 @@ class Replay:
     """
 
     def __init__(self, entry: Entry, seed: int, logged_ms: Sequence[float]) -> None:
-        plan = Plan(entry)
+        plan = workload_of(entry)
         self.entry, self.notes, self._logged_ms = entry, plan.notes, logged_ms
         self.inputs = inputs.make(plan, seed)
         self._target = selection.current()

@@ -6,15 +6,15 @@ import contextlib
 import itertools
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from playground import limits
 from playground.errors import CompileError, Error
 from playground.frontend import source
-from playground.fusion.graph import Graph, Node, Shape, Value
-from playground.fusion.sizes import Sizes
+from playground.fusion.graph.nodes import Extent, Graph, Node, Shape, Value
+from playground.fusion.graph.sizes import Sizes
 from playground.language import dims, dispatch
 from playground.language.dtypes import DType
 from playground.runtime.kernel import rehearsal
@@ -28,8 +28,16 @@ _PYTHON_ERRORS |= {TypeError, UnboundLocalError, ValueError, ZeroDivisionError}
 
 
 class Builder:
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes = sizes
+    """Collects the nodes of a graph, and notes which line of the user's code added each.
+
+    Two hooks come from the layer above. `call` adds the ops for a function such as `pg.sum`, given
+    its name. `as_number` makes a number of a size, for expressions such as `1 / N`.
+    """
+
+    def __init__(
+        self, sizes: Sizes, call: Callable[..., Any], as_number: Callable[[Extent], object]
+    ) -> None:
+        self.sizes, self.call, self._as_number = sizes, call, as_number
         self.sources = Sources()
         self.nodes: list[Node] = []
         # Arrays that the function reads from a global or a closure, by id. They are inputs too.
@@ -107,12 +115,10 @@ class Builder:
         """Call a function that adds ops, as if from `outer`. Errors quote the user's lines."""
         before = self._outer, self._base
         self._outer, self._base = list(outer), sys._getframe()
-        from playground.fusion import functions, numbers  # They build on this module.
-
         settings: dict[ContextVar[Any], Any] = {
             _current: self,
-            dims.as_number: numbers.Number.of_size,
-            dispatch.maker: functions.call,
+            dims.as_number: self._as_number,
+            dispatch.maker: self.call,
             rehearsal: None,  # What the function launches on real arrays is part of its trace.
         }
         tokens = [variable.set(value) for variable, value in settings.items()]
@@ -144,11 +150,11 @@ def _frames_of(entry: types.TracebackType | None) -> Iterator[tuple[types.FrameT
         entry = entry.tb_next
 
 
-def active() -> Builder | None:
+def active_builder() -> Builder | None:
     return _current.get()
 
 
-def current(owner: Builder | None = None) -> Builder:
+def current_builder(owner: Builder | None = None) -> Builder:
     """The builder at work, which must be `owner` if one is given."""
     builder = _current.get()
     if builder is None or owner not in (None, builder):

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from playground.fusion.elementwise import ARANGE
-from playground.fusion.groups import Axes, Group
+from playground.fusion.graph.elementwise import ARANGE
+from playground.fusion.passes.groups import Axes, Group
 from playground.runtime.views import View
 
 Strides = dict[int, int]  # In bytes, for each axis of the domain that an operand runs along.

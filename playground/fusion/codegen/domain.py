@@ -6,13 +6,13 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from playground.frontend import calls
 from playground.frontend.tracer import Tracer
-from playground.fusion.arrangement import Pattern
-from playground.fusion.graph import Value
-from playground.fusion.groups import Group, Read
+from playground.fusion.codegen.coalescing import Pattern
+from playground.fusion.graph.nodes import Value
+from playground.fusion.passes.groups import Group, Read
 from playground.language import tile_maths, tiles
 from playground.language.arithmetic import cdiv
 from playground.language.dtypes import DType, i64
@@ -20,9 +20,6 @@ from playground.language.tile_memory import load, store
 from playground.language.views import product
 from playground.ops._matmul import by_groups
 from playground.sources import Sources
-
-if TYPE_CHECKING:
-    from playground.fusion.blocks import Block
 
 Position = dict[int, Any]  # For each axis, the index of an element, or along a tile's, of a tile.
 
@@ -79,15 +76,14 @@ class Domain:
         """Which of the tile's own axes is the one that a block loops along."""
         return self.looped[-1] - self._first
 
-    def block(self, number: Any) -> Block:
-        from playground.fusion.blocks import Block
-
+    def position_of(self, block: Any) -> Position:
+        """Which tile the block with this number computes."""
         if not (self.recipe.group.matmul and self.recipe.alignments):
-            return Block(self, self.unravel(number, self._shared))
+            return self.unravel(block, self._shared)
         *batch, m, n = self._shared
-        place = calls.call(self.tracer, by_groups, [number, self._counts[m], self._counts[n]], {})
+        place = calls.call(self.tracer, by_groups, [block, self._counts[m], self._counts[n]], {})
         matrix, i, j = map(i64, place)
-        return Block(self, self.unravel(matrix, batch) | {m: i, n: j})
+        return self.unravel(matrix, batch) | {m: i, n: j}
 
     def unravel(self, index: Any, axes: Sequence[int]) -> Position:
         position = {}

@@ -10,10 +10,10 @@ from collections.abc import Callable, MutableMapping, Sequence
 from mlir import ir
 from mlir.dialects import func, scf
 
-from playground.fusion import attributes
-from playground.fusion.facade import FacadeOp
-from playground.fusion.graph import CONSTANT, Extent, Graph, Node, Value
-from playground.fusion.groups import Group
+from playground.fusion.graph.nodes import CONSTANT, Extent, Graph, Node, Value
+from playground.fusion.passes.groups import Group
+from playground.fusion.tracing import attributes
+from playground.fusion.tracing.facades import Facade
 from playground.ir.context import new_context, print_module
 from playground.ir.locations import location_of
 from playground.passes.expand_facades import MARK
@@ -110,7 +110,7 @@ def _value(value: Value, known: Known) -> ir.Value:
 def _emit(node: Node, known: Known) -> ir.Operation:
     operands = [_value(each, known) for each in node.inputs]
     attrs = attributes.to_mlir(node.attrs)
-    if isinstance(node.payload, FacadeOp):
+    if isinstance(node.payload, Facade):
         attrs[MARK] = ir.UnitAttr.get()
     plain = node.op == CONSTANT and attrs["value"].type == _type(node.result)
     op = ir.Operation.create(

@@ -9,13 +9,14 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from playground.errors import CompileError, LaunchError
 from playground.frontend.declarations import Generics, Mismatch
-from playground.fusion import elementwise, symbols
-from playground.fusion.arguments import Arguments, Hole, Leaf, fill, map_leaves
-from playground.fusion.building import Builder
-from playground.fusion.graph import REARRANGE, RESHAPE, SLICE, Extent, Graph, Value
-from playground.fusion.numbers import Number
-from playground.fusion.sizes import Bindings, ShapeError, Sizes
-from playground.fusion.symbols import Symbol
+from playground.fusion.graph import elementwise
+from playground.fusion.graph.builder import Builder
+from playground.fusion.graph.nodes import REARRANGE, RESHAPE, SLICE, Extent, Graph, Value
+from playground.fusion.graph.numbers import Number
+from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
+from playground.fusion.tracing import functions, symbols
+from playground.fusion.tracing.arguments import Arguments, Hole, Leaf, fill, map_leaves
+from playground.fusion.tracing.symbols import Symbol
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
@@ -62,7 +63,7 @@ def declare(arguments: Arguments) -> tuple[Builder, list[Any], list[Value]]:
             if wanted is not None and not sizes.unify(wanted, own[axis]):
                 raise _disagreement(arguments.function, leaf, axis, wanted, sizes, named)
         inputs.append(Value(dtype, tuple(own), name=leaf.name))
-    return Builder(sizes), keys, inputs
+    return Builder(sizes, functions.call, Number.of_size), keys, inputs
 
 
 def _declared(function: str, leaf: Leaf) -> list[Any]:

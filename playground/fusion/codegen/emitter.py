@@ -13,12 +13,12 @@ from mlir import ir
 
 from playground.frontend import calls
 from playground.frontend.frames import give_name
-from playground.fusion import elementwise
-from playground.fusion.domain import Domain, Position
-from playground.fusion.facade import require_count
-from playground.fusion.graph import CONSTANT, REDUCTIONS, Node
-from playground.fusion.groups import Read, reduced_axes
-from playground.fusion.printing import location_of_spans
+from playground.fusion.codegen.domain import Domain, Position
+from playground.fusion.graph import elementwise
+from playground.fusion.graph.nodes import CONSTANT, REDUCTIONS, Node
+from playground.fusion.passes.groups import Read, reduced_axes
+from playground.fusion.passes.to_mlir import location_of_spans
+from playground.fusion.tracing.facades import require_count
 from playground.language import tile_maths, tiles
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast
@@ -30,11 +30,11 @@ from playground.language.values import Scalar
 _COMBINE = {"pg.sum": operator.add, "pg.max": maximum, "pg.min": minimum}
 
 
-class Block:
+class BlockEmitter:
     """A value is a tile, or a number if it is the same all over the tile."""
 
-    def __init__(self, domain: Domain, position: Position) -> None:
-        recipe = domain.recipe
+    def __init__(self, domain: Domain, block: Any) -> None:
+        recipe, position = domain.recipe, domain.position_of(block)
         self._domain, self._position, self._group = domain, position, recipe.group
         stores = len(self._group.stored)
         self._loads = {read: k for k, read in enumerate(recipe.operands) if k >= stores}

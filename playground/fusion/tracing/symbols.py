@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 
 from playground.errors import CompileError
 from playground.frontend.declarations import Mismatch
-from playground.fusion import building, elementwise, memory, numbers, operations
-from playground.fusion.graph import CONSTANT, NUMBER, Value
-from playground.fusion.numbers import Number
+from playground.fusion import memory
+from playground.fusion.graph import elementwise, numbers, operations
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import CONSTANT, NUMBER, Value
+from playground.fusion.graph.numbers import Number
 from playground.language import dtypes
 from playground.language.dims import Size
 from playground.language.dtypes import DType
@@ -33,9 +35,7 @@ def _unary(name: str) -> Callable[..., Symbol]:
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Symbol, *args: Any, **kwargs: Any) -> Any:
-        from playground.fusion import functions
-
-        return functions.call(f"np.{name}", None, (self, *args), kwargs)
+        return current_builder().call(f"np.{name}", None, (self, *args), kwargs)
 
     return method
 
@@ -45,11 +45,11 @@ class Symbol:
 
     def __init__(self, value: Value) -> None:
         self._value = value
-        self._builder = building.current()
+        self._builder = current_builder()
 
     @property
     def value(self) -> Value:
-        builder, value = building.current(self._builder), self._value
+        builder, value = current_builder(self._builder), self._value
         if not value.name:  # The IR names it after the variable that holds it.
             scopes = (frame.f_locals for frame, _ in builder.frames())
             value.name = next((n for each in scopes for n, v in each.items() if v is self), "")
@@ -133,9 +133,7 @@ class Symbol:
         return self.round(ndigits)
 
     def __pg_function__(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        from playground.fusion import functions
-
-        return functions.call(name, function, args, kwargs)
+        return current_builder().call(name, function, args, kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return self.__pg_function__(f"np.{function.__name__}", function, args, kwargs)
@@ -183,7 +181,7 @@ def lift(operand: Any, role: str) -> Value:
     """The graph's value for a symbol, a number, or an array from outside the function."""
     if isinstance(operand, Symbol):
         return operand.value
-    builder = building.current()
+    builder = current_builder()
     if isinstance(operand, Size):
         operand = Number.of_size(operand)
     if not (isinstance(operand, Number) or is_constant(operand)):
@@ -208,7 +206,7 @@ def array(operand: Any, role: str) -> Value:
 
 
 def _capture(operand: Any, role: str) -> Value:
-    captured = building.current().captured
+    captured = current_builder().captured
     if id(operand) not in captured:
         if not memory.is_array(operand):
             raise CompileError(

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from playground.errors import CompileError
-from playground.fusion import building, elementwise, library, numbers, operations
-from playground.fusion.numbers import Number
-from playground.fusion.sizes import ShapeError
-from playground.fusion.symbols import Symbol, apply, array, lift
+from playground.fusion.graph import elementwise, numbers, operations
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.numbers import Number
+from playground.fusion.graph.sizes import ShapeError
+from playground.fusion.tracing import library
+from playground.fusion.tracing.symbols import Symbol, apply, array, lift
 from playground.language import dtypes
 from playground.language.tile_maths import sum_type
 
@@ -111,7 +113,7 @@ def _round(x: Symbol, decimals: Any = 0) -> Any:
 
 
 def _broadcast_to(x: Any, shape: Any) -> Symbol:
-    builder, value = building.current(), array(x, "broadcast_to")
+    builder, value = current_builder(), array(x, "broadcast_to")
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     wanted = tuple(operations.extent(size, "a size") for size in sizes)
     if any(builder.sizes.holds(lambda n: n < 0, size) for size in wanted):
@@ -134,7 +136,7 @@ def _arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
     first, last = (
         operations.extent(n, "a bound") for n in ((0, start) if stop is None else (start, stop))
     )
-    builder = building.current()
+    builder = current_builder()
     count = 0 if builder.sizes.holds(operator.lt, last, first) else last - first
     counts = Symbol(builder.add(elementwise.ARANGE, [], dtypes.i64, (count,)))
     return (counts if first == 0 else counts + first).astype(dtype)
@@ -163,7 +165,7 @@ def _softmax(x: Any, axis: Any = -1) -> Any:
 
 
 def _layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
-    x, sizes = _floats(x, "layer_norm", 1), building.current().sizes
+    x, sizes = _floats(x, "layer_norm", 1), current_builder().sizes
     named = {"weight": weight, "bias": bias}
     given = {name: _symbol(each, name) for name, each in named.items() if each is not None}
     for name, each in given.items():

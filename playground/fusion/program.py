@@ -9,15 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from playground.fusion import expansion, memory, partition, printing, reading, tracing, watching
-from playground.fusion.arguments import Arguments, Leaf
-from playground.fusion.building import Builder
-from playground.fusion.facade import FacadeOp
-from playground.fusion.graph import LAUNCH, Graph, Node, Value
-from playground.fusion.groups import Group, source_of
+from playground.fusion import memory
+from playground.fusion.graph.builder import Builder
+from playground.fusion.graph.nodes import LAUNCH, Graph, Node, Value
+from playground.fusion.graph.sizes import Bindings
+from playground.fusion.launchers import Call, HostStep, KernelStep
 from playground.fusion.options import Options
-from playground.fusion.sizes import Bindings
-from playground.fusion.steps import Call, HostStep, KernelStep
+from playground.fusion.passes import expansion, from_mlir, partition, to_mlir
+from playground.fusion.passes.groups import Group, source_of
+from playground.fusion.tracing import guards, trace
+from playground.fusion.tracing.arguments import Arguments, Leaf
+from playground.fusion.tracing.facades import Facade
 from playground.ir import pass_manager
 from playground.ir.pass_manager import Stage
 from playground.language.values import is_constant
@@ -30,39 +32,37 @@ _TRACED = (
 )
 
 
-class Plan:
+class FusedProgram:
     def __init__(self, function: types.FunctionType, arguments: Arguments, options: Options):
         # Most plans are only ever run, so a stage's text is not made until it is asked for.
         self._stages: list[Callable[[], Stage]] = []
         self._began = time.perf_counter()
-        builder, self._keys, self._inputs = tracing.declare(arguments)
+        builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
-        graph, self.skeleton = tracing.record(builder, function, arguments, self._inputs)
-        self._note("graph", tracing.record, _TRACED, "", printing.print_graph, graph)
+        graph, self.skeleton = trace.record(builder, function, arguments, self._inputs)
+        self._note("graph", trace.record, _TRACED, "", to_mlir.print_graph, graph)
         if options.graph_passes:
             graph = self._run_passes(builder, graph, options.graph_passes)
 
-        facades = [node.payload for node in graph.nodes if isinstance(node.payload, FacadeOp)]
+        facades = [node.payload for node in graph.nodes if isinstance(node.payload, Facade)]
         if facades:
             graph = expansion.expand(builder, graph)
             note = f"expanded {', '.join(dict.fromkeys(op.name for op in facades))}"
             self._note(
-                "expand-graph", expansion.expand, expansion.ABOUT, note, printing.print_graph, graph
+                "expand-graph", expansion.expand, expansion.ABOUT, note, to_mlir.print_graph, graph
             )
 
-        graph = tracing.with_own_outputs(builder, graph)
+        graph = trace.with_own_outputs(builder, graph)
         steps = partition.fuse(graph)
         launches = [step for step in steps if isinstance(step, Group) or step.op == LAUNCH]
         self.reasons = [why for step in launches if launches[1:] for why in _reasons(step)]
         ops = _count(sum(not each.weak for node in graph.nodes for each in node.results[:1]), "op")
         note = ". ".join([f"{ops} became {_count(len(launches), 'kernel')}", *self.reasons])
-        self._note(
-            "fuse", partition.fuse, partition.ABOUT, note, printing.print_steps, graph, steps
-        )
+        self._note("fuse", partition.fuse, partition.ABOUT, note, to_mlir.print_steps, graph, steps)
 
         self.outputs, self._captured = graph.outputs, list(builder.captured.values())
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
-        self.guards = watching.guards_for(function, [*arguments.statics, *facades])
+        self.guards = guards.guards_for(function, [*arguments.statics, *facades])
         if graph.subtracts_an_extreme():
             # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
             # of 0, and for a large y the exp of that overflows.
@@ -84,11 +84,11 @@ class Plan:
 
     def _run_passes(self, builder: Builder, graph: Graph, passes: Sequence[Any]) -> Graph:
         """They run in the worker, on the graph's text, and the graph is then read back."""
-        text = printing.print_graph(graph, for_passes=True)
+        text = to_mlir.print_graph(graph, for_passes=True)
         made = builds.run_on_text(text, passes, self.sources, graph.name, self.stages())
         self._stages += [functools.partial(replace, stage) for stage in made]
         self._began = time.perf_counter()
-        return reading.read_graph(builder, graph, made[-1].text)
+        return from_mlir.read_graph(builder, graph, made[-1].text)
 
     def stages(self) -> list[Stage]:
         python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
@@ -97,7 +97,7 @@ class Plan:
 
     def bind(self, leaves: Sequence[Leaf]) -> Bindings | None:
         """The sizes of a call, if this plan serves it."""
-        bindings = tracing.bind_sizes(self._keys, leaves)
+        bindings = trace.bind_sizes(self._keys, leaves)
         try:
             return bindings if all(holds(bindings) for holds in self._conditions) else None
         except (ArithmeticError, ValueError):  # A new trace will meet it again, on the user's line.

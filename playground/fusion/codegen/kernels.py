@@ -1,16 +1,17 @@
-"""The three tile kernels that fused groups become. A `Block` fills in the ops of the group."""
+"""The three tile kernels that groups become. A `BlockEmitter` traces the ops of the group."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from playground.fusion.codegen.emitter import BlockEmitter
 from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot
 from playground.ops._host import Const
 
 
 def fused_elementwise(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
-    block = recipe(arrays, numbers, sizes).block(block_id())
+    block = BlockEmitter(recipe(arrays, numbers, sizes), block_id())
     block.store_results()
 
 
@@ -18,7 +19,7 @@ def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
     domain = recipe(arrays, numbers, sizes)
     # On Hopper one block stays on each SM, and loads for its next tile during this one's epilogue.
     for number in range(block_id(), domain.blocks, grid_dim()) if recipe.stays else (block_id(),):
-        block = domain.block(number)
+        block = BlockEmitter(domain, number)
         acc = block.zeros()
         for k in range(domain.steps):
             acc = dot(block.left(k), block.right(k), acc, block.precision)
@@ -29,7 +30,7 @@ def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
 def fused_rows(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
     """A block passes over its rows once for each round of reductions, and once more to store."""
     domain = recipe(arrays, numbers, sizes)
-    block = domain.block(block_id())
+    block = BlockEmitter(domain, block_id())
     for reductions in block.rounds:
         partial = block.start(reductions)
         for step in range(domain.steps):

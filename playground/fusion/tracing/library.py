@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from playground import ops
-from playground.fusion import building, operations
-from playground.fusion.facade import Attrs, FacadeOp, Meta
-from playground.fusion.symbols import Symbol
+from playground.fusion.graph import operations
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.tracing.facades import Attrs, Facade, Meta
+from playground.fusion.tracing.symbols import Symbol
 from playground.language import dtypes, tile_maths
 from playground.language.maths import exp, rsqrt
 
 
-class _LikeFirstInput(FacadeOp):
+class _LikeFirstInput(Facade):
     def infer_meta(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[Any]:
         return [inputs[0].dtype]
 
@@ -48,7 +49,7 @@ class LayerNorm(_LikeFirstInput):
         return y
 
 
-class Attention(FacadeOp):
+class Attention(Facade):
     """It keeps its own kernel, since an expansion would hold the whole matrix of scores."""
 
     name = "pg.attention"
@@ -60,7 +61,7 @@ class Attention(FacadeOp):
         return [functools.reduce(dtypes.promote, (each.dtype for each in inputs))]
 
     def infer_symbolic(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[Any]:
-        sizes = building.current().sizes
+        sizes = current_builder().sizes
         q, k, v = (each.shape for each in inputs)
         for a, b in ((q[-1], k[-1]), (k[-2], v[-2])):
             if not sizes.unify(a, b):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from playground.fusion.graph import MATMUL, REARRANGE, REDUCTIONS, Extent, Node, Shape, Value
+from playground.fusion.graph.nodes import MATMUL, REARRANGE, REDUCTIONS, Extent, Node, Shape, Value
 
 # For each axis of a value, the axis of the domain that it runs along. None if its size is 1.
 Axes = tuple[int | None, ...]

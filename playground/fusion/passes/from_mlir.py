@@ -11,10 +11,9 @@ from typing import Any
 from mlir import ir
 
 from playground.errors import CompileError
-from playground.fusion import attributes, elementwise, expansion, operations, symbols
-from playground.fusion.building import Builder
-from playground.fusion.facade import DECLARED, FacadeOp
-from playground.fusion.graph import (
+from playground.fusion.graph import elementwise, operations
+from playground.fusion.graph.builder import Builder
+from playground.fusion.graph.nodes import (
     CONSTANT,
     MATMUL,
     NUMBER,
@@ -26,8 +25,11 @@ from playground.fusion.graph import (
     Node,
     Value,
 )
-from playground.fusion.printing import PAYLOAD, size_text
-from playground.fusion.symbols import Symbol
+from playground.fusion.passes import expansion
+from playground.fusion.passes.to_mlir import PAYLOAD, size_text
+from playground.fusion.tracing import attributes, symbols
+from playground.fusion.tracing.facades import DECLARED, Facade
+from playground.fusion.tracing.symbols import Symbol
 from playground.ir import edit
 from playground.ir.context import new_context
 from playground.ir.locations import name_of, spans_of
@@ -86,7 +88,7 @@ class _Reader:
             nodes[number] if number in range(len(nodes)) and nodes[number].op == name else None
         )
         try:
-            if name in DECLARED or (original and isinstance(original.payload, FacadeOp)):
+            if name in DECLARED or (original and isinstance(original.payload, Facade)):
                 facade = original.payload if original else DECLARED[name]()
                 made = facade(*map(Symbol, inputs), **attrs)
                 results = [each.value for each in (made if isinstance(made, tuple) else [made])]

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NoReturn
 
 from playground import limits
 from playground.onednn.attributes import Quantization
 from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.entry import Entry
+from playground.onednn.errors import ReplayError
 from playground.onednn.fields import quoted
 from playground.onednn.post_ops import Binary, Eltwise, PostOp, PReLU, Sum
-from playground.onednn.refusals import ReplayError
 from playground.onednn.replays import activations
-from playground.onednn.replays.kinds import KINDS
 from playground.onednn.replays.operands import NATIVE, WIDENED, Operand, Role, Shape, dense_strides
 
 MOST_ELEMENTS = 2**27  # In all the tensors together. The reference holds a few copies in f64.
@@ -24,7 +23,7 @@ MOST_POST_OPS = 32  # As in oneDNN.
 _EVERY_AXIS = 4095  # The mask with a bit for each of the 12 dimensions that oneDNN allows.
 
 
-class Plan:
+class Workload:
     """`operands` are the inputs, by the names that the fused function and the reference use.
 
     `kind` names the function for both. `axes` are those that are reduced, `length` is how many
@@ -43,10 +42,9 @@ class Plan:
         self.flags = ""
         self.p, self.eps = 1.0, 0.0
 
-        read = self._reader()
-        self._require_repeatable()
-        shape = read(self, *self._shapes())
-        self.dst = self.tensor("dst", shape, entry.descriptor("dst", "data"))
+    def add_result(self, shape: Shape) -> None:
+        """Add dst, and then the scales, zero points and post-ops, whose shapes follow from it."""
+        self.dst = self.tensor("dst", shape, self.entry.descriptor("dst", "data"))
         if self.dst.dtype in WIDENED and not self.dst.bounds:
             self.refuse(f"kernels cannot round to {self.dst.dtype}")
         self._add_quantization()
@@ -60,20 +58,7 @@ class Plan:
     def refuse(self, reason: str, fix: str | None = None) -> NoReturn:
         raise ReplayError(f"cannot replay {quoted(self.entry.prim_kind)}: {reason}", fix)
 
-    def _reader(self) -> Callable[..., Shape]:
-        if self.entry.component == "kernel":
-            self.refuse("it is a kernel of ours already", "time it with pg.bench")
-        if self.entry.component == "graph":
-            self.refuse(
-                "it is a graph partition", "replay the primitives that are logged before it"
-            )
-        if self.kind not in KINDS:
-            self.refuse("we have no kernel for it yet", f"choose one of {', '.join(KINDS)}")
-        if self.entry.prop_kind.startswith("backward"):
-            self.refuse(f"it is {self.entry.prop_kind}, and only forward passes are replayed")
-        return KINDS[self.kind]
-
-    def _require_repeatable(self) -> None:
+    def require_repeatable(self) -> None:
         given = self.entry.attributes
         if given.unknown:
             self.refuse(f"we do not know what {quoted(given.unknown[0])} does")
@@ -88,7 +73,7 @@ class Plan:
         if given.precomputed_reductions:
             self.notes.append("the precomputed reductions are not used")
 
-    def _shapes(self) -> list[Shape]:
+    def logged_shapes(self) -> list[Shape]:
         dims, two = self.entry.dims, self.kind in ("matmul", "inner_product", "binary", "reduction")
         shapes = [tuple(size for size in shape if size is not None) for shape in dims]
         if shapes != list(dims):

@@ -9,12 +9,13 @@ from typing import Any
 
 from playground import limits
 from playground.errors import CompileError
-from playground.fusion import building, elementwise, symbols
-from playground.fusion.building import Builder
-from playground.fusion.facade import Attrs, FacadeOp, require_count
-from playground.fusion.graph import LAUNCH, Graph, Node, Value
-from playground.fusion.sizes import ShapeError
-from playground.fusion.symbols import Symbol
+from playground.fusion.graph import elementwise
+from playground.fusion.graph.builder import Builder, current_builder
+from playground.fusion.graph.nodes import LAUNCH, Graph, Node, Value
+from playground.fusion.graph.sizes import ShapeError
+from playground.fusion.tracing import symbols
+from playground.fusion.tracing.facades import Attrs, Facade, require_count
+from playground.fusion.tracing.symbols import Symbol
 
 ABOUT = (
     "Replaces each facade op by the simpler ops that its `expand` computes. Until now it was one "
@@ -33,7 +34,7 @@ def expand(builder: Builder, graph: Graph) -> Graph:
 
 def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) -> None:
     inputs = [renamed.get(each, each) for each in node.inputs]
-    if not isinstance(node.payload, FacadeOp):
+    if not isinstance(node.payload, Facade):
         copies = [replace(each) for each in node.results]
         builder.nodes.append(replace(node, inputs=inputs, results=copies))
         renamed.update(zip(node.results, copies, strict=True))
@@ -50,7 +51,7 @@ def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) 
 
 
 def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) -> list[Value]:
-    op: FacadeOp = node.payload
+    op: Facade = node.payload
     if depth > limits.INLINE_DEPTH:
         raise CompileError(f"{op.name} never stops expanding", "do not use it in its own expand")
     if hasattr(op, "expand"):
@@ -82,7 +83,7 @@ def _call(function: Any, inputs: Sequence[Any], attrs: Attrs) -> Any:
 
 def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:
     """A value, converted and broadcast to what it was declared to be."""
-    builder = building.current()
+    builder = current_builder()
     value = elementwise.convert(value, declared.dtype)
     made, wanted = (builder.sizes.show(each.shape) for each in (value, declared))
     if not _fits(builder, value, declared):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from playground.errors import CompileError, LaunchError
-from playground.fusion.graph import Extent, Shape
+from playground.fusion.graph.nodes import Extent, Shape
 from playground.language import dims
 from playground.language.dims import Dim
 

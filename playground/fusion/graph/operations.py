@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from playground.errors import CompileError
-from playground.fusion import building, numbers
-from playground.fusion.elementwise import CAST, convert
-from playground.fusion.graph import MATMUL, REARRANGE, RESHAPE, SLICE, Extent, Value
-from playground.fusion.sizes import ShapeError
+from playground.fusion.graph import numbers
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.elementwise import CAST, convert
+from playground.fusion.graph.nodes import MATMUL, REARRANGE, RESHAPE, SLICE, Extent, Value
+from playground.fusion.graph.sizes import ShapeError
 from playground.language import dtypes
 from playground.language.dtypes import DType
 from playground.language.generics import require_rank
@@ -40,7 +41,7 @@ def rearrange(x: Value, axes: Sequence[int]) -> Value:
         return x
     require_rank(len(axes), "this array")
     shape = tuple(x.shape[axis] if axis >= 0 else 1 for axis in axes)
-    return building.current().add(REARRANGE, [x], x.dtype, shape, axes=list(axes))
+    return current_builder().add(REARRANGE, [x], x.dtype, shape, axes=list(axes))
 
 
 def swap_axes(x: Value, first: Any, second: Any) -> Value:
@@ -50,7 +51,7 @@ def swap_axes(x: Value, first: Any, second: Any) -> Value:
 
 def reduce(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
     """The "sum", "max" or "min" along axes, in the dtype that `pg.sum` and its kin give."""
-    builder, axes = building.current(), sorted(axes_of(x, axis))
+    builder, axes = current_builder(), sorted(axes_of(x, axis))
     dtype = sum_type(x.dtype) if kind == "sum" else x.dtype
     shape = tuple(1 if k in axes else size for k, size in enumerate(x.shape))
     result = builder.add(f"pg.{kind}", [x], dtype, shape, axes=axes)
@@ -59,7 +60,7 @@ def reduce(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
 
 def extreme(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
     for k in axes_of(x, axis):
-        if building.current().sizes.holds(operator.not_, x.shape[k]):
+        if current_builder().sizes.holds(operator.not_, x.shape[k]):
             raise ShapeError(
                 f"there is no {kind} along axis {k} of shape {x.shape}, since that axis is empty",
                 "pass an array with at least one element there",
@@ -69,7 +70,7 @@ def extreme(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
 
 def matmul(a: Value, b: Value, precision: str | None = None, total: DType | None = None) -> Value:
     """By NumPy's rules for vectors and batches, in the dtype that `pg.dot` gives."""
-    builder = building.current()
+    builder = current_builder()
     sizes = builder.sizes
     problem = f"shapes {sizes.show(a.shape)} and {sizes.show(b.shape)} cannot be multiplied"
     if not (a.shape and b.shape):
@@ -123,11 +124,11 @@ def extent(value: Any, what: str) -> Extent:
     size = numbers.size_of(numbers.known(value)) if size is None else size
     if size is None:
         raise CompileError(f"{what} must be an integer, but is {value!r}", "divide with //")
-    return building.current().sizes.resolve(size)
+    return current_builder().sizes.resolve(size)
 
 
 def reshape(x: Value, wanted: Sequence[Any]) -> Value:
-    builder = building.current()
+    builder = current_builder()
     sizes, shape = builder.sizes, [extent(size, "a size") for size in wanted]
     require_rank(len(shape), "this array")
     old = [sizes.resolve(size) for size in x.shape]
@@ -176,7 +177,7 @@ def _pick(x: Value, axis: int, item: Any) -> Value:
             "an array in a fused function takes ints, slices, None and ... as indices",
             "select with pg.where, or gather in a tile kernel",
         )
-    sizes, at, size = building.current().sizes, extent(item, "an index"), x.shape[axis]
+    sizes, at, size = current_builder().sizes, extent(item, "an index"), x.shape[axis]
     if not sizes.holds(lambda k, n: -n <= k < n, at, size):
         raise ShapeError(
             f"index {at} is out of bounds for axis {axis}, whose size is {sizes.now(size)}",
@@ -188,7 +189,7 @@ def _pick(x: Value, axis: int, item: Any) -> Value:
 def _slice(x: Value, axis: int, item: slice) -> Value:
     if item.start is item.stop is item.step is None:
         return x
-    sizes, size = building.current().sizes, x.shape[axis]
+    sizes, size = current_builder().sizes, x.shape[axis]
     step = 1 if item.step is None else numbers.known(item.step)
     if not isinstance(step, int | np.integer) or step == 0:
         raise CompileError(f"a slice cannot have the step {step!r}", "use an int other than 0")
@@ -216,4 +217,4 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
 def _part(x: Value, axis: int, start: Extent, count: Extent, step: int) -> Value:
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
     attrs = {"axis": axis, "start": str(start), "step": step}
-    return building.current().add(SLICE, [x], x.dtype, shape, start, **attrs)
+    return current_builder().add(SLICE, [x], x.dtype, shape, start, **attrs)

@@ -10,8 +10,8 @@ from typing import Any
 
 from mlir import ir
 
-from playground.fusion import building
-from playground.fusion.graph import CONSTANT, Node, Value
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import CONSTANT, Node, Value
 from playground.ir.context import new_context
 from playground.language import arithmetic, dialects, maths, scope
 from playground.language.casts import cast
@@ -79,7 +79,7 @@ def can_fail(node: Node) -> bool:
 
 def apply(name: str, operands: Sequence[Value]) -> Value:
     """Add the op `name` of FUNCTIONS to the graph."""
-    builder = building.current()
+    builder = current_builder()
     dtype = _result_type(name, *map(_kind, operands))
     symbol = next((s for s, each in OPERATORS.items() if each == name), name)
     shape = builder.sizes.broadcast([each.shape for each in operands], f"`{symbol}`")
@@ -89,7 +89,7 @@ def apply(name: str, operands: Sequence[Value]) -> Value:
 def convert(value: Value, dtype: DType) -> Value:
     if value.dtype is dtype and not value.weak:
         return value
-    return building.current().add(CAST, [value], dtype, value.shape)
+    return current_builder().add(CAST, [value], dtype, value.shape)
 
 
 def _kind(value: Value) -> Any:

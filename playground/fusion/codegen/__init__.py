@@ -1,0 +1,1 @@
+"""From a group to a tile kernel. Read: coalescing, tiling, domain, emitter, kernels."""

@@ -1,0 +1,1 @@
+"""Passes on a graph. Read: expansion, groups, partition, and for a user's passes, to/from_mlir."""

@@ -1,0 +1,1 @@
+"""From Python to a graph. Read: arguments, symbols, trace, guards, facades, library, functions."""
