@@ -29,7 +29,7 @@ def _usual_settings() -> dict[str, Any]:
     chip, aligned = CHIPS[DEFAULT_CHIP], (int(Rows.BEST),) * 64
     return {
         "chip": chip,
-        "machine": Machine(chip.capability, chip.shared_kib * 1024, None, 3, aligned, False, True),
+        "machine": Machine(chip, None, 3, aligned, False, True),
         "gang": gangs.choose("", None),
         "shape": gangs.choose("", None),
         "unit": gangs.vector_unit(),

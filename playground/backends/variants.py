@@ -34,8 +34,7 @@ def for_gpu(chip_name: str, tiling: Tiling | None, overlapping: bool) -> str:
     if tiling is None or chip is None:
         return chip_name
     warps, stages, rows, checked = tiling
-    room = chip.shared_kib * 1024
-    machine = Machine(chip.capability, room, warps, stages, rows, overlapping, checked)
+    machine = Machine(chip, warps, stages, rows, overlapping, checked)
     return f"{chip_name} {machine.encode()}"
 
 

@@ -90,7 +90,7 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
         direct = a.dtype is b.dtype and _tiling.is_aligned(*stacks)
         tiles, options = _tiling.for_matmul((count, m, n, k), dtype, direct)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
-        if gpu and gpu.capability == 90 and direct and dtype.bits == 16 and tiles[0] == 128:
+        if gpu and gpu.has_tma and direct and dtype.bits == 16 and tiles[0] == 128:
             kernel, blocks = persistent_matmul_kernel, min(blocks, _tiling.processors())
         order = by_groups if gpu else by_rows
         kernel.options(**options)[blocks](*stacks, c, tiles, flipped, sum_type(dtype), order)

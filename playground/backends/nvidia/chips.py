@@ -1,8 +1,12 @@
-"""What the compiler needs to know about each NVIDIA architecture."""
+"""What the compiler needs to know about each NVIDIA architecture.
+
+Code asks a chip for the feature that it needs, and never compares capability numbers. A later chip
+does not always have what an earlier one had. A feature is listed where the compiler may use it.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -10,26 +14,79 @@ class Chip:
     capability: int  # 80 for compute capability 8.0.
     ptx_version: int  # The first PTX ISA that knows the chip: 70 is version 7.0.
     shared_kib: int  # The most shared memory that one block can ask for.
+    # The most warps and blocks that one multiprocessor (SM) holds at once.
+    resident_warps: int = 64
+    resident_blocks: int = 32
+    # The driver keeps some of each block's shared memory, and hands it out in units.
+    reserved_shared_bytes: int = 0
+    shared_unit_bytes: int = 256
+
+    # The element types for which we emit `mma.sync`, and the bytes along K of one instruction.
+    mma_types: tuple[str, ...] = ()
+    mma_k_bytes: int = 16
+    has_cp_async: bool = False
+    has_l2_cache_hints: bool = False
+    has_stmatrix: bool = False
+    has_tma: bool = False
+    has_wgmma: bool = False
+    # Whether a name such as "sm_90a" exists. The suffix allows instructions that later chips lack.
+    has_specific_variant: bool = False
 
     @property
     def name(self) -> str:
         return f"sm_{self.capability}"
 
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared_kib * 1024
+
+
+_VOLTA = Chip(70, ptx_version=60, shared_kib=96)
+_TURING = Chip(75, 63, 64, resident_warps=32, resident_blocks=16, mma_types=("f16",))
+_AMPERE = Chip(
+    80,
+    ptx_version=70,
+    shared_kib=163,
+    reserved_shared_bytes=1024,
+    shared_unit_bytes=128,
+    mma_types=("f16", "bf16", "tf32", "s8"),
+    mma_k_bytes=32,
+    has_cp_async=True,
+    has_l2_cache_hints=True,
+)
+_SMALL_AMPERE = replace(
+    _AMPERE, capability=86, ptx_version=71, shared_kib=99, resident_warps=48, resident_blocks=16
+)
+_HOPPER = replace(
+    _AMPERE,
+    capability=90,
+    ptx_version=78,
+    shared_kib=227,
+    has_stmatrix=True,
+    has_tma=True,
+    has_wgmma=True,
+    has_specific_variant=True,
+)
+# Blackwell has TMA too, but the compiler does not use it there yet.
+_BLACKWELL = replace(_HOPPER, capability=100, ptx_version=86, has_tma=False, has_wgmma=False)
+_SMALL_BLACKWELL = replace(
+    _BLACKWELL, capability=120, ptx_version=87, shared_kib=99, resident_warps=48, resident_blocks=24
+)
 
 CHIPS = {
     chip.name: chip
     for chip in (
-        Chip(70, 60, 96),
-        Chip(75, 63, 64),
-        Chip(80, 70, 163),
-        Chip(86, 71, 99),
-        Chip(87, 74, 163),
-        Chip(89, 78, 99),
-        Chip(90, 78, 227),
-        Chip(100, 86, 227),
-        Chip(103, 88, 227),
-        Chip(120, 87, 99),
-        Chip(121, 88, 99),
+        _VOLTA,
+        _TURING,
+        _AMPERE,
+        _SMALL_AMPERE,
+        replace(_SMALL_AMPERE, capability=87, ptx_version=74, shared_kib=163),
+        replace(_SMALL_AMPERE, capability=89, ptx_version=78, resident_blocks=24),
+        _HOPPER,
+        _BLACKWELL,
+        replace(_BLACKWELL, capability=103, ptx_version=88),
+        _SMALL_BLACKWELL,
+        replace(_SMALL_BLACKWELL, capability=121, ptx_version=88),
     )
 }
 # What "cuda" and "sim" compile for when no GPU is there to say.
@@ -37,9 +94,11 @@ DEFAULT_CHIP = "sm_80"
 
 
 def find_chip(name: str) -> Chip | None:
-    """The suffix of "sm_90a" allows instructions that later chips lack. Ours has it from sm_90."""
+    """The chip that a name such as "sm_80" or "sm_90a" stands for, if there is one."""
     chip = CHIPS.get(name.removesuffix("a"))
-    return None if chip and name.endswith("a") and chip.capability < 90 else chip
+    if chip and name.endswith("a") and not chip.has_specific_variant:
+        return None
+    return chip
 
 
 def chip_for(capability: int) -> Chip | None:

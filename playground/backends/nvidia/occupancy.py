@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from playground import limits
 from playground.backends.nvidia.chips import Chip
 
-# The most warps and blocks that an SM can hold, by compute capability.
-_RESIDENT = {75: (32, 16), 86: (48, 16), 87: (48, 16), 89: (48, 24), 120: (48, 24), 121: (48, 24)}
-_USUAL_RESIDENT = 64, 32
 # An SM's registers are in four equal files. A warp takes its share from one, 256 at a time.
 _FILES, _REGISTERS_PER_FILE, _REGISTER_UNIT = 4, 16_384, 256
 
@@ -34,17 +31,15 @@ def _round_up(number: int, unit: int) -> int:
 
 
 def occupancy(chip: Chip, threads: int, registers: int, shared_bytes: int) -> Occupancy:
-    most_warps, most_blocks = _RESIDENT.get(chip.capability, _USUAL_RESIDENT)
+    most_warps, reserved = chip.resident_warps, chip.reserved_shared_bytes
     warps = -(-threads // limits.WARP_SIZE)
     per_warp = _round_up(max(registers, 1) * limits.WARP_SIZE, _REGISTER_UNIT)
-    # From sm_80 on, the driver keeps 1 KiB of each block's shared memory for itself.
-    reserved, unit = (1024, 128) if chip.capability >= 80 else (0, 256)
-    shared = _round_up(shared_bytes + reserved, unit)
+    shared = _round_up(shared_bytes + reserved, chip.shared_unit_bytes)
     room = {
         "warps": most_warps // warps,
-        "blocks": most_blocks,
+        "blocks": chip.resident_blocks,
         "registers": _REGISTERS_PER_FILE // per_warp * _FILES // warps,
-        "shared memory": (chip.shared_kib * 1024 + reserved) // max(shared, 1),
+        "shared memory": (chip.shared_bytes + reserved) // max(shared, 1),
     }
     limit = min(room, key=room.__getitem__)
     return Occupancy(threads, room[limit], room[limit] * warps, most_warps, limit)

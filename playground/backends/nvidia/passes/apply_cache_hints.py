@@ -45,7 +45,7 @@ class ApplyCacheHints(Pass):
 
         priority = op.attributes["pg.cache"].value
         inputs, suffix = [op.operands[len(op.operands) - 1]], f".L1::{priority}"
-        if self.chip.capability >= 80:
+        if self.chip.has_l2_cache_hints:
             create = f"createpolicy.fractional.L2::{priority}.b64 $0, 1.0;"
             inputs.append(llvm.inline_asm(edit.integer_type(), [], create, "=l"))
             suffix = ".L2::cache_hint"

@@ -84,7 +84,7 @@ def _holds_more_than_sums(ops: list[ir.OpView], machine: Machine) -> bool:
             run_bytes = tensors.run_of(op, machine) * tile_ir.itemsize_of(op.result)
             uses = set(map(edit.name, tile_ir.users(op.result)))
             direct = uses <= {DOT, "vector.transpose", "vector.shape_cast"}
-            if not direct or run_bytes < limits.VECTOR_BYTES or machine.capability < 80:
+            if not direct or run_bytes < limits.VECTOR_BYTES or not machine.chip.has_cp_async:
                 return True
     return any(edit.name(op).startswith("math.") and is_tile(op.results[0]) for op in ops)
 

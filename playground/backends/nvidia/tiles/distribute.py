@@ -243,7 +243,7 @@ class _Distributor:
         elif isinstance(share, Window):
             share.copy_async(Addresses(Stored.at(op), layout.threads))
         else:
-            shared_access.store(Stored.at(op), layout, share, self.machine.capability >= 90)
+            shared_access.store(Stored.at(op), layout, share, self.machine.chip.has_stmatrix)
             if "pg.fence" in op.attributes:
                 tile_ir.fence_for_async_proxy()
 

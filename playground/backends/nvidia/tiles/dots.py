@@ -57,7 +57,7 @@ class Dot:
 
     def depth(self, machine: Machine) -> int:
         """The K of one tensor core instruction."""
-        return (32 if machine.capability >= 80 else 16) // self.itemsize
+        return machine.chip.mma_k_bytes // self.itemsize
 
     def _against_tensor_cores(self, machine: Machine) -> str | None:
         _, total, first = _TENSOR_CORE_TYPES.get(self.element, ("", "", 0))
@@ -65,7 +65,7 @@ class Dot:
             return f"no tensor core instruction that we use sums {self.element} in {self.total}"
         if self.element == "f32" and not self.allows_tf32:
             return 'tensor cores would round f32 inputs, which precision="tf32" allows'
-        if machine.capability < first:
+        if self.ptx_type not in machine.chip.mma_types:
             return f"{self.ptx_type} reaches the tensor cores from sm_{first} on"
         if self.m < 16 or self.n < 8 or self.k < self.depth(machine):
             return f"tensor cores need (M, N, K) of at least (16, 8, {self.depth(machine)})"
@@ -82,7 +82,7 @@ class Dot:
         """The instruction, and why it is not a faster one."""
         if reason := self._against_tensor_cores(machine):
             return FMA, reason
-        if not machine.has_wgmma:
+        if not machine.chip.has_wgmma:
             return MMA, None
         reason = self._against_wgmma(warps)
         return MMA if reason else WGMMA, reason

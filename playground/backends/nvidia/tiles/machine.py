@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import enum
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+
+from playground.backends.nvidia.chips import CHIPS, Chip
 
 
 class Rows(enum.IntFlag):
@@ -18,22 +20,17 @@ class Rows(enum.IntFlag):
 
 @dataclass(frozen=True)
 class Machine:
-    capability: int
-    shared_bytes: int
+    chip: Chip
     warps: int | None  # None leaves it to the compiler.
     stages: int
     rows: tuple[int, ...]  # `Rows` for each argument.
     overlapping: bool  # Whether a store to one argument could change another.
     checked: bool  # As the user asked. The simulator checks even when this is false.
 
-    @property
-    def has_wgmma(self) -> bool:
-        return self.capability == 90
-
     def encode(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self) | {"chip": self.chip.name})
 
     @classmethod
     def decode(cls, text: str) -> Machine:
         fields = json.loads(text)
-        return cls(**fields | {"rows": tuple(fields["rows"])})
+        return cls(**fields | {"chip": CHIPS[fields["chip"]], "rows": tuple(fields["rows"])})

@@ -18,12 +18,11 @@ from playground.ir.pass_manager import Pass
 
 
 def tile_passes(machine: Machine) -> list[Pass]:
+    passes: list[Pass] = [RunOnce(), FoldSums(), AssignLayouts(machine), CrossWarps()]
+    if machine.chip.has_tma:
+        passes.append(StoreWithTma(machine))
     return [
-        RunOnce(),
-        FoldSums(),
-        AssignLayouts(machine),
-        CrossWarps(),
-        *[StoreWithTma(machine)] * machine.has_wgmma,
+        *passes,
         StageInShared(),
         PipelineLoads(machine),
         PlaceBuffers(),

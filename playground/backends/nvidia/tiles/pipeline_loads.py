@@ -40,13 +40,13 @@ class PipelineLoads(Pass):
                 bodies[feed.write.operation.block].append(feed)
         # Judged before any loop changes, since a ring hides its loads from the others.
         declined = set()
-        for feed in (feed for feeds in bodies.values() for feed in feeds if machine.has_wgmma):
+        for feed in (feed for feeds in bodies.values() for feed in feeds if machine.chip.has_tma):
             if reason := tma_ring.obstacle(feed, machine):
                 notes.append(f"{feed.title} does not use TMA, because {reason}")
                 declined.add(feed.write.operation.block)
         for body, feeds in bodies.items():
             loop, titles = body.owner, " and ".join(feed.title for feed in feeds)
-            by_tma = machine.has_wgmma and body not in declined
+            by_tma = machine.chip.has_tma and body not in declined
             stages = self._stages_that_fit(loop, feeds, by_tma)
             if stages < 2:
                 notes.append(
@@ -63,7 +63,7 @@ class PipelineLoads(Pass):
         return "; ".join(notes) or None
 
     def _obstacle(self) -> str | None:
-        if self.machine.capability < 80:
+        if not self.machine.chip.has_cp_async:
             return "asynchronous copies begin with sm_80"
         return "num_stages is 1" if self.machine.stages == 1 else None
 
@@ -73,10 +73,10 @@ class PipelineLoads(Pass):
         lives = timeline.lives()
         first, last = timeline.span_of([loop, *tile_ir.ancestors(loop)][-1] if by_tma else loop)
         slot_bytes = sum(lives.pop(feed.buffer).nbytes for feed in feeds)
-        most = min(self.machine.stages, self.machine.shared_bytes // slot_bytes)
+        most = min(self.machine.stages, self.machine.chip.shared_bytes // slot_bytes)
         for stages in range(most, 1, -1):
             ring = place_buffers.Life(0 if by_tma else first, last, stages * slot_bytes)
             _, total = place_buffers.first_fit([ring, *lives.values()])
-            if total + _SPARE_BYTES * by_tma <= self.machine.shared_bytes:
+            if total + _SPARE_BYTES * by_tma <= self.machine.chip.shared_bytes:
                 return stages
         return 1

@@ -95,7 +95,7 @@ class SpecializeWarps(Pass):
         """How many a consumer can have once the producer has given its own up, or 0 for no need."""
         nbytes = max(place_buffers.bytes_of(buffer).stop for buffer in buffers)
         # With two blocks on an SM, one can multiply while the other stores its result.
-        small = 2 * (nbytes + limits.SHARED_ALIGNMENT) <= self.machine.shared_bytes
+        small = 2 * (nbytes + limits.SHARED_ALIGNMENT) <= self.machine.chip.shared_bytes
         sums = sum(tile_ir.nbytes_of(op.result) for op in edit.find(kernel, {tile_ir.DOT}))
         blocks = 2 if small and consumers == WARPGROUP and sums <= 512 * consumers else 1
         _ask_for_blocks(kernel, blocks)
