@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from playground.language.dtypes import DType, NumberType
+from playground.dtypes import DType, NumberType
 
 # "contiguous" is row-major with no gaps, "rows" has a last stride of 1, "strided" is anything.
 Layout = Literal["contiguous", "rows", "strided"]

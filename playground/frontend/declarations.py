@@ -14,11 +14,12 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError, LaunchError
-from playground.language import checks, dtypes, kinds
+from playground.language import checks, kinds
 from playground.language.casts import cast
 from playground.language.dims import Size
-from playground.language.dtypes import DType
 from playground.language.generics import Const, Dim, TensorAnnotation, written
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
 from playground.language.local_tensor import LocalTensor

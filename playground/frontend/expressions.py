@@ -17,7 +17,7 @@ from playground.errors import CompileError
 from playground.frontend import calls, names, source, subscripts
 from playground.frontend.frames import Frame, KernelList
 from playground.frontend.unsupported import unsupported
-from playground.language import arithmetic, kinds, printing, tile_maths
+from playground.language import arithmetic, kinds, operators, printing, tile_maths
 from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.proxy import DialectProxy, language_value
@@ -29,12 +29,6 @@ from playground.language.views import FromEnd
 if TYPE_CHECKING:
     from playground.frontend.tracer import Tracer
 
-_SYMBOLS = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
-    ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|",
-    ast.BitXor: "^", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==",
-    ast.NotEq: "!=", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
-}  # fmt: skip
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
 
@@ -59,11 +53,10 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
         case ast.UnaryOp(op=ast.Not()):
             return arithmetic.logical_not(condition(tracer, node.operand))
         case ast.UnaryOp():
-            operand = tracer.evaluate(node.operand)
-            name = {ast.USub: "neg", ast.UAdd: "pos"}.get(type(node.op), "invert")
-            if method := _own_operator(operand, name):
+            row, operand = operators.BY_NODE[type(node.op)], tracer.evaluate(node.operand)
+            if method := _own_operator(operand, row.method):
                 return calls.call(tracer, method, [operand], {})
-            return arithmetic.unary(_SYMBOLS[type(node.op)], operand)
+            return arithmetic.unary(row.symbol, operand)
         case ast.BoolOp():
             return _short_circuit(tracer, node.op, node.values, tracer.evaluate)
         case ast.Compare():
@@ -171,27 +164,26 @@ def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
 
 def _own_operator(value: Any, name: str) -> Any:
     """The method with which a struct defines an operator, if it does."""
-    method = getattr(type(value), f"__{name}__", None) if kinds.is_struct(value) else None
+    method = getattr(type(value), name, None) if kinds.is_struct(value) else None
     return method if isinstance(method, types.FunctionType) else None
 
 
 def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, ast.MatMult) and tracer.scope.tile:
         return tile_maths.dot(left, right)
-    if type(op) not in _SYMBOLS:
+    if type(op) not in operators.BY_NODE:
         raise unsupported(op)
-    symbol = _SYMBOLS[type(op)]
-    apply, sides = arithmetic.OPERATORS[symbol], (left, right)
-    if symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
+    row, sides = operators.BY_NODE[type(op)], (left, right)
+    if row.symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
         raise CompileError("`%` cannot format run-time values", "use an f-string")
-    for prefix, operands in (("", sides), ("r", sides[::-1])):
-        if method := _own_operator(operands[0], prefix + apply.__name__.strip("_")):
+    for name, operands in ((row.method, sides), (row.reflected_method, (right, left))):
+        if method := _own_operator(operands[0], name):
             return calls.call(tracer, method, operands, {})
     if not any(isinstance(side, GlobalAddress) for side in sides):
         if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
-            return calls.on_host(arithmetic.binary, symbol, left, right)
+            return calls.on_host(arithmetic.binary, row.symbol, left, right)
     calls.watch_arrays(tracer, sides)
-    return calls.adopt(calls.on_host(apply, left, right))
+    return calls.adopt(calls.on_host(row.function, left, right))
 
 
 def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[Any]:

@@ -13,14 +13,15 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import ub
 
+from playground import dtypes
+from playground.dtypes import DType, NumberType
 from playground.errors import CompileError
 from playground.frontend.frames import UNBOUND, KernelList
 from playground.frontend.guards import fingerprint
-from playground.language import allocation, dtypes, kinds
+from playground.language import allocation, kinds
 from playground.language.allocation import Origin
 from playground.language.casts import cast, literal
 from playground.language.dialects import memref
-from playground.language.dtypes import DType, NumberType
 from playground.language.scope import Cell
 from playground.language.tensors import Tensor
 from playground.language.tiles import Tile, spread, tile_type

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
+from playground import dtypes
 from playground.errors import CompileError
 from playground.frontend import joins
 from playground.frontend.branches import assign_results, workbench
 from playground.frontend.frames import Flow
 from playground.frontend.joins import NOTHING, Form
-from playground.language import dtypes
 from playground.language.casts import cast
 from playground.language.dialects import scf
 from playground.language.scope import Cell, next_serial

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
-from playground import limits
+from playground import dtypes, limits
 from playground.frontend import source
 from playground.frontend.branches import branch
 from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
 from playground.frontend.joins import NOTHING
 from playground.frontend.loop_ops import LoopSpec, build_loop
-from playground.language import checks, dtypes
+from playground.language import checks
 from playground.language.arithmetic import logical_not, maximum, where
 from playground.language.casts import cast
 from playground.language.tensors import Tensor

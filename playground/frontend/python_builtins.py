@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from playground import dtypes
 from playground.errors import CompileError
 from playground.frontend import calls
 from playground.frontend.frames import computed
 from playground.frontend.loops import Counted
-from playground.language import arithmetic, dtypes, maths, printing
+from playground.language import arithmetic, maths, printing
 from playground.language.arithmetic import binary
 from playground.language.casts import cast, integer, truth
 from playground.language.scope import traced

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, TypeVarTuple
 
+from playground import dtypes
+from playground.dtypes import DType, NumberType
 from playground.frontend.arguments import (
     ArgumentType,
     Axis,
@@ -17,8 +19,6 @@ from playground.frontend.arguments import (
     TensorType,
 )
 from playground.frontend.declarations import Generics, Mismatch, refuse_expression
-from playground.language import dtypes
-from playground.language.dtypes import DType, NumberType
 from playground.language.generics import Const, Dim, TensorAnnotation, written
 from playground.language.global_tensor import GlobalTensor
 from playground.language.local_tensor import LocalTensor

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.frontend import calls, expressions, loops, subscripts
 from playground.frontend.branches import branch
@@ -18,7 +19,6 @@ from playground.language import checks, printing
 from playground.language.arithmetic import logical_not
 from playground.language.casts import cast
 from playground.language.dialects import nvvm
-from playground.language.dtypes import DType
 from playground.language.tensors import Tensor
 from playground.language.values import describe
 

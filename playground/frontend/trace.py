@@ -13,6 +13,8 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import gpu
 
+from playground import dtypes
+from playground.dtypes import NumberType
 from playground.errors import CompileError
 from playground.frontend import calls
 from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
@@ -23,9 +25,8 @@ from playground.frontend.source import FunctionSource
 from playground.frontend.tracer import Tracer, span_of
 from playground.ir.context import new_context, print_module
 from playground.ir.locations import location_of, spans_of
-from playground.language import allocation, dtypes, kinds
+from playground.language import allocation, kinds
 from playground.language.allocation import GLOBAL, Allocation, Origin
-from playground.language.dtypes import NumberType
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
 from playground.language.printing import Message
 from playground.language.tensors import Binding, ShapeInfo

@@ -10,13 +10,14 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import builtin, gpu
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir import launch_values
-from playground.language import dtypes, scope
+from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.casts import literal, to_index
 from playground.language.dialects import arith, llvm, memref
-from playground.language.dtypes import DType
 from playground.language.values import Scalar, Value
 
 # The numbers that LLVM's NVPTX back end gives to the address spaces.

@@ -11,23 +11,25 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import CompileError
-from playground.language import checks, dtypes, scope
+from playground.language import checks, scope
 from playground.language.casts import cast, literal, truth
 from playground.language.dialects import arith, math, scf
 from playground.language.dispatch import overridable
-from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
-from playground.language.values import Scalar, Vector, is_constant, is_tile, number_type
+from playground.language.operators import BINARY, COMPARISONS, UNARY
+from playground.language.values import (
+    Scalar,
+    Vector,
+    emit_binary,
+    emit_unary,
+    is_constant,
+    is_tile,
+    number_type,
+)
 
-OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
-    "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
-    "<<": operator.lshift, ">>": operator.rshift,
-    "&": operator.and_, "|": operator.or_, "^": operator.xor,
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-    "==": operator.eq, "!=": operator.ne,
-}  # fmt: skip
-_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+OPERATORS = {symbol: op.function for symbol, op in BINARY.items()}
 _BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
 
 
@@ -73,8 +75,8 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
     kind = common_type(f"`{symbol}`", a, b)
     if is_constant(a) and is_constant(b):
         return _fold(symbol, a, b, kind)
-    if symbol in _COMPARISONS:
-        return _compare(_COMPARISONS[symbol], a, b, kind)
+    if symbol in COMPARISONS:
+        return _compare(COMPARISONS[symbol].function.__name__, a, b, kind)
     if kind.dtype is dtypes.bool_ and symbol not in _BITWISE:
         kind = WEAK_INT
     if kind.dtype.is_float:
@@ -93,22 +95,22 @@ def _fold(symbol: str, a: Any, b: Any, kind: NumberType) -> Any:
     if symbol in ("/", "//", "%") and b == 0 and not kind.dtype.is_float:
         raise CompileError(*checks.DIVISION_BY_ZERO)
     if isinstance(a, np.generic) or isinstance(b, np.generic):
-        if symbol in _COMPARISONS:
-            return bool(OPERATORS[symbol](a, b))
+        if symbol in COMPARISONS:
+            return bool(BINARY[symbol].function(a, b))
         if kind.dtype.is_float or symbol == "/":
             scalar = (kind.dtype if kind.dtype.is_float else dtypes.f32).numpy.type
             with np.errstate(all="ignore"):
-                return OPERATORS[symbol](scalar(a), scalar(b))
+                return BINARY[symbol].function(scalar(a), scalar(b))
         result = _fold(symbol, int(a), int(b), WEAK_INT)
         if isinstance(result, float) or (kind.dtype is dtypes.bool_ and symbol not in _BITWISE):
             return result
         return kind.dtype.numpy.type(kind.dtype.wrap(result))
     if kind.dtype.is_float and symbol in ("/", "//", "%", "**"):
         with np.errstate(all="ignore"):  # IEEE gives inf or NaN where Python would raise.
-            return float(OPERATORS[symbol](np.float64(a), np.float64(b)))
+            return float(BINARY[symbol].function(np.float64(a), np.float64(b)))
     if (symbol == "<<" and a and b > 4096) or (symbol == "**" and abs(a) > 1 and b > 4096):
         raise CompileError(f"{a} {symbol} {b} is too large for any dtype", "use a smaller power")
-    return OPERATORS[symbol](a, b)
+    return BINARY[symbol].function(a, b)
 
 
 def _compare(name: str, a: Any, b: Any, kind: NumberType) -> Any:
@@ -157,7 +159,7 @@ def fastmath(flags: list[str]) -> ir.Attribute | None:
 def _float_divmod(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
     """The remainder takes the divisor's sign, and the quotient is the one that goes with it."""
     dtype = x.dtype
-    if dtype.bits == 16:
+    if dtype.is_narrow_float:
         quotient, remainder = _float_divmod(cast(x, dtypes.f32), cast(y, dtypes.f32))
         return cast(quotient, dtype), cast(remainder, dtype)
     rest = arith.remf(x, y)
@@ -237,8 +239,7 @@ def _integer_power(x: Scalar, exponent: Any) -> Any:
 def unary(symbol: str, value: Any) -> Any:
     kind = number_type(value, f"`{symbol}`")
     if not isinstance(value, Scalar):
-        fold = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": operator.abs}
-        return fold[symbol](value)  # type: ignore[operator]
+        return UNARY[symbol].function(value)
     if symbol == "~":
         if kind.dtype.is_float:
             raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
@@ -250,6 +251,10 @@ def unary(symbol: str, value: Any) -> Any:
     elif symbol == "abs" and kind.dtype.kind != "unsigned":
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
     return typed(x, kind)
+
+
+emit_binary.define(binary)
+emit_unary.define(unary)
 
 
 def logical_not(value: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
 from playground.errors import CompileError
-from playground.language import dtypes
 from playground.language.casts import bitcast, cast, to_index
 from playground.language.dialects import arith, memref
 from playground.language.local_tensor import RegisterTensor

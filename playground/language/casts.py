@@ -6,11 +6,13 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import constants, dtypes, scope
+from playground.ir.constants import constant
+from playground.language import scope
 from playground.language.dialects import arith
 from playground.language.dispatch import overridable
-from playground.language.dtypes import DType
 from playground.language.values import (
     Scalar,
     Value,
@@ -23,7 +25,7 @@ from playground.language.values import (
 
 
 def literal(number: Any, dtype: DType) -> Scalar:
-    return Scalar(constants.constant(constants.convert(number, dtype), dtype.ir_type()), dtype)
+    return Scalar(constant(dtype.convert(number), dtype.ir_type()), dtype)
 
 
 @overridable
@@ -37,7 +39,10 @@ def explicit_cast(value: Any, dtype: DType) -> Any:
         return cast(value, dtype)
     if scope.current():
         return literal(value, dtype)
-    return dtype.numpy.type(constants.convert(value, dtype))
+    return dtype.numpy.type(dtype.convert(value))
+
+
+dtypes.cast_value.define(explicit_cast)
 
 
 def cast(value: Any, dtype: DType) -> Scalar:
@@ -67,7 +72,7 @@ def _convert(value: Scalar, dtype: DType) -> Any:
             return arith.truncf(dtype, arith.extf(dtypes.f32, value))
         return (arith.extf if dtype.bits > source.bits else arith.truncf)(dtype, value)
     if source.is_float:
-        return _saturate(value if source.bits > 16 else arith.extf(dtypes.f32, value), dtype)
+        return _saturate(arith.extf(dtypes.f32, value) if source.is_narrow_float else value, dtype)
     if dtype.is_float:
         return (arith.sitofp if source.is_signed else arith.uitofp)(dtype, value)
     if dtype.bits > source.bits:
@@ -128,4 +133,4 @@ def to_index(value: Any) -> Value:
         index: Value = arith.index_cast(ir.IndexType.get(), Scalar(value.ir, dtypes.i64))
         return index
     low, high = dtypes.i64.bounds
-    return Value(constants.constant(min(max(value, low), high), ir.IndexType.get()))
+    return Value(constant(min(max(value, low), high), ir.IndexType.get()))

@@ -6,7 +6,8 @@ from typing import Any
 
 from mlir import ir
 
-from playground.language import dtypes, hooks, scope
+from playground import dtypes
+from playground.language import hooks, scope
 from playground.language.casts import cast, truth
 
 DIVISION_BY_ZERO = ("integer division by zero", "test the divisor first, as in `if d != 0:`")

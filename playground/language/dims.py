@@ -18,36 +18,13 @@ from typing import Any
 import numpy as np
 
 from playground.errors import CompileError
+from playground.language.operators import Operator, Ordered
 
 Product = tuple["Dim | Quotient", ...]
 Terms = dict[Product, int]
 
 # While a fused function is traced, this makes a number of a size, for the likes of `1 / N`.
 as_number: ContextVar[Callable[[Size], Any] | None] = ContextVar("as_number", default=None)
-
-
-def _on_number(apply: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Size, *other: Any) -> Any:
-        convert = as_number.get()
-        if convert is None:
-            if other:
-                return NotImplemented
-            raise TypeError(f"{self} has no value outside a kernel or a fused function")
-        return apply(*other, convert(self)) if reflected else apply(convert(self), *other)
-
-    return method
-
-
-def _operator(
-    combine: Callable[[Terms, Terms], Size | int], apply: Callable[..., Any], reflected: bool
-) -> Callable[[Size, Any], Any]:
-    def method(self: Size, other: Any) -> Any:
-        if not isinstance(other, Size | int | np.integer):
-            return _on_number(apply, reflected)(self, other)
-        sides = _terms(self), _terms(other)
-        return combine(*(sides[::-1] if reflected else sides))
-
-    return method
 
 
 def _add(a: Terms, b: Terms, sign: int = 1) -> Size | int:
@@ -81,25 +58,44 @@ def _divide(a: Terms, b: Terms) -> Size | int:
     return _add(whole, _terms(Quotient(top, bottom)))
 
 
-class Size:
-    """A Dim, or an expression of Dims and ints made with `+`, `-`, `*` and `//`."""
+_SYMBOLIC: dict[str, Callable[[Terms, Terms], Size | int]] = {
+    "+": _add,
+    "-": functools.partial(_add, sign=-1),
+    "*": _multiply,
+    "//": _divide,
+}
 
-    __add__, __radd__ = (_operator(_add, operator.add, r) for r in (False, True))
-    __sub__, __rsub__ = (
-        _operator(functools.partial(_add, sign=-1), operator.sub, r) for r in (False, True)
-    )
-    __mul__, __rmul__ = (_operator(_multiply, operator.mul, r) for r in (False, True))
-    __floordiv__, __rfloordiv__ = (_operator(_divide, operator.floordiv, r) for r in (False, True))
 
-    __truediv__, __rtruediv__ = (_on_number(operator.truediv, r) for r in (False, True))
-    __mod__, __rmod__ = (_on_number(operator.mod, r) for r in (False, True))
-    __pow__, __rpow__ = (_on_number(operator.pow, r) for r in (False, True))
-    __lt__, __le__ = _on_number(operator.lt), _on_number(operator.le)
-    __gt__, __ge__ = _on_number(operator.gt), _on_number(operator.ge)
-    __float__, __index__ = _on_number(float), _on_number(operator.index)
+class Size(Ordered[Any]):
+    """A Dim, or an expression of Dims and ints made with `+`, `-`, `*` and `//`.
 
-    def __neg__(self) -> Any:
-        return self * -1
+    Any other operation needs the size's value, so it works only while a fused function is traced.
+    """
+
+    def _binary(self, op: Operator, left: object, right: object) -> object:
+        integers = Size | int | np.integer
+        if op.symbol in _SYMBOLIC and isinstance(left, integers) and isinstance(right, integers):
+            return _SYMBOLIC[op.symbol](_terms(left), _terms(right))
+        if as_number.get() is None:
+            return NotImplemented
+        if left is self:
+            return op.function(self._number(), right)
+        return op.function(left, self._number())
+
+    def _unary(self, op: Operator) -> object:
+        return self * -1 if op.symbol == "-" else op.function(self._number())
+
+    def _number(self) -> Any:
+        convert = as_number.get()
+        if convert is None:
+            raise TypeError(f"{self} has no value outside a kernel or a fused function")
+        return convert(self)
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __index__(self) -> int:
+        return operator.index(self._number())
 
     def __pg_function__(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         convert = as_number.get()

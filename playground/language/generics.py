@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
 from playground import limits
+from playground.dtypes import find_dtype
 from playground.errors import CompileError
 from playground.language.dims import Dim as Dim
 from playground.language.dims import Size
-from playground.language.dtypes import find_dtype
 
 _UNPACK: tuple[Any, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.
 

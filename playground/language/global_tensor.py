@@ -9,12 +9,13 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import allocation, dtypes, printing, scope
+from playground.language import allocation, printing, scope
 from playground.language.allocation import Origin
 from playground.language.casts import cast, integer
 from playground.language.dialects import memref
-from playground.language.dtypes import DType
 from playground.language.generics import TensorAnnotation
 from playground.language.tensors import Binding, Tensor
 from playground.language.values import Value, describe

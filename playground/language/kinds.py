@@ -11,8 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
 from playground.ir.context import new_context
-from playground.language import allocation, dtypes
+from playground.language import allocation
 from playground.language.generics import written
 from playground.language.global_tensor import GlobalAddress
 from playground.language.tensors import Tensor

@@ -6,12 +6,12 @@ import enum
 import math
 from typing import Any
 
-from playground import limits
+from playground import dtypes, limits
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import allocation, dtypes, scope
+from playground.language import allocation, scope
 from playground.language.allocation import REGISTERS, SHARED, Origin
 from playground.language.casts import integer
-from playground.language.dtypes import DType
 from playground.language.generics import require_rank
 from playground.language.tensors import Binding, ShapeInfo, Tensor
 from playground.language.values import describe

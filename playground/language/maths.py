@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from playground.language import dtypes, scope
+from playground import dtypes
+from playground.dtypes import DType
+from playground.language import scope
 from playground.language.arithmetic import binary, common_type, elementwise, fastmath, where
 from playground.language.casts import cast
 from playground.language.dialects import arith, math
-from playground.language.dtypes import DType
 from playground.language.values import Scalar, is_constant, number_type
 
 

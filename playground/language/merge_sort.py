@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import checks, dtypes, scope
-from playground.language.dtypes import DType
+from playground.language import checks, scope
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import barrier, block_dim, thread_id

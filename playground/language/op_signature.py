@@ -12,8 +12,8 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import arith
 
-from playground.language import dtypes
-from playground.language.dtypes import NumberType
+from playground import dtypes
+from playground.dtypes import NumberType
 from playground.language.values import Scalar, Value
 
 _INDEX_OPERANDS = {"indices", "index", "dynamic_position", "dynamic_sizes", "byte_shift"}

@@ -11,11 +11,12 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import dtypes, hooks, scope
+from playground.language import hooks, scope
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import scf
-from playground.language.dtypes import DType
 from playground.language.values import Scalar, Value, describe, is_tile
 
 Kind = Literal["print", "assert", "elements", "snapshot", "view"]

@@ -12,10 +12,11 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import dtypes, fork_probe, op_signature, scope
-from playground.language.constants import constant
-from playground.language.dtypes import DType
+from playground.ir.constants import constant
+from playground.language import fork_probe, op_signature, scope
 from playground.language.values import Scalar, Value, describe, is_constant, number_type
 
 

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir.locations import name_of
-from playground.language import allocation, checks, dtypes, printing, scope, views
+from playground.language import allocation, checks, printing, scope, views
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast, integer, to_index
 from playground.language.dialects import memref, scf
-from playground.language.dtypes import DType
 from playground.language.generics import TensorAnnotation
 from playground.language.scope import Cell
 from playground.language.values import Scalar, Unusable, Value, describe

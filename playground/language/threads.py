@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from playground import limits
+from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.language import dtypes, scope
+from playground.language import scope
 from playground.language.arithmetic import elementwise
 from playground.language.casts import bitcast, cast, integer, literal, truth
 from playground.language.dialects import arith, gpu, nvvm

@@ -7,13 +7,14 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import dtypes, scope
+from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.casts import integer, literal
 from playground.language.dialects import arith, vector
 from playground.language.dispatch import makes_array, overridable
-from playground.language.dtypes import DType
 from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
 from playground.language.values import Scalar, describe, number_type
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
 from playground.errors import CompileError
-from playground.language import dtypes, scope
+from playground.language import scope
 from playground.language.arithmetic import cdiv
 from playground.language.casts import cast, integer, to_index, truth
 from playground.language.dialects import scf, vector

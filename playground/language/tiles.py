@@ -11,19 +11,19 @@ from mlir import ir
 from mlir.dialects import builtin
 
 from playground import limits
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import dtypes, scope
+from playground.ir.constants import constant
+from playground.language import scope
 from playground.language.casts import cast, integer
-from playground.language.constants import constant
 from playground.language.dialects import scf, vector
-from playground.language.dtypes import DType
 from playground.language.generics import require_rank
-from playground.language.values import Ordered, Scalar, Value, describe, is_number, number_type
+from playground.language.values import Numeric, Scalar, describe, is_number, number_type
 
 Shape = tuple[int, ...]
 
 
-class Tile(Ordered, Value):
+class Tile(Numeric):
     """An array whose sizes are compile-time powers of two. Operators broadcast as NumPy's do."""
 
     is_tile = True
@@ -47,9 +47,6 @@ class Tile(Ordered, Value):
 
     def __len__(self) -> int:
         return self.shape[0]
-
-    def astype(self, dtype: Any) -> Any:
-        return dtypes.require_dtype(dtype)(self)
 
     @property
     def T(self) -> Tile:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType, NumberType
 from playground.errors import CompileError
-from playground.language import dtypes
-from playground.language.dtypes import DType, NumberType
+from playground.forward import Forward
+from playground.language import operators
+from playground.language.operators import Operator
+
+# Both are defined in arithmetic.py.
+emit_binary: Forward[[str, object, object], object] = Forward()
+emit_unary: Forward[[str, object], object] = Forward()
 
 
 class Value:
@@ -37,51 +43,26 @@ class Value:
         return f"<run-time {self.ir.type}>"
 
 
-def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def apply(self: Any, other: Any) -> Any:
-        from playground.language.arithmetic import binary
+class _EmitsOps(operators.Arithmetic[Any]):
+    """The result may be a scalar, a tile or a vector, depending on the other operand."""
 
-        return binary(symbol, other, self) if reflected else binary(symbol, self, other)
+    def _binary(self, op: Operator, left: object, right: object) -> Any:
+        return emit_binary.call(op.symbol, left, right)
 
-    return apply
-
-
-def _unary(symbol: str) -> Callable[[Any], Any]:
-    def apply(self: Any) -> Any:
-        from playground.language.arithmetic import unary
-
-        return unary(symbol, self)
-
-    return apply
+    def _unary(self, op: Operator) -> Any:
+        return emit_unary.call(op.symbol, self)
 
 
-class Arithmetic:
-    """Python's operators, each of which emits ops."""
+class Numeric(_EmitsOps, operators.Comparable[Any], Value):
+    """A scalar or a tile: a run-time value that has a dtype and all of Python's operators."""
 
-    __add__, __radd__ = _operator("+"), _operator("+", True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
-    __mod__, __rmod__ = _operator("%"), _operator("%", True)
-    __pow__, __rpow__ = _operator("**"), _operator("**", True)
-    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
-    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
-    __and__, __rand__ = _operator("&"), _operator("&", True)
-    __or__, __ror__ = _operator("|"), _operator("|", True)
-    __xor__, __rxor__ = _operator("^"), _operator("^", True)
-    __neg__, __pos__, __invert__, __abs__ = _unary("-"), _unary("+"), _unary("~"), _unary("abs")
-
-
-class Ordered(Arithmetic):
-    """Comparisons too."""
-
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _operator("=="), _operator("!=")
     __hash__ = Value._not_known_yet
 
+    def astype(self, dtype: object) -> Any:
+        return dtypes.require_dtype(dtype)(self)
 
-class Scalar(Ordered, Value):
+
+class Scalar(Numeric):
     """One number per thread."""
 
     annotation: object = None
@@ -94,14 +75,11 @@ class Scalar(Ordered, Value):
     def dtype(self) -> DType:
         return self.type.settled
 
-    def astype(self, dtype: object) -> Any:
-        return dtypes.require_dtype(dtype)(self)
-
     def __repr__(self) -> str:
         return f"<run-time {self.type}>"
 
 
-class Vector(Arithmetic, tuple[Any, ...]):
+class Vector(_EmitsOps, tuple[Any, ...]):
     """What `pg.load_vector` returns: a tuple on which arithmetic works element by element."""
 
     __array_ufunc__ = None

@@ -6,9 +6,9 @@ from typing import Any
 
 from mlir import ir
 
-from playground import limits
+from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.language import allocation, dtypes, scope
+from playground.language import allocation, scope
 from playground.language.casts import cast, to_index
 from playground.language.dialects import vector
 from playground.language.tensors import Tensor

@@ -9,13 +9,13 @@ from typing import Any
 
 from mlir import ir
 
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language import allocation, checks
 from playground.language.allocation import Origin
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import integer, to_index
 from playground.language.dialects import memref
-from playground.language.dtypes import DType
 from playground.language.values import Scalar, Value
 
 
