@@ -13,7 +13,7 @@ from playground.backends.nvidia.driver import device
 from playground.bench import counting, hardware, outcomes, snapshots
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
-from playground.bench.snapshots import Kept, NDArray, Snapshot
+from playground.bench.snapshots import NDArray, SavedArray, Snapshot
 from playground.errors import Error, LaunchError
 from playground.language.generics import Const
 from playground.runtime.kernel import Kernel, Launch
@@ -79,7 +79,7 @@ def _accepts(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
     return True
 
 
-def built(launch: Launch, checked: bool) -> Launch:
+def with_checks(launch: Launch, checked: bool) -> Launch:
     kernel = launch.kernel
     same = kernel._options.checked == checked
     return Launch(kernel if same else kernel.options(checked=checked), launch.grid, launch.block)
@@ -90,7 +90,7 @@ def reason_for(error: BaseException) -> str:
 
 
 @dataclass(eq=False)
-class Contender:
+class Candidate:
     """A launch first runs with its checks, and is timed without them unless it is `checked`."""
 
     name: str
@@ -108,13 +108,13 @@ class Contender:
         self.notes: list[str] = []
         self.backend = "cpu"
         self.launches: list[counting.Launched] = []
-        self.kept: list[Kept] = []
-        self.written: list[Kept] = []
-        self.pure_outputs: list[Kept] = []
+        self.saved: list[SavedArray] = []
+        self.written: list[SavedArray] = []
+        self.pure_outputs: list[SavedArray] = []
         self.by_events = False
 
-    def peer(self, name: str, function: Any, role: str = "") -> Contender:
-        """Another with these arguments, less a kernel's compile-time ones if it has no room."""
+    def with_same_arguments(self, name: str, function: Any, role: str = "") -> Candidate:
+        """A copy for a baseline, without the `Const` arguments that it does not accept."""
         args, kwargs = self.args, self.kwargs
         if isinstance(self.subject, Launch) and not _accepts(function, args, kwargs):
             declared = self.subject.kernel._annotations
@@ -124,7 +124,7 @@ class Contender:
                 {k: v for k, v in kwargs.items() if not isinstance(declared.get(k), Const)},
             )
             args, kwargs = fewer if _accepts(function, *fewer) else (args, kwargs)
-        return Contender(name, function, args, kwargs, role=role)
+        return Candidate(name, function, args, kwargs, role=role)
 
     def prepare(self, snapshot: Snapshot) -> None:
         """Save its arrays, and compile it if it is a launch."""
@@ -132,12 +132,12 @@ class Contender:
         names = [each.name for each in named if each.kind < each.VAR_POSITIONAL]
         names += [f"argument {k + 1}" for k in range(len(names), len(self.args))]
         roots = {**dict(zip(names, self.args, strict=False)), **self.kwargs}
-        self.kept = snapshot.add(roots)
+        self.saved = snapshot.add(roots)
         if not isinstance(self.subject, Launch):
             captured = snapshot.add(snapshots.captured_by(self.subject))
-            self.kept = list(dict.fromkeys(self.kept + captured))
+            self.saved = list(dict.fromkeys(self.saved + captured))
             return
-        launch = built(self.subject, checked=True)
+        launch = with_checks(self.subject, checked=True)
         self.backend = launch.kernel._current_target().backend
         self.by_events = self.backend == "cuda"
         try:
@@ -150,31 +150,31 @@ class Contender:
         self.written = self._behind([job.arguments[slot] for slot in trace.written])
         self.pure_outputs = self._behind(counting.pure_outputs(trace, job))
 
-    def _behind(self, arguments: list[Any]) -> list[Kept]:
-        return [each for each in self.kept if any(map(each.is_behind, arguments))]
+    def _behind(self, arguments: list[Any]) -> list[SavedArray]:
+        return [each for each in self.saved if any(map(each.is_behind, arguments))]
 
-    def run_first(self, before: Mapping[Kept, NDArray], count: bool) -> Outcome:
+    def run_first(self, before: Mapping[SavedArray, NDArray], count: bool) -> Outcome:
         """Run it once with every check, on arrays that hold `before`, and see what it does."""
         is_launch = isinstance(self.subject, Launch)
-        call = built(self.subject, checked=True) if is_launch else self.subject
+        call = with_checks(self.subject, checked=True) if is_launch else self.subject
         try:
             with counting.watching(count) as self.launches:
                 returned = call(*self.args, **self.kwargs)
             synchronize()
         except BaseException:
-            self.written = self.kept
+            self.written = self.saved
             raise
         written, untouched = {}, {}
         # A kernel's trace says what it writes, unless it has raw ops. Other arrays are compared.
         is_declared = is_launch and not self.launches[0].trace.raw_ops
-        for each in self.kept:
+        for each in self.saved:
             known = each in self.written
             now = each.now() if known or not is_declared else None
             if now is not None and (known or not outcomes.identical(now, before[each])):
                 written[each.name] = now.copy()
             else:
                 untouched[each.name] = before[each]
-        self.written = [each for each in self.kept if each.name in written]
+        self.written = [each for each in self.saved if each.name in written]
         if not is_launch:
             self._choose_clock(returned)
         is_written = any(returned is each.value for each in self.written)
@@ -182,7 +182,7 @@ class Contender:
 
     def _choose_clock(self, returned: Any) -> None:
         result = snapshots.as_array(returned)
-        on_gpu = any(each.on_gpu for each in self.kept) or bool(result and result.on_gpu)
+        on_gpu = any(each.on_gpu for each in self.saved) or bool(result and result.on_gpu)
         backends = {each.backend for each in self.launches}
         self.backend = "cuda" if on_gpu or "cuda" in backends else "cpu"
         self.by_events = self.backend == "cuda"
@@ -195,11 +195,11 @@ class Contender:
     @functools.cached_property
     def _call(self) -> Callable[[], object]:
         is_launch = isinstance(self.subject, Launch)
-        call = built(self.subject, self.checked) if is_launch else self.subject
+        call = with_checks(self.subject, self.checked) if is_launch else self.subject
         return functools.partial(call, *self.args, **self.kwargs)
 
     def time_once(self) -> float:
-        snapshots.move(self.kept, self.backend)
+        snapshots.move(self.saved, self.backend)
         call = self._call
         if not self.by_events:
             began = clock()
@@ -207,7 +207,9 @@ class Contender:
             seconds = clock() - began
         elif isinstance(self.subject, Launch):
             executable: Any
-            executable, job = built(self.subject, self.checked)._prepare(self.args, self.kwargs)
+            executable, job = with_checks(self.subject, self.checked)._prepare(
+                self.args, self.kwargs
+            )
             seconds = executable.time(job, 1)[0]
         else:
             seconds = device.time_callable(call, 1)[0]

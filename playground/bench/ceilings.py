@@ -13,7 +13,7 @@ import numpy as np
 from playground import ops
 from playground.backends.cpu import cores
 from playground.bench import hardware, result_cache
-from playground.bench.candidates import Contender
+from playground.bench.candidates import Candidate
 from playground.bench.results import Timing, Work
 from playground.language import dtypes
 from playground.language.maths import fma
@@ -45,10 +45,10 @@ def _negate_by_four(x: Any) -> None:
 
 
 @kernel(checked=False)
-def _multiply_add(x: Any, turns: int) -> None:
+def _multiply_add(x: Any, iterations: int) -> None:
     factor = x[0]  # The same in every thread, so that it takes one register on a CPU.
     sums = [x[global_id() + 1] + k for k in static_range(_chains(x.dtype.itemsize))]
-    for _ in range(turns):
+    for _ in range(iterations):
         for _ in static_range(8):
             sums = [fma(each, factor, factor) for each in sums]
     x[global_id() + 1] = min(sums)
@@ -59,17 +59,17 @@ def _chains(itemsize: int) -> int:
 
 
 @kernel(checked=False)
-def _reread(table: Any, x: Any, turns: int) -> None:
+def _reread(table: Any, x: Any, iterations: int) -> None:
     sums = [x[global_id()] + k for k in static_range(_CHAINS)]
-    for turn in range(turns):
-        start = (turn & 1) * _CHAINS * _BLOCK + thread_id()
+    for iteration in range(iterations):
+        start = (iteration & 1) * _CHAINS * _BLOCK + thread_id()
         sums = [sums[k] + table[start + k * _BLOCK] for k in static_range(_CHAINS)]
     x[global_id()] = min(sums)
 
 
 def _probe(name: str, on_gpu: bool) -> tuple[Callable[..., Any], tuple[Any, ...], Work]:
     """A call that strains the part called `name`, with its arguments and its work."""
-    blocks, turns = (8192, 256) if on_gpu else (16 * cores.COUNT, 512)
+    blocks, iterations = (8192, 256) if on_gpu else (16 * cores.COUNT, 512)
     threads = blocks * _BLOCK
 
     def zeros(count: int, dtype: Any = np.float32) -> Any:
@@ -84,15 +84,15 @@ def _probe(name: str, on_gpu: bool) -> tuple[Callable[..., Any], tuple[Any, ...]
         ]
         return launch, (zeros(count),), Work(nbytes=8 * count)
     if name == "cache":
-        arguments = zeros(2 * _CHAINS * _BLOCK), zeros(threads), 4 * turns
-        return _reread[blocks, _BLOCK], arguments, Work(nbytes=16 * turns * _CHAINS * threads)
+        arguments = zeros(2 * _CHAINS * _BLOCK), zeros(threads), 4 * iterations
+        return _reread[blocks, _BLOCK], arguments, Work(nbytes=16 * iterations * _CHAINS * threads)
     dtype = getattr(dtypes, name.removesuffix(" dot")).numpy
     if name.endswith(" dot"):  # Tensor cores, as fast as our own matmul drives them.
         a = to_device(np.random.default_rng(0).standard_normal((4096, 4096)).astype(dtype))
         product = functools.partial(ops.matmul, out=to_device(np.zeros(a.shape, _sum_of(dtype))))
         return product, (a, a), Work(flops=2 * 4096**3)
-    work = Work(flops=16 * _chains(dtype.itemsize) * turns * threads)
-    return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), turns), work
+    work = Work(flops=16 * _chains(dtype.itemsize) * iterations * threads)
+    return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), iterations), work
 
 
 def _sum_of(dtype: np.dtype[Any]) -> Any:
@@ -109,7 +109,7 @@ def unit_for(arithmetic: str, on_gpu: bool) -> str:
 def _measure(name: str, backend: str, seconds: float) -> Timing:
     with selection.use(backend):
         call, args, work = _probe(name, backend == "cuda")
-        probe = Contender(name, call, args, role="ceiling")
+        probe = Candidate(name, call, args, role="ceiling")
         probe.backend, probe.by_events = backend, backend == "cuda"
         probe.time_once()
         # The system can take a while to move a thread that has just woken to a core of its own.
@@ -133,11 +133,11 @@ def ceilings(names: Iterable[str], backend: str, seconds: float, again: bool) ->
     for name in names:
         key = [hardware.name_of(backend), name, _REVISION]
         known = (
-            [] if again else [each for each in result_cache.recall("ceiling", key) if each.samples]
+            [] if again else [each for each in result_cache.load("ceiling", key) if each.samples]
         )
         if not known or known[0].notes:
             new = _measure(name, backend, seconds)
             best = min([*known, new], key=lambda each: each.median)
-            result_cache.remember("ceiling", key, known := [replace(best, notes=new.notes)])
+            result_cache.store("ceiling", key, known := [replace(best, notes=new.notes)])
         found += known
     return found

@@ -12,7 +12,7 @@ from typing import Any
 from playground.backends.abi import Array
 from playground.backends.cpu import cores
 from playground.bench import spaces
-from playground.bench.candidates import Contender, built, reason_for
+from playground.bench.candidates import Candidate, reason_for, with_checks
 from playground.bench.spaces import Point
 from playground.errors import LaunchError
 from playground.runtime.kernel import Kernel, Launch
@@ -22,7 +22,7 @@ _MOST_COMPILERS = 8
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LaunchTemplate:
     """`grid` and `block` are values, or functions of arguments and parameters by their names."""
 
     kernel: Kernel
@@ -86,18 +86,18 @@ class Recipe:
         kernel = self.kernel.options(**options) if options else self.kernel
         return kernel[settled("grid") if kernel._is_tile else (settled("grid"), settled("block"))]
 
-    def contender(self, point: Point, args: tuple[Any, ...], kwargs: Point) -> Contender:
+    def candidate(self, point: Point, args: tuple[Any, ...], kwargs: Point) -> Candidate:
         labels, keywords = spaces.labels_of(point), kwargs | self.keywords(point)
-        contender = Contender(self.kernel.__name__, None, args, keywords, labels, "candidate")
-        contender.backend = self.kernel._current_target().backend
+        candidate = Candidate(self.kernel.__name__, None, args, keywords, labels, "candidate")
+        candidate.backend = self.kernel._current_target().backend
         try:
-            contender.subject = self.launch(point, args, kwargs)
+            candidate.subject = self.launch(point, args, kwargs)
         except Exception as error:
-            contender.error = reason_for(error)
-        return contender
+            candidate.error = reason_for(error)
+        return candidate
 
 
-def compile_all(contenders: Sequence[Contender]) -> None:
+def compile_all(candidates: Sequence[Candidate]) -> None:
     """Fill the cache with both builds of each. Errors are left for its first run to raise.
 
     Tracing is Python's work, and stays on this thread. The rest goes to the compiler's processes.
@@ -105,9 +105,9 @@ def compile_all(contenders: Sequence[Contender]) -> None:
     pool = ThreadPoolExecutor(min(cores.COUNT, _MOST_COMPILERS))
     try:
         for checked in (True, False):
-            for each in contenders:
+            for each in candidates:
                 with contextlib.suppress(Exception):
-                    launch = built(each.subject, checked)
+                    launch = with_checks(each.subject, checked)
                     target = launch.kernel._current_target()
                     types, _ = launch.kernel._bind(each.args, each.kwargs, target.backend)
                     pool.submit(launch.kernel._specialize(types).build, target, launch.block)
@@ -116,10 +116,10 @@ def compile_all(contenders: Sequence[Contender]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def identity_of(contenders: Sequence[Contender]) -> str:
+def identity_of(candidates: Sequence[Candidate]) -> str:
     """A hash of what decides which is fastest on one device: code, grids, shapes and integers."""
     digest = hashlib.sha256()
-    for each in contenders:
+    for each in candidates:
         facts: list[Any] = [each.parameters]
         with contextlib.suppress(Exception):
             kernel = each.subject.kernel

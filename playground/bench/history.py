@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from playground.bench.candidates import Contender, name_of
+from playground.bench.candidates import Candidate, name_of
 from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, duration, plain, written
 from playground.errors import LaunchError
@@ -31,20 +31,20 @@ class _Entry(NamedTuple):
 _entries: deque[_Entry] = deque(maxlen=1000)
 
 
-def record(contender: Contender, timing: Timing) -> None:
+def record(candidate: Candidate, timing: Timing) -> None:
     """Timing the same version twice running replaces its entry."""
-    if not (launches := contender.launches):
+    if not (launches := candidate.launches):
         return
     texts = (text for each in launches for text in each.trace.sources.functions.values())
     source = "\n\n".join(dict.fromkeys(textwrap.dedent("\n".join(text.lines)) for text in texts))
-    arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in contender.kept)
+    arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in candidate.saved)
     how = "; ".join(dict.fromkeys(map(_launch_text, launches)))
-    if isinstance(contender.subject, Launch):
-        bound = contender.subject.kernel._signature.bind(*contender.args, **contender.kwargs)
+    if isinstance(candidate.subject, Launch):
+        bound = candidate.subject.kernel._signature.bind(*candidate.args, **candidate.kwargs)
         given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
         how += f" with {written(given)}" * bool(given)
     entry = _Entry(
-        {contender.name, *(name_of(each.launch) for each in launches)},
+        {candidate.name, *(name_of(each.launch) for each in launches)},
         (timing.hardware, arrays),
         hash(tuple(each.trace.text for each in launches)),
         replace(timing, parameters={"launch": how, "arrays": arrays}, source=source),

@@ -16,7 +16,7 @@ class Finding(NamedTuple):
     outcome: Outcome | None = None  # Only if there is no reference.
 
 
-class Ballot:
+class MajorityVote:
     """Keeps one outcome of each kind, so that memory does not grow with the candidates."""
 
     def __init__(self, tolerance: float | None) -> None:

@@ -24,7 +24,7 @@ def _path(kind: str, key: Any) -> Path:
     return disk_cache.directory() / kind / f"{digest[:32]}.json"
 
 
-def recall(kind: str, key: Any) -> list[Timing]:
+def load(kind: str, key: Any) -> list[Timing]:
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
         version, _, records = formats.parse(_path(kind, key).read_text("utf-8"))
         if version <= formats.VERSION:
@@ -32,7 +32,7 @@ def recall(kind: str, key: Any) -> list[Timing]:
     return []
 
 
-def remember(kind: str, key: Any, timings: Sequence[Timing]) -> None:
+def store(kind: str, key: Any, timings: Sequence[Timing]) -> None:
     path = _path(kind, key)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

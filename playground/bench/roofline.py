@@ -12,7 +12,7 @@ from playground.bench.bench import bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.report import Table
 from playground.bench.results import Timing, byte_rate, duration, figures, flop_rate, written
-from playground.bench.runner import Rules
+from playground.bench.runner import Settings
 from playground.bench.tuning import Tuning
 from playground.errors import Error, LaunchError
 
@@ -51,7 +51,7 @@ def roofline(
         units = (ceilings.unit_for(each.work.arithmetic, on_gpu) for each in points)
         names = [*dict.fromkeys(units), "memory", "cache", "launch"]
         backend = "cuda" if on_gpu else "cpu"
-        limits = ceilings.ceilings(names, backend, Rules(seconds).seconds, remeasure)
+        limits = ceilings.ceilings(names, backend, Settings(seconds).seconds, remeasure)
         return Roofline(tuple(points), ceilings={each.name: each for each in limits})
     except Error as error:
         error.drop_frames()

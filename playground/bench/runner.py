@@ -1,4 +1,4 @@
-"""Checks some contenders, and then times them in turns until their medians hold still."""
+"""Checks some candidates, and then times them in turns until their medians hold still."""
 
 from __future__ import annotations
 
@@ -14,22 +14,22 @@ from typing import Any
 import numpy as np
 
 from playground.bench import candidates, counting, outcomes
-from playground.bench.candidates import Contender
+from playground.bench.candidates import Candidate
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
-from playground.bench.snapshots import Kept, NDArray, Snapshot
+from playground.bench.snapshots import NDArray, SavedArray, Snapshot
 from playground.errors import Error, LaunchError, ResultError
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.pending import synchronize
 
-Inspector = Callable[[Contender, Outcome], None]
+Inspector = Callable[[Candidate, Outcome], None]
 
 FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS = 3, 15, 500
 _STABLE = 0.01  # The uncertainty of a median that needs no more samples.
 
 
 @dataclass(frozen=True)
-class Rules:
+class Settings:
     """What bench, sweep and tune are told about how to measure. docs/bench.md has each."""
 
     seconds: float
@@ -47,7 +47,7 @@ class Rules:
                 raise LaunchError(f"`{name}` is {value!r:.40}", "pass a number, 0 or more")
             object.__setattr__(self, name, np.asarray(value).item())
         reference = self.reference
-        if isinstance(reference, Contender):  # It has arguments of its own.
+        if isinstance(reference, Candidate):  # It has arguments of its own.
             return
         if isinstance(reference, Kernel):
             raise LaunchError("`reference` is a kernel", "give it a grid, as in k[blocks, threads]")
@@ -63,37 +63,37 @@ class _Discard(io.StringIO):
         return len(text)
 
 
-class Race:
+class Runner:
     """Use it in a `with` statement, at whose end the user's arrays are as they were.
 
-    If `lenient`, a contender that fails drops out with its reason. Otherwise the error is raised.
+    If `lenient`, a candidate that fails drops out with its reason. Otherwise the error is raised.
     """
 
-    def __init__(self, entrants: Sequence[Contender], rules: Rules, lenient: bool) -> None:
-        self.entrants, self._rules, self._lenient = entrants, rules, lenient
+    def __init__(self, candidates: Sequence[Candidate], settings: Settings, lenient: bool) -> None:
+        self.candidates, self._settings, self._lenient = candidates, settings, lenient
         self._snapshot = Snapshot()
-        self._cleared: dict[Kept, NDArray] = {}
-        self._work = Work(rules.flops, rules.nbytes)
-        self._counted: Contender | None = None
+        self._cleared: dict[SavedArray, NDArray] = {}
+        self._work = Work(settings.flops, settings.nbytes)
+        self._counted: Candidate | None = None
 
-    def __enter__(self) -> Race:
-        synchronize()  # An error from an earlier launch is not a contender's.
+    def __enter__(self) -> Runner:
+        synchronize()  # An error from an earlier launch is not a candidate's.
         return self
 
     def __exit__(self, *_: object) -> None:
         self._snapshot.__exit__()
 
-    def _running(self) -> list[Contender]:
-        return [each for each in self.entrants if not each.error]
+    def _running(self) -> list[Candidate]:
+        return [each for each in self.candidates if not each.error]
 
     @contextlib.contextmanager
-    def _blaming(self, contender: Contender) -> Iterator[None]:
+    def _blaming(self, candidate: Candidate) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if not self._lenient:
                 raise
-            contender.error = candidates.reason_for(error)
+            candidate.error = candidates.reason_for(error)
             with contextlib.suppress(Error):
                 synchronize()
 
@@ -125,57 +125,57 @@ class Race:
         for each in self._unread():
             self._cleared[each] = np.zeros_like(each.original)
 
-    def _unread(self) -> set[Kept]:
+    def _unread(self) -> set[SavedArray]:
         """The arrays that every launch that has them writes without reading."""
         launches = [each for each in self._running() if isinstance(each.subject, Launch)]
-        read = {k for each in launches for k in each.kept if k not in each.pure_outputs}
+        read = {k for each in launches for k in each.saved if k not in each.pure_outputs}
         return {k for each in launches for k in each.pure_outputs} - read
 
-    def _run_first(self, contender: Contender, count: bool) -> Outcome:
-        before = {each: self._cleared.get(each, each.original) for each in contender.kept}
+    def _run_first(self, candidate: Candidate, count: bool) -> Outcome:
+        before = {each: self._cleared.get(each, each.original) for each in candidate.saved}
         for each, elements in self._cleared.items():
             each.set(elements)
-        count &= self._counted is None and None in (self._rules.flops, self._rules.nbytes)
+        count &= self._counted is None and None in (self._settings.flops, self._settings.nbytes)
         try:
-            outcome = contender.run_first(before, count)
+            outcome = candidate.run_first(before, count)
         finally:
-            for each in (*contender.written, *self._cleared):
+            for each in (*candidate.written, *self._cleared):
                 each.set(each.original)
-        if count and (work := counting.total(contender.launches)) != Work():
-            given = {name: getattr(self._rules, name) for name in ("flops", "nbytes")}
+        if count and (work := counting.total(candidate.launches)) != Work():
+            given = {name: getattr(self._settings, name) for name in ("flops", "nbytes")}
             self._work = replace(work, **{k: v for k, v in given.items() if v is not None})
-            self._counted = contender
+            self._counted = candidate
         return outcome
 
     def _expected(self) -> Outcome | None:
-        if self._rules.reference is None or not (running := self._running()):
+        if self._settings.reference is None or not (running := self._running()):
             return None
         expected, outputs = self._run_reference(running[0]), self._unread()
         idle = Outcome([], {each.name: each.original for each in outputs})
-        if outputs and not outcomes.disagreement(idle, expected, self._rules.tolerance):
+        if outputs and not outcomes.disagreement(idle, expected, self._settings.tolerance):
             self._clear_outputs()
             expected = self._run_reference(running[0])
         return expected
 
-    def _run_reference(self, first: Contender) -> Outcome:
-        reference = self._rules.reference
-        if isinstance(reference, Contender):
-            runner = reference
+    def _run_reference(self, first: Candidate) -> Outcome:
+        reference = self._settings.reference
+        if isinstance(reference, Candidate):
+            expected = reference
         elif callable(reference):
-            runner = first.peer("the reference", reference)
+            expected = first.with_same_arguments("the reference", reference)
         else:
             return Outcome(outcomes.results_in(reference))
-        runner.prepare(self._snapshot)
-        return self._run_first(runner, count=False)
+        expected.prepare(self._snapshot)
+        return self._run_first(expected, count=False)
 
-    def _judge(self, contender: Contender, outcome: Outcome, expected: Outcome) -> None:
-        problem = outcomes.disagreement(outcome, expected, self._rules.tolerance)
-        if problem and contender.role == "baseline":
-            contender.notes.append(f"{contender.name} does not match the reference: {problem}.")
+    def _judge(self, candidate: Candidate, outcome: Outcome, expected: Outcome) -> None:
+        problem = outcomes.disagreement(outcome, expected, self._settings.tolerance)
+        if problem and candidate.role == "baseline":
+            candidate.notes.append(f"{candidate.name} does not match the reference: {problem}.")
         elif problem:
             cleared = "\nThe output held the answer already, so it was zeroed for this check."
             raise ResultError(
-                f"{contender.name} does not match the reference: {problem}"
+                f"{candidate.name} does not match the reference: {problem}"
                 + cleared * bool(self._cleared),
                 "mend it, or pass a larger tolerance= if the difference is only rounding",
             )
@@ -185,14 +185,14 @@ class Race:
         # The checked run vouched for these very inputs, and for no others: a kernel that is run on
         # its own output may index out of bounds. So every run starts from the user's data.
         dirty = {k for each in self._running() for k in each.written} - self._unread()
-        budget, shuffle = self._rules.seconds, random.Random(0).shuffle
+        budget, shuffle = self._settings.seconds, random.Random(0).shuffle
 
-        def turn(contender: Contender) -> float:
+        def turn(candidate: Candidate) -> float:
             began = candidates.clock()
-            with self._blaming(contender):
+            with self._blaming(candidate):
                 for each in dirty:
                     each.set(each.original)
-                contender.samples.append(contender.time_once())
+                candidate.samples.append(candidate.time_once())
             return candidates.clock() - began
 
         with contextlib.redirect_stdout(_Discard()):  # The first runs have printed it all.
@@ -208,15 +208,15 @@ class Race:
                 for each in waiting:
                     each.spent += turn(each)
 
-    def _waiting(self) -> list[Contender]:
+    def _waiting(self) -> list[Candidate]:
         """While any has too few samples or an uncertain median, all that have time left go on."""
-        budget = self._rules.seconds
+        budget = self._settings.seconds
 
-        def needs(each: Contender) -> bool:
+        def needs(each: Candidate) -> bool:
             runs = len(each.samples)
             return runs < FEWEST_RUNS or (runs < _USUAL_RUNS and each.spent < 4 * budget)
 
-        def is_settled(each: Contender) -> bool:
+        def is_settled(each: Candidate) -> bool:
             timing = Timing("", tuple(each.samples))
             return each.spent >= budget / 5 and timing.uncertainty <= _STABLE
 
@@ -235,21 +235,21 @@ class Race:
         shared = replace(self._work, requested_bytes=None)
         return [
             each.timing(self._work if each is self._counted else shared)
-            for each in self.entrants
+            for each in self.candidates
             if each.error or len(each.samples) >= FEWEST_RUNS
         ]
 
 
-def noting_differences(rules: Rules) -> Inspector:
-    """With no reference, contenders may do different jobs on purpose, so this is no error."""
+def noting_differences(settings: Settings) -> Inspector:
+    """With no reference, candidates may do different jobs on purpose, so this is no error."""
     first: list[tuple[str, Outcome]] = []
 
-    def inspect(contender: Contender, outcome: Outcome) -> None:
+    def inspect(candidate: Candidate, outcome: Outcome) -> None:
         if not first:
-            first.append((contender.name, outcome))
+            first.append((candidate.name, outcome))
         elif outcome.returned or outcome.written:
             name, own = first[0]
-            if problem := outcomes.disagreement(own, outcome, rules.tolerance):
-                contender.notes.append(f"{name} disagrees with {contender.name}: {problem}.")
+            if problem := outcomes.disagreement(own, outcome, settings.tolerance):
+                candidate.notes.append(f"{name} disagrees with {candidate.name}: {problem}.")
 
     return inspect

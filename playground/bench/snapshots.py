@@ -28,7 +28,7 @@ def as_array(value: Any) -> Array | None:
     return None
 
 
-class Kept:
+class SavedArray:
     """One of the user's arrays, with what it held at first. NumPy's may have any dtype."""
 
     def __init__(self, name: str, value: Any) -> None:
@@ -60,9 +60,9 @@ class Snapshot:
     """As a context manager, it puts every array back at the end, whatever happens."""
 
     def __init__(self) -> None:
-        self._kept: dict[int, Kept] = {}
+        self._saved: dict[int, SavedArray] = {}
 
-    def add(self, roots: Mapping[str, Any]) -> list[Kept]:
+    def add(self, roots: Mapping[str, Any]) -> list[SavedArray]:
         """Save the arrays in `roots` and in their containers. Each gets a name of its own."""
         found, pending, seen = [], list(roots.items())[::-1], {}
         while pending:
@@ -71,16 +71,16 @@ class Snapshot:
                 continue
             seen[id(value)] = value
             pending += [(name + suffix, member) for suffix, member in _members(value)][::-1]
-            if id(value) not in self._kept and (isinstance(value, np.ndarray) or as_array(value)):
-                taken = {each.name for each in self._kept.values()}
+            if id(value) not in self._saved and (isinstance(value, np.ndarray) or as_array(value)):
+                taken = {each.name for each in self._saved.values()}
                 unique = f"{name} ({len(taken)})" if name in taken else name
-                self._kept[id(value)] = Kept(unique, value)
-            if id(value) in self._kept:
-                found.append(self._kept[id(value)])
+                self._saved[id(value)] = SavedArray(unique, value)
+            if id(value) in self._saved:
+                found.append(self._saved[id(value)])
         return found
 
     def restore(self) -> None:
-        for each in self._kept.values():
+        for each in self._saved.values():
             each.set(each.original)
 
     def __enter__(self) -> Snapshot:
@@ -94,9 +94,9 @@ class Snapshot:
             raise
 
 
-def move(kept: Iterable[Kept], backend: str) -> None:
+def move(saved: Iterable[SavedArray], backend: str) -> None:
     """Bring device arrays to where the next call wants them, so that it is not timed for that."""
-    for each in kept:
+    for each in saved:
         if isinstance(each.value, DeviceArray):
             each.value.argument(backend)
 

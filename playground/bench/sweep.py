@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from playground.bench import snapshots, spaces, tasks
-from playground.bench.candidates import Contender, name_of, reason_for, require_timeable
+from playground.bench.candidates import Candidate, name_of, reason_for, require_timeable
 from playground.bench.report import Table
 from playground.bench.results import Timing
-from playground.bench.runner import Race, Rules, noting_differences
+from playground.bench.runner import Runner, Settings, noting_differences
 from playground.bench.spaces import Point
 from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
@@ -72,9 +72,11 @@ def sweep(
         for what, function in {"inputs": inputs, **counts}.items():
             if callable(function):
                 spaces.require_names(function, points[0], what)
-        rules = Rules(seconds, reference, tolerance)
-        stops = [_Stop(named, p, inputs, replace(rules, **_at(p, counts))) for p in points]
-        return _run(stops, executor, progress_bars.start("sweep", len(stops), progress))
+        settings = Settings(seconds, reference, tolerance)
+        point_tasks = [
+            _PointTask(named, p, inputs, replace(settings, **_at(p, counts))) for p in points
+        ]
+        return _run(point_tasks, executor, progress_bars.start("sweep", len(point_tasks), progress))
     except Error as error:
         error.drop_frames()
         raise
@@ -102,7 +104,9 @@ def _at(point: Point, formulas: Mapping[str, Formula]) -> dict[str, Any]:
     return {k: f(**spaces.taken_by(f, point)) if callable(f) else f for k, f in formulas.items()}
 
 
-def _run(stops: list[_Stop], executor: Executor | None, bar: progress_bars.Progress) -> Sweep:
+def _run(
+    point_tasks: list[_PointTask], executor: Executor | None, bar: progress_bars.Progress
+) -> Sweep:
     found: dict[int, list[Timing]] = {}
 
     def so_far(interrupted: bool = False) -> Sweep:
@@ -114,38 +118,38 @@ def _run(stops: list[_Stop], executor: Executor | None, bar: progress_bars.Progr
 
     result = None
     try:
-        result = so_far(interrupted=not tasks.run_all(stops, executor, deliver))
+        result = so_far(interrupted=not tasks.run_all(point_tasks, executor, deliver))
     finally:
         bar.finish(result)
     return result
 
 
 @dataclass(frozen=True)
-class _Stop:
+class _PointTask:
     """One point. Its implementations take turns on one machine, with the same inputs."""
 
     implementations: Mapping[str, Any]
     point: Point
     inputs: Callable[..., Any] | None
-    rules: Rules
+    settings: Settings
 
     def run(self, found: list[Timing], alone: tasks.Alone) -> None:
         try:
             made = self.inputs(**spaces.taken_by(self.inputs, self.point)) if self.inputs else ()
             args = tuple(made) if isinstance(made, tuple | list) else (made,)
-            entrants = [self._contender(*each, args) for each in self.implementations.items()]
-            with Race(entrants, self.rules, lenient=True) as race:
-                race.check(noting_differences(self.rules) if entrants[1:] else None)
+            candidates = [self._candidate(*each, args) for each in self.implementations.items()]
+            with Runner(candidates, self.settings, lenient=True) as runner:
+                runner.check(noting_differences(self.settings) if candidates[1:] else None)
                 try:
                     with alone():
-                        race.sample()
+                        runner.sample()
                 finally:
-                    found += race.timings()
+                    found += runner.timings()
         except Exception as error:  # In the inputs or the reference. Other points may still do.
             found[:] = self.failed(reason_for(error))
 
-    def _contender(self, name: str, given: Any, args: tuple[Any, ...]) -> Contender:
-        contender = Contender(name, given, args, parameters=spaces.labels_of(self.point))
+    def _candidate(self, name: str, given: Any, args: tuple[Any, ...]) -> Candidate:
+        candidate = Candidate(name, given, args, parameters=spaces.labels_of(self.point))
         needed = [] if isinstance(given, Launch) else spaces.needed_by(given)
         if needed and all(each in self.point for each in needed):
             values = spaces.taken_by(given, self.point)
@@ -154,12 +158,12 @@ class _Stop:
                     snapshot.add(snapshots.captured_by(given))
                     made = given(**values)
             except Exception as error:
-                contender.error = reason_for(error)
-                return contender
+                candidate.error = reason_for(error)
+                return candidate
             if not callable(made):
-                return replace(contender, args=(), kwargs=values)
-            contender.subject = made
-        return contender
+                return replace(candidate, args=(), kwargs=values)
+            candidate.subject = made
+        return candidate
 
     def failed(self, reason: str) -> list[Timing]:
         labels = spaces.labels_of(self.point)

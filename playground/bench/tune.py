@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from playground.bench import configurations, hardware, result_cache, spaces, tasks
-from playground.bench.candidates import Contender, require_real_target
-from playground.bench.configurations import Recipe
-from playground.bench.majority_vote import Ballot, Finding
+from playground.bench.candidates import Candidate, require_real_target
+from playground.bench.configurations import LaunchTemplate
+from playground.bench.majority_vote import Finding, MajorityVote
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing
-from playground.bench.runner import Race, Rules
+from playground.bench.runner import Runner, Settings
 from playground.bench.spaces import Point
 from playground.bench.tuning import Tuning
 from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Kernel
 
-# Candidates are compiled together and then take turns, in heats of this many. An executor's heats
+# Candidates are compiled and timed together, in batches of this many. An executor's batches
 # are small, so that there is work for every worker.
-_HEAT, _REMOTE_HEAT = 8, 2
+_BATCH_SIZE, _REMOTE_BATCH_SIZE = 8, 2
 _FINALISTS = 4
 
 
@@ -60,13 +60,13 @@ def tune(
                 f"tune takes a kernel, not a value of type {type(kernel).__name__}",
                 "pass it with no grid: pg.tune(k, x, y, space={...}, grid=...)",
             )
-        points, recipe = spaces.points_of(space, "space"), Recipe(kernel, grid, block)
-        recipe.validate(points[0], args, kwargs)
+        points, template = spaces.points_of(space, "space"), LaunchTemplate(kernel, grid, block)
+        template.validate(points[0], args, kwargs)
         tasks.require_executor(executor)
         if executor is None:
             require_real_target(kernel)
-        rules = Rules(seconds, reference, tolerance, flops, nbytes)
-        whole = _Heat(recipe, points, args, kwargs, rules)
+        settings = Settings(seconds, reference, tolerance, flops, nbytes)
+        whole = _Batch(template, points, args, kwargs, settings)
         # Where an executor will run is not known in advance, so nothing can be recalled for it.
         if remember and executor is None and (known := _recall(whole)):
             return known
@@ -80,76 +80,79 @@ def tune(
 
 
 @dataclass(frozen=True)
-class _Heat:
-    recipe: Recipe
+class _Batch:
+    template: LaunchTemplate
     points: Sequence[Point]
     args: tuple[Any, ...]
     kwargs: Point
-    rules: Rules
+    settings: Settings
 
-    def among(self, numbers: Sequence[int]) -> _Heat:
+    def among(self, numbers: Sequence[int]) -> _Batch:
         return replace(self, points=[self.points[k] for k in numbers])
 
-    def contenders(self) -> list[Contender]:
-        return [self.recipe.contender(point, self.args, self.kwargs) for point in self.points]
+    def candidates(self) -> list[Candidate]:
+        return [self.template.candidate(point, self.args, self.kwargs) for point in self.points]
 
-    def race(self, entrants: Sequence[Contender]) -> Race:
-        rules = self.rules
-        if callable(rules.reference):  # It has no use for the arguments that are being tuned.
-            runner = Contender("the reference", rules.reference, self.args, self.kwargs)
-            rules = replace(rules, reference=runner)
-        return Race(entrants, rules, lenient=True)
+    def runner(self, candidates: Sequence[Candidate]) -> Runner:
+        settings = self.settings
+        if callable(settings.reference):  # It has no use for the arguments that are being tuned.
+            reference = Candidate("the reference", settings.reference, self.args, self.kwargs)
+            settings = replace(settings, reference=reference)
+        return Runner(candidates, settings, lenient=True)
 
     def run(self, found: list[Finding], alone: tasks.Alone) -> None:
-        entrants, ballot = self.contenders(), Ballot(self.rules.tolerance)
-        results: dict[Contender, Outcome] = {}
-        configurations.compile_all(entrants)
-        with self.race(entrants) as race:
-            race.check(
-                lambda each, outcome: results.update({each: ballot.first_like(outcome)}),
-                clear=self.rules.reference is None,
+        candidates, vote = self.candidates(), MajorityVote(self.settings.tolerance)
+        results: dict[Candidate, Outcome] = {}
+        configurations.compile_all(candidates)
+        with self.runner(candidates) as runner:
+            runner.check(
+                lambda each, outcome: results.update({each: vote.first_like(outcome)}),
+                clear=self.settings.reference is None,
             )
             try:
                 with alone():
-                    race.sample()
+                    runner.sample()
             finally:
-                if len(timings := race.timings()) == len(entrants):
-                    found += map(Finding, timings, map(results.get, entrants))
+                if len(timings := runner.timings()) == len(candidates):
+                    found += map(Finding, timings, map(results.get, candidates))
 
     def failed(self, reason: str) -> list[Finding]:
-        name, labels = self.recipe.kernel.__name__, map(spaces.labels_of, self.points)
+        name, labels = self.template.kernel.__name__, map(spaces.labels_of, self.points)
         failure = Timing(name, (), error=reason, role="candidate")
         return [Finding(replace(failure, parameters=each)) for each in labels]
 
 
-def _search(whole: _Heat, executor: Executor | None, bar: progress_bars.Progress) -> Tuning:
-    size, ballot = _HEAT if executor is None else _REMOTE_HEAT, Ballot(whole.rules.tolerance)
+def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progress) -> Tuning:
+    size, vote = (
+        _BATCH_SIZE if executor is None else _REMOTE_BATCH_SIZE,
+        MajorityVote(whole.settings.tolerance),
+    )
     numbers = range(len(whole.points))
     groups = [numbers[start : start + size] for start in numbers[::size]]
     found: dict[int, Finding] = {}
 
     def so_far(finalists: Sequence[int] = (), interrupted: bool = False) -> Tuning:
         order = sorted(found)
-        timings = dict(zip(order, ballot.verdicts([found[k] for k in order]), strict=True))
+        timings = dict(zip(order, vote.verdicts([found[k] for k in order]), strict=True))
         winners = {}
         for k in reversed(_ranked({k: timings[k] for k in finalists or order})):
             winners[timings[k].hardware] = k
         timings |= {k: replace(timings[k], role="winner") for k in winners.values()}
         points = [whole.points[k] for k in order]
-        return Tuning(tuple(timings.values()), interrupted, False, whole.recipe, points)
+        return Tuning(tuple(timings.values()), interrupted, False, whole.template, points)
 
     def note(group: Sequence[int], findings: list[Finding]) -> None:
         for k, (timing, outcome) in zip(group, findings, strict=False):
-            found[k] = Finding(timing, outcome and ballot.first_like(outcome))
+            found[k] = Finding(timing, outcome and vote.first_like(outcome))
         bar.update(len(found), so_far)
 
-    heats = list(map(whole.among, groups))
+    batches = list(map(whole.among, groups))
     result = None
     try:
-        ended = tasks.run_all(heats, executor, lambda k, f: note(groups[k], f))
+        ended = tasks.run_all(batches, executor, lambda k, f: note(groups[k], f))
         finalists: list[int] = []
-        if ended and executor is None and heats[1:]:
-            # The machine may have slowed between heats, so the best of all meet in one more.
+        if ended and executor is None and batches[1:]:
+            # The machine may have slowed between batches, so the best of all meet in one more.
             finalists = _ranked(dict(enumerate(so_far().timings)))[:_FINALISTS]
             final = whole.among(finalists)
             ended = tasks.run_all([final], None, lambda _, findings: note(finalists, findings))
@@ -163,27 +166,33 @@ def _ranked(timings: Mapping[int, Timing]) -> list[int]:
     return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
 
 
-def _remember(whole: _Heat, result: Tuning) -> None:
+def _remember(whole: _Batch, result: Tuning) -> None:
     """Only a search that one device made to its end says which is best there."""
-    devices = {each.hardware for each in result.timings}  # A heat that was lost has none.
+    devices = {each.hardware for each in result.timings}  # A batch that was lost has none.
     if len(devices) == 1 and result.winners and not result.interrupted:
-        result_cache.remember("tuning", _key(whole, devices.pop()), result.timings)
+        result_cache.store("tuning", _key(whole, devices.pop()), result.timings)
 
 
-def _key(whole: _Heat, device: str) -> list[Any]:
-    rules = whole.rules
-    how = rules.reference is None, rules.tolerance, rules.flops, rules.nbytes, rules.seconds
-    return [device, configurations.identity_of(whole.contenders()), *how]
+def _key(whole: _Batch, device: str) -> list[Any]:
+    settings = whole.settings
+    how = (
+        settings.reference is None,
+        settings.tolerance,
+        settings.flops,
+        settings.nbytes,
+        settings.seconds,
+    )
+    return [device, configurations.identity_of(whole.candidates()), *how]
 
 
-def _recall(whole: _Heat) -> Tuning | None:
-    device = hardware.name_of(whole.recipe.kernel._current_target().backend)
-    timings = result_cache.recall("tuning", _key(whole, device))
-    known = Tuning(tuple(timings), False, True, whole.recipe, whole.points)
+def _recall(whole: _Batch) -> Tuning | None:
+    device = hardware.name_of(whole.template.kernel._current_target().backend)
+    timings = result_cache.load("tuning", _key(whole, device))
+    known = Tuning(tuple(timings), False, True, whole.template, whole.points)
     if len(timings) != len(whole.points) or not known.winners:
         return None
     # The data and the reference may be new, so the winner has to pass its checks again.
-    winner = whole.recipe.contender(known.best, whole.args, whole.kwargs)
-    with whole.race([winner]) as race:
-        race.check()
+    winner = whole.template.candidate(known.best, whole.args, whole.kwargs)
+    with whole.runner([winner]) as runner:
+        runner.check()
     return None if winner.error else known

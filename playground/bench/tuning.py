@@ -15,7 +15,7 @@ from playground.runtime import selection
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from playground.bench.configurations import Recipe
+    from playground.bench.configurations import LaunchTemplate
     from playground.bench.spaces import Point
 
 
@@ -25,7 +25,7 @@ class Tuning(Table):
 
     remembered: bool = field(default=False, compare=False)
     # A tuning that was loaded from a file has neither of these.
-    _recipe: Recipe | None = field(default=None, compare=False)
+    _template: LaunchTemplate | None = field(default=None, compare=False)
     _points: Sequence[Point] = field(default=(), compare=False)
 
     kind = "tuning"
@@ -44,7 +44,9 @@ class Tuning(Table):
             raise LaunchError(f"no candidate won.{first}", "see the result's `failures`")
         winner = next(iter(winners.values()))
         if len(winners) > 1:
-            target = self._recipe.kernel._current_target() if self._recipe else selection.current()
+            target = (
+                self._template.kernel._current_target() if self._template else selection.current()
+            )
             if (here := hardware.name_of(target.backend)) not in winners:
                 raise LaunchError(
                     f"each of {len(winners)} devices has its own winner, and none is the {here}",
@@ -55,10 +57,12 @@ class Tuning(Table):
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
-            if self._recipe is None:
+            if self._template is None:
                 raise LaunchError("a file holds no kernel to launch", "launch yours with `best`")
             best = self.best
-            self._recipe.launch(best, args, kwargs)(*args, **kwargs, **self._recipe.keywords(best))
+            self._template.launch(best, args, kwargs)(
+                *args, **kwargs, **self._template.keywords(best)
+            )
         except Error as error:
             error.drop_frames()
             raise

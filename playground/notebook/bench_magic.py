@@ -20,7 +20,7 @@ from playground.errors import Error, LaunchError
 
 if TYPE_CHECKING:
     from playground.bench.benchmark import Benchmark
-    from playground.bench.candidates import Contender
+    from playground.bench.candidates import Candidate
 
 _USAGE = "write %kernel_bench k[blocks, threads](x, y), and after commas any baselines and settings"
 
@@ -53,7 +53,7 @@ class BenchMagics(Magics):
 
 def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
     from playground.bench import bench
-    from playground.bench.runner import Rules
+    from playground.bench.runner import Settings
 
     __tracebackhide__ = True
     try:
@@ -64,16 +64,16 @@ def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
         ) from None
     if not (isinstance(whole, ast.Call) and isinstance(whole.func, ast.Name) and whole.args):
         raise LaunchError("%kernel_bench has nothing to time", _USAGE)
-    known = ["baselines", *(each.name for each in fields(Rules))]
+    known = ["baselines", *(each.name for each in fields(Settings))]
     for keyword in whole.keywords:
         if keyword.arg not in known:
             raise LaunchError(f"`{keyword.arg}` is not a setting", f"use one of {', '.join(known)}")
     settings = {str(each.arg): _evaluate(each.value, namespace) for each in whole.keywords}
-    subject, *others = (_contender(node, namespace) for node in whole.args)
+    subject, *others = (_candidate(node, namespace) for node in whole.args)
     for node, each in zip(whole.args[1:], others, strict=True):
         each.name, each.role = ast.unparse(node), "baseline"
     others += bench.baselines_for(subject, settings.pop("baselines", None))
-    return bench.compare(subject, others, Rules(**{"seconds": bench.SECONDS} | settings))
+    return bench.compare(subject, others, Settings(**{"seconds": bench.SECONDS} | settings))
 
 
 def _evaluate(node: ast.expr | str, namespace: dict[str, Any]) -> Any:
@@ -81,9 +81,9 @@ def _evaluate(node: ast.expr | str, namespace: dict[str, Any]) -> Any:
     return eval(node if isinstance(node, str) else ast.unparse(node), namespace)
 
 
-def _contender(node: ast.expr, namespace: dict[str, Any]) -> Contender:
+def _candidate(node: ast.expr, namespace: dict[str, Any]) -> Candidate:
     """A call's arguments are worked out once, and only the call is timed."""
-    from playground.bench.candidates import Contender, name_of
+    from playground.bench.candidates import Candidate, name_of
 
     __tracebackhide__ = True
     text = ast.unparse(node)
@@ -91,8 +91,8 @@ def _contender(node: ast.expr, namespace: dict[str, Any]) -> Contender:
         is_uncalled = isinstance(node, ast.Name | ast.Subscript | ast.Attribute)
         if is_uncalled and callable(_evaluate(node, namespace)):
             raise LaunchError(f"{text} is not called, so there is nothing to time", _USAGE)
-        return Contender(text, _evaluate(f"lambda: ({text})", namespace))
+        return Candidate(text, _evaluate(f"lambda: ({text})", namespace))
     gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
     subject = _evaluate(node.func, namespace)
     args, kwargs = _evaluate(ast.Call(gather, node.args, node.keywords), namespace)
-    return Contender(name_of(subject), subject, args, kwargs)
+    return Candidate(name_of(subject), subject, args, kwargs)

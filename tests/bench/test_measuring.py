@@ -29,7 +29,7 @@ def test_warm_up_is_left_out_and_slow_calls_get_three_runs(clock):
     assert pg.bench(clock.taking(99, 50, 2, 2, 2)).samples == (2, 2, 2)
 
 
-def test_contenders_take_turns(clock):
+def test_candidates_are_interleaved(clock):
     order = []
 
     def logging(name):

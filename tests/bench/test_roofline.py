@@ -6,7 +6,7 @@ import pytest
 
 import playground as pg
 from playground.bench import ceilings
-from playground.bench.candidates import Contender
+from playground.bench.candidates import Candidate
 from playground.bench.results import Timing, Work
 from playground.bench.roofline import Roofline
 from tests.bench.kernels import arrays, doubled, scale
@@ -51,7 +51,7 @@ def test_points_go_under_ceilings_that_are_measured_once(monkeypatch):
 
     assert pg.roofline(scale[4, 32], *arrays()).timings[0].work == result.work
 
-    monkeypatch.setattr(Contender, "time_once", None)
+    monkeypatch.setattr(Candidate, "time_once", None)
     again = pg.roofline(result, result, traffic="requested")
     assert again.ceilings == first.ceilings and again.labels() == ["scale #1", "scale #2"]
 

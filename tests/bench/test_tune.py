@@ -6,7 +6,7 @@ import pytest
 
 import playground as pg
 from playground.bench import hardware
-from playground.bench.candidates import Contender
+from playground.bench.candidates import Candidate
 from playground.bench.tuning import Tuning
 from playground.runtime import builds
 from tests.bench.kernels import arrays, doubled, grid, scale
@@ -24,7 +24,7 @@ def timed(monkeypatch):
         seen.append(self.parameters)
         return 1 / self.parameters["STEP"] / self.parameters.get("block", 1)
 
-    monkeypatch.setattr(Contender, "time_once", time_once)
+    monkeypatch.setattr(Candidate, "time_once", time_once)
     return seen
 
 
@@ -92,7 +92,7 @@ def test_an_interrupt_keeps_the_heats_so_far(monkeypatch):
             raise KeyboardInterrupt
         return 1 / self.parameters["block"]
 
-    monkeypatch.setattr(Contender, "time_once", time_once)
+    monkeypatch.setattr(Candidate, "time_once", time_once)
     space = {"STEP": [1], "block": range(32, 32 * 11, 32)}
     for _ in range(2):  # It is not remembered.
         result = tune(space=space, remember=True)
