@@ -7,10 +7,10 @@ import re
 import struct
 from collections.abc import Callable
 
+from playground.limits import WARP_SIZE
 from playground.ptx.syntax import Float, Integer
 from playground.ptx.tokens import Tokens
 
-_WARP_SIZE = 32
 _INTEGER = re.compile(r"(?:0[xX]([\da-fA-F]+)|0[bB]([01]+)|(0[0-7]*)|([1-9]\d{0,19}))U?")
 _BASES = 16, 2, 8, 10
 _EXACT_FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
@@ -102,7 +102,7 @@ def _unary(tokens: Tokens) -> Integer | Float:
         tokens.expect(")")
         return value
     if tokens.accept("WARP_SZ"):
-        return Integer(_WARP_SIZE)
+        return Integer(WARP_SIZE)
     if not starts_constant(tokens.current):
         raise tokens.unexpected("a number")
     return _literal(tokens)

@@ -25,7 +25,7 @@ class TooDeep(Exception):
 
 
 def nest(graph: Graph) -> list[int | Loop]:
-    """The blocks that can be reached, in an order in which lanes that part soon meet again.
+    """The blocks that can be reached, in an order in which diverged lanes soon reconverge.
 
     A block comes after all that lead to it, and the blocks of a loop stay together. A compiler's
     own order will not do: it moves rare paths to the end, behind the place where they rejoin.

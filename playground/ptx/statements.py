@@ -48,12 +48,8 @@ class BodyReader:
         return self._body
 
     def _block(self) -> None:
-        tokens, outer, frame_bytes, waiting = (
-            self._tokens,
-            self._scope,
-            self._frame_bytes,
-            self._jumps,
-        )
+        tokens = self._tokens
+        outer, frame_bytes, waiting = self._scope, self._frame_bytes, self._jumps
         tokens.expect("{")
         self._scope, self._jumps = Scope(outer), []
         with tokens.nested():
@@ -128,9 +124,8 @@ class BodyReader:
         while tokens.current.startswith("."):
             name += tokens.take()
         if len(self._body) >= limits.PTX_INSTRUCTIONS:
-            message = (
-                f"{self._function.name} has more than {limits.PTX_INSTRUCTIONS:,} instructions"
-            )
+            most = limits.PTX_INSTRUCTIONS
+            message = f"{self._function.name} has more than {most:,} instructions"
             raise tokens.error(message, "unroll less, or split it into several kernels")
         opcode, *modifiers = name.split(".")
         if opcode == "bra":

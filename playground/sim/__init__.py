@@ -6,16 +6,23 @@ and `loader/` reads the final PTX. Both give a `Program`.
 The files, in an order for reading:
 
     program, values                 what the simulator runs, and what it computes with
-    simulation                      one launch, cut into batches of blocks
-    batch, lanes, steps             which threads run next, and what each instruction does to them
+    simulation, state               one launch, cut into batches of blocks; what they share
+    batch, lanes, scheduler         the threads of a batch, and which of them run next
+    steps                           what each instruction does to them
     operations, integers, floats    arithmetic
     barriers, warps, spins          the ways in which threads wait for each other
-    memory, accesses, atomics       loads and stores
-    races, shadow, handoffs         which accesses are ordered, and which are not
-    diagnoses, race_error           the words and the picture for what went wrong
+    memory, accesses, memory_ops    address spaces, and loads and stores in them
+    atomics, release_acquire        atomic updates, and the order that they put on other accesses
+    races, stamps, shadow           the race detector, and its record of earlier accesses
+    diagnoses, deadlocks            the errors, but for that of a race, which is in race_error
     hardware/                       tensor cores, asynchronous copies and their barriers
     counters, costs                 what `pg.profile` reports
     isa/, loader/                   what each PTX instruction means; a PTX kernel as a program
-    junk, replicas, meetings        what compiled code may do, and source code may not
+    poison, redundant_loads         reads that compiled code may make, and source code may not
+    divergent_sync                  one barrier or shuffle that PTX spells as several instructions
     recursion, c_library            recursive calls; CUDA's printf and assert
+
+Imports go one way. `state` and `batch` hold data, and know of no instruction's handler. Handlers
+take a `Batch`, and keep any state of their own in `batch.state(...)`. `steps` has the table of
+handlers, and `scheduler` and `simulation` run them.
 """

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-import numpy.typing as npt
 
 from playground.sim import floats
-from playground.sim.values import Ints, raw
+from playground.sim.values import Array, Function, Ints, raw
 
-Column = npt.NDArray[Any]
-
-# Those that NumPy can run down a long queue of lanes in one call.
+# The updates that NumPy can accumulate along a queue of lanes in one call.
 UFUNCS: dict[str, np.ufunc] = {
     "add": np.add, "fadd": np.add, "sub": np.subtract, "fsub": np.subtract,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "max": np.maximum, "umax": np.maximum, "min": np.minimum, "umin": np.minimum,
     "fmaximum": np.maximum, "fminimum": np.minimum, "fmax": np.fmax, "fmin": np.fmin,
 }  # fmt: skip
-UPDATES: dict[str, Callable[..., Any]] = {
+UPDATES: dict[str, Function] = {
     **UFUNCS,
     "fmaximum": floats.maximum,
     "fminimum": floats.minimum,
@@ -35,7 +29,7 @@ UPDATES: dict[str, Callable[..., Any]] = {
 _LONG_QUEUE = 32
 
 
-def apply(kind: str, words: Column, index: Ints, operands: list[Column]) -> tuple[Column, Column]:
+def apply(kind: str, words: Array, index: Ints, operands: list[Array]) -> tuple[Array, Array]:
     """Update `words[index]`, and return what each lane found there and what it left."""
     dtype = words.dtype
     if kind.startswith("u"):
@@ -60,9 +54,7 @@ def apply(kind: str, words: Column, index: Ints, operands: list[Column]) -> tupl
     return old.view(dtype), new.view(dtype)
 
 
-def swap_pairs(
-    words: Column, index: Ints, expected: Column, values: Column
-) -> tuple[Column, Column]:
+def swap_pairs(words: Array, index: Ints, expected: Array, values: Array) -> tuple[Array, Array]:
     """As `apply`, for a compare-and-swap of two words at once. Each lane has a column."""
     old, new = np.empty((2, *index.shape), words.dtype)
     for lane, places in enumerate(index.T):
@@ -73,7 +65,7 @@ def swap_pairs(
     return old, new
 
 
-def _serve(kind: str, first: Column, operands: list[Column]) -> Column:
+def _serve(kind: str, first: Array, operands: list[Array]) -> Array:
     """The values that one word takes: `first`, then one after each lane."""
     history = np.concatenate([first, operands[-1]])
     if kind == "xchg":

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from playground.sim import diagnoses
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value, blend
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 
 def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -23,19 +19,19 @@ def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     return np.repeat(~missing.reshape(-1, batch.width).any(axis=1), batch.width)
 
 
-def tally(reduction: str, ayes: Value, voters: Value) -> Value:
+def tally(reduction: str, yes_votes: Value, voters: Value) -> Value:
     """The result of `bar.red`."""
     if reduction == "popc":
-        return ayes.astype(np.int32)
-    return ayes == voters if reduction == "and" else ayes != 0
+        return yes_votes.astype(np.int32)
+    return yes_votes == voters if reduction == "and" else yes_votes != 0
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """The operand of one with a reduction is each thread's vote."""
-    operands = [group.values[number] for number in instruction.operands]
+    """A `bar.red` takes each thread's vote. Other barriers take the counters of enclosing loops."""
+    operands = group.operands(instruction)
     reduction = instruction.attributes.get("reduction")
     if not reduction:
-        _require_same_turn(instruction, batch, group, operands)
+        _require_same_iteration(instruction, batch, group, operands)
     _order(instruction, batch, group)
     if not reduction:
         return None
@@ -44,17 +40,17 @@ def barrier(instruction: Instruction, batch: Batch, group: Group) -> Value:
     return tally(reduction, *counts)
 
 
-def _require_same_turn(
+def _require_same_iteration(
     instruction: Instruction, batch: Batch, group: Group, counters: list[Value]
 ) -> None:
-    """Threads that meet in different turns of a loop have each skipped the other's barrier."""
-    for turns in counters:
-        if turns.ndim:
-            lanes, turns = group.lanes, group.pick(turns)
-            apart = (np.diff(turns) != 0) & (np.diff(lanes // batch.width) == 0)
+    """Threads that arrive in different iterations of a loop have skipped each other's barrier."""
+    for counter in counters:
+        if counter.ndim:
+            lanes, counts = group.lanes, group.pick(counter)
+            apart = (np.diff(counts) != 0) & (np.diff(lanes // batch.width) == 0)
             if apart.any():
                 pair = slice(apart.argmax(), apart.argmax() + 2)
-                raise diagnoses.different_turns(batch, instruction, lanes[pair], turns[pair])
+                raise diagnoses.different_iterations(batch, instruction, lanes[pair], counts[pair])
 
 
 def _order(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -63,7 +59,8 @@ def _order(instruction: Instruction, batch: Batch, group: Group) -> None:
     batch.last_barrier = now if whole else blend(group.mask, now, batch.last_barrier)
     if batch.clocks:
         batch.clocks.block_barrier(group.lanes)
-    if batch.listener:
-        batch.listener.barrier(group.lanes)
+    if batch.recorder:
+        batch.recorder.barrier(group.lanes)
     if batch.counters:
-        batch.counters.barrier(batch, instruction, group)
+        blocks = group.mask.reshape(-1, batch.width).any(axis=1).sum()
+        batch.counters.add(instruction, barriers=blocks)

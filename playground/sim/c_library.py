@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground import limits
-from playground.sim import accesses, diagnoses
+from playground.sim import diagnoses, memory_ops
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 _FIELD = re.compile(
     r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z)?([diuoxXcspfFeEgGaA%])"
@@ -35,7 +32,7 @@ class _Memory:
 
     def read(self, address: int, nbytes: int, or_up_to: int = 0) -> bytes:
         addresses = np.array([address], np.uint64).view(np.int64)
-        (access,) = accesses.locate(self._batch, self._load, self._lanes, addresses, nbytes)
+        (access,) = memory_ops.locate(self._batch, self._load, self._lanes, addresses, nbytes)
         storage, start = access.window.storage, int(access.places[0])
         room = storage.end - int(access.offsets[0])
         return storage.data[start : start + min(max(nbytes, or_up_to), room)].tobytes()

@@ -65,7 +65,7 @@ def wavefronts(addresses: Ints, nbytes: int, is_load: bool) -> tuple[Ints, Ints]
     """The wavefronts that each request takes, and those it would take with no bank conflict.
 
     Successive 4-byte words lie in successive banks, and a bank serves one word in a wavefront.
-    Any number of lanes can share that word: a broadcast is free.
+    All the lanes that want that word get it at once, as a broadcast.
     """
     sizes = lanes_per_phase(addresses, nbytes, is_load)
     taken, fewest = np.zeros((2, len(addresses)), np.int64)

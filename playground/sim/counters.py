@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -14,13 +14,20 @@ from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
 from playground.sim.values import Ints, Mask, parse_type
 
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
-
 Tally = defaultdict[str, float]
-# Bookkeeping, and one half of each op that is two instructions here.
+# Not counted: bookkeeping, and one half of each op that is two instructions here.
 UNCOUNTED = {"copy", "jump", "enter", "arith.constant", "gpu.return", "asm.identity"}
 UNCOUNTED |= {"cp.async.fetch", "nvvm.barrier"}
+
+
+class _Batch(Protocol):
+    """What the counters need to know of batch.py's `Batch`."""
+
+    size: int
+    width: int
+    blocks: Ints
+
+    def named(self, window: memory.Window, offset: int) -> memory.Window: ...
 
 
 @dataclass(frozen=True)
@@ -73,23 +80,20 @@ class Counters:
         self.work += len(self._program.blocks[block]) * len(group.mask)
 
     def branch(self, branch: Instruction, group: Group, a: Group | None, b: Group | None) -> None:
-        if not branch.attributes["ours"]:
+        if not branch.attributes["is_implicit"]:  # As are the compiler's checks, and PTX's guards.
             split = np.count_nonzero(_warps(a.mask) & _warps(b.mask)) if a and b else 0
             warps = np.count_nonzero(_warps(group.mask))
             self.add(branch, branches=warps, divergent_branches=split)
 
-    def barrier(self, batch: Batch, barrier: Instruction, group: Group) -> None:
-        self.add(barrier, barriers=group.mask.reshape(-1, batch.width).any(axis=1).sum())
-
     def stream(self, instruction: Instruction, kind: str, nbytes: int, times: int = 1) -> None:
-        """Whole tiles that TMA or wgmma moves through shared memory, with no bank conflict."""
+        """Count whole tiles that TMA or wgmma moves through shared memory with no bank conflict."""
         counts = {f"shared_{kind}_requests": times, f"shared_{kind}_bytes": times * nbytes}
         wavefronts = -(-nbytes // (costs.BANKS * costs.BANK_BYTES))
         self.add(instruction, shared_wavefronts=times * wavefronts, **counts)
 
     def access(
         self,
-        batch: Batch,
+        batch: _Batch,
         access: Instruction,
         window: memory.Window,
         lanes: Ints,
@@ -120,7 +124,9 @@ class Counters:
 
         def request(row: int) -> Request:
             slot, warp = divmod(int(warps[row]), batch.width // WARP_SIZE)
-            base = memory.origin(int(addresses[0]) >> memory.WINDOW_BITS) * (space == "global")
+            base = 0
+            if space == "global":
+                base = memory.origin(int(addresses[0]) >> memory.WINDOW_BITS)
             offsets = np.where(rows[row] == costs.IDLE, costs.IDLE, rows[row] - base)
             block = int(batch.blocks[slot])
             named = batch.named(window, int(offsets.max()))
@@ -153,9 +159,9 @@ def _flops(instruction: Instruction) -> float:
         return float(attributes["flops"])
     if attributes.get("atomic") in ("fadd", "fsub"):
         return parse_type(attributes["type"])[0] or 1
-    if op == "vector.reduction" and attributes["kind"] in ("add", "mul"):
-        is_float = "f" in instruction.types[0]
-        return int(is_float * (attributes["length"] + len(instruction.operands) - 2))
+    is_sum_or_product = op == "vector.reduction" and attributes["kind"] in ("add", "mul")
+    if is_sum_or_product and "f" in instruction.types[0]:
+        return int(attributes["length"] + len(instruction.operands) - 2)
     if op in floats.FLOPS:
         return floats.FLOPS[op] * (parse_type(instruction.types[0])[0] or 1)
     return 0

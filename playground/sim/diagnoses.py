@@ -1,24 +1,21 @@
-"""The errors that only the simulator can raise, but for races."""
+"""The errors that only the simulator can raise. Races and deadlocks have files of their own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground import limits
 from playground.errors import KernelError
+from playground.sim.accesses import Access
+from playground.sim.batch import Batch
 from playground.sim.program import Geometry, Instruction
 from playground.sim.values import Ints, Mask
 from playground.status import coordinates, position_text
 
-if TYPE_CHECKING:
-    from playground.sim.accesses import Access
-    from playground.sim.batch import Batch
-
-_MEETING_NAMES = {
+SYNC_OP_NAMES = {
     "nvvm.barrier0": "barrier",
     "nvvm.shfl.sync": "shuffle",
     "nvvm.vote.sync": "vote",
@@ -26,7 +23,7 @@ _MEETING_NAMES = {
     "nvvm.redux.sync": "reduction",
     "nvvm.bar.warp.sync": "warp barrier",
 }
-_SAME_BARRIER = "move the barrier out of the branch or loop, so that every thread reaches it"
+SAME_BARRIER = "move the barrier out of the branch or loop, so that every thread reaches it"
 
 
 def block_text(geometry: Geometry, who: int) -> str:
@@ -58,16 +55,13 @@ def element_text(access: Access, position: int, within: int = 0) -> str:
     index = window.index_of(offset) if window.shape else None
     if index is not None:
         return f"{_name(access)}{index}"
-    if (
-        window.storage.space == "shared"
-        and not window.name
-        and access.instruction.attributes["tensor"]
-    ):
+    is_whole_pool = window.storage.space == "shared" and not window.name
+    if is_whole_pool and access.instruction.attributes["tensor"]:
         return f"{_name(access)} (byte {offset} of the block's shared memory)"
     return f"byte {offset - window.first} of {_name(access)}"
 
 
-def _who(batch: Batch, lane: int) -> str:
+def lane_text(batch: Batch, lane: int) -> str:
     return thread_text(batch.simulation.geometry, int(batch.who[lane]))
 
 
@@ -84,8 +78,8 @@ def error(
 def misuse(
     kind: str, batch: Batch, instruction: Instruction, lane: int, what: str, fix: str
 ) -> KernelError:
-    """`what` goes on from the name of the thread."""
-    return error(kind, batch, instruction, lane, f"{_who(batch, lane)} {what}", fix)
+    """An error whose message is the name of the thread, followed by `what`."""
+    return error(kind, batch, instruction, lane, f"{lane_text(batch, lane)} {what}", fix)
 
 
 def require_space(found: Sequence[Access], *spaces: str) -> None:
@@ -98,14 +92,13 @@ def require_space(found: Sequence[Access], *spaces: str) -> None:
 
 def _access_error(kind: str, access: Access, position: int, what: str, fix: str) -> KernelError:
     batch, instruction, lane = access.batch, access.instruction, int(access.lanes[position])
-    message = f"{_who(batch, lane)} {verb(instruction)} {what}"
-    return error(kind, batch, instruction, lane, message, fix)
+    return misuse(kind, batch, instruction, lane, f"{verb(instruction)} {what}", fix)
 
 
 def wild_pointer(batch: Batch, instruction: Instruction, lane: int, address: int) -> KernelError:
-    message = f"{_who(batch, lane)} {verb(instruction)} address {address:#x}, which is in no array"
+    what = f"{verb(instruction)} address {address:#x}, which is in no array"
     fix = "make pointers from an argument, as in x.get_phy_addr(offset)"
-    return error("bounds", batch, instruction, lane, message, fix)
+    return misuse("bounds", batch, instruction, lane, what, fix)
 
 
 def outside(access: Access, lanes: Mask) -> KernelError:
@@ -167,47 +160,15 @@ def line_text(instruction: Instruction) -> str:
     return f"line {instruction.spans[-1].line}" if instruction.spans else "another line"
 
 
-def _whereabouts(batch: Batch, lane: int) -> tuple[Mask, str]:
-    """The lanes that are where this one is, and where that is."""
-    for number, group in batch.waiting.items():
-        if group.mask[lane]:
-            other = batch.simulation.blocks[number].instructions[0]
-            name = _MEETING_NAMES.get(other.op, other.op)
-            return group.mask, f"waiting at the {name} on {line_text(other)}"
-    return ~batch.running & batch.expected, "at the end of the kernel"
-
-
-def never_arrived(batch: Batch) -> KernelError:
-    number = min(batch.waiting)
-    group, meeting = batch.waiting[number], batch.simulation.blocks[number].instructions[0]
-    lane, lanes = int(group.lanes[0]), np.arange(batch.size)
-    if meeting.op == "nvvm.barrier0":
-        team = batch.expected & (lanes // batch.width == lane // batch.width)
-        fix = f"{_SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
-    else:
-        members = group.pick(group.values[meeting.operands[0]])[0]
-        team = batch.running & (lanes // limits.WARP_SIZE == lane // limits.WARP_SIZE)
-        team &= members >> batch.lane_ids & 1 != 0
-        fix = "have every lane in the mask reach it, or leave the others out of the mask"
-    absent = team & ~group.mask
-    first = int(absent.argmax())
-    alike, where = _whereabouts(batch, first)
-    block = block_text(batch.simulation.geometry, int(batch.who[lane]))
-    message = (
-        f"{threads_text(batch, np.flatnonzero(absent & alike))} of {block} never arrived at this "
-        f"{_MEETING_NAMES[meeting.op]} (now {where}), leaving "
-        f"{threads_text(batch, np.flatnonzero(team & group.mask))} to wait for ever"
+def different_iterations(
+    batch: Batch, barrier: Instruction, lanes: Ints, iterations: Ints
+) -> KernelError:
+    early, late = np.argsort(iterations)
+    what = (
+        f"never arrived at this barrier in iteration {iterations[early]} of the loop, where "
+        f"{threads_text(batch, [lanes[early]])} waited; it came in iteration {iterations[late]}"
     )
-    return error("barrier", batch, meeting, first, message, fix)
-
-
-def different_turns(batch: Batch, barrier: Instruction, lanes: Ints, turns: Ints) -> KernelError:
-    early, late = np.argsort(turns)
-    message = (
-        f"{_who(batch, lanes[late])} never arrived at this barrier in turn {turns[early]} of the "
-        f"loop, where {threads_text(batch, [lanes[early]])} waited; it came in turn {turns[late]}"
-    )
-    return error("barrier", batch, barrier, lanes[late], message, _SAME_BARRIER)
+    return misuse("barrier", batch, barrier, lanes[late], what, SAME_BARRIER)
 
 
 def absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) -> KernelError:
@@ -217,41 +178,17 @@ def absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) ->
     else:
         why = "is not taking part in it" if batch.expected[source] else "has returned"
         fix = "have the whole warp shuffle, with a neutral value such as 0 in the idle lanes"
-    message = f"{_who(batch, reader)} shuffles from lane {batch.lane_ids[source]}, which {why}"
-    return error("barrier", batch, shuffle, reader, message, fix)
+    what = f"shuffles from lane {batch.lane_ids[source]}, which {why}"
+    return misuse("barrier", batch, shuffle, reader, what, fix)
 
 
-def not_in_mask(batch: Batch, meeting: Instruction, lane: int) -> KernelError:
-    message = (
-        f"{_who(batch, lane)} reaches this {_MEETING_NAMES[meeting.op]}, but its lane, "
-        f"{batch.lane_ids[lane]}, is not in the mask"
-    )
-    return error("barrier", batch, meeting, lane, message, "name every lane that reaches it")
-
-
-def deadlock(batch: Batch, unstarted: int) -> KernelError:
-    head = min(batch.asleep)
-    lanes = batch.asleep[head].lanes
-    ends = (block.instructions[-1] for block in batch.simulation.blocks[head:])
-    loop = next(end for end in ends if end.op == "repeat" and end.attributes["target"] == head)
-    lane = int(lanes[0])
-    waiting = threads_text(batch, lanes[lanes // batch.width == lane // batch.width])
-    message = (
-        f"deadlock: this loop keeps {waiting} of {_who(batch, lane).rpartition(' of ')[2]} waiting "
-        "for memory to change, and no thread that could change it is running"
-    )
-    fix = "make sure that some thread sets the flag, or releases the lock, on every path"
-    if batch.waiting:
-        other = int(batch.waiting[min(batch.waiting)].lanes[0])
-        message += f"; {_who(batch, other)} is {_whereabouts(batch, other)[1]}"
-        fix = "set the flag, or release the lock, before waiting for the other threads"
-    if unstarted:
-        message += f"; {unstarted:,} blocks cannot start until others end"
-        fix += "; blocks can only wait for each other if all fit on the GPU at once"
-    return error("barrier", batch, loop, lane, message, fix)
+def not_in_mask(batch: Batch, instruction: Instruction, lane: int) -> KernelError:
+    name = SYNC_OP_NAMES[instruction.op]
+    what = f"reaches this {name}, but its lane, {batch.lane_ids[lane]}, is not in the mask"
+    return misuse("barrier", batch, instruction, lane, what, "name every lane that reaches it")
 
 
 def out_of_steps(batch: Batch, instruction: Instruction, lane: int, budget: int) -> KernelError:
-    message = f"{_who(batch, lane)} has used up its budget of {budget:,} steps"
+    what = f"has used up its budget of {budget:,} steps"
     fix = "check that the loop ends, or raise max_steps (PLAYGROUND_MAX_STEPS for a plain launch)"
-    return error("assert", batch, instruction, lane, message, fix)
+    return misuse("assert", batch, instruction, lane, what, fix)

@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from playground.sim.integers import ORDERS
-from playground.sim.values import Value, raw, reinterpret
-
-Function = Callable[..., Value]
+from playground.sim.values import DType, Function, Value, raw, reinterpret
 
 
 def _in_f64(function: Function) -> Function:
@@ -39,14 +36,14 @@ def to_odd(rounded: Value, error: Value) -> Value:
     return reinterpret(raw(rounded) - went_outwards | inexact, rounded.dtype)
 
 
-def narrow(x: Value, dtype: np.dtype[Any]) -> Value:
+def narrow(x: Value, dtype: DType) -> Value:
     if x.dtype.itemsize == 8 and dtype.itemsize == 2:
         single = x.astype(np.float32)
         x = to_odd(single, x - single)
     return x.astype(dtype)[()]
 
 
-def convert(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
+def convert(x: Value, dtype: DType, rounding: str) -> Value:
     """`arith.extf` or `arith.truncf`, in any of MLIR's rounding modes."""
     nearest = narrow(x, dtype)
     if rounding == "to_nearest_even":
@@ -62,7 +59,7 @@ def convert(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
     return np.where(outwards & (back != exact), high, low)[()]
 
 
-def from_integer(x: Value, dtype: np.dtype[Any], rounding: str) -> Value:
+def from_integer(x: Value, dtype: DType, rounding: str) -> Value:
     if rounding == "to_nearest_even" and dtype.itemsize >= 4:
         return x.astype(dtype)
     if x.dtype.itemsize < 8:
@@ -148,18 +145,18 @@ def fma(a: Value, b: Value, c: Value) -> Value:
     return result[()]
 
 
-def _extreme(function: Any, zeros: Any) -> Function:
+def _extreme(function: Function, zeros: np.ufunc) -> Function:
     """NumPy takes -0.0 and 0.0 to be equal, but IEEE's minimum and maximum order them."""
 
     def wrapped(a: Value, b: Value) -> Value:
         tie = reinterpret(zeros(raw(a), raw(b)), a.dtype)
-        return np.where(a == b, tie, function(a, b))[()]
+        return np.where(a == b, tie, np.asarray(function(a, b)))[()]
 
     return wrapped
 
 
 def _number_first(beats: Function) -> Function:
-    """Any NaN loses to a number. In `np.fmax`, a signalling one may win, as the host sees fit."""
+    """Every NaN loses to a number. In `np.fmax` a signalling one may win, on some hosts."""
     return lambda a, b: np.where(beats(a, b) | (b != b), a, b)
 
 
@@ -228,7 +225,7 @@ OPERATIONS: dict[str, Function] = {
     "math.isnan": np.isnan,
     "math.isinf": np.isinf,
     "math.isfinite": np.isfinite,
-    "math.isnormal": lambda x: np.isfinite(x) & (np.abs(x) >= _least_normal(x.dtype)),
+    "math.isnormal": lambda x: np.isfinite(x) & (np.abs(x) >= ml_dtypes.finfo(x.dtype).tiny),
     "math.sincos": lambda x: (OPERATIONS["math.sin"](x), OPERATIONS["math.cos"](x)),
     **{f"math.{name}": _in_f64(function) for name, function in _FUNCTIONS.items()},
     **_APPROXIMATIONS,
@@ -242,10 +239,6 @@ FLOPS = {
     "math.fma": 2,
     "math.sincos": 2,
 }
-
-
-def _least_normal(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype).smallest_normal
 
 
 def comparison(predicate: str) -> Function:

@@ -10,9 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from playground.sim.values import Value, raw, reinterpret
-
-Function = Callable[..., Value]
+from playground.sim.values import Function, Value, raw, reinterpret
 
 
 def signed(x: Value) -> Value:

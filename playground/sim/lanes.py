@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from playground.sim.program import Instruction
 from playground.sim.values import Ints, Mask, Value, blend
 
 
 class Group:
     """The lanes of `mask`, with the values that they have computed.
 
-    Each value has an element for every lane of the batch, and those outside the mask are junk.
+    Each value has an element for every lane of the batch, and those outside the mask mean nothing.
     Values are never changed in place, so groups that split go on sharing them.
     """
 
@@ -25,6 +26,13 @@ class Group:
     @cached_property
     def lanes(self) -> Ints:
         return np.flatnonzero(self.mask)
+
+    def operands(self, instruction: Instruction) -> list[Value]:
+        return [self.values[number] for number in instruction.operands]
+
+    def picked_operands(self, instruction: Instruction) -> list[Value]:
+        """Each operand, with one element for each of this group's lanes."""
+        return [self.pick(self.values[number]) for number in instruction.operands]
 
     def split(self, condition: Value) -> tuple[Group | None, Group | None]:
         """The lanes for which the condition holds, and the others."""

@@ -14,14 +14,14 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from playground import limits
 from playground.sim.shadow import Shadow
-from playground.sim.values import RAW, Ints, Value, raw
+from playground.sim.values import RAW, Array, Ints, Value, raw
 
 Space = Literal["global", "shared", "registers", "constant"]
 Bytes = npt.NDArray[np.uint8]
@@ -35,7 +35,7 @@ _SHORT_BITS = 0xFFFF_FFFF
 _JOURNAL_PAGE_BITS = 16
 # `cudaMalloc` aligns to this, which decides the sectors that an access falls in.
 ALLOCATION_ALIGNMENT = 256
-# Who last wrote a byte of shared memory, if it was through an address that names no one buffer.
+# The tag of a byte of shared memory that was last written through the pool, not through a buffer.
 ANY_BUFFER = 255
 
 
@@ -90,7 +90,7 @@ class Storage:
         shadow = Shadow(len(data)) if space == "shared" else None
         return cls(space, data, 0, nbytes, pitch, filled, shadow)
 
-    def words(self, size: int) -> npt.NDArray[Any]:
+    def words(self, size: int) -> Array:
         return self.data[: len(self.data) // size * size].view(RAW[size])
 
     def prepare_to_write(self, places: Ints) -> None:
@@ -155,7 +155,7 @@ class Argument(NamedTuple):
     """An array that a kernel can reach. Only those that may be `written` are watched for races."""
 
     name: str
-    array: npt.NDArray[Any]
+    array: Array
     written: bool
 
 
@@ -165,7 +165,7 @@ class GlobalMemory:
     def __init__(self, arguments: Sequence[Argument], first_window: int, on_copies: bool) -> None:
         self.windows: dict[int, Window] = {}
         self.addresses = [0] * len(arguments)
-        self._staged: list[tuple[npt.NDArray[Any], npt.NDArray[Any]]] = []
+        self._staged: list[tuple[Array, Array]] = []
         arrays = {k: each.array for k, each in enumerate(arguments)}
         for k, array in arrays.items():
             if any(n % array.dtype.alignment for n in (array.ctypes.data, *array.strides)):
@@ -178,9 +178,9 @@ class GlobalMemory:
             # The view begins `lead` bytes early, so that an offset indexes it. It ends with a whole
             # word. Only a part-word atomic touches the extra bytes, and it leaves them as they are.
             end = lead + high - low
-            span: Any = (ctypes.c_uint8 * (end + -end % 4)).from_address(low - lead)
-            span.keep_alive = [arrays[k] for k in members]
-            storage = Storage("global", np.frombuffer(span, np.uint8), lead, end)
+            span = (ctypes.c_uint8 * (end + -end % 4)).from_address(low - lead)
+            vars(span)["keep_alive"] = [arrays[k] for k in members]
+            storage = Storage("global", np.frombuffer(memoryview(span), np.uint8), lead, end)
             storage.readonly = not any(arrays[k].flags.writeable for k in members)
             storage.copy_on_write = on_copies
             if any(arguments[k].written for k in members):
@@ -213,7 +213,7 @@ class GlobalMemory:
             array[...] = copy
 
 
-def _overlapping(arrays: dict[int, npt.NDArray[Any]]) -> list[tuple[list[int], int, int]]:
+def _overlapping(arrays: dict[int, Array]) -> list[tuple[list[int], int, int]]:
     """The sets of arrays whose bytes overlap, each with the host addresses that it spans."""
     bounds = {k: np.lib.array_utils.byte_bounds(array) for k, array in arrays.items()}
     sets: list[tuple[list[int], int, int]] = []
@@ -229,7 +229,7 @@ def _overlapping(arrays: dict[int, npt.NDArray[Any]]) -> list[tuple[list[int], i
     return sets
 
 
-def _lead(array: npt.NDArray[Any], low: int) -> int:
+def _lead(array: Array, low: int) -> int:
     """How far past an aligned address these bytes would lie on a GPU.
 
     The array that a view was cut from counts as a fresh allocation, wherever `malloc` put it.

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from playground.sim import floats, integers, memory
 from playground.sim.integers import signed
 from playground.sim.program import CLUSTER_SPACE, SHARED_SPACE, Instruction
-from playground.sim.values import RAW, Value, blend, parse_type, raw, reinterpret, stack
-
-Function = Callable[..., Value]
+from playground.sim.values import (
+    RAW,
+    DType,
+    Function,
+    Value,
+    blend,
+    parse_type,
+    raw,
+    reinterpret,
+    stack,
+)
 
 _REDUCTIONS = {"and": "andi", "or": "ori", "xor": "xori"}
 
@@ -66,7 +72,9 @@ def _struct(instruction: Instruction) -> Function | None:
 def _select(condition: Value, chosen: Value, other: Value) -> Value:
     if condition.ndim == 0:
         return chosen if condition else other
-    return (blend if isinstance(chosen, tuple) else np.where)(condition, chosen, other)
+    if isinstance(chosen, tuple):
+        return blend(condition, chosen, other)
+    return np.where(condition, chosen, other)
 
 
 def _offset(offset: int, scales: list[int], pointer: Value, *indices: Value) -> Value:
@@ -75,7 +83,7 @@ def _offset(offset: int, scales: list[int], pointer: Value, *indices: Value) -> 
     return pointer + offset if offset else pointer
 
 
-def _cast(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Function | None:
+def _cast(instruction: Instruction, count: int, dtype: DType) -> Function | None:
     def resize(x: Value) -> Value:
         return x & 1 != 0 if dtype.kind == "b" else x.astype(dtype, copy=False)
 
@@ -103,7 +111,7 @@ def _cast(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Functio
     return None
 
 
-def _bitcast(count: int, dtype: np.dtype[Any], x: Value) -> Value:
+def _bitcast(count: int, dtype: DType, x: Value) -> Value:
     if x.dtype.itemsize == dtype.itemsize and (x.ndim == 2) == bool(count):
         return reinterpret(x, dtype)
     by_lane = np.ascontiguousarray(np.atleast_2d(x).T).view(dtype).T
@@ -144,7 +152,7 @@ def _insert(element: Value, vector: Value, position: Value) -> Value:
     return np.where(np.arange(len(vector))[:, None] == position, element, vector)
 
 
-def _vector(instruction: Instruction, count: int, dtype: np.dtype[Any]) -> Function | None:
+def _vector(instruction: Instruction, count: int, dtype: DType) -> Function | None:
     op, attributes = instruction.op, instruction.attributes
     # A position that is known at compile time is an attribute, and any other is an operand.
     fixed = [position for position in attributes.get("position", ()) if position >= 0]

@@ -6,10 +6,11 @@ Ops have MLIR's names. A program that was read from MLIR is plain data, and is c
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from playground.sim.values import Function
 from playground.sources import Span
 from playground.status import Dim3
 
@@ -42,15 +43,15 @@ class Instruction:
     spans: list[Span] = field(default_factory=list)
     dead: list[int] = field(default_factory=list)
     position: int = 0
-    function: Callable[..., Any] | None = None
+    function: Function | None = None
 
 
 @dataclass
 class Program:
     """Blocks are in source order, so the code after a branch or a loop follows all that is in it.
 
-    A block ends with "jump", "branch", "repeat", "nvvm.exit" or "gpu.return". An op at which
-    threads wait for each other is always the first of its block.
+    A block ends with "jump", "branch", "repeat", "nvvm.exit" or "gpu.return". A *sync op*, at which
+    threads wait for each other, is always the first of its block.
 
     `stack_bytes` is the local memory of one thread. A program is `optimized` if a compiler has been
     free to add loads whose results it does not use.

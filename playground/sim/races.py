@@ -2,81 +2,70 @@
 
 The order in which the simulator happens to run them plays no part. An access comes before another
 if one thread makes both, if a barrier of their block or their warp lies between them, or if atomics
-pass the word from one thread to the other (handoffs.py). Named barriers and mbarriers order
-accesses too (hardware/clocks.py).
+release it in one thread and acquire it in the other (release_acquire.py). Named barriers and
+mbarriers order accesses too (hardware/clocks.py).
 
-Each cell of shadow memory holds stamps, and a stamp is one int64:
-
-    | block (23 bits) | thread (10 bits) | time (30 bits) |
-
-Thousands of threads may read a cell, but two stamps are enough: those of the lowest and the highest
-thread whose reads no barrier has yet retired. If any reader differs from a later writer, in its
-block, its warp or its thread, then one of those two does.
+Each cell of shadow memory holds the stamps (stamps.py) of earlier accesses. Thousands of threads
+may read a cell, but two stamps are enough: those of the lowest and the highest thread whose reads
+no barrier has yet retired. If any reader differs from a later writer, in its block, its warp or its
+thread, then one of those two does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground import limits
 from playground.sim import race_error
+from playground.sim.accesses import Access
+from playground.sim.hardware.async_proxy import AsyncProxy
 from playground.sim.shadow import Shadow
+from playground.sim.stamps import ENDS, TIME_BITS, TIME_MASK, USES
 from playground.sim.values import Ints, Mask
 
-if TYPE_CHECKING:
-    from playground.sim.accesses import Access
-
-TIME_BITS = 30
-MOST_BLOCKS = 1 << 23
-_TIME = (1 << TIME_BITS) - 1
+# The XOR of two stamps is at least this large if they come from different threads, and so on.
 _OTHER_THREAD = 1 << TIME_BITS
 _OTHER_WARP = _OTHER_THREAD * limits.WARP_SIZE
 _OTHER_BLOCK = _OTHER_THREAD * limits.BLOCK_THREADS
-# The table of lowest threads keeps them inverted, so that in both tables the largest stamp wins.
-_ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME_BITS}
-# What shadow memory remembers. "landing" is an asynchronous write that no wait has covered yet.
-_USES = "read", "atomic", "atomic read"
-KINDS = "landing", "write", "echo", *_USES
 
 
 def read(access: Access) -> None:
-    _check_units(access, writes=False)
+    _check_async_proxy(access, writes=False)
     for cell in _cells(access):
         cell.require_after_writes()
         cell.require_after("atomic")
         cell.remember("read")
 
 
-def replica_read(access: Access) -> None:
-    """As `read`, but a race is only noted, for junk.py to judge. replicas.py says why."""
-    junk = access.batch.simulation.junk
-    assert junk
+def redundant_read(access: Access) -> None:
+    """As `read`, but a race is only noted, to be judged later. redundant_loads.py says why."""
+    poison = access.batch.simulation.poison
+    assert poison
     for cell in _cells(access):
-        if access.instruction not in junk.reads:
+        if access.instruction not in poison.reads:
             try:
                 cell.require_after_writes()
                 cell.require_after("atomic")
             except race_error.RaceError as error:
-                junk.note_race(access.instruction, error, access.window.storage, access.places[0])
-        cell.remember("replica")
+                poison.note_race(access.instruction, error, access.window.storage, access.places[0])
+        cell.remember("redundant")
 
 
 def atomic_read(access: Access) -> None:
-    _check_units(access, writes=False)
+    _check_async_proxy(access, writes=False)
     for cell in _cells(access):
         cell.require_after_writes()
         cell.remember("atomic read")
 
 
 def atomic(access: Access) -> None:
-    _check_units(access, writes=True)
+    _check_async_proxy(access, writes=True)
     for cell in _cells(access):
         cell.require_after_writes()
         cell.require_after("read")
-        cell.note_replicas()
+        cell.note_redundant_loads()
         cell.remember("atomic")
 
 
@@ -84,79 +73,68 @@ def write(access: Access, changes: Mask, overwritten: Mask) -> None:
     """`changes` marks the lanes that store something new, `overwritten` those whose value lost.
 
     Threads that store the same bits do not race with each other, since any order gives one result.
-    They are remembered as "echoes", because each of them can still race with a third access.
+    They are recorded as "silent stores", because each of them can still race with a third access.
     """
-    _check_units(access, writes=True)
+    _check_async_proxy(access, writes=True)
     for cell in _cells(access):
-        cell.require_landed(changes)
+        cell.require_no_async_write(changes)
         table = cell.shadow.table("write")
         earlier = table[cell.index]
         table[cell.index] = cell.stamps
         winners = table[cell.index]
         cell.crowded = winners != cell.stamps
         unordered = cell.unordered(earlier)
-        cell.require_handoff(earlier, unordered & changes)
-        cell.require_after("echo", changes)
-        for kind in _USES:
+        cell.require_acquired(earlier, unordered & changes)
+        cell.require_after("silent store", changes)
+        for kind in USES:
             cell.require_after(kind)
         if (lost := cell.crowded & overwritten).any():
             cell.report(winners, int(lost.argmax()))
-        cell.note_replicas()
-        for kind in (*_USES, "replica"):
+        cell.note_redundant_loads()
+        for kind in (*USES, "redundant"):
             cell.forget(kind, cell.index)
-        cell.forget("echo", cell.index[changes])
-        for stamps, echoes in ((earlier, unordered & ~changes), (cell.stamps, cell.crowded)):
-            if echoes.any():
-                cell.add("echo", cell.index[echoes], stamps[echoes])
+        cell.forget("silent store", cell.index[changes])
+        for stamps, silent in ((earlier, unordered & ~changes), (cell.stamps, cell.crowded)):
+            if silent.any():
+                cell.add("silent store", cell.index[silent], stamps[silent])
 
 
-def take_off(access: Access) -> None:
+def begin_async_write(access: Access) -> None:
     """The write that was just made is asynchronous, so even its own thread must not touch it."""
     for cell in _cells(access):
-        cell.shadow.table("landing")[cell.index] = cell.stamps
+        cell.shadow.table("async write")[cell.index] = cell.stamps
 
 
-def land(access: Access) -> None:
+def complete_async_write(access: Access) -> None:
     """Its thread has waited for that write, which now counts as a plain one made at this time."""
     for cell in _cells(access):
-        cell.shadow.table("landing")[cell.index] = 0
+        cell.shadow.table("async write")[cell.index] = 0
         cell.shadow.table("write")[cell.index] = cell.stamps
 
 
-def clear(access: Access) -> None:
-    """As `land`, but the write counts as made when it was issued."""
+def clear_async_write(access: Access) -> None:
+    """As `complete_async_write`, but the write counts as made when it was issued."""
     for cell in _cells(access):
-        cell.shadow.table("landing")[cell.index] = 0
+        cell.shadow.table("async write")[cell.index] = 0
 
 
-def recorded(
-    shadow: Shadow, index: Ints, kinds: tuple[str, ...]
-) -> Iterator[tuple[str, Ints, Ints, Ints]]:
-    """Each table of these kinds: its kind, itself, and the threads and times in these cells."""
-    for kind in kinds:
-        for name, inversion in ((kind, 0), *((f"{end} {kind}", x) for end, x in _ENDS.items())):
-            if (table := shadow.tables.get(name)) is not None:
-                stamps = table[index] ^ inversion
-                yield kind, table, stamps >> TIME_BITS, stamps & _TIME
+def _check_async_proxy(access: Access, writes: bool) -> None:
+    if access.batch.clocks and access.window.storage.space == "shared":
+        access.batch.state(AsyncProxy).access(access, writes)
 
 
-def _check_units(access: Access, writes: bool) -> None:
-    if access.batch.traffic and access.window.storage.space == "shared":
-        access.batch.traffic.access(access, writes)
-
-
-def hand_over(access: Access, changes: Mask) -> None:
+def release_and_acquire(access: Access, changes: Mask) -> None:
     """An atomic that changes a word releases, and one whose result is looked at acquires."""
     batch = access.batch
-    if batch.listener is None or access.window.storage.shadow is None:
+    if batch.recorder is None or access.window.storage.shadow is None:
         return
     if access.window.storage.space == "shared":
         places = ~(batch.serials[access.lanes] // limits.BLOCK_THREADS << 20 | access.offsets)
     else:
         places = access.offsets + batch.simulation.storage_origins[access.window.storage]
     if access.instruction.attributes["observed"]:
-        batch.listener.acquire(access.lanes, places)
-    batch.listener.release(access.lanes[changes], places[changes])
+        batch.recorder.acquire(access.lanes, places)
+    batch.recorder.release(access.lanes[changes], places[changes])
 
 
 def _cells(access: Access) -> Iterator[_Cell]:
@@ -180,7 +158,7 @@ class _Cell:
 
     def unordered(self, earlier: Ints) -> Mask:
         """Where no barrier puts these stamps before this access. An empty stamp has time 0."""
-        access, times = self.access, earlier & _TIME
+        access, times = self.access, earlier & TIME_MASK
         found: Mask = times >= self.last_barrier
         if access.window.storage.space == "shared" and not found.any():
             return found
@@ -197,27 +175,27 @@ class _Cell:
             found[some] = times[some] > access.batch.clocks.known[access.lanes[some], threads]
         return found
 
-    def require_landed(self, among: Mask | bool = True) -> None:
-        if (table := self.shadow.tables.get("landing")) is not None:
+    def require_no_async_write(self, among: Mask | bool = True) -> None:
+        if (table := self.shadow.tables.get("async write")) is not None:
             earlier = table[self.index]
-            if (flying := (earlier != 0) & among).any():
-                self.report(earlier, int(flying.argmax()))
+            if (unfinished := (earlier != 0) & among).any():
+                self.report(earlier, int(unfinished.argmax()))
 
     def require_after_writes(self) -> None:
         if "write" in self.shadow.tables:
-            self.require_landed()
+            self.require_no_async_write()
             earlier = self.shadow.tables["write"][self.index]
-            self.require_handoff(earlier, self.unordered(earlier))
-            self.require_after("echo")
+            self.require_acquired(earlier, self.unordered(earlier))
+            self.require_after("silent store")
 
     def require_after(self, kind: str, among: Mask | None = None) -> None:
-        for end, inversion in reversed(_ENDS.items()):
+        for end, inversion in reversed(ENDS.items()):
             if (table := self.shadow.tables.get(f"{end} {kind}")) is not None:
                 earlier = table[self.index] ^ inversion
                 suspects = self.unordered(earlier)
                 if kind == "read" and suspects.any():
                     suspects &= ~self.before_exchange(earlier)
-                self.require_handoff(earlier, suspects if among is None else suspects & among)
+                self.require_acquired(earlier, suspects if among is None else suspects & among)
 
     def before_exchange(self, earlier: Ints) -> Mask:
         """Where a shuffle or a vote of both lanes has come since these stamps (warps.py)."""
@@ -225,35 +203,37 @@ class _Cell:
             return np.zeros(len(earlier), bool)
         times, members = exchanges[:, self.access.lanes]
         took_part = members >> (earlier >> TIME_BITS) % limits.WARP_SIZE & 1 != 0
-        found: Mask = took_part & (earlier ^ self.stamps < _OTHER_WARP) & (earlier & _TIME < times)
+        found: Mask = (
+            took_part & (earlier ^ self.stamps < _OTHER_WARP) & (earlier & TIME_MASK < times)
+        )
         return found
 
-    def note_replicas(self) -> None:
-        """Note each load whose replicas race with this write."""
+    def note_redundant_loads(self) -> None:
+        """Note each redundant load that races with this write."""
         access, simulation = self.access, self.access.batch.simulation
-        for end, inversion in _ENDS.items():
-            if (table := self.shadow.tables.get(f"{end} replica")) is None:
+        for end, inversion in ENDS.items():
+            if (table := self.shadow.tables.get(f"{end} redundant")) is None:
                 return
             earlier = table[self.index] ^ inversion
             suspects = self.unordered(earlier)
-            for time in np.unique(earlier[suspects] & _TIME).tolist():
-                load, some = simulation.history[time], suspects & (earlier & _TIME == time)
-                assert load and simulation.junk
+            for time in np.unique(earlier[suspects] & TIME_MASK).tolist():
+                load, some = simulation.history[time], suspects & (earlier & TIME_MASK == time)
+                assert load and simulation.poison
                 try:
-                    if load not in simulation.junk.reads:
-                        self.require_handoff(earlier, some)
+                    if load not in simulation.poison.reads:
+                        self.require_acquired(earlier, some)
                 except race_error.RaceError as error:
                     place = access.places[some.argmax()]
-                    simulation.junk.note_race(load, error, access.window.storage, place)
+                    simulation.poison.note_race(load, error, access.window.storage, place)
 
-    def require_handoff(self, earlier: Ints, suspects: Mask) -> None:
+    def require_acquired(self, earlier: Ints, suspects: Mask) -> None:
+        """Report the first of the `suspects` that no release and acquire put after `earlier`."""
         if not suspects.any():
             return
-        listener = self.access.batch.listener
         positions, position = np.flatnonzero(suspects), 0
-        if listener:
+        if recorder := self.access.batch.recorder:
             stamps, lanes = earlier[positions], self.access.lanes[positions]
-            position = listener.first_unaware(lanes, stamps >> TIME_BITS, stamps & _TIME)
+            position = recorder.first_unordered(lanes, stamps >> TIME_BITS, stamps & TIME_MASK)
         if position < len(positions):
             self.report(earlier, int(positions[position]))
 
@@ -261,22 +241,22 @@ class _Cell:
         serial, time = divmod(int(earlier[position]), _OTHER_THREAD)
         crowded = self.crowded is not None and bool(self.crowded.any())
         simulation = self.access.batch.simulation
-        simulation.acquit(time)
+        simulation.drop_deferred_error(time)
         raise race_error.race(self.access, position, self.within, serial, time, crowded)
 
     def remember(self, kind: str) -> None:
         """Add this access, in place of any earlier one of its kind that it is ordered after."""
-        for end, inversion in _ENDS.items():
+        for end, inversion in ENDS.items():
             if (table := self.shadow.tables.get(f"{end} {kind}")) is not None:
                 kept = table[self.index]
-                table[self.index] = kept * self.unordered(kept ^ inversion)
+                table[self.index] = kept * self.unordered(kept ^ inversion)  # Others become 0.
         self.add(kind, self.index, self.stamps)
 
     def add(self, kind: str, index: Ints, stamps: Ints) -> None:
-        for end, inversion in _ENDS.items():
+        for end, inversion in ENDS.items():
             np.maximum.at(self.shadow.table(f"{end} {kind}"), index, stamps ^ inversion)
 
     def forget(self, kind: str, index: Ints) -> None:
-        for end in _ENDS:
+        for end in ENDS:
             if (table := self.shadow.tables.get(f"{end} {kind}")) is not None:
                 table[index] = 0

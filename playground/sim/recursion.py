@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from playground import limits
 from playground.sim import diagnoses
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 
 class CallStack:
     """For each call site and depth, the saved values as arrays that cover the batch."""
 
-    def __init__(self, size: int) -> None:
-        self.depths = np.zeros(size, np.int64)
+    def __init__(self, batch: Batch) -> None:
+        self.depths = np.zeros(batch.size, np.int64)
         self.saved: dict[tuple[int, int], list[Value]] = {}
 
 
 def save(instruction: Instruction, batch: Batch, group: Group) -> None:
-    stack, values = batch.call_stack, [group.values[number] for number in instruction.operands]
+    stack, values = batch.state(CallStack), group.operands(instruction)
     depths = stack.depths[group.lanes]
     if depths.max() >= limits.PTX_RECURSION:
         what = f"is more than {limits.PTX_RECURSION} recursive calls deep"
         fix = "check that the recursion ends, or make it a loop"
-        raise diagnoses.misuse(
-            "bounds", batch, instruction, group.lanes[depths.argmax()], what, fix
-        )
+        lane = group.lanes[depths.argmax()]
+        raise diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
     for depth in np.unique(depths).tolist():
         key, here = (instruction.attributes["site"], depth), group.mask & (stack.depths == depth)
         pairs = zip(values, stack.saved.get(key, values), strict=True)
@@ -42,7 +37,7 @@ def save(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 
 def restore(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    stack, values = batch.call_stack, None
+    stack, values = batch.state(CallStack), None
     stack.depths -= group.mask
     for depth in np.unique(stack.depths[group.lanes]).tolist():
         saved = stack.saved[instruction.attributes["site"], depth]

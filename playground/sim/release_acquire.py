@@ -11,17 +11,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground import limits
+from playground.sim.stamps import Timeline
 from playground.sim.values import Ints
 
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
-
-# A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction take turns.
+# A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction go in order.
 _LANE_BITS = 20
 _WARP_PLACES, _BARRIER_PLACES = 1 << 62, 1 << 61
 
@@ -31,7 +28,7 @@ def _block_of(thread: int) -> int:
     return ~(thread // limits.BLOCK_THREADS)
 
 
-class Handoffs:
+class ReleaseAcquireLog:
     """The log of a whole launch."""
 
     def __init__(self) -> None:
@@ -56,10 +53,11 @@ class Handoffs:
                 self._covers[place, _block_of(thread)].append((moment, barrier))
         self.new_acquires, self.new_releases = [], []
 
-    def knows(self, thread: int, barrier: int, other: int, time: int) -> bool:
-        """Whether a chain of handoffs leads to `thread` from what `other` did at `time`.
+    def is_ordered(self, thread: int, barrier: int, other: int, time: int) -> bool:
+        """Whether a chain of releases and acquires leads from `other` at `time` to `thread`.
 
-        The search goes backwards, nearest links first, and never to before `time`.
+        `barrier` is the time of the thread's last barrier. The search goes backwards, nearest links
+        first, and never to before `time`.
         """
         agents = deque([(thread, math.inf), (_block_of(thread), barrier)])
         places: deque[tuple[int, int]] = deque()
@@ -95,26 +93,26 @@ class Handoffs:
         return False
 
 
-class Listener:
-    """Logs the handoffs of one batch.
+class Recorder:
+    """Logs the releases and acquires of one batch.
 
     A spinning thread acquires one word again and again, and only the last time matters. So each
     lane's latest acquire is held back until the lane does something that depends on it.
     """
 
-    def __init__(self, batch: Batch, log: Handoffs) -> None:
-        self._simulation, self._serials, self._log = batch.simulation, batch.serials, log
-        self._places, self._moments, self._barriers = np.zeros((3, batch.size), np.int64)
-        self._latest = np.zeros(batch.size, np.int64)  # As `_moments`, but kept once logged.
+    def __init__(self, log: ReleaseAcquireLog, timeline: Timeline, serials: Ints) -> None:
+        self._log, self._timeline, self._serials = log, timeline, serials
+        self._places, self._moments, self._barriers = np.zeros((3, len(serials)), np.int64)
+        self._latest = np.zeros(len(serials), np.int64)  # As `_moments`, but kept once logged.
 
     def _now(self, lanes: Ints) -> Ints:
-        return self._simulation.time << _LANE_BITS | lanes
+        return self._timeline.time << _LANE_BITS | lanes
 
     def _flush(self, lanes: Ints) -> None:
         lanes = lanes[self._moments[lanes] != 0]
         if len(lanes):
             event = self._serials[lanes], self._moments[lanes], self._places[lanes]
-            self._log.new_acquires.append((self._simulation.time, *event))
+            self._log.new_acquires.append((self._timeline.time, *event))
             self._moments[lanes] = 0
 
     def acquire(self, lanes: Ints, places: Ints) -> None:
@@ -139,34 +137,34 @@ class Listener:
 
     def barrier(self, lanes: Ints) -> None:
         self._flush(lanes)
-        self._barriers[lanes] = self._simulation.time
+        self._barriers[lanes] = self._timeline.time
 
     def warp_barrier(self, lanes: Ints) -> None:
         """To the search, this is a word that the whole warp releases and then acquires."""
         places = _WARP_PLACES + self._serials[lanes] // limits.WARP_SIZE
         self.release(lanes, places)
-        self._simulation.tick(None)
+        self._timeline.tick(None)
         self.acquire(lanes, places)
 
     def arrive(self, lanes: Ints, barrier: int) -> None:
         """A named barrier or an mbarrier is such a word too. `barrier` is unique in its block."""
-        self._simulation.tick(None)
+        self._timeline.tick(None)
         self.release(lanes, self._barrier_places(lanes, barrier))
 
     def leave(self, lanes: Ints, barrier: int) -> None:
-        self._simulation.tick(None)
+        self._timeline.tick(None)
         self.acquire(lanes, self._barrier_places(lanes, barrier))
 
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
         blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS
         return _BARRIER_PLACES + (blocks << 20) + barrier
 
-    def first_unaware(self, lanes: Ints, others: Ints, times: Ints) -> int:
-        """The position of the first lane that no handoff puts after its counterpart's access."""
+    def first_unordered(self, lanes: Ints, others: Ints, times: Ints) -> int:
+        """The position of the first lane that is not ordered after its thread in `others`."""
         self._flush(lanes)
         self._log.catch_up()
         columns = self._serials[lanes], self._barriers[lanes], others, times
         for position, query in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
-            if not self._log.knows(*query):
+            if not self._log.is_ordered(*query):
                 return position
         return len(lanes)

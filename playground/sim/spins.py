@@ -16,15 +16,15 @@ from playground.sim.lanes import Group
 from playground.sim.program import LOCAL_SPACE, Instruction
 from playground.sim.values import Mask, Value, raw
 
-# The turns that a loop may take, with no lane leaving it, before the other threads get a go.
-_PATIENCE_WITH_ATOMICS, _PATIENCE = 4, 4096
+# The iterations that a loop may run, with no lane leaving it, before it yields to other threads.
+_ITERATIONS_WITH_ATOMICS, _ITERATIONS = 4, 4096
 
 
 def mark(repeat: Instruction, carried: list[int], body: list[Instruction]) -> None:
-    """If a `while` loop reads memory, give its last instruction the values that steer it.
+    """If a `while` loop reads memory, make the values that steer it the operands of its `repeat`.
 
-    One that only counts the attempts, say, does not steer. An op with the attribute `tests` looks
-    at a barrier without waiting for it, which counts as reading an atomic.
+    A value steers the loop if a branch or an access depends on it. A count of the attempts, say,
+    does not. An op with the attribute `tests` polls a barrier, which counts as reading an atomic.
     """
     reads = [
         each
@@ -35,7 +35,7 @@ def mark(repeat: Instruction, carried: list[int], body: list[Instruction]) -> No
     if not reads:
         return
     atomic = any("atomic" in each.attributes or "tests" in each.attributes for each in reads)
-    repeat.attributes["patience"] = _PATIENCE_WITH_ATOMICS if atomic else _PATIENCE
+    repeat.attributes["yield_after"] = _ITERATIONS_WITH_ATOMICS if atomic else _ITERATIONS
     sources: dict[int, list[int]] = {}
     wanted: list[int] = []
     for each in body:
@@ -55,30 +55,31 @@ def mark(repeat: Instruction, carried: list[int], body: list[Instruction]) -> No
 
 
 class Verdict(enum.Enum):
-    GO_ON = enum.auto()
-    GIVE_WAY = enum.auto()  # It may be waiting.
-    SLEEP = enum.auto()  # Every turn will be like the last until some memory changes.
+    CONTINUE = enum.auto()
+    YIELD = enum.auto()  # It may be waiting.
+    SLEEP = enum.auto()  # Every iteration will be like the last until some memory changes.
 
 
 @dataclass
-class Watch:
-    """The state of one loop at the end of its last turn."""
+class SpinDetector:
+    """The state of one loop at the end of its last iteration."""
 
     mask: Mask | None = None
     values: tuple[Value, ...] = ()
     changes: int = -1
-    turns: int = 0
+    iterations: int = 0
 
-    def turn(self, repeat: Instruction, group: Group, changes: int) -> Verdict:
-        values = tuple(group.values[number] for number in repeat.operands)
+    def observe(self, repeat: Instruction, group: Group, changes: int) -> Verdict:
+        values = tuple(group.operands(repeat))
         same_lanes = self.mask is not None and np.array_equal(self.mask, group.mask)
         stuck = same_lanes and changes == self.changes
         stuck = stuck and all(_same(group, *each) for each in zip(values, self.values, strict=True))
         self.mask, self.values, self.changes = group.mask, values, changes
-        self.turns = self.turns + 1 if same_lanes else 1
+        self.iterations = self.iterations + 1 if same_lanes else 1
         if stuck:
             return Verdict.SLEEP
-        return Verdict.GO_ON if self.turns % repeat.attributes["patience"] else Verdict.GIVE_WAY
+        is_due = self.iterations % repeat.attributes["yield_after"] == 0
+        return Verdict.YIELD if is_due else Verdict.CONTINUE
 
 
 def _same(group: Group, a: Value, b: Value) -> bool:

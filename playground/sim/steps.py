@@ -5,40 +5,37 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.sim import (
-    accesses,
     atomics,
     barriers,
     c_library,
     memory,
+    memory_ops,
     operations,
     recursion,
     warps,
 )
+from playground.sim.batch import Batch
 from playground.sim.hardware import accumulators, handlers
-from playground.sim.hardware.handlers import Handler
+from playground.sim.hardware.handlers import Handler, do_nothing
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
 from playground.sim.values import Value
 
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+Step = Callable[[Batch, Group], None]
 
-Step = Callable[["Batch", Group], None]
-
-# The ops at which threads wait, each with the test of who may go on.
-MEETINGS: dict[str, Handler] = {
+# The ops at which threads wait for each other, each with the function that says who may go on.
+SYNC_OPS: dict[str, Handler] = {
     "nvvm.barrier0": barriers.may_pass,
     "nvvm.shfl.sync": warps.may_pass,
     "nvvm.vote.sync": warps.may_pass,
     "nvvm.match.sync": warps.may_pass,
     "nvvm.redux.sync": warps.may_pass,
     "nvvm.bar.warp.sync": warps.may_pass,
-    **handlers.MEETINGS,
+    **handlers.SYNC_OPS,
 }
 SPECIAL_REGISTER = "nvvm.read.ptx.sreg."
 SPECIAL_REGISTERS = {
@@ -49,17 +46,13 @@ SPECIAL_REGISTERS = {
 _TICKS_PER_LOOK = 1000
 
 
-def _nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
-    """Every write is seen at once here, so a fence has nothing to do."""
-
-
 def _copy(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    values = [group.values[number] for number in instruction.operands]
+    values = group.operands(instruction)
     return values[0] if len(values) == 1 else values
 
 
 def _clock(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """Time passes only when it is looked at. To a loop that waits, that is a change."""
+    """The clock advances only when it is read. To a spin loop, that is a change of memory."""
     simulation, attributes = batch.simulation, instruction.attributes
     simulation.clock += _TICKS_PER_LOOK
     simulation.changes += 1
@@ -69,9 +62,9 @@ def _clock(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 HANDLERS: dict[str, Handler] = {
     "copy": _copy,
-    "enter": lambda each, batch, group: batch.watches.pop(each.attributes["target"], None),
-    "llvm.load": accesses.load,
-    "llvm.store": accesses.store,
+    "enter": lambda each, batch, group: batch.spin_detectors.pop(each.attributes["target"], None),
+    "llvm.load": memory_ops.load,
+    "llvm.store": memory_ops.store,
     "llvm.alloca": lambda each, batch, group: batch.open_registers(each),
     "llvm.mlir.addressof": lambda each, batch, group: np.int64(memory.SHARED_POOL),
     "nvvm.barrier0": barriers.barrier,
@@ -88,13 +81,14 @@ HANDLERS: dict[str, Handler] = {
     "vprintf": c_library.printf,
     "__assertfail": c_library.fail_assertion,
     "trap": c_library.trap,
-    **dict.fromkeys(["llvm.fence", "nvvm.memory.barrier", "nvvm.nanosleep"], _nothing),
-    **dict.fromkeys(["llvm.intr.assume", "nvvm.pmevent"], _nothing),
-    "fail": lambda each, batch, group: batch.simulation.fail(each, batch, group),
+    # Every write is seen at once here, so a fence has nothing to do.
+    **dict.fromkeys(["llvm.fence", "nvvm.memory.barrier"], do_nothing),
+    **dict.fromkeys(["llvm.intr.assume", "nvvm.nanosleep", "nvvm.pmevent"], do_nothing),
+    "fail": lambda each, batch, group: batch.simulation.fail(each, group, batch.who),
     "failing": lambda each, batch, group: batch.simulation.note_failure(),
-    "emit": lambda each, batch, group: batch.simulation.emit(each, batch, group),
-    "claim": lambda each, batch, group: batch.simulation.claim(each, batch, group),
-    "poll": _nothing,  # The batch looks for a failure whenever a loop goes round.
+    "emit": lambda each, batch, group: batch.simulation.emit(each, group, batch.who),
+    "claim": lambda each, batch, group: batch.simulation.claim(each, group, batch.who),
+    "poll": do_nothing,  # The scheduler looks for a failure whenever a loop repeats.
     **handlers.HANDLERS,
 }
 
@@ -104,7 +98,7 @@ def _handler(instruction: Instruction) -> Handler | None:
     if instruction.function:
         return None
     if "atomic" in attributes:
-        return accesses.atomic if attributes["atomic"] in (*atomics.UPDATES, "load") else None
+        return memory_ops.atomic if attributes["atomic"] in (*atomics.UPDATES, "load") else None
     if "buffer" in attributes:
         return lambda each, batch, group: batch.open_buffer(each, group.values[each.operands[1]])
     if (name := op.removeprefix(SPECIAL_REGISTER)) in SPECIAL_REGISTERS:
@@ -125,6 +119,7 @@ def assign(values: dict[int, Value], results: list[int], result: Value) -> None:
 
 
 def _step(instruction: Instruction, carried: set[int]) -> Step:
+    """The `carried` values have tickets (hardware/accumulators.py), which die with them."""
     results, operands = instruction.results, instruction.operands
     dead = instruction.dead + [~number for number in instruction.dead if number in carried]
     handler = _handler(instruction)
@@ -145,7 +140,7 @@ def _step(instruction: Instruction, carried: set[int]) -> Step:
 
 @dataclass(frozen=True)
 class Block:
-    """A basic block that is ready to run. If it has a `gate`, only those it names may enter."""
+    """A basic block that is ready to run. Its `gate`, if any, gives the lanes that may enter."""
 
     instructions: list[Instruction]
     steps: list[Step]
@@ -156,7 +151,7 @@ def prepare(program: Program) -> list[Block]:
     blocks, carried = [], accumulators.carriers(program)
     for instructions in program.blocks:
         first = instructions[0]
-        gate = functools.partial(MEETINGS[first.op], first) if first.op in MEETINGS else None
+        gate = functools.partial(SYNC_OPS[first.op], first) if first.op in SYNC_OPS else None
         steps: list[Step] = []
         for each in instructions[:-1]:
             if carried and (watch := accumulators.watcher(each, carried)):

@@ -10,32 +10,36 @@ NumPy's broadcasting then mixes them freely. MLIR's integers have no sign, so al
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-Value = Any
+Value = Any  # NumPy's stubs cannot type arithmetic whose dtypes are known only at run time.
+Function = Callable[..., Value]
+DType = np.dtype[np.generic]
+Array = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
 Ints = npt.NDArray[np.int64]
 
-DTYPES: dict[str, np.dtype[Any]] = {
+DTYPES: dict[str, DType] = {
     "i1": np.dtype(np.bool_),
     **{f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
-RAW: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+RAW: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
-def parse_type(name: str) -> tuple[int, np.dtype[Any]]:
+def parse_type(name: str) -> tuple[int, DType]:
     """The number of elements, which is 0 for a scalar, and their dtype."""
     count, _, element = name.rpartition("x")
     return int(count or 0), DTYPES[element]
 
 
-def reinterpret(value: Value, dtype: np.dtype[Any]) -> Value:
+def reinterpret(value: Value, dtype: DType) -> Value:
     # By way of an array, because ml_dtypes' scalars do not all have `view`.
     return np.asarray(value).view(dtype)[()]
 
@@ -51,6 +55,12 @@ def stack(*elements: Value) -> Value:
     for k, element in enumerate(elements):
         vector[k] = element
     return vector
+
+
+def positions_by_key(keys: Ints) -> list[Ints]:
+    """For each distinct key, the positions at which it is found."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def blend(mask: Mask, chosen: Value, other: Value) -> Value:

@@ -6,19 +6,16 @@ The first operand of each is a mask of the lanes that take part.
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.limits import WARP_SIZE
 from playground.sim import diagnoses
 from playground.sim.atomics import UFUNCS
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Mask, Value, raw
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 
 def ballot(mask: Mask) -> Value:
@@ -50,7 +47,7 @@ def _note_exchange(instruction: Instruction, batch: Batch, group: Group) -> None
 
 
 def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    members, value, b, c = (group.values[number] for number in instruction.operands)
+    members, value, b, c = group.operands(instruction)
     _note_exchange(instruction, batch, group)
     lane, b, segment = batch.lane_ids, b & 31, c >> 8 & 31
     first = lane & segment
@@ -59,43 +56,44 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if kind == "up":
         source = lane - b
         valid = source >= limit
+    elif kind == "idx":
+        source = first | b & ~segment
+        valid = source <= limit
     else:
-        source = (
-            lane + b if kind == "down" else lane ^ b if kind == "bfly" else first | b & ~segment
-        )
+        source = lane + b if kind == "down" else lane ^ b
         valid = source <= limit
     source = np.where(valid, source, lane)
     sources = np.arange(batch.size) - lane + source
     absent = group.mask & ~(group.mask[sources] & (members >> source & 1 != 0))
-    if batch.listener and instruction.attributes.get("orders"):
-        batch.listener.shuffle(group.lanes, sources[group.lanes])
+    if batch.recorder and instruction.attributes.get("orders"):
+        batch.recorder.shuffle(group.lanes, sources[group.lanes])
     result = value[sources] if value.ndim else value
     if absent.any() and not batch.simulation.failure:
         reader = int(absent.argmax())
         error = functools.partial(
             diagnoses.absent_lane, batch, instruction, reader, int(sources[reader])
         )
-        if batch.simulation.junk is None:
+        if batch.simulation.poison is None:
             raise error()
-        fill = batch.simulation.junk.read_by(instruction, error)
+        fill = batch.simulation.poison.read_by(instruction, error)
         result = np.where(absent, np.full(4, fill, np.uint8).view(result.dtype), result)
     return (result, valid) if instruction.attributes["with_validity"] else result
 
 
 def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    members, condition = (group.values[number] for number in instruction.operands)
+    members, condition = group.operands(instruction)
     _note_exchange(instruction, batch, group)
-    ayes = ballot(group.mask & condition) & members
+    yes_votes = ballot(group.mask & condition) & members
     kind = instruction.attributes["kind"]
     if kind in ("ballot", "any"):
-        return ayes if kind == "ballot" else ayes != 0
-    unanimous = ayes == ballot(group.mask) & members
-    return unanimous if kind == "all" else unanimous | (ayes == 0)
+        return yes_votes if kind == "ballot" else yes_votes != 0
+    unanimous = yes_votes == ballot(group.mask) & members
+    return unanimous if kind == "all" else unanimous | (yes_votes == 0)
 
 
 def _peers(instruction: Instruction, batch: Batch, group: Group) -> tuple[Mask, Value]:
-    """For each lane, a row with the lanes of its warp that it meets, and a row of their values."""
-    members, value = (group.values[number] for number in instruction.operands)
+    """For each lane, a row with the lanes of its warp that take part, and a row of their values."""
+    members, value = group.operands(instruction)
     _note_exchange(instruction, batch, group)
     present = np.broadcast_to(members & ballot(group.mask), batch.size)
     rows = np.broadcast_to(value, batch.size).reshape(-1, WARP_SIZE).repeat(WARP_SIZE, axis=0)
@@ -107,7 +105,9 @@ def match(instruction: Instruction, batch: Batch, group: Group) -> Value:
     alike = peers & (rows == np.reshape(group.values[instruction.operands[1]], (-1, 1)))
     masks = np.packbits(alike, axis=1, bitorder="little").view("<i4")[:, 0]
     unanimous = (alike == peers).all(axis=1)
-    return masks if instruction.attributes["kind"] == "any" else masks * unanimous, unanimous
+    if instruction.attributes["kind"] == "all":
+        masks = np.where(unanimous, masks, 0)
+    return masks, unanimous
 
 
 def reduce(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -133,7 +133,7 @@ def converge(batch: Batch, lanes: Ints) -> None:
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
-    """Of all these, only this one puts writes before reads."""
+    """`bar.warp.sync`. Unlike a shuffle or a vote, it orders writes before later reads."""
     known, lanes = _last_met(batch), group.lanes
     members = group.pick(group.values[instruction.operands[0]])
     now = batch.simulation.tick(None)
@@ -148,5 +148,5 @@ def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
         # Each lane also learns what the others had learnt from lanes that are not here.
         _, starts, warps = np.unique(some // WARP_SIZE, return_index=True, return_inverse=True)
         known[some] = np.where(met, now, np.maximum.reduceat(known[some], starts)[warps])
-    if batch.listener:
-        batch.listener.warp_barrier(lanes)
+    if batch.recorder:
+        batch.recorder.warp_barrier(lanes)

@@ -12,7 +12,7 @@ from mlir import ir
 from playground.backends.nvidia.chips import find_chip
 from playground.ir import edit
 from playground.ir.pass_manager import Refusal
-from playground.sim.hardware import assembly, shapes, teams
+from playground.sim.hardware import assembly, shapes, collectives
 
 _USE_A_GPU = 'run this kernel on the "cuda" target'
 
@@ -65,16 +65,16 @@ def _refusal(op: ir.OpView, what: str) -> Refusal:
     return Refusal.at(op, f"the simulator cannot run {edit.name(op)} {what}", _USE_A_GPU)
 
 
-def _access(op: ir.OpView, kind: str, nbytes: int, **more: Any) -> dict[str, Any]:
+def _access(op: ir.OpView, kind: str, nbytes: int, **more: object) -> dict[str, Any]:
     tensor = op.attributes["pg.tensor"].value if "pg.tensor" in op.attributes else None
     return dict(access=kind, type="i8", nbytes=nbytes, alignment=nbytes, tensor=tensor, **more)
 
 
-def _plain(since: int, **attributes: Any) -> Callable[[ir.OpView], Part]:
+def _plain(since: int, **attributes: object) -> Callable[[ir.OpView], Part]:
     return lambda op: Part(edit.name(op), list(op.operands), dict(attributes), since)
 
 
-def _wait(since: int, key: str, **attributes: Any) -> Callable[[ir.OpView], Part]:
+def _wait(since: int, key: str, **attributes: object) -> Callable[[ir.OpView], Part]:
     def decode(op: ir.OpView) -> Part:
         found = {"keep": op.attributes[key].value, "read": "read" in op.attributes}
         return Part(edit.name(op), [], found | attributes, since)
@@ -87,7 +87,7 @@ def _matrices(op: ir.OpView) -> Part:
         raise _refusal(op, "on other than 8x8 matrices of b16")
     is_load = edit.name(op) == "nvvm.ldmatrix"
     count = op.attributes["num"].value if is_load else len(op.operands) - 1
-    attributes = _access(op, "load" if is_load else "store", 16, count=count, team=teams.WARP)
+    attributes = _access(op, "load" if is_load else "store", 16, count=count, team=collectives.WARP)
     attributes["transposed"] = _word(op, "layout") == "col"
     return Part(edit.name(op), list(op.operands), attributes, 75 if is_load else 90)
 
@@ -109,8 +109,8 @@ def _mma(op: ir.OpView) -> Part:
         "xor": _word(op, "b1Op") == "xor_popc",
         "registers": [len(op.operandA), len(op.operandB)],
         "saturates": _word(op, "intOverflowBehavior") == "satfinite",
-        "team": teams.WARP,
-        "flops": 2 * m * n * k / teams.WARP,
+        "team": collectives.WARP,
+        "flops": 2 * m * n * k / collectives.WARP,
     }
     return Part(edit.name(op), list(op.operands), attributes, since)
 
@@ -191,7 +191,7 @@ def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | No
         "statements": [each._asdict() for each in statements],
         "tied": tied,
         "unit": "wgmma",
-        "team": teams.WARPGROUP,
+        "team": collectives.WARPGROUP,
         "flops": sum(each.n * each.k for each in statements),  # 2 * 64 * n * k over 128 threads.
     }
     return Part("nvvm.wgmma.mma_async", list(op.operands), attributes, 90)
@@ -237,11 +237,11 @@ _DECODERS: dict[str, Callable[[ir.OpView], Part | list[Part]]] = {
     "nvvm.cp.async.bulk.wait_group": _wait(90, "group"),
     "nvvm.prefetch": lambda op: Part(edit.name(op), [], {}, 90 if op.tensormap else 70),
     "nvvm.fence.proxy": _proxy_fence,
-    "nvvm.setmaxregister": _plain(90, team=teams.WARPGROUP),
+    "nvvm.setmaxregister": _plain(90, team=collectives.WARPGROUP),
     "nvvm.elect.sync": _plain(90),
-    "nvvm.wgmma.fence.aligned": _plain(90, team=teams.WARPGROUP),
-    "nvvm.wgmma.commit.group.sync.aligned": _plain(90, team=teams.WARPGROUP),
-    "nvvm.wgmma.wait.group.sync.aligned": _wait(90, "group", team=teams.WARPGROUP),
+    "nvvm.wgmma.fence.aligned": _plain(90, team=collectives.WARPGROUP),
+    "nvvm.wgmma.commit.group.sync.aligned": _plain(90, team=collectives.WARPGROUP),
+    "nvvm.wgmma.wait.group.sync.aligned": _wait(90, "group", team=collectives.WARPGROUP),
     "nvvm.wgmma.mma_async": _wgmma,
     "llvm.inline_asm": _inline_asm,
 }

@@ -44,7 +44,7 @@ class _Flattener:
         self._dying: list[list[int]] = []  # The `dead` list of the current op at each depth.
         self._depths: list[int] = []
         self._numbers: dict[ir.Value, int] = {}
-        self._turns: list[int] = []  # The turn counter of each loop around a barrier.
+        self._iterations: list[int] = []  # The iteration counter of each loop around a barrier.
 
     def _fresh(self) -> int:
         self._depths.append(max(len(self._dying) - 1, 0))
@@ -71,7 +71,7 @@ class _Flattener:
         results: Sequence[int] = (),
         operands: Sequence[int] = (),
         types: Sequence[str] = (),
-        **attributes: Any,
+        **attributes: object,
     ) -> Instruction:
         spans = spans_of(origin.location)
         made = Instruction(op, list(results), list(operands), list(types), attributes, spans)
@@ -109,10 +109,10 @@ class _Flattener:
         attributes = decode.attributes(op, name)
         types = [decode.type_name(result.type, op) for result in op.results]
         operands = self._use(decode.operands(op))
-        if name in steps.MEETINGS:
+        if name in steps.SYNC_OPS:
             self._fall_through(op)
         if name == "nvvm.barrier0":
-            operands = self._turns
+            operands = self._iterations
         made = self.emit(op, name, self.define(op.results), operands, types, **attributes)
         if op.regions or not steps.can_run(made):
             raise Refusal.at(
@@ -126,7 +126,7 @@ class _Flattener:
         passed: list[int] = []
         for part in parts:
             operands = passed + self._use(part.operands)
-            if part.name in steps.MEETINGS:
+            if part.name in steps.SYNC_OPS:
                 self._fall_through(op)
             passed = self.define(op.results) if part is parts[-1] else [self._fresh()]
             made = self.emit(op, part.name, passed, operands, **part.attributes)
@@ -137,7 +137,7 @@ class _Flattener:
 
     def _if(self, op: ir.OpView) -> Instruction:
         results = self.define(op.results)
-        branch = self.emit(op, "branch", (), self._use(op.operands), ours=decode.is_ours(op))
+        branch = self.emit(op, "branch", (), self._use(op.operands), is_implicit=decode.is_ours(op))
         targets, jumps = [], []
         for side in edit.blocks(op):
             targets.append(self._begin())
@@ -156,7 +156,7 @@ class _Flattener:
         head = self._enter_loop(op)
         goes_on, less = self._fresh(), "ult" if "unsignedCmp" in op.attributes else "slt"
         self.emit(op, "arith.cmpi", [goes_on], [counter, stop], ["i1"], predicate=less)
-        branch = self.emit(op, "branch", (), [goes_on], ours=False)
+        branch = self.emit(op, "branch", (), [goes_on], is_implicit=False)
         body = self._begin()
         self.block(edit.body(op), carried)
         type_ = decode.type_name(op.operands[0].type, op)
@@ -173,7 +173,7 @@ class _Flattener:
         head = entry.attributes["target"] = self._enter_loop(op)
         goes_on = self._fresh()
         self.block(before, [goes_on, *passed])
-        branch = self.emit(op, "branch", (), [goes_on], ours=False)
+        branch = self.emit(op, "branch", (), [goes_on], is_implicit=False)
         body = self._begin()
         self.block(after, carried)
         repeat = self._repeat(op, head)
@@ -183,15 +183,15 @@ class _Flattener:
 
     def _enter_loop(self, loop: ir.OpView) -> int:
         if _has_barrier(loop):
-            self._turns.append(self._fresh())
-            self.emit(loop, "arith.constant", self._turns[-1:], (), ["i64"], bits=[0])
+            self._iterations.append(self._fresh())
+            self.emit(loop, "arith.constant", self._iterations[-1:], (), ["i64"], bits=[0])
         return self._fall_through(loop)
 
     def _repeat(self, loop: ir.OpView, head: int) -> Instruction:
         if _has_barrier(loop):
-            turn, one = self._turns.pop(), self._fresh()
+            counter, one = self._iterations.pop(), self._fresh()
             self.emit(loop, "arith.constant", [one], (), ["i64"], bits=[1])
-            self.emit(loop, "arith.addi", [turn], [turn, one], ["i64"])
+            self.emit(loop, "arith.addi", [counter], [counter, one], ["i64"])
         polls = any(hooks.called(op) == hooks.POLL for op in edit.blocks(loop)[-1])
         return self.emit(loop, "repeat", target=head, polls=polls)
 

@@ -1,4 +1,4 @@
-"""Tensor cores, and the units that work while a thread goes on: a model of the PTX ISA's words.
+"""Tensor cores and asynchronous copies, modelled from the text of the PTX ISA.
 
 It shares no layout code with the compiler, so that the two cannot share a mistake.
 
@@ -8,15 +8,14 @@ Whatever could tell the difference is a race, and is reported.
 The files, in an order for reading:
 
     shapes, assembly                what tensor cores take; the inline PTX that MLIR has for wgmma
-    teams, groups                   threads that run an op together; commit and wait groups
+    collectives, commit_groups      ops that a whole warp runs together; commit and wait groups
     fragments, matrices             which lane holds which element; ldmatrix, stmatrix and mma
     wmma                            fragments that are loaded and stored as whole matrices
     copies                          cp.async
-    units, clocks                   the state of a batch; what each thread knows to have finished
+    clocks                          vector clocks: what each thread knows to have finished
     named_barriers, mbarriers       the ways in which some of a block's threads wait for others
     tensor_maps, tma                boxes of a tensor, and their copies
     descriptors, wgmma              matrices in shared memory, and their products
-    traffic, accumulators           races with TMA and wgmma, in shared memory and in registers
-    stalls                          the words for a wait that cannot end
+    async_proxy, accumulators       races with TMA and wgmma, in shared memory and in registers
     handlers                        the table of all these ops, for steps.py
 """

@@ -1,4 +1,4 @@
-"""Finds a wgmma's result being used before the wait that makes it real.
+"""Finds a wgmma's result being used before a wait has covered that wgmma.
 
 Beside each value that may hold an accumulator goes a *ticket* of the same shape, under the number
 `~number`. An element of it is the time of the wgmma that writes that element, or 0. Ops that only
@@ -11,17 +11,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.sim import operations, race_error
+from playground.sim.batch import Batch
+from playground.sim.hardware.commit_groups import CommitGroups
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
-from playground.sim.values import Value, blend
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+from playground.sim.values import Ints, Value, blend
 
 _WGMMA = "nvvm.wgmma.mma_async"
 _NO_TICKET = np.int32(0)
@@ -38,11 +36,18 @@ _MOVES: dict[str, int | None] = {
 }
 
 
+class Wgmmas:
+    """The wgmma of a batch. Each is named by the time at which it was issued."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.pending: CommitGroups[tuple[int, Ints]] = CommitGroups(batch)  # With their lanes.
+        self.last_finished = np.zeros(batch.size, np.int64)  # The latest that a lane waited for.
+        self.has_fenced = np.zeros(batch.size, np.bool_)  # Whether a lane has run wgmma.fence.
+
+
 def _is_move(instruction: Instruction) -> bool:
     attributes = instruction.attributes
-    return (
-        instruction.op in _MOVES or attributes.get("same_shape") or attributes.get("moves", False)
-    )
+    return instruction.op in _MOVES or "same_shape" in attributes or "moves" in attributes
 
 
 def carriers(program: Program) -> set[int]:
@@ -60,7 +65,7 @@ def carriers(program: Program) -> set[int]:
     return found
 
 
-def hand_out(wgmma: Instruction, group: Group, count: int, time: int) -> None:
+def issue_tickets(wgmma: Instruction, group: Group, count: int, time: int) -> None:
     ticket = _NO_TICKET if wgmma.attributes.get("serialized") else np.int32(time)
     if len(wgmma.results) == 1:
         group.values[~wgmma.results[0]] = (ticket,) * count
@@ -132,7 +137,7 @@ def _require_finished(user: Instruction, batch: Batch, group: Group, ticket: Val
             _require_finished(user, batch, group, each)
         return
     latest = ticket.max(axis=0) if ticket.ndim == 2 else ticket
-    early = (latest > batch.units.last_product) & group.mask
+    early = (latest > batch.state(Wgmmas).last_finished) & group.mask
     if early.any():
         lane = int(early.argmax())
         wgmma = batch.simulation.history[int(np.broadcast_to(latest, batch.size)[lane])]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from playground.sim.hardware.shapes import Wgmma
+from playground.sim.hardware.shapes import Wgmma, wgmma_flags
 
 _STATEMENT = re.compile(
     r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k(\d+)((?:\.\w+)+)\s*"
@@ -38,9 +38,8 @@ def parse(text: str, tied: list[int | None], operands: int) -> list[Wgmma]:
 def _statement(text: str, tied: list[int | None], operands: int) -> Wgmma:
     match = _STATEMENT.fullmatch(text)
     if match is None:
-        raise ValueError(
-            f"it does not understand `{text if len(text) < 60 else text[:57] + '...'}`"
-        )
+        shown = text if len(text) < 60 else text[:57] + "..."
+        raise ValueError(f"it does not understand `{shown}`")
     n, k = int(match[1]), int(match[2])
     types = [word for word in match[3].split(".") if word not in ("", "satfinite")]
     # LLVM numbers the outputs first, and then every input.
@@ -52,15 +51,13 @@ def _statement(text: str, tied: list[int | None], operands: int) -> Wgmma:
     if len(types) != 3 or len(a) != (4 if in_registers else 1):
         raise ValueError("a wgmma names three types, and A is one descriptor or four registers")
 
-    names = ["scale-d"] + ["scale-a", "scale-b"] * (types[0] != "s32")
-    if types[1] in ("f16", "bf16"):
-        names += ["trans-b"] if in_registers else ["trans-a", "trans-b"]
+    names = {"scale-d": (0, 1)} | wgmma_flags(types, in_registers)
     numbers = [int(x) for x in match[7].split(",")[1:]]
     if len(numbers) != len(names):
         raise ValueError(f"this form of wgmma ends with {', '.join(names)}")
     flags = dict(zip(names, numbers, strict=True))
     for name, number in flags.items():
-        if number not in ((1, -1) if name in ("scale-a", "scale-b") else (0, 1)):
+        if number not in names[name]:
             raise ValueError(f"{name} cannot be {number}")
     return Wgmma(
         n=n,

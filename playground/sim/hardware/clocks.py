@@ -14,21 +14,27 @@ and what was issued by then is over.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
 
 from playground.limits import WARP_SIZE
-from playground.sim.hardware import teams
-from playground.sim.values import Ints
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+from playground.sim.program import Instruction
+from playground.sim.stamps import Timeline
+from playground.sim.values import Ints, positions_by_key
 
 Clock = npt.NDArray[np.int32]
 NOTHING: Clock = np.zeros(0, np.int32)
 _SPARE_COLUMNS = 32
+_CLOCKED_OPS = (
+    *("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.mbarrier.arrive"),
+    *("nvvm.cp.async.bulk.", "nvvm.wgmma."),
+)
+
+
+def are_needed_by(instruction: Instruction) -> bool:
+    """Whether an op orders only some of a block's threads, or uses the async proxy."""
+    return instruction.op.startswith(_CLOCKED_OPS)
 
 
 def joined(a: Clock, b: Clock) -> Clock:
@@ -38,9 +44,9 @@ def joined(a: Clock, b: Clock) -> Clock:
 
 
 class Clocks:
-    def __init__(self, batch: Batch) -> None:
-        self._simulation, self._threads, self._width = batch.simulation, batch.threads, batch.width
-        self.known: Clock = np.zeros((batch.size, 2 * batch.width + _SPARE_COLUMNS), np.int32)
+    def __init__(self, timeline: Timeline, threads: Ints, width: int) -> None:
+        self._timeline, self._threads, self._width = timeline, threads, width
+        self.known: Clock = np.zeros((len(threads), 2 * width + _SPARE_COLUMNS), np.int32)
         self._columns: dict[Hashable, int] = {}
 
     def column(self, unit: Hashable) -> int:
@@ -52,30 +58,30 @@ class Clocks:
     def of(self, lanes: Ints) -> Clock:
         """All that these lanes of one block know between them, their own past included."""
         clock: Clock = self.known[lanes].max(axis=0)
-        clock[self._threads[lanes]] = self._simulation.time
+        clock[self._threads[lanes]] = self._timeline.time
         return clock
 
     def learn(self, lanes: Ints, clock: Clock) -> None:
         self.known[lanes, : len(clock)] = np.maximum(self.known[lanes, : len(clock)], clock)
 
     def block_barrier(self, lanes: Ints) -> None:
-        for block in teams.alike(lanes // self._width):
+        for block in positions_by_key(lanes // self._width):
             clock = self.of(lanes[block])
-            clock[: self._width] = self._simulation.time  # Those that have returned, too.
+            clock[: self._width] = self._timeline.time  # Those that have returned, too.
             self.known[lanes[block]] = clock
 
     def warp_barrier(self, lanes: Ints) -> None:
-        for warp in teams.alike(lanes // WARP_SIZE):
+        for warp in positions_by_key(lanes // WARP_SIZE):
             self.known[lanes[warp]] = self.of(lanes[warp])
 
     def converge(self, lanes: Ints) -> None:
         """Each lane of these whole warps learns what the others have done, not what they know."""
         warps = lanes.reshape(-1, WARP_SIZE)
-        self.known[warps[:, :, None], self._threads[warps][:, None, :]] = self._simulation.time
+        self.known[warps[:, :, None], self._threads[warps][:, None, :]] = self._timeline.time
 
     def proxy_fence(self, lanes: Ints) -> None:
         """It covers the thread's own writes, and those of others that it is ordered after."""
         width = self._width
-        self.known[lanes, self._threads[lanes]] = self._simulation.time
+        self.known[lanes, self._threads[lanes]] = self._timeline.time
         rows = self.known[lanes, : 2 * width]
         self.known[lanes, width : 2 * width] = np.maximum(rows[:, :width], rows[:, width:])

@@ -15,14 +15,13 @@ along K, as A's. In a wgmma, each warp holds 16 rows in the same way.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from playground.limits import WARP_SIZE
-from playground.sim.values import DTYPES, Value
+from playground.sim.values import DTYPES, Array, Value
 
 Matrices = npt.NDArray[np.float64]
 
@@ -47,7 +46,7 @@ def numbers(data: npt.NDArray[np.uint8], type_: str) -> Matrices:
         data = data.view(ELEMENTS[f"{type_[0]}8"])
         halves = np.stack([data << 4 >> 4, data >> 4], axis=-1, dtype=np.float64)
         return halves.reshape(*data.shape[:-1], -1)
-    bits: npt.NDArray[Any] = data.view(np.uint32) & TF32_BITS if type_ == "tf32" else data
+    bits: Array = data.view(np.uint32) & TF32_BITS if type_ == "tf32" else data
     return np.asarray(bits.view(ELEMENTS[type_]), np.float64)
 
 

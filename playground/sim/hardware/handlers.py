@@ -1,16 +1,16 @@
-"""The ops of these units, in the two tables that steps.py takes."""
+"""The ops of tensor cores and asynchronous copies, in the two tables that steps.py takes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from playground.sim.batch import Batch
 from playground.sim.hardware import (
+    collectives,
     copies,
     matrices,
     mbarriers,
     named_barriers,
-    teams,
     tma,
     wgmma,
     wmma,
@@ -19,14 +19,11 @@ from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value
 
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
-
-Handler = Callable[[Instruction, "Batch", Group], Value]
+Handler = Callable[[Instruction, Batch, Group], Value]
 
 
-def _nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
-    """A hint, which changes nothing here."""
+def do_nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
+    """The handler of a hint or a fence that has no effect on a simulation."""
 
 
 _ALIGNED: dict[str, Handler] = {
@@ -38,16 +35,16 @@ _ALIGNED: dict[str, Handler] = {
     "nvvm.wmma.store": wmma.store,
     "nvvm.wmma.mma": wmma.multiply,
     "tensormap.cp_fenceproxy": tma.publish_map,
-    "nvvm.setmaxregister": _nothing,
+    "nvvm.setmaxregister": do_nothing,
     "nvvm.wgmma.fence.aligned": wgmma.fence,
     "nvvm.wgmma.mma_async": wgmma.multiply,
     "nvvm.wgmma.commit.group.sync.aligned": wgmma.commit,
     "nvvm.wgmma.wait.group.sync.aligned": wgmma.wait,
 }
-MEETINGS: dict[str, Handler] = {
-    **dict.fromkeys(_ALIGNED, teams.all_here),
-    "nvvm.elect.sync": teams.may_elect,
-    "nvvm.barrier.arrive": teams.warp_here,
+SYNC_OPS: dict[str, Handler] = {
+    **dict.fromkeys(_ALIGNED, collectives.all_arrived),
+    "nvvm.elect.sync": collectives.may_elect,
+    "nvvm.barrier.arrive": collectives.warp_arrived,
     "nvvm.barrier": named_barriers.may_pass,
     "nvvm.mbarrier.try_wait.parity": mbarriers.may_pass,
 }
@@ -58,8 +55,8 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.cp.async.shared.global": copies.start,
     "nvvm.cp.async.commit.group": copies.commit,
     "nvvm.cp.async.wait.group": copies.wait,
-    "nvvm.elect.sync": teams.elect,
-    "nvvm.mapa": teams.map_address,
+    "nvvm.elect.sync": collectives.elect,
+    "nvvm.mapa": collectives.map_address,
     "nvvm.barrier.arrive": named_barriers.arrive,
     "nvvm.barrier": named_barriers.leave,
     "nvvm.mbarrier.init": mbarriers.init,
@@ -71,7 +68,7 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.mbarrier.try_wait.parity": mbarriers.wait,
     "nvvm.mbarrier.test.wait": mbarriers.test,
     "nvvm.cp.async.mbarrier.arrive": mbarriers.track_copies,
-    "nvvm.fence.mbarrier.init": _nothing,
+    "nvvm.fence.mbarrier.init": do_nothing,
     "nvvm.cp.async.bulk.tensor.shared.cluster.global": tma.load,
     "nvvm.cp.async.bulk.tensor.global.shared.cta": tma.store,
     "nvvm.cp.async.bulk.shared.cluster.global": tma.load,
@@ -79,15 +76,5 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.cp.async.bulk.commit.group": tma.commit,
     "nvvm.cp.async.bulk.wait_group": tma.wait,
     "nvvm.fence.proxy": tma.proxy_fence,
-    "nvvm.prefetch": _nothing,
+    "nvvm.prefetch": do_nothing,
 }
-
-
-def needs_clocks(instruction: Instruction) -> bool:
-    """Whether it orders only some of a block's threads, or uses the async proxy."""
-    return (
-        instruction.op.startswith(
-            ("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.bulk.", "nvvm.wgmma.")
-        )
-        or instruction.op == "nvvm.cp.async.mbarrier.arrive"
-    )

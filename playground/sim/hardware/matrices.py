@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import accesses, diagnoses, floats, warps
+from playground.sim import floats, memory_ops, warps
 from playground.sim.accesses import Access
+from playground.sim.batch import Batch
 from playground.sim.hardware import fragments
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value, stack
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 
 def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
@@ -27,10 +23,7 @@ def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
     pointing = batch.lane_ids[group.lanes] < 8 * instruction.attributes["count"]
     lanes = group.lanes[pointing]
     addresses = group.pick(group.values[instruction.operands[0]])[pointing]
-    found = accesses.locate(batch, instruction, lanes, addresses)
-    diagnoses.require_space(found, "shared")
-    if batch.counters:
-        batch.counters.access(batch, instruction, found[0].window, lanes, addresses)
+    found = memory_ops.request(batch, instruction, lanes, addresses, "shared")
     for access in found:
         j, r = np.divmod(access.lanes % WARP_SIZE, 8)
         mover = 8 * j + 4 * (r % 2) + r // 2 if instruction.attributes["transposed"] else 4 * r + j
@@ -38,7 +31,7 @@ def _rows(instruction: Instruction, batch: Batch, group: Group) -> list[Access]:
     return found
 
 
-def _turn(instruction: Instruction, words: Value) -> Value:
+def _by_matrix(instruction: Instruction, words: Value) -> Value:
     """32-bit words as (warps, matrices, lanes), with each 8x8 matrix transposed for `.trans`."""
     halves = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 8, 8)
     if instruction.attributes["transposed"]:
@@ -50,9 +43,9 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
     count = instruction.attributes["count"]
     rows = np.empty((group.count // WARP_SIZE * 8 * count, 4), np.uint32)
     for access in _rows(instruction, batch, group):
-        rows[access.part] = accesses.read(access, 4, 4).T
+        rows[access.part] = memory_ops.read(access, 4, 4).T
     warps.converge(batch, group.lanes)
-    registers = _turn(instruction, rows).swapaxes(0, 1).reshape(count, -1)
+    registers = _by_matrix(instruction, rows).swapaxes(0, 1).reshape(count, -1)
     registers = group.spread(registers.view(np.int32))
     return tuple(registers) if count > 1 else registers[0]
 
@@ -60,22 +53,22 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
     registers = group.pick(stack(*(group.values[each] for each in instruction.operands[1:])))
     by_warp = registers.reshape(len(registers), -1, WARP_SIZE).swapaxes(0, 1)
-    rows = _turn(instruction, by_warp).reshape(-1, 4)
+    rows = _by_matrix(instruction, by_warp).reshape(-1, 4)
     for access in _rows(instruction, batch, group):
-        accesses.write(access, rows[access.part].T)
+        memory_ops.write(access, rows[access.part].T)
     warps.converge(batch, group.lanes)
 
 
 def transpose(instruction: Instruction, batch: Batch, group: Group) -> Value:
     words = group.pick(group.values[instruction.operands[0]])
-    return group.spread(_turn(instruction, words).ravel().view(np.int32))
+    return group.spread(_by_matrix(instruction, words).ravel().view(np.int32))
 
 
 def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """`elements` has the types of D, A, B and C, and `registers` the lengths of A and B."""
     attributes = instruction.attributes
     (in_a, in_b), (type_d, type_a, type_b, type_c) = attributes["registers"], attributes["elements"]
-    registers = [group.pick(group.values[number]) for number in instruction.operands]
+    registers = group.picked_operands(instruction)
     a = fragments.operand(registers[:in_a], type_a, attributes["shape"][0])
     b = fragments.operand(registers[in_a : in_a + in_b], type_b, 8)
     c = np.array([fragments.bits_of(each) for each in registers[in_a + in_b :]])

@@ -11,19 +11,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import accesses, diagnoses
-from playground.sim.hardware import clocks, copies, teams
+from playground.sim import diagnoses, memory_ops
+from playground.sim.batch import Batch
+from playground.sim.hardware import clocks, collectives, copies
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
-from playground.sim.values import Ints, Value
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+from playground.sim.values import Ints, Value, positions_by_key
 
 _BYTES = 8
 _MOST = (1 << 20) - 1  # Of arrivals, and of bytes.
@@ -45,9 +42,10 @@ class MBarrier:
     last_load: int = 0
     awaited: int = 0  # The end of the latest phase that some thread has waited for.
     ends: tuple[int, int] = (0, 0)  # When the last phase but one ended, and when the last did.
+    # What the arrivals so far know, and what a thread learns by waiting for the last phase.
     gathered: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
     released: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
-    # What marks as finished each cp.async that this phase waits for, and that earlier ones did.
+    # The functions that finish each cp.async: those this phase waits for, and those of past phases.
     tracked: list[Callable[[], None]] = field(default_factory=list)
     finished: list[Callable[[], None]] = field(default_factory=list)
 
@@ -55,10 +53,11 @@ class MBarrier:
         return f"the mbarrier at byte {self.offset}"
 
     def number(self, phase: int) -> int:
-        """What handoffs.py knows a phase by. The 16 named barriers come first."""
+        """The number of a phase in release_acquire.py. The 16 named barriers come first."""
         return 16 + self.offset + phase % 2
 
     def settle(self, batch: Batch) -> None:
+        """End the phase, if nothing is outstanding."""
         if not (self.pending or self.bytes_due):
             self.ends = self.ends[1], batch.simulation.tick(None)
             self.phase, self.pending = self.phase + 1, self.expected
@@ -76,11 +75,16 @@ class MBarrier:
         return self.last_load if self.last_load > self.awaited else None
 
 
+class MBarriers:
+    """The mbarriers of a batch, by their block's place in the batch and their offset."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.table: dict[tuple[int, int], MBarrier] = {}
+
+
 def _place(batch: Batch, instruction: Instruction, lane: int, address: int) -> tuple[int, int]:
-    """The key of an mbarrier: its block's place in the batch, and its offset."""
-    return lane // batch.width, accesses.shared_offset(
-        batch, instruction, lane, address, _BYTES, _BYTES
-    )
+    offset = memory_ops.shared_offset(batch, instruction, lane, address, _BYTES, _BYTES)
+    return lane // batch.width, offset
 
 
 def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> MBarrier:
@@ -92,7 +96,7 @@ def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> M
         return diagnoses.misuse(kind, batch, instruction, lane, what, fix)
 
     slot, offset = _place(batch, instruction, int(lanes[0]), address)
-    barrier = batch.units.mbarriers.get((slot, offset))
+    barrier = batch.state(MBarriers).table.get((slot, offset))
     first = "have one thread run mbarrier.init, and put a barrier between that and every use"
     if barrier is None or not barrier.is_valid:
         raise error("uninitialized", lanes[0], "which is not initialised", first)
@@ -111,9 +115,9 @@ def _each(
     instruction: Instruction, batch: Batch, group: Group
 ) -> Iterator[tuple[MBarrier, Ints, Ints]]:
     """Each mbarrier that the op names, with its lanes and their operand, which defaults to 1."""
-    lanes, (addresses, *given) = teams.acting(instruction, group)
+    lanes, (addresses, *given) = collectives.active_operands(instruction, group)
     numbers = given[0] if given else np.ones_like(lanes)
-    for some in teams.alike(addresses * len(batch.blocks) + lanes // batch.width):
+    for some in positions_by_key(addresses * len(batch.blocks) + lanes // batch.width):
         barrier = find(batch, instruction, lanes[some], int(addresses[some[0]]))
         yield barrier, lanes[some], numbers[some]
 
@@ -126,14 +130,14 @@ def _require_count(instruction: Instruction, batch: Batch, lane: int, count: int
 
 def init(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.clocks
-    lanes, (addresses, counts) = teams.acting(instruction, group)
+    lanes, (addresses, counts) = collectives.active_operands(instruction, group)
     now = batch.simulation.tick(None)
     for lane, address, count in np.stack([lanes, addresses, counts], axis=1).tolist():
         _require_count(instruction, batch, lane, count, 1)
         slot, offset = _place(batch, instruction, lane, address)
         column = batch.clocks.column(("mbarrier", offset))
         barrier = MBarrier(offset, column, lane % batch.width, now, count, count)
-        batch.units.mbarriers[slot, offset] = barrier
+        batch.state(MBarriers).table[slot, offset] = barrier
         batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] = _MARK
 
 
@@ -214,8 +218,8 @@ def _arrive(
     if instruction.attributes.get("drops"):
         barrier.expected -= count
     barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
-    if batch.listener:
-        batch.listener.arrive(lanes, barrier.number(barrier.phase))
+    if batch.recorder:
+        batch.recorder.arrive(lanes, barrier.number(barrier.phase))
     return tokens
 
 
@@ -241,8 +245,8 @@ def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
         sure = batch.clocks.known[lanes, barrier.column] >= barrier.ends[0]
         sure |= instruction.attributes.get("by_token", False)  # It has been in this very phase.
         batch.clocks.learn(lanes[sure], barrier.released)
-        if batch.listener:
-            batch.listener.leave(lanes[sure], barrier.number(barrier.phase - 1))
+        if batch.recorder:
+            batch.recorder.leave(lanes[sure], barrier.number(barrier.phase - 1))
 
 
 def test(instruction: Instruction, batch: Batch, group: Group) -> Value:

@@ -6,19 +6,16 @@ A sync is two instructions: the warp arrives, and then it waits.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.limits import WARP_SIZE
 from playground.sim import barriers, diagnoses
-from playground.sim.hardware import clocks, teams
+from playground.sim.batch import Batch
+from playground.sim.hardware import clocks, collectives
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
-from playground.sim.values import Ints, Value
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
+from playground.sim.values import Ints, Value, positions_by_key
 
 _BARRIERS = 16
 
@@ -36,11 +33,22 @@ class NamedBarrier:
     held: list[Ints] = field(default_factory=list)
 
 
+class NamedBarriers:
+    """The named barriers of a batch, by their block's place in the batch and their id."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.table: dict[tuple[int, int], NamedBarrier] = {}
+        self.held = np.zeros(batch.size, np.bool_)  # The lanes that are waiting at one.
+        # For `bar.red`: each lane's vote, and then how many said yes and how many were asked.
+        self.votes = np.zeros(batch.size, np.bool_)
+        self.tallies = np.zeros((2, batch.size), np.int64)
+
+
 def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    lanes, operands = teams.acting(instruction, group)
+    lanes, operands = collectives.active_operands(instruction, group)
     ids = operands.pop(0) if instruction.attributes["has_id"] else np.zeros_like(lanes)
     if instruction.attributes.get("reduces"):
-        batch.units.votes[lanes] = operands.pop()
+        batch.state(NamedBarriers).votes[lanes] = operands.pop()
     if operands:
         counts = operands[0]
     else:  # Every warp that has not returned.
@@ -53,7 +61,7 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
         fix = f"use an id from 0 to {_BARRIERS - 1}, and a positive multiple of {WARP_SIZE} threads"
         raise diagnoses.misuse("barrier", batch, instruction, lanes[k], what, fix)
     batch.simulation.tick(None)
-    for warp in teams.alike(lanes // WARP_SIZE):
+    for warp in positions_by_key(lanes // WARP_SIZE):
         _arrive(instruction, batch, lanes[warp], int(ids[warp[0]]), int(counts[warp[0]]))
     return np.False_
 
@@ -61,7 +69,8 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
 def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count: int) -> None:
     assert batch.clocks
     slot, thread = divmod(int(warp[0]), batch.width)
-    barrier = batch.units.named_barriers.setdefault((slot, id_), NamedBarrier())
+    state = batch.state(NamedBarriers)
+    barrier = state.table.setdefault((slot, id_), NamedBarrier())
     if barrier.arrived and barrier.expected != count:
         what = f"counts {count} threads at barrier {id_}, where others count {barrier.expected}"
         fix = "give one count wherever these threads meet, and another id to other threads"
@@ -77,32 +86,32 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
     barrier.expected, barrier.arrived = count, barrier.arrived + WARP_SIZE
     barrier.clock = clocks.joined(barrier.clock, clock)
     barrier.arrivals[thread] = batch.simulation.time
-    if batch.listener:
-        batch.listener.arrive(warp, id_)
+    if batch.recorder:
+        batch.recorder.arrive(warp, id_)
     if instruction.attributes["waits"]:
         barrier.held.append(warp)
-        batch.units.held[warp] = True
+        state.held[warp] = True
     if barrier.arrived == count:
         if instruction.attributes.get("reduces"):
             voters = np.concatenate(barrier.held)
-            batch.units.tallies[:, voters] = [[batch.units.votes[voters].sum()], [len(voters)]]
+            state.tallies[:, voters] = [[state.votes[voters].sum()], [len(voters)]]
         for held in barrier.held:
             batch.clocks.learn(held, barrier.clock)
-            batch.units.held[held] = False
-        if batch.listener and len(barrier.held) * WARP_SIZE == batch.width:
+            state.held[held] = False
+        if batch.recorder and len(barrier.held) * WARP_SIZE == batch.width:
             batch.simulation.tick(None)
-            batch.listener.barrier(np.concatenate(barrier.held))  # It is far quicker to search.
-        elif batch.listener and barrier.held:
-            batch.listener.leave(np.concatenate(barrier.held), id_)
-        batch.units.named_barriers[slot, id_] = NamedBarrier(count, earlier=barrier.arrivals)
+            batch.recorder.barrier(np.concatenate(barrier.held))  # It is far quicker to search.
+        elif batch.recorder and barrier.held:
+            batch.recorder.leave(np.concatenate(barrier.held), id_)
+        state.table[slot, id_] = NamedBarrier(count, earlier=barrier.arrivals)
         if batch.counters:
             batch.counters.add(instruction, barriers=1)
 
 
 def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    return ~batch.units.held
+    return ~batch.state(NamedBarriers).held
 
 
 def leave(instruction: Instruction, batch: Batch, group: Group) -> Value:
     reduction = instruction.attributes.get("reduction")
-    return barriers.tally(reduction, *batch.units.tallies) if reduction else None
+    return barriers.tally(reduction, *batch.state(NamedBarriers).tallies) if reduction else None

@@ -23,7 +23,7 @@ BITS = {
     **{"b1": 1, "s4": 4, "u4": 4, "s8": 8, "u8": 8, "e4m3": 8, "e5m2": 8},
     **{"f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "s32": 32, "f64": 64},
 }
-# Of each family's shapes, the first chip to have it.
+# For each family, its shapes, and the compute capability that first has each.
 MMA: dict[str, dict[Shape, int]] = {
     "f16": {(16, 8, 8): 75, (16, 8, 16): 80},
     "bf16": {(16, 8, 8): 80, (16, 8, 16): 80},
@@ -50,6 +50,16 @@ _WGMMA_K_BITS = 256
 def registers(elements: int, type_: str) -> int:
     """How many registers each lane of a warp needs for its share of these elements."""
     return elements * min(BITS[type_], 32) // (32 * 32)
+
+
+def wgmma_flags(types: list[str], a_in_registers: bool) -> dict[str, tuple[int, int]]:
+    """The constant operands that follow a wgmma's `scale-d`, each with the values it can have."""
+    flags = {} if types[0] == "s32" else {"scale-a": (1, -1), "scale-b": (1, -1)}
+    if types[1] in ("f16", "bf16"):
+        if not a_in_registers:
+            flags["trans-a"] = 0, 1
+        flags["trans-b"] = 0, 1
+    return flags
 
 
 class Wgmma(NamedTuple):

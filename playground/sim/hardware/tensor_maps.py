@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from playground.sim import memory
-from playground.sim.values import Ints, Mask
+from playground.sim.values import DType, Ints, Mask
 
 CHUNK = 16  # The bytes that TMA, swizzles and descriptors count in.
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
@@ -41,7 +41,7 @@ def offset_of(field: str) -> int:
     return LAYOUT.fields[field][1]
 
 
-def element_of(dtype: np.dtype[Any]) -> str:
+def element_of(dtype: DType) -> str:
     """The element type for an array's map. One that TMA does not know is moved as bits."""
     kind = "bf" if dtype.name == "bfloat16" else dtype.kind.replace("i", "s")
     name = f"{kind}{8 * dtype.itemsize}"

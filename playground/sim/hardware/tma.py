@@ -1,22 +1,24 @@
 """The Tensor Memory Accelerator: one thread has a whole box copied to or from shared memory.
 
 An op with no `rank` has no tensor map, and copies a run of bytes. Its operands are the global
-address, the shared one, a load's mbarrier, and the size. With a map, that is in place of the global
-address, and the coordinates are in place of the size.
+address, the shared address, the mbarrier (for a load), and the size. An op with a `rank` has the
+map's address in place of the global address, and the box's coordinates in place of the size.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import WARP_SIZE
-from playground.sim import accesses, atomics, costs, diagnoses, memory, races, warps
+from playground.sim import atomics, costs, diagnoses, memory, memory_ops, races, warps
 from playground.sim.accesses import Access
-from playground.sim.hardware import mbarriers, teams
+from playground.sim.batch import Batch
+from playground.sim.hardware import collectives, mbarriers
+from playground.sim.hardware.async_proxy import AsyncProxy
+from playground.sim.hardware.commit_groups import CommitGroups
 from playground.sim.hardware.tensor_maps import (
     CHUNK,
     MAP_ALIGNMENT,
@@ -28,9 +30,6 @@ from playground.sim.hardware.tensor_maps import (
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import DTYPES, Ints, Value
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 _SHARED_ALIGNMENT = 128
 _NAN_FILL = 0x7FF7  # In every 16 bits, which is a NaN of any width.
@@ -71,6 +70,14 @@ class _Copy:
         return self.places // size + np.arange(count)[:, None]
 
 
+class _Stores:
+    """A batch's unfinished TMA stores. Each first reads shared memory, and then writes global."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.reads: CommitGroups[int] = CommitGroups(batch)  # Each is the time of its store.
+        self.writes: CommitGroups[Access] = CommitGroups(batch)
+
+
 def _tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
     shared_by_all = batch.simulation.memory
     if address >> memory.WINDOW_BITS not in shared_by_all.windows:
@@ -105,9 +112,9 @@ def _run_of_bytes(
     if nbytes < 0 or nbytes % CHUNK:
         what = f"gives this {instruction.attributes['unit']} a size of {nbytes} bytes"
         raise diagnoses.misuse("bounds", batch, instruction, lane, what, "give a multiple of 16")
-    start = accesses.shared_offset(batch, instruction, lane, address, nbytes, CHUNK)
+    start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, CHUNK)
     steps = np.arange(0, nbytes, CHUNK)
-    (access,) = accesses.locate(batch, instruction, np.full(len(steps), lane), outside + steps)
+    (access,) = memory_ops.locate(batch, instruction, np.full(len(steps), lane), outside + steps)
     diagnoses.require_space([access], "global")
     access.in_order = False
     places = batch.pool_starts[lane] + start + steps
@@ -135,7 +142,7 @@ def _box(
     if instruction.attributes["access"] == "store" and min(corner) < 0:
         raise error(f"the coordinates {corner}", "only a load may start at negative coordinates")
     nbytes, piece = tensor.box_bytes, tensor.piece
-    start = accesses.shared_offset(batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT)
+    start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT)
     offsets, inside = tensor.pieces(corner)
     offsets, base = offsets[inside], int(batch.pool_starts[lane])
     places = base + swizzled(start + np.flatnonzero(inside) * piece, tensor.map.swizzle_bytes)
@@ -154,14 +161,13 @@ def _count(copy: _Copy) -> None:
     access, counters = copy.outside, copy.outside.batch.counters
     assert counters
     kind, moved = access.instruction.attributes["access"], len(access.offsets) * access.nbytes
+    distinct_bytes = len(np.unique(access.offsets)) * access.nbytes
     other = "store" if kind == "load" else "load"
     counts = {
         f"global_{kind}_requests": int(moved > 0),
         f"global_{kind}_bytes": moved,
         f"global_{kind}_sectors": len(np.unique(access.offsets // costs.SECTOR_BYTES)),
-        f"fewest_{kind}_sectors": -(
-            -len(np.unique(access.offsets)) * access.nbytes // costs.SECTOR_BYTES
-        ),
+        f"fewest_{kind}_sectors": -(-distinct_bytes // costs.SECTOR_BYTES),
     }
     counters.add(access.instruction, **counts)
     counters.stream(access.instruction, other, copy.nbytes)
@@ -169,20 +175,21 @@ def _count(copy: _Copy) -> None:
 
 def _requests(instruction: Instruction, group: Group) -> list[list[int]]:
     """Each lane that has something to copy, followed by its operands."""
-    lanes, operands = teams.acting(instruction, group)
+    lanes, operands = collectives.active_operands(instruction, group)
     rows = np.stack([lanes, *operands], 1)
     found: list[list[int]] = rows.tolist()
     return found if "rank" in instruction.attributes else [row for row in found if row[-1]]
 
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.traffic and batch.pool.filled is not None
+    assert batch.pool.filled is not None
     for lane, outside, address, barrier_address, *rest in _requests(instruction, group):
         copy = _plan(instruction, batch, lane, outside, address, rest)
         barrier = mbarriers.find(batch, instruction, np.array([lane]), barrier_address)
-        words = accesses.read(copy.outside, *copy.words)
-        time = batch.traffic.write(instruction, lane, copy.chunks, barrier.column)
-        batch.pool.words(2).reshape(-1, CHUNK // 2)[copy.chunks] = _NAN_FILL * copy.fills_with_nan
+        words = memory_ops.read(copy.outside, *copy.words)
+        time = batch.state(AsyncProxy).write(instruction, lane, copy.chunks, barrier.column)
+        fill = _NAN_FILL if copy.fills_with_nan else 0
+        batch.pool.words(2).reshape(-1, CHUNK // 2)[copy.chunks] = fill
         batch.pool.filled.reshape(-1, CHUNK)[copy.chunks] = memory.ANY_BUFFER
         batch.pool.words(copy.words[1])[copy.shared_index()] = words
         batch.simulation.changes += 1
@@ -195,20 +202,21 @@ def _column(batch: Batch, lane: int) -> int:
 
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.traffic and batch.clocks
+    assert batch.clocks
+    proxy, stores = batch.state(AsyncProxy), batch.state(_Stores)
     for lane, outside, address, *rest in _requests(instruction, group):
         copy, alone = _plan(instruction, batch, lane, outside, address, rest), np.array([lane])
-        column, time = _column(batch, lane), batch.traffic.issue(instruction, lane)
-        batch.traffic.read(time, np.unique(copy.places // CHUNK), batch.clocks.of(alone), column)
-        batch.units.store_reads.add(time, alone)
+        column, time = _column(batch, lane), proxy.issue(instruction, lane)
+        proxy.read(time, np.unique(copy.places // CHUNK), batch.clocks.of(alone), column)
+        stores.reads.add(time, alone)
         if not len(copy.places):
             continue
         if "reduction" in instruction.attributes:
             _reduce(instruction, copy)
         else:
-            accesses.write(copy.outside, batch.pool.words(copy.words[1])[copy.shared_index()])
-            races.take_off(copy.outside)
-            batch.units.store_writes.add(copy.outside, alone)
+            memory_ops.write(copy.outside, batch.pool.words(copy.words[1])[copy.shared_index()])
+            races.begin_async_write(copy.outside)
+            stores.writes.add(copy.outside, alone)
 
 
 def _reduce(instruction: Instruction, copy: _Copy) -> None:
@@ -238,19 +246,34 @@ def _reduce(instruction: Instruction, copy: _Copy) -> None:
 
 
 def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
-    batch.units.store_reads.commit(group)
-    batch.units.store_writes.commit(group)
+    batch.state(_Stores).reads.commit(group)
+    batch.state(_Stores).writes.commit(group)
 
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.clocks
-    units, keep = batch.units, instruction.attributes["keep"]
-    for time, _ in units.store_reads.wait(group, keep):
-        lane = units.issuers[time]
+    stores, keep = batch.state(_Stores), instruction.attributes["keep"]
+    for time, _ in stores.reads.wait(group, keep):
+        lane = batch.state(AsyncProxy).issuers[time]
         batch.clocks.known[lane, _column(batch, lane)] = time
     if not instruction.attributes["read"]:
-        for access, _ in units.store_writes.wait(group, keep):
-            races.land(access)
+        for access, _ in stores.writes.wait(group, keep):
+            races.complete_async_write(access)
+
+
+def require_idle(batch: Batch) -> None:
+    """No copy may outlive its block, whose shared memory then goes to another."""
+    time, what = batch.state(_Stores).reads.oldest(), "TMA store may still be reading"
+    fix = "have the thread run cp.async.bulk.commit_group and then cp.async.bulk.wait_group 0"
+    if time is None:
+        loads = (each.unawaited_load() for each in batch.state(mbarriers.MBarriers).table.values())
+        time, what = next(filter(None, loads), None), "TMA load may still be writing"
+        fix = "wait on its mbarrier before the end, or do not issue loads that nothing uses"
+    if time is not None:
+        copy, lane = batch.simulation.history[time], batch.state(AsyncProxy).issuers[time]
+        assert copy is not None
+        what = f"has ended with its block while this {what} the block's shared memory"
+        raise diagnoses.misuse("race", batch, copy, lane, what, fix)
 
 
 def proxy_fence(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -264,14 +287,14 @@ def publish_map(instruction: Instruction, batch: Batch, group: Group) -> None:
     def locate(operand: int, space: str, kind: str) -> list[Access]:
         starts = group.pick(group.values[instruction.operands[operand]])
         half = replace(instruction, attributes=instruction.attributes | {"access": kind})
-        accesses.locate(batch, half, group.lanes, starts)  # The whole map must be aligned.
+        memory_ops.locate(batch, half, group.lanes, starts)  # The whole map must be aligned.
         half.attributes |= {"nbytes": 4, "alignment": 4}
-        found = accesses.locate(batch, half, group.lanes, starts + group.lanes % WARP_SIZE * 4)
+        found = memory_ops.locate(batch, half, group.lanes, starts + group.lanes % WARP_SIZE * 4)
         diagnoses.require_space(found, space)
         return found
 
     warps.converge(batch, group.lanes)
-    words: Value = accesses.read(locate(1, "shared", "load")[0], 0, 4)
+    words: Value = memory_ops.read(locate(1, "shared", "load")[0], 0, 4)
     for access in locate(0, "global", "store"):
-        accesses.write(access, words[access.part])
+        memory_ops.write(access, words[access.part])
     warps.converge(batch, group.lanes)

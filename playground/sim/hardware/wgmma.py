@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from playground.errors import KernelError
 from playground.sim import diagnoses, memory
+from playground.sim.batch import Batch
 from playground.sim.hardware import accumulators, descriptors, fragments
+from playground.sim.hardware.accumulators import Wgmmas
+from playground.sim.hardware.async_proxy import AsyncProxy
+from playground.sim.hardware.collectives import WARP, WARPGROUP
 from playground.sim.hardware.shapes import Wgmma
-from playground.sim.hardware.teams import WARP, WARPGROUP
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import DTYPES, Ints, Value, stack
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 _WARPS = WARPGROUP // WARP
 
@@ -31,12 +29,12 @@ class _Reader:
     """One warpgroup's reads of shared memory, for one instruction."""
 
     def __init__(self, instruction: Instruction, batch: Batch, lanes: Ints) -> None:
-        assert batch.clocks and batch.traffic
+        assert batch.clocks
         self._instruction, self._batch, self._lane = instruction, batch, int(lanes[0])
-        self._traffic, self._column = batch.traffic, _column(batch, self._lane)
+        self._proxy, self._column = batch.state(AsyncProxy), _column(batch, self._lane)
         self._clocks = [batch.clocks.of(warp) for warp in lanes.reshape(_WARPS, WARP)]
         self._common = np.minimum.reduce(self._clocks)
-        self._time = batch.traffic.issue(instruction, self._lane)
+        self._time = self._proxy.issue(instruction, self._lane)
 
     def _error(self, what: str, fix: str) -> KernelError:
         what = f"gives this wgmma a descriptor {what}"
@@ -44,25 +42,28 @@ class _Reader:
 
     def matrix(self, given: Ints, statement: Wgmma, is_b: bool) -> fragments.Matrices:
         """A or B, of shape (M or N, K), from the descriptor that each thread has."""
-        batch, descriptor, transposed = self._batch, int(given[0]), statement.transposed[is_b]
+        batch, descriptor = self._batch, int(given[0])
+        if is_b:
+            rows, type_, transposed = statement.n, statement.types[2], statement.transposed[1]
+        else:
+            rows, type_, transposed = 64, statement.types[1], statement.transposed[0]
         if (given != descriptor).any():
             what = "that other threads of its warpgroup do not"
             raise self._error(what, "compute it from the warpgroup's number, not the thread's")
-        offsets = descriptors.offsets(descriptor, statement.n if is_b else 64, transposed)
-        offsets = offsets - memory.FIRST_SHORT_ADDRESS
+        offsets = descriptors.offsets(descriptor, rows, transposed) - memory.FIRST_SHORT_ADDRESS
         if offsets.min() < 0 or offsets.max() + CHUNK > batch.pool.end:
             end = offsets.min() if offsets.min() < 0 else offsets.max() + CHUNK
             what = f"that reaches to byte {end} of shared memory, which has {batch.pool.end}"
             raise self._error(what, "check its start, its leading offset and its stride offset")
         chunks = (offsets + batch.pool_starts[self._lane]) // CHUNK
         if is_b:
-            self._traffic.read(self._time, chunks.ravel(), self._common, self._column)
+            self._proxy.read(self._time, chunks.ravel(), self._common, self._column)
         else:  # Each warp reads only its own 16 rows of A.
-            parts = np.split(chunks, _WARPS, axis=int(transposed))
+            parts = np.split(chunks, _WARPS, axis=1 if transposed else 0)
             for part, clock in zip(parts, self._clocks, strict=True):
-                self._traffic.read(self._time, part.ravel(), clock, self._column)
+                self._proxy.read(self._time, part.ravel(), clock, self._column)
         lines = batch.pool.data.reshape(-1, CHUNK).take(chunks, axis=0).reshape(len(chunks), -1)
-        matrix = fragments.numbers(lines, statement.types[1 + is_b])
+        matrix = fragments.numbers(lines, type_)
         return matrix.T if transposed else matrix
 
 
@@ -76,19 +77,21 @@ def _product(statement: Wgmma, readers: list[_Reader], inputs: dict[int, Value])
         a = matrices(statement.a[0], is_b=False)
     else:
         a = fragments.operand([inputs[each] for each in statement.a], statement.types[1], 16)
-    a = a.reshape(len(readers), 64, statement.k) * (-1 if statement.negates else 1)
+    a = a.reshape(len(readers), 64, statement.k)
+    if statement.negates:
+        a = a * -1
     product = fragments.product(a, matrices(statement.b, is_b=True))
     return fragments.accumulator(product.reshape(-1, 16, statement.n))
 
 
 def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    units, tied = batch.units, instruction.attributes["tied"]
-    if not (fenced := units.has_fenced[group.lanes]).all():
+    wgmmas, tied = batch.state(Wgmmas), instruction.attributes["tied"]
+    if not (fenced := wgmmas.has_fenced[group.lanes]).all():
         what = "starts a wgmma with no wgmma.fence before it"
         fix = "run wgmma.fence before the first wgmma, and whenever its registers have changed"
         raise diagnoses.misuse("race", batch, instruction, group.lanes[fenced.argmin()], what, fix)
     statements = [Wgmma(**each) for each in instruction.attributes["statements"]]
-    operands = [group.values[number] for number in instruction.operands]
+    operands = group.operands(instruction)
     inputs = {k: group.pick(operands[k]) for each in statements for k in (*each.a, each.b)}
     initial = operands[0] if tied is None else [None if k is None else operands[k] for k in tied]
     # As bits, since the statements of one asm may differ in their types.
@@ -105,10 +108,12 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
             total = total + fragments.unpack(old, type_)
         registers[statement.d] = fragments.pack(total, type_, statement.saturates)
         if batch.counters:
-            rows = statement.n + 64 * (len(statement.a) == 1)
+            rows = (
+                statement.n + 64 if len(statement.a) == 1 else statement.n
+            )  # A may be in registers.
             batch.counters.stream(instruction, "load", rows * 2 * CHUNK, len(readers))
-    units.products.add((batch.simulation.time, group.lanes), group.lanes)
-    accumulators.hand_out(instruction, group, len(registers), batch.simulation.time)
+    wgmmas.pending.add((batch.simulation.time, group.lanes), group.lanes)
+    accumulators.issue_tickets(instruction, group, len(registers), batch.simulation.time)
     if "fields" not in instruction.attributes:  # PTX's registers are results of their own.
         return group.spread(registers)
     dtypes = [DTYPES[name] for name in instruction.attributes["fields"]]
@@ -116,19 +121,19 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def fence(instruction: Instruction, batch: Batch, group: Group) -> None:
-    batch.units.has_fenced |= group.mask
+    batch.state(Wgmmas).has_fenced |= group.mask
 
 
 def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
-    batch.units.products.commit(group)
+    batch.state(Wgmmas).pending.commit(group)
 
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
     """Each thread learns that the whole warpgroup's reads are over, so any one can free a slot."""
     assert batch.clocks
-    units = batch.units
-    for (time, lanes), done in units.products.wait(group, instruction.attributes["keep"]):
-        units.last_product[lanes[done]] = time
+    wgmmas = batch.state(Wgmmas)
+    for (time, lanes), done in wgmmas.pending.wait(group, instruction.attributes["keep"]):
+        wgmmas.last_finished[lanes[done]] = time
     for lanes in group.lanes.reshape(-1, WARPGROUP):
         column = _column(batch, int(lanes[0]))
-        batch.clocks.known[lanes, column] = units.last_product[lanes]
+        batch.clocks.known[lanes, column] = wgmmas.last_finished[lanes]

@@ -8,20 +8,16 @@ it also needs a table of who holds what.
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import accesses, diagnoses, warps
-from playground.sim.accesses import Access
+from playground.sim import diagnoses, memory_ops, warps
+from playground.sim.batch import Batch
 from playground.sim.hardware import fragments, shapes
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import RAW, Ints, Value, stack
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 # The row and the column of what each lane holds, both of shape (elements, lanes). As in
 # fragments.py, B is held as its transpose.
@@ -89,21 +85,13 @@ def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
     return found
 
 
-def _locate(instruction: Instruction, batch: Batch, group: Group, addresses: Ints) -> list[Access]:
-    found = accesses.locate(batch, instruction, group.lanes, addresses)
-    diagnoses.require_space(found, "global", "shared")
-    if batch.counters:
-        batch.counters.access(batch, instruction, found[0].window, group.lanes, addresses)
-    return found
-
-
 def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
     nbytes, addresses = instruction.attributes["nbytes"], _addresses(instruction, batch, group)
     size = min(nbytes, 8)
     words = np.empty((group.count, len(addresses), nbytes // size), RAW[size])
     for k, each in enumerate(addresses):
-        for access in _locate(instruction, batch, group, each):
-            words[access.part, k] = accesses.read(access, nbytes // size, size).T
+        for access in memory_ops.request(batch, instruction, group.lanes, each, "global", "shared"):
+            words[access.part, k] = memory_ops.read(access, nbytes // size, size).T
     warps.converge(batch, group.lanes)
     dtype = np.int64 if instruction.attributes["bits"] == 64 else np.int32
     registers = group.spread(np.ascontiguousarray(words.reshape(group.count, -1).view(dtype).T))
@@ -117,8 +105,8 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
     words = np.ascontiguousarray(registers.T).view(RAW[min(nbytes, 8)])
     words = words.reshape(group.count, len(addresses), -1)
     for k, each in enumerate(addresses):
-        for access in _locate(instruction, batch, group, each):
-            accesses.write(access, words[access.part, k].T)
+        for access in memory_ops.request(batch, instruction, group.lanes, each, "global", "shared"):
+            memory_ops.write(access, words[access.part, k].T)
     warps.converge(batch, group.lanes)
 
 
@@ -126,7 +114,7 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """`layouts` and `elements` are those of D, A, B and C, and `registers` counts A and B."""
     attributes, (m, n, k) = instruction.attributes, instruction.attributes["shape"]
     layouts, types = attributes["layouts"], attributes["elements"]
-    registers = group.pick(stack(*(group.values[number] for number in instruction.operands)))
+    registers = group.pick(stack(*group.operands(instruction)))
     parts = np.split(registers, np.cumsum(attributes["registers"]))
     count, matrices = group.count // WARP_SIZE, []
     for part, (rows, columns), type_ in zip(parts, layouts[1:], types[1:], strict=True):

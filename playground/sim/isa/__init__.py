@@ -6,7 +6,7 @@ is left over is an error, so nothing is ever ignored. decoder.py has an example.
 """
 
 # Importing these registers their instructions.
-from playground.sim.isa import (
+from playground.sim.isa import (  # noqa: F401
     arithmetic,
     bits,
     clusters,
@@ -22,20 +22,3 @@ from playground.sim.isa import (
     wgmma,
     wmma,
 )
-
-__all__ = [
-    "arithmetic",
-    "bits",
-    "clusters",
-    "comparisons",
-    "conversions",
-    "copies",
-    "matrices",
-    "mbarriers",
-    "memory",
-    "moves",
-    "synchronization",
-    "video",
-    "wgmma",
-    "wmma",
-]

@@ -10,9 +10,9 @@ import numpy as np
 from playground.ptx.syntax import Pair
 from playground.sim import integers
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, Function, define, pack, width
+from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, define, pack, width
 from playground.sim.isa.operands import TYPES
-from playground.sim.values import Value, raw
+from playground.sim.values import Function, Value, raw
 
 LOGIC: dict[str, Function] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _COUNTS = {"popc": "math.ctpop", "clz": "math.ctlz"}
@@ -99,11 +99,8 @@ def shift_limit(decoder: Decoder) -> Function:
 
 @decodes("shf")
 def _funnel_shift(decoder: Decoder) -> None:
-    is_left, limit, type_ = (
-        decoder.require("l", "r") == "l",
-        shift_limit(decoder),
-        decoder.require("b32"),
-    )
+    is_left = decoder.require("l", "r") == "l"
+    limit, type_ = shift_limit(decoder), decoder.require("b32")
 
     def shift(low: Value, high: Value, by: Value) -> Value:
         return integers.funnel_shift(high, low, limit(by), is_left)

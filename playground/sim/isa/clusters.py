@@ -9,7 +9,7 @@ from playground.sim.isa.decoder import Decoder, decodes
 
 @decodes("barrier.cluster")
 def _barrier(decoder: Decoder) -> None:
-    """The threads meet at the wait. So it also orders what they do after their arrival."""
+    """The threads synchronize at the wait, so this also orders what they do after arriving."""
     decoder.since(90)
     decoder.operands(0)
     aligned = decoder.flag("aligned")
@@ -18,7 +18,7 @@ def _barrier(decoder: Decoder) -> None:
         decoder.run("llvm.fence", [], [])
     else:
         decoder.flag("acquire")
-        decoder.run("nvvm.barrier0", [], [], meets_as=decoder.name, aligned=aligned)
+        decoder.run("nvvm.barrier0", [], [], sync_key=decoder.name, aligned=aligned)
 
 
 @decodes("mapa")

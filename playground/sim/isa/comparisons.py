@@ -13,7 +13,6 @@ from playground.sim.isa.elementwise import (
     SCALARS,
     UNSIGNED,
     UNTYPED,
-    Function,
     define,
     element_of,
     pack,
@@ -21,7 +20,7 @@ from playground.sim.isa.elementwise import (
 )
 from playground.sim.isa.floats import flushes
 from playground.sim.isa.operands import TYPES
-from playground.sim.values import Value
+from playground.sim.values import Function, Value
 
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 # An order that ends in "u" also holds if either operand is a NaN.
@@ -104,7 +103,7 @@ def _set(decoder: Decoder) -> None:
     compare, combine = _comparison(decoder, type_, result != "bf16"), decoder.choice(*LOGIC)
     is_packed = type_ != element_of(type_)
     dtype = TYPES["u16" if is_packed and result not in HALVES else element_of(result)]
-    false = dtype.type(0)
+    false: Value = dtype.type(0)
     true = ~false if dtype.kind in "iu" else dtype.type(1)
 
     def test(a: Value, b: Value, *c: Value) -> Value:

@@ -1,4 +1,4 @@
-"""`cvt`, between any two types. Those of the ordinary types may be in wider registers."""
+"""`cvt`, between any two types. Its integers and floats may be in registers wider than they are."""
 
 from __future__ import annotations
 
@@ -9,19 +9,11 @@ import numpy as np
 
 from playground.sim import floats
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import (
-    Function,
-    define,
-    element_of,
-    pack,
-    saturate,
-    then,
-    unpack,
-)
+from playground.sim.isa.elementwise import define, element_of, pack, saturate, then, unpack
 from playground.sim.isa.floats import canonical, clamp_to_unit, relu
-from playground.sim.isa.operands import FLOATS, INTEGERS, TYPES, DType
+from playground.sim.isa.operands import FLOATS, INTEGERS, TYPES
 from playground.sim.isa.rounding import MODES, flush_rounded
-from playground.sim.values import Value, raw, reinterpret
+from playground.sim.values import DType, Function, Value, raw, reinterpret
 
 _TO_WHOLE: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _EIGHT_BIT: dict[str, DType] = {
@@ -73,9 +65,10 @@ def _float_to_integer(decoder: Decoder, result: str, type_: str) -> Function:
     to_whole, dtype = _TO_WHOLE[decoder.require(*_TO_WHOLE)], TYPES[result]
     if type_ != "bf16":
         decoder.flag("sat")
-    limits, for_nan = np.iinfo(dtype), dtype.type(0)
+    limits = np.iinfo(dtype.name)
+    for_nan: Value = dtype.type(0)
     if type_ == "f64" or dtype.itemsize == 8:
-        for_nan = dtype.type(1) << limits.bits - 1
+        for_nan = (for_nan + 1) << limits.bits - 1
 
     def convert(x: Value) -> Value:
         whole = to_whole(x if type_ in ("f32", "f64") else x.astype(np.float32))
@@ -153,7 +146,10 @@ def _to_half(decoder: Decoder, result: str) -> Function:
 def _to_tf32(decoder: Decoder) -> None:
     mode, type_ = decoder.require("rna", "rn", "rz"), decoder.require("f32")
     saturates, rectifies = decoder.flag("satfinite"), mode != "rna" and decoder.flag("relu")
-    decoder.since(80 if mode == "rna" else 100 if saturates else 90)
+    if mode == "rna":
+        decoder.since(80)
+    else:
+        decoder.since(100 if saturates else 90)
     define(decoder, lambda x: floats.to_tf32(x, mode, saturates, rectifies), "tf32", [type_])
 
 

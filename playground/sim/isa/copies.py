@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from playground.ptx.syntax import Address, Not, Operand, Register
 from playground.sim.hardware import tensor_maps, tma
-from playground.sim.hardware.teams import WARP
+from playground.sim.hardware.collectives import WARP
 from playground.sim.hardware.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SCOPES, SHARED, access, take_cache_hints, take_space
@@ -51,7 +49,7 @@ def _copy(decoder: Decoder) -> None:
     for each in limit:
         if isinstance(each, Not) or (isinstance(each, Register) and each.type == "pred"):
             ignores = decoder.source(each, "pred")
-            sources.append(decoder.converted(ignores, lambda x: np.int64(nbytes) * ~x))
+            sources.append(decoder.converted(ignores, lambda x: np.where(x, 0, nbytes)[()]))
         else:
             sources.append(decoder.source(each, "u32"))
     (words,) = decoder.produce("cp.async.fetch", 1, sources, **access("load", "i8", nbytes))
@@ -116,7 +114,8 @@ def _bulk_copy(decoder: Decoder) -> None:
             raise decoder.refuse("it can reduce only into global memory")
         attributes |= _take_reduction(decoder, has_map=rank > 0)
     decoder.require("mbarrier::complete_tx::bytes" if is_load else "bulk_group")
-    given = decoder.operands(2 + (rank == 0) + is_load + take_cache_hints(decoder))
+    # A destination and a source, a size if there is no map, and the mbarrier of a load.
+    given = decoder.operands((2 if rank else 3) + int(is_load) + take_cache_hints(decoder))
     inside, outside = given[:2] if is_load else (given[1], given[0])
     if rank:
         (first, *last), attributes["rank"] = _box(decoder, outside, rank), rank
@@ -130,7 +129,7 @@ def _bulk_copy(decoder: Decoder) -> None:
     decoder.run(op, [], [*sources, *last], **attributes)
 
 
-def _take_reduction(decoder: Decoder, has_map: bool) -> dict[str, Any]:
+def _take_reduction(decoder: Decoder, has_map: bool) -> dict[str, object]:
     kind = decoder.require(*tma.REDUCTIONS)
     if has_map:
         return {"reduction": kind}
@@ -148,7 +147,7 @@ def _bulk_prefetch(decoder: Decoder) -> None:
     rank = _take_rank(decoder)
     decoder.require("L2")
     decoder.require("global")
-    given = decoder.operands(1 + (rank == 0) + take_cache_hints(decoder))
+    given = decoder.operands((1 if rank else 2) + take_cache_hints(decoder))
     if rank:
         sources = _box(decoder, given[0], rank)
     else:
@@ -205,7 +204,7 @@ def _replace_field(decoder: Decoder) -> None:
     name, space = decoder.require(*_FIELDS, *_CONSTANTS), take_space(decoder, "global", *SHARED)
     type_ = decoder.require("b64" if name in ("global_address", "global_stride") else "b32")
     has_axis = name in ("global_dim", "global_stride", "box_dim", "element_stride")
-    address, *axis, new = decoder.operands(2 + has_axis)
+    address, *axis, new = decoder.operands(3 if has_axis else 2)
     value = decoder.source(new, type_)
     if name in _CONSTANTS:
         if (code := decoder.immediate(new)) not in _CONSTANTS[name]:

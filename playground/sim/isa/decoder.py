@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -32,9 +32,9 @@ from playground.ptx.syntax import (
 )
 from playground.sim import memory
 from playground.sim.isa import operands, special_registers
-from playground.sim.isa.operands import TYPES, Convert, DType, Source, Target
+from playground.sim.isa.operands import TYPES, Convert, Source, Target
 from playground.sim.program import Instruction
-from playground.sim.values import DTYPES, Value, reinterpret
+from playground.sim.values import DTYPES, DType, Function, Value, reinterpret
 
 if TYPE_CHECKING:
     from playground.sim.loader.context import Context
@@ -106,7 +106,8 @@ class Decoder:
     def require(self, *names: str) -> str:
         found = self.choice(*names)
         if found is None:
-            raise self.refuse(f"it needs {'one of ' * (len(names) > 1)}.{', .'.join(names)}")
+            wanted = f"one of .{', .'.join(names)}" if len(names) > 1 else f".{names[0]}"
+            raise self.refuse(f"it needs {wanted}")
         return found
 
     def matching(self, pattern: str) -> re.Match[str] | None:
@@ -166,11 +167,26 @@ class Decoder:
         if isinstance(operand, Symbol) and dtype.kind in "iu" and dtype.itemsize >= 4:
             return self.converted(self._symbol(operand), lambda x: x.astype(dtype), dtype)
         if isinstance(operand, Special):
-            operand, wider = special_registers.read(self, operand.name), True
+            operand, wider = self._special(operand.name), True
         register = self._register(operand, type_, wider)
         held = operands.held_as(register.type)
         convert, number = operands.reader(held, dtype), self.context.number(register)
         return Source(dtype, number, convert, is_plain=held.itemsize == dtype.itemsize)
+
+    def _special(self, name: str) -> Register:
+        """A temporary register that has the value of a special one."""
+        self.since(special_registers.since(name))
+        layout = self.context.layout
+        found = special_registers.find(name, layout.set_by_driver, layout.static_shared_bytes)
+        if found is None:
+            raise self.refuse(f"`%{name[:40]}` is not declared, and is no special register it has")
+        register = self.temporary(found.type)
+        targets = [self.target(register, found.type)]
+        if found.op:
+            self.run(found.op, targets, [], **found.attributes)
+        else:
+            self.compute(lambda: np.int64(found.constant), targets, [])
+        return register
 
     def _register(self, operand: Operand, type_: str, wider: bool) -> Register:
         if isinstance(operand, Vector) and len(operand.items) == 1:
@@ -221,10 +237,10 @@ class Decoder:
 
     def compute(
         self,
-        function: Callable[..., Any],
+        function: Function,
         targets: Sequence[Target],
         sources: Sequence[Source],
-        **attributes: Any,
+        **attributes: object,
     ) -> None:
         """`function` takes NumPy values, and gives one or a sequence. It must accept any bits.
 
@@ -244,12 +260,15 @@ class Decoder:
                 return stores[0](result)
             return [store(each) for store, each in zip(stores, result, strict=True)]
 
-        self.emit(
-            self.statement.name, [each.number for each in targets], numbers, bound, attributes
-        )
+        results = [each.number for each in targets]
+        self.emit(self.statement.name, results, numbers, bound, attributes)
 
     def run(
-        self, op: str, targets: Sequence[Target], sources: Sequence[Source | int], **attributes: Any
+        self,
+        op: str,
+        targets: Sequence[Target],
+        sources: Sequence[Source | int],
+        **attributes: object,
     ) -> None:
         """One of the engine's ops. It gets and gives floats as floats, and integers as signed.
 
@@ -264,7 +283,7 @@ class Decoder:
                 self.compute(lambda x: x, [target], [Source(target.dtype, numbers[k])])
 
     def produce(
-        self, op: str, count: int, sources: Sequence[Source | int], /, **attributes: Any
+        self, op: str, count: int, sources: Sequence[Source | int], /, **attributes: object
     ) -> list[int]:
         """As `run`, but its results stay as it gives them, which may be as vectors or tuples."""
         given = [each if isinstance(each, int) else self._value(each) for each in sources]
@@ -272,14 +291,11 @@ class Decoder:
         self.emit(op, list(numbers), given, None, attributes)
         return numbers
 
-    def hold(
-        self, function: Callable[..., Any], sources: Sequence[Source], **attributes: Any
-    ) -> int:
+    def hold(self, function: Function, sources: Sequence[Source], **attributes: object) -> int:
         """As `compute`, for one result that is no register. Returns the number of that value."""
         number = self.context.number(object())
-        self.compute(
-            function, [_AsItIs(DTYPES["i64"], number, DTYPES["i64"])], sources, **attributes
-        )
+        target = _Unconverted(DTYPES["i64"], number, DTYPES["i64"])
+        self.compute(function, [target], sources, **attributes)
         return number
 
     def _value(self, source: Source) -> int:
@@ -295,17 +311,16 @@ class Decoder:
         op: str,
         results: list[int],
         numbers: list[int],
-        function: Callable[..., Any] | None,
-        attributes: dict[str, Any],
+        function: Function | None,
+        attributes: dict[str, object],
     ) -> None:
         attributes["ptx_line"] = self.statement.line
         spans = self.context.lines.spans(self.statement)
-        self.made.append(
-            Instruction(op, results, numbers, [], attributes, spans, function=function)
-        )
+        made = Instruction(op, results, numbers, [], attributes, spans, function=function)
+        self.made.append(made)
 
 
-class _AsItIs(Target):
+class _Unconverted(Target):
     def store(self, value: Value) -> Value:
         return value
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from playground.sim.isa.decoder import Decoder
-from playground.sim.isa.operands import TYPES, DType
-from playground.sim.values import RAW, Value, raw, reinterpret
-
-Function = Callable[..., Value]
+from playground.sim.isa.operands import TYPES
+from playground.sim.values import RAW, DType, Function, Value, raw, reinterpret
 
 SIGNED = "s16", "s32", "s64"
 UNSIGNED = "u16", "u32", "u64"
@@ -21,7 +18,7 @@ HALVES = "f16", "f16x2", "bf16", "bf16x2"
 
 
 def define(
-    decoder: Decoder, function: Function, result: str, sources: Sequence[str], **attributes: Any
+    decoder: Decoder, function: Function, result: str, sources: Sequence[str], **attributes: object
 ) -> None:
     """The statement is `d, a, b, ...`, of these types, and d is `function` of the others."""
     d, *rest = decoder.operands(1 + len(sources))
@@ -68,5 +65,5 @@ def on_elements(function: Function, type_: str) -> Function:
 
 def saturate(x: Value, dtype: DType) -> Value:
     """The nearest integer that `dtype` can hold."""
-    have, want = np.iinfo(x.dtype), np.iinfo(dtype)
+    have, want = np.iinfo(x.dtype), np.iinfo(dtype.name)
     return np.clip(x, max(have.min, want.min), min(have.max, want.max)).astype(dtype)

@@ -11,8 +11,8 @@ import numpy as np
 from playground.sim import floats
 from playground.sim.isa import rounding
 from playground.sim.isa.decoder import Decode, Decoder
-from playground.sim.isa.elementwise import HALVES, Function, define, element_of, on_elements, then
-from playground.sim.values import Value, raw, reinterpret
+from playground.sim.isa.elementwise import HALVES, define, element_of, on_elements, then
+from playground.sim.values import Function, Value, raw, reinterpret
 
 FLOAT_TYPES = "f32", "f64", "f32x2", *HALVES
 _FUNCTIONS = {
@@ -76,7 +76,7 @@ def _arithmetic(decoder: Decoder) -> None:
     modes = ("rn",) if type_ in HALVES else tuple(rounding.MODES)
     mode = decoder.require(*modes) if name == "fma" else decoder.choice(*modes) or "rn"
     is_flushed = flushes(decoder, type_)
-    function = (rounding.flushing if is_flushed else rounding.rounded)(name, mode)
+    function = rounding.flushing(name, mode) if is_flushed else rounding.rounded(name, mode)
     if name == "fma" and type_ in HALVES and not is_flushed and decoder.flag("oob"):
         decoder.since(90)
         function = _zero_if_out_of_bounds(function)

@@ -9,7 +9,6 @@ from playground.sim.isa.decoder import Decode, Decoder
 from playground.sim.isa.elementwise import (
     SIGNED,
     UNSIGNED,
-    Function,
     define,
     on_elements,
     saturate,
@@ -17,7 +16,7 @@ from playground.sim.isa.elementwise import (
     unpack,
 )
 from playground.sim.isa.operands import TYPES
-from playground.sim.values import Value, raw
+from playground.sim.values import Function, Value, raw
 
 _INTEGERS = *SIGNED, *UNSIGNED
 _PACKED = "s16x2", "u16x2"

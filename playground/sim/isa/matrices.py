@@ -7,7 +7,7 @@ from typing import Any
 
 from playground.ptx.syntax import Operand, Register
 from playground.sim.hardware import shapes, wmma
-from playground.sim.hardware.teams import WARP
+from playground.sim.hardware.collectives import WARP
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SHARED, access, take_space
 from playground.sim.isa.operands import TYPES, Source, Target
@@ -47,13 +47,13 @@ def new_fragment(decoder: Decoder, operand: Operand, count: int, element: str) -
     return [decoder.target(x, _register_type(element)) for x in decoder.vector(operand, count)]
 
 
-def take_product(decoder: Decoder, types: list[str]) -> dict[str, Any]:
+def take_product(decoder: Decoder, types: list[str]) -> dict[str, object]:
     """What mma and wmma.mma have in common. `types` are those of D, A, B and C."""
     d, a, b, c = types
     family = shapes.FAMILIES.get(a)
     if not family or shapes.FAMILIES.get(b) != family or {c, d} - {*shapes.ACCUMULATORS[family]}:
         raise decoder.refuse(f"it has no form .{'.'.join(types)}")
-    attributes = {"elements": types, "team": WARP}
+    attributes: dict[str, object] = {"elements": types, "team": WARP}
     attributes["saturates"] = family in ("i8", "i4") and decoder.flag("satfinite")
     if family == "b1":
         decoder.require("popc")
@@ -67,7 +67,7 @@ def take_product(decoder: Decoder, types: list[str]) -> dict[str, Any]:
 def run_product(
     decoder: Decoder, op: str, shape: shapes.Shape, counts: list[int], attributes: dict[str, Any]
 ) -> None:
-    """`counts` are the lengths of D, A, B and C."""
+    """`counts` are the lengths of the fragments of D, A, B and C."""
     d, *given = zip(decoder.operands(4), counts, attributes["elements"], strict=True)
     sources = [source for each in given for source in fragment(decoder, *each)]
     attributes.setdefault("flops", 2 * math.prod(shape) / WARP)
@@ -119,7 +119,7 @@ def _multiply(decoder: Decoder) -> None:
     if types[0] != types[3] and not (in_quad_pairs and types[0] == "f32"):
         raise decoder.refuse(f"D cannot be {types[0]} where C is {types[3]}")
     if in_quad_pairs:
-        return _multiply_in_quad_pairs(decoder, layouts, attributes)
+        return _multiply_in_quad_pairs(decoder, layouts, types, attributes)
     since = shapes.MMA[shapes.FAMILIES[types[1]]].get(shape)
     if since is None or layouts != ["row", "col"]:
         raise decoder.refuse(f"{types[1]} has no shape .m{m}n{n}k{k}.{'.'.join(layouts)}")
@@ -129,10 +129,11 @@ def _multiply(decoder: Decoder) -> None:
 
 
 def _multiply_in_quad_pairs(
-    decoder: Decoder, layouts: list[str], attributes: dict[str, Any]
+    decoder: Decoder, layouts: list[str], types: list[str], attributes: dict[str, object]
 ) -> None:
+    """Volta's m8n8k4, in which each set of 8 lanes has a product of its own."""
     decoder.since(70)
-    types, k_major = attributes["elements"], [True, layouts[0] == "row", layouts[1] == "col", True]
+    k_major = [True, layouts[0] == "row", layouts[1] == "col", True]
     tables = list(map(wmma.quad_pair_layout, "cabc", k_major, types))
     counts = list(map(shapes.registers, (rows.size for rows, _ in tables), types))
     attributes |= {"layouts": tables, "flops": 4 * 2 * 8 * 8 * 4 / WARP}

@@ -70,7 +70,7 @@ def _track_copies(decoder: Decoder) -> None:
 
 @decodes("mbarrier.test_wait", "mbarrier.try_wait")
 def _wait(decoder: Decoder) -> None:
-    """A loop that does nothing but ask is one wait, so that a deadlock can say what it is for."""
+    """A loop that only polls becomes one wait, so that a deadlock's error can name the mbarrier."""
     _take_order(decoder, "acquire")
     by_token, may_sleep = not decoder.flag("parity"), decoder.name == "mbarrier.try_wait"
     if may_sleep:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from playground.ptx.syntax import Address, Operand, Register, Symbol, Variable
 from playground.sim import memory
 from playground.sim.isa.decoder import WINDOWS, Decoder, decodes
-from playground.sim.isa.operands import BITS, INTEGERS, TYPES, Source, Target
+from playground.sim.isa.operands import BITS, INTEGERS, TYPES, Source, Target, held_as
 from playground.sim.program import GLOBAL_SPACE, LOCAL_SPACE
-from playground.sim.values import DTYPES, Value, raw, reinterpret, stack
+from playground.sim.values import DType, Value, raw, reinterpret, stack
 
 SHARED = "shared", "shared::cta", "shared::cluster"
 _SPACES = "global", "local", "const", "param", "param::entry", "param::func", *SHARED
@@ -47,7 +46,7 @@ def take_cache_hints(decoder: Decoder) -> int:
     return int(decoder.flag("L2::cache_hint"))
 
 
-def access(kind: str, type_: str, nbytes: int, **more: Any) -> dict[str, Any]:
+def access(kind: str, type_: str, nbytes: int, **more: object) -> dict[str, object]:
     """The attributes of an op that touches memory. `type_` is the engine's, such as "4xi32"."""
     return dict(access=kind, type=type_, nbytes=nbytes, alignment=nbytes, tensor=None, **more)
 
@@ -58,7 +57,7 @@ def _take_count(decoder: Decoder) -> int:
 
 def _plain_access(
     decoder: Decoder, kind: str, space: str | None
-) -> tuple[str, int, dict[str, Any]]:
+) -> tuple[str, int, dict[str, object]]:
     """The type and number of a load's or a store's elements, and its attributes."""
     count, type_ = _take_count(decoder), decoder.require(*_MOVED)
     if type_ == "b128":
@@ -116,7 +115,7 @@ def _load(decoder: Decoder) -> None:
     if decoder.statement in decoder.context.idioms.guesses:
         attributes |= {"guess": True, "part_word": attributes["nbytes"] == 4}
     elif space == "global" and decoder.context.idioms.guards_stores and not decoder.context.is_ours:
-        attributes["replicated"] = True
+        attributes["may_be_redundant"] = True
     if count > 1:
         _unpack(decoder, decoder.produce("llvm.load", 1, [address], **attributes)[0], targets)
     elif type_ in ("f32", "f64"):
@@ -133,7 +132,7 @@ def _store(decoder: Decoder) -> None:
     a, b, *_ = decoder.operands(2 + take_cache_hints(decoder))
     type_, count, attributes = _plain_access(decoder, "store", space)
     sources = [decoder.source(each, type_, wider=True) for each in decoder.vector(b, count)]
-    dtype = DTYPES[attributes["type"].rpartition("x")[2]]
+    dtype = held_as(type_)
     value: Source | int = sources[0]
     if count > 1:
         value = decoder.hold(lambda *xs: stack(*xs).view(dtype), sources)
@@ -152,12 +151,12 @@ def _atomic(decoder: Decoder) -> None:
     has_result, inputs = decoder.name == "atom", 2 if kind == "cas" else 1
     if kind in ("cas", "exch") and not has_result:
         raise decoder.refuse(f"only `atom` has `.{kind}`")
-    given = decoder.operands(has_result + 1 + inputs + policies)
+    given = decoder.operands((2 if has_result else 1) + inputs + policies)
     is_pair = kind in ("cas", "exch") and decoder.flag("b128")
     results = decoder.vector(given.pop(0), 2 if is_pair else count) if has_result else []
     address, values = _address(decoder, given[0], space), given[1 : 1 + inputs]
     observed = any(isinstance(x, Register) and decoder.context.is_read(x) for x in results)
-    attributes: dict[str, Any] = {"observed": observed, "space": GLOBAL_SPACE}
+    attributes: dict[str, object] = {"observed": observed, "space": GLOBAL_SPACE}
     if is_pair:
         _pair_atomic(decoder, _ATOMIC_NAMES.get(kind, kind), address, values, results, attributes)
         return
@@ -199,7 +198,7 @@ def _pair_atomic(
     address: Source,
     values: list[Operand],
     results: list[Operand],
-    attributes: dict[str, Any],
+    attributes: dict[str, object],
 ) -> None:
     """A `.b128` is two words to the engine."""
     decoder.since(90)
@@ -219,13 +218,13 @@ def _float_atomic(
     address: Source,
     sources: list[Source],
     targets: list[Target],
-    attributes: dict[str, Any],
+    attributes: dict[str, object],
 ) -> None:
     """The engine sees one vector, which has the halves of a packed type side by side."""
     element, dtype = type_.removesuffix("x2"), TYPES[type_]
     nbytes = dtype.itemsize * len(sources)
 
-    def regroup(vector: Value, new: np.dtype[Any]) -> Value:
+    def regroup(vector: Value, new: DType) -> Value:
         return np.ascontiguousarray(vector.T).view(new).T
 
     def unpack(vector: Value) -> Value:
@@ -257,7 +256,7 @@ def _convert_address(decoder: Decoder) -> None:
             return memory.generic_address(window, address)
         # An array's low bits would pass for a good address in the other space.
         is_global = address >> memory.WINDOW_BITS >= memory.FIRST_FREE_WINDOW
-        return memory.short_address(address) | is_global * _NOWHERE
+        return memory.short_address(address) | np.where(is_global, _NOWHERE, 0)
 
     decoder.compute(convert, [decoder.target(d, "s64")], [decoder.source(a, "s64")])
 

@@ -6,14 +6,13 @@ The engine holds a register as a signed integer of its width, or as a bool if it
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from playground.ptx.syntax import TYPE_BYTES, Float, Integer
-from playground.sim.values import DTYPES, RAW, Value, raw, reinterpret
+from playground.sim.values import DTYPES, RAW, DType, Value, raw, reinterpret
 
-DType = np.dtype[Any]
 Convert = Callable[[Value], Value]
 
 # The dtype in which a function sees each of PTX's types. Packed ones come as their bits.

@@ -10,8 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from playground.sim import floats
-from playground.sim.isa.elementwise import Function
-from playground.sim.values import Value, blend
+from playground.sim.values import Function, Value, blend
 
 MODES = {"rn": "to_nearest_even", "rz": "toward_zero", "rm": "downward", "rp": "upward"}
 _NEAREST: dict[str, Function] = {

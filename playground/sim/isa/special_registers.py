@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-import numpy as np
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
-from playground.ptx.syntax import Register
 from playground.sim.steps import SPECIAL_REGISTER, SPECIAL_REGISTERS
-
-if TYPE_CHECKING:
-    from playground.sim.isa.decoder import Decoder
 
 _CONSTANTS = {
     **{"smid": 0, "nsmid": 1, "nwarpid": 2 * BLOCK_THREADS // WARP_SIZE},
@@ -30,41 +26,36 @@ GRID_WORKSPACE_SHIFTS = {"envreg1": 32, "envreg2": 0}
 RESERVED_SHARED = "reserved_smem_offset_1"
 
 
-def read(decoder: Decoder, name: str) -> Register:
-    """A temporary register that has the value."""
+class Reading(NamedTuple):
+    """How to get a register's value: from one of the engine's ops, or else as a constant."""
 
-    def constant(value: int, type_: str = "u32") -> Register:
-        register = decoder.temporary(type_)
-        decoder.compute(lambda: np.int64(value), [decoder.target(register, type_)], [])
-        return register
+    type: str
+    op: str | None = None
+    attributes: Mapping[str, object] = MappingProxyType({})
+    constant: int = 0
 
-    layout = decoder.context.layout
+
+def since(name: str) -> int:
+    """The first compute capability to have this register, or 0 if every one does."""
     if "cluster" in name:
-        decoder.since(90)
-    if name in _CONSTANTS:
-        return constant(_CONSTANTS[name])
+        return 90
+    return 80 if name == RESERVED_SHARED else 0
+
+
+def find(name: str, set_by_driver: dict[str, int], static_shared_bytes: int) -> Reading | None:
+    """`set_by_driver` has the registers whose values are addresses of this kernel's variables."""
+    constants = _CONSTANTS | set_by_driver
+    if name in constants:
+        return Reading("u32", constant=constants[name])
     if name == "gridid":
-        return constant(1, "u64")
+        return Reading("u64", constant=1)
     if name == "is_explicit_cluster":
-        return constant(0, "pred")
-    if name in GRID_WORKSPACE_SHIFTS:
-        return constant(layout.addresses[layout.grid_workspace] >> GRID_WORKSPACE_SHIFTS[name])
-    if name == RESERVED_SHARED:
-        decoder.since(80)
-        return constant(layout.addresses[layout.reserved_shared])
+        return Reading("pred", constant=0)
     if name in _CLOCKS:
         type_, shift = _CLOCKS[name]
-        register = decoder.temporary(type_)
-        decoder.run("clock", [decoder.target(register, type_)], [], shift=shift, type=type_)
-        return register
-    register = decoder.temporary("u32")
-    target = decoder.target(register, "u32")
+        return Reading(type_, "clock", {"shift": shift, "type": type_})
     if name in ("total_smem_size", "dynamic_smem_size"):
-        less = layout.static_shared_bytes if name == "dynamic_smem_size" else 0
-        decoder.run("shared_bytes", [target], [], less=less)
-        return register
+        less = static_shared_bytes if name == "dynamic_smem_size" else 0
+        return Reading("u32", "shared_bytes", {"less": less})
     known = name.replace("lanemask_", "lanemask.").replace("clusterid", "ctaid")
-    if known not in SPECIAL_REGISTERS:
-        raise decoder.refuse(f"`%{name[:40]}` is not declared, and is no special register it has")
-    decoder.run(SPECIAL_REGISTER + known, [target], [])
-    return register
+    return Reading("u32", SPECIAL_REGISTER + known) if known in SPECIAL_REGISTERS else None

@@ -40,15 +40,15 @@ def _barrier(decoder: Decoder) -> None:
             decoder.run("nvvm.barrier", targets, [], reduction=reduction)
         return
     # Our own compiler has every thread reach one and the same barrier, so anything else is a fault.
-    meets_as = None if decoder.context.is_ours else f"barrier {number} {reduction}"
-    attributes = {"reduction": reduction, "meets_as": meets_as, "aligned": aligned}
+    sync_key = None if decoder.context.is_ours else f"barrier {number} {reduction}"
+    attributes = {"reduction": reduction, "sync_key": sync_key, "aligned": aligned}
     decoder.run("nvvm.barrier0", targets, votes, **attributes)
 
 
 @decodes("bar.warp.sync")
 def _warp_barrier(decoder: Decoder) -> None:
     members = decoder.source(decoder.operands(1)[0], "b32")
-    decoder.run("nvvm.bar.warp.sync", [], [members], meets_as=decoder.name)
+    decoder.run("nvvm.bar.warp.sync", [], [members], sync_key=decoder.name)
 
 
 @decodes("membar", "fence")
@@ -86,9 +86,9 @@ def _wait_for_other_grids(decoder: Decoder) -> None:
     decoder.run("llvm.fence", [], [])
 
 
-def _exchange(decoder: Decoder, meets_as: str) -> dict[str, object]:
+def _exchange(decoder: Decoder, sync_key: str) -> dict[str, object]:
     """The attributes of an instruction by which lanes pass values to each other."""
-    return {"meets_as": meets_as, "orders": not decoder.context.is_ours}
+    return {"sync_key": sync_key, "orders": not decoder.context.is_ours}
 
 
 @decodes("shfl")

@@ -10,9 +10,9 @@ import numpy as np
 from playground.sim import integers
 from playground.sim.isa import bits
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import Function, define, pack, saturate, unpack
+from playground.sim.isa.elementwise import define, pack, saturate, unpack
 from playground.sim.isa.operands import TYPES
-from playground.sim.values import Value
+from playground.sim.values import Function, Value
 
 _OPERATIONS: dict[str, Function] = {
     "vadd": np.add,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from playground.ptx.syntax import Integer, Vector
 from playground.sim.hardware import shapes
-from playground.sim.hardware.teams import WARP, WARPGROUP
+from playground.sim.hardware.collectives import WARP, WARPGROUP
 from playground.sim.isa.copies import groups_to_keep
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.matrices import fragment, new_fragment, take_aligned, take_shape
@@ -28,13 +28,11 @@ def _multiply(decoder: Decoder) -> None:
         decoder.require("and")
         decoder.require("popc")
     in_registers = any(isinstance(each, Vector) for each in decoder.statement.operands[1:2])
-    names = [] if types[0] == "s32" else ["scale-a", "scale-b"]
-    if types[1] in ("f16", "bf16"):
-        names += ["trans-b"] if in_registers else ["trans-a", "trans-b"]
+    names = shapes.wgmma_flags(types, in_registers)
     d, a, b, scale_d, *rest = decoder.operands(4 + len(names))
     flags = dict(zip(names, map(decoder.immediate, rest), strict=True))
     for name, number in flags.items():
-        if number not in ((1, -1) if name.startswith("scale") else (0, 1)):
+        if number not in names[name]:
             raise decoder.refuse(f"{name} cannot be {number}")
 
     count = shapes.registers(16 * n, types[0])
@@ -90,7 +88,7 @@ def _wait(decoder: Decoder) -> None:
 
 @decodes("setmaxnreg")
 def _set_register_count(decoder: Decoder) -> None:
-    """Warps that do different jobs may each have their own copy of it, so only a warp must meet."""
+    """Specialised warps may each run their own copy of it, so only a warp runs one together."""
     _take_hopper(decoder)
     decoder.require("inc", "dec")
     decoder.require("u32")

@@ -6,7 +6,7 @@ import numpy as np
 
 from playground.ptx.syntax import Integer
 from playground.sim.hardware import shapes, wmma
-from playground.sim.hardware.teams import WARP
+from playground.sim.hardware.collectives import WARP
 from playground.sim.isa import matrices
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SHARED, access, take_space

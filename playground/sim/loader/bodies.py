@@ -40,6 +40,12 @@ Item = Instruction | Label | Call
 RETURN = "return"
 
 
+def bookkeeping(origin: Instruction, op: str, **attributes: object) -> Instruction:
+    """An instruction that the loader adds. It has the line of `origin`, and is not counted."""
+    attributes |= {"ptx_line": origin.attributes["ptx_line"], "uncounted": True}
+    return Instruction(op, attributes=attributes, spans=origin.spans)
+
+
 def decode_body(context: Context) -> list[Item]:
     body, items = context.function.body or [], _open_frame(context)
     for position, each in enumerate(body):
@@ -79,6 +85,7 @@ def _count_once(made: list[Instruction]) -> list[Instruction]:
 
 
 def _repeats_until_true(body: list[Statement | Label], position: int) -> bool:
+    """Whether this statement is alone in a loop that ends when its result is true."""
     if position == 0 or not isinstance(label := body[position - 1], Label):
         return False
     test, *after = (each for each in body[position : position + 3] if isinstance(each, Statement))
@@ -111,7 +118,7 @@ def _branch(decoder: Decoder) -> Instruction:
     assert isinstance(label, Label)
     if guard is None:
         return _end(decoder, "jump", [], targets=[label])
-    return _jump_if(decoder, guard, [label, None], ours=False)
+    return _jump_if(decoder, guard, [label, None], is_implicit=False)
 
 
 def _require_places(decoder: Decoder, labels: list[Operand]) -> None:
@@ -129,7 +136,11 @@ def _guarded(decoder: Decoder, made: list[Item]) -> list[Item]:
     is_plain = len(made) == 1 and isinstance(only, Instruction) and not only.attributes.get("flops")
     if not (is_plain and isinstance(only, Instruction) and only.function):
         after = Label("")
-        return [_jump_if(decoder, guard, [None, after], ours=True, uncounted=True), *made, after]
+        return [
+            _jump_if(decoder, guard, [None, after], is_implicit=True, uncounted=True),
+            *made,
+            after,
+        ]
     function, count, negated = only.function, len(only.results), isinstance(guard, Not)
 
     def guarded(holds: Value, *values: Value) -> Value:
@@ -162,7 +173,7 @@ def _if_equal(
 ) -> list[Item]:
     test = decoder.temporary("pred")
     decoder.compute(lambda x: x == number, [decoder.target(test, "pred")], [value], uncounted=True)
-    return [decoder.made.pop(), _jump_if(decoder, test, targets, ours=True, uncounted=True)]
+    return [decoder.made.pop(), _jump_if(decoder, test, targets, is_implicit=True, uncounted=True)]
 
 
 def _trap(decoder: Decoder, what: str) -> list[Item]:

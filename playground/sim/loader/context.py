@@ -69,6 +69,6 @@ class Context:
         found: Counter[object] = Counter(self.function.results)
         for each in statements_of(self.function):
             has_result = each.opcode not in ("st", "red", "call", "brx", "bar", "barrier")
-            for operand in each.operands[has_result:]:
+            for operand in each.operands[1:] if has_result else each.operands:
                 found.update(leaf for leaf in leaves(operand) if isinstance(leaf, Register))
         return found

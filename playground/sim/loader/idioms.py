@@ -1,4 +1,6 @@
-"""What compilers do that only looks like a fault. Two such things build atomics that a GPU lacks.
+"""Recognises patterns in compiled code that look like faults, and are not.
+
+Two of them build atomics that a GPU lacks:
 
 A *guess* is the plain load before a compare-and-swap loop. It races with other threads' swaps, but
 a stale value only costs another iteration.
@@ -45,7 +47,7 @@ class Idioms:
                 for register in leaves(each.operands[0]):
                     if isinstance(register, Register):
                         self._writers.setdefault(register, []).append(each)
-        # Triton does, so that replicas do not store (sim/replicas.py). NVIDIA's compiler branches.
+        # Triton predicates its stores (sim/redundant_loads.py), where NVIDIA's compiler branches.
         self.guards_stores = any(
             each.guard and each.opcode in ("st", "atom", "red") and "global" in each.modifiers
             for each in statements
@@ -75,7 +77,7 @@ class Idioms:
 
 
 def mark_peeks(blocks: list[list[Instruction]]) -> None:
-    """Mark each load that a compare-and-swap of its size may follow, with no barrier between.
+    """Mark each *peek*: a load that a compare-and-swap of its size may follow before a barrier.
 
     CUDA C++ looks at a word like this before it tries to swap it, as in a hash table. A guess looks
     no different if its swap is in another function, as it is under -G. Such a load may race with

@@ -91,6 +91,17 @@ class Layout:
         """Only a cooperative launch sets the registers that `grid.sync()` reads."""
         return self.grid_workspace in self._used
 
+    @property
+    def set_by_driver(self) -> dict[str, int]:
+        """The special registers that hold the address of one of the driver's own variables."""
+        found = {}
+        if self.is_cooperative:
+            for name, shift in special_registers.GRID_WORKSPACE_SHIFTS.items():
+                found[name] = self.addresses[self.grid_workspace] >> shift
+        if self.reserved_shared in self._used:
+            found[special_registers.RESERVED_SHARED] = self.addresses[self.reserved_shared]
+        return found
+
     def frame_bytes(self, function: Function) -> int:
         """Rounded up, so that the next frame is aligned for anything that it may hold."""
         return function.frame_bytes + -function.frame_bytes % self.frame_alignment

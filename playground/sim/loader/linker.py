@@ -1,14 +1,13 @@
 """Joins a kernel and the functions it calls into one graph of basic blocks.
 
-Each call gets a copy of its function, so lanes that part inside one meet again after that call. A
+Each call gets a copy of its function, so lanes that diverge in one reconverge after that call. A
 recursive call instead saves the registers, and jumps back to the copy that is already running.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -80,7 +79,7 @@ class Linker:
         return self._decoded[function]
 
     def _measure(self, function: Function, chain: tuple[Function, ...]) -> int:
-        """Its instructions with those of its copies, so that too many are refused unmade."""
+        """Count its instructions with its callees', to refuse too many before any are copied."""
         if function not in self._sizes:
             self._require_depth(len(chain), function.line)
             size, chain = len(function.body or ()), (*chain, function)
@@ -106,19 +105,25 @@ class Linker:
 
     def _append(self, instruction: Instruction) -> None:
         """An op at which threads wait is a block of its own."""
-        is_meeting = instruction.op in steps.MEETINGS
-        if is_meeting:
+        synchronizes = instruction.op in steps.SYNC_OPS
+        if synchronizes:
             self._jump(instruction, None)
         self.blocks[-1].append(instruction)
-        if is_meeting:
+        if synchronizes:
             self._jump(instruction, None)
         elif instruction.op in _ENDS:
             self.blocks.append([])
 
-    def _add(self, origin: Instruction, op: str, *args: Any, **attributes: Any) -> Instruction:
-        """Bookkeeping that is put down to the line of `origin`."""
-        attributes |= {"ptx_line": origin.attributes["ptx_line"], "uncounted": True}
-        made = replace(Instruction(op, *args), attributes=attributes, spans=origin.spans)
+    def _add(
+        self,
+        origin: Instruction,
+        op: str,
+        results: Sequence[int] = (),
+        operands: Sequence[int] = (),
+        **attributes: object,
+    ) -> Instruction:
+        made = bodies.bookkeeping(origin, op, **attributes)
+        made.results, made.operands = list(results), list(operands)
         self._append(made)
         return made
 
@@ -148,7 +153,8 @@ class Linker:
                 self._place(labels.setdefault(item, Label("")))
                 continue
             origin = item.origin if isinstance(item, Call) else item
-            attributes: dict[str, Any] = origin.attributes | {"function": function.name}
+            attributes = origin.attributes.copy()
+            attributes["function"] = function.name
             origin = replace(
                 origin, attributes=attributes, spans=origin.spans + copy.spans, dead=[]
             )
@@ -180,7 +186,7 @@ class Linker:
             for number, caller in enumerate(copy.callers):
                 test = callee.number(object())
                 self._add(origin, "equals", [test], [site]).function = np.int32(number).__eq__
-                self._add(origin, "branch", [], [test], targets=[caller, None], ours=True)
+                self._add(origin, "branch", [], [test], targets=[caller, None], is_implicit=True)
         if returned:
             self._add(origin, "copy", [number for number, _ in call.outputs], returned)
 

@@ -1,7 +1,7 @@
 """Puts the linker's blocks into the form that the engine runs.
 
-The engine always runs the earliest block that has threads, so the order decides where they meet
-again. Each loop gets one last block, its *latch*, which every path back to its head goes through.
+The engine always runs the earliest block that has threads, so the order decides where they
+reconverge. Each loop gets one last block, its *latch*, on every path back to its head.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from playground.ptx import flow
 from playground.ptx.syntax import Module, Register
 from playground.sim import spins
 from playground.sim.isa import operands
+from playground.sim.loader.bodies import bookkeeping
 from playground.sim.program import Instruction
 from playground.sim.values import Value
 
 Block = list[Instruction]
-_JUNK = -0x3232_3232_3232_3233  # What a register holds before it is written: 0xCD in every byte.
+_POISON = -0x3232_3232_3232_3233  # What a register holds before it is written: 0xCD in every byte.
 
 
 @dataclass
@@ -61,11 +62,11 @@ def schedule(module: Module, blocks: list[Block], numbers: dict[Hashable, int]) 
         for inner in reversed(watched):
             if inner.head < loop.head:
                 break
-            latch.insert(0, _beside(latch[-1], "enter", target=inner.head))
-        if "patience" in latch[-1].attributes:
+            latch.insert(0, bookkeeping(latch[-1], "enter", target=inner.head))
+        if "yield_after" in latch[-1].attributes:
             watched.append(loop)
     live.mark_deaths()
-    _give_junk(ordered[0], list(live.on_entry(0)), numbers)
+    _poison_registers(ordered[0], list(live.on_entry(0)), numbers)
     for position, instruction in enumerate(each for block in ordered for each in block):
         instruction.position = position
     return ordered
@@ -73,11 +74,6 @@ def schedule(module: Module, blocks: list[Block], numbers: dict[Hashable, int]) 
 
 def _targets(block: Block) -> list[int]:
     return list(block[-1].attributes["targets"])
-
-
-def _beside(origin: Instruction, op: str, **attributes: object) -> Instruction:
-    attributes |= {"ptx_line": origin.attributes["ptx_line"], "uncounted": True}
-    return Instruction(op, attributes=attributes, spans=origin.spans)
 
 
 def _flatten(
@@ -95,7 +91,7 @@ def _flatten(
             targets[:] = [len(blocks) if each == item.head else each for each in targets]
         loops.append(_Loop(first, len(order)))
         order.append(len(blocks))
-        blocks.append([_beside(ends[-1], "repeat", targets=[item.head], polls=False)])
+        blocks.append([bookkeeping(ends[-1], "repeat", targets=[item.head], polls=False)])
 
 
 class _Liveness:
@@ -148,11 +144,11 @@ class _Liveness:
             self._blocks, self._graph, arriving, self._live, strict=True
         ):
             if successors and before & ~live:
-                block.insert(0, _beside(block[0], "copy"))
+                block.insert(0, bookkeeping(block[0], "copy"))
                 block[0].dead = list(self._members(before & ~live))
 
 
-def _give_junk(entry: Block, unwritten: list[int], numbers: dict[Hashable, int]) -> None:
+def _poison_registers(entry: Block, unwritten: list[int], numbers: dict[Hashable, int]) -> None:
     """Some path may read these registers before it writes them, as under a guard."""
     if not unwritten:
         return
@@ -160,7 +156,7 @@ def _give_junk(entry: Block, unwritten: list[int], numbers: dict[Hashable, int])
     for number in unwritten:
         key = keys[number]
         type_ = key.type if isinstance(key, Register) else "b64"
-        values.append(np.int64(_JUNK).astype(operands.held_as(type_)))
-    entry.insert(0, _beside(entry[0], "arith.constant"))
+        values.append(np.int64(_POISON).astype(operands.held_as(type_)))
+    entry.insert(0, bookkeeping(entry[0], "arith.constant"))
     entry[0].results = unwritten
     entry[0].function = lambda: values if len(values) > 1 else values[0]

@@ -1,12 +1,13 @@
-"""Marks where our own compiler's PTX reports to the host, or looks for the order to stop.
+"""Marks where our own compiler's PTX reports to the host, or polls for the order to stop.
 
-Those atomics hand nothing from one thread to another. And a loop that waits is no less stuck for
-counting its iterations towards the next look. The engine is also told when a check fails, since
-whatever goes wrong after that may be only its effect.
+Those atomics neither release nor acquire. And a spin loop that counts its iterations until the next
+poll is still a spin loop. The engine is also told when a check fails, since whatever goes wrong
+after that may be only its effect.
 """
 
 from __future__ import annotations
 
+from playground.sim.loader.bodies import bookkeeping
 from playground.sim.program import Instruction
 
 
@@ -30,13 +31,12 @@ def mark(blocks: list[list[Instruction]], address_lines: set[int]) -> None:
                 _mark_access(each)
     for block in blocks:
         for position, each in enumerate(block):
-            if each.attributes.get("function") == "pg_fail" and _is_look(each):
-                attributes = {"ptx_line": each.attributes["ptx_line"], "uncounted": True}
-                block.insert(position, Instruction("failing", attributes=attributes))
+            if each.attributes.get("function") == "pg_fail" and _is_poll(each):
+                block.insert(position, bookkeeping(each, "failing"))
                 break
-    looks = [any(_is_look(each) for each in block) for block in blocks]
+    polls = [any(_is_poll(each) for each in block) for block in blocks]
     for block in blocks:
-        if block[-1].op == "branch" and any(looks[k] for k in block[-1].attributes["targets"]):
+        if block[-1].op == "branch" and any(polls[k] for k in block[-1].attributes["targets"]):
             block[-1].attributes["status"] = True
 
 
@@ -45,5 +45,5 @@ def _mark_access(instruction: Instruction) -> None:
         instruction.attributes |= {"observed": False, "status": True}
 
 
-def _is_look(instruction: Instruction) -> bool:
+def _is_poll(instruction: Instruction) -> bool:
     return "status" in instruction.attributes and instruction.attributes.get("atomic") == "load"

@@ -65,7 +65,7 @@ def test_one_barrier_in_different_turns_is_not_one(simulator):
             if pg.thread_id() % 2 == turn:
                 pg.barrier()
 
-    words = "in turn 0" if simulator == "sim" else "never arrived"  # LLVM unrolls the loop.
+    words = "in iteration 0" if simulator == "sim" else "never arrived"  # LLVM unrolls the loop.
     assert words in error_of("barrier", alternate[1, 4]).message
 
 

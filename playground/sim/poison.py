@@ -2,28 +2,25 @@
 
 A compiler may load a value before it knows that it is wanted, or copy a struct with its padding,
 and libraries such as CUB read past their data on purpose. So such a read first gives zeros, and is
-only noted. If there were any, the launch is run again with other junk. A read is an error if the
-junk changes what the launch leaves in memory, what it prints, or how it ends.
+only noted. If there were any, the launch is run again with those bytes *poisoned*: filled with
+other values. A read is an error if that changes what the launch leaves in memory, what it prints,
+or how it ends.
 
-The reads of replicas.py are judged in the same way, though they first give what memory holds.
+The loads of redundant_loads.py are judged in the same way, but first give what memory holds.
 """
 
 from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim.memory import Bytes, Storage
+from playground.sim.memory import Bytes, GlobalMemory, Storage
 from playground.sim.program import Instruction
-
-if TYPE_CHECKING:
-    from playground.sim.simulation import Simulation
 
 # As floats these are a NaN, and large numbers of each sign. As integers they have each sign too.
 _FILLS = 0xFF, 0x5B, 0xDA
@@ -32,15 +29,16 @@ _PATTERN_BYTES = 16  # The widest load.
 
 
 class _Overrun(Exception):
-    """With this junk, a loop goes on for far longer."""
+    """With this poison, the kernel's loops run far longer than they first did."""
 
 
 @dataclass
-class Junk:
-    """The junk of one run: `fill` for the `altered` instructions, and zeros for the others.
+class Poison:
+    """The poison of one run: the byte `fill` for the `altered` instructions, and 0 for the others.
 
-    For a load whose replicas race, `stored` has the bytes around the place, as the write left them.
-    `given` is that of an earlier run, and is used in place of `fill`.
+    The run fills in `reads`, with the error for each instruction that read poison. For a redundant
+    load that races with a store, it also keeps the bytes around that store in `stored`. Those can
+    be `given` to a later run, which uses them in place of `fill`.
     """
 
     altered: Collection[Instruction] = ()
@@ -62,8 +60,8 @@ class Junk:
         self.reads[load] = error
         self.stored[load] = storage.data[around.clip(storage.start, storage.end - 1)]
 
-    def for_replicas(self, load: Instruction) -> Bytes:
-        """The bytes that they are to find, which repeat through memory."""
+    def pattern_for(self, load: Instruction) -> Bytes:
+        """The bytes that a redundant load is to find, repeated through memory."""
         return self.given.get(load, np.full(_PATTERN_BYTES, self.fill, np.uint8))
 
     def count_iteration(self) -> None:
@@ -73,38 +71,40 @@ class Junk:
 
 
 Pages = dict[tuple[Storage, int], bytes]
+# How a run ended, and what its threads printed.
+Outcome = tuple[KernelError | None, list[tuple[int, str]]]
+Run = Callable[[Poison], Outcome]
 
 
-def require_no_effect(simulation: Simulation, blocks: Sequence[int]) -> None:
-    """Run these blocks, and raise the error of the first uninitialised read that matters."""
-    storages = {window.storage for window in simulation.memory.windows.values()}
+def require_no_effect(memory: GlobalMemory, run: Run, rerun: Run) -> None:
+    """Run a launch, and raise its error, or that of the first uninitialised read that matters."""
+    storages = {window.storage for window in memory.windows.values()}
     for storage in storages:
         storage.journal = {}
-    junk, printed_before = Junk(), len(simulation.printed)
-    error = _run(simulation, blocks, junk)
-    if junk.reads and not (error and error.kind == "race"):
+    zeros = Poison()
+    error, printed = run(zeros)
+    if zeros.reads and not (error and error.kind == "race"):
         results, shadows = _undo(storages), {storage: storage.shadow for storage in storages}
-        outcome = str(error), simulation.printed[printed_before:], results
+        expected = str(error), printed, results
 
         def matter(reads: list[Instruction], fill: int, given: dict[Instruction, Bytes]) -> bool:
-            again = simulation.afresh()
             try:
-                ending = _run(again, blocks, Junk(set(reads), fill, most_iterations, given))
+                ending, lines = rerun(Poison(set(reads), fill, most_iterations, given))
             except _Overrun:
                 return True
             finally:
                 pages = _undo(storages)
-            return (str(ending), again.printed, pages) != outcome
+            return (str(ending), lines, pages) != expected
 
-        reads, most_iterations = list(junk.reads), 2 * junk.iterations + _SPARE_ITERATIONS
+        reads, most_iterations = list(zeros.reads), 2 * zeros.iterations + _SPARE_ITERATIONS
         trials: list[tuple[int, dict[Instruction, Bytes]]] = [(fill, {}) for fill in _FILLS]
-        if junk.stored:  # A flag is compared with zero, or with what is stored in it.
-            trials += [(0, {}), (0, junk.stored)]
+        if zeros.stored:  # A flag is compared with zero, or with what is stored in it.
+            trials += [(0, {}), (0, zeros.stored)]
         try:
             if trial := next((each for each in trials if matter(reads, *each)), None):
                 counts = range(1, len(reads))
                 first = bisect.bisect_left(counts, True, key=lambda n: matter(reads[:n], *trial))
-                error = junk.reads[reads[first]]
+                error = zeros.reads[reads[first]]
         finally:
             for (storage, number), data in results.items():
                 storage.page(number).data[:] = data
@@ -112,15 +112,6 @@ def require_no_effect(simulation: Simulation, blocks: Sequence[int]) -> None:
                 storage.shadow = shadow
     if error:
         raise error
-
-
-def _run(simulation: Simulation, blocks: Sequence[int], junk: Junk) -> KernelError | None:
-    simulation.junk = junk
-    try:
-        simulation.run_once(blocks)
-    except KernelError as error:
-        return error
-    return None
 
 
 def _undo(storages: Collection[Storage]) -> Pages:

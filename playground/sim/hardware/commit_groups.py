@@ -6,18 +6,19 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.values import Ints, Mask
 
 Work = TypeVar("Work")
 
 
-class Groups(Generic[Work]):
+class CommitGroups(Generic[Work]):
     """The unfinished work of one kind, oldest first. Each thread numbers its own groups."""
 
-    def __init__(self, size: int) -> None:
-        self._committed = np.zeros(size, np.int64)
-        # With its lanes, the group that it is in for each, and which of them have yet to wait.
+    def __init__(self, batch: Batch) -> None:
+        self._committed = np.zeros(batch.size, np.int64)
+        # The work, its lanes, each lane's number for its group, and the lanes yet to wait for it.
         self._pending: list[tuple[Work, Ints, Ints, Mask]] = []
 
     def add(self, work: Work, lanes: Ints) -> None:
@@ -31,7 +32,7 @@ class Groups(Generic[Work]):
 
         Work that has not been committed is in no group, so no wait covers it.
         """
-        limits, finished = (self._committed - keep) * group.mask, []
+        limits, finished = np.where(group.mask, self._committed - keep, 0), []
         for work, lanes, numbers, left in self._pending:
             done = left & (numbers < limits[lanes])
             if done.any():
@@ -41,7 +42,7 @@ class Groups(Generic[Work]):
         return finished
 
     def unfinished(self) -> list[tuple[Work, Mask]]:
-        """Each with the lanes that have yet to wait. Clearing one finishes the work for it."""
+        """The work, with a mask of the lanes yet to wait. Clear a lane to finish its work."""
         self._pending = [each for each in self._pending if each[-1].any()]
         return [(work, left) for work, _, _, left in self._pending]
 

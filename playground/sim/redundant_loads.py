@@ -2,39 +2,35 @@
 
 Where a tile has fewer elements than the block has threads, Triton gives each element to several
 threads. All of them load it, and a predicate lets only the first one store it. In `x[i] *= 2` the
-others, its *replicas*, race with that store, but what they read goes nowhere. So a replica's race
-is treated as an uninitialised read is in junk.py: it is an error if another value there matters.
+other loads are *redundant*: they race with that store, but what they read goes nowhere. So such a
+race is judged as poison.py judges an uninitialised read: it is an error if the value matters.
 """
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.limits import BLOCK_THREADS
 from playground.sim import races
+from playground.sim.accesses import Access
 from playground.sim.values import Ints, Value
-
-if TYPE_CHECKING:
-    from playground.sim.accesses import Access
 
 
 def read(access: Access, index: Ints, size: int) -> Value:
     """The words of `size` bytes at `index`, in global memory."""
-    storage, junk = access.window.storage, access.batch.simulation.junk
+    storage, poison = access.window.storage, access.batch.simulation.poison
     words = storage.words(size)[index]
-    if not (storage.shadow and junk) or (np.diff(access.places) > 0).all():
+    if not (storage.shadow and poison) or (np.diff(access.places) > 0).all():
         races.read(access)
         return words
     blocks = access.batch.serials[access.lanes] // BLOCK_THREADS
     _, firsts = np.unique((blocks - blocks[0]) * storage.end + access.places, return_index=True)
-    is_replica = np.ones(len(access.lanes), np.bool_)
-    is_replica[firsts] = False
-    races.read(access.only(~is_replica))
-    if is_replica.any():
-        races.replica_read(access.only(is_replica))
-    if access.instruction not in junk.altered:
+    is_redundant = np.ones(len(access.lanes), np.bool_)
+    is_redundant[firsts] = False
+    races.read(access.only(~is_redundant))
+    if is_redundant.any():
+        races.redundant_read(access.only(is_redundant))
+    if access.instruction not in poison.altered:
         return words
-    others = junk.for_replicas(access.instruction).view(words.dtype)
-    return np.where(is_replica, others[index % len(others)], words)
+    others = poison.pattern_for(access.instruction).view(words.dtype)
+    return np.where(is_redundant, others[index % len(others)], words)

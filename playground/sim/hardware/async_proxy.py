@@ -8,21 +8,18 @@ each unit. The accesses of threads stay in the shadow memory of races.py.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import BLOCK_THREADS
-from playground.sim import diagnoses, race_error, races
-from playground.sim.hardware.clocks import Clock, Clocks
+from playground.sim import diagnoses, race_error, stamps
+from playground.sim.accesses import Access
+from playground.sim.batch import Batch
+from playground.sim.hardware.clocks import Clock
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Mask
-
-if TYPE_CHECKING:
-    from playground.sim.accesses import Access
-    from playground.sim.batch import Batch
 
 _UNORDERED = (
     "nothing orders them",
@@ -34,9 +31,11 @@ _NO_FENCE = (
 )
 
 
-class Traffic:
-    def __init__(self, batch: Batch, clocks: Clocks) -> None:
-        self._batch, self._clocks = batch, clocks
+class AsyncProxy:
+    def __init__(self, batch: Batch) -> None:
+        assert batch.clocks
+        self._batch, self._clocks = batch, batch.clocks
+        self.issuers: dict[int, int] = {}  # The lane that issued each TMA copy and wgmma, by time.
         chunks = len(batch.pool.data) // CHUNK
         self._loaded_at, self._loaded_by = np.zeros((2, chunks), np.int32)  # A time and a column.
         self._read_at: dict[int, Clock] = {}  # By column.
@@ -44,7 +43,7 @@ class Traffic:
 
     def issue(self, instruction: Instruction, lane: int) -> int:
         time = self._batch.simulation.tick(instruction)
-        self._batch.units.issuers[time] = lane
+        self.issuers[time] = lane
         return time
 
     def access(self, access: Access, writes: bool) -> None:
@@ -68,8 +67,8 @@ class Traffic:
         """Check and note a read by the unit of `column`, whose threads know `clock`."""
         reader, width = self._side(time, writes=False), self._batch.width
         self._require_loaded(chunks, clock, reader)
-        for kind, some, threads, times in self._stamps(chunks, ("landing", "write")):
-            if kind == "landing":
+        for kind, some, threads, times in self._stamps(chunks, ("async write", "write")):
+            if kind == "async write":
                 self._refuse(times != 0, some, threads, times, True, reader, None)
             else:
                 self._refuse(times > clock[threads], some, threads, times, True, reader, _UNORDERED)
@@ -88,8 +87,8 @@ class Traffic:
             if (early := table[chunks] > clock[unit]).any():
                 chunk = int(chunks[early.argmax()])
                 self._report(chunk, int(table[chunk]), False, writer)
-        for kind, some, threads, times in self._stamps(chunks, races.KINDS, forget=True):
-            if kind == "landing":
+        for kind, some, threads, times in self._stamps(chunks, stamps.KINDS, forget=True):
+            if kind == "async write":
                 self._refuse(times != 0, some, threads, times, True, writer, None)
             else:
                 early = times > clock[threads]
@@ -108,8 +107,8 @@ class Traffic:
             return
         cells = [index for _, index in shadow.cells(chunks * CHUNK, CHUNK, CHUNK)]
         index, chunks = np.concatenate(cells), np.tile(chunks, len(cells))
-        for kind, table, serials, times in races.recorded(shadow, index, kinds):
-            yield kind, chunks, serials % BLOCK_THREADS * (times != 0), times
+        for kind, table, serials, times in stamps.recorded(shadow, index, kinds):
+            yield kind, chunks, np.where(times != 0, serials % BLOCK_THREADS, 0), times
             if forget:
                 table[index] = 0
 
@@ -136,7 +135,7 @@ class Traffic:
                 "uninitialized", batch, reader.instruction, reader.lane, what, fix
             )
 
-        batch.simulation.read_unwritten(reader.instruction, batch.pool, places, error)
+        batch.simulation.read_uninitialized(reader.instruction, batch.pool, places, error)
 
     def _name(self, chunk: int) -> str:
         return f"byte {chunk * CHUNK % self._batch.pool.pitch} of shared memory"
@@ -144,7 +143,7 @@ class Traffic:
     def _side(self, time: int, writes: bool, lane: int | None = None) -> race_error.Side:
         instruction = self._batch.simulation.history[time]
         assert instruction is not None
-        lane = self._batch.units.issuers[time] if lane is None else lane
+        lane = self.issuers[time] if lane is None else lane
         return race_error.Side(instruction, lane, writes)
 
     def _refuse(
@@ -174,6 +173,6 @@ class Traffic:
     ) -> None:
         """With no `advice`, the earlier side is asynchronous work that may not have finished."""
         if not self._batch.simulation.failure:
-            self._batch.simulation.acquit(time)
+            self._batch.simulation.drop_deferred_error(time)
             earlier = self._side(time, wrote, lane)
             raise race_error.between(self._batch, self._name(chunk), earlier, later, advice)

@@ -1,48 +1,49 @@
-"""The threads that run one op together: a warp, a warpgroup, or the one that a warp elects."""
+"""Collective ops, which a whole warp or warpgroup runs together, and `elect`, which picks a lane.
+
+The attribute `team` of a collective op is the number of threads that must run it together.
+"""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
 from playground.sim import diagnoses, warps
+from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Value, raw
-
-if TYPE_CHECKING:
-    from playground.sim.batch import Batch
 
 WARP = WARP_SIZE
 WARPGROUP = 4 * WARP_SIZE
 
 
-def numbers(batch: Batch, size: int) -> Ints:
-    """For each lane, the number of its team of `size` threads. No team spans two blocks."""
+def group_numbers(batch: Batch, size: int) -> Ints:
+    """For each lane, the number of its warp or warpgroup of `size` threads. None spans blocks."""
     found: Ints = (batch.serials - batch.serials[0]) // size
     return found
 
 
-def all_here(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """The lanes whose whole team has arrived, as an `.aligned` op needs."""
+def all_arrived(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """The lanes whose whole warp or warpgroup has arrived, as an `.aligned` op needs."""
     size = instruction.attributes["team"]
     if group.is_whole and batch.width % size == 0:
         return np.True_
-    teams = numbers(batch, size)
-    present = np.bincount(teams[group.lanes], minlength=len(batch.blocks) * BLOCK_THREADS // size)
-    return present[teams] == size
+    numbers = group_numbers(batch, size)
+    present = np.bincount(numbers[group.lanes], minlength=len(batch.blocks) * BLOCK_THREADS // size)
+    return present[numbers] == size
 
 
-def warp_here(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """The lanes whose warp has arrived, but for threads that have ended."""
+def warp_arrived(instruction: Instruction, batch: Batch, group: Group) -> Value:
+    """The lanes whose warp has arrived, not counting threads that have ended."""
     missing = (batch.running & ~group.mask).reshape(-1, WARP).any(axis=1)
     return np.repeat(~missing, WARP)
 
 
 def may_elect(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    return (warps.may_pass if instruction.operands else warp_here)(instruction, batch, group)
+    if instruction.operands:  # It has a mask of lanes.
+        return warps.may_pass(instruction, batch, group)
+    return warp_arrived(instruction, batch, group)
 
 
 def elect(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -57,7 +58,7 @@ def elect(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 def map_address(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """`mapa`. A cluster is one block, so the only rank is that of the thread's own."""
-    address, rank = (group.values[number] for number in instruction.operands)
+    address, rank = group.operands(instruction)
     if (ranks := group.pick(rank)).any():
         k = np.flatnonzero(ranks)[0]
         what = f"asks for an address in block {ranks[k]} of its cluster, which has only one"
@@ -66,14 +67,8 @@ def map_address(instruction: Instruction, batch: Batch, group: Group) -> Value:
     return address
 
 
-def acting(instruction: Instruction, group: Group) -> tuple[Ints, list[Ints]]:
+def active_operands(instruction: Instruction, group: Group) -> tuple[Ints, list[Ints]]:
     """The lanes whose predicate holds, if the op has one, and their integer operands."""
-    columns = [group.pick(group.values[number]) for number in instruction.operands]
+    columns = group.picked_operands(instruction)
     chosen = columns.pop() if "predicated" in instruction.attributes else slice(None)
     return group.lanes[chosen], [each[chosen].astype(np.int64) for each in columns]
-
-
-def alike(keys: Ints) -> list[Ints]:
-    """The positions of each distinct key."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

@@ -1,0 +1,55 @@
+"""Logical time, and the *stamps* with which shadow memory records who made an access, and when.
+
+A stamp is one int64:
+
+    | block (23 bits) | thread (10 bits) | time (30 bits) |
+
+Blocks are numbered in the order in which they start. The block and the thread together are the
+thread's *serial*.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from playground import limits
+from playground.sim.program import Instruction
+from playground.sim.shadow import Shadow
+from playground.sim.values import Ints
+
+TIME_BITS = 30
+TIME_MASK = (1 << TIME_BITS) - 1
+MOST_BLOCKS = 1 << 23
+# Where many threads touch a cell, only the highest and the lowest are kept, in a table for each.
+# The stamps in a table are XORed with its entry here, so that in both the largest value wins.
+ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME_BITS}
+# The kinds of access that shadow memory records. An "async write" is one that no wait has covered
+# yet, and a "silent store" writes the bits that are there already.
+USES = "read", "atomic", "atomic read"
+KINDS = "async write", "write", "silent store", *USES
+
+
+class Timeline:
+    """A logical clock that ticks at each access and each barrier."""
+
+    def __init__(self) -> None:
+        self.history: list[Instruction | None] = [None]  # The access that was made at each time.
+
+    @property
+    def time(self) -> int:
+        return len(self.history) - 1
+
+    def tick(self, access: Instruction | None) -> int:
+        self.history.append(access)
+        return len(self.history) - 1
+
+
+def recorded(
+    shadow: Shadow, index: Ints, kinds: tuple[str, ...]
+) -> Iterator[tuple[str, Ints, Ints, Ints]]:
+    """For each table of these kinds: its kind, the table, and the cells' serials and times."""
+    for kind in kinds:
+        for name, inversion in ((kind, 0), *((f"{end} {kind}", x) for end, x in ENDS.items())):
+            if (table := shadow.tables.get(name)) is not None:
+                stamps = table[index] ^ inversion
+                yield kind, table, stamps >> TIME_BITS, stamps & TIME_MASK
