@@ -8,7 +8,7 @@ from playground.frontend.tracer import Tracer
 from playground.fusion import in_kernel
 from playground.fusion.fused import fuse
 from playground.fusion.graph.builder import active_builder
-from playground.fusion.tracing.facades import Facade
+from playground.fusion.tracing.facades import Facade, check_call
 
 
 class FacadeOp(Facade):
@@ -26,7 +26,7 @@ class FacadeOp(Facade):
 
     __module__ = "playground"
 
-    def __call__(self, /, *inputs: Any, **attrs: Any) -> Any:
+    def __call__(self, /, *inputs: object, **attrs: object) -> Any:
         """One result, or a tuple if there are several. On arrays, it runs as a fused function."""
         if active_builder():
             return super().__call__(*inputs, **attrs)
@@ -34,9 +34,9 @@ class FacadeOp(Facade):
         return facade_op(self, inputs, attrs, out=out)
 
     def _call_in_kernel(self, tracer: Tracer, /, *inputs: object, **attrs: object) -> object:
-        return in_kernel.emit(tracer, self, inputs, self._check(inputs, attrs))
+        return in_kernel.emit(tracer, self, inputs, check_call(self, inputs, attrs))
 
 
 @fuse
-def facade_op(op: Any, inputs: Any, attrs: Any) -> Any:
+def facade_op(op: Facade, inputs: tuple[object, ...], attrs: dict[str, object]) -> object:
     return op(*inputs, **attrs)

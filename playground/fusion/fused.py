@@ -11,6 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from playground import dtypes
 from playground.errors import CompileError, Error
 from playground.frontend import declarations, source
 from playground.frontend.declarations import Mismatch
@@ -22,7 +23,7 @@ from playground.fusion.launchers import Call
 from playground.fusion.options import Options
 from playground.fusion.program import FusedProgram
 from playground.fusion.tracing.arguments import Arguments, fill, map_leaves
-from playground.language import dims, dtypes
+from playground.language import dims
 from playground.language.generics import TensorAnnotation
 from playground.ops import _host
 from playground.runtime import binding, selection

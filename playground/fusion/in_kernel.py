@@ -1,73 +1,77 @@
-"""A facade op in a kernel. Its expansion rides along in a region, until a pass chooses."""
+"""A facade op in a kernel. The op holds its expansion in a region, until a pass replaces it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from mlir import ir
 
 from playground.errors import CompileError
 from playground.frontend import calls
 from playground.frontend.tracer import Tracer
-from playground.fusion.tracing import attributes
-from playground.fusion.tracing.facades import Attrs, Facade, Meta, one_or_all, require_count
+from playground.fusion.graph.nodes import Attrs
+from playground.fusion.tracing import attributes, facades
+from playground.fusion.tracing.facades import Facade, Meta
+from playground.ir.attributes import FACADE
+from playground.ir.constants import ir_type
 from playground.language import scope, tiles
 from playground.language.casts import cast
 from playground.language.tiles import Tile
 from playground.language.values import Scalar, describe, number_type
-from playground.passes.expand_facades import MARK, YIELD
+from playground.passes.expand_facades import YIELD
 
 
-def emit(tracer: Tracer, op: Facade, inputs: Sequence[Any], attrs: Attrs) -> Any:
+def emit(tracer: Tracer, op: Facade, inputs: Sequence[object], attrs: Attrs) -> object:
+    """Emit the op, and return its result, or a tuple of them. The attributes have been checked."""
     operands = [
         each if isinstance(each, Tile) else cast(each, number_type(each, op.name).settled)
         for each in inputs
     ]
-    metas = op._infer([Meta(each.dtype, getattr(each, "shape", ())) for each in operands], attrs)
+    types = [Meta(each.dtype, getattr(each, "shape", ())) for each in operands]
+    metas = facades.infer_results(op, types, attrs)
     expandable = hasattr(op, "expand")
     created = ir.Operation.create(
         op.name,
         [_type_of(op, meta) for meta in metas],
         [each.ir for each in operands],
-        attributes.to_mlir(attrs) | {MARK: ir.UnitAttr.get()},
+        attributes.to_mlir(attrs) | FACADE.entry(),
         # MLIR takes an unknown op with exactly one region for a symbol table, and would look in
         # it for the hooks that the expansion calls. So a second one stays empty.
-        regions=2 * expandable,
+        regions=2 if expandable else 0,
     )
     if expandable:
         tracer.guards.watch((id(op), "expand"), functools.partial(getattr, op, "expand"))
         block = created.regions[0].blocks.append(*(each.ir.type for each in operands))
         with ir.InsertionPoint(block):
             # A Python number stays one, so that it takes the type of what it meets.
-            stand_ins = [
+            arguments = [
                 given if _is_weak(given) else _wrap(argument, operand)
                 for given, operand, argument in zip(inputs, operands, block.arguments, strict=True)
             ]
-            results = op._expand(functools.partial(calls.call, tracer), stand_ins, attrs)
-            require_count(op, results, len(metas))
+            call = functools.partial(calls.call, tracer)
+            results = facades.call_expand(op, call, arguments, attrs, len(metas))
             fitted = [_fit(op, *pair).ir for pair in zip(results, metas, strict=True)]
             ir.Operation.create(YIELD, operands=fitted)
-    return one_or_all([_wrap(*pair) for pair in zip(created.results, metas, strict=True)])
+    return facades.one_or_all([_wrap(*pair) for pair in zip(created.results, metas, strict=True)])
 
 
-def _is_weak(value: Any) -> bool:
+def _is_weak(value: object) -> bool:
     return not isinstance(value, Tile) and number_type(value).weak
 
 
-def _wrap(value: ir.Value, like: Any) -> Tile | Scalar:
+def _wrap(value: ir.Value, like: Tile | Scalar | Meta) -> Tile | Scalar:
     return (Tile if isinstance(value.type, ir.VectorType) else Scalar)(value, like.dtype)
 
 
 def _type_of(op: Facade, meta: Meta) -> ir.Type:
     if not meta.shape:
-        return meta.dtype.ir_type()
+        return ir_type(meta.dtype)
     scope.require_tile_kernel(f"{op.name}, with a result of shape {meta.shape},")
     return tiles.tile_type(tiles.require_shape(meta.shape), meta.dtype)
 
 
-def _fit(op: Facade, result: Any, meta: Meta) -> Tile | Scalar:
+def _fit(op: Facade, result: object, meta: Meta) -> Tile | Scalar:
     if meta.shape:
         return tiles.spread(result, tiles.require_shape(meta.shape), meta.dtype)
     if isinstance(result, Tile):

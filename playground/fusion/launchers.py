@@ -13,10 +13,10 @@ from typing import Any
 
 from playground.fusion import memory
 from playground.fusion.codegen import kernels, tiling
-from playground.fusion.codegen.coalescing import Arrangement, arrange
-from playground.fusion.codegen.domain import Recipe
+from playground.fusion.codegen.coalescing import LoopNest, coalesce
+from playground.fusion.codegen.domain import KernelSpec
 from playground.fusion.graph import elementwise
-from playground.fusion.graph.nodes import CONSTANT, LAUNCH, NUMBER, REARRANGE, RESHAPE, Node, Value
+from playground.fusion.graph.nodes import Node, Op, Value
 from playground.fusion.graph.sizes import Bindings, value_of
 from playground.fusion.options import Options
 from playground.fusion.passes.groups import Group, Read
@@ -54,25 +54,25 @@ class Call:
     def read(self, value: Value) -> Any:
         """An array, a view of one, or a number."""
         node = value.node
-        if node is None or node.op not in (CONSTANT, NUMBER, REARRANGE):
+        if node is None or node.op not in (Op.CONSTANT, Op.NUMBER, Op.REARRANGE):
             return self.arrays[value]
-        if node.op != REARRANGE:
-            return node.attrs["value"] if node.op == CONSTANT else node.payload(self.bindings)
+        if node.op != Op.REARRANGE:
+            return node.attrs["value"] if node.op == Op.CONSTANT else node.payload(self.bindings)
         source = self.read(node.inputs[0])
         steps = [source.strides[axis] if axis >= 0 else 0 for axis in node.attrs["axes"]]
         return source.restrided(self.shape_of(value), steps)
 
 
-class HostStep:
+class HostOp:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.inputs = node.inputs
 
     def run(self, call: Call) -> None:
         node, inputs = self.node, list(map(call.read, self.inputs))
-        if node.op == LAUNCH:
+        if node.op == Op.LAUNCH:
             node.payload(*map(memory.for_launch, [*inputs, *map(call.destination, node.results)]))
-        elif node.op == RESHAPE:
+        elif node.op == Op.RESHAPE:
             call.arrays[node.result] = memory.reshape(inputs[0], call.shape_of(node.result))
         else:
             axis, start = node.attrs["axis"], value_of(node.payload, call.bindings)
@@ -82,7 +82,7 @@ class HostStep:
 
 class _FusedKernel(TileKernel):
     def _bind(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> tuple[Any, list[Any]]:
-        """The code relies on no more alignment than its recipe allows."""
+        """The code relies on no more alignment than its spec allows."""
         bound: Any
         bound, values = super()._bind(args, kwargs, backend)
         allowed = itertools.chain(args[-1].alignments, itertools.repeat(0))
@@ -90,7 +90,7 @@ class _FusedKernel(TileKernel):
         return bound, values
 
 
-class KernelStep:
+class KernelLauncher:
     """A group, with a kernel for each pattern of strides that it has met."""
 
     def __init__(self, group: Group, name: str, sources: Sources, options: Options) -> None:
@@ -103,7 +103,7 @@ class KernelStep:
             *(group.reads(group.matmul) if group.matmul else ()),
             *(read for read in outside if not read.value.weak),
         ]
-        self._numbers = [r.value for r in outside if r.value.node and r.value.node.op == NUMBER]
+        self._numbers = [r.value for r in outside if r.value.node and r.value.node.op == Op.NUMBER]
         self._operands: list[Read] = [*group.written(), *self._loads]
         self.inputs = [read.value for read in self._loads]
         self._arrays_type = _named([read.value for read in self._operands], len(group.stored))
@@ -111,8 +111,8 @@ class KernelStep:
         self._kernel: Kernel = _FusedKernel(_TEMPLATES[group.kind], checked=checked)
         self._kernel.__name__ = name
         self._options = options.for_kernels
-        self._recipes: dict[Hashable, Recipe] = {}
-        self._launches: dict[Hashable, tuple[Launch, Arrangement, Recipe]] = {}
+        self._specs: dict[Hashable, KernelSpec] = {}
+        self._launches: dict[Hashable, tuple[Launch, LoopNest, KernelSpec]] = {}
 
     def run(self, call: Call) -> None:
         arrays = [*map(call.destination, self.group.stored), *(call.arrays[v] for v in self.inputs)]
@@ -122,37 +122,37 @@ class KernelStep:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches.clear()
             self._launches[key] = self._prepare(domain, arrays)
-        launch, arrangement, recipe = self._launches[key]
-        views = self._arrays_type(*arrangement.of(arrays))
-        sizes = tuple(arrangement.sizes[axis] for axis in recipe.pattern.unheld)
-        launch(views, tuple(map(call.read, self._numbers)), sizes, recipe)
+        launch, nest, spec = self._launches[key]
+        views = self._arrays_type(*nest.of(arrays))
+        sizes = tuple(nest.sizes[axis] for axis in spec.pattern.unsized_axes)
+        launch(views, tuple(map(call.read, self._numbers)), sizes, spec)
 
     def _prepare(
         self, domain: list[int], arrays: Sequence[View]
-    ) -> tuple[Launch, Arrangement, Recipe]:
+    ) -> tuple[Launch, LoopNest, KernelSpec]:
         group = self.group
         placed = [(array, read.axes) for array, read in zip(arrays, self._operands, strict=True)]
-        arrangement = arrange(group, domain, placed)
-        pattern, runs, sizes = arrangement.pattern, arrangement.runs, arrangement.sizes
+        nest = coalesce(group, domain, placed)
+        pattern, runs, sizes = nest.pattern, nest.runs, nest.sizes
         known = [
             size if self._fit or all(isinstance(group.domain[axis], int) for axis in run) else None
             for run, size in zip(runs, sizes, strict=True)
         ]
-        alignments = tiling.alignments(group, pattern, arrangement.of(arrays))
+        alignments = tiling.alignments(group, pattern, nest.of(arrays))
         tile, options = tiling.choose(group, pattern, known, any(alignments))
-        stays = tiling.blocks_stay(group, pattern, tile, any(alignments))
+        persistent = tiling.is_persistent(group, pattern, tile, any(alignments))
         on_gpu = selection.current().backend != "cpu"
-        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), stays
-        if choices not in self._recipes:
-            self._recipes[choices] = Recipe(
+        choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), persistent
+        if choices not in self._specs:
+            self._specs[choices] = KernelSpec(
                 group, self._operands, self._numbers, self._sources, *choices
             )
         extents = (1,) * (len(sizes) - len(tile)) + tile
         counts = zip(map(cdiv, sizes, extents), pattern.looped, strict=True)
         blocks = math.prod(count for count, looped in counts if not looped)
-        blocks = min(blocks, _tiling.processors()) if stays else blocks
+        blocks = min(blocks, _tiling.processors()) if persistent else blocks
         kernel = self._kernel.options(**options | self._options)
-        return kernel[blocks], arrangement, self._recipes[choices]
+        return kernel[blocks], nest, self._specs[choices]
 
 
 def _named(values: Sequence[Value], stored: int) -> Any:

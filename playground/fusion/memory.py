@@ -9,7 +9,7 @@ import numpy as np
 
 from playground.backends import strides
 from playground.backends.abi import Array
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 from playground.ops import _host
 from playground.runtime import arrays, foreign, selection
 from playground.runtime.device_array import DeviceArray

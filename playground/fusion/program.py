@@ -11,9 +11,9 @@ from typing import Any
 
 from playground.fusion import memory
 from playground.fusion.graph.builder import Builder
-from playground.fusion.graph.nodes import LAUNCH, Graph, Node, Value
+from playground.fusion.graph.nodes import Graph, Node, Op, Value
 from playground.fusion.graph.sizes import Bindings
-from playground.fusion.launchers import Call, HostStep, KernelStep
+from playground.fusion.launchers import Call, HostOp, KernelLauncher
 from playground.fusion.options import Options
 from playground.fusion.passes import expansion, from_mlir, partition, to_mlir
 from playground.fusion.passes.groups import Group, source_of
@@ -52,9 +52,9 @@ class FusedProgram:
                 "expand-graph", expansion.expand, expansion.ABOUT, note, to_mlir.print_graph, graph
             )
 
-        graph = trace.with_own_outputs(builder, graph)
+        graph = trace.copy_aliased_outputs(builder, graph)
         steps = partition.fuse(graph)
-        launches = [step for step in steps if isinstance(step, Group) or step.op == LAUNCH]
+        launches = [step for step in steps if isinstance(step, Group) or step.op == Op.LAUNCH]
         self.reasons = [why for step in launches if launches[1:] for why in _reasons(step)]
         ops = _count(sum(not each.weak for node in graph.nodes for each in node.results[:1]), "op")
         note = ". ".join([f"{ops} became {_count(len(launches), 'kernel')}", *self.reasons])
@@ -68,9 +68,9 @@ class FusedProgram:
             # of 0, and for a large y the exp of that overflows.
             options = Options({"fma": False} | options.given)
         self._steps = [
-            HostStep(step)
+            HostOp(step)
             if isinstance(step, Node)
-            else KernelStep(step, _name(graph, step, launches), self.sources, options)
+            else KernelLauncher(step, _name(graph, step, launches), self.sources, options)
             for step in steps
         ]
         self._last_read = {source_of(v): step for step in self._steps for v in step.inputs}
@@ -111,7 +111,7 @@ class FusedProgram:
 
     def is_read(self, value: Value) -> bool:
         """Whether a step reads this value back, or something other than our kernels writes it."""
-        return value in self._last_read or (value.node is not None and value.node.op == LAUNCH)
+        return value in self._last_read or (value.node is not None and value.node.op == Op.LAUNCH)
 
     def run(self, call: Call) -> list[View]:
         for step in self._steps:

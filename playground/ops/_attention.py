@@ -15,7 +15,7 @@ import numpy as np
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
-from playground.language.dtypes import i32, i64, u32
+from playground.dtypes import i32, i64, u32
 from playground.language.maths import exp, fma
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store

@@ -14,8 +14,9 @@ import numpy as np
 from playground.backends import strides
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes, generics
-from playground.language.dtypes import DType
+from playground import dtypes
+from playground.language import generics
+from playground.dtypes import DType
 from playground.ops._copy import copy
 from playground.runtime import arrays, selection
 from playground.runtime.device_array import DeviceArray

@@ -6,7 +6,7 @@ from typing import Any
 
 from playground.frontend.declarations import Mismatch
 from playground.language.arithmetic import cdiv, minimum
-from playground.language.dtypes import u32
+from playground.dtypes import u32
 from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot, sum_type, zeros
 from playground.language.tile_memory import load, store

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 import playground as pg
-from playground.language import dtypes
+from playground import dtypes
 from tests.kit import FLOATS
 
 TOLERANCE = {pg.f16: 2e-3, pg.bf16: 2e-2, pg.f32: 2e-5, pg.f64: 1e-12, pg.i32: 0}

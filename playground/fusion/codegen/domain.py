@@ -1,4 +1,4 @@
-"""A fused kernel's view of its arrays: which tile of each belongs to a block, and where it ends."""
+"""The iteration domain, as a kernel sees it: which tile of each array belongs to a block."""
 
 from __future__ import annotations
 
@@ -8,53 +8,64 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from playground.dtypes import DType, i64
 from playground.frontend import calls
 from playground.frontend.tracer import Tracer
-from playground.fusion.codegen.coalescing import Pattern
+from playground.fusion.codegen.coalescing import AccessPattern
 from playground.fusion.graph.nodes import Value
 from playground.fusion.passes.groups import Group, Read
 from playground.language import tile_maths, tiles
 from playground.language.arithmetic import cdiv
-from playground.language.dtypes import DType, i64
+from playground.language.tensors import Tensor
 from playground.language.tile_memory import load, store
+from playground.language.values import Scalar
 from playground.language.views import product
 from playground.ops._matmul import by_groups
 from playground.sources import Sources
 
-Position = dict[int, Any]  # For each axis, the index of an element, or along a tile's, of a tile.
+Index = Scalar | int
+# An index for each axis. Along the tile's own axes it counts tiles, and elsewhere elements.
+Position = dict[int, Index]
 
 
 @dataclass(eq=False)
-class Recipe:
-    """The compile-time argument of a fused kernel. Calling it there gives the Domain."""
+class KernelSpec:
+    """All that a fused kernel's code depends on. The kernel calls it to get its `Domain`."""
 
     group: Group
     operands: Sequence[Read]  # In the order of the kernel's arrays.
     numbers: Sequence[Value]
     sources: Sources
-    pattern: Pattern
+    pattern: AccessPattern
     runs: Sequence[Sequence[int]]
     tile: tuple[int, ...]
     alignments: tuple[int, ...]  # Empty on the CPU.
-    stays: bool  # Whether a block goes on to other tiles.
+    persistent: bool  # Whether each block loops over many tiles.
 
-    def _call_in_kernel(self, tracer: Tracer, arrays: Any, numbers: Any, sizes: Any) -> Domain:
+    def _call_in_kernel(self, tracer: Tracer, *arguments: Any) -> Domain:
         for label, text in self.sources.functions.items():
             tracer.sources.functions.setdefault(label, text)
-        return Domain(tracer, self, arrays, numbers, sizes)
+        return Domain(tracer, self, *arguments)
 
 
 class Domain:
-    """`blocks` share out some of the axes, and each takes `steps` along the rest."""
+    """A kernel's axes, cut into tiles. There are `blocks` blocks, and each loops for `steps`."""
 
-    def __init__(self, tracer: Tracer, recipe: Recipe, arrays: Any, numbers: Any, sizes: Any):
-        self.tracer, self.recipe, self.numbers = tracer, recipe, numbers
-        pattern = recipe.pattern
+    def __init__(
+        self,
+        tracer: Tracer,
+        spec: KernelSpec,
+        arrays: Sequence[Tensor],
+        numbers: Sequence[Scalar],
+        sizes: Sequence[Index],
+    ) -> None:
+        self.tracer, self.spec, self.numbers = tracer, spec, numbers
+        pattern = spec.pattern
         self._arrays = list(zip(arrays, pattern.accesses, strict=True))
         self._first = len(pattern.looped) - pattern.tiled  # The first axis of the tile.
-        self._extents = (1,) * self._first + recipe.tile
-        self.tile_shape = recipe.tile[:2]
-        self._sizes = dict(zip(pattern.unheld, sizes, strict=True))
+        self._extents = (1,) * self._first + spec.tile
+        self.tile_shape = spec.tile[:2]
+        self._sizes = dict(zip(pattern.unsized_axes, sizes, strict=True))
         for array, access in reversed(self._arrays):
             self._sizes |= {
                 k: n for k, n in zip(access.order, array.shape, strict=True) if k is not None
@@ -76,22 +87,25 @@ class Domain:
         """Which of the tile's own axes is the one that a block loops along."""
         return self.looped[-1] - self._first
 
-    def position_of(self, block: Any) -> Position:
+    def position_of(self, block: Index) -> Position:
         """Which tile the block with this number computes."""
-        if not (self.recipe.group.matmul and self.recipe.alignments):
+        if not (self.spec.group.matmul and self.spec.alignments):
             return self.unravel(block, self._shared)
         *batch, m, n = self._shared
         place = calls.call(self.tracer, by_groups, [block, self._counts[m], self._counts[n]], {})
         matrix, i, j = map(i64, place)
         return self.unravel(matrix, batch) | {m: i, n: j}
 
-    def unravel(self, index: Any, axes: Sequence[int]) -> Position:
+    def unravel(self, index: Index, axes: Sequence[int]) -> Position:
+        """Split a flat, row-major index into an index for each of these axes."""
         position = {}
         for axis in axes[:0:-1]:
             index, position[axis] = index // self._counts[axis], index % self._counts[axis]
         return position | dict.fromkeys(axes[:1], index)
 
-    def _place(self, number: int, position: Position) -> tuple[Any, Any, Any]:
+    def _place(
+        self, number: int, position: Position
+    ) -> tuple[Tensor, tuple[Index, ...], tuple[int, ...]]:
         """An operand's matrix or vector, and the index and the shape of a tile in it."""
         array, access = self._arrays[number]
         inner = access.order[len(access.outer) :]
@@ -100,31 +114,31 @@ class Domain:
         view = array[tuple(position[axis] for axis in access.outer)] if access.outer else array
         return view, index, shape
 
-    def load(self, number: int, position: Position) -> Any:
+    def load(self, number: int, position: Position) -> object:
         """A tile of an operand, or a number if that is all that the tile would hold."""
         (view, index, shape), (_, access) = self._place(number, position), self._arrays[number]
         if all(axis is None for axis in access.inner):
             return view[index]
-        return load(view, index, shape).T if access.flipped else load(view, index, shape)
+        return load(view, index, shape).T if access.transposed else load(view, index, shape)
 
-    def store(self, number: int, position: Position, value: Any, dtype: DType) -> None:
+    def store(self, number: int, position: Position, value: object, dtype: DType) -> None:
         (view, index, shape), (_, access) = self._place(number, position), self._arrays[number]
-        tile = tiles.spread(value, shape[::-1] if access.flipped else shape, dtype)
-        store(view, index, tile.T if access.flipped else tile)
+        tile = tiles.spread(value, shape[::-1] if access.transposed else shape, dtype)
+        store(view, index, tile.T if access.transposed else tile)
 
     def axes_of(self, read: Read) -> list[int]:
         """The kernel's axes that a value runs along."""
-        return [axis for axis, run in enumerate(self.recipe.runs) if run and run[0] in read.axes]
+        return [axis for axis, run in enumerate(self.spec.runs) if run and run[0] in read.axes]
 
     def indices(self, axis: int, position: Position) -> Any:
-        """Where along an axis each element of the tile is."""
+        """The index along one axis of each element of the tile."""
         if axis < self._first:
             return position[axis]
         indices = tile_maths.arange(self._extents[axis]) + position[axis] * self._extents[axis]
         return indices[:, None] if axis - self._first < len(self.tile_shape) - 1 else indices
 
-    def inside(self, axes: Sequence[int], position: Position) -> Any:
-        """Whether each element of the tile is short of the end of all these axes."""
+    def inside(self, axes: Sequence[int], position: Position) -> object:
+        """A mask of the tile's elements that are within bounds along all of these axes."""
         ragged = [axis for axis in axes if axis >= self._first]
         tests = [self.indices(axis, position) < self._sizes[axis] for axis in ragged]
         return functools.reduce(operator.and_, tests) if tests else True

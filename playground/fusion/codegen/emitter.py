@@ -5,52 +5,56 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlir import ir
 
+from playground.dtypes import DType
 from playground.frontend import calls
 from playground.frontend.frames import give_name
-from playground.fusion.codegen.domain import Domain, Position
+from playground.fusion.codegen.domain import Domain, Index, Position
 from playground.fusion.graph import elementwise
-from playground.fusion.graph.nodes import CONSTANT, REDUCTIONS, Node
+from playground.fusion.graph.nodes import Node, Op
 from playground.fusion.passes.groups import Read, reduced_axes
-from playground.fusion.passes.to_mlir import location_of_spans
-from playground.fusion.tracing.facades import require_count
+from playground.fusion.passes.to_mlir import location_of_spans, upstream_attributes
+from playground.fusion.tracing.facades import call_expand
 from playground.language import tile_maths, tiles
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast
-from playground.language.dtypes import DType
 from playground.language.scope import traced
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
 
+# The tile or the number that has been emitted for each value.
+Emitted = dict[Read, object]
 _COMBINE = {"pg.sum": operator.add, "pg.max": maximum, "pg.min": minimum}
 
 
 class BlockEmitter:
-    """A value is a tile, or a number if it is the same all over the tile."""
+    """Emits one block's work. The kernels call its public methods while they are traced.
 
-    def __init__(self, domain: Domain, block: Any) -> None:
-        recipe, position = domain.recipe, domain.position_of(block)
-        self._domain, self._position, self._group = domain, position, recipe.group
+    Each value of the group becomes a tile, or a number if it is the same all over the tile.
+    """
+
+    def __init__(self, domain: Domain, block: Index) -> None:
+        spec, position = domain.spec, domain.position_of(block)
+        self._domain, self._position, self._group = domain, position, spec.group
         stores = len(self._group.stored)
-        self._loads = {read: k for k, read in enumerate(recipe.operands) if k >= stores}
-        # What is the same all along the looped axes, and so is computed once.
-        numbers = zip(recipe.numbers, domain.numbers, strict=True)
-        self._fixed: dict[Read, Any] = {Read(value, ()): number for value, number in numbers}
+        self._loads = {read: k for k, read in enumerate(spec.operands) if k >= stores}
+        # The values that do not change as the block loops, and so are computed once.
+        numbers = zip(spec.numbers, domain.numbers, strict=True)
+        self._invariant: Emitted = {Read(value, ()): number for value, number in numbers}
         self.stores_whole_rows = any(map(self._varies, self._group.written()))
         self.precision = self._group.matmul.attrs.get("precision") if self._group.matmul else None
 
-    def _at(self, step: Any) -> Position:
+    def _at(self, step: Index) -> Position:
         return self._position | self._domain.unravel(step, self._domain.looped)
 
     def _varies(self, read: Read) -> bool:
         return any(axis in self._group.reduced for axis in read.axes)
 
-    def _store(self, varying: bool, position: Position, known: dict[Read, Any]) -> None:
+    def _store(self, varying: bool, position: Position, known: Emitted) -> None:
         written = enumerate(self._group.written())
         results = {number: read for number, read in written if self._varies(read) == varying}
         self._evaluate(list(results.values()), position, known)
@@ -58,29 +62,30 @@ class BlockEmitter:
             self._domain.store(number, position, known[read], read.value.dtype)
 
     def store_results(self) -> None:
-        self._store(False, self._position, self._fixed)
+        """Store the results that do not vary along the looped axes, and prepare for the others."""
+        self._store(False, self._position, self._invariant)
         self._hoist([read for read in self._group.written() if self._varies(read)])
 
-    def store_rows(self, step: Any) -> None:
-        self._store(True, self._at(step), dict(self._fixed))
+    def store_rows(self, step: Index) -> None:
+        self._store(True, self._at(step), dict(self._invariant))
 
     def zeros(self) -> Tile:
         assert self._group.matmul
         return tile_maths.zeros(self._domain.tile_shape, self._group.matmul.result.dtype)
 
-    def left(self, step: Any) -> Any:
+    def left(self, step: Index) -> Any:
         return self._domain.load(len(self._group.stored), self._at(step))
 
-    def right(self, step: Any) -> Any:
+    def right(self, step: Index) -> Any:
         return self._domain.load(len(self._group.stored) + 1, self._at(step))
 
     def set_product(self, product: Tile) -> None:
         assert self._group.matmul
-        self._fixed[self._group.result_of(self._group.matmul)] = product
+        self._invariant[self._group.result_of(self._group.matmul)] = product
 
     @property
     def rounds(self) -> tuple[tuple[Node, ...], ...]:
-        """Reductions that do not wait for one another share a pass."""
+        """The reductions, by round. Those that do not depend on one another share a loop."""
         depth: dict[Node | None, int] = {}
         for node in self._group.nodes:
             before = (depth.get(read.value.node, 0) for read in self._group.reads(node))
@@ -90,33 +95,35 @@ class BlockEmitter:
         return tuple(tuple(node for node in found if depth[node] == level) for level in levels)
 
     def start(self, reductions: Sequence[Node]) -> tuple[Tile, ...]:
-        """Each element of a tile keeps a partial result, so lanes meet only after the loop."""
+        """A tile of partial results for each reduction. Lanes are combined only in `finish`."""
         self._hoist([self._group.reads(node)[0] for node in reductions])
         return tuple(
-            tile_maths.full(self._domain.tile_shape, _neutral(n), _partial_type(n))
+            tile_maths.full(self._domain.tile_shape, _identity(n), _partial_type(n))
             for n in reductions
         )
 
-    def accumulate(self, reductions: Sequence[Node], partial: Any, step: Any) -> tuple[Tile, ...]:
-        position, known = self._at(step), dict(self._fixed)
+    def accumulate(
+        self, reductions: Sequence[Node], partial: Sequence[Tile], step: Index
+    ) -> tuple[Tile, ...]:
+        position, known = self._at(step), dict(self._invariant)
         reads = [self._group.reads(node)[0] for node in reductions]
         self._evaluate(reads, position, known)
         inside, updated = self._domain.inside(self._domain.looped, position), []
         for node, read, before in zip(reductions, reads, partial, strict=True):
             with _located(node):
-                terms = where(inside, before.dtype(known[read]), before.dtype(_neutral(node)))
+                terms = where(inside, before.dtype(known[read]), before.dtype(_identity(node)))
                 updated.append(_COMBINE[node.op](before, terms))
         return tuple(updated)
 
-    def finish(self, reductions: Sequence[Node], partial: Any) -> None:
+    def finish(self, reductions: Sequence[Node], partial: Sequence[Tile]) -> None:
         axis = self._domain.reduced_axis
         for node, tile in zip(reductions, partial, strict=True):
             with _located(node):
                 total = getattr(tile_maths, node.op.removeprefix("pg."))(tile, axis, keepdims=True)
-                self._fixed[self._group.result_of(node)] = node.result.dtype(total)
+                self._invariant[self._group.result_of(node)] = node.result.dtype(total)
 
-    def _needed(self, wanted: Sequence[Read], known: dict[Read, Any]) -> list[Read]:
-        """What must be found to have `wanted`, each after what it is computed from."""
+    def _needed(self, wanted: Sequence[Read], known: Emitted) -> list[Read]:
+        """The values that `wanted` needs and `known` lacks, each after its own inputs."""
         order: dict[Read, None] = {}
         pending = [(read, False) for read in reversed(wanted)]
         while pending:
@@ -131,13 +138,16 @@ class BlockEmitter:
         return list(order)
 
     def _hoist(self, wanted: Sequence[Read]) -> None:
-        fixed = [read for read in self._needed(wanted, self._fixed) if not self._varies(read)]
-        self._evaluate(fixed, self._position, self._fixed)
+        """Emit now, before the loop, the parts of `wanted` that are the same in each iteration."""
+        invariant = [
+            read for read in self._needed(wanted, self._invariant) if not self._varies(read)
+        ]
+        self._evaluate(invariant, self._position, self._invariant)
 
-    def _evaluate(self, wanted: Sequence[Read], position: Position, known: dict[Read, Any]) -> None:
+    def _evaluate(self, wanted: Sequence[Read], position: Position, known: Emitted) -> None:
         for read in self._needed(wanted, known):
             node = read.value.node
-            if node and node.op == CONSTANT:
+            if node and node.op == Op.CONSTANT:
                 known[read] = node.attrs["value"]
             elif node in self._group.members:
                 with _located(node):
@@ -148,15 +158,15 @@ class BlockEmitter:
             if read.value.name:
                 give_name(known[read], read.value.name)
 
-    def _apply(self, node: Node, args: list[Any], position: Position) -> Any:
-        if node.op in (elementwise.CAST, elementwise.COPY, *REDUCTIONS):
+    def _apply(self, node: Node, args: list[object], position: Position) -> object:
+        if node.op in (Op.CAST, Op.COPY, *Op.REDUCTIONS):
             return args[0]  # The reductions that come here are of one element.
         axes = self._domain.axes_of(self._group.result_of(node))
-        if node.op == elementwise.ARANGE:
+        if node.op == Op.ARANGE:
             return sum(self._domain.indices(axis, position) for axis in axes)
-        if node.op == elementwise.EACH:
+        if node.op == Op.MAP:
             inside = self._domain.inside(axes, position)
-            return self._by_element(node, inside, args)
+            return self._map(node, inside, args)
         if not node.op.startswith("pg."):
             return _upstream(node, args)
         if elementwise.can_fail(node) and isinstance(args[1], Tile):
@@ -165,38 +175,34 @@ class BlockEmitter:
             args[1] = where(inside, args[1], args[1].dtype(1))
         return elementwise.FUNCTIONS[node.op.removeprefix("pg.")](*args)
 
-    def _by_element(self, node: Node, inside: Any, args: Sequence[Any]) -> Any:
+    def _map(self, node: Node, inside: object, args: Sequence[object]) -> object:
+        """Trace a facade's `expand` on one element. It is not run on a tile's padding."""
         (op, attrs, count), dtype = node.payload, node.result.dtype
+        call = functools.partial(calls.call, self._domain.tracer)
 
-        def expansion(*elements: Any) -> Any:
-            results = op._expand(
-                functools.partial(calls.call, self._domain.tracer), elements, attrs
-            )
-            require_count(op, results, count)
+        def expansion(*elements: object) -> object:
+            results = call_expand(op, call, elements, attrs, count)
             return dtype(results[node.attrs["result"]])
 
-        def one(*elements: Any) -> Any:
-            return calls.call(
-                self._domain.tracer, _unless_padding, [expansion, dtype, *elements], {}
-            )
+        def one(*elements: object) -> object:
+            return call(_unless_padding, [expansion, dtype, *elements], {})
 
-        every = [inside, *args]
-        return tiles.each_element(one, every) if Tile in map(type, every) else one(*every)
+        return _each_element(one, [inside, *args])
 
 
 @traced
-def _unless_padding(function: Any, dtype: DType, inside: Any, *elements: Any) -> Any:
+def _unless_padding(
+    function: Callable[..., object], dtype: DType, inside: object, *elements: object
+) -> object:
     return function(*elements) if inside else dtype(0)
 
 
-@contextmanager
-def _located(node: Node) -> Iterator[None]:
-    """Ops made here point at the user's line, not at that of our kernel."""
-    with location_of_spans(node.spans, ir.Location.current):
-        yield
+def _located(node: Node) -> ir.Location:
+    """Within `with`, new ops point at the user's line and not at that of our kernel."""
+    return location_of_spans(node.spans, ir.Location.current)
 
 
-def _convert(value: Any, dtype: DType) -> Any:
+def _convert(value: object, dtype: DType) -> object:
     if isinstance(value, Tile):
         return value if value.dtype is dtype else dtype(value)
     return cast(value, dtype) if isinstance(value, Scalar) else dtype(value)
@@ -207,22 +213,24 @@ def _partial_type(node: Node) -> DType:
     return tile_maths.sum_type(dtype) if dtype.is_float else dtype
 
 
-def _neutral(node: Node) -> Any:
+def _identity(node: Node) -> float:
     dtype = node.result.dtype
     lowest, highest = (-math.inf, math.inf) if dtype.is_float else dtype.bounds
     return {"pg.sum": 0, "pg.max": lowest, "pg.min": highest}[node.op]
 
 
-def _upstream(node: Node, args: Sequence[Any]) -> Any:
+def _upstream(node: Node, args: Sequence[object]) -> object:
     """An op of the arith or the math dialect, which a user's pass put in the graph."""
 
-    def one(*elements: Any) -> Scalar:
+    def one(*elements: object) -> Scalar:
         pairs = zip(elements, node.inputs, strict=True)
         operands = [cast(element, value.dtype).ir for element, value in pairs]
-        attrs = {name: ir.Attribute.parse(text) for name, text in node.payload.items()}
-        dtype = node.result.dtype
-        return Scalar(
-            ir.Operation.create(node.op, [dtype.ir_type()], operands, attrs).result, dtype
-        )
+        attrs = upstream_attributes(node)
+        op = ir.Operation.create(node.op, [node.result.dtype.ir_type()], operands, attrs)
+        return Scalar(op.result, node.result.dtype)
 
-    return tiles.each_element(one, args) if Tile in map(type, args) else one(*args)
+    return _each_element(one, args)
+
+
+def _each_element(function: Callable[..., object], args: Sequence[object]) -> object:
+    return tiles.each_element(function, args) if Tile in map(type, args) else function(*args)

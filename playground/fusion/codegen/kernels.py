@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from playground.fusion.codegen.emitter import BlockEmitter
 from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot
 from playground.ops._host import Const
 
 
-def fused_elementwise(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
-    block = BlockEmitter(recipe(arrays, numbers, sizes), block_id())
+def fused_elementwise(arrays: object, numbers: object, sizes: object, spec: Const) -> None:
+    block = BlockEmitter(spec(arrays, numbers, sizes), block_id())
     block.store_results()
 
 
-def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
-    domain = recipe(arrays, numbers, sizes)
+def fused_matmul(arrays: object, numbers: object, sizes: object, spec: Const) -> None:
+    domain = spec(arrays, numbers, sizes)
     # On Hopper one block stays on each SM, and loads for its next tile during this one's epilogue.
-    for number in range(block_id(), domain.blocks, grid_dim()) if recipe.stays else (block_id(),):
+    for number in (
+        range(block_id(), domain.blocks, grid_dim()) if spec.persistent else (block_id(),)
+    ):
         block = BlockEmitter(domain, number)
         acc = block.zeros()
         for k in range(domain.steps):
@@ -27,9 +27,9 @@ def fused_matmul(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
         block.store_results()
 
 
-def fused_rows(arrays: Any, numbers: Any, sizes: Any, recipe: Const) -> None:
+def fused_rows(arrays: object, numbers: object, sizes: object, spec: Const) -> None:
     """A block passes over its rows once for each round of reductions, and once more to store."""
-    domain = recipe(arrays, numbers, sizes)
+    domain = spec(arrays, numbers, sizes)
     block = BlockEmitter(domain, block_id())
     for reductions in block.rounds:
         partial = block.start(reductions)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from playground.backends import variants
 from playground.backends.nvidia.tiles.machine import Rows
-from playground.fusion.codegen.coalescing import Pattern
+from playground.fusion.codegen.coalescing import AccessPattern
 from playground.fusion.passes.groups import Group
 from playground.language.tile_maths import sum_type
 from playground.ops import _tiling
@@ -19,14 +19,15 @@ from playground.runtime.views import View
 _TYPICAL_SIDE, _TYPICAL_SIDE_IN_BATCH, _TYPICAL_BATCH = 2048, 128, 64
 
 
-def alignments(group: Group, pattern: Pattern, views: Sequence[View]) -> tuple[int, ...]:
-    """For each array, the most that the code is to rely on.
+def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> tuple[int, ...]:
+    """For each array, the most alignment that the code may rely on, as `Rows` flags.
 
-    A GPU has quicker code for rows that start and end on multiples of 16 bytes. Left to itself, the
-    compiler would build again for each mixture of such arrays. Here it is all of them or none.
+    A GPU has quicker code for rows that start and end on multiples of 16 bytes. The compiler would
+    build again for each mixture of aligned and unaligned arrays, so here either all count as
+    aligned or none does.
     """
     if pattern.tiled == 1:
-        return tuple(Rows.ALIGNED * (view.ndim == 1) for view in views)
+        return tuple(Rows.ALIGNED if view.ndim == 1 else 0 for view in views)
     found = variants.rows_of([view.array for view in views], selection.current().backend)
     wide = [
         access.inner[-1] is not None and view.array.type.layout != "strided"
@@ -35,11 +36,13 @@ def alignments(group: Group, pattern: Pattern, views: Sequence[View]) -> tuple[i
     stores = len(group.stored)
     deciding = range(stores, stores + 2) if group.matmul else range(len(views))
     quick = all(found[k] == Rows.BEST if wide[k] else not group.matmul for k in deciding)
-    return tuple(Rows.BEST * (quick and each) for each in wide)
+    return tuple(Rows.BEST if quick and each else 0 for each in wide)
 
 
-def choose(group: Group, pattern: Pattern, sizes: Sequence[int | None], aligned: bool) -> Tiles:
-    """A size is None if the choice must not depend on it."""
+def choose(
+    group: Group, pattern: AccessPattern, sizes: Sequence[int | None], aligned: bool
+) -> Tiles:
+    """The tile and the kernel's options. A size is None if the choice must not depend on it."""
     *outer, last = sizes[-pattern.tiled :]
     if group.matmul:
         count = math.prod(_TYPICAL_BATCH if size is None else size for size in sizes[:-3])
@@ -57,16 +60,16 @@ def choose(group: Group, pattern: Pattern, sizes: Sequence[int | None], aligned:
     volume = 1024 if group.reduced else volume
     if not outer:
         return Tiles((tile_size(last or volume, volume),), options)
-    turned = any(access.flipped for access in pattern.accesses)
-    width = math.isqrt(volume) if turned else volume // 8 if group.reduced else volume // 16
-    if last is not None and not turned:  # A whole row, if the sizes are there to say it fits.
+    transposes = any(access.transposed for access in pattern.accesses)
+    width = math.isqrt(volume) if transposes else volume // 8 if group.reduced else volume // 16
+    if last is not None and not transposes:  # A whole row, if the sizes are there to say it fits.
         width = volume if pattern.looped[-1] or not group.reduced else width
     width = tile_size(last or width, width, 8)
     return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
 
 
-def blocks_stay(group: Group, pattern: Pattern, tile: Sequence[int], aligned: bool) -> bool:
-    """Whether each block takes many tiles. That pays where other warps load for it: on Hopper."""
+def is_persistent(group: Group, pattern: AccessPattern, tile: Sequence[int], aligned: bool) -> bool:
+    """Whether each block loops over many tiles. That pays where other warps load for it."""
     chip = _tiling.chip()
     if not (group.matmul and aligned and chip and chip.capability == 90 and tile[0] == 128):
         return False

@@ -1,4 +1,4 @@
-"""The graph being built, which ops reach without passing it around."""
+"""The builder of the graph being traced. Ops find it through `current_builder()`."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from playground import limits
+from playground.dtypes import DType
 from playground.errors import CompileError, Error
 from playground.frontend import source
-from playground.fusion.graph.nodes import Extent, Graph, Node, Shape, Value
+from playground.fusion.graph.nodes import Attrs, Extent, Graph, Node, Shape, Value
 from playground.fusion.graph.sizes import Sizes
 from playground.language import dims, dispatch
-from playground.language.dtypes import DType
 from playground.runtime.kernel import rehearsal
 from playground.sources import Sources, Span
 
+_T = TypeVar("_T")
 _current: ContextVar[Builder | None] = ContextVar("graph_builder", default=None)
 _OUR_PACKAGES = ("playground.fusion", "playground.language", "playground.ops", "contextlib")
 # What Python raises at a mistake. An exception of the user's own class passes through as it is.
@@ -41,9 +42,9 @@ class Builder:
         self.sources = Sources()
         self.nodes: list[Node] = []
         # Arrays that the function reads from a global or a closure, by id. They are inputs too.
-        self.captured: dict[int, tuple[Any, Value]] = {}
-        self._outer: list[Span] = []
-        self._base: types.FrameType | None = None
+        self.captured: dict[int, tuple[object, Value]] = {}
+        self._outer: list[Span] = []  # The lines from which the code being run was called.
+        self._base: types.FrameType | None = None  # The frame of the innermost `run`.
 
     def add(
         self,
@@ -51,8 +52,8 @@ class Builder:
         inputs: Sequence[Value],
         dtype: DType,
         shape: Shape,
-        payload: Any = None,
-        **attrs: Any,
+        payload: object = None,
+        **attrs: object,
     ) -> Value:
         """Append an op with one result."""
         return self.append(op, inputs, [Value(dtype, shape)], attrs, payload).result
@@ -62,8 +63,8 @@ class Builder:
         op: str,
         inputs: Sequence[Value],
         results: Sequence[Value],
-        attrs: dict[str, Any],
-        payload: Any = None,
+        attrs: Attrs,
+        payload: object = None,
     ) -> Node:
         if len(self.nodes) >= limits.GRAPH_OPS:
             raise CompileError(
@@ -96,7 +97,7 @@ class Builder:
         return [*filter(None, found), *self._outer]
 
     def label(self, code: types.CodeType) -> str | None:
-        """None for code with no source of its own, such as a comprehension. It still works."""
+        """Register a function's source, and return its label. None if it has no source."""
         with contextlib.suppress(CompileError):
             return self.sources.label(source._source_of(code, code.co_filename).text)
         return None
@@ -111,8 +112,8 @@ class Builder:
             end = len(text.lines[line - text.first_line].encode())
         return Span(label, line, start or 0, end)
 
-    def run(self, outer: Sequence[Span], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function that adds ops, as if from `outer`. Errors quote the user's lines."""
+    def run(self, outer: Sequence[Span], function: Callable[..., _T], /, *args: object) -> _T:
+        """Call a function that adds ops, as if from the lines `outer`. Errors quote user code."""
         before = self._outer, self._base
         self._outer, self._base = list(outer), sys._getframe()
         settings: dict[ContextVar[Any], Any] = {
@@ -123,7 +124,7 @@ class Builder:
         }
         tokens = [variable.set(value) for variable, value in settings.items()]
         try:
-            return function(*args, **kwargs)
+            return function(*args)
         except Exception as error:
             if not isinstance(error, Error) and type(error) not in _PYTHON_ERRORS:
                 raise
@@ -155,7 +156,7 @@ def active_builder() -> Builder | None:
 
 
 def current_builder(owner: Builder | None = None) -> Builder:
-    """The builder at work, which must be `owner` if one is given."""
+    """The builder of the trace in progress, which must be `owner` if one is given."""
     builder = _current.get()
     if builder is None or owner not in (None, builder):
         raise CompileError(

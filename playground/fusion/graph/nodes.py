@@ -5,29 +5,37 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from playground.dtypes import DType, NumberType
 from playground.language.dims import Size
-from playground.language.dtypes import DType, NumberType
 from playground.sources import Span
 
 Extent = Size | int
 Shape = tuple[Extent, ...]
+Attrs = dict[str, Any]
 
-# Python numbers: one written in the function, and one that each call works out.
-CONSTANT, NUMBER = "pg.constant", "pg.number"
-MATMUL = "pg.matmul"
-REDUCTIONS = ("pg.sum", "pg.max", "pg.min")  # Each keeps its reduced axes, with size 1.
-_EXTREMES = ("pg.max", "pg.min", "pg.maximum", "pg.minimum")
-# Its `axes` name the input's axis for each of the result's, or -1 for a new one of size 1.
-REARRANGE = "pg.rearrange"
-# These two change strides on the host, so their input must be in memory.
-RESHAPE, SLICE = "pg.reshape", "pg.slice"
-# A host function that launches kernels of its own.
-LAUNCH = "pg.launch"
+
+class Op:
+    """The names of the graph's own ops. Those of the elementwise functions are NumPy's."""
+
+    CONSTANT = "pg.constant"  # A Python number that is written in the function.
+    NUMBER = "pg.number"  # A Python number that its payload computes for each call.
+    CAST, COPY = (
+        "pg.cast",
+        "pg.copy",
+    )  # They convert and broadcast their input to the result's type.
+    ARANGE = "pg.arange"  # It has no input, and gives each element its own index.
+    MAP = "pg.map"  # It applies a facade's `expand` to one element at a time.
+    MATMUL = "pg.matmul"
+    REDUCTIONS = ("pg.sum", "pg.max", "pg.min")  # Each keeps its reduced axes, with size 1.
+    # Its `axes` name the input's axis for each of the result's, or -1 for a new one of size 1.
+    REARRANGE = "pg.rearrange"
+    RESHAPE, SLICE = "pg.reshape", "pg.slice"  # Views, made on the host, of an array in memory.
+    LAUNCH = "pg.launch"  # Its payload is a host function that launches kernels of its own.
 
 
 @dataclass(eq=False)
 class Value:
-    """An array, or if `weak` a Python number. It is an input of the graph if it has no `node`."""
+    """An array, or a Python number if `weak`. A value with no `node` is an input of the graph."""
 
     dtype: DType
     shape: Shape
@@ -37,22 +45,18 @@ class Value:
 
     @property
     def settled(self) -> DType:
-        """The dtype it has when there is no other to take."""
+        """Its dtype, or for a Python number, the dtype that it gets when used on its own."""
         return NumberType(self.dtype, self.weak).settled
-
-    @property
-    def type_text(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(eq=False)
 class Node:
-    """One op. `payload` is the Python object behind it, for which the IR has only a name."""
+    """One op. `payload` is a Python object that it needs and MLIR cannot hold, such as a facade."""
 
     op: str
     inputs: list[Value]
     results: list[Value]
-    attrs: dict[str, Any]
+    attrs: Attrs
     spans: list[Span]
     payload: Any = None
     part_of: str = ""  # The facade op whose expansion made it.
@@ -67,15 +71,15 @@ class Node:
 
     @property
     def title(self) -> str:
-        """What a reader of the function would call it."""
-        name = self.attrs["callee"] if self.op == LAUNCH else self.op.removeprefix("pg.")
+        """Its name in a message to the user, such as "exp in softmax (line 3)"."""
+        name = self.attrs["callee"] if self.op == Op.LAUNCH else self.op.removeprefix("pg.")
         name += f" in {self.part_of.removeprefix('pg.')}" if self.part_of else ""
         return f"{name} (line {self.spans[-1].line})" if self.spans else name
 
 
 @dataclass
 class Graph:
-    """Every node comes after those whose results it reads."""
+    """A function on arrays. Every node comes after the nodes whose results it reads."""
 
     name: str
     inputs: list[Value]
@@ -83,10 +87,10 @@ class Graph:
     outputs: list[Value]
 
     def subtracts_an_extreme(self) -> bool:
-        """Whether something that comes from a maximum or a minimum is subtracted, as in softmax."""
+        """Whether a value derived from a maximum or a minimum is subtracted, as in softmax."""
         derived: set[Value] = set()
         for node in self.nodes:
-            if node.op in _EXTREMES:
+            if node.op in ("pg.max", "pg.min", "pg.maximum", "pg.minimum"):
                 derived.update(node.results)
             elif derived.intersection(node.inputs):
                 if node.op in ("pg.subtract", "pg.negative"):

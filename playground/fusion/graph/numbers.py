@@ -1,4 +1,4 @@
-"""Python numbers that differ from call to call: number arguments, sizes, and sums on them."""
+"""Python numbers that differ from call to call: arguments, sizes, and arithmetic on them."""
 
 from __future__ import annotations
 
@@ -12,47 +12,28 @@ import numpy as np
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Extent
 from playground.fusion.graph.sizes import Bindings, value_of
-from playground.language.arithmetic import OPERATORS
 from playground.language.dims import Size
+from playground.language.operators import COMPARISONS, Comparable, Operator
 from playground.language.values import is_constant
 
 
-def _operator(symbol: str, reflected: bool = False) -> Callable[[Number, Any], Any]:
-    def method(self: Number, other: Any) -> Any:
-        if not is_number(other):
-            return NotImplemented
-        a, b = (other, self) if reflected else (self, other)
-        sizes = [size_of(a), size_of(b)]
-        if symbol in ("+", "-", "*", "//") and None not in sizes:
-            return Number.of_size(OPERATORS[symbol](*sizes))
-        return Number.derived(f"({a!r} {symbol} {b!r})", OPERATORS[symbol], a, b)
-
-    return method
-
-
-def _comparison(symbol: str) -> Callable[[Number, Any], Any]:
-    def method(self: Number, other: Any) -> Any:
-        result = _operator(symbol)(self, other)
-        return result if result is NotImplemented else bool(result)
-
-    return method
-
-
 def _conversion(convert: Any) -> Callable[..., Any]:
+    """A special method that must return a plain Python value, and so fixes it for the trace."""
     return lambda self, *args: Number.derived("", convert, self, *args).known()
 
 
-class Number:
-    """It is worked out on the host at each call, so a new value needs no new code.
+class Number(Comparable[Any]):
+    """A number that the host computes at each call, so that a new value needs no new code.
 
     If Python itself needs the value, for an `if` or a `range`, it gets that of the call being
-    traced, and the trace then serves only calls that give the same answer.
+    traced, and the trace then serves only calls that give the same answer. `size` is set if the
+    number is an expression in Dims, so that it can be used in a shape.
     """
 
     __array_ufunc__ = None
 
     def __init__(
-        self, text: str, compute: Callable[[Bindings], Any], size: Size | None = None
+        self, text: str, compute: Callable[[Bindings], float], size: Size | None = None
     ) -> None:
         self.text, self.compute, self.size = text, compute, size
         self._builder = current_builder()
@@ -64,15 +45,18 @@ class Number:
         resolved = sizes.resolve(size)
         if isinstance(resolved, int):
             return resolved
-        sizes.now(resolved)  # Refuses a Dim that nothing binds.
+        sizes.evaluate(resolved)  # Refuses a Dim that nothing binds.
         return Number(repr(resolved), lambda bindings: value_of(resolved, bindings), resolved)
 
     @staticmethod
-    def derived(text: str, function: Callable[..., Any], *args: Any) -> Number:
+    def derived(text: str, function: Callable[..., Any], *args: object) -> Number:
+        """The number `function(*args)`, which the IR shows as `text`."""
         parts = [Number.of_size(arg) if isinstance(arg, Size) else arg for arg in args]
 
         def compute(bindings: Bindings) -> Any:
-            values = [part.compute(bindings) if type(part) is Number else part for part in parts]
+            values: list[Any] = [
+                part.compute(bindings) if type(part) is Number else part for part in parts
+            ]
             try:
                 return function(*values)
             except ZeroDivisionError:  # The likes of `1 / N` are harmless when N is 0.
@@ -84,25 +68,28 @@ class Number:
         return Number(text, compute)
 
     def known(self) -> Any:
+        """The value in the call being traced. Later calls must have the same value."""
         compute, expected = self.compute, repr(self.example)
         conditions = current_builder(self._builder).sizes.conditions
         conditions.append(lambda bindings: repr(compute(bindings)) == expected)
         return self.example
 
-    __add__, __radd__ = _operator("+"), _operator("+", True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
-    __mod__, __rmod__ = _operator("%"), _operator("%", True)
-    __pow__, __rpow__ = _operator("**"), _operator("**", True)
-    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
-    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
-    __and__, __rand__ = _operator("&"), _operator("&", True)
-    __or__, __ror__ = _operator("|"), _operator("|", True)
-    __xor__, __rxor__ = _operator("^"), _operator("^", True)
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    def _binary(self, op: Operator, left: object, right: object) -> object:
+        if not (is_number(left) and is_number(right)):
+            return NotImplemented
+        sizes = [size_of(left), size_of(right)]
+        if op.symbol in ("+", "-", "*", "//") and None not in sizes:
+            return Number.of_size(op.function(*sizes))
+        result = Number.derived(f"({left!r} {op.symbol} {right!r})", op.function, left, right)
+        return bool(result) if op.symbol in COMPARISONS else result
+
+    def _unary(self, op: Operator) -> object:
+        if op.symbol in ("+", "-"):
+            return self if op.symbol == "+" else self * -1
+        return Number.derived(
+            f"~{self!r}" if op.symbol == "~" else f"abs({self!r})", op.function, self
+        )
+
     __bool__, __int__, __float__ = map(_conversion, (bool, int, float))
     __index__, __round__, __format__ = map(_conversion, (operator.index, round, format))
     __floor__, __ceil__, __trunc__ = map(_conversion, (math.floor, math.ceil, math.trunc))
@@ -110,30 +97,18 @@ class Number:
     def __hash__(self) -> int:
         return hash(self.known())
 
-    def __neg__(self) -> Any:
-        return self * -1
-
-    def __pos__(self) -> Number:
-        return self
-
-    def __abs__(self) -> Number:
-        return Number.derived(f"abs({self!r})", abs, self)
-
-    def __invert__(self) -> Number:
-        return Number.derived(f"~{self!r}", operator.invert, self)
-
-    def __pg_function__(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    def __pg_function__(self, name: str, function: object, args: object, kwargs: object) -> object:
         return current_builder().call(name, function, args, kwargs)
 
     def __repr__(self) -> str:
         return f"({self.text})" if self.size is not None and " " in self.text else self.text
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     return is_constant(value) or isinstance(value, Number | Size)
 
 
-def size_of(value: Any) -> Extent | None:
+def size_of(value: object) -> Extent | None:
     """The size that a value stands for, if it is an int or made of sizes alone."""
     if isinstance(value, Number):
         return value.size
@@ -142,10 +117,10 @@ def size_of(value: Any) -> Extent | None:
     return value if isinstance(value, Size) else None
 
 
-def known(value: Any) -> Any:
+def known(value: object) -> object:
     """A compile-time value, with every Number in it replaced by its value in this call."""
     if isinstance(value, Size):
         value = Number.of_size(value)
-    if type(value) in (tuple, list):
+    if type(value) is tuple or type(value) is list:
         return type(value)(map(known, value))
     return value.known() if isinstance(value, Number) else value

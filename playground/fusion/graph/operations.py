@@ -5,24 +5,23 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.fusion.graph import numbers
 from playground.fusion.graph.builder import current_builder
-from playground.fusion.graph.elementwise import CAST, convert
-from playground.fusion.graph.nodes import MATMUL, REARRANGE, RESHAPE, SLICE, Extent, Value
+from playground.fusion.graph.elementwise import convert
+from playground.fusion.graph.nodes import Extent, Op, Value
 from playground.fusion.graph.sizes import ShapeError
-from playground.language import dtypes
-from playground.language.dtypes import DType
 from playground.language.generics import require_rank
 from playground.language.tile_maths import sum_type
 
 
-def axes_of(x: Value, axis: Any) -> list[int]:
-    """An axis, a tuple of them or None for all, each counted from the front."""
+def axes_of(x: Value, axis: object) -> list[int]:
+    """The axes that an int, a tuple of ints, or None (all of them) names, counted from 0."""
     rank, axis = len(x.shape), numbers.known(axis)
     asked = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else (axis,)
     if not all(isinstance(each, int | np.integer) and -rank <= each < rank for each in asked):
@@ -41,16 +40,16 @@ def rearrange(x: Value, axes: Sequence[int]) -> Value:
         return x
     require_rank(len(axes), "this array")
     shape = tuple(x.shape[axis] if axis >= 0 else 1 for axis in axes)
-    return current_builder().add(REARRANGE, [x], x.dtype, shape, axes=list(axes))
+    return current_builder().add(Op.REARRANGE, [x], x.dtype, shape, axes=list(axes))
 
 
-def swap_axes(x: Value, first: Any, second: Any) -> Value:
+def swap_axes(x: Value, first: object, second: object) -> Value:
     (a,), (b,) = axes_of(x, first), axes_of(x, second)
     return rearrange(x, [{a: b, b: a}.get(axis, axis) for axis in range(len(x.shape))])
 
 
-def reduce(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
-    """The "sum", "max" or "min" along axes, in the dtype that `pg.sum` and its kin give."""
+def reduce(kind: str, x: Value, axis: object, keepdims: object) -> Value:
+    """The "sum", "max" or "min" along axes, in the dtype that the same call gives in a kernel."""
     builder, axes = current_builder(), sorted(axes_of(x, axis))
     dtype = sum_type(x.dtype) if kind == "sum" else x.dtype
     shape = tuple(1 if k in axes else size for k, size in enumerate(x.shape))
@@ -58,7 +57,8 @@ def reduce(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
     return result if keepdims else rearrange(result, sorted({*range(len(shape))} - {*axes}))
 
 
-def extreme(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
+def extreme(kind: str, x: Value, axis: object, keepdims: object) -> Value:
+    """The "max" or "min" along axes. As in NumPy, it is an error if one of them is empty."""
     for k in axes_of(x, axis):
         if current_builder().sizes.holds(operator.not_, x.shape[k]):
             raise ShapeError(
@@ -69,7 +69,7 @@ def extreme(kind: str, x: Value, axis: Any, keepdims: Any) -> Value:
 
 
 def matmul(a: Value, b: Value, precision: str | None = None, total: DType | None = None) -> Value:
-    """By NumPy's rules for vectors and batches, in the dtype that `pg.dot` gives."""
+    """`a @ b`, with NumPy's rules for vectors and batches, in the dtype that `pg.dot` gives."""
     builder = current_builder()
     sizes = builder.sizes
     problem = f"shapes {sizes.show(a.shape)} and {sizes.show(b.shape)} cannot be multiplied"
@@ -82,44 +82,47 @@ def matmul(a: Value, b: Value, precision: str | None = None, total: DType | None
     if not sizes.unify(left.shape[-1], right.shape[-2]):
         raise sizes.mismatch(problem, left.shape[-1], right.shape[-2])
     batch = sizes.broadcast([left.shape[:-2], right.shape[:-2]], "matmul's batch")
-    dtype, shape = (
-        total or dtypes.promote(a.dtype, b.dtype),
-        (*batch, left.shape[-2], right.shape[-1]),
-    )
-    attrs: dict[str, Any] = {"precision": precision} if precision else {}
-    result = builder.add(MATMUL, _as_stored(left, right), sum_type(dtype), shape, **attrs)
-    m, n = len(batch), len(batch) + 1
-    return rearrange(result, [*range(m), *[m] * (left is a), *[n] * (right is b)])
+    dtype = sum_type(total or dtypes.promote(a.dtype, b.dtype))
+    shape = (*batch, left.shape[-2], right.shape[-1])
+    attrs = {"precision": precision} if precision else {}
+    result = builder.add(Op.MATMUL, _skip_widening(left, right), dtype, shape, **attrs)
+    axes = list(range(len(shape)))
+    if len(a.shape) == 1:  # The axis that was added to a vector is dropped again.
+        del axes[-2]
+    if len(b.shape) == 1:
+        del axes[-1]
+    return rearrange(result, axes)
 
 
-def _as_stored(a: Value, b: Value) -> list[Value]:
-    """A dot widens its tiles itself, so a cast that loses nothing needs no kernel of its own."""
+def _skip_widening(a: Value, b: Value) -> list[Value]:
+    """Look through casts that lose nothing. A dot widens its own tiles, which saves a kernel."""
     operands = [_before_widening(a), _before_widening(b)]
     common = dtypes.promote(operands[0].dtype, operands[1].dtype)
-    return operands if all(_holds(common, each.dtype) for each in operands) else [a, b]
+    return operands if all(_can_hold(common, each.dtype) for each in operands) else [a, b]
 
 
 def _before_widening(x: Value) -> Value:
     node = x.node
-    if node and node.op == REARRANGE:
+    if node and node.op == Op.REARRANGE:
         source = _before_widening(node.inputs[0])
         return x if source is node.inputs[0] else rearrange(source, node.attrs["axes"])
-    if node and node.op == CAST and node.inputs[0].dtype.bits <= 16:
-        return node.inputs[0] if _holds(x.dtype, node.inputs[0].dtype) else x
+    if node and node.op == Op.CAST and node.inputs[0].dtype.bits <= 16:
+        return node.inputs[0] if _can_hold(x.dtype, node.inputs[0].dtype) else x
     return x
 
 
-def _holds(wide: DType, narrow: DType) -> bool:
+def _can_hold(wide: DType, narrow: DType) -> bool:
     return bool(np.can_cast(narrow.numpy, wide.numpy))
 
 
 def narrow(result: Value, *operands: Value) -> Value:
-    """NumPy's and `pg.ops`' sums of halves are halves again, where the tile language's are f32."""
+    """Round a sum to its operands' float type, as NumPy does. `pg.sum` and `pg.dot` keep f32."""
     dtype = dtypes.promote(operands[0].dtype, operands[-1].dtype)
     return convert(result, dtype) if dtype.is_float else result
 
 
-def extent(value: Any, what: str) -> Extent:
+def extent(value: object, what: str) -> Extent:
+    """An int, or a number made of sizes, as the size of an axis. `what` names it in an error."""
     size = numbers.size_of(value)
     size = numbers.size_of(numbers.known(value)) if size is None else size
     if size is None:
@@ -127,7 +130,7 @@ def extent(value: Any, what: str) -> Extent:
     return current_builder().sizes.resolve(size)
 
 
-def reshape(x: Value, wanted: Sequence[Any]) -> Value:
+def reshape(x: Value, wanted: Sequence[object]) -> Value:
     builder = current_builder()
     sizes, shape = builder.sizes, [extent(size, "a size") for size in wanted]
     require_rank(len(shape), "this array")
@@ -140,16 +143,16 @@ def reshape(x: Value, wanted: Sequence[Any]) -> Value:
     before, after = math.prod(old), math.prod(shape)
     if before != after and not sizes.holds(operator.eq, before, after):
         raise ShapeError(
-            f"{problem}: it has {sizes.now(before)} elements, not {sizes.now(after)}",
+            f"{problem}: it has {sizes.evaluate(before)} elements, not {sizes.evaluate(after)}",
             "choose sizes with the same product",
         )
     if [size for size in old if size != 1] == [size for size in shape if size != 1]:
         kept = (axis for axis, size in enumerate(old) if size != 1)
         return rearrange(x, [-1 if size == 1 else next(kept) for size in shape])
-    return builder.add(RESHAPE, [x], x.dtype, tuple(shape))
+    return builder.add(Op.RESHAPE, [x], x.dtype, tuple(shape))
 
 
-def index(x: Value, key: Any) -> Value:
+def index(x: Value, key: object) -> Value:
     """NumPy's basic indexing: ints, slices, None and `...`."""
     items = list(key) if isinstance(key, tuple) else [key]
     given = sum(item is not None and item is not ... for item in items)
@@ -171,7 +174,7 @@ def index(x: Value, key: Any) -> Value:
     return rearrange(x, axes)
 
 
-def _pick(x: Value, axis: int, item: Any) -> Value:
+def _pick(x: Value, axis: int, item: object) -> Value:
     if not numbers.is_number(item) or isinstance(item, bool):
         raise CompileError(
             "an array in a fused function takes ints, slices, None and ... as indices",
@@ -180,10 +183,10 @@ def _pick(x: Value, axis: int, item: Any) -> Value:
     sizes, at, size = current_builder().sizes, extent(item, "an index"), x.shape[axis]
     if not sizes.holds(lambda k, n: -n <= k < n, at, size):
         raise ShapeError(
-            f"index {at} is out of bounds for axis {axis}, whose size is {sizes.now(size)}",
+            f"index {at} is out of bounds for axis {axis}, whose size is {sizes.evaluate(size)}",
             "pass a larger array",
         )
-    return _part(x, axis, at + size if sizes.holds(lambda k: k < 0, at) else at, 1, 1)
+    return _add_slice(x, axis, at + size if sizes.holds(lambda k: k < 0, at) else at, 1, 1)
 
 
 def _slice(x: Value, axis: int, item: slice) -> Value:
@@ -197,7 +200,7 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
     lowest = 0 if step > 0 else -1
     highest = size + lowest
 
-    def bound(given: Any, default: Extent) -> Extent:
+    def bound(given: object, default: Extent) -> Extent:
         if given is None:
             return default
         at = extent(given, "a slice bound")
@@ -210,11 +213,11 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
     start, stop = bound(item.start, first), bound(item.stop, last)
     distance = stop - start if step > 0 else start - stop
     if sizes.holds(lambda n: n < 0, distance):
-        return _part(x, axis, 0, 0, 1)
-    return _part(x, axis, start, (distance + abs(step) - 1) // abs(step), step)
+        return _add_slice(x, axis, 0, 0, 1)
+    return _add_slice(x, axis, start, (distance + abs(step) - 1) // abs(step), step)
 
 
-def _part(x: Value, axis: int, start: Extent, count: Extent, step: int) -> Value:
+def _add_slice(x: Value, axis: int, start: Extent, count: Extent, step: int) -> Value:
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
     attrs = {"axis": axis, "start": str(start), "step": step}
-    return current_builder().add(SLICE, [x], x.dtype, shape, start, **attrs)
+    return current_builder().add(Op.SLICE, [x], x.dtype, shape, start, **attrs)

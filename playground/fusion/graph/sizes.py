@@ -1,8 +1,9 @@
 """What a trace knows and assumes about the sizes of a call.
 
-A function is traced with the sizes of one call at hand, but the graph holds only their names.
-Whatever the trace relied on becomes a condition. A later call that breaks one is traced afresh, so
-it gets either a graph of its own or an error on the line that is at fault.
+A function is traced with the sizes of one call at hand, the example, but the graph holds only their
+names. Each fact about them that the trace relied on is kept as a condition. A later call that
+breaks a condition is traced again, so it gets either a graph of its own or an error on the line
+that is at fault.
 """
 
 from __future__ import annotations
@@ -29,14 +30,16 @@ class ShapeError(CompileError, LaunchError):
 
 
 class Sizes:
+    """The example's sizes, the conditions on them, and which Dims have been found equal."""
+
     def __init__(self, example: Bindings, named: set[Dim]) -> None:
         self.example = example
         self.conditions: list[Condition] = []
-        self._named = named  # Those that the user declared. The rest stand for one axis each.
+        self._named = named  # The Dims that the user declared. Each other one is a single axis.
         self._equal_to: dict[Dim, Extent] = {}
 
     def resolve(self, size: Extent) -> Extent:
-        """The size in the fewest Dims, by what has been found equal so far."""
+        """The size with each Dim replaced by what it has been found equal to, if anything."""
 
         def replace(dim: Dim) -> Extent:
             return self.resolve(self._equal_to[dim]) if dim in self._equal_to else dim
@@ -44,8 +47,8 @@ class Sizes:
         resolved: Extent = dims.evaluate(size, replace)
         return resolved
 
-    def now(self, size: Extent) -> int:
-        """Its value in the call being traced. Whatever is concluded from that needs a condition."""
+    def evaluate(self, size: Extent) -> int:
+        """The size in the example. This adds no condition: use `holds` to branch on a size."""
         if unknown := sorted(map(str, dims.dims_in(size) - self.example.keys())):
             raise CompileError(
                 f"{unknown[0]} has no value, because no argument's annotation uses it",
@@ -57,14 +60,14 @@ class Sizes:
             raise ShapeError(f"the size {size} divides by zero", "pass other sizes") from None
 
     def holds(self, test: Callable[..., bool], *sizes: Extent) -> bool:
-        """The test's answer for these sizes, which from now on the trace depends on."""
-        answer = test(*map(self.now, sizes))
+        """Apply `test` to the example's sizes, and require the same answer of later calls."""
+        answer = test(*map(self.evaluate, sizes))
         if not all(isinstance(size, int) for size in sizes):
             self.conditions.append(lambda b: test(*(value_of(n, b) for n in sizes)) == answer)
         return answer
 
     def unify(self, a: Extent, b: Extent) -> bool:
-        """Whether two sizes are equal. Two Dims that the user named apart never are."""
+        """Whether two sizes are equal, which is then remembered. Two declared Dims never are."""
         a, b = self.resolve(a), self.resolve(b)
         if a == b:
             return True
@@ -79,7 +82,7 @@ class Sizes:
         return True
 
     def broadcast(self, shapes: Sequence[Shape], what: str) -> Shape:
-        """NumPy's rule. A named Dim is never stretched, even in a call that makes it 1."""
+        """NumPy's rule, except that a declared Dim is never stretched, even when it is 1."""
         rank = max(map(len, shapes), default=0)
         result: list[Extent] = [1] * rank
         for shape in shapes:
@@ -101,9 +104,9 @@ class Sizes:
             return a
         for narrow, wide in ((a, b), (b, a)):
             parts = dims.dims_in(narrow)
-            if parts and not parts & self._named and self.now(narrow) == 1:
+            if parts and not parts & self._named and self.evaluate(narrow) == 1:
                 for dim in parts:  # It is stretched, so the graph must have it as a plain 1.
-                    self.unify(dim, self.now(dim))
+                    self.unify(dim, self.evaluate(dim))
                 return wide
         return None
 
@@ -112,7 +115,7 @@ class Sizes:
 
     def mismatch(self, problem: str, a: Extent, b: Extent) -> ShapeError:
         a, b = self.resolve(a), self.resolve(b)
-        sides = [str(n) if isinstance(n, int) else f"{n} = {self.now(n)}" for n in (a, b)]
+        sides = [str(n) if isinstance(n, int) else f"{n} = {self.evaluate(n)}" for n in (a, b)]
         if all(size in self._named or isinstance(size, int) for size in (a, b)):
             return ShapeError(
                 f"{problem}: {a} is not {b}",

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from playground import limits
 from playground.errors import CompileError
 from playground.fusion.graph import elementwise
 from playground.fusion.graph.builder import Builder, current_builder
-from playground.fusion.graph.nodes import LAUNCH, Graph, Node, Value
+from playground.fusion.graph.nodes import Attrs, Graph, Node, Op, Value
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import symbols
-from playground.fusion.tracing.facades import Attrs, Facade, require_count
+from playground.fusion.tracing.facades import Facade, call_expand
 from playground.fusion.tracing.symbols import Symbol
 
 ABOUT = (
@@ -24,15 +23,17 @@ ABOUT = (
 
 
 def expand(builder: Builder, graph: Graph) -> Graph:
+    """A copy of the graph with no facade ops. The graph itself is left as it is."""
     renamed: dict[Value, Value] = {}
     builder.nodes = []
     for node in graph.nodes:
-        _add(builder, node, renamed, 0)
+        _copy_or_expand(builder, node, renamed, 0)
     outputs = [renamed.get(each, each) for each in graph.outputs]
     return builder.finish(graph.name, graph.inputs, outputs)
 
 
-def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) -> None:
+def _copy_or_expand(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) -> None:
+    """Add a node to the new graph. `renamed` maps the old graph's values to the new one's."""
     inputs = [renamed.get(each, each) for each in node.inputs]
     if not isinstance(node.payload, Facade):
         copies = [replace(each) for each in node.results]
@@ -44,7 +45,7 @@ def _add(builder: Builder, node: Node, renamed: dict[Value, Value], depth: int) 
     added, builder.nodes = builder.nodes, kept
     for inner in added:  # An expansion may use other facades.
         inner.part_of = node.part_of or node.op
-        _add(builder, inner, renamed, depth + 1)
+        _copy_or_expand(builder, inner, renamed, depth + 1)
     for old, new in zip(node.results, results, strict=True):
         renamed[old] = renamed.get(new, new)
         renamed[old].name = old.name or renamed[old].name
@@ -56,12 +57,13 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
         raise CompileError(f"{op.name} never stops expanding", "do not use it in its own expand")
     if hasattr(op, "expand"):
         try:
-            results = op._expand(_call, [Symbol(each) for each in inputs], node.attrs)
+            results = call_expand(
+                op, _call, list(map(Symbol, inputs)), node.attrs, len(node.results)
+            )
         except CompileError as error:
             if not error.needs_kernel:
                 raise
-            return _by_element(builder, node, inputs, error)
-        require_count(op, results, len(node.results))
+            return _map_over_elements(builder, node, inputs, error)
         maker = f"expand of {op.name}"
         return [
             fit(symbols.lift(result, f"the result of {maker}"), declared, maker, "infer_symbolic")
@@ -70,19 +72,22 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
     if hasattr(op, "launch"):
         launch = functools.partial(op.launch, **node.attrs)
         copies = [replace(each) for each in node.results]
-        return builder.append(LAUNCH, inputs, copies, {"callee": op.name}, launch).results
+        return builder.append(Op.LAUNCH, inputs, copies, {"callee": op.name}, launch).results
     raise CompileError(
         f"the facade op {op.name} has no `expand`, and no pass replaced it",
         "give its class an expand method, or add a pass that replaces it: pg.fuse(passes=[...])",
     )
 
 
-def _call(function: Any, inputs: Sequence[Any], attrs: Attrs) -> Any:
+def _call(function: Callable[..., object], inputs: Sequence[object], attrs: Attrs) -> object:
     return function(*inputs, **attrs)
 
 
 def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:
-    """A value, converted and broadcast to what it was declared to be."""
+    """Convert and broadcast a value to its declared type.
+
+    If the shapes do not fit, the error says that `maker` made the one, and `authority` the other.
+    """
     builder = current_builder()
     value = elementwise.convert(value, declared.dtype)
     made, wanted = (builder.sizes.show(each.shape) for each in (value, declared))
@@ -92,7 +97,7 @@ def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:
         )
     if made == wanted:
         return value
-    return builder.add(elementwise.COPY, [value], value.dtype, declared.shape)
+    return builder.add(Op.COPY, [value], value.dtype, declared.shape)
 
 
 def _fits(builder: Builder, value: Value, declared: Value) -> bool:
@@ -104,13 +109,15 @@ def _fits(builder: Builder, value: Value, declared: Value) -> bool:
     )
 
 
-def _by_element(builder: Builder, node: Node, inputs: list[Value], why: Exception) -> list[Value]:
-    """An `expand` that branches on values, or calls `math` or a raw op, is traced by the kernel."""
+def _map_over_elements(
+    builder: Builder, node: Node, inputs: list[Value], why: Exception
+) -> list[Value]:
+    """Leave `expand` for the kernel to trace, since it branches on values or calls `math`."""
     if not all(_fits(builder, each, result) for each in inputs for result in node.results):
         raise why
     builder.nodes.clear()
     payload = node.payload, node.attrs, len(node.results)
     return [
-        builder.add(elementwise.EACH, inputs, r.dtype, r.shape, payload, of=node.op, result=k)
+        builder.add(Op.MAP, inputs, r.dtype, r.shape, payload, of=node.op, result=k)
         for k, r in enumerate(node.results)
     ]

@@ -6,35 +6,22 @@ shapes do not fit.
 
 from __future__ import annotations
 
-from typing import Any
-
 from mlir import ir
 
+from playground import dtypes
 from playground.errors import CompileError
 from playground.fusion.graph import elementwise, operations
 from playground.fusion.graph.builder import Builder
-from playground.fusion.graph.nodes import (
-    CONSTANT,
-    MATMUL,
-    NUMBER,
-    REARRANGE,
-    REDUCTIONS,
-    RESHAPE,
-    SLICE,
-    Graph,
-    Node,
-    Value,
-)
+from playground.fusion.graph.nodes import Attrs, Extent, Graph, Node, Op, Value
 from playground.fusion.passes import expansion
-from playground.fusion.passes.to_mlir import PAYLOAD, size_text
+from playground.fusion.passes.to_mlir import size_text
 from playground.fusion.tracing import attributes, symbols
 from playground.fusion.tracing.facades import DECLARED, Facade
 from playground.fusion.tracing.symbols import Symbol
 from playground.ir import edit
+from playground.ir.attributes import FACADE, NODE_ID
 from playground.ir.context import new_context
 from playground.ir.locations import name_of, spans_of
-from playground.language import dtypes
-from playground.passes.expand_facades import MARK
 
 _FIX = (
     "have the pass use facade ops, the graph's own `pg.` ops, or elementwise ops of the arith and "
@@ -43,7 +30,7 @@ _FIX = (
 
 
 def read_graph(builder: Builder, before: Graph, text: str) -> Graph:
-    """`before` is the graph that the passes were given."""
+    """The graph in `text`. `before` is the graph that the passes were given."""
     with new_context():
         module = ir.Module.parse(text)
         functions = edit.find(module.operation, {"func.func"})
@@ -81,12 +68,11 @@ class _Reader:
     def add(self, op: ir.OpView, inputs: list[Value]) -> list[Value]:
         name, declared = edit.name(op), [self._declared(op, each.type) for each in op.results]
         attrs = {key: attributes.from_mlir(op.attributes[key]) for key in op.attributes}
-        attrs.pop(MARK, None)
-        number = attrs.pop(PAYLOAD, None)
-        nodes = self.before.nodes
-        original = (
-            nodes[number] if number in range(len(nodes)) and nodes[number].op == name else None
-        )
+        attrs.pop(FACADE.name, None)
+        number, nodes = attrs.pop(NODE_ID.name, None), self.before.nodes
+        original = None
+        if isinstance(number, int) and 0 <= number < len(nodes) and nodes[number].op == name:
+            original = nodes[number]
         try:
             if name in DECLARED or (original and isinstance(original.payload, Facade)):
                 facade = original.payload if original else DECLARED[name]()
@@ -105,29 +91,34 @@ class _Reader:
         ]
 
     def _primitive(
-        self, op: ir.OpView, inputs: list[Value], attrs: Any, result: Value, original: Node | None
+        self, op: ir.OpView, inputs: list[Value], attrs: Attrs, result: Value, original: Node | None
     ) -> Value:
+        """Add an op that is not a facade. `result` is the type that the IR declares for it."""
         name, builder = edit.name(op), self.builder
-        if name in (CONSTANT, "arith.constant"):
+        if name in (Op.CONSTANT, "arith.constant"):
             value = attrs["value"]
-            value = value.get_splat_value().value if isinstance(value, ir.Attribute) else value
+            value = (
+                attributes.from_mlir(value.get_splat_value())
+                if isinstance(value, ir.DenseElementsAttr)
+                else value
+            )
             return symbols.lift(value, name)
-        if name in (NUMBER, SLICE) and original:
+        if name in (Op.NUMBER, Op.SLICE) and original:
             if [each.shape for each in inputs] == [each.shape for each in original.inputs]:
                 return builder.append(name, inputs, [result], attrs, original.payload).result
-        if name in (elementwise.CAST, elementwise.COPY):
+        if name in (Op.CAST, Op.COPY):
             return inputs[0]  # It is fitted to the result's type.
         if name.startswith("pg.") and name[3:] in elementwise.FUNCTIONS:
             return elementwise.apply(name[3:], inputs)
-        if name == elementwise.ARANGE and len(result.shape) == 1:
+        if name == Op.ARANGE and len(result.shape) == 1:
             return builder.add(name, [], dtypes.i64, result.shape)
-        if name == MATMUL:
+        if name == Op.MATMUL:
             return operations.matmul(inputs[0], inputs[1], attrs.get("precision"), result.dtype)
-        if name in REDUCTIONS:
+        if name in Op.REDUCTIONS:
             return operations.reduce(name[3:], inputs[0], attrs["axes"], keepdims=True)
-        if name == RESHAPE:
+        if name == Op.RESHAPE:
             return operations.reshape(inputs[0], result.shape)
-        if name == REARRANGE:
+        if name == Op.REARRANGE:
             shape, named = inputs[0].shape, [axis for axis in attrs["axes"] if axis >= 0]
             if all(size == 1 or named.count(k) == 1 for k, size in enumerate(shape)):
                 return operations.rearrange(inputs[0], attrs["axes"])
@@ -138,15 +129,15 @@ class _Reader:
         raise CompileError(f"a pass left the op {name} in the graph, and no kernel can do it", _FIX)
 
     def _declared(self, op: ir.OpView, type_: ir.Type) -> Value:
-        is_tensor = isinstance(type_, ir.RankedTensorType)
-        dtype = attributes.dtype_from(type_.element_type if is_tensor else type_)
-        shape = list(type_.shape) if is_tensor else []
-        if is_tensor and isinstance(type_.encoding, ir.ArrayAttr):
-            names = attributes.from_mlir(type_.encoding)
-            shape = [each if isinstance(each, int) else self.sizes.get(each, -1) for each in names]
+        tensor = type_ if isinstance(type_, ir.RankedTensorType) else None
+        dtype = attributes.dtype_from(tensor.element_type if tensor else type_)
+        shape: list[Extent] = list(tensor.shape) if tensor else []
+        if tensor and isinstance(tensor.encoding, ir.ArrayAttr):
+            names = map(attributes.from_mlir, tensor.encoding)
+            shape = [n if isinstance(n, int) else self.sizes.get(str(n), -1) for n in names]
         if dtype is None or any(isinstance(size, int) and size < 0 for size in shape):
             raise CompileError(
                 f"a pass gave {edit.name(op)} the type {type_}, which a graph cannot hold",
                 "use the type of a value that is already there: it names its sizes",
             )
-        return Value(dtype, tuple(shape), not is_tensor and dtype in (dtypes.f64, dtypes.i64))
+        return Value(dtype, tuple(shape), not tensor and dtype in (dtypes.f64, dtypes.i64))

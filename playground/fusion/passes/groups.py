@@ -1,18 +1,18 @@
-"""A group: ops that one kernel does, and how the axes of each lie in that kernel's loops."""
+"""A group: the ops that one kernel computes, and how the axes of each lie in its loops."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from playground.fusion.graph.nodes import MATMUL, REARRANGE, REDUCTIONS, Extent, Node, Shape, Value
+from playground.fusion.graph.nodes import Extent, Node, Op, Shape, Value
 
 # For each axis of a value, the axis of the domain that it runs along. None if its size is 1.
 Axes = tuple[int | None, ...]
 
 
 class Read(NamedTuple):
-    """A value as a kernel sees it. A transposition is no op there: it only changes `axes`."""
+    """A value, and the domain's axes that it lies along. A transposition only changes those."""
 
     value: Value
     axes: Axes
@@ -20,9 +20,10 @@ class Read(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """The kernel runs over a `domain`, with one axis for each loop that it would be in NumPy.
+    """The ops of one kernel.
 
-    Blocks share out all the axes but the `reduced` ones, along which each block loops.
+    Its `domain` has the size of each loop, as if the ops were written as one nest of loops. Blocks
+    divide the domain among them, except for the `reduced` axes, along which each block loops.
     """
 
     position: int  # Groups run in this order, which is that of their last ops in the graph.
@@ -30,7 +31,7 @@ class Group:
     reduced: tuple[int, ...] = ()
     matmul: Node | None = None
     members: dict[Node, Axes] = field(default_factory=dict)  # Last op first.
-    stored: list[Value] = field(default_factory=list)
+    stored: list[Value] = field(default_factory=list)  # The results that go to memory.
     reasons: list[str] = field(default_factory=list)  # Why it is not part of another kernel.
 
     @property
@@ -45,7 +46,7 @@ class Group:
     def nodes(self) -> list[Node]:
         return list(reversed(self.members))
 
-    def missed_by(self, axes: Axes) -> tuple[int, ...]:
+    def broadcast_axes(self, axes: Axes) -> tuple[int, ...]:
         """The axes of the domain along which a value that lies on `axes` is repeated."""
         return tuple(k for k, size in enumerate(self.domain) if size != 1 and k not in axes)
 
@@ -67,13 +68,13 @@ class Group:
         return len(self.domain) - 1
 
     def reads(self, node: Node) -> list[Read]:
-        """The inputs of a member."""
+        """The inputs of a member, each with the axes along which the member reads it."""
         axes = self.members[node]
-        if node.op == MATMUL:
+        if node.op == Op.MATMUL:
             *batch, m, n = axes
             (a, b), (k,) = node.inputs, self.reduced
             return [_read(a, (*batch, m, k)), _read(b, (*batch, k, n))]
-        if node.op in REDUCTIONS:
+        if node.op in Op.REDUCTIONS:
             along = dict(zip(reduced_axes(node), self.reduced, strict=False))
             axes = tuple(along.get(own, axis) for own, axis in enumerate(axes))
         return [_read(each, axes) for each in node.inputs]
@@ -86,13 +87,14 @@ class Group:
 
 
 def reduced_axes(node: Node) -> list[int]:
-    """Those of a reduction that are more than one element long. Other ops have none."""
-    axes = node.attrs["axes"] if node.op in REDUCTIONS else []
+    """The axes that a reduction reduces, less those of size 1. Other ops have none."""
+    axes = node.attrs["axes"] if node.op in Op.REDUCTIONS else []
     return [axis for axis in axes if node.inputs[0].shape[axis] != 1]
 
 
 def source_of(value: Value) -> Value:
-    while value.node and value.node.op == REARRANGE:
+    """The array in memory that a value is a transposition of, or else the value itself."""
+    while value.node and value.node.op == Op.REARRANGE:
         value = value.node.inputs[0]
     return value
 
@@ -100,7 +102,7 @@ def source_of(value: Value) -> Value:
 def _read(value: Value, axes: Axes) -> Read:
     """Line a value's axes up with the last of `axes`, as broadcasting does."""
     own = axes[len(axes) - len(value.shape) :]
-    while value.node and value.node.op == REARRANGE:
+    while value.node and value.node.op == Op.REARRANGE:
         places = dict(zip(value.node.attrs["axes"], own, strict=True))
         value = value.node.inputs[0]
         own = tuple(map(places.get, range(len(value.shape))))

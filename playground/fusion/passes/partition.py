@@ -1,7 +1,7 @@
-"""The graph pass that sorts ops into kernels, and says why where it starts another.
+"""The graph pass that partitions ops into kernels, and says why wherever it starts a new one.
 
 It walks from the results to the arguments. Each op tries to join the first kernel that reads it,
-and is also stored if a later one does. Since it never joins a later one, no cycle can form.
+and is also stored if a later kernel reads it. It never joins a later one, so no cycle can form.
 """
 
 from __future__ import annotations
@@ -11,18 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from playground.fusion.graph import elementwise
-from playground.fusion.graph.nodes import (
-    CONSTANT,
-    LAUNCH,
-    MATMUL,
-    NUMBER,
-    REARRANGE,
-    RESHAPE,
-    SLICE,
-    Graph,
-    Node,
-    Value,
-)
+from playground.fusion.graph.nodes import Graph, Node, Op, Value
 from playground.fusion.passes.groups import Axes, Group, reduced_axes, source_of
 
 ABOUT = (
@@ -43,6 +32,8 @@ _UNRELATED = "their kernels run over other axes, or read none of the same arrays
 
 
 class _Use(NamedTuple):
+    """One read of a value. `position` is when its kernel or its host op runs."""
+
     position: int
     reader: Node
     group: Group | None
@@ -51,26 +42,27 @@ class _Use(NamedTuple):
 
 
 def fuse(graph: Graph) -> list[Group | Node]:
-    """The steps of a call, in order: kernels, and the nodes that the host sees to."""
-    return _Fusion(graph).run()
+    """The steps of a call, in order: a group for each kernel, and the nodes that the host runs."""
+    return _Partitioner(graph).run()
 
 
 def on_host(node: Node) -> bool:
-    return node.op in (RESHAPE, SLICE, LAUNCH)
+    return node.op in (Op.RESHAPE, Op.SLICE, Op.LAUNCH)
 
 
-class _Fusion:
+class _Partitioner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.groups: list[Group] = []
         self.uses: dict[Value, list[_Use]] = defaultdict(list)
-        # The values that each is computed from by elementwise ops alone; and by reductions too.
+        # For each value, the nearest values before it that no elementwise op produces. `origins`
+        # looks through reductions too.
         self.feeds: dict[Value, frozenset[Value]] = {}
         self.origins: dict[Value, frozenset[Value]] = {}
         for node in graph.nodes:
-            if node.op == REARRANGE or elementwise.is_elementwise(node):
+            if node.op == Op.REARRANGE or elementwise.is_elementwise(node):
                 self.feeds[node.result] = _gather(self.feeds, node.inputs)
-            if not on_host(node) and node.op != MATMUL:
+            if not on_host(node) and node.op != Op.MATMUL:
                 self.origins[node.result] = _gather(self.origins, node.inputs)
 
     def run(self) -> list[Group | Node]:
@@ -78,10 +70,10 @@ class _Fusion:
         for position, node in reversed(list(enumerate(self.graph.nodes))):
             if on_host(node):
                 steps.append(node)
-                obstacle = _OWN_KERNEL if node.op == LAUNCH else _VIEW
+                obstacle = _OWN_KERNEL if node.op == Op.LAUNCH else _VIEW
                 for each in node.inputs:
                     self.uses[source_of(each)].append(_Use(position, node, None, (), obstacle))
-            elif node.op not in (CONSTANT, NUMBER, REARRANGE):
+            elif node.op not in (Op.CONSTANT, Op.NUMBER, Op.REARRANGE):
                 if group := self._place(node, position):
                     steps.append(group)
         return steps[::-1]
@@ -90,7 +82,7 @@ class _Fusion:
         """Put the node in a group. If that is a new one, return it."""
         uses = sorted(self.uses[node.result], key=lambda use: use.position)
         returned = node.result in self.graph.outputs
-        if uses and not returned and self._repeat(node, uses):
+        if uses and not returned and self._recompute(node, uses):
             return None
         reason = ""
         if uses:
@@ -99,7 +91,7 @@ class _Fusion:
             why = next((use.obstacle for use in first if use.obstacle), "")
             why = why or (_TWO_WAYS if len({use.axes for use in first}) > 1 else "")
             if not why and (group := first[0].group):
-                why = self._objection(group, node, first[0].axes, stored)
+                why = self._obstacle(group, node, first[0].axes, stored)
                 if not why:
                     self._join(group, node, first[0].axes, stored)
                     return None
@@ -118,13 +110,13 @@ class _Fusion:
         self.groups.append(group)
         return group
 
-    def _repeat(self, node: Node, uses: list[_Use]) -> bool:
-        """Elementwise work on a small operand is done afresh by each kernel that broadcasts it."""
+    def _recompute(self, node: Node, uses: list[_Use]) -> bool:
+        """If each kernel that reads this elementwise op broadcasts it, copy it into all of them."""
         places = {(use.group, use.axes) for use in uses}
-        cheap = elementwise.is_elementwise(node) and not self._anchors(node)
+        cheap = elementwise.is_elementwise(node) and not self._heavy_producers(node)
         if not cheap or len(places) > len({use.group for use in uses}):
             return False
-        if not all(u.group and not u.obstacle and u.group.missed_by(u.axes) for u in uses):
+        if not all(u.group and not u.obstacle and u.group.broadcast_axes(u.axes) for u in uses):
             return False
         for use in uses:
             if use.group and node not in use.group.members:
@@ -132,57 +124,59 @@ class _Fusion:
         return True
 
     def _sibling(self, node: Node, needed_at: int) -> tuple[Group, Axes] | None:
-        """A kernel that runs in time, has the node's axes, and reads some of the same values."""
+        """A group that runs early enough, has the node's axes, and shares an input with it."""
         origins = _gather(self.origins, [node.result])
         for group in reversed(self.groups):
             if group.position < needed_at and origins & _gather(self.origins, group.stored):
                 axes = group.axes_for(node.result.shape)
-                if axes is not None and not self._objection(group, node, axes, stored=True):
+                if axes is not None and not self._obstacle(group, node, axes, stored=True):
                     return group, axes
         return None
 
-    def _anchors(self, node: Node) -> list[Node]:
+    def _heavy_producers(self, node: Node) -> list[Node]:
         """The matmuls and reductions that an elementwise op follows."""
         before = (each.node for each in self.feeds.get(node.result, ()) if each.node)
-        return [each for each in before if each.op == MATMUL or reduced_axes(each)]
+        return [each for each in before if each.op == Op.MATMUL or reduced_axes(each)]
 
-    def _objection(self, group: Group, node: Node, axes: Axes, stored: bool) -> str:
-        missed, anchors = group.missed_by(axes), self._anchors(node)
-        if node.op == MATMUL or (anchors and all(each.op == MATMUL for each in anchors)):
-            # What follows a matmul had better stay with it, so the same goes for that.
+    def _obstacle(self, group: Group, node: Node, axes: Axes, stored: bool) -> str:
+        """Why the node cannot join the group along these axes, or "" if it can."""
+        repeated, producers = group.broadcast_axes(axes), self._heavy_producers(node)
+        if node.op == Op.MATMUL or (producers and all(each.op == Op.MATMUL for each in producers)):
+            # An epilogue should stay with its matmul, so it joins only where the matmul could.
             if group.reduced:
                 return _TWO_MATMULS if group.matmul else _MATMUL_AND_ROWS
-            if missed:
+            if repeated:
                 return _REPEATED
         if along := reduced_axes(node):
             if group.matmul:
                 return _MATMUL_AND_ROWS
             lengths = [node.inputs[0].shape[axis] for axis in along]
-            if missed or group.reduced:
-                fits = [group.domain[axis] for axis in missed] == lengths
-                return "" if fits and group.reduced in ((), missed) else _OTHER_AXES
-        elif stored and missed and missed != group.reduced:
-            # A result for each row can be stored, by a kernel that goes on to reduce the rows.
-            if group.reduced or not any(map(reduced_axes, anchors)):
+            if repeated or group.reduced:
+                fits = [group.domain[axis] for axis in repeated] == lengths
+                return "" if fits and group.reduced in ((), repeated) else _OTHER_AXES
+        elif stored and repeated and repeated != group.reduced:
+            # A kernel can store one result for each row only if it reduces the rows.
+            if group.reduced or not any(map(reduced_axes, producers)):
                 return _SMALLER
         return ""
 
     def _join(self, group: Group, node: Node, axes: Axes, stored: bool) -> None:
-        missed = group.missed_by(axes)
-        if node.op == MATMUL:
+        repeated = group.broadcast_axes(axes)
+        if node.op == Op.MATMUL:
             *batch, m, n = axes
             axes = (*batch, *(group.new_axis(1) if axis is None else axis for axis in (m, n)))
             group.matmul, group.reduced = node, (group.new_axis(node.inputs[0].shape[-1]),)
         elif not group.reduced and (reduced_axes(node) or stored):
             lengths = (node.inputs[0].shape[axis] for axis in reduced_axes(node))
-            group.reduced = missed or tuple(map(group.new_axis, lengths))
+            group.reduced = repeated or tuple(map(group.new_axis, lengths))
         group.members[node] = axes
         if stored:
             group.stored.insert(0, node.result)
-        obstacle = _MATMUL_OPERAND if node.op == MATMUL else ""
+        obstacle = _MATMUL_OPERAND if node.op == Op.MATMUL else ""
         for read in group.reads(node):
             self.uses[read.value].append(_Use(group.position, node, group, read.axes, obstacle))
 
 
 def _gather(table: dict[Value, frozenset[Value]], values: Iterable[Value]) -> frozenset[Value]:
+    """The union of the table's sets for these arrays. One that has no set stands for itself."""
     return frozenset().union(*(table.get(each, {each}) for each in values if not each.weak))

@@ -1,4 +1,8 @@
-"""Takes a fused function's arguments and results apart into leaves, and puts them back together."""
+"""Flattens a fused function's arguments and results, and puts them back together.
+
+A leaf is an array or a number. The skeleton is a copy of the tuples, lists, dicts and structs that
+held the leaves, with a `Placeholder` where each was.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.frontend import declarations
 from playground.frontend.declarations import Mismatch
 from playground.frontend.guards import fingerprint
 from playground.fusion import memory
-from playground.language import dtypes, kinds
-from playground.language.dtypes import DType
+from playground.language import kinds
 from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.values import is_constant
 from playground.runtime import binding
@@ -24,50 +29,55 @@ class Leaf(NamedTuple):
 
     name: str
     value: Any
-    annotation: Any
+    annotation: TensorAnnotation | None
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def map_leaves(function: Callable[[object], object], value: object) -> Any:
     """A copy of nested tuples, lists, dicts and structs, with `function` of everything else."""
     if kinds.is_struct(value):
         members = kinds.members(value).values()
         return kinds.make_struct(type(value), [map_leaves(function, each) for each in members])
-    if type(value) in (tuple, list):
+    if type(value) is tuple or type(value) is list:
         return type(value)(map_leaves(function, each) for each in value)
     if type(value) is dict:
         return {key: map_leaves(function, each) for key, each in value.items()}
     return function(value)
 
 
-class Hole:
-    """Stands for a leaf, in a copy of the arguments or of the results."""
+@dataclass(slots=True, eq=False)
+class Placeholder:
+    """Stands for the leaf with this number, in a skeleton."""
 
-    __slots__ = ("number",)
-
-    def __init__(self, number: int) -> None:
-        self.number = number
+    number: int
 
 
-def fill(skeleton: Any, leaves: Sequence[Any]) -> Any:
-    if type(skeleton) is Hole:
+def fill(skeleton: object, leaves: Sequence[object]) -> Any:
+    """A copy of the skeleton, with its leaves put back."""
+    if type(skeleton) is Placeholder:
         return leaves[skeleton.number]
-    return map_leaves(lambda each: leaves[each.number] if type(each) is Hole else each, skeleton)
+    return map_leaves(
+        lambda each: leaves[each.number] if type(each) is Placeholder else each, skeleton
+    )
 
 
 @dataclass
 class Arguments:
-    """Those of one call. `key` has all that its graph depends on, but for sizes and numbers."""
+    """The arguments of one call, flattened.
+
+    `statics` are the compile-time values. `key` has all that the graph depends on, except for the
+    sizes of the arrays and the values of the numbers.
+    """
 
     function: str
-    skeleton: dict[str, Any] = field(default_factory=dict)
+    skeleton: dict[str, object] = field(default_factory=dict)
     leaves: list[Leaf] = field(default_factory=list)
-    statics: list[Any] = field(default_factory=list)
-    key: list[Any] = field(default_factory=list)
+    statics: list[object] = field(default_factory=list)
+    key: list[object] = field(default_factory=list)
 
-    def add(self, name: str, value: Any, annotation: Any) -> None:
-        self.skeleton[name] = self._take(name, value, annotation)
+    def add(self, name: str, value: object, annotation: object) -> None:
+        self.skeleton[name] = self._flatten(name, value, annotation)
 
-    def _take(self, name: str, value: Any, annotation: Any) -> Any:
+    def _flatten(self, name: str, value: object, annotation: object) -> object:
         try:
             if type(annotation) is Const:
                 return self._static(binding._static(value, annotation).value)
@@ -86,29 +96,29 @@ class Arguments:
             raise mismatch.at_launch(self.function, name) from None
         if type(value) is dict:
             self.key.append(fingerprint(list(value)))
-            return {k: self._take(f"{name}[{k!r}]", each, None) for k, each in value.items()}
+            return {k: self._flatten(f"{name}[{k!r}]", each, None) for k, each in value.items()}
         if type(value) in (tuple, list) or kinds.is_struct(value):
             return self._compound(name, value, annotation)
         return self._static(value)
 
-    def _static(self, value: Any) -> Any:
+    def _static(self, value: object) -> object:
         self.key.append(fingerprint(value))
         self.statics.append(value)
         return value
 
-    def _leaf(self, leaf: Leaf, key: Any) -> Hole:
+    def _leaf(self, leaf: Leaf, key: object) -> Placeholder:
         self.key.append(key)
         self.leaves.append(leaf)
-        return Hole(len(self.leaves) - 1)
+        return Placeholder(len(self.leaves) - 1)
 
-    def _array(self, name: str, value: Any, annotation: Any) -> Hole:
+    def _array(self, name: str, value: object, annotation: object) -> Placeholder:
         if type(annotation) is DType:
             raise Mismatch(f"is an array, but is annotated {written(annotation)}")
         array = memory.view(value)
         annotation = annotation if type(annotation) is TensorAnnotation else None
         return self._leaf(Leaf(name, array, annotation), (array.dtype, len(array.shape)))
 
-    def _number(self, name: str, value: Any, annotation: Any) -> Hole:
+    def _number(self, name: str, value: Any, annotation: object) -> Placeholder:
         if annotation is float:
             value = float(value)
         elif type(annotation) is DType and annotation is not dtypes.i64:
@@ -117,19 +127,16 @@ class Arguments:
             value = binding.fit(value, dtypes.i64)
         return self._leaf(Leaf(name, value, None), type(value))
 
-    def _compound(self, name: str, value: Any, annotation: Any) -> Any:
-        self.key.append(
-            (type(value), len(kinds.members(value) if kinds.is_struct(value) else value))
-        )
-        if kinds.is_struct(value):
+    def _compound(self, name: str, value: Any, annotation: object) -> object:
+        is_struct = kinds.is_struct(value)
+        if is_struct:
             members = {f".{field}": each for field, each in kinds.members(value).items()}
         else:
             members = {f"[{k}]": each for k, each in enumerate(value)}
+        self.key.append((type(value), len(members)))
         inner = dict(zip(members, declarations.of_members(value, annotation), strict=False))
-        taken = [self._take(name + part, each, inner.get(part)) for part, each in members.items()]
-        return (
-            kinds.make_struct(type(value), taken) if kinds.is_struct(value) else type(value)(taken)
-        )
+        items = [self._flatten(name + key, each, inner.get(key)) for key, each in members.items()]
+        return kinds.make_struct(type(value), items) if is_struct else type(value)(items)
 
 
 # A bool is a compile-time value, so that `flag is True` works. So is a member of an IntEnum.

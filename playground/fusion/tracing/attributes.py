@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import dtypes
-from playground.language.dtypes import DType
 from playground.language.generics import written
 from playground.language.values import describe
 
-_ACCEPTED: dict[type, Any] = {
+_ACCEPTED: dict[type, type | types.UnionType] = {
     bool: bool | np.bool_,
     int: int | np.integer,
     float: int | float | np.integer | np.floating,
@@ -28,15 +28,15 @@ _WRONG = object()
 
 
 @dataclass(frozen=True)
-class _Kind:
-    """One of the five types, in `depth` levels of list. An optional one may be None."""
+class _AttributeType:
+    """A bool, int, float, str or DType, inside `depth` levels of list."""
 
     element: type
     depth: int = 0
     optional: bool = False
 
     @classmethod
-    def of(cls, annotation: Any) -> _Kind | None:
+    def of(cls, annotation: object) -> _AttributeType | None:
         origin, members = typing.get_origin(annotation), typing.get_args(annotation)
         if origin in (types.UnionType, typing.Union) and members[1:] == (types.NoneType,):
             inner = cls.of(members[0])
@@ -46,16 +46,16 @@ class _Kind:
             return cls(inner.element, inner.depth + 1) if inner and not inner.optional else None
         if annotation is DType or annotation is np.dtype:
             return cls(DType)
-        return cls(annotation) if any(annotation is each for each in _ACCEPTED) else None
+        return next((cls(each) for each in _ACCEPTED if each is annotation), None)
 
-    def convert(self, value: Any) -> Any:
-        """The value in its one plain form, or _WRONG."""
+    def convert(self, value: object) -> object:
+        """The value as a plain Python object of this type, or _WRONG if it does not fit."""
         if value is None and self.optional:
             return None
         if self.depth:
             if not isinstance(value, list | tuple):
                 return _WRONG
-            items = list(map(_Kind(self.element, self.depth - 1).convert, value))
+            items = list(map(_AttributeType(self.element, self.depth - 1).convert, value))
             return _WRONG if any(item is _WRONG for item in items) else items
         if self.element is DType:
             return dtypes.find_dtype(value) or _WRONG
@@ -69,19 +69,22 @@ class _Kind:
 
     def __str__(self) -> str:
         name = "dtype" if self.element is DType else self.element.__name__
-        return "list[" * self.depth + name + "]" * self.depth + " | None" * self.optional
+        name = "list[" * self.depth + name + "]" * self.depth
+        return f"{name} | None" if self.optional else name
 
 
 class Schema:
-    """The parameters of `attributes_schema`, whose annotations are the attributes' types."""
+    """The names, types and defaults of an op's attributes, read from its `attributes_schema`."""
 
-    def __init__(self, op: str, declaration: Callable[..., Any], nearby: Mapping[str, Any]) -> None:
+    def __init__(
+        self, op: str, declaration: Callable[..., object], nearby: Mapping[str, object]
+    ) -> None:
         self._op = op
-        self._kinds: dict[str, _Kind] = {}
-        self._defaults: dict[str, Any] = {}
+        self._kinds: dict[str, _AttributeType] = {}
+        self._defaults: dict[str, object] = {}
         for name, parameter in list(inspect.signature(declaration).parameters.items())[1:]:
             annotation = self._evaluate(parameter, declaration.__globals__, nearby)
-            kind = _Kind.of(annotation)
+            kind = _AttributeType.of(annotation)
             if kind is None or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 missing = annotation is parameter.empty
                 raise CompileError(
@@ -96,7 +99,7 @@ class Schema:
             elif kind.optional:
                 self._defaults[name] = None
 
-    def _evaluate(self, parameter: inspect.Parameter, *scopes: Any) -> Any:
+    def _evaluate(self, parameter: inspect.Parameter, *scopes: Any) -> object:
         annotation = parameter.annotation
         try:
             while isinstance(annotation, str):  # Quoted twice, under postponed annotations.
@@ -109,7 +112,7 @@ class Schema:
             ) from None
         return annotation
 
-    def _convert(self, name: str, value: Any) -> Any:
+    def _convert(self, name: str, value: object) -> object:
         kind = self._kinds[name]
         converted = kind.convert(value)
         if converted is _WRONG:
@@ -126,7 +129,7 @@ class Schema:
     def __contains__(self, name: str) -> bool:
         return name in self._kinds
 
-    def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def check(self, given: Mapping[str, object]) -> dict[str, object]:
         """Every attribute, in the order declared, with defaults filled in."""
         for name in given:
             if name not in self._kinds:
@@ -146,7 +149,7 @@ class Schema:
 
 
 def element_type(dtype: DType) -> ir.Type:
-    """A graph has no signed and unsigned ops, so here the type carries the sign."""
+    """A graph's ops do not say whether they are signed, so its element types do."""
     return ir.IntegerType.get_unsigned(dtype.bits) if dtype.kind == "unsigned" else dtype.ir_type()
 
 
@@ -155,11 +158,11 @@ def dtype_from(type_: ir.Type) -> DType | None:
     return dtypes.BY_NAME.get("u" + name[2:]) if name[:2] == "ui" else dtypes.from_ir(type_)
 
 
-def to_mlir(attrs: Mapping[str, Any]) -> dict[str, ir.Attribute]:
-    return {name: _attribute(value) for name, value in attrs.items() if value is not None}
+def to_mlir(attrs: Mapping[str, object]) -> dict[str, ir.Attribute]:
+    return {name: to_attribute(value) for name, value in attrs.items() if value is not None}
 
 
-def _attribute(value: Any) -> ir.Attribute:
+def to_attribute(value: object) -> ir.Attribute:
     if isinstance(value, bool):
         return ir.BoolAttr.get(value)
     if isinstance(value, int):
@@ -170,11 +173,12 @@ def _attribute(value: Any) -> ir.Attribute:
         return ir.StringAttr.get(value.encode(errors="surrogatepass"))
     if isinstance(value, DType):
         return ir.TypeAttr.get(element_type(value))
-    return ir.ArrayAttr.get(list(map(_attribute, value)))
+    assert isinstance(value, list), value
+    return ir.ArrayAttr.get(list(map(to_attribute, value)))
 
 
-def from_mlir(attribute: ir.Attribute) -> Any:
-    """The Python value, or the attribute itself if it is of no kind that a schema has."""
+def from_mlir(attribute: ir.Attribute) -> object:
+    """The Python value of an attribute. One of a type that no schema allows is left as it is."""
     if isinstance(attribute, ir.ArrayAttr):
         return list(map(from_mlir, attribute))
     if isinstance(attribute, ir.TypeAttr):

@@ -6,22 +6,30 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.fusion.graph import elementwise, numbers, operations
 from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import Op
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import library
 from playground.fusion.tracing.symbols import Symbol, apply, array, lift
-from playground.language import dtypes
+from playground.language import operators
 from playground.language.tile_maths import sum_type
 
 
-def call(name: str, original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """`name` is that of a function of the language, or starts with "ops." or "np."."""
+def call(
+    name: str, original: Callable[..., object], args: Sequence[Any], kwargs: dict[str, object]
+) -> object:
+    """Add the ops for a function, named as in "sum" (for `pg.sum`), "ops.sum" or "np.sum".
+
+    If the arguments are all numbers, the host will call the `original` function on their values.
+    """
     short = name.removeprefix("np.")
     title = name if name != short else f"pg.{name}"
     if kwargs.get("out") is not None:
@@ -31,17 +39,17 @@ def call(name: str, original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         )
     kwargs = {key: value for key, value in kwargs.items() if key != "out"}
     if name in ("binary", "unary"):
-        names = elementwise.OPERATORS if name == "binary" else elementwise.UNARY_OPERATORS
-        return apply(names[args[0]], *args[1:])
+        table = operators.BINARY if name == "binary" else operators.UNARY
+        return apply(table[args[0]].numpy_name, *args[1:])
     if short in elementwise.FUNCTIONS and not kwargs:
         if all(map(numbers.is_number, args)):
             return Number.derived(f"{short}({', '.join(map(repr, args))})", original, *args)
         return apply(short, *args)
     function = _FUNCTIONS.get(name)
     if function is None:
+        how = "with keywords " if short in elementwise.FUNCTIONS else ""
         raise CompileError(
-            f"{title} cannot be used {'with keywords ' * (short in elementwise.FUNCTIONS)}"
-            "in a fused function",
+            f"{title} cannot be used {how}in a fused function",
             "build it from the operators and functions that docs/fusion.md lists",
         )
     try:
@@ -52,11 +60,11 @@ def call(name: str, original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def _symbol(x: Any, role: str) -> Symbol:
+def _symbol(x: object, role: str) -> Symbol:
     return x if isinstance(x, Symbol) else Symbol(array(x, role))
 
 
-def _floats(x: Any, role: str, least_rank: int) -> Symbol:
+def _floats(x: object, role: str, least_rank: int) -> Symbol:
     found = _symbol(x, role)
     if not found.dtype.is_float:
         raise ShapeError(f"{role} got an array of {found.dtype}", "convert it to a float type")
@@ -68,30 +76,30 @@ def _floats(x: Any, role: str, least_rank: int) -> Symbol:
     return found
 
 
-def _sum(tile: Any, axis: Any = None, keepdims: Any = False) -> Symbol:
+def _sum(tile: object, axis: object = None, keepdims: object = False) -> Symbol:
     return Symbol(operations.reduce("sum", array(tile, "sum"), axis, keepdims))
 
 
-def _extreme(kind: str, tile: Any, axis: Any = None, keepdims: Any = False) -> Symbol:
+def _extreme(kind: str, tile: object, axis: object = None, keepdims: object = False) -> Symbol:
     return Symbol(operations.extreme(kind, array(tile, kind), axis, keepdims))
 
 
-def _dot(a: Any, b: Any, acc: Any = None, precision: str | None = None) -> Any:
+def _dot(a: object, b: object, acc: object = None, precision: str | None = None) -> Symbol:
     product = Symbol(operations.matmul(array(a, "pg.dot"), array(b, "pg.dot"), precision))
     return product if acc is None else product + acc
 
 
-def _matmul(a: Any, b: Any) -> Symbol:
+def _matmul(a: object, b: object) -> Symbol:
     left, right = array(a, "matmul"), array(b, "matmul")
     return Symbol(operations.narrow(operations.matmul(left, right), left, right))
 
 
-def _narrow_sum(x: Any, axis: Any = None, *, keepdims: Any = False) -> Symbol:
+def _numpy_sum(x: object, axis: object = None, *, keepdims: object = False) -> Symbol:
     return Symbol(operations.narrow(_sum(x, axis, keepdims).value, array(x, "sum")))
 
 
-def _statistic(name: str, x: Symbol, axis: Any = None, *, keepdims: Any = False) -> Any:
-    """The mean, the variance or the standard deviation. Those of integers are f32."""
+def _statistic(name: str, x: Symbol, axis: object = None, *, keepdims: object = False) -> Symbol:
+    """The "mean", "var" or "std" of an array. For integers the result is f32."""
     dtype = x.dtype if x.dtype.is_float else dtypes.f32
     terms = x.astype(sum_type(dtype))
     count = math.prod(x.shape[k] for k in operations.axes_of(x.value, axis))
@@ -101,18 +109,18 @@ def _statistic(name: str, x: Symbol, axis: Any = None, *, keepdims: Any = False)
     return (apply("sqrt", mean) if name == "std" else mean).astype(dtype)
 
 
-def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+def _clip(x: Symbol, min: object = None, max: object = None) -> Symbol:
     x = x if min is None else apply("maximum", x, min)
     return x if max is None else apply("minimum", x, max)
 
 
-def _round(x: Symbol, decimals: Any = 0) -> Any:
+def _round(x: Symbol, decimals: int = 0) -> Symbol:
     if not decimals:
         return apply("rint", x)
     return (apply("rint", x * 10.0**decimals) / 10.0**decimals).astype(x.dtype)
 
 
-def _broadcast_to(x: Any, shape: Any) -> Symbol:
+def _broadcast_to(x: object, shape: object) -> Symbol:
     builder, value = current_builder(), array(x, "broadcast_to")
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     wanted = tuple(operations.extent(size, "a size") for size in sizes)
@@ -121,28 +129,27 @@ def _broadcast_to(x: Any, shape: Any) -> Symbol:
     common = builder.sizes.broadcast([wanted, value.shape], "broadcast_to")
     if common != tuple(map(builder.sizes.resolve, wanted)):
         raise ShapeError(f"shape {value.shape} cannot be broadcast to {wanted}", "make them agree")
-    return Symbol(builder.add(elementwise.COPY, [value], value.dtype, common))
+    return Symbol(builder.add(Op.COPY, [value], value.dtype, common))
 
 
-def _full(shape: Any, value: Any, dtype: Any = None) -> Symbol:
-    return _broadcast_to(
-        value if dtype is None else _cast(value, dtypes.require_dtype(dtype)), shape
-    )
+def _full(shape: object, value: object, dtype: object = None) -> Symbol:
+    if dtype is not None:
+        value = _cast(value, dtypes.require_dtype(dtype))
+    return _broadcast_to(value, shape)
 
 
-def _arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
+def _arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> Symbol:
     if dtypes.find_dtype(stop):
         stop, dtype = None, stop
-    first, last = (
-        operations.extent(n, "a bound") for n in ((0, start) if stop is None else (start, stop))
-    )
+    bounds = (0, start) if stop is None else (start, stop)
+    first, last = (operations.extent(bound, "a bound") for bound in bounds)
     builder = current_builder()
     count = 0 if builder.sizes.holds(operator.lt, last, first) else last - first
-    counts = Symbol(builder.add(elementwise.ARANGE, [], dtypes.i64, (count,)))
+    counts = Symbol(builder.add(Op.ARANGE, [], dtypes.i64, (count,)))
     return (counts if first == 0 else counts + first).astype(dtype)
 
 
-def _argmax(tile: Symbol, axis: Any = None, keepdims: Any = False) -> Any:
+def _argmax(tile: Symbol, axis: object = None, keepdims: object = False) -> Symbol:
     """The position of the first largest element, or of the first NaN."""
     along = operations.axes_of(tile.value, axis)
     shape = [size if k in along else 1 for k, size in enumerate(tile.shape)]
@@ -151,20 +158,22 @@ def _argmax(tile: Symbol, axis: Any = None, keepdims: Any = False) -> Any:
     return _extreme("min", apply("where", best, positions, math.prod(shape)), axis, keepdims)
 
 
-def _full_like(x: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
+def _full_like(x: Symbol, fill_value: object, dtype: object = None) -> Symbol:
     return _full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
-def _cast(value: Any, dtype: Any) -> Symbol:
+def _cast(value: object, dtype: DType) -> Symbol:
     return Symbol(elementwise.convert(lift(value, f"a conversion to {dtype}"), dtype))
 
 
-def _softmax(x: Any, axis: Any = -1) -> Any:
+def _softmax(x: object, axis: object = -1) -> Symbol:
     x = _floats(x, "softmax", 1)
-    return library.Softmax()(x, axis=operations.axes_of(x.value, [axis])[0])
+    return library.Softmax().apply(x, axis=operations.axes_of(x.value, [axis])[0])
 
 
-def _layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+def _layer_norm(
+    x: object, weight: object = None, bias: object = None, eps: object = 1e-5
+) -> Symbol:
     x, sizes = _floats(x, "layer_norm", 1), current_builder().sizes
     named = {"weight": weight, "bias": bias}
     given = {name: _symbol(each, name) for name, each in named.items() if each is not None}
@@ -175,15 +184,17 @@ def _layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -
             raise ShapeError(problem, f"give it shape ({length},)")
         if not sizes.unify(length, shape[0]):
             raise sizes.mismatch(problem, shape[0], length)
-    return library.LayerNorm()(x, *given.values(), given=list(given), eps=eps)
+    return library.LayerNorm().apply(x, *given.values(), given=list(given), eps=eps)
 
 
-def _attention(q: Any, k: Any, v: Any, causal: Any = False, *, scale: Any = None) -> Any:
+def _attention(
+    q: object, k: object, v: object, causal: object = False, *, scale: object = None
+) -> Symbol:
     operands = (_floats(each, "attention", 2) for each in (q, k, v))
-    return library.Attention()(*operands, causal=bool(causal), scale=scale)
+    return library.Attention().apply(*operands, causal=bool(causal), scale=scale)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., Symbol]] = {
     "explicit_cast": _cast,
     "dot": _dot,
     "full": _full,
@@ -193,7 +204,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{p + kind: functools.partial(_extreme, kind) for kind in ("max", "min") for p in ("", "np.")},
     **{f"np.{name}": functools.partial(_statistic, name) for name in ("mean", "var", "std")},
     **dict.fromkeys(("ops.matmul", "np.matmul"), _matmul),
-    **dict.fromkeys(("ops.sum", "np.sum"), _narrow_sum),
+    **dict.fromkeys(("ops.sum", "np.sum"), _numpy_sum),
     "ops.softmax": _softmax,
     "ops.layer_norm": _layer_norm,
     "ops.attention": _attention,

@@ -1,7 +1,7 @@
-"""Finds the globals, closure cells and attributes that a function which has run may have read.
+"""Guards a trace against changes to the globals, closure cells and attributes that it read.
 
 A kernel is interpreted, so each read is seen as it happens. A fused function is run by Python
-itself. So this follows the names in its code, which may find more than was read, but not less.
+itself, so we search its bytecode for names. That may find more than was read, but never less.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import inspect
 import sysconfig
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,8 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _IMPLICIT = "__call__ __init__ __getitem__ expand infer_meta infer_symbolic num_outputs".split()
 
 
-def guards_for(function: types.FunctionType, others: Iterable[Any]) -> Guards:
+def guards_for(function: types.FunctionType, others: Iterable[object]) -> Guards:
+    """Guards on all that can be reached from the function, and from the `others`."""
     search = _Search()
     search.scan(function)
     search.pending += others
@@ -33,7 +33,7 @@ def guards_for(function: types.FunctionType, others: Iterable[Any]) -> Guards:
     return search.guards
 
 
-def _is_library(value: Any) -> bool:
+def _is_library(value: object) -> bool:
     """Whether a function or a module is ours or installed, and so is taken not to change."""
     if isinstance(value, types.FunctionType):
         return calls.is_ours(value) or value.__code__.co_filename.startswith(_INSTALLED)
@@ -48,11 +48,13 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 class _Search:
+    """A walk over objects. Each attribute name in any code found is tried on each object found."""
+
     def __init__(self) -> None:
         self.guards = Guards()
-        self.pending: list[Any] = []
-        self._seen: dict[int, Any] = {}
-        self._owners: list[Any] = []
+        self.pending: list[object] = []
+        self._seen: dict[int, object] = {}
+        self._owners: list[object] = []
         self._attributes = set(_IMPLICIT)
         self._tried: set[tuple[int, str]] = set()
 
@@ -69,7 +71,7 @@ class _Search:
                         self._tried.add((id(owner), name))
                         self._attribute(owner, name)
 
-    def _watch(self, key: Hashable, read: Callable[[], Any]) -> None:
+    def _watch(self, key: Hashable, read: Callable[[], object]) -> None:
         try:
             value = read()
         except (AttributeError, ValueError):  # An empty slot or cell.
@@ -93,7 +95,7 @@ class _Search:
                 elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                     self._attributes.add(name)
 
-    def _visit(self, value: Any) -> None:
+    def _visit(self, value: object) -> None:
         if isinstance(value, types.FunctionType):
             if not _is_library(value):
                 self.scan(value)
@@ -104,13 +106,14 @@ class _Search:
         elif isinstance(value, tuple | list | dict):
             self.pending += value.values() if isinstance(value, dict) else value
         elif isinstance(value, types.ModuleType):
-            self._owners += [] if _is_library(value) else [value]
+            if not _is_library(value):
+                self._owners.append(value)
         elif calls.is_ours(value):  # A fused function that is called from this one is inlined.
             self.pending.append(getattr(value, "__dict__", {}).get("__wrapped__"))
         elif hasattr(value, "__dict__") or hasattr(value, "__slots__"):
             self._owners.append(value)
 
-    def _attribute(self, owner: Any, name: str) -> None:
+    def _attribute(self, owner: object, name: str) -> None:
         found = inspect.getattr_static(owner, name, _MISSING)
         if isinstance(found, property):
             self.pending.append(found.fget)
@@ -118,10 +121,14 @@ class _Search:
             is_code = isinstance(found, types.FunctionType | staticmethod | classmethod)
             if is_code and _is_library(getattr(found, "__func__", found)):
                 return
-            if is_code or isinstance(found, types.MemberDescriptorType) or not _computes(found):
+            if (
+                is_code
+                or isinstance(found, types.MemberDescriptorType)
+                or not _is_descriptor(found)
+            ):
                 self._watch((id(owner), name), functools.partial(getattr, owner, name))
 
 
-def _computes(attribute: Any) -> bool:
+def _is_descriptor(attribute: object) -> bool:
     """Whether reading it would run code, as a method of a built-in type does."""
     return hasattr(type(attribute), "__get__")

@@ -5,25 +5,27 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Sequence
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 from playground.errors import CompileError, LaunchError
 from playground.frontend.declarations import Generics, Mismatch
-from playground.fusion.graph import elementwise
 from playground.fusion.graph.builder import Builder
-from playground.fusion.graph.nodes import REARRANGE, RESHAPE, SLICE, Extent, Graph, Value
+from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
 from playground.fusion.tracing import functions, symbols
-from playground.fusion.tracing.arguments import Arguments, Hole, Leaf, fill, map_leaves
+from playground.fusion.tracing.arguments import Arguments, Leaf, Placeholder, fill, map_leaves
 from playground.fusion.tracing.symbols import Symbol
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
 
+# What a leaf binds: a number has its name, and an array has a Dim for each axis.
+SizeKey = str | list[Dim]
 
-def bind_sizes(keys: Sequence[Any], leaves: Sequence[Leaf]) -> Bindings:
-    """`keys` has the name of each number, and for each array a Dim for each axis."""
+
+def bind_sizes(keys: Sequence[SizeKey], leaves: Sequence[Leaf]) -> Bindings:
+    """The value of each number and of each Dim in one call."""
     bindings: Bindings = {}
     for key, leaf in zip(keys, leaves, strict=True):
         if type(key) is str:
@@ -33,9 +35,9 @@ def bind_sizes(keys: Sequence[Any], leaves: Sequence[Leaf]) -> Bindings:
     return bindings
 
 
-def declare(arguments: Arguments) -> tuple[Builder, list[Any], list[Value]]:
-    """Check the annotations. The result has the keys for `bind_sizes`, and the graph's inputs."""
-    keys: list[Any] = []
+def declare(arguments: Arguments) -> tuple[Builder, list[SizeKey], list[Value]]:
+    """Check the annotations. Return a new builder, a key for each leaf, and the graph's inputs."""
+    keys: list[SizeKey] = []
     arrays = [leaf for leaf in arguments.leaves if not is_constant(leaf.value)]
     named: dict[Dim, Leaf] = {}
     for leaf in arguments.leaves:
@@ -66,9 +68,9 @@ def declare(arguments: Arguments) -> tuple[Builder, list[Any], list[Value]]:
     return Builder(sizes, functions.call, Number.of_size), keys, inputs
 
 
-def _declared(function: str, leaf: Leaf) -> list[Any]:
+def _declared(function: str, leaf: Leaf) -> list[Extent | TypeVar | TypeVarTuple | None]:
     rank = len(leaf.value.shape)
-    declared: list[Any] = leaf.annotation.dims_for(rank) if leaf.annotation else [None] * rank
+    declared = leaf.annotation.dims_for(rank) if leaf.annotation else [None] * rank
     if len(declared) != rank:
         raise Mismatch(
             f"has rank {rank}, but is annotated {leaf.annotation}, of rank {len(declared)}",
@@ -82,9 +84,9 @@ def _disagreement(
 ) -> LaunchError:
     reason = f"its annotation says {written(wanted)}"
     if isinstance(wanted, Dim):
-        reason = f"`{named[wanted].name}` has made {wanted} {sizes.now(wanted)}"
+        reason = f"`{named[wanted].name}` has made {wanted} {sizes.evaluate(wanted)}"
     elif isinstance(wanted, Size):
-        reason += f", which is {sizes.now(wanted)}"
+        reason += f", which is {sizes.evaluate(wanted)}"
     error = ShapeError(
         f"argument `{leaf.name}` of {function} has size {leaf.value.shape[axis]} on axis {axis}, "
         f"but {reason}",
@@ -96,25 +98,25 @@ def _disagreement(
 
 def record(
     builder: Builder, function: types.FunctionType, arguments: Arguments, inputs: Sequence[Value]
-) -> tuple[Graph, Any]:
-    """The graph, and what the function returned, with a Hole for each of the graph's outputs."""
+) -> tuple[Graph, object]:
+    """Return the graph, and the skeleton of the function's result, whose leaves are its outputs."""
     builder.label(function.__code__)
     outputs: list[Value] = []
 
-    def output(result: Any) -> Any:
+    def output(result: object) -> Placeholder | None:
         if result is None:
             return None
         outputs.append(symbols.array(result, f"the result of {arguments.function}"))
-        return Hole(len(outputs) - 1)
+        return Placeholder(len(outputs) - 1)
 
-    def run() -> Any:
+    def run() -> object:
         arrays = iter(inputs)
-        stand_ins = [
+        symbolic = [
             _number(leaf.name) if is_constant(leaf.value) else Symbol(next(arrays))
             for leaf in arguments.leaves
         ]
         signature = inspect.signature(function, follow_wrapped=False)
-        bound = inspect.BoundArguments(signature, fill(arguments.skeleton, stand_ins))
+        bound = inspect.BoundArguments(signature, fill(arguments.skeleton, symbolic))
         return map_leaves(output, function(*bound.args, **bound.kwargs))
 
     skeleton = builder.run([], run)
@@ -130,17 +132,17 @@ def _number(name: str) -> Number:
     return Number(name, lambda bindings: bindings[name])
 
 
-def with_own_outputs(builder: Builder, graph: Graph) -> Graph:
-    """Each output must be a new array, so one that is a view, an input or a repeat is copied."""
+def copy_aliased_outputs(builder: Builder, graph: Graph) -> Graph:
+    """Each output must be a new array, so copy one that is a view, an input or a repeat."""
     builder.nodes, outputs = [], []
     for value in graph.outputs:
         node = value.node
-        if node is None or node.op in (REARRANGE, RESHAPE, SLICE) or value in outputs:
-            copy = elementwise.COPY, [value], value.dtype, value.shape
+        if node is None or node.op in (Op.REARRANGE, Op.RESHAPE, Op.SLICE) or value in outputs:
+            copy = Op.COPY, [value], value.dtype, value.shape
             value = builder.run(node.spans if node else [], builder.add, *copy)
         outputs.append(value)
     # Each copy goes straight after what it copies, where it can join the kernels that follow.
-    places: dict[Any, int] = {node: k for k, node in enumerate(graph.nodes)}
+    places: dict[Node | None, int] = {node: k for k, node in enumerate(graph.nodes)}
     places |= {copy: places.get(copy.inputs[0].node, -1) for copy in builder.nodes}
-    builder.nodes = sorted(places, key=places.__getitem__)
+    builder.nodes = sorted(filter(None, places), key=places.__getitem__)
     return builder.finish(graph.name, graph.inputs, outputs)

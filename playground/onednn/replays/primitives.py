@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from playground.fusion.fused import Fused
-from playground.language import dtypes
+from playground import dtypes
 from playground.language.arithmetic import maximum, where
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 from playground.language.maths import exp, log, rsqrt
 from playground.language.tile_maths import dot
 from playground.onednn.post_ops import Binary, Eltwise, PReLU, Sum, activation_of
