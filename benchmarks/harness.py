@@ -32,7 +32,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.backends.nvidia.driver import device
-from playground.bench.results import duration
+from playground.display.text import duration
 
 Run = Callable[[], object]
 

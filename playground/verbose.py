@@ -2,6 +2,7 @@
 
 from playground import assets as _assets
 from playground.onednn.attributes import Attributes, Dropout, FpMath, Quantization
+from playground.onednn.breakdown import Breakdown, Row
 from playground.onednn.descriptors import Flags, MemoryDescriptor
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError, ReplayError
@@ -11,7 +12,7 @@ from playground.onednn.reader import Skipped, stream
 from playground.onednn.recording import record
 from playground.onednn.replays.replay import Replay, replay
 from playground.onednn.reproducers import benchdnn
-from playground.onednn.totals import Breakdown, Row, breakdown
+from playground.onednn.totals import breakdown
 
 # A short log from PyTorch, to try things on.
 SAMPLE = _assets.folder("notebooks") / "data" / "pytorch.log"

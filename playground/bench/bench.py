@@ -97,4 +97,4 @@ def _result(subject: Candidate, timings: Sequence[Timing]) -> Benchmark:
     if noisy := [each.name for each in timings if each.noisy and each.role != "checked"]:
         notes.append(f"The times of {', '.join(noisy)} are {TOO_NOISY}")
     history.record(subject, timings[0])
-    return Benchmark._of([replace(timings[0], notes=tuple(notes)), *timings[1:]])
+    return Benchmark._from_rows([replace(timings[0], notes=tuple(notes)), *timings[1:]])

@@ -19,7 +19,7 @@ def _fields_of(timing: Timing) -> dict[str, Any]:
 
 @dataclass(frozen=True, repr=False)
 class Benchmark(Timing, Report):
-    """A timing, with those taken beside it. For a kernel it is that of the unchecked build."""
+    """The subject's timing, and those to compare with it. A kernel is timed without its checks."""
 
     device: str
     checked: Timing | None = None
@@ -31,7 +31,7 @@ class Benchmark(Timing, Report):
         return [Timing(**_fields_of(self)), *(timing for timing, _ in self.comparisons())]
 
     @classmethod
-    def _of(cls, rows: Sequence[Timing]) -> Self:
+    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         if not rows or not all(row.samples for row in rows):
             raise ValueError("a benchmark needs samples")
         subject, *others = rows
@@ -51,7 +51,7 @@ class Benchmark(Timing, Report):
             rows.append((checked, "checks cost less than the noise" if overlap else cost))
         for baseline in self.baselines.values():
             ratio = baseline.median / self.median
-            verdict = f"{ratio:,.{2 * (ratio < 100)}f}x the time"
+            verdict = f"{ratio:,.2f}x the time" if ratio < 100 else f"{ratio:,.0f}x the time"
             if baseline.hardware != self.hardware:
                 verdict += ", on another device"
             elif baseline.overlaps(self):
@@ -62,7 +62,7 @@ class Benchmark(Timing, Report):
     def plot(self) -> Figure:
         from playground.bench.plots import bars
 
-        return bars.figure_of(self)
+        return bars.figure_of(self, self.comparisons())
 
     def __repr__(self) -> str:
         others = [f"  {timing!r}, {verdict}" for timing, verdict in self.comparisons()]

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.bench.candidates import Candidate, name_of
 from playground.bench.report import Listing, Table
-from playground.bench.results import Timing, duration, plain, written
+from playground.bench.results import Timing, as_keywords, plain
+from playground.display.text import duration
 from playground.errors import LaunchError
 from playground.runtime.kernel import Launch
 
@@ -42,7 +43,7 @@ def record(candidate: Candidate, timing: Timing) -> None:
     if isinstance(candidate.subject, Launch):
         bound = candidate.subject.kernel._signature.bind(*candidate.args, **candidate.kwargs)
         given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
-        how += f" with {written(given)}" * bool(given)
+        how += f" with {as_keywords(given)}" * bool(given)
     entry = _Entry(
         {candidate.name, *(name_of(each.launch) for each in launches)},
         (timing.hardware, arrays),
@@ -68,7 +69,7 @@ def _launch_text(launched: Launched) -> str:
         if name not in ("checked", "target")
         and getattr(kernel._options, name) != getattr(kernel._default_options, name)
     }
-    options = f".options({textwrap.shorten(written(changed), 60)})" * bool(changed)
+    options = f".options({textwrap.shorten(as_keywords(changed), 60)})" * bool(changed)
     shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel._is_tile)
     return f"{kernel.__name__}{options}[{shape}]"
 
@@ -104,9 +105,10 @@ class History(Table):
     kind = "history"
 
     def plot(self) -> Figure:
-        from playground.bench.plots import climb
+        from playground.bench.plots import speedup
 
-        return climb.figure_of(self)
+        self._require_samples()
+        return speedup.figure_of(self.timings)
 
     def _headings(self) -> Iterator[str]:
         for number, each in enumerate(self.timings, 1):

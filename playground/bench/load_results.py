@@ -31,7 +31,7 @@ def load_results(path: File) -> Any:
             )
         if kind not in _KINDS:
             raise ValueError(f"{kind!r} is not a kind of result")
-        return _KINDS[kind]._of([formats.timing_of(record) for record in records])
+        return _KINDS[kind]._from_rows([formats.timing_of(record) for record in records])
     except OSError as error:
         raise Error(f"{path!s:.200} cannot be read: {error.strerror}", fix) from None
     except KeyError as error:

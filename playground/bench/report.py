@@ -1,4 +1,4 @@
-"""What every result of the lab can do: give its records, save itself, and show itself."""
+"""The base classes of results. Every result can give its records, save itself, and show itself."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from playground.bench import formats
 from playground.bench.results import Timing
 from playground.display import progress
 from playground.display.templating import render
-from playground.errors import Error
+from playground.errors import Error, LaunchError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 File = str | os.PathLike[str]
+TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."
 
 
 class Listing(NamedTuple):
@@ -29,36 +30,39 @@ class Listing(NamedTuple):
 
 
 class Report:
+    """A result that can be saved. `kind` names its class in a file."""
+
     kind: ClassVar[str]
 
     def _rows(self) -> Sequence[Timing]:
+        """The timings that a file holds. `_from_rows` makes the result from them again."""
         raise NotImplementedError
 
     @classmethod
-    def _of(cls, rows: Sequence[Timing]) -> Self:
+    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         raise NotImplementedError
 
     def plot(self) -> Figure:
         """A new matplotlib figure, to restyle or save."""
         raise NotImplementedError
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[formats.Record]:
         """One flat dict of plain values for each timing, as `pandas.DataFrame` takes them."""
         return [formats.record_of(row) for row in self._rows()]
 
     def to_json(self, path: File | None = None) -> str:
         """The whole result as JSON, which is also written to `path` if there is one."""
-        return _written(formats.to_json(self.kind, self.records()), path, "utf-8")
+        return _write(formats.to_json(self.kind, self.records()), path, "utf-8")
 
     def to_csv(self, path: File | None = None) -> str:
         """The whole result as CSV, which is also written to `path` if there is one."""
         # Excel takes a file for UTF-8 only if it starts with a byte order mark.
-        return _written(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
+        return _write(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
 
     def _repr_png_(self) -> progress.Png | None:
-        from playground.bench.plots import style
+        from playground.display import plots
 
-        return style.png_of(self.plot()) if any(row.samples for row in self._rows()) else None
+        return plots.png_of(self.plot()) if any(row.samples for row in self._rows()) else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +76,7 @@ class Table(Report):
         return self.timings
 
     @classmethod
-    def _of(cls, rows: Sequence[Timing]) -> Self:
+    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         return cls(tuple(rows))
 
     @property
@@ -80,16 +84,27 @@ class Table(Report):
         return [each for each in self.timings if each.error]
 
     def by_device(self) -> dict[str, list[Timing]]:
-        """The timings that have samples, by what they ran on. Only those of one can be compared."""
+        """The timings that have samples, by device. Times compare only within a device."""
         groups: dict[str, list[Timing]] = {}
         for each in self.timings:
             if each.samples:
                 groups.setdefault(each.hardware, []).append(each)
         return groups
 
+    def _require_samples(self) -> None:
+        if not self.by_device():
+            raise LaunchError("there is no timing to plot", "see the result's `failures`")
+
+    def _parameter_values(self) -> dict[str, list[object]]:
+        """The values that each parameter takes, in the order in which they first appear."""
+        return {
+            name: list(dict.fromkeys(each.parameters.get(name) for each in self.timings))
+            for name in self.timings[0].parameters
+        }
+
     def remarks(self) -> list[str]:
         """What a reader should know before trusting the plot."""
-        remarks = ["Interrupted: these are the results so far."] * self.interrupted
+        remarks = ["Interrupted: these are the results so far."] if self.interrupted else []
         remarks += dict.fromkeys(note for each in self.timings for note in each.notes)
         if noisy := sum(each.noisy for each in self.timings):
             remarks.append(f"{noisy} of {len(self.timings)} timings are {TOO_NOISY}")
@@ -108,17 +123,14 @@ class Table(Report):
         return lines
 
     def __repr__(self) -> str:
-        failures = ["Failed:"] * bool(self.failures) + [f"  {each!r}" for each in self.failures]
+        failures = ["Failed:", *(f"  {each!r}" for each in self.failures)] if self.failures else []
         return "\n".join([*self._listing(), *failures, *self.remarks()]) or "Nothing was timed."
 
     def _ipython_display_(self) -> None:
         progress.show_in_notebook(self)
 
 
-TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."
-
-
-def _written(text: str, path: File | None, encoding: str) -> str:
+def _write(text: str, path: File | None, encoding: str) -> str:
     if path is not None:
         try:
             Path(path).expanduser().write_text(text, encoding, newline="")

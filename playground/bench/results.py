@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
 
 import numpy as np
 
+from playground.display.text import byte_rate, duration, flop_rate
 from playground.language.dtypes import DType
 
-# A median that is less certain than this, or whose quartiles lie further apart than that, is noise.
+# A timing is noisy if its median's uncertainty, or the distance between its quartiles, is more than
+# this share of the median.
 _NOISY_MEDIAN, _NOISY_SPREAD = 0.1, 0.5
 
 
-def unit_for(seconds: float) -> tuple[float, str]:
-    """The largest unit of which `seconds` is at least one, as its length and its name."""
-    units = (1.0, "s"), (1e-3, "ms"), (1e-6, "µs")
-    return next((unit for unit in units if seconds >= unit[0] * 0.9995), (1e-9, "ns"))
-
-
-def duration(seconds: float) -> str:
-    length, name = unit_for(seconds)
-    return f"{seconds / length:.3g} {name}"
-
-
-def figures(number: float) -> str:
-    """Three significant figures, with no exponent."""
-    if number >= 999.5:
-        return f"{number:,.0f}"
-    return np.format_float_positional(number, 3, unique=False, fractional=False, trim="-")
-
-
-def flop_rate(per_second: float) -> str:
-    scale, prefix = (1e12, "T") if per_second >= 0.9995e12 else (1e9, "G")
-    return f"{figures(per_second / scale)} {prefix}FLOP/s"
-
-
-def byte_rate(per_second: float) -> str:
-    return f"{figures(per_second / 1e9)} GB/s"
-
-
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """A parameter's value as results hold it: a number, a string, None, or a tuple of those."""
     if isinstance(value, np.number | np.bool_):
         value = value.item()
@@ -56,7 +29,8 @@ def plain(value: Any) -> Any:
     return str(value if isinstance(value, DType) else getattr(value, "__name__", value))
 
 
-def written(parameters: Mapping[str, Any]) -> str:
+def as_keywords(parameters: Mapping[str, object]) -> str:
+    """The parameters as a call would pass them: "BM=64, BN=32"."""
     return ", ".join(f"{name}={value}" for name, value in parameters.items())
 
 
@@ -79,13 +53,13 @@ class Work:
 class Timing:
     """The seconds that each run took. Half of the runs fall between `low` and `high`.
 
-    One that failed, or gave a wrong result, has an `error` and no samples. Its times are NaN.
+    A call that failed, or gave a wrong result, has an `error` and no samples. Its times are NaN.
     """
 
     name: str
     samples: tuple[float, ...]
     _: KW_ONLY
-    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    parameters: Mapping[str, object] = field(default_factory=dict, hash=False)
     work: Work = Work()
     hardware: str = ""
     versions: str = ""
@@ -146,6 +120,7 @@ class Timing:
         return a <= d and c <= b
 
     def rates(self) -> list[str]:
+        """The bandwidth and the rate of arithmetic as text, where they are known."""
         known = ((byte_rate, self.bytes_per_second), (flop_rate, self.flops_per_second))
         return [text(rate) for text, rate in known if rate]
 
@@ -156,11 +131,5 @@ class Timing:
         return ", ".join([f"{duration(self.median)} ({spread})", *self.rates()])
 
     def __repr__(self) -> str:
-        where = f" ({written(self.parameters)})" if self.parameters else ""
+        where = f" ({as_keywords(self.parameters)})" if self.parameters else ""
         return f"{self.name}{where}: {self._summary()}"
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Benchmark":  # Programs import it from here. Its module builds on this one.
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("playground.bench.benchmark").Benchmark

@@ -11,9 +11,10 @@ from playground.bench import hardware
 from playground.bench.bench import bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.report import Table
-from playground.bench.results import Timing, byte_rate, duration, figures, flop_rate, written
+from playground.bench.results import Timing, as_keywords
 from playground.bench.runner import Settings
 from playground.bench.tuning import Tuning
+from playground.display.text import byte_rate, duration, figures, flop_rate
 from playground.errors import Error, LaunchError
 
 if TYPE_CHECKING:
@@ -122,16 +123,17 @@ class Roofline(Table):
         return [*self.timings, *self.ceilings.values()]
 
     @classmethod
-    def _of(cls, rows: Sequence[Timing]) -> Self:
+    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         limits = {each.name: each for each in rows if each.role == "ceiling"}
         if not limits.keys() > {"memory", "cache", "launch"}:
             raise ValueError("a roofline needs its ceilings")
         return cls(tuple(each for each in rows if each.role != "ceiling"), ceilings=limits)
 
     def plot(self) -> Figure:
-        from playground.bench.plots import roof
+        from playground.bench.plots import roofline
 
-        return roof.figure_of(self)
+        self._require_samples()
+        return roofline.figure_of(self.timings, self.labels(), self.ceilings)
 
     @property
     def sentences(self) -> list[str]:
@@ -141,7 +143,9 @@ class Roofline(Table):
 
     def labels(self) -> list[str]:
         """A name for each point. Those that would be alike are numbered."""
-        names = [t.name + f" ({written(t.parameters)})" * bool(t.parameters) for t in self.timings]
+        names = [
+            t.name + f" ({as_keywords(t.parameters)})" * bool(t.parameters) for t in self.timings
+        ]
         return [
             name + f" #{names[: k + 1].count(name)}" * (names.count(name) > 1)
             for k, name in enumerate(names)

@@ -33,6 +33,7 @@ class Sweep(Table):
         """`y` is "time", "GB/s" or "FLOP/s". The default suits the work that was counted."""
         from playground.bench.plots import lines
 
+        self._require_samples()
         return lines.figure_of(self, y)
 
 

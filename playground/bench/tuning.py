@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from playground.bench import hardware
 from playground.bench.report import Table
-from playground.bench.results import Timing, duration, written
+from playground.bench.results import Timing, as_keywords
+from playground.display.text import duration
 from playground.errors import Error, LaunchError
 from playground.runtime import selection
 
@@ -69,18 +70,19 @@ class Tuning(Table):
 
     def plot(self, x: str | None = None, y: str | None = None) -> Figure:
         """A heat map over two parameters. Each cell shows the best over all the others."""
-        from playground.bench.plots import heat
+        from playground.bench.plots import heat_map
 
-        return heat.figure_of(self, x, y)
+        self._require_samples()
+        return heat_map.figure_of(self, x, y)
 
     def remarks(self) -> list[str]:
         remarks = []
         for name, winner in self.winners.items():
-            remark = (
-                f"The best on {name} is {written(winner.parameters)}: {duration(winner.median)}."
-            )
+            best = as_keywords(winner.parameters)
+            remark = f"The best on {name} is {best}: {duration(winner.median)}."
             if close := sum(winner.overlaps(each) for each in self.by_device()[name]) - 1:
                 remark += f" The noise cannot tell it from {close} more."
             remarks.append(remark)
-        remarks += ["This was remembered. Pass remember=False to search again."] * self.remembered
+        if self.remembered:
+            remarks.append("This was remembered. Pass remember=False to search again.")
         return (remarks or ["No candidate won."]) + super().remarks()

@@ -12,8 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from playground.display.text import plural
 from playground.errors import Error
-from playground.onednn import reader, reproducers, tables, totals
+from playground.onednn import reader, reproducers, totals
+from playground.onednn.breakdown import Breakdown, damage, remarks
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
 from playground.onednn.reader import Skipped
@@ -123,10 +125,10 @@ def _entries(items: Iterable[Entry | Skipped], event: str | None) -> Iterator[En
             yield item
 
 
-def _sum_up(result: totals.Breakdown, chosen: argparse.Namespace) -> None:
+def _sum_up(result: Breakdown, chosen: argparse.Namespace) -> None:
     if chosen.csv == "-":
         sys.stdout.write(result.to_csv())
-        for line in (*tables.remarks(result), *tables.damage(result)):
+        for line in (*remarks(result), *damage(result)):
             print(line, file=sys.stderr)
     else:
         print(result.table(chosen.top or None))
@@ -136,10 +138,10 @@ def _sum_up(result: totals.Breakdown, chosen: argparse.Namespace) -> None:
         result.plot(chosen.top or None).savefig(chosen.plot, dpi=150)
 
 
-def _replay(result: totals.Breakdown, count: int) -> None:
+def _replay(result: Breakdown, count: int) -> None:
     for row in result.rows[: count or None]:
         entry = replace(row.slowest, time_ms=row.mean_ms)
-        calls = tables.counted(row.calls, "call")
+        calls = plural(row.calls, "call")
         print(f"line {entry.line}: {row.percent:.1f}% of the time, in {calls}")
         try:
             done = replay(entry)
@@ -147,5 +149,5 @@ def _replay(result: totals.Breakdown, count: int) -> None:
         except Error as error:
             text = error.message
         print(textwrap.indent(text, "  "), flush=True)
-    for line in tables.damage(result):
+    for line in damage(result):
         print(line)

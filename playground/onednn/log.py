@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import SupportsIndex
 
-from playground.onednn import reader, reproducers, tables, totals
+from playground.display.text import plural
+from playground.onednn import reader, reproducers, totals
+from playground.onednn.breakdown import Breakdown
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
 from playground.onednn.reader import Skipped
@@ -25,7 +27,7 @@ class Log:
     entries: list[Entry] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
-    def breakdown(self, *keys: str, event: str | None = None) -> totals.Breakdown:
+    def breakdown(self, *keys: str, event: str | None = None) -> Breakdown:
         """Where the time went. See `pg.verbose.breakdown`."""
         return totals.breakdown(self, *keys, event=event)
 
@@ -54,7 +56,7 @@ class Log:
         return "".join(f"{entry}\n" for entry in self.entries)
 
     def __repr__(self) -> str:
-        return f"<log of {tables.counted(len(self), 'record')}, {len(self.skipped):,} skipped>"
+        return f"<log of {plural(len(self), 'record')}, {len(self.skipped):,} skipped>"
 
     def _repr_html_(self) -> str:
         return self.breakdown()._repr_html_()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
 from playground import limits, status
+from playground.display.templating import render
 from playground.errors import KernelError, Quote
 from playground.sim import diagnoses
 from playground.sim.program import Instruction
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from playground.sim.accesses import Access
     from playground.sim.batch import Batch
 
-_COLOURS = "#3b82f6", "#e8710a"
-# For each kind of asynchronous work, how another access comes to be after it.
+# For each kind of asynchronous work, how to wait until it has finished.
 _WAITS = {
     "cp.async": (
         "run cp.async.commit_group and a cp.async.wait_group that covers the copy, and then a "
@@ -40,7 +39,7 @@ _WAITS = {
 
 @dataclass(frozen=True)
 class Party:
-    """One of the two accesses."""
+    """One of the two accesses of a race: who made it, what it did, and on which line."""
 
     name: str
     thread: Dim3
@@ -77,58 +76,12 @@ class RaceError(KernelError):
         return "\n".join([self.message, *lines, f"Fix: {self.fix}"])
 
     def _repr_html_(self) -> str:
-        first, second = map(_card, self.accesses, _COLOURS)
-        return (
-            '<div style="font:13px/1.5 system-ui,sans-serif;max-width:900px">'
-            f"<div><b>RaceError:</b> {escape(self.message)}</div>"
-            '<div style="display:grid;grid-template-columns:1fr 1fr;gap:0 16px;margin-top:8px">'
-            f"{first}{second}</div>{self._arrows()}"
-            f"<div><b>Fix:</b> {escape(self.fix or '')}</div></div>"
-        )
-
-    def _arrows(self) -> str:
-        """An arrow points the way that the data goes: into the element, or out of it."""
-        shapes = []
-        for party, side, colour in zip(self.accesses, (-1, 1), _COLOURS, strict=True):
-            outer, inner = 450 + side * 230, 450 + side * 124
-            reads = party.verb.endswith("reads")
-            head = f"M{outer} 2l-6 11h12z" if reads else f"M{inner} 44l{side * 11} -6v12z"
-            shapes.append(
-                f'<path d="M{outer} {12 if reads else 0}V44H{inner + side * 8 * (not reads)}" '
-                f'fill="none" stroke="{colour}" stroke-width="2"/>'
-                f'<path d="{head}" fill="{colour}"/>'
-                f'<text x="{outer + side * 12}" y="32" fill="currentColor" '
-                f'text-anchor="{"start" if side > 0 else "end"}">{party.verb}</text>'
-            )
-        label = self.element.partition(" (")[0]
-        return (
-            '<svg viewBox="0 0 900 92" style="width:100%;display:block" font-size="13" role="img">'
-            f'{"".join(shapes)}<rect x="330" y="28" width="240" height="32" rx="4" '
-            'fill="#e5484d" fill-opacity=".18" stroke="#e5484d"/>'
-            '<g fill="currentColor" text-anchor="middle">'
-            f'<text x="450" y="49" font-family="monospace">{escape(label)}</text>'
-            '<text x="450" y="78" opacity=".7">either one can get there first</text></g></svg>'
-        )
-
-
-def _card(party: Party, colour: str) -> str:
-    code = ""
-    for quote in party.quotes[:1]:
-        text = quote.text
-        before, marked = text[: quote.start].lstrip(), text[quote.start : quote.end]
-        code = (
-            f'<div style="opacity:.7">{escape(quote.place)}</div>'
-            f'<div style="font-family:monospace;white-space:pre-wrap">{escape(before)}'
-            f'<span style="background:{colour}44;border-radius:2px">{escape(marked)}</span>'
-            f"{escape(text[quote.end :].rstrip())}</div>"
-        )
-    return (
-        f'<div style="border:2px solid {colour};border-radius:6px;padding:6px 10px">'
-        f"<b>{escape(party.name)}</b>{code}</div>"
-    )
+        return render("sim/templates/race.html", error=self)
 
 
 class Side(NamedTuple):
+    """An access as the simulator knows it, before it is put into words as a `Party`."""
+
     instruction: Instruction
     lane: int
     writes: bool
@@ -168,7 +121,10 @@ def _unfinished(work: Instruction) -> tuple[str, str]:
 def between(
     batch: Batch, element: str, earlier: Side, later: Side, advice: tuple[str, str] | None
 ) -> RaceError:
-    """`advice` is the reason and the fix. Without it, `earlier` is work that needs a wait."""
+    """The error for a race that involves asynchronous work, such as a copy or a wgmma.
+
+    `advice` is the reason and the fix. By default they say that nothing waited for `earlier`.
+    """
     first, second = (
         _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
         for instruction, lane, writes in (earlier, later)
@@ -179,7 +135,7 @@ def between(
 def race(
     access: Access, position: int, within: int, serial: int, time: int, crowded: bool
 ) -> RaceError:
-    """Lane `position` of `access` races with what thread `serial` did at `time`.
+    """The error for lane `position` of `access`, which races with thread `serial` at `time`.
 
     `crowded` says that several lanes of this access write to one element.
     """
@@ -241,7 +197,7 @@ def _where_a_barrier_goes(earlier: Instruction, later: Instruction) -> str:
     first, second = _lines(earlier, later)
     everyone = "where every thread of the block reaches it"
     if later.position <= earlier.position or second < first:  # The loop may have been unrolled.
-        return f"put pg.barrier() after line {first}, before the loop's next turn, {everyone}"
+        return f"put pg.barrier() after line {first}, before the loop's next iteration, {everyone}"
     if first == second:
         return (
             f"split line {first}: read into a variable, call pg.barrier() outside any `if`, and "

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.bench.results import Benchmark, Timing, duration
+from playground.bench.benchmark import Benchmark
+from playground.bench.results import Timing
+from playground.display.text import duration
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

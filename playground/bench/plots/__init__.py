@@ -1,1 +1,1 @@
-"""The lab's figures. They are made without pyplot, so they leave no global state."""
+"""A figure for each kind of result. Each is drawn from timings, and knows no result's class."""

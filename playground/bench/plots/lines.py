@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from playground.bench.plots import style
-from playground.bench.results import Timing, duration, figures, written
+from playground.bench.report import Table
+from playground.bench.results import Timing, as_keywords
+from playground.display import plots
+from playground.display.text import duration, figures
 from playground.errors import LaunchError
-
-if TYPE_CHECKING:
-    from playground.bench.sweep import Sweep
 
 # Above this many flops a byte, arithmetic is the more telling rate on most devices.
 _INTENSE = 4
 _MOST_TICKS = 12
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def _quantity(
     timings: Sequence[Timing], y: str | None
-) -> tuple[str, Callable[[Timing], Any] | None]:
+) -> tuple[str, Callable[[Timing], float] | None]:
     """The y axis's label, and for a rate the amount that is divided by the time."""
     flops, nbytes = ([getattr(t.work, name) or 0 for t in timings] for name in ("flops", "nbytes"))
     if y is None:
@@ -44,51 +43,49 @@ def _quantity(
     return name, lambda timing: (timing.work.flops or 0) / scale
 
 
-def _labels(values: Sequence[Any]) -> list[str]:
-    if all(type(n) is int and n > 0 and n.bit_count() == 1 for n in values) and max(values) > 2**14:
-        return ["2" + str(n.bit_length() - 1).translate(_RAISED) for n in values]
+def _labels(values: Sequence[object]) -> list[str]:
+    """Labels for the x axis. Large powers of two are written as powers."""
+    powers = [n for n in values if type(n) is int and n > 0 and n.bit_count() == 1]
+    if len(powers) == len(values) and max(powers) > 2**14:
+        return ["2" + str(n.bit_length() - 1).translate(_SUPERSCRIPTS) for n in powers]
     return list(map(_short, values))
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     if isinstance(value, int) and value >= 10_000:
         return f"{value:,}"
-    return f"{value:g}" if isinstance(value, float) else style.label(value)
+    return f"{value:g}" if isinstance(value, float) else plots.label(value)
 
 
-def _lay_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
-    """Set the x axis up for these values, and say where each goes."""
-    places: dict[Any, float] = {value: k for k, value in enumerate(values)}
-    if all(type(value) in (int, float) for value in values):
-        places = {value: value for value in sorted(values)}
-        gaps = np.diff(list(places))
-        if min(values) > 0 and len(gaps) > 1 and gaps.max() > 1.9 * gaps.min():
+def _lay_out(axes: Axes, values: list[object]) -> dict[object, float]:
+    """Sets up the x axis for these values, and returns the position of each."""
+    places: dict[object, float] = {value: k for k, value in enumerate(values)}
+    numbers = sorted(n for n in values if isinstance(n, int | float) and not isinstance(n, bool))
+    if len(numbers) == len(values):
+        places = {number: number for number in numbers}
+        gaps = np.diff(numbers)
+        if numbers[0] > 0 and len(gaps) > 1 and gaps.max() > 1.9 * gaps.min():
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
     room = min(_MOST_TICKS, max(70 // (max(map(len, _labels(values))) + 2), 2))
-    shown = list(places)[:: -(-len(places) // room)]
+    shown = list(places)[:: math.ceil(len(places) / room)]
     axes.set_xticks([places[value] for value in shown], _labels(shown))
     return places
 
 
-@style.styled
-def figure_of(result: Sweep, y: str | None) -> Figure:
-    devices = result.by_device()
-    style.require_timings(devices)
+@plots.styled
+def figure_of(result: Table, y: str | None) -> Figure:
+    devices, values = result.by_device(), result._parameter_values()
     timings = [each for group in devices.values() for each in group]
     quantity, amount_of = _quantity(timings, y)
-    values = {
-        k: list(dict.fromkeys(t.parameters.get(k) for t in result.timings))
-        for k in timings[0].parameters
-    }
     x = next((name for name in values if len(values[name]) > 1), next(iter(values)))
 
     def series_of(timing: Timing) -> str:
         others = {k: v for k, v in timing.parameters.items() if k != x and len(values[k]) > 1}
-        return ", ".join(filter(None, [timing.name, written(others)]))
+        return ", ".join(filter(None, [timing.name, as_keywords(others)]))
 
     names, drawn = list(dict.fromkeys(map(series_of, result.timings))), {}
-    figure = style.new_figure(1 + 2.6 * len(devices))
+    figure = plots.new_figure(1 + 2.6 * len(devices))
     panels = figure.subplots(len(devices), squeeze=False)[:, 0]
     for axes, (hardware, group) in zip(panels, devices.items(), strict=True):
         places = _lay_out(axes, values[x])
@@ -98,17 +95,17 @@ def figure_of(result: Sweep, y: str | None) -> Figure:
                 xs = [places[each.parameters.get(x)] for each in line]
                 ys = np.array([(each.median, each.low, each.high) for each in line]).T
                 ys = np.array(list(map(amount_of, line))) / ys if amount_of else ys
-                color, marker = style.look(number)
+                color, marker = plots.series_style(number)
                 (drawn[name],) = axes.plot(xs, ys[0], color=color, marker=marker, markersize=4.5)
                 axes.fill_between(xs, ys[1], ys[2], color=color, alpha=0.18, linewidth=0)
-        style.tidy(axes)
+        plots.tidy(axes)
         axes.set(title=hardware, ylabel=quantity)
         if amount_of:
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(lambda value, _: figures(value))
         else:
             axes.set_yscale("log")
-            style.log_ticks(axes.yaxis, duration)
-    panels[-1].set_xlabel(f"{style.label(x)}  (medians; a band is the middle half of runs)")
-    style.legend(panels[0], drawn)
+            plots.log_ticks(axes.yaxis, duration)
+    panels[-1].set_xlabel(f"{plots.label(x)}  (medians; a band is the middle half of runs)")
+    plots.legend(panels[0], drawn)
     return figure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
@@ -58,15 +59,25 @@ class Counts:
         """How many of a warp's 32 lanes take part in an instruction, on average."""
         return self.thread_instructions / self.warp_instructions if self.warp_instructions else 0.0
 
-    def _nonzero(self) -> str:
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Line(Counts):
+    """One line of source, with all that it calls."""
+
+    number: int
+    text: str
+    findings: tuple[str, ...]
+
+    def __repr__(self) -> str:
         counts = ((field.name, getattr(self, field.name)) for field in fields(Counts))
-        return ", ".join(f"{name}={count}" for name, count in counts if count)
+        nonzero = ", ".join(f"{name}={count}" for name, count in counts if count)
+        return f"<line {self.number} `{self.text.strip()}`: {nonzero or 'no work'}>"
 
 
 def add_up(tallies: Iterable[Mapping[str, float]]) -> dict[str, int]:
-    """Each is rounded first, so that the lines of a sampled profile add up to its totals."""
-    sums: dict[str, int] = {}
+    """Sums counts by name. Each is rounded first, so that sampled lines add up to the totals."""
+    sums: Counter[str] = Counter()
     for tally in tallies:
         for name, count in tally.items():
-            sums[name] = sums.get(name, 0) + round(count)
+            sums[name] += round(count)
     return sums

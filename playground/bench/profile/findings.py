@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
 from playground.bench.profile.counts import Counts, add_up
+from playground.display.text import plural
 from playground.sim import costs
 from playground.sim.counters import Request, kind_of
 from playground.sim.program import Instruction
@@ -15,11 +17,6 @@ from playground.sim.program import Instruction
 # Less waste than this, such as one ragged warp in a large grid, is not worth a remark.
 _WORTH_SAYING = 0.1
 VERBS = {"load": "reading", "store": "writing", "atomic": "updating"}
-
-
-def plural(count: float, noun: str) -> str:
-    number = f"{count:,.1f}".removesuffix(".0")
-    return f"{number} {noun}{'' if number == '1' else 's'}"
 
 
 def tensor_of(access: Instruction, request: Request) -> str:
@@ -32,7 +29,10 @@ def of_line(
     worst: Mapping[Instruction, Request],
     is_tile: bool,
 ) -> tuple[str, ...]:
-    """A tile kernel's branches and shared memory are the compiler's, so they get no remark."""
+    """The findings for one line, from the counts and the worst request of each instruction in it.
+
+    The compiler chooses a tile kernel's branches and shared memory, so those get no finding.
+    """
     # Unrolling makes many instructions of one access in the source.
     accesses: dict[tuple[object, ...], list[Instruction]] = {}
     for each in filter(worst.__contains__, tallies):
@@ -62,12 +62,10 @@ def _of_access(access: Instruction, request: Request, counts: Counts) -> list[st
     if space == "shared":
         cost, fewest = counts.shared_wavefronts, counts.shared_wavefronts - counts.bank_conflicts
     if cost - fewest > _WORTH_SAYING * fewest:
-        alike = cost == requests * request.cost
-        who = "each warp" if alike else "on average a warp"
-        what = f"touches {plural(cost / requests, 'sector')}"
-        if space == "shared":
-            what = f"takes {plural(cost / requests, 'wavefront')}"
-        needed = plural(fewest / requests, "").split()[0]
+        who = "each warp" if cost == requests * request.cost else "on average a warp"
+        verb, unit = ("takes", "wavefront") if space == "shared" else ("touches", "sector")
+        what = f"{verb} {plural(cost / requests, unit)}"
+        needed = f"{fewest / requests:,.1f}".removesuffix(".0")
         found.append(f"{doing}, {who} {what} where {needed} would do: {cause(access, request)}")
     if counts.atomic_collisions > _WORTH_SAYING * counts.atomics:
         found.append(
@@ -96,7 +94,7 @@ def cause(access: Instruction, request: Request) -> str:
 
 
 def _bank_cause(request: Request, nbytes: int, stride: int) -> str:
-    count = -(-request.cost // request.fewest)
+    count = math.ceil(request.cost / request.fewest)
     ways = f"{'an' if count in (8, 11, 18) else 'a'} {count}-way bank conflict"
     if stride <= nbytes:
         return f"{ways}, as its lanes want different words of one bank"

@@ -5,26 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from playground.bench.profile import findings, heat
-from playground.bench.profile.counts import Counts, add_up
+from playground.bench.profile import findings
+from playground.bench.profile.counts import Counts, Line, add_up
 from playground.bench.profile.lane_map import LaneMap
+from playground.bench.profile.listing import Listing
+from playground.display.text import plural
 from playground.errors import LaunchError
+from playground.ptx.syntax import LISTING_NAME
 from playground.sim.counters import Counters, Request, kind_of
 from playground.sim.program import Instruction
 from playground.sim.simulation import Code
 from playground.sources import Sources
 
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Line(Counts):
-    """One line of source, with all that it calls."""
-
-    number: int
-    text: str
-    findings: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        return f"<line {self.number} `{self.text.strip()}`: {self._nonzero() or 'no work'}>"
+# Of a function longer than this, such as a C++ header, only the lines that ran are shown.
+_MOST_LINES = 300
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,6 +31,7 @@ class Profile(Counts):
     blocks: int
     blocks_simulated: int
     _sources: Sources = field(compare=False)
+    # For each access: its most wasteful request, and each warp's first.
     _worst: dict[Instruction, Request] = field(compare=False)
     _first: dict[Instruction, dict[int, Request]] = field(compare=False)
 
@@ -132,8 +127,21 @@ class Profile(Counts):
         request = self._worst[access] if warp is None else requests[warp]
         return LaneMap(access, request, next(iter(self._sources.quote(access.spans)), None))
 
+    def _listing(self) -> Listing:
+        """The kernel, and each helper that did something. PTX shows only the lines that ran."""
+        functions = {}
+        for name, lines in (("", self.lines), *self.helpers.items()):
+            ran = [line for line in lines.values() if line.warp_instructions]
+            is_ptx = (name or next(iter(self._sources.functions))) == LISTING_NAME
+            if ran or not name:
+                functions[name] = ran if is_ptx or len(lines) > _MOST_LINES else [*lines.values()]
+        blocks = plural(self.blocks, "block")
+        if self.sampled:
+            blocks = f"estimated from a sample of {self.blocks_simulated:,} of its {blocks}"
+        return Listing(self.name, blocks, self, functions)
+
     def __repr__(self) -> str:
-        return heat.as_text(self)
+        return self._listing().as_text()
 
     def _repr_html_(self) -> str:
-        return heat.as_html(self)
+        return self._listing().as_html()

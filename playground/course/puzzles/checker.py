@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from playground.bench.profile import profile
-from playground.bench.profile.findings import plural
 from playground.bench.profile.results import Profile
 from playground.course.puzzles import budgets
 from playground.course.puzzles.case import Array, Case
 from playground.course.puzzles.comparison import Comparison, agree
 from playground.course.puzzles.report import Report
+from playground.display.text import plural
 from playground.errors import CompileError, Error, KernelError
 from playground.runtime.kernel import Kernel, Launch
 

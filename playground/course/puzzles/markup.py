@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from playground.bench.profile.heat import NEEDED, WASTED
+from playground.display.colours import BLUE, RED
 
 # Mid tones, which suit light and dark themes alike.
-RIGHT, WRONG, MISSING, SOLVED, QUIET = NEEDED, WASTED, "#e8a20a", "#2da44e", "#888888"
+RIGHT, WRONG, MISSING, SOLVED, QUIET = BLUE, RED, "#e8a20a", "#2da44e", "#888888"
 
 
 def prose(text: str) -> str:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from playground.bench.bench import SECONDS, bench
 from playground.bench.benchmark import Benchmark
-from playground.bench.results import Timing, duration
+from playground.bench.results import Timing
+from playground.display.text import duration, plural
 from playground.errors import Error
 from playground.fusion.compiled import CompiledGraph
-from playground.onednn import tables
 from playground.onednn.entry import Entry
 from playground.onednn.errors import ReplayError
 from playground.onednn.replays import inputs, primitives, reference
@@ -85,7 +85,7 @@ class Replay:
         return figure
 
     def __repr__(self) -> str:
-        kernels = tables.counted(len(self.compiled.kernels), "kernel")
+        kernels = plural(len(self.compiled.kernels), "kernel")
         head = f"{self.entry.prim_kind} {self.entry.shapes}: {kernels} for {self.compiled.target}"
         notes = [f"  note: {note}" for note in self.notes]
         return "\n".join([f"{head}, within {self.max_error:.2g} of NumPy", *notes])

@@ -76,7 +76,9 @@ def test_the_barrier_at_the_end_of_a_loop():
             out[t] += s[31 - t]
 
     error = error_of("race", tiles[1, 32], ints(64), ints(32))
-    assert f"after line {line_of(tiles, 'out[t] +=')}, before the loop's next turn" in error.fix
+    assert (
+        f"after line {line_of(tiles, 'out[t] +=')}, before the loop's next iteration" in error.fix
+    )
 
 
 def test_a_scan_in_place_must_be_split():

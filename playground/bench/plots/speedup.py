@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from playground.bench.plots import style
-from playground.bench.results import duration, figures
-
-if TYPE_CHECKING:
-    from playground.bench.history import History
+from playground.bench.results import Timing
+from playground.display import plots
+from playground.display.text import duration, figures
 
 _MOST_LABELLED = 10
 
 
-@style.styled
-def figure_of(result: History) -> Figure:
-    timings = result.timings
-    style.require_timings(timings)
+@plots.styled
+def figure_of(timings: Sequence[Timing]) -> Figure:
     numbers = np.arange(1, len(timings) + 1)
     gain, most, least = timings[0].median / np.array([(t.median, t.low, t.high) for t in timings]).T
 
-    figure = style.new_figure(3.3)
+    figure = plots.new_figure(3.3)
     axes = figure.add_subplot()
-    axes.plot(numbers, gain, color=style.COLORS[0], marker="o")
-    axes.fill_between(numbers, least, most, color=style.COLORS[0], alpha=0.18, linewidth=0)
+    axes.plot(numbers, gain, color=plots.COLORS[0], marker="o")
+    axes.fill_between(numbers, least, most, color=plots.COLORS[0], alpha=0.18, linewidth=0)
     few = len(timings) <= _MOST_LABELLED
     for k in range(len(timings)) if few else {0, int(gain.argmax()), len(timings) - 1}:
         place, text = (k + 1, most[k]), duration(timings[k].median)
@@ -38,9 +34,9 @@ def figure_of(result: History) -> Figure:
         axes.set_xticks(numbers, [f"{k}\n{t.name[:width]}" for k, t in enumerate(timings, 1)])
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    style.tidy(axes, "y")
+    plots.tidy(axes, "y")
     axes.yaxis.set_major_formatter(lambda value, _: f"{figures(value)}x")
     axes.set(xlim=(0.5, len(timings) + 0.5), ylim=(0, 1.2 * most.max()))
     axes.set(xlabel="version", ylabel="speed, over the first version's")
-    axes.set_title(f"{style.label(', '.join(names))} on {timings[-1].hardware}")
+    axes.set_title(f"{plots.label(', '.join(names))} on {timings[-1].hardware}")
     return figure

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from playground.bench.plots import style
-from playground.bench.results import Timing, byte_rate, figures, flop_rate
-
-if TYPE_CHECKING:
-    from playground.bench.roofline import Roofline
+from playground.bench.results import Timing
+from playground.display import plots
+from playground.display.text import byte_rate, figures, flop_rate
 
 # Past this many points, those with one name share a line and an entry in the legend.
 _MOST_NAMED = 8
@@ -21,37 +19,40 @@ def _bytes_of(point: Timing) -> float:
     return (point.work.requested_bytes if point.role == "requested" else point.work.nbytes) or 1
 
 
-@style.styled
-def figure_of(result: Roofline) -> Figure:
-    style.require_timings(result.timings)
-    limits = result.ceilings.items()
+@plots.styled
+def figure_of(
+    timings: Sequence[Timing], labels: Sequence[str], ceilings: Mapping[str, Timing]
+) -> Figure:
+    limits = ceilings.items()
     flats = {k: v.flops_per_second / 1e9 for k, v in limits if v.flops_per_second}
     slopes = {k: v.bytes_per_second / 1e9 for k, v in limits if v.bytes_per_second}
     top, steepest = max(flats.values()), max(slopes.values())
     series: dict[str, list[Timing]] = {}
-    for label, point in zip(result.labels(), result.timings, strict=True):
-        key = point.name if len(result.timings) > _MOST_NAMED else label
-        if point.work.flops:  # A log scale has no place for a copy. Its sentence has its rate.
+    for label, point in zip(labels, timings, strict=True):
+        key = point.name if len(timings) > _MOST_NAMED else label
+        if point.work.flops:  # A log scale has no place for a kernel with no flops, such as a copy.
             series.setdefault(key, []).append(point)
 
-    figure = style.new_figure(4)
+    figure = plots.new_figure(4)
     axes = figure.add_subplot(xscale="log", yscale="log")
+    # The axes must reach every point, and the corners where the ceilings meet.
     drawn, xs, ys = {}, [top / steepest / 3, top / min(slopes.values()) * 3], [top]
     for number, (name, points) in enumerate(series.items()):
         x = [(each.work.flops or 0) / _bytes_of(each) for each in points]
         y = [(each.flops_per_second or 0) / 1e9 for each in points]
-        color, marker = style.look(number)
-        (drawn[name],) = axes.plot(x, y, color=color, marker=marker, lw=len(x) > 1, zorder=3)
+        color, marker = plots.series_style(number)
+        width = 1 if len(points) > 1 else 0
+        (drawn[name],) = axes.plot(x, y, color=color, marker=marker, lw=width, zorder=3)
         xs, ys = xs + x, ys + y
     left, right = min(xs) / 2.5, max(xs) * 2.5
     bottom = min(min(ys) / 2.5, top / 20)
     axes.set(xlim=(left, right), ylim=(bottom, max(ys) * 2.5))
     for name, rate in flats.items():
-        axes.plot([rate / steepest, right], [rate, rate], color=style.INK, lw=1.5)
+        axes.plot([rate / steepest, right], [rate, rate], color=plots.INK, lw=1.5)
         text = f"{name}: {flop_rate(rate * 1e9)}"
         axes.annotate(text, (right, rate), (0, 4), textcoords="offset points", ha="right", size=9)
     for name, rate in slopes.items():
-        axes.plot([left, top / rate], [left * rate, top], color=style.INK, lw=1.5)
+        axes.plot([left, top / rate], [left * rate, top], color=plots.INK, lw=1.5)
         at = (max(left, bottom / rate) * min(flats.values()) / rate) ** 0.5
         axes.text(
             at,
@@ -64,12 +65,12 @@ def figure_of(result: Roofline) -> Figure:
             va="bottom",
             size=9,
         )
-    style.tidy(axes)
-    style.log_ticks(axes.xaxis, figures)
+    plots.tidy(axes)
+    plots.log_ticks(axes.xaxis, figures)
     scale, unit = (1000, "TFLOP/s") if top >= 2000 else (1, "GFLOP/s")
-    style.log_ticks(axes.yaxis, lambda value: figures(value / scale))
-    first = result.timings[0]
+    plots.log_ticks(axes.yaxis, lambda value: figures(value / scale))
+    first = timings[0]
     axes.set(xlabel=f"flops per byte of {first.role} traffic", ylabel=unit)
     axes.set_title(f"Roofline of the {first.hardware}")
-    style.legend(axes, drawn)
+    plots.legend(axes, drawn)
     return figure
