@@ -16,6 +16,9 @@ const common = {
   logLevel: "warning",
 };
 const banner = { js: "// Made by `make extensions` from the sources in extensions/. Do not edit." };
+// The explorer travels alone, inside saved notebooks, so jsdiff's licence is in the same file.
+const licence = readFileSync("node_modules/diff/LICENSE", "utf8").trim();
+const footer = { js: `/*! This file includes jsdiff (the npm package "diff").\n\n${licence}\n*/` };
 
 /** A style sheet is imported as its minified text. */
 const styles = {
@@ -28,12 +31,12 @@ const styles = {
   },
 };
 
-/** JupyterLab's own packages are not bundled: it lends them at run time. See lab/container.js. */
-const lent = {
-  name: "lent",
+/** JupyterLab's own packages are not bundled: it shares them at run time. See lab/container.js. */
+const shared = {
+  name: "shared",
   setup(builder) {
-    builder.onResolve({ filter: /^@/ }, ({ path }) => ({ path, namespace: "lent" }));
-    builder.onLoad({ filter: /./, namespace: "lent" }, ({ path }) => ({
+    builder.onResolve({ filter: /^@/ }, ({ path }) => ({ path, namespace: "shared" }));
+    builder.onLoad({ filter: /./, namespace: "shared" }, ({ path }) => ({
       contents: `module.exports = require("./lab/borrowed.js").borrowed.get("${path}");`,
       resolveDir: root,
     }));
@@ -44,6 +47,7 @@ rmSync("built", { recursive: true, force: true });
 await build({
   ...common,
   banner,
+  footer,
   entryPoints: ["explorer/widget.js"],
   outfile: "built/explorer.js",
   format: "esm",
@@ -59,7 +63,7 @@ const { metafile } = await build({
   outdir: `${folder}/static`,
   format: "iife",
   metafile: true,
-  plugins: [styles, lent],
+  plugins: [styles, shared],
 });
 const load = `static/${basename(Object.keys(metafile.outputs)[0])}`;
 const jupyterlab = { extension: true, _build: { load, extension: "./extension" } };

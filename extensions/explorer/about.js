@@ -1,4 +1,4 @@
-// The words above the code: what a step does, and what it did here.
+// The description above the code: what a step does in general, and what it changed here.
 
 import { button, element, prose } from "./dom.js";
 import { resourcesPanel } from "./resources.js";
@@ -14,22 +14,27 @@ function sourceLink(source, open) {
   return button("link", isOurs ? source : "", open, text);
 }
 
-/** `marked` are the rows of the step's diff, if it has one. */
-export function describe(step, marked, openSource) {
-  const number = (change) => marked?.filter((row) => row.change === change).length;
+/** The numbers of lines that the step added and removed, or a few words if there are none. */
+function outcomeOf(step, diff) {
+  const number = (change) => diff?.filter((row) => row.change === change).length;
   const [added, removed] = [number("added"), number("removed")];
-  const quiet = { skipped: "switched off", failed: "", pending: "" }[step.state];
-  const outcome =
-    added + removed
-      ? [element("span", "plus", `+${added}`), element("span", "minus", `−${removed}`)]
-      : [quiet ?? (marked && (step.listing ? "changed only names" : "changed nothing"))];
+  if (added || removed) {
+    return [element("span", "plus", `+${added}`), element("span", "minus", `−${removed}`)];
+  }
+  if (step.state === "skipped") return ["switched off"];
+  if (!diff || step.state === "failed" || step.state === "pending") return [];
+  return [step.listing ? "changed only names" : "changed nothing"];
+}
+
+/** `diff` has the rows of the step's diff, or is null if there is nothing to compare it with. */
+export function describe(step, diff, openSource) {
   const hasFailed = step.state === "failed";
   const heading = element(
     "div",
     "heading",
     element("b", "", step.name),
     element("span", "language", LANGUAGES[step.language].title),
-    ...outcome,
+    ...outcomeOf(step, diff),
     !hasFailed && step.note && element("span", "note", step.note),
     step.source && sourceLink(step.source, openSource),
   );

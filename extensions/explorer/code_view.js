@@ -1,23 +1,23 @@
 // A pane of code that draws only the rows in view, so that its length does not matter.
 //
 // A row is `{text, number, origins, change, language}`. `origins` are the Python lines that it came
-// from, innermost first. A row with a `message` is a diagnostic under the row before.
+// from, innermost first. `change` is "added", "removed", "gap", "fault" or "diagnostic", if set.
 
 import { element } from "./dom.js";
 import { tokensOf } from "./grammars.js";
 
 const ROW_HEIGHT = 18; // As in the style sheet.
-const SPARE_ROWS = 20;
-const DRAWN_WHOLE = 200;
-const LONGEST_DRAWN = 4000;
+const SPARE_ROWS = 20; // Drawn above and below the view.
+const DRAWN_WHOLE = 200; // A text of up to this many rows has all of them drawn.
+const LONGEST_DRAWN = 4000; // Characters of one row.
 
-/** Assemblers put a tab after the opcode, which leaves the operands ragged. */
+/** A row's text as it is drawn. In assembly, the tab after the opcode becomes even padding. */
 function tidied({ text, language }) {
   if (language !== "asm" && language !== "ptx") return text.slice(0, LONGEST_DRAWN);
   return text.replace(/^\s+([@a-z][^\t]*?) *\t/, (_, opcode) => `    ${opcode.padEnd(15)} `);
 }
 
-/** Text with each occurrence of `query` marked. `offset` is where it starts in its line. */
+/** A piece of a line, which starts at `offset`, with the ranges in `matches` marked. */
 function withMatches(text, offset, matches) {
   const parts = [];
   let done = 0;
@@ -114,7 +114,7 @@ export class CodeView {
       top + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT),
       this.rows.length,
     );
-    // Leaving the rows alone while they still cover the view also leaves a selection alone.
+    // Rows that still cover the view are not redrawn, so that selected text stays selected.
     if (this.drawn && this.drawn[0] <= top && bottom <= this.drawn[1]) return;
     const whole = this.rows.length <= DRAWN_WHOLE;
     const first = whole ? 0 : Math.max(0, top - SPARE_ROWS);
@@ -149,7 +149,7 @@ export class CodeView {
       this.rows.forEach((row, k) => {
         if (k * scale < reached || !test(row)) return;
         pen.fillRect(x, k * scale, 4, Math.max(scale, 2));
-        reached = k * scale + Math.min(scale, 2) + (scale < 1);
+        reached = k * scale + Math.min(scale, 2) + (scale < 1 ? 1 : 0);
       });
     };
     ticks("--plus", 0, (row) => row.change === "added");

@@ -1,6 +1,8 @@
-// Compares two listings, paying no heed to how their values and blocks are numbered.
+// Compares two listings with jsdiff, ignoring how their values and blocks are numbered.
 
-/** A line without what changes when a pass merely adds an op above it, or a region around it. */
+import { diffArrays } from "diff";
+
+/** A line without its indentation and numbering, which change when a pass adds an op elsewhere. */
 function canonical(line, language) {
   const text = line.trim();
   if (language === "ptx") return text.replace(/(%[a-z]+|\$L__BB)[\d_]+|<\d+>/g, "$1");
@@ -13,70 +15,83 @@ function canonical(line, language) {
     .replace(/^\d+:.*/, "label:");
 }
 
-// A search costs the square of its edits, so after this many it keeps its best path and starts anew.
-const EDITS_PER_SEARCH = 400;
+// jsdiff's time grows with the square of the number of edits, so it gives up after MAX_EDITS. The
+// listings are then compared in windows of WINDOW lines, counting those of both sides.
+const MAX_EDITS = 2000;
+const WINDOW = 600;
 
-/** Myers' algorithm from `[left, top]`: the pairs of equal lines on its path, and where it ends. */
-function search(a, b, [left, top]) {
-  const [width, height] = [a.length - left, b.length - top];
-  // rounds[d][k + d] is how far into `a` one gets with d edits, on the diagonal k = x - y.
-  const rounds = [];
-  const reach = (d, k) => (d < 0 ? 0 : rounds[d][k + d]);
-  const inserts = (d, k) => k === -d || (k !== d && reach(d - 1, k - 1) < reach(d - 1, k + 1));
-  const start = (d, k) => (inserts(d, k) ? reach(d - 1, k + 1) : reach(d - 1, k - 1) + 1);
-  const path = (d, k) => {
-    const [pairs, end] = [[], [left + reach(d, k), top + reach(d, k) - k]];
-    for (; d >= 0; k += inserts(d, k) ? 1 : -1, d--) {
-      for (let x = reach(d, k) - 1; x >= start(d, k); x--) pairs.push([left + x, top + x - k]);
-    }
-    return [pairs.reverse(), end];
-  };
-  for (let d = 0; ; d++) {
-    rounds.push(new Int32Array(2 * d + 1));
-    let [best, furthest] = [0, -1];
-    for (let k = -d; k <= d; k += 2) {
-      let x = start(d, k);
-      while (x < width && x - k < height && a[left + x] === b[top + x - k]) x++;
-      rounds[d][k + d] = x;
-      if (x >= width && x - k >= height) return path(d, k);
-      const progress = Math.min(x, width) + Math.min(x - k, height);
-      if (progress > furthest) [best, furthest] = [k, progress];
-    }
-    if (d === EDITS_PER_SEARCH) return path(d, best);
-  }
-}
-
-function commonLines(a, b) {
-  let [pairs, at] = [[], [0, 0]];
-  while (at[0] < a.length && at[1] < b.length) {
-    const [found, end] = search(a, b, at);
-    [pairs, at] = [pairs.concat(found), end];
+/** The pairs of indices at which `a` and `b` have the same key, or null if jsdiff gave up. */
+function matchExactly(a, b) {
+  const runs = diffArrays(a, b, { maxEditLength: MAX_EDITS });
+  if (!runs) return null;
+  const pairs = [];
+  let [x, y] = [0, 0];
+  for (const { count, added, removed } of runs) {
+    if (!added && !removed) for (let k = 0; k < count; k++) pairs.push([x + k, y + k]);
+    if (!added) x += count;
+    if (!removed) y += count;
   }
   return pairs;
 }
 
+/** Like `matchExactly`, but its time grows only with the length, and it may miss some pairs. */
+function matchInWindows(a, b) {
+  const pairs = [];
+  let [left, top] = [0, 0];
+  while (left < a.length && top < b.length) {
+    // Each side's share of the window is in proportion to the lines that it has left.
+    const remaining = a.length - left + b.length - top;
+    const width = Math.ceil((WINDOW * (a.length - left)) / remaining);
+    const height = Math.ceil((WINDOW * (b.length - top)) / remaining);
+    const found = matchExactly(a.slice(left, left + width), b.slice(top, top + height));
+    // The second half was matched without seeing what follows, so the next window starts there.
+    const kept = found.filter(([x, y]) => remaining <= WINDOW || x + y < WINDOW / 2);
+    for (const [x, y] of kept) pairs.push([left + x, top + y]);
+    const [x, y] = found[kept.length] ?? [width, height];
+    [left, top] = [left + x, top + y];
+  }
+  return pairs;
+}
+
+/** The pairs `[x, y]` for which the rows `before[x]` and `after[y]` count as the same line. */
+function matchRows(before, after, language) {
+  const keysOf = (rows) => rows.map((row) => canonical(row.text, language));
+  const [oldKeys, newKeys] = [keysOf(before), keysOf(after)];
+  // A lowering rewrites most lines. Those that occur on one side only are left out here, or else
+  // they would count towards MAX_EDITS.
+  const indicesOfShared = (keys, others) => [...keys.keys()].filter((k) => others.has(keys[k]));
+  const left = indicesOfShared(oldKeys, new Set(newKeys));
+  const right = indicesOfShared(newKeys, new Set(oldKeys));
+  const [a, b] = [left.map((k) => oldKeys[k]), right.map((k) => newKeys[k])];
+  const pairs = (matchExactly(a, b) ?? matchInWindows(a, b)).map(([x, y]) => [left[x], right[y]]);
+  return ["mlir", "llvm"].includes(language) ? withSameOperands(pairs, before, after) : pairs;
+}
+
+/** The names of the values on a line of MLIR or LLVM IR, and how many of the first it defines. */
+function valuesIn({ text }) {
+  const names = text.match(/%[\w$.-]+/g) ?? [];
+  const head = /[{:]$/.test(text) ? /^\s*(%[^=]*=)?/ : /^\s*(%[^=]*=)/;
+  const declares = /^\s*(\^|define |\w+\.func )/.test(text);
+  const defined = declares ? names : text.match(head)?.[0].match(/%[\w$.-]+/g);
+  return [names, defined?.length ?? 0];
+}
+
 /**
- * Drops the pairs that look alike only because their numbers were ignored: those in which a value
- * that both listings have was swapped for another that both have.
+ * Drops the pairs that look alike only because their numbers were ignored. In those an operand was
+ * replaced by another value, and both values exist in both listings.
  */
 function withSameOperands(pairs, before, after) {
-  const [renamed, survivors] = [new Map(), new Set()];
-  const split = ({ text }) => {
-    const names = text.match(/%[\w$.-]+/g) ?? [];
-    const head = /[{:]$/.test(text) ? /^\s*(%[^=]*=)?/ : /^\s*(%[^=]*=)/;
-    const declares = /^\s*(\^|define |\w+\.func )/.test(text);
-    const defined = declares ? names : text.match(head)?.[0].match(/%[\w$.-]+/g);
-    return [names, defined?.length ?? 0];
-  };
+  const renamed = new Map(); // From a value's name in `before` to its name in `after`.
+  const survivors = new Set(); // The names in `after` of the values that `before` has too.
   let next = 0;
   return pairs.filter(([x, y]) => {
     // Names are reused from region to region, so a removed line ends what we knew of its result.
     for (; next < x; next++) {
-      const [names, defined] = split(before[next]);
+      const [names, defined] = valuesIn(before[next]);
       names.slice(0, defined).forEach((name) => renamed.delete(name));
     }
     next = x + 1;
-    const [[old, defined], [now]] = [split(before[x]), split(after[y])];
+    const [[old, defined], [now]] = [valuesIn(before[x]), valuesIn(after[y])];
     const swapped = (name, k) =>
       k >= defined && renamed.has(name) && renamed.get(name) !== now[k] && survivors.has(now[k]);
     const isSame = after[y].text.endsWith("{") || !old.some(swapped);
@@ -88,22 +103,9 @@ function withSameOperands(pairs, before, after) {
   });
 }
 
-/** Both listings, as runs: `{removed, added, same}`, where `same` is a pair of rows or null. */
+/** A list of `{removed, added, same}`: the changed rows, then the next equal pair or else null. */
 function align(before, after, language) {
-  const ids = new Map();
-  const idOf = (key) => ids.get(key) ?? ids.set(key, ids.size).get(key);
-  const keys = [before, after].map((rows) => rows.map((r) => idOf(canonical(r.text, language))));
-  // A lowering rewrites most lines. Leaving out those with no twin keeps the search short.
-  const [left, right] = keys.map((own, side) => {
-    const others = new Set(keys[1 - side]);
-    return [...own.keys()].filter((k) => others.has(own[k]));
-  });
-  const common = commonLines(
-    left.map((k) => keys[0][k]),
-    right.map((k) => keys[1][k]),
-  );
-  let pairs = common.map(([x, y]) => [left[x], right[y]]);
-  if (language === "mlir" || language === "llvm") pairs = withSameOperands(pairs, before, after);
+  const pairs = matchRows(before, after, language);
   let [x, y] = [0, 0];
   return [...pairs, [before.length, after.length]].map(([nextX, nextY]) => {
     const removed = before.slice(x, nextX).map((row) => ({ ...row, change: "removed" }));
@@ -113,14 +115,14 @@ function align(before, after, language) {
   });
 }
 
-/** The rows of `after`, with those that left `before` in their places. */
+/** A unified diff: the rows of `after`, with each removed row of `before` where it used to be. */
 export function unified(before, after, language) {
   return align(before, after, language).flatMap(({ removed, added, same }) =>
     removed.map((row) => ({ ...row, number: "" })).concat(added, same ? [same[1]] : []),
   );
 }
 
-/** Two lists of the same length, padded so that equal lines are level. */
+/** Two lists of the same length, padded with gaps so that equal lines are side by side. */
 export function sideBySide(before, after, language) {
   const gap = { text: "", number: "", origins: [], change: "gap" };
   const sides = [[], []];

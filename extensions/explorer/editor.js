@@ -32,7 +32,7 @@ export class Editor {
     this.root = element("div", "editor", this.area, footer);
   }
 
-  complain(message, line) {
+  showError(message, line) {
     this.complaint.textContent = line ? `Line ${line}: ${message}` : message;
     this.area.focus({ preventScroll: true });
     if (!line) return;

@@ -1,4 +1,4 @@
-// The explorer: tabs for targets, a rail of passes, and two panes of code.
+// The explorer: tabs for targets, a list of passes (the rail), and two panes of code.
 // playground/notebook/explorer.py makes its document.
 
 import { describe } from "./about.js";
@@ -21,7 +21,8 @@ export class Explorer {
     Object.assign(this, { name, pipelines, targets, versions });
     this.kernel = new Kernel(this, ask);
     this.showsDiff = true;
-    // The left pane has the Python, or `{pipeline, index}`, `{file}` or `{layouts}`.
+    // What the left pane shows: `{}` for the Python, `{pipeline, index}` for another stage,
+    // `{file}` for a pass's source, or `{layouts}`. With `follows`, a stage tracks the chosen pass.
     this.beside = {};
 
     this.links = new Links();
@@ -35,7 +36,7 @@ export class Explorer {
     this.links.views = [this.left, this.right];
     for (const [view, other] of [this.links.views, this.links.views.toReversed()]) {
       view.scroller.addEventListener("scroll", () => {
-        if (this.isLevel) other.scroller.scrollTop = view.scroller.scrollTop;
+        if (this.scrollsTogether) other.scroller.scrollTop = view.scroller.scrollTop;
       });
     }
     this.layouts = new LayoutView((row) => this.showLine(row.number));
@@ -100,7 +101,7 @@ export class Explorer {
     this.root.addEventListener("keydown", (event) => press(this, event));
   }
 
-  /** Controls are drawn anew. If one took the focus with it, the keys would go to the notebook. */
+  /** Takes the focus from controls about to be replaced, or else keys would go to the notebook. */
   keepFocus() {
     const parts = [this.rail.root, this.tabs, this.about, this.leftBar, this.layouts.bar];
     if (parts.some((part) => part.contains(document.activeElement))) {
@@ -193,7 +194,7 @@ export class Explorer {
   drawPanes() {
     this.keepFocus();
     const { pipeline, index, step } = this;
-    this.isLevel = false;
+    this.scrollsTogether = false;
     this.editButton.disabled =
       !pipeline.canChange || !["mlir", "ptx"].includes(step?.language) || !!pipeline.problem;
     this.editButton.hidden = !this.targets.length && !pipeline.canChange;
@@ -205,26 +206,22 @@ export class Explorer {
     const plain = stageRows(pipeline, index);
     const hasFailed = step.state === "failed";
     const hasPrevious = !hasFailed && pipeline.steps[index - 1]?.language === step.language;
-    const marked = hasPrevious
-      ? unified(stageRows(pipeline, index - 1), plain, step.language)
-      : null;
-    this.about.replaceChildren(...describe(step, marked, () => this.kernel.openSource()));
+    const diff = hasPrevious ? unified(stageRows(pipeline, index - 1), plain, step.language) : null;
+    this.about.replaceChildren(...describe(step, diff, () => this.kernel.openSource()));
     if (pipeline.problem && index === pipeline.steps.length - 1 && !hasFailed) {
       this.about.append(element("div", "failure", ...prose(pipeline.problem)));
     }
 
     const other = this.beside.pipeline;
     let left = other ? stageRows(other, this.beside.index) : sourceRows(pipeline);
-    const isComparable = other
-      ? other.steps[this.beside.index].language === step.language
-      : !!marked;
+    const isComparable = other ? other.steps[this.beside.index].language === step.language : !!diff;
     let right = hasFailed ? withDiagnostic(plain, step.note) : plain;
     if (other && JSON.stringify(other.functions) !== JSON.stringify(pipeline.functions)) {
-      left = left.map((row) => ({ ...row, origins: [] })); // They are lines of another text.
+      left = left.map((row) => ({ ...row, origins: [] })); // Its source is not this one.
     }
     if (isComparable && this.showsDiff && !this.beside.layouts) {
-      [left, right] = other ? sideBySide(left, right, step.language) : [left, marked];
-      this.isLevel = !!other;
+      [left, right] = other ? sideBySide(left, right, step.language) : [left, diff];
+      this.scrollsTogether = !!other;
     }
     this.diffButton.disabled = !isComparable || !!this.beside.layouts;
     this.diffButton.ariaPressed = !this.diffButton.disabled && this.showsDiff;

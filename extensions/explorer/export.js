@@ -1,4 +1,4 @@
-// Takes a stage away, on the clipboard or as a file.
+// Copies a stage to the clipboard, or downloads it as a file.
 
 import { LANGUAGES, textAt } from "./rows.js";
 

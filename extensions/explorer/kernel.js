@@ -17,14 +17,14 @@ export class Kernel {
     this.status.classList.toggle("kp-bad", isBad);
   }
 
-  /** The answer, or null if it is an error, which `complain` is then told of. */
-  async ask(question, doing, complain = ({ error }) => this.say(error, true)) {
+  /** Resolves to the answer. If that is an error, it goes to `onError`, and the result is null. */
+  async ask(question, doing, onError = ({ error }) => this.say(error, true)) {
     this.say(`${doing}…`);
     const late = setTimeout(() => this.say(`${doing}… The kernel is busy, or has stopped.`), 8000);
     const answer = await this.sendQuestion({ pipeline: this.explorer.pipeline.id, ...question });
     clearTimeout(late);
     this.say("");
-    if (answer.error) complain(answer);
+    if (answer.error) onError(answer);
     return answer.error ? null : answer;
   }
 
@@ -54,11 +54,11 @@ export class Kernel {
     });
   }
 
-  /** The pipeline as it was keeps its tab, so that the two can be compared. */
+  /** Switches a pass on or off. The original pipeline keeps its tab, so the two can be compared. */
   async switchPass(step) {
     const from = this.explorer.pipeline;
     if (!from.canChange || !["optional", "skipped"].includes(step?.state)) return;
-    const isOff = (each) => (each.state === "skipped") !== (each === step);
+    const isOff = (each) => each.state === (each === step ? "optional" : "skipped");
     const names = from.steps.filter(isOff).map((each) => each.name);
     const pipeline = await this.ask({ ask: "skip", names }, "Compiling");
     if (!pipeline) return this.explorer.pick(this.explorer.index);
@@ -79,8 +79,8 @@ export class Kernel {
       this.explorer.root.focus({ preventScroll: true });
     };
     const compile = async (text) => {
-      const complain = ({ error, line }) => this.editor?.complain(error, line);
-      const made = await this.ask({ ask: "edit", pipeline, stage, text }, "Compiling", complain);
+      const onError = ({ error, line }) => this.editor?.showError(error, line);
+      const made = await this.ask({ ask: "edit", pipeline, stage, text }, "Compiling", onError);
       if (!made) return;
       close();
       const edited = made.steps.findIndex((step) => step.name === stage) + 1;

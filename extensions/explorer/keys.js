@@ -1,4 +1,4 @@
-// The keyboard.
+// The explorer's keyboard shortcuts.
 
 import { element } from "./dom.js";
 import { hasLayouts } from "./layouts.js";
@@ -30,9 +30,9 @@ export function press(explorer, event) {
     if (event.key === "Escape") explorer.root.focus({ preventScroll: true });
     return;
   }
-  const turn = (by) =>
+  const moveTab = (by) =>
     explorer.open((explorer.tab + by + explorer.pipelines.length) % explorer.pipelines.length);
-  const line = (by) => {
+  const moveLine = (by) => {
     const index = Math.max(0, Math.min(explorer.right.rows.length - 1, explorer.right.cursor + by));
     explorer.right.moveCursor(index);
     explorer.links.pin(explorer.right.rows[index]);
@@ -46,11 +46,11 @@ export function press(explorer, event) {
     ArrowUp: () => explorer.pick(explorer.rail.neighbour(-1)),
     Home: () => explorer.pick(0),
     End: () => explorer.pick(explorer.pipeline.steps.length - 1),
-    ArrowRight: () => turn(1),
-    ArrowLeft: () => turn(-1),
+    ArrowRight: () => moveTab(1),
+    ArrowLeft: () => moveTab(-1),
     Escape: () => (explorer.links.pin(null), explorer.showBeside({})),
-    j: () => line(1),
-    k: () => line(-1),
+    j: () => moveLine(1),
+    k: () => moveLine(-1),
     n: () => explorer.search.step(1),
     N: () => explorer.search.step(-1),
     c: compare,
@@ -66,6 +66,6 @@ export function press(explorer, event) {
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   event.stopPropagation();
-  explorer.root.focus({ preventScroll: true }); // The focused button may be about to go.
+  explorer.root.focus({ preventScroll: true }); // The focused button may be replaced.
   action();
 }

@@ -56,9 +56,9 @@ function placeOf(shape, row, column) {
 }
 
 export class LayoutView {
-  /** `chosen` is told of the row of each tile that the user picks. */
-  constructor(chosen) {
-    this.chosen = chosen;
+  /** `onPick` is called with the row of each tile that the user picks. */
+  constructor(onPick) {
+    this.onPick = onPick;
     this.canvas = element("canvas", "picture");
     this.sheet = element("div", "", this.canvas);
     this.scroller = element("div", "scroller", this.sheet);
@@ -80,7 +80,7 @@ export class LayoutView {
     this.zoom ??= 4;
     const items = tiles.map((each) => [
       `${each.name} ${each.op} · ${each.shape.join("×")}`,
-      () => (this.show(tiles, each), this.bar.firstChild.focus(), this.chosen(each.row)),
+      () => (this.show(tiles, each), this.bar.firstChild.focus(), this.onPick(each.row)),
       each === tile,
     ]);
     const colours = ["lane", "warp", "register"].map((level) => [

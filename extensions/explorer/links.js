@@ -1,4 +1,4 @@
-// Lights the lines that go together in two panes, and explains the token under the pointer.
+// Highlights a Python line together with the IR made from it, and explains the hovered token.
 
 import { element, prose } from "./dom.js";
 import { explain } from "./rows.js";

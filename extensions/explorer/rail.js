@@ -1,4 +1,4 @@
-// The list of a pipeline's steps, in which runs of passes that changed nothing are folded.
+// The rail: the list of a pipeline's steps, with runs of passes that changed nothing folded away.
 
 import { button, count, element, reveal } from "./dom.js";
 

@@ -1,6 +1,6 @@
 // Turns the document's pipelines into rows for a CodeView.
 
-// The origin that marks the op on which a pass failed. See playground/passes/failures.py.
+// The origin that marks the op on which a pass failed. See playground/ir/failures.py.
 const FAULT = "pg.failed:1";
 
 export const LANGUAGES = {

@@ -9,7 +9,7 @@ function unpack(bytes) {
   return new Response(text).json();
 }
 
-/** A function that puts a question to the kernel. Every view of the model hears each answer. */
+/** A function that asks the kernel. All views hear every answer, so questions are numbered. */
 function asker(model) {
   const waiting = new Map();
   model.on("msg:custom", ({ number }, [packed]) => {

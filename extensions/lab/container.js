@@ -1,7 +1,7 @@
 // The entry point of a prebuilt extension: a module-federation container.
 //
 // JupyterLab calls `init` with the packages that it shares, then `get` for our plugins. We share
-// nothing and bundle no package, so that is all that its usual webpack build would give us.
+// nothing and bundle no package, so these two functions can replace the usual webpack build.
 
 import { borrowed } from "./borrowed.js";
 
