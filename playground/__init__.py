@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import os as _os
+import sys as _sys
 from typing import Any as _Any
 
 from playground import bench
@@ -227,7 +228,9 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: _Any) -> None:
     """What `%load_ext playground` runs. Nothing else imports IPython or the widgets."""
-    _importlib.import_module("playground.notebook.magics").register(shell)
+    from playground.notebook import magics
+
+    magics.register(shell, _sys.modules[__name__])
 
 
 # Lower layers show things in a notebook through these hooks, with or without `%load_ext`. Each

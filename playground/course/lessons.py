@@ -14,22 +14,22 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import nbclient
 import nbformat
 from nbclient.exceptions import CellExecutionError
+from nbformat import NotebookNode
 from traitlets.config import Config
 
 from playground import assets
 
-# A widget's view is left out: with no saved state it could only show "model not found".
+# The output types that are stored. A widget with no saved state would show "model not found".
 READABLE = ("text/html", "text/markdown", "text/plain", "image/png")
-_METADATA = {
+METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
 }
-_CELL_SECONDS = 600
+_TIMEOUT = 600  # Seconds, for each cell.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>|&gt;)")
 _DRAWING = re.compile(r'<svg (viewBox="0 0 (\d+) \d+") style="[^"]*"(.*?</svg>)', re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -39,18 +39,18 @@ def lessons() -> list[Path]:
     return sorted(assets.folder("notebooks").glob("[0-9][0-9]-*.ipynb"))
 
 
-def execute(path: Path) -> Any:
+def execute(path: Path) -> NotebookNode:
     """The notebook with fresh outputs. It runs in a scratch folder, beside a copy of `data/`."""
-    notebook = nbformat.read(path, as_version=4)
+    notebook: NotebookNode = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as scratch:
         if (data := path.with_name("data")).is_dir():
             shutil.copytree(data, Path(scratch, "data"))
         # Over TCP, notebooks that run side by side could pick the same port.
-        sockets = Config(KernelManager={"transport": "ipc", "ip": f"{scratch}/.kernel"})
-        options: Any = {"kernel_name": "python3", "timeout": _CELL_SECONDS, "record_timing": False}
-        nbclient.execute(notebook, cwd=scratch, config=sockets, **options)
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{scratch}/.kernel"})
+        config.NotebookClient.update(kernel_name="python3", timeout=_TIMEOUT, record_timing=False)
+        nbclient.execute(notebook, cwd=scratch, config=config)
         places = {scratch: ".", sys.prefix: "...", str(assets.PACKAGE.parent): "..."}
-    notebook.metadata = nbformat.from_dict(_METADATA)
+    notebook.metadata = nbformat.from_dict(METADATA)
     notebook.nbformat_minor = 5  # The first with cell ids.
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number:02}"
@@ -60,20 +60,20 @@ def execute(path: Path) -> Any:
     return notebook
 
 
-def _tidy(outputs: Sequence[Any], places: dict[str, str]) -> list[Any]:
-    """Join printed text, and drop what needs a kernel and the blanks that progress bars leave."""
-    kept: list[Any] = []
+def _tidy(outputs: Sequence[NotebookNode], places: dict[str, str]) -> list[NotebookNode]:
+    """Joins printed text. Drops outputs that need a kernel, and blanks left by progress bars."""
+    kept: list[NotebookNode] = []
     for output in outputs:
         if output.output_type == "stream":
             if "building the font cache" in output.text:  # Matplotlib's first import on a machine.
                 continue
-            output.text = _anonymous(output.text, places)
+            output.text = _anonymized(output.text, places)
             if kept and kept[-1].get("name") == output.name:
                 kept[-1].text += output.text
                 continue
         elif "data" in output:
             output.data = {
-                kind: _anonymous(content, places) if kind.startswith("text/") else content
+                kind: _anonymized(content, places) if kind.startswith("text/") else content
                 for kind, content in output.data.items()
                 if kind in READABLE and content
             }
@@ -86,21 +86,22 @@ def _tidy(outputs: Sequence[Any], places: dict[str, str]) -> list[Any]:
 
 
 def _as_image(drawing: re.Match[str]) -> str:
-    """A notebook that is not yet trusted loses its inline SVG, but keeps its images."""
+    """Wraps inline SVG in an image, because an untrusted notebook shows only the image."""
     box, width, rest = drawing.groups()
     look = 'xmlns="http://www.w3.org/2000/svg" style="background:white;font-family:sans-serif"'
     svg = base64.b64encode(f"<svg {box} {look}{rest}".encode()).decode()
     return f'<img alt="A diagram" width="{width}" src="data:image/svg+xml;base64,{svg}">'
 
 
-def _anonymous(text: str, places: dict[str, str]) -> str:
+def _anonymized(text: str, places: dict[str, str]) -> str:
+    """The text without this machine's folders, which `places` replaces, or object addresses."""
     for place, stand_in in places.items():
         text = text.replace(f"{place}/", f"{stand_in}/")
     return _ADDRESS.sub("", text)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The status is 1 if a notebook failed. Its file is then left as it was."""
+    """Returns the exit status, which is 1 if a notebook failed. That file is left unchanged."""
     parser = argparse.ArgumentParser("python -m playground.course.lessons", description=__doc__)
     parser.add_argument(
         "names", nargs="*", help="a notebook's path, or how a lesson's name starts (default: all)"

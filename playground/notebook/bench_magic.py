@@ -7,6 +7,7 @@ import inspect
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import (
     Magics,
     line_magic,
@@ -27,13 +28,13 @@ _USAGE = "write %kernel_bench k[blocks, threads](x, y), and after commas any bas
 
 @magics_class
 class BenchMagics(Magics):
-    shell: Any
+    shell: InteractiveShell
 
     @no_var_expand
     @output_can_be_silenced
     @needs_local_scope
     @line_magic
-    def kernel_bench(self, line: str, local_ns: dict[str, Any]) -> Benchmark | None:
+    def kernel_bench(self, line: str, local_ns: dict[str, object]) -> Benchmark | None:
         """Time a launch or any expression, beside any others that follow it.
 
             %kernel_bench matmul[grid, block](a, b, c), a @ b, reference=a @ b, seconds=1
@@ -51,7 +52,7 @@ class BenchMagics(Magics):
             raise
 
 
-def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
+def _run(line: str, namespace: dict[str, object]) -> Benchmark:
     from playground.bench import bench
     from playground.bench.runner import Settings
 
@@ -76,13 +77,13 @@ def _run(line: str, namespace: dict[str, Any]) -> Benchmark:
     return bench.compare(subject, others, Settings(**{"seconds": bench.SECONDS} | settings))
 
 
-def _evaluate(node: ast.expr | str, namespace: dict[str, Any]) -> Any:
+def _evaluate(node: ast.expr | str, namespace: dict[str, object]) -> Any:
     __tracebackhide__ = True
     return eval(node if isinstance(node, str) else ast.unparse(node), namespace)
 
 
-def _candidate(node: ast.expr, namespace: dict[str, Any]) -> Candidate:
-    """A call's arguments are worked out once, and only the call is timed."""
+def _candidate(node: ast.expr, namespace: dict[str, object]) -> Candidate:
+    """What to time for one expression. A call's arguments are evaluated once, and not timed."""
     from playground.bench.candidates import Candidate, name_of
 
     __tracebackhide__ = True

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import linecache
 import types
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import DisplayHandle
 
+from playground.display.hooks import Bundle
+from playground.display.templating import render
 from playground.errors import CompileError, Quote
 from playground.frontend.source import walk_scope
 from playground.language.local_tensor import LocalTensor
@@ -28,10 +29,11 @@ class _Output:
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
         self.cell_id = lifetimes.running_cell()
-        self.handle: Any = None
+        self.handle: DisplayHandle | None = None
         self.has_explorer = False
 
-    def _put(self, data: dict[str, Any], metadata: dict[str, Any]) -> None:
+    def _show(self, bundle: Bundle) -> None:
+        data, metadata = bundle
         if self.handle:
             self.handle.update(data, metadata=metadata, raw=True)
         else:
@@ -39,15 +41,15 @@ class _Output:
             self.handle.display(data, metadata=metadata, raw=True)
 
     def say(self, name: str, text: str) -> None:
-        html = f'<p style="opacity:0.7"><code>{escape(name)}</code> {escape(text)}</p>'
-        self._put({"text/plain": f"{name} {text}", "text/html": html}, {})
+        html = render("notebook/templates/placeholder.html", name=name, text=text)
+        self._show(({"text/plain": f"{name} {text}", "text/html": html}, {}))
 
     def explore(self, compiled: Compiled) -> None:
         self.has_explorer = True
-        self._put(*explorer.bundle_for(compiled, self.flags.show, self.cell_id))
+        self._show(explorer.bundle_for(compiled, self.flags.show, self.cell_id))
 
 
-def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
+def run(shell: InteractiveShell, text: str, flags: Flags) -> object:
     """Run the statements in order. The result is the value of a final expression."""
     __tracebackhide__ = True
     lifetimes.forget_unused_sources()
@@ -58,7 +60,9 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
     for node, code in _statements(shell, text, filename):
         lifetimes.keep_source_for(code)
         value = eval(code, shell.user_global_ns, shell.user_ns)
-        if isinstance(node, ast.FunctionDef) and (kernel := _adopt(shell.user_ns, node, flags)):
+        if isinstance(node, ast.FunctionDef) and (
+            kernel := _make_kernel(shell.user_ns, node, flags)
+        ):
             kernels[node.name] = kernel, (output := _Output(flags))
             if not flags.quiet:  # Listen from now on: the cell itself may launch it.
                 kernel._observers.append(output.explore)
@@ -71,15 +75,18 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> Any:
 def _statements(
     shell: InteractiveShell, text: str, filename: str
 ) -> list[tuple[ast.stmt, types.CodeType]]:
-    compiler: Any = shell.compile  # It takes a tree too, and remembers `__future__` imports.
+    # IPython's compiler remembers `__future__` imports. Its annotation omits that it takes a tree.
+    compile_tree: Callable[..., types.CodeType] = shell.compile
 
-    def code_of(node: ast.stmt) -> Any:
+    def code_of(node: ast.stmt) -> types.CodeType:
         if isinstance(node, ast.Expr):
-            return compiler(ast.Expression(node.value), filename, "eval")
-        return compiler(ast.Module([node], []), filename, "exec")
+            return compile_tree(ast.Expression(node.value), filename, "eval")
+        return compile_tree(ast.Module([node], []), filename, "exec")
 
     try:
-        return [(node, code_of(node)) for node in compiler.ast_parse(text, filename).body]
+        module = shell.compile.ast_parse(text, filename)
+        assert isinstance(module, ast.Module)
+        return [(node, code_of(node)) for node in module.body]
     except SyntaxError as error:  # IPython would show this one under all of our frames.
         number, start = error.lineno or 1, max(0, (error.offset or 1) - 1)
         end = (error.end_offset or 1) - 1 if error.end_lineno == number else start
@@ -90,7 +97,7 @@ def _statements(
         ) from None
 
 
-def _adopt(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Kernel | None:
+def _make_kernel(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Kernel | None:
     """Make a kernel of what a `def` just bound, unless a decorator made it something else."""
     defined = namespace[node.name]
     if not node.decorator_list:
@@ -104,9 +111,10 @@ def _adopt(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags) -> Ke
     return kernel
 
 
-def _present(kernel: Kernel, output: _Output, neighbours: Sequence[Kernel]) -> None:
+def _present(kernel: Kernel, output: _Output, kernels: Sequence[Kernel]) -> None:
+    """Compile one of the cell's `kernels` and show its explorer, or say why there is none."""
     name, quiet = kernel.__name__, output.flags.quiet
-    if output.has_explorer or _is_used_by(kernel, neighbours):
+    if output.has_explorer or _is_used_by(kernel, kernels):
         return
     if reason := _why_only_a_helper(kernel):
         if not quiet:
@@ -123,9 +131,9 @@ def _present(kernel: Kernel, output: _Output, neighbours: Sequence[Kernel]) -> N
         kernel._observers.remove(output.explore)
 
 
-def _is_used_by(kernel: Kernel, neighbours: Sequence[Kernel]) -> bool:
-    """Whether another function of the cell names this one, which then shows inlined there."""
-    for other in neighbours:
+def _is_used_by(kernel: Kernel, kernels: Sequence[Kernel]) -> bool:
+    """Whether another function of the cell uses this one. It is then shown inlined there."""
+    for other in kernels:
         code = other.__wrapped__.__code__
         if other is not kernel and kernel.__name__ not in (*code.co_varnames, *code.co_cellvars):
             nodes = ast.walk(other._source.node)

@@ -4,41 +4,40 @@ from __future__ import annotations
 
 import gzip
 import json
-from typing import Any
 
 import anywidget
 import traitlets
 
 from playground import assets
+from playground.display.hooks import Bundle
 from playground.notebook import lifetimes, static
 from playground.notebook.pipelines import find_step, pipelines_of
-from playground.notebook.session import Session
+from playground.notebook.session import Json, Session
 from playground.runtime.recordings import Explorable
 
-Bundle = tuple[dict[str, Any], dict[str, Any]]
-
-# Of the document, and of the output that marks an explorer for our JupyterLab extension. A widget's
-# saved state includes the code that reads its document, so an old one opens with its own.
+# The version of the document, which is the data that the browser draws from. A widget's saved state
+# includes the JavaScript that reads its document, so a saved explorer opens whatever its version.
 FORMAT = 2
+# The MIME type by which our JupyterLab extension recognises an explorer's output.
 MARKER = "application/vnd.kernel-playground.explorer+json"
 _PLAIN_CHARACTERS = 2_000
 
 
-def _packed(data: Any) -> bytes:
+def _packed(data: object) -> bytes:
     return gzip.compress(json.dumps(data).encode(), compresslevel=1, mtime=0)
 
 
 class Explorer(anywidget.AnyWidget):
     """Reading the stages needs no running kernel. Compiling something new asks the `session`."""
 
-    # Text, because given a path anywidget 0.11 watches it for each widget, and so never frees one.
+    # Given a path instead of text, anywidget 0.11 watches it for each widget, and never frees one.
     _esm = (assets.folder("extensions") / "built" / "explorer.js").read_text("utf-8")
 
     # Gzipped JSON. Neighbouring stages are much alike, and a saved notebook may hold this state.
     document = traitlets.Bytes().tag(sync=True)
 
     def serve(self, session: Session) -> None:
-        def reply(widget: Explorer, question: dict[str, Any], buffers: Any) -> None:
+        def reply(widget: Explorer, question: Json, buffers: object) -> None:
             widget.send({"number": question["number"]}, [_packed(session.answer(question))])
 
         self.on_msg(reply)
@@ -56,7 +55,7 @@ def bundle_for(
     widget.serve(session)
     bundle = widget._repr_mimebundle_()
     assert bundle is not None
-    data = bundle[0]
+    data, metadata = bundle
     data[MARKER] = {"format": FORMAT}
     data["text/html"] = static.render(shown.name, pipelines, chosen, banner)
     listing = show and static.excerpt(pipelines[tab].lines_at(index), _PLAIN_CHARACTERS)
@@ -69,9 +68,9 @@ def bundle_for(
         data.clear()
 
     lifetimes.hold(release, cell_id, shown.name)
-    return bundle
+    return data, metadata
 
 
-def mimebundle(shown: Explorable, show: str | None = None, banner: str = "", **_: Any) -> Bundle:
-    """It also takes IPython's `include` and `exclude`, which IPython applies to the result."""
+def mimebundle(shown: Explorable, show: str | None = None, banner: str = "") -> Bundle:
+    """An explorer that belongs to the cell that is running now."""
     return bundle_for(shown, show, lifetimes.running_cell(), banner)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import difflib
 import functools
 import shlex
 from collections.abc import Collection
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from playground.errors import CompileError
-from playground.notebook.pipelines import compile_declared, pipelines_of
+from playground.notebook.pipelines import compile_declared, require_step, step_names
 from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import TileKernel
 
@@ -51,7 +50,7 @@ HELP = _PARSER.format_help()
 
 
 def parse(line: str, own_passes: Collection[str] = ()) -> Flags:
-    """`--show` may name one of `own_passes` too."""
+    """Reads and checks the flags. `own_passes` names the user's passes, which `--show` accepts."""
     try:
         words = shlex.split(line, comments=True)
     except ValueError as error:
@@ -60,14 +59,8 @@ def parse(line: str, own_passes: Collection[str] = ()) -> Flags:
     if flags.help:
         return flags
     target = flags.kernel_type(_empty, target=flags.target)._current_target()
-    if flags.show is not None and flags.show not in (
-        names := [*_stage_names(flags.tile, target.name), *own_passes]
-    ):
-        nearest = difflib.get_close_matches(flags.show.lower(), names, 1, 0.5)
-        raise CompileError(
-            f"{flags.show!r} is not a stage" + "".join(f"; did you mean {n!r}?" for n in nearest),
-            f"use one of {', '.join(names)}",
-        )
+    if flags.show is not None:
+        require_step(flags.show, [*_stage_names(flags.tile, target.name), *own_passes])
     return flags
 
 
@@ -78,7 +71,5 @@ def _empty() -> None:
 @functools.cache
 def _stage_names(tile: bool, target: str) -> list[str]:
     """Taken from an empty kernel, because the user's may not compile until it is launched."""
-    pipelines = pipelines_of(
-        compile_declared((TileKernel if tile else Kernel)(_empty, target=target))
-    )
-    return list(dict.fromkeys(step.name for each in pipelines for step in each.steps))
+    kernel_type = TileKernel if tile else Kernel
+    return step_names(compile_declared(kernel_type(_empty, target=target)))

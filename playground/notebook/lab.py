@@ -1,27 +1,26 @@
-"""Shows the performance lab's results in a notebook, while they come in and when they are whole."""
+"""Shows the results of benchmarks, sweeps and tunings in a notebook, live while they run."""
 
 from __future__ import annotations
 
 import base64
 import time
 from collections.abc import Callable
-from html import escape
-from typing import Any
 
 from IPython.core.getipython import get_ipython
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import DisplayHandle, display
 
+from playground.display.hooks import Bundle
 from playground.display.progress import Plotted, Progress
+from playground.display.templating import render
 
 # Drawing may take this share of the time, and the rest is for measuring.
 _DRAWING_SHARE = 0.15
-_LEAST_SECONDS_BETWEEN = 0.5
+_MIN_SECONDS_BETWEEN = 0.5
 _NOTHING = {"text/plain": "", "text/html": ""}
 
-Output = tuple[dict[str, Any], dict[str, Any]]
 
-
-def _picture(result: Plotted) -> Output:
+def _picture(result: Plotted) -> Bundle:
     """A plain PNG, so that it reads in a saved notebook and on GitHub."""
     if not (png := result._repr_png_()):
         return {"text/plain": repr(result), "text/html": ""}, {}
@@ -29,25 +28,26 @@ def _picture(result: Plotted) -> Output:
     return data, {"image/png": png[1]}
 
 
-def _words(result: Plotted) -> Output:
+def _text(result: Plotted) -> Bundle:
     return _NOTHING | {"text/html": result._text_html()}, {}
 
 
 def show(result: Plotted) -> None:
-    for data, metadata in (_picture(result), _words(result)):
+    for data, metadata in (_picture(result), _text(result)):
         if any(data.values()):
             display(data, metadata=metadata, raw=True)
 
 
 def live(title: str, total: int) -> Progress | None:
+    """A live plot of a job with `total` steps, or None outside a Jupyter kernel."""
     shell = get_ipython()
-    return _Live(shell, title, total) if hasattr(shell, "kernel") else None
+    return _LivePlot(shell, title, total) if shell and hasattr(shell, "kernel") else None
 
 
-class _Live(Progress):
-    """Two outputs: the plot so far, and under it a bar that gives way to the result's words."""
+class _LivePlot(Progress):
+    """Two outputs: the plot so far, and a progress bar that the result's text replaces."""
 
-    def __init__(self, shell: Any, title: str, total: int) -> None:
+    def __init__(self, shell: InteractiveShell, title: str, total: int) -> None:
         self._shell, self._title, self._total = shell, title, total
         self._plot, self._bar = DisplayHandle(), DisplayHandle()
         self._plot.display(_NOTHING, raw=True)
@@ -56,31 +56,31 @@ class _Live(Progress):
 
     def _bar_at(self, done: int) -> dict[str, str]:
         text = f"{self._title}: {done} of {self._total}"
-        bar = f'<progress value="{done}" max="{self._total}"></progress> {escape(text)}'
+        bar = render("notebook/templates/progress.html", done=done, total=self._total, text=text)
         return {"text/plain": text, "text/html": bar}
 
     def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
         self._bar.update(self._bar_at(done), raw=True)
         if done < self._total and (began := time.monotonic()) >= self._next_drawing:
-            _put(self._plot, _picture(so_far()))
+            _update(self._plot, _picture(so_far()))
             taken = time.monotonic() - began
-            self._next_drawing = began + max(taken / _DRAWING_SHARE, _LEAST_SECONDS_BETWEEN)
+            self._next_drawing = began + max(taken / _DRAWING_SHARE, _MIN_SECONDS_BETWEEN)
 
     def finish(self, result: Plotted | None) -> None:
         if result is None:
             self._bar.update(_NOTHING, raw=True)
             return
-        _put(self._plot, _picture(result))
-        _put(self._bar, _words(result))
+        _update(self._plot, _picture(result))
+        _update(self._bar, _text(result))
 
-        def after_cell(ran: Any) -> None:
+        def after_cell(ran: ExecutionResult | None) -> None:
             self._shell.events.unregister("post_run_cell", after_cell)
-            if getattr(ran, "result", None) is result:  # As the cell's value, it has shown again.
+            if ran and ran.result is result:  # As the cell's value, it was shown a second time.
                 for handle in (self._plot, self._bar):
                     handle.update(_NOTHING, raw=True)
 
         self._shell.events.register("post_run_cell", after_cell)
 
 
-def _put(handle: DisplayHandle, output: Output) -> None:
+def _update(handle: DisplayHandle, output: Bundle) -> None:
     handle.update(output[0], metadata=output[1], raw=True)

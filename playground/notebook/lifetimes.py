@@ -1,4 +1,4 @@
-"""Frees what a cell's last run left behind, so that editing it all day takes no more memory."""
+"""Frees what a cell's last run left behind, so that memory does not grow with each edit."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from collections.abc import Callable, Iterator
 # explorers of each kernel stay live there.
 _KEPT_WITHOUT_ID = 8
 
+# The functions that release explorers, by cell id or else by the kernel's name.
 _by_cell: dict[str, list[Callable[[], None]]] = {}
 _by_kernel: dict[str, deque[Callable[[], None]]] = {}
 _running: str | None = None
+# For each cell's name in `linecache`, the code objects that were compiled from its text.
+_compiled_from: dict[str, list[weakref.ref[types.CodeType]]] = {}
 
 
 def begin_cell(cell_id: str | None) -> None:
-    """Running a cell clears its outputs, so nobody can see its old explorers."""
+    """Release the explorers of this cell's last run, since running it clears its outputs."""
     global _running
     _running = cell_id
     for release in _by_cell.pop(cell_id or "", ()):
@@ -40,12 +43,9 @@ def hold(release: Callable[[], None], cell_id: str | None, kernel: str) -> None:
         held.popleft()()
 
 
-_readers: dict[str, list[weakref.ref[types.CodeType]]] = {}
-
-
 def keep_source_for(code: types.CodeType) -> None:
     """Keep a cell's text in `linecache` for as long as any of this code exists."""
-    _readers.setdefault(code.co_filename, []).extend(map(weakref.ref, _nested(code)))
+    _compiled_from.setdefault(code.co_filename, []).extend(map(weakref.ref, _nested(code)))
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -56,8 +56,8 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def forget_unused_sources() -> None:
-    for filename, readers in list(_readers.items()):
-        readers[:] = [reader for reader in readers if reader()]
-        if not readers:
-            del _readers[filename]
+    for filename, codes in list(_compiled_from.items()):
+        codes[:] = [code for code in codes if code()]
+        if not codes:
+            del _compiled_from[filename]
             linecache.cache.pop(filename, None)

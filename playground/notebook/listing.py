@@ -1,9 +1,9 @@
-"""A stage's text as a reader wants it: no debug information, and each line tied to its Python."""
+"""Removes the debug information from a stage's text, and links each line to its Python line."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from playground.ir.pass_manager import Language, Stage
@@ -12,12 +12,15 @@ from playground.ir.pass_manager import Language, Stage
 class Listing(NamedTuple):
     """For each line, `origins` has the Python it came from as "label:line", or an empty string.
 
-    For a line of an inlined helper, the calls that led there follow, with spaces between.
+    In an inlined helper, the places of the calls that led there follow, separated by spaces.
     """
 
     lines: list[str]
     origins: list[str]
 
+
+# Each language's reader yields the lines to keep, each with its origin.
+_Lines = Iterator[tuple[str, str]]
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _MLIR_ALIAS = re.compile(r"#(loc\d*) = (.*)")
@@ -27,7 +30,7 @@ _PLAIN = rf'{_STRING}|[^()"]'
 _MLIR_INLINE = re.compile(rf" loc\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*\))*\))*\)")
 
 
-def _mlir(lines: list[str]) -> Listing:
+def _mlir(lines: list[str]) -> _Lines:
     aliases = {m[1]: m[2] for line in lines if line[:1] == "#" and (m := _MLIR_ALIAS.match(line))}
     resolved: dict[str, str] = {}
 
@@ -44,7 +47,7 @@ def _mlir(lines: list[str]) -> Listing:
             resolved[alias] = origin(aliases.get(alias, ""))
         return resolved[alias]
 
-    result = Listing([], [])
+    codes, origins = [], []
     opened: list[int] = []
     for line in lines:
         if not line or line.startswith(("#loc", "#di_")):
@@ -52,25 +55,25 @@ def _mlir(lines: list[str]) -> Listing:
         code, marker, alias = line.rpartition(" loc(#")
         if not marker or not alias[:-1].isalnum():
             code, alias = line, ""
-        result.lines.append(_MLIR_INLINE.sub("", code) if " loc(" in code else code)
-        result.origins.append(resolve(alias[:-1]))
+        codes.append(_MLIR_INLINE.sub("", code) if " loc(" in code else code)
+        origins.append(resolve(alias[:-1]))
         # The location of an op with regions is printed at its end, but belongs to its start too.
         closes, opens = code.lstrip().startswith("}"), code.endswith("{")
         if opens and not closes:
-            opened.append(len(result.lines) - 1)
+            opened.append(len(codes) - 1)
         elif closes and not opens and opened:
-            result.origins[opened.pop()] = result.origins[-1]
-    return result
+            origins[opened.pop()] = origins[-1]
+    return zip(codes, origins, strict=True)
 
 
-def _chain(file: str | None, line: str) -> str:
-    """From `llvm-ir` on, a helper's file is named for its calls, as in "helper@kernel:7"."""
+def _origin(file: str | None, line: str) -> str:
+    """From `llvm-ir` on, an inlined helper's file name lists its calls: "helper@kernel:7"."""
     label, *calls = (file or "").split("@")
     return " ".join([f"{label}:{line}", *calls]) if label else ""
 
 
 def _unescaped(name: str, escape: str, base: int) -> str:
-    """LLVM writes each byte outside ASCII as a number."""
+    """Decodes a file name, in which LLVM writes each byte outside ASCII as an escaped number."""
     raw = re.sub(escape, lambda found: chr(int(found[1], base)), name)
     return raw.encode("latin-1", "replace").decode(errors="replace")
 
@@ -81,7 +84,7 @@ _LLVM_USE = re.compile(r",? !dbg !(\d+)")
 _LLVM_NOISE = ("!", "; ModuleID", "source_filename", "; Function Attrs")
 
 
-def _llvm(lines: list[str]) -> Listing:
+def _llvm(lines: list[str]) -> _Lines:
     nodes = {
         match[1]: dict(_LLVM_FIELD.findall(match[2]))
         for line in lines
@@ -92,15 +95,12 @@ def _llvm(lines: list[str]) -> Listing:
         place = nodes.get(number, {})
         scope = nodes.get(place.get("scope", ""), {})
         label = nodes.get(scope.get("file", ""), {}).get("filename")
-        return _chain(label and _unescaped(label, r"\\([0-9A-F]{2})", 16), place.get("line", "0"))
+        return _origin(label and _unescaped(label, r"\\([0-9A-F]{2})", 16), place.get("line", "0"))
 
-    result = Listing([], [])
     for line in lines:
         if not line.startswith(_LLVM_NOISE):
             use = _LLVM_USE.search(line)
-            result.lines.append(line.replace(use[0], "") if use else line)
-            result.origins.append(origin(use[1]) if use else "")
-    return result
+            yield (line.replace(use[0], ""), origin(use[1])) if use else (line, "")
 
 
 _PTX_FILE = re.compile(r'\s*\.file\s+(\d+) "([^"]*)"')
@@ -108,62 +108,50 @@ _PTX_PLACE = re.compile(r"\s*\.loc\s+(\d+) (\d+)")
 _PTX_NOISE = re.compile(r"\s*\.(file|section\s+\.debug)|\$L__(func_begin|func_end|tmp)\d+:")
 
 
-def _ptx(lines: list[str]) -> Listing:
+def _ptx(lines: list[str]) -> _Lines:
     files = filter(None, map(_PTX_FILE.match, lines))
     labels = {file[1]: _unescaped(file[2], r"\\([0-7]{3})", 8) for file in files}
-    result, origin = Listing([], []), ""
+    origin = ""
     for line in lines:
         if place := _PTX_PLACE.match(line):
-            origin = _chain(labels.get(place[1]), place[2])
+            origin = _origin(labels.get(place[1]), place[2])
         elif not _PTX_NOISE.match(line):
             origin = "" if line == "}" else origin
-            result.lines.append(line)
-            result.origins.append(origin if line[:1].isspace() else "")
-    return result
+            yield line, origin if line[:1].isspace() else ""
 
 
 _ASM_PLACE = re.compile(r"\s*; (\S+):(\d+)$")
 
 
-def _assembly(lines: list[str]) -> Listing:
-    result, origin = Listing([], []), ""
+def _assembly(lines: list[str]) -> _Lines:
+    origin = ""
     for line in lines:
         if place := _ASM_PLACE.match(line):
-            origin = _chain(place[1], place[2])
+            origin = _origin(place[1], place[2])
         elif not line.startswith("; "):
-            result.lines.append(line)
-            result.origins.append(origin if line[:1].isspace() else "")
-    return result
+            yield line, origin if line[:1].isspace() else ""
 
 
 _SASS_PLACE = re.compile(r'\s*//## File "([^"]*)", line (\d+)')
 _SASS_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s*(.*)")
 
 
-def _sass(lines: list[str]) -> Listing:
-    result, origin = Listing([], []), ""
+def _sass(lines: list[str]) -> _Lines:
+    origin = ""
     # The functions that record errors may come ahead of the kernel, which is what people look for.
     start = next((k for k, line in enumerate(lines) if line.endswith("_kernel:")), 0)
     for line in lines[start:] + lines[:start]:
         if place := _SASS_PLACE.match(line):
-            origin = _chain(place[1], place[2])
+            origin = _origin(place[1], place[2])
         elif instruction := _SASS_INSTRUCTION.match(line):
-            if instruction[1] == "NOP;":  # Padding, up to a whole number of cache lines.
-                continue
-            result.lines.append(f"    {instruction[1]}")
-            result.origins.append(origin)
+            if instruction[1] != "NOP;":  # Padding, up to a whole number of cache lines.
+                yield f"    {instruction[1]}", origin
         elif line.startswith("// ") or (line.endswith(":") and not line.startswith(".text")):
-            result.lines.append(line)
-            result.origins.append("")
-    return result
+            yield line, ""
 
 
-def _python(lines: list[str]) -> Listing:
-    return Listing(lines, [""] * len(lines))
-
-
-_READERS: dict[Language, Callable[[list[str]], Listing]] = {
-    "python": _python,
+_READERS: dict[Language, Callable[[list[str]], _Lines]] = {
+    "python": lambda lines: ((line, "") for line in lines),
     "mlir": _mlir,
     "llvm": _llvm,
     "ptx": _ptx,
@@ -173,7 +161,7 @@ _READERS: dict[Language, Callable[[list[str]], Listing]] = {
 
 
 def listing_of(stage: Stage) -> Listing:
-    listing = _READERS[stage.language](stage.text.split("\n"))
-    while listing.lines and not listing.lines[-1].strip():
-        del listing.lines[-1], listing.origins[-1]
-    return listing
+    kept = list(_READERS[stage.language](stage.text.split("\n")))
+    while kept and not kept[-1][0].strip():
+        kept.pop()
+    return Listing([line for line, _ in kept], [origin for _, origin in kept])

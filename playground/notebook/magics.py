@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 from IPython.core.magic import (
@@ -15,7 +15,7 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-import playground as pg
+from playground.errors import CompileError, Error
 from playground.notebook import cell, flags, lifetimes, pass_lab
 from playground.notebook.bench_magic import BenchMagics
 from playground.runtime import pending, worker
@@ -24,17 +24,18 @@ from playground.runtime import pending, worker
 @magics_class
 class PlaygroundMagics(Magics):
     shell: InteractiveShell
-    _blank_lines = 0
+    _blank_lines = 0  # At the top of the running cell. IPython removes them before a magic runs.
 
     @no_var_expand
     @output_can_be_silenced
     @cell_magic
-    def kernel(self, line: str, body: str) -> Any:
+    def kernel(self, line: str, body: str) -> object:
         """Make each undecorated top-level def a kernel. `%%kernel --help` lists the flags."""
         __tracebackhide__ = True
         chosen = flags.parse(line, pass_lab.stage_names(self.shell.user_ns))
         if chosen.help:
-            return print(flags.HELP, end="")
+            print(flags.HELP, end="")
+            return None
         # Comments stand in for the lines above the body, so that line numbers are the cell's own.
         above = "#\n" * self._blank_lines + "# %%kernel\n"
         return cell.run(self.shell, self.shell.transform_cell(above + body), chosen)
@@ -44,8 +45,9 @@ class PlaygroundMagics(Magics):
     def mlir(self, line: str, body: str) -> None:
         """Run passes on the MLIR in the cell: `%%mlir PASS PASS...`. `%%mlir --help` lists them."""
         if line.strip() in ("--help", "-h"):
-            return print(pass_lab.help_text(), end="")
-        pass_lab.run_mlir(line, "\n" * (self._blank_lines + 1) + body, self.shell.user_ns)
+            print(pass_lab.help_text(), end="")
+        else:
+            pass_lab.run_mlir(line, "\n" * (self._blank_lines + 1) + body, self.shell.user_ns)
 
     @no_var_expand
     @line_magic
@@ -59,11 +61,11 @@ class PlaygroundMagics(Magics):
         self._blank_lines = text.removesuffix(text.lstrip()).count("\n")
 
     def after_cell(self, result: ExecutionResult | None) -> None:
-        """Launches on device arrays do not wait. Their prints and errors belong to this cell."""
-        _illustrate(result and result.error_in_exec)
+        """Wait for launches on device arrays, so that their prints and errors show in this cell."""
+        _illustrate(result.error_in_exec if result else None)
         try:
             pending.synchronize()
-        except (pg.Error, KeyboardInterrupt) as error:
+        except (Error, KeyboardInterrupt) as error:
             self.shell.showtraceback(exception_only=True)
             _illustrate(error)
             self.shell.last_execution_succeeded = False
@@ -71,11 +73,11 @@ class PlaygroundMagics(Magics):
                 result.error_in_exec = error
 
 
-def _illustrate(error: Any) -> None:
-    """A traceback is only text. A race has a picture too, and a failed pass has its IR."""
-    if isinstance(error, pg.CompileError) and error.attempt:
+def _illustrate(error: BaseException | None) -> None:
+    """Show what a traceback cannot: the IR of a pass that failed, or the picture of a race."""
+    if isinstance(error, CompileError) and error.attempt:
         display(error.attempt)
-    elif isinstance(error, pg.Error) and hasattr(error, "_repr_html_"):
+    elif isinstance(error, Error) and hasattr(error, "_repr_html_"):
         display({"text/html": error._repr_html_(), "text/plain": error.message}, raw=True)
 
 
@@ -87,14 +89,13 @@ def _allow_empty_help(lines: list[str]) -> list[str]:
     return lines
 
 
-def register(shell: InteractiveShell) -> None:
+def register(shell: InteractiveShell, package: ModuleType) -> None:
+    """Add the magics and the hooks to `shell`, and name the package `pg` there."""
     # One worker for the current target, and one for the GPU's pipeline beside it.
     worker.warm_up(2)
-    shell.push({"pg": pg})
-    if (
-        "PlaygroundMagics" in shell.magics_manager.registry
-    ):  # %reload_ext must not double the hooks.
-        return
+    shell.push({"pg": package})
+    if "PlaygroundMagics" in shell.magics_manager.registry:
+        return  # %reload_ext must not add the hooks a second time.
     magics = PlaygroundMagics(shell)
     shell.register_magics(magics, BenchMagics)
     shell.input_transformers_cleanup.append(_allow_empty_help)

@@ -71,10 +71,10 @@ _OURS = {
     "nvvm.setmaxregister": "Changes how many registers each thread of a warpgroup owns.",
     "nvvm.wgmma.mma_async": "Four warps start a matrix multiply-add on the tensor cores.",
     "nvvm.wgmma.wait.group.sync.aligned": "Waits until at most this many groups of wgmma are left.",
-    "scf.for": "A counted loop. `iter_args` are the variables that it carries from turn to turn.",
+    "scf.for": "A counted loop. `iter_args` are the variables that it carries across iterations.",
 }
-# The `llvm` dialect leaves its plainest ops to LLVM's manual. Each has a twin that says the same.
-_TWINS = dict(
+# The `llvm` dialect does not document its basic ops, so each borrows the text of an equivalent op.
+_EQUIVALENTS = dict(
     pair.split("=")
     for pair in """add=arith.addi sub=arith.subi mul=arith.muli sdiv=arith.divsi udiv=arith.divui
     srem=arith.remsi urem=arith.remui and=arith.andi or=arith.ori xor=arith.xori shl=arith.shli
@@ -115,13 +115,14 @@ def summary_of(name: str) -> str:
             return f"Computes `{rest}` of a number, or of each element of a vector."
         return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", sentence)[:300]
     if register := re.fullmatch(r"read\.ptx\.sreg\.((\w+).*)", rest):
-        meaning = _REGISTERS.get(register[2])
-        return f"Reads the special register `%{register[1]}`" + f": {meaning}" * bool(meaning) + "."
-    if dialect == "llvm" and rest in _TWINS:
-        return f"Like `{_TWINS[rest]}`. {summary_of(_TWINS[rest])}"
+        meaning = f": {_REGISTERS[register[2]]}" if register[2] in _REGISTERS else ""
+        return f"Reads the special register `%{register[1]}`{meaning}."
+    if dialect == "llvm" and rest in _EQUIVALENTS:
+        return f"Like `{_EQUIVALENTS[rest]}`. {summary_of(_EQUIVALENTS[rest])}"
     return f"Calls LLVM's intrinsic `llvm.{rest[5:]}`." if rest.startswith("intr.") else ""
 
 
 def for_lines(lines: Iterable[str]) -> dict[str, str]:
+    """The summaries of the ops in these lines of MLIR, by the name of the op."""
     names = {found[1] for found in map(_OP_NAME.match, lines) if found}
     return {name: text for name in sorted(names) if (text := summary_of(name))}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import textwrap
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeGuard
 
 from IPython.display import display
 
@@ -13,7 +14,7 @@ from playground.errors import CompileError
 from playground.fusion.fused import Fused
 from playground.ir.pass_manager import Stage
 from playground.notebook import explorer
-from playground.notebook.pipelines import compile_declared, pipelines_of
+from playground.notebook.pipelines import compile_declared, require_step, step_names
 from playground.passes import by_name, user
 from playground.runtime import builds
 from playground.runtime.compiled import Compiled
@@ -26,7 +27,7 @@ _ABOUT_INPUT = "The cell's IR, as MLIR prints it back. The first pass starts fro
 
 
 def help_text() -> str:
-    def listed(names: Any) -> str:
+    def listed(names: Iterable[str]) -> str:
         return textwrap.fill(" ".join(sorted(names)), 100, break_on_hyphens=False)
 
     return (
@@ -37,16 +38,17 @@ def help_text() -> str:
     )
 
 
-def _is_pass(value: Any) -> bool:
+def _is_pass(value: Any) -> TypeGuard[user.Pass | type[user.Pass]]:
+    # `isinstance` would read `__class__`, which runs code in a proxy object such as a lazy module.
     return issubclass(value if issubclass(type(value), type) else type(value), user.Pass)
 
 
-def stage_names(namespace: dict[str, Any]) -> list[str]:
-    """Those of the stages that the user's own passes would make."""
+def stage_names(namespace: Mapping[str, object]) -> list[str]:
+    """The names of the stages that the user's own passes would make."""
     return [user.name_of(value) for value in list(namespace.values()) if _is_pass(value)]
 
 
-def run_mlir(line: str, text: str, namespace: dict[str, Any]) -> None:
+def run_mlir(line: str, text: str, namespace: Mapping[str, object]) -> None:
     """`text` has a blank line for each line above the IR, so that line numbers are the cell's."""
     own = {name: value for name, value in namespace.items() if _is_pass(value)}
     words = [word.removeprefix("--") for word in _WORD.findall(line.partition(" #")[0])]
@@ -54,8 +56,9 @@ def run_mlir(line: str, text: str, namespace: dict[str, Any]) -> None:
     sources = builds.typed_sources("%%mlir", text.rstrip(), "<cell>")
     try:
         (parsed,) = builds.run_on_text(text, [], sources, "%%mlir")
-        first = [Stage("input", "mlir", parsed.text, 0.0, _ABOUT_INPUT)]
-        stages = first + (passes and builds.run_on_text(text, passes, sources, "%%mlir", first))
+        stages = [Stage("input", "mlir", parsed.text, 0.0, _ABOUT_INPUT)]
+        if passes:
+            stages += builds.run_on_text(text, passes, sources, "%%mlir", stages)
     except CompileError as error:
         unknown = re.fullmatch(r"`(\w+)` is not a pass(?:;.*)?", error.message)
         if unknown and (nearest := catalogue.suggestion(unknown[1], own, cutoff=0.75)):
@@ -64,29 +67,29 @@ def run_mlir(line: str, text: str, namespace: dict[str, Any]) -> None:
     _show(Recording("%%mlir", "", sources, stages), stages[-1].name)
 
 
-def reopen(line: str, namespace: dict[str, Any]) -> None:
+def reopen(line: str, namespace: Mapping[str, object]) -> None:
+    """Runs `%ir KERNEL [STAGE]`."""
     words = line.partition("#")[0].split()
     if len(words) not in (1, 2):
         raise CompileError("%ir takes a kernel, then perhaps a stage", "write %ir KERNEL [STAGE]")
-    name, stage = words[0], next(iter(words[1:]), None)
-    shown = _explorable(name, namespace)
-    if stage:
-        names = list(dict.fromkeys(s.name for each in pipelines_of(shown) for s in each.steps))
-        if stage not in names:
-            raise CompileError(
-                f"`{stage}` is not a stage{catalogue.suggestion(stage.lower(), names)}",
-                f"use one of {', '.join(names)}",
-            )
+    shown, stage = _explorable(words[0], namespace), None
+    if len(words) == 2:
+        stage = words[1]
+        require_step(stage, step_names(shown))
     _show(shown, stage)
 
 
-def _explorable(name: str, namespace: dict[str, Any]) -> Explorable:
+def _is_explorable(value: object) -> TypeGuard[Explorable]:
+    return all(hasattr(value, each) for each in ("name", "target", "sources", "stages"))
+
+
+def _explorable(name: str, namespace: Mapping[str, object]) -> Explorable:
     head, *attributes = name.split(".")
-    value: Any = namespace.get(head)
+    value = namespace.get(head)
     for attribute in attributes:
         value = getattr(value, attribute, None)
-    if all(hasattr(value, each) for each in ("name", "target", "sources", "stages")):
-        return value  # type: ignore[no-any-return]
+    if _is_explorable(value):
+        return value
     if isinstance(value, Fused):
         raise CompileError(
             f"`{name}` is a fused function, which compiles for its arguments",

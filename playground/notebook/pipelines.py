@@ -6,9 +6,11 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from playground.backends.catalogue import suggestion
 from playground.errors import CompileError, Error
+from playground.fusion.compiled import CompiledGraph
 from playground.ir.pass_manager import Language, Stage
 from playground.notebook import op_summaries
 from playground.notebook.listing import Listing, listing_of
@@ -18,11 +20,14 @@ from playground.runtime.compiled import ABOUT_SASS, Compiled
 from playground.runtime.kernel import Kernel
 from playground.runtime.recordings import Explorable, Recording
 
-_BLOCK_SIZES = 32, 64, 128, 256, 512, 1024
+# What can be compiled again for another target, and assembled to SASS.
+Recompilable = Compiled | CompiledGraph
+
+_BLOCK_SIZES = 32, 64, 128, 256, 512, 1024  # Those in the table of occupancy.
 
 
 class Step(NamedTuple):
-    """One stage. A step that changed nothing has no listing of its own.
+    """A `Stage` as the explorer shows it. A step that changed nothing has no listing of its own.
 
     The state is that of a `Stage`, or "pending" for SASS that nobody has asked to see yet.
     """
@@ -36,7 +41,7 @@ class Step(NamedTuple):
     ops: int = 0
     source: str = ""
     state: str = "required"
-    resources: dict[str, Any] | None = None
+    resources: dict[str, object] | None = None
 
 
 class Pipeline(NamedTuple):
@@ -48,9 +53,10 @@ class Pipeline(NamedTuple):
     shown: Explorable
 
     def lines_at(self, index: int) -> list[str]:
+        """The program after a step, which is the nearest listing at or before it."""
         return next((step.listing.lines for step in self.steps[index::-1] if step.listing), [])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         mlir = (s.listing.lines for s in self.steps if s.listing and s.language == "mlir")
         return {
             "title": self.title,
@@ -61,7 +67,7 @@ class Pipeline(NamedTuple):
         }
 
 
-def _functions(shown: Explorable) -> list[dict[str, Any]]:
+def _functions(shown: Explorable) -> list[dict[str, object]]:
     return [
         {
             "label": label,
@@ -90,20 +96,27 @@ def _step_of(stage: Stage, listing: Listing | None, ops: int) -> Step:
     return Step(*facts, listing, ops, stage.source, stage.state)
 
 
-def sass_step(shown: Any) -> Step:
-    """The SASS, with what the kernel needs of the chip. Failing that, the note says why not."""
+def _empty_sass(state: str, note: str = "") -> Step:
+    return Step("sass", "sass", 0.0, ABOUT_SASS, note, Listing([], []), state=state)
+
+
+def sass_step(shown: Explorable) -> Step:
+    """The SASS, with what the kernel needs of the chip. If that fails, the note says why."""
+    stage = next((each for each in shown.stages if each.language == "sass"), None)
+    resources = None
     try:
-        stage = next((each for each in shown.stages if each.language == "sass"), None)
-        if stage is None or stage.text.startswith("// "):  # `.sass` raises the reason.
-            stage = Stage("sass", "sass", shown.sass, 0.0, ABOUT_SASS)
-        resources = None
-        if hasattr(shown, "occupancy"):
-            sizes = sorted({*_BLOCK_SIZES, shown.threads})
-            table = [dataclasses.asdict(shown.occupancy(threads)) for threads in sizes]
-            resources = dataclasses.asdict(shown.resources)
-            resources |= {"threads": shown.threads, "occupancy": table}
+        if isinstance(shown, Recompilable):
+            # A stage that could not be assembled has only a comment. `.sass` raises the reason.
+            if stage is None or stage.text.startswith("// "):
+                stage = Stage("sass", "sass", shown.sass, 0.0, ABOUT_SASS)
+            if hasattr(shown, "occupancy"):  # A fused function of several kernels has none.
+                sizes = sorted({*_BLOCK_SIZES, shown.threads})
+                table = [dataclasses.asdict(shown.occupancy(threads)) for threads in sizes]
+                resources = dataclasses.asdict(shown.resources)
+                resources |= {"threads": shown.threads, "occupancy": table}
     except Error as error:
-        return Step("sass", "sass", 0.0, ABOUT_SASS, str(error), Listing([], []), state="failed")
+        return _empty_sass("failed", str(error))
+    assert stage is not None
     return _step_of(stage, listing_of(stage), 0)._replace(resources=resources)
 
 
@@ -118,10 +131,9 @@ def pipeline_of(shown: Explorable, with_sass: bool = False) -> Pipeline:
         text, lines = stage.text, listing.lines if listing else lines
         steps.append(_step_of(stage, listing, steps[-1].ops if steps else 0))
     problem = getattr(shown, "problem", "")
-    assembles = hasattr(type(shown), "sass") or any(s.language == "sass" for s in shown.stages)
+    assembles = isinstance(shown, Recompilable) or any(s.language == "sass" for s in shown.stages)
     if assembles and steps and steps[-1].language == "ptx" and not problem:
-        pending = Step("sass", "sass", 0.0, ABOUT_SASS, "", Listing([], []), state="pending")
-        steps.append(sass_step(shown) if with_sass else pending)
+        steps.append(sass_step(shown) if with_sass else _empty_sass("pending"))
     return Pipeline(_title(shown.target), steps, problem, shown)
 
 
@@ -129,9 +141,9 @@ def _title(target: str) -> str:
     return f"cuda {target}" if target.startswith("sm_") else target or "passes"
 
 
-def attempt_of(error: Error, shown: Explorable, target: str) -> Explorable:
+def attempt_of(error: CompileError, shown: Explorable, target: str) -> Explorable:
     """What there is to show of a compile that failed, which may be no more than the reason."""
-    found: Explorable | None = getattr(error, "attempt", None)
+    found: Explorable | None = error.attempt
     return found or Recording(shown.name, target, shown.sources, [], str(error))
 
 
@@ -142,14 +154,25 @@ def _gpu_beside(target: str) -> str | None:
 
 
 def pipelines_of(shown: Explorable, with_sass: bool = False) -> list[Pipeline]:
+    """The pipeline for the target of `shown`, and a GPU's too if that target is not one."""
     all_shown = [shown]
-    if hasattr(shown, "for_target") and (gpu := _gpu_beside(shown.target)):
+    if isinstance(shown, Recompilable) and (gpu := _gpu_beside(shown.target)):
         try:
             with worker.muted():
                 all_shown.append(shown.for_target(gpu))
         except CompileError as error:  # The kernel is still good for the target that was asked for.
             all_shown.append(attempt_of(error, shown, gpu))
     return [pipeline_of(each, with_sass) for each in all_shown]
+
+
+def step_names(shown: Explorable) -> list[str]:
+    return list(dict.fromkeys(step.name for each in pipelines_of(shown) for step in each.steps))
+
+
+def require_step(name: str, names: Sequence[str]) -> None:
+    if name not in names:
+        message = f"`{name}` is not a stage{suggestion(name.lower(), names)}"
+        raise CompileError(message, f"use one of {', '.join(names)}")
 
 
 _background = ThreadPoolExecutor(1, thread_name_prefix="playground-explorer")
@@ -164,17 +187,20 @@ def compile_declared(kernel: Kernel) -> Compiled:
     except Error as error:
         kernel._blame(error)
         raise
-    # A user's pass may never end, and Interrupt reaches only this thread.
+    # A user's pass stays on this thread: it may never end, and Interrupt reaches no other thread.
     gpu = None if specialization.plan.added else _gpu_beside(kernel._current_target().name)
     ahead = _background.submit(specialization.build, selection.parse(gpu)) if gpu else None
     compiled = kernel.compile()
     if ahead:
-        ahead.exception()  # Waits. An error is met again, and shown, by `pipelines_of`.
+        ahead.exception()  # This only waits. `pipelines_of` meets any error again, and shows it.
     return compiled
 
 
 def find_step(pipelines: Sequence[Pipeline], wanted: str | None) -> tuple[int, int]:
-    """The step of that name; else a failure, or the user's first pass, or the first MLIR."""
+    """The indices of the pipeline and the step that are named `wanted`.
+
+    With no such step, it chooses a failure, or else the user's first pass, or else the first MLIR.
+    """
     for tab, pipeline in enumerate(pipelines):
         for index, step in enumerate(pipeline.steps):
             if step.name == wanted:
@@ -182,6 +208,7 @@ def find_step(pipelines: Sequence[Pipeline], wanted: str | None) -> tuple[int, i
     first = pipelines[0]
     if first.problem:
         return 0, max(0, len(first.steps) - 1)
-    added = [each.name for each in getattr(getattr(first.shown, "plan", None), "added", ())]
-    own = [k for k, step in enumerate(first.steps) if step.name in added]
-    return 0, [*own, *(k for k, step in enumerate(first.steps) if step.language == "mlir"), 0][0]
+    added = first.shown.plan.added if isinstance(first.shown, Compiled) else ()
+    own = [k for k, step in enumerate(first.steps) if step.name in (each.name for each in added)]
+    mlir = [k for k, step in enumerate(first.steps) if step.language == "mlir"]
+    return 0, min(own or mlir, default=0)

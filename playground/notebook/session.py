@@ -1,4 +1,4 @@
-"""The kernel's half of one explorer: it answers when the browser wants something compiled."""
+"""The Python half of one explorer, which answers when the browser wants something compiled."""
 
 from __future__ import annotations
 
@@ -6,35 +6,35 @@ import linecache
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from playground import assets
 from playground.backends.nvidia.chips import CHIPS
 from playground.errors import CompileError, Error
-from playground.notebook.pipelines import Pipeline, attempt_of, pipeline_of, sass_step
+from playground.notebook.pipelines import Pipeline, Recompilable, attempt_of, pipeline_of, sass_step
 from playground.runtime import worker
+from playground.runtime.compiled import Compiled
 from playground.runtime.recordings import Explorable
 
+Json = dict[str, object]
 _VERSIONS_KEPT, _NAMES_KEPT = 5, 32
 
 
 class _Version(NamedTuple):
-    made: str
-    shown: Explorable
+    time: str
+    shown: Recompilable
 
 
 _versions: dict[str, list[_Version]] = {}
 
 
-def _earlier_versions(shown: Explorable) -> list[_Version]:
-    """Those of the same name that were explored before, newest first. `shown` joins them."""
+def _earlier_versions(shown: Recompilable) -> list[_Version]:
+    """Returns the earlier kernels of the same name, newest first, and remembers this one."""
 
-    def identity(each: Explorable) -> Any:
+    def identity(each: Explorable) -> object:
         texts = (stage.text for stage in each.stages if stage.language == "mlir")
         return next(texts, ""), getattr(each, "plan", None)
 
-    if not hasattr(shown, "for_target"):
-        return []
     others = [
         old for old in _versions.pop(shown.name, []) if identity(old.shown) != identity(shown)
     ]
@@ -45,37 +45,40 @@ def _earlier_versions(shown: Explorable) -> list[_Version]:
 
 
 class Session:
-    """The browser names a pipeline by the `id` that it came with."""
+    """Keeps each pipeline that was sent to the browser, whose questions name it by its `id`."""
 
     def __init__(self, pipelines: Sequence[Pipeline]) -> None:
-        self._first: Any = pipelines[0].shown
-        self._versions = _earlier_versions(self._first)
-        # For each id: what is shown, and what to change it from. They differ after a failure.
-        self._held: list[tuple[Any, Any]] = []
+        self._first = first = pipelines[0].shown
+        self._versions = _earlier_versions(first) if isinstance(first, Recompilable) else []
+        # For each id: what is shown, and its base, which is what a skip or an edit starts from.
+        # After a failure, the base is the last compile that worked.
+        self._held: list[tuple[Explorable, Explorable | None]] = []
         self.opening = {
             "pipelines": [self._hold(each) for each in pipelines],
-            "targets": ["cpu", "sim", *CHIPS] if hasattr(self._first, "for_target") else [],
-            "versions": [each.made for each in self._versions],
+            "targets": ["cpu", "sim", *CHIPS] if isinstance(first, Recompilable) else [],
+            "versions": [each.time for each in self._versions],
         }
 
-    def _hold(self, pipeline: Pipeline, parent: Any = None) -> dict[str, Any]:
+    def _hold(self, pipeline: Pipeline, parent: Compiled | None = None) -> Json:
         shown = pipeline.shown
         base = parent if pipeline.problem else shown
         self._held.append((shown, base))
         return pipeline.to_json() | {
             "id": len(self._held) - 1,
             "target": shown.target,
-            "canChange": hasattr(base, "skipping"),
+            "canChange": isinstance(base, Compiled),
         }
 
-    def _compile(self, make: Callable[[], Any], target: str, parent: Any = None) -> dict[str, Any]:
+    def _compile(
+        self, make: Callable[[], Explorable], target: str, parent: Compiled | None = None
+    ) -> Json:
         try:
             shown = make()
         except CompileError as error:
             shown = attempt_of(error, self._first, target)
         return self._hold(pipeline_of(shown), parent)
 
-    def answer(self, question: dict[str, Any]) -> dict[str, Any]:
+    def answer(self, question: Json) -> Json:
         try:
             with worker.muted():
                 return self._answer(question)
@@ -84,25 +87,27 @@ class Session:
         except KeyboardInterrupt:
             return {"error": "Interrupted."}
 
-    def _answer(self, question: dict[str, Any]) -> dict[str, Any]:
-        shown, base = self._held[question.get("pipeline", 0)]
+    def _answer(self, question: Json) -> Json:
+        first, number = self._first, question.get("pipeline")
+        shown, base = self._held[number if isinstance(number, int) else 0]
         match question:
-            case {"ask": "target", "target": str(target)}:
-                return self._compile(lambda: self._first.for_target(target), target)
+            case {"ask": "target", "target": str(target)} if isinstance(first, Recompilable):
+                return self._compile(lambda: first.for_target(target), target)
             case {"ask": "version", "index": int(index), "target": str(target)}:
-                old: Any = self._versions[index].shown
-                return self._compile(lambda: old.for_target(target), target)
-            case {"ask": "skip", "names": list(names)}:
+                return self._compile(lambda: self._versions[index].shown.for_target(target), target)
+            case {"ask": "skip", "names": list(names)} if isinstance(base, Compiled):
                 return self._compile(lambda: base.skipping(names), base.target, base)
-            case {"ask": "edit", "stage": str(stage), "text": str(text)}:
-                return self._edit(base, stage, text)
+            case {"ask": "edit", "stage": str(name), "text": str(text)} if isinstance(
+                base, Compiled
+            ):
+                return self._edit(base, name, text)
             case {"ask": "sass"}:
                 return sass_step(shown)._asdict()
             case {"ask": "source", "stage": str(name)}:
                 return _source(next(each.source for each in shown.stages if each.name == name))
         raise Error("this explorer is from another version of Kernel Playground", "run the cell")
 
-    def _edit(self, base: Any, stage: str, text: str) -> dict[str, Any]:
+    def _edit(self, base: Compiled, stage: str, text: str) -> Json:
         try:
             return self._hold(pipeline_of(base.edit(stage, text)))
         except CompileError as error:
@@ -113,8 +118,8 @@ class Session:
             return {"error": error.message, "line": next(iter(typed), None)}
 
 
-def _source(place: str) -> dict[str, Any]:
-    """The file or cell that a stage names. The browser cannot ask for any other."""
+def _source(place: str) -> Json:
+    """The text of a stage's source, given as "file:line". The browser can read no other file."""
     name, _, line = place.rpartition(":")
     ours = name.startswith("playground/")
     lines = linecache.getlines(str(Path(assets.PACKAGE.parent, name)) if ours else name)

@@ -128,8 +128,8 @@ def test_errors_give_the_cells_own_lines(session, code, expected):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--tile --show bufferise", "did you mean 'bufferize'?"),
-        ("--show insert-check", "did you mean 'insert-checks'?"),
+        ("--tile --show bufferise", "did you mean `bufferize`?"),
+        ("--show insert-check", "did you mean `insert-checks`?"),
         ("--show", "expected one argument"),
         ("--show 'ptx", "no closing quotation"),
         ("--target gpu", "'gpu' is not a target"),

@@ -2,13 +2,13 @@
 
 Nothing here imports IPython, so a script can mark a class's work. docs/puzzles.md is the manual.
 
-    case.py        one random trial of a puzzle, and the rules that it must keep to
+    case.py        one random trial of a puzzle: a launch, its right answer and its budgets
     puzzle.py      a puzzle, its hints, and the table of puzzles by name
     checker.py     runs a kernel on several cases, and finds its first fault
-    comparison.py  an array against what it should hold, in words and as a picture
-    budgets.py     a profile's counts against their limits
+    comparison.py  compares an array with what it should hold, in words and as a picture
+    budgets.py     compares a profile's counts with their limits
     report.py      the verdict
-    catalog/       the puzzles that ship, a file to a chapter or two
+    catalog/       the puzzles that ship with the package, with a file for each chapter
     workbook.py    writes notebooks/puzzles.ipynb from the catalog
 """
 

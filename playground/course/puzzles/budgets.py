@@ -1,20 +1,19 @@
-"""A profile's counts against a case's limits, and the part of the kernel that spent them."""
+"""Compares a profile's counts with a case's budgets, and finds the line that exceeds one."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from playground.bench.profile.lane_map import LaneMap
 from playground.bench.profile.results import Profile
-from playground.course.puzzles import markup
+from playground.display.templating import render
 from playground.sim.counters import kind_of
 
-_BAR_PIXELS = 160
 
+class Usage(NamedTuple):
+    """How much of one budget a launch used. `name` is that of a count of `pg.profile`."""
 
-class Spend(NamedTuple):
     name: str
     used: int
     limit: int
@@ -29,59 +28,31 @@ class Spend(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Bill:
-    """What one launch used of each budget."""
+class UsageTable:
+    """Shows what one launch used of each budget."""
 
-    spends: tuple[Spend, ...]
-
-    @classmethod
-    def of(cls, profile: Profile, budget: Mapping[str, int]) -> Bill:
-        return cls(tuple(Spend(name, getattr(profile, name), n) for name, n in budget.items()))
-
-    @property
-    def over(self) -> list[Spend]:
-        return [each for each in self.spends if each.is_over]
+    usages: list[Usage]
 
     def __repr__(self) -> str:
-        width = max(len(each.label) for each in self.spends)
+        width = max(len(each.label) for each in self.usages)
         return "\n".join(
             f"  {each.label:<{width}} {each.used:>9,} of {each.limit:,} allowed"
-            + "  OVER" * each.is_over
-            for each in self.spends
+            + ("  OVER" if each.is_over else "")
+            for each in self.usages
         )
 
     def _repr_html_(self) -> str:
-        return markup.table(map(_row, self.spends))
+        return render("course/puzzles/templates/budgets.html", usages=self.usages)
 
 
-def _row(spend: Spend) -> str:
-    scale = _BAR_PIXELS / max(spend.used, spend.limit, 1)
-    pieces = (
-        (min(spend.used, spend.limit), markup.RIGHT),
-        (spend.used - spend.limit, markup.WRONG),
-        (spend.limit - spend.used, f"{markup.QUIET}44"),
-    )
-    bar = "".join(
-        f'<span style="display:inline-block;height:9px;width:{count * scale:.0f}px;'
-        f'background:{colour}"></span>'
-        for count, colour in pieces
-        if count > 0
-    )
-    cells = spend.label, f"{spend.used:,} of {spend.limit:,} allowed", bar
-    return "".join(
-        f'<td style="text-align:left;padding:1px 16px 1px 0">{cell}</td>'
-        for cell in (*cells, "<b>over</b>" * spend.is_over)
-    )
-
-
-def explain(profile: Profile, spend: Spend) -> list[str | LaneMap]:
+def explain(profile: Profile, usage: Usage) -> list[str | LaneMap]:
     """The line that uses most of a budget, and its most wasteful request if it has one."""
-    line = max(profile.lines.values(), key=lambda each: getattr(each, spend.name))
+    line = max(profile.lines.values(), key=lambda each: getattr(each, usage.name))
     sentence = (
-        f"Too many {spend.label}. Line {line.number} accounts for "
-        f"{getattr(line, spend.name):,}: `{line.text.strip()}`"
+        f"Too many {usage.label}. Line {line.number} accounts for "
+        f"{getattr(line, usage.name):,}: `{line.text.strip()}`"
     )
-    request = _wasteful_request(profile, spend.name, line.number)
+    request = _wasteful_request(profile, usage.name, line.number)
     return [sentence, request] if request else [sentence]
 
 

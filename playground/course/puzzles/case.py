@@ -20,7 +20,7 @@ from playground.runtime import geometry
 Array = NDArray[Any]
 _COUNTS = ("sectors", "global_bytes", *(each.name for each in fields(Counts)))
 # A check simulates every thread of every case twice, and should answer in seconds.
-MOST_ELEMENTS = MOST_THREADS = 1 << 20
+MAX_ELEMENTS = MAX_THREADS = 1 << 20
 
 
 class PuzzleError(Error):
@@ -40,7 +40,7 @@ def ragged(rng: np.random.Generator, step: int, low: int, high: int) -> int:
 
 
 def closest(word: object, known: Iterable[str], otherwise: str = "") -> str:
-    """The fix for a misspelt name."""
+    """The fix for a misspelt name: the nearest known name, or `otherwise`, or all known names."""
     choices = list(known)
     if near := difflib.get_close_matches(str(word), choices, 1):
         return f"did you mean `{near[0]}`?"
@@ -92,9 +92,9 @@ class Case:
         except LaunchError as error:
             raise PuzzleError(error.message, error.fix) from None
         threads = np.prod([*grid, *block], dtype=object)
-        if not 0 < threads <= MOST_THREADS:
+        if not 0 < threads <= MAX_THREADS:
             raise PuzzleError(
-                f"a case launches {threads:,} threads, and it can have 1 to {MOST_THREADS:,}",
+                f"a case launches {threads:,} threads, and it can have 1 to {MAX_THREADS:,}",
                 "count blocks with pg.cdiv(n, threads), and keep the sizes small",
             )
 
@@ -134,18 +134,18 @@ def _require_argument(role: str, name: object, value: object) -> None:
             f"the {role} `{name}` has the dtype {value.dtype}, which kernels lack",
             "convert it, as with .astype(np.float32)",
         )
-    if not (role == "output") <= value.size <= MOST_ELEMENTS:
+    if value.size > MAX_ELEMENTS or (role == "output" and value.size == 0):
         raise PuzzleError(
             f"the {role} `{name}` has {value.size:,} elements",
-            f"give it 1 to {MOST_ELEMENTS:,}",
+            f"give it 1 to {MAX_ELEMENTS:,}",
         )
 
 
-def _require_alike(name: str, before: Any, after: Array) -> None:
-    before = np.asarray(before)
-    if (before.dtype, before.shape) != (after.dtype, after.shape):
+def _require_alike(name: str, before: object, after: Array) -> None:
+    given = np.asarray(before)
+    if (given.dtype, given.shape) != (after.dtype, after.shape):
         raise PuzzleError(
-            f"`{name}` is {before.dtype}{list(before.shape)} as an input, but "
+            f"`{name}` is {given.dtype}{list(given.shape)} as an input, but "
             f"{after.dtype}{list(after.shape)} as an output",
             "an array that is changed in place keeps its dtype and shape",
         )

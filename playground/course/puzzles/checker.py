@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 
 from playground.bench.profile import profile
 from playground.bench.profile.results import Profile
-from playground.course.puzzles import budgets
+from playground.course.puzzles.budgets import Usage, UsageTable, explain
 from playground.course.puzzles.case import Array, Case
 from playground.course.puzzles.comparison import Comparison, agree
 from playground.course.puzzles.report import Report
 from playground.display.text import plural
 from playground.errors import CompileError, Error, KernelError
 from playground.runtime.kernel import Kernel, Launch
+
+# A report's reason, its message, and the picture that goes with them.
+_Fault = tuple[str, str, Comparison]
 
 _HEADLINES = {
     "compile": "The kernel does not compile.",
@@ -34,6 +37,8 @@ _HEADLINES = {
 
 @dataclass(frozen=True)
 class Checker:
+    """One check of a kernel. `puzzle` is the puzzle's name, and `seed` drew its cases."""
+
     puzzle: str
     kernel: Kernel
     seed: int
@@ -42,27 +47,21 @@ class Checker:
     def run(self, cases: Sequence[Case]) -> Report:
         if _is_empty(self.kernel):
             return self._report("empty", "Write the kernel's body, and run it again.")
-        if problem := _misfit(self.kernel, cases[0]):
+        if problem := _signature_problem(self.kernel, cases[0]):
             return self._report("signature", problem)
         # A fault is easiest to read in the smallest case that has it.
         for case in sorted(cases, key=lambda each: sum(x.size for x in each.outputs.values())):
-            if not (report := self._try(case)):
+            if not (report := self._run_case(case)):
                 return report
-        within = ", and within budget" * bool(case.budget)
+        within = ", and within budget" if case.budget else ""
         cases_run = plural(len(cases), "random case")
         return replace(report, message=f"Right on {cases_run}, with no race{within}.")
 
-    def _report(self, reason: str | None, message: str, *evidence: Any, **more: Any) -> Report:
-        return Report(
-            puzzle=self.puzzle,
-            reason=reason,
-            message=message,
-            seed=self.seed,
-            _evidence=evidence,
-            **more,
-        )
+    def _report(self, reason: str | None, message: str, *evidence: object, **more: Any) -> Report:
+        more |= {"puzzle": self.puzzle, "seed": self.seed}
+        return Report(reason=reason, message=message, _evidence=evidence, **more)
 
-    def _try(self, case: Case) -> Report:
+    def _run_case(self, case: Case) -> Report:
         rng = np.random.default_rng(self.seed)
         before = {name: _junk(rng, x, case.tolerance) for name, x in case.outputs.items()}
         before |= case.inputs
@@ -77,16 +76,19 @@ class Checker:
             return self._report(reason, _HEADLINES[reason], error, case=case, error=error)
         if fault := _changed_input(case, after) or _wrong_output(case, before, after):
             return self._report(*fault, case=case, profile=counts)
-        bill = budgets.Bill.of(counts, case.budget)
-        if not bill.over:
-            return self._report(None, "", *[bill] * bool(case.budget), case=case, profile=counts)
-        evidence = bill, *budgets.explain(counts, bill.over[0])
+        if not case.budget:
+            return self._report(None, "", case=case, profile=counts)
+        usages = [Usage(name, getattr(counts, name), limit) for name, limit in case.budget.items()]
+        exceeded = next((each for each in usages if each.is_over), None)
+        if exceeded is None:
+            return self._report(None, "", UsageTable(usages), case=case, profile=counts)
+        evidence = UsageTable(usages), *explain(counts, exceeded)
         message = "The answer is right, but it is over budget."
         return self._report("budget", message, *evidence, case=case, profile=counts)
 
 
-def _simulate(launch: Launch, arguments: dict[str, Any], max_steps: int) -> Profile:
-    """Run twice: a profile has the counts and the step budget, a launch the results and prints."""
+def _simulate(launch: Launch, arguments: Mapping[str, object], max_steps: int) -> Profile:
+    """Profiles the launch for its counts, and then runs it for its results and its prints."""
     bound = launch.kernel._signature.bind(**arguments)
     try:
         counts = profile(launch, *bound.args, max_steps=max_steps, sample=False, **bound.kwargs)
@@ -108,7 +110,7 @@ def _is_empty(kernel: Kernel) -> bool:
     )
 
 
-def _misfit(kernel: Kernel, case: Case) -> str | None:
+def _signature_problem(kernel: Kernel, case: Case) -> str | None:
     if case.is_tile and not kernel._is_tile:
         return "This puzzle needs a tile kernel: use `%%kernel --tile` or `@pg.tile_kernel`."
     if kernel._is_tile and not case.is_tile:
@@ -132,14 +134,14 @@ def _reason_for(error: Error) -> str:
 
 
 def _junk(rng: np.random.Generator, expected: Array, tolerance: float) -> Array:
-    """What an output starts as. No element is right, so one that is skipped always shows."""
+    """An output's initial contents. Every element is wrong, so a skipped one is always noticed."""
     if expected.dtype.kind == "b":
         return ~expected
     junk = rng.integers(70, 120, expected.shape)
     return np.where(agree(junk, expected, tolerance), -junk, junk).astype(expected.dtype)
 
 
-def _changed_input(case: Case, after: dict[str, Any]) -> tuple[str, str, Comparison] | None:
+def _changed_input(case: Case, after: Mapping[str, Array]) -> _Fault | None:
     for name, given in case.inputs.items():
         if isinstance(given, np.ndarray) and name not in case.outputs:
             if (found := Comparison(name, given, after[name], given, 0)).differs:
@@ -153,8 +155,8 @@ def _changed_input(case: Case, after: dict[str, Any]) -> tuple[str, str, Compari
 
 
 def _wrong_output(
-    case: Case, before: dict[str, Any], after: dict[str, Any]
-) -> tuple[str, str, Comparison] | None:
+    case: Case, before: Mapping[str, Array], after: Mapping[str, Array]
+) -> _Fault | None:
     for name, expected in case.outputs.items():
         found = Comparison(name, before[name], after[name], expected, case.tolerance)
         if found.wrong.any():
@@ -164,7 +166,7 @@ def _wrong_output(
                 message += f" The kernel adds to what `{name}` held before, which is junk."
             return "wrong", message, found
         if found.differs:
-            missed = f"{found.untouched.sum():,} of the {expected.size:,} elements of `{name}`"
+            missed = f"{found.unwritten.sum():,} of the {expected.size:,} elements of `{name}`"
             return "unwritten", f"No thread writes {missed}, starting at {found.element()}.", found
     return None
 

@@ -1,25 +1,24 @@
-"""An array against what it should hold: where it differs, in words and as a picture."""
+"""Compares an array with what it should hold, and shows the difference in words or a picture."""
 
 from __future__ import annotations
 
 import itertools
-from html import escape
 
 import numpy as np
 
-from playground.course.puzzles import markup
 from playground.course.puzzles.case import Array
+from playground.display.templating import render
 from playground.language.arithmetic import cdiv
 
 # The state of an element. Where one cell of the map stands for several, the highest shows.
-_RIGHT, _UNTOUCHED, _WRONG = range(3)
-_COLOURS, _MARKS = (markup.RIGHT, markup.MISSING, markup.WRONG), ".?X"
+_RIGHT, _UNWRITTEN, _WRONG = range(3)
+_MARKS = ".?X"  # For each state, in plain text.
 _LINE = 64  # A vector's map wraps after two warps.
 _WINDOW_ROWS, _WINDOW_COLUMNS, _WINDOW_LENGTH = 4, 5, 8
 
 
 def agree(got: Array, expected: Array, tolerance: float) -> Array:
-    """By element. A NaN agrees with a NaN."""
+    """Which elements are equal, or for floats within the tolerance. A NaN agrees with a NaN."""
     if expected.dtype.kind in "biu":
         return np.asarray(got == expected)
     with np.errstate(all="ignore"):
@@ -35,10 +34,10 @@ class Comparison:
     ) -> None:
         self.name, self.got, self.expected = name, got, expected
         bad = ~agree(got, expected, tolerance)
-        self.untouched = bad & agree(got, before, 0)
-        self.wrong = bad & ~self.untouched
-        self._states = self.wrong * _WRONG + self.untouched * _UNTOUCHED
-        # The first wrong element, or failing that the first untouched one.
+        self.unwritten = bad & agree(got, before, 0)
+        self.wrong = bad & ~self.unwritten
+        self._states = np.select([self.wrong, self.unwritten], [_WRONG, _UNWRITTEN], _RIGHT)
+        # The first wrong element, or failing that the first unwritten one.
         self.first = tuple(map(int, np.unravel_index(self._states.argmax(), got.shape)))
 
     @property
@@ -46,6 +45,7 @@ class Comparison:
         return bool(self._states.any())
 
     def element(self) -> str:
+        """The first faulty element, written as code."""
         return f"`{self.name}[{', '.join(map(str, self.first))}]`"
 
     def values(self) -> tuple[str, str]:
@@ -57,20 +57,23 @@ class Comparison:
         return got, expected
 
     def _map(self, most_rows: int, most_columns: int) -> tuple[Array, str]:
-        """The states as a small grid, with -1 past the end of a vector, and how to read it."""
-        states, shape = self._states, self._states.shape
+        """The states as a small grid, and its caption. Cells past the end of a vector are -1."""
+        states, shape, scale = self._states, self._states.shape, ""
         if states.ndim == 1:
             each = cdiv(len(states), most_rows * _LINE)
             line = _pooled(states[np.newaxis], 1, each)[0]
             width = min(_LINE, len(line))
             grid = np.pad(line, (0, -len(line) % width), constant_values=-1).reshape(-1, width)
-            scale = f", {width * each} elements to a row" * (len(grid) > 1)
-            scale += f" and {each} to a cell" * (each > 1)
+            if len(grid) > 1:
+                scale = f", {width * each} elements to a row"
+            if each > 1:
+                scale += f" and {each} to a cell"
         else:
             states = states.reshape(-1, shape[-1])
             down, across = cdiv(len(states), most_rows), cdiv(shape[-1], most_columns)
             grid = _pooled(states, down, across)
-            scale = f", {down} by {across} elements to a cell" * (down * across > 1)
+            if down * across > 1:
+                scale = f", {down} by {across} elements to a cell"
         return grid, f"All of {self.name}{list(shape)}{scale}"
 
     def _windows(self) -> list[list[list[tuple[str, int]]]]:
@@ -82,7 +85,7 @@ class Comparison:
             cells = [(label, _RIGHT)]
             for place in ((*index, each) for each in columns):
                 state = int(self._states[place]) if array is self.got else _RIGHT
-                cells.append(("?" if state == _UNTOUCHED else _number(array[place], 5), state))
+                cells.append(("?" if state == _UNWRITTEN else _number(array[place], 5), state))
             return cells
 
         def heading(label: str) -> list[tuple[str, int]]:
@@ -108,22 +111,23 @@ class Comparison:
         lines = [f"{caption}: {legend}"]
         lines += ["  " + "".join(_MARKS[state] for state in row if state >= 0) for row in grid]
         rows = itertools.chain.from_iterable(self._windows())
-        texts = [[text + " X"[state == _WRONG] for text, state in row] for row in rows]
+        texts = [[text + ("X" if state == _WRONG else " ") for text, state in row] for row in rows]
         width = max(len(text) for row in texts for text in row)
         lines += [" ".join(text.rjust(width) for text in row).rstrip() for row in texts]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         grid, caption = self._map(16 if self.got.ndim == 1 else 96, 128)
-        legend = " ".join(
-            f'<svg width="9" height="9"><path d="M0 0h9v9H0z" fill="{_COLOURS[state]}"/></svg> '
-            f"{words}"
-            for state, words in self._legend()
-        )
-        tables = "".join(f"<div>{_table(window)}</div>" for window in self._windows())
-        return (
-            f"{markup.paragraph(f'{escape(caption)}: {legend}')}{_svg(grid)}"
-            f'<div style="display:flex;flex-wrap:wrap;gap:0 24px">{tables}</div>'
+        rows, columns = grid.shape
+        return render(
+            "course/puzzles/templates/comparison.html",
+            caption=caption,
+            legend=self._legend(),
+            rows=rows,
+            columns=columns,
+            pixels=max(3, min(12, 180 // rows, 768 // columns)),
+            paths=_paths(grid),
+            windows=self._windows(),
         )
 
 
@@ -138,45 +142,19 @@ def _around(index: int, size: int, count: int) -> range:
 
 
 def _pooled(states: Array, down: int, across: int) -> Array:
+    """The highest state in each block of `down` by `across` elements."""
     rows = np.maximum.reduceat(states, np.arange(0, states.shape[0], down), axis=0)
     return np.maximum.reduceat(rows, np.arange(0, states.shape[1], across), axis=1)
 
 
-def _table(window: list[list[tuple[str, int]]]) -> str:
-    def cell(text: str, state: int, is_label: bool) -> str:
-        style = "padding:2px 8px;text-align:right"
-        if is_label:
-            return f'<th style="{style};font-weight:normal;opacity:.75">{text}</th>'
-        if state == _RIGHT:
-            return f'<td style="{style}">{text}</td>'
-        return f'<td style="{style};background:{_COLOURS[state]}44"><b>{text}</b></td>'
-
-    return markup.table(
-        "".join(cell(*each, 0 in (i, j)) for j, each in enumerate(row))
-        for i, row in enumerate(window)
-    )
-
-
-def _svg(grid: Array) -> str:
-    """A dashed stroke draws each run of cells, which keeps a saved notebook small."""
-    rows, columns = grid.shape
-    runs: dict[int, list[str]] = {}
+def _paths(grid: Array) -> dict[int, str]:
+    """For each state, an SVG path with a horizontal line through each run of its cells."""
+    paths: dict[int, str] = {}
     for y, row in enumerate(grid.tolist()):
         x = 0
         for state, run in itertools.groupby(row):
             length = len(list(run))
             if state >= 0:
-                runs.setdefault(state, []).append(f"M{x} {y}.5h{length}")
+                paths[state] = paths.get(state, "") + f"M{x} {y}.5h{length}"
             x += length
-    paths = "".join(
-        f'<path d="{"".join(each)}" stroke="{_COLOURS[state]}" '
-        f'opacity="{0.4 if state == _RIGHT else 1}"/>'
-        for state, each in runs.items()
-    )
-    pixels = max(3, min(12, 180 // rows, 768 // columns))
-    stroke = (pixels - 1) / pixels
-    return (
-        f'<svg viewBox="0 0 {columns} {rows}" width="{columns * pixels}" height="{rows * pixels}" '
-        f'style="max-width:100%;display:block" stroke-width="{stroke:.4f}" role="img" '
-        f'stroke-dasharray="{stroke:.4f} {1 - stroke:.4f}">{paths}</svg>'
-    )
+    return paths

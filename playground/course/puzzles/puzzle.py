@@ -9,19 +9,18 @@ import secrets
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from html import escape
 from typing import Any, overload
 
 import numpy as np
 
-from playground.course.puzzles import markup
 from playground.course.puzzles.case import Case, PuzzleError, closest
 from playground.course.puzzles.checker import Checker
-from playground.course.puzzles.report import Report
+from playground.course.puzzles.report import Report, card
+from playground.display import colours
 from playground.runtime.kernel import Kernel
 
 Draw = Callable[[np.random.Generator], Case]
-_MOST_TRIALS = 100
+_MAX_TRIALS = 100
 _defined: dict[str, Puzzle] = {}
 
 
@@ -40,7 +39,7 @@ class Hints:
         return "\n".join(self._lines())
 
     def _repr_html_(self) -> str:
-        return markup.card(markup.RIGHT, (markup.paragraph(markup.prose(x)) for x in self._lines()))
+        return card(colours.BLUE, self._lines())
 
 
 class Puzzle:
@@ -63,8 +62,8 @@ class Puzzle:
         if not isinstance(starter, str | None):
             raise PuzzleError(f"`starter` is {starter!r}", "give a kernel's source, as a string")
         self.hints, self._hints_given = tuple(hints), 0
-        self.trials = _whole("trials", trials, 1, _MOST_TRIALS)
-        self.max_steps = _whole("max_steps", max_steps, 1)
+        self.trials = _require_int("trials", trials, 1, _MAX_TRIALS)
+        self.max_steps = _require_int("max_steps", max_steps, 1)
 
         example = self._case(0, 0)
         if _contents(example) != _contents(self._case(0, 0)):
@@ -87,7 +86,7 @@ class Puzzle:
 
     def cases(self, seed: int) -> list[Case]:
         """The cases that `check` draws from this seed."""
-        seed = _whole("seed", seed, 0)
+        seed = _require_int("seed", seed, 0)
         cases = [self._case(seed, trial) for trial in range(self.trials)]
         for case in cases:
             if (case.parameters, case.is_tile) != (self._parameters, self.is_tile):
@@ -104,36 +103,34 @@ class Puzzle:
         report = Checker(self.name, kernel, seed, self.max_steps).run(self.cases(seed))
         if report.case is None:
             return report
-        footer = f"Launched as `{kernel.__name__}{report.case}`."
+        launch = f"`{kernel.__name__}{report.case}`"
         if report.passed:
-            return replace(report, _footer=f"The largest was `{kernel.__name__}{report.case}`.")
-        footer += f"\nTo repeat it, check with `seed={seed}`."
+            return replace(report, _footer=f"The largest was {launch}.")
+        footer = f"Launched as {launch}.\nTo repeat it, check with `seed={seed}`."
         if self._hints_given < len(self.hints):
             footer += f' For a hint, run `pg.puzzles.hint("{self.name}")`.'
         return replace(report, _footer=footer)
 
     def hint(self) -> Hints:
-        """One more hint than the last call gave."""
+        """The hints given so far, and the next one."""
         self._hints_given = min(self._hints_given + 1, len(self.hints))
         return Hints(self.hints[: self._hints_given], len(self.hints))
 
     @property
     def cell(self) -> str:
         """A notebook cell to start from, which checks the kernel whenever it is run."""
-        magic = f"%%kernel{' --tile' * self.is_tile} --quiet"
+        magic = "%%kernel --tile --quiet" if self.is_tile else "%%kernel --quiet"
         return f"{magic}\n{self.starter}\n\n\npg.puzzles.check({self.name})"
 
     def __repr__(self) -> str:
         return f"Puzzle: {self.name}\n\n{self.statement}\n\n{self.cell}"
 
     def _repr_html_(self) -> str:
-        paragraphs = [f"<b>Puzzle: {escape(self.name)}</b>"]
-        paragraphs += map(markup.prose, self.statement.split("\n\n"))
-        parts = [*map(markup.paragraph, paragraphs), markup.listing(self.cell)]
-        return markup.card(markup.RIGHT, parts)
+        paragraphs = self.statement.split("\n\n")
+        return card(colours.BLUE, paragraphs, title=f"Puzzle: {self.name}", code=self.cell)
 
 
-def _require_draw(draw: Any) -> None:
+def _require_draw(draw: object) -> None:
     fix = "put @pg.puzzles.define above `def name(rng):`, in an ordinary cell"
     if not inspect.isfunction(draw) or not draw.__name__.isidentifier():
         raise PuzzleError(f"a puzzle is made from a named function, not {draw!r}", fix)
@@ -157,7 +154,7 @@ def _require_kernel(kernel: object) -> None:
         )
 
 
-def _whole(name: str, value: object, least: int, most: int | None = None) -> int:
+def _require_int(name: str, value: object, least: int, most: int | None = None) -> int:
     if isinstance(value, numbers.Integral) and least <= int(value) <= (most or int(value)):
         return int(value)
     allowed = f"from {least} to {most}" if most else f"{least} or more"
@@ -165,15 +162,16 @@ def _whole(name: str, value: object, least: int, most: int | None = None) -> int
 
 
 def _contents(case: Case) -> list[object]:
+    """A value that is equal for two cases with the same launch and the same data."""
     values = [*case.inputs.values(), *case.outputs.values()]
     return [repr(case), *(np.asarray(each).tobytes() for each in values)]
 
 
 @overload
-def define(draw: Draw, /, **options: Any) -> Puzzle: ...
+def define(draw: Draw, /, **options: object) -> Puzzle: ...
 @overload
-def define(**options: Any) -> Callable[[Draw], Puzzle]: ...
-def define(draw: Draw | None = None, /, **options: Any) -> Any:
+def define(**options: object) -> Callable[[Draw], Puzzle]: ...
+def define(draw: Draw | None = None, /, **options: Any) -> Puzzle | Callable[[Draw], Puzzle]:
     """Make a puzzle of a function that takes a NumPy generator and returns a `Case`.
 
     The function's name is the puzzle's, and its docstring is the statement. It replaces any puzzle
@@ -221,5 +219,5 @@ def check(kernel: Kernel, *, seed: int | None = None) -> Report:
 
 
 def hint(puzzle: str | Kernel | Puzzle) -> Hints:
-    """One more of a puzzle's hints."""
+    """The hints that a puzzle has given so far, and the next one."""
     return get(puzzle).hint()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from html import escape
-from typing import Any
 
 from playground.bench.profile.results import Profile
-from playground.course.puzzles import markup
 from playground.course.puzzles.case import Case
+from playground.display import colours
+from playground.display.templating import render
 from playground.errors import Error
+
+_CODE = re.compile(r"`([^`\n]+)`")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -30,7 +33,7 @@ class Report:
     error: Error | None = None
     profile: Profile | None = None
     # Sentences, errors and pictures, in the order to show them.
-    _evidence: tuple[Any, ...] = ()
+    _evidence: tuple[object, ...] = ()
     _footer: str = ""
 
     @property
@@ -42,10 +45,10 @@ class Report:
 
     def _heading(self) -> tuple[str, str]:
         if self.passed:
-            return "Solved", markup.SOLVED
+            return "Solved", colours.GREEN
         if self.reason == "empty":
-            return "Not started", markup.QUIET
-        return "Not yet", markup.WRONG
+            return "Not started", colours.GREY
+        return "Not yet", colours.RED
 
     def __repr__(self) -> str:
         lines = [f"{self._heading()[0]}: {self.puzzle}. {self.message}"]
@@ -53,15 +56,15 @@ class Report:
 
     def _repr_html_(self) -> str:
         word, colour = self._heading()
-        heading = f"<b>{word}: {escape(self.puzzle)}.</b> {markup.prose(self.message)}"
-        parts = [markup.paragraph(heading), *map(_as_html, self._evidence)]
-        parts += [markup.paragraph(markup.prose(x), faint=True) for x in self._footer.splitlines()]
-        return markup.card(colour, parts)
+        title = f"{word}: {self.puzzle}."
+        return card(colour, self._evidence, title=title, message=self.message, footer=self._footer)
 
 
-def _as_html(evidence: Any) -> str:
-    if isinstance(evidence, str):
-        return markup.paragraph(markup.prose(evidence))
-    if hasattr(evidence, "_repr_html_"):
-        return f'<div style="margin:8px 0">{evidence._repr_html_()}</div>'
-    return markup.listing(str(evidence))
+def card(colour: str, parts: Iterable[object], **texts: str) -> str:
+    """HTML with a coloured edge. Each part is a paragraph, a picture or an error.
+
+    `texts` may have a `title` and a `message` to go above the parts, and `code` and a `footer` to
+    go below. In the paragraphs, the message and the footer, `backticks` mark code.
+    """
+    template = "course/puzzles/templates/card.html"
+    return render(template, colour=colour, parts=parts, split_at_code=_CODE.split, **texts)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import argparse
 import inspect
 from collections.abc import Iterator
-from typing import Any
 
 import nbformat
 
+from playground.course.lessons import METADATA
 from playground.course.puzzles.catalog import CHAPTERS
 from playground.course.puzzles.puzzle import Puzzle
 
@@ -60,14 +60,13 @@ def cells() -> Iterator[tuple[str, str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the notebook of puzzles, with no outputs.")
     parser.add_argument("path")
-    formats: Any = nbformat  # It has no annotations.
-    new_cell = {"markdown": formats.v4.new_markdown_cell, "code": formats.v4.new_code_cell}
-    kernel = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
-    notebook = formats.v4.new_notebook(
-        cells=[new_cell[kind](source, id=name) for name, kind, source in cells()],
-        metadata={"kernelspec": kernel, "language_info": {"name": "python"}},
-    )
-    formats.write(notebook, parser.parse_args().path)
+    notebook = nbformat.v4.new_notebook(metadata=METADATA)
+    for name, kind, source in cells():
+        if kind == "code":
+            notebook.cells.append(nbformat.v4.new_code_cell(source, id=name))
+        else:
+            notebook.cells.append(nbformat.v4.new_markdown_cell(source, id=name))
+    nbformat.write(notebook, parser.parse_args().path)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
-"""The puzzles that ship. Importing a chapter defines its puzzles, so the order here is theirs."""
+"""The puzzles that ship with the package, in chapters."""
 
-from __future__ import annotations
+# Importing a chapter defines its puzzles, so these imports set the order of `pg.puzzles.names()`.
+# isort: off
+from playground.course.puzzles.catalog import threads, sectors, sharing, barriers
+from playground.course.puzzles.catalog import reductions, atomics, products, tiles
 
-import importlib
-
-_TITLES = {
-    "threads": "Threads and grids",
-    "sectors": "Global memory",
-    "sharing": "Shared memory",
-    "barriers": "Barriers",
-    "reductions": "Reductions, shuffles and scans",
-    "atomics": "Atomics",
-    "products": "Matrix products",
-    "tiles": "Tiles",
+# The chapters by title. A chapter's docstring is its introduction in the notebook.
+CHAPTERS = {
+    "Threads and grids": threads,
+    "Global memory": sectors,
+    "Shared memory": sharing,
+    "Barriers": barriers,
+    "Reductions, shuffles and scans": reductions,
+    "Atomics": atomics,
+    "Matrix products": products,
+    "Tiles": tiles,
 }
-# By title. A chapter's docstring is its introduction in the notebook.
-CHAPTERS = {title: importlib.import_module(f"{__name__}.{x}") for x, title in _TITLES.items()}

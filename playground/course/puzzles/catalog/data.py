@@ -1,4 +1,4 @@
-"""What the chapters draw their inputs with."""
+"""Helpers with which the chapters draw random inputs."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ def floats(rng: Rng, *shape: int, low: float = -1, high: float = 1) -> Array:
 
 
 def ints(rng: Rng, *shape: int, low: int = 0, high: int) -> Array:
-    """From `low` to just below `high`."""
+    """Random integers from `low` up to, but not including, `high`."""
     return rng.integers(low, high, shape, np.int32)
 
 
 def pieces(x: Array, size: int) -> list[Array]:
-    """What each block or warp gets. The last piece may be short."""
+    """Splits `x` into a piece for each block or warp. The last piece may be short."""
     return [x[start : start + size] for start in range(0, len(x), size)]

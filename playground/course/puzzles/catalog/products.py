@@ -12,7 +12,7 @@ from playground.language.arithmetic import cdiv
 
 
 def _product(a: Array, b: Array, side: int, **budget: int) -> Case:
-    """A block computes `side` by `side` elements."""
+    """The case for `a @ b`, in which a block computes `side` by `side` elements."""
     return Case(
         grid=(cdiv(b.shape[1], side), cdiv(len(a), side)),
         block=(16, 16),
@@ -42,7 +42,7 @@ def product(rng: Rng) -> Case:
         "Go along `k` 16 at a time. Each thread copies one element of `a` and one of `b` into two "
         "shared 16 by 16 tiles, and then uses a row of one and a column of the other.",
         "Put 0 in a slot that lies past an edge. A thread with no output still has slots to fill.",
-        "Each turn needs two barriers: one before the tiles are read, and one before they are "
+        "Each iteration needs two barriers: one before the tiles are read, and one before they are "
         "refilled.",
     ]
 )
@@ -54,13 +54,13 @@ def product_shared(rng: Rng) -> Case:
     every 16 steps along `k`. No bank conflicts.
     """
     m, k, n = (ragged(rng, 16, 20, 44) for _ in range(3))
-    blocks, turns = cdiv(m, 16) * cdiv(n, 16), cdiv(k, 16)
+    blocks, iterations = cdiv(m, 16) * cdiv(n, 16), cdiv(k, 16)
     return _product(
         floats(rng, m, k),
         floats(rng, k, n),
         16,
-        global_load_bytes=blocks * turns * 2 * 256 * 4,
-        barriers=blocks * turns * 2,
+        global_load_bytes=blocks * iterations * 2 * 256 * 4,
+        barriers=blocks * iterations * 2,
         bank_conflicts=0,
     )
 

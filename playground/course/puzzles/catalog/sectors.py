@@ -21,7 +21,7 @@ from playground.language.arithmetic import cdiv
             out[i] = 0.25 * a[i] + 0.75 * b[i]
     """,
     hints=[
-        "In one turn of the loop, how far apart are the elements of lanes 0 and 1?",
+        "In one iteration of the loop, how far apart are the elements of lanes 0 and 1?",
         "A run for each thread suits a CPU. Here, deal the elements out in turn, like cards.",
     ],
 )

@@ -14,7 +14,7 @@ from playground.language.arithmetic import cdiv
 
 
 def _odd(rng: Rng, low: int, high: int) -> int:
-    """A tile kernel is compiled for each alignment of its rows, and odd lengths all share one."""
+    """An odd size. A tile kernel compiles once for each row alignment, and odd sizes share one."""
     return ragged(rng, 2, low, high)
 
 
