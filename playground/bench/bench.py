@@ -19,17 +19,17 @@ SECONDS = 0.25
 
 
 def bench(
-    subject: Callable[..., Any],
+    subject: Callable[..., object],
     /,
-    *args: Any,
-    baselines: Mapping[str, Callable[..., Any]] | None = None,
+    *args: object,
+    baselines: Mapping[str, Callable[..., object]] | None = None,
     **kwargs: Any,
 ) -> Benchmark:
     """Time `subject(*args, **kwargs)`, where `subject` is `k[grid, block]` or any callable.
 
     A kernel first runs once with its checks, so a mistake raises its error and is not timed. Each
-    of `baselines`, such as {"NumPy": function}, is called with the same arguments and timed in
-    turn with the subject. Arrays are left as they were.
+    of `baselines`, such as {"NumPy": function}, is called with the same arguments and timed
+    alternately with the subject. Arrays are left as they were.
 
     These keywords are bench's own, unless the subject takes them:
 
@@ -63,7 +63,7 @@ def bench(
         raise
 
 
-def baselines_for(subject: Candidate, baselines: Any) -> list[Candidate]:
+def baselines_for(subject: Candidate, baselines: object) -> list[Candidate]:
     if not isinstance(baselines, Mapping | None):
         raise LaunchError(
             f"`baselines` is a {type(baselines).__name__}, and bench needs a name for each",
@@ -76,6 +76,7 @@ def baselines_for(subject: Candidate, baselines: Any) -> list[Candidate]:
 
 
 def compare(subject: Candidate, baselines: Sequence[Candidate], settings: Settings) -> Benchmark:
+    """Checks and times them. A launch is timed twice: without its checks, and with them."""
     for each in (subject, *baselines):
         require_timeable(each.subject)
     candidates = [subject, *baselines]

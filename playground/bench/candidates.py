@@ -9,16 +9,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from playground.backends.nvidia.driver import device
 from playground.bench import counting, hardware, outcomes, snapshots
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
-from playground.bench.snapshots import NDArray, SavedArray, Snapshot
+from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError
 from playground.language.generics import Const
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.pending import synchronize
 from playground.runtime.ptx_kernel import PtxLaunch
+
+Subject = Callable[..., object]  # What can be timed: a launch, or any other callable.
 
 clock = time.perf_counter
 _NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not timed"
@@ -151,9 +155,9 @@ class Candidate:
         self.pure_outputs = self._behind(counting.pure_outputs(trace, job))
 
     def _behind(self, arguments: list[Any]) -> list[SavedArray]:
-        return [each for each in self.saved if any(map(each.is_behind, arguments))]
+        return [each for each in self.saved if any(map(each.is_passed_as, arguments))]
 
-    def run_first(self, before: Mapping[SavedArray, NDArray], count: bool) -> Outcome:
+    def run_first(self, before: Mapping[SavedArray, np.ndarray], count: bool) -> Outcome:
         """Run it once with every check, on arrays that hold `before`, and see what it does."""
         is_launch = isinstance(self.subject, Launch)
         call = with_checks(self.subject, checked=True) if is_launch else self.subject
@@ -169,7 +173,7 @@ class Candidate:
         is_declared = is_launch and not self.launches[0].trace.raw_ops
         for each in self.saved:
             known = each in self.written
-            now = each.now() if known or not is_declared else None
+            now = each.read() if known or not is_declared else None
             if now is not None and (known or not outcomes.identical(now, before[each])):
                 written[each.name] = now.copy()
             else:

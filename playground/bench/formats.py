@@ -10,27 +10,30 @@ import io
 import json
 import math
 from collections.abc import Iterable, Mapping
+from types import UnionType
 from typing import Any
 
 from playground.bench.results import Timing, Work, plain
 
 FORMAT, VERSION = "kernel-playground-results", 1
-Record = dict[str, Any]
+Record = dict[str, object]
 
 _TEXTS = ("name", "role", "arithmetic", "device", "versions", "error", "notes", "source")
 _NUMBERS = ("median", "low", "high", "runs", "bytes_per_second", "flops_per_second")
 _COUNTS = ("flops", "nbytes", "requested_bytes")
 _COLUMNS = {*_TEXTS, *_NUMBERS, *_COUNTS, "samples", "kind", "format"}
-# Any other column is a parameter. One whose name is taken gets this in front.
+# Any other column is a parameter. A parameter that has a column's name gets this prefix.
 _PARAMETER = "parameter "
+
+
+def _column_of(parameter: str) -> str:
+    is_taken = parameter in _COLUMNS or parameter.startswith(_PARAMETER)
+    return _PARAMETER + parameter if is_taken else parameter
 
 
 def record_of(timing: Timing) -> Record:
     ran, work = bool(timing.samples), timing.work
-    parameters = {
-        _PARAMETER * (name in _COLUMNS or name.startswith(_PARAMETER)) + name: value
-        for name, value in timing.parameters.items()
-    }
+    parameters = {_column_of(name): value for name, value in timing.parameters.items()}
     return {
         "name": timing.name,
         **parameters,
@@ -49,7 +52,7 @@ def record_of(timing: Timing) -> Record:
     }
 
 
-def timing_of(record: Mapping[str, Any]) -> Timing:
+def timing_of(record: Mapping[str, object]) -> Timing:
     """Raises KeyError, TypeError or ValueError if the record is not one of ours."""
     name, role, arithmetic, device, versions, error, notes, source = (
         _typed(record, column, str) for column in _TEXTS
@@ -73,7 +76,7 @@ def timing_of(record: Mapping[str, Any]) -> Timing:
     )
 
 
-def _typed(record: Mapping[str, Any], column: str, kind: Any) -> Any:
+def _typed(record: Mapping[str, object], column: str, kind: type | UnionType) -> Any:
     if not isinstance(record[column], kind):
         raise TypeError(f"`{column}` holds {record[column]!r:.40}")
     return record[column]
@@ -103,15 +106,17 @@ def _guarded(text: str) -> str:
     return "'" + text if risky else text
 
 
-def _cell(column: str, value: Any) -> str:
+def _cell(column: str, value: object) -> str:
+    """A value as JSON. A string goes without quotes, unless it would be read as something else."""
     if isinstance(value, str) and (column in _TEXTS or (value and _parsed(value) == value)):
         return _guarded(value)
     return "" if value is None and column in _COLUMNS else json.dumps(value)
 
 
-def _parsed(cell: str) -> Any:
+def _parsed(cell: str) -> object:
+    """The value that a cell spells in JSON, or else its text. Spreadsheets save true as TRUE."""
     try:
-        return json.loads(cell.lower() if cell in ("TRUE", "FALSE") else cell)  # A spreadsheet's.
+        return json.loads(cell.lower() if cell in ("TRUE", "FALSE") else cell)
     except ValueError:
         return cell
 
@@ -141,4 +146,4 @@ def parse(text: str) -> tuple[int, str, list[Record]]:
         }
         for row in body
     ]
-    return int(str(records[0]["format"]).removeprefix(FORMAT)), records[0]["kind"], records
+    return int(str(records[0]["format"]).removeprefix(FORMAT)), str(records[0]["kind"]), records

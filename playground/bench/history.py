@@ -7,9 +7,10 @@ import textwrap
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from playground.bench.candidates import Candidate, name_of
+from playground.bench.counting import Launched
 from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, as_keywords, plain
 from playground.display.text import duration
@@ -18,8 +19,6 @@ from playground.runtime.kernel import Launch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from playground.bench.counting import Launched
 
 
 class _Entry(NamedTuple):
@@ -33,7 +32,7 @@ _entries: deque[_Entry] = deque(maxlen=1000)
 
 
 def record(candidate: Candidate, timing: Timing) -> None:
-    """Timing the same version twice running replaces its entry."""
+    """Adds a timing to the history. It replaces the last one, if that was of the same version."""
     if not (launches := candidate.launches):
         return
     texts = (text for each in launches for text in each.trace.sources.functions.values())
@@ -43,14 +42,19 @@ def record(candidate: Candidate, timing: Timing) -> None:
     if isinstance(candidate.subject, Launch):
         bound = candidate.subject.kernel._signature.bind(*candidate.args, **candidate.kwargs)
         given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
-        how += f" with {as_keywords(given)}" * bool(given)
+        if given:
+            how += f" with {as_keywords(given)}"
     entry = _Entry(
         {candidate.name, *(name_of(each.launch) for each in launches)},
         (timing.hardware, arrays),
         hash(tuple(each.trace.text for each in launches)),
         replace(timing, parameters={"launch": how, "arrays": arrays}, source=source),
     )
-    alike = (each for each in reversed(_entries) if each[:2] == entry[:2])
+    alike = (
+        each
+        for each in reversed(_entries)
+        if (each.names, each.problem) == (entry.names, entry.problem)
+    )
     if (last := next(alike, None)) and last.code == entry.code:
         if (last.timing.source, last.timing.parameters["launch"]) == (source, how):
             _entries.remove(last)
@@ -69,12 +73,12 @@ def _launch_text(launched: Launched) -> str:
         if name not in ("checked", "target")
         and getattr(kernel._options, name) != getattr(kernel._default_options, name)
     }
-    options = f".options({textwrap.shorten(as_keywords(changed), 60)})" * bool(changed)
+    options = f".options({textwrap.shorten(as_keywords(changed), 60)})" if changed else ""
     shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel._is_tile)
     return f"{kernel.__name__}{options}[{shape}]"
 
 
-def history(*kernels: Any) -> History:
+def history(*kernels: object) -> History:
     """The versions of these kernels, or of all, that `pg.bench` has timed in this process.
 
     A kernel may be given by its name. Only versions that were timed on the same device and on

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from playground.bench import formats
 from playground.bench.benchmark import Benchmark
@@ -17,7 +16,7 @@ from playground.errors import Error
 _KINDS: dict[str, type[Report]] = {k.kind: k for k in (Benchmark, Sweep, Tuning, Roofline, History)}
 
 
-def load_results(path: File) -> Any:
+def load_results(path: File) -> Report:
     """The benchmark, sweep, tuning, roofline or history in a JSON or CSV file."""
     fix = "pass a file that a result's to_json or to_csv wrote"
     try:

@@ -12,40 +12,44 @@ from playground.bench.results import Timing
 
 
 class Finding(NamedTuple):
+    """What was learned of one candidate. It has an `outcome` only if there is no reference."""
+
     timing: Timing
-    outcome: Outcome | None = None  # Only if there is no reference.
+    outcome: Outcome | None = None
 
 
 class MajorityVote:
-    """Keeps one outcome of each kind, so that memory does not grow with the candidates."""
+    """Groups outcomes that agree. It keeps only the first of each group, to save memory."""
 
     def __init__(self, tolerance: float | None) -> None:
-        self._kinds: list[Outcome] = []
+        self._groups: list[Outcome] = []
         self._tolerance = tolerance
 
-    def first_like(self, outcome: Outcome) -> Outcome:
-        for kind in self._kinds:
-            if not outcomes.disagreement(outcome, kind, self._tolerance):
-                return kind
-        # Of the inputs only the dtypes matter, which set the tolerance.
+    def group_of(self, outcome: Outcome) -> Outcome:
+        """The outcome that stands for this one's group."""
+        for group in self._groups:
+            if not outcomes.disagreement(outcome, group, self._tolerance):
+                return group
+        # Keep only the dtypes of the inputs, since those set the tolerance.
         inputs = {name: array.flat[:0] for name, array in outcome.untouched.items()}
-        self._kinds.append(replace(outcome, untouched=inputs))
-        return self._kinds[-1]
+        self._groups.append(replace(outcome, untouched=inputs))
+        return self._groups[-1]
 
     def verdicts(self, findings: Sequence[Finding]) -> list[Timing]:
-        """The timings, with the outvoted as failures. A tie leaves no way to tell, so all fail."""
+        """The timings, with those outside the largest group as failures. After a tie, all fail."""
 
-        def votes(kind: Outcome) -> int:
-            return sum(each.outcome is kind and not each.timing.error for each in findings)
+        def votes(group: Outcome) -> int:
+            return sum(each.outcome is group and not each.timing.error for each in findings)
 
-        ranking = sorted(filter(votes, self._kinds), key=votes, reverse=True)
+        ranking = sorted(filter(votes, self._groups), key=votes, reverse=True)
         if len(ranking) < 2:
             return [each.timing for each in findings]
         tied, errors = votes(ranking[0]) == votes(ranking[1]), {}
-        for kind in ranking if tied else ranking[1:]:
-            problem = outcomes.disagreement(kind, ranking[kind is ranking[0]], self._tolerance)
+        for group in ranking if tied else ranking[1:]:
+            rival = ranking[1] if group is ranking[0] else ranking[0]
+            problem = outcomes.disagreement(group, rival, self._tolerance)
             whom = "others, and no result has the most votes" if tied else "most candidates"
-            errors[id(kind)] = (
+            errors[id(group)] = (
                 f"ResultError: it disagrees with {whom}: {problem}\n"
                 "Fix: pass reference= to say which result is right"
             )

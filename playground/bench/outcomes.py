@@ -5,30 +5,26 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from playground.bench.snapshots import NDArray, as_array
-from playground.language import dtypes
+from playground import dtypes
+from playground.bench.snapshots import as_array
 from playground.runtime import arrays
 
-# Room for a long sum that is taken in another order. Integers must be equal.
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
-_TOLERANCES |= {"complex128": 1e-9, "complex64": 1e-4}
 _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`written` has the arrays that the call wrote, by name, and `untouched` its other ones."""
+    """What one call returned, the arrays that it wrote, and its other arrays, by name."""
 
-    returned: list[NDArray]
-    written: dict[str, NDArray] = field(default_factory=dict)
-    untouched: Mapping[str, NDArray] = field(default_factory=dict)
+    returned: list[np.ndarray]
+    written: dict[str, np.ndarray] = field(default_factory=dict)
+    untouched: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-def results_in(value: Any) -> list[NDArray]:
+def results_in(value: object) -> list[np.ndarray]:
     """Copies of the arrays and numbers in what a call returned."""
     if isinstance(value, np.ndarray | np.generic | numbers.Number):
         return [np.array(value)]
@@ -36,13 +32,13 @@ def results_in(value: Any) -> list[NDArray]:
         if all(isinstance(each, numbers.Number) for each in value) and isinstance(value, list):
             return [np.array(value)]
         return [array for each in value for array in results_in(each)]
-    if getattr(value, "requires_grad", False):  # torch will not share such a tensor.
-        value = value.detach()
+    if getattr(value, "requires_grad", False) and hasattr(value, "detach"):
+        value = value.detach()  # torch will not share a tensor that needs a gradient.
     array = as_array(value)
     return [np.array(arrays.to_numpy(array))] if array else []
 
 
-def identical(a: NDArray, b: NDArray) -> bool:
+def identical(a: np.ndarray, b: np.ndarray) -> bool:
     if a.dtype.kind in "OT" or a.itemsize not in (1, 2, 4, 8):
         return a.tobytes() == b.tobytes()
     bits = f"u{a.itemsize}"  # As bits, so that a NaN equals itself.
@@ -56,7 +52,7 @@ def disagreement(actual: Outcome, expected: Outcome, tolerance: float | None) ->
     """
     if tolerance is None:
         everything = [*actual.returned, *actual.written.values(), *actual.untouched.values()]
-        coarsest = max((_TOLERANCES.get(each.dtype.name, 0) for each in everything), default=0)
+        coarsest = max((_tolerance_of(each) for each in everything), default=0)
     else:
         coarsest = tolerance
     wanted = [*expected.written.items(), *(("", each) for each in expected.returned)]
@@ -76,25 +72,36 @@ def disagreement(actual: Outcome, expected: Outcome, tolerance: float | None) ->
     return None
 
 
-def _fits(a: NDArray, b: NDArray) -> bool:
-    """One may be flat, or have axes of size 1, as a kernel's output often does."""
+def _tolerance_of(array: np.ndarray) -> float:
+    """The relative error allowed by default. Integers must be equal."""
+    name = np.finfo(array.dtype).dtype.name if array.dtype.kind == "c" else array.dtype.name
+    return next((each.tolerance for each in dtypes.FLOATS if each.numpy.name == name), 0)
+
+
+def _fits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether the shapes match. A kernel's output may be flat, or have axes of size 1."""
     a, b = a.squeeze(), b.squeeze()
     return a.shape == b.shape or (a.size == b.size and 1 in (a.ndim, b.ndim))
 
 
 def _difference(
-    name: str, actual: NDArray, expected: NDArray, share: float, given: float | None
+    name: str, actual: np.ndarray, expected: np.ndarray, share: float, given: float | None
 ) -> str | None:
+    """Describes where two arrays differ by more than the relative error `share`, if they do.
+
+    `given` is the tolerance that the user passed. It also applies to integers.
+    """
     a, b = np.ravel(actual), np.ravel(expected)
     if a.dtype == b.dtype and identical(a, b):
         return None
-    is_number = all(x.dtype.kind in "biufc" or x.dtype == dtypes.bf16.numpy for x in (a, b))
+    is_number = all(x.dtype.kind in "biufc" or x.dtype in dtypes.BY_NUMPY for x in (a, b))
     if not is_number or (a.dtype.kind in "biu" and b.dtype.kind in "biu" and not given):
         wrong = np.asarray(a != b)
     else:
-        share = share if given is not None else max(share, _TOLERANCES.get(b.dtype.name, 0))
+        share = share if given is not None else max(share, _tolerance_of(b))
         wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
-        # A sum that cancels to nearly 0 still has the rounding error of its terms.
+        # A sum that cancels to nearly 0 still has the rounding error of its terms. So an error is
+        # also allowed if it is small beside a typical element, which a sample estimates.
         sizes = np.abs(b[:: len(b) // 4099 + 1].astype(wide))
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         floor = share * float(np.median(sizes)) if len(sizes) else 0.0

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from playground.display.text import byte_rate, duration, flop_rate
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 
 # A timing is noisy if its median's uncertainty, or the distance between its quartiles, is more than
 # this share of the median.

@@ -1,4 +1,4 @@
-"""Checks some candidates, and then times them in turns until their medians hold still."""
+"""Checks some candidates, and then times them, interleaved, until their medians are stable."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numbers
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,23 +16,23 @@ from playground.bench import candidates, counting, outcomes
 from playground.bench.candidates import Candidate
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
-from playground.bench.snapshots import NDArray, SavedArray, Snapshot
+from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError, ResultError
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.pending import synchronize
 
 Inspector = Callable[[Candidate, Outcome], None]
 
-FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS = 3, 15, 500
+_FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS = 3, 15, 500
 _STABLE = 0.01  # The uncertainty of a median that needs no more samples.
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What bench, sweep and tune are told about how to measure. docs/bench.md has each."""
+    """How to check and measure: the keywords that bench, sweep and tune share (docs/bench.md)."""
 
     seconds: float
-    reference: Any = None
+    reference: object = None
     tolerance: float | None = None
     flops: float | None = None
     nbytes: float | None = None
@@ -47,7 +46,7 @@ class Settings:
                 raise LaunchError(f"`{name}` is {value!r:.40}", "pass a number, 0 or more")
             object.__setattr__(self, name, np.asarray(value).item())
         reference = self.reference
-        if isinstance(reference, Candidate):  # It has arguments of its own.
+        if isinstance(reference, Candidate):  # A function that is already bound to its arguments.
             return
         if isinstance(reference, Kernel):
             raise LaunchError("`reference` is a kernel", "give it a grid, as in k[blocks, threads]")
@@ -64,15 +63,16 @@ class _Discard(io.StringIO):
 
 
 class Runner:
-    """Use it in a `with` statement, at whose end the user's arrays are as they were.
+    """Runs candidates that do one job: call `check`, then `sample`, and then read `timings`.
 
-    If `lenient`, a candidate that fails drops out with its reason. Otherwise the error is raised.
+    Use it in a `with` statement, which restores the user's arrays at its end. If `lenient`, a
+    candidate that fails keeps its error and drops out. Otherwise the error is raised.
     """
 
     def __init__(self, candidates: Sequence[Candidate], settings: Settings, lenient: bool) -> None:
         self.candidates, self._settings, self._lenient = candidates, settings, lenient
         self._snapshot = Snapshot()
-        self._cleared: dict[SavedArray, NDArray] = {}
+        self._zeroed: dict[SavedArray, np.ndarray] = {}
         self._work = Work(settings.flops, settings.nbytes)
         self._counted: Candidate | None = None
 
@@ -87,7 +87,7 @@ class Runner:
         return [each for each in self.candidates if not each.error]
 
     @contextlib.contextmanager
-    def _blaming(self, candidate: Candidate) -> Iterator[None]:
+    def _catching_failure(self, candidate: Candidate) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -97,63 +97,70 @@ class Runner:
             with contextlib.suppress(Error):
                 synchronize()
 
-    def check(self, inspect: Inspector | None = None, clear: bool = False) -> None:
-        """Run each once. With a reference, a wrong result is a failure, or a baseline's note.
-        With none, each outcome goes to `inspect`.
+    def check(self, inspect: Inspector | None = None, zero_outputs: bool = False) -> None:
+        """Runs each candidate once, and compares its outcome with the reference's.
+
+        A wrong result is a failure, except that a baseline only gets a note. If there is no
+        reference, each outcome goes to `inspect`.
 
         An output that still holds the right answer from an earlier run would hide a kernel that
-        does not write it. It is cleared for these runs if the reference shows that, or if `clear`.
+        does not write it. So outputs are zeroed if they match the reference, or if `zero_outputs`.
         """
         for each in self._running():
-            with self._blaming(each):
+            with self._catching_failure(each):
                 candidates.require_timeable(each.subject)
                 each.prepare(self._snapshot)
-        if clear:
-            self._clear_outputs()
+        if zero_outputs:
+            self._zero_outputs()
         expected = self._expected()
         for each in self._running():
-            if each.checked:  # Its unchecked twin has had this very run.
+            if each.checked:  # The same launch is also here unchecked, and has had this run.
                 continue
-            with self._blaming(each):
+            with self._catching_failure(each):
                 outcome = self._run_first(each, count=True)
                 if expected:
                     self._judge(each, outcome, expected)
                 elif inspect:
                     inspect(each, outcome)
 
-    def _clear_outputs(self) -> None:
-        for each in self._unread():
-            self._cleared[each] = np.zeros_like(each.original)
+    def _zero_outputs(self) -> None:
+        for each in self._pure_outputs():
+            self._zeroed[each] = np.zeros_like(each.original)
 
-    def _unread(self) -> set[SavedArray]:
-        """The arrays that every launch that has them writes without reading."""
+    def _pure_outputs(self) -> set[SavedArray]:
+        """The arrays that some launch writes and no launch reads."""
         launches = [each for each in self._running() if isinstance(each.subject, Launch)]
         read = {k for each in launches for k in each.saved if k not in each.pure_outputs}
         return {k for each in launches for k in each.pure_outputs} - read
 
     def _run_first(self, candidate: Candidate, count: bool) -> Outcome:
-        before = {each: self._cleared.get(each, each.original) for each in candidate.saved}
-        for each, elements in self._cleared.items():
-            each.set(elements)
-        count &= self._counted is None and None in (self._settings.flops, self._settings.nbytes)
+        before = {each: self._zeroed.get(each, each.original) for each in candidate.saved}
+        for each, elements in self._zeroed.items():
+            each.write(elements)
+        # All do one job, so its work is counted only once, and not at all if the user gave it.
+        flops, nbytes = self._settings.flops, self._settings.nbytes
+        count = count and self._counted is None and None in (flops, nbytes)
         try:
             outcome = candidate.run_first(before, count)
         finally:
-            for each in (*candidate.written, *self._cleared):
-                each.set(each.original)
+            for each in (*candidate.written, *self._zeroed):
+                each.restore()
         if count and (work := counting.total(candidate.launches)) != Work():
-            given = {name: getattr(self._settings, name) for name in ("flops", "nbytes")}
-            self._work = replace(work, **{k: v for k, v in given.items() if v is not None})
+            self._work = replace(
+                work,
+                flops=work.flops if flops is None else flops,
+                nbytes=work.nbytes if nbytes is None else nbytes,
+            )
             self._counted = candidate
         return outcome
 
     def _expected(self) -> Outcome | None:
         if self._settings.reference is None or not (running := self._running()):
             return None
-        expected, outputs = self._run_reference(running[0]), self._unread()
-        idle = Outcome([], {each.name: each.original for each in outputs})
-        if outputs and not outcomes.disagreement(idle, expected, self._settings.tolerance):
-            self._clear_outputs()
+        expected, outputs = self._run_reference(running[0]), self._pure_outputs()
+        unwritten = Outcome([], {each.name: each.original for each in outputs})
+        if outputs and not outcomes.disagreement(unwritten, expected, self._settings.tolerance):
+            self._zero_outputs()
             expected = self._run_reference(running[0])
         return expected
 
@@ -173,25 +180,25 @@ class Runner:
         if problem and candidate.role == "baseline":
             candidate.notes.append(f"{candidate.name} does not match the reference: {problem}.")
         elif problem:
-            cleared = "\nThe output held the answer already, so it was zeroed for this check."
+            if self._zeroed:
+                problem += "\nThe output held the answer already, so it was zeroed for this check."
             raise ResultError(
-                f"{candidate.name} does not match the reference: {problem}"
-                + cleared * bool(self._cleared),
+                f"{candidate.name} does not match the reference: {problem}",
                 "mend it, or pass a larger tolerance= if the difference is only rounding",
             )
 
     def sample(self) -> None:
-        """Take turns, so that a busy spell or a change of clock speed falls on all alike."""
-        # The checked run vouched for these very inputs, and for no others: a kernel that is run on
-        # its own output may index out of bounds. So every run starts from the user's data.
-        dirty = {k for each in self._running() for k in each.written} - self._unread()
+        """Times the candidates in rounds, so that a busy spell of the machine slows all alike."""
+        # The checks passed only for the user's inputs: a kernel that is run on its own output may
+        # index out of bounds. So the arrays that are both read and written are restored each time.
+        dirty = {k for each in self._running() for k in each.written} - self._pure_outputs()
         budget, shuffle = self._settings.seconds, random.Random(0).shuffle
 
-        def turn(candidate: Candidate) -> float:
+        def run_once(candidate: Candidate) -> float:
             began = candidates.clock()
-            with self._blaming(candidate):
+            with self._catching_failure(candidate):
                 for each in dirty:
-                    each.set(each.original)
+                    each.restore()
                 candidate.samples.append(candidate.time_once())
             return candidates.clock() - began
 
@@ -199,49 +206,51 @@ class Runner:
             for each in self._running():  # Compiles the unchecked build, and warms the caches.
                 spent = 0.0
                 for _ in range(_USUAL_RUNS):
-                    spent += turn(each)
+                    spent += run_once(each)
                     each.samples.clear()
                     if each.error or spent >= budget / 10:
                         break
-            while waiting := self._waiting():
-                shuffle(waiting)  # Each run leaves its mark on the next, so vary who follows whom.
-                for each in waiting:
-                    each.spent += turn(each)
+            while next_round := self._next_round():
+                shuffle(next_round)  # A run affects the caches for the next one, so vary the order.
+                for each in next_round:
+                    each.spent += run_once(each)
 
-    def _waiting(self) -> list[Candidate]:
-        """While any has too few samples or an uncertain median, all that have time left go on."""
+    def _next_round(self) -> list[Candidate]:
+        """The next round: all that have time left, unless every median is already stable."""
         budget = self._settings.seconds
 
-        def needs(each: Candidate) -> bool:
+        def has_too_few(each: Candidate) -> bool:
             runs = len(each.samples)
-            return runs < FEWEST_RUNS or (runs < _USUAL_RUNS and each.spent < 4 * budget)
+            return runs < _FEWEST_RUNS or (runs < _USUAL_RUNS and each.spent < 4 * budget)
 
         def is_settled(each: Candidate) -> bool:
             timing = Timing("", tuple(each.samples))
             return each.spent >= budget / 5 and timing.uncertainty <= _STABLE
 
-        able = [
+        eligible = [
             each
             for each in self._running()
-            if needs(each) or (each.spent < budget and len(each.samples) < _MOST_RUNS)
+            if has_too_few(each) or (each.spent < budget and len(each.samples) < _MOST_RUNS)
         ]
         # The statistics take longer than a small call, and would push it out of the caches.
-        if able and len(able[0].samples) % _USUAL_RUNS:
-            return able
-        return able if any(needs(each) or not is_settled(each) for each in able) else []
+        if eligible and len(eligible[0].samples) % _USUAL_RUNS:
+            return eligible
+        return (
+            eligible if any(has_too_few(each) or not is_settled(each) for each in eligible) else []
+        )
 
     def timings(self) -> list[Timing]:
-        """Those that failed or have enough samples. All do one job, so all get its counts."""
+        """A timing for each candidate that failed or has enough samples, with the job's work."""
         shared = replace(self._work, requested_bytes=None)
         return [
             each.timing(self._work if each is self._counted else shared)
             for each in self.candidates
-            if each.error or len(each.samples) >= FEWEST_RUNS
+            if each.error or len(each.samples) >= _FEWEST_RUNS
         ]
 
 
 def noting_differences(settings: Settings) -> Inspector:
-    """With no reference, candidates may do different jobs on purpose, so this is no error."""
+    """Notes a candidate whose result differs from the first's. That may be on purpose."""
     first: list[tuple[str, Outcome]] = []
 
     def inspect(candidate: Candidate, outcome: Outcome) -> None:

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -16,43 +15,44 @@ from playground.frontend.declarations import Mismatch
 from playground.runtime import arrays
 from playground.runtime.device_array import DeviceArray
 
-NDArray = np.ndarray[Any, Any]
 
-
-def as_array(value: Any) -> Array | None:
-    """Another library's array, where it now lies. None for anything else, or for NumPy's."""
+def as_array(value: object) -> Array | None:
+    """A view of another library's array, on whatever device. None for NumPy's, or a non-array."""
     if isinstance(value, type | types.ModuleType | np.generic | np.ndarray):
         return None
-    with contextlib.suppress(Mismatch):  # A launch will report this, with the name.
+    with contextlib.suppress(Mismatch):  # The launch reports this, with the argument's name.
         return arrays.from_object(value, "compile")
     return None
 
 
 class SavedArray:
-    """One of the user's arrays, with what it held at first. NumPy's may have any dtype."""
+    """One of the user's arrays, with a copy of what it held before anything was timed."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: object) -> None:
         self.name, self.value = name, value
-        self.original = self.now().copy("K")
+        self.original = self.read().copy("K")
 
     @property
     def on_gpu(self) -> bool:
         return bool((array := as_array(self.value)) and array.on_gpu)
 
-    def now(self) -> NDArray:
-        """The elements on the host. They are a copy only if the array is on a GPU."""
+    def read(self) -> np.ndarray:
+        """The elements as they are now. They are a copy only if the array is on a GPU."""
         array = as_array(self.value)
-        return arrays.to_numpy(array) if array else self.value
+        return arrays.to_numpy(array) if array else np.asanyarray(self.value)
 
-    def set(self, elements: NDArray) -> None:
+    def write(self, elements: np.ndarray) -> None:
         if array := as_array(self.value):
             arrays.snapshot(array, elements)()
-        elif self.value.flags.writeable:
-            self.value[...] = elements
+        elif (own := self.read()).flags.writeable:
+            own[...] = elements
 
-    def is_behind(self, argument: Array) -> bool:
+    def restore(self) -> None:
+        self.write(self.original)
+
+    def is_passed_as(self, argument: Array) -> bool:
         array = as_array(self.value)
-        address = array.address if array else address_of(self.value)
+        address = array.address if array else address_of(self.read())
         return (address, self.original.shape) == (argument.address, argument.shape)
 
 
@@ -62,8 +62,8 @@ class Snapshot:
     def __init__(self) -> None:
         self._saved: dict[int, SavedArray] = {}
 
-    def add(self, roots: Mapping[str, Any]) -> list[SavedArray]:
-        """Save the arrays in `roots` and in their containers. Each gets a name of its own."""
+    def add(self, roots: Mapping[str, object]) -> list[SavedArray]:
+        """Saves and returns the arrays in `roots`, even inside containers. Each is named."""
         found, pending, seen = [], list(roots.items())[::-1], {}
         while pending:
             name, value = pending.pop()
@@ -81,7 +81,7 @@ class Snapshot:
 
     def restore(self) -> None:
         for each in self._saved.values():
-            each.set(each.original)
+            each.restore()
 
     def __enter__(self) -> Snapshot:
         return self
@@ -89,19 +89,20 @@ class Snapshot:
     def __exit__(self, *_: object) -> None:
         try:
             self.restore()
-        except KeyboardInterrupt:  # People press it twice.
+        except KeyboardInterrupt:  # Interrupt was pressed again, in the middle of restoring.
             self.restore()
             raise
 
 
 def move(saved: Iterable[SavedArray], backend: str) -> None:
-    """Bring device arrays to where the next call wants them, so that it is not timed for that."""
+    """Moves device arrays to where the next call wants them, so that the copy is not timed."""
     for each in saved:
         if isinstance(each.value, DeviceArray):
             each.value.argument(backend)
 
 
-def _members(value: Any) -> Iterable[tuple[str, Any]]:
+def _members(value: object) -> Iterable[tuple[str, object]]:
+    """What a container holds, each with the suffix that names it, such as "[0]" or ".x"."""
     if isinstance(value, tuple | list | dict):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return ((f"[{k!r}]", each) for k, each in items if type(each) not in (int, float, str))
@@ -110,7 +111,7 @@ def _members(value: Any) -> Iterable[tuple[str, Any]]:
     return ()
 
 
-def captured_by(function: Any) -> dict[str, Any]:
+def captured_by(function: object) -> dict[str, object]:
     """What a callable reaches without being passed it, as `lambda: np.add(x, y, out=y)` does."""
     if isinstance(function, functools.partial):
         return {"args": function.args, **function.keywords, **captured_by(function.func)}

@@ -1,11 +1,10 @@
-"""The combinations of parameters that a sweep or a tuning goes through."""
+"""The parameter space of a sweep or a tuning. A *point* in it gives each parameter a value."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,26 +12,26 @@ from playground.bench.candidates import parameters_of
 from playground.bench.results import plain
 from playground.errors import LaunchError
 
-MOST_POINTS = 4096
-Point = dict[str, Any]
+_MOST_POINTS = 4096
+Point = dict[str, object]
 
 
-def points_of(space: Any, what: str) -> list[Point]:
-    """Every combination of a dict's values, or the dicts in a list."""
+def points_of(space: object, what: str) -> list[Point]:
+    """Every combination of a dict's values, or the dicts in a list. `what` names the argument."""
     example = f'pass {what}={{"n": [256, 1024]}}, or a list of dicts'
-    too_many = LaunchError(f"`{what}` has more than {MOST_POINTS:,} combinations", "try fewer")
+    too_many = LaunchError(f"`{what}` has more than {_MOST_POINTS:,} combinations", "try fewer")
     if isinstance(space, Mapping):
         axes = []
         for name, values in space.items():
             if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
                 raise LaunchError(f"`{what}` has {values!r:.40} for {name}, not a list", example)
-            axes.append(list(itertools.islice(values, MOST_POINTS + 1)))
-        if math.prod(map(len, axes)) > MOST_POINTS:
+            axes.append(list(itertools.islice(values, _MOST_POINTS + 1)))
+        if math.prod(map(len, axes)) > _MOST_POINTS:
             raise too_many
         space = [dict(zip(space, values, strict=True)) for values in itertools.product(*axes)]
     if not (isinstance(space, list | tuple) and all(isinstance(p, Mapping) for p in space)):
         raise LaunchError(f"`{what}` is {space!r:.40}, and its values need a name", example)
-    if len(space) > MOST_POINTS:
+    if len(space) > _MOST_POINTS:
         raise too_many
     if not (space and space[0]):
         raise LaunchError(f"`{what}` has nothing to try", example)
@@ -43,16 +42,17 @@ def points_of(space: Any, what: str) -> list[Point]:
 
 
 def labels_of(point: Point) -> Point:
+    """The point with plain values, as a result holds it."""
     return {name: plain(value) for name, value in point.items()}
 
 
-def needed_by(function: Callable[..., Any]) -> list[str]:
+def needed_by(function: Callable[..., object]) -> list[str]:
     """The parameters that a call must give."""
     required = (each for each in parameters_of(function).values() if each.default is each.empty)
     return [p.name for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def require_names(function: Callable[..., Any], known: Collection[str], what: str) -> None:
+def require_names(function: Callable[..., object], known: Collection[str], what: str) -> None:
     if missing := [name for name in needed_by(function) if name not in known]:
         raise LaunchError(
             f"the function for `{what}` takes `{missing[0]}`, which has no value",
@@ -60,8 +60,8 @@ def require_names(function: Callable[..., Any], known: Collection[str], what: st
         )
 
 
-def taken_by(function: Callable[..., Any], values: Mapping[str, Any]) -> Point:
-    """Those of the values that the function has a parameter for."""
+def taken_by(function: Callable[..., object], values: Mapping[str, object]) -> Point:
+    """The values for which the function has a parameter."""
     named = parameters_of(function)
     takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
     return {name: value for name, value in values.items() if takes_all or name in named}

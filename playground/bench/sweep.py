@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from playground.bench import snapshots, spaces, tasks
-from playground.bench.candidates import Candidate, name_of, reason_for, require_timeable
+from playground.bench.candidates import Candidate, Subject, name_of, reason_for, require_timeable
 from playground.bench.report import Table
 from playground.bench.results import Timing
 from playground.bench.runner import Runner, Settings, noting_differences
@@ -25,7 +25,7 @@ Formula = float | Callable[..., float] | None
 
 @dataclass(frozen=True, repr=False)
 class Sweep(Table):
-    """`timings` has one for each implementation at each point."""
+    """What `pg.sweep` returns. `timings` has an entry for each implementation at each point."""
 
     kind = "sweep"
 
@@ -38,11 +38,11 @@ class Sweep(Table):
 
 
 def sweep(
-    implementations: Mapping[str, Callable[..., Any]] | Callable[..., Any],
-    over: Mapping[str, Any] | list[Point],
-    inputs: Callable[..., Any] | None = None,
+    implementations: Mapping[str, Subject] | Subject,
+    over: Mapping[str, Iterable[object]] | list[Point],
+    inputs: Callable[..., object] | None = None,
     *,
-    reference: Any = None,
+    reference: object = None,
     tolerance: float | None = None,
     flops: Formula = None,
     nbytes: Formula = None,
@@ -69,21 +69,22 @@ def sweep(
                 f"`inputs` is a {type(inputs).__name__}, and each point needs its own",
                 f"pass a function, as in lambda {', '.join(points[0])}: (x, y)",
             )
-        counts = {"flops": flops, "nbytes": nbytes}
-        for what, function in {"inputs": inputs, **counts}.items():
+        for what, function in {"inputs": inputs, "flops": flops, "nbytes": nbytes}.items():
             if callable(function):
                 spaces.require_names(function, points[0], what)
-        settings = Settings(seconds, reference, tolerance)
-        point_tasks = [
-            _PointTask(named, p, inputs, replace(settings, **_at(p, counts))) for p in points
-        ]
-        return _run(point_tasks, executor, progress_bars.start("sweep", len(point_tasks), progress))
+        jobs = []
+        for point in points:
+            settings = Settings(
+                seconds, reference, tolerance, _at(point, flops), _at(point, nbytes)
+            )
+            jobs.append(_PointTask(named, point, inputs, settings))
+        return _run(jobs, executor, progress_bars.start("sweep", len(jobs), progress))
     except Error as error:
         error.drop_frames()
         raise
 
 
-def _named(implementations: Any) -> dict[str, Any]:
+def _named(implementations: object) -> dict[str, Subject]:
     if callable(implementations):
         implementations = {name_of(implementations): implementations}
     if not (isinstance(implementations, Mapping) and implementations):
@@ -101,13 +102,11 @@ def _named(implementations: Any) -> dict[str, Any]:
     return {str(name): each for name, each in implementations.items()}
 
 
-def _at(point: Point, formulas: Mapping[str, Formula]) -> dict[str, Any]:
-    return {k: f(**spaces.taken_by(f, point)) if callable(f) else f for k, f in formulas.items()}
+def _at(point: Point, formula: Formula) -> float | None:
+    return formula(**spaces.taken_by(formula, point)) if callable(formula) else formula
 
 
-def _run(
-    point_tasks: list[_PointTask], executor: Executor | None, bar: progress_bars.Progress
-) -> Sweep:
+def _run(jobs: list[_PointTask], executor: Executor | None, bar: progress_bars.Progress) -> Sweep:
     found: dict[int, list[Timing]] = {}
 
     def so_far(interrupted: bool = False) -> Sweep:
@@ -119,7 +118,7 @@ def _run(
 
     result = None
     try:
-        result = so_far(interrupted=not tasks.run_all(point_tasks, executor, deliver))
+        result = so_far(interrupted=not tasks.run_all(jobs, executor, deliver))
     finally:
         bar.finish(result)
     return result
@@ -127,41 +126,42 @@ def _run(
 
 @dataclass(frozen=True)
 class _PointTask:
-    """One point. Its implementations take turns on one machine, with the same inputs."""
+    """Times every implementation at one point, on one machine and with the same inputs."""
 
-    implementations: Mapping[str, Any]
+    implementations: Mapping[str, Subject]
     point: Point
-    inputs: Callable[..., Any] | None
+    inputs: Callable[..., object] | None
     settings: Settings
 
-    def run(self, found: list[Timing], alone: tasks.Alone) -> None:
+    def run(self, found: list[Timing], exclusive: tasks.Exclusive) -> None:
         try:
             made = self.inputs(**spaces.taken_by(self.inputs, self.point)) if self.inputs else ()
             args = tuple(made) if isinstance(made, tuple | list) else (made,)
             candidates = [self._candidate(*each, args) for each in self.implementations.items()]
             with Runner(candidates, self.settings, lenient=True) as runner:
-                runner.check(noting_differences(self.settings) if candidates[1:] else None)
+                runner.check(noting_differences(self.settings) if len(candidates) > 1 else None)
                 try:
-                    with alone():
+                    with exclusive():
                         runner.sample()
                 finally:
                     found += runner.timings()
-        except Exception as error:  # In the inputs or the reference. Other points may still do.
+        except Exception as error:  # The inputs or the reference failed. Other points may work.
             found[:] = self.failed(reason_for(error))
 
-    def _candidate(self, name: str, given: Any, args: tuple[Any, ...]) -> Candidate:
+    def _candidate(self, name: str, given: Subject, args: tuple[object, ...]) -> Candidate:
+        """If `given` takes the point's parameters, it is called to get what is to be timed."""
         candidate = Candidate(name, given, args, parameters=spaces.labels_of(self.point))
         needed = [] if isinstance(given, Launch) else spaces.needed_by(given)
         if needed and all(each in self.point for each in needed):
             values = spaces.taken_by(given, self.point)
             try:
-                with snapshots.Snapshot() as snapshot:  # It may turn out to be the work itself.
+                with snapshots.Snapshot() as snapshot:
                     snapshot.add(snapshots.captured_by(given))
                     made = given(**values)
             except Exception as error:
                 candidate.error = reason_for(error)
                 return candidate
-            if not callable(made):
+            if not callable(made):  # It did the work itself, so time it as it is.
                 return replace(candidate, args=(), kwargs=values)
             candidate.subject = made
         return candidate

@@ -11,28 +11,30 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from playground.bench.candidates import reason_for
 from playground.errors import LaunchError
 from playground.runtime import disk_cache, selection
 
 _Found = TypeVar("_Found")
-Alone = Callable[[], contextlib.AbstractContextManager[Any]]
+# Makes a context in which no other worker on this machine runs.
+Exclusive = Callable[[], contextlib.AbstractContextManager[object]]
 
-# Tracing, `pg.use` and the redirection of prints belong to a whole process.
+# Tracing, `pg.use` and the redirection of prints affect a whole process, so threads run one task
+# at a time.
 _one_at_a_time = threading.Lock()
 
 
 class Task(Protocol[_Found]):
-    def run(self, found: list[_Found], alone: Alone) -> None:
-        """Add to `found`, also when interrupted. Take samples only within `with alone()`."""
+    def run(self, found: list[_Found], exclusive: Exclusive) -> None:
+        """Adds to `found`, even if interrupted. It takes samples only in `with exclusive()`."""
 
     def failed(self, reason: str) -> list[_Found]:
-        """What stands for the findings if it could not be run."""
+        """The findings to report if the task could not be run."""
 
 
-def require_executor(executor: Any) -> None:
+def require_executor(executor: object) -> None:
     if not isinstance(executor, futures.Executor | None):
         raise LaunchError(
             f"`executor` is a {type(executor).__name__}, not a concurrent.futures.Executor",
@@ -47,7 +49,7 @@ def run_all(
     executor: futures.Executor | None,
     deliver: Callable[[int, list[_Found]], None],
 ) -> bool:
-    """Deliver each task's number and findings as they come. The result is False on Interrupt."""
+    """Passes each task's index and findings to `deliver`. It returns False if interrupted."""
     try:
         if executor is not None:
             _run_on(executor, tasks, deliver)
@@ -87,8 +89,10 @@ def _run_on(
         for number, task in enumerate(tasks):
             packed = pickling.pack(task)
             try:
-                # Dask would answer a call that it has seen before with the old times.
-                pending[executor.submit(_work, packed, chosen or None, uuid.uuid4().hex)] = number
+                # The unique argument keeps Dask from answering with the times of an earlier call.
+                pending[
+                    executor.submit(_run_in_worker, packed, chosen or None, uuid.uuid4().hex)
+                ] = number
             except futures.BrokenExecutor as error:
                 deliver(number, task.failed(reason_for(error)))
         while pending:
@@ -101,17 +105,17 @@ def _run_on(
             future.cancel()
 
 
-def _work(packed: bytes, target: str | None, _unique: str) -> list[Any]:
+def _run_in_worker(packed: bytes, target: str | None, _unique: str) -> list[_Found]:
     from playground.bench import pickling
 
-    found: list[Any] = []
-    with _one_at_a_time, _sharing_the_machine() as alone, selection.use(target):
-        pickling.unpack(packed).run(found, alone)
+    found: list[_Found] = []
+    with _one_at_a_time, _sharing_the_machine() as exclusive, selection.use(target):
+        pickling.unpack(packed).run(found, exclusive)
     return found
 
 
 @contextlib.contextmanager
-def _sharing_the_machine() -> Iterator[Alone]:
+def _sharing_the_machine() -> Iterator[Exclusive]:
     """Workers on one machine compile side by side, but one takes samples only while the rest wait.
 
     Workers that were given different GPUs do not wait for each other. A lock ends with its process.
@@ -122,12 +126,12 @@ def _sharing_the_machine() -> Iterator[Alone]:
     with (disk_cache.directory() / name).open("a") as file:
 
         @contextlib.contextmanager
-        def alone() -> Iterator[None]:
+        def exclusive() -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
         fcntl.flock(file, fcntl.LOCK_SH)
         try:
-            yield alone
+            yield exclusive
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
 
 from playground.bench import configurations, hardware, result_cache, spaces, tasks
 from playground.bench.candidates import Candidate, require_real_target
@@ -20,8 +19,7 @@ from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Kernel
 
-# Candidates are compiled and timed together, in batches of this many. An executor's batches
-# are small, so that there is work for every worker.
+# An executor's batches are small, so that there is work for every worker.
 _BATCH_SIZE, _REMOTE_BATCH_SIZE = 8, 2
 _FINALISTS = 4
 
@@ -29,11 +27,11 @@ _FINALISTS = 4
 def tune(
     kernel: Kernel,
     /,
-    *args: Any,
-    space: Mapping[str, Any] | list[Point],
-    grid: Any = None,
-    block: Any = None,
-    reference: Any = None,
+    *args: object,
+    space: Mapping[str, Iterable[object]] | list[Point],
+    grid: object = None,
+    block: object = None,
+    reference: object = None,
     tolerance: float | None = None,
     flops: float | None = None,
     nbytes: float | None = None,
@@ -41,7 +39,7 @@ def tune(
     remember: bool = True,
     executor: Executor | None = None,
     progress: bool = True,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Tuning:
     """Find the fastest right combination of the values in `space`, for these arguments.
 
@@ -81,13 +79,15 @@ def tune(
 
 @dataclass(frozen=True)
 class _Batch:
+    """Some points of the space, whose candidates are compiled and timed together."""
+
     template: LaunchTemplate
     points: Sequence[Point]
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
     kwargs: Point
     settings: Settings
 
-    def among(self, numbers: Sequence[int]) -> _Batch:
+    def subset(self, numbers: Sequence[int]) -> _Batch:
         return replace(self, points=[self.points[k] for k in numbers])
 
     def candidates(self) -> list[Candidate]:
@@ -95,22 +95,22 @@ class _Batch:
 
     def runner(self, candidates: Sequence[Candidate]) -> Runner:
         settings = self.settings
-        if callable(settings.reference):  # It has no use for the arguments that are being tuned.
+        if callable(settings.reference):  # It is not given the arguments that are being tuned.
             reference = Candidate("the reference", settings.reference, self.args, self.kwargs)
             settings = replace(settings, reference=reference)
         return Runner(candidates, settings, lenient=True)
 
-    def run(self, found: list[Finding], alone: tasks.Alone) -> None:
+    def run(self, found: list[Finding], exclusive: tasks.Exclusive) -> None:
         candidates, vote = self.candidates(), MajorityVote(self.settings.tolerance)
         results: dict[Candidate, Outcome] = {}
         configurations.compile_all(candidates)
         with self.runner(candidates) as runner:
             runner.check(
-                lambda each, outcome: results.update({each: vote.first_like(outcome)}),
-                clear=self.settings.reference is None,
+                lambda each, outcome: results.update({each: vote.group_of(outcome)}),
+                zero_outputs=self.settings.reference is None,
             )
             try:
-                with alone():
+                with exclusive():
                     runner.sample()
             finally:
                 if len(timings := runner.timings()) == len(candidates):
@@ -134,28 +134,28 @@ def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progres
     def so_far(finalists: Sequence[int] = (), interrupted: bool = False) -> Tuning:
         order = sorted(found)
         timings = dict(zip(order, vote.verdicts([found[k] for k in order]), strict=True))
-        winners = {}
-        for k in reversed(_ranked({k: timings[k] for k in finalists or order})):
-            winners[timings[k].hardware] = k
+        winners: dict[str, int] = {}
+        for k in _ranked({k: timings[k] for k in finalists or order}):
+            winners.setdefault(timings[k].hardware, k)
         timings |= {k: replace(timings[k], role="winner") for k in winners.values()}
         points = [whole.points[k] for k in order]
         return Tuning(tuple(timings.values()), interrupted, False, whole.template, points)
 
-    def note(group: Sequence[int], findings: list[Finding]) -> None:
+    def deliver(group: Sequence[int], findings: list[Finding]) -> None:
         for k, (timing, outcome) in zip(group, findings, strict=False):
-            found[k] = Finding(timing, outcome and vote.first_like(outcome))
+            found[k] = Finding(timing, outcome and vote.group_of(outcome))
         bar.update(len(found), so_far)
 
-    batches = list(map(whole.among, groups))
+    batches = list(map(whole.subset, groups))
     result = None
     try:
-        ended = tasks.run_all(batches, executor, lambda k, f: note(groups[k], f))
+        ended = tasks.run_all(batches, executor, lambda k, f: deliver(groups[k], f))
         finalists: list[int] = []
-        if ended and executor is None and batches[1:]:
-            # The machine may have slowed between batches, so the best of all meet in one more.
+        if ended and executor is None and len(batches) > 1:
+            # The machine may have slowed between batches, so the fastest are timed together.
             finalists = _ranked(dict(enumerate(so_far().timings)))[:_FINALISTS]
-            final = whole.among(finalists)
-            ended = tasks.run_all([final], None, lambda _, findings: note(finalists, findings))
+            final = whole.subset(finalists)
+            ended = tasks.run_all([final], None, lambda _, f: deliver(finalists, f))
         result = so_far(finalists, interrupted=not ended)
     finally:
         bar.finish(result)
@@ -163,17 +163,18 @@ def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progres
 
 
 def _ranked(timings: Mapping[int, Timing]) -> list[int]:
+    """The indices of the timings that have samples, fastest first."""
     return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
 
 
 def _remember(whole: _Batch, result: Tuning) -> None:
-    """Only a search that one device made to its end says which is best there."""
-    devices = {each.hardware for each in result.timings}  # A batch that was lost has none.
+    """Stores a search, if it ran to its end and on one device."""
+    devices = {each.hardware for each in result.timings}  # A lost batch has the device "".
     if len(devices) == 1 and result.winners and not result.interrupted:
         result_cache.store("tuning", _key(whole, devices.pop()), result.timings)
 
 
-def _key(whole: _Batch, device: str) -> list[Any]:
+def _key(whole: _Batch, device: str) -> list[object]:
     settings = whole.settings
     how = (
         settings.reference is None,
@@ -186,6 +187,7 @@ def _key(whole: _Batch, device: str) -> list[Any]:
 
 
 def _recall(whole: _Batch) -> Tuning | None:
+    """The stored result of this same search, if there is one and its winner is still right."""
     device = hardware.name_of(whole.template.kernel._current_target().backend)
     timings = result_cache.load("tuning", _key(whole, device))
     known = Tuning(tuple(timings), False, True, whole.template, whole.points)

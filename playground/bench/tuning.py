@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from playground.bench import hardware
+from playground.bench.configurations import LaunchTemplate
 from playground.bench.report import Table
 from playground.bench.results import Timing, as_keywords
+from playground.bench.spaces import Point
 from playground.display.text import duration
 from playground.errors import Error, LaunchError
 from playground.runtime import selection
@@ -16,13 +18,10 @@ from playground.runtime import selection
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from playground.bench.configurations import LaunchTemplate
-    from playground.bench.spaces import Point
-
 
 @dataclass(frozen=True, repr=False)
 class Tuning(Table):
-    """`timings` has one for each candidate. Calling it launches the kernel as the winner did."""
+    """`timings` has an entry for each candidate. Calling this launches the winner."""
 
     remembered: bool = field(default=False, compare=False)
     # A tuning that was loaded from a file has neither of these.
@@ -37,7 +36,7 @@ class Tuning(Table):
         return {each.hardware: each for each in self.timings if each.role == "winner"}
 
     @property
-    def best(self) -> dict[str, Any]:
+    def best(self) -> dict[str, object]:
         """The winner's parameters. If there were several devices, those for this machine's."""
         winners = self.winners
         if not winners:
@@ -56,7 +55,7 @@ class Tuning(Table):
             winner = winners[here]
         return dict(self._points[self.timings.index(winner)] if self._points else winner.parameters)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         try:
             if self._template is None:
                 raise LaunchError("a file holds no kernel to launch", "launch yours with `best`")

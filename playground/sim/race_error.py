@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from playground import limits, status
 from playground.display.templating import render
 from playground.errors import KernelError, Quote
 from playground.sim import diagnoses
+from playground.sim.accesses import Access
+from playground.sim.batch import Batch
 from playground.sim.program import Instruction
 from playground.status import Dim3
-
-if TYPE_CHECKING:
-    from playground.sim.accesses import Access
-    from playground.sim.batch import Batch
 
 # For each kind of asynchronous work, how to wait until it has finished.
 _WAITS = {
