@@ -1,4 +1,4 @@
-"""Kernels that the lab's tests share, so that each is compiled once."""
+"""Kernels that these tests share, so that each is compiled once."""
 
 import numpy as np
 

@@ -221,16 +221,16 @@ def test_a_large_grid_is_sampled_and_says_so():
 
 def test_errors_are_raised_at_once_and_the_arrays_are_left_alone():
     @pg.kernel
-    def wrong(x, turns):
-        while turns != 0:
-            turns -= 1
+    def wrong(x, count):
+        while count != 0:
+            count -= 1
         x[pg.thread_id()] = 5.0
 
     x = pg.to_device(floats(4))
     with pytest.raises(pg.KernelError, match="index 4 is out of bounds"):
         pg.profile(wrong[1, 5], x, 0)
     with pytest.raises(pg.KernelError, match="budget of 500 steps"):
-        pg.profile(wrong[1, 4], x, turns=-1, max_steps=500)
+        pg.profile(wrong[1, 4], x, count=-1, max_steps=500)
     assert x.numpy().tolist() == [1] * 4
 
 

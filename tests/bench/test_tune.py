@@ -86,7 +86,7 @@ def test_options_are_searched_and_builds_overlap(monkeypatch):
     assert sorted(met) == [0, 0, 1, 1] and not result.failures
 
 
-def test_an_interrupt_keeps_the_heats_so_far(monkeypatch):
+def test_an_interrupt_keeps_the_batches_so_far(monkeypatch):
     def time_once(self):
         if self.parameters["block"] > 32 * 8:
             raise KeyboardInterrupt
