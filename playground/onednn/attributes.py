@@ -10,12 +10,13 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from playground.onednn import fields
 from playground.onednn.fields import Damage, FrozenMap, quoted
 from playground.onednn.post_ops import PostOp, parse_post_ops
 
+_T = TypeVar("_T")
 _OLD_ATTRIBUTE = re.compile(r"(?:[^;']|'[^']*')+")
 _BETWEEN_ARGUMENTS = re.compile(r"\+(?![0-9])|;|(?<=[0-9*])_(?=(?:src|wei|dst)[0-9]*:)")
 _GROUPS = re.compile(r"\d+(?:x\d+)+", re.ASCII)
@@ -39,7 +40,7 @@ class Quantization:
 
     def __str__(self) -> str:
         value = "" if self.value is None else fields.shown(self.value)
-        groups, host = "x".join(map(str, self.groups)), "host_scalar" * self.host_scalar
+        groups, host = "x".join(map(str, self.groups)), "host_scalar" if self.host_scalar else ""
         return ":".join(filter(None, [str(self.mask), value, self.dtype, groups, host, self.mode]))
 
 
@@ -51,12 +52,12 @@ class FpMath:
     apply_to_int: bool = False
 
     def __str__(self) -> str:
-        return self.mode + ":true" * self.apply_to_int
+        return f"{self.mode}:true" if self.apply_to_int else self.mode
 
 
 @dataclass(frozen=True)
 class Dropout:
-    """`tag` is the layout of its mask. The probability is not logged, nor the seed's value."""
+    """`tag` is the layout of the dropout's mask. Neither the probability nor the seed is logged."""
 
     tag: str = ""
     seed_dtype: str = ""
@@ -70,7 +71,7 @@ class Dropout:
 
 @dataclass(frozen=True)
 class Attributes:
-    """Their order in the log does not matter, nor whether a default is spelled out.
+    """A primitive's attributes. Equality ignores their order, and defaults that are spelled out.
 
     The mappings are by argument: "src0", "src1", "wei", "dst". `output_scale` is the `oscale` of
     releases before 3.0. `unknown` keeps every other attribute, as it was logged.
@@ -135,10 +136,10 @@ def _switch(text: str) -> bool:
 
 
 def _quantization(text: str, dtype: str = "f32") -> Quantization:
-    """After the mask, each part's form says what it is."""
+    """Parse `mask:part:part...`. The parts have no fixed order, so each is known by its form."""
     mask, *parts = text.split(":")
     what = f"the quantisation {quoted(text)}"
-    found: list[tuple[str, Any]] = []
+    found: list[tuple[str, object]] = []
     for part in parts:
         if fields.is_real(part):
             found.append(("value", float(part)))
@@ -154,7 +155,7 @@ def _quantization(text: str, dtype: str = "f32") -> Quantization:
     return Quantization(fields.mask(mask, what), **given)
 
 
-def _by_argument(text: str, read: Callable[[str], Any]) -> FrozenMap[Any]:
+def _by_argument(text: str, read: Callable[[str], _T]) -> FrozenMap[_T]:
     pairs = (each.partition(":") for each in _BETWEEN_ARGUMENTS.split(text.removesuffix(";")))
     return fields.without_repeats(
         ("src0" if arg == "src" else _word(arg), read(value)) for arg, _, value in pairs
@@ -184,7 +185,7 @@ def _dropout(text: str) -> Dropout:
     raise Damage(f"the dropout {quoted(text)} is not [tag:]seed type:offset:host scalars")
 
 
-# For each name, less `attr-`: the field that it sets, and how its value is read.
+# For each name, without its `attr-`: the field that it sets, and how its value is read.
 _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "post-ops": ("post_ops", parse_post_ops),
     "scales": ("scales", functools.partial(_by_argument, read=_quantization)),

@@ -53,12 +53,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def run(chosen: argparse.Namespace) -> int:
-    """The status is 1 if the log has no record that can be read. Damage alone is no failure."""
+def run(args: argparse.Namespace) -> int:
+    """Return the exit status: 1 on an error, such as a log with no readable record, or else 0."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A reason may quote an emoji.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(chosen)
+        _run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -68,33 +68,33 @@ def run(chosen: argparse.Namespace) -> int:
     return 0
 
 
-def _run(chosen: argparse.Namespace) -> None:
-    if chosen.plot and (chosen.benchdnn or chosen.skipped or chosen.replay is not None):
+def _run(args: argparse.Namespace) -> None:
+    if args.plot and (args.benchdnn or args.skipped or args.replay is not None):
         raise LogError(
             "--plot draws a breakdown", "run --benchdnn, --skipped or --replay on its own"
         )
-    if (chosen.unique or chosen.driver) and not chosen.benchdnn:
+    if (args.unique or args.driver) and not args.benchdnn:
         raise LogError("--unique and --driver are for reproducers", "add --benchdnn")
-    if chosen.plot and Path(chosen.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise LogError(f"cannot draw into {chosen.plot}", "end its name in .png, .svg or .pdf")
-    for output in (chosen.csv, chosen.plot):
-        if output and chosen.log != "-" and Path(output).exists():
-            if Path(output).samefile(chosen.log):
+    if args.plot and Path(args.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise LogError(f"cannot draw into {args.plot}", "end its name in .png, .svg or .pdf")
+    for output in (args.csv, args.plot):
+        if output and args.log != "-" and Path(output).exists():
+            if Path(output).samefile(args.log):
                 raise LogError(f"{output} is the log itself", "write to another file")
 
-    items = _items(chosen.log)
-    if chosen.skipped:
+    items = _items(args.log)
+    if args.skipped:
         for item in items:
             if isinstance(item, Skipped):
                 print(item)
-    elif chosen.benchdnn:
-        entries = _entries(items, chosen.event)
-        for line in reproducers.lines_for(entries, chosen.driver, chosen.unique):
+    elif args.benchdnn:
+        entries = _entries(items, args.event)
+        for line in reproducers.lines_for(entries, args.driver, args.unique):
             print(line)
-    elif chosen.replay is not None:
-        _replay(totals.breakdown(items, *_WHOLE_PROBLEM, event=chosen.event), chosen.replay)
+    elif args.replay is not None:
+        _replay(totals.breakdown(items, *_WHOLE_PROBLEM, event=args.event), args.replay)
     else:
-        _sum_up(totals.breakdown(items, *chosen.by or (), event=chosen.event), chosen)
+        _print_breakdown(totals.breakdown(items, *args.by or (), event=args.event), args)
 
 
 def _items(name: str) -> Iterator[Entry | Skipped]:
@@ -125,17 +125,17 @@ def _entries(items: Iterable[Entry | Skipped], event: str | None) -> Iterator[En
             yield item
 
 
-def _sum_up(result: Breakdown, chosen: argparse.Namespace) -> None:
-    if chosen.csv == "-":
+def _print_breakdown(result: Breakdown, args: argparse.Namespace) -> None:
+    if args.csv == "-":
         sys.stdout.write(result.to_csv())
         for line in (*remarks(result), *damage(result)):
             print(line, file=sys.stderr)
     else:
-        print(result.table(chosen.top or None))
-        if chosen.csv:
-            result.to_csv(chosen.csv)
-    if chosen.plot:
-        result.plot(chosen.top or None).savefig(chosen.plot, dpi=150)
+        print(result.table(args.top or None))
+        if args.csv:
+            result.to_csv(args.csv)
+    if args.plot:
+        result.plot(args.top or None).savefig(args.plot, dpi=150)
 
 
 def _replay(result: Breakdown, count: int) -> None:

@@ -106,10 +106,10 @@ def parse_descriptors(text: str) -> tuple[tuple[MemoryDescriptor, ...], bool]:
     found, has_slot = [], False
     for word in text.split():
         if match := _DESCRIPTOR.fullmatch(word):
-            found.append(_lettered(match))
+            found.append(_modern(match))
             has_slot |= match["slot"] is not None
         elif match := _NAMED.fullmatch(word):
-            found.append(_named(match))
+            found.append(_legacy(match))
         else:
             # Chat and issue trackers turn `:abcd:` into a picture.
             hint = "" if word.isascii() else "; a tag such as :abcd: may have become an emoji"
@@ -117,7 +117,7 @@ def parse_descriptors(text: str) -> tuple[tuple[MemoryDescriptor, ...], bool]:
     return tuple(found), has_slot
 
 
-def _lettered(match: re.Match[str]) -> MemoryDescriptor:
+def _modern(match: re.Match[str]) -> MemoryDescriptor:
     if match["bits"] is None and match["kind"] != "undef":
         raise Damage(f"the memory descriptor {quoted(match[0])} has lost its flags")
     return MemoryDescriptor(
@@ -148,8 +148,8 @@ def _flags(bits: str, extras: str) -> Flags:
     return Flags(value, s8_comp_mask, zp_comp_mask, scale_adjust, tuple(other))
 
 
-def _named(match: re.Match[str]) -> MemoryDescriptor:
-    """0.x logs a data type for reorders alone."""
+def _legacy(match: re.Match[str]) -> MemoryDescriptor:
+    """A descriptor from oneDNN 0.x, which logs a data type only for reorders."""
     arg = {"in": "src", "out": "dst"}.get(match[1]) or match[4]
     layout = match[3] or match[5]
     if layout == "undef":
@@ -158,7 +158,7 @@ def _named(match: re.Match[str]) -> MemoryDescriptor:
 
 
 def _in_letters(layout: str) -> str:
-    """`nChw8c` as `aBcd8b`. A name that is not made of dimensions stays as it is."""
+    """Translate a layout such as `nChw8c` to `aBcd8b`. Any other name is left as it is."""
     used = set(layout.lower()) - set(string.digits)
     for family in _FAMILIES:
         if used <= set(family):

@@ -50,16 +50,17 @@ class Entry:
 
     @property
     def event(self) -> str:
-        """What its time can be added to: "exec", "create", "create_nested", "graph_exec"...
+        """The total that its time belongs to: "exec", "create", "create_nested", "graph_exec"...
 
-        A partition's time includes that of its primitives, and a creation's that of nested ones.
+        These are kept apart because a partition's time includes that of its primitives, and a
+        creation's time includes that of the nested ones.
         """
         event = self.operation.partition(":")[0]
         return f"graph_{event}" if self.component == "graph" else event
 
     @property
     def kind(self) -> str:
-        """`prim_kind` by today's name."""
+        """`prim_kind`, as the current release of oneDNN names it."""
         return self.prim_kind if self.component == "kernel" else self.prim_kind.removesuffix("_v2")
 
     @property

@@ -10,7 +10,7 @@ _V = TypeVar("_V")
 
 # Python's own conversions also take `1_000`, `nan` and other scripts' digits. oneDNN prints none.
 _REAL = re.compile(r"-?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|inf)", re.ASCII)
-_WHOLE = re.compile(r"-?\d{1,19}", re.ASCII)
+_INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 DTYPE = r"f(?:16|32|64)|[bt]f(?:16|32)|[su](?:2|4|8|16|32|64)|f\d_e\dm\d|e8m0|nf4|bin|boolean|undef"
 is_dtype = re.compile(DTYPE, re.ASCII).fullmatch
 is_real = _REAL.fullmatch
@@ -31,15 +31,15 @@ def real(text: str, what: str) -> float:
     return float(text)
 
 
-def whole(text: str, what: str) -> int:
-    if not _WHOLE.fullmatch(text):
+def integer(text: str, what: str) -> int:
+    if not _INTEGER.fullmatch(text):
         raise Damage(f"{what} is {quoted(text)}, which is not a whole number of up to 19 digits")
     return int(text)
 
 
 def mask(text: str, what: str) -> int:
     """Bit d is set if an operand varies along dimension d. `gemm_api` spells 0 as `common`."""
-    bits = 0 if text == "common" else whole(text, f"the mask of {what}")
+    bits = 0 if text == "common" else integer(text, f"the mask of {what}")
     if bits < 0:
         raise Damage(f"the mask of {what} is negative")
     return bits
@@ -52,7 +52,7 @@ def dtype(text: str, what: str) -> str:
 
 
 def sizes(text: str, what: str) -> tuple[int, ...]:
-    return tuple(whole(each, what) for each in text.split("x")) if text else ()
+    return tuple(integer(each, what) for each in text.split("x")) if text else ()
 
 
 def shown(value: float | str) -> str:
@@ -61,7 +61,7 @@ def shown(value: float | str) -> str:
 
 
 def joined(name: str, *values_and_defaults: tuple[float | str, float | str | None]) -> str:
-    """`name:value:value...`, less the defaults at its end."""
+    """`name:value:value...`, leaving out trailing values that equal their defaults."""
     pairs = list(values_and_defaults)
     while pairs and pairs[-1][0] == pairs[-1][1]:
         pairs.pop()

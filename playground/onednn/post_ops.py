@@ -112,7 +112,7 @@ def _post_op(text: str) -> PostOp:
         raise Damage(f"{quoted(text)} is not a post-op")
     if name == "sum":
         scale, zero, dtype = padded("1", "0", "undef")
-        zero_point = fields.whole(zero, f"the zero point of {what}")
+        zero_point = fields.integer(zero, f"the zero point of {what}")
         return Sum(real(scale), zero_point, fields.dtype(dtype, what))
     if name.startswith("eltwise_"):
         return Eltwise(name, *map(real, padded("0", "0", "1")))
@@ -139,11 +139,12 @@ def activation_of(aux: Mapping[str, str]) -> Eltwise:
     return Eltwise(aux.get("alg", ""), alpha, beta)
 
 
-def in_todays_maths(op: Eltwise, before_3: bool) -> Eltwise:
-    """Restate an activation from a log of 3.1 or older, so that it means the same today.
+def modernized(op: Eltwise, before_3: bool) -> Eltwise:
+    """Restate an activation from a log of 3.1 or older, so that it means the same in 3.2.
 
-    Before 3.0, soft_relu and hardswish ignored their parameters. If the log does not say which
-    release wrote it, zeros do: today they would make the one divide by 0, and the other always 0.
+    Before 3.0, soft_relu and hardswish ignored their parameters. If the log does not name its
+    release, parameters of 0 show that it is old: they would now make soft_relu divide by 0, and
+    hardswish always give 0.
     """
     ignored = before_3 or op.alpha == op.beta == 0
     if op.alg == "eltwise_soft_relu" and ignored:

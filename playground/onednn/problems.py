@@ -58,7 +58,7 @@ def require_readable(kind: str, shapes: str) -> None:
 
 
 def looks_whole(kind: str, shapes: str, descriptors: tuple[MemoryDescriptor, ...]) -> bool:
-    """Whether nothing seems to be missing from the end. Only a time after it would prove that."""
+    """Whether the problem seems not to be cut short. Only a time after it would prove that."""
     if kind in _WINDOWED:
         return re.search(r"pw-?\d+$", shapes) is not None
     dims = dims_of(kind, shapes)
@@ -67,4 +67,5 @@ def looks_whole(kind: str, shapes: str, descriptors: tuple[MemoryDescriptor, ...
     ranks = {len(shape) for shape in dims}
     if descriptors and descriptors[0].order:
         ranks.add(len(descriptors[0].order))
-    return len(dims) >= 1 + (kind in (*_WITH_TWO_SHAPES, "inner_product")) and len(ranks) == 1
+    needed = 2 if kind in (*_WITH_TWO_SHAPES, "inner_product") else 1
+    return len(dims) >= needed and len(ranks) == 1

@@ -49,10 +49,10 @@ def scan_bytes(file: io.BufferedReader) -> Iterator[Entry | Skipped]:
 
 
 def scan(file: TextIO) -> Iterator[Entry | Skipped]:
-    """Headers, diagnostics and other programs' output give nothing."""
+    """Each record of a text. Headers, diagnostics and other programs' output are passed over."""
     records = RecordReader()
-    was_timed = False  # The last record.
-    unfinished = False  # A damaged record, whose other half may follow.
+    was_timed = False  # Whether the last record had a time.
+    unfinished = False  # Whether it was cut short, so that its other half may follow.
     lines = itertools.chain(_lines(file), [""])
     for number, (line, following) in enumerate(itertools.pairwise(lines), 1):
         if line is None:
@@ -88,7 +88,7 @@ def scan(file: TextIO) -> Iterator[Entry | Skipped]:
 
 
 def _require_whole(text: str, following: str, expects_times: bool, was_timed: bool) -> None:
-    """A record may have no time. But so has one that was cut, and only its neighbours can tell."""
+    """Raise Damage if a record with no time was cut short, judging by the lines around it."""
     if _REST_OF_A_PROBLEM.fullmatch(following):
         raise Damage("it is wrapped onto the next line")
     alone = was_timed and _MARKER.search(following) and _ENDS_IN_TIME.search(following)
@@ -97,7 +97,7 @@ def _require_whole(text: str, following: str, expects_times: bool, was_timed: bo
 
 
 def _lines(file: TextIO) -> Iterator[str | None]:
-    """A line that is too long is never held whole. It gives None if it may have had a record."""
+    """Each line. One that is too long is never held whole, and gives None if it had a marker."""
     while line := file.readline(LONGEST_LINE + 1):
         if len(line) <= LONGEST_LINE or line.endswith("\n"):
             yield _NOISE.sub("", line) if "\x1b" in line or "\0" in line else line

@@ -21,7 +21,7 @@ from playground.onednn.attributes import Attributes, parse_attributes
 from playground.onednn.descriptors import MemoryDescriptor, parse_descriptors
 from playground.onednn.entry import PARTITION_FIELDS, Entry
 from playground.onednn.fields import Damage, FrozenMap, quoted
-from playground.onednn.post_ops import Eltwise, activation_of, in_todays_maths
+from playground.onednn.post_ops import Eltwise, activation_of, modernized
 
 _HEAD = re.compile(
     r",(?:v(\d{1,4}),)?(?:(\d{1,19}(?:\.\d+)?),)?(?:(primitive|graph|common|ukernel|kernel),)?"
@@ -60,17 +60,17 @@ _before_the_times = attrgetter("operation", *_Body._fields)
 
 
 class RecordReader:
-    """It remembers what the last header said of its run."""
+    """Parses the records of one log, and remembers what its last header said."""
 
     def __init__(self) -> None:
         self.expects_times = False
         self._before_3 = False
-        self._template: list[str] | None = None  # Only one that is not the usual one.
+        self._template: list[str] | None = None  # The order of fields, if it is unusual.
         # For each whole line up to its time: the entry's fields before the times, and after them.
         self._seen: dict[str, tuple[tuple[Any, ...], str, int]] = {}
 
     def repeat(self, text: str, line: int) -> Entry | None:
-        """The entry, if this whole line has been remembered with another time. Most lines have."""
+        """The entry, if a remembered line differs from this one only in its time. Most do."""
         start, _, time = text.rpartition(",")
         if (seen := self._seen.get(start)) and _PLAIN_TIME.fullmatch(time):
             values: Any = (*seen[0], float(time), None, seen[1], seen[2], line)
@@ -78,7 +78,7 @@ class RecordReader:
         return None
 
     def remember(self, text: str, entry: Entry) -> None:
-        """`entry` is all that the whole line `text` gave."""
+        """Note that the line `text` held `entry` and nothing else, for `repeat` to find."""
         start, _, time = text.rpartition(",")
         if entry.timestamp_ms is None and entry.time_ms is not None and not self._template:
             if _PLAIN_TIME.fullmatch(time):
@@ -99,7 +99,7 @@ class RecordReader:
             if not (remark or _MESSAGE.fullmatch(operation)):
                 raise Damage(f"{quoted(operation)} is not an operation, such as exec or create")
             if operation == "info" and component in (None, "primitive"):
-                self._note(rest)
+                self._read_header(rest)
             return None
         if version not in (None, "0", "1"):
             raise Damage(f"its format is v{version}, and only v0 and v1 are known")
@@ -131,7 +131,7 @@ class RecordReader:
             line,
         )
 
-    def _note(self, info: str) -> None:
+    def _read_header(self, info: str) -> None:
         name, _, value = info.partition(":")
         before = self._before_3, self._template
         if release := _RELEASE.search(info):
@@ -144,7 +144,7 @@ class RecordReader:
             self._seen.clear()
 
     def _in_todays_order(self, values: list[str], marker: str) -> list[str]:
-        """The fields of `_TEMPLATE`, but for the time if there is none."""
+        """The fields in the order of `_TEMPLATE`. The time is left out if there is none."""
         count = len(values)
         if self._template and count == len(self._template):
             by_name = dict(zip(self._template, values, strict=True))
@@ -199,7 +199,7 @@ def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
         problems.require_readable(prim_kind.removesuffix("_v2"), shapes)
         if not descriptors:
             raise Damage("it has no memory descriptors")
-    return body if since_3_2 else _restated(body, before_3)
+    return body if since_3_2 else _with_modern_activations(body, before_3)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -215,18 +215,17 @@ def _aux(text: str) -> FrozenMap[str]:
     return fields.without_repeats((k, v) for k, _, v in pairs if (k, v) != ("num", "1"))
 
 
-def _restated(body: _Body, before_3: bool) -> _Body:
-    """The line will print in today's format, where two activations mean something else."""
+def _with_modern_activations(body: _Body, before_3: bool) -> _Body:
+    """An entry prints in the current format, in which two old activations mean something else."""
     attributes, aux = body.attributes, body.aux
     post_ops = tuple(
-        in_todays_maths(op, before_3) if isinstance(op, Eltwise) else op
-        for op in attributes.post_ops
+        modernized(op, before_3) if isinstance(op, Eltwise) else op for op in attributes.post_ops
     )
     if post_ops != attributes.post_ops:
         attributes = replace(attributes, post_ops=post_ops)
     if body.prim_kind == "eltwise":
         logged = activation_of(aux)
-        if (op := in_todays_maths(logged, before_3)) != logged:
+        if (op := modernized(logged, before_3)) != logged:
             values = {"alg": op.alg, "alpha": fields.shown(op.alpha), "beta": fields.shown(op.beta)}
             aux = FrozenMap({**aux, **values})
     return body._replace(attributes=attributes, aux=aux)
@@ -242,6 +241,5 @@ def _partition(values: list[str]) -> tuple[_Body, str | None]:
     engine, id_, kind, ops, formats, tensors, fpm, impl, backend = values
     aux = zip(PARTITION_FIELDS, (id_, ops, formats, tensors, fpm[4:], backend), strict=True)
     shapes = ":".join(_TENSOR_SIZES.findall(tensors))
-    return _Body(
-        _engine(engine), kind, impl, "undef", (), Attributes(), FrozenMap(aux), shapes
-    ), time
+    body = _Body(_engine(engine), kind, impl, "undef", (), Attributes(), FrozenMap(aux), shapes)
+    return body, time

@@ -43,7 +43,7 @@ def _each(part: Callable[[MemoryDescriptor], str], *tensors: MemoryDescriptor | 
     return ":".join(part(tensor) for tensor in tensors if tensor)
 
 
-def _ends(entry: Entry) -> tuple[MemoryDescriptor | None, MemoryDescriptor | None]:
+def _src_and_dst(entry: Entry) -> tuple[MemoryDescriptor | None, MemoryDescriptor | None]:
     """With a depthwise post-op, what benchdnn calls dst is the tensor between the convolutions."""
     return entry.descriptor(*_SRC), entry.descriptor("src_fused") or entry.descriptor(*_DST)
 
@@ -68,7 +68,7 @@ def _strided(tags: Mapping[str, MemoryDescriptor | None]) -> _Options:
 
 
 def _with_weights(entry: Entry) -> _Options:
-    (src, dst), wei = _ends(entry), entry.descriptor(*_WEI)
+    (src, dst), wei = _src_and_dst(entry), entry.descriptor(*_WEI)
     bias = entry.descriptor("bia", "diff_bia")
     return {
         **_alg(entry),
@@ -81,15 +81,15 @@ def _with_weights(entry: Entry) -> _Options:
 
 
 def _in_place(entry: Entry, *aux: str) -> _Options:
-    """These drivers need a real tag, even if the library chose it."""
-    src, _ = _ends(entry)
+    """For drivers with one data type. They need a real tag, even if the library chose it."""
+    src, _ = _src_and_dst(entry)
     return {**_aux(entry, *aux), "dt": _dtype(src), "tag": src.tag if src else ""}
 
 
 def _src_to_dst(entry: Entry, *aux: str) -> _Options:
     sources = [each for each in entry.descriptors if each.arg in ("src", "data")]
     sources = sources or [each for each in entry.descriptors if each.arg == "diff_src"]
-    dst = _ends(entry)[1]
+    dst = _src_and_dst(entry)[1]
     if entry.kind == "binary":
         sources = sources[:2]  # A select's condition has a fixed type.
     # A concat's sources must all have one type, and benchdnn takes it once.
@@ -105,7 +105,7 @@ def _compensation(tensor: MemoryDescriptor | None) -> str:
 
 
 def _reorder(entry: Entry) -> _Options:
-    src, dst = _ends(entry)
+    src, dst = _src_and_dst(entry)
     return {
         **_src_to_dst(entry, "runtime-dim-mask"),
         **_strided({"stag": src, "dtag": dst}),
@@ -116,7 +116,7 @@ def _reorder(entry: Entry) -> _Options:
 
 
 def _norm(entry: Entry) -> _Options:
-    ends = _ends(entry)
+    ends = _src_and_dst(entry)
     return {
         "flags": entry.aux.get("flags", "").replace("S", "CH"),
         "dt": _each(_dtype, *ends),
@@ -149,23 +149,23 @@ def _rnn(entry: Entry) -> _Options:
     }
 
 
-def _surviving(op: Eltwise) -> Eltwise:
-    """3.0 dropped two activations that others can stand for."""
+def _supported(op: Eltwise) -> Eltwise:
+    """The op, or its equivalent if it is one of the two activations that oneDNN 3.0 dropped."""
     if op.alg == "eltwise_bounded_relu":
         return Eltwise("eltwise_clip", 0.0, op.alpha, op.scale)
-    return (
-        Eltwise("eltwise_soft_relu", -1.0, 0.0, op.scale) if op.alg.endswith("logsigmoid") else op
-    )
+    if op.alg.endswith("logsigmoid"):
+        return Eltwise("eltwise_soft_relu", -1.0, 0.0, op.scale)
+    return op
 
 
 def _eltwise(entry: Entry) -> _Options:
-    op = _surviving(activation_of(entry.aux))
+    op = _supported(activation_of(entry.aux))
     alpha, beta = map(fields.shown, (op.alpha, op.beta))
     return {"alg": op.alg, "alpha": alpha, "beta": beta, **_in_place(entry)}
 
 
 def _pooling(entry: Entry) -> _Options:
-    return _in_place(entry, "alg") | {"dt": _each(_dtype, *_ends(entry))}
+    return _in_place(entry, "alg") | {"dt": _each(_dtype, *_src_and_dst(entry))}
 
 
 def _resampling(entry: Entry) -> _Options:
@@ -215,7 +215,7 @@ def _policy(entry: Entry, arg: str, mask: int) -> str:
 
 
 def _quantization(entry: Entry, given: Mapping[str, Quantization], usual: str, value: int) -> str:
-    """benchdnn wants the value of a lone scale or zero point. If none is logged, `value` does."""
+    """benchdnn needs the value of a common scale or zero point. `value` is the default."""
     found = []
     for arg, each in given.items():
         parts = [arg, "host_scalar" if each.host_scalar else _policy(entry, arg, each.mask)]
@@ -232,13 +232,13 @@ def _post_op(entry: Entry, op: PostOp) -> str:
         return f"prelu:{'per_oc' if op.mask == 2 else _policy(entry, 'dst', op.mask)}"
     if isinstance(op, Depthwise):
         return f"dw:k{op.kernel}s{op.stride}p{op.padding}:{op.dtype}"
-    return str(_surviving(op) if isinstance(op, Eltwise) else op)
+    return str(_supported(op) if isinstance(op, Eltwise) else op)
 
 
 def _attributes(entry: Entry) -> _Options:
     given = entry.attributes
     scales = dict(given.scales)
-    if given.output_scale:  # Its nearest kin today is the scale of the weights, or of the source.
+    if given.output_scale:  # The nearest thing today is the scale of the weights, or of the source.
         arg = "wei" if entry.descriptor(*_WEI) else "src0"
         per_channel = given.output_scale.mask and arg == "wei" and entry.kind != "matmul"
         scales[arg] = Quantization(1) if per_channel else given.output_scale

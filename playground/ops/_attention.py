@@ -8,17 +8,21 @@ at a time, and each is added only to the queries that see it.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from playground.dtypes import DType, i32, i64, u32
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
-from playground.dtypes import i32, i64, u32
+from playground.language.global_tensor import GlobalTensor
 from playground.language.maths import exp, fma
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
+from playground.language.tiles import Tile
+from playground.language.values import Scalar
 from playground.ops import _host, _tiling
 from playground.ops._host import Const
 from playground.runtime.tile_kernel import tile_kernel
@@ -26,14 +30,21 @@ from playground.runtime.tile_kernel import tile_kernel
 _LARGEST_HEAD = 1024
 
 
-def _is_finite(tile: Any) -> Any:
+def _is_finite(tile: Tile) -> bool:
     """False if any element is a NaN or an infinity. A sum that overflows only costs time."""
     return math.isfinite(tiles.sum(tile))
 
 
 @tile_kernel(checked=False)
 def attention_kernel(
-    q: Any, k: Any, v: Any, out: Any, scale: float, causal: Const, sizes: Const, work: Const
+    q: GlobalTensor,
+    k: GlobalTensor,
+    v: GlobalTensor,
+    out: GlobalTensor,
+    scale: float,
+    causal: Const,
+    sizes: Const,
+    work: Const,
 ) -> None:
     """A block takes BM queries through the keys, BN at a time, with a running softmax.
 
@@ -73,21 +84,23 @@ def attention_kernel(
     store(out[head], (i, 0), (acc / where(keys == 0, 1, total)).T)
 
 
-def _empty_sums(sizes: Any, work: Any) -> tuple[Any, Any, Any]:
+def _empty_sums(sizes: tuple[int, ...], work: DType) -> tuple[Tile, ...]:
     """The top score, the total weight and the weighted sum of values, before any key."""
     BM, _, _, DV = sizes
     top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
     return top, tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
 
 
-def _weigh(scores: Any, sums: Any, scale: Any, use_fma: bool) -> tuple[Any, Any, Any, Any]:
-    """A step of the running softmax: the weights, and the new sums but for their values.
+def _weigh(
+    scores: Tile, sums: Sequence[Tile], scale: Scalar | float, use_fma: bool
+) -> tuple[Tile, ...]:
+    """One step of the running softmax: the weights, and the sums rescaled for the new top.
 
-    A weight is `exp2((score - top) * scale)`. If 0 < scale <= 1, one FMA can do the work of that
-    subtraction and product, given a `top` that is already scaled. The rounding error of that `top`
-    then scales all the row's weights alike. It cancels in the end, but could overflow first. So
-    where it could scale them by more than 2^8, the row takes a scale of 1, which is exact. Scores
-    that large differ by 16 or more if at all, even when scaled, so only the highest count anyway.
+    A weight is `exp2((score - top) * scale)`. If 0 < scale <= 1, one FMA can do the subtraction and
+    the product, given a `top` that is already scaled. The rounding error of that `top` then scales
+    all of a row's weights alike. It cancels in the end, but could overflow first. So a row whose
+    weights it could scale by more than 2^8 uses a scale of 1, which is exact. Scores that large
+    differ by 16 or more, if at all, so only the highest have any weight either way.
     """
     (top, total, acc), peak = sums, tiles.max(scores, 1, keepdims=True)
     if use_fma:
@@ -105,27 +118,27 @@ def _weigh(scores: Any, sums: Any, scale: Any, use_fma: bool) -> tuple[Any, Any,
 
 @tile_kernel(checked=False)
 def gpu_attention_kernel(
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
+    q: GlobalTensor,
+    k: GlobalTensor,
+    v: GlobalTensor,
+    out: GlobalTensor,
     scale: float,
     causal: Const,
     sizes: Const,
     work: Const,
     use_fma: Const,
 ) -> None:
-    """The same with a row of scores for each query, which is how tensor cores leave them.
+    """Attention for a GPU, with a row of scores for each query, as tensor cores leave them.
 
-    They stay in registers, and go on as the left side of the second dot. `scale` is for powers of
-    2. Loads run ahead of the loop, so its length cannot depend on the values. Instead, a causal
+    The scores stay in registers, as the left side of the second dot. `scale` includes log2(e), for
+    exp2. Loads run ahead of the loop, so its length cannot depend on the values. Instead, a causal
     block that ends up with a NaN or an infinity starts again, and takes its diagonal key by key.
     """
     BM, BN, D, DV = sizes
     parts = u32(cdiv(q.shape[1], BM))
     head, i = divmod(u32(block_id()), parts)
     i = i64(parts - 1 - i)  # If causal, the last queries have the most work, so they start first.
-    q, k, v = q[head], k[head % len(k)], v[head % len(v)]
+    q, k, v = q[head], k[head % k.shape[0]], v[head % v.shape[0]]
     queries, sign, scale = load(q, (i, 0), (BM, D)), 1, work(scale)
     if not use_fma:  # The queries take the sign, so that the highest score has the most weight.
         sign, scale = i32(scale > 0) - i32(scale < 0), where(scale == 0, 1, abs(scale))
@@ -159,7 +172,13 @@ def gpu_attention_kernel(
 
 @_host.op
 def attention(
-    q: Any, k: Any, v: Any, causal: bool = False, *, scale: float | None = None, out: Any = None
+    q: object,
+    k: object,
+    v: object,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    out: object = None,
 ) -> Any:
     """`softmax(q @ k.T * scale) @ v` on the last two axes, (length, head size).
 

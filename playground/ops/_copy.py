@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from playground.language.arithmetic import cdiv
+from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import global_id
 from playground.runtime.kernel import kernel
 from playground.runtime.views import View
@@ -14,7 +14,7 @@ _THREADS = 256
 
 
 @kernel(checked=False)
-def copy_kernel(source: Any, target: Any) -> None:
+def copy_kernel(source: GlobalTensor, target: GlobalTensor) -> None:
     rest, index = global_id(), ()
     if rest < target.size:
         for size in target.shape[::-1]:
@@ -23,7 +23,7 @@ def copy_kernel(source: Any, target: Any) -> None:
 
 
 def copy(source: View, target: View) -> None:
-    """The two have one shape, and do not overlap."""
+    """Copy one array to another. They must have the same shape, and must not overlap."""
     if source.array.on_gpu or target.array.on_gpu:
         copy_kernel[cdiv(math.prod(target.shape), _THREADS), _THREADS](source, target)
     else:

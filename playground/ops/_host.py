@@ -1,4 +1,4 @@
-"""The host's share of an op: check the arguments, and shape them into what its kernel takes."""
+"""Host code that the ops share: check the arguments, and reshape them for a kernel."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
+from playground import dtypes
 from playground.backends import strides
+from playground.backends.abi import Array
+from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
-from playground import dtypes
 from playground.language import generics
-from playground.dtypes import DType
 from playground.ops._copy import copy
 from playground.runtime import arrays, selection
 from playground.runtime.device_array import DeviceArray
@@ -30,11 +31,11 @@ else:
 _Arguments = ParamSpec("_Arguments")
 
 
-def op(function: Callable[_Arguments, Any]) -> Callable[_Arguments, Any]:
-    """An op's errors name it, and a NumPy result with no axes becomes a number."""
+def op(function: Callable[_Arguments, object]) -> Callable[_Arguments, Any]:
+    """Decorates an op, so that its errors name it, and a NumPy result with no axes is a number."""
 
     @functools.wraps(function)
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> object:
         try:
             selection.current().require_runnable()
             result = function(*args, **kwargs)
@@ -43,16 +44,24 @@ def op(function: Callable[_Arguments, Any]) -> Callable[_Arguments, Any]:
         except Error as error:
             error.drop_frames()
             raise
-        is_number = isinstance(result, np.ndarray) and result.ndim == 0
-        return result[()] if is_number and kwargs.get("out") is None else result
+        if isinstance(result, np.ndarray) and result.ndim == 0 and kwargs.get("out") is None:
+            return result[()]
+        return result
 
     return call
 
 
-def view(name: str, value: Any, least_rank: int = 0, floats: bool = False) -> View:
+def adopt(value: object, backend: str) -> Array | None:
+    """The description of an array from any library, or None if the value is not an array."""
+    if isinstance(value, np.ndarray):
+        return arrays.from_numpy(value)
+    return arrays.from_object(value, backend)
+
+
+def view(name: str, value: object, least_rank: int = 0, floats: bool = False) -> View:
+    """The argument `name` as a View. It must have `least_rank` axes, and be of floats if asked."""
     try:
-        is_numpy, backend = isinstance(value, np.ndarray), selection.current().backend
-        array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, backend)
+        array = adopt(value, selection.current().backend)
     except Mismatch as mismatch:
         raise Mismatch(f"`{name}` {mismatch}", mismatch.fix) from None
     if array is None:
@@ -72,11 +81,11 @@ def dtype_of(*operands: View) -> DType:
 
 
 def working_type(dtype: DType) -> DType:
-    """Halves are worked on in f32."""
+    """The type that arithmetic is done in: f32, unless the data is f64."""
     return dtypes.f64 if dtype is dtypes.f64 else dtypes.f32
 
 
-def axis_of(x: View, axis: Any) -> int:
+def axis_of(x: View, axis: object) -> int:
     if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
         raise Mismatch(f"an array of shape {x.shape} has no axis {axis!r}", "pass one that it has")
     return int(axis) % x.ndim
@@ -91,8 +100,8 @@ def batch_shape(*operands: View) -> tuple[int, ...]:
         raise Mismatch(f"the batch axes of {shapes} do not broadcast", "make them equal") from None
 
 
-def new_array(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> Any:
-    """A device array if any of the others is one or is on a GPU, and else a NumPy array."""
+def new_array(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> object:
+    """A device array if any array in `like` is one or is on a GPU, and otherwise a NumPy array."""
     if any(each.array.on_gpu or each.array.deferred for each in like):
         return DeviceArray(tuple(shape), dtype)
     return np.empty(shape, dtype.numpy)
@@ -106,7 +115,7 @@ _kept = threading.local()
 
 
 def scratch(purpose: int, shape: Sequence[int], dtype: DType, like: View) -> View:
-    """A small temporary. On a GPU, where allocating waits for every launch, it is used again."""
+    """A small temporary. Allocating on a GPU waits for every launch, so there it is reused."""
     if not like.array.on_gpu:
         return temporary(shape, dtype, [like])
     buffers, count = vars(_kept), math.prod(shape)
@@ -126,18 +135,18 @@ def reshape(x: View, shape: Sequence[int]) -> View:
 
 
 def stack(x: View, batch: tuple[int, ...]) -> View:
-    """A stack of matrices, with one batch axis."""
+    """The array broadcast to this batch shape, with the batch axes merged into one."""
     return reshape(x.broadcast_to(batch + x.shape[-2:]), (math.prod(batch), *x.shape[-2:]))
 
 
 def without_repeats(x: View) -> View:
-    """A stack that is one matrix over and over, as a stack of one. TMA has no stride of 0."""
+    """A stack that repeats one matrix, as a stack of one, since TMA cannot take a stride of 0."""
     return x.restrided((1, *x.shape[1:]), x.strides) if len(x) > 1 and not x.strides[0] else x
 
 
 def result_for(
-    out: Any, shape: tuple[int, ...], dtype: DType, inputs: Sequence[View]
-) -> tuple[Any, View]:
+    out: object, shape: tuple[int, ...], dtype: DType, inputs: Sequence[View]
+) -> tuple[object, View]:
     """What the op will return, and a view of it."""
     out = new_array(shape, dtype, inputs) if out is None else out
     result = view("out", out)
@@ -150,7 +159,10 @@ def result_for(
 
 @contextmanager
 def shaped(result: View, shape: Sequence[int], inputs: Sequence[View]) -> Iterator[View]:
-    """`result` in the kernel's shape, or a stand-in if it has no such view or overlaps an input."""
+    """`result` in the shape that a kernel writes, or a temporary that is then copied to it.
+
+    The temporary is needed if `result` has no view of that shape, or overlaps an input.
+    """
     direct = None if any(map(result.overlaps, inputs)) else result.reshaped(shape)
     work = temporary(shape, result.dtype, [result]) if direct is None else direct
     yield work

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from playground.dtypes import DType, u32
 from playground.frontend.declarations import Mismatch
 from playground.language.arithmetic import cdiv, minimum
-from playground.dtypes import u32
+from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot, sum_type, zeros
 from playground.language.tile_memory import load, store
+from playground.language.tiles import Shape, Tile
+from playground.language.values import Scalar
 from playground.ops import _host, _tiling
 from playground.ops._host import Const
 from playground.runtime.tile_kernel import tile_kernel
@@ -17,30 +20,36 @@ from playground.runtime.tile_kernel import tile_kernel
 # Blocks that run at the same time take their tiles from this many rows, and so share L2.
 _GROUP_ROWS = 8
 
+Stack = GlobalTensor  # A stack of matrices: its first axis is the batch.
+Index = Scalar | int
+Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
 
-def _tile(matrix: Any, i: Any, j: Any, shape: Any, flipped: bool) -> Any:
-    """A flipped matrix is stored transposed. Its tile is read along rows, then turned."""
-    return load(matrix, (j, i), shape[::-1]).T if flipped else load(matrix, (i, j), shape)
+
+def _tile(matrix: GlobalTensor, i: Index, j: Index, shape: Shape, transposed: bool) -> Tile:
+    """Tile (i, j). If the matrix is stored transposed, its tile is read along rows and turned."""
+    return load(matrix, (j, i), shape[::-1]).T if transposed else load(matrix, (i, j), shape)
 
 
-def _multiply(a: Any, b: Any, c: Any, place: Any, tiles: Any, flipped: Any, total: Any) -> None:
+def _multiply(
+    a: Stack, b: Stack, c: Stack, place: Place, tiles: Const, transposed: Const, total: DType
+) -> None:
     """One tile of the result. A stack of one matrix serves the whole batch."""
     (n, i, j), (BM, BN, BK) = place, tiles
-    a, b = a[minimum(n, len(a) - 1)], b[minimum(n, len(b) - 1)]
+    a, b = a[minimum(n, a.shape[0] - 1)], b[minimum(n, b.shape[0] - 1)]
     acc = zeros((BM, BN), total)
-    for k in range(cdiv(a.shape[0 if flipped[0] else 1], BK)):
-        left, right = _tile(a, i, k, (BM, BK), flipped[0]), _tile(b, k, j, (BK, BN), flipped[1])
-        acc = dot(left, right, acc)
+    for k in range(cdiv(a.shape[0 if transposed[0] else 1], BK)):
+        left = _tile(a, i, k, (BM, BK), transposed[0])
+        acc = dot(left, _tile(b, k, j, (BK, BN), transposed[1]), acc)
     store(c[n], (i, j), acc)
 
 
-def by_rows(number: Any, down: Any, across: Any) -> tuple[Any, Any, Any]:
-    """The matrix, row and column of the tile with this number."""
+def by_rows(number: Index, down: Index, across: Index) -> Place:
+    """The place of the tile with this number, in a batch of `down` by `across` tiles each."""
     return number // (down * across), number // across % down, number % across
 
 
-def by_groups(number: Any, down: Any, across: Any) -> tuple[Any, Any, Any]:
-    """The same, going down the columns of a few rows at a time. A GPU divides 32 bits quickest."""
+def by_groups(number: Index, down: Index, across: Index) -> Place:
+    """As `by_rows`, but down the columns of a few rows at a time. A GPU divides u32 quickest."""
     number, down, across = u32(number), u32(down), u32(across)
     n, number = divmod(number, down * across)
     group, number = divmod(number, _GROUP_ROWS * across)
@@ -50,24 +59,24 @@ def by_groups(number: Any, down: Any, across: Any) -> tuple[Any, Any, Any]:
 
 @tile_kernel(checked=False)
 def matmul_kernel(
-    a: Any, b: Any, c: Any, tiles: Const, flipped: Const, total: Const, order: Const
+    a: Stack, b: Stack, c: Stack, tiles: Const, transposed: Const, total: Const, order: Const
 ) -> None:
     place = order(block_id(), cdiv(c.shape[1], tiles[0]), cdiv(c.shape[2], tiles[1]))
-    _multiply(a, b, c, place, tiles, flipped, total)
+    _multiply(a, b, c, place, tiles, transposed, total)
 
 
 @tile_kernel(checked=False)
 def persistent_matmul_kernel(
-    a: Any, b: Any, c: Any, tiles: Const, flipped: Const, total: Const, order: Const
+    a: Stack, b: Stack, c: Stack, tiles: Const, transposed: Const, total: Const, order: Const
 ) -> None:
     """One block stays on each SM. Its producer loads the next tile while this one is stored."""
     down, across = cdiv(c.shape[1], tiles[0]), cdiv(c.shape[2], tiles[1])
-    for number in range(block_id(), len(c) * down * across, grid_dim()):
-        _multiply(a, b, c, order(number, down, across), tiles, flipped, total)
+    for number in range(block_id(), c.shape[0] * down * across, grid_dim()):
+        _multiply(a, b, c, order(number, down, across), tiles, transposed, total)
 
 
 @_host.op
-def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
+def matmul(a: object, b: object, *, out: object = None) -> Any:
     """`a @ b`, with NumPy's rules for vectors and batches. Integers narrower than i32 give i32."""
     a, b = _host.view("a", a, 1), _host.view("b", b, 1)
     left = _host.reshape(a, (1, len(a))) if a.ndim == 1 else a
@@ -79,12 +88,13 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
             "give it shapes (..., M, K) and (..., K, N)",
         )
     batch, dtype = _host.batch_shape(left, right), _host.dtype_of(a, b)
-    shape = batch + (m,) * (a.ndim > 1) + (n,) * (b.ndim > 1)
+    rows, columns = (m,) if a.ndim > 1 else (), (n,) if b.ndim > 1 else ()
+    shape = batch + rows + columns
     out, result = _host.result_for(out, shape, dtype if dtype.is_float else sum_type(dtype), [a, b])
     stacks = [_host.stack(left, batch), _host.stack(right, batch)]
     count, gpu = len(stacks[0]), _tiling.chip()
-    flipped = tuple(each.strides[1] == each.dtype.itemsize != each.strides[2] for each in stacks)
-    stacks = [x.transpose((0, 2, 1)) if f else x for x, f in zip(stacks, flipped, strict=True)]
+    transposed = tuple(each.strides[1] == each.dtype.itemsize != each.strides[2] for each in stacks)
+    stacks = [x.transpose((0, 2, 1)) if f else x for x, f in zip(stacks, transposed, strict=True)]
     stacks = list(map(_host.without_repeats, stacks))
     with _host.shaped(result, (count, m, n), stacks) as c:
         direct = a.dtype is b.dtype and _tiling.is_aligned(*stacks)
@@ -93,5 +103,5 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
         if gpu and gpu.has_tma and direct and dtype.bits == 16 and tiles[0] == 128:
             kernel, blocks = persistent_matmul_kernel, min(blocks, _tiling.processors())
         order = by_groups if gpu else by_rows
-        kernel.options(**options)[blocks](*stacks, c, tiles, flipped, sum_type(dtype), order)
+        kernel.options(**options)[blocks](*stacks, c, tiles, transposed, sum_type(dtype), order)
     return out

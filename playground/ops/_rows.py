@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,12 @@ import numpy as np
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, where
+from playground.language.global_tensor import GlobalTensor
 from playground.language.maths import exp, rsqrt
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
+from playground.language.tiles import Tile
+from playground.language.values import Scalar
 from playground.ops import _host, _tiling
 from playground.ops._host import Const
 from playground.runtime.kernel import Kernel
@@ -22,14 +24,14 @@ from playground.runtime.views import View
 
 
 @tile_kernel(checked=False)
-def softmax_kernel(x: Any, out: Any, shape: Const, work: Const) -> None:
+def softmax_kernel(x: GlobalTensor, out: GlobalTensor, shape: Const, work: Const) -> None:
     rows = load(x, (block_id(), 0), shape, fill=-math.inf).astype(work)
     e = exp(rows - tiles.max(rows, 1, keepdims=True))
     store(out, (block_id(), 0), e * (1 / tiles.sum(e, 1, keepdims=True)))
 
 
 @tile_kernel(checked=False)
-def long_softmax_kernel(x: Any, out: Any, shape: Const, work: Const) -> None:
+def long_softmax_kernel(x: GlobalTensor, out: GlobalTensor, shape: Const, work: Const) -> None:
     """The sum is kept relative to the largest element so far, and rescaled when that grows."""
     top, total = work(np.finfo(work.numpy).min), work(0)
     for j in range(cdiv(x.shape[1], shape[1])):
@@ -41,20 +43,28 @@ def long_softmax_kernel(x: Any, out: Any, shape: Const, work: Const) -> None:
         store(out, (block_id(), j), exp(part - top) * (1 / total))
 
 
-def _affine(y: Any, weight: Any, bias: Any, j: Any) -> Any:
+def _affine(
+    y: Tile, weight: GlobalTensor | None, bias: GlobalTensor | None, j: Scalar | int
+) -> Tile:
     if weight is not None:
         y = y * load(weight, j, y.shape[1])
     return y if bias is None else y + load(bias, j, y.shape[1])
 
 
-def _centred(x: Any, part: Any, mean: Any, j: Any) -> Any:
+def _centred(x: GlobalTensor, part: Tile, mean: Tile | Scalar, j: Scalar | int) -> Any:
     """The padding past the row's end must add nothing to the variance."""
     return where(tiles.arange(part.shape[1]) < x.shape[1] - j * part.shape[1], part - mean, 0)
 
 
 @tile_kernel(checked=False)
 def layer_norm_kernel(
-    x: Any, out: Any, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+    x: GlobalTensor,
+    out: GlobalTensor,
+    shape: Const,
+    work: Const,
+    weight: Any,
+    bias: Any,
+    eps: float,
 ) -> None:
     rows = load(x, (block_id(), 0), shape).astype(work)
     mean = tiles.sum(rows, 1, keepdims=True) / x.shape[1]
@@ -64,7 +74,13 @@ def layer_norm_kernel(
 
 @tile_kernel(checked=False)
 def long_layer_norm_kernel(
-    x: Any, out: Any, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+    x: GlobalTensor,
+    out: GlobalTensor,
+    shape: Const,
+    work: Const,
+    weight: Any,
+    bias: Any,
+    eps: float,
 ) -> None:
     parts, mean, variance = x.partition(shape), work(0), work(0)
     for j in range(parts.shape[1]):
@@ -76,7 +92,10 @@ def long_layer_norm_kernel(
         store(out, (block_id(), j), _affine(y, weight, bias, j))
 
 
-def _by_rows(kernels: Sequence[Kernel], x: View, axis: int, out: Any, *extra: Any) -> Any:
+def _by_rows(
+    short: Kernel, long: Kernel, x: View, axis: int, out: object, *extra: object
+) -> object:
+    """Launch the `short` kernel if a row fits in one tile, and otherwise the `long` one."""
     work, length = _host.working_type(x.dtype), x.shape[axis]
     vectors = [each for each in extra if isinstance(each, View)]
     out, result = _host.result_for(out, x.shape, x.dtype, [x, *vectors])
@@ -84,21 +103,21 @@ def _by_rows(kernels: Sequence[Kernel], x: View, axis: int, out: Any, *extra: An
         shape, options = _tiling.for_rows(length, work)
         rows = _host.reshape(x.with_axis_last(axis), (x.size // length, length))
         with _host.shaped(result.with_axis_last(axis), rows.shape, [rows, *vectors]) as y:
-            kernel = kernels[length > shape[1]].options(**options)
+            kernel = (long if length > shape[1] else short).options(**options)
             kernel[cdiv(len(rows), shape[0])](rows, y, shape, work, *extra)
     return out
 
 
 @_host.op
-def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
-    """`exp(x) / sum(exp(x))` along `axis`. -inf gives 0, and a row of nothing else gives NaN."""
+def softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
+    """`exp(x) / sum(exp(x))` along `axis`. -inf gives 0, and a row of only -inf gives NaN."""
     x = _host.view("x", x, 1, floats=True)
-    return _by_rows((softmax_kernel, long_softmax_kernel), x, _host.axis_of(x, axis), out)
+    return _by_rows(softmax_kernel, long_softmax_kernel, x, _host.axis_of(x, axis), out)
 
 
 @_host.op
 def layer_norm(
-    x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
+    x: object, weight: object = None, bias: object = None, eps: float = 1e-5, *, out: object = None
 ) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis."""
     x = _host.view("x", x, 1, floats=True)
@@ -110,4 +129,4 @@ def layer_norm(
                 f"`{name}` has shape {each.shape}, but `x` has {x.shape}",
                 f"give it shape {x.shape[-1:]}",
             )
-    return _by_rows((layer_norm_kernel, long_layer_norm_kernel), x, x.ndim - 1, out, *vectors, eps)
+    return _by_rows(layer_norm_kernel, long_layer_norm_kernel, x, x.ndim - 1, out, *vectors, eps)

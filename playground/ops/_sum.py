@@ -8,6 +8,7 @@ from typing import Any
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, minimum
+from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.ops import _host, _tiling
@@ -21,7 +22,9 @@ _STEPS, _GPU_STEPS = 64, 16
 
 
 @tile_kernel(checked=False)
-def sum_kernel(x: Any, out: Any, shape: Const, axis: Const, total: Const, steps: Const) -> None:
+def sum_kernel(
+    x: GlobalTensor, out: GlobalTensor, shape: Const, axis: Const, total: Const, steps: Const
+) -> None:
     """`out` is `x` with each run of tiles along `axis` summed into one element."""
     runs, parts = out.shape[axis], x.partition(shape)
     line, run = block_id() // runs, block_id() % runs
@@ -32,7 +35,7 @@ def sum_kernel(x: Any, out: Any, shape: Const, axis: Const, total: Const, steps:
 
 
 @_host.op
-def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
+def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object = None) -> Any:
     """The sum along an axis, a tuple of them, or all. Integers narrower than i32 give i32."""
     x = _host.view("x", x)
     asked = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
@@ -45,8 +48,8 @@ def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) ->
     total = tiles.sum_type(dtype)
     out, result = _host.result_for(out, tuple(sizes), dtype if dtype.is_float else total, [x])
 
-    # As a matrix, summed along its rows if the last axis is one of those summed, else down columns.
-    along = int(x.ndim - 1 not in kept)
+    # View it as a matrix, and sum `along` its axis 1 if the last axis is summed, or else axis 0.
+    along = 0 if x.ndim - 1 in kept else 1
     lines, length = math.prod(sizes), math.prod(x.shape[k] for k in axes)
     matrix = x.transpose(kept + axes if along else axes + kept)
     matrix = _host.reshape(matrix, (lines, length) if along else (length, lines))

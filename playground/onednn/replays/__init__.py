@@ -1,8 +1,7 @@
-"""From an entry to a fused kernel of ours.
+"""Replays an entry of a log as a fused kernel of ours.
 
-plan        which tensors the entry has, or why it cannot be replayed
-inputs      data for them
-primitives  the maths, as a function for `pg.fuse`
-reference   the maths again, in NumPy, with how far rounding may move each result
-result      runs the one, and holds it to the other
+operands    its tensors and their data types workload    the entry's tensors and settings, which
+`kinds` fills in or refuses inputs      data for the tensors primitives  the maths, as a function
+for `pg.fuse`, with `activations` reference   the maths again, in NumPy, with how far rounding may
+move each result replay      runs the fused function, and compares it with the reference
 """

@@ -9,29 +9,30 @@ from typing import Any
 import numpy as np
 
 from playground.fusion.facade import FacadeOp
+from playground.fusion.tracing.symbols import Symbol
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.maths import erf, exp, log, sqrt, tanh
 
 
-def _clamp(x: Any, low: float, high: float) -> Any:
-    return minimum(maximum(x, low), high)
+def _clamp(x: Symbol, low: float, high: float) -> Symbol:
+    return x.clip(low, high)
 
 
-def _logistic(x: Any) -> Any:
+def _logistic(x: Symbol) -> Any:
     return 1 / (1 + exp(-x))
 
 
-def _softplus(x: Any) -> Any:
+def _softplus(x: Symbol) -> Any:
     """ln(1 + e^x), in a form whose exponential cannot overflow."""
     return maximum(x, 0) + np.log1p(exp(-abs(x)))
 
 
-def _gelu_tanh(x: Any) -> Any:
+def _gelu_tanh(x: Symbol) -> Any:
     return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
 
 
 # Functions of x, alpha and beta.
-ACTIVATIONS: dict[str, Callable[[Any, float, float], Any]] = {
+ACTIVATIONS: dict[str, Callable[[Symbol, float, float], Symbol]] = {
     "eltwise_relu": lambda x, a, b: where(x > 0, x, a * x),
     "eltwise_elu": lambda x, a, b: where(x > 0, x, a * np.expm1(x)),
     "eltwise_linear": lambda x, a, b: a * x + b,
@@ -45,7 +46,7 @@ ACTIVATIONS: dict[str, Callable[[Any, float, float], Any]] = {
     "eltwise_sqrt": lambda x, a, b: sqrt(x),
     "eltwise_exp": lambda x, a, b: exp(x),
     "eltwise_log": lambda x, a, b: log(x),
-    "eltwise_round": lambda x, a, b: np.rint(x),
+    "eltwise_round": lambda x, a, b: x.round(),
     "eltwise_logistic": lambda x, a, b: _logistic(x),
     "eltwise_swish": lambda x, a, b: x * _logistic(a * x),
     "eltwise_soft_relu": lambda x, a, b: _softplus(a * x) / a,
@@ -58,7 +59,7 @@ ACTIVATIONS: dict[str, Callable[[Any, float, float], Any]] = {
 }
 
 # Functions of the running value, the other tensor, and a select's condition.
-BINARIES: dict[str, Callable[[Any, Any, Any], Any]] = {
+BINARIES: dict[str, Callable[[Symbol, Symbol, Symbol | None], Symbol]] = {
     "binary_add": lambda x, y, c: x + y,
     "binary_sub": lambda x, y, c: x - y,
     "binary_mul": lambda x, y, c: x * y,
@@ -76,7 +77,7 @@ BINARIES: dict[str, Callable[[Any, Any, Any], Any]] = {
 
 
 def plain_name(alg: str) -> str:
-    """The suffix says what the backward pass reads, and changes nothing going forward."""
+    """The name without `_use_dst_for_bwd`, which matters only to the backward pass."""
     return alg.removesuffix("_use_dst_for_bwd")
 
 
@@ -87,5 +88,5 @@ class Activation(FacadeOp):
 
     def attributes_schema(self, alg: str, alpha: float, beta: float) -> None: ...
 
-    def expand(self, x: Any, *, alg: str, alpha: float, beta: float) -> Any:
+    def expand(self, x: Symbol, *, alg: str, alpha: float, beta: float) -> Symbol:
         return ACTIVATIONS[plain_name(alg)](x, alpha, beta)

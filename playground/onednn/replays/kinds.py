@@ -18,111 +18,100 @@ _REDUCTIONS = [f"reduction_{name}" for name in ("max", "min", "sum", "mul", "mea
 _REDUCTIONS += [f"reduction_norm_lp_{p}{end}" for p in ("", "power_p_") for end in ("max", "sum")]
 
 
-def _bias(plan: Workload, shape: Shape) -> Shape:
-    if bias := plan.entry.descriptor("bia"):
-        mask = 1 << len(shape) - 1 if bias.mask is None else bias.mask
-        plan.operands["bias"] = Operand(
-            plan.masked("bias", shape, mask), plan.dtype("bias", bias.dtype)
-        )
-    return shape
-
-
-def _matmul(plan: Workload, src: Shape, wei: Shape) -> Shape:
-    if len(src) < 2 or src[-1] != wei[-2]:
-        plan.refuse(f"the sizes of {quoted(plan.entry.shapes)} cannot be multiplied")
-    plan.add("src", src, "src")
-    plan.add("wei", wei, "wei", role="weights")
-    plan.length = src[-1]
-    return _bias(plan, (*plan.broadcast(src[:-2], wei[:-2]), src[-2], wei[-1]))
-
-
-def _inner_product(plan: Workload, src: Shape, wei: Shape) -> Shape:
-    if len(src) < 2 or src[1:] != wei[1:]:
-        plan.refuse(f"the sizes of {quoted(plan.entry.shapes)} cannot be multiplied")
-    plan.add("src", src, "src")
-    plan.add("wei", wei, "wei", role="weights")
-    plan.length = math.prod(src[1:])
-    return _bias(plan, (src[0], wei[0]))
-
-
-def _reorder(plan: Workload, src: Shape) -> Shape:
-    plan.add("src", src, "src", "data")
-    return src
-
-
-def _eltwise(plan: Workload, src: Shape) -> Shape:
-    plan.require_activation(activation_of(plan.entry.aux))
-    return _reorder(plan, src)
-
-
-def _binary(plan: Workload, *shapes: Shape) -> Shape:
-    plan.require_alg(plan.alg, activations.BINARIES)
-    roles: dict[str, Role] = {"src": "data", "src1": "data"}
-    if plan.alg == "binary_div":
-        roles["src1"] = "positive"
-    elif plan.alg == "binary_select":
-        roles["condition"] = "condition"
-    sources = [each for each in plan.entry.descriptors if each.arg.startswith("src")]
-    if len(sources) != len(roles):
-        plan.refuse(f"it has {len(sources)} sources, and {plan.alg} takes {len(roles)}")
-    # A condition whose shape is not logged is as large as the first source.
-    for (name, role), shape, given in zip(
-        roles.items(), (*shapes, shapes[0]), sources, strict=False
-    ):
-        plan.operands[name] = plan.tensor(name, shape, given, role)
-    return plan.broadcast(*(each.shape for each in plan.operands.values()))
-
-
-def _softmax(plan: Workload, src: Shape) -> Shape:
-    usual = "softmax_log" if plan.entry.kind == "logsoftmax" else "softmax_accurate"
-    plan.alg = plan.alg or usual
-    plan.require_alg(plan.alg, _SOFTMAXES)
-    axis = plan.entry.aux.get("axis", "not logged")
-    if axis not in map(str, range(len(src))):
-        plan.refuse(f"its axis is {axis}, and it has {len(src)} dimensions")
-    plan.axes, plan.length = (int(axis),), src[int(axis)]
-    return _reorder(plan, src)
-
-
-def _layer_normalization(plan: Workload, src: Shape) -> Shape:
-    plan.flags = plan.entry.aux.get("flags", "").replace("S", "CH")
-    if set(plan.flags) - set("GCHM"):
-        plan.refuse(f"we do not know the flags {quoted(plan.flags)}")
-    plan.axes, plan.length, plan.eps = (len(src) - 1,), src[-1], EPSILON
-    plan.notes.append(f"epsilon is not logged, and is taken as {EPSILON}")
-    plan.add("src", src, "src", "data")
-    for flag, name, arg in ("C", "gamma", "scale"), ("H", "beta", "shift"):
-        if flag in plan.flags:
-            given = plan.entry.descriptor(arg)
-            plan.operands[name] = Operand(
-                src[-1:], plan.dtype(arg, given.dtype if given else "f32")
-            )
-    if "G" in plan.flags:
-        plan.operands["variance"] = Operand((*src[:-1], 1), "f32", "positive")
-        if "M" not in plan.flags:
-            plan.operands["mean"] = Operand((*src[:-1], 1), "f32")
-    elif plan.entry.prop_kind == "forward_training":
-        plan.notes.append("the mean and the variance are not stored for a backward pass")
-    return src
-
-
-def _reduction(plan: Workload, src: Shape, dst: Shape) -> Shape:
-    plan.require_alg(plan.alg, _REDUCTIONS)
-    if src == dst or plan.broadcast(src, dst) != src:
-        plan.refuse(f"{quoted(plan.entry.shapes)} is not a tensor and its reduction")
-    plan.axes = tuple(axis for axis in range(len(src)) if src[axis] != dst[axis])
-    plan.length = math.prod(src) // math.prod(dst)
-    plan.p, plan.eps = (float(plan.entry.aux.get(name, "0")) for name in ("p", "eps"))
-    if "norm" in plan.alg and not 1 <= plan.p < math.inf:
-        plan.refuse(f"its p is {plan.p:g}, and a norm needs 1 or more")
-    plan.add("src", src, "src")
+def _product(workload: Workload, src: Shape, wei: Shape) -> Shape:
+    """A matmul, or an inner product, which sums over every axis but the first of each operand."""
+    is_matmul = workload.kind == "matmul"
+    if len(src) < 2 or (src[-1] != wei[-2] if is_matmul else src[1:] != wei[1:]):
+        workload.refuse(f"the sizes of {quoted(workload.entry.shapes)} cannot be multiplied")
+    workload.add("src", src, "src")
+    workload.add("wei", wei, "wei", role="weights")
+    if is_matmul:
+        workload.length, dst = src[-1], (*workload.broadcast(src[:-2], wei[:-2]), src[-2], wei[-1])
+    else:
+        workload.length, dst = math.prod(src[1:]), (src[0], wei[0])
+    if bias := workload.entry.descriptor("bia"):
+        mask = 1 << len(dst) - 1 if bias.mask is None else bias.mask
+        shape = workload.masked("bias", dst, mask)
+        workload.operands["bias"] = Operand(shape, workload.dtype("bias", bias.dtype))
     return dst
 
 
-# Each adds the primitive's own inputs to the plan, and gives the shape of dst.
+def _reorder(workload: Workload, src: Shape) -> Shape:
+    workload.add("src", src, "src", "data")
+    return src
+
+
+def _eltwise(workload: Workload, src: Shape) -> Shape:
+    workload.require_activation(activation_of(workload.entry.aux))
+    return _reorder(workload, src)
+
+
+def _binary(workload: Workload, *shapes: Shape) -> Shape:
+    workload.require_alg(workload.alg, activations.BINARIES)
+    roles: dict[str, Role] = {"src": "data", "src1": "data"}
+    if workload.alg == "binary_div":
+        roles["src1"] = "positive"
+    elif workload.alg == "binary_select":
+        roles["condition"] = "condition"
+    sources = [each for each in workload.entry.descriptors if each.arg.startswith("src")]
+    if len(sources) != len(roles):
+        workload.refuse(f"it has {len(sources)} sources, and {workload.alg} takes {len(roles)}")
+    # A condition whose shape is not logged is as large as the first source.
+    shapes = (*shapes, shapes[0])
+    for (name, role), shape, given in zip(roles.items(), shapes, sources, strict=False):
+        workload.operands[name] = workload.tensor(name, shape, given, role)
+    return workload.broadcast(*(each.shape for each in workload.operands.values()))
+
+
+def _softmax(workload: Workload, src: Shape) -> Shape:
+    usual = "softmax_log" if workload.entry.kind == "logsoftmax" else "softmax_accurate"
+    workload.alg = workload.alg or usual
+    workload.require_alg(workload.alg, _SOFTMAXES)
+    axis = workload.entry.aux.get("axis", "not logged")
+    if axis not in map(str, range(len(src))):
+        workload.refuse(f"its axis is {axis}, and it has {len(src)} dimensions")
+    workload.axes, workload.length = (int(axis),), src[int(axis)]
+    return _reorder(workload, src)
+
+
+def _layer_normalization(workload: Workload, src: Shape) -> Shape:
+    workload.flags = workload.entry.aux.get("flags", "").replace("S", "CH")
+    if set(workload.flags) - set("GCHM"):
+        workload.refuse(f"we do not know the flags {quoted(workload.flags)}")
+    workload.axes, workload.length, workload.eps = (len(src) - 1,), src[-1], EPSILON
+    workload.notes.append(f"epsilon is not logged, and is taken as {EPSILON}")
+    workload.add("src", src, "src", "data")
+    for flag, name, arg in ("C", "gamma", "scale"), ("H", "beta", "shift"):
+        if flag in workload.flags:
+            given = workload.entry.descriptor(arg)
+            dtype = workload.dtype(arg, given.dtype if given else "f32")
+            workload.operands[name] = Operand(src[-1:], dtype)
+    if "G" in workload.flags:
+        workload.operands["variance"] = Operand((*src[:-1], 1), "f32", "positive")
+        if "M" not in workload.flags:
+            workload.operands["mean"] = Operand((*src[:-1], 1), "f32")
+    elif workload.entry.prop_kind == "forward_training":
+        workload.notes.append("the mean and the variance are not stored for a backward pass")
+    return src
+
+
+def _reduction(workload: Workload, src: Shape, dst: Shape) -> Shape:
+    workload.require_alg(workload.alg, _REDUCTIONS)
+    if src == dst or workload.broadcast(src, dst) != src:
+        workload.refuse(f"{quoted(workload.entry.shapes)} is not a tensor and its reduction")
+    workload.axes = tuple(axis for axis in range(len(src)) if src[axis] != dst[axis])
+    workload.length = math.prod(src) // math.prod(dst)
+    workload.p, workload.eps = (float(workload.entry.aux.get(name, "0")) for name in ("p", "eps"))
+    if "norm" in workload.alg and not 1 <= workload.p < math.inf:
+        workload.refuse(f"its p is {workload.p:g}, and a norm needs 1 or more")
+    workload.add("src", src, "src")
+    return dst
+
+
+# Each adds the primitive's own inputs to the workload, and gives the shape of dst.
 KINDS: dict[str, Callable[..., Shape]] = {
-    "matmul": _matmul,
-    "inner_product": _inner_product,
+    "matmul": _product,
+    "inner_product": _product,
     "eltwise": _eltwise,
     "binary": _binary,
     "softmax": _softmax,
@@ -134,15 +123,17 @@ KINDS: dict[str, Callable[..., Shape]] = {
 
 def workload_of(entry: Entry) -> Workload:
     """The tensors and settings of an entry. ReplayError says why it cannot be replayed."""
-    plan = Workload(entry)
+    workload = Workload(entry)
     if entry.component == "kernel":
-        plan.refuse("it is a kernel of ours already", "time it with pg.bench")
+        workload.refuse("it is a kernel of ours already", "time it with pg.bench")
     if entry.component == "graph":
-        plan.refuse("it is a graph partition", "replay the primitives that are logged before it")
-    if plan.kind not in KINDS:
-        plan.refuse("we have no kernel for it yet", f"choose one of {', '.join(KINDS)}")
+        workload.refuse(
+            "it is a graph partition", "replay the primitives that are logged before it"
+        )
+    if workload.kind not in KINDS:
+        workload.refuse("we have no kernel for it yet", f"choose one of {', '.join(KINDS)}")
     if entry.prop_kind.startswith("backward"):
-        plan.refuse(f"it is {entry.prop_kind}, and only forward passes are replayed")
-    plan.require_repeatable()
-    plan.add_result(KINDS[plan.kind](plan, *plan.logged_shapes()))
-    return plan
+        workload.refuse(f"it is {entry.prop_kind}, and only forward passes are replayed")
+    workload.require_repeatable()
+    workload.add_result(KINDS[workload.kind](workload, *workload.logged_shapes()))
+    return workload

@@ -9,19 +9,20 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
+from playground import dtypes
+
 NDArray = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 Role = Literal["data", "weights", "positive", "condition", "scale", "zero point"]
 
-NATIVE: dict[str, np.dtype[Any]] = {
-    **{f"s{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32)},
-    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
+NATIVE: dict[str, np.dtype[np.generic]] = {
+    **{f"s{bits}": dtypes.SIGNED[bits].numpy for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": dtypes.UNSIGNED[bits].numpy for bits in (8, 16, 32)},
+    **{dtype.name: dtype.numpy for dtype in dtypes.FLOATS},
     "boolean": np.dtype(bool),
 }
 # Kernels lack these types. Each is held in a wider one, which has all of its values exactly.
-WIDENED: dict[str, tuple[Any, str]] = {
+WIDENED: dict[str, tuple[type, str]] = {
     "s4": (ml_dtypes.int4, "s8"),
     "u4": (ml_dtypes.uint4, "u8"),
     "f8_e5m2": (ml_dtypes.float8_e5m2, "bf16"),
@@ -47,7 +48,7 @@ class Operand:
     value: float | None = None
 
     @property
-    def held_as(self) -> np.dtype[Any]:
+    def held_as(self) -> np.dtype[np.generic]:
         return NATIVE[WIDENED[self.dtype][1] if self.dtype in WIDENED else self.dtype]
 
     @property
@@ -58,9 +59,8 @@ class Operand:
         if self.dtype[0] not in "su":
             return None
         bits = int(self.dtype[1:])
-        return (
-            (0, 2**bits - 1) if self.dtype[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-        )
+        lowest = 0 if self.dtype[0] == "u" else -(2 ** (bits - 1))
+        return lowest, lowest + 2**bits - 1
 
     @property
     def span(self) -> int:
@@ -75,6 +75,6 @@ class Operand:
 
 
 def dense_strides(shape: Shape, order: Shape) -> Shape:
-    """Those of a tensor with no gaps, whose axes lie in `order`, outermost first."""
+    """The strides of a tensor with no gaps, whose axes lie in `order`, outermost first."""
     after = {axis: order[k + 1 :] for k, axis in enumerate(order)}
     return tuple(math.prod(shape[inner] for inner in after[axis]) for axis in range(len(shape)))

@@ -7,6 +7,7 @@ must land, and each step works out its new radius by trying both ends of the old
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from playground.onednn.replays.workload import Workload
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
-_ELTWISE: dict[str, Callable[[NDArray, float, float], Any]] = {
+_ELTWISE: dict[str, Callable[[NDArray, float, float], NDArray]] = {
     "relu": lambda x, a, b: np.where(x > 0, x, a * x),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "linear": lambda x, a, b: a * x + b,
@@ -44,7 +45,7 @@ _ELTWISE: dict[str, Callable[[NDArray, float, float], Any]] = {
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
 }
-_BINARY: dict[str, Callable[[NDArray, NDArray], Any]] = {
+_BINARY: dict[str, Callable[[NDArray, NDArray], NDArray]] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
     **{"min": np.minimum, "max": np.maximum, "eq": np.equal, "ne": np.not_equal},
     **{"ge": np.greater_equal, "gt": np.greater, "le": np.less_equal, "lt": np.less},
@@ -62,40 +63,43 @@ class Verdict(NamedTuple):
 
 
 class _Ball(NamedTuple):
+    """Values, each with the distance from it within which a correct kernel's result lies."""
+
     value: Any
     radius: Any = 0.0
 
 
-def check(plan: Workload, inputs: Mapping[str, NDArray], output: NDArray) -> Verdict:
+def check(workload: Workload, inputs: Mapping[str, NDArray], output: NDArray) -> Verdict:
     with np.errstate(all="ignore"):
-        return _Reference(plan, inputs).check(output)
+        return _Reference(workload, inputs).check(output)
 
 
 class _Reference:
-    def __init__(self, plan: Workload, inputs: Mapping[str, NDArray]) -> None:
-        self.plan, self.inputs = plan, inputs
-        working = np.finfo(np.float64 if "f64" in plan.dtypes else np.float32)
+    def __init__(self, workload: Workload, inputs: Mapping[str, NDArray]) -> None:
+        self.workload, self.inputs = workload, inputs
+        working = np.finfo(np.float64 if "f64" in workload.dtypes else np.float32)
         self.largest = float(working.max)
-        # The relative error allowed for one step, and for a sum of the plan's length.
+        # The relative error allowed for one step, and for a sum of the workload's length.
         self.step = 4 * float(working.eps)
-        self.sum = self.step * (2 + math.sqrt(plan.length) / 4)
+        self.sum = self.step * (2 + math.sqrt(workload.length) / 4)
 
     def get(self, name: str, default: float = 0.0) -> Any:
         """An input in f64, with a value for each element where groups share one."""
         if name not in self.inputs:
             return default
         array = self.inputs[name].astype(np.float64)
-        for axis, group in zip((-2, -1), self.plan.operands[name].groups, strict=False):
+        for axis, group in zip((-2, -1), self.workload.operands[name].groups, strict=False):
             array = np.repeat(array, group if array.shape[axis] > 1 else 1, axis)
         return array
 
     def real(self, name: str) -> Any:
+        """An input, dequantised."""
         return (self.get(name) - self.get(f"{name}_zero_point")) * self.get(f"{name}_scale", 1)
 
-    def through(self, x: _Ball, function: Callable[[Any], Any], *also: Any) -> _Ball:
-        """`also` are points at which the function may jump, if they lie within the radius."""
+    def propagate(self, x: _Ball, function: Callable[[NDArray], object], *also: NDArray) -> _Ball:
+        """Apply a function, and find the new radius. It may jump at the points `also`."""
 
-        def at(point: Any) -> Any:
+        def at(point: NDArray) -> NDArray:
             y = np.asarray(function(point), np.float64)
             return np.where(np.abs(y) > self.largest, y * np.inf, y)
 
@@ -106,28 +110,27 @@ class _Reference:
             same = (y == value) | (np.isnan(y) & np.isnan(value))
             moved = np.nan_to_num(np.abs(y - value), nan=np.inf, posinf=np.inf)
             radius = np.maximum(radius, np.where(same, 0, moved))
-        return _Ball(
-            value, np.where(np.isinf(x.radius), np.inf, radius + self.step * _finite(value))
-        )
+        radius = radius + self.step * _finite(value)
+        return _Ball(value, np.where(np.isinf(x.radius), np.inf, radius))
 
     def activate(self, x: _Ball, op: Eltwise) -> _Ball:
         function = _ELTWISE[op.alg.removeprefix("eltwise_").removesuffix("_use_dst_for_bwd")]
-        y = self.through(x, lambda v: op.scale * function(v, op.alpha, op.beta))
+        y = self.propagate(x, lambda v: op.scale * function(v, op.alpha, op.beta))
         # Where terms cancel, as in 1 + erf(x), the error is that of the terms.
-        return _Ball(
-            y.value, y.radius + self.step * abs(op.scale) * np.minimum(_finite(x.value), 8)
-        )
+        cancelled = self.step * abs(op.scale) * np.minimum(_finite(x.value), 8)
+        return _Ball(y.value, y.radius + cancelled)
 
-    def combine(self, x: _Ball, alg: str, y: Any, condition: Any) -> _Ball:
+    def combine(self, x: _Ball, alg: str, y: NDArray, condition: NDArray | None) -> _Ball:
         if alg == "binary_select":
-            return self.through(x, lambda v: np.where(condition != 0, v, y))
-        z = self.through(x, lambda v: _BINARY[alg.removeprefix("binary_")](v, y), y)
-        rounded = alg in ("binary_add", "binary_sub")  # A scaled y has been rounded too.
-        return _Ball(z.value, z.radius + self.step * _finite(y) * rounded)
+            return self.propagate(x, lambda v: np.where(condition != 0, v, y))
+        z = self.propagate(x, lambda v: _BINARY[alg.removeprefix("binary_")](v, y), y)
+        if alg in ("binary_add", "binary_sub"):  # A scaled y has been rounded too.
+            return _Ball(z.value, z.radius + self.step * _finite(y))
+        return z
 
     def matmul(self) -> _Ball:
         src, wei = self.real("src"), self.real("wei")
-        if self.plan.kind == "inner_product":
+        if self.workload.kind == "inner_product":
             src, wei = src.reshape(len(src), -1), wei.reshape(len(wei), -1).T
         # By Cauchy and Schwarz, this bounds the sum of the terms' magnitudes.
         rows = np.linalg.norm(src, axis=-1, keepdims=True)
@@ -143,27 +146,30 @@ class _Reference:
 
     def softmax(self) -> _Ball:
         x, scale = self.get("src"), self.get("src_scale", 1)
-        x -= x.max(self.plan.axes, keepdims=True)
-        x -= np.log(np.exp(x).sum(self.plan.axes, keepdims=True))
+        x -= x.max(self.workload.axes, keepdims=True)
+        x -= np.log(np.exp(x).sum(self.workload.axes, keepdims=True))
         radius = self.sum * (1 + np.abs(x))
-        if self.plan.alg == "softmax_log":
+        if self.workload.alg == "softmax_log":
             return _Ball(x * scale, radius * abs(scale))
         return _Ball(np.exp(x) * scale, np.exp(x) * radius * abs(scale))
 
     def layer_normalization(self) -> _Ball:
-        x, flags, scale = self.get("src"), self.plan.flags, self.get("src_scale", 1)
+        x, flags, scale = self.get("src"), self.workload.flags, self.get("src_scale", 1)
         mean, variance = self.get("mean"), self.get("variance")
         if "G" not in flags:
             mean = 0.0 if "M" in flags else x.mean(-1, keepdims=True)
             variance = np.square(x - mean).mean(-1, keepdims=True)
-        gain = self.get("gamma", 1) / np.sqrt(variance + self.plan.eps)
+        gain = self.get("gamma", 1) / np.sqrt(variance + self.workload.eps)
         size = np.abs(x) + np.abs(x).mean(-1, keepdims=True) + np.abs(mean)
         value = ((x - mean) * gain + self.get("beta")) * scale
         return _Ball(value, self.sum * size * np.abs(gain * scale))
 
     def reduction(self) -> _Ball:
-        x, plan = self.get("src"), self.plan
-        alg, along = plan.alg.removeprefix("reduction_"), {"axis": plan.axes, "keepdims": True}
+        x, workload = self.get("src"), self.workload
+        alg, along = (
+            workload.alg.removeprefix("reduction_"),
+            {"axis": workload.axes, "keepdims": True},
+        )
         if alg in ("max", "min"):
             return _Ball(getattr(x, alg)(**along))
         if alg in ("sum", "mean"):
@@ -171,39 +177,38 @@ class _Reference:
         if alg == "mul":
             product = x.prod(**along)
             return _Ball(product, 8 * self.sum * np.abs(product))
-        total = (np.abs(x) ** plan.p).sum(**along)
-        total = np.maximum(total, plan.eps) if alg.endswith("max") else total + plan.eps
-        root = 1 if "power_p" in alg else 1 / plan.p
-        return self.through(_Ball(total, self.sum * plan.p * total), lambda v: v**root)
+        total = (np.abs(x) ** workload.p).sum(**along)
+        total = np.maximum(total, workload.eps) if alg.endswith("max") else total + workload.eps
+        root = 1 if "power_p" in alg else 1 / workload.p
+        return self.propagate(_Ball(total, self.sum * workload.p * total), lambda v: v**root)
 
-    def finish(self, x: _Ball, given: Mapping[str, Any]) -> _Ball:
-        """Everything that works element by element, on a piece of the result."""
-        plan = self.plan
-        if plan.kind == "eltwise":
-            x = self.activate(x, activation_of(plan.entry.aux))
-        elif plan.kind == "binary":
-            x = self.combine(x, plan.alg, given["src1"], given.get("condition"))
+    def finish(self, x: _Ball, given: Mapping[str, NDArray]) -> _Ball:
+        """Apply the steps that work element by element, to one chunk of the result."""
+        workload = self.workload
+        if workload.kind == "eltwise":
+            x = self.activate(x, activation_of(workload.entry.aux))
+        elif workload.kind == "binary":
+            x = self.combine(x, workload.alg, given["src1"], given.get("condition"))
         if "output_scale" in given:
-            x = self.through(x, lambda v: v * given["output_scale"])
-        for k, op in enumerate(plan.post_ops):
-            y = given.get(f"post{k}")
+            x = self.propagate(x, lambda v: v * given["output_scale"])
+        for k, op in enumerate(workload.post_ops):
             if isinstance(op, Eltwise):
                 x = self.activate(x, op)
             elif isinstance(op, Binary):
-                x = self.combine(x, op.alg, y, given.get(f"post{k}_condition"))
+                x = self.combine(x, op.alg, given[f"post{k}"], given.get(f"post{k}_condition"))
             elif isinstance(op, PReLU):
-                x = self.through(x, lambda v, y=y: np.where(v > 0, v, v * y))  # type: ignore[misc]
+                x = self.propagate(x, functools.partial(_prelu, slope=given[f"post{k}"]))
             elif isinstance(op, Sum):
                 y = op.scale * (given["dst_before"] - op.zero_point)
                 x = self.combine(x, "binary_add", y, None)
         scale, zero_point = given.get("dst_scale", 1), given.get("dst_zero_point", 0)
-        return self.through(x, lambda v: v / scale + zero_point)
+        return self.propagate(x, lambda v: v / scale + zero_point)
 
     def check(self, output: NDArray) -> Verdict:
-        start: _Ball = getattr(self, self.plan.kind)()
+        start: _Ball = getattr(self, self.workload.kind)()
         later = ("post", "dst_", "output_", "condition")
         arrays = {name: self.get(name) for name in self.inputs if name.startswith(later)}
-        if self.plan.kind == "binary":
+        if self.workload.kind == "binary":
             arrays["src1"] = self.real("src1")
         whole = np.broadcast_arrays(output, *start, *arrays.values())
         expected, wrong, lost, error = np.empty(output.shape, output.dtype), 0, 0, 0.0
@@ -211,7 +216,7 @@ class _Reference:
             piece = slice(first, first + _CHUNK)
             got, value, radius, *rest = (each.flat[piece].astype(np.float64) for each in whole)
             value, radius = self.finish(_Ball(value, radius), dict(zip(arrays, rest, strict=True)))
-            low, best, high = (_stored(value + k, self.plan.dst) for k in (-radius, 0, radius))
+            low, best, high = (_stored(value + k, self.workload.dst) for k in (-radius, 0, radius))
             fits = (low <= got) & (got <= high) | np.isnan(best) & np.isnan(got) | np.isinf(radius)
             expected.flat[piece] = best.astype(output.dtype)
             wrong += int(np.count_nonzero(~fits))
@@ -220,7 +225,7 @@ class _Reference:
         return Verdict(expected, wrong, lost, error)
 
 
-def _finite(x: Any) -> Any:
+def _finite(x: NDArray) -> NDArray:
     """The magnitudes, with 0 for what is infinite or NaN."""
     return np.where(np.isfinite(x), np.abs(x), 0)
 
@@ -229,3 +234,7 @@ def _stored(x: NDArray, dst: Operand) -> NDArray:
     if dst.bounds:
         return np.asarray(np.clip(np.rint(np.nan_to_num(x)), *dst.bounds))
     return x.astype(dst.held_as).astype(np.float64)
+
+
+def _prelu(x: NDArray, slope: NDArray) -> NDArray:
+    return np.where(x > 0, x, x * slope)

@@ -39,16 +39,18 @@ class Replay:
     """
 
     def __init__(self, entry: Entry, seed: int, logged_ms: Sequence[float]) -> None:
-        plan = workload_of(entry)
-        self.entry, self.notes, self._logged_ms = entry, plan.notes, logged_ms
-        self.inputs = inputs.make(plan, seed)
+        workload = workload_of(entry)
+        self.entry, self.notes, self._logged_ms = entry, workload.notes, logged_ms
+        self.inputs = inputs.make(workload, seed)
         self._target = selection.current()
-        self.function = primitives.fused_function(plan).on(self._target.name)
-        self.output = self.function(**self.inputs, out=plan.dst.allocate())
-        self.expected, wrong, lost, self.max_error = reference.check(plan, self.inputs, self.output)
+        self.function = primitives.fused_function(workload).on(self._target.name)
+        self.output = self.function(**self.inputs, out=workload.dst.allocate())
+        self.expected, wrong, lost, self.max_error = reference.check(
+            workload, self.inputs, self.output
+        )
         if wrong:
             raise ReplayError(
-                f"our kernel for this {plan.kind} disagrees with NumPy in {wrong:,} of "
+                f"our kernel for this {workload.kind} disagrees with NumPy in {wrong:,} of "
                 f"{self.output.size:,} results, by up to {self.max_error:.3g}",
                 f"report it as a fault of ours, with the line {entry}",
             )

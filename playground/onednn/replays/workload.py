@@ -1,4 +1,4 @@
-"""Works out an entry's tensors and settings, or why it cannot be replayed. It allocates nothing."""
+"""A workload: the tensors and settings that replaying an entry needs. It allocates nothing."""
 
 from __future__ import annotations
 
@@ -24,10 +24,11 @@ _EVERY_AXIS = 4095  # The mask with a bit for each of the 12 dimensions that one
 
 
 class Workload:
-    """`operands` are the inputs, by the names that the fused function and the reference use.
+    """What an entry computes. `kinds.workload_of` makes one, and fills it in.
 
-    `kind` names the function for both. `axes` are those that are reduced, `length` is how many
-    terms each result has, and `notes` say where the replay differs from what was logged.
+    operands: the inputs, by the names that the fused function and the reference use.
+    axes, length: the axes that are reduced, and how many terms each result has.
+    notes: where the replay differs from what was logged.
     """
 
     def __init__(self, entry: Entry) -> None:
@@ -74,11 +75,12 @@ class Workload:
             self.notes.append("the precomputed reductions are not used")
 
     def logged_shapes(self) -> list[Shape]:
-        dims, two = self.entry.dims, self.kind in ("matmul", "inner_product", "binary", "reduction")
+        dims = self.entry.dims
+        counts = {"matmul": [2], "inner_product": [2], "reduction": [2], "binary": [2, 3]}
         shapes = [tuple(size for size in shape if size is not None) for shape in dims]
         if shapes != list(dims):
             self.refuse("its sizes are given at run time", "replay its exec record, which has them")
-        if not 1 + two <= len(shapes) <= 1 + two + (self.kind == "binary"):
+        if len(shapes) not in counts.get(self.kind, [1]):
             self.refuse(f"{quoted(self.entry.shapes)} does not give its tensors' sizes")
         if len(set(map(len, shapes))) > 1:
             self.refuse(f"the tensors of {quoted(self.entry.shapes)} differ in rank")
@@ -90,11 +92,9 @@ class Workload:
 
     def _require_room(self) -> None:
         elements = sum(each.span for each in (self.dst, *self.operands.values()))
-        flops = 2 * self.length * math.prod(self.dst.shape) * ("wei" in self.operands)
-        for count, limit, what in (
-            (elements, MOST_ELEMENTS, "elements"),
-            (flops, MOST_FLOPS, "flops"),
-        ):
+        flops = 2 * self.length * math.prod(self.dst.shape) if "wei" in self.operands else 0
+        amounts = (elements, MOST_ELEMENTS, "elements"), (flops, MOST_FLOPS, "flops")
+        for count, limit, what in amounts:
             if count > limit:
                 self.refuse(
                     f"it is too large: it has {count:.3g} {what}, and the limit is {limit:.3g}",
@@ -112,6 +112,7 @@ class Workload:
     def tensor(
         self, name: str, shape: Shape, given: MemoryDescriptor | None, role: Role = "data"
     ) -> Operand:
+        """An operand laid out as the log describes it, or row-major if its layout is blocked."""
         if given is None:
             self.refuse(f"it has no descriptor for {name}")
         if given.format_kind == "sparse":
@@ -119,7 +120,7 @@ class Workload:
         strides: Shape = ()
         if given.order and len(given.order) == len(shape):
             strides = given.strides or dense_strides(shape, given.order)
-            self._require_apart(name, shape, strides)
+            self._check_strides(name, shape, strides)
             # An axis of size 1 may be given any stride, even one that NumPy cannot hold.
             strides = tuple(
                 s if n > 1 else min(s, 2**31) for s, n in zip(strides, shape, strict=True)
@@ -132,7 +133,7 @@ class Workload:
             self.refuse(f"{name} carries a compensation for int8 weights, so it is not plain")
         return Operand(shape, self.dtype(name, given.dtype), role, strides)
 
-    def _require_apart(self, name: str, shape: Shape, strides: Shape) -> None:
+    def _check_strides(self, name: str, shape: Shape, strides: Shape) -> None:
         if len(strides) != len(shape) or min(strides) < 0:
             self.refuse(f"the strides of {name} do not suit its shape")
         reach = 0
@@ -146,6 +147,7 @@ class Workload:
         self.operands[name] = self.tensor(name, shape, self.entry.descriptor(*args), role)
 
     def masked(self, name: str, shape: Shape, mask: int) -> Shape:
+        """The shape with size 1 on each axis whose bit is not in `mask`."""
         if mask >> len(shape) and mask != _EVERY_AXIS:
             self.refuse(f"the mask {mask} of {name} does not fit {len(shape)} dimensions")
         return tuple(size if mask >> axis & 1 else 1 for axis, size in enumerate(shape))
@@ -215,9 +217,8 @@ class Workload:
                 tag = op.tag if op.tag not in ("", "any") else "abcdefgh"[: len(shape)]
                 given = MemoryDescriptor(name, op.dtype, tag=tag, strides=op.strides)
                 role: Role = "positive" if op.alg == "binary_div" else "data"
-                self.operands[name] = self.tensor(
-                    name, self.masked(name, shape, op.mask), given, role
-                )
+                masked = self.masked(name, shape, op.mask)
+                self.operands[name] = self.tensor(name, masked, given, role)
                 if op.alg == "binary_select":
                     self.operands[f"{name}_condition"] = Operand(shape, "s8", "condition")
             case _:
