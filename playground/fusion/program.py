@@ -1,14 +1,14 @@
-"""A fused function traced for one kind of call: its graphs, its steps, and when they apply."""
+"""A fused function, traced and partitioned for one kind of call, and ready to run."""
 
 from __future__ import annotations
 
-import functools
 import time
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+from playground.display.text import plural
 from playground.fusion import memory
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Graph, Node, Op, Value
@@ -33,32 +33,34 @@ _TRACED = (
 
 
 class FusedProgram:
+    """It serves the calls that have its `Arguments.key`, and for which `bind` and `guards` hold."""
+
     def __init__(self, function: types.FunctionType, arguments: Arguments, options: Options):
-        # Most plans are only ever run, so a stage's text is not made until it is asked for.
+        # Most programs are only ever run, so a stage's text is not made until it is asked for.
         self._stages: list[Callable[[], Stage]] = []
         self._began = time.perf_counter()
         builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
         graph, self.skeleton = trace.record(builder, function, arguments, self._inputs)
-        self._note("graph", trace.record, _TRACED, "", to_mlir.print_graph, graph)
+        self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
-            graph = self._run_passes(builder, graph, options.graph_passes)
+            graph = self._run_passes(builder, graph, options)
 
         facades = [node.payload for node in graph.nodes if isinstance(node.payload, Facade)]
         if facades:
             graph = expansion.expand(builder, graph)
             note = f"expanded {', '.join(dict.fromkeys(op.name for op in facades))}"
-            self._note(
-                "expand-graph", expansion.expand, expansion.ABOUT, note, to_mlir.print_graph, graph
-            )
+            text = partial(to_mlir.print_graph, graph)
+            self._add_stage("expand-graph", expansion.expand, expansion.ABOUT, note, text)
 
         graph = trace.copy_aliased_outputs(builder, graph)
         steps = partition.fuse(graph)
         launches = [step for step in steps if isinstance(step, Group) or step.op == Op.LAUNCH]
-        self.reasons = [why for step in launches if launches[1:] for why in _reasons(step)]
-        ops = _count(sum(not each.weak for node in graph.nodes for each in node.results[:1]), "op")
-        note = ". ".join([f"{ops} became {_count(len(launches), 'kernel')}", *self.reasons])
-        self._note("fuse", partition.fuse, partition.ABOUT, note, to_mlir.print_steps, graph, steps)
+        self.reasons = [why for step in launches if len(launches) > 1 for why in _reasons(step)]
+        ops = sum(not node.result.weak for node in graph.nodes)
+        summary = f"{plural(ops, 'op')} became {plural(len(launches), 'kernel')}"
+        note, text = ". ".join([summary, *self.reasons]), partial(to_mlir.print_steps, graph, steps)
+        self._add_stage("fuse", partition.fuse, partition.ABOUT, note, text)
 
         self.outputs, self._captured = graph.outputs, list(builder.captured.values())
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
@@ -75,18 +77,21 @@ class FusedProgram:
         ]
         self._last_read = {source_of(v): step for step in self._steps for v in step.inputs}
 
-    def _note(
-        self, name: str, maker: Any, about: str, note: str, text: Callable[..., str], *args: Any
+    def _add_stage(
+        self, name: str, run: Callable[..., object], about: str, note: str, text: Callable[[], str]
     ) -> None:
+        """Record the stage that the function `run` has just finished, for the explorer."""
         began, self._began = self._began, time.perf_counter()
-        facts = self._began - began, about, note, pass_manager.source_of(maker.__code__)
-        self._stages.append(lambda: Stage(name, "mlir", text(*args), *facts))
+        facts = self._began - began, about, note, pass_manager.source_of(run.__code__)
+        self._stages.append(lambda: Stage(name, "mlir", text(), *facts))
 
-    def _run_passes(self, builder: Builder, graph: Graph, passes: Sequence[Any]) -> Graph:
-        """They run in the worker, on the graph's text, and the graph is then read back."""
+    def _run_passes(self, builder: Builder, graph: Graph, options: Options) -> Graph:
+        """Run the user's passes in the worker, on the graph's text, and read the graph back."""
         text = to_mlir.print_graph(graph, for_passes=True)
-        made = builds.run_on_text(text, passes, self.sources, graph.name, self.stages())
-        self._stages += [functools.partial(replace, stage) for stage in made]
+        made = builds.run_on_text(
+            text, options.graph_passes, self.sources, graph.name, self.stages()
+        )
+        self._stages += [partial(replace, stage) for stage in made]
         self._began = time.perf_counter()
         return from_mlir.read_graph(builder, graph, made[-1].text)
 
@@ -96,7 +101,7 @@ class FusedProgram:
         return [first, *(make() for make in self._stages)]
 
     def bind(self, leaves: Sequence[Leaf]) -> Bindings | None:
-        """The sizes of a call, if this plan serves it."""
+        """The sizes of a call, if this program's conditions hold for it."""
         bindings = trace.bind_sizes(self._keys, leaves)
         try:
             return bindings if all(holds(bindings) for holds in self._conditions) else None
@@ -128,9 +133,5 @@ def _reasons(step: Group | Node) -> list[str]:
     return [f"{step.title} is not fused with anything: it launches a kernel of its own"]
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _name(graph: Graph, group: Group, launches: Sequence[Group | Node]) -> str:
-    return f"{graph.name}.{launches.index(group) + 1}" if launches[1:] else graph.name
+    return f"{graph.name}.{launches.index(group) + 1}" if len(launches) > 1 else graph.name
