@@ -102,17 +102,18 @@ def _doctor() -> int:
     system = f"{platform.system()} {platform.machine()}"
     print(f"Kernel Playground {pg.__version__}, Python {platform.python_version()}, {system}")
     healthy = True
-    for target in ("cpu", "sim", "ptx", "cuda"):
-        if target == "cuda" and (absent := device.problem()):
+    for name in ("cpu", "sim", "ptx", "cuda"):
+        target = selection.parse(name)
+        if target.on_gpu and (absent := device.problem()):
             verdict = f"unavailable: it needs a GPU, but {absent}. Compiling to PTX needs none."
-        elif problem := _trial(target):
+        elif problem := _trial(name):
             healthy, verdict = False, f"BROKEN: {problem}"
-        elif target == "cuda":
+        elif target.on_gpu:
             gpu = device.current()
             verdict = f"works: {gpu.name}, {gpu.chip.name}, CUDA {gpu.cuda_version}"
         else:
             verdict = "works"
-        print(f"{target:8}{verdict}")
+        print(f"{name:8}{verdict}")
     if missing := assembler.problem():
         print(f"{'sass':8}unavailable: {missing}. On Linux, install the `sass` extra.")
     else:

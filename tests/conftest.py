@@ -7,6 +7,7 @@ import pytest
 
 import playground as pg
 from playground.backends.nvidia import assembler
+from playground.backends.nvidia.driver import device
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
@@ -16,7 +17,7 @@ from tests.kit import CHIPS, CUDA, PTX_TARGETS
 
 def pytest_collection_modifyitems(items):
     gc.freeze()  # Some tests collect garbage often, and need not look through the tests themselves.
-    if problem := selection.gpu_problem():
+    if problem := device.problem():
         for item in items:
             marker = item.get_closest_marker("gpu")
             if marker and not (marker.kwargs.get("or_simulated") and find_spec("cuda")):
@@ -26,7 +27,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def simulated_gpu(request, monkeypatch):
     """Stands in for the GPU in a `gpu` test that has not been skipped. True if it does."""
-    if not (request.node.get_closest_marker("gpu") and selection.gpu_problem()):
+    if not (request.node.get_closest_marker("gpu") and device.problem()):
         yield False
         return
     from tests.backends.nvidia.simulated_gpu import the_gpu

@@ -1,7 +1,8 @@
 import re
 
 from playground import cli
-from playground.runtime import selection, specialization
+from playground.backends.nvidia.driver import device
+from playground.runtime import specialization
 
 
 def test_notebooks_are_copied_but_edits_are_never_overwritten(tmp_path):
@@ -22,7 +23,7 @@ def test_lab_explains_a_folder_that_cannot_be_made(tmp_path, capsys):
 def test_doctor_runs_each_target_and_says_why_one_is_absent(capsys):
     status, report = cli.main(["doctor"]), capsys.readouterr().out
     assert re.search(r"^cpu +works\nsim +works\nptx +works\ncuda", report, re.MULTILINE), report
-    assert (selection.gpu_problem() or "CUDA") in report
+    assert (device.problem() or "CUDA") in report
     assert status == 0
 
 

@@ -11,12 +11,12 @@ import hypothesis
 import numpy as np
 
 import playground as pg
-from playground.runtime import selection
+from playground.backends.nvidia.driver import device
 from tests.fuzz_programs import INTEGERS, programs
 from tests.kit import PTX_TARGETS
 
 ROWS = 37
-TARGETS = ["cpu", "sim", *["cuda"] * (selection.gpu_problem() is None)]
+TARGETS = ["cpu", "sim", *["cuda"] * (device.problem() is None)]
 
 
 @hypothesis.seed(int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0)))

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from playground.backends.nvidia.driver import device
-from playground.bench import counting, hardware, outcomes, snapshots
+from playground.backends.base import Target, Timer
+from playground.bench import counting, outcomes, snapshots, versions
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
 from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError
 from playground.language.generics import Const
+from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.pending import synchronize
 from playground.runtime.ptx_kernel import PtxLaunch
@@ -30,17 +31,16 @@ _NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not 
 
 def require_timeable(subject: Any) -> None:
     if isinstance(subject, Kernel):
-        name, shape = subject.__name__, "blocks" if subject._is_tile else "blocks, threads"
         raise LaunchError(
-            f"{name} is a kernel, so it needs a grid to be timed",
-            f"write pg.bench({name}[{shape}], {', '.join(subject._names)})",
+            f"{subject.__name__} is a kernel, so it needs a grid to be timed",
+            f"write pg.bench({subject.launch_example}, {', '.join(subject.definition.names)})",
         )
     if not callable(subject):
         raise LaunchError(
             f"bench times a launch or a callable, not a value of type {type(subject).__name__}",
             "pass it uncalled, with its arguments after it: pg.bench(k[blocks, threads], x, y)",
         )
-    if isinstance(subject, PtxLaunch) and subject.kernel._current_target().backend != "cuda":
+    if isinstance(subject, PtxLaunch) and not subject.kernel.current_target().on_gpu:
         raise LaunchError(_NOT_TIMED, "count its work with pg.profile(launch, *args)")
     if isinstance(subject, Launch):
         require_real_target(subject.kernel)
@@ -52,7 +52,7 @@ def require_timeable(subject: Any) -> None:
 
 
 def require_real_target(kernel: Kernel) -> None:
-    target = kernel._current_target()
+    target = kernel.current_target()
     if target.is_simulated:
         raise LaunchError(
             _NOT_TIMED,
@@ -68,7 +68,7 @@ def name_of(subject: Any) -> str:
 
 def parameters_of(subject: Any) -> Mapping[str, inspect.Parameter]:
     if isinstance(subject, Launch):
-        return subject.kernel._signature.parameters
+        return subject.kernel.definition.signature.parameters
     try:
         return inspect.signature(subject).parameters
     except (TypeError, ValueError):  # Many functions in C do not say.
@@ -85,7 +85,7 @@ def _accepts(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
 
 def with_checks(launch: Launch, checked: bool) -> Launch:
     kernel = launch.kernel
-    same = kernel._options.checked == checked
+    same = kernel.settings.checked == checked
     return Launch(kernel if same else kernel.options(checked=checked), launch.grid, launch.block)
 
 
@@ -110,18 +110,18 @@ class Candidate:
         self.spent = 0.0
         self.error = ""
         self.notes: list[str] = []
-        self.backend = "cpu"
+        self.target = selection.parse("cpu")  # What it is timed on.
         self.launches: list[counting.Launched] = []
         self.saved: list[SavedArray] = []
         self.written: list[SavedArray] = []
         self.pure_outputs: list[SavedArray] = []
-        self.by_events = False
+        self.timer: Timer | None = None  # The device's clock, or None for the host's.
 
     def with_same_arguments(self, name: str, function: Any, role: str = "") -> Candidate:
         """A copy for a baseline, without the `Const` arguments that it does not accept."""
         args, kwargs = self.args, self.kwargs
         if isinstance(self.subject, Launch) and not _accepts(function, args, kwargs):
-            declared = self.subject.kernel._annotations
+            declared = self.subject.kernel.definition.annotations
             fixed = [k for k, each in enumerate(declared.values()) if isinstance(each, Const)]
             fewer = (
                 tuple(each for k, each in enumerate(args) if k not in fixed),
@@ -129,6 +129,9 @@ class Candidate:
             )
             args, kwargs = fewer if _accepts(function, *fewer) else (args, kwargs)
         return Candidate(name, function, args, kwargs, role=role)
+
+    def time_on(self, target: Target) -> None:
+        self.target, self.timer = target, target.timer
 
     def prepare(self, snapshot: Snapshot) -> None:
         """Save its arrays, and compile it if it is a launch."""
@@ -142,13 +145,12 @@ class Candidate:
             self.saved = list(dict.fromkeys(self.saved + captured))
             return
         launch = with_checks(self.subject, checked=True)
-        self.backend = launch.kernel._current_target().backend
-        self.by_events = self.backend == "cuda"
+        self.time_on(launch.kernel.current_target())
         try:
             with counting.watching(count=False) as self.launches:
-                _, job = launch._prepare(self.args, self.kwargs)
+                job = launch.prepare(self.args, self.kwargs).job
         except Error as error:
-            launch.kernel._blame(error)
+            launch.kernel.definition.blame(error)
             raise
         trace = self.launches[0].trace
         self.written = self._behind([job.arguments[slot] for slot in trace.written])
@@ -187,13 +189,12 @@ class Candidate:
     def _choose_clock(self, returned: Any) -> None:
         result = snapshots.as_array(returned)
         on_gpu = any(each.on_gpu for each in self.saved) or bool(result and result.on_gpu)
-        backends = {each.backend for each in self.launches}
-        self.backend = "cuda" if on_gpu or "cuda" in backends else "cpu"
-        self.by_events = self.backend == "cuda"
+        on_gpu = on_gpu or any(each.target.on_gpu for each in self.launches)
+        self.time_on(selection.parse("cuda" if on_gpu else "cpu"))
         if any(each.copies for each in self.launches):
-            self.by_events = False
+            self.timer = None
             self.notes.append(f"The time of {self.name} includes copies to and from the GPU.")
-        if backends & {"sim", "ptx"}:
+        if any(each.target.is_simulated for each in self.launches):
             self.notes.append(f"{self.name} runs the simulator, whose speed is no kernel's.")
 
     @functools.cached_property
@@ -203,20 +204,17 @@ class Candidate:
         return functools.partial(call, *self.args, **self.kwargs)
 
     def time_once(self) -> float:
-        snapshots.move(self.saved, self.backend)
+        snapshots.move(self.saved, self.target)
         call = self._call
-        if not self.by_events:
+        if self.timer is None:
             began = clock()
             call()
             seconds = clock() - began
         elif isinstance(self.subject, Launch):
-            executable: Any
-            executable, job = with_checks(self.subject, self.checked)._prepare(
-                self.args, self.kwargs
-            )
-            seconds = executable.time(job, 1)[0]
+            prepared = with_checks(self.subject, self.checked).prepare(self.args, self.kwargs)
+            seconds = self.timer.time_launch(prepared.executable, prepared.job)
         else:
-            seconds = device.time_callable(call, 1)[0]
+            seconds = self.timer.time_call(call)
         synchronize()
         # A call can be shorter than a tick of the clock, and ratios need more than zero.
         return max(float(seconds), 1e-9)
@@ -226,8 +224,8 @@ class Candidate:
             self.name,
             () if self.error else tuple(self.samples),
             parameters=dict(self.parameters),
-            hardware=hardware.name_of(self.backend),
-            versions=hardware.versions(self.backend),
+            hardware=self.target.hardware_name(),
+            versions=versions.describe(self.target),
             error=self.error,
             notes=tuple(self.notes),
             role=self.role,

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from playground import ops
+from playground.backends.base import Target
 from playground.backends.cpu import cores
-from playground.bench import hardware, result_cache
+from playground.bench import result_cache
 from playground.bench.candidates import Candidate
 from playground.bench.results import Timing, Work
 from playground.language import dtypes
@@ -106,11 +107,11 @@ def unit_for(arithmetic: str, on_gpu: bool) -> str:
     return "f64" if arithmetic.startswith("f64") else "f32"
 
 
-def _measure(name: str, backend: str, seconds: float) -> Timing:
-    with selection.use(backend):
-        call, args, work = _probe(name, backend == "cuda")
+def _measure(name: str, target: Target, seconds: float) -> Timing:
+    with selection.use(target.name):
+        call, args, work = _probe(name, target.on_gpu)
         probe = Candidate(name, call, args, role="ceiling")
-        probe.backend, probe.by_events = backend, backend == "cuda"
+        probe.time_on(target)
         probe.time_once()
         # The system can take a while to move a thread that has just woken to a core of its own.
         for _ in range(_TRIES):
@@ -119,7 +120,7 @@ def _measure(name: str, backend: str, seconds: float) -> Timing:
                 samples.append(probe.time_once())
             probe.samples += samples
             cores_had = (time.process_time() - began) / sum(samples)
-            if backend != "cpu" or name == "launch" or cores_had >= _QUIET * cores.COUNT:
+            if target.on_gpu or name == "launch" or cores_had >= _QUIET * cores.COUNT:
                 break
         else:
             probe.notes.append("Other programs had the cores too, so the ceilings may be too low.")
@@ -127,16 +128,16 @@ def _measure(name: str, backend: str, seconds: float) -> Timing:
     return replace(probe.timing(work), samples=tuple(sorted(probe.samples)[:3]))
 
 
-def ceilings(names: Iterable[str], backend: str, seconds: float, again: bool) -> list[Timing]:
+def ceilings(names: Iterable[str], target: Target, seconds: float, again: bool) -> list[Timing]:
     """Those with these names. Each is remembered, and is tried again only if it was disturbed."""
     found = []
     for name in names:
-        key = [hardware.name_of(backend), name, _REVISION]
+        key = [target.hardware_name(), name, _REVISION]
         known = (
             [] if again else [each for each in result_cache.load("ceiling", key) if each.samples]
         )
         if not known or known[0].notes:
-            new = _measure(name, backend, seconds)
+            new = _measure(name, target, seconds)
             best = min([*known, new], key=lambda each: each.median)
             result_cache.store("ceiling", key, known := [replace(best, notes=new.notes)])
         found += known

@@ -30,20 +30,20 @@ class LaunchTemplate:
     block: Any
 
     def _option_names(self) -> list[str]:
-        names = (each.name for each in fields(self.kernel._options))
+        names = (each.name for each in fields(self.kernel.settings))
         return [name for name in names if name not in ("checked", "target")]
 
     def validate(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Refuse what would make every candidate fail."""
-        kernel, known = self.kernel, [*self.kernel._names, *self._option_names()]
-        if kernel._is_tile and self.block is not None:
+        kernel, known = self.kernel, [*self.kernel.definition.names, *self._option_names()]
+        if kernel.definition.is_tile and self.block is not None:
             raise LaunchError(
                 f"{kernel.__name__} is a tile kernel, so has no block", "leave it out"
             )
-        for what in ("grid",) if kernel._is_tile else ("grid", "block"):
+        for what in ("grid",) if kernel.definition.is_tile else ("grid", "block"):
             given = getattr(self, what)
             if callable(given):
-                spaces.require_names(given, dict.fromkeys([*kernel._names, *point]), what)
+                spaces.require_names(given, dict.fromkeys([*kernel.definition.names, *point]), what)
                 known += spaces.taken_by(given, point)
             elif given is None and what not in point:
                 raise LaunchError(
@@ -61,17 +61,20 @@ class LaunchTemplate:
 
     def _arguments(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Point:
         try:
-            bound = self.kernel._signature.bind(*args, **kwargs, **self.keywords(point))
+            bound = self.kernel.definition.signature.bind(*args, **kwargs, **self.keywords(point))
         except TypeError as error:
+            names = ", ".join(self.kernel.definition.names)
             raise LaunchError(
                 f"the arguments do not suit {self.kernel.__name__}: {error}",
-                f"give each of {', '.join(self.kernel._names)} either as an argument or in space",
+                f"give each of {names} either as an argument or in space",
             ) from None
         bound.apply_defaults()
         return dict(bound.arguments)
 
     def keywords(self, point: Point) -> Point:
-        return {name: value for name, value in point.items() if name in self.kernel._names}
+        return {
+            name: value for name, value in point.items() if name in self.kernel.definition.names
+        }
 
     def launch(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
         values = self._arguments(point, args, kwargs) | point
@@ -84,12 +87,14 @@ class LaunchTemplate:
 
         options = {k: point[k] for k in self._option_names() if k in point}
         kernel = self.kernel.options(**options) if options else self.kernel
-        return kernel[settled("grid") if kernel._is_tile else (settled("grid"), settled("block"))]
+        return kernel[
+            settled("grid") if kernel.definition.is_tile else (settled("grid"), settled("block"))
+        ]
 
     def candidate(self, point: Point, args: tuple[Any, ...], kwargs: Point) -> Candidate:
         labels, keywords = spaces.labels_of(point), kwargs | self.keywords(point)
         candidate = Candidate(self.kernel.__name__, None, args, keywords, labels, "candidate")
-        candidate.backend = self.kernel._current_target().backend
+        candidate.time_on(self.kernel.current_target())
         try:
             candidate.subject = self.launch(point, args, kwargs)
         except Exception as error:
@@ -108,9 +113,9 @@ def compile_all(candidates: Sequence[Candidate]) -> None:
             for each in candidates:
                 with contextlib.suppress(Exception):
                     launch = with_checks(each.subject, checked)
-                    target = launch.kernel._current_target()
-                    types, _ = launch.kernel._bind(each.args, each.kwargs, target.backend)
-                    pool.submit(launch.kernel._specialize(types).build, target, launch.block)
+                    target = launch.kernel.current_target()
+                    arguments = launch.kernel.bind(each.args, each.kwargs, target)
+                    pool.submit(launch.kernel.specialize(arguments).build, target, launch.block)
         pool.shutdown()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -123,12 +128,12 @@ def identity_of(candidates: Sequence[Candidate]) -> str:
         facts: list[Any] = [each.parameters]
         with contextlib.suppress(Exception):
             kernel = each.subject.kernel
-            types, values = kernel._bind(each.args, each.kwargs, "compile")
+            arguments = kernel.bind(each.args, each.kwargs)
             facts += [each.subject.grid, each.subject.block]
-            facts += [(v.shape, v.strides) for v in values if isinstance(v, Array)]
-            facts += [value for value in values if isinstance(value, int)]
-            options = vars(kernel._options)
+            facts += [(v.shape, v.strides) for v in arguments.values if isinstance(v, Array)]
+            facts += [value for value in arguments.values if isinstance(value, int)]
+            options = vars(kernel.settings)
             facts += [spaces.labels_of({k: v for k, v in options.items() if k != "target"})]
-            facts.append(kernel._specialize(types).trace.text)
+            facts.append(kernel.specialize(arguments).trace.text)
         digest.update(repr(facts).encode())
     return digest.hexdigest()

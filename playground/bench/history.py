@@ -40,7 +40,9 @@ def record(candidate: Candidate, timing: Timing) -> None:
     arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in candidate.saved)
     how = "; ".join(dict.fromkeys(map(_launch_text, launches)))
     if isinstance(candidate.subject, Launch):
-        bound = candidate.subject.kernel._signature.bind(*candidate.args, **candidate.kwargs)
+        bound = candidate.subject.kernel.definition.signature.bind(
+            *candidate.args, **candidate.kwargs
+        )
         given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
         if given:
             how += f" with {as_keywords(given)}"
@@ -68,13 +70,13 @@ def _launch_text(launched: Launched) -> str:
         return str(sizes if sizes[2] > 1 else sizes[:2] if sizes[1] > 1 else sizes[0])
 
     changed = {
-        name: plain(getattr(kernel._options, name))
-        for name in (each.name for each in fields(kernel._options))
+        name: plain(getattr(kernel.settings, name))
+        for name in (each.name for each in fields(kernel.settings))
         if name not in ("checked", "target")
-        and getattr(kernel._options, name) != getattr(kernel._default_options, name)
+        and getattr(kernel.settings, name) != getattr(kernel.default_settings, name)
     }
     options = f".options({textwrap.shorten(as_keywords(changed), 60)})" if changed else ""
-    shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel._is_tile)
+    shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel.definition.is_tile)
     return f"{kernel.__name__}{options}[{shape}]"
 
 

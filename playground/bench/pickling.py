@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import copy
 import io
 import linecache
 import marshal
@@ -46,11 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(value) in _SINGLETONS:
             return _singleton, _SINGLETONS[id(value)]
         if isinstance(value, Kernel):
-            blank = copy.copy(value)  # The same kernel with nothing compiled and nobody listening.
-            blank._configure(value._options)
-            state: Any = {k: [] if type(v) is list else v for k, v in vars(blank).items()}
-            state["_target"] = None
-            return object.__new__, (type(value),), state, None, None, _revive
+            return object.__new__, (type(value),), vars(value.blank_copy())
         if isinstance(value, DeviceArray):
             return to_device, (value.numpy(),)
         if isinstance(value, types.CodeType):  # cloudpickle would drop the name of its file.
@@ -74,11 +69,6 @@ def _named_in_annotations(function: types.FunctionType) -> dict[str, Any]:
 
 def _singleton(module: str, name: str) -> Any:
     return getattr(sys.modules[module], name)
-
-
-def _revive(kernel: Kernel, state: dict[str, Any]) -> None:
-    vars(kernel).update(state)
-    kernel._configure(kernel._options)
 
 
 def pack(value: Any) -> bytes:

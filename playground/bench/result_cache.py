@@ -8,8 +8,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,10 +31,6 @@ def load(kind: str, key: Any) -> list[Timing]:
 
 
 def store(kind: str, key: Any, timings: Sequence[Timing]) -> None:
-    path = _path(kind, key)
+    text = formats.to_json(kind, map(formats.record_of, timings))
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        handle, draft = tempfile.mkstemp(".tmp", dir=path.parent)
-        with os.fdopen(handle, "w", encoding="utf-8") as file:
-            file.write(formats.to_json(kind, map(formats.record_of, timings)))
-        os.replace(draft, path)  # Atomic: another process sees all of it or none.
+        disk_cache.write_atomically(_path(kind, key), text.encode())

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from playground.backends.nvidia.driver import device
-from playground.bench import hardware
 from playground.bench.bench import bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.report import Table
@@ -16,6 +14,7 @@ from playground.bench.runner import Settings
 from playground.bench.tuning import Tuning
 from playground.display.text import byte_rate, duration, figures, flop_rate
 from playground.errors import Error, LaunchError
+from playground.runtime import selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,18 +40,18 @@ def roofline(
         if results and callable(results[0]) and not isinstance(results[0], Tuning):
             results = (bench(*results),)
         points = _placeable([point for each in results for point in _points_in(each)], traffic)
-        on_gpu = not device.problem() and points[0].hardware == hardware.name_of("cuda")
-        if not on_gpu and points[0].hardware != hardware.name_of("cpu"):
+        here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
+        target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
+        if target is None:
             raise LaunchError(
                 f"these times are from the {points[0].hardware}, which is not in this machine",
                 "call pg.roofline where they were measured, and save its result",
             )
         from playground.bench import ceilings
 
-        units = (ceilings.unit_for(each.work.arithmetic, on_gpu) for each in points)
+        units = (ceilings.unit_for(each.work.arithmetic, target.on_gpu) for each in points)
         names = [*dict.fromkeys(units), "memory", "cache", "launch"]
-        backend = "cuda" if on_gpu else "cpu"
-        limits = ceilings.ceilings(names, backend, Settings(seconds).seconds, remeasure)
+        limits = ceilings.ceilings(names, target, Settings(seconds).seconds, remeasure)
         return Roofline(tuple(points), ceilings={each.name: each for each in limits})
     except Error as error:
         error.drop_frames()

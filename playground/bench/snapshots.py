@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from playground.backends.abi import Array, address_of
+from playground.backends.base import Target
 from playground.frontend.declarations import Mismatch
 from playground.runtime import arrays
 from playground.runtime.device_array import DeviceArray
@@ -21,7 +22,7 @@ def as_array(value: object) -> Array | None:
     if isinstance(value, type | types.ModuleType | np.generic | np.ndarray):
         return None
     with contextlib.suppress(Mismatch):  # The launch reports this, with the argument's name.
-        return arrays.from_object(value, "compile")
+        return arrays.from_object(value)
     return None
 
 
@@ -94,11 +95,11 @@ class Snapshot:
             raise
 
 
-def move(saved: Iterable[SavedArray], backend: str) -> None:
+def move(saved: Iterable[SavedArray], target: Target) -> None:
     """Moves device arrays to where the next call wants them, so that the copy is not timed."""
     for each in saved:
         if isinstance(each.value, DeviceArray):
-            each.value.argument(backend)
+            each.value.argument(target.on_gpu)
 
 
 def _members(value: object) -> Iterable[tuple[str, object]]:

@@ -73,7 +73,7 @@ def _run_on(
     from playground.bench import pickling
 
     # A target that the user chose holds there too. Otherwise each worker uses the best it has.
-    chosen = selection._chosen.name if selection._chosen else os.environ.get("PLAYGROUND_TARGET")
+    chosen = selection.chosen_name()
     pending: dict[futures.Future[list[_Found]], int] = {}
 
     def collect(timeout: float) -> None:

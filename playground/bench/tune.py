@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
-from playground.bench import configurations, hardware, result_cache, spaces, tasks
+from playground.bench import configurations, result_cache, spaces, tasks
 from playground.bench.candidates import Candidate, require_real_target
 from playground.bench.configurations import LaunchTemplate
 from playground.bench.majority_vote import Finding, MajorityVote
@@ -188,7 +188,7 @@ def _key(whole: _Batch, device: str) -> list[object]:
 
 def _recall(whole: _Batch) -> Tuning | None:
     """The stored result of this same search, if there is one and its winner is still right."""
-    device = hardware.name_of(whole.template.kernel._current_target().backend)
+    device = whole.template.kernel.current_target().hardware_name()
     timings = result_cache.load("tuning", _key(whole, device))
     known = Tuning(tuple(timings), False, True, whole.template, whole.points)
     if len(timings) != len(whole.points) or not known.winners:

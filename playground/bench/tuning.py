@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from playground.bench import hardware
 from playground.bench.configurations import LaunchTemplate
 from playground.bench.report import Table
 from playground.bench.results import Timing, as_keywords
@@ -45,9 +44,9 @@ class Tuning(Table):
         winner = next(iter(winners.values()))
         if len(winners) > 1:
             target = (
-                self._template.kernel._current_target() if self._template else selection.current()
+                self._template.kernel.current_target() if self._template else selection.current()
             )
-            if (here := hardware.name_of(target.backend)) not in winners:
+            if (here := target.hardware_name()) not in winners:
                 raise LaunchError(
                     f"each of {len(winners)} devices has its own winner, and none is the {here}",
                     "choose from the result's `winners`",

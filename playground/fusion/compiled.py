@@ -7,15 +7,24 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from playground.backends.base import Target
 from playground.fusion.options import KERNEL_STAGE
 from playground.fusion.program import FusedProgram
 from playground.ir.pass_manager import Stage
-from playground.runtime import selection
+from playground.runtime import observers, selection
 from playground.runtime.compiled import Compiled
-from playground.runtime.kernel import Launch, rehearsal
 from playground.runtime.recordings import explorer_bundle
-from playground.runtime.selection import Target
 from playground.sources import Sources
+
+
+class _DryRun(observers.Observer):
+    is_dry_run = True
+
+    def __init__(self, instead: Callable[[observers.Call], None]) -> None:
+        self._instead = instead
+
+    def skipped(self, call: observers.Call) -> None:
+        self._instead(call)
 
 
 class CompiledGraph:
@@ -27,25 +36,21 @@ class CompiledGraph:
     If there is one kernel, its `resources`, `threads` and `occupancy` are here too.
     """
 
-    def __init__(self, name: str, rehearse: Callable[[], FusedProgram], target: Target) -> None:
-        self.name, self._rehearse, self._target = name, rehearse, target
-        self.target = target.chip_name() if target.backend == "cuda" else target.name
+    def __init__(self, name: str, dry_run: Callable[[], FusedProgram], target: Target) -> None:
+        self.name, self._dry_run, self._target = name, dry_run, target
+        self.target = target.title
         self.kernels: list[Compiled] = []
         self._others: dict[str, CompiledGraph] = {}
         # The call is made as usual, but each launch is only compiled. So this also finds the
         # kernels of an op that launches its own.
-        token = rehearsal.set(self._compile)
-        try:
-            with selection.assume(_runnable(target)):
-                self._plan = rehearse()
-        finally:
-            rehearsal.reset(token)
+        with observers.observing(_DryRun(self._compile)), selection.assume(_runnable(target)):
+            self._plan = dry_run()
         self.reasons = list(self._plan.reasons)
 
-    def _compile(self, launch: Launch, args: Any, kwargs: Any) -> None:
-        kernel = launch.kernel
-        types, _ = kernel._bind(args, kwargs, "compile")
-        part = _Part(kernel._specialize(types), self._target, launch.block, kernel)
+    def _compile(self, call: observers.Call) -> None:
+        kernel = call.launch.kernel
+        specialization = kernel.specialize(kernel.bind(call.args, call.kwargs))
+        part = _Part(specialization, self._target, call.launch.block, kernel)
         part.whole = self
         self.kernels.append(part)
 
@@ -77,7 +82,7 @@ class CompiledGraph:
     def for_target(self, target: str) -> CompiledGraph:
         """The same function and arguments, compiled for another target, with that one's tiles."""
         if target not in self._others:
-            self._others[target] = CompiledGraph(self.name, self._rehearse, selection.parse(target))
+            self._others[target] = CompiledGraph(self.name, self._dry_run, selection.parse(target))
         return self._others[target]
 
     @property
@@ -118,6 +123,6 @@ class _Part(Compiled):
 
 def _runnable(target: Target) -> Target:
     """Tiles are chosen for a chip that is not here as they are for its simulation."""
-    if target.backend == "cuda" and (target.chip or selection.gpu_problem()):
-        return selection.parse(f"sim:{target.chip_name()}")
+    if target.on_gpu and (target.named_chip or target.problem()):
+        return selection.parse(f"sim:{target.title}")
     return target

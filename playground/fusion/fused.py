@@ -15,7 +15,6 @@ from playground import dtypes
 from playground.errors import CompileError, Error
 from playground.frontend import declarations, source
 from playground.frontend.declarations import Mismatch
-from playground.frontend.tracer import span_of
 from playground.fusion import memory
 from playground.fusion.compiled import CompiledGraph
 from playground.fusion.graph.builder import active_builder
@@ -27,8 +26,7 @@ from playground.language import dims
 from playground.language.generics import TensorAnnotation
 from playground.ops import _host
 from playground.runtime import binding, selection
-from playground.runtime.kernel import _defining_locals
-from playground.sources import Sources
+from playground.runtime.definition import defining_locals, quote_definition
 
 _MOST_KINDS, _MOST_PLANS = 256, 32
 # The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
@@ -51,7 +49,7 @@ class Fused:
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         with self._blamed():
-            self._annotations = declarations.read(function, _defining_locals(function))
+            self._annotations = declarations.read(function, defining_locals(function))
             self._options = Options(options)
         self._plans: dict[Hashable, list[FusedProgram]] = {}
 
@@ -216,14 +214,7 @@ class Fused:
         if error.quotes:
             return
         with contextlib.suppress(CompileError):  # It may have no source.
-            found, sources = source.source_of(self.__wrapped__), Sources()
-            wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
-            args = found.node.args
-            parameters = (*args.posonlyargs, *args.args, *args.kwonlyargs)
-            place = next((each for each in parameters if each.arg == wanted), found.node)
-            error.quotes = tuple(
-                sources.quote([span_of(sources, sources.label(found.text), place)])
-            )
+            quote_definition(error, source.source_of(self.__wrapped__))
 
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}({', '.join(self._names)})>"

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from playground.backends.base import Target
 from playground.fusion import memory
 from playground.fusion.codegen import kernels, tiling
 from playground.fusion.codegen.coalescing import LoopNest, coalesce
@@ -21,8 +22,8 @@ from playground.fusion.graph.sizes import Bindings, value_of
 from playground.fusion.options import Options
 from playground.fusion.passes.groups import Group, Read
 from playground.language.arithmetic import cdiv
-from playground.ops import _tiling
 from playground.runtime import selection
+from playground.runtime.definition import Arguments
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.tile_kernel import TileKernel
 from playground.runtime.views import View
@@ -81,13 +82,13 @@ class HostOp:
 
 
 class _FusedKernel(TileKernel):
-    def _bind(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> tuple[Any, list[Any]]:
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
+    ) -> Arguments:
         """The code relies on no more alignment than its spec allows."""
-        bound: Any
-        bound, values = super()._bind(args, kwargs, backend)
+        types, values, rows = super().bind(args, kwargs, target)
         allowed = itertools.chain(args[-1].alignments, itertools.repeat(0))
-        bound.rows = tuple(map(operator.and_, bound.rows, allowed))
-        return bound, values
+        return Arguments(types, values, tuple(map(operator.and_, rows or (), allowed)))
 
 
 class KernelLauncher:
@@ -141,7 +142,7 @@ class KernelLauncher:
         alignments = tiling.alignments(group, pattern, nest.of(arrays))
         tile, options = tiling.choose(group, pattern, known, any(alignments))
         persistent = tiling.is_persistent(group, pattern, tile, any(alignments))
-        on_gpu = selection.current().backend != "cpu"
+        on_gpu = selection.current().chip is not None
         choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), persistent
         if choices not in self._specs:
             self._specs[choices] = KernelSpec(
@@ -150,7 +151,7 @@ class KernelLauncher:
         extents = (1,) * (len(sizes) - len(tile)) + tile
         counts = zip(map(cdiv, sizes, extents), pattern.looped, strict=True)
         blocks = math.prod(count for count, looped in counts if not looped)
-        blocks = min(blocks, _tiling.processors()) if persistent else blocks
+        blocks = min(blocks, selection.current().tile_sizes().processors) if persistent else blocks
         kernel = self._kernel.options(**options | self._options)
         return kernel[blocks], nest, self._specs[choices]
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from playground.backends import strides
 from playground.backends.abi import Array
+from playground.backends.base import Target
 from playground.dtypes import DType
 from playground.ops import _host
-from playground.runtime import arrays, foreign, selection
+from playground.runtime import arrays, foreign, observers, selection
 from playground.runtime.device_array import DeviceArray
-from playground.runtime.kernel import rehearsal
 from playground.runtime.views import View
 
 
@@ -25,22 +25,22 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def adopt(value: Any, backend: str) -> Array:
+def adopt(value: Any, target: Target | None = None) -> Array:
     is_numpy = isinstance(value, np.ndarray)
-    array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, backend)
+    array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, target)
     assert array is not None
     return array
 
 
 def view(value: Any) -> View:
-    if rehearsal.get():
+    if observers.is_dry_run():
         return stand_in(value)
-    return View(adopt(value, selection.current().backend))
+    return View(adopt(value, selection.current()))
 
 
 def stand_in(value: Any) -> View:
     """An array with the same strides and alignment. Untouched pages cost nothing."""
-    array = adopt(value, "compile")
+    array = adopt(value)
     span = strides.span(array)
     room = np.empty(len(span) + 16, np.uint8)
     start = room.ctypes.data + (span.start - room.ctypes.data) % 16
@@ -52,7 +52,7 @@ def stand_in(value: Any) -> View:
 
 def temporary(shape: Sequence[int], dtype: DType) -> View:
     """On a GPU it never visits the host, even if the call's arrays live there."""
-    if selection.current().backend == "cuda" and not rehearsal.get():
+    if selection.current().on_gpu and not observers.is_dry_run():
         return view(DeviceArray(tuple(shape), dtype))
     return view(np.empty(shape, dtype.numpy))
 

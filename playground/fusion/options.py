@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from playground.errors import CompileError
-from playground.runtime import packing, selection
+from playground.runtime import pass_options, selection
 from playground.runtime.tile_kernel import TileOptions
 
 # What the listing of a fused function calls the stage that a kernel's own listing calls "trace".
@@ -18,7 +18,7 @@ class Options:
     def __init__(self, given: Mapping[str, Any]) -> None:
         for name in given.keys() - _NAMES:
             raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(_NAMES)}")
-        passes = packing.pack_passes(given.get("passes", ()))
+        passes = pass_options.pack_passes(given.get("passes", ()))
         self.given = {**given, "passes": passes}
         self.for_kernels = dict(self.given)
         self.fit_tiles = self.for_kernels.pop("fit_tiles", False)

@@ -21,9 +21,10 @@ from playground.notebook.flags import Flags
 from playground.notebook.pipelines import compile_declared
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel
+from playground.runtime.observers import Observer, Prepared
 
 
-class _Output:
+class _Output(Observer):
     """The place under the cell that belongs to one kernel."""
 
     def __init__(self, flags: Flags) -> None:
@@ -43,6 +44,12 @@ class _Output:
     def say(self, name: str, text: str) -> None:
         html = render("notebook/templates/placeholder.html", name=name, text=text)
         self._show(({"text/plain": f"{name} {text}", "text/html": html}, {}))
+
+    def prepared(self, launch: Prepared) -> None:
+        """The first launch opens the explorer."""
+        kernel = launch.call.launch.kernel
+        kernel.observers.remove(self)
+        self.explore(kernel.last_compiled())
 
     def explore(self, compiled: Compiled) -> None:
         self.has_explorer = True
@@ -65,7 +72,7 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> object:
         ):
             kernels[node.name] = kernel, (output := _Output(flags))
             if not flags.quiet:  # Listen from now on: the cell itself may launch it.
-                kernel._observers.append(output.explore)
+                kernel.observers.append(output)
     # Compiling waits until here, since a kernel may use names that come after it in the cell.
     for kernel, output in kernels.values():
         _present(kernel, output, [other for other, _ in kernels.values()])
@@ -104,7 +111,7 @@ def _make_kernel(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags)
         defined = flags.kernel_type(defined, target=flags.target)
     elif not isinstance(defined, Kernel):
         return None
-    elif flags.target and not defined._options.target:
+    elif flags.target and not defined.settings.target:
         defined = defined.on(flags.target)
     kernel: Kernel = defined
     namespace[node.name] = kernel
@@ -121,14 +128,14 @@ def _present(kernel: Kernel, output: _Output, kernels: Sequence[Kernel]) -> None
             output.say(
                 name, f"{reason}, so it is a helper: it compiles in each kernel that calls it."
             )
-    elif kernel._declared_types() is None:
+    elif kernel.definition.declared_arguments() is None:
         if not quiet:
             output.say(name, "takes its types from its first launch. The explorer will open here.")
     elif quiet:
         kernel.compile()
     else:
         output.explore(compile_declared(kernel))
-        kernel._observers.remove(output.explore)
+        kernel.observers.remove(output)
 
 
 def _is_used_by(kernel: Kernel, kernels: Sequence[Kernel]) -> bool:
@@ -136,20 +143,20 @@ def _is_used_by(kernel: Kernel, kernels: Sequence[Kernel]) -> bool:
     for other in kernels:
         code = other.__wrapped__.__code__
         if other is not kernel and kernel.__name__ not in (*code.co_varnames, *code.co_cellvars):
-            nodes = ast.walk(other._source.node)
+            nodes = ast.walk(other.definition.source.node)
             if any(isinstance(node, ast.Name) and node.id == kernel.__name__ for node in nodes):
                 return True
     return False
 
 
 def _why_only_a_helper(kernel: Kernel) -> str | None:
-    definition = kernel._source.node
+    definition = kernel.definition.source.node
     if isinstance(definition, ast.Lambda):
         return "returns a value"
     for node in walk_scope(definition.body):
         if isinstance(node, ast.Return) and node.value and ast.unparse(node.value) != "None":
             return "returns a value"
-    holders = [getattr(each, "holder", each) for each in kernel._annotations.values()]
+    holders = [getattr(each, "holder", each) for each in kernel.definition.annotations.values()]
     if any(isinstance(holder, type) and issubclass(holder, LocalTensor) for holder in holders):
         return "takes a LocalTensor"
     return None

@@ -58,7 +58,7 @@ def parse(line: str, own_passes: Collection[str] = ()) -> Flags:
     flags = Flags(**vars(_PARSER.parse_args(words)))
     if flags.help:
         return flags
-    target = flags.kernel_type(_empty, target=flags.target)._current_target()
+    target = flags.kernel_type(_empty, target=flags.target).current_target()
     if flags.show is not None:
         require_step(flags.show, [*_stage_names(flags.tile, target.name), *own_passes])
     return flags

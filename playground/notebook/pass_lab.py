@@ -17,7 +17,6 @@ from playground.notebook import explorer
 from playground.notebook.pipelines import compile_declared, require_step, step_names
 from playground.passes import by_name, user
 from playground.runtime import builds
-from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel
 from playground.runtime.recordings import Explorable, Recording
 
@@ -101,15 +100,14 @@ def _explorable(name: str, namespace: Mapping[str, object]) -> Explorable:
             f"`{name}` is not a kernel{catalogue.suggestion(name, kernels)}",
             "name a kernel, or the result of k.compile(...)",
         )
-    if value._declared_types() is not None and not value._latest:
-        return compile_declared(value)
-    if not value._latest:
+    if compiled := value.last_compiled():
+        return compiled
+    if value.definition.declared_arguments() is None:
         raise CompileError(
             f"{name} takes its types from its arguments, and has not been given any yet",
             f"launch it once, or show {name}.compile(...)",
         )
-    types, target, block = value._latest[0]
-    return Compiled(value._specialize(types), target, block, value)
+    return compile_declared(value)
 
 
 def _show(shown: Explorable, stage: str | None) -> None:

@@ -150,7 +150,7 @@ def attempt_of(error: CompileError, shown: Explorable, target: str) -> Explorabl
 def _gpu_beside(target: str) -> str | None:
     """The GPU whose pipeline is shown too, so that a machine without one still reaches PTX."""
     own = selection.parse(target)
-    return None if own.compiler == "cuda" else own.chip or selection.parse("cuda").chip_name()
+    return None if own.emits_ptx else own.named_chip or selection.parse("cuda").title
 
 
 def pipelines_of(shown: Explorable, with_sass: bool = False) -> list[Pipeline]:
@@ -180,15 +180,15 @@ _background = ThreadPoolExecutor(1, thread_name_prefix="playground-explorer")
 
 def compile_declared(kernel: Kernel) -> Compiled:
     """Compile for the annotated types, while a second worker puts the GPU's build in the cache."""
-    types = kernel._declared_types()
-    assert types is not None
+    arguments = kernel.definition.declared_arguments()
+    assert arguments is not None
     try:
-        specialization = kernel._specialize(types)
+        specialization = kernel.specialize(arguments)
     except Error as error:
-        kernel._blame(error)
+        kernel.definition.blame(error)
         raise
     # A user's pass stays on this thread: it may never end, and Interrupt reaches no other thread.
-    gpu = None if specialization.plan.added else _gpu_beside(kernel._current_target().name)
+    gpu = None if specialization.plan.added else _gpu_beside(kernel.current_target().name)
     ahead = _background.submit(specialization.build, selection.parse(gpu)) if gpu else None
     compiled = kernel.compile()
     if ahead:

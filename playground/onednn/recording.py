@@ -5,64 +5,78 @@ from __future__ import annotations
 import re
 import string
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from playground.backends.abi import Array
 from playground.frontend.arguments import Slot
+from playground.frontend.trace import Trace
 from playground.onednn import problems
 from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.entry import Entry
 from playground.onednn.log import Log
-from playground.runtime import events
-from playground.runtime.events import Built, Launched
+from playground.runtime import observers
+
+
+class _Recorder(observers.Observer):
+    times_launches = True
+
+    def __init__(self, keep: Callable[[Entry], None]) -> None:
+        self._keep = keep
+
+    def built(self, event: observers.Built) -> None:
+        trace, pipeline = event.trace, event.pipeline
+        slots = [slot for slot in trace.slots if slot.sizes is not None]
+        operation = "create:cache_hit" if event.cached else "create:cache_miss"
+        tensors = [(_declared(slot), slot.sizes) for slot in slots]
+        aux = {"variant": _word(pipeline.summary), "checked": str(int(pipeline.checked))}
+        self._keep(_entry(operation, pipeline.engine, trace, tensors, aux, event.seconds))
+
+    def finished(self, launch: observers.Prepared, seconds: float) -> None:
+        trace, job = launch.trace, launch.job
+        pairs = zip(trace.slots, job.arguments, strict=True)
+        tensors = [(_passed(slot, x), x.shape) for slot, x in pairs if slot.sizes is not None]
+        aux = {"grid": problems.spelled((job.grid,))}
+        if not trace.is_tile:
+            aux["block"] = problems.spelled((job.block,))
+        self._keep(_entry("exec", launch.target.engine, trace, tensors, aux, seconds))
 
 
 @contextmanager
 def record() -> Iterator[Log]:
     """`with record() as log:` gives a log that gains an entry at each compile and launch."""
     log = Log()
-
-    def listener(event: Built | Launched) -> None:
-        log.entries.append(_entry_of(event))
-
-    events.listeners.append(listener)
+    recorder = _Recorder(lambda entry: log.entries.append(entry))
+    observers.of_process.append(recorder)
     try:
         yield log
     finally:
-        events.listeners.remove(listener)
+        observers.of_process.remove(recorder)
 
 
 def print_from_now_on() -> None:
     """What PLAYGROUND_VERBOSE=1 does. Each line is one write, so that threads do not mix theirs."""
-    events.listeners.append(lambda event: print(f"{_entry_of(event)}\n", end="", flush=True))
+    observers.of_process.append(_Recorder(lambda entry: print(f"{entry}\n", end="", flush=True)))
 
 
-def _entry_of(event: Built | Launched) -> Entry:
-    trace = event.trace
-    tensors = {k: slot for k, slot in enumerate(trace.slots) if slot.sizes is not None}
-    if isinstance(event, Built):
-        operation = "create:cache_hit" if event.cached else "create:cache_miss"
-        descriptors = [_declared(slot) for slot in tensors.values()]
-        dims = tuple(slot.sizes or (1,) for slot in tensors.values())
-        aux = {"variant": _word(event.variant), "checked": str(int(event.checked))}
-    else:
-        operation, job = "exec", event.job
-        descriptors = [_passed(slot, job.arguments[k]) for k, slot in tensors.items()]
-        dims = tuple(job.arguments[k].shape or (1,) for k in tensors)
-        aux = {"grid": problems.spelled((job.grid,))}
-        if not trace.is_tile:
-            aux["block"] = problems.spelled((job.block,))
+def _entry(
+    operation: str,
+    engine: str,
+    trace: Trace,
+    tensors: Sequence[tuple[MemoryDescriptor, tuple[int | None, ...] | None]],
+    aux: dict[str, str],
+    seconds: float,
+) -> Entry:
     return Entry(
         operation,
-        "gpu" if event.backend == "cuda" else event.backend,
+        engine,
         _word(trace.name),
         "tile" if trace.is_tile else "thread",
-        descriptors=tuple(descriptors),
+        descriptors=tuple(descriptor for descriptor, _ in tensors),
         aux=aux,
-        shapes=problems.spelled(dims),
-        time_ms=float(f"{event.seconds * 1e3:.6g}"),
-        timestamp_ms=round((time.time() - event.seconds) * 1e3, 3),
+        shapes=problems.spelled(tuple(shape or (1,) for _, shape in tensors)),
+        time_ms=float(f"{seconds * 1e3:.6g}"),
+        timestamp_ms=round((time.time() - seconds) * 1e3, 3),
         component="kernel",
     )
 

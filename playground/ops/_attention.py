@@ -23,8 +23,9 @@ from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
-from playground.ops import _host, _tiling
+from playground.ops import _host
 from playground.ops._host import Const
+from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
 _LARGEST_HEAD = 1024
@@ -196,12 +197,16 @@ def attention(
     batch, dtype = _host.batch_shape(q, k, v), _host.dtype_of(q, k, v)
     out, result = _host.result_for(out, (*batch, length, value_size), dtype, [q, k, v])
     q, k, v = (_host.stack(each, batch) for each in (q, k, v))
-    direct = q.dtype is k.dtype is v.dtype and _tiling.is_aligned(q, k, v)
-    sizes, options = _tiling.for_attention((length, k.shape[1]), (size, value_size), dtype, direct)
+    direct = q.dtype is k.dtype is v.dtype and _host.is_aligned(q, k, v)
+    sizes, options = (
+        selection.current()
+        .tile_sizes()
+        .for_attention((length, k.shape[1]), (size, value_size), dtype, direct)
+    )
     scale = max(size, 1) ** -0.5 if scale is None else scale
     blocks, rest = len(q) * cdiv(length, sizes[0]), (bool(causal), sizes, _host.working_type(dtype))
     with _host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
-        if _tiling.chip():
+        if selection.current().chip:
             k, v = map(_host.without_repeats, (k, v))
             launch = gpu_attention_kernel.options(**options)[blocks]
             scale = float(scale) * math.log2(math.e)

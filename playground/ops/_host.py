@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 import numpy as np
 
 from playground import dtypes
-from playground.backends import strides
+from playground.backends import alignment, strides
+from playground.backends.base import Target
 from playground.backends.abi import Array
 from playground.dtypes import DType
 from playground.errors import Error, LaunchError
@@ -51,17 +52,17 @@ def op(function: Callable[_Arguments, object]) -> Callable[_Arguments, Any]:
     return call
 
 
-def adopt(value: object, backend: str) -> Array | None:
+def adopt(value: object, target: Target | None = None) -> Array | None:
     """The description of an array from any library, or None if the value is not an array."""
     if isinstance(value, np.ndarray):
         return arrays.from_numpy(value)
-    return arrays.from_object(value, backend)
+    return arrays.from_object(value, target)
 
 
 def view(name: str, value: object, least_rank: int = 0, floats: bool = False) -> View:
     """The argument `name` as a View. It must have `least_rank` axes, and be of floats if asked."""
     try:
-        array = adopt(value, selection.current().backend)
+        array = adopt(value, selection.current())
     except Mismatch as mismatch:
         raise Mismatch(f"`{name}` {mismatch}", mismatch.fix) from None
     if array is None:
@@ -74,6 +75,17 @@ def view(name: str, value: object, least_rank: int = 0, floats: bool = False) ->
     if floats and not array.type.dtype.is_float:
         raise Mismatch(f"`{name}` has dtype {array.type.dtype}", "convert it to a float type")
     return View(array)
+
+
+def rows_of(operands: Sequence[View]) -> tuple[int, ...]:
+    """The `Rows` flags that each would have in a launch on the current target."""
+    copied = selection.current().copies_host_arrays
+    return alignment.rows_of([each.array for each in operands], copied)
+
+
+def is_aligned(*operands: View) -> bool:
+    """Whether every row starts on a multiple of 16 bytes, which a GPU's fast paths need."""
+    return all(rows & alignment.Rows.ALIGNED for rows in rows_of(operands))
 
 
 def dtype_of(*operands: View) -> DType:

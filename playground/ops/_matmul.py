@@ -13,8 +13,9 @@ from playground.language.tile_maths import dot, sum_type, zeros
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Shape, Tile
 from playground.language.values import Scalar
-from playground.ops import _host, _tiling
+from playground.ops import _host
 from playground.ops._host import Const
+from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
 # Blocks that run at the same time take their tiles from this many rows, and so share L2.
@@ -92,16 +93,17 @@ def matmul(a: object, b: object, *, out: object = None) -> Any:
     shape = batch + rows + columns
     out, result = _host.result_for(out, shape, dtype if dtype.is_float else sum_type(dtype), [a, b])
     stacks = [_host.stack(left, batch), _host.stack(right, batch)]
-    count, gpu = len(stacks[0]), _tiling.chip()
+    count, target = len(stacks[0]), selection.current()
+    gpu, sizes = target.chip, target.tile_sizes()
     transposed = tuple(each.strides[1] == each.dtype.itemsize != each.strides[2] for each in stacks)
     stacks = [x.transpose((0, 2, 1)) if f else x for x, f in zip(stacks, transposed, strict=True)]
     stacks = list(map(_host.without_repeats, stacks))
     with _host.shaped(result, (count, m, n), stacks) as c:
-        direct = a.dtype is b.dtype and _tiling.is_aligned(*stacks)
-        tiles, options = _tiling.for_matmul((count, m, n, k), dtype, direct)
+        direct = a.dtype is b.dtype and _host.is_aligned(*stacks)
+        tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
         if gpu and gpu.has_tma and direct and dtype.bits == 16 and tiles[0] == 128:
-            kernel, blocks = persistent_matmul_kernel, min(blocks, _tiling.processors())
+            kernel, blocks = persistent_matmul_kernel, min(blocks, sizes.processors)
         order = by_groups if gpu else by_rows
         kernel.options(**options)[blocks](*stacks, c, tiles, transposed, sum_type(dtype), order)
     return out

@@ -16,8 +16,9 @@ from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
-from playground.ops import _host, _tiling
+from playground.ops import _host
 from playground.ops._host import Const
+from playground.runtime import selection
 from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
@@ -100,7 +101,7 @@ def _by_rows(
     vectors = [each for each in extra if isinstance(each, View)]
     out, result = _host.result_for(out, x.shape, x.dtype, [x, *vectors])
     if x.size:
-        shape, options = _tiling.for_rows(length, work)
+        shape, options = selection.current().tile_sizes().for_rows(length, work)
         rows = _host.reshape(x.with_axis_last(axis), (x.size // length, length))
         with _host.shaped(result.with_axis_last(axis), rows.shape, [rows, *vectors]) as y:
             kernel = (long if length > shape[1] else short).options(**options)

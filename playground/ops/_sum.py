@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from playground.backends.tile_sizes import tile_size
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, minimum
 from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
-from playground.ops import _host, _tiling
+from playground.ops import _host
 from playground.ops._host import Const
+from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
 _TILE = 4096
@@ -53,10 +55,10 @@ def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object =
     lines, length = math.prod(sizes), math.prod(x.shape[k] for k in axes)
     matrix = x.transpose(kept + axes if along else axes + kept)
     matrix = _host.reshape(matrix, (lines, length) if along else (length, lines))
-    steps, rounds = _GPU_STEPS if _tiling.chip() else _STEPS, 0
+    steps, rounds = _GPU_STEPS if selection.current().chip else _STEPS, 0
     with _host.shaped(result, (lines, 1) if along else (1, lines), [x]) as last:
         while matrix is not last:
-            width = _tiling.tile_size(matrix.shape[1], _TILE if along else 256)
+            width = tile_size(matrix.shape[1], _TILE if along else 256)
             shape = _TILE // width, width
             runs = max(cdiv(matrix.shape[along], shape[along] * steps), 1)
             partial = (lines, runs) if along else (runs, lines)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from playground.backends.abi import Array, address_of
+from playground.backends.base import Target
 from playground.backends.nvidia.driver import device
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
@@ -33,14 +34,14 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Array:
     return Array(address, type_, array.shape, strides, not flags.writeable, array)
 
 
-def from_object(value: Any, backend: str) -> Array | None:
-    """Any other kind of array, or None if `value` is not one."""
+def from_object(value: object, target: Target | None = None) -> Array | None:
+    """Any other kind of array, or None if `value` is not one. With no target, it stays in place."""
     if type(value) is DeviceArray:
-        return value.argument(backend)
+        return value.argument(target.on_gpu if target else None)
     array = value.array if type(value) is View else foreign.adopt(value)
-    if array is not None and array.on_gpu and backend not in ("cuda", "compile"):
+    if array is not None and array.on_gpu and target and not target.on_gpu:
         raise Mismatch(
-            f"is in a GPU's memory, which the {backend} target cannot reach",
+            f"is in a GPU's memory, which the {target.engine} target cannot reach",
             'copy it to the host or with pg.to_device(...), or launch on the "cuda" target',
         )
     return array
@@ -64,7 +65,7 @@ def snapshot(array: Array, saved: Any = None) -> Callable[[], None]:
 
     def restore() -> None:
         if movable is not None:  # A launch on another target may have moved it since.
-            movable.argument("cuda" if array.on_gpu else "cpu")
+            movable.argument(array.on_gpu)
         if array.on_gpu:
             device.write(array, saved)
         else:

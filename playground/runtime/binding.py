@@ -12,6 +12,7 @@ import numpy as np
 
 from playground import limits
 from playground.backends.abi import Array
+from playground.backends.base import Target
 from playground.errors import LaunchError
 from playground.frontend import declarations
 from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
@@ -42,27 +43,27 @@ def in_order(
     return list(bound.arguments.values())
 
 
-def classify(value: Any, annotation: Any, backend: str, values: list[Any]) -> ArgumentType:
+def classify(value: Any, annotation: Any, target: Target | None, values: list[Any]) -> ArgumentType:
     """The type of one argument. Its run-time parts are appended to `values`."""
     if type(annotation) is Const:
-        return _static(value, annotation)
+        return static(value, annotation)
     if isinstance(value, np.ndarray):
         return _tensor(arrays.from_numpy(value), annotation, values)
     if is_constant(value) and not isinstance(value, enum.Enum):
         return _number(value, annotation, values)
     if isinstance(value, tuple | list) or kinds.is_struct(value):
-        return _compound(value, annotation, backend, values)
-    if (array := arrays.from_object(value, backend)) is not None:
+        return _compound(value, annotation, target, values)
+    if (array := arrays.from_object(value, target)) is not None:
         return _tensor(array, annotation, values)
     if value is None or callable(value) or isinstance(value, str | enum.Enum | np.dtype):
-        return _static(value, annotation)
+        return static(value, annotation)
     raise Mismatch(
         f"is a {type(value).__name__}, which a kernel cannot take",
         "pass arrays and numbers, alone or in a tuple, a NamedTuple or a frozen dataclass",
     )
 
 
-def _static(value: Any, annotation: Any) -> Static:
+def static(value: Any, annotation: Any) -> Static:
     if isinstance(value, np.ndarray):
         raise Mismatch(f"is an array, but is annotated {annotation}", "remove pg.Const from it")
     wanted = getattr(annotation, "of", None)
@@ -113,7 +114,7 @@ def fit(value: Any, dtype: DType) -> int | float:
     return int(value)
 
 
-def _compound(value: Any, annotation: Any, backend: str, values: list[Any]) -> Compound:
+def _compound(value: Any, annotation: Any, target: Target | None, values: list[Any]) -> Compound:
     if type(annotation) is TensorAnnotation:
         raise Mismatch(
             f"is a {type(value).__name__}, but is annotated {annotation}",
@@ -132,7 +133,7 @@ def _compound(value: Any, annotation: Any, backend: str, values: list[Any]) -> C
             "make an array of it with np.array(...)",
         )
     pairs = zip(members.values(), inner, strict=True)
-    types = tuple(classify(member, each, backend, values) for member, each in pairs)
+    types = tuple(classify(member, each, target, values) for member, each in pairs)
     return Compound(type(value), tuple(members), types, inner)
 
 

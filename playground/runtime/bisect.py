@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from playground.backends.abi import Array
-from playground.backends.plans import Added
+from playground.backends.pass_plan import Added
 from playground.errors import CompileError, Error, KernelError, LaunchError
 from playground.runtime import arrays, pending, worker
 from playground.runtime.compiled import Compiled
@@ -67,21 +67,21 @@ class _Trial:
     def __init__(self, launch: Launch, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.launch, self.args, self.kwargs = launch, args, kwargs
         kernel = launch.kernel
-        self.target = kernel._current_target()
+        self.target = kernel.current_target()
         self.target.require_runnable()
         pending.synchronize()
-        self.types, values = kernel._bind(args, kwargs, self.target.backend)
-        slots = kernel._specialize(self.types).trace.slots
-        pairs = zip(slots, values, strict=True)
+        self.arguments = kernel.bind(args, kwargs, self.target)
+        slots = kernel.specialize(self.arguments).trace.slots
+        pairs = zip(slots, self.arguments.values, strict=True)
         self.arrays = {slot.name: value for slot, value in pairs if isinstance(value, Array)}
         self.restorers = [arrays.snapshot(array) for array in self.arrays.values()]
 
     def compile(self, kernel: Kernel) -> Compiled:
-        return Compiled(kernel._specialize(self.types), self.target, self.launch.block, kernel)
+        return Compiled(kernel.specialize(self.arguments), self.target, self.launch.block, kernel)
 
     def run(self, kernel: Kernel) -> Outcome:
         launch = Launch(kernel, self.launch.grid, self.launch.block)
-        listeners, kernel._observers = kernel._observers, []  # No trial belongs under a cell.
+        watching, kernel.observers = kernel.observers, []  # No trial belongs under a cell.
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 launch(*self.args, **self.kwargs)
@@ -90,7 +90,7 @@ class _Trial:
         except KernelError as error:
             return error
         finally:
-            kernel._observers = listeners
+            kernel.observers = watching
             for restore in self.restorers:
                 restore()
 
@@ -108,7 +108,8 @@ def _search(trial: _Trial, rtol: float, atol: float) -> Verdict:
     added: list[Added] = []  # In the order that they run.
     due: list[Added] = []
     for stage in stages:
-        added += [due.pop(0)] if stage.name not in usual else []
+        if stage.name not in usual:
+            added.append(due.pop(0))
         due[:0] = [each for each in plan.added if each.after == stage.name]
 
     def with_first(count: int) -> Kernel:

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import functools
 import linecache
+import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from playground.backends.build import NO_BACKEND, Build, Request
-from playground.backends.plans import USUAL, Plan
+from playground.backends.base import Pipeline
+from playground.backends.build import Build
+from playground.backends.compiler import Request
+from playground.backends.pass_plan import PassPlan
 from playground.errors import CompileError, Quote
 from playground.frontend.trace import Trace
 from playground.ir.pass_manager import Refusal, Stage
 from playground.passes.replace_text import TYPED
-from playground.runtime import disk_cache, events, packing, worker
+from playground.runtime import disk_cache, observers, pass_options, worker
 from playground.runtime.recordings import Recording, first_stages
 from playground.sources import FunctionText, Sources, Span
+
+# Whether the last call of `_cached` had to compile.
+_this_thread = threading.local()
 
 
 @functools.lru_cache(maxsize=32)
@@ -26,16 +33,16 @@ def _cached(request: Request) -> Build:
     key = disk_cache.key_of(request)
     found = disk_cache.load(key)
     if found is None:
-        events.missed()
+        _this_thread.compiled = True
         found = worker.build_in_worker(request)
         disk_cache.store(key, found)
     return found
 
 
-def obtain(trace: Trace, backend: str, variant: str, checked: bool, plan: Plan = USUAL) -> Build:
+def obtain(trace: Trace, pipeline: Pipeline, plan: PassPlan) -> Build:
+    _this_thread.compiled, began = False, time.perf_counter()
     try:
-        with events.building(trace, backend, variant, checked):
-            return _cached(Request(trace.generic_text, backend, variant, checked, plan))
+        build = _cached(Request(trace.generic_text, pipeline, plan))
     except Refusal as refusal:
         sources, spans = trace.sources, list(refusal.spans)
         edits = [each.payload for each in plan.added if each.kind == "edit"]
@@ -46,10 +53,13 @@ def obtain(trace: Trace, backend: str, variant: str, checked: bool, plan: Plan =
         error = _error(refusal, sources.quote(spans))
         if refusal.stages:
             name = next(iter(trace.sources.functions))
-            target = variant.partition(" ")[0] if backend == "cuda" else backend
             stages = [*first_stages(trace), *refusal.stages]
-            error.attempt = Recording(name, target, trace.sources, stages, str(error))
+            error.attempt = Recording(name, pipeline.target_name, trace.sources, stages, str(error))
         raise error from None
+    event = observers.Built(trace, pipeline, time.perf_counter() - began, not _this_thread.compiled)
+    for observer in observers.active():
+        observer.built(event)
+    return build
 
 
 def typed_sources(name: str, text: str, filename: str = "") -> Sources:
@@ -68,9 +78,9 @@ def run_on_text(
     is the IR as parsed. `sources` has the text that the IR's locations point into. If a pass fails,
     the error's `attempt` is called `name` and has the stages `first`, then those that were made.
     """
-    added = tuple(each._replace(after="trace") for each in packing.pack_passes(passes))
+    added = tuple(each._replace(after="trace") for each in pass_options.pack_passes(passes))
     try:
-        return list(_cached(Request(text, NO_BACKEND, "", False, Plan(added))).stages)
+        return list(_cached(Request(text, None, PassPlan(added))).stages)
     except Refusal as refusal:
         error = _error(refusal, sources.quote(refusal.spans))
         if refusal.stages:

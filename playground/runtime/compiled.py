@@ -9,24 +9,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from playground import limits
 from playground.backends import catalogue
 from playground.backends.abi import Dim3
+from playground.backends.base import Target
 from playground.backends.nvidia import assembler, occupancy
-from playground.backends.nvidia.chips import find_chip
-from playground.backends.plans import Added, Plan
+from playground.backends.pass_plan import Added, PassPlan
 from playground.errors import CompileError, Error, LaunchError
 from playground.ir.pass_manager import Stage, digest_of, source_of
-from playground.runtime import packing, selection
+from playground.runtime import pass_options, selection
 from playground.runtime.recordings import explorer_bundle, first_stages
-from playground.runtime.selection import Target
 from playground.runtime.specialization import Specialization
 from playground.sources import Sources
-
-if TYPE_CHECKING:
-    from playground.runtime.kernel import Kernel
 
 ABOUT_SASS = (
     "NVIDIA's assembler gives each value a real register and schedules the chip's own "
@@ -57,6 +53,12 @@ class SassStage(Stage):
         return "Stage(name='sass', language='sass')"
 
 
+class _HasOptions(Protocol):
+    """What this module needs of a `Kernel`."""
+
+    def options(self, **changes: Any) -> object: ...
+
+
 class Compiled:
     """One kernel, compiled for one set of argument types and one target."""
 
@@ -65,7 +67,7 @@ class Compiled:
         specialization: Specialization,
         target: Target,
         block: Dim3 | None = None,
-        kernel: Kernel | None = None,
+        kernel: _HasOptions | None = None,
     ) -> None:
         self._specialization = specialization
         self._target = target
@@ -73,7 +75,7 @@ class Compiled:
         self._kernel = kernel
         self._build = specialization.build(target, block)
         self.name = specialization.name
-        self.target = target.chip_name() if target.backend == "cuda" else target.name
+        self.target = target.title
 
     @property
     def sources(self) -> Sources:
@@ -85,7 +87,7 @@ class Compiled:
         """The program after each step, from Python to machine code."""
         special = self._specialization
         stages = [*first_stages(special.trace, special.seconds), *self._build.stages]
-        if self._target.compiler == "cuda" and not assembler.problem():
+        if self._target.emits_ptx and not assembler.problem():
             stages.append(SassStage(lambda: self.sass))
         return stages
 
@@ -104,11 +106,11 @@ class Compiled:
         return Compiled(self._specialization, selection.parse(target), self._block, self._kernel)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> PassPlan:
         """The passes that were added to the usual pipeline, and those that were left out."""
         return self._specialization.plan
 
-    def _following(self, plan: Plan) -> Compiled:
+    def _following(self, plan: PassPlan) -> Compiled:
         # The copy is only ever built. `kernel` makes its own to launch.
         specialization = copy.copy(self._specialization)
         specialization.plan = plan
@@ -116,7 +118,7 @@ class Compiled:
 
     def skipping(self, names: Sequence[str]) -> Compiled:
         """The same, with these optional passes switched off and the others on."""
-        return self._following(replace(self.plan, skip=packing.pack_skip(names)))
+        return self._following(replace(self.plan, skip=pass_options.pack_skip(names)))
 
     def edit(self, stage: str, text: str) -> Compiled:
         """Compile onward from `text`, in place of an MLIR stage or of the PTX."""
@@ -133,7 +135,7 @@ class Compiled:
         return self._following(replace(self.plan, added=(*kept, added)))
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Any:
         """The kernel to launch for this very code: with this target, these passes and any edits."""
         assert self._kernel is not None
         plan = self.plan
@@ -141,9 +143,9 @@ class Compiled:
 
     @cached_property
     def _for_gpu(self) -> Compiled:
-        if self._target.backend == "cuda":
+        if self._target.on_gpu:
             return self
-        return self.for_target(self._target.chip or "cuda")
+        return self.for_target(self._target.named_chip or "cuda")
 
     @property
     def ptx(self) -> str:
@@ -177,7 +179,7 @@ class Compiled:
             raise LaunchError(
                 f"a block cannot have {threads!r} threads", f"use 1 to {limits.BLOCK_THREADS}"
             )
-        chip, needs = find_chip(self._for_gpu.target), self.resources
+        chip, needs = self._for_gpu._target.chip, self.resources
         assert chip is not None
         return occupancy.occupancy(chip, threads, needs.registers, needs.shared_bytes)
 

@@ -33,7 +33,7 @@ class DeviceArray:
         self.shape = shape
         self.dtype: np.dtype[Any] = np.dtype(dtype.numpy)
         self._element = dtype
-        self._current = self._new_home(target.backend == "cuda")
+        self._current = self._new_home(target.on_gpu)
         self._homes = {self._current.on_gpu: self._current}
 
     @property
@@ -57,10 +57,9 @@ class DeviceArray:
             error.drop_frames()
             raise
 
-    def argument(self, backend: str) -> Array:
-        """What a launch on this backend gets. The contents move if they are in the other home."""
-        on_gpu = backend == "cuda"
-        if on_gpu != self._current.on_gpu and backend != "compile":
+    def argument(self, on_gpu: bool | None = None) -> Array:
+        """What a launch gets. The contents move if `on_gpu` asks for the other home."""
+        if on_gpu is not None and on_gpu != self._current.on_gpu:
             self._current = self._filled_home(on_gpu, self._contents())
         return self._current
 

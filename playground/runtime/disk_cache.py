@@ -14,12 +14,11 @@ import json
 import os
 import tempfile
 import zlib
-from dataclasses import astuple
 from importlib import util
 from pathlib import Path
 
-from playground.backends.build import Build, Request
-from playground.backends.cpu.loader import host_description
+from playground.backends.build import Build
+from playground.backends.compiler import Request
 from playground.version import __version__
 
 FORMAT = 2
@@ -54,8 +53,7 @@ def _compiler_identity() -> str:
 
 def key_of(request: Request) -> str:
     """The traced IR already reflects the source, the helpers and every captured value."""
-    host = host_description() if request.backend == "cpu" else ""
-    parts = json.dumps([_compiler_identity(), host, *astuple(request)])
+    parts = json.dumps([_compiler_identity(), request.text, repr((request.pipeline, request.plan))])
     return hashlib.sha256(parts.encode()).hexdigest()
 
 
@@ -74,19 +72,24 @@ def load(key: str) -> Build | None:
     return found
 
 
+def write_atomically(path: Path, data: bytes) -> None:
+    """Another process sees all of the file or none of it. Only its owner can enter a new folder."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    handle, draft = tempfile.mkstemp(".build.tmp", dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
 def store(key: str, build: Build) -> None:
     global _since_trim
     text = json.dumps({"format": FORMAT, "key": key, "build": build.to_json()})
     packed = gzip.compress(text.encode(), compresslevel=1)
     with contextlib.suppress(OSError):
-        directory().mkdir(parents=True, exist_ok=True, mode=0o700)
-        handle, draft = tempfile.mkstemp(".build.tmp", dir=directory())
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(packed)
-            os.replace(draft, _path(key))  # Atomic: another process sees all of it or none.
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        write_atomically(_path(key), packed)
         _since_trim += len(packed)
         if _since_trim >= _TRIM_EVERY:
             _since_trim = 0

@@ -4,36 +4,29 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
-import sys
 import time
 import types
-from collections.abc import Callable, Hashable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, overload
 
-from playground.backends.abi import Dim3, Executable, Job
-from playground.backends.plans import Added, Plan
+from playground.backends.abi import Dim3
+from playground.backends.base import Target
+from playground.backends.pass_plan import Added, PassPlan
 from playground.errors import CompileError, Error, LaunchError
-from playground.frontend import declarations, source
 from playground.frontend.arguments import ArgumentType
 from playground.frontend.declarations import Mismatch
 from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
-from playground.frontend.tracer import span_of
-from playground.runtime import binding, events, geometry, packing, selection
+from playground.runtime import binding, geometry, observers, pass_options, selection
 from playground.runtime.compiled import Compiled
-from playground.runtime.shortcuts import Shortcuts
+from playground.runtime.definition import Arguments, Definition
+from playground.runtime.fast_path import FastPaths
+from playground.runtime.observers import Call, Observer, Prepared
 from playground.runtime.specialization import Specialization
-from playground.sources import Sources
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
-# Each is told of every launch before it runs. That is how pg.bench counts what a callable does.
-watchers: list[Callable[..., None]] = []
-# While a fused function is compiled, launches are handed to this and do not run.
-rehearsal: ContextVar[Callable[..., None] | None] = ContextVar("rehearsal", default=None)
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,10 @@ class Options:
                 raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(known)}")
             if isinstance(getattr(self, name), bool) and not isinstance(value, bool):
                 raise CompileError(f"the option `{name}` is {value!r}", "pass True or False")
-        packers: dict[str, Any] = {"passes": packing.pack_passes, "skip": packing.pack_skip}
+        packers: dict[str, Any] = {
+            "passes": pass_options.pack_passes,
+            "skip": pass_options.pack_skip,
+        }
         packed = {name: pack(changes[name]) for name, pack in packers.items() if name in changes}
         return replace(self, **{**changes, **packed})
 
@@ -68,11 +64,15 @@ class ThreadOptions(Options):
 
 
 class Kernel:
-    """A function that many threads run at once. Launch it with `k[grid, block](*args)`."""
+    """A function that many threads run at once. Launch it with `k[grid, block](*args)`.
+
+    Users call `options`, `on` and `compile`. The other members without an underscore are for the
+    rest of this package, and may change.
+    """
 
     is_kernel = True
+    default_settings: Options = ThreadOptions()
     _is_tile = False
-    _default_options: Options = ThreadOptions()
     __name__: str
     __wrapped__: Any
 
@@ -81,33 +81,30 @@ class Kernel:
         if not isinstance(function, types.FunctionType):
             raise CompileError(f"a kernel is made from a function, not {function!r}", "use `def`")
         functools.update_wrapper(self, function)
-        self._source = source.source_of(function)
-        self._signature = inspect.signature(function, follow_wrapped=False)
-        self._names = tuple(self._signature.parameters)
-        try:
-            declared = declarations.read(function, _defining_locals(function))
-        except Error as error:
-            self._blame(error)
-            raise
-        self._annotations = {name: declared.get(name) for name in self._names}
-        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
-        self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
-        # The notebook listens here, to fill in the explorer at the first launch.
-        self._observers: list[Callable[[Compiled], None]] = []
-        # For `%ir`: what this kernel, or its copy for a target, was last launched or compiled for.
-        self._latest: list[tuple[Any, selection.Target, Dim3 | None]] = []
-        self._configure(self._default_options.changed(options))
+        self.definition = Definition(function, self._is_tile)
+        self.observers: list[Observer] = []  # Its copies share the list.
+        # What this kernel, or its copy for a target, was last launched or compiled for.
+        self._latest: list[tuple[Arguments, Target, Dim3 | None]] = []
+        self._configure(self.default_settings.changed(options))
 
-    def _configure(self, options: Options) -> None:
-        self._options = options
-        self._target = None if options.target is None else selection.parse(options.target)
+    def _configure(self, settings: Options) -> None:
+        if settings.target is not None:
+            selection.parse(settings.target)
+        self.settings = settings
         self._specializations: dict[tuple[ArgumentType, ...], Specialization] = {}
-        self._shortcuts = Shortcuts(list(self._annotations.values()))
+        self._fast_paths = FastPaths(list(self.definition.annotations.values()))
         self._copies: dict[Options, Kernel] = {}
+
+    def blank_copy(self) -> Kernel:
+        """The same kernel with nothing compiled and no observers, so that it can be pickled."""
+        other = copy.copy(self)
+        other.observers, other._latest = [], []
+        other._configure(self.settings)
+        return other
 
     def options(self, **changes: Any) -> Kernel:
         """A copy with some of the options of `pg.kernel` changed."""
-        options = self._options.changed(changes)
+        options = self.settings.changed(changes)
         if options not in self._copies:  # Kept, so that `k.on("cpu")[...]` in a loop is quick.
             if len(self._copies) >= _MOST_SPECIALIZATIONS:
                 self._copies.clear()
@@ -132,11 +129,14 @@ class Kernel:
     def _geometry(self, configuration: Any) -> tuple[Dim3, Dim3]:
         return geometry.parse(self.__name__, configuration)
 
+    @property
+    def launch_example(self) -> str:
+        return f"{self.__name__}[blocks]" if self._is_tile else f"{self.__name__}[blocks, threads]"
+
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        shape = "blocks" if self._is_tile else "blocks, threads"
         raise LaunchError(
             f"{self.__name__} is a kernel, so it needs a grid to run on",
-            f"launch it as {self.__name__}[{shape}]({', '.join(self._names)}); a function "
+            f"launch it as {self.launch_example}({', '.join(self.definition.names)}); a function "
             "for the host belongs in an ordinary cell",
         )
 
@@ -147,90 +147,73 @@ class Kernel:
         kernel's own passes and `skip=[...]` to those it leaves out, unless a parameter is so named.
         """
         try:
-            extra: dict[str, Any] = {
-                n: kwargs.pop(n) for n in ("passes", "skip") if n in kwargs.keys() - self._names
-            }
-            if extra:
-                more, own = Options().changed(extra), self._options
+            given = (kwargs.keys() - self.definition.names) & {"passes", "skip"}
+            if given:
+                more, own = Options().changed({n: kwargs.pop(n) for n in given}), self.settings
                 self = self.options(passes=own.passes + more.passes, skip=own.skip + more.skip)
-            chosen = self._current_target() if target is None else selection.parse(target)
-            types_ = None if args or kwargs else self._declared_types()
-            if types_ is None:
-                types_, _ = self._bind(args, kwargs, "compile")
-            self._latest[:] = [(types_, chosen, None)]
-            return Compiled(self._specialize(types_), chosen, kernel=self)
+            chosen = self.current_target() if target is None else selection.parse(target)
+            arguments = None if args or kwargs else self.definition.declared_arguments()
+            if arguments is None:
+                arguments = self.bind(args, kwargs)
+            self._latest[:] = [(arguments._replace(values=[]), chosen, None)]
+            return Compiled(self.specialize(arguments), chosen, None, self)
         except Error as error:
-            self._blame(error)
+            self.definition.blame(error)
             error.drop_frames()
             raise
 
-    def _current_target(self) -> selection.Target:
-        return self._target or selection.current()
+    def last_compiled(self) -> Compiled | None:
+        """The code of its last launch or compile, if there has been one."""
+        if not self._latest:
+            return None
+        arguments, target, block = self._latest[0]
+        return Compiled(self.specialize(arguments), target, block, self)
 
-    def _declared_types(self) -> tuple[ArgumentType, ...] | None:
-        """The argument types, if annotations and defaults fix them all."""
-        found = []
-        for name, parameter in self._signature.parameters.items():
-            annotation = self._annotations[name]
-            type_ = binding.declared_type(annotation)
-            if type_ is None and parameter.default is not parameter.empty:
-                type_ = binding.classify(parameter.default, annotation, "compile", [])
-            if type_ is None:
-                return None
-            found.append(type_)
-        return tuple(found)
+    def current_target(self) -> Target:
+        """Where a launch would go now."""
+        name = self.settings.target
+        return selection.current() if name is None else selection.parse(name)
 
-    def _bind(
-        self, args: Any, kwargs: Mapping[str, Any], backend: str
-    ) -> tuple[tuple[ArgumentType, ...], list[Any]]:
-        if kwargs or len(args) != len(self._names) or not self._all_positional:
-            args = binding.in_order(self.__name__, self._signature, args, kwargs)
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
+    ) -> Arguments:
+        """Check and sort a call's arguments. Device arrays move only if `target` needs them to."""
+        definition = self.definition
+        if kwargs or len(args) != len(definition.names) or not definition.all_positional:
+            args = binding.in_order(self.__name__, definition.signature, args, kwargs)
         types_: list[ArgumentType] = []
-        values: list[Any] = []
+        values: list[object] = []
         try:
-            for value, annotation in zip(args, self._annotations.values(), strict=True):
-                types_.append(binding.classify(value, annotation, backend, values))
+            for value, annotation in zip(args, definition.annotations.values(), strict=True):
+                types_.append(binding.classify(value, annotation, target, values))
         except Mismatch as mismatch:
-            raise mismatch.at_launch(self.__name__, self._names[len(types_)]) from None
-        return tuple(types_), values
+            raise mismatch.at_launch(self.__name__, definition.names[len(types_)]) from None
+        return Arguments(tuple(types_), values)
 
-    def _specialize(self, types_: tuple[ArgumentType, ...]) -> Specialization:
-        found = self._specializations.get(types_)
+    def specialize(self, arguments: Arguments) -> Specialization:
+        """The trace for the arguments' types. It is made again if a captured value changed."""
+        found = self._specializations.get(arguments.types)
         if found is None or not found.trace.guards.hold():
-            began, options = time.perf_counter(), self._options
-            named = dict(zip(self._names, types_, strict=True))
-            signature = Signature(self.__name__, named, self._annotations)
+            began, definition, settings = time.perf_counter(), self.definition, self.settings
+            named = dict(zip(definition.names, arguments.types, strict=True))
             trace = trace_kernel(
                 self.__wrapped__,
-                self._source,
-                signature,
-                options.max_registers if isinstance(options, ThreadOptions) else None,
-                fma=options.fma,
-                fast_math=options.fast_math,
+                definition.source,
+                Signature(self.__name__, named, definition.annotations),
+                settings.max_registers if isinstance(settings, ThreadOptions) else None,
+                fma=settings.fma,
+                fast_math=settings.fast_math,
                 tile=self._is_tile,
             )
-            found = Specialization(
-                self.__name__, trace, time.perf_counter() - began, options.checked
-            )
-            found.plan = Plan(options.passes, options.skip)
+            seconds, plan = time.perf_counter() - began, PassPlan(settings.passes, settings.skip)
+            found = Specialization(self.__name__, trace, seconds, settings.checked, plan)
             if len(self._specializations) >= _MOST_SPECIALIZATIONS:
                 del self._specializations[next(iter(self._specializations))]
-            self._specializations[types_] = found
+            self._specializations[arguments.types] = found
         return found
 
-    def _blame(self, error: Error) -> None:
-        """Quote the kernel's first line in an error that has no better one, or the parameter's."""
-        if error.quotes or not isinstance(error, LaunchError | CompileError):
-            return
-        node, sources = self._source.node, Sources()
-        wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
-        parameters = (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
-        place = next((each for each in parameters if each.arg == wanted), node)
-        span = span_of(sources, sources.label(self._source.text), place)
-        error.quotes = tuple(sources.quote([span]))
-
     def __repr__(self) -> str:
-        return f"<kernel {self.__name__}({', '.join(self._names)})>"
+        return f"<kernel {self.__name__}({', '.join(self.definition.names)})>"
 
 
 class Launch:
@@ -241,54 +224,62 @@ class Launch:
     def __init__(self, kernel: Kernel, grid: Dim3, block: Dim3) -> None:
         self.kernel, self.grid, self.block = kernel, grid, block
 
-    def _prepare(
-        self, args: Any, kwargs: Mapping[str, Any], context: Hashable = None, watch: bool = False
-    ) -> tuple[Executable, Job]:
+    def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Prepared:
         """Everything up to running: check the arguments, compile if need be, and load."""
         kernel = self.kernel
-        target = kernel._current_target()
+        target = kernel.current_target()
         target.require_runnable()
-        types_, values = kernel._bind(args, kwargs, target.backend)
-        specialization = kernel._specialize(types_)
-        prepared = specialization.prepare(target, self.grid, self.block, values)
-        kernel._latest[:] = [(types_, target, self.block)]
-        while kernel._observers:
-            kernel._observers.pop()(Compiled(specialization, target, self.block, kernel))
-        for watcher in watchers:
-            watcher(self, specialization.trace, prepared[1], args, kwargs)
-        if context and kernel._all_positional:
-            kernel._shortcuts.learn(context, args, types_, specialization.trace, *prepared)
-        if watch:
-            return events.Watched(prepared[0], specialization.trace, target.backend), prepared[1]
+        arguments = kernel.bind(args, kwargs, target)
+        specialization = kernel.specialize(arguments)
+        executable, job = specialization.prepare(target, self.grid, self.block, arguments.values)
+        # With no values, so that the arrays are not kept alive.
+        kernel._latest[:] = [(Arguments(arguments.types, [], arguments.rows), target, self.block)]
+        call = Call(self, args, kwargs)
+        prepared = Prepared(call, target, arguments.types, specialization.trace, executable, job)
+        for observer in (*kernel.observers, *observers.active()):
+            observer.prepared(prepared)
         return prepared
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
+        kernel = self.kernel
         try:
-            if instead := rehearsal.get():
-                return instead(self, args, kwargs)
-            kernel, empty, context = self.kernel, 0 in self.grid, None
-            if not (kwargs or empty or kernel._observers or watchers or events.listeners):
-                context = kernel._current_target(), self.grid, self.block
-                if kernel._shortcuts.take(context, args):
-                    return
-            executable, job = self._prepare(args, kwargs, context, bool(events.listeners))
-            if not empty:
-                executable.launch(job)
+            if kernel.observers or observers.of_thread.get() or observers.of_process:
+                self._run_observed(args, kwargs)
+            elif 0 in self.grid:
+                self.prepare(args, kwargs)
+            else:
+                context = kernel.current_target(), self.grid, self.block
+                if kwargs or not kernel._fast_paths.take(context, args):
+                    prepared = self.prepare(args, kwargs)
+                    if not kwargs and kernel.definition.all_positional:
+                        kernel._fast_paths.learn(context, prepared)
+                    prepared.executable.launch(prepared.job)
         except Error as error:
-            self.kernel._blame(error)
+            kernel.definition.blame(error)
             error.drop_frames()
             raise
 
+    def _run_observed(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        watching = [*observers.active(), *self.kernel.observers]
+        for observer in watching:
+            if observer.is_dry_run:
+                return observer.skipped(Call(self, args, kwargs))
+        prepared = self.prepare(args, kwargs)
+        if 0 in self.grid:
+            return
+        timers = [each for each in watching if each.times_launches]
+        if not timers:
+            return prepared.executable.launch(prepared.job)
+        prepared.target.wait()
+        began = time.perf_counter()
+        prepared.executable.launch(prepared.job)
+        prepared.target.wait()
+        seconds = time.perf_counter() - began
+        for observer in timers:
+            observer.finished(prepared, seconds)
+
     def __repr__(self) -> str:
         return f"<{self.kernel.__name__}[{self.grid}, {self.block}]: call it to launch>"
-
-
-def _defining_locals(function: types.FunctionType) -> Mapping[str, Any]:
-    """The variables beside the `def`, which its annotations may name if they are strings."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame and function.__code__ not in frame.f_code.co_consts:
-        frame = frame.f_back
-    return frame.f_locals if frame else {}
 
 
 @overload

@@ -11,6 +11,7 @@ import numpy as np
 
 from playground.backends import simulated
 from playground.backends.abi import Array, TensorMap
+from playground.backends.base import Target
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import dtypes
@@ -54,7 +55,7 @@ def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> Ma
 
 
 def _checked(value: Any, box: Any, swizzle: Any) -> MappedArray:
-    array = _as_array(value, "compile")
+    array = _as_array(value, None)
     if array is None:
         raise Mismatch(f"is a {type(value).__name__}", "pass an array")
     if swizzle is not None and (type(swizzle) is not int or swizzle not in (32, 64, 128)):
@@ -76,7 +77,7 @@ def _checked(value: Any, box: Any, swizzle: Any) -> MappedArray:
 
 
 def bind(
-    kernel: str, parameters: Sequence[Variable], args: Sequence[Any], backend: str
+    kernel: str, parameters: Sequence[Variable], args: Sequence[Any], target: Target
 ) -> tuple[list[Array | bytes], tuple[TensorMap, ...]]:
     """For each parameter, an array or its bytes, and then the maps of those that are mapped."""
     if len(args) != len(parameters):
@@ -86,7 +87,7 @@ def bind(
     maps = []
     for number, (parameter, given) in enumerate(zip(parameters, args, strict=True)):
         try:
-            value = _value(parameter, given, backend)
+            value = _value(parameter, given, target)
         except Mismatch as mismatch:
             error = mismatch.at_launch(kernel, parameter.name)
             error.fix = "; ".join(filter(None, [error.fix, _listing(parameters)]))
@@ -107,10 +108,10 @@ def _type(parameter: Variable) -> str:
     return f"{parameter.size} bytes" if parameter.is_array else f".{parameter.type}"
 
 
-def _as_array(value: Any, backend: str) -> Array | None:
+def _as_array(value: Any, target: Target | None) -> Array | None:
     """Only its address matters, so an array of any plain dtype will do."""
     if not isinstance(value, np.ndarray):
-        return arrays.from_object(value, backend)
+        return arrays.from_object(value, target)
     if value.dtype.hasobject or not value.dtype.isnative:
         raise Mismatch(f"has dtype {value.dtype}, which a kernel cannot use", "convert it")
     if value.dtype not in dtypes.BY_NUMPY:
@@ -121,14 +122,14 @@ def _as_array(value: Any, backend: str) -> Array | None:
     return arrays.from_numpy(value)
 
 
-def _value(parameter: Variable, given: Any, backend: str) -> Array | bytes:
+def _value(parameter: Variable, given: Any, target: Target) -> Array | bytes:
     def mismatch(what: str, fix: str = "") -> Mismatch:
         return Mismatch(f"is {what}, but the parameter is {_type(parameter)}", fix)
 
     if isinstance(given, MappedArray):
         if parameter.size != MAP_BYTES and (parameter.size != 8 or parameter.type == "f64"):
             raise mismatch(f"a tensor map, which is {MAP_BYTES} bytes or a pointer to them")
-        array = _as_array(given.array, backend)
+        array = _as_array(given.array, target)
         assert array is not None
         return array
     if isinstance(given, bytes | np.void) or (parameter.is_array and isinstance(given, np.generic)):
@@ -144,7 +145,7 @@ def _value(parameter: Variable, given: Any, backend: str) -> Array | bytes:
             fix = "give its bytes, or a NumPy scalar of its size" if parameter.is_array else ""
             raise mismatch(f"the {type(given).__name__} {given}", fix)
         return data
-    array = None if given is None else _as_array(given, backend)
+    array = None if given is None else _as_array(given, target)
     if given is not None and array is None:
         raise mismatch(f"a {type(given).__name__}", "pass arrays, numbers, None or tensor maps")
     if parameter.size != 8 or parameter.type == "f64":

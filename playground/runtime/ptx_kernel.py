@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from playground import limits
 from playground.backends.abi import Dim3, Job
+from playground.backends.base import Target
 from playground.backends.nvidia.chips import CHIPS
 from playground.backends.ptx.foreign import ForeignExecutable
 from playground.errors import CompileError, Error, LaunchError
@@ -83,7 +84,7 @@ class PtxKernel:
         """A copy that runs on the GPU if `target` is "cuda", and otherwise in the simulator."""
         return self.options(target=target)
 
-    def _current_target(self) -> selection.Target:
+    def current_target(self) -> Target:
         name = self._options.target
         return selection.current() if name is None else selection.parse(name)
 
@@ -114,10 +115,10 @@ class PtxLaunch:
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
-            target = self.kernel._current_target()
+            target = self.kernel.current_target()
             target.require_runnable()
-            if target.backend == "cuda":
-                self._launch_on_gpu(self._job(args, kwargs, "cuda"))
+            if target.on_gpu:
+                self._launch_on_gpu(self._job(args, kwargs, target))
             else:
                 executable, job = self.simulated(args, kwargs)
                 executable.launch(job)
@@ -135,12 +136,12 @@ class PtxLaunch:
 
     def simulated(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[ForeignExecutable, Job]:
         """What the simulator needs to run this launch."""
-        loaded, job = self.kernel._loaded, self._job(args, kwargs, "ptx")
+        loaded, job = self.kernel._loaded, self._job(args, kwargs, selection.parse("ptx"))
         if job.cluster != (1, 1, 1):
             message = f"the simulator has no clusters, and this launch has them of {job.cluster}"
             raise LaunchError(message, 'run it on the "cuda" target')
         chip = CHIPS.get(f"sm_{loaded.module.capability}")
-        most = chip.shared_kib * 1024 if chip else limits.SHARED_BYTES
+        most = chip.shared_bytes if chip else limits.SHARED_BYTES
         nbytes = loaded.simulated.code.layout.static_shared_bytes + job.shared_bytes
         if nbytes > most:
             raise LaunchError(
@@ -150,7 +151,7 @@ class PtxLaunch:
             )
         return loaded.simulated, job
 
-    def _job(self, args: Any, kwargs: Mapping[str, Any], backend: str) -> Job:
+    def _job(self, args: Any, kwargs: Mapping[str, Any], target: Target) -> Job:
         loaded, options = self.kernel._loaded, self.kernel._options
         if kwargs:
             raise LaunchError(
@@ -161,7 +162,7 @@ class PtxLaunch:
         if any(size % side for size, side in zip(self.grid, options.cluster, strict=True)):
             message = f"the grid, {self.grid}, is not made of whole clusters of {options.cluster}"
             raise LaunchError(message, "round the grid up")
-        values, maps = ptx_arguments.bind(loaded.entry.name, loaded.parameters, args, backend)
+        values, maps = ptx_arguments.bind(loaded.entry.name, loaded.parameters, args, target)
         return Job(self.grid, self.block, options.shared_bytes, values, maps, options.cluster)
 
     def __repr__(self) -> str:
@@ -187,7 +188,7 @@ def from_ptx(text: str | bytes, entry: str | None = None, **options: Any) -> Ptx
         if not isinstance(entry, str | None):
             raise CompileError(f"entry is {entry!r}", "give the kernel's name as a string")
         kernel = PtxKernel(_Loaded(text, entry), Options().changed(options))
-        if kernel._current_target().backend != "cuda":
+        if not kernel.current_target().on_gpu:
             _ = kernel._loaded.simulated  # What the simulator lacks is better said at once.
         return kernel
     except Error as error:

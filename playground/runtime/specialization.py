@@ -7,11 +7,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from playground.backends import strides, variants
+from playground.backends import strides
 from playground.backends.abi import Array, Dim3, Executable, Job, TensorMap
+from playground.backends.base import Pipeline, Target, Tiling, Variant
 from playground.backends.build import Build
-from playground.backends.plans import USUAL
-from playground.backends.variants import Tiling
+from playground.backends.pass_plan import PassPlan
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend.arguments import Axis
 from playground.frontend.declarations import Mismatch
@@ -19,20 +19,20 @@ from playground.frontend.trace import Trace
 from playground.ir import launch_values
 from playground.ir.pass_manager import Facts
 from playground.runtime import binding, builds, reports
-from playground.runtime.selection import Target
 
 
 class Specialization:
-    plan = USUAL  # The user's changes to the pipeline.
-
-    def __init__(self, name: str, trace: Trace, seconds: float, checked: bool) -> None:
+    def __init__(
+        self, name: str, trace: Trace, seconds: float, checked: bool, plan: PassPlan
+    ) -> None:
         self.name = name
         self.trace = trace
-        self.seconds = seconds
+        self.seconds = seconds  # How long the tracing took.
         self.checked = checked
-        self._loaded: dict[tuple[Target, str], tuple[Executable, Facts]] = {}
-        self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
+        self.plan = plan
         self.tiling: Tiling | None = None
+        self._loaded: dict[tuple[Target, Pipeline], tuple[Executable, Facts]] = {}
+        self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
         self._tiled: dict[Tiling, Specialization] = {}
 
     def tiled(self, tiling: Tiling) -> Specialization:
@@ -42,16 +42,12 @@ class Specialization:
             other.tiling, other._by_block = tiling, {}
         return self._tiled[tiling]
 
-    def variant(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> str:
-        if target.backend == "cpu":
-            return variants.for_cpu(self.trace, block, overlapping)
-        return variants.for_gpu(target.chip_name(), self.tiling, overlapping)
+    def _pipeline(self, target: Target, block: Dim3 | None, overlapping: bool) -> Pipeline:
+        return target.pipeline(self.trace, Variant(self.checked, block, self.tiling, overlapping))
 
     def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
         """The compiled code. On the CPU it depends a little on the block's shape."""
-        checked = self.checked or target.backend == "sim"
-        variant = self.variant(target, block, overlapping)
-        result = builds.obtain(self.trace, target.compiler, variant, checked, self.plan)
+        result = builds.obtain(self.trace, self._pipeline(target, block, overlapping), self.plan)
         shared = result.facts.shared
         if len(shared) == 1:  # No size waits for the launch.
             nbytes = launch_values.evaluate(shared[0], [], (), ())
@@ -59,12 +55,12 @@ class Specialization:
         return result
 
     def _require_room(self, nbytes: int, target: Target, facts: Facts, error: type[Error]) -> None:
-        chip = target.chip_name() if target.compiler == "cuda" else target.chip
-        limit, what, where = variants.memory_limit(target.backend, chip, self.trace)
-        if nbytes > limit:
+        limit = target.memory_limit(self.trace)
+        if nbytes > limit.nbytes:
+            where = f" on {limit.chip_name}" if limit.chip_name else ""
             raise error(
-                f"{self.name} needs {nbytes:,} bytes of {what}, and a block can have at "
-                f"most {limit:,}{where}",
+                f"{self.name} needs {nbytes:,} bytes of {limit.what}, and a block can have at "
+                f"most {limit.nbytes:,}{where}",
                 "use smaller tiles, and loop over the data",
                 self.trace.sources.quote(facts.shared_spans),
             )
@@ -103,11 +99,11 @@ class Specialization:
     ) -> tuple[Executable, Facts]:
         found = self._by_block.get((target, block, overlapping))
         if found is None:
-            key = target, self.variant(target, block, overlapping)
+            key = target, self._pipeline(target, block, overlapping)
             if key not in self._loaded:
                 build = self.build(target, block, overlapping)
                 deliver = functools.partial(reports.deliver, self.trace, build.facts.sites)
-                self._loaded[key] = target.launcher.load(build, self.trace, deliver), build.facts
+                self._loaded[key] = target.load(build, self.trace, deliver), build.facts
             found = self._by_block[target, block, overlapping] = self._loaded[key]
         return found
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
-from playground.backends import variants
+from playground.backends import alignment
 from playground.backends.abi import Dim3
-from playground.backends.nvidia.tiles.machine import Rows
-from playground.backends.variants import Tiling
+from playground.backends.alignment import Rows
+from playground.backends.base import Target, Tiling
 from playground.errors import CompileError
-from playground.frontend.arguments import ArgumentType
 from playground.runtime import geometry
+from playground.runtime.definition import Arguments
 from playground.runtime.kernel import Kernel, Options
 from playground.runtime.specialization import Specialization
 
@@ -31,36 +31,29 @@ class TileOptions(Options):
             raise CompileError(f"num_stages is {self.num_stages!r}", "use an int of 1 or more")
 
 
-class _Bound(tuple[ArgumentType, ...]):
-    """The arguments' types, which pick the trace, and with them how the arrays are aligned."""
-
-    rows: tuple[int, ...]
-
-
 class TileKernel(Kernel):
     """A function that each block runs on whole tiles. Launch it with `k[grid](*args)`."""
 
     _is_tile = True
-    _default_options = TileOptions()
+    default_settings = TileOptions()
 
     def _geometry(self, configuration: Any) -> tuple[Dim3, Dim3]:
         return geometry.parse_grid(configuration), (1, 1, 1)
 
-    def _bind(
-        self, args: Any, kwargs: Mapping[str, Any], backend: str
-    ) -> tuple[tuple[ArgumentType, ...], list[Any]]:
-        types_, values = super()._bind(args, kwargs, backend)
-        bound = _Bound(types_)
-        bound.rows = variants.rows_of(values, backend)
-        return bound, values
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
+    ) -> Arguments:
+        types, values, _ = super().bind(args, kwargs, target)
+        copied = target is not None and target.copies_host_arrays
+        return Arguments(types, values, alignment.rows_of(values, copied))
 
-    def _specialize(self, types_: tuple[ArgumentType, ...]) -> Specialization:
+    def specialize(self, arguments: Arguments) -> Specialization:
         """With only annotations to go by, the arrays are taken to be aligned."""
-        found, options = super()._specialize(types_), self._options
-        assert isinstance(options, TileOptions)
-        best = (int(Rows.BEST),) * len(found.trace.slots)
-        rows = types_.rows if isinstance(types_, _Bound) else best
-        return found.tiled(Tiling(options.num_warps, options.num_stages, rows, options.checked))
+        found, settings, rows = super().specialize(arguments), self.settings, arguments.rows
+        assert isinstance(settings, TileOptions)
+        if rows is None:
+            rows = (int(Rows.BEST),) * len(found.trace.slots)
+        return found.tiled(Tiling(settings.num_warps, settings.num_stages, rows))
 
 
 @overload

@@ -1,18 +1,21 @@
 """Runs the passes and LLVM in another process, because LLVM aborts on input it cannot handle.
 
-The two sides exchange one JSON object per line. The worker names each step before it starts, and
-sends each stage when it is made, so that if it dies the step can be blamed and its input shown.
+The two sides exchange one JSON value per line, and a request is a pickle inside one. The worker
+names each step before it starts, and sends each stage when it is made. So if it dies, the step can
+be blamed and its input shown.
 """
 
 from __future__ import annotations
 
 import atexit
+import base64
 import contextlib
 import faulthandler
 import gc
 import io
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -24,7 +27,8 @@ from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import IO, Any
 
-from playground.backends.build import Build, Request, build, stage_from_json, stage_to_json
+from playground.backends.build import Build, stage_from_json, stage_to_json
+from playground.backends.compiler import Request, build
 from playground.ir.pass_manager import Refusal, Stage
 from playground.passes import user
 from playground.sources import Span
@@ -78,7 +82,7 @@ class _Worker:
         self.builds += 1
         step = "start-up"
         with contextlib.suppress(BrokenPipeError):
-            _send(self.process.stdin, asdict(request))
+            _send(self.process.stdin, base64.b64encode(pickle.dumps(request)).decode())
             for line in self.process.stdout:
                 reply: dict[str, Any] = json.loads(line)
                 if "starting" in reply:
@@ -170,7 +174,7 @@ def _stop_all() -> None:
         _idle.pop().stop()
 
 
-def _send(pipe: IO[str], message: Any) -> None:
+def _send(pipe: IO[str], message: object) -> None:
     pipe.write(json.dumps(message) + "\n")
     pipe.flush()
 
@@ -183,7 +187,7 @@ class _Printer(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if self.room > 0:
-            ending = "\n... the rest is not shown\n" * (len(text) >= self.room)
+            ending = "\n... the rest is not shown\n" if len(text) >= self.room else ""
             _send(self.replies, {"printed": text[: self.room] + ending})
         self.room -= len(text)
         return len(text)
@@ -215,9 +219,6 @@ def _answer(request: Request, replies: IO[str]) -> dict[str, Any]:
 
 def serve() -> None:
     """The worker's life: it ends when the host closes the pipe."""
-    import playground.backends.cpu.codegen
-    import playground.backends.nvidia.codegen  # noqa: F401
-
     # Anything that LLVM prints must not land among the replies, nor `input()` eat a request.
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)
@@ -228,4 +229,4 @@ def serve() -> None:
     threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     for line in requests:
         sys.stdout = _Printer(replies)
-        _send(replies, _answer(Request.from_json(json.loads(line)), replies))
+        _send(replies, _answer(pickle.loads(base64.b64decode(json.loads(line))), replies))

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
 
 def work_of(launch, *args):
     """Counted with no compile and no run, so that sizes can be real."""
-    types, values = launch.kernel._bind(args, {}, "cpu")
-    trace = launch.kernel._specialize(types).trace
+    arguments = launch.kernel.bind(args, {})
+    trace, values = launch.kernel.specialize(arguments).trace, arguments.values
     return counting._work_of(launch, trace, Job(launch.grid, launch.block, 0, values), args, {})
 
 

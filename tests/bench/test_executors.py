@@ -30,11 +30,11 @@ def test_a_kernel_travels_with_its_annotations_helpers_and_options():
         x[N - 1] = kind(helper(x[0]))
 
     x = np.ones(2, np.float32)
-    before = root._specialize(root._bind([x], {}, "cpu")[0]).trace.text
+    before = root.specialize(root.bind([x], {})).trace.text
     launch, y = pickling.unpack(pickling.pack((root[1, 1], pg.to_device(x))))
     copy = launch.kernel
-    assert copy._specialize(copy._bind([y], {}, "cpu")[0]).trace.text == before
-    assert copy._options == root._options and copy.__wrapped__ is not root.__wrapped__
+    assert copy.specialize(copy.bind([y], {})).trace.text == before
+    assert copy.settings == root.settings and copy.__wrapped__ is not root.__wrapped__
 
 
 def test_tuning_on_threads():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.bench import hardware
+from playground.backends.cpu.target import CpuTarget
 from playground.bench.candidates import Candidate
 from playground.bench.tuning import Tuning
 from playground.runtime import builds
@@ -68,7 +68,7 @@ def test_the_winner_is_remembered_per_device_shape_and_code(timed, monkeypatch):
     assert not tune(*arrays(71), **small).remembered
     assert not tune(*arrays(70), **small | {"grid": 3}).remembered
     assert not tune(*arrays(70), **small | {"reference": lambda x, out: x}).winners
-    monkeypatch.setattr(hardware, "name_of", lambda backend: "another")
+    monkeypatch.setattr(CpuTarget, "hardware_name", lambda self: "another")
     assert not tune(*arrays(70), **small).remembered
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import playground as pg
-from playground.runtime.kernel import rehearsal
+from playground.runtime import observers
 
 M, K, N = pg.Dim("M"), pg.Dim("K"), pg.Dim("N")
 
@@ -36,24 +36,23 @@ def assert_close(got, expected, tolerance=1e-4):
     np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
 
 
-class Traced:
+class Traced(observers.Observer):
     """A call taken as far as the IR of its kernels. That needs no compile, so it is quick."""
+
+    is_dry_run = True
 
     def __init__(self, function, *args, **kwargs):
         fused = function if hasattr(function, "compile") else pg.fuse(function)
         self.kernels = []
-        token = rehearsal.set(self._trace)
-        try:
+        with observers.observing(self):
             self.result = fused(*args, **kwargs)
-        finally:
-            rehearsal.reset(token)
         kwargs.pop("out", None)
         self.plan = fused._start(fused._bind(args, kwargs))[0]
         self.stages = {stage.name: stage for stage in self.plan.stages()}
 
-    def _trace(self, launch, args, kwargs):
-        types, _ = launch.kernel._bind(args, kwargs, "compile")
-        self.kernels.append(launch.kernel._specialize(types).trace.text)
+    def skipped(self, call):
+        kernel = call.launch.kernel
+        self.kernels.append(kernel.specialize(kernel.bind(call.args, call.kwargs)).trace.text)
 
 
 def quoted(error):

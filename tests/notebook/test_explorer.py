@@ -12,12 +12,12 @@ from nbconvert import HTMLExporter
 import playground as pg
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.chips import CHIPS
+from playground.backends.nvidia.driver import device
 from playground.backends.nvidia.occupancy import occupancy
 from playground.ir.pass_manager import Stage
 from playground.notebook.explorer import Explorer, mimebundle
 from playground.notebook.listing import listing_of
 from playground.notebook.pipelines import pipelines_of
-from playground.runtime import selection
 from playground.sources import Sources
 
 
@@ -69,7 +69,7 @@ def test_the_static_view_keeps_markup_as_text_and_is_small():
 
 
 def test_a_kernel_that_the_gpu_has_no_room_for_is_still_shown_for_the_cpu(monkeypatch):
-    monkeypatch.setattr(selection, "gpu_problem", lambda: "there is none")
+    monkeypatch.setattr(device, "problem", lambda: "there is none")
 
     @pg.kernel
     def roomy():
@@ -113,10 +113,9 @@ def test_occupancy(chip, threads, registers, shared, expected):
 
 
 def test_another_target_keeps_the_block():
-    kernel, seen = gather.options(fma=False, target="sim"), []
-    kernel._observers.append(seen.append)
+    kernel = gather.options(fma=False, target="sim")
     kernel[1, 3](*ARGUMENTS)
-    assert seen[0].for_target("sm_80").threads == 3
+    assert kernel.last_compiled().for_target("sm_80").threads == 3
 
 
 def test_anything_with_a_name_target_sources_and_stages_can_be_explored():

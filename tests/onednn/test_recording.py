@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.runtime import events
+from playground.runtime import observers
 from tests.backends.nvidia.conftest import fake  # noqa: F401
 
 
@@ -29,7 +29,7 @@ def test_compiles_and_launches_are_entries(count):
         count.compile((x, y.T), 1, target="sm_80")
         count.compile((x, y.T), 1, target="sm_80")
     count[2, 4]((x, y.T), 1)
-    assert (x == 3).all() and not events.listeners
+    assert (x == 3).all() and not observers.of_process
     first, second = (each for each in log if each.operation == "exec")
     assert (first.prim_kind, first.engine, first.shapes) == ("count", "cpu", "8:6x4")
     assert first.aux == {"grid": "2x1x1", "block": "4x1x1"} and first.time_ms > 0
@@ -52,14 +52,14 @@ def bump(x):
     x[pg.global_id()] += 1
 
 
-def test_launches_that_had_a_shortcut_are_logged_and_get_it_back(monkeypatch):
+def test_launches_that_had_a_fast_path_are_logged_and_get_it_back(monkeypatch):
     kernel, x = pg.kernel(bump, target="cpu"), np.zeros(4, np.float32)
     kernel[1, 4](x)
     with pytest.raises(pg.KernelError), pg.verbose.record() as log:
         for threads in (4, 4, 4, 5):
             kernel[1, threads](x)
     assert [each.event for each in log].count("exec") == 3
-    monkeypatch.setattr(kernel, "_bind", None)
+    monkeypatch.setattr(kernel, "bind", None)
     before = x[0]
     kernel[1, 4](x)
     assert x[0] == before + 1

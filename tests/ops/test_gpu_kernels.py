@@ -86,7 +86,7 @@ def test_an_op(monkeypatch, case, chip):
         return
     for specialization in launched.values():
         build = specialization.build(target := selection.parse(chip))
-        log, ptx = assemble(build, target.chip_name()).log, build.code.decode()
+        log, ptx = assemble(build, target.title).log, build.code.decode()
         assert " 0 bytes spill stores" in log and not re.search(COMPLAINT, log)
         if chip == "sm_90" and re.search(r"f16|i8", case) and "unaligned" not in case:
             assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx

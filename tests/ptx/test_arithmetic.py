@@ -327,7 +327,7 @@ def against_the_chip(family, group, sources, on_chip):
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", PATTERNS)
 def test_every_form_agrees_with_the_chip(family):
-    if int(selection.parse("cuda").chip_name().removeprefix("sm_")) < 90:
+    if int(selection.parse("cuda").title.removeprefix("sm_")) < 90:
         pytest.skip("these are the forms of sm_90")
     complaints = []
     for group in groups(forms(family)):

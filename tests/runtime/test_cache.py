@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 import json
 import os
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.backends.build import Request
+from playground.backends.compiler import Request
+from playground.backends.cpu.codegen import CpuPipeline
+from playground.backends.cpu.gangs import GangShape
 from playground.runtime import builds, disk_cache, worker
 
 
@@ -46,11 +49,11 @@ def test_the_key_covers_values_options_and_target(folder, built):
 
 
 def test_the_key_covers_the_compiler_and_the_processor(monkeypatch):
-    request = Request("text", "cpu", "16-full", True)
-    keys = {disk_cache.key_of(request)}
-    for name in ("_compiler_identity", "host_description"):
-        monkeypatch.setattr(disk_cache, name, lambda: "another")
-        keys.add(disk_cache.key_of(request))
+    pipeline = CpuPipeline(GangShape(16, "full"), checked=True)
+    pipelines = pipeline, dataclasses.replace(pipeline, processor="another")
+    keys = {disk_cache.key_of(Request("text", each)) for each in pipelines}
+    monkeypatch.setattr(disk_cache, "_compiler_identity", lambda: "another")
+    keys.add(disk_cache.key_of(Request("text", pipeline)))
     assert len(keys) == 3
 
 

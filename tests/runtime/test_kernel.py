@@ -6,9 +6,10 @@ import pytest
 from mlir import ir
 
 import playground as pg
+from playground.backends.nvidia.driver import device
 from playground.ir import edit
 from playground.ir.locations import spans_of
-from playground.runtime import builds, selection
+from playground.runtime import builds
 from tests.kit import line_of
 
 N = pg.Dim("N")
@@ -121,7 +122,7 @@ def test_an_error_shows_none_of_our_frames():
 
 
 def test_choosing_a_target(monkeypatch):
-    monkeypatch.setattr(selection, "gpu_problem", lambda: "there is none")
+    monkeypatch.setattr(device, "problem", lambda: "there is none")
     assert saxpy.compile().target == "cpu"
     monkeypatch.setenv("PLAYGROUND_TARGET", "sim:sm_90")
     assert saxpy.compile().target == "sim:sm_90"

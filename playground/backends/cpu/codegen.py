@@ -7,14 +7,15 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import llvm
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
-from playground.backends.build import Request
 from playground.backends.cpu.gangs import GangShape, vector_unit
+from playground.backends.cpu.loader import host_description
 from playground.backends.cpu.passes.emulate_bf16 import EmulateBf16
 from playground.backends.cpu.passes.expand_maths import ExpandMaths
 from playground.backends.cpu.passes.flatten_branches import FlattenBranches
@@ -51,8 +52,8 @@ _SHARE = Upstream(
 _HOIST = Upstream(
     "hoist-invariants",
     "loop-invariant-code-motion",
-    "Moves what is the same in every turn of a loop out in front of it, tests of bounds included. "
-    "It is then done once, before the lanes multiply its cost.",
+    "Moves what is the same in every iteration of a loop out in front of it, tests of bounds "
+    "included. It is then done once, before the lanes multiply its cost.",
     optional=True,
 )
 _TIDY = Upstream(
@@ -61,76 +62,87 @@ _TIDY = Upstream(
     "Removes the vectors and masks that turned out not to be needed. LLVM then has less to read.",
     optional=True,
 )
+_ABOUT_ASSEMBLY = (
+    "LLVM optimises the program and makes machine code for this processor. These are the "
+    "instructions that a launch runs."
+)
 
 
-def passes(gang: GangShape, checked: bool) -> list[Pass]:
-    first = pipelines.thread_passes(checked)
-    if gang.order == "tile":
-        unit = vector_unit()
-        first = [
+@dataclass(frozen=True)
+class CpuPipeline:
+    gang: GangShape
+    checked: bool
+    processor: str = field(default_factory=host_description)  # The code is for this one alone.
+
+    engine = title = target_name = "cpu"
+
+    @property
+    def summary(self) -> str:
+        return self.gang.name
+
+    def _first_passes(self) -> list[Pass]:
+        """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
+        if self.gang.order != "tile":
+            return pipelines.thread_passes(self.checked)
+        return [
             Bufferize(),
-            FuseElementwise(gang.overlapping),
-            TileToRegisters(unit),
-            DistributeLanes(gang.lanes),
-        ]
-        first += [
-            Pack(gang.lanes),
+            FuseElementwise(self.gang.overlapping),
+            TileToRegisters(vector_unit()),
+            DistributeLanes(self.gang.lanes),
+            Pack(self.gang.lanes),
             Prefetch(),
             _SHARE,
-            *pipelines.thread_passes(checked, alignment=64),
+            *pipelines.thread_passes(self.checked, alignment=64),
         ]
-    return [
-        *first,
-        NarrowSharedAddresses(),
-        SplitVectors(),
-        ExpandMaths(),
-        EmulateBf16(),
-        LinkStatus(has_who=True),
-        ImitateWarps(gang),
-        FlattenBranches(),
-        pipelines.CANONICALIZE,
-        _HOIST,
-        VectorizeThreads(gang),
-        _TIDY,
-        pipelines.LOWER_CONTROL_FLOW,
-        SplitAtBarriers(),
-        _TO_LLVM,
-    ]
+
+    def passes(self) -> list[Pass]:
+        return [
+            *self._first_passes(),
+            NarrowSharedAddresses(),
+            SplitVectors(),
+            ExpandMaths(),
+            EmulateBf16(),
+            LinkStatus(has_who=True),
+            ImitateWarps(self.gang),
+            FlattenBranches(),
+            pipelines.CANONICALIZE,
+            _HOIST,
+            VectorizeThreads(self.gang),
+            _TIDY,
+            pipelines.LOWER_CONTROL_FLOW,
+            SplitAtBarriers(),
+            _TO_LLVM,
+        ]
+
+    def generate(
+        self, module: ir.Module, facts: Facts, starting: Callable[[str], None]
+    ) -> tuple[list[Stage], bytes]:
+        stages = run_passes(module, self.passes(), facts, starting)
+        starting("llvm-ir")
+        stages.append(llvm_stage(module.operation, self.title, "LineTablesOnly"))
+
+        starting("assembly")
+        began = time.perf_counter()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "kernel.o")
+            engine = ExecutionEngine(module, opt_level=2)
+            engine.raw_lookup(ENTRY)
+            engine.dump_to_object_file(str(path))
+            seconds = time.perf_counter() - began
+            if text := _disassemble(path):
+                stages.append(Stage("assembly", "asm", text, seconds, _ABOUT_ASSEMBLY))
+            return stages, path.read_bytes()
 
 
-def generate(
-    module: ir.Module, request: Request, facts: Facts, starting: Callable[[str], None]
-) -> tuple[list[Stage], bytes]:
-    steps = passes(GangShape.parse(request.variant), request.checked)
-    stages = run_passes(module, steps, facts, starting)
-    starting("llvm-ir")
-    stages.append(llvm_stage(module.operation, "cpu"))
-
-    starting("assembly")
-    began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.o")
-        engine = ExecutionEngine(module, opt_level=2)
-        engine.raw_lookup(ENTRY)
-        engine.dump_to_object_file(str(path))
-        seconds = time.perf_counter() - began
-        about = (
-            "LLVM optimises the program and makes machine code for this processor. These are the "
-            "instructions that a launch runs."
-        )
-        stages += [Stage("assembly", "asm", text, seconds, about) for text in _disassemble(path)]
-        return stages, path.read_bytes()
-
-
-def _disassemble(path: Path) -> list[str]:
-    """Nothing, where a trimmed copy of LLVM has no disassembler."""
+def _disassemble(path: Path) -> str | None:
+    """The object file as text, or None if this copy of LLVM has no disassembler."""
     tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
     if not tool.exists():
-        return []
+        return None
     flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
     text = subprocess.run([tool, *flags, path], capture_output=True, text=True, check=True).stdout
     # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
     functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
     own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]
     text = "".join(sorted(own, key=lambda each: ENTRY not in each.partition("\n")[0]))
-    return [re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", text, flags=re.MULTILINE)]
+    return re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", text, flags=re.MULTILINE)

@@ -130,7 +130,3 @@ class CpuExecutable:
         finally:
             if slot in self._written:
                 array.owner[...] = copy
-
-
-def load(build: Build, trace: Trace, deliver: Deliver) -> CpuExecutable:
-    return CpuExecutable(build, trace, deliver)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from playground.backends import deferred
-from playground.backends.abi import Array, Deliver, Executable, Job, Packer, TensorMap
+from playground.backends.abi import Array, Deliver, Job, Packer, TensorMap
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import launch_queue, memory, timing
 from playground.backends.nvidia.driver.cuda_api import check, cu
@@ -19,10 +19,6 @@ from playground.frontend.trace import Trace
 from playground.status import Report
 
 _T = TypeVar("_T")
-
-
-def load(build: Build, trace: Trace, deliver: Deliver) -> Executable:
-    return CudaExecutable(build, trace, deliver)
 
 
 class Launcher(abc.ABC):
@@ -36,7 +32,7 @@ class Launcher(abc.ABC):
     ) -> None:
         self._tensors, self._written, self._deliver = tensors, written, deliver
         self._logs = self._reads_arguments = False
-        self._flight = launch_queue.current()
+        self._queue = launch_queue.current()
 
     @abc.abstractmethod
     def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
@@ -73,8 +69,8 @@ class Launcher(abc.ABC):
                 kept.append(array)
             if (array.stream or DEFAULT_STREAM) != stream:
                 others.add(array.stream or DEFAULT_STREAM)
-        launches = self._flight
-        record = launches.board(self._deliver, Job(job.grid, job.block, 0, kept), self._logs)
+        launches = self._queue
+        record = launches.enqueue(self._deliver, Job(job.grid, job.block, 0, kept), self._logs)
         for other in others:
             check(cu.cuStreamWaitEvent(stream, launches.mark(other), 0))
         self._starter(job, record, stream)()
@@ -87,7 +83,7 @@ class Launcher(abc.ABC):
         self, job: Job, use: Callable[[Callable[[], None]], _T]
     ) -> tuple[_T, Staged, Report | None]:
         """Stage the host arrays, let `use` start the kernel as often as it likes, and wait."""
-        self._flight.wait()
+        self._queue.wait()
         on_host = []
         for slot in self._tensors:
             if job.arguments[slot].on_gpu:
@@ -97,14 +93,14 @@ class Launcher(abc.ABC):
         staged = Staged(job.arguments, on_host)
         reports: list[Report] = []
         catch = (lambda report, _: reports.append(report)) if self._deliver else None
-        record = self._flight.board(catch, job, self._logs)
+        record = self._queue.enqueue(catch, job, self._logs)
         maps = (
             TensorMap.of(staged.arguments[each.slot], each.slot, each.box, each.swizzle_bytes)
             for each in job.tensor_maps
         )
         moved = job._replace(arguments=staged.arguments, tensor_maps=tuple(maps))
         result = use(self._starter(moved, record, DEFAULT_STREAM))
-        self._flight.wait()
+        self._queue.wait()
         return result, staged, reports[0] if reports else None
 
 

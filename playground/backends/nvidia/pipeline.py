@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from playground.backends.nvidia.passes.track_warp_masks import TrackWarpMasks
 from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.backends.nvidia.tiles.machine import Machine
@@ -10,8 +12,22 @@ from playground.ir.pass_manager import Pass
 from playground.passes.pipelines import thread_passes
 
 
-def gpu_thread_passes(checked: bool, machine: Machine | None = None) -> list[Pass]:
-    """The same, as a GPU will run it. This is where the simulator takes over."""
-    if machine:  # A tile kernel's accesses come out wide, and its warps never split at a shuffle.
-        return [*tile_passes(machine), *thread_passes(checked)]
-    return [*thread_passes(checked), WidenAccesses(), TrackWarpMasks()]
+@dataclass(frozen=True)
+class GpuPipeline:
+    """The part that the pipelines of the cuda and sim targets share."""
+
+    chip_name: str
+    checked: bool
+    machine: Machine | None  # None for a thread kernel.
+
+    @property
+    def summary(self) -> str:
+        if self.machine is None:
+            return self.chip_name
+        return f"{self.chip_name} warps {self.machine.warps or 'auto'} stages {self.machine.stages}"
+
+    def passes(self) -> list[Pass]:
+        if self.machine is None:
+            return [*thread_passes(self.checked), WidenAccesses(), TrackWarpMasks()]
+        # A tile kernel's accesses come out wide, and its warps never split at a shuffle.
+        return [*tile_passes(self.machine), *thread_passes(self.checked)]

@@ -53,7 +53,3 @@ class PtxExecutable(simulated.Executable):
         arrays = simulation.memory
         words, log = (arrays.bytes_from(each).view(np.uint64) for each in arrays.addresses[-2:])
         return status.read_report(words, log)
-
-
-def load(build: Build, trace: Trace, deliver: Deliver) -> PtxExecutable:
-    return PtxExecutable(build, trace, deliver)

@@ -12,7 +12,7 @@ from mlir import ir
 from playground.backends.nvidia.chips import find_chip
 from playground.ir import edit
 from playground.ir.pass_manager import Refusal
-from playground.sim.hardware import assembly, shapes, collectives
+from playground.sim.hardware import assembly, collectives, shapes
 
 _USE_A_GPU = 'run this kernel on the "cuda" target'
 

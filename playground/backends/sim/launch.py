@@ -18,7 +18,8 @@ from playground.status import Report
 
 
 class SimExecutable(simulated.Executable):
-    def __init__(self, program: Program, trace: Trace, deliver: Deliver) -> None:
+    def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
+        program = Program.from_bytes(build.code)
         self.code, self.deliver = Code(program, trace.sources, trace.is_tile), deliver
         self._trace, self._packer = trace, Packer(trace.slots)
 
@@ -52,7 +53,3 @@ class SimExecutable(simulated.Executable):
 
     def report(self, simulation: Simulation) -> Report:
         return simulation.report()
-
-
-def load(build: Build, trace: Trace, deliver: Deliver) -> SimExecutable:
-    return SimExecutable(Program.from_bytes(build.code), trace, deliver)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import contextlib
 import io
 import math
-import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from playground.backends import strides
 from playground.backends.abi import Array, Job
+from playground.backends.base import Target
 from playground.bench.counting import program
 from playground.bench.counting.walk import Walk
 from playground.bench.results import Work
 from playground.errors import Error
 from playground.frontend.trace import Trace
-from playground.runtime import kernel
+from playground.runtime import observers
 from playground.runtime.kernel import Launch
 
 # A thread that the simulator follows for longer than this is given up on.
@@ -31,36 +31,37 @@ class Launched(NamedTuple):
 
     launch: Launch
     trace: Trace
-    backend: str
+    target: Target
     copies: bool  # Whether arrays were copied to a GPU for it.
     work: Work | None
+
+
+class _Collector(observers.Observer):
+    def __init__(self, count: bool) -> None:
+        self.seen: list[Launched] = []
+        self._count, self._is_counting = count, False
+
+    def prepared(self, launch: observers.Prepared) -> None:
+        call, target, trace, job = launch.call, launch.target, launch.trace, launch.job
+        if self._is_counting or len(self.seen) > _MOST_LAUNCHES or 0 in job.grid:
+            return
+        work = None
+        if self._count and len(self.seen) < _MOST_LAUNCHES:
+            self._is_counting = True  # The simulator's own launch comes here too.
+            try:
+                work = _work_of(call.launch, trace, job, call.args, call.kwargs)
+            finally:
+                self._is_counting = False
+        on_host = any(isinstance(each, Array) and not each.on_gpu for each in job.arguments)
+        self.seen.append(Launched(call.launch, trace, target, on_host and target.on_gpu, work))
 
 
 @contextlib.contextmanager
 def watching(count: bool) -> Iterator[list[Launched]]:
     """Collects the launches that this thread makes. Each is counted just before it runs."""
-    seen: list[Launched] = []
-    thread, busy = threading.get_ident(), False
-
-    def watch(launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Any) -> None:
-        nonlocal busy
-        if busy or threading.get_ident() != thread or len(seen) > _MOST_LAUNCHES or 0 in job.grid:
-            return
-        busy = True  # The simulator's own launch comes here too.
-        try:
-            wanted = count and len(seen) < _MOST_LAUNCHES
-            work = _work_of(launch, trace, job, args, kwargs) if wanted else None
-        finally:
-            busy = False
-        backend = launch.kernel._current_target().backend
-        hosted = any(isinstance(each, Array) and not each.on_gpu for each in job.arguments)
-        seen.append(Launched(launch, trace, backend, hosted and backend == "cuda", work))
-
-    kernel.watchers.append(watch)
-    try:
-        yield seen
-    finally:
-        kernel.watchers.remove(watch)
+    collector = _Collector(count)
+    with observers.observing(collector):
+        yield collector.seen
 
 
 def total(launches: Sequence[Launched]) -> Work:

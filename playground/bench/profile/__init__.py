@@ -47,9 +47,10 @@ def profile(
     sample: on a large grid, run only some of the blocks and scale their counts up.
     """
     if isinstance(launch, Kernel):
+        names = ", ".join(launch.definition.names)
         raise LaunchError(
             f"{launch.__name__} is a kernel, so it needs a grid and a block to be profiled",
-            f"write pg.profile({launch.__name__}[blocks, threads], {', '.join(launch._names)})",
+            f"write pg.profile({launch.launch_example}, {names})",
         )
     if not isinstance(launch, Launch | PtxLaunch):
         raise LaunchError(
@@ -60,7 +61,7 @@ def profile(
         return _run(launch, args, kwargs, simulated.step_budget(max_steps), sample)
     except Error as error:
         if isinstance(launch, Launch):
-            launch.kernel._blame(error)
+            launch.kernel.definition.blame(error)
         error.drop_frames()
         raise
 
@@ -72,12 +73,13 @@ def _prepare(
     args, kwargs = _on_host(args, copies), {k: _on_host(v, copies) for k, v in kwargs.items()}
     if isinstance(launch, PtxLaunch):
         return launch.simulated(args, kwargs)
-    kernel, target = launch.kernel, launch.kernel._current_target()
+    kernel, target = launch.kernel, launch.kernel.current_target()
     if not target.is_simulated:  # A tile kernel becomes different code for each chip.
-        kernel = kernel.on(f"sim:{target.chip}" if target.chip and kernel._is_tile else "sim")
-    executable, job = Launch(kernel, launch.grid, launch.block)._prepare(args, kwargs)
-    assert isinstance(executable, simulated.Executable)
-    return executable, job
+        chip = target.named_chip if kernel.definition.is_tile else None
+        kernel = kernel.on(f"sim:{chip}" if chip else "sim")
+    prepared = Launch(kernel, launch.grid, launch.block).prepare(args, kwargs)
+    assert isinstance(prepared.executable, simulated.Executable)
+    return prepared.executable, prepared.job
 
 
 def _run(
@@ -130,7 +132,7 @@ def _on_host(value: Any, copies: dict[Any, Any]) -> Any:
     if isinstance(value, np.ndarray):
         return value
     try:
-        array = arrays.from_object(value, "compile")
+        array = arrays.from_object(value)
     except Mismatch:  # The launch will meet it too, and can say which argument it is.
         return value
     if array is None or not array.on_gpu:

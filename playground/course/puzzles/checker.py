@@ -89,7 +89,7 @@ class Checker:
 
 def _simulate(launch: Launch, arguments: Mapping[str, object], max_steps: int) -> Profile:
     """Profiles the launch for its counts, and then runs it for its results and its prints."""
-    bound = launch.kernel._signature.bind(**arguments)
+    bound = launch.kernel.definition.signature.bind(**arguments)
     try:
         counts = profile(launch, *bound.args, max_steps=max_steps, sample=False, **bound.kwargs)
     except KernelError as error:
@@ -102,7 +102,7 @@ def _simulate(launch: Launch, arguments: Mapping[str, object], max_steps: int) -
 
 def _is_empty(kernel: Kernel) -> bool:
     """Whether the body is only `pass`, `...` or a docstring."""
-    node = kernel._source.node
+    node = kernel.definition.source.node
     return not isinstance(node, ast.Lambda) and all(
         isinstance(each, ast.Pass)
         or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
@@ -111,18 +111,19 @@ def _is_empty(kernel: Kernel) -> bool:
 
 
 def _signature_problem(kernel: Kernel, case: Case) -> str | None:
-    if case.is_tile and not kernel._is_tile:
+    if case.is_tile and not kernel.definition.is_tile:
         return "This puzzle needs a tile kernel: use `%%kernel --tile` or `@pg.tile_kernel`."
-    if kernel._is_tile and not case.is_tile:
+    if kernel.definition.is_tile and not case.is_tile:
         return (
             "This puzzle needs a thread kernel: use `@pg.kernel`, or `%%kernel` with no `--tile`."
         )
     try:
-        kernel._signature.bind(**dict.fromkeys(case.parameters))
+        kernel.definition.signature.bind(**dict.fromkeys(case.parameters))
     except TypeError:
+        names = ", ".join(kernel.definition.names)
         return (
             f"The arguments are passed by name, so the kernel must take "
-            f"`({', '.join(case.parameters)})`, but it takes `({', '.join(kernel._names)})`."
+            f"`({', '.join(case.parameters)})`, but it takes `({names})`."
         )
     return None
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from playground.backends import variants
-from playground.backends.nvidia.tiles.machine import Rows
+from playground.backends.alignment import Rows
+from playground.backends.tile_sizes import Tiles, tile_size
 from playground.fusion.codegen.coalescing import AccessPattern
 from playground.fusion.passes.groups import Group
 from playground.language.tile_maths import sum_type
-from playground.ops import _tiling
-from playground.ops._tiling import Tiles, tile_size
+from playground.ops import _host
 from playground.runtime import selection
 from playground.runtime.views import View
 
@@ -28,7 +27,7 @@ def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> t
     """
     if pattern.tiled == 1:
         return tuple(Rows.ALIGNED if view.ndim == 1 else 0 for view in views)
-    found = variants.rows_of([view.array for view in views], selection.current().backend)
+    found = _host.rows_of(views)
     wide = [
         access.inner[-1] is not None and view.array.type.layout != "strided"
         for access, view in zip(pattern.accesses, views, strict=True)
@@ -53,10 +52,14 @@ def choose(
         # Operands that the dot itself must convert take the slow way, as unaligned ones do.
         dtype = a if a is b and sum_type(a) is total else total
         direct = aligned and a is b is dtype
-        return _tiling.for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
+        return (
+            selection.current()
+            .tile_sizes()
+            .for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
+        )
 
     # On a GPU that is 8 elements for each thread of 4 warps, which leaves room for many values.
-    volume, options = (1024, {"num_warps": 4}) if _tiling.chip() else (4096, {})
+    volume, options = (1024, {"num_warps": 4}) if selection.current().chip else (4096, {})
     volume = 1024 if group.reduced else volume
     if not outer:
         return Tiles((tile_size(last or volume, volume),), options)
@@ -70,8 +73,8 @@ def choose(
 
 def is_persistent(group: Group, pattern: AccessPattern, tile: Sequence[int], aligned: bool) -> bool:
     """Whether each block loops over many tiles. That pays where other warps load for it."""
-    chip = _tiling.chip()
-    if not (group.matmul and aligned and chip and chip.capability == 90 and tile[0] == 128):
+    chip = selection.current().chip
+    if not (group.matmul and aligned and chip and chip.has_tma and tile[0] == 128):
         return False
     a, b = (each.dtype for each in group.matmul.inputs)
     # The loop keeps each whole tile's addresses in registers. There is room for a residual's.

@@ -17,7 +17,7 @@ from playground.frontend import source
 from playground.fusion.graph.nodes import Attrs, Extent, Graph, Node, Shape, Value
 from playground.fusion.graph.sizes import Sizes
 from playground.language import dims, dispatch
-from playground.runtime.kernel import rehearsal
+from playground.runtime import observers
 from playground.sources import Sources, Span
 
 _T = TypeVar("_T")
@@ -120,7 +120,8 @@ class Builder:
             _current: self,
             dims.as_number: self._as_number,
             dispatch.maker: self.call,
-            rehearsal: None,  # What the function launches on real arrays is part of its trace.
+            # What the function launches on real arrays is part of its trace, so it must run.
+            observers.of_thread: observers.without_dry_runs(),
         }
         tokens = [variable.set(value) for variable, value in settings.items()]
         try:

@@ -80,7 +80,7 @@ class Arguments:
     def _flatten(self, name: str, value: object, annotation: object) -> object:
         try:
             if type(annotation) is Const:
-                return self._static(binding._static(value, annotation).value)
+                return self._static(binding.static(value, annotation).value)
             if is_constant(value) and type(annotation) is TensorAnnotation:
                 value = np.asarray(value)
             if memory.is_array(value):

@@ -207,7 +207,7 @@ def _capture(operand: object, role: str) -> Value:
                 "make an array with np.array(...)",
             )
         try:
-            found = memory.adopt(operand, "compile")
+            found = memory.adopt(operand)
         except Mismatch as mismatch:
             raise CompileError(f"an array given to {role} {mismatch}", mismatch.fix) from None
         captured[id(operand)] = operand, Value(found.type.dtype, found.shape, name="captured")

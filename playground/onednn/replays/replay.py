@@ -73,7 +73,7 @@ class Replay:
         if self._target.is_simulated:
             raise ReplayError("the simulator's speed means nothing", 'replay it on "cpu" or "cuda"')
         with selection.assume(self._target):
-            if self._target.backend == "cuda":  # Or the time would be that of the transfers.
+            if self._target.on_gpu:  # Or the time would be that of the transfers.
                 arrays = {name: to_device(each) for name, each in arrays.items()}
             result = bench(self.function, **arrays, seconds=seconds)
         logged = tuple(max(each * 1e-3, 1e-9) for each in self._logged_ms)

@@ -14,11 +14,10 @@ from cuda.bindings import driver as cu
 
 import playground as pg
 from playground import status
-from playground.backends import deferred
+from playground.backends import deferred, registry
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
 from playground.ops import _host
 from playground.ptx import reader
-from playground.runtime import selection
 from playground.sim import memory
 from playground.sim.hardware.tensor_maps import Map
 from playground.sim.loader.code import PtxCode
@@ -30,7 +29,7 @@ _CACHED = [
     (cuda_api, "context"),
     (launch_queue, "current"),
     (tensor_maps, "encode"),
-    (selection, "_parse"),  # Kernels keep their loaded code under the objects that this gives.
+    (registry, "find"),  # Kernels keep their loaded code under the objects that this gives.
 ]
 
 

@@ -185,7 +185,7 @@ def test_timing_leaves_out_transfers_and_flushes_and_copies_nothing_back(fake):
         fake.clock += 2
 
     fake.behaviour, x = taking_2_ms, np.ones(4, np.float32)
-    executable, job = pg.kernel(double)[1, 4]._prepare([x], {})
+    *_, executable, job = pg.kernel(double)[1, 4].prepare([x], {})
     assert executable.time(job, 70) == [0.002] * 70
     assert len(fake.launches) == 70
     assert x.tolist() == [1] * 4
@@ -193,7 +193,7 @@ def test_timing_leaves_out_transfers_and_flushes_and_copies_nothing_back(fake):
 
 def test_timing_a_failing_kernel_raises(fake):
     fake.behaviour = lambda launch: launch.fail(4, 4)
-    executable, job = pg.kernel(double)[1, 5]._prepare([np.ones(4, np.float32)], {})
+    *_, executable, job = pg.kernel(double)[1, 5].prepare([np.ones(4, np.float32)], {})
     with pytest.raises(pg.KernelError):
         executable.time(job, 2)
 

@@ -83,7 +83,7 @@ class Program:
         if entry.startswith(("_", "pytest")):  # Pytest looks at every global of a test module.
             raise AttributeError(entry)
         ptx = to_ptx(self.source, str(self.path), *self.options)
-        if selection.current().backend == "cuda":
+        if selection.current().on_gpu:
             if device.current().chip.capability < self.capability:
                 pytest.skip(f"needs sm_{self.capability}")
             if "-G" not in self.options:

@@ -33,8 +33,8 @@ _SPIN_SECONDS = 1e-3
 _SECONDS_TO_STOP = 2.0
 
 
-class Flight:
-    """Hold `deferred.lock` from `board` until the launch has been made and marked."""
+class LaunchQueue:
+    """Hold `deferred.lock` from `enqueue` until the launch has been made and marked."""
 
     def __init__(self) -> None:
         self._context = cuda_api.context()
@@ -52,7 +52,7 @@ class Flight:
         self._pinned_one = int(check(cu.cuMemAllocHost(8)))
         ctypes.c_uint64.from_address(self._pinned_one).value = 1
 
-    def board(self, deliver: Deliver | None, job: Job, logs: bool) -> int:
+    def enqueue(self, deliver: Deliver | None, job: Job, logs: bool) -> int:
         """Note a launch that is about to be made, and return the address of its status record.
 
         There is one log, and the first record points to it. A launch that logs waits for its turn.
@@ -88,7 +88,7 @@ class Flight:
             self._context.activate()
             if not self._launches:
                 return
-            self.wait_until(self._has_landed)
+            self.wait_until(self._is_idle)
             launches, reports = self._launches, self._read_reports()
             self._forget()
             for index, report in reports.items():
@@ -129,7 +129,7 @@ class Flight:
         if not self._context.broken_by:  # If it is broken, that has been said already.
             self.wait()
 
-    def _has_landed(self) -> bool:
+    def _is_idle(self) -> bool:
         while self._events_used:
             if not is_done(cu.cuEventQuery(self._events[self._events_used - 1])):
                 return False
@@ -170,7 +170,7 @@ class Flight:
         deadline = time.monotonic() + _SECONDS_TO_STOP
 
         def stopped() -> bool:
-            return is_done(cu.cuStreamQuery(self._side_stream)) and self._has_landed()
+            return is_done(cu.cuStreamQuery(self._side_stream)) and self._is_idle()
 
         _poll(lambda: stopped() or time.monotonic() > deadline)
         if not stopped():
@@ -196,8 +196,8 @@ class Flight:
 
 
 @functools.cache
-def current() -> Flight:
-    return Flight()
+def current() -> LaunchQueue:
+    return LaunchQueue()
 
 
 def upload(address: int, host_address: int, nbytes: int) -> None:

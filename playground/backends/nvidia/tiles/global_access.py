@@ -8,10 +8,11 @@ from mlir import ir
 from mlir.dialects import llvm, memref, nvvm, scf, vector
 
 from playground import limits
+from playground.backends.alignment import Rows
 from playground.backends.nvidia.tiles import layouts, registers, tensors, tile_ir
 from playground.backends.nvidia.tiles.integers import Int, all_of, is_first, when
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
-from playground.backends.nvidia.tiles.machine import Machine, Rows
+from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.shared_access import Addresses
 from playground.ir import edit
 from playground.ir.locations import tensor_name

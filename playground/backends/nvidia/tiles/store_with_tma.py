@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import gpu, nvvm
 
+from playground.backends.alignment import Rows
 from playground.backends.nvidia.tiles import dots, swizzles, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.integers import all_of, is_first, thread_number, when
-from playground.backends.nvidia.tiles.machine import Machine, Rows
+from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
 

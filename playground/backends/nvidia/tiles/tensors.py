@@ -8,8 +8,9 @@ from mlir import ir
 from mlir.dialects import arith
 
 from playground import limits
+from playground.backends.alignment import Rows
 from playground.backends.nvidia.tiles import tile_ir
-from playground.backends.nvidia.tiles.machine import Machine, Rows
+from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import edit
 from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes

@@ -8,9 +8,10 @@ from mlir import ir
 from mlir.dialects import llvm
 
 from playground import limits
+from playground.backends.alignment import Rows
 from playground.backends.nvidia.tiles import swizzles, tensors, tile_ir
 from playground.backends.nvidia.tiles.integers import Int
-from playground.backends.nvidia.tiles.machine import Machine, Rows
+from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import edit
 from playground.ir.pass_manager import Facts

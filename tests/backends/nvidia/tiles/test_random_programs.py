@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.runtime import selection
+from playground.backends.nvidia.driver import device
 
 SEED = 1000 * int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0))
 COUNT = int(os.environ.get("PLAYGROUND_FUZZ_EXAMPLES", 10))
@@ -144,7 +144,7 @@ def test_the_gpu_code_agrees_with_numpy(tmp_path, seed):
     chip = rng.choice(["sm_75", "sm_80", "sm_90", "sm_90"])
     kernel = pg.tile_kernel(runpy.run_path(path, {"pg": pg})["program"], **options)
     targets = [f"sim:{chip}", f"ptx:{chip}"]
-    if not selection.gpu_problem():
+    if not device.problem():
         targets.append("cuda")
     for target in targets:
         arrays = Program(random.Random(seed)).arrays

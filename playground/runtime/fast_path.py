@@ -7,28 +7,32 @@ is the verdict of every check. Only addresses and numbers are new.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy import float32, float64, int32, int64, ndarray
 
-from playground.backends.abi import Executable, Job
-from playground.frontend.arguments import ArgumentType, Static
-from playground.frontend.trace import Trace
+from playground.frontend.arguments import Static
 from playground.language.generics import Const
+from playground.runtime.observers import Prepared
 
-_MOST = 64
+_MOST_PATHS = 64
 _PLAIN_VALUES = (int, bool, str)
 _RUN_TIME_VALUES = (ndarray, int, float, float32, float64, int32, int64)
 
 
-class Shortcuts:
-    """Those of one kernel. Arguments other than NumPy arrays and Python numbers have none."""
+class _Path(NamedTuple):
+    guards_hold: Callable[[], bool]  # Whether the values that the trace captured are unchanged.
+    repeat: Callable[[Sequence[Any]], bool]  # Launches, unless a number needs the usual checks.
+
+
+class FastPaths:
+    """One kernel's fast paths. They take only NumPy arrays and Python numbers."""
 
     def __init__(self, annotations: Sequence[Any]) -> None:
         self._constants = [k for k, each in enumerate(annotations) if isinstance(each, Const)]
-        self._known: dict[Hashable, tuple[Callable[[], bool], Callable[[Sequence[Any]], bool]]] = {}
+        self._known: dict[Hashable, _Path] = {}
 
-    def _key(self, context: Hashable, args: Sequence[Any]) -> Hashable:
+    def _key(self, context: object, args: Sequence[Any]) -> Hashable:
         key: list[Any] = [context]
         for arg in args:
             kind = type(arg)
@@ -39,20 +43,14 @@ class Shortcuts:
             key.append(args[k] if k < len(args) and type(args[k]) in _PLAIN_VALUES else None)
         return tuple(key)
 
-    def take(self, context: Hashable, args: Sequence[Any]) -> bool:
-        """Launch, if there is a shortcut for these arguments, and say whether there was."""
+    def take(self, context: object, args: Sequence[Any]) -> bool:
+        """Launch, if there is a fast path for these arguments, and say whether there was."""
         found = self._known.get(self._key(context, args)) if self._known else None
-        return found is not None and found[0]() and found[1](args)
+        return found is not None and found.guards_hold() and found.repeat(args)
 
-    def learn(
-        self,
-        context: Hashable,
-        args: Sequence[Any],
-        types: Sequence[ArgumentType],
-        trace: Trace,
-        executable: Executable,
-        job: Job,
-    ) -> None:
+    def learn(self, context: object, launch: Prepared) -> None:
+        """Keep a fast path for launches like this one, if its target offers one."""
+        (_, args, _), _, types, trace, executable, job = launch
         # Each slot's value is one of the arguments, in order. Defaults would be more slots.
         given = [k for k in range(len(args)) if not isinstance(types[k], Static)]
         plain = all(
@@ -63,6 +61,6 @@ class Shortcuts:
         # A tile kernel's code depends on whether its arrays overlap, and so on their addresses.
         if plain and repeater and not trace.is_tile and len(given) == len(trace.slots):
             if repeat := repeater(job, given):
-                if len(self._known) >= _MOST:
+                if len(self._known) >= _MOST_PATHS:
                     self._known.clear()
-                self._known[self._key(context, args)] = trace.guards.hold, repeat
+                self._known[self._key(context, args)] = _Path(trace.guards.hold, repeat)

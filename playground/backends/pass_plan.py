@@ -6,7 +6,7 @@ import base64
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from mlir import ir
 
@@ -31,19 +31,17 @@ class Added(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class PassPlan:
+    """The passes that a user added to the usual pipeline, and the names of those left out."""
+
     added: tuple[Added, ...] = ()
     skip: tuple[str, ...] = ()
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Plan:
-        return cls(tuple(Added(*each) for each in data["added"]), tuple(data["skip"]))
+
+USUAL = PassPlan()
 
 
-USUAL = Plan()
-
-
-def unpack(plan: Plan) -> list[tuple[str, Pass]]:
+def unpack(plan: PassPlan) -> list[tuple[str, Pass]]:
     # An edit stands for the stage itself, so it goes before the passes that follow that stage.
     ordered = sorted(plan.added, key=lambda each: each.kind != "edit")
     return [(each.after, _Guarded(_pass_of(each))) for each in ordered]
@@ -85,7 +83,7 @@ class _Guarded(Pass):
         before = _signatures(module, facts.entry)
         try:
             note = self.inner.run(module, facts)
-        except (Refusal, ir.MLIRError):
+        except (Refusal, edit.MLIRError):
             raise
         except Exception as error:  # One of ours, given IR that no pipeline would give it.
             why = repr(error) if edit.find(module.operation, {"gpu.func"}) else "it has no gpu.func"
@@ -107,7 +105,7 @@ def _signatures(module: ir.Module, entry: str) -> list[str]:
     return [
         str(op.attributes["function_type"])
         for op in functions
-        if op.attributes["sym_name"].value == entry
+        if edit.str_attr(op, "sym_name") == entry
     ]
 
 

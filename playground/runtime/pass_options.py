@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.backends import catalogue
-from playground.backends.plans import Added
+from playground.backends.pass_plan import Added
 from playground.errors import CompileError
 from playground.passes import by_name, user
 

@@ -1,0 +1,114 @@
+"""The cuda target, and what it shares with the two targets that simulate a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from playground.backends import deferred
+from playground.backends.abi import Deliver, Executable, Job
+from playground.backends.alignment import Rows
+from playground.backends.base import MemoryLimit, Pipeline, Target, Timer, Variant
+from playground.backends.build import Build
+from playground.backends.cpu.target import processor_name
+from playground.backends.nvidia.chips import CHIPS, DEFAULT_CHIP, Chip, find_chip
+from playground.backends.nvidia.codegen import PtxPipeline
+from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.tile_sizes import GpuTileSizes
+from playground.backends.nvidia.tiles.machine import Machine
+from playground.frontend.trace import Trace
+
+# The simulator stands in for a GPU with this many SMs, so that small problems fill it.
+_SIMULATED_PROCESSORS = 4
+
+
+class NvidiaTarget(Target):
+    """Compiles for an NVIDIA chip. As it stands here, it is simulated on the host."""
+
+    def __init__(self, named_chip: str | None = None) -> None:
+        self.named_chip = named_chip
+        self.name = f"{self.engine}:{named_chip}" if named_chip else self.engine
+
+    @property
+    def chip_name(self) -> str:
+        """The chip to compile for: the one named, else this machine's, else a common one."""
+        if self.named_chip or not self.emits_ptx or device.problem():
+            return self.named_chip or DEFAULT_CHIP
+        return device.current().chip.name
+
+    @property
+    def chip(self) -> Chip:
+        chip = find_chip(self.chip_name)
+        assert chip is not None
+        return chip
+
+    def machine(self, variant: Variant) -> Machine | None:
+        if variant.tiling is None:
+            return None
+        return Machine(self.chip, *variant.tiling, variant.overlapping, variant.checked)
+
+    def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
+        return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))
+
+    def memory_limit(self, trace: Trace) -> MemoryLimit:
+        return MemoryLimit(self.chip.shared_bytes, chip_name=self.chip.name)
+
+    def tile_sizes(self) -> GpuTileSizes:
+        return GpuTileSizes(self.chip, _SIMULATED_PROCESSORS)
+
+    def hardware_name(self) -> str:
+        return processor_name()
+
+
+class _EventTimer(Timer):
+    def time_launch(self, executable: Executable, job: Job) -> float:
+        from playground.backends.nvidia.launch import Launcher
+
+        assert isinstance(executable, Launcher)
+        return executable.time(job, 1)[0]
+
+    def time_call(self, call: Callable[[], object]) -> float:
+        return device.time_callable(call, 1)[0]
+
+
+class CudaTarget(NvidiaTarget):
+    """Its launch code imports `cuda`, which is slow to load and absent on macOS, so that waits."""
+
+    engine = "gpu"
+    emits_ptx = on_gpu = copies_host_arrays = True
+    timer = _EventTimer()
+
+    def __init__(self, named_chip: str | None = None) -> None:
+        self.named_chip, self.name = named_chip, named_chip or "cuda"
+
+    @property
+    def title(self) -> str:
+        return self.chip_name
+
+    def usual_pipelines(self) -> list[PtxPipeline]:
+        pipelines = [PtxPipeline(DEFAULT_CHIP, checked, None) for checked in (True, False)]
+        for name in (DEFAULT_CHIP, "sm_90"):
+            machine = Machine(CHIPS[name], None, 3, (int(Rows.BEST),) * 64, False, True)
+            pipelines.append(PtxPipeline(name, True, machine))
+        return pipelines
+
+    def load(self, build: Build, trace: Trace, deliver: Deliver) -> Executable:
+        from playground.backends.nvidia.launch import CudaExecutable
+
+        return CudaExecutable(build, trace, deliver)
+
+    def tile_sizes(self) -> GpuTileSizes:
+        return GpuTileSizes(self.chip, device.current().processors)
+
+    def hardware_name(self) -> str:
+        return device.current().name
+
+    def versions(self) -> Mapping[str, str]:
+        return {"cuda": device.current().cuda_version}
+
+    def problem(self) -> str | None:
+        reason = device.problem()
+        return reason and f"the cuda target needs a GPU, but {reason}"
+
+    def wait(self) -> None:
+        if error := deferred.take_error():
+            deferred.hold(error)

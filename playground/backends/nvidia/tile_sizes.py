@@ -1,0 +1,86 @@
+"""Tile sizes for a GPU, where a tile lives in registers: about 128 for each thread.
+
+The figures follow from the chips' limits and from published results, not from our own timing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from playground.backends.nvidia.chips import Chip
+from playground.backends.tile_sizes import Tiles, TileSizes, largest_that_fills, tile_size
+from playground.language import dtypes
+from playground.language.dtypes import DType
+
+_HALVES = (dtypes.f16, dtypes.bf16)
+_MMA_TYPES = {dtypes.f16: "f16", dtypes.bf16: "bf16", dtypes.i8: "s8"}
+
+
+@dataclass(frozen=True)
+class GpuTileSizes(TileSizes):
+    chip: Chip
+    multiprocessors: int
+
+    @property
+    def processors(self) -> int:
+        return self.multiprocessors
+
+    def _on_tensor_cores(self, dtype: DType) -> bool:
+        return _MMA_TYPES.get(dtype) in self.chip.mma_types
+
+    def for_matmul(
+        self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
+    ) -> Tiles:
+        _, m, n, k = shape
+        choices, depth = self._matmul_choices(dtype, aligned, epilogue)
+        height, width = largest_that_fills(choices, shape, self.processors * 3 // 4)
+        sizes = tile_size(m, height, 64), tile_size(n, width, 64), tile_size(k, depth, 32)
+        warps = 8 if sizes[0] * sizes[1] > 64 * 128 or not aligned else 4
+        stages = 4 if self._on_tensor_cores(dtype) else 3
+        return Tiles(sizes, {"num_warps": warps, "num_stages": stages})
+
+    def _matmul_choices(
+        self, dtype: DType, aligned: bool, epilogue: bool
+    ) -> tuple[list[tuple[int, int]], int]:
+        """The (BM, BN) that fit in registers, largest first, and BK."""
+        if not self._on_tensor_cores(dtype):
+            if dtype.bits == 64 or not aligned:
+                return [(64, 64)], 16
+            return [(128, 128), (64, 64)], 16
+        if not aligned:  # Each element is loaded and tested on its own, which takes registers.
+            return [(128, 64), (64, 64)], 32
+        roomy = self.chip.shared_kib > 100
+        depth = 64 if roomy or dtype is dtypes.i8 else 32
+        if roomy and dtype in _HALVES and not epilogue:
+            return [(128, 256), (128, 128), (64, 64)], depth
+        return [(128, 128), (64, 64)], depth
+
+    def for_rows(self, length: int, work: DType) -> Tiles:
+        width = tile_size(length, 8192 if work.bits == 64 else 16384)
+        if width < length:
+            width = 4096
+        height = max(4096 // width, 1)
+        # At 32 elements for each thread, a row, its weights and its biases all fit in registers.
+        warps = height * width * work.itemsize // (32 * 32 * 4)
+        return Tiles((height, width), {"num_warps": warps})
+
+    def for_attention(
+        self, lengths: Sequence[int], heads: Sequence[int], dtype: DType, aligned: bool
+    ) -> Tiles:
+        d, dv = map(tile_size, heads)
+        fast = dtype in _HALVES and self._on_tensor_cores(dtype) and aligned
+        # The sums take at most 64 KiB of registers, and the operands must fit in shared memory.
+        if fast:
+            queries, keys = min(128, 16384 // max(d, dv)), 128 if self.chip.has_wgmma else 64
+        else:
+            queries, keys = min(32, 4096 // max(d, dv)), 32
+        room, slots = self.chip.shared_bytes - 8192, 2 if self.chip.has_cp_async else 1
+        while keys > 1 and (
+            (queries * d + slots * keys * (d + dv)) * dtype.itemsize > room
+            or (not fast and keys * max(d, dv) > 4096)
+        ):
+            keys //= 2
+        sizes = tile_size(lengths[0], queries, 64), tile_size(lengths[1], keys, 64), d, dv
+        warps = 4 if fast and sizes[0] == 64 and dv <= 128 else 8
+        return Tiles(sizes, {"num_warps": warps, "num_stages": 2, "fast_math": dtype in _HALVES})

@@ -1,0 +1,80 @@
+"""What a kernel's function declares: its source, its parameters and their annotations."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from playground.errors import CompileError, Error, LaunchError
+from playground.frontend import declarations, source
+from playground.frontend.arguments import ArgumentType
+from playground.frontend.tracer import span_of
+from playground.runtime import binding
+from playground.sources import Sources
+
+
+class Arguments(NamedTuple):
+    """A launch's arguments. `types` pick the code, and `values` has an array or number a slot.
+
+    `rows` says how each of a tile kernel's arrays is aligned. It is None if they are not known.
+    """
+
+    types: tuple[ArgumentType, ...]
+    values: list[Any]
+    rows: tuple[int, ...] | None = None
+
+
+class Definition:
+    """What a kernel shares with the copies that `options` and `on` make of it."""
+
+    def __init__(self, function: types.FunctionType, is_tile: bool) -> None:
+        self.is_tile = is_tile
+        self.source = source.source_of(function)
+        self.signature = inspect.signature(function, follow_wrapped=False)
+        self.names = tuple(self.signature.parameters)
+        try:
+            declared = declarations.read(function, defining_locals(function))
+        except Error as error:
+            self.blame(error)
+            raise
+        self.annotations = {name: declared.get(name) for name in self.names}
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        self.all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+
+    def declared_arguments(self) -> Arguments | None:
+        """The arguments' types, if annotations and defaults fix them all."""
+        found = []
+        for name, parameter in self.signature.parameters.items():
+            annotation = self.annotations[name]
+            type_ = binding.declared_type(annotation)
+            if type_ is None and parameter.default is not parameter.empty:
+                type_ = binding.classify(parameter.default, annotation, None, [])
+            if type_ is None:
+                return None
+            found.append(type_)
+        return Arguments(tuple(found), [])
+
+    def blame(self, error: Error) -> None:
+        """Quote the kernel in a launch or compile error that quotes nothing better."""
+        if not error.quotes and isinstance(error, LaunchError | CompileError):
+            quote_definition(error, self.source)
+
+
+def quote_definition(error: Error, function: source.FunctionSource) -> None:
+    """Point an error at the parameter that it is about, or else at the function's first line."""
+    node, sources = function.node, Sources()
+    wanted = (getattr(error, "argument", None) or "").replace("[", ".").partition(".")[0]
+    parameters = (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
+    place = next((each for each in parameters if each.arg == wanted), node)
+    error.quotes = tuple(sources.quote([span_of(sources, sources.label(function.text), place)]))
+
+
+def defining_locals(function: types.FunctionType) -> Mapping[str, object]:
+    """The variables beside the `def`, which its annotations may name if they are strings."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and function.__code__ not in frame.f_code.co_consts:
+        frame = frame.f_back
+    return frame.f_locals if frame else {}
