@@ -100,6 +100,24 @@ def test_the_packages_import_by_name():
     assert (matmul, read, puzzles) == (ops.matmul, verbose.read, pg.puzzles)
 
 
+def test_every_error_is_a_pg_error():
+    errors = [value for name, value in subjects.exported().items() if name.endswith("Error")]
+    assert len(errors) >= 8 and all(issubclass(each, pg.Error) for each in errors)
+
+
+def test_the_members_that_exist_only_inside_a_kernel_are_kept():
+    @pg.tile_kernel(target="sim")
+    def count_tiles(x, out):
+        tiles = x.partition((8,))
+        tile = tiles[0]
+        assert tile.shape == (8,) and tile.dtype == pg.f32
+        out[0] = tiles.shape[0]
+
+    out = X.copy()
+    count_tiles[1](X, out)
+    assert out[0] == 4
+
+
 def test_puzzles_and_dialects_keep_their_names():
     assert set(NAMES["puzzles"]) <= set(pg.puzzles.names())
     assert all(isinstance(getattr(pg.dialects, n), pg.DialectProxy) for n in NAMES["dialects"])
