@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from playground.backends.base import Target
+from playground.display.hooks import Bundle
+from playground.display.text import plural
 from playground.fusion.options import KERNEL_STAGE
 from playground.fusion.program import FusedProgram
 from playground.ir.pass_manager import Stage
@@ -44,13 +46,13 @@ class CompiledGraph:
         # The call is made as usual, but each launch is only compiled. So this also finds the
         # kernels of an op that launches its own.
         with observers.observing(_DryRun(self._compile)), selection.assume(_runnable(target)):
-            self._plan = dry_run()
-        self.reasons = list(self._plan.reasons)
+            self._program = dry_run()
+        self.reasons = list(self._program.reasons)
 
     def _compile(self, call: observers.Call) -> None:
         kernel = call.launch.kernel
         specialization = kernel.specialize(kernel.bind(call.args, call.kwargs))
-        part = _Part(specialization, self._target, call.launch.block, kernel)
+        part = _CompiledKernel(specialization, self._target, call.launch.block, kernel)
         part.whole = self
         self.kernels.append(part)
 
@@ -58,7 +60,7 @@ class CompiledGraph:
     def sources(self) -> Sources:
         """The function, its helpers and its kernels, by the labels that locations use."""
         merged = Sources()
-        for sources in (self._plan.sources, *(kernel.sources for kernel in self.kernels)):
+        for sources in (self._program.sources, *(kernel.sources for kernel in self.kernels)):
             for label, text in sources.functions.items():
                 merged.functions.setdefault(label, text)
             merged.types |= sources.types
@@ -67,11 +69,11 @@ class CompiledGraph:
     @cached_property
     def stages(self) -> list[Stage]:
         """From Python to machine code. If there are several kernels, each one's stages in turn."""
-        stages = self._plan.stages()
+        stages = self._program.stages()
         for number, kernel in enumerate(self.kernels, 1):
             _, traced, *rest = kernel.stages
             own = [replace(traced, name=KERNEL_STAGE), *rest]
-            if self.kernels[1:]:  # The SASS is left to `.sass`, since it is made only on demand.
+            if len(self.kernels) > 1:  # The SASS is left out, since `.sass` makes it on demand.
                 own = [each for each in own if each.language != "sass"]
                 own = [replace(each, name=f"{each.name}.{number}") for each in own]
             stages += own
@@ -87,7 +89,7 @@ class CompiledGraph:
 
     @property
     def ptx(self) -> str:
-        """That of each kernel in turn."""
+        """The PTX of each kernel in turn."""
         return "\n".join(kernel.ptx for kernel in self.kernels)
 
     @property
@@ -102,27 +104,28 @@ class CompiledGraph:
         return getattr(self.kernels[0], name)
 
     def __repr__(self) -> str:
-        count = len(self.kernels)
-        return f"<{self.name} compiled for {self.target}: {count} kernel{'s' * (count != 1)}>"
+        return f"<{self.name} compiled for {self.target}: {plural(len(self.kernels), 'kernel')}>"
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         return explorer_bundle(self)
 
 
-class _Part(Compiled):
-    """One kernel of a fused function. A CPU's tiles do not fit a GPU, so that gets its own."""
+class _CompiledKernel(Compiled):
+    """One kernel of a fused function. For another target, it has that target's tiles."""
 
     whole: CompiledGraph
 
     def for_target(self, target: str) -> Compiled:
         others = self.whole.for_target(target).kernels
-        if len(others) != len(self.whole.kernels):  # An op that launches its own has other ideas.
+        if len(others) != len(
+            self.whole.kernels
+        ):  # An op that launches its own may differ by target.
             return super().for_target(target)
         return others[self.whole.kernels.index(self)]
 
 
 def _runnable(target: Target) -> Target:
-    """Tiles are chosen for a chip that is not here as they are for its simulation."""
+    """The target to choose tiles for. A GPU that may not be here is replaced by its simulator."""
     if target.on_gpu and (target.named_chip or target.problem()):
         return selection.parse(f"sim:{target.title}")
     return target

@@ -24,12 +24,14 @@ from playground.fusion.program import FusedProgram
 from playground.fusion.tracing.arguments import Arguments, fill, map_leaves
 from playground.language import dims
 from playground.language.generics import TensorAnnotation
-from playground.ops import _host
+from playground.ops import host
 from playground.runtime import binding, selection
 from playground.runtime.definition import defining_locals, quote_definition
+from playground.runtime.views import View
 
-_MOST_KINDS, _MOST_PLANS = 256, 32
-# The size that `compile()` gives each Dim when it has no arguments. Small ints all divide it.
+# A function keeps programs for this many keys of `Arguments`, and this many for each key.
+_MOST_KEYS, _MOST_PROGRAMS = 256, 32
+# The size that `compile()` gives each Dim when it has no arguments. It is 64 * 3.
 _EXAMPLE_SIZE = 192
 
 
@@ -39,7 +41,7 @@ class Fused:
     __name__: str
     __wrapped__: Any
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, function: Callable[..., object], /, **options: object) -> None:
         function = function.__wrapped__ if isinstance(function, Fused) else function
         if not isinstance(function, types.FunctionType):
             raise CompileError(f"pg.fuse takes a function, not {function!r}", "use `def`")
@@ -48,33 +50,33 @@ class Fused:
         self._names = tuple(self._signature.parameters)
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         self._all_positional = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
-        with self._blamed():
+        with self._quoting_errors():
             self._annotations = declarations.read(function, defining_locals(function))
             self._options = Options(options)
-        self._plans: dict[Hashable, list[FusedProgram]] = {}
+        self._programs: dict[Hashable, list[FusedProgram]] = {}
 
-    def options(self, **changes: Any) -> Fused:
+    def options(self, **changes: object) -> Fused:
         """A copy with some of the options of `pg.fuse` changed."""
         other = object.__new__(Fused)
         vars(other).update(vars(self))
-        with self._blamed():
+        with self._quoting_errors():
             other._options = Options(self._options.given | changes)
-        if changes.keys() != {"target"}:  # A plan is the same for every target.
-            other._plans = {}
+        if changes.keys() != {"target"}:  # A program is the same for every target.
+            other._programs = {}
         return other
 
     def on(self, target: str) -> Fused:
         """A copy that runs on `target`: "cuda", "cpu", "sim" or "ptx"."""
         return self.options(target=target)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Plans hold compiled code, which cannot travel to an executor."""
-        return vars(self) | {"_plans": {}}
+    def __getstate__(self) -> dict[str, object]:
+        """Programs hold compiled code, which cannot travel to an executor."""
+        return vars(self) | {"_programs": {}}
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
         if active_builder():  # Called from another fused function, it becomes part of that one.
             return self.__wrapped__(*args, **kwargs)
@@ -89,57 +91,50 @@ class Fused:
             error.drop_frames()
             raise
 
-    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledGraph:
+    def compile(
+        self, /, *args: object, target: str | None = None, **kwargs: object
+    ) -> CompiledGraph:
         """Compile for these arguments without running. No GPU is needed.
 
         The arguments can be left out if the annotations fix every dtype and rank.
         """
-        extra: dict[str, Any] = {
-            name: kwargs.pop(name) for name in (kwargs.keys() - self._names) & {"passes", "skip"}
-        }
+        names = (kwargs.keys() - self._names) & {"passes", "skip"}
+        extra = {name: kwargs.pop(name) for name in names}
         if extra:
-            with self._blamed():
+            with self._quoting_errors():
                 more, own = Options(extra).given, self._options.given
             added = {name: [*own.get(name, ()), *more[name]] for name in extra}
             return self.options(**added).compile(*args, target=target, **kwargs)
-        with self._blamed():
-            chosen = (
-                (self._options.target or selection.current())
-                if target is None
-                else selection.parse(target)
-            )
+        with self._quoting_errors():
+            named = self._options.target if target is None else selection.parse(target)
             out = None if "out" in self._names else kwargs.pop("out", None)
             kwargs = kwargs if args or kwargs else self._examples()
             # The result can compile again for another target, and must not keep the arrays alive.
-            args, kwargs, out = map_leaves(_stand_in, (args, kwargs, out))
+            args, kwargs, out = map_leaves(_dummy_if_array, (args, kwargs, out))
 
-            def rehearse() -> FusedProgram:
+            def dry_run() -> FusedProgram:
                 arguments = self._bind(args, kwargs)
                 self._run(arguments, out)
                 return self._start(arguments)[0]
 
-            return CompiledGraph(self.__name__, rehearse, chosen)
+            return CompiledGraph(self.__name__, dry_run, named or selection.current())
 
-    def _examples(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name, annotation in self._annotations.items():
-            if name in self._names and isinstance(annotation, TensorAnnotation):
-                sizes = [_EXAMPLE_SIZE if dim is None else dim for dim in annotation.dims or ()]
-                if (
-                    isinstance(annotation.dtype, dtypes.DType)
-                    and sizes
-                    and not annotation.fixes_shape
-                ):
+    def _examples(self) -> dict[str, object]:
+        """An argument for each parameter whose annotation says enough to make one."""
+        found: dict[str, object] = {}
+        for name, parameter in self._signature.parameters.items():
+            declared = self._annotations.get(name)
+            if isinstance(declared, TensorAnnotation) and not declared.fixes_shape:
+                if isinstance(declared.dtype, dtypes.DType) and declared.dims:
+                    sizes = [_EXAMPLE_SIZE if dim is None else dim for dim in declared.dims]
                     shape = [dims.evaluate(size, lambda _: _EXAMPLE_SIZE) for size in sizes]
-                    found[name] = np.empty(shape, annotation.dtype.numpy)
-            elif name in self._names and (
-                annotation is float or isinstance(annotation, dtypes.DType)
-            ):
-                if self._signature.parameters[name].default is inspect.Parameter.empty:
+                    found[name] = np.empty(shape, declared.dtype.numpy)
+            elif declared is float or isinstance(declared, dtypes.DType):
+                if parameter.default is parameter.empty:
                     found[name] = 1
         return found
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
         if kwargs or len(args) != len(self._names) or not self._all_positional:
             args = binding.in_order(self.__name__, self._signature, args, kwargs)
         arguments = Arguments(self.__name__)
@@ -148,52 +143,56 @@ class Fused:
         return arguments
 
     def _start(self, arguments: Arguments) -> tuple[FusedProgram, Call]:
+        """Find a program that serves these arguments, or trace a new one, and begin a call."""
         key = tuple(arguments.key)
-        plans = self._plans.get(key, [])
-        for plan in plans:
-            if (bindings := plan.bind(arguments.leaves)) is not None and plan.guards.hold():
-                return plan, plan.start(bindings, arguments.leaves)
-        plan = FusedProgram(self.__wrapped__, arguments, self._options)
-        if len(self._plans) >= _MOST_KINDS:
-            del self._plans[next(iter(self._plans))]
-        self._plans[key] = [plan, *(p for p in plans[: _MOST_PLANS - 1] if p.guards.hold())]
-        return plan, plan.start(plan.example, arguments.leaves)
+        programs = self._programs.get(key, [])
+        for program in programs:
+            if (bindings := program.bind(arguments.leaves)) is not None and program.guards.hold():
+                return program, program.start(bindings, arguments.leaves)
+        program = FusedProgram(self.__wrapped__, arguments, self._options)
+        if len(self._programs) >= _MOST_KEYS:
+            del self._programs[next(iter(self._programs))]
+        self._programs[key] = [
+            program,
+            *(p for p in programs[: _MOST_PROGRAMS - 1] if p.guards.hold()),
+        ]
+        return program, program.start(program.example, arguments.leaves)
 
-    def _run(self, arguments: Arguments, out: Any) -> Any:
-        plan, call = self._start(arguments)
+    def _run(self, arguments: Arguments, out: object) -> object:
+        program, call = self._start(arguments)
         inputs = list(call.arrays.values())
         if out is None:
-            made = [_host.new_array(call.shape_of(v), v.dtype, inputs) for v in plan.outputs]
-            call.arrays.update(zip(plan.outputs, map(memory.view, made), strict=True))
-            plan.run(call)
+            made = [host.new_array(call.shape_of(v), v.dtype, inputs) for v in program.outputs]
+            call.arrays.update(zip(program.outputs, map(memory.view, made), strict=True))
+            program.run(call)
             numbers = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in made]
-            return fill(plan.skeleton, numbers)
-        destinations = self._destinations(plan, call, out)
-        for value, array in zip(plan.outputs, destinations, strict=True):
-            converts = array.dtype is not value.dtype and plan.is_read(value)
+            return fill(program.skeleton, numbers)
+        destinations = self._destinations(program, call, out)
+        # A kernel writes straight to `out` where that is safe. The other results are copied there.
+        for value, array in zip(program.outputs, destinations, strict=True):
+            converts = array.dtype is not value.dtype and program.is_read(value)
             if not converts and not any(map(array.overlaps, call.arrays.values())):
                 call.arrays[value] = array
-        for result, array in zip(plan.run(call), destinations, strict=True):
+        for result, array in zip(program.run(call), destinations, strict=True):
             if result is not array:
                 copy(result, out=array)
         return out
 
-    def _destinations(self, plan: FusedProgram, call: Call, out: Any) -> list[Any]:
-        leaves: list[Any] = []
+    def _destinations(self, program: FusedProgram, call: Call, out: object) -> list[View]:
+        leaves: list[object] = []
         map_leaves(leaves.append, out)
         given = [each for each in leaves if each is not None]
         try:
-            if len(given) != len(plan.outputs) or not all(map(memory.is_array, given)):
+            if len(given) != len(program.outputs) or not all(map(memory.is_array, given)):
                 raise Mismatch(
-                    f"must hold {len(plan.outputs)} array(s), one for each result",
+                    f"must hold {len(program.outputs)} array(s), one for each result",
                     "pass an array, or a tuple of them",
                 )
             arrays = list(map(memory.view, given))
-            for value, array in zip(plan.outputs, arrays, strict=True):
+            for value, array in zip(program.outputs, arrays, strict=True):
                 if array.shape != (shape := call.shape_of(value)):
-                    raise Mismatch(
-                        f"has shape {array.shape}, but the result has {shape}", "resize it"
-                    )
+                    problem = f"has shape {array.shape}, but the result has {shape}"
+                    raise Mismatch(problem, "resize it")
                 if array.array.readonly:
                     raise Mismatch("is read-only", "pass a writable array")
         except Mismatch as mismatch:
@@ -201,7 +200,7 @@ class Fused:
         return arrays
 
     @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _quoting_errors(self) -> Iterator[None]:
         try:
             yield
         except Error as error:
@@ -211,26 +210,25 @@ class Fused:
 
     def _blame(self, error: Error) -> None:
         """Quote the function's first line, or the parameter's, in an error with no better one."""
-        if error.quotes:
-            return
-        with contextlib.suppress(CompileError):  # It may have no source.
-            quote_definition(error, source.source_of(self.__wrapped__))
+        if not error.quotes:
+            with contextlib.suppress(CompileError):  # It may have no source.
+                quote_definition(error, source.source_of(self.__wrapped__))
 
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}({', '.join(self._names)})>"
 
 
-def _stand_in(value: Any) -> Any:
+def _dummy_if_array(value: object) -> object:
     with contextlib.suppress(Mismatch):  # It is reported later, with the argument's name.
-        return memory.stand_in(value) if memory.is_array(value) else value
+        return memory.dummy_like(value) if memory.is_array(value) else value
     return value
 
 
 @overload
-def fuse(function: Callable[..., Any], /, **options: Any) -> Fused: ...
+def fuse(function: Callable[..., object], /, **options: object) -> Fused: ...
 @overload
-def fuse(**options: Any) -> Callable[[Callable[..., Any]], Fused]: ...
-def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def fuse(**options: object) -> Callable[[Callable[..., object]], Fused]: ...
+def fuse(function: Callable[..., object] | None = None, /, **options: object) -> object:
     """Make a function on whole arrays run as few tile kernels as it can: `@pg.fuse`.
 
     fit_tiles: choose tiles for the sizes of each call, at the price of compiling for each choice.
@@ -243,5 +241,5 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 @fuse
-def copy(x: Any) -> Any:
+def copy(x: object) -> object:
     return x

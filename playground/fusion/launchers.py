@@ -65,6 +65,8 @@ class Call:
 
 
 class HostOp:
+    """A step with no kernel of ours: a reshape, a slice, or a facade's own `launch`."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
         self.inputs = node.inputs
@@ -78,7 +80,7 @@ class HostOp:
         else:
             axis, start = node.attrs["axis"], value_of(node.payload, call.bindings)
             count, step = call.shape_of(node.result)[axis], node.attrs["step"]
-            call.arrays[node.result] = memory.part(inputs[0], axis, start, count, step)
+            call.arrays[node.result] = memory.slice_of(inputs[0], axis, start, count, step)
 
 
 class _FusedKernel(TileKernel):
@@ -92,13 +94,12 @@ class _FusedKernel(TileKernel):
 
 
 class KernelLauncher:
-    """A group, with a kernel for each pattern of strides that it has met."""
+    """Launches one group. It compiles a kernel for each access pattern and tile that it meets."""
 
     def __init__(self, group: Group, name: str, sources: Sources, options: Options) -> None:
         self.group, self._sources, self._fit = group, sources, options.fit_tiles
-        reads = [
-            read for node in group.nodes if node is not group.matmul for read in group.reads(node)
-        ]
+        nodes = [node for node in group.nodes if node is not group.matmul]
+        reads = [read for node in nodes for read in group.reads(node)]
         outside = list(dict.fromkeys(r for r in reads if r.value.node not in group.members))
         self._loads = [
             *(group.reads(group.matmul) if group.matmul else ()),
@@ -107,7 +108,7 @@ class KernelLauncher:
         self._numbers = [r.value for r in outside if r.value.node and r.value.node.op == Op.NUMBER]
         self._operands: list[Read] = [*group.written(), *self._loads]
         self.inputs = [read.value for read in self._loads]
-        self._arrays_type = _named([read.value for read in self._operands], len(group.stored))
+        self._arrays_type = _tuple_type([read.value for read in self._operands], len(group.stored))
         checked = any(map(elementwise.can_fail, group.members))
         self._kernel: Kernel = _FusedKernel(_TEMPLATES[group.kind], checked=checked)
         self._kernel.__name__ = name
@@ -135,12 +136,12 @@ class KernelLauncher:
         placed = [(array, read.axes) for array, read in zip(arrays, self._operands, strict=True)]
         nest = coalesce(group, domain, placed)
         pattern, runs, sizes = nest.pattern, nest.runs, nest.sizes
-        known = [
+        fixed_sizes = [
             size if self._fit or all(isinstance(group.domain[axis], int) for axis in run) else None
             for run, size in zip(runs, sizes, strict=True)
         ]
         alignments = tiling.alignments(group, pattern, nest.of(arrays))
-        tile, options = tiling.choose(group, pattern, known, any(alignments))
+        tile, options = tiling.choose(group, pattern, fixed_sizes, any(alignments))
         persistent = tiling.is_persistent(group, pattern, tile, any(alignments))
         on_gpu = selection.current().chip is not None
         choices = pattern, tuple(map(tuple, runs)), tile, alignments if on_gpu else (), persistent
@@ -156,12 +157,11 @@ class KernelLauncher:
         return kernel[blocks], nest, self._specs[choices]
 
 
-def _named(values: Sequence[Value], stored: int) -> Any:
+def _tuple_type(values: Sequence[Value], stored: int) -> Any:
     """A tuple type whose fields give the kernel's arguments their names in the IR."""
     names: list[str] = []
     for number, value in enumerate(values):
-        name = (
-            "out" if number < stored else re.sub(r"\W+", "_", value.name).strip("_") or "temporary"
-        )
+        name = re.sub(r"\W+", "_", value.name).strip("_") or "temporary"
+        name = "out" if number < stored else name
         names.append(f"{name}_{number}" if name in names else name)
     return collections.namedtuple("Arrays", names, rename=True)

@@ -1,9 +1,8 @@
-"""The arrays of a fused call. While it is only being compiled, they are stand-ins on the host."""
+"""The arrays of a fused call. In a dry run, which only compiles, they are dummies on the host."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from playground.backends import strides
 from playground.backends.abi import Array
 from playground.backends.base import Target
 from playground.dtypes import DType
-from playground.ops import _host
-from playground.runtime import arrays, foreign, observers, selection
+from playground.ops import host
+from playground.runtime import foreign, observers, selection
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     if isinstance(value, np.ndarray | DeviceArray | View):
         return True
     if isinstance(value, type):
@@ -25,33 +24,31 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def adopt(value: Any, target: Target | None = None) -> Array:
-    is_numpy = isinstance(value, np.ndarray)
-    array = arrays.from_numpy(value) if is_numpy else arrays.from_object(value, target)
+def adopt(value: object, target: Target | None = None) -> Array:
+    array = host.adopt(value, target)
     assert array is not None
     return array
 
 
-def view(value: Any) -> View:
+def view(value: object) -> View:
     if observers.is_dry_run():
-        return stand_in(value)
+        return dummy_like(value)
     return View(adopt(value, selection.current()))
 
 
-def stand_in(value: Any) -> View:
-    """An array with the same strides and alignment. Untouched pages cost nothing."""
+def dummy_like(value: object) -> View:
+    """A host array with the same strides and alignment. Its pages are never touched."""
     array = adopt(value)
     span = strides.span(array)
     room = np.empty(len(span) + 16, np.uint8)
     start = room.ctypes.data + (span.start - room.ctypes.data) % 16
     address, dtype = start + array.address - span.start, array.type.dtype
-    return View(
-        foreign.describe(address, dtype, array.shape, array.strides, array.readonly, room, False)
-    )
+    layout = array.shape, array.strides
+    return View(foreign.describe(address, dtype, *layout, array.readonly, room, False))
 
 
 def temporary(shape: Sequence[int], dtype: DType) -> View:
-    """On a GPU it never visits the host, even if the call's arrays live there."""
+    """A new array for an intermediate result. On a GPU it never visits the host."""
     if selection.current().on_gpu and not observers.is_dry_run():
         return view(DeviceArray(tuple(shape), dtype))
     return view(np.empty(shape, dtype.numpy))
@@ -59,10 +56,10 @@ def temporary(shape: Sequence[int], dtype: DType) -> View:
 
 def reshape(x: View, shape: Sequence[int]) -> View:
     """A view if there is one, and else a copy."""
-    return temporary(shape, x.dtype) if 0 in shape else _host.reshape(x, shape)
+    return temporary(shape, x.dtype) if 0 in shape else host.reshape(x, shape)
 
 
-def part(x: View, axis: int, start: int, count: int, step: int) -> View:
+def slice_of(x: View, axis: int, start: int, count: int, step: int) -> View:
     old, shape, steps = x.array, list(x.shape), list(x.strides)
     shape[axis], steps[axis] = count, step * steps[axis]
     address = old.address + (start * x.strides[axis] if count else 0)
@@ -71,6 +68,6 @@ def part(x: View, axis: int, start: int, count: int, step: int) -> View:
     return View(new._replace(deferred=old.deferred))
 
 
-def for_launch(value: Any) -> Any:
-    """What a facade's `launch` gets for an operand: on the host, a plain NumPy array."""
+def for_launch(value: object) -> object:
+    """An operand as a facade's `launch` gets it. An array on the host is a plain NumPy one."""
     return value.array.owner if isinstance(value, View) and not value.array.on_gpu else value

@@ -15,6 +15,8 @@ _NAMES = ("fit_tiles", "passes", "target", "fma", "fast_math", "num_warps", "num
 
 
 class Options:
+    """`graph_passes` are the user's passes on the graph, and `for_kernels` has the others."""
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         for name in given.keys() - _NAMES:
             raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(_NAMES)}")
@@ -22,10 +24,8 @@ class Options:
         self.given = {**given, "passes": passes}
         self.for_kernels = dict(self.given)
         self.fit_tiles = self.for_kernels.pop("fit_tiles", False)
-        if not isinstance(self.fit_tiles, bool):
-            raise CompileError(
-                f"the option `fit_tiles` is {self.fit_tiles!r}", "pass True or False"
-            )
+        if not isinstance(fit := self.fit_tiles, bool):
+            raise CompileError(f"the option `fit_tiles` is {fit!r}", "pass True or False")
         target = self.for_kernels.pop("target", None)
         self.target = None if target is None else selection.parse(target)
 
@@ -46,4 +46,4 @@ class Options:
             for each in passes
             if each not in self.graph_passes
         ]
-        TileOptions().changed(self.for_kernels)
+        TileOptions().changed(self.for_kernels)  # This checks them.

@@ -23,8 +23,8 @@ from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
-from playground.ops import _host
-from playground.ops._host import Const
+from playground.ops import host
+from playground.ops.host import Const
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
@@ -171,7 +171,7 @@ def gpu_attention_kernel(
     store(out[head], (i, 0), acc * (1 / where(keys == 0, 1, total)))
 
 
-@_host.op
+@host.op
 def attention(
     q: object,
     k: object,
@@ -185,7 +185,7 @@ def attention(
 
     `scale` defaults to 1 / sqrt(head size). If `causal`, query i sees only the keys up to i.
     """
-    q, k, v = (_host.view(name, x, 2, floats=True) for name, x in (("q", q), ("k", k), ("v", v)))
+    q, k, v = (host.view(name, x, 2, floats=True) for name, x in (("q", q), ("k", k), ("v", v)))
     (length, size), value_size = q.shape[-2:], v.shape[-1]
     if k.shape[-1] != size or k.shape[-2] != v.shape[-2]:
         raise Mismatch(
@@ -194,20 +194,20 @@ def attention(
         )
     if max(size, value_size) > _LARGEST_HEAD:
         raise Mismatch(f"a head can have at most {_LARGEST_HEAD} elements", "use more heads")
-    batch, dtype = _host.batch_shape(q, k, v), _host.dtype_of(q, k, v)
-    out, result = _host.result_for(out, (*batch, length, value_size), dtype, [q, k, v])
-    q, k, v = (_host.stack(each, batch) for each in (q, k, v))
-    direct = q.dtype is k.dtype is v.dtype and _host.is_aligned(q, k, v)
+    batch, dtype = host.batch_shape(q, k, v), host.dtype_of(q, k, v)
+    out, result = host.result_for(out, (*batch, length, value_size), dtype, [q, k, v])
+    q, k, v = (host.stack(each, batch) for each in (q, k, v))
+    direct = q.dtype is k.dtype is v.dtype and host.is_aligned(q, k, v)
     sizes, options = (
         selection.current()
         .tile_sizes()
         .for_attention((length, k.shape[1]), (size, value_size), dtype, direct)
     )
     scale = max(size, 1) ** -0.5 if scale is None else scale
-    blocks, rest = len(q) * cdiv(length, sizes[0]), (bool(causal), sizes, _host.working_type(dtype))
-    with _host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
+    blocks, rest = len(q) * cdiv(length, sizes[0]), (bool(causal), sizes, host.working_type(dtype))
+    with host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
         if selection.current().chip:
-            k, v = map(_host.without_repeats, (k, v))
+            k, v = map(host.without_repeats, (k, v))
             launch = gpu_attention_kernel.options(**options)[blocks]
             scale = float(scale) * math.log2(math.e)
             launch(q, k, v, o, scale, *rest, 0 < scale <= 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from playground.dtypes import DType, u32
+from playground.dtypes import DType
 from playground.frontend.declarations import Mismatch
 from playground.language.arithmetic import cdiv, minimum
 from playground.language.global_tensor import GlobalTensor
@@ -12,18 +12,13 @@ from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot, sum_type, zeros
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Shape, Tile
-from playground.language.values import Scalar
-from playground.ops import _host
-from playground.ops._host import Const
+from playground.ops import host
+from playground.ops.host import Const
+from playground.ops.tile_order import Index, Place, by_groups, by_rows
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
-# Blocks that run at the same time take their tiles from this many rows, and so share L2.
-_GROUP_ROWS = 8
-
 Stack = GlobalTensor  # A stack of matrices: its first axis is the batch.
-Index = Scalar | int
-Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
 
 
 def _tile(matrix: GlobalTensor, i: Index, j: Index, shape: Shape, transposed: bool) -> Tile:
@@ -44,20 +39,6 @@ def _multiply(
     store(c[n], (i, j), acc)
 
 
-def by_rows(number: Index, down: Index, across: Index) -> Place:
-    """The place of the tile with this number, in a batch of `down` by `across` tiles each."""
-    return number // (down * across), number // across % down, number % across
-
-
-def by_groups(number: Index, down: Index, across: Index) -> Place:
-    """As `by_rows`, but down the columns of a few rows at a time. A GPU divides u32 quickest."""
-    number, down, across = u32(number), u32(down), u32(across)
-    n, number = divmod(number, down * across)
-    group, number = divmod(number, _GROUP_ROWS * across)
-    j, i = divmod(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
-    return n, group * _GROUP_ROWS + i, j
-
-
 @tile_kernel(checked=False)
 def matmul_kernel(
     a: Stack, b: Stack, c: Stack, tiles: Const, transposed: Const, total: Const, order: Const
@@ -76,30 +57,30 @@ def persistent_matmul_kernel(
         _multiply(a, b, c, order(number, down, across), tiles, transposed, total)
 
 
-@_host.op
+@host.op
 def matmul(a: object, b: object, *, out: object = None) -> Any:
     """`a @ b`, with NumPy's rules for vectors and batches. Integers narrower than i32 give i32."""
-    a, b = _host.view("a", a, 1), _host.view("b", b, 1)
-    left = _host.reshape(a, (1, len(a))) if a.ndim == 1 else a
-    right = _host.reshape(b, (len(b), 1)) if b.ndim == 1 else b
+    a, b = host.view("a", a, 1), host.view("b", b, 1)
+    left = host.reshape(a, (1, len(a))) if a.ndim == 1 else a
+    right = host.reshape(b, (len(b), 1)) if b.ndim == 1 else b
     (m, k), n = left.shape[-2:], right.shape[-1]
     if right.shape[-2] != k:
         raise Mismatch(
             f"shapes {a.shape} and {b.shape} cannot be multiplied",
             "give it shapes (..., M, K) and (..., K, N)",
         )
-    batch, dtype = _host.batch_shape(left, right), _host.dtype_of(a, b)
+    batch, dtype = host.batch_shape(left, right), host.dtype_of(a, b)
     rows, columns = (m,) if a.ndim > 1 else (), (n,) if b.ndim > 1 else ()
     shape = batch + rows + columns
-    out, result = _host.result_for(out, shape, dtype if dtype.is_float else sum_type(dtype), [a, b])
-    stacks = [_host.stack(left, batch), _host.stack(right, batch)]
+    out, result = host.result_for(out, shape, dtype if dtype.is_float else sum_type(dtype), [a, b])
+    stacks = [host.stack(left, batch), host.stack(right, batch)]
     count, target = len(stacks[0]), selection.current()
     gpu, sizes = target.chip, target.tile_sizes()
     transposed = tuple(each.strides[1] == each.dtype.itemsize != each.strides[2] for each in stacks)
     stacks = [x.transpose((0, 2, 1)) if f else x for x, f in zip(stacks, transposed, strict=True)]
-    stacks = list(map(_host.without_repeats, stacks))
-    with _host.shaped(result, (count, m, n), stacks) as c:
-        direct = a.dtype is b.dtype and _host.is_aligned(*stacks)
+    stacks = list(map(host.without_repeats, stacks))
+    with host.shaped(result, (count, m, n), stacks) as c:
+        direct = a.dtype is b.dtype and host.is_aligned(*stacks)
         tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
         if gpu and gpu.has_tma and direct and dtype.bits == 16 and tiles[0] == 128:

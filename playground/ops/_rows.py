@@ -16,8 +16,8 @@ from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
-from playground.ops import _host
-from playground.ops._host import Const
+from playground.ops import host
+from playground.ops.host import Const
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import tile_kernel
@@ -97,33 +97,33 @@ def _by_rows(
     short: Kernel, long: Kernel, x: View, axis: int, out: object, *extra: object
 ) -> object:
     """Launch the `short` kernel if a row fits in one tile, and otherwise the `long` one."""
-    work, length = _host.working_type(x.dtype), x.shape[axis]
+    work, length = host.working_type(x.dtype), x.shape[axis]
     vectors = [each for each in extra if isinstance(each, View)]
-    out, result = _host.result_for(out, x.shape, x.dtype, [x, *vectors])
+    out, result = host.result_for(out, x.shape, x.dtype, [x, *vectors])
     if x.size:
         shape, options = selection.current().tile_sizes().for_rows(length, work)
-        rows = _host.reshape(x.with_axis_last(axis), (x.size // length, length))
-        with _host.shaped(result.with_axis_last(axis), rows.shape, [rows, *vectors]) as y:
+        rows = host.reshape(x.with_axis_last(axis), (x.size // length, length))
+        with host.shaped(result.with_axis_last(axis), rows.shape, [rows, *vectors]) as y:
             kernel = (long if length > shape[1] else short).options(**options)
             kernel[cdiv(len(rows), shape[0])](rows, y, shape, work, *extra)
     return out
 
 
-@_host.op
+@host.op
 def softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`. -inf gives 0, and a row of only -inf gives NaN."""
-    x = _host.view("x", x, 1, floats=True)
-    return _by_rows(softmax_kernel, long_softmax_kernel, x, _host.axis_of(x, axis), out)
+    x = host.view("x", x, 1, floats=True)
+    return _by_rows(softmax_kernel, long_softmax_kernel, x, host.axis_of(x, axis), out)
 
 
-@_host.op
+@host.op
 def layer_norm(
     x: object, weight: object = None, bias: object = None, eps: float = 1e-5, *, out: object = None
 ) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis."""
-    x = _host.view("x", x, 1, floats=True)
+    x = host.view("x", x, 1, floats=True)
     given = {"weight": weight, "bias": bias}
-    vectors = [None if each is None else _host.view(name, each) for name, each in given.items()]
+    vectors = [None if each is None else host.view(name, each) for name, each in given.items()]
     for name, each in zip(given, vectors, strict=True):
         if each is not None and each.shape != x.shape[-1:]:
             raise Mismatch(

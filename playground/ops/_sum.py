@@ -12,8 +12,8 @@ from playground.language.arithmetic import cdiv, minimum
 from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
-from playground.ops import _host
-from playground.ops._host import Const
+from playground.ops import host
+from playground.ops.host import Const
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
@@ -36,33 +36,33 @@ def sum_kernel(
     store(out, (line, run) if axis else (run, line), tiles.sum(acc, axis, keepdims=True))
 
 
-@_host.op
+@host.op
 def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object = None) -> Any:
     """The sum along an axis, a tuple of them, or all. Integers narrower than i32 give i32."""
-    x = _host.view("x", x)
+    x = host.view("x", x)
     asked = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = sorted(_host.axis_of(x, each) for each in asked)
+    axes = sorted(host.axis_of(x, each) for each in asked)
     if len(set(axes)) < len(axes):
         raise Mismatch(f"the axes {axis} name one twice", "name each once")
     kept = [k for k in range(x.ndim) if k not in axes]
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
-    dtype = _host.dtype_of(x)
+    dtype = host.dtype_of(x)
     total = tiles.sum_type(dtype)
-    out, result = _host.result_for(out, tuple(sizes), dtype if dtype.is_float else total, [x])
+    out, result = host.result_for(out, tuple(sizes), dtype if dtype.is_float else total, [x])
 
     # View it as a matrix, and sum `along` its axis 1 if the last axis is summed, or else axis 0.
     along = 0 if x.ndim - 1 in kept else 1
     lines, length = math.prod(sizes), math.prod(x.shape[k] for k in axes)
     matrix = x.transpose(kept + axes if along else axes + kept)
-    matrix = _host.reshape(matrix, (lines, length) if along else (length, lines))
+    matrix = host.reshape(matrix, (lines, length) if along else (length, lines))
     steps, rounds = _GPU_STEPS if selection.current().chip else _STEPS, 0
-    with _host.shaped(result, (lines, 1) if along else (1, lines), [x]) as last:
+    with host.shaped(result, (lines, 1) if along else (1, lines), [x]) as last:
         while matrix is not last:
             width = tile_size(matrix.shape[1], _TILE if along else 256)
             shape = _TILE // width, width
             runs = max(cdiv(matrix.shape[along], shape[along] * steps), 1)
             partial = (lines, runs) if along else (runs, lines)
-            sums = last if runs == 1 else _host.scratch(rounds % 2, partial, total, x)
+            sums = last if runs == 1 else host.scratch(rounds % 2, partial, total, x)
             blocks = cdiv(lines, shape[1 - along]) * runs
             sum_kernel[blocks](matrix, sums, shape, along, total, steps)
             matrix, rounds = sums, rounds + 1

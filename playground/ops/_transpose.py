@@ -8,7 +8,7 @@ from playground.language.arithmetic import cdiv
 from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
-from playground.ops import _host
+from playground.ops import host
 from playground.runtime.tile_kernel import tile_kernel
 
 _SIDE = 64
@@ -22,13 +22,13 @@ def transpose_kernel(x: GlobalTensor, out: GlobalTensor) -> None:
     store(out[n], (j, i), load(x[n], (i, j), (_SIDE, _SIDE)).T)
 
 
-@_host.op
+@host.op
 def transpose(x: object, *, out: object = None) -> Any:
     """A copy with the last two axes swapped."""
-    x = _host.view("x", x, 2)
+    x = host.view("x", x, 2)
     batch, (m, n) = x.shape[:-2], x.shape[-2:]
-    out, result = _host.result_for(out, (*batch, n, m), x.dtype, [x])
-    stack = _host.stack(x, batch)
-    with _host.shaped(result, (len(stack), n, m), [x]) as target:
+    out, result = host.result_for(out, (*batch, n, m), x.dtype, [x])
+    stack = host.stack(x, batch)
+    with host.shaped(result, (len(stack), n, m), [x]) as target:
         transpose_kernel[len(stack) * cdiv(m, _SIDE) * cdiv(n, _SIDE)](stack, target)
     return out

@@ -47,8 +47,8 @@ class Traced(observers.Observer):
         with observers.observing(self):
             self.result = fused(*args, **kwargs)
         kwargs.pop("out", None)
-        self.plan = fused._start(fused._bind(args, kwargs))[0]
-        self.stages = {stage.name: stage for stage in self.plan.stages()}
+        self.program = fused._start(fused._bind(args, kwargs))[0]
+        self.stages = {stage.name: stage for stage in self.program.stages()}
 
     def skipped(self, call):
         kernel = call.launch.kernel

@@ -43,7 +43,7 @@ def norm_with_statistics(x, w, b):
 def test_these_are_one_kernel(function):
     traced = Traced(function, X, W.astype(np.float16), B)
     assert len(traced.kernels) == 1
-    assert traced.plan.reasons == []
+    assert traced.program.reasons == []
 
 
 def shared_operand(x, w, b):

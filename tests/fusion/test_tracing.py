@@ -26,9 +26,9 @@ def test_a_changed_global_attribute_or_cell_traces_again(monkeypatch):
     def scaled(x):
         return shifted(x) * SCALE * factors[0]
 
-    first = Traced(scaled, X).plan
+    first = Traced(scaled, X).program
     monkeypatch.setattr(SETTINGS, "unused", 1)
-    assert Traced(scaled, normal(9, 1)).plan is first
+    assert Traced(scaled, normal(9, 1)).program is first
     for change, constant in [
         (lambda: monkeypatch.setitem(globals(), "SCALE", 5.0), "5.0"),
         (lambda: monkeypatch.setattr(SETTINGS, "shift", 6.0), "6.0"),
@@ -69,9 +69,9 @@ def test_python_may_branch_on_numbers_and_sizes():
 
     first = Traced(choose, X, 2, 0)
     assert first.kernels[0].count("math.sin") == 2 and first.result.shape == (6,)
-    assert Traced(choose, normal(9, 6), 2, 0).plan is first.plan
+    assert Traced(choose, normal(9, 6), 2, 0).program is first.program
     assert Traced(choose, X, 3, 1).result.shape == (4,)
-    assert Traced(choose, normal(9, 7), 2, 0).plan is not first.plan
+    assert Traced(choose, normal(9, 7), 2, 0).program is not first.program
     assert Traced(choose, normal(2, 6), 2, 0).result.shape == (2, 6)
 
 
@@ -83,7 +83,7 @@ def test_a_dim_is_a_number_in_the_body():
     for n in (4, 9):
         x, y = normal(n), normal(2 * n)
         assert_close(scaled(x, y), (x + y[n:] + 1) / math.sqrt(n))
-    assert sum(map(len, scaled._plans.values())) == 1
+    assert sum(map(len, scaled._programs.values())) == 1
     with pytest.raises(pg.LaunchError, match=r"size 9 on axis 0, but .* 2 \* N, which is 18"):
         scaled(x, x)
 

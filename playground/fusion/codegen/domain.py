@@ -20,10 +20,9 @@ from playground.language.tensors import Tensor
 from playground.language.tile_memory import load, store
 from playground.language.values import Scalar
 from playground.language.views import product
-from playground.ops._matmul import by_groups
+from playground.ops.tile_order import Index, by_groups
 from playground.sources import Sources
 
-Index = Scalar | int
 # An index for each axis. Along the tile's own axes it counts tiles, and elsewhere elements.
 Position = dict[int, Index]
 

@@ -13,7 +13,7 @@ from mlir import ir
 from playground.dtypes import DType
 from playground.frontend import calls
 from playground.frontend.frames import give_name
-from playground.fusion.codegen.domain import Domain, Index, Position
+from playground.fusion.codegen.domain import Domain, Position
 from playground.fusion.graph import elementwise
 from playground.fusion.graph.nodes import Node, Op
 from playground.fusion.passes.groups import Read, reduced_axes
@@ -25,6 +25,7 @@ from playground.language.casts import cast
 from playground.language.scope import traced
 from playground.language.tiles import Tile
 from playground.language.values import Scalar
+from playground.ops.tile_order import Index
 
 # The tile or the number that has been emitted for each value.
 Emitted = dict[Read, object]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from playground.fusion.codegen.emitter import BlockEmitter
 from playground.language.threads import block_id, grid_dim
 from playground.language.tile_maths import dot
-from playground.ops._host import Const
+from playground.ops.host import Const
 
 
 def fused_elementwise(arrays: object, numbers: object, sizes: object, spec: Const) -> None:

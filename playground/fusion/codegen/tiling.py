@@ -10,7 +10,7 @@ from playground.backends.tile_sizes import Tiles, tile_size
 from playground.fusion.codegen.coalescing import AccessPattern
 from playground.fusion.passes.groups import Group
 from playground.language.tile_maths import sum_type
-from playground.ops import _host
+from playground.ops import host
 from playground.runtime import selection
 from playground.runtime.views import View
 
@@ -27,7 +27,7 @@ def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> t
     """
     if pattern.tiled == 1:
         return tuple(Rows.ALIGNED if view.ndim == 1 else 0 for view in views)
-    found = _host.rows_of(views)
+    found = host.rows_of(views)
     wide = [
         access.inner[-1] is not None and view.array.type.layout != "strided"
         for access, view in zip(pattern.accesses, views, strict=True)
@@ -52,21 +52,20 @@ def choose(
         # Operands that the dot itself must convert take the slow way, as unaligned ones do.
         dtype = a if a is b and sum_type(a) is total else total
         direct = aligned and a is b is dtype
-        return (
-            selection.current()
-            .tile_sizes()
-            .for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
-        )
+        tile_sizes = selection.current().tile_sizes()
+        return tile_sizes.for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
 
     # On a GPU that is 8 elements for each thread of 4 warps, which leaves room for many values.
     volume, options = (1024, {"num_warps": 4}) if selection.current().chip else (4096, {})
     volume = 1024 if group.reduced else volume
     if not outer:
         return Tiles((tile_size(last or volume, volume),), options)
-    transposes = any(access.transposed for access in pattern.accesses)
-    width = math.isqrt(volume) if transposes else volume // 8 if group.reduced else volume // 16
-    if last is not None and not transposes:  # A whole row, if the sizes are there to say it fits.
-        width = volume if pattern.looped[-1] or not group.reduced else width
+    if any(access.transposed for access in pattern.accesses):
+        width = math.isqrt(volume)
+    elif last is not None and (pattern.looped[-1] or not group.reduced):
+        width = volume  # The row's length is known, so the tile takes as much of it as fits.
+    else:
+        width = volume // 8 if group.reduced else volume // 16
     width = tile_size(last or width, width, 8)
     return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
 

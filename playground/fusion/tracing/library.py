@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from playground import dtypes, ops
+from playground import ops
 from playground.fusion.graph import operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Attrs
@@ -64,8 +63,7 @@ class Attention(_LibraryOp):
 
     def attributes_schema(self, causal: bool, scale: float | None) -> None: ...
 
-    def infer_meta(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[object]:
-        return [functools.reduce(dtypes.promote, (each.dtype for each in inputs))]
+    infer_meta = Facade.infer_meta  # The inputs promote, as they do by default.
 
     def infer_symbolic(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[object]:
         sizes = current_builder().sizes

@@ -7,7 +7,7 @@ import pytest
 
 import playground as pg
 from playground.backends import deferred
-from playground.ops import _host
+from playground.ops import host
 
 # cuda-python is not installed on macOS.
 collect_ignore_glob = [] if importlib.util.find_spec("cuda") else ["test_*.py"]
@@ -29,7 +29,7 @@ def fake(monkeypatch):
     gpu = FakeDriver()
     gpu.install(monkeypatch)
     tensor_maps.encode.cache_clear()
-    monkeypatch.setattr(_host, "_kept", threading.local())
+    monkeypatch.setattr(host, "_kept", threading.local())
     singletons = (
         (device, "_find"),
         (cuda_api, "context"),

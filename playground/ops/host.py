@@ -13,8 +13,8 @@ import numpy as np
 
 from playground import dtypes
 from playground.backends import alignment, strides
-from playground.backends.base import Target
 from playground.backends.abi import Array
+from playground.backends.base import Target
 from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch

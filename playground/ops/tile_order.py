@@ -1,0 +1,25 @@
+"""The orders in which the blocks of a matmul can take the tiles of its result."""
+
+from playground.dtypes import u32
+from playground.language.arithmetic import minimum
+from playground.language.values import Scalar
+
+Index = Scalar | int
+Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
+
+# Blocks that run at the same time take their tiles from this many rows, and so share L2.
+_GROUP_ROWS = 8
+
+
+def by_rows(number: Index, down: Index, across: Index) -> Place:
+    """The place of the tile with this number, where each matrix has `down` by `across` tiles."""
+    return number // (down * across), number // across % down, number % across
+
+
+def by_groups(number: Index, down: Index, across: Index) -> Place:
+    """As `by_rows`, but down the columns of a few rows at a time. A GPU divides u32 quickest."""
+    number, down, across = u32(number), u32(down), u32(across)
+    n, number = divmod(number, down * across)
+    group, number = divmod(number, _GROUP_ROWS * across)
+    j, i = divmod(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
+    return n, group * _GROUP_ROWS + i, j
