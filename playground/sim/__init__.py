@@ -9,7 +9,7 @@ The files, in an order for reading:
     simulation, state               one launch, cut into batches of blocks; what they share
     batch, lanes, scheduler         the threads of a batch, and which of them run next
     steps                           what each instruction does to them
-    operations, integers, floats    arithmetic
+    operations, floats              arithmetic; that on integers is in playground/integers.py
     barriers, warps, spins          the ways in which threads wait for each other
     memory, accesses, memory_ops    address spaces, and loads and stores in them
     atomics, release_acquire        atomic updates, and the order that they put on other accesses

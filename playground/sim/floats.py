@@ -9,7 +9,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
-from playground.sim.integers import ORDERS
+from playground.integers import ORDERS
 from playground.sim.values import DType, Function, Value, raw, reinterpret
 
 

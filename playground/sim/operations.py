@@ -6,8 +6,9 @@ import functools
 
 import numpy as np
 
-from playground.sim import floats, integers, memory
-from playground.sim.integers import signed
+from playground import integers
+from playground.integers import signed
+from playground.sim import floats, memory
 from playground.sim.program import CLUSTER_SPACE, SHARED_SPACE, Instruction
 from playground.sim.values import (
     RAW,
@@ -84,19 +85,15 @@ def _offset(offset: int, scales: list[int], pointer: Value, *indices: Value) -> 
 
 
 def _cast(instruction: Instruction, count: int, dtype: DType) -> Function | None:
-    def resize(x: Value) -> Value:
-        return x & 1 != 0 if dtype.kind == "b" else x.astype(dtype, copy=False)
-
+    resize = functools.partial(integers.resize, dtype=dtype)
     op, attributes = instruction.op, instruction.attributes
     if attributes.get("space") in (SHARED_SPACE, CLUSTER_SPACE):
         if op == "llvm.ptrtoint":
             return lambda x: resize(memory.short_address(x))
         if op == "llvm.inttoptr":
             return functools.partial(memory.generic_address, memory.POOL_WINDOW)
-    if op in ("arith.extsi", "arith.trunci", "arith.index_cast", "llvm.ptrtoint"):
-        return lambda x: resize(signed(x))
-    if op in ("arith.extui", "arith.index_castui", "llvm.inttoptr"):
-        return lambda x: resize(raw(x))
+    if op in integers.CASTS:
+        return lambda x: integers.resize(integers.CASTS[op](x), dtype)
     if op in ("arith.sitofp", "arith.uitofp"):
         view = signed if op == "arith.sitofp" else raw
         return lambda x: view(x).astype(np.float32 if dtype.itemsize < 8 else dtype).astype(dtype)

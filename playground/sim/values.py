@@ -17,8 +17,12 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-Value = Any  # NumPy's stubs cannot type arithmetic whose dtypes are known only at run time.
-Function = Callable[..., Value]
+from playground.integers import RAW as RAW
+from playground.integers import Function as Function
+from playground.integers import Value as Value
+from playground.integers import raw as raw
+from playground.integers import reinterpret as reinterpret
+
 DType = np.dtype[np.generic]
 Array = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
@@ -30,23 +34,12 @@ DTYPES: dict[str, DType] = {
     **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
-RAW: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def parse_type(name: str) -> tuple[int, DType]:
     """The number of elements, which is 0 for a scalar, and their dtype."""
     count, _, element = name.rpartition("x")
     return int(count or 0), DTYPES[element]
-
-
-def reinterpret(value: Value, dtype: DType) -> Value:
-    # By way of an array, because ml_dtypes' scalars do not all have `view`.
-    return np.asarray(value).view(dtype)[()]
-
-
-def raw(value: Value) -> Value:
-    """The bits of a value, as an unsigned integer."""
-    return reinterpret(value, RAW[value.dtype.itemsize])
 
 
 def stack(*elements: Value) -> Value:

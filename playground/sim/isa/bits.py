@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from playground import integers
 from playground.ptx.syntax import Pair
-from playground.sim import integers
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, define, pack, width
 from playground.sim.isa.operands import TYPES

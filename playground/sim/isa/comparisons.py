@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from playground import integers
 from playground.ptx.syntax import Pair
-from playground.sim import floats, integers
+from playground.sim import floats
 from playground.sim.isa.bits import LOGIC
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import (

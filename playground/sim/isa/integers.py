@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from playground.sim import integers
+from playground import integers
 from playground.sim.isa.decoder import Decode, Decoder
 from playground.sim.isa.elementwise import (
     SIGNED,

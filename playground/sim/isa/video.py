@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from playground.sim import integers
+from playground import integers
 from playground.sim.isa import bits
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import define, pack, saturate, unpack

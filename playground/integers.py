@@ -1,16 +1,35 @@
-"""Integer arithmetic, exact in every bit.
+"""What each of MLIR's integer ops computes, on NumPy scalars and arrays, exact in every bit.
 
-Every lane is computed, whether or not it is active, so nothing here may fail on any input. Where
+The simulator, the count of a launch's work and the sizing of shared memory all use this one table.
+MLIR's integers have no sign: here an i1 is a bool, and every other integer has a signed dtype.
+
+The simulator computes inactive lanes too, so no function of the table may fail on any input. Where
 MLIR leaves a result undefined, such as a shift by the whole width, it is whatever NumPy gives.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from playground.sim.values import Function, Value, raw, reinterpret
+# A NumPy scalar or array. The stubs cannot type arithmetic whose dtypes are known only at run time.
+Value = Any
+Function = Callable[..., Value]
+
+# The unsigned dtype of each size in bytes.
+RAW: dict[int, np.dtype] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def reinterpret(value: Value, dtype: np.dtype) -> Value:
+    # By way of an array, because ml_dtypes' scalars do not all have `view`.
+    return np.asarray(value).view(dtype)[()]
+
+
+def raw(value: Value) -> Value:
+    """The bits of a value, as an unsigned integer."""
+    return reinterpret(value, RAW[value.dtype.itemsize])
 
 
 def signed(x: Value) -> Value:
@@ -200,3 +219,27 @@ def comparison(predicate: str) -> Function:
         return compare
     view = raw if predicate[0] == "u" else signed
     return lambda a, b: compare(view(a), view(b))
+
+
+# How each cast between integer types reads its operand, before it is resized.
+CASTS: dict[str, Function] = {
+    **dict.fromkeys(("arith.extsi", "arith.trunci", "arith.index_cast", "llvm.ptrtoint"), signed),
+    **dict.fromkeys(("arith.extui", "arith.index_castui", "llvm.inttoptr"), raw),
+}
+
+
+def resize(x: Value, dtype: np.dtype) -> Value:
+    """Keep the low bits that `dtype` has room for, or extend as the sign of `x`'s dtype says."""
+    return x & 1 != 0 if dtype.kind == "b" else x.astype(dtype, copy=False)
+
+
+def without_overflow(name: str, *operands: int) -> int:
+    """A signed op or a cast on Python's integers, where a huge size cannot wrap to a small one."""
+    if name in CASTS:
+        return operands[0]
+    a, b = operands
+    if name in ("arith.shli", "arith.shrsi"):
+        b = min(max(b, 0), 64)
+    if name == "arith.floordivsi" and b == 0:
+        return 0
+    return int(OPERATIONS[name](a, b, dtype=object))
