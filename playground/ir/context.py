@@ -9,8 +9,8 @@ _DIALECTS = "arith cf func gpu linalg llvm math memref nvgpu nvvm scf ub vector"
 
 
 def new_context() -> ir.Context:
-    """A fresh context. One lives for one compile, because a context never frees a constant."""
-    context = ir.Context(load_on_create_dialects=_DIALECTS)
+    """A fresh context. Each compile gets its own, because a context never frees a constant."""
+    context = ir.Context(load_on_create_dialects=_DIALECTS)  # type: ignore[call-arg]
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True  # A facade op has whatever name its author gave it.
     return context
@@ -21,7 +21,8 @@ def print_module(module: ir.Module, generic: bool = False) -> str:
 
     The generic form is harder to read, but only it keeps the names of a loop's variables.
     """
-    # Given a path, MLIR writes by itself. Otherwise it calls Python for each word, at half speed.
+    # Printing to a path stays in C++. Printing to a string calls Python for each word, and takes
+    # twice as long.
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
         module.operation.print(
             file=file.name,

@@ -14,11 +14,11 @@ from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
 from playground.ir import attributes
-from playground.language.constants import constant
+from playground.ir.constants import constant
 
-# Their ops have no tensors and no regions. A tile kernel is mostly these, so passes skip them.
+# The ops of these dialects have no tensors and no regions, so most passes can skip them.
 MACHINE_DIALECTS = ("llvm.", "nvvm.")
-# The ops that carry values across the edge of a branch or a loop.
+# The ops that carry values into or out of a branch or a loop.
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 
 
@@ -157,7 +157,7 @@ def constant_from(type_: ir.Type, attribute: ir.Attribute) -> ir.Value:
 
 
 def walk(op: Op) -> list[ir.OpView]:
-    """Every op inside `op`, each before those nested in it. It is safe to edit while looping."""
+    """Every op inside `op`, outer ones first. It is a list, so a loop over it may edit the IR."""
     found: list[ir.OpView] = []
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
@@ -169,7 +169,7 @@ def walk(op: Op) -> list[ir.OpView]:
 
 
 def find(op: Op, names: Container[str]) -> list[ir.OpView]:
-    """Those of `walk(op)` that have one of these names."""
+    """The ops with these names, from among `op` and those inside it. Outer ones come first."""
     found: list[ir.OpView] = []
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
@@ -185,12 +185,15 @@ def blocks(op: Op) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
+def block_arguments(op: Op) -> list[ir.BlockArgument]:
+    return [argument for block in blocks(op) for argument in block.arguments]
+
+
 def values(root: ir.OpView) -> Iterator[ir.Value]:
     """Every result and block argument inside `root`."""
     for op in (root, *walk(root)):
         yield from op.results
-        for block in blocks(op):
-            yield from block.arguments
+        yield from block_arguments(op)
 
 
 def body(op: Op) -> ir.Block:
@@ -224,7 +227,7 @@ def retype(kernel: ir.OpView, facts: Sequence[ir.DictAttr]) -> None:
 
 
 def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
-    """The op of `block` that is `op` or holds it, if there is one."""
+    """The op in `block` that is `op` itself or contains it, if there is one."""
     while name(op) != "gpu.func":
         if op.operation.block == block:
             return op
@@ -238,10 +241,23 @@ def producer(value: ir.Value) -> str:
 
 
 def constant_of(value: ir.Value) -> int | None:
+    """The value of an integer or boolean constant, or None for anything else."""
     if producer(value) != "arith.constant":
         return None
     attribute = value.owner.attributes["value"]
     return int(attribute.value) if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr) else None
+
+
+def number_of(value: ir.Value) -> int | float | None:
+    """The value of any constant that is one number, or that has one number in every element."""
+    if producer(value) not in ("arith.constant", "llvm.mlir.constant"):
+        return None
+    attribute = value.owner.attributes["value"]
+    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
+        attribute = attribute.get_splat_value()
+    if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr):
+        return attribute.value
+    return None
 
 
 def is_argument(value: ir.Value) -> bool:
@@ -257,16 +273,23 @@ def is_used(value: ir.Value) -> bool:
     return any(True for _ in value.uses)
 
 
+def current_location() -> ir.Location:
+    """The location that new ops get. A pass always has one."""
+    location = ir.Location.current
+    assert location is not None
+    return location
+
+
 @contextmanager
 def before(op: Op) -> Iterator[None]:
-    """Build ops in front of `op`, on its line of source."""
+    """Build ops in front of `op`, with its source location but not its variable's name."""
     location = op.location
     with ir.InsertionPoint(op), location.child_loc if location.is_a_name() else location:
         yield
 
 
 def replace(op: ir.OpView, values: Sequence[ir.Value]) -> None:
-    """Use `values` in place of the op's results, keep its variable's name, and erase it."""
+    """Erase `op`, and use `values` for its results. They inherit its variable's name."""
     for old, new in zip(op.results, values, strict=True):
         if op.location.is_a_name() and producer(new) and not new.location.is_a_name():
             new.owner.location = ir.Location.name(op.location.name_str, new.location)
@@ -274,7 +297,7 @@ def replace(op: ir.OpView, values: Sequence[ir.Value]) -> None:
     op.erase()
 
 
-def erase_unused(root: ir.OpView, names: Iterable[str]) -> None:
+def erase_unused(root: Op, names: Iterable[str]) -> None:
     """Erase the ops of these kinds whose results nothing reads."""
     for op in reversed(find(root, set(names))):
         if not any(map(is_used, op.results)):
@@ -286,6 +309,7 @@ def integer_type(bits: int = 64) -> ir.Type:
 
 
 def integer(value: int | ir.Value, bits: int = 64) -> ir.Value:
+    """A constant for a Python integer. An IR value is returned as it is."""
     return constant(value, integer_type(bits)) if isinstance(value, int) else value
 
 
@@ -297,6 +321,11 @@ def as_i64(index: ir.Value) -> ir.Value:
     return as_value(arith.index_cast(integer_type(), index)) if known is None else integer(known)
 
 
+def axis_of(op: Op) -> str:
+    """The axis that an op such as `gpu.thread_id` reads: "x", "y" or "z"."""
+    return str(op.attributes["dimension"])[-2]  # It prints as `#gpu<dim x>`.
+
+
 def size_of(type_: ir.Type) -> int:
     """The bytes that a value takes in memory."""
     if isinstance(type_, ir.VectorType):
@@ -305,6 +334,7 @@ def size_of(type_: ir.Type) -> int:
 
 
 def offset_pointer(pointer: ir.Value, index: int | ir.Value, element: ir.Type) -> ir.Value:
+    """`pointer + index`, counted in elements. A vector of indices gives a vector of pointers."""
     if isinstance(index, int):
         if index == 0:
             return pointer
@@ -322,7 +352,7 @@ copy_marks = attributes.copy_all
 def with_regions_of(
     op: ir.OpView, types: Sequence[ir.Type], operands: Sequence[ir.Value]
 ) -> ir.OpView:
-    """A branch, a loop or a terminator like `op`, with other values. It takes `op`'s blocks."""
+    """A new branch, loop or terminator with these results and operands. `op`'s blocks move in."""
     count = len(op.regions)
     new = ir.Operation.create(name(op), types, operands, regions=count, loc=op.location)
     attributes.copy_all(op, new)
@@ -333,4 +363,5 @@ def with_regions_of(
 
 
 def intrinsic(callee: str, operands: Sequence[ir.Value], result: ir.Type | None) -> Any:
+    """Call an LLVM intrinsic. It gives the result, or the call itself if there is no result."""
     return llvm.call_intrinsic(result, callee, list(operands), [], [])

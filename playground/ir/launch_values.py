@@ -6,41 +6,33 @@ starts. `formula` writes such a value down for the host, and `evaluate` works it
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from mlir import ir
 
+from playground import integers
 from playground.errors import CompileError
+from playground.ir import edit
 
-# [name, *operands] for an operation, where an operand is the index of an earlier step.
+# A list of steps, each [name, *operands]. An operand of an arithmetic op is the index of a step.
 Formula = list[list[Any]]
 
-_OPERATIONS: dict[str, Callable[..., int]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.floordivsi": lambda a, b: a // b if b else 0,
-    "arith.andi": operator.and_,
-    "arith.shli": lambda a, b: a << min(max(b, 0), 64),
-    "arith.shrsi": lambda a, b: a >> max(b, 0),
-    "arith.minsi": min,
-    "arith.maxsi": max,
-    "arith.index_cast": int,
-    "arith.extsi": int,
-    "arith.extui": int,
-}
-_LEAVES = ("arith.constant", "gpu.block_dim", "gpu.grid_dim", "memref.dim")
+_ARITHMETIC = "addi subi muli floordivsi andi shli shrsi minsi maxsi index_cast extsi extui"
+_LAUNCH_SHAPE = ("gpu.block_dim", "gpu.grid_dim")
+_KNOWN_AT_LAUNCH = {"arith.constant", "memref.dim", *_LAUNCH_SHAPE}
+_KNOWN_AT_LAUNCH |= {f"arith.{name}" for name in _ARITHMETIC.split()}
 
 
-def hoist(value: ir.Value, entry: ir.Block, done: dict[ir.Value, ir.Value] | None = None) -> Any:
+def hoist(
+    value: ir.Value, entry: ir.Block, done: dict[ir.Value, ir.Value] | None = None
+) -> ir.Value:
     """Compute `value` again at the insertion point, from the kernel's arguments alone."""
     done = {} if done is None else done
     op = value.owner
     if isinstance(op, ir.Block) and op == entry:
         return value
-    if isinstance(op, ir.Block) or op.operation.name not in (*_OPERATIONS, *_LEAVES):
+    if isinstance(op, ir.Block) or edit.name(op) not in _KNOWN_AT_LAUNCH:
         raise CompileError(
             "the shape of shared memory must be known at launch",
             "build it from constants, integer arguments, array sizes and pg.block_dim(), "
@@ -66,18 +58,18 @@ def formula(value: ir.Value) -> Formula:
             seen[value] = len(steps) - 1
         return seen[value]
 
-    def describe(value: ir.Value) -> list[Any]:
-        op = value.owner
-        if isinstance(op, ir.Block):
+    def describe(value: ir.Value) -> list[object]:
+        op = edit.defining_op(value)
+        if op is None:
             return ["argument", ir.BlockArgument(value).arg_number]
-        name = op.operation.name
+        name = edit.name(op)
         if name == "arith.constant":
-            return ["constant", op.attributes["value"].value]
+            return ["constant", edit.constant_of(value)]
         if name == "memref.dim":
-            axis = op.operands[1].owner.attributes["value"].value
-            return ["size", ir.BlockArgument(op.operands[0]).arg_number, axis]
-        if name in ("gpu.block_dim", "gpu.grid_dim"):
-            return [name, "xyz".index(str(op.attributes["dimension"])[-2])]
+            array, axis = op.operands
+            return ["size", ir.BlockArgument(array).arg_number, edit.constant_of(axis)]
+        if name in _LAUNCH_SHAPE:
+            return [name, "xyz".index(edit.axis_of(op))]
         return [name, *map(visit, op.operands)]
 
     visit(value)
@@ -85,8 +77,9 @@ def formula(value: ir.Value) -> Formula:
 
 
 def evaluate(
-    steps: Formula, arguments: list[Any], grid: tuple[int, ...], block: tuple[int, ...]
+    steps: Formula, arguments: Sequence[Any], grid: Sequence[int], block: Sequence[int]
 ) -> int:
+    """The value of a formula for one launch. Each argument is a number or an array."""
     results: list[int] = []
     for name, *operands in steps:
         if name == "constant":
@@ -95,9 +88,9 @@ def evaluate(
             result = int(arguments[operands[0]])
         elif name == "size":
             result = arguments[operands[0]].shape[operands[1]]
-        elif name in ("gpu.block_dim", "gpu.grid_dim"):
+        elif name in _LAUNCH_SHAPE:
             result = (block if name == "gpu.block_dim" else grid)[operands[0]]
         else:
-            result = _OPERATIONS[name](*(results[index] for index in operands))
+            result = integers.without_overflow(name, *(results[index] for index in operands))
         results.append(result)
     return results[-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from playground.ir import attributes
 from playground.sources import Span
 
 
@@ -13,7 +14,7 @@ def location_of(span: Span, caller: ir.Location | None = None) -> ir.Location:
 
 
 def spans_of(location: ir.Location) -> list[Span]:
-    """Where an op was written, then each call that it was inlined through."""
+    """The source of an op, followed by each call that it was inlined through."""
     if location.is_a_name():
         return spans_of(location.child_loc)
     if location.is_a_callsite():
@@ -34,6 +35,4 @@ def name_of(value: ir.Value) -> str | None:
 
 def tensor_name(access: ir.OpView, memref: ir.Value) -> str:
     """What the user calls the tensor that `access` touches."""
-    if "pg.tensor" in access.attributes:
-        return str(access.attributes["pg.tensor"].value)
-    return name_of(memref) or "the tensor"
+    return attributes.TENSOR.get(access) or name_of(memref) or "the tensor"

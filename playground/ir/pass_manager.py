@@ -1,113 +1,34 @@
-"""What a pass is, and how a pipeline of them is run and recorded."""
+"""What a pass is, and how a pipeline of passes is run and recorded."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import inspect
-import re
+import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import CodeType
-from typing import Any, ClassVar, Literal
+from typing import ClassVar
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from playground.ir import failures
+from playground.ir import edit, failures, verifier
 from playground.ir.context import print_module
-from playground.ir.launch_values import Formula
-from playground.ir.locations import spans_of
-from playground.sources import Span
+from playground.ir.facts import Facts, Site
+from playground.ir.failures import Refusal
+from playground.ir.stages import Language, Stage, State, digest_of, source_of
 
-Language = Literal["python", "mlir", "llvm", "ptx", "sass", "asm"]
+# Some come from the modules above, so that a pass or a backend needs only this one import.
+__all__ = [
+    "Facts", "Journal", "Language", "Pass", "Refusal", "Site", "Stage", "Unchanged", "Upstream",
+    "blamed_on", "current_journal", "digest_of", "run_passes", "source_of",
+]  # fmt: skip
 
-# An MLIR location, LLVM's debug information, and the address of a SASS instruction.
-_CLUTTER = re.compile(r" loc\(#loc\d*\)$|, !dbg !\d+|^\s*/\*[0-9a-f]+\*/")
-
-
-@dataclass(frozen=True)
-class Stage:
-    """The program as one step of the compiler left it.
-
-    `about` says what the step does and why, and `note` what it found in this kernel. `source` is
-    where the step is written, as "file:line". `state` is "required" or "optional" for a step that
-    ran, "skipped" for one that was switched off, and "failed" for one that stopped the compile.
-    """
-
-    name: str
-    language: Language
-    text: str = field(repr=False)
-    seconds: float
-    about: str = field(default="", repr=False)
-    note: str = field(default="", repr=False)
-    source: str = field(default="", repr=False)
-    state: Literal["required", "optional", "skipped", "failed"] = field(
-        default="required", repr=False
-    )
-
-    def __str__(self) -> str:
-        return self.text
-
-    def grep(self, pattern: str) -> list[str]:
-        """The lines in which a regular expression is found, less their locations and padding."""
-        lines = (" ".join(_CLUTTER.sub("", line).split()) for line in self.text.splitlines())
-        return [line for line in lines if line[:4] != "#loc" and re.search(pattern, line)]
-
-
-@dataclass(frozen=True)
-class Site:
-    """One check in the kernel. `{0}` and `{1}` in its message are values that the thread logs."""
-
-    kind: str
-    message: str
-    fix: str
-    spans: Sequence[Span]
-
-
-@dataclass
-class Facts:
-    """What the passes learn that a launch needs to know."""
-
-    entry: str = ""
-    sites: list[Site] = field(default_factory=list)
-    # The total bytes of shared memory, then each size that must not be negative.
-    shared: list[Formula] = field(default_factory=list)
-    shared_spans: Sequence[Span] = ()
-    # The name, offset, shape and bytes an element of each shared buffer that has a fixed place.
-    buffers: list[tuple[str, int, list[int], int]] = field(default_factory=list)
-    # Whether the kernel takes a pointer to a status record after its own arguments.
-    has_status: bool = False
-    target: dict[str, Any] = field(default_factory=dict)
-
-
-class Refusal(Exception):
-    """A pass cannot compile an op. The host turns this into a CompileError on that op's line."""
-
-    def __init__(self, message: str, fix: str, spans: Sequence[Span] = ()) -> None:
-        super().__init__(message)
-        self.message, self.fix, self.spans = message, fix, spans
-        self.op: ir.OpView | None = None
-        # If a user's pass is at fault: each of its functions, with a file name as the span's label.
-        self.frames: Sequence[tuple[str, Span]] = ()
-        self.stages: Sequence[Stage] = ()  # Up to and including the one that failed.
-
-    @classmethod
-    def at(cls, op: ir.OpView, message: str, fix: str) -> Refusal:
-        refusal = cls(message, fix, spans_of(op.location))
-        refusal.op = op
-        return refusal
-
-
-def source_of(code: CodeType, line: int | None = None) -> str:
-    """A `Stage.source`. Our own files are named from the package down, as in the repository."""
-    path, top = Path(code.co_filename), Path(__file__).parents[1]
-    name = path.relative_to(top.parent).as_posix() if path.is_relative_to(top) else code.co_filename
-    return f"{name}:{line or code.co_firstlineno}"
+# If this environment variable is set, the `pg.*` attributes are verified after each of our passes.
+VERIFY_ATTRIBUTES = "PLAYGROUND_VERIFY_ATTRIBUTES"
 
 
 def _caller() -> str:
@@ -124,11 +45,9 @@ class Unchanged(str):
 
 
 class Pass:
-    """One named step. Its docstring's first paragraphs are shown to the user in the explorer."""
+    """One named step of a pipeline. A subclass's docstring is shown to users in the explorer."""
 
     name: ClassVar[str]
-    # The pass has nothing to do unless the IR's text has one of these in it.
-    looks_for: ClassVar[tuple[str, ...]] = ("",)
     # Whether the kernel still compiles, and means the same, without this pass.
     optional: ClassVar[bool] = False
 
@@ -150,7 +69,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class Upstream(Pass):
-    """One or more of MLIR's own passes."""
+    """One or more of MLIR's own passes. `pipeline` lists them as `mlir-opt` would take them."""
 
     name: str  # type: ignore[misc]
     pipeline: str
@@ -170,10 +89,6 @@ class Upstream(Pass):
         return self.listed_at
 
 
-def digest_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 @dataclass
 class Journal:
     """One compile in progress: the stages so far, and what the user changed in the pipeline.
@@ -188,6 +103,7 @@ class Journal:
     reserved: Collection[str] = ()  # Names that an added pass must leave to the pipeline's own.
     listener: Callable[[Stage], None] = lambda stage: None
     stages: list[Stage] = field(default_factory=list)
+    is_user_edited: bool = False  # Whether a pass that the user added has run.
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -204,11 +120,13 @@ class Journal:
         return stage
 
     def take_after(self, stage: str) -> list[Pass]:
+        """Remove from `waiting`, and return, the passes that are to follow this stage."""
         found = [step for after, step in self.waiting if after == stage]
         self.waiting = [(after, step) for after, step in self.waiting if after != stage]
         return found
 
     def unused_name(self, name: str, reserved: Collection[str] = ()) -> str:
+        """`name`, or "name-2" and so on if a stage already has it."""
         taken = {"python", "trace", *reserved, *(stage.name for stage in self.stages)}
         names = (name, *(f"{name}-{k}" for k in range(2, len(taken) + 2)))
         return next(each for each in names if each not in taken)
@@ -224,41 +142,56 @@ def current_journal() -> Journal:
 def run_passes(
     module: ir.Module, passes: Sequence[Pass], facts: Facts, starting: Callable[[str], None]
 ) -> list[Stage]:
-    """Run a pipeline, with the passes that the user added and without those switched off."""
+    """Run a pipeline, with the passes that the user added and without those switched off.
+
+    `starting` is told each stage's name before its pass runs. The result has a stage for each pass.
+    """
     journal = current_journal()
     first, pending = len(journal.stages), [*journal.take_after("trace"), *passes]
     while pending:
         step = pending.pop(0)
         is_added = all(step is not each for each in passes)
+        journal.is_user_edited |= is_added
         name = journal.unused_name(step.name, journal.reserved if is_added else ())
-        about = step.about
         starting(name)
-        skipped = step.optional and step.name in journal.skip
-        began, note = time.perf_counter(), None
-        # Walking and printing a large kernel take longer than most passes' own work.
-        is_printed = len(journal.stages) > first
-        idle = is_printed and not any(word in journal.text for word in step.looks_for)
-        if not (skipped or idle):
-            with blamed_on(name, about, step.source, module), module.operation.location:
-                note = step.run(module, facts)
-                idle = is_printed and isinstance(note, Unchanged)
-                if not idle:
-                    module.operation.verify()
-        seconds = 0.0 if skipped else time.perf_counter() - began
-        state: Any = "skipped" if skipped else "optional" if step.optional else "required"
-        text = journal.text if idle else print_module(module)
-        note = "".join(note or "")
-        journal.record(Stage(name, "mlir", text, seconds, about, note, step.source, state))
+        state: State = "optional" if step.optional else "required"
+        if step.optional and step.name in journal.skip:
+            state = "skipped"
+            note: str = Unchanged()
+            seconds = 0.0
+        else:
+            began = time.perf_counter()
+            note = _run_and_verify(step, name, module, facts)
+            seconds = time.perf_counter() - began
+        # The caller may have changed the module since an earlier pipeline printed it.
+        is_printed = isinstance(note, Unchanged) and len(journal.stages) > first
+        text = journal.text if is_printed else print_module(module)
+        journal.record(
+            Stage(name, "mlir", text, seconds, step.about, str(note), step.source, state)
+        )
         pending[:0] = journal.take_after(name)
     return journal.stages[first:]
 
 
+def _run_and_verify(step: Pass, name: str, module: ir.Module, facts: Facts) -> str:
+    with blamed_on(name, step.about, step.source, module), module.operation.location:
+        note = step.run(module, facts)
+        if isinstance(note, Unchanged):
+            return note
+        module.operation.verify()
+        # MLIR's passes make no `pg.*` attributes, and users may make whichever they like.
+        is_ours = not (isinstance(step, Upstream) or current_journal().is_user_edited)
+        if is_ours and os.environ.get(VERIFY_ATTRIBUTES):
+            verifier.verify(module)
+    return note or ""
+
+
 @contextlib.contextmanager
-def blamed_on(name: str, about: str, source: str, module: Any) -> Iterator[None]:
+def blamed_on(name: str, about: str, source: str, module: ir.Module) -> Iterator[None]:
     """If the step fails, record the IR as it left it, with a mark on the op at fault."""
     try:
         yield
-    except (Refusal, ir.MLIRError) as error:
+    except (Refusal, edit.MLIRError) as error:
         if isinstance(error, Refusal):
             message, op = error.message, error.op or failures.op_at(module, error.spans)
             error.op = None  # It must not outlive its context.

@@ -20,15 +20,23 @@ from playground.ir import edit
 Rule = Callable[[ir.OpView], Sequence[ir.Value] | None]
 
 
-def rewrite(root: edit.Op, names: Iterable[str], rule: Rule) -> int:
+def rewrite(
+    root: edit.Op,
+    names: Iterable[str],
+    rule: Rule,
+    where: Callable[[ir.OpView], bool] = lambda op: True,
+) -> int:
     """Apply `rule` once to each op with one of these names, and count the ops that it replaced.
 
-    What the rule builds goes in front of its op, and is not visited. It must erase no op itself.
+    What the rule builds goes in front of its op, and is not visited. It may erase only ops
+    inside its own. It is given only the ops of which `where` is true.
     """
     replaced = 0
 
     def apply(op: ir.OpView) -> None:
         nonlocal replaced
+        if not where(op):
+            return
         with edit.before(op):
             if (values := rule(op)) is not None:
                 edit.replace(op, values)

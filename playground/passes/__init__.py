@@ -1,1 +1,1 @@
-"""Passes over thread-level IR, one to a file, and the pipelines that list them."""
+"""The passes that every target shares, one to a file, and the hosting of users' own passes."""

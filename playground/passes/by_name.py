@@ -22,7 +22,7 @@ _LIST = "import ctypes, sys, mlir.ir; ctypes.CDLL(sys.argv[1])._ZN4mlir21printRe
 
 @functools.cache
 def summaries() -> dict[str, str]:
-    """Each pass, with MLIR's line about it. It is empty for a build of MLIR that will not say."""
+    """MLIR's one-line summary of each pass. It is empty if this build cannot list its passes."""
     libraries = Path(ir.__file__).parent.glob("_mlir_libs/libMLIRPythonCAPI*")
     done = subprocess.run(
         [sys.executable, "-c", _LIST, *libraries], capture_output=True, text=True, check=False
@@ -37,6 +37,7 @@ def head_of(text: str) -> str:
 
 
 def exists(text: str) -> bool:
+    """Whether MLIR has the first pass that `text` names."""
     try:
         PassManager.parse(f"any({head_of(text)})")
     except ValueError as error:
@@ -46,7 +47,7 @@ def exists(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Registered(Pass):
-    """One of MLIR's passes, run on whichever ops it is made for."""
+    """One of MLIR's passes. If it does not run on modules, it is run on each op that it takes."""
 
     text: str
 
@@ -57,7 +58,8 @@ class Registered(Pass):
     @property
     def about(self) -> str:
         summary = summaries().get(self.name, "").rstrip(".")
-        return f"{summary}. " * bool(summary) + f"This is MLIR's own pass, run as `{self.text}`."
+        origin = f"This is MLIR's own pass, run as `{self.text}`."
+        return f"{summary}. {origin}" if summary else origin
 
     @property
     def source(self) -> str:
@@ -75,7 +77,7 @@ class Registered(Pass):
                     "write options in braces, as in affine-loop-unroll{unroll-factor=2}",
                 ) from None
             anchors = [restricted[1]]
-        except ir.MLIRError as error:
+        except edit.MLIRError as error:
             if "unable to schedule pass" not in str(error):
                 raise
             anchors = ["func.func", "gpu.func", "llvm.func"]  # It is made for any function.

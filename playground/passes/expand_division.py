@@ -1,4 +1,7 @@
-"""The pass that spells out integer division in terms that the hardware has."""
+"""The pass that builds integer division from the instructions that hardware has.
+
+MLIR's `arith-expand` also expands flooring division, but lets a divisor of 0 or -1 trap.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,9 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
+from playground.ir import edit, patterns
+from playground.ir.constants import constant
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.insert_checks import DIVISIONS
 
 
@@ -17,35 +20,35 @@ from playground.passes.insert_checks import DIVISIONS
 class ExpandDivision(Pass):
     """Builds Python's flooring division from the hardware's, which rounds towards zero.
 
-    It also steers round the two divisors that can stop a CPU: 0, and -1 under the least integer.
+    It also avoids the two divisions that make a CPU trap: by 0, and of the least integer by -1.
     """
 
     name = "expand-division"
-    looks_for = ("arith.div", "arith.rem", "arith.floordiv")
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.find(edit.kernel_of(module), DIVISIONS):
-            with edit.before(op):
-                edit.replace(op, [_divide(edit.name(op)[6:], *op.operands)])
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
+        return None if patterns.rewrite(edit.kernel_of(module), DIVISIONS, _divide) else Unchanged()
 
 
-def _divide(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:
+def _divide(op: ir.OpView) -> list[ir.Value]:
+    kind, (a, b) = edit.name(op).removeprefix("arith."), op.operands
+
     def compare(predicate: str, value: ir.Value, number: int) -> ir.Value:
-        return arith.cmpi(arith.CmpIPredicate[predicate], value, constant(number, a.type))
+        limit = constant(number, a.type)
+        return edit.as_value(arith.cmpi(arith.CmpIPredicate[predicate], value, limit))
 
     signed, positive = kind.endswith("si"), (edit.constant_of(b) or 0) > 0
     divisor, one = b, constant(1, a.type)
     if not positive:
-        # As an unsigned number, b + 1 is at most 1 for just these two.
-        awkward = compare("ule", arith.addi(b, one), 1) if signed else compare("eq", b, 0)
-        divisor = arith.select(awkward, one, b)
+        # As an unsigned number, b + 1 is at most 1 only if b is 0 or -1.
+        may_trap = compare("ule", arith.addi(b, one), 1) if signed else compare("eq", b, 0)
+        divisor = arith.select(may_trap, one, b)
     result = getattr(arith, kind.removeprefix("floor"))(a, divisor)
     if kind == "floordivsi":
-        rest = arith.subi(a, arith.muli(result, divisor))
-        too_high = compare("slt", rest if positive else arith.xori(rest, divisor), 0)
+        remainder = arith.subi(a, arith.muli(result, divisor))
+        too_high = compare("slt", remainder if positive else arith.xori(remainder, divisor), 0)
         if not positive:
-            too_high = arith.andi(too_high, compare("ne", rest, 0))
+            too_high = arith.andi(too_high, compare("ne", remainder, 0))
         result = arith.select(too_high, arith.subi(result, one), result)
     if signed and not positive and kind != "remsi":
         result = arith.select(compare("eq", b, -1), arith.subi(constant(0, a.type), a), result)
-    return result
+    return [result]

@@ -1,4 +1,4 @@
-"""The pass that replaces the facade ops left in a kernel."""
+"""The pass that replaces the facade ops left in a kernel. Those are ops that a user declared."""
 
 from __future__ import annotations
 
@@ -6,17 +6,23 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Refusal
 
-# The attribute that marks a facade op, and the op that ends the region with its expansion.
-MARK, YIELD = "pg.facade", "pg.yield"
+MARK = attributes.FACADE.name
+# The op that ends the region in which a facade op holds its expansion.
+YIELD = "pg.yield"
 # The name of each facade op that this process has declared.
 NAMES: set[str] = set()
 
 
+def has_facades(module: ir.Module) -> bool:
+    """Whether a traced kernel calls a facade op, so that its pipeline needs this pass."""
+    return any(map(attributes.FACADE.is_on, edit.walk(module.operation)))
+
+
 def _facades_in(module: ir.Module) -> list[ir.OpView]:
-    """One that a user's pass made has no mark, but MLIR does not know its name either."""
+    """The ops that MLIR does not know. One that a user's pass made lacks the facade attribute."""
     known = module.context.is_registered_operation
     return [op for op in edit.walk(module.operation) if not known(edit.name(op))]
 

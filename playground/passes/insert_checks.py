@@ -1,4 +1,4 @@
-"""The pass that makes a kernel safe to get wrong."""
+"""The passes that put run-time checks into a kernel, or leave them out of an unchecked one."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, memref, scf
 
-from playground.ir import edit
+from playground.ir import attributes, edit, patterns
+from playground.ir.constants import constant
 from playground.ir.locations import spans_of, tensor_name
-from playground.ir.pass_manager import Facts, Pass, Site
+from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
 from playground.ir.ranges import Ranges, Term
 from playground.language import hooks
 from playground.language.checks import DIVISION_BY_ZERO
-from playground.language.constants import constant
 
-# Where each access has its memref. The indices follow it.
+# For each op that accesses memory, the position of its memref operand. The indices follow it.
 MEMREF_OPERAND = {
     "memref.load": 0,
     "memref.store": 1,
@@ -28,6 +28,7 @@ MEMREF_OPERAND = {
     "vector.store": 1,
 }
 DIVISIONS = {f"arith.{each}" for each in ("divsi", "divui", "floordivsi", "remsi", "remui")}
+_ERROR_TEXTS = (attributes.ERROR_KIND, attributes.ERROR_MESSAGE, attributes.ERROR_FIX)
 _TESTED = {*MEMREF_OPERAND, *DIVISIONS, "memref.subview", "func.call"}
 
 
@@ -45,40 +46,45 @@ class InsertChecks(Pass):
         kernel = edit.kernel_of(module)
         checker = _Checker(Ranges(kernel), facts)
         checker.block(edit.body(kernel))
-        _drop_requirements(module)
-        return f"{len(facts.sites)} checks inserted; {checker.proven} proven and left out"
+        note = f"{len(facts.sites)} checks inserted; {checker.proven} proven and left out"
+        return note if _drop_requirements(module) or facts.sites else Unchanged(note)
 
 
 @dataclass(frozen=True)
 class DropChecks(Pass):
-    """Removes every `assert`, and the language's own checks, because `checked=False` was given.
+    """Reis_guarded every `assert`, and the language's own checks, because `checked=False` was given.
 
     The kernel is then as quick, and as unsafe, as one in CUDA C++.
     """
 
     name = "drop-checks"
-    looks_for = (hooks.REQUIRE,)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        _drop_requirements(module)
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
+        return None if _drop_requirements(module) else Unchanged()
 
 
-def _drop_requirements(module: ir.Module) -> None:
-    for op in reversed(edit.find(module.operation, {"func.func", "func.call"})):
-        declares = edit.name(op) == "func.func" and op.name.value == hooks.REQUIRE
-        if declares or hooks.called(op) == hooks.REQUIRE:
-            op.erase()
+def _drop_requirements(module: ir.Module) -> bool:
+    """Erase the REQUIRE hook's calls and its declaration, and say whether there were any."""
+    found = [
+        op
+        for op in patterns.matching(module.operation, ["func.call", "func.func"])
+        if hooks.REQUIRE == (hooks.called(op) or edit.str_attr(op, "sym_name"))
+    ]
+    for op in found:
+        op.erase()
+    return bool(found)
 
 
 def dropped_axes(subview: ir.OpView) -> list[int]:
-    """The axes that a subview indexes with an integer, and so removes."""
-    sizes = list(subview.attributes["static_sizes"])
-    return [axis for axis, size in enumerate(sizes) if size == 1][
-        : len(sizes) - subview.result.type.rank
-    ]
+    """The axes that a subview indexes with an integer, and so reis_guarded."""
+    sizes = edit.ints_attr(subview, "static_sizes")
+    of_size_one = [axis for axis, size in enumerate(sizes) if size == 1]
+    return of_size_one[: len(sizes) - edit.rank(subview.result)]
 
 
 class _Test(NamedTuple):
+    """A condition that must hold, the number of its site, and two values for its message."""
+
     passes: ir.Value
     site: int
     a: ir.Value
@@ -87,6 +93,8 @@ class _Test(NamedTuple):
 
 @dataclass
 class _Checker:
+    """Visits the ops in order, so that `ranges` knows what the guards around each one prove."""
+
     ranges: Ranges
     facts: Facts
     proven: int = 0
@@ -120,17 +128,18 @@ class _Checker:
         return len(self.facts.sites) - 1
 
     def _tests(self, op: ir.OpView) -> Iterator[_Test]:
+        """Build the tests that `op` needs and that are not proven to pass."""
         name, operands = edit.name(op), list(op.operands)
-        if "pg.safe" in op.attributes:
+        if attributes.SAFE.is_on(op):
             return
         if name in MEMREF_OPERAND:
             tensor, *indices = operands[MEMREF_OPERAND[name] :]
             for axis, index in enumerate(indices):
                 yield from self._bounds(op, tensor, axis, index, 0)
             if name.startswith("vector."):
-                width = (op.results or operands)[0].type.shape[0]
+                width = edit.shape((op.results or operands)[0])[0]
                 yield from self._bounds(op, tensor, len(indices) - 1, indices[-1], width - 1)
-        elif name == "memref.subview" and len(op.offsets) == operands[0].type.rank:
+        elif isinstance(op, memref.SubViewOp) and len(op.offsets) == edit.rank(operands[0]):
             for axis in dropped_axes(op):
                 yield from self._bounds(op, operands[0], axis, op.offsets[axis], 0)
         elif name in DIVISIONS and not isinstance(op.result.type, ir.VectorType):
@@ -143,13 +152,14 @@ class _Checker:
             if self.ranges.decide(operands[0]):
                 self.proven += 1
             else:
-                texts = (op.attributes[f"pg.{key}"].value for key in ("kind", "message", "fix"))
+                texts = (text.of(op) for text in _ERROR_TEXTS)
                 yield _Test(operands[0], self._site(op, *texts), *operands[1:])
 
     def _bounds(
         self, op: ir.OpView, tensor: ir.Value, axis: int, index: ir.Value, beyond: int
     ) -> Iterator[_Test]:
-        ranges = self.ranges
+        """Test that `index + beyond` is within an axis. `beyond` leads to a vector's end."""
+        ranges, type_ = self.ranges, edit.shaped_type(tensor)
         term = ranges.term(index)
         if ranges.at_most(Term(0, 0), term) and ranges.at_most(
             term, ranges.extent(tensor, axis), 1 + beyond
@@ -159,13 +169,13 @@ class _Checker:
         position = edit.as_i64(index)
         if beyond:
             position = arith.addi(position, edit.integer(beyond))
-        if tensor.type.is_dynamic_dim(axis):
+        if type_.is_dynamic_dim(axis):
             extent = edit.as_i64(memref.dim(tensor, constant(axis, ir.IndexType.get())))
         else:
-            extent = edit.integer(tensor.type.shape[axis])
+            extent = edit.integer(type_.shape[axis])
         title = tensor_name(op, tensor)
         subject, size = title, f"len({title})"
-        if tensor.type.rank > 1:
+        if type_.rank > 1:
             subject, size = f"axis {axis} of {title}", f"{title}.shape[{axis}]"
         site = self._site(
             op,
@@ -177,22 +187,23 @@ class _Checker:
         yield _Test(arith.cmpi(arith.CmpIPredicate.ult, position, extent), site, position, extent)
 
     def _guard(self, op: ir.OpView, tests: list[_Test]) -> None:
+        """Run `op` only if all tests pass. Otherwise report the first failure, and give zeros."""
         passes = reduce(arith.andi, (test.passes for test in tests))
-        moves = edit.name(op) not in ("memref.subview", "func.call")
-        results = list(op.results) if moves else []
-        guard = scf.IfOp(passes, [each.type for each in results], has_else=True, loc=op.location)
-        guard.attributes["pg.check"] = ir.UnitAttr.get()
+        is_guarded = edit.name(op) not in ("memref.subview", "func.call")
+        results = list(op.results) if is_guarded else []
+        guard = edit.if_op(passes, [each.type for each in results], has_else=True, loc=op.location)
+        attributes.CHECK.set(guard)
         for old, new in zip(results, guard.results, strict=True):
             old.replace_all_uses_with(new)
-        if moves:
+        if is_guarded:
             guard.then_block.append(op)
-        elif edit.name(op) == "memref.subview" and len(op.sizes):
+        elif isinstance(op, memref.SubViewOp) and len(op.sizes):
             # A row that is not there becomes an empty view, so nothing can be reached through it.
             size = arith.select(passes, edit.as_i64(op.sizes[0]), edit.integer(0))
             op.operands[1 + len(op.offsets)] = arith.index_cast(ir.IndexType.get(), size)
         with ir.InsertionPoint(guard.then_block):
             scf.yield_(results)
-        with ir.InsertionPoint(guard.else_block):
+        with ir.InsertionPoint(edit.blocks(guard)[1]):
             report = [edit.integer(tests[-1].site, 32), tests[-1].a, tests[-1].b]
             for test in reversed(tests[:-1]):
                 own = edit.integer(test.site, 32), test.a, test.b

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import attributes, edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 
-# A nest of loops with at most this many turns in all is over too soon to matter.
+_LOOPS = ("scf.for", "scf.while")
+# A nest of loops with at most this many iterations in all ends too soon to need a poll.
 _SHORT = 256
 
 
@@ -23,13 +24,17 @@ class InsertPolls(Pass):
     """
 
     name = "insert-polls"
-    looks_for = ("scf.for", "scf.while")
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        _turns_between_polls(edit.kernel_of(module))
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
+        kernel = edit.kernel_of(module)
+        if not patterns.matching(kernel, _LOOPS):
+            return Unchanged()
+        _insert_polls(kernel)
+        return None
 
 
 def static_trip_count(loop: ir.OpView) -> int | None:
+    """How many iterations a loop runs, if that is known at compile time."""
     if edit.name(loop) != "scf.for":
         return None
     start, stop, step = (edit.constant_of(bound) for bound in list(loop.operands)[:3])
@@ -38,14 +43,15 @@ def static_trip_count(loop: ir.OpView) -> int | None:
     return max(0, -((start - stop) // step))
 
 
-def _turns_between_polls(op: ir.OpView) -> int:
-    inner = [_turns_between_polls(each) for b in edit.blocks(op) for each in b if each.regions]
-    turns = max([1, *inner])
-    if edit.name(op) not in ("scf.for", "scf.while") or "pg.safe" in op.attributes:
-        return turns
+def _insert_polls(op: ir.OpView) -> int:
+    """Add polls to `op` and the loops in it. The result is the most iterations that have none."""
+    inner = [_insert_polls(each) for block in edit.blocks(op) for each in block if each.regions]
+    iterations = max([1, *inner])
+    if edit.name(op) not in _LOOPS or attributes.SAFE.is_on(op):
+        return iterations
     trips = static_trip_count(op)
-    if trips is not None and trips * turns <= _SHORT:
-        return trips * turns
+    if trips is not None and trips * iterations <= _SHORT:
+        return trips * iterations
     with ir.InsertionPoint.at_block_begin(edit.blocks(op)[-1]), op.location:
         hooks.call(hooks.POLL, [])
     return 1

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from importlib import resources
 
 from mlir import ir
-from mlir.dialects import arith, func, llvm
+from mlir.dialects import arith, func
 
 from playground import limits
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation, hooks
 from playground.passes.lower_ids import special_register
 
@@ -18,22 +18,26 @@ SHOULD_STOP = "pg_should_stop"
 
 
 def link(package: str, filename: str, names: set[str] | None, block: ir.Block) -> None:
-    """Copy functions, or all, from one of our `.mlir` files, in place of any declarations."""
+    """Copy the named functions from one of our `.mlir` files, in place of their declarations.
+
+    If `names` is None, every function in the file is copied.
+    """
     for op in list(block):
-        if edit.name(op) == "func.func" and op.name.value in (names or ()):
+        if edit.name(op) == "func.func" and edit.str_attr(op, "sym_name") in (names or ()):
             op.erase()
     library = ir.Module.parse(resources.files(package).joinpath(filename).read_text())
     for function in library.body:
-        if names is None or function.name.value in names:
+        if names is None or edit.str_attr(function, "sym_name") in names:
             copy = function.operation.clone(ip=ir.InsertionPoint(block))
-            if copy.attributes.get("sym_visibility") and edit.blocks(copy):
+            if "sym_visibility" in copy.attributes and edit.blocks(copy):
                 # LLVM drops an internal function once it is inlined, and compiles others twice.
                 copy.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-            # They have no Python of their own, so they are put down to the kernel's first line.
-            for op in (copy, *edit.walk(copy)):
-                op.location = ir.Location.current
-                for argument in (each for inner in edit.blocks(op) for each in inner.arguments):
-                    argument.set_location(ir.Location.current)
+            # These functions have no Python source, so they take the kernel's first line.
+            here = edit.current_location()
+            for inner in (copy.opview, *edit.walk(copy)):
+                inner.location = here
+                for argument in edit.block_arguments(inner):
+                    argument.set_location(here)
 
 
 @dataclass(frozen=True)
@@ -44,19 +48,19 @@ class LinkStatus(Pass):
     """
 
     name = "link-status"
-    looks_for = ("@pg_",)
-    has_who: bool = False  # Whether the target implements that hook.
+    # Whether the target implements `hooks.WHO`. If not, special registers give the thread's number.
+    has_who: bool = False
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         kernel = edit.kernel_of(module)
-        known = (hooks.FAIL, hooks.EMIT, hooks.CLAIM, hooks.POLL)
-        calls = [op for op in edit.find(kernel, {"func.call"}) if hooks.called(op) in known]
-        if not calls:
-            return
+        called = {hooks.called(op) for op in patterns.matching(kernel, ["func.call"])}
+        names = {name for name in (hooks.FAIL, hooks.EMIT, hooks.CLAIM) if name in called}
+        if not names and hooks.POLL not in called:
+            return Unchanged()
         facts.has_status = True
         entry = edit.body(kernel)
-        named = ir.Location.name("status", ir.Location.current)
-        status = entry.add_argument(llvm.PointerType.get(allocation.GLOBAL), named)
+        named = ir.Location.name("status", edit.current_location())
+        status = entry.add_argument(edit.pointer_type(allocation.GLOBAL), named)
         edit.retype(kernel, [*edit.argument_facts(kernel), ir.DictAttr.get({})])
         with ir.InsertionPoint.at_block_begin(entry):
             if self.has_who:
@@ -65,20 +69,22 @@ class LinkStatus(Pass):
                 block = arith.muli(_linear("ctaid"), edit.integer(limits.BLOCK_THREADS))
                 who = arith.addi(block, _linear("tid"))
             who.owner.location = ir.Location.name("who", named.child_loc)
-        names = {hooks.called(op) or "" for op in calls} - {hooks.POLL}
-        for op in calls:
-            if (callee := hooks.called(op)) in names:
-                with edit.before(op):
-                    types = [result.type for result in op.results]
-                    edit.replace(
-                        op, func.CallOp(types, callee, [*op.operands, who, status]).results
-                    )
-        if any(hooks.called(op) == hooks.POLL for op in edit.find(kernel, {"func.call"})):
+
+        def pass_record(op: ir.OpView) -> list[ir.Value] | None:
+            if (callee := hooks.called(op)) not in names:
+                return None
+            types = [result.type for result in op.results]
+            return list(func.CallOp(types, callee, [*op.operands, who, status]).results)
+
+        patterns.rewrite(kernel, ["func.call"], pass_record)
+        if hooks.POLL in called:
             names.add(SHOULD_STOP)
         link(__package__, "status.mlir", names, kernel.operation.block)
+        return None
 
 
 def _linear(register: str) -> ir.Value:
+    """The ids in "tid" or "ctaid" as one number, in which x varies fastest."""
     x, y, z = (special_register(f"{register}.{axis}") for axis in "xyz")
     width, height = (special_register(f"n{register}.{axis}") for axis in "xy")
-    return arith.addi(x, arith.muli(width, arith.addi(y, arith.muli(height, z))))
+    return edit.as_value(arith.addi(x, arith.muli(width, arith.addi(y, arith.muli(height, z)))))

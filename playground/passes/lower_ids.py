@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, nvvm
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 
 _REGISTERS = {
     "gpu.thread_id": "tid",
@@ -21,7 +21,7 @@ _REGISTERS = {
 def special_register(name: str) -> ir.Value:
     """Read a register such as `tid.x`, as an i64."""
     word = ir.Operation.create(f"nvvm.read.ptx.sreg.{name}", [edit.integer_type(32)]).result
-    return arith.extui(edit.integer_type(), word)
+    return edit.as_value(arith.extui(edit.integer_type(), word))
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,15 @@ class LowerIds(Pass):
 
     name = "lower-ids"
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.find(edit.kernel_of(module), {*_REGISTERS, "gpu.lane_id", "gpu.barrier"}):
-            name = edit.name(op)
-            with edit.before(op):
-                if name == "gpu.barrier":
-                    edit.replace(op, nvvm.barrier0().results)
-                    continue
-                axis = "" if name == "gpu.lane_id" else str(op.attributes["dimension"])[-2]
-                value = special_register(f"{_REGISTERS[name]}.{axis}" if axis else "laneid")
-                edit.replace(op, [arith.index_cast(ir.IndexType.get(), value)])
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
+        names = [*_REGISTERS, "gpu.lane_id", "gpu.barrier"]
+        return None if patterns.rewrite(edit.kernel_of(module), names, _lower) else Unchanged()
+
+
+def _lower(op: ir.OpView) -> list[ir.Value]:
+    name = edit.name(op)
+    if name == "gpu.barrier":
+        nvvm.barrier0()
+        return []
+    register = "laneid" if name == "gpu.lane_id" else f"{_REGISTERS[name]}.{edit.axis_of(op)}"
+    return [arith.index_cast(ir.IndexType.get(), special_register(register))]

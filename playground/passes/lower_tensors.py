@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
-from mlir.dialects import arith, llvm
+from mlir.dialects import arith, llvm, memref
 
 from playground import limits
-from playground.ir import edit
+from playground.ir import attributes, edit, patterns
 from playground.ir.locations import name_of, tensor_name
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation
@@ -38,25 +38,29 @@ class LowerTensors(Pass):
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
         entry = edit.body(kernel)
-        attributes = [
-            ir.DictAttr.get({} if k else _pointer_facts(known)) if _is_tensor(argument) else known
-            for argument, known in zip(entry.arguments, edit.argument_facts(kernel), strict=True)
-            for k in range(len(part_types(argument.type)))
-        ]
+        per_argument = zip(entry.arguments, edit.argument_facts(kernel), strict=True)
+        per_part = [each for pair in per_argument for each in _attributes_of_parts(*pair)]
         lowering = _Lowering(kernel)
         lowering.block(entry)
         lowering.finish()
-        edit.retype(kernel, attributes)
-        for op in edit.find(kernel, {"arith.index_cast"}):
-            if op.result.type == edit.integer_type():
-                with edit.before(op):
-                    edit.replace(op, [edit.as_i64(op.operands[0])])
+        edit.retype(kernel, per_part)
+        patterns.rewrite(
+            kernel,
+            ["arith.index_cast"],
+            lambda op: [edit.as_i64(op.operands[0])],
+            where=lambda op: op.result.type == edit.integer_type(),
+        )
         edit.erase_unused(kernel, ["arith.index_cast", "arith.constant"])
 
 
-def _pointer_facts(known: ir.DictAttr) -> dict[str, ir.Attribute]:
-    alignment = ir.IntegerAttr.get(edit.integer_type(), 16)
-    return {} if "pg.unaligned" in known else {"llvm.align": alignment}
+def _attributes_of_parts(argument: ir.Value, known: ir.DictAttr) -> list[ir.DictAttr]:
+    """A tensor's pointer states its alignment, and its sizes and strides have no attributes."""
+    if not _is_tensor(argument):
+        return [known]
+    parts = [ir.DictAttr.get({}) for _ in part_types(argument.type)]
+    if not attributes.UNALIGNED.is_on(known):
+        parts[0] = ir.DictAttr.get({"llvm.align": ir.IntegerAttr.get(edit.integer_type(), 16)})
+    return parts
 
 
 def _is_tensor(value: ir.Value) -> bool:
@@ -69,6 +73,7 @@ def _number(index: ir.Value) -> Number:
 
 
 def _mixed(static: Iterable[int], dynamic: Iterable[ir.Value]) -> list[Number]:
+    """Merge the static offsets, sizes or strides of a subview with those that are operands."""
     values, marker = iter(dynamic), ir.ShapedType.get_dynamic_size()
     return [_number(next(values)) if each == marker else each for each in static]
 
@@ -77,7 +82,7 @@ def _mixed(static: Iterable[int], dynamic: Iterable[ir.Value]) -> list[Number]:
 class _Lowering:
     kernel: ir.OpView
     tensors: dict[ir.Value, Descriptor] = field(default_factory=dict)
-    # An op or an argument can only be erased after its users, so all that waits for the end.
+    # An op or an argument can only be erased after its users, so these are erased by `finish`.
     dead_ops: list[ir.OpView] = field(default_factory=list)
     dead_arguments: list[tuple[ir.Block, int]] = field(default_factory=list)
 
@@ -88,10 +93,11 @@ class _Lowering:
             for _ in range(count):
                 block.erase_argument(0)
 
-    def _adopt(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+    def _substitute(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+        """Let the parts in `new` stand for the values in `old`."""
         parts = iter(new)
         for value in old:
-            if _is_tensor(value):
+            if isinstance(value.type, ir.MemRefType):
                 self.tensors[value] = Descriptor.of(value.type, parts)
             else:
                 value.replace_all_uses_with(next(parts))
@@ -107,46 +113,44 @@ class _Lowering:
                 )
             ]
             with edit.before(ops[0]):
-                self._adopt(old, new)
+                self._substitute(old, new)
             self.dead_arguments.append((block, len(old)))
         for op in ops:
             if edit.name(op).startswith(edit.MACHINE_DIALECTS):
                 continue
-            touches = any(map(_is_tensor, (*op.operands, *op.results)))
-            if touches and edit.name(op) not in edit.STRUCTURED:
+            has_tensors = any(map(_is_tensor, (*op.operands, *op.results)))
+            if has_tensors and edit.name(op) not in edit.STRUCTURED:
                 with edit.before(op):
                     self._op(op)
             else:
                 for inner in edit.blocks(op):
                     self.block(inner)
-                if touches:
+                if has_tensors:
                     with edit.before(op):
                         self._structured(op)
 
     def _structured(self, op: ir.OpView) -> None:
-        """A tensor crosses the edge of a branch or a loop as its parts."""
-        operands = [
-            part
-            for each in op.operands
-            for part in (self.tensors[each].parts(each.type) if _is_tensor(each) else [each])
-        ]
+        """Rebuild a branch, a loop or a terminator to carry each tensor as its parts."""
+        operands = [part for operand in op.operands for part in self._parts(operand)]
         types = [type_ for result in op.results for type_ in part_types(result.type)]
         new = edit.with_regions_of(op, types, operands)
-        self._adopt(op.results, new.results)
+        self._substitute(op.results, new.results)
         if op.regions:
             self.dead_ops.append(op)
         else:
             op.erase()
 
+    def _parts(self, value: ir.Value) -> list[ir.Value]:
+        if isinstance(value.type, ir.MemRefType):
+            return self.tensors[value].parts(value.type)
+        return [value]
+
     def _op(self, op: ir.OpView) -> None:
         name = edit.name(op)
         if name in MEMREF_OPERAND:
             edit.replace(op, self._access(op))
-        elif name == "memref.prefetch":
-            tensor, *indices = op.operands
-            address = self.tensors[tensor].address(
-                list(map(_number, indices)), tensor.type.element_type
-            )
+        elif isinstance(op, memref.PrefetchOp):
+            address = self._address(op.memref, op.indices)
             llvm.intr_prefetch(address, int(op.isWrite.value), op.localityHint.value, 1)
             op.erase()
         elif name == "memref.dim" and (axis := edit.constant_of(op.operands[1])) is not None:
@@ -159,24 +163,25 @@ class _Lowering:
         elif name == "memref.extract_strided_metadata":
             tensor = self.tensors[op.operands[0]]
             self.tensors[op.results[0]] = Descriptor(tensor.pointer, [], [])
-            self._adopt(op.results[1:], map(_to_index, (0, *tensor.sizes, *tensor.strides)))
+            self._substitute(op.results[1:], map(_to_index, (0, *tensor.sizes, *tensor.strides)))
             self.dead_ops.append(op)
         elif any(map(_is_tensor, op.results)):
             self.tensors[op.results[0]] = self._view(op)
             self.dead_ops.append(op)
         else:
             for position, each in enumerate(list(op.operands)):
-                if _is_tensor(each):
+                if isinstance(each.type, ir.MemRefType):
                     op.operands[position] = self.tensors[each].as_memref(each.type)
 
     def _view(self, op: ir.OpView) -> Descriptor:
-        name, operands, type_ = edit.name(op), list(op.operands), op.results[0].type
+        """The descriptor of the tensor that `op` makes."""
+        name, operands, type_ = edit.name(op), list(op.operands), edit.memref_type(op.results[0])
         if name == "memref.cast":
             return self.tensors[operands[0]]
         if name == "memref.subview":
             source, dropped = self.tensors[operands[0]], dropped_axes(op)
             offsets, sizes, steps = (
-                _mixed(op.attributes[f"static_{part}"], getattr(op, part))
+                _mixed(edit.ints_attr(op, f"static_{part}"), getattr(op, part))
                 for part in ("offsets", "sizes", "strides")
             )
             kept = [axis for axis in range(len(sizes)) if axis not in dropped]
@@ -188,7 +193,7 @@ class _Lowering:
         if name == "memref.view":
             pool = self.tensors[operands[0]].pointer
             pointer = edit.offset_pointer(pool, edit.as_i64(operands[1]), edit.integer_type(8))
-            edit.copy_marks(op, pointer.owner)
+            attributes.copy_all(op, pointer.owner)
             parts = [pointer, *map(edit.as_i64, operands[2:])]
         elif name in ("memref.alloc", "gpu.dynamic_shared_memory"):
             parts = [self._shared_memory(), edit.integer(0)]
@@ -208,8 +213,8 @@ class _Lowering:
         return Descriptor.of(type_, iter(parts))
 
     def _shared_memory(self) -> ir.Value:
-        """The pool is an array of unknown size. The launch says how large it is."""
-        siblings, swizzled = self.kernel.operation.block, "pg.warps" in self.kernel.attributes
+        """A pointer to the block's shared memory: an array whose size only the launch gives."""
+        siblings, swizzled = self.kernel.operation.block, attributes.WARPS.is_on(self.kernel)
         if not any(edit.name(op) == "llvm.mlir.global" for op in siblings):
             llvm.GlobalOp(
                 ir.Type.parse("!llvm.array<0 x i8>"),
@@ -219,24 +224,28 @@ class _Lowering:
                 addr_space=allocation.SHARED,
                 ip=ir.InsertionPoint(siblings),
             )
-        return llvm.mlir_addressof(llvm.PointerType.get(allocation.SHARED), SHARED_SYMBOL)
+        type_ = edit.pointer_type(allocation.SHARED)
+        return edit.as_value(llvm.mlir_addressof(type_, SHARED_SYMBOL))
+
+    def _address(self, tensor: ir.Value, indices: Iterable[ir.Value]) -> ir.Value:
+        return self.tensors[tensor].address(list(map(_number, indices)), edit.element_type(tensor))
 
     def _access(self, op: ir.OpView) -> Sequence[ir.Value]:
         name, operands = edit.name(op), list(op.operands)
         tensor, *indices = operands[MEMREF_OPERAND[name] :]
-        element = tensor.type.element_type
-        address = self.tensors[tensor].address(list(map(_number, indices)), element)
+        element, address = edit.element_type(tensor), self._address(tensor, indices)
+        new: ir.OpView
         if name.endswith(".load"):
             new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
         elif name.endswith(".store"):
-            streams = "nontemporal" in op.attributes and op.attributes["nontemporal"].value
+            streams = op.attributes.get("nontemporal") == ir.BoolAttr.get(True)
             new = llvm.StoreOp(
                 operands[0], address, alignment=edit.size_of(element), nontemporal=streams
             )
         else:
-            new = _atomic(op, address, allocation.space_of(tensor.type))
-        edit.copy_marks(op, new)
-        new.attributes["pg.tensor"] = ir.StringAttr.get(tensor_name(op, tensor))
+            new = _atomic(op, address, allocation.space_of(edit.memref_type(tensor)))
+        attributes.copy_all(op, new)
+        attributes.TENSOR.set(new, tensor_name(op, tensor))
         if edit.name(new) == "llvm.cmpxchg":
             return [_bitcast(llvm.extractvalue(new.operands[1].type, new.result, [0]), element)]
         return list(new.results)
@@ -245,20 +254,20 @@ class _Lowering:
 def _atomic(op: ir.OpView, address: ir.Value, space: int) -> ir.OpView:
     # Locks are built from exchanges, so those order the accesses around them. Sums need not.
     ordered, relaxed = llvm.AtomicOrdering.acq_rel, llvm.AtomicOrdering.monotonic
-    reach = "block" if space == allocation.SHARED else "device"
-    if "pg.cas" in op.attributes:
-        del op.attributes["pg.cas"]
+    scope = "block" if space == allocation.SHARED else "device"
+    if attributes.CAS.is_on(op):
+        attributes.CAS.remove(op)
         inside = {edit.name(each): each for each in edit.body(op)}
         expected, value = inside["arith.cmpi"].operands[1], inside["arith.select"].operands[1]
         value = _bitcast(value, expected.type)
         failed = llvm.AtomicOrdering.acquire
-        return llvm.AtomicCmpXchgOp(address, expected, value, ordered, failed, syncscope=reach)
-    kind = "kind" in op.attributes and arith.AtomicRMWKind(op.attributes["kind"].value).name
+        return llvm.AtomicCmpXchgOp(address, expected, value, ordered, failed, syncscope=scope)
+    kind = arith.AtomicRMWKind(edit.int_attr(op, "kind")).name if "kind" in op.attributes else ""
     if kind not in _ATOMICS:
         raise Refusal.at(op, "no target has this atomic operation", "loop on pg.atomic_cas")
     ordering = ordered if kind == "assign" else relaxed
     operation = llvm.AtomicBinOp[_ATOMICS[kind]]
-    return llvm.AtomicRMWOp(operation, address, op.operands[0], ordering, syncscope=reach)
+    return llvm.AtomicRMWOp(operation, address, op.operands[0], ordering, syncscope=scope)
 
 
 def _bitcast(value: ir.Value, type_: ir.Type) -> ir.Value:
@@ -266,7 +275,7 @@ def _bitcast(value: ir.Value, type_: ir.Type) -> ir.Value:
 
 
 def _to_index(number: Number) -> ir.Value:
-    return arith.index_cast(ir.IndexType.get(), edit.integer(number))
+    return edit.as_value(arith.index_cast(ir.IndexType.get(), edit.integer(number)))
 
 
 def _renamed(argument: ir.Value, suffix: str) -> ir.Location:

@@ -12,7 +12,7 @@ from playground.ir import edit, failures
 from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Facts, Pass, Refusal, current_journal, digest_of
 
-# What the parser calls a text that did not come from a file.
+# The file name in the locations that the parser gives to a text that did not come from a file.
 TYPED = "-"
 
 
@@ -25,7 +25,7 @@ class ReplaceText(Pass):
     original: str  # The digest of the text that was edited.
 
     def require_original(self, text: str) -> None:
-        # Other types or options give other arguments and checks, which the launch would count on.
+        # Other types or options give other arguments and checks, which the edited text lacks.
         if digest_of(text) != self.original:
             raise Refusal(
                 "the edit was made to other IR than this compile has at that stage",
@@ -36,7 +36,7 @@ class ReplaceText(Pass):
         self.require_original(current_journal().text)
         try:
             edited = ir.Module.parse(self.text)
-        except ir.MLIRError as error:
+        except edit.MLIRError as error:
             message, spans = failures.diagnosis(error)
             raise Refusal(f"the edit is not valid MLIR: {message}", "correct it", spans) from None
         _inherit_locations(edit.walk(module.operation), edit.walk(edited.operation))
@@ -47,7 +47,7 @@ class ReplaceText(Pass):
 
 
 def keep_names(module: ir.Module, text: str) -> None:
-    """The parser forgets what values were called. Its locations say where to look that up."""
+    """Name each value as `text` does. The parser drops names, but its locations point at them."""
     lines = text.split("\n")
 
     def named(place: ir.Location, is_result: bool) -> ir.Location:
@@ -62,27 +62,27 @@ def keep_names(module: ir.Module, text: str) -> None:
 
     for op in edit.walk(module.operation):
         op.location = named(op.location, is_result=True)
-        for argument in (each for block in edit.blocks(op) for each in block.arguments):
+        for argument in edit.block_arguments(op):
             argument.set_location(named(argument.location, is_result=False))
 
 
 def _inherit_locations(old: list[ir.OpView], new: list[ir.OpView]) -> None:
-    """Tie each op typed without a location to the Python of the op that stood in its place."""
+    """Give each op that was typed with no location the source of the op that it replaced."""
     keys = [
         [(edit.name(op), *(str(result.type) for result in op.results)) for op in ops]
         for ops in (old, new)
     ]
-    # Most edits are small, and matching the rest is quadratic.
+    # Matching takes quadratic time, so the ops before the first difference are paired directly.
     differing = (k for k, (a, b) in enumerate(zip(*keys, strict=False)) if a != b)
     same = next(differing, min(map(len, keys)))
     matcher = difflib.SequenceMatcher(None, keys[0][same:], keys[1][same:])
     pairs = [(k, k, True) for k in range(same)]
     for kind, first, end, start, stop in matcher.get_opcodes():
         for k in range(stop - start):
-            twin = min(same + first + k, max(same + end - 1, 0), len(old) - 1)
-            pairs.append((twin, same + start + k, kind == "equal" or k < end - first))
-    for twin, own, keeps_name in pairs:
-        source, op = old[twin], new[own]
+            original = min(same + first + k, max(same + end - 1, 0), len(old) - 1)
+            pairs.append((original, same + start + k, kind == "equal" or k < end - first))
+    for original, own, keeps_name in pairs:
+        source, op = old[original], new[own]
         if [span.label for span in spans_of(op.location)] != [TYPED]:
             continue
         place = source.location

@@ -7,29 +7,34 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import llvm, scf, vector
 
-from playground.ir import edit
+from playground.ir import attributes, edit, patterns
+from playground.ir.constants import constant
 from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
+
+_ACCESSES = ("llvm.load", "llvm.store")
 
 
 def is_vector_access(op: ir.OpView) -> bool:
-    if edit.name(op) not in ("llvm.load", "llvm.store") or "pg.tensor" not in op.attributes:
+    """Whether `op` loads or stores a vector in a tensor. A raw op on a pointer does not count."""
+    if edit.name(op) not in _ACCESSES or not attributes.TENSOR.is_on(op):
         return False
-    return isinstance((op.results or op.operands)[0].type, ir.VectorType)
+    return edit.is_vector((op.results or op.operands)[0])
 
 
 def element_of(value: ir.Value, position: int) -> ir.Value:
+    """One element of a vector. It is extracted only if the vector's definition does not show it."""
     if edit.producer(value) == "vector.from_elements":
         return value.owner.operands[position]
-    if edit.producer(value) == "arith.constant" and value.owner.value.is_splat:
-        return constant(value.owner.value.get_splat_value().value, value.type.element_type)
-    return vector.extract(value, [], [position])
+    if edit.producer(value) == "arith.constant" and (number := edit.number_of(value)) is not None:
+        return constant(number, edit.element_type(value))
+    return edit.as_value(vector.extract(value, [], [position]))
 
 
 def build_scalar_accesses(op: ir.OpView) -> list[ir.Value]:
     """Do what a vector access does, one element at a time, at the insertion point."""
-    type_ = (op.results or op.operands)[0].type
-    element, pieces = type_.element_type, []
+    type_ = edit.shaped_type((op.results or op.operands)[0])
+    element = type_.element_type
+    pieces: list[ir.OpView] = []
     for k in range(type_.shape[0]):
         address = edit.offset_pointer(op.operands[len(op.operands) - 1], k, element)
         if op.results:
@@ -37,7 +42,7 @@ def build_scalar_accesses(op: ir.OpView) -> list[ir.Value]:
         else:
             value = element_of(op.operands[0], k)
             pieces.append(llvm.StoreOp(value, address, alignment=edit.size_of(element)))
-        edit.copy_marks(op, pieces[-1])
+        attributes.copy_all(op, pieces[-1])
     return [vector.from_elements(type_, [each.result for each in pieces])] if op.results else []
 
 
@@ -52,31 +57,32 @@ class SplitVectors(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
-        for op in filter(is_vector_access, edit.walk(kernel)):
-            with edit.before(op):
-                edit.replace(op, build_scalar_accesses(op))
-        for op in reversed(edit.walk(kernel)):
-            if edit.name(op) == "scf.if" and len(op.results) == 1:
-                if isinstance(op.result.type, ir.VectorType) and op.result.type.rank == 1:
-                    _yield_elements(op)
-        for op in edit.walk(kernel):
-            if edit.name(op) == "vector.extract" and len(op.operands) == 1:
-                if edit.producer(op.operands[0]) == "vector.from_elements":
-                    edit.replace(op, [element_of(op.operands[0], op.static_position[0])])
+        patterns.rewrite(kernel, _ACCESSES, build_scalar_accesses, where=is_vector_access)
+        patterns.rewrite(kernel, ["scf.if"], _yield_elements, where=_yields_one_vector)
+        patterns.rewrite(kernel, ["vector.extract"], _fold_extract)
         edit.erase_unused(kernel, ["vector.from_elements", "arith.constant"])
 
 
-def _yield_elements(branch: ir.OpView) -> None:
-    """A check around a vector load hands out the elements, not the vector."""
-    type_ = branch.result.type
-    with edit.before(branch):
-        types = [type_.element_type] * type_.shape[0]
-        new = ir.Operation.create("scf.if", types, list(branch.operands), regions=2)
-        edit.copy_marks(branch, new)
-        for block, region in zip(edit.blocks(branch), new.regions, strict=True):
-            old = edit.terminator(block)
-            with edit.before(old):
-                scf.yield_([element_of(old.operands[0], k) for k in range(len(types))])
-            old.erase()
-            block.append_to(region)
-        edit.replace(branch, [vector.from_elements(type_, list(new.results))])
+def _yields_one_vector(branch: ir.OpView) -> bool:
+    results = branch.results
+    return len(results) == 1 and edit.is_vector(results[0]) and edit.rank(results[0]) == 1
+
+
+def _yield_elements(branch: ir.OpView) -> list[ir.Value]:
+    """Make a branch, such as the check around a vector load, yield the elements of its vector."""
+    types = [edit.element_type(branch.result)] * edit.shape(branch.result)[0]
+    new = ir.Operation.create("scf.if", types, list(branch.operands), regions=2)
+    attributes.copy_all(branch, new)
+    for block, region in zip(edit.blocks(branch), new.regions, strict=True):
+        old = edit.terminator(block)
+        with edit.before(old):
+            scf.yield_([element_of(old.operands[0], k) for k in range(len(types))])
+        old.erase()
+        block.append_to(region)
+    return [vector.from_elements(branch.result.type, list(new.results))]
+
+
+def _fold_extract(op: ir.OpView) -> list[ir.Value] | None:
+    if len(op.operands) > 1 or edit.producer(op.operands[0]) != "vector.from_elements":
+        return None
+    return [element_of(op.operands[0], edit.ints_attr(op, "static_position")[0])]

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import CodeType, MethodType
 
 from mlir import ir
 
@@ -19,6 +19,9 @@ from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Facts, Refusal
 from playground.passes import expand_facades
 from playground.sources import Span
+
+# A user's pattern. It takes an op, after `self` if it is a method.
+Function = Callable[..., object]
 
 
 class Pass:
@@ -44,11 +47,11 @@ class Pass:
         Unless overridden, this applies the class's patterns.
         """
         found = [each for _, each in inspect.getmembers(type(self)) if isinstance(each, Pattern)]
-        rules = [(each.ops_named, each.function.__get__(self)) for each in found]
+        rules = [(each.ops_named, MethodType(each.function, self)) for each in found]
         return _apply(module, rules, {name for each in found for name in each.facades})
 
     @staticmethod
-    def ops(root: Any, *names: str) -> list[ir.OpView]:
+    def ops(root: ir.Module | edit.Op, *names: str) -> list[ir.OpView]:
         """The ops inside a module or an op, or those of them with these names, in order."""
         found = edit.walk(root.operation)
         return [op for op in found if edit.name(op) in names] if names else found
@@ -56,21 +59,19 @@ class Pass:
     @staticmethod
     def constant(value: ir.Value) -> int | float | None:
         """The number that a value is known to be, or that every element of a tile is, if any."""
-        if edit.producer(value) not in ("arith.constant", "llvm.mlir.constant"):
-            return None
-        attribute = value.owner.attributes["value"]
-        if isinstance(attribute, ir.DenseElementsAttr):
-            attribute = attribute.get_splat_value() if attribute.is_splat else None
-        return getattr(attribute, "value", None)
+        return edit.number_of(value)
 
     @staticmethod
-    def replace(op: ir.OpView, replacement: Any) -> None:
+    def replace(op: ir.OpView, replacement: object) -> None:
         """Erase `op`, and use a value, a list of values or an op's results in place of its own."""
         if isinstance(replacement, ir.OpView | ir.Operation):
             replacement = list(replacement.results)
-        is_many = isinstance(replacement, Sequence | ir.OpResultList)
-        values = [getattr(v, "ir", v) for v in (replacement if is_many else [replacement])]
-        if not all(isinstance(value, ir.Value) for value in values):
+        given = (
+            replacement if isinstance(replacement, Sequence | ir.OpResultList) else [replacement]
+        )
+        unwrapped = [getattr(each, "ir", each) for each in given]  # A Scalar holds its IR value.
+        values = [each for each in unwrapped if isinstance(each, ir.Value)]
+        if len(values) < len(unwrapped):
             raise TypeError(f"{edit.name(op)} can be replaced by IR values, not by {replacement!r}")
         old, new = (", ".join(str(v.type) for v in each) for each in (op.results, values))
         if old != new:
@@ -81,10 +82,11 @@ class Pass:
 class Pattern(Pass):
     """What `pg.pattern` makes: a pass by itself, or one rule of the class that it is written in."""
 
-    def __init__(self, function: Callable[..., Any], names: Sequence[str], after: str) -> None:
-        self.function: Any = function
+    def __init__(self, function: Function, names: Sequence[str], after: str) -> None:
+        self.function = function
         self.ops_named, self.after = tuple(names), after
-        self.facades = expand_facades.NAMES.intersection(names)  # The worker has not seen them.
+        # The pass runs in the worker process, which does not know the facade ops declared here.
+        self.facades = expand_facades.NAMES.intersection(names)
         self.name = function.__name__.strip("<>_").replace("_", "-")
         self.__doc__ = function.__doc__
 
@@ -92,7 +94,7 @@ class Pattern(Pass):
         return _apply(module, [(self.ops_named, self.function)], self.facades)
 
 
-def pattern(*names: str, after: str = "trace") -> Callable[[Callable[..., Any]], Pattern]:
+def pattern(*names: str, after: str = "trace") -> Callable[[Function], Pattern]:
     """Make a rewrite pattern for the ops with these names: `@pg.pattern("arith.mulf")`.
 
     The function is given each such op once, and what it builds goes in front of that op. It returns
@@ -107,18 +109,22 @@ def pattern(*names: str, after: str = "trace") -> Callable[[Callable[..., Any]],
 
 
 def _apply(
-    module: ir.Module, rules: Sequence[tuple[Sequence[str], Callable[..., Any]]], facades: set[str]
+    module: ir.Module, rules: Sequence[tuple[Sequence[str], Function]], facades: set[str]
 ) -> str:
-    for name in (name for names, _ in rules for name in names):
-        if name in facades or name.startswith("pg.") or edit.find(module.operation, {name}):
-            continue
-        with contextlib.suppress(IndexError):
-            module.context.dialects[name.partition(".")[0]]  # Loads it.
-        if not module.context.is_registered_operation(name):
-            raise ValueError(f"MLIR has no op called {name}")
+    """Give each matching op to its rules in order, until one of them rewrites it.
+
+    This does not use MLIR's pattern drivers. A user's rule may erase any op with `op.erase()`, and
+    a driver must be told of each erasure, since it holds pointers to the ops still to visit.
+    """
+    wanted = dict.fromkeys(name for names, _ in rules for name in names)
+    ops = edit.find(module.operation, wanted)
+    known = facades | {edit.name(op) for op in ops}
+    for name in wanted:
+        if name not in known and not name.startswith("pg."):
+            _require_registered(module.context, name)
+    # The kinds of op that fed a rewritten op, and that may now be unused.
     rewritten, feeders = 0, {"arith.constant"}
     # Inner ops go first, since replacing an op erases those inside it.
-    ops = edit.find(module.operation, {name for names, _ in rules for name in names})
     for op in sorted(ops, key=lambda op: -_depth(op)):
         for function in [function for names, function in rules if edit.name(op) in names]:
             inputs = {edit.producer(value) for value in op.operands}
@@ -140,12 +146,19 @@ def _apply(
     return f"rewrote {rewritten} of {len(ops)} matching ops"
 
 
-def _is_same(result: Any, op: ir.OpView) -> bool:
+def _require_registered(context: ir.Context, name: str) -> None:
+    with contextlib.suppress(IndexError):
+        context.dialects[name.partition(".")[0]]  # This loads the dialect.
+    if not context.is_registered_operation(name):
+        raise ValueError(f"MLIR has no op called {name}")
+
+
+def _is_same(result: object, op: ir.OpView) -> bool:
     owner = result.owner if isinstance(result, ir.Value) else result
     return isinstance(owner, ir.OpView | ir.Operation) and owner == op
 
 
-def _depth(op: Any) -> int:
+def _depth(op: edit.Op) -> int:
     parent = op.operation.parent
     return 0 if parent is None else 1 + _depth(parent)
 
@@ -156,7 +169,7 @@ def name_of(step: Pass | type[Pass]) -> str:
     return step.name or words.strip("_").lower()
 
 
-def functions_of(step: Pass) -> list[Any]:
+def functions_of(step: Pass) -> list[Function]:
     """The user's own code in a pass. It has none if there is neither a `run` nor a pattern."""
     if isinstance(step, Pattern):
         return [step.function]
@@ -192,8 +205,9 @@ class Hosted(pass_manager.Pass):
         return pass_manager.source_of(self._code)
 
     @property
-    def _code(self) -> Any:
-        return inspect.unwrap(functions_of(self.inner)[0]).__code__
+    def _code(self) -> CodeType:
+        code: CodeType = inspect.unwrap(functions_of(self.inner)[0]).__code__
+        return code
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         try:
@@ -204,9 +218,9 @@ class Hosted(pass_manager.Pass):
 
     def _refusal(self, error: BaseException) -> Refusal:
         what = error.message if isinstance(error, Error) else str(error)
+        message = f"the pass `{self.name}` raised {type(error).__name__}"
         refusal = Refusal(
-            f"the pass `{self.name}` raised {type(error).__name__}" + f": {what}" * bool(what),
-            "correct the pass, or leave it out",
+            f"{message}: {what}" if what else message, "correct the pass, or leave it out"
         )
         refusal.frames = [
             (each.name, Span(each.filename, each.lineno, each.colno or 0, each.end_colno or 0))

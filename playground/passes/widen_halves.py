@@ -1,23 +1,35 @@
-"""The pass that computes with 16-bit floats in f32."""
+"""The pass that computes with 16-bit floats in f32.
+
+MLIR's `arith-emulate-unsupported-floats` is similar, but lets later passes drop the rounding
+between two operations, which changes results.
+"""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, math
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
-from playground.language import dtypes, scope
+from playground import dtypes
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
+from playground.language import scope
 from playground.language.casts import bitcast
 from playground.language.values import Scalar
 
-_ONLY_MOVES = {"arith.constant", "arith.select", "arith.bitcast"}
+_HALVES = {dtype.mlir_name for dtype in dtypes.NARROW_FLOATS}
+# Every op of `math`, and those of `arith` that compute on floats, such as addf and fptosi.
+_FLOAT_OPS = {
+    name
+    for member in (*vars(arith).values(), *vars(math).values())
+    if re.fullmatch(r"math\..*|arith\.(.*f|.*fp.*)", name := getattr(member, "OPERATION_NAME", ""))
+}
 
 
 def is_half(type_: ir.Type) -> bool:
-    return isinstance(getattr(type_, "element_type", type_), ir.F16Type | ir.BF16Type)
+    return str(edit.element_type(type_)) in _HALVES
 
 
 def _f32_like(type_: ir.Type) -> ir.Type:
@@ -34,29 +46,31 @@ class WidenHalves(Pass):
     """
 
     name = "widen-halves"
-    looks_for = ("f16",)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
+    def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         kernel = edit.kernel_of(module)
-        for op in edit.walk(kernel):
-            name = edit.name(op)
-            if not name.startswith(("arith.", "math.")) or name in _ONLY_MOVES:
-                continue
-            types = [value.type for value in (*op.operands, *op.results)]
-            if not any(map(is_half, types)):
-                continue
-            f32 = _f32_like(types[0])
-            if name in ("arith.extf", "arith.truncf") and f32 in types:
-                continue
-            with edit.before(op), scope.in_pass(edit.body(kernel)):
-                wide = [arith.extf(f32, x) if is_half(x.type) else x for x in op.operands]
-                narrow = op.result.type
-                if name == "arith.truncf":
-                    result = _round_to_odd(wide[0])
-                else:
-                    types, attributes = [f32 if is_half(narrow) else narrow], dict(op.attributes)
-                    result = ir.Operation.create(name, types, wide, attributes).result
-                edit.replace(op, [arith.truncf(narrow, result) if is_half(narrow) else result])
+        with scope.in_pass(edit.body(kernel)):
+            widened = patterns.rewrite(kernel, _FLOAT_OPS, _widen, where=_needs_widening)
+        return None if widened else Unchanged()
+
+
+def _needs_widening(op: ir.OpView) -> bool:
+    types = [value.type for value in (*op.operands, *op.results)]
+    if not any(map(is_half, types)):
+        return False
+    return edit.name(op) not in ("arith.extf", "arith.truncf") or _f32_like(types[0]) not in types
+
+
+def _widen(op: ir.OpView) -> list[ir.Value]:
+    name, narrow, f32 = edit.name(op), op.result.type, _f32_like(op.operands[0].type)
+    wide = [arith.extf(f32, x) if is_half(x.type) else x for x in op.operands]
+    if name == "arith.truncf":
+        result = _round_to_odd(wide[0])
+    else:
+        attributes = {key: op.attributes[key] for key in op.attributes}
+        type_ = f32 if is_half(narrow) else narrow
+        result = ir.Operation.create(name, [type_], wide, attributes).result
+    return [arith.truncf(narrow, result) if is_half(narrow) else result]
 
 
 def _round_to_odd(double: ir.Value) -> ir.Value:
@@ -71,4 +85,4 @@ def _round_to_odd(double: ir.Value) -> ir.Value:
     )
     bits = bitcast(Scalar(nearest, dtypes.f32), dtypes.u32)
     odd = (bits - (back > exact)) | ((back > exact) | (back < exact))
-    return bitcast(odd, dtypes.f32).ir
+    return edit.as_value(bitcast(odd, dtypes.f32).ir)

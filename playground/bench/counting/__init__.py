@@ -1,11 +1,11 @@
-"""How much work a launch does, found with no formula from the user."""
+"""Counts the flops and bytes of a launch from its IR, so that the user need give no formula."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from playground.frontend.trace import Trace
 from playground.runtime import observers
 from playground.runtime.kernel import Launch
 
-# A thread that the simulator follows for longer than this is given up on.
+# If the simulator must count, it gives up on a thread after this many steps.
 _MOST_STEPS = 50_000
 # A callable that makes more launches than this is not counted.
 _MOST_LAUNCHES = 64
@@ -83,9 +83,9 @@ def _work_of(
         if not trace.raw_ops:
             raise
         return None  # A raw op may come in a form that the language never gives it.
-    flops, requested = walk.flops.total(), walk.loaded.total() + walk.stored.total()
+    flops, requested = sum(walk.flops.values()), sum(walk.loaded.values()) + sum(walk.stored.values())
     read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
-    if walk.guessed and not trace.is_tile:
+    if walk.is_estimate and not trace.is_tile:
         from playground.bench.profile import profile
 
         try:
@@ -97,15 +97,15 @@ def _work_of(
         stored = counts.global_store_bytes + counts.global_atomic_bytes
         flops, requested = counts.flops, loaded + stored
         read, written = min(read, loaded), min(written, stored)
-    elif walk.lost:
+    elif walk.is_unbounded:
         return None
-    arithmetic = walk.flops.most_common(1)[0][0] if flops and walk.flops else ""
+    arithmetic = max(walk.flops, key=walk.flops.__getitem__) if flops and walk.flops else ""
     return Work(round(flops), round(read + written), round(requested), arithmetic)
 
 
-def _compulsory(traffic: Counter[int], job: Job) -> int:
-    """Each array counts for what is asked of it or for its size, whichever is less."""
-    asked: Counter[tuple[int, int]] = Counter()
+def _compulsory(traffic: Mapping[int, float], job: Job) -> float:
+    """The bytes that must move: for each array, those requested or its size, whichever is less."""
+    asked: defaultdict[tuple[int, int], float] = defaultdict(float)
     for slot, nbytes in traffic.items():
         array = job.arguments[slot]
         stored = (size for size, step in zip(array.shape, array.strides, strict=True) if step)
@@ -114,7 +114,7 @@ def _compulsory(traffic: Counter[int], job: Job) -> int:
 
 
 def pure_outputs(trace: Trace, job: Job) -> list[Array]:
-    """The arrays that a launch writes but cannot read, so that what they hold makes no odds."""
+    """The arrays that a launch writes and never reads, whose earlier contents do not matter."""
     if trace.raw_ops or trace.messages:
         return []
     read = [strides.span(job.arguments[slot]) for slot in program.read(trace.text).read_slots]

@@ -1,4 +1,4 @@
-"""A traced kernel as plain Python objects, and what can be told of it before any launch."""
+"""A traced kernel as plain Python objects, and what is known about it before any launch."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 from mlir import ir
 
+from playground import dtypes
+from playground.ir import edit
 from playground.ir.context import new_context
 
-# Each op that touches memory: whether it loads and stores, and which operand says where.
+# For each op that accesses memory: whether it loads, whether it stores, and which operand is the
+# memref or the pointer.
 ACCESSES = {
     **dict.fromkeys(("memref.load", "vector.load", "llvm.load"), (True, False, 0)),
     **dict.fromkeys(("memref.store", "vector.store", "llvm.store"), (False, True, 1)),
@@ -24,6 +28,7 @@ ACCESSES = {
     "llvm.atomicrmw": (True, True, 0),
     "llvm.cmpxchg": (True, True, 0),
 }
+_KINDS: dict[type, str] = {ir.VectorType: "vector", ir.MemRefType: "memref"}
 
 
 class Value(NamedTuple):
@@ -34,12 +39,18 @@ class Value(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.element in ("f16", "bf16", "f32", "f64")
+        dtype = dtypes.from_ir(self.element)
+        return dtype is not None and dtype.is_float
 
     @property
     def itemsize(self) -> int:
         bits = self.element.lstrip("bfi")
         return math.ceil(int(bits) / 8) if bits.isdigit() else 8
+
+    @property
+    def integer_dtype(self) -> np.dtype:
+        """The dtype in which `playground.integers` takes this value."""
+        return np.dtype(bool if self.element == "i1" else f"i{self.itemsize}")
 
 
 @dataclass(frozen=True)
@@ -47,8 +58,15 @@ class Op:
     name: str
     operands: list[Value]
     results: list[Value]
-    attributes: dict[str, Any]
+    attributes: dict[str, int | tuple[int, ...] | str]
     regions: list[Region]
+
+    def integers(self, key: str) -> tuple[int, ...]:
+        """An attribute that is an array of integers."""
+        found = self.attributes[key]
+        if not isinstance(found, tuple):
+            raise TypeError(f"{key} of {self.name} is not an array of integers")
+        return found
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,11 @@ class Region:
 
 
 class Program:
-    """`steering` holds the values that decide a branch, a loop's length or a tile's corner."""
+    """A kernel's body, with the flow of data through it.
+
+    `control_values` are those on which a branch, a loop's length or a tile's position depends.
+    A *slot* is the position of one of the kernel's arguments.
+    """
 
     def __init__(self, body: Region) -> None:
         self.body = body
@@ -76,13 +98,15 @@ class Program:
         for op in body.walk():
             for value, sources in _flows(op):
                 self._sources[value] += sources
-        self.steering = self._behind(value for op in body.walk() for value in _deciders(op))
+        self.control_values = self._backward_slice(
+            value for op in body.walk() for value in _control_operands(op)
+        )
         self._slots: dict[Value, list[int]] = {}
 
-    def slots_behind(self, memory: Value) -> list[int]:
-        """The array arguments that a view or a pointer may lead into. Shared memory has none."""
+    def slots_of(self, memory: Value) -> list[int]:
+        """The array arguments that a view or a pointer may refer to. Shared memory has none."""
         if memory not in self._slots:
-            found = self._behind([memory])
+            found = self._backward_slice([memory])
             arguments = enumerate(self.body.arguments)
             self._slots[memory] = [k for k, v in arguments if v.kind == "memref" and v in found]
         return self._slots[memory]
@@ -91,9 +115,10 @@ class Program:
     def read_slots(self) -> set[int]:
         accesses = ((op, ACCESSES[op.name]) for op in self.body.walk() if op.name in ACCESSES)
         places = (op.operands[where] for op, (loads, _, where) in accesses if loads)
-        return {slot for place in places for slot in self.slots_behind(place)}
+        return {slot for place in places for slot in self.slots_of(place)}
 
-    def _behind(self, values: Iterable[Value]) -> set[Value]:
+    def _backward_slice(self, values: Iterable[Value]) -> set[Value]:
+        """These values, and all from which they are computed."""
         found, pending = set(), list(values)
         while pending:
             if (value := pending.pop()) not in found:
@@ -102,7 +127,7 @@ class Program:
         return found
 
 
-def _deciders(op: Op) -> list[Value]:
+def _control_operands(op: Op) -> list[Value]:
     if op.name in ("scf.if", "scf.condition"):
         return op.operands[:1]
     if op.name == "scf.for":
@@ -113,7 +138,7 @@ def _deciders(op: Op) -> list[Value]:
 
 
 def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
-    """Each value that `op` defines, with those it comes from. What is loaded comes from none."""
+    """Each value that `op` defines, with the values that it comes from. A loaded value has none."""
     regions = op.regions
     if op.name == "scf.for":
         carried = zip(regions[0].arguments[1:], op.operands[3:], regions[0].yielded, strict=True)
@@ -132,14 +157,13 @@ def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
 
 @functools.lru_cache(maxsize=16)
 def read(text: str) -> Program:
-    """The program of a trace's text."""
+    """Parse a trace's text."""
     values: dict[ir.Value, Value] = {}
 
     def value(found: ir.Value) -> Value:
         if found not in values:
-            kind = {ir.VectorType: "vector", ir.MemRefType: "memref"}.get(type(found.type))
-            element = found.type.element_type if kind else found.type
-            shape = tuple(found.type.shape) if kind else ()
+            kind = _KINDS.get(type(found.type))
+            element, shape = edit.element_type(found), edit.shape(found) if kind else ()
             values[found] = Value(len(values), kind or "scalar", str(element), shape)
         return values[found]
 
@@ -160,9 +184,9 @@ def read(text: str) -> Program:
     return Program(next(each for each in whole.ops if each.name == "gpu.func").regions[0])
 
 
-def _plain(attribute: Any) -> Any:
+def _plain(attribute: ir.Attribute) -> int | tuple[int, ...] | str:
     if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr):
         return int(attribute.value)
     if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseI32ArrayAttr):
-        return list(attribute)
+        return tuple(attribute)
     return str(attribute)

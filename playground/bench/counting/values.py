@@ -1,108 +1,97 @@
-"""What the count knows of a value: an integer for each thread, or how much of a tile is data.
-
-An integer is a NumPy array that broadcasts over the sampled threads. A tile or a view is a tuple of
-such arrays, its extents. Anything else, such as a float or whatever was loaded, is None.
-"""
+"""What the count knows of a value: an integer for each thread, or how much of a tile is data."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from mlir.dialects import arith
 
+from playground import integers
 from playground.bench.counting.program import Op, Value
 
-
-def _truncating(a: Any, b: Any) -> Any:
-    return (a - np.fmod(a, b)) // b
-
-
-_INTEGER_OPS: dict[str, Callable[..., Any]] = {
-    "addi": np.add,
-    "subi": np.subtract,
-    "muli": np.multiply,
-    "andi": np.bitwise_and,
-    "ori": np.bitwise_or,
-    "xori": np.bitwise_xor,
-    "shli": np.left_shift,
-    "divsi": _truncating,
-    "remsi": np.fmod,
-    "select": np.where,
-    "absi": np.abs,
-    **dict.fromkeys(("floordivsi", "divui"), np.floor_divide),
-    **dict.fromkeys(("ceildivsi", "ceildivui"), lambda a, b: -(-a // b)),
-    **dict.fromkeys(("shrsi", "shrui"), np.right_shift),
-    **dict.fromkeys(("minsi", "minui"), np.minimum),
-    **dict.fromkeys(("maxsi", "maxui"), np.maximum),
-    **dict.fromkeys(("index_cast", "index_castui", "extsi", "extui", "trunci"), np.positive),
-    "remui": np.remainder,
-}
-# In the order of arith.cmpi's predicates: eq, ne, then four signed and four unsigned.
-_ORDERS = (np.less, np.less_equal, np.greater, np.greater_equal)
-_COMPARISONS = (np.equal, np.not_equal, *_ORDERS, *_ORDERS)
+# One number for all the sampled threads, or an array that broadcasts over them.
+PerThread = int | np.ndarray
+# For a view, its sizes. For a tile, how many elements along each axis are data and not padding.
+Extents = tuple[PerThread, ...]
+# A float, or anything that depends on what was loaded, is None.
+Known = PerThread | Extents | None
 
 
-def integer(op: Op, operands: list[Any]) -> Any:
-    name, result = op.name.partition(".")[2], op.results[0]
-    if name == "constant":
+def as_integer(known: Known) -> np.ndarray | None:
+    return None if known is None or isinstance(known, tuple) else np.asarray(known)
+
+
+def extents_of(value: Value, known: Known) -> Extents:
+    """A tile's extents. If they are unknown, all of it counts as data."""
+    return known if isinstance(known, tuple) else value.shape
+
+
+def _all_integers(operands: Sequence[Known]) -> list[np.ndarray] | None:
+    found = [each for each in map(as_integer, operands) if each is not None]
+    return found if len(found) == len(operands) else None
+
+
+def integer(op: Op, operands: Sequence[Known]) -> np.ndarray | None:
+    """The result of an op on integers. Whatever its type, an integer is kept as an int64."""
+    if op.name == "arith.constant":
         value = op.attributes["value"]
-        return np.int64(value) if isinstance(value, int) else None
-    if any(each is None or isinstance(each, tuple) for each in operands):
+        return np.asarray(value, np.int64) if isinstance(value, int) else None
+    numbers, function = _all_integers(operands), _function_of(op)
+    if numbers is None or function is None:
         return None
-    is_comparison = name == "cmpi"
-    if name.endswith("ui") or (is_comparison and op.attributes["predicate"] >= 6):
-        operands = list(map(_unsigned, operands, op.operands))
-    function = _COMPARISONS[op.attributes["predicate"]] if is_comparison else _INTEGER_OPS.get(name)
-    if function is None:
+    typed = map(integers.resize, numbers, (value.integer_dtype for value in op.operands))
+    result = integers.resize(np.asarray(function(*typed)), op.results[0].integer_dtype)
+    return np.asarray(result, np.int64)
+
+
+def _function_of(op: Op) -> integers.Function | None:
+    # The table's other ops seldom decide a branch, and some are slow on many threads.
+    if len(op.results) > 1 or not op.name.startswith(("arith.", "math.absi")):
         return None
-    found = np.asarray(function(*operands))
-    if result.element == "i1":
-        return found.astype(np.int64) & 1
-    return found.astype(f"i{result.itemsize}", copy=False).astype(np.int64, copy=False)
+    if op.name == "arith.cmpi":
+        return integers.comparison(arith.CmpIPredicate(op.attributes["predicate"]).name)
+    if op.name == "arith.select":
+        return np.where
+    if op.name in integers.OPERATIONS and op.results[0].element == "i1":
+        return integers.on_one_bit(op.name)
+    return integers.OPERATIONS.get(op.name) or integers.CASTS.get(op.name)
 
 
-def _unsigned(number: Any, value: Value) -> Any:
-    return np.asarray(number).astype(f"u{value.itemsize}")
-
-
-def either(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where `condition` holds and `b` elsewhere, as far as that is known."""
+def either(condition: np.ndarray | None, a: Known, b: Known) -> Known:
+    """`a` where `condition` holds and `b` elsewhere, if all three are known."""
     if a is None or b is None or condition is None:
         return None
-    if isinstance(a, tuple):
+    if isinstance(a, tuple) and isinstance(b, tuple):
         return tuple(np.where(condition, x, y) for x, y in zip(a, b, strict=True))
-    return np.where(condition, a, b)
+    return np.where(condition, np.asarray(a), np.asarray(b))
 
 
-def view_extents(op: Op, operands: list[Any]) -> Any:
+def view_extents(op: Op, operands: Sequence[Known]) -> Extents | None:
     if op.name != "memref.subview":
         return None
-    _, offsets, count, _ = op.attributes["operandSegmentSizes"]
-    sizes = tuple(operands[1 + offsets :][:count])  # An axis that is dropped has a static size.
-    return sizes if count == len(op.results[0].shape) and _all_known(sizes) else None
+    _, offsets, count, _ = op.integers("operandSegmentSizes")
+    sizes = _all_integers(operands[1 + offsets :][:count])  # A dropped axis has a static size.
+    return tuple(sizes) if sizes is not None and count == len(op.results[0].shape) else None
 
 
-def inside(shape: tuple[int, ...], array: Any, corner: list[Any]) -> tuple[Any, ...]:
+def inside(shape: tuple[int, ...], array: Known, corner: Sequence[Known]) -> Extents:
     """The extents of the part of a tile that lies within its array."""
-    if array is None or not _all_known(corner):
+    starts = _all_integers(corner)
+    if not isinstance(array, tuple) or starts is None:
         return shape
-    axes = zip(shape, array, corner, strict=False)
+    axes = zip(shape, array, starts, strict=False)
     return tuple(
         np.maximum(np.minimum(at + n, size) - np.maximum(at, 0), 0) for n, size, at in axes
     )
 
 
-def _all_known(values: Any) -> bool:
-    return all(each is not None for each in values)
-
-
-def tile_extents(op: Op, operands: list[Any]) -> tuple[Any, ...]:
-    """Padding stays padding through every op on it, so work done on it can be left out."""
+def tile_extents(op: Op, operands: Sequence[Known]) -> Extents:
+    """The extents of an op's result. What is computed from padding is padding, and is not work."""
     shape = op.results[0].shape
     tiles = [
-        (value.shape, value.shape if known is None else known)
+        (value.shape, extents_of(value, known))
         for value, known in zip(op.operands, operands, strict=True)
         if value.kind == "vector"
     ]
@@ -112,17 +101,17 @@ def tile_extents(op: Op, operands: list[Any]) -> tuple[Any, ...]:
     if op.name == "vector.contract":
         return extents[0], tiles[1][1][1]
     if op.name == "vector.transpose":
-        return tuple(extents[axis] for axis in op.attributes["permutation"])
+        return tuple(extents[axis] for axis in op.integers("permutation"))
     if op.name == "vector.multi_reduction":
-        return tuple(n for k, n in enumerate(extents) if k not in op.attributes["reduction_dims"])
+        return tuple(n for k, n in enumerate(extents) if k not in op.integers("reduction_dims"))
     if op.name == "vector.broadcast":
-        ends = [n if size > 1 else None for size, n in zip(before, extents, strict=True)]
-        padded = [None] * (len(shape) - len(ends)) + ends
-        return tuple(size if n is None else n for size, n in zip(shape, padded, strict=True))
+        added = len(shape) - len(before)
+        kept = zip(shape[added:], before, extents, strict=True)
+        return (*shape[:added], *(n if old > 1 else new for new, old, n in kept))
     if op.name == "vector.shape_cast":
         if [size for size in before if size > 1] != [size for size in shape if size > 1]:
             return shape
         long = (n for size, n in zip(before, extents, strict=True) if size > 1)
         return tuple(next(long) if size > 1 else 1 for size in shape)
-    alike = [shape, *(each for size, each in tiles if size == shape)]
+    alike: list[Extents] = [shape, *(each for size, each in tiles if size == shape)]
     return tuple(functools.reduce(np.minimum, axis) for axis in zip(*alike, strict=True))

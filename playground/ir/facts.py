@@ -1,0 +1,37 @@
+"""What the passes learn about a kernel that its launch needs to know."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from playground.ir.launch_values import Formula
+from playground.sources import Span
+
+
+@dataclass(frozen=True)
+class Site:
+    """One run-time check. `{0}` and `{1}` in its message are values that a failing thread logs."""
+
+    kind: str
+    message: str
+    fix: str
+    spans: Sequence[Span]
+
+
+@dataclass
+class Facts:
+    """Each pass may add to these. They are stored as JSON beside the compiled code."""
+
+    entry: str = ""  # The name of the kernel's function.
+    sites: list[Site] = field(default_factory=list)
+    # The total bytes of shared memory, then each size that must not be negative.
+    shared: list[Formula] = field(default_factory=list)
+    shared_spans: Sequence[Span] = ()
+    # For each shared buffer that has a fixed place: its name, offset, shape and element size.
+    buffers: list[tuple[str, int, list[int], int]] = field(default_factory=list)
+    # Whether the kernel takes a pointer to a status record after its own arguments.
+    has_status: bool = False
+    # What one backend's passes tell that backend's launcher.
+    target: dict[str, Any] = field(default_factory=dict)
