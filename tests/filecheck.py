@@ -23,7 +23,7 @@ from filecheck.options import Options
 from filecheck.parser import Parser, pattern_for_opts
 from mlir import ir
 
-from playground.ir.context import new_context
+from playground.ir.context import new_context, print_module
 from playground.ir.pass_manager import Facts, Journal, Pass, run_passes
 
 
@@ -57,6 +57,7 @@ def run_on(passes, source, facts=None):
     with new_context(), ir.Location.unknown(), Journal().active():
         module = ir.Module.parse(source)
         stages = run_passes(module, passes, facts, lambda name: None)
+        assert stages[-1].text == print_module(module), "a pass that changed it said `Unchanged`"
         return Outcome(
             module.operation.get_asm(use_name_loc_as_prefix=True), stages[-1].note, facts
         )

@@ -52,7 +52,7 @@ class InsertChecks(Pass):
 
 @dataclass(frozen=True)
 class DropChecks(Pass):
-    """Reis_guarded every `assert`, and the language's own checks, because `checked=False` was given.
+    """Removes every `assert`, and the language's own checks, because `checked=False` was given.
 
     The kernel is then as quick, and as unsafe, as one in CUDA C++.
     """
@@ -76,7 +76,7 @@ def _drop_requirements(module: ir.Module) -> bool:
 
 
 def dropped_axes(subview: ir.OpView) -> list[int]:
-    """The axes that a subview indexes with an integer, and so reis_guarded."""
+    """The axes that a subview indexes with an integer, and so removes."""
     sizes = edit.ints_attr(subview, "static_sizes")
     of_size_one = [axis for axis, size in enumerate(sizes) if size == 1]
     return of_size_one[: len(sizes) - edit.rank(subview.result)]

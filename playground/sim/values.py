@@ -10,7 +10,6 @@ NumPy's broadcasting then mixes them freely. MLIR's integers have no sign, so al
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes

@@ -83,7 +83,10 @@ def _work_of(
         if not trace.raw_ops:
             raise
         return None  # A raw op may come in a form that the language never gives it.
-    flops, requested = sum(walk.flops.values()), sum(walk.loaded.values()) + sum(walk.stored.values())
+    flops, requested = (
+        sum(walk.flops.values()),
+        sum(walk.loaded.values()) + sum(walk.stored.values()),
+    )
     read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
     if walk.is_estimate and not trace.is_tile:
         from playground.bench.profile import profile

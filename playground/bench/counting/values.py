@@ -50,8 +50,8 @@ def _function_of(op: Op) -> integers.Function | None:
     # The table's other ops seldom decide a branch, and some are slow on many threads.
     if len(op.results) > 1 or not op.name.startswith(("arith.", "math.absi")):
         return None
-    if op.name == "arith.cmpi":
-        return integers.comparison(arith.CmpIPredicate(op.attributes["predicate"]).name)
+    if op.name == "arith.cmpi" and isinstance(predicate := op.attributes["predicate"], int):
+        return integers.comparison(arith.CmpIPredicate(predicate).name)
     if op.name == "arith.select":
         return np.where
     if op.name in integers.OPERATIONS and op.results[0].element == "i1":

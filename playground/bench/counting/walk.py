@@ -90,7 +90,9 @@ class Walk:
     def _total(self, weight: np.ndarray, amount: float | np.ndarray) -> float:
         return float(np.mean(weight * amount)) * self._threads
 
-    def _visit(self, region: Region, weight: np.ndarray, arguments: Iterable[Known] = ()) -> Sequence[Known]:
+    def _visit(
+        self, region: Region, weight: np.ndarray, arguments: Iterable[Known] = ()
+    ) -> Sequence[Known]:
         self._known.update(zip(region.arguments, arguments, strict=False))
         self._steps += len(region.ops)
         runs = self._total(weight, 1)
@@ -121,7 +123,14 @@ class Walk:
             return self._ids.get((op.name, str(op.attributes["dimension"])[-2]))
         return values.integer(op, operands)
 
-    def _count(self, op: Op, operands: Sequence[Known], results: Sequence[Known], weight: np.ndarray, runs: float) -> None:
+    def _count(
+        self,
+        op: Op,
+        operands: Sequence[Known],
+        results: Sequence[Known],
+        weight: np.ndarray,
+        runs: float,
+    ) -> None:
         def total(value: Value, known: Known, per_element: PerThread = 1) -> float:
             if value.kind != "vector":
                 return runs
