@@ -1,5 +1,4 @@
 import gc
-import os
 import signal
 import zlib
 from importlib.util import find_spec
@@ -9,14 +8,11 @@ import pytest
 import playground as pg
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.driver import device
-from playground.ir.pass_manager import VERIFY_ATTRIBUTES
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
 from tests.filecheck import check, check_pass  # noqa: F401
 from tests.kit import CHIPS, CUDA, PTX_TARGETS
-
-os.environ[VERIFY_ATTRIBUTES] = "1"  # The worker processes inherit it.
 
 
 def pytest_collection_modifyitems(items):

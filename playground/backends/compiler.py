@@ -15,7 +15,7 @@ from playground.ir import edit, failures
 from playground.ir.context import new_context, print_module
 from playground.ir.pass_manager import Facts, Journal, Refusal, Stage, run_passes
 from playground.passes import replace_text
-from playground.passes.expand_facades import MARK, ExpandFacades
+from playground.passes.expand_facades import ExpandFacades, has_facades
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _generate(
     else:
         facts = Facts(entry=edit.str_attr(edit.kernel_of(module), "sym_name"))
         journal.reserved = catalogue.ours() if request.plan.added else ()
-        first = [ExpandFacades()] if MARK in request.text else []
+        first = [ExpandFacades()] if has_facades(module) else []
         stages = run_passes(module, first, facts, starting)
         later, code = request.pipeline.generate(module, facts, starting)
         stages += later

@@ -238,7 +238,9 @@ class _Lowering:
         if name.endswith(".load"):
             new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
         elif name.endswith(".store"):
-            streams = op.attributes.get("nontemporal") == ir.BoolAttr.get(True)
+            streams = (
+                "nontemporal" in op.attributes and ir.BoolAttr(op.attributes["nontemporal"]).value
+            )
             new = llvm.StoreOp(
                 operands[0], address, alignment=edit.size_of(element), nontemporal=streams
             )

@@ -15,7 +15,10 @@ gpu.func @k(%x: i32, %out: memref<i32>) kernel {
 
 
 def test_patterns_are_matched_against_the_output(check_pass):
-    check_pass(Upstream("cse", "cse", ""), TWICE + "// CHECK: %[[A:.*]] = arith.addi\n// CHECK-COUNT-2: store %[[A]]\n")
+    check_pass(
+        Upstream("cse", "cse", ""),
+        TWICE + "// CHECK: %[[A:.*]] = arith.addi\n// CHECK-COUNT-2: store %[[A]]\n",
+    )
 
 
 @pytest.mark.parametrize("patterns", ["// CHECK-COUNT-2: arith.addi", "// CHECK-NOT: store", ""])

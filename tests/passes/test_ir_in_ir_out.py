@@ -127,6 +127,8 @@ def test_lower_tensors_passes_a_pointer_and_the_unknown_sizes(check_pass):
           %v = memref.load %m[%i, %i] {pg.tensor = "m"} : memref<?x8xf32, 1>
           // CHECK-NEXT: llvm.atomicrmw fadd %arg2, %[[V]] syncscope("device") monotonic
           %old = memref.atomic_rmw addf %v, %y[] : (f32, memref<f32, 1>) -> f32
+          // CHECK-NEXT: llvm.store %[[V]], %arg2 {alignment = 4 : i64, pg.tensor
+          memref.store %v, %y[] : memref<f32, 1>
           gpu.return
         }
     """)  # fmt: skip

@@ -9,6 +9,7 @@ from typing import Literal
 
 from playground import limits
 from playground.backends.cpu.loader import host_description
+from playground.ir import attributes
 
 # Two AVX2 registers of f32, or one of AVX-512. Two independent halves keep an FMA unit busy.
 _LANES = 16
@@ -70,7 +71,7 @@ def choose(ir_text: str, block: tuple[int, int, int] | None) -> GangShape:
         lanes = limits.WARP_SIZE  # Lanes can only talk within a gang.
         if width % lanes and not one_row:
             return GangShape(lanes, "linear")
-    elif "scf.while" in ir_text and re.search("pg.cas|atomic_rmw assign", ir_text):
+    elif "scf.while" in ir_text and (attributes.CAS.name in ir_text or "rmw assign" in ir_text):
         # This may be a lock. Lanes move together, so its holder would wait for those who wait.
         lanes = 1
     elif not one_row and width < lanes:

@@ -14,6 +14,7 @@ from playground.backends.abi import Array, Job
 from playground.backends.base import Target
 from playground.bench.counting import program
 from playground.bench.counting.walk import Walk
+from playground.bench.profile import profile
 from playground.bench.results import Work
 from playground.errors import Error
 from playground.frontend.trace import Trace
@@ -74,8 +75,9 @@ def total(launches: Sequence[Launched]) -> Work:
 
 
 def _work_of(
-    launch: Launch, trace: Trace, job: Job, args: Any, kwargs: Mapping[str, Any]
+    launch: Launch, trace: Trace, job: Job, args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> Work | None:
+    """Count from the IR. If data decides what a thread kernel does, ask the simulator."""
     job = job._replace(block=launch.block)  # A tile kernel's trace is for a block, not a thread.
     try:
         walk = Walk(program.read(trace.text), job)
@@ -83,14 +85,10 @@ def _work_of(
         if not trace.raw_ops:
             raise
         return None  # A raw op may come in a form that the language never gives it.
-    flops, requested = (
-        sum(walk.flops.values()),
-        sum(walk.loaded.values()) + sum(walk.stored.values()),
-    )
+    flops = sum(walk.flops.values())
+    requested = sum(walk.loaded.values()) + sum(walk.stored.values())
     read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
     if walk.is_estimate and not trace.is_tile:
-        from playground.bench.profile import profile
-
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 counts = profile(launch, *args, max_steps=_MOST_STEPS, **kwargs)
