@@ -17,7 +17,7 @@ import numpy as np
 from playground.errors import CompileError
 from playground.forward import Forward
 
-cast_value: Forward[[object, DType], Any] = Forward()  # Defined in language/casts.py.
+cast_value: Forward[[object, DType], Any] = Forward()  # Defined in language/broadcasting.py.
 make_ir_type: Forward[[DType], Any] = Forward()  # Defined in ir/constants.py.
 
 
@@ -121,10 +121,10 @@ class DType:
 
     def ir_type(self) -> Any:
         """Its `mlir.ir.Type`, in the current context."""
-        return make_ir_type.call(self)
+        return make_ir_type(self)
 
     def __call__(self, value: object = 0) -> Any:
-        return cast_value.call(value, self)
+        return cast_value(value, self)
 
     def __repr__(self) -> str:
         return self.name

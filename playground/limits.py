@@ -1,4 +1,4 @@
-"""Every limit that a kernel or a launch can run into. docs/limits.md explains them."""
+"""Every limit that a kernel or a launch can run into. docs/errors.md explains them."""
 
 INLINE_DEPTH = 64
 NESTING_DEPTH = 200

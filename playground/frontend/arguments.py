@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from playground.dtypes import DType, NumberType
 
@@ -28,7 +28,7 @@ class Static:
     """A compile-time argument."""
 
     fingerprint: Hashable
-    value: Any = field(compare=False)
+    value: object = field(compare=False)
 
 
 class Compound(NamedTuple):
@@ -37,7 +37,7 @@ class Compound(NamedTuple):
     kind: type
     names: tuple[str, ...]
     members: tuple[ArgumentType, ...]
-    annotations: tuple[Any, ...]
+    annotations: tuple[object, ...]
 
 
 ArgumentType = TensorType | NumberType | Static | Compound

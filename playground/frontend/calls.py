@@ -8,28 +8,24 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
-from playground.frontend import declarations, source
+from playground.frontend import declarations, host, python_builtins, source
 from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
+from playground.frontend.host import adopt, holds_run_time
 from playground.frontend.joins import NOTHING
+from playground.frontend.tracer import Tracer, current_location
 from playground.ir.locations import spans_of
 from playground.language import kinds
-from playground.language.global_tensor import GlobalAddress
-from playground.language.printing import Text
 from playground.language.proxy import Builder
 from playground.language.tensors import Tensor
-from playground.language.values import Unusable, Value, describe, is_number
-
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
+from playground.language.values import Unusable, describe, is_number
 
 # Running these once while tracing means the same as running them in every thread.
 _PURE_MODULES = {"math", "operator", "_operator", "itertools", "functools", "_functools", "numpy"}
@@ -39,7 +35,6 @@ _PURE_BUILTINS = (
     *(getattr, hasattr, callable, ord, chr, bin, hex, next, iter),
 )
 _READING_METHODS = ("get", "keys", "values", "items", "index", "count", "copy")
-_HOST_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
 
 
 class ImplicitReturn(ast.Return):
@@ -78,18 +73,25 @@ class Closure:
     def __name__(self) -> str:
         return getattr(self.node, "name", "<lambda>")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         arguments = _bind(self.__name__, self.signature, args, kwargs)
         frame = new_frame(self.node, self.outer.label, arguments, outer=self.outer)
         return run_function(self.tracer, frame, arguments)
 
 
-def new_frame(node: source.Definition, label: str | None, parameters: Any, **links: Any) -> Frame:
+def new_frame(
+    node: source.Definition,
+    label: str | None,
+    parameters: Iterable[str],
+    function: types.FunctionType | None = None,
+    outer: Frame | None = None,
+) -> Frame:
     assigned = source.assigned_names(node.body if isinstance(node.body, list) else [node.body])
-    return Frame(node, label, frozenset([*parameters, *assigned]), **links)
+    return Frame(node, label, frozenset([*parameters, *assigned]), function, outer)
 
 
-def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, Any]) -> Any:
+def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, object]) -> object:
+    """Trace a function's body in a new frame, and return its result."""
     node = frame.node
     assert isinstance(node, source.Definition)
     if len(tracer.frames) > limits.INLINE_DEPTH:
@@ -115,7 +117,9 @@ def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, Any]) -> Any
     return None if result is NOTHING else result
 
 
-def _bind(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+def _bind(
+    name: str, signature: inspect.Signature, args: Sequence[object], kwargs: dict[str, object]
+) -> dict[str, object]:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -125,7 +129,9 @@ def _bind(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> di
     return dict(bound.arguments)
 
 
-def _inline(tracer: Tracer, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+def _inline(
+    tracer: Tracer, function: types.FunctionType, args: Sequence[object], kwargs: dict[str, object]
+) -> object:
     found = source.source_of(function)
     signature = inspect.signature(function, follow_wrapped=False)
     arguments = _bind(function.__name__, signature, args, kwargs)
@@ -136,19 +142,20 @@ def _inline(tracer: Tracer, function: types.FunctionType, args: Any, kwargs: Any
     return run_function(tracer, frame, arguments)
 
 
-def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, object]) -> Any:
+    """Call `callee` in whichever way suits it: by building an op, tracing it, or running it."""
     if isinstance(callee, functools.partial):
         return call(tracer, callee.func, [*callee.args, *args], callee.keywords | kwargs)
     if getattr(callee, "is_kernel", False):
         callee = callee.__wrapped__
     if isinstance(builder := getattr(callee, "builder", None), Builder):
-        tracer.raw_ops.append((builder.name, spans_of(ir.Location.current)))
+        tracer.raw_ops.append((builder.name, spans_of(current_location())))
         return builder.call_checked(tuple(args), kwargs)
     if hasattr(type(callee), "_call_in_kernel"):  # A facade op, which needs the tracer itself.
         return callee._call_in_kernel(tracer, *args, **kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
-    if replacement := tracer.builtins.find(callee):
+    if replacement := python_builtins.find(tracer, callee):
         return adopt(_run(callee, replacement, args, kwargs))
     if not callable(callee):
         fix = "multiply with *" if is_number(callee) else "remove the parentheses"
@@ -166,7 +173,7 @@ def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any
     receiver = getattr(callee, "__self__", None)
     if isinstance(receiver, KernelList) and callee.__name__ not in _READING_METHODS:
         receiver.change(receiver.state)
-    watch_arrays(tracer, (receiver, *args, *kwargs.values()))
+    tracer.guards.watch_arrays((receiver, *args, *kwargs.values()))
     result = _run(callee, callee, list(map(computed, args)), kwargs)
     if isinstance(result, np.ndarray):
         raise CompileError(
@@ -176,27 +183,20 @@ def call(tracer: Tracer, callee: Any, args: Sequence[Any], kwargs: dict[str, Any
     return adopt(result)
 
 
-def _run(named: Any, callee: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+def _run(
+    named: object, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Run `callee` now. An error is reported under the name of `named`, which the user wrote."""
     try:
         return callee(*args, **kwargs)
-    except _HOST_ERRORS as error:
+    except host.ERRORS as error:
         name = getattr(named, "__name__", "the call")
         if isinstance(callee, types.FunctionType | types.MethodType | functools.partial):
             _bind(name, inspect.signature(callee), args, kwargs)
         raise CompileError(f"{name}(): {error}", "check the arguments of this call") from None
 
 
-def on_host(function: Callable[..., Any], *args: Any) -> Any:
-    """Do something to the user's compile-time values, and blame their line if Python refuses."""
-    try:
-        return function(*args)
-    except _HOST_ERRORS as error:
-        raise CompileError(
-            f"{type(error).__name__}: {error}", "Python itself refuses this; correct the expression"
-        ) from None
-
-
-def _package(value: Any) -> str:
+def _package(value: object) -> str:
     if isinstance(value, types.ModuleType):
         return value.__name__.partition(".")[0]
     receiver = getattr(value, "__self__", None)
@@ -204,13 +204,14 @@ def _package(value: Any) -> str:
     return str(module).partition(".")[0]
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     """Whether it is part of the language. The kernels of `pg.ops` are written as a user's are."""
     module = getattr(value, "__module__", None) or ""
     return _package(value) == "playground" and not module.startswith("playground.ops")
 
 
-def _is_traced(function: Any) -> bool:
+def _is_traced(function: object) -> bool:
+    """Whether a call to this is traced inline, and not run by Python."""
     if not isinstance(function, types.FunctionType):
         return False
     if is_ours(function):
@@ -220,7 +221,8 @@ def _is_traced(function: Any) -> bool:
     return not (generated or package in _PURE_MODULES or package in sys.stdlib_module_names)
 
 
-def _require_pure(callee: Any, args: Sequence[Any]) -> None:
+def _require_pure(callee: object, args: Sequence[object]) -> None:
+    """Refuse a call that would not mean the same if it ran once, now, for all the threads."""
     name = getattr(callee, "__name__", describe(callee))
     receiver = getattr(callee, "__self__", None)
     if isinstance(callee, type) and (kinds.is_struct_type(callee) or issubclass(callee, enum.Enum)):
@@ -251,35 +253,3 @@ def _require_pure(callee: Any, args: Sequence[Any]) -> None:
         elif any(isinstance(arg, Tensor) for arg in args):
             fix = "write it as a loop over the elements"
         raise CompileError(f"{name}() cannot take run-time values", fix)
-
-
-def holds_run_time(value: Any) -> bool:
-    if isinstance(value, Value | Tensor | GlobalAddress | Text):
-        return True
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    elif isinstance(value, dict):
-        value = tuple(value.values())
-    elif kinds.is_struct(value):
-        value = tuple(kinds.members(value).values())
-    return isinstance(value, tuple | list) and any(map(holds_run_time, value))
-
-
-def watch_arrays(tracer: Tracer, values: Sequence[Any]) -> None:
-    """What Python computes from a captured array depends on its contents."""
-    for value in values:
-        if isinstance(value, np.ndarray):
-            tracer.guards.watch((id(value),), functools.partial(np.asarray, value), contents=True)
-
-
-def adopt(result: Any) -> Any:
-    """A list or an iterator that Python made for the kernel becomes a list of the kernel's."""
-    if isinstance(result, Iterator):
-        items = [item for item, _ in zip(result, range(limits.OPS + 1), strict=False)]
-        if len(items) > limits.OPS:
-            raise CompileError(
-                f"this sequence is too long to unroll: the limit is {limits.OPS:,} ops",
-                "use a `for` loop over range",
-            )
-        return KernelList(items)
-    return KernelList(result) if type(result) is list else result

@@ -27,8 +27,8 @@ from playground.language.tensors import Tensor
 from playground.language.values import Scalar, describe, is_number
 
 
-def normalize(annotation: Any) -> Any:
-    """One spelling for each meaning. None stands for "anything"."""
+def normalize(annotation: object) -> object:
+    """The one canonical form of an annotation. None means that any value will do."""
     if annotation is Const:
         return Const()
     if annotation in (GlobalTensor, LocalTensor, GlobalAddress):
@@ -40,8 +40,11 @@ def normalize(annotation: Any) -> Any:
     return dtypes.find_dtype(annotation) or (None if annotation is Any else annotation)
 
 
-def read(owner: Any, nearby: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The annotations of a function or a struct, with any strings evaluated."""
+def read(owner: Any, nearby: Mapping[str, object] | None = None) -> dict[str, Any]:
+    """The annotations of a function or a struct, with any strings evaluated.
+
+    `nearby` holds the local names where it was defined, which such a string may use.
+    """
     names = dict(nearby or {})
     names |= {each.__name__: each for each in getattr(owner, "__type_params__", ())}
     if isinstance(owner, types.FunctionType):
@@ -67,14 +70,15 @@ def read(owner: Any, nearby: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _field_annotations(struct: type) -> dict[str, Any]:
+def _field_annotations(struct: type) -> dict[str, object]:
     return read(struct)
 
 
-def of_members(value: Any, annotation: Any) -> Sequence[Any]:
+def of_members(value: Any, annotation: object) -> Sequence[object]:
     """An annotation for each member of a tuple, a list or a struct."""
     if kinds.is_struct(value):
-        return list(map(_field_annotations(type(value)).get, kinds.members(value)))  # type: ignore[arg-type]
+        struct: type = type(value)
+        return list(map(_field_annotations(struct).get, kinds.members(value)))
     members = typing.get_args(annotation)
     if members[1:] == (...,) or typing.get_origin(annotation) is list:
         members = members[:1] * len(value)
@@ -82,7 +86,7 @@ def of_members(value: Any, annotation: Any) -> Sequence[Any]:
 
 
 class Mismatch(Exception):
-    """An argument does not fit its annotation. The text says why, to follow its name."""
+    """An argument does not fit its annotation. The text continues "argument `x` ..."."""
 
     def __init__(self, reason: str, fix: str = "pass a value that fits, or change the annotation"):
         super().__init__(reason)
@@ -95,12 +99,13 @@ class Mismatch(Exception):
 class Generics:
     """What each TypeVar and Dim has been bound to, and by which argument."""
 
-    def __init__(self, same_size: Callable[[str, Any, Any, Any], None]) -> None:
+    def __init__(self, same_size: Callable[[str, object, Any, Any], None]) -> None:
+        """`same_size(argument, dim, size, expected)` is called for sizes that must be equal."""
         self.values: dict[Any, Any] = {}
-        self.binders: dict[Any, str] = {}
+        self.binders: dict[object, str] = {}
         self._same_size = same_size
 
-    def bind(self, variable: Any, value: Any, name: str) -> None:
+    def bind(self, variable: object, value: Any, name: str) -> None:
         bound = self.values.setdefault(variable, value)
         binder = self.binders.setdefault(variable, name)
         if isinstance(variable, Dim) or isinstance(value, Scalar) or isinstance(bound, Scalar):
@@ -118,7 +123,7 @@ class Generics:
             raise Mismatch(f"makes {written(variable)} {value}, which is not one of {allowed}")
 
     def match_tensor(
-        self, annotation: TensorAnnotation, dtype: DType, shape: Sequence[Any], name: str
+        self, annotation: TensorAnnotation, dtype: DType, shape: Sequence[object], name: str
     ) -> None:
         """Check and bind the dtype and the dims."""
         if not isinstance(bound := self.values.get(annotation.dtype, dtype), DType):
@@ -129,7 +134,7 @@ class Generics:
             )
         if isinstance(annotation.dtype, TypeVar):
             self.bind(annotation.dtype, dtype, name)
-        elif annotation.dtype not in (None, dtype):
+        elif annotation.dtype is not None and annotation.dtype is not dtype:
             raise Mismatch(
                 f"has dtype {dtype}, but is annotated {annotation}",
                 f"convert it with .astype('{annotation.dtype.numpy}'), or change the annotation",
@@ -151,7 +156,7 @@ class Generics:
                 self._same_size(name, dim, size, dim)
 
 
-def refuse_expression(size: Any) -> None:
+def refuse_expression(size: object) -> None:
     if isinstance(size, Size):
         raise Mismatch(
             f"is annotated with the size {size}, and only a fused function takes expressions there",
@@ -159,7 +164,7 @@ def refuse_expression(size: Any) -> None:
         )
 
 
-def _require_same_size(name: str, dim: Any, size: Any, expected: Any) -> None:
+def _require_same_size(name: str, dim: object, size: object, expected: object) -> None:
     refuse_expression(expected)
     if isinstance(size, int) and isinstance(expected, int) and size != expected:
         raise Mismatch(f"has a size of {size} where its annotation needs {dim} = {expected}")
@@ -168,7 +173,7 @@ def _require_same_size(name: str, dim: Any, size: Any, expected: Any) -> None:
 
 
 def apply_to_helper(
-    function: types.FunctionType, arguments: dict[str, Any], bindings: dict[Any, Any]
+    function: types.FunctionType, arguments: dict[str, object], bindings: dict[object, object]
 ) -> None:
     """A helper's annotations cast its numbers, check its tensors and bind its generics."""
     generics = Generics(_require_same_size)

@@ -8,14 +8,16 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from mlir import ir
 
 from playground.errors import CompileError
-from playground.frontend import calls, names, source, subscripts
+from playground.frontend import calls, host, names, source, subscripts
+from playground.frontend.branches import choose
 from playground.frontend.frames import Frame, KernelList
+from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
 from playground.language import arithmetic, kinds, operators, printing, tile_maths
 from playground.language.casts import truth
@@ -26,13 +28,11 @@ from playground.language.threads import RuntimeRange
 from playground.language.values import Scalar, Unusable, Value, Vector, describe, is_number
 from playground.language.views import FromEnd
 
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
-
-_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
+# The `!r`, `!s` and `!a` of an f-string.
+_CONVERSIONS: dict[int, Callable[[object], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
 
-def evaluate(tracer: Tracer, node: ast.expr) -> Any:
+def evaluate(tracer: Tracer, node: ast.expr) -> object:
     if isinstance(node, ast.Constant):
         return node.value
     with tracer.at(node):
@@ -42,7 +42,7 @@ def evaluate(tracer: Tracer, node: ast.expr) -> Any:
         return value
 
 
-def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
+def _evaluate(tracer: Tracer, node: ast.expr) -> object:
     match node:
         case ast.Name():
             return names.look_up(tracer, node.id)
@@ -62,8 +62,10 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
         case ast.Compare():
             return _chain(tracer, tracer.evaluate(node.left), node.ops, node.comparators)
         case ast.IfExp():
-            sides = (functools.partial(tracer.evaluate, side) for side in (node.body, node.orelse))
-            return tracer.choose(condition(tracer, node.test), *sides)
+            then, otherwise = (
+                functools.partial(evaluate, tracer, n) for n in (node.body, node.orelse)
+            )
+            return choose(tracer, condition(tracer, node.test), then, otherwise)
         case ast.Call():
             return _call(tracer, node)
         case ast.Attribute():
@@ -90,7 +92,7 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> Any:
         case ast.FormattedValue():
             value = tracer.evaluate(node.value)
             spec = tracer.evaluate(node.format_spec) if node.format_spec else ""
-            return calls.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
+            return host.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
     raise unsupported(node)
 
 
@@ -99,34 +101,39 @@ def condition(tracer: Tracer, node: ast.expr) -> bool | Scalar:
     with tracer.at(node):
         if isinstance(node, ast.BoolOp):
             return truth(_short_circuit(tracer, node.op, node.values, tracer.condition))
-        return calls.on_host(truth, tracer.evaluate(node))  # type: ignore[no-any-return]
+        return host.on_host(truth, tracer.evaluate(node))
 
 
 def _short_circuit(
-    tracer: Tracer, op: ast.boolop, nodes: list[ast.expr], visit: Callable[[ast.expr], Any]
-) -> Any:
+    tracer: Tracer, op: ast.boolop, nodes: list[ast.expr], visit: Callable[[ast.expr], object]
+) -> object:
     first = visit(nodes[0])
     if len(nodes) == 1:
         return first
     test, is_and = truth(first), isinstance(op, ast.And)
-    settled = not is_and if isinstance(first, Scalar) and first.ir == test.ir else first  # type: ignore[union-attr]
-    sides = (lambda: _short_circuit(tracer, op, nodes[1:], visit), lambda: settled)
-    return tracer.choose(test, *(sides if is_and else sides[::-1]))
+    # If `first` is itself a bool and decides the result, its value on that path is known.
+    if isinstance(first, Scalar) and isinstance(test, Scalar) and first.ir == test.ir:
+        first = not is_and
+    rest = functools.partial(_short_circuit, tracer, op, nodes[1:], visit)
+    if is_and:
+        return choose(tracer, test, rest, lambda: first)
+    return choose(tracer, test, lambda: first, rest)
 
 
-def _chain(tracer: Tracer, left: Any, ops: list[ast.cmpop], rest: list[ast.expr]) -> Any:
+def _chain(tracer: Tracer, left: object, ops: list[ast.cmpop], rest: list[ast.expr]) -> object:
+    """A chain of comparisons such as `a < b <= c`, which stops at the first false one."""
     right = tracer.evaluate(rest[0])
     result = _compare(tracer, ops[0], left, right)
     if len(ops) == 1:
         return result
-    return tracer.choose(
-        truth(result), lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False
+    return choose(
+        tracer, truth(result), lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False
     )
 
 
-def _compare(tracer: Tracer, op: ast.cmpop, left: Any, right: Any) -> Any:
+def _compare(tracer: Tracer, op: ast.cmpop, left: object, right: object) -> object:
     if isinstance(op, ast.Is | ast.IsNot):
-        if is_number(left) and is_number(right) and calls.holds_run_time((left, right)):
+        if is_number(left) and is_number(right) and host.holds_run_time((left, right)):
             raise CompileError("`is` cannot compare run-time numbers", "use == or !=")
         return (left is right) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
@@ -139,7 +146,7 @@ def _compare(tracer: Tracer, op: ast.cmpop, left: Any, right: Any) -> Any:
     return operate(tracer, op, left, right)
 
 
-def _equal(tracer: Tracer, left: Any, right: Any) -> Any:
+def _equal(tracer: Tracer, left: Any, right: Any) -> object:
     """Equality of sequences with run-time members, or None for any other operands."""
     if left is None or right is None:
         return left is right
@@ -151,9 +158,9 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> Any:
     return len(left) == len(right) and functools.reduce(operator.and_, pairs, True)
 
 
-def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
-    if not calls.holds_run_time((container, item)):
-        return calls.on_host(operator.contains, container, item)
+def _contains(tracer: Tracer, container: object, item: Any) -> object:
+    if not host.holds_run_time((container, item)):
+        return host.on_host(operator.contains, container, item)
     if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
         start, stop, step = container.start, container.stop, container.step
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
@@ -162,32 +169,33 @@ def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
     return functools.reduce(operator.or_, matches, False)
 
 
-def _own_operator(value: Any, name: str) -> Any:
+def _own_operator(value: object, name: str) -> types.FunctionType | None:
     """The method with which a struct defines an operator, if it does."""
     method = getattr(type(value), name, None) if kinds.is_struct(value) else None
     return method if isinstance(method, types.FunctionType) else None
 
 
 def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
+    """Apply a binary operator."""
     if isinstance(op, ast.MatMult) and tracer.scope.tile:
         return tile_maths.dot(left, right)
     if type(op) not in operators.BY_NODE:
         raise unsupported(op)
     row, sides = operators.BY_NODE[type(op)], (left, right)
-    if row.symbol == "%" and isinstance(left, str) and calls.holds_run_time(right):
+    if row.symbol == "%" and isinstance(left, str) and host.holds_run_time(right):
         raise CompileError("`%` cannot format run-time values", "use an f-string")
     for name, operands in ((row.method, sides), (row.reflected_method, (right, left))):
         if method := _own_operator(operands[0], name):
             return calls.call(tracer, method, operands, {})
     if not any(isinstance(side, GlobalAddress) for side in sides):
         if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
-            return calls.on_host(arithmetic.binary, row.symbol, left, right)
-    calls.watch_arrays(tracer, sides)
-    return calls.adopt(calls.on_host(row.function, left, right))
+            return host.on_host(arithmetic.binary, row.symbol, left, right)
+    tracer.guards.watch_arrays(sides)
+    return host.adopt(host.on_host(row.function, left, right))
 
 
-def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[Any]:
-    items: list[Any] = []
+def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[object]:
+    items: list[object] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             items += tracer.unroll(tracer.evaluate(node.value))
@@ -196,20 +204,20 @@ def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[Any]:
     return items
 
 
-def _call(tracer: Tracer, node: ast.Call) -> Any:
+def _call(tracer: Tracer, node: ast.Call) -> object:
     callee, args = tracer.evaluate(node.func), _items(tracer, node.args)
-    kwargs: dict[str, Any] = {}
+    kwargs: dict[str, object] = {}
     for keyword in node.keywords:
         value = tracer.evaluate(keyword.value)
-        calls.on_host(kwargs.update, {keyword.arg: value} if keyword.arg else value)
+        host.on_host(kwargs.update, {keyword.arg: value} if keyword.arg else value)
     return calls.call(tracer, callee, args, kwargs)
 
 
-def _attribute(tracer: Tracer, owner: Any, name: str) -> Any:
+def _attribute(tracer: Tracer, owner: object, name: str) -> object:
     member = getattr(type(owner), name, None)
     if isinstance(member, property) and kinds.is_struct(owner) and member.fget:
         return calls.call(tracer, member.fget, [owner], {})
-    if member is None and not calls.on_host(hasattr, owner, name):
+    if member is None and not host.on_host(hasattr, owner, name):
         known = [each for each in dir(owner) if not each.startswith("_")]
         close = difflib.get_close_matches(name, known, n=1)
         fix = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known[:12])}..."
@@ -220,23 +228,23 @@ def _attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     if isinstance(owner, ir.OpView | ir.Operation | ir.Block):
         return language_value(getattr(owner, name))
     fixed = isinstance(owner, DialectProxy | tuple | list | str | np.generic | int | float)
-    if fixed or calls.holds_run_time(owner) or calls.is_ours(owner):
+    if fixed or host.holds_run_time(owner) or calls.is_ours(owner):
         return getattr(owner, name)
     read = functools.partial(getattr, owner, name)
     return names.resolve_generic(tracer, tracer.guards.watch((id(owner), name), read))
 
 
 def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> KernelList:
-    """Always unrolled, since its length must be known."""
+    """A comprehension is always unrolled, since its length must be known."""
     outer = tracer.frame
     bound = frozenset(source.assigned_names([each.target for each in node.generators]))
 
-    def produce(clauses: list[ast.comprehension], sequence: Any) -> Iterator[Any]:
-        for turn, item in enumerate(tracer.unroll(sequence)):
-            with tracer.unrolled(turn):
+    def produce(clauses: list[ast.comprehension], sequence: object) -> Iterator[object]:
+        for iteration, item in enumerate(tracer.unroll(sequence)):
+            with tracer.unrolled(iteration):
                 tracer.count_statement()
                 tracer.assign(clauses[0].target, item)
-                if not all(_static(tracer, test) for test in clauses[0].ifs):
+                if not all(_static_condition(tracer, test) for test in clauses[0].ifs):
                     continue
                 if clauses[1:]:
                     yield from produce(clauses[1:], tracer.evaluate(clauses[1].iter))
@@ -249,7 +257,7 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Ker
     return KernelList(items)
 
 
-def _static(tracer: Tracer, node: ast.expr) -> bool:
+def _static_condition(tracer: Tracer, node: ast.expr) -> bool:
     test = condition(tracer, node)
     if isinstance(test, Scalar):
         raise CompileError(

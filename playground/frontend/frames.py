@@ -31,30 +31,33 @@ class Flow(enum.Flag):
     RETURN = enum.auto()
 
 
-class KernelList(list[Any], Cell):
+class KernelList(list[object], Cell):
     """A list made in a kernel. Its length is fixed across run-time branches and loops."""
 
-    def __init__(self, items: Iterable[Any] = ()) -> None:
+    def __init__(self, items: Iterable[object] = ()) -> None:
         Cell.__init__(self, tuple(items))
 
     @property
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return tuple(self)
 
     @state.setter
-    def state(self, items: Any) -> None:
+    def state(self, items: Iterable[object] | Unusable) -> None:
         if isinstance(items, Unusable):
             raise items.error("the list")
         self[:] = items
 
-    def in_doubt(self) -> Any:
-        return (super().in_doubt(),) * len(self)
+    def unusable_state(self) -> object:
+        return (scope.MAYBE_CHANGED,) * len(self)
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 @dataclass
 class Loop:
+    """A loop being traced."""
+
+    # The names of the hidden variables that record a `break` and a `continue`.
     broke: str
     continued: str
     # Variables that have no value at some `break` or `continue`, so may have none after the loop.
@@ -68,22 +71,22 @@ class Frame:
     node: ast.AST
     label: str | None  # None for our own functions, whose ops are blamed on the caller.
     local_names: frozenset[str]
-    function: Any = None
+    function: object = None  # Set if there is no `outer` frame to find names in.
     outer: Frame | None = None
-    generics: dict[Any, Any] = field(default_factory=dict)
+    generics: dict[object, object] = field(default_factory=dict)
     variables: dict[str, Cell] = field(default_factory=dict)
     loops: list[Loop] = field(default_factory=list)
-    born: int = field(default_factory=scope.next_serial)
+    serial: int = field(default_factory=scope.next_serial)
 
     def cell(self, name: str) -> Cell:
         if name not in self.variables:
-            self.variables[name] = Cell(UNBOUND, name, born=self.born)
+            self.variables[name] = Cell(UNBOUND, name, serial=self.serial)
         return self.variables[name]
 
     def __getitem__(self, name: str) -> Any:
         return self.cell(name).state
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         value = computed(value)
         give_name(value, name)
         self.cell(name).assign(value)
@@ -93,8 +96,8 @@ class Frame:
         return self.variables.get(cell.name) is cell and not cell.name.startswith("$")
 
 
-def computed(value: Any) -> Any:
-    """A negative literal stops counting from the end once it has passed through a variable."""
+def computed(value: object) -> object:
+    """The value as a variable holds it, where a negative literal no longer counts from the end."""
     if isinstance(value, FromEnd):
         return int(value)
     if type(value) is tuple and any(isinstance(item, FromEnd) for item in value):
@@ -102,7 +105,7 @@ def computed(value: Any) -> Any:
     return value
 
 
-def give_name(value: Any, name: str) -> None:
+def give_name(value: object, name: str) -> None:
     """Name an SSA value, or a tensor, after the first variable that it is assigned to."""
     name = name.lstrip("$")
     if isinstance(value, Tensor):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
 from playground.language import kinds
 
+_Value = TypeVar("_Value")
 _MISSING = object()
 
 
@@ -29,9 +30,9 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def fingerprint(value: Any, contents: bool = False) -> Hashable:
+def fingerprint(value: object, contents: bool = False) -> Hashable:
     """Equal for values that trace alike. Unlike `==`, it tells 1 from 1.0, and 0.0 from -0.0."""
-    kind: Any = type(value)
+    kind: object = type(value)
     if kind in (int, bool, str, bytes, range, types.NoneType):
         return kind, value
     if isinstance(value, float | np.generic):
@@ -63,9 +64,9 @@ class Guards:
     """The globals, closure cells, attributes and items that one trace depends on."""
 
     def __init__(self) -> None:
-        self._reads: dict[Hashable, tuple[Callable[[], Any], Any, Hashable, bool]] = {}
+        self._reads: dict[Hashable, tuple[Callable[[], object], object, Hashable, bool]] = {}
 
-    def watch(self, key: Hashable, read: Callable[[], Any], contents: bool = False) -> Any:
+    def watch(self, key: Hashable, read: Callable[[], _Value], contents: bool = False) -> _Value:
         """Read a value now, and again before each launch. `contents` looks inside arrays."""
         value = read()
         if key not in self._reads:
@@ -77,7 +78,14 @@ class Guards:
             self._reads[key] = read, enough, fingerprint(value, contents), contents
         return value
 
+    def watch_arrays(self, values: Iterable[object]) -> None:
+        """Watch the contents of any arrays here, since Python is about to compute from them."""
+        for value in values:
+            if isinstance(value, np.ndarray):
+                self.watch((id(value),), functools.partial(np.asarray, value), contents=True)
+
     def hold(self) -> bool:
+        """Whether every read still gives what it gave, so that the trace is still valid."""
         for read, enough, expected, contents in self._reads.values():
             try:
                 value = read()

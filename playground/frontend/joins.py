@@ -20,11 +20,12 @@ from playground.frontend.frames import UNBOUND, KernelList
 from playground.frontend.guards import fingerprint
 from playground.language import allocation, kinds
 from playground.language.allocation import Origin
+from playground.language.broadcasting import broadcast
 from playground.language.casts import cast, literal
 from playground.language.dialects import memref
 from playground.language.scope import Cell
 from playground.language.tensors import Tensor
-from playground.language.tiles import Tile, spread, tile_type
+from playground.language.tiles import Tile, tile_type
 from playground.language.values import (
     Scalar,
     Unusable,
@@ -35,7 +36,7 @@ from playground.language.values import (
     number_type,
 )
 
-# The state that lists and tensors had at the end of one path, where it differs from now.
+# The state that each cell had at the end of one path, where it differs from the present one.
 Heap = Mapping[Cell, Any]
 
 
@@ -50,7 +51,7 @@ NOTHING = Nothing()
 class Fixed:
     """The same value on every path."""
 
-    value: Any
+    value: object
     heap: Heap = field(default_factory=dict)
 
 
@@ -69,30 +70,35 @@ class Raw:
 
 
 @dataclass(frozen=True)
-class Shaped:
-    """A tile. A number that meets one is spread over it."""
+class TileForm:
+    """A tile. A number that is joined with one is broadcast to it."""
 
     dtype: DType
     shape: tuple[int, ...]
+
+
+# The class of a value that has members, or for a dict its keys.
+Kind = type | tuple[object, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
     """A tuple, list, struct or tensor, with a form for each member."""
 
-    kind: Any
+    kind: Kind
     members: tuple[Form, ...]
     originals: set[Cell] = field(default_factory=set)  # The lists or tensors that it stands for.
 
 
-Form = Nothing | Fixed | Summary | NumberType | Raw | Shaped | Group
+Form = Nothing | Fixed | Summary | NumberType | Raw | TileForm | Group
 
 
-def form_of(value: Any, heap: Heap | None = None) -> Form:
+def form_of(value: object, heap: Heap | None = None) -> Form:
     return NOTHING if value is NOTHING else Fixed(value, heap or {})
 
 
-def _split(value: Any, heap: Heap) -> tuple[Any, tuple[Any, ...]] | None:
+def _split(value: object, heap: Heap) -> tuple[Kind, tuple[object, ...]] | None:
+    """The kind and the members of a value, if it has members."""
     if isinstance(value, Cell):
         state = heap.get(value, value.state)
         return type(value), state if isinstance(value, KernelList) else (state,)
@@ -105,7 +111,7 @@ def _split(value: Any, heap: Heap) -> tuple[Any, tuple[Any, ...]] | None:
     return None
 
 
-def _assemble(kind: Any, members: list[Any]) -> Any:
+def _assemble(kind: Kind, members: list[Any]) -> object:
     if isinstance(kind, tuple):
         return dict(zip(kind, members, strict=True))
     if issubclass(kind, Tensor):
@@ -121,16 +127,17 @@ def _open(form: Form) -> Form:
     if is_number(value):
         return number_type(value)
     if isinstance(value, Tile):
-        return Shaped(value.dtype, value.shape)
+        return TileForm(value.dtype, value.shape)
     if isinstance(value, Value):
         return Raw(value.ir.type)
     if isinstance(value, Origin | Unusable):
         return Summary(value)
     if parts := _split(value, form.heap):
         members = tuple(form_of(member, form.heap) for member in parts[1])
-        copied = isinstance(value, Cell)
-        older = {twin for twin in value.twins if twin.born < value.born} if copied else set()
-        return Group(parts[0], members, older | {value} if copied else older)
+        if not isinstance(value, Cell):
+            return Group(parts[0], members)
+        older = {alias for alias in value.aliases if alias.serial < value.serial}
+        return Group(parts[0], members, older | {value})
     return form
 
 
@@ -158,7 +165,7 @@ def escape(form: Form, region_start: int) -> Form:
     """A form for a value that was made inside a region, and is needed after it."""
     if not isinstance(form, Fixed) or is_constant(form.value):
         return form
-    if isinstance(form.value, Cell) and form.value.born < region_start:
+    if isinstance(form.value, Cell) and form.value.serial < region_start:
         return form
     opened = _open(form)
     if isinstance(opened, Group):
@@ -174,14 +181,14 @@ def forget_values(form: Form) -> Form:
 
 
 def settle_floats(form: Form) -> Form:
-    """A float that has gone round a loop and found no type to take is f32."""
+    """A weak float that is still weak at the end of a loop's body becomes f32."""
     return _rewrite(
         form, lambda leaf: NumberType(dtypes.f32) if leaf == dtypes.WEAK_FLOAT else leaf
     )
 
 
 def join(a: Form, b: Form) -> Form:
-    """The smallest form that holds both. It `is` a if a holds b already."""
+    """The smallest form that holds both. If `a` holds `b` already, the result is `a` itself."""
     if isinstance(a, Nothing) or isinstance(b, Nothing):
         return b if isinstance(a, Nothing) else a
     if isinstance(a, Fixed) and isinstance(b, Fixed) and _same(a.value, b.value):
@@ -195,7 +202,7 @@ def join(a: Form, b: Form) -> Form:
         if left.kind == right.kind and len(left.members) == len(right.members):
             left.originals.update(right.originals)
             return _regroup(left, list(map(join, left.members, right.members)))
-    elif isinstance(left, NumberType | Shaped) and isinstance(right, NumberType | Shaped):
+    elif isinstance(left, NumberType | TileForm) and isinstance(right, NumberType | TileForm):
         try:
             result = _join_numbers(left, right)
         except CompileError as error:
@@ -216,17 +223,17 @@ _ONE_PATH = Unusable(
 )
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     plain = is_constant(a) or isinstance(a, str | range)
     return a is b or (plain and fingerprint(a) == fingerprint(b))
 
 
-def _join_numbers(*forms: NumberType | Shaped) -> Form | None:
+def _join_numbers(*forms: NumberType | TileForm) -> Form | None:
     a, b = (form if isinstance(form, NumberType) else NumberType(form.dtype) for form in forms)
-    shapes = {form.shape for form in forms if isinstance(form, Shaped)}
+    shapes = {form.shape for form in forms if isinstance(form, TileForm)}
     if not shapes:
         return a.join(b)
-    return Shaped(a.join(b).settled, *shapes) if len(shapes) == 1 else None
+    return TileForm(a.join(b).settled, *shapes) if len(shapes) == 1 else None
 
 
 def _join_types(a: ir.Type, b: ir.Type) -> Raw | None:
@@ -248,7 +255,7 @@ def _conflict(a: Form, b: Form) -> Summary:
     def words(form: Form) -> str:
         if isinstance(form, Fixed):
             return describe(form.value)
-        if isinstance(form, Shaped):
+        if isinstance(form, TileForm):
             return f"a tile of shape {form.shape}"
         if not isinstance(form, Group):
             return f"a number ({form})" if isinstance(form, NumberType) else "another tensor type"
@@ -271,7 +278,7 @@ def ir_types(form: Form) -> list[ir.Type]:
         return [type_ for member in form.members for type_ in ir_types(member)]
     if isinstance(form, NumberType):
         return [form.dtype.ir_type()]
-    if isinstance(form, Shaped):
+    if isinstance(form, TileForm):
         return [tile_type(form.shape, form.dtype)]
     return [form.type] if isinstance(form, Raw) else []
 
@@ -285,8 +292,8 @@ def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
         return [leaf for member, each in pairs for leaf in flatten(member, each, heap)]
     if isinstance(form, NumberType):
         return [(literal(0, form.dtype) if value is NOTHING else cast(value, form.dtype)).ir]
-    if isinstance(form, Shaped):
-        return [spread(0 if value is NOTHING else value, form.shape, form.dtype).ir]
+    if isinstance(form, TileForm):
+        return [broadcast(0 if value is NOTHING else value, form.shape, form.dtype).ir]
     if not isinstance(form, Raw):
         return []
     if value is NOTHING:
@@ -294,17 +301,18 @@ def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
     return [value.ir if value.ir.type == form.type else memref.cast(form.type, value).ir]
 
 
-def rebuild(form: Form, leaves: Iterator[ir.Value], start: int) -> Any:
-    """`start` is when the branch or the loop began. What was born since then is gone."""
+def rebuild(form: Form, leaves: Iterator[ir.Value], start: int) -> object:
+    """The inverse of `flatten`. Cells with a serial from `start` on ended with the region."""
     if isinstance(form, Group):
         value = _assemble(form.kind, [rebuild(member, leaves, start) for member in form.members])
-        for original in (each for each in form.originals if each.born < start):
-            value.twins.add(original)
-            original.twins.add(value)
+        for original in form.originals:
+            if isinstance(value, Cell) and original.serial < start:
+                value.aliases.add(original)
+                original.aliases.add(value)
         return value
     if isinstance(form, NumberType):
         return Scalar(next(leaves), form.dtype, form.weak)
-    if isinstance(form, Shaped):
+    if isinstance(form, TileForm):
         return Tile(next(leaves), form.dtype)
     if isinstance(form, Raw):
         return Value(next(leaves))

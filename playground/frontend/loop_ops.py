@@ -9,23 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
 from playground import dtypes
 from playground.errors import CompileError
 from playground.frontend import joins
-from playground.frontend.branches import assign_results, workbench
+from playground.frontend.branches import assign_results, scratch_op
 from playground.frontend.frames import Flow
 from playground.frontend.joins import NOTHING, Form
+from playground.frontend.tracer import Tracer, current_location
 from playground.language.casts import cast
 from playground.language.dialects import scf
 from playground.language.scope import Cell, next_serial
 from playground.language.values import Scalar, Unusable
-
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
 
 _NOT_AFTER = Unusable(
     "is assigned only inside a loop, which may end without doing so",
@@ -40,18 +37,20 @@ class LoopSpec:
     body: Callable[[Scalar | None], Flow]
     assigned: Sequence[str]
     # Called after the body: the variables that start in the loop, and are surely set when it ends.
-    exported: Callable[[], Sequence[str]]
+    live_out: Callable[[], Sequence[str]]
     bounds: Sequence[Scalar] = ()
-    test: Callable[[], Any] | None = None
+    test: Callable[[], object] | None = None
 
 
 @dataclass
 class _Attempt:
-    bench: ir.Operation
+    """One trace of a loop, which is kept only if the types that it assumed were wide enough."""
+
+    scratch: ir.Operation
     blocks: list[ir.Block]
-    condition: Any
+    condition: Scalar | None
     flow: Flow
-    heap: dict[Cell, Any]
+    heap: joins.Heap
     start: int
 
 
@@ -73,11 +72,11 @@ def build_loop(tracer: Tracer, spec: LoopSpec) -> Flow:
         if _unchanged(wider, forms):
             break
         forms = wider
-        attempt.bench.erase()
+        attempt.scratch.erase()
         tracer.scope.op_count = op_count
         tracer.scope.discarded.append(range(start, next_serial()))
         cells = tracer.scope.cells
-        for key in [key for key, cell in cells.items() if cell.born > attempt.start]:
+        for key in [key for key, cell in cells.items() if cell.serial > attempt.start]:
             del cells[key]
     hints.update({cell.key: joins.forget_values(form) for cell, form in forms.items()})
     _finish(tracer, spec, forms, attempt)
@@ -103,11 +102,11 @@ def _first_guess(tracer: Tracer, spec: LoopSpec, hints: dict[Hashable, Form]) ->
 
 
 def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], start: int) -> _Attempt:
-    bench = workbench()
+    scratch = scratch_op()
     types = [type_ for form in forms.values() for type_ in joins.ir_types(form)]
     blocks, condition = [], None
     if spec.test:
-        blocks.append(bench.regions[0].blocks.append(*types))
+        blocks.append(scratch.regions[0].blocks.append(*types))
         with tracer.scope.region() as region, ir.InsertionPoint(blocks[0]):
             assign_results(tracer, forms, blocks[0].arguments, start)
             with tracer.scope.region() as inner:
@@ -119,25 +118,25 @@ def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], start: int) 
             )
         region.undo()
     counters = [] if spec.test else [dtypes.i64.ir_type()]
-    body = bench.regions[0].blocks.append(*counters, *types)
+    body = scratch.regions[0].blocks.append(*counters, *types)
     with tracer.scope.region() as region, ir.InsertionPoint(body):
         assign_results(tracer, forms, list(body.arguments)[len(counters) :], start)
         flow = spec.body(Scalar(body.arguments[0], dtypes.i64) if counters else None)
-    return _Attempt(bench, [*blocks, body], condition, flow, region.undo(), start)
+    return _Attempt(scratch, [*blocks, body], condition, flow, region.undo(), start)
 
 
 def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _Attempt) -> None:
     heap = attempt.heap
     starts = {cell: cell.state for cell in forms}
-    for cell in map(tracer.frame.cell, spec.exported()):
+    for cell in map(tracer.frame.cell, spec.live_out()):
         if cell in heap and cell not in forms:
             starts[cell] = NOTHING
             forms[cell] = joins.escape(joins.form_of(heap[cell], heap), attempt.start)
             for block in attempt.blocks:
                 for type_ in joins.ir_types(forms[cell]):
-                    block.add_argument(type_, ir.Location.current)
+                    block.add_argument(type_, current_location())
 
-    def leaves(states: dict[Cell, Any], heap: joins.Heap | None) -> list[ir.Value]:
+    def leaves(states: joins.Heap, heap: joins.Heap | None) -> list[ir.Value]:
         return [leaf for c, form in forms.items() for leaf in joins.flatten(states[c], form, heap)]
 
     with ir.InsertionPoint(attempt.blocks[-1]):
@@ -154,7 +153,7 @@ def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _A
     )
     for block, region in zip(attempt.blocks, op.regions, strict=True):
         block.append_to(region)
-    attempt.bench.erase()
+    attempt.scratch.erase()
     assign_results(tracer, forms, op.results, attempt.start)
     for cell in heap:
         if cell not in forms and tracer.frame.owns(cell) and not _has_value(cell):

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import partial, reduce
 
 from mlir import ir
 
 from playground import dtypes, limits
 from playground.frontend import source
-from playground.frontend.branches import branch
+from playground.frontend.branches import branch, choose
 from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
 from playground.frontend.joins import NOTHING
 from playground.frontend.loop_ops import LoopSpec, build_loop
+from playground.frontend.tracer import Tracer
+from playground.ir import edit
 from playground.language import checks
 from playground.language.arithmetic import logical_not, maximum, where
 from playground.language.casts import cast
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Scalar, Unusable
-
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
+from playground.language.values import Integer, Scalar, Unusable
 
 _SKIPPED = Unusable(
     "may have no value here, since a `break` or `continue` can come before its assignment",
@@ -38,10 +37,11 @@ class Counted:
     """A sequence that is looped over at run time: `item(k)` for each k in `steps`."""
 
     steps: range | RuntimeRange
-    item: Callable[[Any], Any] = lambda k: k
+    item: Callable[[Integer], object] = lambda k: k
 
     @classmethod
-    def over(cls, value: Any) -> Counted | None:
+    def over(cls, value: object) -> Counted | None:
+        """`value` as a counted sequence, or None if a loop over it must be unrolled."""
         if isinstance(value, Tensor):
             return cls(RuntimeRange(0, value.shape[0], 1), value.__getitem__)
         if isinstance(value, range | RuntimeRange):
@@ -79,14 +79,16 @@ def while_statement(tracer: Tracer, node: ast.While) -> Flow:
     binds = any(isinstance(part, ast.NamedExpr) for part in source.walk_scope([node.test]))
     with _loop(tracer) as loop:
         finished = f"$finished{len(tracer.frame.loops)}"
-        flags = _flags(node, loop) + [finished] * binds
+        flags = _flags(node, loop)
+        if binds:
+            flags.append(finished)
         tracer.frame[finished] = False
 
-        def test() -> Any:
+        def test() -> object:
             stopped = _any_of(tracer, flags)
             if endless or binds:
                 return logical_not(stopped)
-            return tracer.choose(stopped, lambda: False, lambda: tracer.condition(node.test))
+            return choose(tracer, stopped, lambda: False, lambda: tracer.condition(node.test))
 
         def finish() -> Flow:
             tracer.frame[finished] = True
@@ -98,8 +100,8 @@ def while_statement(tracer: Tracer, node: ast.While) -> Flow:
             return branch(tracer, go_on, lambda: _iteration(tracer, node, loop), finish)
 
         assigned = source.assigned_names([ast.Expr(node.test), *node.body])
-        exported = _exports(tracer, node, loop, assigned if endless or binds else [])
-        flow = build_loop(tracer, LoopSpec(body, assigned + flags, exported, test=test))
+        live_out = _live_out(tracer, node, loop, assigned if endless or binds else [])
+        flow = build_loop(tracer, LoopSpec(body, assigned + flags, live_out, test=test))
         tracer.frame[finished] = UNBOUND
     return _after(tracer, node, loop, flow, ends=not endless)
 
@@ -115,6 +117,7 @@ def _loop(tracer: Tracer) -> Iterator[Loop]:
 
 
 def _breaks(statements: Sequence[ast.AST]) -> bool:
+    """Whether a `break` among these statements leaves the loop that holds them."""
     return any(
         isinstance(node, ast.Break)
         or _breaks(node.orelse if isinstance(node, ast.For | ast.While) else _nested(node))
@@ -128,23 +131,25 @@ def _nested(node: ast.AST) -> list[ast.stmt]:
 
 def _flags(node: ast.For | ast.While, loop: Loop) -> list[str]:
     """The hidden variables that can stop this loop early."""
-    returns = any(isinstance(part, ast.Return) for part in source.walk_scope(node.body))
-    return [loop.broke] * _breaks(node.body) + [RETURNED] * returns
+    flags = [loop.broke] if _breaks(node.body) else []
+    if any(isinstance(part, ast.Return) for part in source.walk_scope(node.body)):
+        flags.append(RETURNED)
+    return flags
 
 
-def _any_of(tracer: Tracer, flags: Sequence[str]) -> Any:
-    result: Any = False
-    for flag in map(tracer.frame.__getitem__, flags):
-        result = flag if result is False else result if flag is False else result | flag
-    return result
+def _any_of(tracer: Tracer, flags: Sequence[str]) -> bool | Scalar:
+    possible: list[bool | Scalar] = [
+        tracer.frame[flag] for flag in flags if tracer.frame[flag] is not False
+    ]
+    return reduce(operator.or_, possible) if possible else False
 
 
-def jumped(tracer: Tracer, flow: Flow) -> Any:
+def jumped(tracer: Tracer, flow: Flow) -> bool | Scalar:
     """Whether this thread has taken one of the jumps in `flow`."""
-    flags = [RETURNED] * (Flow.RETURN in flow)
-    for loop in tracer.frame.loops[-1:]:
-        flags += [loop.broke] * (Flow.BREAK in flow) + [loop.continued] * (Flow.CONTINUE in flow)
-    return _any_of(tracer, flags)
+    flags = {Flow.RETURN: RETURNED}
+    if loops := tracer.frame.loops:
+        flags |= {Flow.BREAK: loops[-1].broke, Flow.CONTINUE: loops[-1].continued}
+    return _any_of(tracer, [flag for jump, flag in flags.items() if jump in flow])
 
 
 def jump(tracer: Tracer, flow: Flow, last: bool) -> Flow:
@@ -161,7 +166,7 @@ def _note_missing(tracer: Tracer, loop: Loop) -> None:
     loop.missing.update(name for name in frame.local_names if isinstance(frame[name], Unusable))
 
 
-def _iteration(tracer: Tracer, node: ast.For | ast.While, loop: Loop, *item: Any) -> Flow:
+def _iteration(tracer: Tracer, node: ast.For | ast.While, loop: Loop, *item: object) -> Flow:
     tracer.frame[loop.continued] = False
     if isinstance(node, ast.For):
         tracer.assign(node.target, *item)
@@ -170,10 +175,11 @@ def _iteration(tracer: Tracer, node: ast.For | ast.While, loop: Loop, *item: Any
     return flow
 
 
-def _exports(
+def _live_out(
     tracer: Tracer, node: ast.For | ast.While, loop: Loop, candidates: Sequence[str]
 ) -> Callable[[], list[str]]:
-    """Which variables that the loop creates must outlive it. They can if it surely runs."""
+    """The variables that the loop creates and later code reads. Pass no candidates unless the
+    loop is sure to run at least once."""
     fresh = [name for name in candidates if isinstance(tracer.frame[name], Unusable)]
     end = node.body[-1].end_lineno or 0
     read_later = {
@@ -186,16 +192,15 @@ def _exports(
     return lambda: [RESULT, *(name for name in fresh if name in read_later - loop.missing)]
 
 
-def _surely_positive(step: Any) -> bool:
+def _surely_positive(step: Integer) -> bool:
     """True of a literal step, and of the thread count by which a grid-stride loop steps."""
 
-    def positive(value: Any) -> bool:
-        op = value.owner
-        name = "" if isinstance(op, ir.Block) else op.operation.name
-        if name == "arith.constant":
-            return bool(0 < op.attributes["value"].value <= limits.BLOCK_THREADS)
+    def positive(value: ir.Value) -> bool:
+        if (known := edit.constant_of(value)) is not None:
+            return 0 < known <= limits.BLOCK_THREADS
+        name = edit.producer(value)
         if name in ("arith.muli", "arith.index_cast"):
-            return all(map(positive, op.operands))
+            return all(map(positive, edit.owner_op(value).operands))
         return name in ("gpu.block_dim", "gpu.grid_dim")
 
     return positive(step.ir) if isinstance(step, Scalar) else bool(step > 0)
@@ -203,8 +208,8 @@ def _surely_positive(step: Any) -> bool:
 
 def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flow:
     steps = counted.steps
-    static = all(isinstance(bound, int) for bound in (steps.start, steps.stop, steps.step))
-    runs = static and bool(range(steps.start, steps.stop, steps.step))
+    bounds = [bound for bound in (steps.start, steps.stop, steps.step) if isinstance(bound, int)]
+    runs = len(bounds) == 3 and bool(range(*bounds))
     if not _surely_positive(steps.step):
         counted = counted.from_zero()
     start, stop, step = (
@@ -212,20 +217,21 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
         for bound in (counted.steps.start, counted.steps.stop, counted.steps.step)
     )
     assigned = source.assigned_names([ast.Expr(node.target), *node.body])
-    exported = _exports(tracer, node, loop, assigned if runs else [])
+    live_out = _live_out(tracer, node, loop, assigned if runs else [])
     flags = _flags(node, loop)
     if not flags:
 
         def visit(k: Scalar | None) -> Flow:
+            assert k is not None
             return _iteration(tracer, node, loop, counted.item(k))
 
-        return build_loop(tracer, LoopSpec(visit, assigned, exported, bounds=(start, stop, step)))
+        return build_loop(tracer, LoopSpec(visit, assigned, live_out, bounds=(start, stop, step)))
 
     # `scf.for` cannot stop early, so this one counts by hand in an `scf.while`.
     frame, counter = tracer.frame, f"$counter{len(tracer.frame.loops)}"
     frame[counter] = start
 
-    def test() -> Any:
+    def test() -> object:
         return (frame[counter] < stop) & logical_not(_any_of(tracer, flags))
 
     def body(_: Scalar | None) -> Flow:
@@ -234,21 +240,21 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
         frame[counter] = k + step
         return flow
 
-    flow = build_loop(tracer, LoopSpec(body, [counter, *assigned, *flags], exported, test=test))
+    flow = build_loop(tracer, LoopSpec(body, [counter, *assigned, *flags], live_out, test=test))
     frame[counter] = UNBOUND
     return flow
 
 
-def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Sequence[Any]) -> Flow:
-    def iterate(item: Any) -> Flow:
+def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Sequence[object]) -> Flow:
+    def iterate(item: object) -> Flow:
         flow = _iteration(tracer, node, loop, item)
         return flow & ~Flow.CONTINUE | Flow.NEXT if Flow.CONTINUE in flow else flow
 
     exits, doubtful = Flow(0), set[str]()
-    for turn, item in enumerate(items):
+    for iteration, item in enumerate(items):
         if not exits:
             loop.missing.clear()
-        with tracer.unrolled(turn):
+        with tracer.unrolled(iteration):
             go_on = logical_not(jumped(tracer, exits))
             flow = branch(tracer, go_on, partial(iterate, item), partial(Flow, exits))
         # A jump that was settled while tracing leaves the variable plainly unassigned instead.

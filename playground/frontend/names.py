@@ -5,19 +5,17 @@ from __future__ import annotations
 import builtins
 import difflib
 import functools
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+import types
+from typing import TypeVar, TypeVarTuple
 
 from playground.errors import CompileError
-from playground.frontend.frames import Frame
+from playground.frontend.tracer import Tracer
 from playground.language import dims
 from playground.language.generics import Dim
 
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
-
 _MISSING = object()
 
-# What people bring from CUDA, Numba and Triton.
+# The fix for each undefined name that people bring from CUDA, Numba and Triton.
 ADVICE = {
     "threadIdx": "use pg.thread_id(axis)",
     "blockIdx": "use pg.block_id(axis)",
@@ -37,14 +35,15 @@ ADVICE = {
 }
 
 
-def look_up(tracer: Tracer, name: str) -> Any:
-    frame: Frame = tracer.frame
+def look_up(tracer: Tracer, name: str) -> object:
+    frame = tracer.frame
     while name not in frame.local_names and name not in frame.variables and frame.outer:
         frame = frame.outer
     if name in frame.local_names or name in frame.variables:
         return frame[name]
     function = frame.function
-    if name in function.__code__.co_freevars:
+    assert isinstance(function, types.FunctionType)
+    if function.__closure__ and name in function.__code__.co_freevars:
         cell = function.__closure__[function.__code__.co_freevars.index(name)]
         try:
             value = tracer.guards.watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
@@ -68,7 +67,7 @@ def look_up(tracer: Tracer, name: str) -> Any:
     return resolve_generic(tracer, value)
 
 
-def resolve_generic(tracer: Tracer, value: Any) -> Any:
+def resolve_generic(tracer: Tracer, value: object) -> object:
     """In a kernel's body, a Dim or a TypeVar stands for what the arguments bound it to."""
     if isinstance(value, dims.Polynomial | dims.Quotient):
         return dims.evaluate(value, functools.partial(resolve_generic, tracer))

@@ -5,56 +5,64 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
 from playground import dtypes
 from playground.errors import CompileError
-from playground.frontend import calls
+from playground.frontend import host
 from playground.frontend.frames import computed
 from playground.frontend.loops import Counted
+from playground.frontend.tracer import Tracer
 from playground.language import arithmetic, maths, printing
 from playground.language.arithmetic import binary
+from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, integer, truth
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Scalar, describe, is_constant, is_number, number_type
+from playground.language.values import (
+    Integer,
+    Number,
+    Scalar,
+    describe,
+    is_constant,
+    is_number,
+    number_type,
+)
 
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
 
-
-def _range(*bounds: Any) -> range | RuntimeRange:
+def _range(*bounds: object) -> range | RuntimeRange:
     numbers = [integer(bound, "a bound of range()") for bound in bounds]
+    # With run-time bounds, this still refuses a wrong count of them and a step of zero.
+    static = range(*(1 if isinstance(n, Scalar) else n for n in numbers))
     if not any(isinstance(number, Scalar) for number in numbers):
-        return range(*numbers)
-    range(*(1 if isinstance(n, Scalar) else n for n in numbers))  # Refuses a step of zero.
-    return RuntimeRange(*([0] * (len(numbers) == 1) + numbers + [1])[:3])
+        return static
+    return RuntimeRange(0, *numbers) if len(numbers) == 1 else RuntimeRange(*numbers)
 
 
-def _len(value: Any) -> Any:
+def _len(value: Sized) -> object:
     if isinstance(value, RuntimeRange):
         return arithmetic.maximum(Counted(value).from_zero().steps.stop, 0)
     return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 
-def _int(value: Any = 0) -> Any:
+def _int(value: object = 0) -> object:
     if isinstance(value, str) or (is_constant(value) and math.isfinite(value)):
         return int(value)
     return dtypes.i64(value)
 
 
-def _float(value: Any = 0.0) -> Any:
+def _float(value: object = 0.0) -> object:
     """A float keeps its precision, or gains it if it was a half."""
     if isinstance(value, str) or is_constant(value):
         return float(value)
     return value if number_type(value, "float()").dtype is dtypes.f64 else cast(value, dtypes.f32)
 
 
-def _round(value: Any, ndigits: Any = None) -> Any:
+def _round(value: Number, ndigits: int | None = None) -> object:
     if ndigits is None:
         return maths.round_half_even(value)
     if isinstance(value, Scalar):
@@ -65,8 +73,8 @@ def _round(value: Any, ndigits: Any = None) -> Any:
     return round(value, ndigits)
 
 
-def _pow(base: Any, exp: Any, *mod: int) -> Any:
-    if mod and calls.holds_run_time((base, exp, mod)):
+def _pow(base: Any, exp: Any, *mod: int) -> object:
+    if mod and host.holds_run_time((base, exp, mod)):
         raise CompileError("pow() takes no modulus at run time", "multiply and reduce in a loop")
     return pow(base, exp, *mod) if mod else binary("**", base, exp)
 
@@ -78,8 +86,8 @@ _NUMPY_NAMES |= {
     + "fabs hypot copysign isnan isinf isfinite".split()
 }
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{host: arithmetic.elementwise(ours) for host, ours in maths.MATH_MODULE.items()},
+_FUNCTIONS: dict[object, Callable[..., object]] = {
+    **{theirs: elementwise(ours) for theirs, ours in maths.MATH_MODULE.items()},
     **{getattr(np, a): maths.MATH_MODULE[getattr(math, b)] for a, b in _NUMPY_NAMES.items()},
     **{dtype.numpy.type: dtype for dtype in dtypes.ALL},
     np.minimum: arithmetic.minimum,
@@ -101,90 +109,100 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 @traced
-def _fold_in_a_loop(symbol: str, items: Any, total: Any) -> Any:
+def _fold_in_a_loop(symbol: str, items: Iterable[Scalar], total: object) -> object:
     for item in items:
-        half = item.dtype.is_float and item.dtype.bits == 16
-        total = binary(symbol, total, dtypes.f32(item) if half else item)
+        total = binary(symbol, total, dtypes.f32(item) if item.dtype.is_narrow_float else item)
     return total
 
 
-class Builtins:
-    """Stand-ins for Python's functions. The methods are those that loop over an argument."""
+def _fold(tracer: Tracer, symbol: str, items: object, start: object) -> object:
+    """`sum` or `math.prod`. Narrow floats are accumulated in f32."""
+    if Counted.over(items) and not isinstance(items, range):
+        return tracer.call(_fold_in_a_loop, [symbol, items, start], {})
+    values = [start, *tracer.unroll(items)]
+    if arithmetic.common_type("sum()", *values).dtype.is_narrow_float:
+        values = list(map(dtypes.f32, values))
+    return functools.reduce(functools.partial(binary, symbol), values)
 
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
-        self._table: dict[Any, Any] = _FUNCTIONS | {
-            all: functools.partial(self._logic, operator.and_, True),
-            any: functools.partial(self._logic, operator.or_, False),
-            min: functools.partial(self._extreme, arithmetic.minimum),
-            max: functools.partial(self._extreme, arithmetic.maximum),
-            sum: lambda items, start=0: self._fold("+", items, start),
-            math.prod: lambda items, start=1: self._fold("*", items, start),
-            functools.reduce: self._reduce,
-            enumerate: self._enumerate,
-            reversed: self._reversed,
-            zip: self._zip,
-            map: self._map,
-            tuple: lambda items=(): tuple(tracer.unroll(items)),
-            list: lambda items=(): list(tracer.unroll(items)),
-        }
 
-    def find(self, callee: Any) -> Callable[..., Any] | None:
-        plain = isinstance(callee, Hashable) and not calls.holds_run_time(callee)
-        return self._table.get(callee) if plain else None
+def _extreme(pick: Callable[..., object], tracer: Tracer, *args: object) -> object:
+    if len(args) == 1 and is_number(args[0]):
+        raise CompileError(f"there is nothing to compare {describe(args[0])} with", "pass two")
+    return computed(functools.reduce(pick, args if len(args) > 1 else tracer.unroll(*args)))
 
-    def _logic(self, combine: Callable[[Any, Any], Any], start: bool, items: Any) -> Any:
-        return functools.reduce(combine, map(truth, self._tracer.unroll(items)), start)
 
-    def _extreme(self, pick: Callable[[Any, Any], Any], *args: Any) -> Any:
-        if len(args) == 1 and is_number(args[0]):
-            raise CompileError(f"there is nothing to compare {describe(args[0])} with", "pass two")
-        return computed(functools.reduce(pick, args if args[1:] else self._tracer.unroll(*args)))
+def _logic(combine: Callable[..., object], start: object, tracer: Tracer, items: object) -> object:
+    return functools.reduce(combine, map(truth, tracer.unroll(items)), start)
 
-    def _fold(self, symbol: str, items: Any, start: Any) -> Any:
-        """Halves are summed in f32."""
-        if Counted.over(items) and not isinstance(items, range):
-            return calls.call(self._tracer, _fold_in_a_loop, [symbol, items, start], {})
-        values = [start, *self._tracer.unroll(items)]
-        dtype = arithmetic.common_type("sum()", *values).dtype
-        if dtype.is_float and dtype.bits == 16:
-            values = list(map(dtypes.f32, values))
-        return functools.reduce(functools.partial(binary, symbol), values)
 
-    def _apply(self, function: Any, turn: int, args: Any) -> Any:
-        with self._tracer.unrolled(turn):
-            return calls.call(self._tracer, function, args, {})
+def _apply(tracer: Tracer, function: object, iteration: int, args: Sequence[object]) -> object:
+    with tracer.unrolled(iteration):
+        return tracer.call(function, args, {})
 
-    def _reduce(self, function: Any, items: Any, *initial: Any) -> Any:
-        result, *rest = *initial, *self._tracer.unroll(items)
-        for turn, item in enumerate(rest):
-            result = self._apply(function, turn, [result, item])
-        return result
 
-    def _map(self, function: Any, *sequences: Any) -> list[Any]:
-        rows = zip(*map(self._tracer.unroll, sequences), strict=False)
-        return [self._apply(function, turn, row) for turn, row in enumerate(rows)]
+def _reduce(tracer: Tracer, function: object, items: object, *initial: object) -> object:
+    values: list[object] = [*initial, *tracer.unroll(items)]
+    result, *rest = values
+    for iteration, item in enumerate(rest):
+        result = _apply(tracer, function, iteration, [result, item])
+    return result
 
-    def _run_time(self, *sequences: Any) -> list[Counted] | None:
-        """The sequences, counted from 0, if one of them can only be looped over at run time."""
-        counted = [each for each in map(Counted.over, sequences) if each]
-        if len(counted) < len(sequences) or all(isinstance(each, range) for each in sequences):
-            return None
-        return [each.from_zero() for each in counted]
 
-    def _enumerate(self, iterable: Any, start: Any = 0) -> Any:
-        if counted := self._run_time(iterable):
-            return Counted(counted[0].steps, lambda k: (start + k, counted[0].item(k)))
-        return [(start + k, item) for k, item in enumerate(self._tracer.unroll(iterable))]
+def _map(tracer: Tracer, function: object, *sequences: object) -> list[object]:
+    rows = zip(*map(tracer.unroll, sequences), strict=False)
+    return [_apply(tracer, function, iteration, row) for iteration, row in enumerate(rows)]
 
-    def _reversed(self, sequence: Any) -> Any:
-        if counted := self._run_time(sequence):
-            steps, item = counted[0].steps, counted[0].item
-            return Counted(steps, lambda k: item(steps.stop - 1 - k))
-        return (sequence if isinstance(sequence, range) else self._tracer.unroll(sequence))[::-1]
 
-    def _zip(self, *sequences: Any, strict: bool = False) -> Any:
-        if counted := self._run_time(*sequences):
-            count = functools.reduce(arithmetic.minimum, (each.steps.stop for each in counted))
-            return Counted(RuntimeRange(0, count, 1), lambda k: tuple(c.item(k) for c in counted))
-        return list(zip(*map(self._tracer.unroll, sequences), strict=strict))
+def _run_time(*sequences: object) -> list[Counted] | None:
+    """The sequences, counted from 0, if one of them can only be looped over at run time."""
+    counted = [each for each in map(Counted.over, sequences) if each]
+    if len(counted) < len(sequences) or all(isinstance(each, range) for each in sequences):
+        return None
+    return [each.from_zero() for each in counted]
+
+
+def _enumerate(tracer: Tracer, iterable: object, start: Integer = 0) -> object:
+    if counted := _run_time(iterable):
+        return Counted(counted[0].steps, lambda k: (start + k, counted[0].item(k)))
+    return [(start + k, item) for k, item in enumerate(tracer.unroll(iterable))]
+
+
+def _reversed(tracer: Tracer, sequence: object) -> object:
+    if counted := _run_time(sequence):
+        steps, item = counted[0].steps, counted[0].item
+        return Counted(steps, lambda k: item(steps.stop - 1 - k))
+    return (sequence if isinstance(sequence, range) else tracer.unroll(sequence))[::-1]
+
+
+def _zip(tracer: Tracer, *sequences: object, strict: bool = False) -> object:
+    if counted := _run_time(*sequences):
+        count = functools.reduce(arithmetic.minimum, (each.steps.stop for each in counted))
+        return Counted(RuntimeRange(0, count, 1), lambda k: tuple(c.item(k) for c in counted))
+    return list(zip(*map(tracer.unroll, sequences), strict=strict))
+
+
+# These loop over an argument, so they take the tracer first.
+_LOOPING: dict[object, Callable[..., object]] = {
+    all: functools.partial(_logic, operator.and_, True),
+    any: functools.partial(_logic, operator.or_, False),
+    min: functools.partial(_extreme, arithmetic.minimum),
+    max: functools.partial(_extreme, arithmetic.maximum),
+    sum: lambda tracer, items, start=0: _fold(tracer, "+", items, start),
+    math.prod: lambda tracer, items, start=1: _fold(tracer, "*", items, start),
+    functools.reduce: _reduce,
+    enumerate: _enumerate,
+    reversed: _reversed,
+    zip: _zip,
+    map: _map,
+    tuple: lambda tracer, items=(): tuple(tracer.unroll(items)),
+    list: lambda tracer, items=(): list(tracer.unroll(items)),
+}
+
+
+def find(tracer: Tracer, callee: object) -> Callable[..., object] | None:
+    """What a kernel calls in place of this function of Python's, if anything."""
+    if not isinstance(callee, Hashable) or host.holds_run_time(callee):
+        return None
+    if callee in _LOOPING:
+        return functools.partial(_LOOPING[callee], tracer)
+    return _FUNCTIONS.get(callee)

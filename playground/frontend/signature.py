@@ -31,14 +31,14 @@ class Leaf:
     slot: Slot
     type: TensorType | NumberType
     annotation: Any
-    dims: tuple[Any, ...] = ()
+    dims: tuple[Dim | None, ...] = ()
 
 
 class Signature:
     """The kernel's run-time arguments in order, its bound generics, and the sizes to check."""
 
     def __init__(
-        self, kernel: str, types: Mapping[str, ArgumentType], annotations: Mapping[str, Any]
+        self, kernel: str, types: Mapping[str, ArgumentType], annotations: Mapping[str, object]
     ) -> None:
         self.kernel = kernel
         self.types = types
@@ -57,13 +57,13 @@ class Signature:
         except Mismatch as mismatch:
             raise mismatch.at_launch(kernel, name) from None
 
-    def _same_size(self, name: str, dim: Any, size: Any, expected: Any) -> None:
+    def _same_size(self, name: str, dim: object, size: object, expected: Any) -> None:
         """Sizes are compared at each launch, since the same code serves many."""
         refuse_expression(expected)
         if isinstance(size, Axis):
             self.rules.append(SizeRule(size, expected, written(dim)))
 
-    def _match(self, name: str, type_: ArgumentType, annotation: Any) -> None:
+    def _match(self, name: str, type_: ArgumentType, annotation: object) -> None:
         if isinstance(type_, Static):
             self._match_static(name, type_.value, annotation)
         elif isinstance(type_, Compound):
@@ -82,7 +82,7 @@ class Signature:
                 raise Mismatch(f"is a number, but is annotated {written(annotation)}")
             self.leaves.append(Leaf(Slot(name, type_.dtype), type_, annotation))
 
-    def _match_static(self, name: str, value: Any, annotation: Any) -> None:
+    def _match_static(self, name: str, value: object, annotation: object) -> None:
         expected = annotation.of if isinstance(annotation, Const) else annotation
         if isinstance(expected, TypeVar):
             self.generics.bind(expected, value, name)
@@ -97,11 +97,11 @@ class Signature:
         if not fits:
             raise Mismatch(f"is {value!r}, but is annotated {written(annotation)}")
 
-    def _match_tensor(self, name: str, type_: TensorType, annotation: Any) -> None:
+    def _match_tensor(self, name: str, type_: TensorType, annotation: object) -> None:
         declared = TensorAnnotation(GlobalTensor) if annotation is None else annotation
         if not isinstance(declared, TensorAnnotation) or declared.holder is LocalTensor:
             raise Mismatch(f"is an array, but is annotated {written(annotation)}")
-        axes: list[Any] = [Axis(len(self.leaves), axis) for axis in range(type_.rank)]
+        axes: list[int | Axis] = [Axis(len(self.leaves), axis) for axis in range(type_.rank)]
         dims = declared.dims_for(type_.rank)
         for axis, dim in enumerate(dims[: type_.rank]):
             if isinstance(dim, TypeVar | TypeVarTuple) and type_.shape is not None:
@@ -125,7 +125,10 @@ class Signature:
             self.adopted.append(self.leaves.index(leaf))
 
 
-def _walk(name: str, type_: ArgumentType, annotation: Any) -> Iterator[tuple[str, Any, Any]]:
+def _walk(
+    name: str, type_: ArgumentType, annotation: object
+) -> Iterator[tuple[str, ArgumentType, object]]:
+    """An argument and all its members, each with its name and its annotation."""
     yield name, type_, annotation
     if isinstance(type_, Compound):
         for part, member, inner in zip(type_.names, type_.members, type_.annotations, strict=True):

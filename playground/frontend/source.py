@@ -34,7 +34,7 @@ def _first_line(node: Definition | ast.AsyncFunctionDef) -> int:
 
 
 def _covers(node: Definition | ast.AsyncFunctionDef, code: types.CodeType) -> bool:
-    """Tells apart lambdas that share a line, by the columns of their instructions."""
+    """Whether the node spans the code's instructions. This tells apart lambdas on one line."""
     if not isinstance(node, ast.Lambda):
         return True
     body = node.body
@@ -44,7 +44,8 @@ def _covers(node: Definition | ast.AsyncFunctionDef, code: types.CodeType) -> bo
 
 
 @functools.lru_cache(maxsize=256)
-def _source_of(code: types.CodeType, filename: str) -> FunctionSource:
+def source_of_code(code: types.CodeType, filename: str) -> FunctionSource:
+    """Code objects compare equal across files, so the file's name is part of the cache's key."""
     linecache.checkcache(filename)
     lines = linecache.getlines(filename)
     matches = [
@@ -68,8 +69,7 @@ def _source_of(code: types.CodeType, filename: str) -> FunctionSource:
 
 
 def source_of(function: types.FunctionType) -> FunctionSource:
-    # Code objects compare equal across files, so the file is part of the key.
-    return _source_of(function.__code__, function.__code__.co_filename)
+    return source_of_code(function.__code__, function.__code__.co_filename)
 
 
 def walk_scope(nodes: list[ast.stmt] | list[ast.expr]) -> list[ast.AST]:

@@ -5,53 +5,50 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.frontend import calls, expressions, loops, subscripts
+from playground.frontend import calls, expressions, host, loops, subscripts
 from playground.frontend.branches import branch
 from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, KernelList
+from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
+from playground.ir import attributes
 from playground.language import checks, printing
 from playground.language.arithmetic import logical_not
 from playground.language.casts import cast
 from playground.language.dialects import nvvm
 from playground.language.tensors import Tensor
-from playground.language.values import describe
-
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
+from playground.language.values import Scalar, describe
 
 
-def run(tracer: Tracer, statements: Sequence[ast.stmt], last: bool = False) -> Flow:
-    """Trace a block. `last` says that nothing follows it in its loop body or function."""
-    for position, node in enumerate(statements):
-        is_final = position == len(statements) - 1
+def run(tracer: Tracer, body: Sequence[ast.stmt], last: bool = False) -> Flow:
+    for position, node in enumerate(body):
+        is_final = position == len(body) - 1
         with tracer.at(node):
             tracer.count_statement()
             if isinstance(node, ast.If):
                 test = tracer.condition(node.test)
                 sides = [node.body, node.orelse]
                 # What follows an early exit belongs to the other side, which then needs no flag.
-                absorbs = not isinstance(test, bool) and any(map(_always_jumps, sides))
-                if absorbs:
-                    rest = statements[position + 1 :]
+                takes_rest = not isinstance(test, bool) and any(map(_always_jumps, sides))
+                if takes_rest:
+                    rest = body[position + 1 :]
                     sides = [side if _always_jumps(side) else [*side, *rest] for side in sides]
-                flow = _if(tracer, test, sides, last and (is_final or absorbs))
-                is_final |= absorbs
+                flow = _if(tracer, test, sides, last and (is_final or takes_rest))
+                is_final |= takes_rest
             else:
                 flow = _statement(tracer, node, last and is_final)
             if is_final or Flow.NEXT not in flow:
                 return flow
             if flow != Flow.NEXT:
-                return _unless_jumped(tracer, flow & ~Flow.NEXT, statements[position + 1 :], last)
+                return _unless_jumped(tracer, flow & ~Flow.NEXT, body[position + 1 :], last)
     return Flow.NEXT
 
 
-def _if(tracer: Tracer, test: Any, sides: list[list[ast.stmt]], last: bool) -> Flow:
+def _if(tracer: Tracer, test: bool | Scalar, sides: list[list[ast.stmt]], last: bool) -> Flow:
     then, otherwise = sides
     return branch(
         tracer, test, lambda: run(tracer, then, last), lambda: run(tracer, otherwise, last)
@@ -77,7 +74,9 @@ def _statement(tracer: Tracer, node: ast.stmt, last: bool) -> Flow:
         case ast.While():
             return loops.while_statement(tracer, node)
         case ast.Break() | ast.Continue():
-            return loops.jump(tracer, Flow[type(node).__name__.upper()], last)
+            return loops.jump(
+                tracer, Flow.BREAK if isinstance(node, ast.Break) else Flow.CONTINUE, last
+            )
         case ast.Return():
             return _return(tracer, node, last)
         case ast.With():
@@ -102,7 +101,7 @@ def _statement(tracer: Tracer, node: ast.stmt, last: bool) -> Flow:
             for target in targets:
                 assign(tracer, target, UNBOUND)
         case ast.Import(names=[ast.alias(name=name, asname=alias)]) if "." not in name:
-            tracer.frame[alias or name] = calls.on_host(importlib.import_module, name)
+            tracer.frame[alias or name] = host.on_host(importlib.import_module, name)
         case ast.Pass() | ast.AnnAssign():
             pass
         case _:
@@ -130,7 +129,7 @@ def _return(tracer: Tracer, node: ast.Return, last: bool) -> Flow:
             )
         if tracer.scope.regions and not isinstance(node, calls.ImplicitReturn):
             # From here on, barriers do not wait for this thread.
-            nvvm.exit().attributes["pg.return"] = ir.UnitAttr.get()
+            attributes.RETURN.set(nvvm.exit())
     frame[RESULT] = value
     if frame.loops or not last:
         frame[RETURNED] = True
@@ -138,7 +137,7 @@ def _return(tracer: Tracer, node: ast.Return, last: bool) -> Flow:
 
 
 def _with(tracer: Tracer, node: ast.With) -> Flow:
-    """Only for filling the regions of a raw op: `with ir.InsertionPoint(op.body):`."""
+    """Allowed only to fill a raw op's regions: `with ir.InsertionPoint(op.body):`."""
     manager = tracer.evaluate(node.items[0].context_expr)
     if len(node.items) > 1 or not isinstance(manager, ir.InsertionPoint):
         raise unsupported(node)
@@ -187,7 +186,7 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
         assign(tracer, target, new)
 
 
-def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
+def assign(tracer: Tracer, target: ast.expr, value: object) -> None:
     if isinstance(target, ast.Name):
         tracer.frame[target.id] = value
         tracer.note_type(target.id, target.lineno, value)
@@ -210,7 +209,7 @@ def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
             )
 
 
-def _unpack(tracer: Tracer, targets: list[ast.expr], items: list[Any]) -> None:
+def _unpack(tracer: Tracer, targets: list[ast.expr], items: list[object]) -> None:
     given = len(items)
     for k, target in enumerate(targets):
         if isinstance(target, ast.Starred) and given >= len(targets) - 1:

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import operator
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from playground.errors import CompileError
-from playground.frontend import calls
+from playground.frontend import host
+from playground.frontend.branches import choose
 from playground.frontend.frames import KernelList, computed
+from playground.frontend.tracer import Tracer
 from playground.language import checks
 from playground.language.arithmetic import where
 from playground.language.casts import integer
 from playground.language.tensors import Tensor
 from playground.language.tile_memory import Partition
 from playground.language.tiles import Tile
-from playground.language.values import Scalar, Unusable, Value, describe, is_number
+from playground.language.values import Scalar, Unusable, Value, as_scalar, describe, is_number
 from playground.language.views import FromEnd
-
-if TYPE_CHECKING:
-    from playground.frontend.tracer import Tracer
 
 _PASS_IT = "pass the array to the kernel as an argument; for scratch space, use pg.registers"
 
 
-def get_item(tracer: Tracer, container: Any, key: Any) -> Any:
+def get_item(tracer: Tracer, container: Any, key: object) -> object:
     if isinstance(container, Tensor | Tile | Partition):
         return container[key]
     if is_number(container) or isinstance(container, Value):
@@ -42,18 +42,18 @@ def get_item(tracer: Tracer, container: Any, key: Any) -> Any:
         raise CompileError(
             f"{describe(container)} cannot be indexed", f"call it: {container.__name__}(...)"
         )
-    if calls.holds_run_time(key):
+    if host.holds_run_time(key):
         return _select(tracer, container, key)
     if isinstance(container, tuple | list):
         _require_not_computed_negative(container, key)
     if isinstance(container, tuple | list | dict | str | range | type):
-        item = calls.on_host(operator.getitem, container, key)
-        return calls.adopt(item) if isinstance(key, slice) else computed(item)
+        item = host.on_host(operator.getitem, container, key)
+        return host.adopt(item) if isinstance(key, slice) else computed(item)
     watched = id(container), repr(key)
-    return calls.on_host(tracer.guards.watch, watched, lambda: container[key], True)
+    return host.on_host(tracer.guards.watch, watched, lambda: container[key], True)
 
 
-def _require_not_computed_negative(container: Any, key: Any) -> None:
+def _require_not_computed_negative(container: object, key: object) -> None:
     if isinstance(key, int) and key < 0 and not isinstance(key, FromEnd):
         raise CompileError(
             f"the computed index {key} is out of bounds for {describe(container)}",
@@ -61,7 +61,7 @@ def _require_not_computed_negative(container: Any, key: Any) -> None:
         )
 
 
-def _position(container: Any, key: Any) -> Scalar:
+def _position(container: object, key: object) -> Scalar:
     """A run-time index into a short sequence, which becomes a chain of selects."""
     if isinstance(container, np.ndarray):
         raise CompileError("a kernel cannot reach a NumPy array that it was not given", _PASS_IT)
@@ -70,7 +70,7 @@ def _position(container: Any, key: Any) -> Scalar:
             f"{describe(container)} needs an index that is known at compile time",
             "unroll the loop with pg.static_range, or keep the values in a tensor",
         )
-    index: Scalar = integer(key, "an index")
+    index = as_scalar(integer(key, "an index"))
     checks.require(
         (index >= 0) & (index < len(container)),
         "bounds",
@@ -81,24 +81,25 @@ def _position(container: Any, key: Any) -> Scalar:
     return index
 
 
-def _can_vary(item: Any) -> bool:
+def _can_vary(item: object) -> bool:
     if isinstance(item, Unusable):
         raise item.error("the list")
     return is_number(item) or isinstance(item, Tensor | Tile | tuple)
 
 
-def _select(tracer: Tracer, container: Any, key: Any) -> Any:
+def _select(tracer: Tracer, container: Sequence[object], key: object) -> object:
+    """The item that a run-time index chooses."""
     index = _position(container, key)
-    result: Any = False if all(map(is_number, container)) else container[0]
+    result = False if all(map(is_number, container)) else container[0]
     for position, item in enumerate(container):
         if is_number(item):
             result = where(index == position, item, result)
         elif position:
-            result = tracer.choose(index == position, lambda a=item: a, lambda b=result: b)  # type: ignore[misc]
+            result = choose(tracer, index == position, lambda a=item: a, lambda b=result: b)  # type: ignore[misc]
     return result
 
 
-def set_item(container: Any, key: Any, value: Any) -> None:
+def set_item(container: object, key: object, value: object) -> None:
     if isinstance(container, Tensor | Partition):
         container[key] = value
     elif isinstance(container, np.ndarray):
@@ -110,11 +111,11 @@ def set_item(container: Any, key: Any, value: Any) -> None:
             f"a kernel cannot assign to an item of {describe(container)}",
             "for a result, pass an array: np.array(...). Only a list made in the kernel can change",
         )
-    elif calls.holds_run_time(key):
+    elif host.holds_run_time(key):
         index = _position(container, key)
         container.change(tuple(where(index == k, value, old) for k, old in enumerate(container)))
     else:
         _require_not_computed_negative(container, key)
         items = list(container)
-        calls.on_host(items.__setitem__, key, computed(value))
+        host.on_host(items.__setitem__, key, computed(value))
         container.change(tuple(items))

@@ -8,7 +8,6 @@ import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import gpu
@@ -16,21 +15,23 @@ from mlir.dialects import gpu
 from playground import dtypes
 from playground.dtypes import NumberType
 from playground.errors import CompileError
-from playground.frontend import calls
+from playground.frontend import calls, expressions, statements
 from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
 from playground.frontend.frames import give_name
 from playground.frontend.guards import Guards
 from playground.frontend.signature import Leaf, Signature
 from playground.frontend.source import FunctionSource
-from playground.frontend.tracer import Tracer, span_of
+from playground.frontend.tracer import Tracer, current_location, span_of
+from playground.ir import attributes, edit
 from playground.ir.context import new_context, print_module
 from playground.ir.locations import location_of, spans_of
 from playground.language import allocation, kinds
-from playground.language.allocation import GLOBAL, Allocation, Origin
+from playground.language.allocation import GLOBAL, Origin
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
-from playground.language.printing import Message
+from playground.language.messages import Message
+from playground.language.scope import Allocation
 from playground.language.tensors import Binding, ShapeInfo
-from playground.language.values import Scalar, Value
+from playground.language.values import Integer, MemoryHandle, Scalar, Value
 from playground.language.views import View
 from playground.sources import Sources, Span
 
@@ -53,7 +54,7 @@ class Trace:
     name: str  # The kernel's, which for a fused function is not that of its source.
 
     def suspects(self, complaint: str) -> list[Span]:
-        """The likeliest line for a crash, when all that LLVM left is the name of an intrinsic."""
+        """The line most likely to have crashed LLVM: the raw op whose name best fits its words."""
         words = set(re.findall("[a-z0-9]+", complaint))
         ranked = [(len(words & set(re.split("[._]", name))), s) for name, s in self.raw_ops]
         label, text = next(iter(self.sources.functions.items()))
@@ -61,14 +62,26 @@ class Trace:
         return max(ranked, key=lambda each: each[0], default=(0, kernel))[1]
 
 
+class _Tracer(Tracer):
+    """Joins the visitors together. Each is a function that takes the tracer first."""
+
+    evaluate = expressions.evaluate
+    condition = expressions.condition
+    run = statements.run
+    assign = statements.assign
+    call = calls.call
+
+
 def trace_kernel(
     function: types.FunctionType,
     found: FunctionSource,
     signature: Signature,
     max_registers: int | None = None,
-    **options: bool,
+    *,
+    fma: bool = True,
+    fast_math: bool = False,
+    tile: bool = False,
 ) -> Trace:
-    """The options are `fma`, `fast_math` and `tile`."""
     sources = Sources()
     label = sources.label(found.text)
     with new_context(), location_of(span_of(sources, label, found.node)), _deep_stack():
@@ -76,12 +89,12 @@ def trace_kernel(
         module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
         kernels = gpu.GPUModuleOp("kernels", ip=ir.InsertionPoint(module.body))
         with ir.InsertionPoint(kernels.bodyRegion.blocks.append()):
-            kernel = gpu.GPUFuncOp(ir.FunctionType.get([], []), _symbol(label), kernel=True)
+            # The stubs describe the generated class, and not the one that replaces it.
+            kernel = gpu.GPUFuncOp(ir.FunctionType.get([], []), _symbol(label), kernel=True)  # type: ignore[call-arg]
         if max_registers:
-            i32 = ir.IntegerType.get_signless(32)
-            kernel.attributes["pg.max_registers"] = ir.IntegerAttr.get(i32, max_registers)
+            attributes.MAX_REGISTERS.set(kernel, max_registers)
         entry = kernel.body.blocks.append()
-        tracer = Tracer(entry, sources, **options)
+        tracer = _Tracer(entry, sources, fma=fma, fast_math=fast_math, tile=tile)
         with ir.InsertionPoint(entry), tracer.scope.active():
             frame = calls.new_frame(found.node, label, signature.types, function=function)
             values = _declare(tracer, signature, frame.generics)
@@ -109,7 +122,7 @@ def trace_kernel(
 
 @contextmanager
 def _deep_stack() -> Iterator[None]:
-    """Each level of the user's nesting takes several of ours, and our own limits come first."""
+    """Raise Python's recursion limit, so that deep nesting meets our own limits first."""
     before = sys.getrecursionlimit()
     sys.setrecursionlimit(before + 20_000)
     try:
@@ -123,17 +136,20 @@ def _symbol(name: str) -> str:
     return re.sub("[^A-Za-z0-9_]", "_", name).lstrip("_") + "_kernel"
 
 
-def _declare(tracer: Tracer, signature: Signature, generics: dict[Any, Any]) -> Iterator[Any]:
+def _declare(
+    tracer: Tracer, signature: Signature, generics: dict[object, object]
+) -> Iterator[object]:
     """Add the run-time arguments to the function, and return them as language values."""
-    values: list[Any] = []
-    sizes: dict[Axis, Any] = {}
+    values: list[object] = []
+    sizes: dict[Axis, Integer] = {}
     for number, leaf in enumerate(signature.leaves):
         slot = leaf.slot
-        location = ir.Location.name(slot.name, ir.Location.current)
+        location = ir.Location.name(slot.name, current_location())
         if isinstance(leaf.type, NumberType):
             argument = tracer.scope.entry.add_argument(slot.dtype.ir_type(), location)
-            values.append(Scalar(argument, slot.dtype, leaf.type.weak))
-            values[-1].annotation = leaf.annotation
+            scalar = Scalar(argument, slot.dtype, leaf.type.weak)
+            scalar.annotation = leaf.annotation
+            values.append(scalar)
             continue
         buffer = Value(tracer.scope.entry.add_argument(_memref_type(slot), location))
         for axis, dim in enumerate(leaf.dims):
@@ -143,7 +159,7 @@ def _declare(tracer: Tracer, signature: Signature, generics: dict[Any, Any]) -> 
                 give_name(sizes[binder], dim.name if dim else f"{slot.name}_size")
             sizes[Axis(number, axis)] = sizes[binder]
         shape = tuple(sizes[Axis(number, axis)] for axis in range(len(leaf.dims)))
-        values.append(_tensor(tracer, leaf, number, buffer, shape))
+        values.append(_tensor(leaf, number, buffer, shape))
     for variable, value in signature.generics.values.items():
         generics[variable] = sizes[value] if isinstance(value, Axis) else value
     return iter(values)
@@ -156,7 +172,7 @@ def _memref_type(slot: Slot) -> ir.MemRefType:
     return allocation.memref_type(slot.dtype, sizes, GLOBAL, strides)
 
 
-def _tensor(tracer: Tracer, leaf: Leaf, number: int, buffer: Value, shape: Any) -> Any:
+def _tensor(leaf: Leaf, number: int, buffer: Value, shape: tuple[Integer, ...]) -> MemoryHandle:
     slot = leaf.slot
     contiguous = slot.layout == "contiguous"
     memory = Allocation(number, buffer, slot.dtype, slot.name, contiguous)
@@ -167,7 +183,8 @@ def _tensor(tracer: Tracer, leaf: Leaf, number: int, buffer: Value, shape: Any) 
     return tensor.get_phy_addr() if wants_address else tensor
 
 
-def _assemble(type_: ArgumentType, values: Iterator[Any]) -> Any:
+def _assemble(type_: ArgumentType, values: Iterator[object]) -> object:
+    """One of the kernel's arguments, with its run-time parts taken from `values`."""
     if isinstance(type_, Static):
         return type_.value
     if not isinstance(type_, Compound):
@@ -179,25 +196,22 @@ def _assemble(type_: ArgumentType, values: Iterator[Any]) -> Any:
 
 def _finish(kernel: ir.OpView, leaves: list[Leaf]) -> tuple[Slot, ...]:
     """Give the function its final type, now that the body has shown how it uses its arguments."""
-    entry = kernel.body.blocks[0]
+    entry = edit.body(kernel)
     for op in reversed(list(entry)):
-        sizing = op.operation.name in ("arith.constant", "arith.index_cast", "memref.dim")
-        if sizing and not any(True for _ in op.result.uses):
+        sizing = edit.name(op) in ("arith.constant", "arith.index_cast", "memref.dim")
+        if sizing and not edit.is_used(op.result):
             op.erase()
-    slots, attributes = [], []
+    slots, all_facts = [], []
     for leaf, argument in zip(leaves, entry.arguments, strict=True):
         narrowed = leaf.type == dtypes.WEAK_FLOAT and _round_on_host(argument)
         slots.append(replace(leaf.slot, dtype=dtypes.f32) if narrowed else leaf.slot)
-        facts = {}
+        facts: dict[str, ir.Attribute] = {}
         if any(leaf.dims):
-            names = [ir.StringAttr.get(dim.name if dim else "") for dim in leaf.dims]
-            facts["pg.dims"] = ir.ArrayAttr.get(names)
+            facts |= attributes.DIMS.entry([dim.name if dim else "" for dim in leaf.dims])
         if not getattr(leaf.type, "aligned", True):
-            facts["pg.unaligned"] = ir.UnitAttr.get()
-        attributes.append(ir.DictAttr.get(facts))
-    function_type = ir.FunctionType.get([argument.type for argument in entry.arguments], [])
-    kernel.attributes["function_type"] = ir.TypeAttr.get(function_type)
-    kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+            facts |= attributes.UNALIGNED.entry()
+        all_facts.append(ir.DictAttr.get(facts))
+    edit.retype(kernel, all_facts)
     return tuple(slots)
 
 
@@ -205,7 +219,7 @@ def _round_on_host(argument: ir.BlockArgument) -> bool:
     """Pass a Python float as f32 if that is all it is used as, so the kernel has no f64 in it."""
     f32 = dtypes.f32.ir_type()
     users = [use.owner for use in argument.uses]
-    if not all(op.operation.name == "arith.truncf" and op.result.type == f32 for op in users):
+    if not all(edit.name(op) == "arith.truncf" and op.result.type == f32 for op in users):
         return False
     argument.set_type(f32)
     for op in users:
@@ -217,7 +231,7 @@ def _round_on_host(argument: ir.BlockArgument) -> bool:
 def _verify(module: ir.Module, sources: Sources) -> None:
     try:
         module.operation.verify()
-    except ir.MLIRError as error:
+    except edit.MLIRError as error:
         diagnostic = error.error_diagnostics[0]
         raise CompileError(
             f"the IR is not valid: {diagnostic.message}",

@@ -1,9 +1,14 @@
-"""The interpreter that walks a kernel's syntax tree: its stack, its position and its budget."""
+"""The state of one trace, and the interface through which the front end's visitors recurse.
+
+Statements hold expressions, which call functions, which hold statements. The modules that visit
+these reach each other through the abstract methods of `Tracer`, which trace.py implements.
+"""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +16,10 @@ from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
-from playground.frontend import branches, calls, expressions, statements
+from playground.frontend import host
 from playground.frontend.frames import Flow, Frame, computed
 from playground.frontend.guards import Guards
 from playground.frontend.joins import Form
-from playground.frontend.python_builtins import Builtins
 from playground.ir.locations import location_of, spans_of
 from playground.language import kinds
 from playground.language.scope import Scope
@@ -24,13 +28,17 @@ from playground.language.values import Scalar, describe
 from playground.sources import Sources, Span
 
 
-class Tracer:
-    def __init__(self, entry: ir.Block, sources: Sources, **options: bool) -> None:
-        self.scope = Scope(entry, self.site, **options)  # type: ignore[arg-type]
+class Tracer(ABC):
+    """An interpreter of a kernel's syntax tree: its call stack, its position and its limits."""
+
+    def __init__(
+        self, entry: ir.Block, sources: Sources, *, fma: bool, fast_math: bool, tile: bool
+    ) -> None:
+        self.scope = Scope(entry, self.site, fma, fast_math, tile)
         self.sources = sources
         self.guards = Guards()
-        self.builtins = Builtins(self)
         self.frames: list[Frame] = []
+        # For each loop's site, the forms that it carried when it was last traced. See loop_ops.py.
         self.loop_hints: dict[Hashable, dict[Hashable, Form]] = {}
         self.raw_ops: list[tuple[str, list[Span]]] = []
         self._callers: list[ir.Location | None] = []
@@ -38,12 +46,32 @@ class Tracer:
         self._path: tuple[Hashable, ...] = ()
         self._statements = 0
 
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Any:
+        """The value of an expression."""
+
+    @abstractmethod
+    def condition(self, node: ast.expr) -> bool | Scalar:
+        """The truth of an expression."""
+
+    @abstractmethod
+    def run(self, body: Sequence[ast.stmt], last: bool = False) -> Flow:
+        """Trace statements. `last` says that nothing follows them in the loop body or function."""
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: object) -> None:
+        """Trace `target = value`."""
+
+    @abstractmethod
+    def call(self, callee: object, args: Sequence[object], kwargs: dict[str, object]) -> Any:
+        """Trace a call of anything that a kernel may call."""
+
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
 
     def site(self) -> Hashable:
-        """Names this point of the trace: the code, the calls to it, and the unrolled turns."""
+        """Names this point of the trace: the code, the calls to it, and the unrolled iterations."""
         return self._path, self._node
 
     @contextmanager
@@ -51,8 +79,9 @@ class Tracer:
         """Ops built inside carry this node's location, and errors raised inside quote it."""
         outer, self._node = self._node, node
         label = self.frame.label
-        location = ir.Location.current
-        if label:
+        if not label:
+            location = current_location()
+        else:
             location = location_of(span_of(self.sources, label, node), self._callers[-1])
         try:
             with location:
@@ -65,6 +94,7 @@ class Tracer:
 
     @contextmanager
     def inside(self, frame: Frame, is_call: bool = True) -> Iterator[None]:
+        """Enter a function's frame, or a comprehension's, which is not a call."""
         caller = ir.Location.current if self.frames else None
         self._callers.append(caller if is_call else self._callers[-1])
         self.frames.append(frame)
@@ -74,13 +104,14 @@ class Tracer:
         self._callers.pop()
 
     @contextmanager
-    def unrolled(self, turn: Hashable) -> Iterator[None]:
-        outer, self._path = self._path, (*self._path, turn)
+    def unrolled(self, iteration: Hashable) -> Iterator[None]:
+        """Give the code inside a site of its own, as one of several copies of the same node."""
+        outer, self._path = self._path, (*self._path, iteration)
         yield
         self._path = outer
 
-    def note_type(self, name: str, line: int, value: Any) -> None:
-        """For the explorer. A loop may be traced again with wider types, so the last one counts."""
+    def note_type(self, name: str, line: int, value: object) -> None:
+        """Record a variable's type for the explorer. If a loop is traced again, the last wins."""
         if self.frame.label:
             self.sources.types[self.frame.label, line, name] = kinds.hover_text(value)
 
@@ -92,7 +123,7 @@ class Tracer:
                 "use range in place of pg.static_range, and loops in place of recursion",
             )
 
-    def unroll(self, sequence: Any) -> Sequence[Any]:
+    def unroll(self, sequence: object) -> Sequence[Any]:
         """The items of a sequence whose length is known now."""
         if not isinstance(sequence, Iterable):
             raise CompileError(
@@ -101,23 +132,14 @@ class Tracer:
             )
         if isinstance(sequence, range):
             require_unrollable(sequence)
-        calls.watch_arrays(self, [sequence])
-        return tuple(map(computed, calls.adopt(iter(sequence))))
+        self.guards.watch_arrays([sequence])
+        return tuple(map(computed, host.drain(iter(sequence))))
 
-    def evaluate(self, node: ast.expr) -> Any:
-        return expressions.evaluate(self, node)
 
-    def condition(self, node: ast.expr) -> bool | Scalar:
-        return expressions.condition(self, node)
-
-    def choose(self, test: bool | Scalar, *sides: Callable[[], Any]) -> Any:
-        return branches.choose(self, test, *sides)
-
-    def run(self, body: Sequence[ast.stmt], last: bool = False) -> Flow:
-        return statements.run(self, body, last)
-
-    def assign(self, target: ast.expr, value: Any) -> None:
-        statements.assign(self, target, value)
+def current_location() -> ir.Location:
+    location = ir.Location.current
+    assert location is not None, "a trace always runs inside a location"
+    return location
 
 
 def span_of(sources: Sources, label: str, node: ast.expr | ast.stmt | ast.arg) -> Span:

@@ -15,7 +15,7 @@ from playground.fusion.tracing import attributes, facades
 from playground.fusion.tracing.facades import Facade, Meta
 from playground.ir.attributes import FACADE
 from playground.ir.constants import ir_type
-from playground.language import scope, tiles
+from playground.language import broadcasting, scope, tiles
 from playground.language.casts import cast
 from playground.language.tiles import Tile
 from playground.language.values import Scalar, describe, number_type
@@ -73,7 +73,7 @@ def _type_of(op: Facade, meta: Meta) -> ir.Type:
 
 def _fit(op: Facade, result: object, meta: Meta) -> Tile | Scalar:
     if meta.shape:
-        return tiles.spread(result, tiles.require_shape(meta.shape), meta.dtype)
+        return broadcasting.broadcast(result, tiles.require_shape(meta.shape), meta.dtype)
     if isinstance(result, Tile):
         raise CompileError(
             f"expand of {op.name} gave {describe(result)}, but infer_symbolic says it is a number",

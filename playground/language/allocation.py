@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import builtin, gpu
@@ -13,19 +12,23 @@ from mlir.dialects import builtin, gpu
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.ir import launch_values
+from playground.ir import attributes, edit, launch_values
 from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.casts import literal, to_index
 from playground.language.dialects import arith, llvm, memref
-from playground.language.values import Scalar, Value
+from playground.language.scope import Allocation
+from playground.language.values import Integer, Scalar, Value, as_scalar
 
 # The numbers that LLVM's NVPTX back end gives to the address spaces.
 GLOBAL, SHARED, REGISTERS = 1, 3, 5
 
 
 def memref_type(
-    dtype: DType, shape: Sequence[Any], space: int, strides: Sequence[int | None] | None = None
+    dtype: DType,
+    shape: Sequence[Integer | None],
+    space: int,
+    strides: Sequence[int | None] | None = None,
 ) -> ir.MemRefType:
     """Run-time sizes, and strides given as None, are `?`. With no strides it is row-major."""
     dynamic = ir.ShapedType.get_dynamic_size()
@@ -33,19 +36,21 @@ def memref_type(
     if strides is not None:
         layout = ir.StridedLayoutAttr.get(dynamic, [dynamic if s is None else s for s in strides])
     sizes = [size if isinstance(size, int) else dynamic for size in shape]
-    where_ = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), space)
-    return ir.MemRefType.get(sizes, dtype.stored.ir_type(), layout, where_)
+    memory_space = ir.IntegerAttr.get(edit.integer_type(), space)
+    return ir.MemRefType.get(sizes, dtype.stored.ir_type(), layout, memory_space)
 
 
-def space_of(type_: ir.MemRefType) -> int:
-    space = type_.memory_space
+def space_of(buffer_type: ir.Type) -> int:
+    """The address space of a memref type."""
+    space = edit.memref_type(buffer_type).memory_space
     if space is None:
         return 0
     return int(space.value) if isinstance(space, ir.IntegerAttr) else SHARED
 
 
-def static_strides(type_: ir.MemRefType) -> list[int | None]:
+def static_strides(buffer_type: ir.Type) -> list[int | None]:
     """The strides in elements, with None for those not known at compile time."""
+    type_ = edit.memref_type(buffer_type)
     if isinstance(type_.layout, ir.StridedLayoutAttr):
         dynamic = ir.ShapedType.get_dynamic_size()
         return [None if stride == dynamic else stride for stride in type_.layout.strides]
@@ -53,24 +58,25 @@ def static_strides(type_: ir.MemRefType) -> list[int | None]:
     return [None if any(n < 0 for n in sizes) else math.prod(sizes) for sizes in inner]
 
 
-def extent(buffer: Value, axis: int) -> Any:
+def extent(buffer: Value, axis: int) -> Integer:
     """The size of one axis as the IR knows it."""
-    size = buffer.ir.type.shape[axis]
+    size = edit.shape(buffer.ir)[axis]
     return size if size >= 0 else arith.index_cast(dtypes.i64, memref.dim(buffer, axis))
 
 
 # MLIR has no op between a memref and a bare pointer. `lower-tensors` gives these casts meaning.
 def pointer_to(buffer: Value) -> Value:
-    pointer = llvm.PointerType.get(space_of(buffer.ir.type))
+    pointer = edit.pointer_type(space_of(buffer.ir.type))
     return Value(builtin.unrealized_conversion_cast([pointer], [buffer.ir]))
 
 
-def buffer_at(pointer: Value, dtype: DType, size: Any) -> Value:
-    type_ = memref_type(dtype, [None], pointer.ir.type.address_space)
+def buffer_at(pointer: Value, dtype: DType, size: Integer) -> Value:
+    type_ = memref_type(dtype, [None], edit.address_space(pointer.ir) or 0)
     return Value(builtin.unrealized_conversion_cast([type_], [pointer.ir, to_index(size).ir]))
 
 
-def advance(pointer: Value, dtype: DType, count: Any) -> Value:
+def advance(pointer: Value, dtype: DType, count: Integer) -> Value:
+    """The pointer that is `count` elements further on."""
     if isinstance(count, int) and count == 0:
         return pointer
     dynamic = -(2**31)  # The marker for "the next operand" in a GEP's list of indices.
@@ -81,11 +87,11 @@ def advance(pointer: Value, dtype: DType, count: Any) -> Value:
     return moved
 
 
-def address_of(pointer: Value, purpose: str = "check") -> Any:
-    """A shared one is marked with its purpose, to tell it from those that raw ops take."""
-    address = llvm.ptrtoint(dtypes.i64, pointer)
-    if pointer.ir.type.address_space == SHARED:
-        address.ir.owner.attributes["pg.for"] = ir.StringAttr.get(purpose)
+def address_of(pointer: Value, purpose: str = "check") -> Scalar:
+    """A pointer as an i64. In shared memory the op is marked, to tell it from a user's raw op."""
+    address = as_scalar(llvm.ptrtoint(dtypes.i64, pointer))
+    if edit.address_space(pointer.ir) == SHARED:
+        attributes.PURPOSE.set(edit.owner_op(address.ir), purpose)
     return address
 
 
@@ -95,38 +101,28 @@ def shared_pool() -> Value:
     return pointer_to(Value(gpu.dynamic_shared_memory(type_)))
 
 
-@dataclass(eq=False)
-class Allocation:
-    """One piece of memory. It is defined at the top of the kernel, so any branch can refer to it.
-
-    An argument's number is its position. The kernel's own buffers have negative numbers.
-    """
-
-    number: int
-    buffer: Value
-    dtype: DType
-    argument: str | None = None
-    contiguous: bool = True
-    _tag: Value | None = field(default=None, init=False)
-
-    def start(self) -> Any:
-        return address_of(pointer_to(self.buffer))
-
-    def end(self) -> Any:
-        sizes = [extent(self.buffer, axis) for axis in range(self.buffer.ir.type.rank)]
-        return self.start() + math.prod(sizes) * self.dtype.itemsize
-
-    def tag(self) -> Value:
-        """The register that holds this thread's user tag, made on first use."""
-        if self._tag is None:
-            with ir.InsertionPoint.at_block_begin(scope.require_kernel("a user tag").entry):
-                self._tag = memref.alloca(memref_type(dtypes.i32, [], REGISTERS), [], [])
-                memref.store(literal(0, dtypes.i32), self._tag, [])
-        return self._tag
+def start_of(memory: Allocation) -> Scalar:
+    """The address of its first byte."""
+    return address_of(pointer_to(memory.buffer))
 
 
-def allocate(dtype: DType, shape: Sequence[Any], space: int, address: int | None) -> Allocation:
-    """The allocation that this line of code makes. A loop makes it once, not once per turn."""
+def end_of(memory: Allocation) -> Scalar:
+    """The address just past its last byte."""
+    sizes = [extent(memory.buffer, axis) for axis in range(edit.rank(memory.buffer.ir))]
+    return as_scalar(start_of(memory) + math.prod(sizes) * memory.dtype.itemsize)
+
+
+def tag_of(memory: Allocation) -> Value:
+    """The register that holds this thread's user tag, made on first use."""
+    if memory.tag is None:
+        with ir.InsertionPoint.at_block_begin(scope.require_kernel("a user tag").entry):
+            memory.tag = memref.alloca(memref_type(dtypes.i32, [], REGISTERS), [], [])
+            memref.store(literal(0, dtypes.i32), memory.tag, [])
+    return memory.tag
+
+
+def allocate(dtype: DType, shape: Sequence[Integer], space: int, address: int | None) -> Allocation:
+    """The allocation that this line of code makes. All the iterations of a loop share one."""
     kernel = scope.require_kernel("allocating a tensor")
     type_ = memref_type(dtype, shape, space)
     key = (kernel.site(), str(type_), address)
@@ -139,9 +135,7 @@ def allocate(dtype: DType, shape: Sequence[Any], space: int, address: int | None
             ]
             buffer = (memref.alloc if space == SHARED else memref.alloca)(type_, sizes, [])
         if address is not None:
-            buffer.ir.owner.attributes["pg.address"] = ir.IntegerAttr.get(
-                dtypes.i64.ir_type(), address
-            )
+            attributes.ADDRESS.set(buffer.ir.owner, address)
         kernel.allocations[key] = Allocation(-1 - len(kernel.allocations), buffer, dtype)
     return kernel.allocations[key]
 
@@ -157,8 +151,8 @@ class Origin:
         """What is still known after a branch that gives either one."""
         return Origin(self.allocations | other.allocations, self.contiguous and other.contiguous)
 
-    def pick(self, number: Any, of: Callable[[Allocation], Any]) -> Any:
-        """`of` the allocation that has this number, which may only be known at run time."""
+    def pick(self, number: Integer, of: Callable[[Allocation], Scalar]) -> Scalar:
+        """Apply `of` to the allocation with this number, which may be known only at run time."""
         first, *others = sorted(self.allocations, key=lambda allocation: allocation.number)
         result = of(first)
         for other in others:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import math as host_math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,49 +13,25 @@ from playground import dtypes
 from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import CompileError
 from playground.language import checks, scope
+from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, literal, truth
 from playground.language.dialects import arith, math, scf
-from playground.language.dispatch import overridable
 from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import (
+    Number,
     Scalar,
-    Vector,
+    as_scalar,
     emit_binary,
     emit_unary,
     is_constant,
-    is_tile,
+    is_weak_scalar,
     number_type,
 )
 
-OPERATORS = {symbol: op.function for symbol, op in BINARY.items()}
 _BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
 
 
-def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function of numbers map over the tiles or the vectors among its arguments."""
-
-    @functools.wraps(function)
-    def apply(*args: Any, **kwargs: Any) -> Any:
-        if any(map(is_tile, args)):
-            from playground.language.tiles import each_element
-
-            return each_element(functools.partial(function, **kwargs), args)
-        lengths = {len(arg) for arg in args if isinstance(arg, Vector)}
-        if not lengths:
-            return function(*args, **kwargs)
-        if len(lengths) > 1:
-            raise CompileError(
-                f"vectors of lengths {sorted(lengths)} cannot be combined", "load equal lengths"
-            )
-        return Vector(
-            function(*(arg[i] if isinstance(arg, Vector) else arg for arg in args), **kwargs)
-            for i in range(lengths.pop())
-        )
-
-    return overridable(apply)
-
-
-def common_type(role: str, *values: Any) -> NumberType:
+def common_type(role: str, *values: object) -> NumberType:
     """The type in which an operation on these values is done."""
     types = [number_type(value, role) for value in values]
     result = functools.reduce(NumberType.join, types)
@@ -66,31 +40,32 @@ def common_type(role: str, *values: Any) -> NumberType:
     return NumberType(dtypes.f32) if result == WEAK_FLOAT and not doubles else result
 
 
-def typed(value: Scalar, kind: NumberType) -> Scalar:
+def _with_type(value: Scalar, kind: NumberType) -> Scalar:
     return Scalar(value.ir, kind.dtype, kind.weak)
 
 
+@emit_binary.define
 @elementwise
-def binary(symbol: str, a: Any, b: Any) -> Any:
+def binary(symbol: str, a: Number, b: Number) -> object:
     kind = common_type(f"`{symbol}`", a, b)
     if is_constant(a) and is_constant(b):
         return _fold(symbol, a, b, kind)
     if symbol in COMPARISONS:
-        return _compare(COMPARISONS[symbol].function.__name__, a, b, kind)
+        return _compare(symbol, a, b, kind)
     if kind.dtype is dtypes.bool_ and symbol not in _BITWISE:
         kind = WEAK_INT
     if kind.dtype.is_float:
-        return typed(_float_op(symbol, a, b, kind.dtype), kind)
+        return _with_type(_float_op(symbol, a, b, kind.dtype), kind)
     if symbol == "/":
         if not is_constant(b) or b == 0:
             checks.require(cast(b, dtypes.bool_), "division", *checks.DIVISION_BY_ZERO)
         return _float_op("/", a, b, dtypes.f32)
     if symbol == "**" and is_constant(b) and b < 0:
         return _float_op("**", a, b, dtypes.f32)
-    return typed(_integer_op(symbol, cast(a, kind.dtype), b), kind)
+    return _with_type(_integer_op(symbol, cast(a, kind.dtype), b), kind)
 
 
-def _fold(symbol: str, a: Any, b: Any, kind: NumberType) -> Any:
+def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
     """Arithmetic on two compile-time numbers."""
     if symbol in ("/", "//", "%") and b == 0 and not kind.dtype.is_float:
         raise CompileError(*checks.DIVISION_BY_ZERO)
@@ -113,27 +88,30 @@ def _fold(symbol: str, a: Any, b: Any, kind: NumberType) -> Any:
     return BINARY[symbol].function(a, b)
 
 
-def _compare(name: str, a: Any, b: Any, kind: NumberType) -> Any:
-    dtype = kind.dtype
+def _compare(symbol: str, a: Number, b: Number, kind: NumberType) -> object:
+    dtype, compare = kind.dtype, COMPARISONS[symbol].function
+    name = compare.__name__  # Python and MLIR both say lt, le, gt, ge, eq and ne.
     if dtype.is_float:
         predicate = arith.CmpFPredicate["UNE" if name == "ne" else "O" + name.upper()]
         return arith.cmpf(predicate, cast(a, dtype), cast(b, dtype))
-    # A Python int compares by its value, even where it would not fit the other side's type.
-    for side, other in ((a, b), (b, a)):
-        if isinstance(side, int) and dtype.wrap(side) != side:
-            return getattr(operator, name)(*((side, 0) if side is a else (0, side)))
-        if isinstance(side, Scalar) and side.type.weak:
-            if dtype is dtypes.u64:
-                negative = getattr(operator, name)(*((-1, 0) if side is a else (0, -1)))
-                a, b = (cast(side, dtype), other) if side is a else (other, cast(side, dtype))
-                return where(side < 0, negative, _compare(name, a, b, kind))
-            dtype = dtypes.i64
+    # A Python int compares by its value, even where it would not fit the other side's type. If it
+    # does not fit, every value of that type compares with it as 0 does.
+    if isinstance(a, int) and dtype.wrap(a) != a:
+        return compare(a, 0)
+    if isinstance(b, int) and dtype.wrap(b) != b:
+        return compare(0, b)
+    if dtype is not dtypes.u64:
+        dtype = dtypes.i64 if is_weak_scalar(a) or is_weak_scalar(b) else dtype
+    elif is_weak_scalar(a):
+        return where(a < 0, compare(-1, 0), _compare(symbol, cast(a, dtype), b, kind))
+    elif is_weak_scalar(b):
+        return where(b < 0, compare(0, -1), _compare(symbol, a, cast(b, dtype), kind))
     if name not in ("eq", "ne"):
         name = ("s" if dtype.is_signed else "u") + name
     return arith.cmpi(arith.CmpIPredicate[name], cast(a, dtype), cast(b, dtype))
 
 
-def _float_op(symbol: str, a: Any, b: Any, dtype: DType) -> Any:
+def _float_op(symbol: str, a: Number, b: Number, dtype: DType) -> Scalar:
     if symbol in _BITWISE or symbol in ("<<", ">>"):
         fix = "for a power, write **" if symbol == "^" else "convert with int(...) first"
         raise CompileError(f"`{symbol}` needs integers, but got {dtype}", fix)
@@ -142,14 +120,15 @@ def _float_op(symbol: str, a: Any, b: Any, dtype: DType) -> Any:
         return _repeated_product(x, int(b))
     y = cast(b, dtype)
     if symbol in ("//", "%"):
-        return _float_divmod(x, y)[symbol == "%"]
+        quotient, remainder = _float_divmod(x, y)
+        return quotient if symbol == "//" else remainder
     kernel = scope.current()
     # LLVM fuses a multiply and an add only when both carry `contract`.
     flags = ["contract"] if kernel and kernel.fma and symbol in ("+", "-", "*") else []
     if kernel and kernel.fast_math and symbol in ("/", "**"):
         flags = ["afn", "arcp"]
     build = {"+": arith.addf, "-": arith.subf, "*": arith.mulf, "/": arith.divf, "**": math.powf}
-    return build[symbol](x, y, fastmath=fastmath(flags))
+    return as_scalar(build[symbol](x, y, fastmath=fastmath(flags)))
 
 
 def fastmath(flags: list[str]) -> ir.Attribute | None:
@@ -174,13 +153,18 @@ def _float_divmod(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
     return where(y == 0, ratio, where(near == 0, math.copysign(zero, ratio), whole)), remainder
 
 
-def _integer_op(symbol: str, x: Scalar, b: Any) -> Any:
+def _integer_op(symbol: str, x: Scalar, b: Number) -> Any:
     dtype = x.dtype
     if symbol in ("<<", ">>"):
         return _shift(symbol, x, b)
     if symbol == "**":
         return _integer_power(x, b)
-    if symbol in ("//", "%") and is_constant(b) and 0 < b <= dtype.bounds[1] and not b & (b - 1):
+    if (
+        symbol in ("//", "%")
+        and is_constant(b)
+        and 0 < b <= dtype.bounds[1]
+        and int(b).bit_count() == 1
+    ):
         # Flooring by a power of two is a shift or a mask, for negative numbers too.
         return _shift(">>", x, int(b).bit_length() - 1) if symbol == "//" else x & (int(b) - 1)
     y = cast(b, dtype)
@@ -194,7 +178,7 @@ def _integer_op(symbol: str, x: Scalar, b: Any) -> Any:
     return getattr(arith, names[symbol])(x, y)
 
 
-def _shift(symbol: str, x: Scalar, count: Any) -> Any:
+def _shift(symbol: str, x: Scalar, count: Number) -> object:
     """Shifting out every bit gives 0 or the sign, where the hardware's answer would vary."""
     dtype, bits = x.dtype, x.dtype.bits
     signed_right = symbol == ">>" and dtype.is_signed
@@ -208,14 +192,14 @@ def _shift(symbol: str, x: Scalar, count: Any) -> Any:
     return result if signed_right else where(beyond, literal(0, dtype), result)
 
 
-def _repeated_product(x: Scalar, exponent: int) -> Any:
+def _repeated_product(x: Scalar, exponent: int) -> Scalar:
     if exponent <= 1:
         return x if exponent else literal(1, x.dtype)
     half = _repeated_product(x, exponent // 2)
-    return half * half * x if exponent % 2 else half * half
+    return as_scalar(half * half * x if exponent % 2 else half * half)
 
 
-def _integer_power(x: Scalar, exponent: Any) -> Any:
+def _integer_power(x: Scalar, exponent: Number) -> Scalar:
     if is_constant(exponent):
         return _repeated_product(x, int(exponent))
     checks.require(
@@ -235,62 +219,59 @@ def _integer_power(x: Scalar, exponent: Any) -> Any:
     return Scalar(loop.results[0], dtype)
 
 
+@emit_unary.define
 @elementwise
-def unary(symbol: str, value: Any) -> Any:
+def unary(symbol: str, value: Number) -> object:
     kind = number_type(value, f"`{symbol}`")
     if not isinstance(value, Scalar):
         return UNARY[symbol].function(value)
     if symbol == "~":
         if kind.dtype.is_float:
             raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
-        return typed(arith.xori(Scalar(value.ir, kind.dtype), literal(-1, kind.dtype)), kind)
+        return _with_type(arith.xori(Scalar(value.ir, kind.dtype), literal(-1, kind.dtype)), kind)
     kind = WEAK_INT if kind.dtype is dtypes.bool_ else kind
     x = cast(value, kind.dtype)
     if symbol == "-":
         x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
     elif symbol == "abs" and kind.dtype.kind != "unsigned":
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
-    return typed(x, kind)
+    return _with_type(x, kind)
 
 
-emit_binary.define(binary)
-emit_unary.define(unary)
-
-
-def logical_not(value: Any) -> Any:
+def logical_not(value: object) -> bool | Scalar:
     test = truth(value)
-    return ~test if isinstance(test, Scalar) else not test
+    return as_scalar(~test) if isinstance(test, Scalar) else not test
 
 
 @elementwise
-def where(condition: Any, a: Any, b: Any) -> Any:
+def where(condition: object, a: Number, b: Number) -> Number:
     """`a` if `condition` else `b`, without a branch: both are always evaluated."""
     kind = number_type(a, "pg.where").join(number_type(b, "pg.where"))
     test = truth(condition)
     if isinstance(test, Scalar):
-        return typed(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+        return _with_type(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
     if is_constant(a) and is_constant(b):
         return a if test else b
-    return typed(cast(a if test else b, kind.dtype), kind)
+    return _with_type(cast(a if test else b, kind.dtype), kind)
 
 
-def _extreme(name: str, a: Any, b: Any) -> Any:
+def _extreme(name: str, a: Number, b: Number) -> Number:
     kind = common_type(name, a, b)
     if is_constant(a) and is_constant(b):
         nans = [value for value in (a, b) if isinstance(value, float) and host_math.isnan(value)]
         return nans[0] if nans else (min if name == "min" else max)(a, b)
     suffix = "imumf" if kind.dtype.is_float else "si" if kind.dtype.is_signed else "ui"
-    return typed(getattr(arith, name + suffix)(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+    return _with_type(getattr(arith, name + suffix)(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
 
 
 @elementwise
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Number, b: Number) -> Number:
     """The smaller of two numbers, or NaN if either is NaN."""
     return _extreme("min", a, b)
 
 
 @elementwise
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Number, b: Number) -> Number:
     """The larger of two numbers, or NaN if either is NaN."""
     return _extreme("max", a, b)
 

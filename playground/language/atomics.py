@@ -12,12 +12,13 @@ from mlir import ir
 
 from playground import dtypes
 from playground.errors import CompileError
-from playground.language.casts import bitcast, cast, to_index
+from playground.ir import attributes
+from playground.language.casts import bitcast, cast, to_index, to_stored
 from playground.language.dialects import arith, memref
 from playground.language.local_tensor import RegisterTensor
 from playground.language.tensors import Tensor
 from playground.language.tile_memory import for_each_index
-from playground.language.values import Scalar, describe
+from playground.language.values import Scalar, Value, describe
 
 # MLIR's name for each operation on floats, on signed and on unsigned integers.
 _KINDS = {
@@ -31,7 +32,8 @@ _KINDS = {
 }
 
 
-def _place(name: str, tensor: Any, index: Any) -> list[Any]:
+def _place(name: str, tensor: object, index: object) -> list[Value]:
+    """The indices of the element, which is about to be written."""
     if not isinstance(tensor, Tensor) or isinstance(tensor, RegisterTensor):
         raise CompileError(
             f"pg.atomic_{name} needs a global or shared tensor, but got {describe(tensor)}",
@@ -41,77 +43,77 @@ def _place(name: str, tensor: Any, index: Any) -> list[Any]:
     return [to_index(each) for each in tensor.element(index)]
 
 
-def _stored(value: Any, tensor: Tensor) -> Scalar:
-    return cast(cast(value, tensor.dtype), tensor.dtype.stored)
-
-
 def _old_value(op: ir.OpView, tensor: Tensor) -> Scalar:
     tensor.name_access(op, tensor.view)
     return cast(Scalar(op.results[0], tensor.dtype.stored), tensor.dtype)
 
 
-def _update(name: str, tensor: Tensor, index: Any, value: Any) -> Scalar:
+def _update(name: str, tensor: Tensor, index: object, value: object) -> Scalar:
     place = _place(name, tensor, index)
     dtype = tensor.dtype
-    kind = _KINDS[name][0 if dtype.is_float else 1 if dtype.is_signed else 2]
+    on_floats, on_signed, on_unsigned = _KINDS[name]
+    kind = on_floats if dtype.is_float else on_signed if dtype.is_signed else on_unsigned
     if kind is None or (dtype is dtypes.bool_ and name == "add"):
         raise CompileError(
             f"pg.atomic_{name} is not defined on {dtype}, the dtype of {tensor.title}",
             "use an integer tensor",
         )
-    op = memref.AtomicRMWOp(arith.AtomicRMWKind[kind], _stored(value, tensor), tensor, place)
+    op = memref.AtomicRMWOp(arith.AtomicRMWKind[kind], to_stored(value, dtype), tensor, place)
     return _old_value(op, tensor)
 
 
-def atomic_add(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_add(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """Add `value` to `tensor[index]`."""
     return for_each_index(partial(_update, "add", tensor), tensor, index, [value], mask)
 
 
-def atomic_min(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_min(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """Lower `tensor[index]` to `value` if that is smaller. NaN wins."""
     return for_each_index(partial(_update, "min", tensor), tensor, index, [value], mask)
 
 
-def atomic_max(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_max(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """Raise `tensor[index]` to `value` if that is larger. NaN wins."""
     return for_each_index(partial(_update, "max", tensor), tensor, index, [value], mask)
 
 
-def atomic_and(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_and(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """AND the integer `value` into `tensor[index]`."""
     return for_each_index(partial(_update, "and", tensor), tensor, index, [value], mask)
 
 
-def atomic_or(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_or(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """OR the integer `value` into `tensor[index]`."""
     return for_each_index(partial(_update, "or", tensor), tensor, index, [value], mask)
 
 
-def atomic_xor(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_xor(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """XOR the integer `value` into `tensor[index]`."""
     return for_each_index(partial(_update, "xor", tensor), tensor, index, [value], mask)
 
 
-def atomic_exchange(tensor: Tensor, index: Any, value: Any, mask: Any = None) -> Any:
+def atomic_exchange(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:
     """Store `value` in `tensor[index]`."""
     return for_each_index(partial(_update, "exchange", tensor), tensor, index, [value], mask)
 
 
-def atomic_cas(tensor: Tensor, index: Any, expected: Any, value: Any, mask: Any = None) -> Any:
+def atomic_cas(
+    tensor: Tensor, index: object, expected: object, value: object, mask: object = None
+) -> Any:
     """Store `value` in `tensor[index]` if that holds the same bits as `expected`."""
     return for_each_index(partial(_swap_if_equal, tensor), tensor, index, [expected, value], mask)
 
 
-def _swap_if_equal(tensor: Tensor, index: Any, expected: Any, value: Any) -> Scalar:
+def _swap_if_equal(tensor: Tensor, index: object, expected: object, value: object) -> Scalar:
     place = _place("cas", tensor, index)
     dtype = tensor.dtype.stored
     raw = dtypes.UNSIGNED[dtype.bits]
-    expected, value = bitcast(_stored(expected, tensor), raw), _stored(value, tensor)
+    expected = bitcast(to_stored(expected, tensor.dtype), raw)
+    value = to_stored(value, tensor.dtype)
     op = memref.GenericAtomicRMWOp(dtype, tensor, place)
     body = op.regions[0].blocks.append(dtype.ir_type())
     with ir.InsertionPoint(body):
         current = Scalar(body.arguments[0], dtype)
         memref.atomic_yield(arith.select(bitcast(current, raw) == expected, value, current))
-    op.attributes["pg.cas"] = ir.UnitAttr.get()
+    attributes.CAS.set(op)
     return _old_value(op, tensor)

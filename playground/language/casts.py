@@ -10,53 +10,50 @@ from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir.constants import constant
-from playground.language import scope
 from playground.language.dialects import arith
-from playground.language.dispatch import overridable
 from playground.language.values import (
+    Integer,
+    MemoryHandle,
     Scalar,
     Value,
     Vector,
+    as_scalar,
     describe,
     is_constant,
     is_tile,
     number_type,
+    require_integer,
 )
 
 
-def literal(number: Any, dtype: DType) -> Scalar:
+def literal(number: float, dtype: DType) -> Scalar:
+    """A compile-time number, cast to `dtype`, as a run-time one."""
     return Scalar(constant(dtype.convert(number), dtype.ir_type()), dtype)
 
 
-@overridable
-def explicit_cast(value: Any, dtype: DType) -> Any:
-    """`pg.u8(v)`, which wraps a literal that does not fit, since the user asked for it."""
-    if isinstance(value, Vector) or is_tile(value):
-        from playground.language.arithmetic import elementwise
-
-        return elementwise(explicit_cast)(value, dtype)
-    if not is_constant(value):
-        return cast(value, dtype)
-    if scope.current():
-        return literal(value, dtype)
-    return dtype.numpy.type(dtype.convert(value))
-
-
-dtypes.cast_value.define(explicit_cast)
-
-
-def cast(value: Any, dtype: DType) -> Scalar:
-    if type(value) is Value and isinstance(value.ir.type, ir.IndexType):
+def cast(value: object, dtype: DType) -> Scalar:
+    """An implicit conversion, which refuses a Python int that does not fit."""
+    if _is_index(value):
         value = arith.index_cast(dtypes.i64, value)
     source = number_type(value, f"a conversion to {dtype}").dtype
-    if not isinstance(value, Scalar):
-        if isinstance(value, int) and dtype.is_integer and dtype.wrap(value) != value:
-            raise CompileError(
-                f"{value} does not fit in {dtype}, the type that it takes here",
-                f"cast the other side to a wider type, or write pg.{dtype}({value}) to wrap it",
-            )
-        return literal(value, dtype)
-    return Scalar(_convert(Scalar(value.ir, source), dtype).ir, dtype)
+    if not is_constant(value):
+        converted = _convert(Scalar(as_scalar(value).ir, source), dtype)
+        return Scalar(converted.ir, dtype)
+    if isinstance(value, int) and dtype.is_integer and dtype.wrap(value) != value:
+        raise CompileError(
+            f"{value} does not fit in {dtype}, the type that it takes here",
+            f"cast the other side to a wider type, or write pg.{dtype}({value}) to wrap it",
+        )
+    return literal(value, dtype)
+
+
+def to_stored(value: object, dtype: DType) -> Scalar:
+    """`value` as an array of `dtype` holds it in memory."""
+    return cast(cast(value, dtype), dtype.stored)
+
+
+def _is_index(value: object) -> bool:
+    return type(value) is Value and isinstance(value.ir.type, ir.IndexType)
 
 
 def _convert(value: Scalar, dtype: DType) -> Any:
@@ -80,7 +77,7 @@ def _convert(value: Scalar, dtype: DType) -> Any:
     return arith.trunci(dtype, value) if dtype.bits < source.bits else value
 
 
-def _saturate(value: Scalar, dtype: DType) -> Any:
+def _saturate(value: Scalar, dtype: DType) -> Scalar:
     """`fptosi` is undefined out of range and on NaN, so those results are chosen by hand."""
     low, high = dtype.bounds
     result = (arith.fptosi if dtype.is_signed else arith.fptoui)(dtype, value)
@@ -92,7 +89,7 @@ def _saturate(value: Scalar, dtype: DType) -> Any:
         (compare.UNO, value, 0),
     ):
         result = arith.select(arith.cmpf(predicate, value, limit), literal(answer, dtype), result)
-    return result
+    return as_scalar(result)
 
 
 def bitcast(value: Scalar, dtype: DType) -> Scalar:
@@ -100,11 +97,11 @@ def bitcast(value: Scalar, dtype: DType) -> Scalar:
     return Scalar(value.ir if same_type else arith.bitcast(dtype, value).ir, dtype)
 
 
-def truth(value: Any) -> bool | Scalar:
+def truth(value: object) -> bool | Scalar:
     """What `if value:` tests."""
     if isinstance(value, Scalar):
         return cast(value, dtypes.bool_)
-    if isinstance(value, Value | Vector) or hasattr(value, "mark_written"):
+    if isinstance(value, Value | Vector | MemoryHandle):
         raise CompileError(
             f"a condition needs one number, but got {describe(value)}",
             "select with pg.where, and combine conditions with & and |"
@@ -114,20 +111,15 @@ def truth(value: Any) -> bool | Scalar:
     return bool(value)
 
 
-def integer(value: Any, role: str) -> Any:
+def integer(value: object, role: str) -> Integer:
     """An index, a size or a count: a Python int, or a run-time i64."""
-    if type(value) is Value and isinstance(value.ir.type, ir.IndexType):
+    if _is_index(value):
         return cast(value, dtypes.i64)
-    kind = number_type(value, role)
-    if kind.dtype.is_float:
-        raise CompileError(
-            f"{role} must be an integer, but is {describe(value)}",
-            "divide with // and not /, or convert with int(...)",
-        )
-    return cast(value, dtypes.i64) if isinstance(value, Scalar) else int(value)
+    checked = require_integer(value, role)
+    return cast(checked, dtypes.i64) if isinstance(checked, Scalar) else checked
 
 
-def to_index(value: Any) -> Value:
+def to_index(value: Integer) -> Value:
     """An i64 as MLIR's `index`, the type that memref ops take."""
     if isinstance(value, Scalar):
         index: Value = arith.index_cast(ir.IndexType.get(), Scalar(value.ir, dtypes.i64))

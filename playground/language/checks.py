@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from mlir import ir
-
 from playground import dtypes
+from playground.ir import attributes
 from playground.language import hooks, scope
 from playground.language.casts import cast, truth
 
 DIVISION_BY_ZERO = ("integer division by zero", "test the divisor first, as in `if d != 0:`")
 
 
-def require(condition: Any, kind: str, message: str, fix: str, a: Any = 0, b: Any = 0) -> None:
+def require(
+    condition: object, kind: str, message: str, fix: str, a: object = 0, b: object = 0
+) -> None:
     """Fail with a KernelError unless `condition` holds. `{0}` and `{1}` in `message` are a and b.
 
     The thread goes on after a failure, so the caller must also make what follows harmless.
@@ -23,5 +22,6 @@ def require(condition: Any, kind: str, message: str, fix: str, a: Any = 0, b: An
         return
     operands = cast(test, dtypes.bool_), cast(a, dtypes.i64), cast(b, dtypes.i64)
     call = hooks.call(hooks.REQUIRE, [operand.ir for operand in operands])
-    for name, text in (("pg.kind", kind), ("pg.message", message), ("pg.fix", fix)):
-        call.attributes[name] = ir.StringAttr.get(text)
+    attributes.ERROR_KIND.set(call, kind)
+    attributes.ERROR_MESSAGE.set(call, message)
+    attributes.ERROR_FIX.set(call, fix)

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +21,9 @@ from playground.errors import CompileError
 from playground.language.operators import Operator, Ordered
 
 Product = tuple["Dim | Quotient", ...]
-Terms = dict[Product, int]
+Terms = dict[Product, int]  # The coefficient of each product. The empty product is the constant.
 
-# While a fused function is traced, this makes a number of a size, for the likes of `1 / N`.
+# While a fused function is traced, this turns a size into a number, for uses such as `1 / N`.
 as_number: ContextVar[Callable[[Size], Any] | None] = ContextVar("as_number", default=None)
 
 
@@ -97,7 +97,13 @@ class Size(Ordered[Any]):
     def __index__(self) -> int:
         return operator.index(self._number())
 
-    def __pg_function__(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    def __pg_function__(
+        self,
+        name: str,
+        function: Callable[..., object],
+        args: Sequence[object],
+        kwargs: dict[str, object],
+    ) -> object:
         convert = as_number.get()
         if convert is None:
             raise CompileError(
@@ -134,10 +140,14 @@ class Polynomial(Size):
     def __repr__(self) -> str:
         text = ""
         for product, n in self.terms:
-            factors = [str(abs(n))] * (abs(n) != 1 or not product)
+            factors = [] if abs(n) == 1 and product else [str(abs(n))]
+            # A quotient needs no parentheses if it is the whole term, with no leading minus.
             alone = len(factors) + len(product) == 1 and (n > 0 or bool(text))
             factors += map(repr if alone else _grouped, product)
-            text += (" - " if n < 0 else " + ") if text else "-" * (n < 0)
+            if text:
+                text += " - " if n < 0 else " + "
+            elif n < 0:
+                text = "-"
             text += " * ".join(factors)
         return text
 
@@ -146,15 +156,17 @@ def _grouped(size: Size | int) -> str:
     return repr(size) if isinstance(size, Dim | int) else f"({size})"
 
 
-def _terms(size: Any) -> Terms:
+def _terms(size: object) -> Terms:
     if isinstance(size, Polynomial):
         return dict(size.terms)
     if isinstance(size, Dim | Quotient):
         return {(size,): 1}
+    assert isinstance(size, int | np.integer)
     return {(): int(size)} if size else {}
 
 
 def _size(terms: Terms) -> Size | int:
+    """The simplest object that stands for these terms."""
     kept = [(product, n) for product, n in terms.items() if n]
     kept.sort(key=lambda term: (term[1] < 0, -len(term[0]), repr(term[0])))
     match kept:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
 from playground import limits
-from playground.dtypes import find_dtype
+from playground.dtypes import DType, find_dtype
 from playground.errors import CompileError
 from playground.language.dims import Dim as Dim
 from playground.language.dims import Size
 
-_UNPACK: tuple[Any, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.
+_UNPACK: tuple[object, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Const:
     The kernel is compiled once for each value.
     """
 
-    of: Any = None
+    of: object = None
 
-    def __class_getitem__(cls, of: Any) -> Const:
+    def __class_getitem__(cls, of: object) -> Const:
         return cls(of)
 
     def __repr__(self) -> str:
@@ -36,8 +36,8 @@ class Const:
 class TensorAnnotation:
     """`GlobalTensor[dtype, *dims]`. With no dims, any rank will do."""
 
-    holder: type
-    dtype: Any = None
+    holder: type  # The class in front of the brackets.
+    dtype: DType | TypeVar | None = None
     dims: tuple[Any, ...] | None = None
 
     @classmethod
@@ -66,8 +66,8 @@ class TensorAnnotation:
         """Whether a size is bound at compile time, so that each shape needs its own code."""
         return any(isinstance(dim, TypeVar | TypeVarTuple) for dim in self.dims or ())
 
-    def dims_for(self, rank: int) -> list[Any]:
-        """The dim of each axis, where a shape variable covers all that the others leave."""
+    def dims_for(self, rank: int) -> list[object]:
+        """The dim of each axis. A shape variable (`*Shape`) repeats for all the axes left over."""
         if self.dims is None:
             return [None] * rank
         spare = rank - len(self.dims) + 1
@@ -86,7 +86,7 @@ def require_rank(rank: int, what: str) -> None:
         )
 
 
-def written(annotation: Any) -> str:
+def written(annotation: object) -> str:
     """An annotation as its author would write it."""
     if isinstance(annotation, TypeVarTuple):
         return "*" + annotation.__name__

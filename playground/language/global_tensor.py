@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import os
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mlir import ir
 
@@ -18,7 +17,8 @@ from playground.language.casts import cast, integer
 from playground.language.dialects import memref
 from playground.language.generics import TensorAnnotation
 from playground.language.tensors import Binding, Tensor
-from playground.language.values import Value, describe
+from playground.language.tile_memory import Partition
+from playground.language.values import Integer, MemoryHandle, Value, describe
 from playground.language.views import View
 
 
@@ -39,17 +39,17 @@ class CacheRwMode(enum.Enum):
 
 
 @dataclass(frozen=True)
-class GlobalAddress:
+class GlobalAddress(MemoryHandle):
     """A pointer to an element of device memory. Adding `n` moves it by `n` elements."""
 
     pointer: Value
     dtype: DType
     origin: Origin
-    allocation_number: Any
+    allocation_number: Integer
 
     description = "an address"
 
-    def __class_getitem__(cls, dtype: Any) -> TensorAnnotation:
+    def __class_getitem__(cls, dtype: object) -> TensorAnnotation:
         return TensorAnnotation.parse(cls, dtype)
 
     def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
@@ -58,14 +58,14 @@ class GlobalAddress:
     def mark_written(self) -> None:
         self.origin.mark_written()
 
-    def __add__(self, count: Any) -> GlobalAddress:
-        count = integer(count, "an offset")
-        return replace(self, pointer=allocation.advance(self.pointer, self.dtype, count))
+    def __add__(self, count: object) -> GlobalAddress:
+        pointer = allocation.advance(self.pointer, self.dtype, integer(count, "an offset"))
+        return replace(self, pointer=pointer)
 
     __radd__ = __add__
 
-    def __sub__(self, count: Any) -> GlobalAddress:
-        return self.__add__(-integer(count, "an offset"))
+    def __sub__(self, count: object) -> GlobalAddress:
+        return self + -integer(count, "an offset")
 
 
 class GlobalTensor(Tensor):
@@ -78,15 +78,15 @@ class GlobalTensor(Tensor):
     def __init__(self) -> None:
         super().__init__(Binding(None))
 
-    def get_phy_addr(self, offset: Any = 0) -> GlobalAddress:
+    def get_phy_addr(self, offset: object = 0) -> GlobalAddress:
         """The address of element `offset`."""
         view = self.view
         view.origin.require_contiguous("get_phy_addr")
         pointer = allocation.pointer_to(view.buffer)
         start = GlobalAddress(pointer, view.dtype, view.origin, view.allocation_number)
-        return start.__add__(offset)
+        return start + offset
 
-    def set_global_buffer(self, address: GlobalAddress | GlobalTensor, size: Any = None) -> None:
+    def set_global_buffer(self, address: GlobalAddress | GlobalTensor, size: object = None) -> None:
         """Bind to `size` elements at `address`, or to all from there to the end of the array."""
         scope.require_kernel("set_global_buffer")
         if isinstance(address, GlobalTensor):
@@ -100,7 +100,7 @@ class GlobalTensor(Tensor):
         within = View(pointer, address.dtype, (), address.origin, address.allocation_number)
         if isinstance(old := self.state.view, View):
             within = replace(within, read_hint=old.read_hint, write_hint=old.write_hint)
-        self._bind_line(within, pointer, size)
+        self._bind_linear(within, pointer, size)
 
     def set_l2_cache_hint(
         self, mode: CacheMode = CacheMode.NORMAL, rw_mode: CacheRwMode = CacheRwMode.RW
@@ -118,10 +118,8 @@ class GlobalTensor(Tensor):
             view = replace(view, write_hint=int(mode))
         self._rebind(view)
 
-    def partition(self, shape: Any, fill: Any = 0) -> Any:
+    def partition(self, shape: object, fill: object = 0) -> Partition:
         """This tensor as a grid of tiles of `shape`, to be loaded and stored by their index."""
-        from playground.language.tile_memory import Partition
-
         return Partition.of(self, shape, fill)
 
     def to_file(self, name: str | os.PathLike[str]) -> None:
@@ -134,7 +132,7 @@ class GlobalTensor(Tensor):
             address = allocation.address_of(allocation.pointer_to(view.buffer))
             rank = len(view.shape)
             sizes_and_strides = memref.extract_strided_metadata(view.buffer)[-2 * rank :]
-            geometry = [address - origin.pick(number, lambda each: each.start())]
+            geometry = [address - origin.pick(number, allocation.start_of)]
             geometry += [cast(value, dtypes.i64) for value in sizes_and_strides]
         with printing.claimed():
             printing.emit_view(printing.path(name), view.dtype, [number, *geometry])

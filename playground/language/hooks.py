@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func
 
+from playground.ir import edit
+
+# Each comment starts with the hook's parameters.
 # (condition, a, b). A rule that must hold. `insert-checks` turns it into a test and a FAIL.
 REQUIRE = "pg_require"
 # (site, a, b). This thread broke the rule that `site` numbers; a and b go into the message.
@@ -26,17 +29,18 @@ CLAIM_SLOTS = 16
 def call(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = ()) -> ir.OpView:
     """Call a hook, and declare it in the enclosing module if this is its first use."""
     op = func.CallOp(list(results), name, list(operands))
-    module = op.operation
-    while module.name not in ("gpu.module", "builtin.module"):
-        module = module.parent
-    body = module.regions[0].blocks[0]
-    names = (other.attributes["sym_name"] for other in body if "sym_name" in other.attributes)
-    if not any(symbol.value == name for symbol in names):
-        signature = [operand.type for operand in operands], list(results)
-        func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body))
+    module = edit.parent(op)
+    while edit.name(module) not in ("gpu.module", "builtin.module"):
+        module = edit.parent(module)
+    body = edit.body(module)
+    symbols = (edit.str_attr(other, "sym_name") for other in body if "sym_name" in other.attributes)
+    if name not in symbols:
+        signature = ir.FunctionType.get([operand.type for operand in operands], list(results))
+        declaration = func.FuncOp(name, signature, ip=ir.InsertionPoint(body))
+        declaration.attributes["sym_visibility"] = ir.StringAttr.get("private")
     return op
 
 
 def called(op: ir.OpView | ir.Operation) -> str | None:
     """The name of the function that `op` calls, if it is a call."""
-    return op.attributes["callee"].value if op.operation.name == "func.call" else None
+    return edit.str_attr(op, "callee") if edit.name(op) == "func.call" else None

@@ -1,4 +1,4 @@
-"""The five kinds of type, and `pg.typeof`."""
+"""`pg.typeof`, which sorts every value into one of five kinds of type, and helpers for structs."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ from playground.language.tile_memory import Partition
 from playground.language.tiles import Tile
 from playground.language.values import Scalar, Value, is_number, number_type
 
+Kind = Literal["primitive", "structured", "compound", "struct", "string"]
+
 
 @dataclass(frozen=True)
 class TypeRecord:
     """A value's type: as `written`, with its generics `resolved`, and in `mlir` if it has one."""
 
-    kind: Literal["primitive", "structured", "compound", "struct", "string"]
+    kind: Kind
     written: str
     resolved: str
     mlir: str | None = None
@@ -36,7 +38,7 @@ class TypeRecord:
 
 
 def is_struct_type(kind: object) -> bool:
-    """Whether this is a NamedTuple or a frozen dataclass, and not one of our compile-time ones."""
+    """Whether this is a NamedTuple, or a frozen dataclass that compares by value."""
     if not isinstance(kind, type):
         return False
     parameters = getattr(kind, "__dataclass_params__", None)
@@ -51,53 +53,55 @@ def is_struct(value: object) -> bool:
 
 def members(value: Any) -> dict[str, Any]:
     """A struct's fields by name."""
-    if isinstance(value, tuple):
-        return value._asdict()  # type: ignore[attr-defined,no-any-return]
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value._asdict())
 
 
-def make_struct(struct: Any, values: Sequence[Any]) -> Any:
+def make_struct(struct: Any, values: Sequence[object]) -> Any:
     """Build a struct from its fields, without running `__post_init__` on them a second time."""
     if issubclass(struct, tuple):
         return tuple.__new__(struct, values)
-    result: Any = object.__new__(struct)
+    result: object = object.__new__(struct)
     for field, value in zip(dataclasses.fields(struct), values, strict=True):
         object.__setattr__(result, field.name, value)
     return result
 
 
-def _tensor_text(holder: str, dtype: object, shape: Sequence[Any]) -> str:
+def _tensor_text(holder: str, dtype: object, shape: Sequence[object]) -> str:
     sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
     return f"{holder}[{', '.join([str(dtype), *sizes])}]"
 
 
-def typeof(value: Any) -> TypeRecord:
+def typeof(value: object) -> TypeRecord:
     """The type record of any value, inside a kernel or outside one."""
-    with ir.Context.current or new_context() as context:
-        with nullcontext() if ir.Location.current else ir.Location.unknown(context):
+    with ir.Context.current or new_context():
+        with nullcontext() if ir.Location.current else ir.Location.unknown():
             record = _resolve(value)
     annotation = getattr(value, "annotation", None) if isinstance(value, Scalar | Tensor) else None
     return dataclasses.replace(record, written=written(annotation)) if annotation else record
 
 
-def hover_text(value: Any) -> str:
-    """The type record as the explorer shows it, a fact to a line."""
+def hover_text(value: object) -> str:
+    """The type record as the explorer shows it, with one fact on each line."""
     if isinstance(value, tuple | list) and len(value) > 16:
         return f"{type(value).__name__} of {len(value)} items"
     try:
-        if type(value) is Scalar and not value.annotation:  # Most are, and need no IR context.
+        if type(value) is Scalar and not value.annotation:  # The usual case needs no IR context.
             return str(number_type(value))
         record = typeof(value)
     except Exception:  # Such as a list that holds itself. No hover is worth a failed compile.
         return type(value).__name__
     lines = [record.resolved]
-    lines += [f"written as {record.written}"] * (record.written != record.resolved)
-    lines += [f"in MLIR {record.mlir}"] * (record.mlir not in (None, record.resolved))
+    if record.written != record.resolved:
+        lines.append(f"written as {record.written}")
+    if record.mlir not in (None, record.resolved):
+        lines.append(f"in MLIR {record.mlir}")
     return "\n".join(lines)
 
 
-def _resolve(value: Any) -> TypeRecord:
-    def record(kind: Any, text: str, mlir: object = None) -> TypeRecord:
+def _resolve(value: object) -> TypeRecord:
+    def record(kind: Kind, text: str, mlir: object = None) -> TypeRecord:
         return TypeRecord(kind, text, text, None if mlir is None else str(mlir))
 
     if is_number(value):
@@ -113,7 +117,7 @@ def _resolve(value: Any) -> TypeRecord:
         text = _tensor_text("Partition", value.tensor.dtype, value.tile_shape)
         return record("structured", text, value.tensor.ir_value().type)
     if isinstance(value, Value):
-        kind = "structured" if isinstance(value.ir.type, ir.ShapedType) else "primitive"
+        kind: Kind = "structured" if isinstance(value.ir.type, ir.ShapedType) else "primitive"
         return record(kind, str(value.ir.type), value.ir.type)
     if isinstance(value, Tensor):
         holder = type(value).__name__

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-from typing import Any
 
 from playground import dtypes, limits
 from playground.dtypes import DType
@@ -14,7 +13,7 @@ from playground.language.allocation import REGISTERS, SHARED, Origin
 from playground.language.casts import integer
 from playground.language.generics import require_rank
 from playground.language.tensors import Binding, ShapeInfo, Tensor
-from playground.language.values import describe
+from playground.language.values import Scalar, as_scalar, as_tuple, describe
 from playground.language.views import View
 
 
@@ -33,15 +32,14 @@ class TPosition(enum.Enum):
 
 
 def _allocate(
-    dtype: Any, shape: Any, space: int, position: TPosition | None, address: int | None = None
+    dtype: object, shape: object, space: int, position: TPosition | None, address: int | None = None
 ) -> Binding:
     what = "shared memory" if space == SHARED else "pg.registers"
     scope.require_thread_kernel(what)
     if dtypes.find_dtype(shape):
         raise CompileError(f"the shape of {what} is the dtype {shape}", "swap the two arguments")
     dtype = dtypes.require_dtype(dtype)
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    sizes = tuple(integer(size, f"a size of {what}") for size in sizes)
+    sizes = tuple(integer(size, f"a size of {what}") for size in as_tuple(shape))
     require_rank(len(sizes), "this tensor")
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise CompileError(f"the shape {sizes} has a negative size", "use sizes of 0 or more")
@@ -73,7 +71,11 @@ class LocalTensor(Tensor):
     """
 
     def __init__(
-        self, dtype: Any, pos: TPosition | None = None, addr: Any = None, tile_size: Any = None
+        self,
+        dtype: object,
+        pos: TPosition | None = None,
+        addr: object = None,
+        tile_size: object = None,
     ) -> None:
         self.declared_dtype = dtype = dtypes.require_dtype(dtype)
         if addr is None and tile_size is None:
@@ -96,26 +98,26 @@ class LocalTensor(Tensor):
             )
         super().__init__(_allocate(dtype, tile_size, SHARED, pos, addr))
 
-    def get_position(self) -> Any:
+    def get_position(self) -> object:
         """The label that the tensor was made with."""
         scope.require_kernel("get_position")
         return self.state.position
 
-    def get_phy_addr(self, offset: Any = 0) -> Any:
+    def get_phy_addr(self, offset: object = 0) -> Scalar:
         """Where element `offset` lies, in bytes from the start of the block's shared memory."""
         view = self.view
         start = allocation.address_of(allocation.pointer_to(view.buffer), "offset")
         stride = allocation.static_strides(view.buffer.ir.type)[0] if self.ndim == 1 else 1
         distance = integer(offset, "an offset") * (stride or 1) * view.dtype.itemsize
-        return start - allocation.address_of(allocation.shared_pool()) + distance
+        return as_scalar(start - allocation.address_of(allocation.shared_pool()) + distance)
 
 
-def LocalTensorAuto(dtype: Any, shape: Any) -> LocalTensor:
+def LocalTensorAuto(dtype: object, shape: object) -> LocalTensor:
     """A LocalTensor that the compiler places, in memory that dead buffers have left if it can."""
     return LocalTensor.of(_allocate(dtype, shape, SHARED, TPosition.VECCALC))
 
 
-def shared(shape: Any, dtype: DType = dtypes.f32) -> LocalTensor:
+def shared(shape: object, dtype: DType = dtypes.f32) -> LocalTensor:
     """An uninitialised array in shared memory, one for each block."""
     return LocalTensorAuto(dtype, shape)
 
@@ -123,11 +125,11 @@ def shared(shape: Any, dtype: DType = dtypes.f32) -> LocalTensor:
 class RegisterTensor(Tensor):
     """An array that each thread has for itself."""
 
-    def set_size(self, n: Any) -> None:
+    def set_size(self, n: object) -> None:
         raise CompileError("pg.registers cannot be resized", "take a slice, as in r[:n]")
 
 
-def registers(shape: Any, dtype: DType = dtypes.f32) -> RegisterTensor:
+def registers(shape: object, dtype: DType = dtypes.f32) -> RegisterTensor:
     """An uninitialised array for each thread.
 
     On a GPU it stays in registers if every index is known once the loops are unrolled.

@@ -1,32 +1,33 @@
-"""Maths functions: `pg.exp` and its kin, and what the `math` module means in a kernel."""
+"""Maths functions: `pg.exp`, `pg.sqrt` and so on, and what the `math` module means in a kernel."""
 
 from __future__ import annotations
 
 import functools
 import math as host_math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from playground import dtypes
 from playground.dtypes import DType
 from playground.language import scope
-from playground.language.arithmetic import binary, common_type, elementwise, fastmath, where
+from playground.language.arithmetic import binary, common_type, fastmath, where
+from playground.language.broadcasting import elementwise
 from playground.language.casts import cast
 from playground.language.dialects import arith, math
-from playground.language.values import Scalar, is_constant, number_type
+from playground.language.values import Number, Scalar, is_constant, number_type
 
 
-def _float_type(name: str, *args: Any) -> DType:
+def _float_type(name: str, *args: Number) -> DType:
     dtype = common_type(name, *args).settled
     return dtype if dtype.is_float else dtypes.f32
 
 
-def _function(name: str, fold: Callable[..., Any], op: str = "") -> Callable[..., Any]:
+def _function(name: str, fold: Callable[..., SupportsFloat], op: str = "") -> Callable[..., Any]:
     """A function that is an op of the math dialect, or `fold` of compile-time arguments."""
 
-    def function(*args: Any) -> Any:
+    def function(*args: Number) -> object:
         dtype = _float_type(name, *args)
         if all(map(is_constant, args)):
             with np.errstate(all="ignore"):
@@ -56,25 +57,25 @@ _fabs = _function("fabs", np.fabs, "absf")
 _log1p = _function("log1p", np.log1p)
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Number, base: Number | None = None) -> object:
     return log(x) if base is None else binary("/", log(x), log(base))
 
 
-def _as_floats(name: str, *args: Any) -> list[Any]:
+def _as_floats(name: str, *args: Number) -> Sequence[Number]:
     if all(map(is_constant, args)):
         return [float(arg) for arg in args]
     return [cast(arg, _float_type(name, *args)) for arg in args]
 
 
-def _fmod(x: Any, y: Any) -> Any:
+def _fmod(x: Number, y: Number) -> object:
     x, y = _as_floats("fmod", x, y)
     if isinstance(x, Scalar):
         return arith.remf(x, y)
     with np.errstate(all="ignore"):
-        return float(np.fmod(x, y))
+        return float(np.fmod(x, float(y)))
 
 
-def _hypot(*args: Any) -> Any:
+def _hypot(*args: Number) -> object:
     """Scaled by the largest argument, so that no square overflows."""
     if all(map(is_constant, args)):
         return host_math.hypot(*args)
@@ -85,8 +86,10 @@ def _hypot(*args: Any) -> Any:
     return where(largest == host_math.inf, largest, length)
 
 
-def _to_whole(name: str, fold: Callable[[Any], int]) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
+def _to_whole(name: str, fold: Callable[[float], int]) -> Callable[[Number], object]:
+    """A function that rounds a float to an i64, by the math dialect's op `name`."""
+
+    def function(x: Number) -> object:
         kind = number_type(x, name)
         if not kind.dtype.is_float:
             return x
@@ -100,19 +103,19 @@ def _to_whole(name: str, fold: Callable[[Any], int]) -> Callable[[Any], Any]:
 round_half_even = _to_whole("roundeven", round)
 
 
-def _isnan(x: Any) -> Any:
+def _isnan(x: Number) -> object:
     return binary("!=", x, x)
 
 
-def _isinf(x: Any) -> Any:
+def _isinf(x: Number) -> object:
     return binary("==", _fabs(x), host_math.inf)
 
 
-def _isfinite(x: Any) -> Any:
+def _isfinite(x: Number) -> object:
     return binary("<", _fabs(x), host_math.inf)
 
 
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 0.0) -> object:
     gap = _fabs(binary("-", a, b))
     near = (gap <= rel_tol * _fabs(a)) | (gap <= rel_tol * _fabs(b)) | (gap <= abs_tol)
     return binary("==", a, b) | (near & _isfinite(gap))
@@ -121,7 +124,8 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 _SAME_NAME = "exp2 expm1 log2 log10 tan sinh cosh cbrt".split()
 _ARC = "asin acos atan atan2 asinh acosh atanh".split()
 
-MATH_MODULE: dict[Callable[..., Any], Callable[..., Any]] = {
+# What each function of Python's `math` module does in a kernel.
+MATH_MODULE: dict[Callable[..., object], Callable[..., Any]] = {
     **{getattr(host_math, name): _function(name, getattr(np, name)) for name in _SAME_NAME},
     **{getattr(host_math, name): _function(name, getattr(np, "arc" + name[1:])) for name in _ARC},
     **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, sin, cos, _log1p)},

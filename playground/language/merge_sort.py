@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from playground import dtypes
 from playground.dtypes import DType
@@ -12,7 +11,7 @@ from playground.language import checks, scope
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import barrier, block_dim, thread_id
-from playground.language.values import describe
+from playground.language.values import Integer, Scalar, describe
 
 RECORD_BYTES = 8
 
@@ -44,7 +43,7 @@ class MrgSortSrcList:
         return (self.s1, self.s2, *(q for q in (self.s3, self.s4) if q is not None))
 
 
-def _require_tensor(tensor: Any, dtype: DType) -> None:
+def _require_tensor(tensor: object, dtype: DType) -> None:
     if not isinstance(tensor, Tensor) or tensor.dtype is not dtype:
         found = describe(tensor) + (f" of {tensor.dtype}" if isinstance(tensor, Tensor) else "")
         raise CompileError(
@@ -53,7 +52,7 @@ def _require_tensor(tensor: Any, dtype: DType) -> None:
         )
 
 
-def _record_counts(dst: Any, sources: Any) -> tuple[Any, ...]:
+def _record_counts(dst: Tensor, sources: MrgSortSrcList) -> tuple[Integer, ...]:
     scope.require_thread_kernel("pg.mrg_sort")
     if not isinstance(sources, MrgSortSrcList):
         raise CompileError(
@@ -72,7 +71,9 @@ def _record_counts(dst: Any, sources: Any) -> tuple[Any, ...]:
 
 
 @traced
-def _count_before(queue: Tensor, count: Any, width: int, score: Any, wins_ties: bool) -> Any:
+def _count_before(
+    queue: Tensor, count: Integer, width: int, score: Scalar, wins_ties: bool
+) -> Integer:
     """How many records of `queue` go before one with this score, by binary search."""
     low, high = 0, count
     while low < high:

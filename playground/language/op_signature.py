@@ -7,14 +7,14 @@ import inspect
 import re
 import types
 from collections.abc import Callable
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith
 
 from playground import dtypes
 from playground.dtypes import NumberType
-from playground.language.values import Scalar, Value
+from playground.ir.constants import ir_type
+from playground.language.values import MemoryHandle, Scalar, Value, is_weak_scalar
 
 _INDEX_OPERANDS = {"indices", "index", "dynamic_position", "dynamic_sizes", "byte_shift"}
 _FLAG_OPERANDS = {"condition", "cond", "pred", "predicate"}
@@ -22,14 +22,18 @@ _FLAG_OPERANDS = {"condition", "cond", "pred", "predicate"}
 _WORD_OPERANDS = {"thread_mask", "mask", "mask_and_clamp", "offset", "width", "barrier_id"}
 
 
-def signature_of(target: Callable[..., Any]) -> inspect.Signature | None:
+def signature_of(target: Callable[..., object]) -> inspect.Signature | None:
     try:
         return inspect.signature(target)
     except ValueError:  # Functions written in C++ have none.
         return None
 
 
-def takes(target: Callable[..., Any], keyword: str) -> bool:
+def is_op_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, ir.OpView)
+
+
+def takes(target: Callable[..., object], keyword: str) -> bool:
     signature = signature_of(target)
     return signature is not None and (
         keyword in signature.parameters
@@ -43,7 +47,7 @@ def _plain(name: str) -> str:
 
 
 @functools.cache
-def operands_of(target: Callable[..., Any], module: types.ModuleType) -> frozenset[str]:
+def operands_of(target: Callable[..., object], module: types.ModuleType) -> frozenset[str]:
     """The parameters that are SSA operands, as opposed to attributes and types.
 
     The bindings keep no table of this, but each generated op class has a property per operand,
@@ -55,7 +59,7 @@ def operands_of(target: Callable[..., Any], module: types.ModuleType) -> frozens
     operands = {
         _plain(name)
         for op_class in candidates
-        if isinstance(op_class, type) and issubclass(op_class, ir.OpView)
+        if is_op_class(op_class)
         for name, member in inspect.getmembers(op_class)
         if isinstance(member, property) and _reads_operands(member)
     }
@@ -75,17 +79,17 @@ def _wants_index(op_name: str, parameter: str) -> bool:
     return snake in _INDEX_OPERANDS and op_name.partition(".")[0] in ("memref", "vector", "nvgpu")
 
 
-def operand_type(op_name: str, parameter: str, number: NumberType, others: list[Any]) -> ir.Type:
+def operand_type(op_name: str, parameter: str, number: NumberType, others: list[object]) -> ir.Type:
     """The type that a number takes as an operand: its own, or that of the operands beside it."""
     if _wants_index(op_name, parameter):
         return ir.IndexType.get()
     if not number.weak:
-        return number.dtype.ir_type()
+        return ir_type(number.dtype)
     if parameter in _FLAG_OPERANDS:
-        return dtypes.bool_.ir_type()
+        return ir_type(dtypes.bool_)
     on_gpu = op_name.partition(".")[0] in ("nvvm", "gpu")
     if on_gpu and parameter in _WORD_OPERANDS:
-        return dtypes.i32.ir_type()
+        return ir_type(dtypes.i32)
     for other in others:
         type_ = _element_type(other)
         if type_ is None or str(type_) == "i1":
@@ -94,15 +98,17 @@ def operand_type(op_name: str, parameter: str, number: NumberType, others: list[
         if isinstance(element, ir.FloatType) or not number.dtype.is_float:
             return type_
     if op_name.startswith("math.") and not op_name.lower().startswith(("math.c", "math.i")):
-        return dtypes.f32.ir_type()
-    return (dtypes.i32 if on_gpu and not number.dtype.is_float else number.settled).ir_type()
+        return ir_type(dtypes.f32)
+    return ir_type(dtypes.i32 if on_gpu and not number.dtype.is_float else number.settled)
 
 
 def _element_type(operand: object) -> ir.Type | None:
-    if isinstance(operand, Scalar) and operand.type.weak:
+    """The type that this operand lends to a weak number beside it, if any."""
+    if is_weak_scalar(operand):
         return None
-    if hasattr(operand, "mark_written"):
-        return operand.dtype.stored.ir_type()  # type: ignore[attr-defined]
+    dtype = getattr(operand, "dtype", None) if isinstance(operand, MemoryHandle) else None
+    if dtype:
+        return ir_type(dtype.stored)
     value = operand.ir if isinstance(operand, Value) else operand
     if not isinstance(value, ir.Value):
         return None
@@ -112,11 +118,11 @@ def _element_type(operand: object) -> ir.Type | None:
 
 
 def cast_indices(
-    op_name: str, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    op_name: str, parameters: list[str], args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
     """Let a kernel pass its integers where an op wants MLIR's `index` type."""
 
-    def convert(name: str, value: Any) -> Any:
+    def convert(name: str, value: object) -> object:
         if not _wants_index(op_name, name):
             return value
         if isinstance(value, list | tuple):

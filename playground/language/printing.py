@@ -6,9 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
 
-import numpy as np
 from mlir import ir
 
 from playground import dtypes
@@ -17,32 +15,9 @@ from playground.errors import CompileError
 from playground.language import hooks, scope
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import scf
-from playground.language.values import Scalar, Value, describe, is_tile
-
-Kind = Literal["print", "assert", "elements", "snapshot", "view"]
-
-
-@dataclass(frozen=True)
-class Field:
-    """The place of one run-time number in a message."""
-
-    dtype: DType
-    spec: str = ""
-
-    def render(self, bits: int) -> str:
-        value = np.array(bits, np.uint64).astype(f"u{self.dtype.itemsize}").view(self.dtype.numpy)
-        return format(value.item(), self.spec) if self.spec else str(value[()])
-
-
-@dataclass(frozen=True)
-class Message:
-    """What the host needs to turn one logged call into text or a file.
-
-    For "print" and "assert" the parts are the text. Otherwise they are a name and one field.
-    """
-
-    kind: Kind
-    parts: tuple[str | Field, ...]
+from playground.language.messages import Field, Kind, Message
+from playground.language.tiles import Tile
+from playground.language.values import Integer, MemoryHandle, Scalar, Value, describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +28,10 @@ class Text:
 
     description = "a string with run-time values in it"
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> str | Text:
         return concatenate([self, other]) if isinstance(other, str | Text) else NotImplemented
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> str | Text:
         return concatenate([other, self]) if isinstance(other, str) else NotImplemented
 
 
@@ -67,23 +42,20 @@ def concatenate(pieces: Sequence[str | Text]) -> str | Text:
     return Text(tuple(parts))
 
 
-def to_text(value: Any, spec: str = "", convert: Callable[[Any], str] | None = None) -> str | Text:
+def to_text(
+    value: object, spec: str = "", convert: Callable[[object], str] | None = None
+) -> str | Text:
     """`format(value, spec)`, for a value that may have run-time numbers in it."""
     if isinstance(value, Scalar):
         Field(value.type.dtype, spec).render(0)  # A bad spec is refused now, not after the launch.
         return Text(((value, spec),))
     if isinstance(value, Text):
         return value
-    if is_tile(value):
+    if isinstance(value, Tile):
         value = value.tolist()
     if isinstance(value, tuple | list):
-        brackets = "[]" if isinstance(value, list) else "(,)" if len(value) == 1 else "()"
-        names = [f"{name}=" for name in getattr(value, "_fields", ())]
-        pieces: list[str | Text] = [type(value).__name__ if names else "", brackets[0]]
-        for k, item in enumerate(value):
-            pieces += [", " * bool(k), names[k] if names else "", to_text(item, convert=repr)]
-        return concatenate([*pieces, ")" if names else brackets[1:]])
-    if isinstance(value, Value) or hasattr(value, "mark_written"):
+        return _sequence_text(value)
+    if isinstance(value, Value | MemoryHandle):
         raise CompileError(
             f"{describe(value)} cannot be printed whole",
             "print one element, as in print(x[i]), or the first n with x.print(n)",
@@ -91,7 +63,27 @@ def to_text(value: Any, spec: str = "", convert: Callable[[Any], str] | None = N
     return format(convert(value) if convert else value, spec)
 
 
-def _begin(message: Message, count: Any) -> None:
+def _sequence_text(items: Sequence[object]) -> str | Text:
+    """A list, a tuple or a NamedTuple, as its `repr` would show it."""
+    fields = getattr(items, "_fields", ())
+    if isinstance(items, list):
+        opening, closing = "[", "]"
+    elif fields:
+        opening, closing = f"{type(items).__name__}(", ")"
+    else:
+        opening, closing = "(", ",)" if len(items) == 1 else ")"
+    pieces: list[str | Text] = [opening]
+    for k, item in enumerate(items):
+        pieces += [
+            ", " if k else "",
+            f"{fields[k]}=" if fields else "",
+            to_text(item, convert=repr),
+        ]
+    return concatenate([*pieces, closing])
+
+
+def _begin(message: Message, count: object) -> None:
+    """Log the start of a message, which `count` values will follow."""
     messages = scope.require_kernel("print").messages
     if message not in messages:
         messages.append(message)
@@ -99,7 +91,7 @@ def _begin(message: Message, count: Any) -> None:
     hooks.call(hooks.EMIT, [tag.ir, cast(count, dtypes.i64).ir])
 
 
-def _add(value: Scalar) -> None:
+def _log_value(value: Scalar) -> None:
     dtype = value.type.dtype.stored
     bits = cast(bitcast(cast(value, dtype), dtypes.UNSIGNED[dtype.bits]), dtypes.u64)
     hooks.call(hooks.EMIT, [literal(0, dtypes.i32).ir, bits.ir])
@@ -111,32 +103,38 @@ def emit_text(kind: Kind, text: str | Text) -> None:
     fields = (p if isinstance(p, str) else Field(p[0].type.dtype, p[1]) for p in parts)
     _begin(Message(kind, tuple(fields)), len(values))
     for value in values:
-        _add(value)
+        _log_value(value)
 
 
-def kernel_print(*values: Any, sep: Any = " ", end: Any = "\n", flush: bool = False) -> None:
+def kernel_print(
+    *values: object,
+    sep: str | Text | None = " ",
+    end: str | Text | None = "\n",
+    flush: bool = False,
+) -> None:
     pieces = [piece for value in values for piece in (" " if sep is None else sep, to_text(value))]
     emit_text("print", concatenate([*pieces[1:], "\n" if end is None else end]))
 
 
 def emit_elements(
-    kind: Kind, name: str, dtype: DType, count: Any, element: Callable[[Scalar], Scalar]
+    kind: Kind, name: str, dtype: DType, count: object, element: Callable[[Scalar], Scalar]
 ) -> None:
+    """Log `element(k)` for each k below `count`."""
     _begin(Message(kind, (name, Field(dtype))), count)
     loop = scf.ForOp(*(cast(bound, dtypes.i64) for bound in (0, count, 1)))
     with ir.InsertionPoint(loop.body):
-        _add(element(Scalar(loop.induction_variable, dtypes.i64)))
+        _log_value(element(Scalar(loop.induction_variable, dtypes.i64)))
         scf.yield_([])
 
 
-def emit_view(name: str, dtype: DType, numbers: Sequence[Any]) -> None:
+def emit_view(name: str, dtype: DType, numbers: Sequence[Integer]) -> None:
     """Log where a view lies: its allocation's number, then any byte offset, sizes and strides."""
     _begin(Message("view", (name, Field(dtype))), len(numbers))
     for number in numbers:
-        _add(cast(number, dtypes.i64))
+        _log_value(cast(number, dtypes.i64))
 
 
-def path(name: Any) -> str:
+def path(name: object) -> str:
     if not isinstance(name, str | os.PathLike):
         raise CompileError(
             f"to_file needs a file name known at compile time, but got {describe(name)}",

@@ -15,9 +15,21 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
+from playground.ir import edit
 from playground.ir.constants import constant
 from playground.language import fork_probe, op_signature, scope
-from playground.language.values import Scalar, Value, describe, is_constant, number_type
+from playground.language.tiles import Tile
+from playground.language.values import (
+    MemoryHandle,
+    Number,
+    Scalar,
+    Value,
+    as_scalar,
+    describe,
+    is_constant,
+    is_weak_scalar,
+    number_type,
+)
 
 
 class DialectProxy:
@@ -30,10 +42,9 @@ class DialectProxy:
         if name == "_module":  # Not set yet: `copy` looks up attributes on an empty instance.
             raise AttributeError(name)
         member = getattr(self._module, name)
-        if isinstance(member, type):
-            if issubclass(member, ir.OpView):
-                member = _wrap_class(member, self._module)
-        elif callable(member) and not isinstance(member, enum.Enum):
+        if op_signature.is_op_class(member):
+            member = _wrap_class(member, self._module)
+        elif callable(member) and not isinstance(member, type | enum.Enum):
             member = _wrap_function(member, self._module)
         if not name.startswith("__"):
             setattr(self, name, member)
@@ -47,12 +58,12 @@ class DialectProxy:
 
 
 class OpClass(type):
-    """The type of a wrapped op class, which builds, and is true of, the upstream class's ops."""
+    """The metaclass of a wrapped op class. Calls and `isinstance` go to the upstream class."""
 
     __wrapped__: type
     builder: Builder
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: object, **kwargs: object) -> object:
         return cls.builder(args, kwargs)
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -61,7 +72,7 @@ class OpClass(type):
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(getattr(subclass, "__wrapped__", subclass), cls.__wrapped__)
 
-    def __getattr__(cls, name: str) -> Any:
+    def __getattr__(cls, name: str) -> object:
         return getattr(cls.__wrapped__, name)
 
     def __dir__(cls) -> list[str]:
@@ -71,17 +82,19 @@ class OpClass(type):
 @functools.cache
 def _wrap_class(op_class: type, module: types.ModuleType) -> OpClass:
     builder = Builder(op_class, module)
-    members: dict[str, Any] = {"__doc__": op_class.__doc__, "__module__": op_class.__module__}
+    members: dict[str, object] = {"__doc__": op_class.__doc__, "__module__": op_class.__module__}
     members |= {"__wrapped__": op_class, "__signature__": builder.signature, "builder": builder}
     return OpClass(op_class.__name__, (), members)
 
 
 @functools.cache
-def _wrap_function(function: Callable[..., Any], module: types.ModuleType) -> Callable[..., Any]:
+def _wrap_function(
+    function: Callable[..., object], module: types.ModuleType
+) -> Callable[..., object]:
     builder = Builder(function, module)
 
     @functools.wraps(function)
-    def build(*args: Any, **kwargs: Any) -> Any:
+    def build(*args: object, **kwargs: object) -> object:
         return builder(args, kwargs)
 
     build.builder = builder  # type: ignore[attr-defined]
@@ -91,14 +104,15 @@ def _wrap_function(function: Callable[..., Any], module: types.ModuleType) -> Ca
 class Builder:
     """Converts the arguments of one upstream callable, calls it once, and converts its results."""
 
-    def __init__(self, target: Callable[..., Any], module: types.ModuleType) -> None:
+    def __init__(self, target: Callable[..., object], module: types.ModuleType) -> None:
         self.target = target
         self.module = module
         self.name = f"{module.__name__.rpartition('.')[2]}.{getattr(target, '__name__', 'op')}"
         self.signature = op_signature.signature_of(target)
         self.parameters = list(self.signature.parameters) if self.signature else []
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+        # Where the op goes: its location and its insertion point, if the caller gave them.
         place: dict[str, Any] = {key: kwargs.pop(key) for key in ("loc", "ip") if key in kwargs}
         for key, value in zip(self.parameters, args, strict=False):
             if key in ("loc", "ip") and op_signature.takes(self.target, key):
@@ -120,9 +134,11 @@ class Builder:
             result = self.target(*positional, **keywords)
         return language_value(result, _is_unsigned(leaves)) if kernel else result
 
-    def _convert(self, leaves: list[Any], place: dict[str, Any], name: str, value: Any) -> Any:
+    def _convert(
+        self, leaves: list[object], place: dict[str, Any], name: str, value: object
+    ) -> object:
         if isinstance(value, Value):
-            if isinstance(value, Scalar) and value.type.weak and self._is_operand(name):
+            if is_weak_scalar(value) and self._is_operand(name):
                 return self._operand(value, name, leaves)
             return value.ir_value(**place)
         if isinstance(value, DType):
@@ -144,18 +160,16 @@ class Builder:
     def _is_operand(self, name: str) -> bool:
         return name in op_signature.operands_of(self.target, self.module)
 
-    def _operand(self, number: Any, name: str, leaves: list[Any]) -> ir.Value:
+    def _operand(self, number: Number, name: str, leaves: list[object]) -> ir.Value:
         """A Python number, or a weak one, in a place where the op wants an SSA value."""
         kind = number_type(number)
         wanted = op_signature.operand_type(self.name, name, kind, leaves)
         if not isinstance(number, Scalar):
             return constant(number, wanted)
-        from playground.language.casts import cast
-
         dtype = dtypes.from_ir(wanted)
-        return cast(number, dtype).ir if dtype else number.ir
+        return as_scalar(dtype(number)).ir if dtype else number.ir
 
-    def call_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_checked(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """Build an op for the user, where misuse must become an error that names the argument."""
         given = dict(zip(self.parameters, args, strict=False)) | kwargs
         if self.signature:
@@ -172,7 +186,7 @@ class Builder:
                 )
         args, kwargs = op_signature.cast_indices(self.name, self.parameters, args, kwargs)
 
-        def build() -> Any:
+        def build() -> object:
             result = self(args, dict(kwargs))
             for op in _built_ops(result):
                 if not op.regions:
@@ -184,14 +198,15 @@ class Builder:
             if not fork_probe.survives(key, build):
                 raise TypeError("an operand is not of a type that the op takes")
             result = build()
-        except (ir.MLIRError, TypeError, ValueError, RuntimeError, AssertionError) as error:
+        except (edit.MLIRError, TypeError, ValueError, RuntimeError, AssertionError) as error:
             diagnostics = getattr(error, "error_diagnostics", None)
             reason = diagnostics[0].message if diagnostics else str(error).partition("\n")[0]
             listing = ", ".join(f"`{name}` is {describe(value)}" for name, value in given.items())
             raise CompileError(f"{self.name}: {reason}\n  where {listing}", self._usage()) from None
         if not any(word in self.name.lower() for word in ("load", "dim", "prefetch", "read")):
             for leaf in _leaves((args, kwargs)):
-                getattr(leaf, "mark_written", bool)()
+                if isinstance(leaf, MemoryHandle):
+                    leaf.mark_written()
         return result
 
     def _usage(self) -> str:
@@ -200,7 +215,8 @@ class Builder:
         return f"call it as {self.name}({', '.join(required)}), with the types that the op takes"
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: object) -> Iterator[object]:
+    """The arguments of a call, with the lists, tuples and dicts among them flattened."""
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
@@ -208,9 +224,8 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _type_text(value: Any) -> str:
-    is_value = isinstance(value, Value) or hasattr(value, "mark_written")
-    return str(value.ir_value().type) if is_value else repr(value)
+def _type_text(value: object) -> str:
+    return str(value.ir_value().type) if isinstance(value, Value | MemoryHandle) else repr(value)
 
 
 def _can_be_operand(value: object) -> bool:
@@ -223,32 +238,26 @@ def _can_be_operand(value: object) -> bool:
     )
 
 
-def _built_ops(result: Any) -> list[ir.Operation]:
+def _built_ops(result: object) -> list[ir.Operation]:
     items = [item.ir if isinstance(item, Value) else item for item in _leaves(result)]
     ops = [item.owner if isinstance(item, ir.OpResult) else item for item in items]
     return [op.operation for op in ops if isinstance(op, ir.OpView | ir.Operation)]
 
 
-def _is_unsigned(leaves: list[Any]) -> bool:
+def _is_unsigned(leaves: list[object]) -> bool:
     """A result is unsigned if its type was given so, or else if all integer operands were."""
     named = [leaf for leaf in leaves if isinstance(leaf, DType) and leaf.is_integer]
-    typed = [getattr(leaf, "dtype", None) for leaf in leaves if not _is_weak(leaf)]
-    stored = [leaf.dtype for leaf in leaves if hasattr(leaf, "mark_written")]
+    typed = [getattr(leaf, "dtype", None) for leaf in leaves if not is_weak_scalar(leaf)]
+    stored = [getattr(leaf, "dtype", None) for leaf in leaves if isinstance(leaf, MemoryHandle)]
     integers = named or [d for d in stored or typed if isinstance(d, DType) and d.is_integer]
     return bool(integers) and not any(dtype.is_signed for dtype in integers)
 
 
-def _is_weak(value: object) -> bool:
-    return isinstance(value, Scalar) and value.type.weak
-
-
-def language_value(result: Any, unsigned: bool = False) -> Any:
+def language_value(result: object, unsigned: bool = False) -> Any:
     """What a builder returned, with each `ir.Value` as a value that a kernel can compute on."""
     if isinstance(result, ir.Value):
         kernel, type_ = scope.current(), result.type
         if kernel and kernel.tile and isinstance(type_, ir.VectorType):
-            from playground.language.tiles import Tile
-
             if dtype := dtypes.from_ir(type_.element_type, unsigned):
                 return Tile(result, dtype)
         dtype = dtypes.from_ir(type_, unsigned)

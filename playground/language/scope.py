@@ -8,19 +8,17 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from mlir import ir
 
 from playground import limits
+from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language.values import Unusable
+from playground.language.messages import Message
+from playground.language.values import Unusable, Value
 
-if TYPE_CHECKING:
-    from playground.language.allocation import Allocation
-    from playground.language.printing import Message
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _serial = itertools.count()
 _current: ContextVar[Scope | None] = ContextVar("kernel_scope", default=None)
 
@@ -32,33 +30,37 @@ class Cell:
     those into the results of the `scf` op.
     """
 
-    def __init__(self, state: Any, name: str = "", born: int | None = None) -> None:
+    def __init__(self, state: Any, name: str = "", serial: int | None = None) -> None:
+        """A variable passes the `serial` of its function's call. Other cells take a new one."""
         self.state = state
         self.name = name
-        self.born = next(_serial) if born is None else born
-        # Where paths that hold different lists meet, the result is a copy. It and they are twins.
-        self.twins: set[Cell] = set()
-        scope = _current.get()
+        # Cells and regions are numbered as they are made, which tells what is older than a region.
+        self.serial = next(_serial) if serial is None else serial
+        # The cells that may be the same object as this one. Where paths that hold different lists
+        # meet, the result is a copy, which aliases each of them.
+        self.aliases: set[Cell] = set()
+        scope = _current.get() if serial is None else None
         # The same line of code makes a cell with the same key each time a loop is traced again.
-        self.key = (scope.site() if scope and born is None else None, name)
-        if scope and born is None:
+        self.key = (scope.site() if scope else None, name)
+        if scope:
             scope.cells[self.key] = self
 
-    def assign(self, state: Any) -> None:
+    def assign(self, state: object) -> None:
         scope = _current.get()
-        if scope and scope.regions and self.born < scope.regions[-1].start:
+        if scope and scope.regions and self.serial < scope.regions[-1].start:
             scope.regions[-1].before.setdefault(self, self.state)
         self.state = state
 
-    def change(self, state: Any) -> None:
-        """Change the object itself. A twin may be the same object, so it can no longer be read."""
+    def change(self, state: object) -> None:
+        """Change the object in place. Its aliases may have changed too, so they become unusable."""
         self.assign(state)
         discarded = require_kernel("a setter").discarded
-        for twin in sorted(self.twins, key=lambda cell: cell.born):
-            if not any(twin.born in span for span in discarded):
-                twin.assign(twin.in_doubt())
+        for alias in sorted(self.aliases, key=lambda cell: cell.serial):
+            if not any(alias.serial in span for span in discarded):
+                alias.assign(alias.unusable_state())
 
-    def in_doubt(self) -> Any:
+    def unusable_state(self) -> object:
+        """The state that this cell takes when one of its aliases is changed."""
         return MAYBE_CHANGED
 
 
@@ -72,10 +74,10 @@ MAYBE_CHANGED = Unusable(
 class Region:
     """A branch or loop body being traced, with the earlier state of each outer cell it has set."""
 
-    start: int = field(default_factory=lambda: next(_serial))
-    before: dict[Cell, Any] = field(default_factory=dict)
+    start: int = field(default_factory=lambda: next(_serial))  # Older cells are outside it.
+    before: dict[Cell, object] = field(default_factory=dict)
 
-    def undo(self) -> dict[Cell, Any]:
+    def undo(self) -> dict[Cell, object]:
         """Put the cells back as they were, and return what the region had made of them."""
         changes = {cell: cell.state for cell in self.before}
         for cell, state in self.before.items():
@@ -83,21 +85,41 @@ class Region:
         return changes
 
 
+@dataclass(eq=False)
+class Allocation:
+    """One piece of memory. It is defined at the top of the kernel, so any branch can refer to it.
+
+    An argument's number is its position. The kernel's own buffers have negative numbers.
+    """
+
+    number: int
+    buffer: Value
+    dtype: DType
+    argument: str | None = None
+    contiguous: bool = True
+    tag: Value | None = None  # The register that holds the thread's user tag, once it is used.
+
+
 @dataclass
 class Scope:
+    """The kernel being traced."""
+
     entry: ir.Block
+    # Names the point that tracing has reached. It is the same when a loop is traced again.
     site: Callable[[], Hashable]
     fma: bool = True
     fast_math: bool = False
     tile: bool = False
     op_count: float = 0
-    regions: list[Region] = field(default_factory=list)
-    cells: dict[Hashable, Cell] = field(default_factory=dict)
-    discarded: list[range] = field(default_factory=list)  # The births in traces thrown away.
+    regions: list[Region] = field(default_factory=list)  # Those that are open, outermost first.
+    cells: dict[Hashable, Cell] = field(default_factory=dict)  # Lists and tensors, by their key.
+    # The serials of the cells made by traces of a loop's body that were thrown away. Such a cell
+    # may still be listed as an alias, but no longer exists.
+    discarded: list[range] = field(default_factory=list)
     allocations: dict[Hashable, Allocation] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
-    claims: dict[Hashable, int] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+    claims: dict[Hashable, int] = field(default_factory=dict)  # The slot of each `to_file` site.
+    written: set[str] = field(default_factory=set)  # The arguments that the kernel may write to.
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -12,14 +12,23 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
+from playground.ir import attributes, edit
 from playground.ir.locations import name_of
 from playground.language import allocation, checks, printing, scope, views
 from playground.language.arithmetic import maximum, minimum, where
-from playground.language.casts import cast, integer, to_index
+from playground.language.casts import cast, integer, to_index, to_stored
 from playground.language.dialects import memref, scf
 from playground.language.generics import TensorAnnotation
 from playground.language.scope import Cell
-from playground.language.values import Scalar, Unusable, Value, describe
+from playground.language.values import (
+    Integer,
+    MemoryHandle,
+    Scalar,
+    Unusable,
+    Value,
+    as_scalar,
+    describe,
+)
 from playground.language.views import View
 
 
@@ -27,7 +36,7 @@ from playground.language.views import View
 class ShapeInfo:
     """A note about a tensor's shape. It has no effect on indexing."""
 
-    shape: tuple[Any, ...]
+    shape: tuple[Integer, ...]
     format: str = "ND"
 
     def __post_init__(self) -> None:
@@ -39,13 +48,13 @@ class ShapeInfo:
 class Binding:
     """A tensor's state. The view is None until the tensor is bound to memory."""
 
-    view: View | None
+    view: View | Unusable | None
     info: ShapeInfo | None = None
-    position: Any = None
-    info_is_set: Any = False
+    position: object = None  # A LocalTensor's TPosition.
+    info_is_set: bool | Scalar = False  # Whether `info` came from `set_shape_info`.
 
 
-class Tensor(Cell):
+class Tensor(Cell, MemoryHandle):
     """A view of memory. Its setters change the view, and never the elements."""
 
     __array_ufunc__ = None
@@ -54,11 +63,12 @@ class Tensor(Cell):
     annotation: TensorAnnotation | None = None
     declared_dtype: DType | None = None
 
-    def __class_getitem__(cls, items: Any) -> TensorAnnotation:
+    def __class_getitem__(cls, items: object) -> TensorAnnotation:
         return TensorAnnotation.parse(cls, items)
 
     @classmethod
     def of(cls, state: Binding, name: str = "") -> Self:
+        """A tensor with this state, made without the constructor that users call."""
         tensor = object.__new__(cls)
         Cell.__init__(tensor, state, name)
         return tensor
@@ -75,24 +85,26 @@ class Tensor(Cell):
     @property
     def view(self) -> View:
         scope.require_kernel(f"a {type(self).__name__}")
-        view: Any = self.state.view
+        view = self.state.view
         if view is None:
             raise CompileError(
                 f"{self.title} is used before it is bound to memory",
                 "bind it with set_global_buffer, or with set_addr_with_offset if it is local",
             )
-        for part in (view, *vars(view).values()):
+        if isinstance(view, Unusable):
+            raise view.error(self.title)
+        for part in vars(view).values():
             if isinstance(part, Unusable):
                 raise part.error(self.title)
-        return view  # type: ignore[no-any-return]
+        return view
 
     def _rebind(self, view: View) -> None:
         """Point at another view. Unless the user has set a ShapeInfo, it follows the new shape."""
         info = ShapeInfo(view.shape) if self.state.info_is_set is False else self.state.info
         self.change(replace(self.state, view=view, info=info))
 
-    def in_doubt(self) -> Any:
-        return replace(self.state, view=super().in_doubt())
+    def unusable_state(self) -> Binding:
+        return replace(self.state, view=scope.MAYBE_CHANGED)
 
     def _derive(self, view: View) -> Self:
         return self.of(Binding(view, ShapeInfo(view.shape), self.state.position), self.title)
@@ -121,7 +133,7 @@ class Tensor(Cell):
     def mark_written(self) -> None:
         self.view.origin.mark_written()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if not (self.shape and isinstance(self.shape[0], int)):
             raise CompileError(
                 f"{self.description} has no length known at compile time, so cannot be unrolled",
@@ -129,19 +141,19 @@ class Tensor(Cell):
             )
         return map(self.__getitem__, range(self.shape[0]))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         view = self.view
         items = views.expand_key(key, len(view.shape), self.title)
         if any(isinstance(item, slice) for item in items):
             part = views.subview(view, items, self.title)
-            self.name_access(part.buffer.ir.owner, view)
+            self.name_access(edit.owner_op(part.buffer.ir), view)
             return self._derive(part)
         return self._load(view, self.element(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._store(self.view, self.element(key), value)
 
-    def element(self, key: Any) -> list[Any]:
+    def element(self, key: object) -> list[Integer]:
         """The indices of the one element that `key` names."""
         shape = self.shape
         items = views.expand_key(key, len(shape), self.title)
@@ -153,18 +165,19 @@ class Tensor(Cell):
         return [views.element_index(item, size) for item, size in zip(items, shape, strict=True)]
 
     def name_access(self, op: ir.OpView, view: View) -> None:
-        """Errors name a tensor by its SSA value's name, unless the op gives a better one."""
+        """Put this tensor's name on the op, for errors, if its SSA value has another name."""
         if name_of(view.buffer.ir) != self.title:
-            op.attributes["pg.tensor"] = ir.StringAttr.get(self.title)
+            attributes.TENSOR.set(op, self.title)
 
-    def access(self, view: View, hint: Any, build: Callable[[], ir.OpView]) -> Sequence[ir.Value]:
-        """Build a load or a store that carries a cache hint: one copy for each if that varies."""
+    def access(
+        self, view: View, hint: Integer, build: Callable[[], ir.OpView]
+    ) -> Sequence[ir.Value]:
+        """Build a load or a store with a cache hint, or one for each mode if the hint varies."""
         if isinstance(hint, int):
             op = build()
             self.name_access(op, view)
             if hint:
-                policy = "evict_first" if hint == 1 else "evict_last"
-                op.attributes["pg.cache"] = ir.StringAttr.get(policy)
+                attributes.CACHE.set(op, "evict_first" if hint == 1 else "evict_last")
             return list(op.results)
         sample = build()
         types = [result.type for result in sample.results]
@@ -182,34 +195,34 @@ class Tensor(Cell):
 
         return choose(2)
 
-    def _load(self, view: View, indices: list[Any]) -> Scalar:
+    def _load(self, view: View, indices: list[Integer]) -> Scalar:
         place = [to_index(index) for index in indices]
         (value,) = self.access(view, view.read_hint, lambda: memref.LoadOp(view.buffer, place))
         return cast(Scalar(value, view.dtype.stored), view.dtype)
 
-    def _store(self, view: View, indices: list[Any], value: Any) -> None:
+    def _store(self, view: View, indices: list[Integer], value: object) -> None:
         view.origin.mark_written()
-        stored = cast(cast(value, view.dtype), view.dtype.stored)
+        stored = to_stored(value, view.dtype)
         place = [to_index(index) for index in indices]
         self.access(view, view.write_hint, lambda: memref.StoreOp(stored, view.buffer, place))
 
-    def get_value(self, i: Any) -> Scalar:
+    def get_value(self, i: object) -> Scalar:
         """Element `i`, counting in row-major order."""
         return self._load(*views.flat_position(self.view, i, self.title))
 
     __call__ = get_value
 
-    def set_value(self, i: Any, v: Any) -> None:
+    def set_value(self, i: object, v: object) -> None:
         """Store `v` in element `i`, counting in row-major order."""
         self._store(*views.flat_position(self.view, i, self.title), v)
 
-    def get_size(self) -> Any:
+    def get_size(self) -> Integer:
         """The extent in elements."""
-        return self.size
+        return self.view.size
 
-    def get_length(self) -> Any:
+    def get_length(self) -> Integer:
         """The extent in bytes."""
-        return self.size * self.dtype.itemsize
+        return self.view.size * self.dtype.itemsize
 
     def get_shape_info(self) -> ShapeInfo:
         """The note that `set_shape_info` left, or else one with the tensor's own shape."""
@@ -226,41 +239,42 @@ class Tensor(Cell):
             )
         self.change(replace(self.state, info=info, info_is_set=True))
 
-    def _bind_line(self, within: View, pointer: Value, size: Any) -> None:
+    def _bind_linear(self, within: View, pointer: Value, size: object) -> None:
         """Point at `size` elements from `pointer`, or at all that the allocation has left."""
         origin, number = within.origin, within.allocation_number
         address = allocation.address_of(pointer)
-        room = (origin.pick(number, lambda each: each.end()) - address) // within.dtype.itemsize
-        inside = (address >= origin.pick(number, lambda each: each.start())) & (room >= 0)
+        room = (origin.pick(number, allocation.end_of) - address) // within.dtype.itemsize
+        inside = (address >= origin.pick(number, allocation.start_of)) & (room >= 0)
         checks.require(
             inside,
             "bounds",
             f"{self.title} would start outside the allocation that it points into",
             "use an offset between 0 and the allocation's size",
         )
-        size = room if size is None else integer(size, "a size")
-        fits = (size >= 0) & (size <= room)
+        count = room if size is None else integer(size, "a size")
+        fits = (count >= 0) & (count <= room)
         checks.require(
             fits,
             "bounds",
             f"{self.title} cannot have {{0}} elements: its allocation has room for {{1}}",
             "use a smaller size or a larger allocation",
-            size,
+            count,
             room,
         )
-        self._rebind(within.line(pointer, size, inside & fits))
+        self._rebind(within.linear(pointer, count, inside & fits))
 
-    def set_size(self, n: Any) -> None:
+    def set_size(self, n: object) -> None:
         """Make this a one-dimensional view of `n` elements, from where it starts now."""
         view = self.view
         view.origin.require_contiguous("set_size")
-        self._bind_line(view, allocation.pointer_to(view.buffer), integer(n, "a size"))
+        self._bind_linear(view, allocation.pointer_to(view.buffer), integer(n, "a size"))
 
-    def set_buffer_len(self, nbytes: Any) -> None:
+    def set_buffer_len(self, nbytes: object) -> None:
         """As `set_size`, in bytes."""
         self.set_size(self._whole_elements(integer(nbytes, "a length"), self.dtype))
 
-    def _whole_elements(self, nbytes: Any, dtype: DType) -> Any:
+    def _whole_elements(self, nbytes: Integer, dtype: DType) -> Integer:
+        """How many elements fill `nbytes`, which must leave no remainder."""
         message = f"{{0}} bytes of {self.title} are not a whole number of {dtype} elements"
         fix = f"use a length that is a multiple of {dtype.itemsize} bytes"
         if isinstance(nbytes, int) and nbytes % dtype.itemsize:
@@ -268,7 +282,7 @@ class Tensor(Cell):
         checks.require(nbytes % dtype.itemsize == 0, "bounds", message, fix, nbytes)
         return nbytes // dtype.itemsize
 
-    def set_addr_with_offset(self, src: Tensor, k: Any) -> None:
+    def set_addr_with_offset(self, src: Tensor, k: object) -> None:
         """Point this tensor at element `k` of `src`, and at all that follow it."""
         scope.require_kernel("set_addr_with_offset")
         if type(src) is not type(self):
@@ -292,7 +306,7 @@ class Tensor(Cell):
         rest = src[where(k >= 0, k, src.size) :]
         self._rebind((rest if dtype in (None, src.dtype) else rest.reinterpret_cast(dtype)).view)
 
-    def reinterpret_cast(self, dtype: Any) -> Self:
+    def reinterpret_cast(self, dtype: object) -> Self:
         """A one-dimensional view of the same bytes as another dtype."""
         view, dtype = self.view, dtypes.require_dtype(dtype)
         if allocation.space_of(view.buffer.ir.type) == allocation.REGISTERS:
@@ -315,21 +329,21 @@ class Tensor(Cell):
                 excess,
             )
             valid = valid & (excess == 0)
-        return self._derive(view.line(pointer, size, valid, dtype))
+        return self._derive(view.linear(pointer, size, valid, dtype))
 
-    def get_user_tag(self) -> Any:
+    def get_user_tag(self) -> Scalar:
         """The i32 that this thread last set on the allocation, through any view. It starts as 0."""
         view = self.view
-        return view.origin.pick(view.allocation_number, lambda each: memref.load(each.tag(), []))
+        return view.origin.pick(view.allocation_number, _load_tag)
 
-    def set_user_tag(self, t: Any) -> None:
+    def set_user_tag(self, t: object) -> None:
         """Set the allocation's tag, which all its views share."""
         view, tag = self.view, cast(integer(t, "a user tag"), dtypes.i32)
         for each in sorted(view.origin.allocations, key=lambda each: each.number):
             mine = view.allocation_number == each.number
-            memref.store(where(mine, tag, memref.load(each.tag(), [])), each.tag(), [])
+            memref.store(where(mine, tag, _load_tag(each)), allocation.tag_of(each), [])
 
-    def print(self, n: Any = None) -> None:
+    def print(self, n: object = None) -> None:
         """Print the first `n` elements, or all of them, on one line."""
         count = self.size if n is None else minimum(maximum(integer(n, "a count"), 0), self.size)
         printing.emit_elements("elements", self.title, self.dtype, count, self.get_value)
@@ -345,3 +359,7 @@ class Tensor(Cell):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.title}>"
+
+
+def _load_tag(memory: scope.Allocation) -> Scalar:
+    return as_scalar(memref.load(allocation.tag_of(memory), []))

@@ -1,31 +1,40 @@
-"""Where a thread stands in the grid, and how it meets the threads around it."""
+"""A thread's position in the grid, barriers and warp shuffles, and the ranges that loops take."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NoReturn
 
 from playground import dtypes, limits
 from playground.errors import CompileError
 from playground.language import scope
-from playground.language.arithmetic import elementwise
+from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast, cast, integer, literal, truth
 from playground.language.dialects import arith, gpu, nvvm
-from playground.language.values import Scalar, describe, is_constant, number_type
+from playground.language.values import (
+    Integer,
+    Number,
+    Scalar,
+    as_scalar,
+    describe,
+    is_constant,
+    number_type,
+)
 
 ALL_LANES = 0xFFFF_FFFF
 
 
-def _coordinate(name: str, op: Callable[..., Any], axis: Any) -> Scalar:
-    of_blocks = name in ("block_id", "grid_dim")
-    (scope.require_kernel if of_blocks else scope.require_thread_kernel)(f"pg.{name}()")
+def _coordinate(name: str, op: Callable[..., object], axis: object) -> Scalar:
+    if name in ("block_id", "grid_dim"):
+        scope.require_kernel(f"pg.{name}()")
+    else:
+        scope.require_thread_kernel(f"pg.{name}()")
     if not (is_constant(axis) and axis in (0, 1, 2)):
         raise CompileError(
             f"the axis of pg.{name} is {describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
         )
-    value: Scalar = arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis))))
-    return value
+    return as_scalar(arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis)))))
 
 
 def thread_id(axis: int = 0) -> Scalar:
@@ -48,10 +57,10 @@ def grid_dim(axis: int = 0) -> Scalar:
     return _coordinate("grid_dim", gpu.grid_dim, axis)
 
 
-def global_id(axis: int = 0) -> Any:
+def global_id(axis: int = 0) -> Scalar:
     """This thread's position in the whole grid: `block_id * block_dim + thread_id`."""
     scope.require_thread_kernel("pg.global_id()")
-    return block_id(axis) * block_dim(axis) + thread_id(axis)
+    return as_scalar(block_id(axis) * block_dim(axis) + thread_id(axis))
 
 
 def barrier() -> None:
@@ -60,12 +69,12 @@ def barrier() -> None:
     gpu.barrier()
 
 
-def _shuffle(kind: str, value: Any, lane: Any) -> Any:
+def _shuffle(kind: str, value: Number, lane: Integer) -> object:
     scope.require_thread_kernel("a shuffle")
     dtype = number_type(value, "a shuffle").settled
     lane = dtypes.i32(integer(lane, "the lane of a shuffle"))
 
-    def word(bits: Scalar) -> Any:
+    def word(bits: Scalar) -> object:
         # The clamp is the last lane that may be read, or for `up` the first.
         clamp = 0 if kind == "up" else limits.WARP_SIZE - 1
         return nvvm.shfl_sync(bits.dtype, ALL_LANES, bits, lane, clamp, nvvm.ShflKind[kind])
@@ -78,55 +87,55 @@ def _shuffle(kind: str, value: Any, lane: Any) -> Any:
         return cast(word(cast(x, dtypes.u32)), dtype)
     raw = dtypes.UNSIGNED[dtype.bits]
     bits = bitcast(x, raw)
-    moved: Any = cast(word(cast(bits, dtypes.u32)), raw)
+    moved = cast(word(cast(bits, dtypes.u32)), raw)
     if dtype.bits == 64:
         moved = moved | cast(word(cast(bits >> 32, dtypes.u32)), raw) << 32
     return bitcast(moved, dtype)
 
 
 @elementwise
-def shuffle(value: Any, n: Any) -> Any:
+def shuffle(value: Number, n: Integer) -> object:
     """`value` as lane `n` of this warp holds it."""
     return _shuffle("idx", value, n)
 
 
 @elementwise
-def shuffle_down(value: Any, n: Any) -> Any:
+def shuffle_down(value: Number, n: Integer) -> object:
     """`value` from the lane `n` above this one. The top `n` lanes keep their own."""
     return _shuffle("down", value, n)
 
 
 @elementwise
-def shuffle_up(value: Any, n: Any) -> Any:
+def shuffle_up(value: Number, n: Integer) -> object:
     """`value` from the lane `n` below this one. The bottom `n` lanes keep their own."""
     return _shuffle("up", value, n)
 
 
 @elementwise
-def shuffle_xor(value: Any, n: Any) -> Any:
+def shuffle_xor(value: Number, n: Integer) -> object:
     """`value` from the lane whose number is this lane's XOR `n`."""
     return _shuffle("bfly", value, n)
 
 
-def ballot(condition: Any) -> Any:
+def ballot(condition: object) -> Scalar:
     """A u32 with bit k set if lane k of this warp is here and its `condition` is true."""
     scope.require_thread_kernel("pg.ballot()")
     vote = cast(truth(condition), dtypes.bool_)
     lanes = literal(ALL_LANES, dtypes.u32)
-    return nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot)
+    return as_scalar(nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot))
 
 
 @dataclass(frozen=True)
 class RuntimeRange:
     """A `range` with a bound that only the threads know."""
 
-    start: Any
-    stop: Any
-    step: Any
+    start: Integer
+    stop: Integer
+    step: Integer = 1
 
     description = "a range with run-time bounds"
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise CompileError(
             "a range with run-time bounds has no fixed length, so it cannot be unrolled here",
             "loop over it with a plain `for` statement",

@@ -1,4 +1,4 @@
-"""Making tiles, multiplying them, and reducing them. Names here hide Python's sum, min and max."""
+"""Making tiles, multiplying them, and reducing them. `sum`, `min` and `max` hide Python's here."""
 
 from __future__ import annotations
 
@@ -10,32 +10,33 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
+from playground.ir import attributes
 from playground.language import scope
 from playground.language.arithmetic import where
+from playground.language.broadcasting import broadcast
 from playground.language.casts import integer, literal
 from playground.language.dialects import arith, vector
 from playground.language.dispatch import makes_array, overridable
-from playground.language.tiles import Tile, require_shape, require_tile, spread, tile_type
+from playground.language.tiles import Tile, require_shape, require_tile, tile_type
 from playground.language.values import Scalar, describe, number_type
 
 
 @makes_array
-def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
+def full(shape: object, value: object, dtype: object = None) -> Tile:
     """A tile with `value` in every element, of the value's own type unless `dtype` is given."""
     scope.require_tile_kernel("a tile")
     own = value.dtype if isinstance(value, Tile) else number_type(value, "pg.full").settled
-    return spread(
-        value, require_shape(shape), own if dtype is None else dtypes.require_dtype(dtype)
-    )
+    shape = require_shape(shape)
+    return broadcast(value, shape, own if dtype is None else dtypes.require_dtype(dtype))
 
 
-def zeros(shape: Any, dtype: Any = dtypes.f32) -> Tile:
+def zeros(shape: object, dtype: object = dtypes.f32) -> Tile:
     """A tile of zeros."""
     return full(shape, 0, dtype)
 
 
 @makes_array
-def arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
+def arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> Any:
     """0, 1, ... up to `start`, or `start` up to `stop`. The length is a power of two."""
     scope.require_tile_kernel("pg.arange")
     if dtypes.find_dtype(stop):
@@ -44,19 +45,19 @@ def arange(start: Any, stop: Any = None, dtype: Any = dtypes.i64) -> Any:
     shape = require_shape(integer(stop, "a bound") - integer(start, "a bound"))
     type_ = tile_type(shape, dtypes.i64)
     steps = vector.step(ir.VectorType.get(list(shape), ir.IndexType.get()))
-    counts: Any = Tile(arith.index_cast(type_, steps).ir, dtypes.i64)
+    counts = Tile(arith.index_cast(type_, steps).ir, dtypes.i64)
     return (counts + start if start else counts).astype(dtype)
 
 
 def sum_type(dtype: DType) -> DType:
-    """Narrow types would round or wrap long before a sum is done."""
+    """The dtype in which to add up `dtype`. A narrow one would round or wrap too soon."""
     if dtype.bits >= 32:
         return dtype
     return dtypes.f32 if dtype.is_float else dtypes.i32
 
 
 @overridable
-def dot(a: Tile, b: Tile, acc: Any = None, precision: str | None = None) -> Tile:
+def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> Tile:
     """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
 
     `precision="tf32"` allows a target to round f32 inputs to 10 bits of fraction.
@@ -83,18 +84,19 @@ def dot(a: Tile, b: Tile, acc: Any = None, precision: str | None = None) -> Tile
     kinds = (f"#vector.iterator_type<{kind}>" for kind in ("parallel", "parallel", "reduction"))
     op = vector.ContractionOp(
         tile_type(shape, total),
-        spread(a, a.shape, inputs),
-        spread(b, b.shape, inputs),
-        spread(0 if acc is None else acc, shape, total),
+        broadcast(a, a.shape, inputs),
+        broadcast(b, b.shape, inputs),
+        broadcast(0 if acc is None else acc, shape, total),
         ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, maps))),
         ir.ArrayAttr.get(list(map(ir.Attribute.parse, kinds))),
     )
     if precision:
-        op.attributes["pg.precision"] = ir.StringAttr.get(precision)
+        attributes.PRECISION.set(op, precision)
     return Tile(op.result, total)
 
 
-def _axes(tile: Tile, axis: Any) -> list[int]:
+def _axes(tile: Tile, axis: object) -> list[int]:
+    """The axes that an `axis` argument names, last first."""
     axes = range(tile.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if not all(isinstance(each, int) and -tile.ndim <= each < tile.ndim for each in axes):
         raise CompileError(
@@ -104,49 +106,51 @@ def _axes(tile: Tile, axis: Any) -> list[int]:
     return sorted({each % tile.ndim for each in axes}, reverse=True)
 
 
-def _reduce(tile: Tile, axis: Any, keepdims: bool, kind: str, start: Any) -> Any:
+def _reduce(tile: Tile, axis: object, keepdims: bool, kind: str, start: float) -> Tile | Scalar:
     dtype, axes = tile.dtype, _axes(tile, axis)
-    result: Any = tile
+    result: Tile | Scalar = tile
+    shape = tile.shape
     for each in axes:
-        shape = result.shape[:each] + result.shape[each + 1 :]
-        first = spread(start, shape, dtype) if shape else literal(start, dtype)
+        shape = shape[:each] + shape[each + 1 :]
+        first = broadcast(start, shape, dtype) if shape else literal(start, dtype)
         value = vector.multi_reduction(vector.CombiningKind[kind], result, first, [each]).ir
         result = Tile(value, dtype) if shape else Scalar(value, dtype)
     if not keepdims:
         return result
     kept = tuple(1 if k in axes else size for k, size in enumerate(tile.shape))
-    return result.reshape(kept) if isinstance(result, Tile) else spread(result, kept, dtype)
+    return result.reshape(kept) if isinstance(result, Tile) else broadcast(result, kept, dtype)
 
 
 @overridable
-def sum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+def sum(tile: Tile, axis: object = None, keepdims: bool = False) -> Any:
     """The sum along `axis`, or of all. It is f32 for halves, and i32 for narrow integers."""
     tile = require_tile(tile, "pg.sum")
-    return _reduce(spread(tile, tile.shape, sum_type(tile.dtype)), axis, keepdims, "ADD", 0)
+    return _reduce(broadcast(tile, tile.shape, sum_type(tile.dtype)), axis, keepdims, "ADD", 0)
 
 
-def _extreme(name: str, tile: Tile, axis: Any, keepdims: bool) -> Any:
+def _extreme(name: str, tile: Tile, axis: object, keepdims: bool) -> object:
     dtype = require_tile(tile, f"pg.{name}").dtype
-    wide = dtypes.u8 if dtype is dtypes.bool_ else sum_type(dtype) if dtype.is_float else dtype
-    start = ((-math.inf, math.inf) if wide.is_float else wide.bounds)[name == "min"]
+    wide = sum_type(dtype) if dtype.is_float else dtype.stored
+    lowest, highest = (-math.inf, math.inf) if wide.is_float else wide.bounds
+    start = highest if name == "min" else lowest
     kind = name.upper() + ("IMUMF" if wide.is_float else "SI" if wide.is_signed else "UI")
-    return dtype(_reduce(spread(tile, tile.shape, wide), axis, keepdims, kind, start))
+    return dtype(_reduce(broadcast(tile, tile.shape, wide), axis, keepdims, kind, start))
 
 
 @overridable
-def max(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+def max(tile: Tile, axis: object = None, keepdims: bool = False) -> Any:
     """The largest element along `axis`, or of all. NaN wins."""
     return _extreme("max", tile, axis, keepdims)
 
 
 @overridable
-def min(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+def min(tile: Tile, axis: object = None, keepdims: bool = False) -> Any:
     """The smallest element along `axis`, or of all. NaN wins."""
     return _extreme("min", tile, axis, keepdims)
 
 
 @overridable
-def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
+def argmax(tile: Tile, axis: object = None, keepdims: bool = False) -> Any:
     """The position of the first largest element, or of the first NaN, as an i64."""
     tile = require_tile(tile, "pg.argmax")
     along = _axes(tile, axis)
@@ -157,14 +161,14 @@ def argmax(tile: Tile, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 @overridable
-def cumsum(tile: Tile, axis: Any = None, keepdims: bool = False) -> Tile:
+def cumsum(tile: Tile, axis: object = None, keepdims: bool = False) -> Tile:
     """Running sums along `axis`, or of the flattened tile, in the type that `pg.sum` gives."""
     tile = require_tile(tile, "pg.cumsum")
     if axis is None:
         return cumsum(tile.reshape(-1), 0)
     dtype, along = sum_type(tile.dtype), _axes(tile, integer(axis, "the axis"))[0]
-    start = spread(0, tile.shape[:along] + tile.shape[along + 1 :], dtype)
+    start = broadcast(0, tile.shape[:along] + tile.shape[along + 1 :], dtype)
     op = vector.ScanOp(
-        vector.CombiningKind.ADD, spread(tile, tile.shape, dtype), start, along, True
+        vector.CombiningKind.ADD, broadcast(tile, tile.shape, dtype), start, along, True
     )
     return Tile(op.results[0], dtype)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,22 +13,21 @@ from playground import dtypes
 from playground.errors import CompileError
 from playground.language import scope
 from playground.language.arithmetic import cdiv
-from playground.language.casts import cast, integer, to_index, truth
+from playground.language.broadcasting import broadcast, each_element
+from playground.language.casts import cast, integer, to_index, to_stored, truth
 from playground.language.dialects import scf, vector
 from playground.language.tensors import Tensor
 from playground.language.tiles import (
     Shape,
     Tile,
-    each_element,
     require_shape,
     require_tile,
-    spread,
     tile_type,
 )
-from playground.language.values import Scalar, describe
+from playground.language.values import Integer, Scalar, Value, as_tuple, describe
 
 
-def _require_tensor(tensor: Any, what: str) -> Tensor:
+def _require_tensor(tensor: object, what: str) -> Tensor:
     scope.require_tile_kernel(what)
     if not isinstance(tensor, Tensor):
         raise CompileError(
@@ -36,12 +36,10 @@ def _require_tensor(tensor: Any, what: str) -> Tensor:
     return tensor
 
 
-def _corner(tensor: Tensor, tile_index: Any, shape: Shape, offset: Any) -> list[Any]:
+def _corner(tensor: Tensor, tile_index: object, shape: Shape, offset: object) -> list[Value]:
     """The element at which a tile starts."""
-    index, shifts = (
-        each if isinstance(each, tuple | list) else (each,)
-        for each in (tile_index, [0] * len(shape) if offset is None else offset)
-    )
+    index = as_tuple(tile_index)
+    shifts = (0,) * len(shape) if offset is None else as_tuple(offset)
     if not len(shape) == len(index) == len(shifts) == tensor.ndim:
         sizes = ", ".join(str(n) if isinstance(n, int) else "?" for n in tensor.shape)
         raise CompileError(
@@ -55,7 +53,9 @@ def _corner(tensor: Tensor, tile_index: Any, shape: Shape, offset: Any) -> list[
     return list(map(to_index, corner))
 
 
-def load(tensor: Tensor, tile_index: Any, shape: Any, fill: Any = 0, offset: Any = None) -> Tile:
+def load(
+    tensor: Tensor, tile_index: object, shape: object, fill: object = 0, offset: object = None
+) -> Tile:
     """The tile of this shape that starts at element `tile_index * shape + offset`.
 
     Whatever part of it lies outside the tensor is `fill`.
@@ -66,17 +66,17 @@ def load(tensor: Tensor, tile_index: Any, shape: Any, fill: Any = 0, offset: Any
         tensor,
         _corner(tensor, tile_index, shape, offset),
         ir.AffineMap.get_identity(len(shape)),
-        cast(cast(fill, dtype), dtype.stored),
+        to_stored(fill, dtype),
         [False] * len(shape),
     )
-    return spread(Tile(op.result, dtype.stored), shape, dtype)
+    return broadcast(Tile(op.result, dtype.stored), shape, dtype)
 
 
-def store(tensor: Tensor, tile_index: Any, tile: Tile, offset: Any = None) -> None:
-    """Write a tile, cast to the tensor's dtype, but for the part that lies outside the tensor."""
+def store(tensor: Tensor, tile_index: object, tile: Tile, offset: object = None) -> None:
+    """Write a tile, cast to the tensor's dtype, except any part that lies outside the tensor."""
     dtype, shape = _require_tensor(tensor, "pg.store").dtype, require_tile(tile, "pg.store").shape
     tensor.mark_written()
-    stored = spread(spread(tile, shape, dtype), shape, dtype.stored)
+    stored = broadcast(broadcast(tile, shape, dtype), shape, dtype.stored)
     corner, rank = _corner(tensor, tile_index, shape, offset), len(shape)
     vector.TransferWriteOp(
         None, stored, tensor, corner, ir.AffineMap.get_identity(rank), [False] * rank
@@ -89,40 +89,46 @@ class Partition:
 
     tensor: Tensor
     tile_shape: Shape
-    fill: Any = 0
+    fill: object = 0
 
     description = "a partition"
 
     @classmethod
-    def of(cls, tensor: Tensor, shape: Any, fill: Any) -> Partition:
+    def of(cls, tensor: Tensor, shape: object, fill: object) -> Partition:
         shape = require_shape(shape)
         _corner(_require_tensor(tensor, "partition"), [0] * len(shape), shape, None)
         return cls(tensor, shape, fill)
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[Integer, ...]:
         """How many tiles there are along each axis."""
         return tuple(map(cdiv, self.tensor.shape, self.tile_shape))
 
-    def __getitem__(self, tile_index: Any) -> Tile:
+    def __getitem__(self, tile_index: object) -> Tile:
         return load(self.tensor, tile_index, self.tile_shape, self.fill)
 
-    def __setitem__(self, tile_index: Any, tile: Any) -> None:
-        store(self.tensor, tile_index, spread(tile, self.tile_shape, self.tensor.dtype))
+    def __setitem__(self, tile_index: object, tile: object) -> None:
+        store(self.tensor, tile_index, broadcast(tile, self.tile_shape, self.tensor.dtype))
 
     load, store = __getitem__, __setitem__
 
 
 def for_each_index(
-    act: Callable[..., Any], tensor: Tensor, index: Any, values: Any, mask: Any, fill: Any = 0
+    act: Callable[..., Scalar | None],
+    tensor: Tensor,
+    index: object,
+    values: Sequence[object],
+    mask: object,
+    fill: object = 0,
 ) -> Any:
-    """`act(element_index, *values)` for each element of the tiles, where `mask` is true."""
-    index = index if isinstance(index, tuple) else (index,)
+    """Call `act(element_index, *values)` for each element of the tiles, where `mask` is true.
 
-    def one(wanted: Any, otherwise: Any, *rest: Any) -> Any:
-        def run() -> Any:
-            return act(rest[: len(index)], *rest[len(index) :])
+    The result has what `act` returns, and `fill` where `mask` is false.
+    """
+    indices = index if isinstance(index, tuple) else (index,)
 
+    def one(wanted: object, otherwise: object, *rest: object) -> Scalar | None:
+        run = functools.partial(act, rest[: len(indices)], *rest[len(indices) :])
         if mask is None:
             return run()
         dtype = tensor.dtype
@@ -134,16 +140,16 @@ def for_each_index(
             scf.yield_([cast(otherwise, dtype)])
         return None if result is None else Scalar(branch.result, dtype)
 
-    args = [mask, fill, *index, *values]
+    args = [mask, fill, *indices, *values]
     return each_element(one, args) if any(isinstance(arg, Tile) for arg in args) else one(*args)
 
 
-def gather(tensor: Tensor, index: Any, mask: Any = None, fill: Any = 0) -> Any:
+def gather(tensor: Tensor, index: object, mask: object = None, fill: object = 0) -> Any:
     """`tensor[index]` for a tile of indices, or a tuple of them. Where `mask` is false, `fill`."""
     read = _require_tensor(tensor, "pg.gather").__getitem__
     return for_each_index(lambda at: read(tuple(tensor.element(at))), tensor, index, (), mask, fill)
 
 
-def scatter(tensor: Tensor, index: Any, values: Any, mask: Any = None) -> None:
+def scatter(tensor: Tensor, index: object, values: object, mask: object = None) -> None:
     """`tensor[index] = values` for a tile of indices, or a tuple of them, where `mask` is true."""
     for_each_index(_require_tensor(tensor, "pg.scatter").__setitem__, tensor, index, [values], mask)

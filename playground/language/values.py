@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 from mlir import ir
@@ -47,10 +47,10 @@ class _EmitsOps(operators.Arithmetic[Any]):
     """The result may be a scalar, a tile or a vector, depending on the other operand."""
 
     def _binary(self, op: Operator, left: object, right: object) -> Any:
-        return emit_binary.call(op.symbol, left, right)
+        return emit_binary(op.symbol, left, right)
 
     def _unary(self, op: Operator) -> Any:
-        return emit_unary.call(op.symbol, self)
+        return emit_unary(op.symbol, self)
 
 
 class Numeric(_EmitsOps, operators.Comparable[Any], Value):
@@ -65,7 +65,7 @@ class Numeric(_EmitsOps, operators.Comparable[Any], Value):
 class Scalar(Numeric):
     """One number per thread."""
 
-    annotation: object = None
+    annotation: object = None  # How the kernel's signature wrote its type, for `pg.typeof`.
 
     def __init__(self, value: ir.Value, dtype: DType, weak: bool = False) -> None:
         super().__init__(value)
@@ -85,23 +85,57 @@ class Vector(_EmitsOps, tuple[Any, ...]):
     __array_ufunc__ = None
 
 
+class MemoryHandle:
+    """A tensor or an address: something through which a kernel reaches memory."""
+
+    def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
+        raise NotImplementedError
+
+    def mark_written(self) -> None:
+        """Record that the kernel may write to the arguments that this points into."""
+        raise NotImplementedError
+
+
+# A number or an integer, known while tracing or only at run time. Wherever the annotations of the
+# language say int or float, a NumPy scalar is accepted too.
+Number = Scalar | int | float
+Integer = Scalar | int
+
+
 def is_tile(value: object) -> bool:
-    """The Tile class builds on everything here, so it cannot be named."""
-    return isinstance(value, Value) and hasattr(value, "is_tile")
+    """For the modules below tiles.py, which cannot name the class."""
+    return isinstance(value, Numeric) and not isinstance(value, Scalar)
 
 
-def is_constant(value: object) -> bool:
+def is_constant(value: object) -> TypeGuard[int | float]:
     """Whether this is a number that is known while tracing."""
     return isinstance(value, int | float) or (
         isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY
     )
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[Number]:
     return isinstance(value, Scalar) or is_constant(value)
 
 
+def is_weak_scalar(value: object) -> TypeGuard[Scalar]:
+    """Whether this is a run-time number that began as a Python int or float."""
+    return isinstance(value, Scalar) and value.type.weak
+
+
+def as_scalar(value: object) -> Scalar:
+    """The result of an operator or a dialect's builder, whose type mypy cannot know."""
+    assert isinstance(value, Scalar)
+    return value
+
+
+def as_tuple(value: object) -> tuple[object, ...]:
+    """A shape or an index, which the user may write as one item, a tuple or a list."""
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
 def number_type(value: object, role: str = "this") -> NumberType:
+    """The type of a number. For anything else it raises an error that starts with `role`."""
     if isinstance(value, Scalar):
         return value.type
     if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
@@ -121,6 +155,16 @@ def number_type(value: object, role: str = "this") -> NumberType:
     else:
         fix = "use a number here"
     raise CompileError(f"{role} needs a number, but got {describe(value)}", fix)
+
+
+def require_integer(value: object, role: str) -> Integer:
+    """`value` as a Python int, or the run-time integer that it is."""
+    if number_type(value, role).dtype.is_float:
+        raise CompileError(
+            f"{role} must be an integer, but is {describe(value)}",
+            "divide with // and not /, or convert with int(...)",
+        )
+    return int(value) if is_constant(value) else as_scalar(value)
 
 
 def describe(value: object) -> str:

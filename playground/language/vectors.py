@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mlir import ir
 
 from playground import dtypes, limits
@@ -12,10 +10,11 @@ from playground.language import allocation, scope
 from playground.language.casts import cast, to_index
 from playground.language.dialects import vector
 from playground.language.tensors import Tensor
-from playground.language.values import Scalar, Vector, describe
+from playground.language.values import Integer, Scalar, Vector, describe
 
 
-def _start(name: str, tensor: Any, index: Any, n: Any) -> list[Any]:
+def _start(name: str, tensor: object, index: object, n: object) -> list[Integer]:
+    """Check the arguments, and return the indices of the first element."""
     scope.require_thread_kernel(f"pg.{name}")
     if not isinstance(tensor, Tensor) or not tensor.shape:
         raise CompileError(
@@ -33,6 +32,7 @@ def _start(name: str, tensor: Any, index: Any, n: Any) -> list[Any]:
 
 
 def _can_be_wide(tensor: Tensor, n: int) -> bool:
+    """Whether one vector op can move `n` elements. Otherwise they go one at a time."""
     type_ = tensor.ir_value().type
     return (
         n in (2, 4, 8, 16)
@@ -42,7 +42,7 @@ def _can_be_wide(tensor: Tensor, n: int) -> bool:
     )
 
 
-def load_vector(tensor: Tensor, index: Any, n: int) -> Vector:
+def load_vector(tensor: Tensor, index: object, n: int) -> Vector:
     """The `n` elements from `tensor[index]` on along the last axis, up to 16 bytes in all."""
     *row, column = _start("load_vector", tensor, index, n)
     if not _can_be_wide(tensor, n):
@@ -53,7 +53,7 @@ def load_vector(tensor: Tensor, index: Any, n: int) -> Vector:
     return Vector(Scalar(vector.extract(loaded, [], [k]).ir, view.dtype) for k in range(n))
 
 
-def store_vector(tensor: Tensor, index: Any, values: Any) -> None:
+def store_vector(tensor: Tensor, index: object, values: object) -> None:
     """Store a tuple of values from `tensor[index]` on along the last axis, up to 16 bytes."""
     if not isinstance(values, tuple | list):
         raise CompileError(

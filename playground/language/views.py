@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ from playground.language.allocation import Origin
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import integer, to_index
 from playground.language.dialects import memref
-from playground.language.values import Scalar, Value
+from playground.language.values import Integer, Scalar, Value, as_scalar
 
 
 class FromEnd(int):
@@ -29,41 +30,45 @@ class View:
 
     buffer: Value
     dtype: DType
-    shape: tuple[Any, ...]
+    shape: tuple[Integer, ...]
     origin: Origin
-    allocation_number: Any
-    read_hint: Any = 0
-    write_hint: Any = 0
+    allocation_number: Integer  # Which of the origin's allocations it points into.
+    # Each is the value of a `CacheMode`.
+    read_hint: Integer = 0
+    write_hint: Integer = 0
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Integer:
         return product(self.shape)
 
     def is_whole(self) -> bool:
+        """Whether it is a whole allocation, and not a part of one."""
         return any(self.buffer is each.buffer for each in self.origin.allocations)
 
-    def safe_size(self) -> Any:
+    def safe_size(self) -> Integer:
         """The size, or 0 if a check failed while this view was made."""
         return product([allocation.extent(self.buffer, axis) for axis in range(len(self.shape))])
 
-    def line(self, pointer: Value, size: Any, valid: Any, dtype: DType | None = None) -> View:
+    def linear(
+        self, pointer: Value, size: Integer, valid: object, dtype: DType | None = None
+    ) -> View:
         """`size` elements in a row from `pointer`. Unless `valid`, every access to them fails."""
         dtype = dtype or self.dtype
         buffer = allocation.buffer_at(pointer, dtype, where(valid, size, 0))
         return replace(self, buffer=buffer, dtype=dtype, shape=(size,))
 
 
-def product(sizes: Sequence[Any]) -> Any:
-    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
+def product(sizes: Sequence[Integer]) -> Integer:
+    """Like `math.prod`, but it emits no multiplication by 1."""
+    return functools.reduce(operator.mul, sizes) if sizes else 1
 
 
-def element_index(index: Any, size: Any) -> Any:
-    if isinstance(index, FromEnd):
-        return size + int(index)
-    return integer(index, "an index")
+def element_index(index: object, size: Integer) -> Integer:
+    """An index as an i64 or an int. A negative literal counts back from `size`."""
+    return size + int(index) if isinstance(index, FromEnd) else integer(index, "an index")
 
 
-def expand_key(key: Any, rank: int, name: str) -> list[Any]:
+def expand_key(key: object, rank: int, name: str) -> list[object]:
     """One index or slice for each axis."""
     items = list(key) if isinstance(key, tuple) else [key]
     if any(item is None or isinstance(item, list) for item in items):
@@ -73,16 +78,17 @@ def expand_key(key: Any, rank: int, name: str) -> list[Any]:
         )
     given = [item for item in items if item is not ...]
     if len(given) > rank or len(items) > len(given) + 1:
+        dimensions = "dimension" if rank == 1 else "dimensions"
         raise CompileError(
-            f"{name} has {rank} dimension{'s' * (rank != 1)}, but is given {len(items)} indices",
+            f"{name} has {rank} {dimensions}, but is given {len(items)} indices",
             f"give it at most {rank}, or pass an array with more dimensions",
         )
     gap = next((k for k, item in enumerate(items) if item is ...), len(items))
     return given[:gap] + [slice(None)] * (rank - len(given)) + given[gap:]
 
 
-def _slice_bound(bound: Any, size: Any, lowest: Any, name: str) -> Any:
-    """Like Python's, a bound past the end is clipped. Unlike it, a computed one may not be < 0."""
+def _slice_bound(bound: object, size: Integer, lowest: Integer, name: str) -> Any:
+    """A bound past the end is clipped, as in Python. Only a literal one may be negative."""
     if isinstance(bound, FromEnd):
         return maximum(size + int(bound), lowest)
     bound = integer(bound, "a slice bound")
@@ -97,11 +103,12 @@ def _slice_bound(bound: Any, size: Any, lowest: Any, name: str) -> Any:
     return minimum(maximum(bound, 0), _add(size, lowest))
 
 
-def _add(a: Any, b: Any) -> Any:
+def _add(a: Integer, b: Integer) -> Integer:
+    """`a + b`, with no op if `b` is a constant 0."""
     return a if isinstance(b, int) and b == 0 else a + b
 
 
-def _resolve_slice(item: slice, size: Any, name: str) -> tuple[Any, Any, Any]:
+def _resolve_slice(item: slice, size: Integer, name: str) -> tuple[Integer, Integer, Integer]:
     """The first index, the count and the step, as `slice.indices` would find them."""
     step = 1 if item.step is None else integer(item.step, "a slice step")
     if isinstance(step, int) and step == 0:
@@ -122,17 +129,20 @@ def _resolve_slice(item: slice, size: Any, name: str) -> tuple[Any, Any, Any]:
     return start, maximum((distance - 1) // abs(step) + 1, 0), step
 
 
-def _choose(condition: Any, a: Any, b: Any) -> Any:
-    return where(condition, a, b) if isinstance(condition, Scalar) else a if condition else b
+def _choose(condition: object, a: Integer, b: Integer) -> Integer:
+    """Like `where`, but a constant condition gives `a` or `b` itself, without a cast."""
+    if isinstance(condition, Scalar):
+        return as_scalar(where(condition, a, b))
+    return a if condition else b
 
 
-def subview(view: View, items: list[Any], name: str) -> View:
+def subview(view: View, items: list[object], name: str) -> View:
     """The view that indices and slices select. An integer index drops its axis."""
     dynamic = ir.ShapedType.get_dynamic_size()
     old_strides = allocation.static_strides(view.buffer.ir.type)
     offsets, sizes, strides = [], [], []
-    steps: list[Any] = []
-    shape: list[Any] = []
+    steps: list[int | Value] = []
+    shape: list[Integer] = []
     contiguous = view.origin.contiguous
     for axis, item in enumerate(items):
         if not isinstance(item, slice):
@@ -143,14 +153,14 @@ def subview(view: View, items: list[Any], name: str) -> View:
             continue
         start, count, step = _resolve_slice(item, view.shape[axis], name)
         whole = item.start is None and item.stop is None
-        static_step = isinstance(step, int) and step > 0
-        contiguous &= static_step and step == 1 and (whole or not shape)
+        static_step = step if isinstance(step, int) and step > 0 else None
+        contiguous &= static_step == 1 and (whole or not shape)
         offsets.append(start)
         sizes.append(dynamic)
-        steps.append(step if static_step else to_index(step))
+        steps.append(static_step or to_index(step))
         shape.append(count)
         stride = old_strides[axis]
-        strides.append(stride * step if static_step and stride is not None else None)
+        strides.append(stride * static_step if static_step and stride is not None else None)
     extents = list(shape)
     if isinstance(items[0], slice) and not view.is_whole():
         # A view whose check failed has an empty first axis in the IR, and so must its slices.
@@ -170,13 +180,13 @@ def subview(view: View, items: list[Any], name: str) -> View:
     return replace(view, buffer=Value(op.result), shape=tuple(shape), origin=origin)
 
 
-def flat_position(view: View, index: Any, name: str) -> tuple[View, list[Any]]:
-    """A view, and indices into it, for element `index` in row-major order."""
-    index = element_index(index, view.size if isinstance(index, FromEnd) else None)
+def flat_position(view: View, key: object, name: str) -> tuple[View, list[Integer]]:
+    """A view, and indices into it, for element number `key` in row-major order."""
+    index = element_index(key, view.size if isinstance(key, FromEnd) else 0)
     if len(view.shape) == 1:
         return view, [index]
     if view.origin.contiguous:
-        return view.line(allocation.pointer_to(view.buffer), view.safe_size(), True), [index]
+        return view.linear(allocation.pointer_to(view.buffer), view.safe_size(), True), [index]
     size = view.size
     checks.require(
         (index >= 0) & (index < size),

@@ -14,7 +14,7 @@ from playground.backends.abi import Job
 from playground.errors import KernelError, LaunchError
 from playground.frontend.trace import Trace
 from playground.ir.pass_manager import Site
-from playground.language.printing import Field, Message
+from playground.language.messages import Field, Message
 from playground.runtime import arrays
 from playground.status import Failure, Report, Words
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.backends.build import build
+from playground.backends.compiler import build
 from playground.backends.cpu import codegen, gangs
 from playground.runtime import worker
 from tests.kit import ALL, CHIPS, CUDA, FLOATS, PTX_TARGETS, line_of

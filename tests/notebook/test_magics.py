@@ -200,7 +200,7 @@ def test_the_text_of_a_cell_is_kept_only_while_its_code_is(session):
     """)
     for version in range(3):
         session.ok(f"%%kernel\ndef mayfly():\n    return {version}")
-    session.ok("source._source_of.cache_clear(); gc.collect()")
+    session.ok("source.source_of_code.cache_clear(); gc.collect()")
     session.ok("%%kernel\npass")
     assert session.evaluate("cached('mayfly')") == 1
 

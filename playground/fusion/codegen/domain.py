@@ -14,7 +14,7 @@ from playground.frontend.tracer import Tracer
 from playground.fusion.codegen.coalescing import AccessPattern
 from playground.fusion.graph.nodes import Value
 from playground.fusion.passes.groups import Group, Read
-from playground.language import tile_maths, tiles
+from playground.language import broadcasting, tile_maths
 from playground.language.arithmetic import cdiv
 from playground.language.tensors import Tensor
 from playground.language.tile_memory import load, store
@@ -122,7 +122,7 @@ class Domain:
 
     def store(self, number: int, position: Position, value: object, dtype: DType) -> None:
         (view, index, shape), (_, access) = self._place(number, position), self._arrays[number]
-        tile = tiles.spread(value, shape[::-1] if access.transposed else shape, dtype)
+        tile = broadcasting.broadcast(value, shape[::-1] if access.transposed else shape, dtype)
         store(view, index, tile.T if access.transposed else tile)
 
     def axes_of(self, read: Read) -> list[int]:

@@ -19,7 +19,7 @@ from playground.fusion.graph.nodes import Node, Op
 from playground.fusion.passes.groups import Read, reduced_axes
 from playground.fusion.passes.to_mlir import location_of_spans, upstream_attributes
 from playground.fusion.tracing.facades import call_expand
-from playground.language import tile_maths, tiles
+from playground.language import broadcasting, tile_maths
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast
 from playground.language.scope import traced
@@ -234,4 +234,4 @@ def _upstream(node: Node, args: Sequence[object]) -> object:
 
 
 def _each_element(function: Callable[..., object], args: Sequence[object]) -> object:
-    return tiles.each_element(function, args) if Tile in map(type, args) else function(*args)
+    return broadcasting.each_element(function, args) if Tile in map(type, args) else function(*args)

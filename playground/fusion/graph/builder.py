@@ -99,7 +99,7 @@ class Builder:
     def label(self, code: types.CodeType) -> str | None:
         """Register a function's source, and return its label. None if it has no source."""
         with contextlib.suppress(CompileError):
-            return self.sources.label(source._source_of(code, code.co_filename).text)
+            return self.sources.label(source.source_of_code(code, code.co_filename).text)
         return None
 
     def _span(self, code: types.CodeType, offset: int) -> Span | None:

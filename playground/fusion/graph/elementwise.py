@@ -12,7 +12,7 @@ from playground.dtypes import DType, NumberType
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Node, Op, Value
 from playground.ir.context import new_context
-from playground.language import arithmetic, dialects, maths, scope
+from playground.language import arithmetic, broadcasting, dialects, maths, scope
 from playground.language.casts import cast
 from playground.language.operators import BINARY, UNARY
 from playground.language.values import Scalar, number_type
@@ -28,11 +28,11 @@ def _rounding(op: str) -> Callable[..., object]:
         dtype = number_type(x).settled
         return getattr(dialects.math, op)(cast(x, dtype)) if dtype.is_float else x
 
-    return arithmetic.elementwise(function)
+    return broadcasting.elementwise(function)
 
 
 def _from_math(name: str) -> Callable[..., object]:
-    return arithmetic.elementwise(maths.MATH_MODULE[getattr(math, name)])
+    return broadcasting.elementwise(maths.MATH_MODULE[getattr(math, name)])
 
 
 # The names are NumPy's, where it has one.

@@ -1,0 +1,157 @@
+"""Broadcasting: how a function of numbers applies to every element of tiles or of vectors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import builtin
+
+from playground import dtypes
+from playground.dtypes import DType
+from playground.errors import CompileError
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
+from playground.language import scope
+from playground.language.casts import cast, literal
+from playground.language.dialects import scf, vector
+from playground.language.dispatch import overridable
+from playground.language.tiles import Shape, Tile, tile_type
+from playground.language.values import Scalar, Vector, is_constant, is_number, number_type
+
+
+def elementwise(function: Callable[..., object]) -> Callable[..., Any]:
+    """Make a function of numbers map over the tiles or the vectors among its arguments."""
+
+    @functools.wraps(function)
+    def apply(*args: object, **kwargs: object) -> object:
+        if Tile in map(type, args):
+            return each_element(functools.partial(function, **kwargs), args)
+        lengths = {len(arg) for arg in args if isinstance(arg, Vector)}
+        if not lengths:
+            return function(*args, **kwargs)
+        if len(lengths) > 1:
+            raise CompileError(
+                f"vectors of lengths {sorted(lengths)} cannot be combined", "load equal lengths"
+            )
+        return Vector(
+            function(*(arg[i] if isinstance(arg, Vector) else arg for arg in args), **kwargs)
+            for i in range(lengths.pop())
+        )
+
+    return overridable(apply)
+
+
+@dtypes.cast_value.define
+@elementwise
+def explicit_cast(value: object, dtype: DType) -> object:
+    """`pg.u8(v)`, which wraps a literal that does not fit, since the user asked for it."""
+    if not is_constant(value):
+        return cast(value, dtype)
+    if scope.current():
+        return literal(value, dtype)
+    return dtype.numpy.type(dtype.convert(value))
+
+
+def broadcast(value: object, shape: Shape, dtype: DType) -> Tile:
+    """A number or a tile as a tile of this shape and dtype."""
+    type_ = tile_type(shape, dtype)
+    if not isinstance(value, Tile):
+        return Tile(_splat(cast(value, dtype).ir, shape), dtype)
+    tile: Tile = value if value.dtype is dtype else dtype(value)
+    pairs = zip(reversed(tile.shape), reversed(shape), strict=False)
+    if tile.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise CompileError(
+            f"{tile.description} does not fit in shape {shape}", "make the shapes agree"
+        )
+    return tile if tile.shape == shape else Tile(vector.broadcast(type_, tile).ir, dtype)
+
+
+def _common_shape(values: Sequence[object]) -> Shape:
+    shapes = [value.shape for value in values if isinstance(value, Tile)]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise CompileError(
+            f"tiles of shapes {' and '.join(map(str, shapes))} do not broadcast",
+            "give them equal sizes, or add an axis of size 1, as in t[:, None]",
+        ) from None
+
+
+def _splat(scalar: ir.Value, shape: Shape) -> ir.Value:
+    type_ = ir.VectorType.get(list(shape), scalar.type)
+    op = edit.defining_op(scalar)
+    if op is None or edit.name(op) != "arith.constant":
+        return edit.as_value(vector.broadcast(type_, scalar).ir)
+    number = op.attributes["value"]
+    assert isinstance(number, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr)
+    return constant(number.value, type_)
+
+
+def each_element(function: Callable[..., object], args: Sequence[object]) -> Tile | None:
+    """Apply a function of numbers to every element, by tracing it once on scalar placeholders.
+
+    If it is plain arithmetic, its ops are then given tile types. Anything else, such as a gather,
+    stays in a region marked `pg.each`, which is to be run once for each element.
+    """
+    shape = _common_shape(args)
+    args = [broadcast(arg, shape, arg.dtype) if isinstance(arg, Tile) else arg for arg in args]
+    draft = ir.Operation.create("scf.execute_region", regions=1)
+    block = draft.regions[0].blocks.append()
+    with ir.InsertionPoint(block):
+        result = function(*map(_placeholder, args))
+        element = cast(result, number_type(result).settled) if is_number(result) else None
+    if element is None:
+        _keep_as_region(block, [], shape)
+        tile = None
+    elif all(edit.name(op).startswith(("arith.", "math.", "builtin.")) for op in block):
+        tile_type(shape, element.dtype)  # Refuses a tile that is too large.
+        tile = Tile(_lift(block, element.ir, shape), element.dtype)
+    else:
+        tile = Tile(_keep_as_region(block, [element], shape).result, element.dtype)
+    draft.erase()
+    return tile
+
+
+def _placeholder(arg: object) -> object:
+    """A scalar that stands for any one element of `arg`, if that is a tile."""
+    return Scalar(_retype(arg.ir, arg.dtype.ir_type()), arg.dtype) if isinstance(arg, Tile) else arg
+
+
+def _retype(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return edit.as_value(builtin.unrealized_conversion_cast([type_], [value]))
+
+
+def _keep_as_region(block: ir.Block, results: list[Scalar], shape: Shape) -> ir.Operation:
+    types = [tile_type(shape, result.dtype) for result in results]
+    with ir.InsertionPoint(block):
+        scf.yield_([_retype(each.ir, type_) for each, type_ in zip(results, types, strict=True)])
+    marks = attributes.EACH.entry(shape)
+    op = ir.Operation.create("scf.execute_region", types, [], marks, regions=1)
+    block.append_to(op.regions[0])
+    return op
+
+
+def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
+    """Copy the block's ops out of it, with a tile type on each that depends on a placeholder."""
+    tiles: dict[ir.Value, ir.Value] = {}
+    scalars: dict[ir.Value, ir.Value] = {}
+
+    def tile(value: ir.Value) -> ir.Value:
+        return tiles[value] if value in tiles else _splat(scalars.get(value, value), shape)
+
+    for op in block:
+        name, attrs = edit.name(op), {key: op.attributes[key] for key in op.attributes}
+        if name.startswith("builtin."):
+            tiles[op.result] = op.operands[0]
+        elif any(operand in tiles for operand in op.operands):
+            type_ = ir.VectorType.get(list(shape), op.result.type)
+            inputs = list(map(tile, op.operands))
+            tiles[op.result] = ir.Operation.create(name, [type_], inputs, attrs).result
+        else:
+            inputs = [scalars.get(operand, operand) for operand in op.operands]
+            scalars[op.result] = ir.Operation.create(name, [op.result.type], inputs, attrs).result
+    return tile(result)
