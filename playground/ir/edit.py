@@ -21,7 +21,6 @@ MACHINE_DIALECTS = ("llvm.", "nvvm.")
 # The ops that carry values into or out of a branch or a loop.
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 
-
 Op = ir.OpView | ir.Operation
 
 # The stubs lack MLIRError and the LLVM dialect's types. They also describe the generated forms of

@@ -29,7 +29,7 @@ def rewrite(
     """Apply `rule` once to each op with one of these names, and count the ops that it replaced.
 
     What the rule builds goes in front of its op, and is not visited. It may erase only ops
-    inside its own. It is given only the ops of which `where` is true.
+    nested in that op. It is given only the ops for which `where` is true.
     """
     replaced = 0
 

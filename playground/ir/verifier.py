@@ -10,24 +10,27 @@ from playground.ir.failures import Refusal
 
 def verify(module: ir.Module) -> None:
     """Refuse an attribute that is not declared, has the wrong type, or is on the wrong op."""
-    for op in edit.walk(module.operation):
-        _verify_holder(op, op.attributes)
-        if edit.name(op) == "gpu.func":
-            for argument in edit.argument_facts(op):
-                _verify_holder(op, argument)
+    found: list[tuple[ir.Operation, str, str, ir.Attribute]] = []
 
+    # This runs for every op after most passes, so it reads only the attributes' names.
+    def collect(op: ir.Operation) -> ir.WalkResult:
+        for name in op.attributes:
+            if name.startswith(attributes.PREFIX):
+                found.append((op, op.name, name, op.attributes[name]))
+            elif name == "arg_attrs":
+                for argument in edit.argument_facts(op.opview):
+                    entries = (argument[position] for position in range(len(argument)))
+                    found.extend((op, attributes.ARGUMENT, e.name, e.attr) for e in entries)
+        return ir.WalkResult.ADVANCE
 
-def _verify_holder(op: ir.OpView, held: ir.OpAttributeMap | ir.DictAttr) -> None:
-    for position in range(len(held)):
-        entry = held[position]
-        if entry.name.startswith(attributes.PREFIX):
-            place = attributes.ARGUMENT if isinstance(held, ir.DictAttr) else edit.name(op)
-            if problem := _problem(entry.name, entry.attr, place):
-                raise Refusal.at(
-                    op,
-                    f"the attribute {entry.name} on this {place} {problem}",
-                    "correct the pass that set it, or its declaration in ir/attributes.py",
-                )
+    module.operation.walk(collect, ir.WalkOrder.PRE_ORDER)
+    for op, place, name, value in found:
+        if name.startswith(attributes.PREFIX) and (problem := _problem(name, value, place)):
+            raise Refusal.at(
+                op.opview,
+                f"the attribute {name} on this {place} {problem}",
+                "correct the pass that set it, or its declaration in ir/attributes.py",
+            )
 
 
 def _problem(name: str, value: ir.Attribute, place: str) -> str | None:
