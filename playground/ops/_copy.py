@@ -15,10 +15,11 @@ _THREADS = 256
 
 @kernel(checked=False)
 def copy_kernel(source: GlobalTensor, target: GlobalTensor) -> None:
-    rest, index = global_id(), ()
+    rest = global_id()
+    index: tuple[object, ...] = ()
     if rest < target.size:
         for size in target.shape[::-1]:
-            rest, index = rest // size, (rest % size, *index)  # type: ignore[assignment]
+            rest, index = rest // size, (rest % size, *index)
         target[index] = source[index]
 
 

@@ -90,7 +90,7 @@ class BlockEmitter:
         depth: dict[Node | None, int] = {}
         for node in self._group.nodes:
             before = (depth.get(read.value.node, 0) for read in self._group.reads(node))
-            depth[node] = max(before, default=0) + bool(reduced_axes(node))
+            depth[node] = max(before, default=0) + (1 if reduced_axes(node) else 0)
         found = [node for node in self._group.nodes if reduced_axes(node)]
         levels = sorted({depth[node] for node in found})
         return tuple(tuple(node for node in found if depth[node] == level) for level in levels)
@@ -98,10 +98,8 @@ class BlockEmitter:
     def start(self, reductions: Sequence[Node]) -> tuple[Tile, ...]:
         """A tile of partial results for each reduction. Lanes are combined only in `finish`."""
         self._hoist([self._group.reads(node)[0] for node in reductions])
-        return tuple(
-            tile_maths.full(self._domain.tile_shape, _identity(n), _partial_type(n))
-            for n in reductions
-        )
+        shape = self._domain.tile_shape
+        return tuple(tile_maths.full(shape, _identity(n), _partial_type(n)) for n in reductions)
 
     def accumulate(
         self, reductions: Sequence[Node], partial: Sequence[Tile], step: Index
@@ -140,9 +138,8 @@ class BlockEmitter:
 
     def _hoist(self, wanted: Sequence[Read]) -> None:
         """Emit now, before the loop, the parts of `wanted` that are the same in each iteration."""
-        invariant = [
-            read for read in self._needed(wanted, self._invariant) if not self._varies(read)
-        ]
+        needed = self._needed(wanted, self._invariant)
+        invariant = [read for read in needed if not self._varies(read)]
         self._evaluate(invariant, self._position, self._invariant)
 
     def _evaluate(self, wanted: Sequence[Read], position: Position, known: Emitted) -> None:
@@ -166,8 +163,7 @@ class BlockEmitter:
         if node.op == Op.ARANGE:
             return sum(self._domain.indices(axis, position) for axis in axes)
         if node.op == Op.MAP:
-            inside = self._domain.inside(axes, position)
-            return self._map(node, inside, args)
+            return self._map(node, self._domain.inside(axes, position), args)
         if not node.op.startswith("pg."):
             return _upstream(node, args)
         if elementwise.can_fail(node) and isinstance(args[1], Tile):

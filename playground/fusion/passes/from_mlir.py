@@ -41,9 +41,8 @@ def read_graph(builder: Builder, before: Graph, text: str) -> Graph:
         known = dict(zip(entry.arguments, before.inputs, strict=True))
         *ops, end = entry
         for op in ops:
-            results = builder.run(
-                spans_of(op.location), reader.add, op, [known[v] for v in op.operands]
-            )
+            operands = [known[value] for value in op.operands]
+            results = builder.run(spans_of(op.location), reader.add, op, operands)
             for value, result in zip(op.results, results, strict=True):
                 known[value], result.name = result, result.name or name_of(value) or ""
         outputs = [known[value] for value in end.operands]
@@ -97,11 +96,8 @@ class _Reader:
         name, builder = edit.name(op), self.builder
         if name in (Op.CONSTANT, "arith.constant"):
             value = attrs["value"]
-            value = (
-                attributes.from_mlir(value.get_splat_value())
-                if isinstance(value, ir.DenseElementsAttr)
-                else value
-            )
+            if isinstance(value, ir.DenseElementsAttr):
+                value = attributes.from_mlir(value.get_splat_value())
             return symbols.lift(value, name)
         if name in (Op.NUMBER, Op.SLICE) and original:
             if [each.shape for each in inputs] == [each.shape for each in original.inputs]:
