@@ -8,20 +8,7 @@ from typing import Any as _Any
 from playground import bench
 from playground.display import hooks as _hooks
 from playground.display import progress as _progress
-from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
-from playground.language import dialects
-from playground.language.arithmetic import cdiv, maximum, minimum, where
-from playground.language.atomics import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_exchange,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_xor,
-)
-from playground.language.dtypes import (
+from playground.dtypes import (
     DType,
     bf16,
     bool_,
@@ -36,6 +23,19 @@ from playground.language.dtypes import (
     u16,
     u32,
     u64,
+)
+from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
+from playground.language import dialects
+from playground.language.arithmetic import cdiv, maximum, minimum, where
+from playground.language.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
 )
 from playground.language.generics import Const, Dim
 from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor

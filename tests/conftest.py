@@ -56,6 +56,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """A module's kernels keep their loaded code, and every later collection would walk it."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def interrupts_arrive():
     """Hypothesis leaves a hook in the collector, where a KeyboardInterrupt would be swallowed.

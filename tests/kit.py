@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.language import dtypes
+from playground import dtypes
 
 CHIPS = ("sm_75", "sm_80", "sm_90")
 PTX_TARGETS = [f"ptx:{chip}" for chip in CHIPS]

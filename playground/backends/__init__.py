@@ -1,1 +1,1 @@
-"""Where kernels run. Each target has a compiler half, `codegen`, and a launching half."""
+"""Where kernels run. `base.py` says what a target is, and each folder has one in `target.py`."""

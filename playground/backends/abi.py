@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from playground import dtypes
 from playground.frontend.arguments import Slot, TensorType
-from playground.language import constants, dtypes
 from playground.status import Report
 
 Dim3 = tuple[int, int, int]
@@ -23,7 +23,7 @@ _DATA_OFFSET = object.__basicsize__
 _read_word = ctypes.c_size_t.from_address
 
 
-def address_of(array: np.ndarray[Any, Any]) -> int:
+def address_of(array: np.ndarray) -> int:
     return _read_word(id(array) + _DATA_OFFSET).value
 
 
@@ -85,7 +85,7 @@ class Job(NamedTuple):
 
 def in_parameter_order(cells: list[_T], maps: Sequence[_T], has_status: bool) -> list[_T]:
     """In PTX, tensor maps come after the kernel's own arguments, and before the status record."""
-    end = len(cells) - has_status
+    end = len(cells) - 1 if has_status else len(cells)
     return [*cells[:end], *maps, *cells[end:]]
 
 
@@ -105,10 +105,18 @@ Deliver = Callable[[Report, Job], None]
 
 
 class Executable(Protocol):
-    """Loaded code. A target makes one with `load(build, trace, deliver)`."""
+    """Loaded code. `Target.load` makes one."""
 
     def launch(self, job: Job) -> None:
         """Run the job, and `deliver` the report if there is anything in it."""
+
+    def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[object]], bool] | None:
+        """A function that runs `job` on new arguments, with slot k from argument `positions[k]`.
+
+        That function returns False, having done nothing, if a number needs the usual checks. An
+        executable that has no such fast path returns None here.
+        """
+        return None
 
 
 _FORMATS = {"float": "d", "signed": "q", "unsigned": "Q", "bool": "Q"}
@@ -123,13 +131,13 @@ class Packer:
     """
 
     def __init__(self, slots: Sequence[Slot], extra: int = 0) -> None:
-        self._plan: list[tuple[Slot, list[int], range]] = []
+        self._layout: list[tuple[Slot, list[int], range]] = []
         formats = []
         for slot in slots:
             sizes = [axis for axis, size in enumerate(slot.sizes or ()) if size is None]
             rank = len(slot.sizes or ())
             strides = range({"contiguous": 0, "rows": rank - 1, "strided": rank}[slot.layout])
-            self._plan.append((slot, sizes, strides))
+            self._layout.append((slot, sizes, strides))
             if slot.sizes is not None:
                 formats += ["Q"] + ["q"] * (len(sizes) + len(strides))
             else:
@@ -151,16 +159,15 @@ class Packer:
         """
         formats: list[str] = []
         arrays, numbers, template = [], [], self._cells(arguments)
-        for (slot, sizes, strides), position in zip(self._plan, positions, strict=True):
+        for (slot, sizes, strides), position in zip(self._layout, positions, strict=True):
             if slot.sizes is not None:
                 arrays.append((len(formats), position))
                 formats += ["Q"] + ["q"] * (len(sizes) + len(strides))
-            elif slot.dtype in (dtypes.bf16, dtypes.bool_):
+            elif slot.dtype.struct_code is None:
                 return None
             else:
                 numbers.append((len(formats), position))
-                code = slot.dtype.numpy.char.replace("l", "q").replace("L", "Q")
-                formats.append(f"{code}{8 - slot.dtype.itemsize}x")
+                formats.append(f"{slot.dtype.struct_code}{8 - slot.dtype.itemsize}x")
         pack = struct.Struct(f"<{''.join(formats)}Q").pack
 
         def repack(values: Sequence[Any], extra: int) -> bytes | None:
@@ -178,7 +185,7 @@ class Packer:
 
     def _cells(self, arguments: Sequence[Any]) -> list[Any]:
         cells = []
-        for (slot, sizes, strides), value in zip(self._plan, arguments, strict=True):
+        for (slot, sizes, strides), value in zip(self._layout, arguments, strict=True):
             if slot.sizes is None:
                 cells.append(_cell(value, slot.dtype))
                 continue
@@ -193,10 +200,10 @@ class Packer:
 _F32 = struct.Struct("<f")
 
 
-def _cell(number: Any, dtype: dtypes.DType) -> Any:
+def _cell(number: float, dtype: dtypes.DType) -> float:
     if not dtype.is_float or dtype is dtypes.f64:
         return number
     if dtype is dtypes.f32 and abs(number) < 1e38:  # The usual case, done quickly.
         return int.from_bytes(_F32.pack(number), "little")
-    rounded = np.array(constants.round_to(number, dtype), dtype.numpy)
+    rounded = np.array(dtype.round(number), dtype.numpy)
     return int.from_bytes(rounded.tobytes(), "little")

@@ -19,7 +19,7 @@ class Build:
     code: bytes
     facts: Facts
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         stages = [stage_to_json(stage, self.stages[:k]) for k, stage in enumerate(self.stages)]
         code = base64.b64encode(self.code).decode()
         return {"stages": stages, "code": code, "facts": asdict(self.facts)}
@@ -38,7 +38,7 @@ class Build:
         return cls(tuple(stages), base64.b64decode(data["code"]), facts)
 
 
-def stage_to_json(stage: Stage, earlier: Sequence[Stage]) -> dict[str, Any]:
+def stage_to_json(stage: Stage, earlier: Sequence[Stage]) -> dict[str, object]:
     """Many passes change nothing, and their text is left out."""
     return asdict(stage) | ({"text": None} if earlier and earlier[-1].text == stage.text else {})
 

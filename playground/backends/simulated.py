@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import math
-import operator
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import SupportsIndex
 
-from playground.backends import deferred
+from playground.backends import abi, deferred
 from playground.backends.abi import Array, Deliver, Job, TensorMap
 from playground.errors import KernelError, LaunchError
 from playground.frontend.arguments import Slot
@@ -24,23 +24,22 @@ from playground.status import Report
 _BUDGET_VARIABLE = "PLAYGROUND_MAX_STEPS"
 
 
-def step_budget(given: Any = None) -> int | None:
+def step_budget(given: object = None) -> int | None:
     """The steps that one thread may take: as given, else from the environment, else any number."""
-    name = "max_steps"
-    if given is None:
-        name, given = _BUDGET_VARIABLE, os.environ.get(_BUDGET_VARIABLE)
-        if not given:
-            return None
-    try:
-        budget = int(given) if name == _BUDGET_VARIABLE else operator.index(given)
-    except (TypeError, ValueError):
-        budget = 0
+    if given is not None:
+        name, budget = "max_steps", int(given) if isinstance(given, SupportsIndex) else 0
+    elif given := os.environ.get(_BUDGET_VARIABLE):
+        name, budget = _BUDGET_VARIABLE, 0
+        with contextlib.suppress(ValueError):
+            budget = int(given)
+    else:
+        return None
     if budget < 1:
         raise LaunchError(f"{name} is {given!r}", "give a whole number of steps, 1 or more")
     return budget
 
 
-class Executable(abc.ABC):
+class Executable(abi.Executable):
     code: Code
     deliver: Deliver
 

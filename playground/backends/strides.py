@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -43,7 +42,7 @@ def is_dense(array: Array) -> bool:
     return True
 
 
-def elements_in(image: np.ndarray[Any, Any], array: Array) -> np.ndarray[Any, Any]:
+def elements_in(image: np.ndarray, array: Array) -> np.ndarray:
     """The array's elements, as a view of `image`, which is a copy of the bytes of its span."""
     offset = array.address - span(array).start
     return np.ndarray(array.shape, array.type.dtype.numpy, image, offset, array.strides)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 
 
 class Tiles(NamedTuple):

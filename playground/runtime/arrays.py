@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from playground import dtypes
 from playground.backends.abi import Array, address_of
 from playground.backends.base import Target
 from playground.backends.nvidia.driver import device
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes
 from playground.runtime import device_array, foreign
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
 
 
-def from_numpy(array: np.ndarray[Any, Any]) -> Array:
+def from_numpy(array: np.ndarray) -> Array:
     """An array whose elements are not aligned is passed too; the launch works on a copy of it."""
     dtype = dtypes.BY_NUMPY.get(array.dtype)
     if dtype is None:
@@ -47,12 +46,12 @@ def from_object(value: object, target: Target | None = None) -> Array | None:
     return array
 
 
-def to_numpy(array: Array) -> np.ndarray[Any, Any]:
+def to_numpy(array: Array) -> np.ndarray:
     """The elements on the host, as they are now. It is a copy only if they are on a GPU."""
     return device.read(array) if array.on_gpu else np.asarray(array.owner)
 
 
-def snapshot(array: Array, saved: Any = None) -> Callable[[], None]:
+def snapshot(array: Array, saved: np.ndarray | None = None) -> Callable[[], None]:
     """Save the elements. Calling the result puts them back, and touches nothing between them.
 
     If the elements to put back are at hand, pass them as `saved`.

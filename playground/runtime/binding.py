@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from playground import limits
+from playground import dtypes, limits
 from playground.backends.abi import Array
 from playground.backends.base import Target
+from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import LaunchError
 from playground.frontend import declarations
 from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
 from playground.frontend.declarations import Mismatch
 from playground.frontend.guards import fingerprint
-from playground.language import dtypes, kinds
-from playground.language.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
+from playground.language import kinds
 from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.values import is_constant, number_type
 from playground.runtime import arrays
@@ -28,8 +28,8 @@ _STRONG = {dtype: NumberType(dtype) for dtype in dtypes.ALL}
 
 
 def in_order(
-    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[Any]:
+    name: str, signature: inspect.Signature, args: Sequence[object], kwargs: Mapping[str, object]
+) -> list[object]:
     """A value for each parameter, defaults included."""
     try:
         bound = signature.bind(*args, **kwargs)
@@ -43,7 +43,9 @@ def in_order(
     return list(bound.arguments.values())
 
 
-def classify(value: Any, annotation: Any, target: Target | None, values: list[Any]) -> ArgumentType:
+def classify(
+    value: object, annotation: object, target: Target | None, values: list[object]
+) -> ArgumentType:
     """The type of one argument. Its run-time parts are appended to `values`."""
     if type(annotation) is Const:
         return static(value, annotation)
@@ -63,7 +65,7 @@ def classify(value: Any, annotation: Any, target: Target | None, values: list[An
     )
 
 
-def static(value: Any, annotation: Any) -> Static:
+def static(value: object, annotation: object) -> Static:
     if isinstance(value, np.ndarray):
         raise Mismatch(f"is an array, but is annotated {annotation}", "remove pg.Const from it")
     wanted = getattr(annotation, "of", None)
@@ -74,7 +76,7 @@ def static(value: Any, annotation: Any) -> Static:
     return Static(fingerprint(value), value)
 
 
-def _tensor(array: Array, annotation: Any, values: list[Any]) -> TensorType:
+def _tensor(array: Array, annotation: object, values: list[object]) -> TensorType:
     if array.type.rank > limits.RANK:
         raise Mismatch(
             f"has {array.type.rank} dimensions, and the limit is {limits.RANK}",
@@ -86,7 +88,7 @@ def _tensor(array: Array, annotation: Any, values: list[Any]) -> TensorType:
     return array.type
 
 
-def _number(value: Any, annotation: Any, values: list[Any]) -> NumberType:
+def _number(value: object, annotation: object, values: list[object]) -> NumberType:
     if type(annotation) is DType:
         kind = _STRONG[annotation]
     elif type(value) is float or annotation is float:
@@ -114,7 +116,9 @@ def fit(value: Any, dtype: DType) -> int | float:
     return int(value)
 
 
-def _compound(value: Any, annotation: Any, target: Target | None, values: list[Any]) -> Compound:
+def _compound(
+    value: Any, annotation: object, target: Target | None, values: list[object]
+) -> Compound:
     if type(annotation) is TensorAnnotation:
         raise Mismatch(
             f"is a {type(value).__name__}, but is annotated {annotation}",

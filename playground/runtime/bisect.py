@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from playground.backends.abi import Array
 from playground.backends.pass_plan import Added
+from playground.display.hooks import Bundle
 from playground.errors import CompileError, Error, KernelError, LaunchError
 from playground.runtime import arrays, pending, worker
 from playground.runtime.compiled import Compiled
@@ -19,7 +19,7 @@ from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.recordings import explorer_bundle
 
 # The arrays after a launch, by name, or the error that it ended in.
-Outcome = dict[str, np.ndarray[Any, Any]] | Error
+Outcome = dict[str, np.ndarray] | Error
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,14 +36,14 @@ class Verdict:
             return f"The results first change after `{self.culprit}`: {self.difference}"
         return f"No pass changes the results. Tried: {', '.join(self.tried) or 'none'}."
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         if self.compiled is None:
-            return {"text/plain": repr(self)}
+            return {"text/plain": repr(self)}, {}
         return explorer_bundle(self.compiled, show=self.culprit, banner=repr(self))
 
 
 def bisect(
-    launch: Launch, /, *args: Any, rtol: float = 1e-5, atol: float = 1e-8, **kwargs: Any
+    launch: Launch, /, *args: object, rtol: float = 1e-5, atol: float = 1e-8, **kwargs: object
 ) -> Verdict:
     """Run with no added or optional pass, then switch them on one by one until a result changes.
 
@@ -64,7 +64,9 @@ def bisect(
 class _Trial:
     """One launch, which can be run again and again with other passes, from the same inputs."""
 
-    def __init__(self, launch: Launch, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, launch: Launch, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
         self.launch, self.args, self.kwargs = launch, args, kwargs
         kernel = launch.kernel
         self.target = kernel.current_target()

@@ -7,7 +7,6 @@ import linecache
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from playground.backends.base import Pipeline
 from playground.backends.build import Build
@@ -70,7 +69,7 @@ def typed_sources(name: str, text: str, filename: str = "") -> Sources:
 
 
 def run_on_text(
-    text: str, passes: Sequence[Any], sources: Sources, name: str, first: Sequence[Stage] = ()
+    text: str, passes: Sequence[object], sources: Sources, name: str, first: Sequence[Stage] = ()
 ) -> list[Stage]:
     """Run passes on any MLIR in the worker, in the order given, and return the stage of each.
 

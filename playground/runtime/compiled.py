@@ -17,6 +17,7 @@ from playground.backends.abi import Dim3
 from playground.backends.base import Target
 from playground.backends.nvidia import assembler, occupancy
 from playground.backends.pass_plan import Added, PassPlan
+from playground.display.hooks import Bundle
 from playground.errors import CompileError, Error, LaunchError
 from playground.ir.pass_manager import Stage, digest_of, source_of
 from playground.runtime import pass_options, selection
@@ -56,7 +57,7 @@ class SassStage(Stage):
 class _HasOptions(Protocol):
     """What this module needs of a `Kernel`."""
 
-    def options(self, **changes: Any) -> object: ...
+    def options(self, **changes: object) -> object: ...
 
 
 class Compiled:
@@ -186,5 +187,5 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<{self.name} compiled for {self.target}: {len(self.stages)} stages>"
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         return explorer_bundle(self)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from playground import dtypes
 from playground.backends.abi import Array
 from playground.backends.nvidia.driver import device
+from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes
-from playground.language.dtypes import DType
-from playground.runtime import foreign, pending, selection
+from playground.runtime import dlpack, foreign, pending, selection
 
 _by_address: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
@@ -31,7 +31,7 @@ class DeviceArray:
         target = selection.current()
         target.require_runnable()
         self.shape = shape
-        self.dtype: np.dtype[Any] = np.dtype(dtype.numpy)
+        self.dtype: np.dtype = np.dtype(dtype.numpy)
         self._element = dtype
         self._current = self._new_home(target.on_gpu)
         self._homes = {self._current.on_gpu: self._current}
@@ -48,7 +48,7 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> np.ndarray:
         """A copy on the host. It waits for earlier launches, and raises their error if any."""
         try:
             pending.synchronize()
@@ -63,12 +63,12 @@ class DeviceArray:
             self._current = self._filled_home(on_gpu, self._contents())
         return self._current
 
-    def _contents(self) -> np.ndarray[Any, Any]:
+    def _contents(self) -> np.ndarray:
         if self._current.on_gpu:
             return device.read(self._current)
         return np.array(self._current.owner)
 
-    def _filled_home(self, on_gpu: bool, values: np.ndarray[Any, Any]) -> Array:
+    def _filled_home(self, on_gpu: bool, values: np.ndarray) -> Array:
         home = self._homes.get(on_gpu) or self._new_home(on_gpu)
         self._homes[on_gpu] = home
         if on_gpu:
@@ -78,14 +78,14 @@ class DeviceArray:
         return home
 
     def _new_home(self, on_gpu: bool) -> Array:
-        memory: Any
+        memory: object
         if on_gpu:
-            memory = device.allocate(self.nbytes)
-            address, stream = memory.address, device.DEFAULT_STREAM
+            memory = allocation = device.allocate(self.nbytes)
+            address, stream = allocation.address, device.DEFAULT_STREAM
         else:
             # Aligned as a GPU's allocations are, so that the simulator counts the same sectors.
-            memory = np.empty(self.nbytes + 256, np.uint8)
-            address, stream = memory.ctypes.data + -memory.ctypes.data % 256, None
+            memory = room = np.empty(self.nbytes + 256, np.uint8)
+            address, stream = room.ctypes.data + -room.ctypes.data % 256, None
         _by_address[address] = self
         home = foreign.describe(
             address, self._element, self.shape, None, False, memory, on_gpu, stream
@@ -93,7 +93,7 @@ class DeviceArray:
         return home._replace(deferred=True)
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def __cuda_array_interface__(self) -> dict[str, object]:
         if not self._current.on_gpu:
             raise AttributeError("this array is on the host, so it has no __cuda_array_interface__")
         return {
@@ -105,7 +105,7 @@ class DeviceArray:
             "stream": device.DEFAULT_STREAM,
         }
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a device array cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
@@ -125,7 +125,7 @@ def behind(array: Array) -> DeviceArray | None:
     return _by_address.get(array.address) if array.deferred else None
 
 
-def to_device(array: Any) -> DeviceArray:
+def to_device(array: object) -> DeviceArray:
     """A copy of `array` that stays where kernels run, so that launches transfer nothing.
 
     It works on every target. A launch whose arrays are all like this does not wait for a GPU, and
@@ -135,7 +135,7 @@ def to_device(array: Any) -> DeviceArray:
         values = _values_of(array)
         dtype = dtypes.BY_NUMPY.get(values.dtype)
         if dtype is None:
-            raise foreign.unusable_dtype(values.dtype)
+            raise dlpack.unusable_dtype(values.dtype)
         result = DeviceArray(values.shape, dtype)
         result._filled_home(result._current.on_gpu, values)
         return result
@@ -146,7 +146,7 @@ def to_device(array: Any) -> DeviceArray:
         raise
 
 
-def _values_of(array: Any) -> np.ndarray[Any, Any]:
+def _values_of(array: object) -> np.ndarray:
     if not isinstance(array, np.ndarray | DeviceArray) and (adopted := foreign.adopt(array)):
         return device.read(adopted) if adopted.on_gpu else np.asarray(adopted.owner)
     try:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
+from playground.dtypes import BY_DLPACK, DType
 from playground.frontend.declarations import Mismatch
 
 # From dlpack.h.
@@ -53,6 +54,12 @@ _pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
+class Exporter(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+    def __dlpack__(self, **options: object) -> object: ...
+
+
 class Borrowed(NamedTuple):
     """Memory that stays valid as long as `capsule` lives.
 
@@ -60,15 +67,15 @@ class Borrowed(NamedTuple):
     """
 
     address: int
-    dtype: str  # As NumPy names it.
+    dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # In elements.
     readonly: bool
     gpu: int | None
-    capsule: Any
+    capsule: object
 
 
-def borrow(value: Any, stream: int) -> Borrowed:
+def borrow(value: Exporter, stream: int) -> Borrowed:
     """If `value` is on a GPU, its owner makes `stream` wait for the work that fills it."""
     device_type, device_id = value.__dlpack_device__()
     if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
@@ -90,7 +97,7 @@ def borrow(value: Any, stream: int) -> Borrowed:
         tensor, readonly = _Tensor.from_address(_pointer_of(capsule, name)), True
     return Borrowed(
         (tensor.data or 0) + tensor.byte_offset,
-        _dtype_name(tensor),
+        _dtype_of(tensor),
         tuple(tensor.shape[: tensor.ndim]),
         tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
         readonly,
@@ -99,7 +106,7 @@ def borrow(value: Any, stream: int) -> Borrowed:
     )
 
 
-def _export(value: Any, stream: int | None) -> Any:
+def _export(value: Exporter, stream: int | None) -> object:
     try:
         try:
             return value.__dlpack__(stream=stream, max_version=(1, 0))
@@ -111,8 +118,17 @@ def _export(value: Any, stream: int | None) -> Any:
         ) from None
 
 
-def _dtype_name(tensor: _Tensor) -> str:
+def _dtype_of(tensor: _Tensor) -> DType:
+    dtype = BY_DLPACK.get((tensor.code, tensor.bits))
+    if dtype and tensor.lanes == 1:
+        return dtype
     kind = _KINDS.get(tensor.code)
     name = f"{kind}{tensor.bits}" if kind else f"DLPack code {tensor.code} of {tensor.bits} bits"
-    name = "bool" if name == "bool8" else name
-    return name if tensor.lanes == 1 else f"{name} x {tensor.lanes}"
+    raise unusable_dtype(name if tensor.lanes == 1 else f"{name} x {tensor.lanes}")
+
+
+def unusable_dtype(name: object) -> Mismatch:
+    return Mismatch(
+        f"has dtype {name}, which a kernel cannot use",
+        "convert it to bool, an integer or a float type of 16 to 64 bits, in native byte order",
+    )

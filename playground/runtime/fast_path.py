@@ -7,7 +7,7 @@ is the verdict of every check. Only addresses and numbers are new.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numpy import float32, float64, int32, int64, ndarray
 
@@ -22,28 +22,28 @@ _RUN_TIME_VALUES = (ndarray, int, float, float32, float64, int32, int64)
 
 class _Path(NamedTuple):
     guards_hold: Callable[[], bool]  # Whether the values that the trace captured are unchanged.
-    repeat: Callable[[Sequence[Any]], bool]  # Launches, unless a number needs the usual checks.
+    repeat: Callable[[Sequence[object]], bool]  # Launches, unless a number needs the usual checks.
 
 
 class FastPaths:
     """One kernel's fast paths. They take only NumPy arrays and Python numbers."""
 
-    def __init__(self, annotations: Sequence[Any]) -> None:
+    def __init__(self, annotations: Sequence[object]) -> None:
         self._constants = [k for k, each in enumerate(annotations) if isinstance(each, Const)]
         self._known: dict[Hashable, _Path] = {}
 
-    def _key(self, context: object, args: Sequence[Any]) -> Hashable:
-        key: list[Any] = [context]
+    def _key(self, context: object, args: Sequence[object]) -> Hashable:
+        key: list[object] = [context]
         for arg in args:
-            kind = type(arg)
-            key.append(
-                (arg.dtype, arg.shape, arg.strides, arg.flags.num) if kind is ndarray else kind
-            )
+            if type(arg) is ndarray:
+                key.append((arg.dtype, arg.shape, arg.strides, arg.flags.num))
+            else:
+                key.append(type(arg))
         for k in self._constants:
             key.append(args[k] if k < len(args) and type(args[k]) in _PLAIN_VALUES else None)
         return tuple(key)
 
-    def take(self, context: object, args: Sequence[Any]) -> bool:
+    def take(self, context: object, args: Sequence[object]) -> bool:
         """Launch, if there is a fast path for these arguments, and say whether there was."""
         found = self._known.get(self._key(context, args)) if self._known else None
         return found is not None and found.guards_hold() and found.repeat(args)
@@ -57,10 +57,9 @@ class FastPaths:
             type(arg) in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES)
             for k, arg in enumerate(args)
         )
-        repeater = getattr(executable, "repeater", None)
         # A tile kernel's code depends on whether its arrays overlap, and so on their addresses.
-        if plain and repeater and not trace.is_tile and len(given) == len(trace.slots):
-            if repeat := repeater(job, given):
+        if plain and not trace.is_tile and len(given) == len(trace.slots):
+            if repeat := executable.repeater(job, given):
                 if len(self._known) >= _MOST_PATHS:
                     self._known.clear()
                 self._known[self._key(context, args)] = _Path(trace.guards.hold, repeat)

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from playground import dtypes
 from playground.backends.abi import Array
 from playground.backends.nvidia.driver import device
 from playground.backends.strides import row_major
+from playground.dtypes import DType
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes
-from playground.language.dtypes import DType
 from playground.runtime import dlpack
+from playground.runtime.dlpack import unusable_dtype
 
 
 def adopt(value: Any) -> Array | None:
@@ -43,7 +44,7 @@ def describe(
     shape: tuple[int, ...],
     strides: tuple[int, ...] | None,
     readonly: bool,
-    keeper: Any,
+    keeper: object,
     on_gpu: bool,
     stream: int | None = None,
 ) -> Array:
@@ -80,8 +81,8 @@ def _host_view(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
     readonly: bool,
-    keeper: Any,
-) -> np.ndarray[Any, Any]:
+    keeper: object,
+) -> np.ndarray:
     if 0 in shape:  # The address may be null.
         return np.empty(shape, dtype.numpy)
     interface = {
@@ -96,13 +97,6 @@ def _host_view(
     return np.asarray(holder).view(dtype.numpy)
 
 
-def unusable_dtype(name: object) -> Mismatch:
-    return Mismatch(
-        f"has dtype {name}, which a kernel cannot use",
-        "convert it to bool, an integer or a float type of 16 to 64 bits, in native byte order",
-    )
-
-
 def _require_our_gpu(ordinal: int) -> None:
     if ordinal != device.ORDINAL:
         raise Mismatch(
@@ -115,7 +109,7 @@ _BY_NAME = {dtype.numpy.name: dtype for dtype in dtypes.ALL}
 
 
 @functools.cache
-def _torch_dtype(torch_dtype: Any) -> DType:
+def _torch_dtype(torch_dtype: object) -> DType:
     dtype = _BY_NAME.get(str(torch_dtype).removeprefix("torch."))
     if dtype is None:
         raise unusable_dtype(torch_dtype)
@@ -142,12 +136,11 @@ def _from_torch(torch: Any, tensor: Any) -> Array:
     return describe(tensor.data_ptr(), dtype, shape, strides, False, tensor, on_gpu, stream)
 
 
-def _from_interface(value: Any, interface: dict[str, Any]) -> Array:
+def _from_interface(value: object, interface: dict[str, Any]) -> Array:
     typestr = interface["typestr"]
-    # Two opaque bytes are bf16 only if the array itself says so.
     dtype = dtypes.BY_NUMPY.get(np.dtype(typestr))
-    if typestr[1] == "V" and str(getattr(value, "dtype", "")) == "bfloat16":
-        dtype = dtypes.bf16
+    if typestr[1] == "V":  # Opaque bytes, such as bf16. Only the array itself can say which.
+        dtype = _BY_NAME.get(str(getattr(value, "dtype", "")))
     if dtype is None:
         raise unusable_dtype(np.dtype(typestr))
     if interface.get("mask") is not None:
@@ -166,12 +159,9 @@ def _from_interface(value: Any, interface: dict[str, Any]) -> Array:
     return describe(address, dtype, shape, strides, bool(readonly), value, True, stream)
 
 
-def _from_dlpack(value: Any, stream: int | None) -> Array:
+def _from_dlpack(value: dlpack.Exporter, stream: int | None) -> Array:
     tensor = dlpack.borrow(value, device.DEFAULT_STREAM)
-    dtype = _BY_NAME.get(tensor.dtype)
-    if dtype is None:
-        raise unusable_dtype(tensor.dtype)
-    on_gpu, strides = tensor.gpu is not None, tensor.strides
+    dtype, on_gpu, strides = tensor.dtype, tensor.gpu is not None, tensor.strides
     if tensor.gpu is not None:
         _require_our_gpu(tensor.gpu)
     if strides is not None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 from playground import limits
 from playground.backends.abi import Dim3
 from playground.errors import LaunchError
 
 
-def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
+def parse(kernel: str, configuration: object) -> tuple[Dim3, Dim3]:
     if not (isinstance(configuration, tuple) and len(configuration) == 2):
         raise LaunchError(
             f"a launch needs a grid and a block, but got {kernel}[{configuration!r}]",
@@ -28,15 +27,15 @@ def parse(kernel: str, configuration: Any) -> tuple[Dim3, Dim3]:
     return grid, block
 
 
-def parse_grid(grid: Any) -> Dim3:
+def parse_grid(grid: object) -> Dim3:
     return _dim3("grid", grid, 0, limits.GRID_SHAPE)
 
 
-def parse_cluster(cluster: Any) -> Dim3:
+def parse_cluster(cluster: object) -> Dim3:
     return _dim3("cluster", cluster, 1, limits.CLUSTER_SHAPE)
 
 
-def _dim3(what: str, value: Any, least: int, most: Dim3) -> Dim3:
+def _dim3(what: str, value: object, least: int, most: Dim3) -> Dim3:
     if type(value) is int and least <= value <= most[0]:
         return value, 1, 1
     if type(value) is tuple and 1 < len(value) < 4:  # The usual cases come first, and are quick.

@@ -76,7 +76,7 @@ class Kernel:
     __name__: str
     __wrapped__: Any
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, function: Callable[..., object], **options: object) -> None:
         function = function.__wrapped__ if isinstance(function, Kernel) else function
         if not isinstance(function, types.FunctionType):
             raise CompileError(f"a kernel is made from a function, not {function!r}", "use `def`")
@@ -102,7 +102,7 @@ class Kernel:
         other._configure(self.settings)
         return other
 
-    def options(self, **changes: Any) -> Kernel:
+    def options(self, **changes: object) -> Kernel:
         """A copy with some of the options of `pg.kernel` changed."""
         options = self.settings.changed(changes)
         if options not in self._copies:  # Kept, so that `k.on("cpu")[...]` in a loop is quick.
@@ -119,28 +119,28 @@ class Kernel:
         """A copy that runs on `target`: "cuda", "cpu", "sim" or "ptx"."""
         return self.options(target=target)
 
-    def __getitem__(self, configuration: Any) -> Launch:
+    def __getitem__(self, configuration: object) -> Launch:
         try:
             return Launch(self, *self._geometry(configuration))
         except Error as error:
             error.drop_frames()
             raise
 
-    def _geometry(self, configuration: Any) -> tuple[Dim3, Dim3]:
+    def _geometry(self, configuration: object) -> tuple[Dim3, Dim3]:
         return geometry.parse(self.__name__, configuration)
 
     @property
     def launch_example(self) -> str:
         return f"{self.__name__}[blocks]" if self._is_tile else f"{self.__name__}[blocks, threads]"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise LaunchError(
             f"{self.__name__} is a kernel, so it needs a grid to run on",
             f"launch it as {self.launch_example}({', '.join(self.definition.names)}); a function "
             "for the host belongs in an ordinary cell",
         )
 
-    def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+    def compile(self, *args: object, target: str | None = None, **kwargs: object) -> Compiled:
         """Compile for these arguments without running. No GPU is needed.
 
         The arguments can be left out if the annotations fix every type. `passes=[...]` adds to the
@@ -175,7 +175,7 @@ class Kernel:
         return selection.current() if name is None else selection.parse(name)
 
     def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
+        self, args: Sequence[object], kwargs: Mapping[str, object], target: Target | None = None
     ) -> Arguments:
         """Check and sort a call's arguments. Device arrays move only if `target` needs them to."""
         definition = self.definition
@@ -240,7 +240,7 @@ class Launch:
             observer.prepared(prepared)
         return prepared
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         kernel = self.kernel
         try:
             if kernel.observers or observers.of_thread.get() or observers.of_process:
@@ -283,10 +283,10 @@ class Launch:
 
 
 @overload
-def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+def kernel(function: Callable[..., object], /, **options: object) -> Kernel: ...
 @overload
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def kernel(**options: object) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(function: Callable[..., object] | None = None, /, **options: object) -> Any:
     """Make a function a thread kernel: `@pg.kernel`, or `@pg.kernel(checked=False)`.
 
     checked: test every index and integer division, and let Interrupt stop endless loops.
@@ -298,5 +298,5 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     skip: the names of optional passes to leave out.
     """
     if function is None:
-        return functools.partial(Kernel, **options)
+        return lambda function: Kernel(function, **options)
     return Kernel(function, **options)

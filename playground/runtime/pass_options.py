@@ -12,7 +12,6 @@ import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from playground.backends import catalogue
 from playground.backends.pass_plan import Added
@@ -20,29 +19,30 @@ from playground.errors import CompileError
 from playground.passes import by_name, user
 
 
-def _items(option: str, value: Any, example: str) -> list[Any]:
+def _items(option: str, value: object, example: str) -> list[object]:
     if not isinstance(value, list | tuple):
         raise CompileError(f"`{option}` is {value!r}, not a list", f"write {option}=[{example}]")
     return list(value)
 
 
-def pack_passes(passes: Any) -> tuple[Added, ...]:
+def pack_passes(passes: object) -> tuple[Added, ...]:
     """Each is a `pg.Pass`, a class of them, or the name of one of MLIR's passes or of ours."""
     return tuple(map(_pack, _items("passes", passes, "MyPass()")))
 
 
-def pack_skip(names: Any) -> tuple[str, ...]:
-    for name in _items("skip", names, '"canonicalize"'):
+def pack_skip(names: object) -> tuple[str, ...]:
+    listed = _items("skip", names, '"canonicalize"')
+    for name in listed:
         known = catalogue.ours()
         optional = sorted(each for each, step in known.items() if step.optional)
         if name not in optional:
             nearest = catalogue.suggestion(str(name), optional)
             why = "cannot be switched off" if str(name) in known else f"is not a pass{nearest}"
             raise CompileError(f"`{name}` {why}", f"the optional ones are {', '.join(optional)}")
-    return tuple(sorted(set(names)))
+    return tuple(sorted(set(map(str, listed))))
 
 
-def _pack(step: Any) -> Added:
+def _pack(step: object) -> Added:
     if isinstance(step, Added):
         return step
     if isinstance(step, str):

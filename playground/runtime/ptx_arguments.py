@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from playground import dtypes
 from playground.backends import simulated
 from playground.backends.abi import Array, TensorMap
 from playground.backends.base import Target
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes
 from playground.ptx.syntax import Variable
 from playground.runtime import arrays
 from playground.sim.hardware.tensor_maps import MAP_BYTES
@@ -25,7 +25,7 @@ from playground.sim.values import DTYPES, RAW
 class MappedArray:
     """The result of `pg.tensor_map`. The map itself is made at each launch, where the array is."""
 
-    array: Any
+    array: object
     box: tuple[int, ...]
     swizzle: int | None
 
@@ -36,7 +36,7 @@ class MappedArray:
         return f"<tensor map with boxes of {self.box}, swizzle {self.swizzle}>"
 
 
-def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> MappedArray:
+def tensor_map(array: object, box: Sequence[int], swizzle: int | None = None) -> MappedArray:
     """A TMA descriptor of `array`, for a `CUtensorMap` parameter of a kernel from `pg.from_ptx`.
 
     If the parameter is a pointer, the descriptor is put in global memory for the launch.
@@ -54,7 +54,7 @@ def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> Ma
     raise error
 
 
-def _checked(value: Any, box: Any, swizzle: Any) -> MappedArray:
+def _checked(value: Any, box: Any, swizzle: object) -> MappedArray:
     array = _as_array(value, None)
     if array is None:
         raise Mismatch(f"is a {type(value).__name__}", "pass an array")
@@ -77,7 +77,7 @@ def _checked(value: Any, box: Any, swizzle: Any) -> MappedArray:
 
 
 def bind(
-    kernel: str, parameters: Sequence[Variable], args: Sequence[Any], target: Target
+    kernel: str, parameters: Sequence[Variable], args: Sequence[object], target: Target
 ) -> tuple[list[Array | bytes], tuple[TensorMap, ...]]:
     """For each parameter, an array or its bytes, and then the maps of those that are mapped."""
     if len(args) != len(parameters):
@@ -108,7 +108,7 @@ def _type(parameter: Variable) -> str:
     return f"{parameter.size} bytes" if parameter.is_array else f".{parameter.type}"
 
 
-def _as_array(value: Any, target: Target | None) -> Array | None:
+def _as_array(value: object, target: Target | None) -> Array | None:
     """Only its address matters, so an array of any plain dtype will do."""
     if not isinstance(value, np.ndarray):
         return arrays.from_object(value, target)
@@ -122,7 +122,7 @@ def _as_array(value: Any, target: Target | None) -> Array | None:
     return arrays.from_numpy(value)
 
 
-def _value(parameter: Variable, given: Any, target: Target) -> Array | bytes:
+def _value(parameter: Variable, given: object, target: Target) -> Array | bytes:
     def mismatch(what: str, fix: str = "") -> Mismatch:
         return Mismatch(f"is {what}, but the parameter is {_type(parameter)}", fix)
 
@@ -155,14 +155,16 @@ def _value(parameter: Variable, given: Any, target: Target) -> Array | bytes:
 
 
 def _number(parameter: Variable, number: Any) -> bytes:
-    """Nothing, if it cannot be one of this type.
+    """The number's bytes as a value of the parameter's type, or b"" if it cannot be one.
 
     Compilers declare signed integers as `.u32`, and some declare floats as `.b32`. So an integer
     may have either sign, and for a `.b` type the number's own kind decides.
     """
     type_, bits = parameter.type, 8 * parameter.size
     is_integer = isinstance(number, int | np.integer | np.bool_)
-    is_float = isinstance(number, float | np.floating) or type(number) is DTYPES["bf16"].type
+    is_float = isinstance(number, float | np.floating) or any(
+        type(number) is each.numpy.type for each in dtypes.FLOATS
+    )
     if parameter.is_array or isinstance(number, np.timedelta64) or not (is_integer or is_float):
         return b""
     if type_ in ("f16", "bf16", "f32", "f64") or (is_float and type_ in ("b32", "b64")):
@@ -173,6 +175,7 @@ def _number(parameter: Variable, number: Any) -> bytes:
     if is_float:  # A half does not say which kind it is, but its NumPy type does.
         is_half = type_ in ("b16", "u16") and getattr(number, "itemsize", 0) == 2
         return bytes(number.tobytes()) if is_half else b""
-    if not -(1 << bits - 1) <= int(number) < 1 << bits - type_.startswith("s"):
+    value_bits = bits - 1 if type_.startswith("s") else bits
+    if not -(1 << bits - 1) <= int(number) < 1 << value_bits:
         return b""
     return (int(number) % (1 << bits)).to_bytes(parameter.size, "little")

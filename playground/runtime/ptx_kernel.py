@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -74,7 +74,7 @@ class PtxKernel:
         self._loaded, self._options = loaded, options
         self.__name__ = loaded.entry.name
 
-    def options(self, **changes: Any) -> PtxKernel:
+    def options(self, **changes: object) -> PtxKernel:
         """A copy with some of the options of `pg.from_ptx` changed."""
         other = copy.copy(self)
         other._options = self._options.changed(changes)
@@ -88,14 +88,14 @@ class PtxKernel:
         name = self._options.target
         return selection.current() if name is None else selection.parse(name)
 
-    def __getitem__(self, configuration: Any) -> PtxLaunch:
+    def __getitem__(self, configuration: object) -> PtxLaunch:
         try:
             return PtxLaunch(self, *geometry.parse(self.__name__, configuration))
         except Error as error:
             error.drop_frames()
             raise
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise LaunchError(
             f"{self.__name__} is a kernel, so it needs a grid to run on",
             "launch it as k[blocks, threads](...)",
@@ -113,7 +113,7 @@ class PtxLaunch:
     grid: Dim3
     block: Dim3
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         try:
             target = self.kernel.current_target()
             target.require_runnable()
@@ -134,7 +134,9 @@ class PtxLaunch:
             sizes = [each.size for each in loaded.parameters]
             ForeignLauncher(loaded.on_gpu, job, sizes).launch(job)
 
-    def simulated(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[ForeignExecutable, Job]:
+    def simulated(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[ForeignExecutable, Job]:
         """What the simulator needs to run this launch."""
         loaded, job = self.kernel._loaded, self._job(args, kwargs, selection.parse("ptx"))
         if job.cluster != (1, 1, 1):
@@ -151,7 +153,7 @@ class PtxLaunch:
             )
         return loaded.simulated, job
 
-    def _job(self, args: Any, kwargs: Mapping[str, Any], target: Target) -> Job:
+    def _job(self, args: Sequence[object], kwargs: Mapping[str, object], target: Target) -> Job:
         loaded, options = self.kernel._loaded, self.kernel._options
         if kwargs:
             raise LaunchError(
@@ -169,7 +171,7 @@ class PtxLaunch:
         return f"<{self.kernel.__name__}[{self.grid}, {self.block}]: call it to launch>"
 
 
-def from_ptx(text: str | bytes, entry: str | None = None, **options: Any) -> PtxKernel:
+def from_ptx(text: str | bytes, entry: str | None = None, **options: object) -> PtxKernel:
     """Make a kernel of PTX. It runs on the GPU if that is the target, and else in the simulator.
 
     An array is passed as its address, None as a null pointer, and a number as its parameter's type.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -37,11 +36,11 @@ class TileKernel(Kernel):
     _is_tile = True
     default_settings = TileOptions()
 
-    def _geometry(self, configuration: Any) -> tuple[Dim3, Dim3]:
+    def _geometry(self, configuration: object) -> tuple[Dim3, Dim3]:
         return geometry.parse_grid(configuration), (1, 1, 1)
 
     def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
+        self, args: Sequence[object], kwargs: Mapping[str, object], target: Target | None = None
     ) -> Arguments:
         types, values, _ = super().bind(args, kwargs, target)
         copied = target is not None and target.copies_host_arrays
@@ -57,15 +56,15 @@ class TileKernel(Kernel):
 
 
 @overload
-def tile_kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+def tile_kernel(function: Callable[..., object], /, **options: object) -> Kernel: ...
 @overload
-def tile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
-def tile_kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def tile_kernel(**options: object) -> Callable[[Callable[..., object]], Kernel]: ...
+def tile_kernel(function: Callable[..., object] | None = None, /, **options: object) -> Any:
     """Make a function a tile kernel. It takes the options of `pg.kernel`, and two more.
 
     num_warps: how many warps share a block's tiles on a GPU. None chooses by the tiles' sizes.
     num_stages: how many slots a GPU's ring of loads has, if that many fit.
     """
     if function is None:
-        return functools.partial(TileKernel, **options)
+        return lambda function: TileKernel(function, **options)
     return TileKernel(function, **options)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from playground.backends import strides
 from playground.backends.abi import Array
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 from playground.runtime import foreign
 
 

@@ -9,6 +9,7 @@ from mlir import ir
 
 import playground as pg
 from playground.backends import registry
+from playground.backends.abi import Executable
 from playground.backends.base import MemoryLimit, Target
 from playground.backends.cpu.tile_sizes import CpuTileSizes
 from playground.ir import edit
@@ -41,7 +42,7 @@ class ToyPipeline:
 
 
 @dataclass
-class Interpreter:
+class Interpreter(Executable):
     """Runs straight-line code on one-dimensional arrays, one thread after another."""
 
     text: str
@@ -125,7 +126,7 @@ def test_its_limit_is_applied():
         buffer = pg.shared(32, pg.f32)
         buffer[0] = x[0]
 
-    with pytest.raises(pg.CompileError, match="128 bytes of toy memory, .* at most 64"):
+    with pytest.raises(pg.CompileError, match=r"128 bytes of toy memory, .* at most 64"):
         greedy.compile(np.zeros(1, np.float32))
 
 

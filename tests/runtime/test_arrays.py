@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground import dtypes
 from playground.frontend.declarations import Mismatch
-from playground.language import dtypes
-from playground.runtime import arrays, dlpack
+from playground.runtime import arrays, dlpack, selection
 
 
 class Shared:
@@ -55,7 +55,7 @@ VIEWS = [GRID, GRID.T, GRID[:, 1:], GRID[::-1, ::2], GRID[1:2], GRID[:, :1], GRI
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_dlpack_describes_a_view_as_numpy_does(view):
-    array = arrays.from_object(Shared(view), "cpu")
+    array = arrays.from_object(Shared(view), selection.parse("cpu"))
     assert array[:3] == arrays.from_numpy(view)[:3]
     assert np.shares_memory(array.owner, view)
     np.testing.assert_array_equal(arrays.to_numpy(array), view, strict=True)
@@ -63,33 +63,43 @@ def test_dlpack_describes_a_view_as_numpy_does(view):
 
 @pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each is not pg.bf16])
 def test_dlpack_dtypes(dtype):
-    assert arrays.from_object(Shared(np.zeros(3, dtype.numpy)), "cpu").type.dtype is dtype
+    assert (
+        arrays.from_object(Shared(np.zeros(3, dtype.numpy)), selection.parse("cpu")).type.dtype
+        is dtype
+    )
 
 
 def test_dlpack_bf16():
     values = np.array([1.5, -2], ml_dtypes.bfloat16)
-    array = arrays.from_object(Shared(values.view(np.uint16), code=4), "cpu")
+    array = arrays.from_object(Shared(values.view(np.uint16), code=4), selection.parse("cpu"))
     assert (array.type.dtype, array.owner.tolist()) == (pg.bf16, [1.5, -2])
 
 
 def test_dlpack_byte_offset_and_absent_strides():
     shared = Shared(GRID[:2], byte_offset=24, strides=ctypes.POINTER(ctypes.c_int64)())
-    np.testing.assert_array_equal(arrays.from_object(shared, "cpu").owner, GRID[1:3])
+    np.testing.assert_array_equal(
+        arrays.from_object(shared, selection.parse("cpu")).owner, GRID[1:3]
+    )
 
 
 def test_dlpack_empty():
-    assert arrays.from_object(Shared(GRID[:0], data=None), "cpu").owner.shape == (0, 6)
+    assert arrays.from_object(Shared(GRID[:0], data=None), selection.parse("cpu")).owner.shape == (
+        0,
+        6,
+    )
 
 
 def test_dlpack_read_only():
-    assert not arrays.from_object(Shared(GRID), "cpu").readonly
-    assert arrays.from_object(Shared(np.broadcast_to(GRID, (2, 4, 6))), "cpu").readonly
-    assert arrays.from_object(SharedTheOldWay(GRID), "cpu").readonly
+    assert not arrays.from_object(Shared(GRID), selection.parse("cpu")).readonly
+    assert arrays.from_object(
+        Shared(np.broadcast_to(GRID, (2, 4, 6))), selection.parse("cpu")
+    ).readonly
+    assert arrays.from_object(SharedTheOldWay(GRID), selection.parse("cpu")).readonly
 
 
 def test_dlpack_memory_lives_as_long_as_the_array_and_no_longer():
     values = np.ones(3)
-    alive, array = weakref.ref(values), arrays.from_object(Shared(values), "cpu")
+    alive, array = weakref.ref(values), arrays.from_object(Shared(values), selection.parse("cpu"))
     del values
     gc.collect()
     assert alive() is not None
@@ -99,22 +109,22 @@ def test_dlpack_memory_lives_as_long_as_the_array_and_no_longer():
 
 def test_dlpack_passes_a_stream_only_to_a_gpu_array():
     on_host, on_gpu = Shared(GRID), Shared(GRID, device=(2, 0))
-    assert not arrays.from_object(on_host, "cuda").on_gpu
-    assert arrays.from_object(on_gpu, "cuda").on_gpu
+    assert not arrays.from_object(on_host).on_gpu
+    assert arrays.from_object(on_gpu).on_gpu
     assert (on_host.streams, on_gpu.streams) == ([None], [1])
 
 
 def test_cuda_array_interface():
-    array = arrays.from_object(OnGpu(strides=(32, 4), data=(4100, True), stream=9), "cuda")
+    array = arrays.from_object(OnGpu(strides=(32, 4), data=(4100, True), stream=9))
     assert array.type == (pg.f32, 2, "rows", False, None)
     assert (array.address, array.readonly, array.on_gpu, array.stream) == (4100, True, True, 9)
-    assert arrays.from_object(OnGpu(), "cuda").strides == (12, 4)
+    assert arrays.from_object(OnGpu()).strides == (12, 4)
 
 
 def test_opaque_pairs_of_bytes_are_bf16_if_the_array_says_so():
     value = OnGpu(typestr="<V2")
     value.dtype = np.dtype(ml_dtypes.bfloat16)
-    assert arrays.from_object(value, "cuda").type.dtype is pg.bf16
+    assert arrays.from_object(value).type.dtype is pg.bf16
 
 
 @pytest.mark.parametrize(
@@ -135,12 +145,12 @@ def test_opaque_pairs_of_bytes_are_bf16_if_the_array_says_so():
 )
 def test_what_a_kernel_cannot_take(value, words):
     with pytest.raises(Mismatch, match=words):
-        arrays.from_object(value, "cuda")
+        arrays.from_object(value)
 
 
 @pytest.mark.parametrize("value", [None, "text", len, np.ndarray, Shared])
 def test_things_that_are_not_arrays(value):
-    assert arrays.from_object(value, "cpu") is None
+    assert arrays.from_object(value, selection.parse("cpu")) is None
 
 
 @pg.kernel

@@ -55,7 +55,8 @@ class GangShape:
 
     @property
     def name(self) -> str:
-        return f"{self.lanes}-{self.order}" + "-overlapping" * self.overlapping
+        name = f"{self.lanes}-{self.order}"
+        return f"{name}-overlapping" if self.overlapping else name
 
     @classmethod
     def parse(cls, name: str) -> GangShape:

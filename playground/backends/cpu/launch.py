@@ -5,13 +5,12 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from playground import status
 from playground.backends import deferred
-from playground.backends.abi import Array, Deliver, Dim3, Job, Packer
+from playground.backends.abi import Array, Deliver, Dim3, Executable, Job, Packer
 from playground.backends.build import Build
 from playground.backends.cpu import cores, records
 from playground.backends.cpu.gangs import GangShape
@@ -31,7 +30,7 @@ def _take_team() -> cores.Team:
         return cores.Team()
 
 
-class CpuExecutable:
+class CpuExecutable(Executable):
     def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
         self._code = LoadedCode(build.code)
         self._run = _RUN(self._code.address("pg_run"))
@@ -52,9 +51,9 @@ class CpuExecutable:
         gangs, blocks = -(-rows[0] // lanes) * rows[1] * rows[2], math.prod(grid)
         frames = records.CORE_SHARED + records.aligned(shared_bytes)
         frame = facts["frame_bytes"] + facts["register_bytes"]
-        stride = frame if facts["barriers"] else 0  # With no barriers, gangs take turns with one.
+        stride = frame if facts["barriers"] else 0  # With no barriers, all gangs use one frame.
         chunk = max(1, blocks // (cores.COUNT * _CHUNKS_PER_CORE))
-        plan = records.Plan(
+        plan = records.LaunchRecord(
             grid,
             block,
             gangs,
@@ -96,11 +95,7 @@ class CpuExecutable:
         if report:
             deferred.finish(self._deliver, report, job)
 
-    def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[Any]], bool] | None:
-        """A quick way to run `job` again, with slot k taken from argument `positions[k]`.
-
-        It returns False, having done nothing, if a number is one that the long way must judge.
-        """
+    def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[object]], bool] | None:
         aligned = all(self._is_aligned(job, slot) for slot in self._tensors)
         if self._logs or self._shared_varies or not aligned:
             return None
@@ -109,7 +104,7 @@ class CpuExecutable:
             return None
         work, outline = self._work(*job[:3]), job._replace(arguments=[])
 
-        def repeat(args: Sequence[Any]) -> bool:
+        def repeat(args: Sequence[object]) -> bool:
             team = _take_team()
             arguments = repack(args, team.address)
             if arguments is not None:

@@ -10,14 +10,13 @@ import ctypes
 import functools
 import weakref
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
-from typing import Any
 
 from mlir._mlir_libs import _mlirExecutionEngine
 
 from playground.errors import CompileError
 
 _POINTER = c_void_p
-_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+_PROTOTYPES: dict[str, tuple[type, ...]] = {
     "LLVMGetHostCPUName": (c_char_p,),
     "LLVMGetHostCPUFeatures": (c_char_p,),
     "LLVMGetDefaultTargetTriple": (c_char_p,),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from playground.backends.abi import Dim3
 
 
-class Plan(NamedTuple):
+class LaunchRecord(NamedTuple):
     """One launch, in words of 8 bytes. A Dim3 takes three."""
 
     grid: Dim3
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def gang_places(rows: Dim3, lanes: int) -> bytes:
-    """The table that follows a plan: each gang's first thread, as x, y, z and its flat number."""
+    """The table after a launch record: each gang's first thread, as x, y, z and a flat number."""
     width, height, depth = rows
     starts = itertools.product(range(depth), range(height), range(0, width, lanes))
     return b"".join(struct.pack("4H", x, y, z, x + width * (y + height * z)) for z, y, x in starts)
@@ -43,7 +43,7 @@ PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 7
 PLAN_BYTES = 14 * 8
 PLACE_FIELDS = ("tid.x", "tid.y", "tid.z", "flat")
 
-# One turn of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
+# One iteration of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
 TILE_FUEL = 256
 
 # A core record holds the heartbeat's address, the time of the last beat, from byte 64 the state of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from playground.backends.cpu import cores
 from playground.backends.tile_sizes import Tiles, TileSizes, largest_that_fills, tile_size
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 
 
 class CpuTileSizes(TileSizes):

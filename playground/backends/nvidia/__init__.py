@@ -1,1 +1,1 @@
-"""The cuda target: PTX, loaded and launched through the driver."""
+"""NVIDIA's GPUs: the chips, the passes that lead to PTX, and launches through the driver."""

@@ -60,7 +60,8 @@ class Assembly:
 
 
 def assemble(build: Build, chip: str) -> Assembly:
-    chip += "a" * (f".target {chip}a".encode() in build.code)
+    if f".target {chip}a".encode() in build.code:
+        chip += "a"
     command = [str(_require(*_ASSEMBLER)), f"-arch={chip}", "-v", "-lineinfo", "kernel.ptx"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(build.code)

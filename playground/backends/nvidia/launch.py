@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from playground.backends import deferred
-from playground.backends.abi import Array, Deliver, Job, Packer, TensorMap
+from playground.backends.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import launch_queue, memory, timing
 from playground.backends.nvidia.driver.cuda_api import check, cu
@@ -21,7 +21,7 @@ from playground.status import Report
 _T = TypeVar("_T")
 
 
-class Launcher(abc.ABC):
+class Launcher(Executable):
     """Gets a job's arrays to the GPU, orders it with their other work, and brings its report back.
 
     `tensors` are the slots that have arrays. `deliver` is given if there is a status record.

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from playground import dtypes
 from playground.backends.nvidia.chips import Chip
 from playground.backends.tile_sizes import Tiles, TileSizes, largest_that_fills, tile_size
-from playground.language import dtypes
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 
 _HALVES = (dtypes.f16, dtypes.bf16)
 _MMA_TYPES = {dtypes.f16: "f16", dtypes.bf16: "bf16", dtypes.i8: "s8"}

@@ -9,7 +9,7 @@ import pytest
 import playground as pg
 from playground import status
 from playground.backends.nvidia.driver import launch_queue
-from playground.runtime import arrays
+from playground.runtime import arrays, selection
 from tests.backends.nvidia.fake_driver import STILL_RUNNING, GpuArray
 
 ONES = np.ones(4, np.float32)
@@ -184,7 +184,7 @@ def test_a_device_array_follows_the_target(fake):
     x, fake.behaviour = pg.to_device(ONES), adding
     kernel = pg.kernel(add)
     kernel[1, 4](x, x)
-    arrays.from_object(x, "cpu").owner[...] += 1
+    arrays.from_object(x, selection.parse("cpu")).owner[...] += 1
     assert not hasattr(x, "__cuda_array_interface__")
     kernel[1, 4](x, x)
     assert x.numpy().tolist() == [6] * 4
@@ -195,7 +195,7 @@ def test_a_device_array_follows_the_target(fake):
 
 def test_a_snapshot_of_a_device_array_survives_a_move(fake):
     x, fake.behaviour = pg.to_device(ONES), adding
-    restore = arrays.snapshot(arrays.from_object(x, "cpu"))
+    restore = arrays.snapshot(arrays.from_object(x, selection.parse("cpu")))
     pg.kernel(add)[1, 4](x, x)
     restore()
     assert x.numpy().tolist() == [1] * 4
@@ -203,7 +203,7 @@ def test_a_snapshot_of_a_device_array_survives_a_move(fake):
 
 def test_a_snapshot_of_a_gpu_view_restores_only_its_elements(fake):
     x = GpuArray(fake, np.arange(6.0), slice(None, None, -2), stream=50)
-    restore = arrays.snapshot(arrays.from_object(x, "cuda"))
+    restore = arrays.snapshot(arrays.from_object(x))
     fake.queue(50, lambda: x.whole.fill(9))
     restore()
     assert x.whole.tolist() == [9, 1, 9, 3, 9, 5]

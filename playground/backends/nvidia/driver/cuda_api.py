@@ -40,7 +40,7 @@ class Context:
 
     def __init__(self) -> None:
         self.broken_by: str | None = None
-        self._handle: Any = None
+        self._handle: cu.CUcontext = None
 
     def activate(self) -> None:
         """Make it current in this thread. Another library may have switched since last time."""
@@ -63,7 +63,7 @@ def check(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
-def error_for(result: Any) -> Error:
+def error_for(result: cu.CUresult) -> Error:
     if result.name in _STICKY:
         context().broken_by = result.name
         return _restart_needed(result.name)

@@ -10,7 +10,7 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def allocate(nbytes: int) -> Memory:
     return memory.Memory(nbytes)
 
 
-def read(array: Array) -> np.ndarray[Any, Any]:
+def read(array: Array) -> np.ndarray:
     """A copy of a GPU array, once the work on it is done."""
     current()
     from playground.backends.nvidia.driver import memory
@@ -113,7 +113,7 @@ def read(array: Array) -> np.ndarray[Any, Any]:
     return memory.read(array)
 
 
-def write(array: Array, values: np.ndarray[Any, Any]) -> None:
+def write(array: Array, values: np.ndarray) -> None:
     """Set the elements of a GPU array, once the work on it is done."""
     current()
     from playground.backends.nvidia.driver import memory

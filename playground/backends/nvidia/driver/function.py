@@ -5,14 +5,13 @@ from __future__ import annotations
 import ctypes
 import re
 import weakref
-from typing import Any
 
+from playground import dtypes
 from playground.backends.abi import Job, in_parameter_order
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
 from playground.backends.nvidia.driver.cuda_api import check, cu
 from playground.errors import Error, LaunchError
-from playground.language import dtypes
 
 _LOG_BYTES = 4096
 # Our own kernels have TMA only move bits, so the size of an element is all that it needs.
@@ -47,7 +46,7 @@ class Entry:
         if result:
             raise self._launch_error(result, job)
 
-    def _config(self, job: Job, stream: int) -> Any:
+    def _config(self, job: Job, stream: int) -> cu.CUlaunchConfig:
         config = cu.CUlaunchConfig()
         cooperative, cluster = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
         config.gridDimX, config.gridDimY, config.gridDimZ = job.grid
@@ -75,7 +74,7 @@ class Entry:
         check(returned)
         self._shared_allowed = nbytes
 
-    def _launch_error(self, result: Any, job: Job) -> Error:
+    def _launch_error(self, result: cu.CUresult, job: Job) -> Error:
         if result != cu.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
             return cuda_api.error_for(result)
         names = cu.CUfunction_attribute
@@ -119,7 +118,7 @@ class Function(Entry):
         self.launch(job, self._parameters, stream)
 
 
-def _load(ptx: bytes) -> Any:
+def _load(ptx: bytes) -> cu.CUmodule:
     log, names = bytearray(_LOG_BYTES), cu.CUjit_option
     options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
     result, module = cu.cuModuleLoadDataEx(ptx + b"\0", len(options), options, [log, len(log)])
@@ -128,7 +127,7 @@ def _load(ptx: bytes) -> Any:
     return module
 
 
-def _load_error(result: Any, ptx: str, log: str) -> Error:
+def _load_error(result: cu.CUresult, ptx: str, log: str) -> Error:
     gpu = device.current()
     header = dict(re.findall(r"^\s*\.(version|target)\s+([\w.]+)", ptx, re.MULTILINE))
     if result == cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:

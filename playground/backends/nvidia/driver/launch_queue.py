@@ -13,7 +13,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ CAPACITY = 512
 _RECORD_BYTES = 8 * status.WORDS
 _SPIN_SECONDS = 1e-3
 _SECONDS_TO_STOP = 2.0
+_Handle = TypeVar("_Handle")
 
 
 class LaunchQueue:
@@ -40,9 +41,9 @@ class LaunchQueue:
         self._context = cuda_api.context()
         self._context.activate()
         self._launches: list[tuple[Deliver | None, Job]] = []
-        self._events: list[Any] = []
+        self._events: list[cu.CUevent] = []
         self._events_used = 0
-        self._garbage: list[tuple[Callable[[Any], object], Any]] = []
+        self._garbage: list[Callable[[], object]] = []
         self._deferred = False
         self._log = 0
         self._records = int(check(cu.cuMemAlloc(CAPACITY * _RECORD_BYTES)))
@@ -55,7 +56,7 @@ class LaunchQueue:
     def enqueue(self, deliver: Deliver | None, job: Job, logs: bool) -> int:
         """Note a launch that is about to be made, and return the address of its status record.
 
-        There is one log, and the first record points to it. A launch that logs waits for its turn.
+        There is one log, and the first record points to it. So a launch that logs goes first.
         """
         self._context.activate()
         if len(self._launches) == CAPACITY or (logs and self._launches):
@@ -69,7 +70,7 @@ class LaunchQueue:
         self._launches.append((deliver, job))
         return self._records + (len(self._launches) - 1) * _RECORD_BYTES
 
-    def mark(self, stream: int) -> Any:
+    def mark(self, stream: int) -> cu.CUevent:
         """An event for the work so far on a stream. `wait` waits for it.
 
         The stream is someone else's and may be gone by then; the event is ours.
@@ -111,12 +112,12 @@ class LaunchQueue:
                 )
             raise
 
-    def discard(self, release: Callable[[Any], object], handle: Any) -> None:
+    def discard(self, release: Callable[[_Handle], object], handle: _Handle) -> None:
         """Free memory or a module, as soon as no launch can be using it.
 
         Finalizers call this, from any thread and between any two bytecodes, so it never blocks.
         """
-        self._garbage.append((release, handle))
+        self._garbage.append(functools.partial(release, handle))
         if deferred.lock.acquire(blocking=False):
             try:
                 if not self._launches:
@@ -189,8 +190,8 @@ class LaunchQueue:
             failed, theirs = cu.cuCtxGetCurrent()
             self._context.activate()
             while self._garbage:
-                release, handle = self._garbage.pop()
-                release(handle)  # A failure here is a sticky one, which the next call reports.
+                release = self._garbage.pop()
+                release()  # A failure here is a sticky one, which the next call reports.
             if not failed:
                 cu.cuCtxSetCurrent(theirs)
 
@@ -206,7 +207,7 @@ def upload(address: int, host_address: int, nbytes: int) -> None:
     check(cu.cuStreamSynchronize(DEFAULT_STREAM))
 
 
-def is_done(returned: tuple[Any]) -> bool:
+def is_done(returned: tuple[cu.CUresult]) -> bool:
     """The answer of `cuStreamQuery` or `cuEventQuery`."""
     if returned[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
         return False

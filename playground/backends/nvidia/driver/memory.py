@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -50,20 +49,20 @@ def wait_for_owner(array: Array) -> None:
     )
 
 
-def download(addresses: range) -> np.ndarray[Any, Any]:
+def download(addresses: range) -> np.ndarray:
     image = np.empty(len(addresses), np.uint8)
     check(cu.cuMemcpyDtoH(image.ctypes.data, addresses.start, image.nbytes))
     return image
 
 
-def read(array: Array) -> np.ndarray[Any, Any]:
+def read(array: Array) -> np.ndarray:
     wait_for_owner(array)
     if 0 in array.shape:
         return np.empty(array.shape, array.type.dtype.numpy)
     return strides.elements_in(download(strides.span(array)), array)
 
 
-def write(array: Array, values: np.ndarray[Any, Any]) -> None:
+def write(array: Array, values: np.ndarray) -> None:
     wait_for_owner(array)
     if 0 in array.shape:
         return

@@ -69,11 +69,11 @@ def _regions(arrays: dict[int, Array]) -> Iterator[_Region]:
         if lead is not None:
             yield _Region(span, group, lead)
             continue
-        twins: dict[tuple[Any, ...], list[int]] = {}  # One array passed twice gets one copy.
+        same_view: dict[tuple[object, ...], list[int]] = {}  # One array passed twice gets one copy.
         for slot, array in group.items():
             key = array.address, array.type.dtype, array.shape, array.strides
-            twins.setdefault(key, []).append(slot)
-        for slots in twins.values():
+            same_view.setdefault(key, []).append(slot)
+        for slots in same_view.values():
             packed = _packed(group[slots[0]])
             yield _Region(strides.span(packed), dict.fromkeys(slots, packed), 0)
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import string
-from typing import Any
 
 from playground.backends.abi import Array, TensorMap
 from playground.backends.nvidia.driver.cuda_api import check, cu
-from playground.language.dtypes import DType
+from playground.dtypes import DType
 from playground.sim.hardware.tensor_maps import element_of
 
 _KINDS = {"u": "UINT", "s": "INT", "f": "FLOAT", "bf": "BFLOAT"}
 
 
 @functools.lru_cache(maxsize=256)
-def encode(address: int, dtype: DType, wanted: TensorMap) -> Any:
+def encode(address: int, dtype: DType, wanted: TensorMap) -> cu.CUtensorMap:
     kind = _KINDS[element_of(dtype.numpy).rstrip(string.digits)]
     swizzle = f"{wanted.swizzle_bytes}B" if wanted.swizzle_bytes else "NONE"
     return check(

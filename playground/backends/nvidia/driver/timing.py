@@ -7,7 +7,6 @@ import math
 import statistics
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue
 from playground.backends.nvidia.driver.cuda_api import check, cu
@@ -72,7 +71,7 @@ def time_runs(run: Callable[[], object], count: int) -> list[float]:
     return seconds
 
 
-def _seconds_between(began: Any, ended: Any) -> float:
+def _seconds_between(began: cu.CUevent, ended: cu.CUevent) -> float:
     try:
         return float(check(cu.cuEventElapsedTime(began, ended))) / 1000
     except RuntimeError as error:
