@@ -1,4 +1,4 @@
-"""One thing to be timed, a launch or any callable, and the clock that suits it."""
+"""A candidate is one thing to be timed: a launch or any callable, with its arguments."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from playground.backends.abi import Array
 from playground.backends.base import Target, Timer
 from playground.bench import counting, outcomes, snapshots, versions
 from playground.bench.outcomes import Outcome
@@ -29,7 +29,7 @@ clock = time.perf_counter
 _NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not timed"
 
 
-def require_timeable(subject: Any) -> None:
+def require_timeable(subject: object) -> None:
     if isinstance(subject, Kernel):
         raise LaunchError(
             f"{subject.__name__} is a kernel, so it needs a grid to be timed",
@@ -61,21 +61,21 @@ def require_real_target(kernel: Kernel) -> None:
     target.require_runnable()
 
 
-def name_of(subject: Any) -> str:
+def name_of(subject: object) -> str:
     named = subject.kernel if isinstance(subject, Launch) else getattr(subject, "func", subject)
     return str(getattr(named, "__name__", type(named).__name__))
 
 
-def parameters_of(subject: Any) -> Mapping[str, inspect.Parameter]:
+def parameters_of(subject: Subject) -> Mapping[str, inspect.Parameter]:
     if isinstance(subject, Launch):
         return subject.kernel.definition.signature.parameters
     try:
         return inspect.signature(subject).parameters
-    except (TypeError, ValueError):  # Many functions in C do not say.
+    except (TypeError, ValueError):  # Many functions written in C have no signature.
         return {}
 
 
-def _accepts(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+def _accepts(function: Subject, args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
     try:
         inspect.Signature(list(parameters_of(function).values())).bind(*args, **kwargs)
     except TypeError:
@@ -95,29 +95,32 @@ def reason_for(error: BaseException) -> str:
 
 @dataclass(eq=False)
 class Candidate:
-    """A launch first runs with its checks, and is timed without them unless it is `checked`."""
+    """A `Runner` calls `prepare`, `run_first`, and then `time_once` for each sample.
+
+    A launch's first run has every check. It is timed without them, unless `checked` is set.
+    """
 
     name: str
-    subject: Any
-    args: tuple[Any, ...] = ()
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    subject: Subject
+    args: tuple[object, ...] = ()
+    kwargs: Mapping[str, object] = field(default_factory=dict)
+    parameters: Mapping[str, object] = field(default_factory=dict)
     role: str = ""
     checked: bool = False
 
     def __post_init__(self) -> None:
         self.samples: list[float] = []
-        self.spent = 0.0
+        self.spent = 0.0  # Seconds, which count against its budget.
         self.error = ""
         self.notes: list[str] = []
         self.target = selection.parse("cpu")  # What it is timed on.
         self.launches: list[counting.Launched] = []
         self.saved: list[SavedArray] = []
         self.written: list[SavedArray] = []
-        self.pure_outputs: list[SavedArray] = []
+        self.pure_outputs: list[SavedArray] = []  # Written, and never read.
         self.timer: Timer | None = None  # The device's clock, or None for the host's.
 
-    def with_same_arguments(self, name: str, function: Any, role: str = "") -> Candidate:
+    def with_same_arguments(self, name: str, function: Subject, role: str = "") -> Candidate:
         """A copy for a baseline, without the `Const` arguments that it does not accept."""
         args, kwargs = self.args, self.kwargs
         if isinstance(self.subject, Launch) and not _accepts(function, args, kwargs):
@@ -134,7 +137,7 @@ class Candidate:
         self.target, self.timer = target, target.timer
 
     def prepare(self, snapshot: Snapshot) -> None:
-        """Save its arrays, and compile it if it is a launch."""
+        """Saves its arrays. A launch is also compiled, to learn which of them it writes."""
         named = parameters_of(self.subject).values()
         names = [each.name for each in named if each.kind < each.VAR_POSITIONAL]
         names += [f"argument {k + 1}" for k in range(len(names), len(self.args))]
@@ -153,19 +156,18 @@ class Candidate:
             launch.kernel.definition.blame(error)
             raise
         trace = self.launches[0].trace
-        self.written = self._behind([job.arguments[slot] for slot in trace.written])
-        self.pure_outputs = self._behind(counting.pure_outputs(trace, job))
+        self.written = self._passed_as([job.arguments[slot] for slot in trace.written])
+        self.pure_outputs = self._passed_as(counting.pure_outputs(trace, job))
 
-    def _behind(self, arguments: list[Any]) -> list[SavedArray]:
+    def _passed_as(self, arguments: list[Array]) -> list[SavedArray]:
         return [each for each in self.saved if any(map(each.is_passed_as, arguments))]
 
     def run_first(self, before: Mapping[SavedArray, np.ndarray], count: bool) -> Outcome:
-        """Run it once with every check, on arrays that hold `before`, and see what it does."""
-        is_launch = isinstance(self.subject, Launch)
-        call = with_checks(self.subject, checked=True) if is_launch else self.subject
+        """Runs it once with every check. Its arrays hold `before`. `count` asks for its work."""
+        is_launch, call = isinstance(self.subject, Launch), self._bound(checked=True)
         try:
             with counting.watching(count) as self.launches:
-                returned = call(*self.args, **self.kwargs)
+                returned = call()
             synchronize()
         except BaseException:
             self.written = self.saved
@@ -186,7 +188,8 @@ class Candidate:
         is_written = any(returned is each.value for each in self.written)
         return Outcome([] if is_written else outcomes.results_in(returned), written, untouched)
 
-    def _choose_clock(self, returned: Any) -> None:
+    def _choose_clock(self, returned: object) -> None:
+        """A callable is timed on the GPU if it used one, and on the host if it also made copies."""
         result = snapshots.as_array(returned)
         on_gpu = any(each.on_gpu for each in self.saved) or bool(result and result.on_gpu)
         on_gpu = on_gpu or any(each.target.on_gpu for each in self.launches)
@@ -197,11 +200,14 @@ class Candidate:
         if any(each.target.is_simulated for each in self.launches):
             self.notes.append(f"{self.name} runs the simulator, whose speed is no kernel's.")
 
+    def _bound(self, checked: bool) -> Callable[[], object]:
+        subject = self.subject
+        call = with_checks(subject, checked) if isinstance(subject, Launch) else subject
+        return functools.partial(call, *self.args, **self.kwargs)
+
     @functools.cached_property
     def _call(self) -> Callable[[], object]:
-        is_launch = isinstance(self.subject, Launch)
-        call = with_checks(self.subject, self.checked) if is_launch else self.subject
-        return functools.partial(call, *self.args, **self.kwargs)
+        return self._bound(self.checked)
 
     def time_once(self) -> float:
         snapshots.move(self.saved, self.target)

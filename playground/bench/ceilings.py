@@ -1,22 +1,22 @@
-"""Measures what a device can do at best, with kernels that each strain one part of it."""
+"""Measures a device's ceilings. Each has a *probe*: a kernel that saturates one part of it."""
 
 from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from playground import ops
+from playground import dtypes, ops
 from playground.backends.base import Target
 from playground.backends.cpu import cores
 from playground.bench import result_cache
-from playground.bench.candidates import Candidate
+from playground.bench.candidates import Candidate, Subject
 from playground.bench.results import Timing, Work
-from playground.language import dtypes
 from playground.language.maths import fma
 from playground.language.threads import global_id, static_range, thread_id
 from playground.language.vectors import load_vector, store_vector
@@ -24,12 +24,12 @@ from playground.runtime import selection
 from playground.runtime.device_array import to_device
 from playground.runtime.kernel import kernel
 
-# Raise it when a kernel here changes, so that what was remembered is measured again.
+# Raise this when a probe changes, so that stored ceilings are measured again.
 _REVISION = 1
 _BLOCK = 256
 # Independent sums, enough to hide an FMA's latency and few enough to stay in a CPU's registers.
 _CHAINS = 6
-# A probe that had less than this share of the cores' time was disturbed.
+# A probe that had less than this share of the cores' time was disturbed by other programs.
 _QUIET = 0.7
 _TRIES = 3
 
@@ -68,40 +68,33 @@ def _reread(table: Any, x: Any, iterations: int) -> None:
     x[global_id()] = min(sums)
 
 
-def _probe(name: str, on_gpu: bool) -> tuple[Callable[..., Any], tuple[Any, ...], Work]:
-    """A call that strains the part called `name`, with its arguments and its work."""
+def _probe(name: str, on_gpu: bool) -> tuple[Subject, tuple[object, ...], Work]:
+    """The probe for the ceiling called `name`, with its arguments and its work."""
     blocks, iterations = (8192, 256) if on_gpu else (16 * cores.COUNT, 512)
     threads = blocks * _BLOCK
 
-    def zeros(count: int, dtype: Any = np.float32) -> Any:
+    def zeros(count: int, dtype: DTypeLike = np.float32) -> object:
         return to_device(np.zeros(count, dtype)) if on_gpu else np.zeros(count, dtype)
 
     if name == "launch":
         return _negate[1, _BLOCK], (zeros(_BLOCK),), Work()
     if name == "memory":  # Far more than any cache holds. Writing in place reads nothing extra.
-        count = 2**27 if on_gpu else 2**26
-        launch = (_negate_by_four if on_gpu else _negate)[
-            count // _BLOCK // (1 + 3 * on_gpu), _BLOCK
-        ]
-        return launch, (zeros(count),), Work(nbytes=8 * count)
+        count, negate, width = (2**27, _negate_by_four, 4) if on_gpu else (2**26, _negate, 1)
+        return negate[count // width // _BLOCK, _BLOCK], (zeros(count),), Work(nbytes=8 * count)
     if name == "cache":
         arguments = zeros(2 * _CHAINS * _BLOCK), zeros(threads), 4 * iterations
         return _reread[blocks, _BLOCK], arguments, Work(nbytes=16 * iterations * _CHAINS * threads)
-    dtype = getattr(dtypes, name.removesuffix(" dot")).numpy
+    dtype = dtypes.BY_NAME[name.removesuffix(" dot")].numpy
     if name.endswith(" dot"):  # Tensor cores, as fast as our own matmul drives them.
         a = to_device(np.random.default_rng(0).standard_normal((4096, 4096)).astype(dtype))
-        product = functools.partial(ops.matmul, out=to_device(np.zeros(a.shape, _sum_of(dtype))))
-        return product, (a, a), Work(flops=2 * 4096**3)
+        out = to_device(np.zeros(a.shape, np.int32 if dtype.kind == "i" else dtype))
+        return functools.partial(ops.matmul, out=out), (a, a), Work(flops=2 * 4096**3)
     work = Work(flops=16 * _chains(dtype.itemsize) * iterations * threads)
     return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), iterations), work
 
 
-def _sum_of(dtype: np.dtype[Any]) -> Any:
-    return np.int32 if dtype.kind == "i" else dtype
-
-
-def unit_for(arithmetic: str, on_gpu: bool) -> str:
-    """The ceiling over this kind of arithmetic. Only a GPU has units of its own for narrow dots."""
+def ceiling_for(arithmetic: str, on_gpu: bool) -> str:
+    """The name of the ceiling for this kind of arithmetic. Only a GPU has tensor cores."""
     if on_gpu and arithmetic in ("f16 dot", "bf16 dot", "i8 dot"):
         return arithmetic
     return "f64" if arithmetic.startswith("f64") else "f32"
@@ -119,8 +112,8 @@ def _measure(name: str, target: Target, seconds: float) -> Timing:
             while sum(samples) < seconds and len(samples) < 50:
                 samples.append(probe.time_once())
             probe.samples += samples
-            cores_had = (time.process_time() - began) / sum(samples)
-            if target.on_gpu or name == "launch" or cores_had >= _QUIET * cores.COUNT:
+            cores_used = (time.process_time() - began) / sum(samples)
+            if target.on_gpu or name == "launch" or cores_used >= _QUIET * cores.COUNT:
                 break
         else:
             probe.notes.append("Other programs had the cores too, so the ceilings may be too low.")
@@ -129,16 +122,16 @@ def _measure(name: str, target: Target, seconds: float) -> Timing:
 
 
 def ceilings(names: Iterable[str], target: Target, seconds: float, again: bool) -> list[Timing]:
-    """Those with these names. Each is remembered, and is tried again only if it was disturbed."""
+    """The named ceilings. A stored one is measured anew if it was disturbed, or if `again`."""
     found = []
     for name in names:
         key = [target.hardware_name(), name, _REVISION]
-        known = (
-            [] if again else [each for each in result_cache.load("ceiling", key) if each.samples]
-        )
+        stored = [] if again else result_cache.load("ceiling", key)
+        known = [each for each in stored if each.samples]
         if not known or known[0].notes:
             new = _measure(name, target, seconds)
             best = min([*known, new], key=lambda each: each.median)
-            result_cache.store("ceiling", key, known := [replace(best, notes=new.notes)])
+            known = [replace(best, notes=new.notes)]
+            result_cache.store("ceiling", key, known)
         found += known
     return found

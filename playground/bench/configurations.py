@@ -6,8 +6,7 @@ import contextlib
 import hashlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from playground.backends.abi import Array
 from playground.backends.cpu import cores
@@ -15,27 +14,33 @@ from playground.bench import spaces
 from playground.bench.candidates import Candidate, reason_for, with_checks
 from playground.bench.spaces import Point
 from playground.errors import LaunchError
-from playground.runtime.kernel import Kernel, Launch
+from playground.runtime.kernel import Kernel, Launch, Options
 
 # Each compiles in a process of its own, which takes a few hundred megabytes.
 _MOST_COMPILERS = 8
 
 
+def tunable_options(options: Options) -> Point:
+    """A kernel's options by name, except those that timing itself decides."""
+    return {k: v for k, v in vars(options).items() if k not in ("checked", "target")}
+
+
 @dataclass(frozen=True)
 class LaunchTemplate:
-    """`grid` and `block` are values, or functions of arguments and parameters by their names."""
+    """A kernel, and how to launch it at any point of a space.
+
+    `grid` and `block` are each a value, a function that takes arguments and parameters by name, or
+    None if the point has it.
+    """
 
     kernel: Kernel
-    grid: Any
-    block: Any
+    grid: object
+    block: object
 
-    def _option_names(self) -> list[str]:
-        names = (each.name for each in fields(self.kernel.settings))
-        return [name for name in names if name not in ("checked", "target")]
-
-    def validate(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Refuse what would make every candidate fail."""
-        kernel, known = self.kernel, [*self.kernel.definition.names, *self._option_names()]
+    def validate(self, point: Point, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        """Raises for a mistake that would make every candidate fail."""
+        kernel, names = self.kernel, self.kernel.definition.names
+        known = [*names, *tunable_options(kernel.settings)]
         if kernel.definition.is_tile and self.block is not None:
             raise LaunchError(
                 f"{kernel.__name__} is a tile kernel, so has no block", "leave it out"
@@ -43,14 +48,15 @@ class LaunchTemplate:
         for what in ("grid",) if kernel.definition.is_tile else ("grid", "block"):
             given = getattr(self, what)
             if callable(given):
-                spaces.require_names(given, dict.fromkeys([*kernel.definition.names, *point]), what)
+                spaces.require_names(given, dict.fromkeys([*names, *point]), what)
                 known += spaces.taken_by(given, point)
             elif given is None and what not in point:
                 raise LaunchError(
                     f"tune needs a {what} for {kernel.__name__}",
                     f'pass {what}= a value or a function of parameters, or put "{what}" in space',
                 )
-            known += [what] * (given is None)
+            elif given is None:
+                known.append(what)
         if unknown := [name for name in point if name not in known]:
             raise LaunchError(
                 f"`{unknown[0]}` cannot be tuned: {kernel.__name__}, its grid and its block do not "
@@ -59,7 +65,9 @@ class LaunchTemplate:
             )
         self._arguments(point, args, kwargs)
 
-    def _arguments(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Point:
+    def _arguments(
+        self, point: Point, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Point:
         try:
             bound = self.kernel.definition.signature.bind(*args, **kwargs, **self.keywords(point))
         except TypeError as error:
@@ -72,29 +80,30 @@ class LaunchTemplate:
         return dict(bound.arguments)
 
     def keywords(self, point: Point) -> Point:
-        return {
-            name: value for name, value in point.items() if name in self.kernel.definition.names
-        }
+        """The point's values for the kernel's own parameters."""
+        return {k: v for k, v in point.items() if k in self.kernel.definition.names}
 
-    def launch(self, point: Point, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
+    def launch(self, point: Point, args: Sequence[object], kwargs: Mapping[str, object]) -> Launch:
         values = self._arguments(point, args, kwargs) | point
 
-        def settled(what: str) -> Any:
+        def size(what: str) -> object:
             given = getattr(self, what)
             if callable(given):
                 return given(**spaces.taken_by(given, values))
             return point[what] if given is None else given
 
-        options = {k: point[k] for k in self._option_names() if k in point}
+        options = {k: point[k] for k in tunable_options(self.kernel.settings) if k in point}
         kernel = self.kernel.options(**options) if options else self.kernel
-        return kernel[
-            settled("grid") if kernel.definition.is_tile else (settled("grid"), settled("block"))
-        ]
+        if kernel.definition.is_tile:
+            return kernel[size("grid")]
+        return kernel[size("grid"), size("block")]
 
-    def candidate(self, point: Point, args: tuple[Any, ...], kwargs: Point) -> Candidate:
+    def candidate(self, point: Point, args: tuple[object, ...], kwargs: Point) -> Candidate:
+        """The candidate for a point. If the point makes no launch, it has failed already."""
+        kernel = self.kernel
         labels, keywords = spaces.labels_of(point), kwargs | self.keywords(point)
-        candidate = Candidate(self.kernel.__name__, None, args, keywords, labels, "candidate")
-        candidate.time_on(self.kernel.current_target())
+        candidate = Candidate(kernel.__name__, kernel, args, keywords, labels, "candidate")
+        candidate.time_on(kernel.current_target())
         try:
             candidate.subject = self.launch(point, args, kwargs)
         except Exception as error:
@@ -103,7 +112,7 @@ class LaunchTemplate:
 
 
 def compile_all(candidates: Sequence[Candidate]) -> None:
-    """Fill the cache with both builds of each. Errors are left for its first run to raise.
+    """Compiles each with and without checks. An error is left for its first run to raise.
 
     Tracing is Python's work, and stays on this thread. The rest goes to the compiler's processes.
     """
@@ -111,6 +120,8 @@ def compile_all(candidates: Sequence[Candidate]) -> None:
     try:
         for checked in (True, False):
             for each in candidates:
+                if not isinstance(each.subject, Launch):
+                    continue
                 with contextlib.suppress(Exception):
                     launch = with_checks(each.subject, checked)
                     target = launch.kernel.current_target()
@@ -125,15 +136,15 @@ def identity_of(candidates: Sequence[Candidate]) -> str:
     """A hash of what decides which is fastest on one device: code, grids, shapes and integers."""
     digest = hashlib.sha256()
     for each in candidates:
-        facts: list[Any] = [each.parameters]
-        with contextlib.suppress(Exception):
-            kernel = each.subject.kernel
-            arguments = kernel.bind(each.args, each.kwargs)
-            facts += [each.subject.grid, each.subject.block]
-            facts += [(v.shape, v.strides) for v in arguments.values if isinstance(v, Array)]
-            facts += [value for value in arguments.values if isinstance(value, int)]
-            options = vars(kernel.settings)
-            facts += [spaces.labels_of({k: v for k, v in options.items() if k != "target"})]
-            facts.append(kernel.specialize(arguments).trace.text)
+        facts: list[object] = [each.parameters]
+        if isinstance(launch := each.subject, Launch):
+            with contextlib.suppress(Exception):
+                arguments = launch.kernel.bind(each.args, each.kwargs)
+                facts += [launch.grid, launch.block]
+                facts += [(v.shape, v.strides) for v in arguments.values if isinstance(v, Array)]
+                facts += [value for value in arguments.values if isinstance(value, int)]
+                options = vars(launch.kernel.settings)
+                facts += [spaces.labels_of({k: v for k, v in options.items() if k != "target"})]
+                facts.append(launch.kernel.specialize(arguments).trace.text)
         digest.update(repr(facts).encode())
     return digest.hexdigest()

@@ -6,10 +6,11 @@ import difflib
 import textwrap
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from playground.bench.candidates import Candidate, name_of
+from playground.bench.configurations import tunable_options
 from playground.bench.counting import Launched
 from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, as_keywords, plain
@@ -40,10 +41,9 @@ def record(candidate: Candidate, timing: Timing) -> None:
     arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in candidate.saved)
     how = "; ".join(dict.fromkeys(map(_launch_text, launches)))
     if isinstance(candidate.subject, Launch):
-        bound = candidate.subject.kernel.definition.signature.bind(
-            *candidate.args, **candidate.kwargs
-        )
-        given = {k: plain(v) for k, v in bound.arguments.items() if isinstance(v, int | str)}
+        signature = candidate.subject.kernel.definition.signature
+        bound = signature.bind(*candidate.args, **candidate.kwargs).arguments
+        given = {k: plain(v) for k, v in bound.items() if isinstance(v, int | str)}
         if given:
             how += f" with {as_keywords(given)}"
     entry = _Entry(
@@ -64,20 +64,17 @@ def record(candidate: Candidate, timing: Timing) -> None:
 
 
 def _launch_text(launched: Launched) -> str:
+    """A launch as its author would write it: "k.options(fma=False)[4, 32]"."""
     launch, kernel = launched.launch, launched.launch.kernel
 
     def short(sizes: tuple[int, ...]) -> str:
         return str(sizes if sizes[2] > 1 else sizes[:2] if sizes[1] > 1 else sizes[0])
 
-    changed = {
-        name: plain(getattr(kernel.settings, name))
-        for name in (each.name for each in fields(kernel.settings))
-        if name not in ("checked", "target")
-        and getattr(kernel.settings, name) != getattr(kernel.default_settings, name)
-    }
+    defaults = vars(kernel.default_settings)
+    changed = {k: plain(v) for k, v in tunable_options(kernel.settings).items() if v != defaults[k]}
     options = f".options({textwrap.shorten(as_keywords(changed), 60)})" if changed else ""
-    shape = short(launch.grid) + f", {short(launch.block)}" * (not kernel.definition.is_tile)
-    return f"{kernel.__name__}{options}[{shape}]"
+    sizes = [launch.grid] if kernel.definition.is_tile else [launch.grid, launch.block]
+    return f"{kernel.__name__}{options}[{', '.join(map(short, sizes))}]"
 
 
 def history(*kernels: object) -> History:

@@ -18,16 +18,17 @@ from typing import Any
 
 import cloudpickle
 
+from playground import dtypes
 from playground.errors import Error, LaunchError
 from playground.frontend import source
-from playground.language import dialects, dtypes
+from playground.language import dialects
 from playground.language.proxy import DialectProxy
 from playground.runtime.device_array import DeviceArray, to_device
 from playground.runtime.kernel import Kernel
 from playground.version import __version__
 
 _RELEASE = f"kernel-playground {__version__} on Python 3.{sys.version_info.minor}"
-# These are compared by identity, so they go by name.
+# These are compared by identity, so they are sent by name and looked up on the other side.
 _SINGLETONS = {
     id(value): (module.__name__, name)
     for module in (dtypes, dialects)
@@ -41,7 +42,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self.sources: dict[str, list[str]] = {}
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if id(value) in _SINGLETONS:
             return _singleton, _SINGLETONS[id(value)]
         if isinstance(value, Kernel):
@@ -57,8 +58,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def _named_in_annotations(function: types.FunctionType) -> dict[str, Any]:
-    """The compiler evaluates annotations that Python leaves out of the bytecode."""
+def _named_in_annotations(function: types.FunctionType) -> dict[str, object]:
+    """The globals that annotations name. The compiler needs them, but bytecode omits them."""
     names = set()
     with contextlib.suppress(Error):  # With no source, it is no part of a kernel.
         for node in ast.walk(source.source_of(function).node):
@@ -67,11 +68,11 @@ def _named_in_annotations(function: types.FunctionType) -> dict[str, Any]:
     return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
 
 
-def _singleton(module: str, name: str) -> Any:
+def _singleton(module: str, name: str) -> object:
     return getattr(sys.modules[module], name)
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     pickler = _Pickler(file := io.BytesIO())
     try:
         pickler.dump(value)

@@ -113,7 +113,8 @@ class Table(Report):
     def _folded(self) -> list[Listing]:
         return [Listing(repr(each), each.error.splitlines()) for each in self.failures]
 
-    def _text_html(self) -> str:
+    def text_html(self) -> str:
+        """What a notebook shows under the plot."""
         return render("bench/templates/table.html", remarks=self.remarks(), listings=self._folded())
 
     def _listing(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Tunings and ceilings that are remembered between runs, as files in the results format.
 
-They lie beside the compile cache. Whatever goes wrong is a miss, since one can measure again.
+They are kept beside the compile cache. A file that cannot be read or written counts as a miss.
 """
 
 from __future__ import annotations
@@ -10,19 +10,18 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from playground.bench import formats
 from playground.bench.results import Timing
 from playground.runtime import disk_cache
 
 
-def _path(kind: str, key: Any) -> Path:
+def _path(kind: str, key: Sequence[object]) -> Path:
     digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
     return disk_cache.directory() / kind / f"{digest[:32]}.json"
 
 
-def load(kind: str, key: Any) -> list[Timing]:
+def load(kind: str, key: Sequence[object]) -> list[Timing]:
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
         version, _, records = formats.parse(_path(kind, key).read_text("utf-8"))
         if version <= formats.VERSION:
@@ -30,7 +29,7 @@ def load(kind: str, key: Any) -> list[Timing]:
     return []
 
 
-def store(kind: str, key: Any, timings: Sequence[Timing]) -> None:
+def store(kind: str, key: Sequence[object], timings: Sequence[Timing]) -> None:
     text = formats.to_json(kind, map(formats.record_of, timings))
     with contextlib.suppress(OSError):
         disk_cache.write_atomically(_path(kind, key), text.encode())

@@ -130,6 +130,8 @@ class Timing:
         spread = f"{duration(self.low)} to {duration(self.high)}, {len(self.samples)} runs"
         return ", ".join([f"{duration(self.median)} ({spread})", *self.rates()])
 
+    def _label(self) -> str:
+        return f"{self.name} ({as_keywords(self.parameters)})" if self.parameters else self.name
+
     def __repr__(self) -> str:
-        where = f" ({as_keywords(self.parameters)})" if self.parameters else ""
-        return f"{self.name}{where}: {self._summary()}"
+        return f"{self._label()}: {self._summary()}"

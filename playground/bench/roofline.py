@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from playground.bench.bench import bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.report import Table
-from playground.bench.results import Timing, as_keywords
+from playground.bench.results import Timing
 from playground.bench.runner import Settings
 from playground.bench.tuning import Tuning
 from playground.display.text import byte_rate, duration, figures, flop_rate
@@ -19,12 +19,12 @@ from playground.runtime import selection
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A point that reaches this share of its ceiling is bound by it. Past the other, it has broken it.
+# Shares of a ceiling. From the first a point is bound by it, and past the second it beats it.
 _NEAR, _ABOVE = 0.6, 1.15
 
 
 def roofline(
-    *results: Any, traffic: str = "compulsory", seconds: float = 0.15, remeasure: bool = False
+    *results: object, traffic: str = "compulsory", seconds: float = 0.15, remeasure: bool = False
 ) -> Roofline:
     """Place what `pg.bench`, `sweep`, `tune` or `history` measured under this device's ceilings.
 
@@ -38,7 +38,7 @@ def roofline(
         if traffic not in ("compulsory", "requested"):
             raise LaunchError(f"`traffic` is {traffic!r}", 'pass "compulsory" or "requested"')
         if results and callable(results[0]) and not isinstance(results[0], Tuning):
-            results = (bench(*results),)
+            results = (bench(results[0], *results[1:]),)
         points = _placeable([point for each in results for point in _points_in(each)], traffic)
         here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
         target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
@@ -49,7 +49,7 @@ def roofline(
             )
         from playground.bench import ceilings
 
-        units = (ceilings.unit_for(each.work.arithmetic, target.on_gpu) for each in points)
+        units = (ceilings.ceiling_for(each.work.arithmetic, target.on_gpu) for each in points)
         names = [*dict.fromkeys(units), "memory", "cache", "launch"]
         limits = ceilings.ceilings(names, target, Settings(seconds).seconds, remeasure)
         return Roofline(tuple(points), ceilings={each.name: each for each in limits})
@@ -58,7 +58,8 @@ def roofline(
         raise
 
 
-def _points_in(result: Any) -> Iterator[Timing]:
+def _points_in(result: object) -> Iterator[Timing]:
+    """The timings to draw of a result, or of a dict or a list of results."""
     if isinstance(result, Mapping):
         for label, each in result.items():
             for number, point in enumerate(_points_in(each)):
@@ -87,6 +88,7 @@ def _points_in(result: Any) -> Iterator[Timing]:
 
 
 def _placeable(timings: Sequence[Timing], traffic: str) -> list[Timing]:
+    """The timings whose flops and bytes are known. Each one's role says which bytes count."""
     points = []
     for each in timings:
         nbytes = each.work.nbytes if traffic == "compulsory" else each.work.requested_bytes
@@ -142,11 +144,9 @@ class Roofline(Table):
 
     def labels(self) -> list[str]:
         """A name for each point. Those that would be alike are numbered."""
-        names = [
-            t.name + f" ({as_keywords(t.parameters)})" * bool(t.parameters) for t in self.timings
-        ]
+        names = [each._label() for each in self.timings]
         return [
-            name + f" #{names[: k + 1].count(name)}" * (names.count(name) > 1)
+            f"{name} #{names[: k + 1].count(name)}" if names.count(name) > 1 else name
             for k, name in enumerate(names)
         ]
 

@@ -43,9 +43,8 @@ class Tuning(Table):
             raise LaunchError(f"no candidate won.{first}", "see the result's `failures`")
         winner = next(iter(winners.values()))
         if len(winners) > 1:
-            target = (
-                self._template.kernel.current_target() if self._template else selection.current()
-            )
+            template = self._template
+            target = template.kernel.current_target() if template else selection.current()
             if (here := target.hardware_name()) not in winners:
                 raise LaunchError(
                     f"each of {len(winners)} devices has its own winner, and none is the {here}",

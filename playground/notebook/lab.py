@@ -29,7 +29,7 @@ def _picture(result: Plotted) -> Bundle:
 
 
 def _text(result: Plotted) -> Bundle:
-    return _NOTHING | {"text/html": result._text_html()}, {}
+    return _NOTHING | {"text/html": result.text_html()}, {}
 
 
 def show(result: Plotted) -> None:

@@ -22,5 +22,5 @@ def test_versions_are_kept_in_order_for_one_problem(monkeypatch):
     ]
     assert "Left out: 1 " in repr(history)
     assert list(history.plot().axes[0].lines[0].get_ydata()) == [1, medians[1] / medians[3]]
-    html = history._text_html()
+    html = history.text_html()
     assert html.count("<details>") == html.count("if i &lt; len(x)") == 2

@@ -45,7 +45,7 @@ def test_the_fastest_right_candidate_wins(reference):
         **{(4, block): "KernelError" for block in (32, 64)},
         **{(step, 2048): "LaunchError" for step in SPACE["STEP"]},
     }
-    assert "out of bounds" in repr(result) and "2048 threads" in result._text_html()
+    assert "out of bounds" in repr(result) and "2048 threads" in result.text_html()
     np.testing.assert_array_equal(out, 2 * x)
 
     x, out = arrays(500)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -33,10 +32,10 @@ _FEWEST_SAMPLES = 6
 def profile(
     launch: Launch | PtxLaunch,
     /,
-    *args: Any,
+    *args: object,
     max_steps: int | None = None,
     sample: bool = True,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Profile:
     """Count sectors, bank conflicts, flops and more, for each line of a kernel.
 
@@ -67,10 +66,11 @@ def profile(
 
 
 def _prepare(
-    launch: Launch | PtxLaunch, args: Any, kwargs: dict[str, Any]
+    launch: Launch | PtxLaunch, args: Sequence[object], kwargs: dict[str, object]
 ) -> tuple[simulated.Executable, Job]:
-    copies: dict[Any, Any] = {}
-    args, kwargs = _on_host(args, copies), {k: _on_host(v, copies) for k, v in kwargs.items()}
+    copies: dict[object, np.ndarray] = {}
+    args = tuple(_on_host(each, copies) for each in args)
+    kwargs = {name: _on_host(each, copies) for name, each in kwargs.items()}
     if isinstance(launch, PtxLaunch):
         return launch.simulated(args, kwargs)
     kernel, target = launch.kernel, launch.kernel.current_target()
@@ -84,8 +84,8 @@ def _prepare(
 
 def _run(
     launch: Launch | PtxLaunch,
-    args: Any,
-    kwargs: dict[str, Any],
+    args: Sequence[object],
+    kwargs: dict[str, object],
     max_steps: int | None,
     sample: bool,
 ) -> Profile:
@@ -95,8 +95,8 @@ def _run(
     total, done = math.prod(job.grid), 0
     # A block that waits for another through atomics would wait for ever if that one were left out.
     may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
-    plan = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
-    for blocks, counters.weight in plan:
+    groups = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
+    for blocks, counters.weight in groups:
         simulation.run(blocks)
         done += len(blocks)
     if (report := executable.report(simulation)).failure:
@@ -105,9 +105,10 @@ def _run(
 
 
 def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:
-    """The blocks to run, with the number that each stands for. The first shows what one costs.
+    """Groups of blocks to run, each with the number of blocks that one of them stands for.
 
-    The first and the last are often unlike the rest, so they stand only for themselves.
+    The first and the last block are often unlike the rest, so they stand only for themselves. The
+    cost of the first decides how many more can be afforded.
     """
     yield [0], 1.0
     count = max(_FEWEST_SAMPLES, min(_MOST_THREADS // width, _MOST_WORK // counters.work))
@@ -120,7 +121,7 @@ def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequen
     yield [total - 1], 1.0
 
 
-def _on_host(value: Any, copies: dict[Any, Any]) -> Any:
+def _on_host(value: object, copies: dict[object, np.ndarray]) -> object:
     """`value`, with each GPU array in it replaced by a copy with the same strides and alignment."""
     if isinstance(value, MappedArray):
         return replace(value, array=_on_host(value.array, copies))
@@ -133,7 +134,7 @@ def _on_host(value: Any, copies: dict[Any, Any]) -> Any:
         return value
     try:
         array = arrays.from_object(value)
-    except Mismatch:  # The launch will meet it too, and can say which argument it is.
+    except Mismatch:  # The launch reports this, with the argument's name.
         return value
     if array is None or not array.on_gpu:
         return value

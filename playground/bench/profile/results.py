@@ -125,6 +125,9 @@ class Profile(Counts):
                 f"choose one of {', '.join(map(str, sorted(requests)))}",
             )
         request = self._worst[access] if warp is None else requests[warp]
+        return self._lane_map(access, request)
+
+    def _lane_map(self, access: Instruction, request: Request) -> LaneMap:
         return LaneMap(access, request, next(iter(self._sources.quote(access.spans)), None))
 
     def _listing(self) -> Listing:
@@ -145,3 +148,30 @@ class Profile(Counts):
 
     def _repr_html_(self) -> str:
         return self._listing().as_html()
+
+
+def wasteful_request(profile: Profile, count: str, line: int) -> LaneMap | None:
+    """The request on `line` that shows why the count named `count` is high, if one does.
+
+    A count can also be high because there are many requests, none of which is wasteful.
+    """
+    if count in ("bank_conflicts", "shared_wavefronts"):
+        space, factor, slack = "shared", 1.0, 0
+    elif count.endswith("sectors"):
+        space, factor, slack = "global", 1.5, 1  # Forgives a run that starts inside a sector.
+    else:
+        return None
+    kinds = {"load", "store", "atomic"}
+    kinds = kinds.intersection(count.split("_")) or kinds
+    waste = {
+        access: request.cost - request.fewest
+        for access, request in profile._worst.items()
+        if request.window.storage.space == space
+        and kind_of(access) in kinds
+        and line in (span.line for span in access.spans)
+        and request.cost > max(factor * request.fewest, request.fewest + slack)
+    }
+    if not waste:
+        return None
+    access = max(waste, key=waste.__getitem__)
+    return profile._lane_map(access, profile._worst[access])

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from playground.bench.profile.lane_map import LaneMap
-from playground.bench.profile.results import Profile
+from playground.bench.profile.results import Profile, wasteful_request
 from playground.display.templating import render
-from playground.sim.counters import kind_of
 
 
 class Usage(NamedTuple):
@@ -52,33 +51,5 @@ def explain(profile: Profile, usage: Usage) -> list[str | LaneMap]:
         f"Too many {usage.label}. Line {line.number} accounts for "
         f"{getattr(line, usage.name):,}: `{line.text.strip()}`"
     )
-    request = _wasteful_request(profile, usage.name, line.number)
+    request = wasteful_request(profile, usage.name, line.number)
     return [sentence, request] if request else [sentence]
-
-
-def _wasteful_request(profile: Profile, count: str, line: int) -> LaneMap | None:
-    """The request on `line` that shows why `count` is high, if its lanes are the cause.
-
-    A kernel can also overspend with tidy requests, by making too many. No one of them shows that.
-    """
-    if count in ("bank_conflicts", "shared_wavefronts"):
-        space, enough = "shared", 1.0
-    elif count.endswith("sectors"):
-        space, enough = "global", 1.5  # A run that merely starts inside a sector stays below this.
-    else:
-        return None
-    kinds = {"load", "store", "atomic"}
-    kinds = kinds.intersection(count.split("_")) or kinds
-    waste = {
-        access: request.cost - request.fewest
-        for access, request in profile._worst.items()
-        if request.window.storage.space == space
-        and kind_of(access) in kinds
-        and line in (span.line for span in access.spans)
-        and request.cost > max(enough * request.fewest, request.fewest + (space == "global"))
-    }
-    if not waste:
-        return None
-    access = max(waste, key=waste.__getitem__)
-    quote = next(iter(profile._sources.quote(access.spans)), None)
-    return LaneMap(access, profile._worst[access], quote)
