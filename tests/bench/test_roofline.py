@@ -9,6 +9,7 @@ from playground.bench import ceilings
 from playground.bench.candidates import Candidate
 from playground.bench.results import Timing, Work
 from playground.bench.roofline import Roofline
+from playground.runtime import selection
 from tests.bench.kernels import arrays, doubled, scale
 from tests.bench.test_counting import work_of
 
@@ -59,7 +60,7 @@ def test_points_go_under_ceilings_that_are_measured_once(monkeypatch):
 def test_a_disturbed_ceiling_is_tried_again_and_the_best_is_kept(monkeypatch):
     tries = [Timing("x", (1.0,), notes=("busy",)), Timing("x", (2.0,))]
     monkeypatch.setattr(ceilings, "_measure", lambda *_: tries.pop(0))
-    found = [ceilings.ceilings(["x"], "cpu", 0, again=False)[0] for _ in range(3)]
+    found = [ceilings.ceilings(["x"], selection.parse("cpu"), 0, again=False)[0] for _ in range(3)]
     assert [(t.median, t.notes) for t in found] == [(1, ("busy",)), (1, ()), (1, ())]
 
 
