@@ -12,10 +12,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from playground import dtypes
 from playground.integers import RAW as RAW
 from playground.integers import Function as Function
 from playground.integers import Value as Value
@@ -27,12 +27,7 @@ Array = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
 Ints = npt.NDArray[np.int64]
 
-DTYPES: dict[str, DType] = {
-    "i1": np.dtype(np.bool_),
-    **{f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-}
+DTYPES: dict[str, DType] = {name: each.numpy for name, each in dtypes.BY_MLIR_NAME.items()}
 
 
 def parse_type(name: str) -> tuple[int, DType]:

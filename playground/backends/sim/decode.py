@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm
 
 from playground.ir import edit
+from playground.ir.attributes import BUFFER, CHECK, TENSOR
 from playground.ir.locations import name_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
@@ -17,25 +18,25 @@ from playground.sim.values import DTYPES, parse_type
 
 _DYNAMIC_INDEX = -(2**31)
 
-# The `llvm` dialect says much that `arith` and `math` say too.
+# Many `llvm` ops mean the same as one of `arith` or `math`. "add:addi" stands for `llvm.add` and
+# `arith.addi`, and a single word for an op that has one name in both dialects.
 _SYNONYMS = {
-    f"llvm.{theirs}": ours
-    for dialect, prefix, pairs in (
-        ("arith", "", "add:addi sub:subi mul:muli sdiv:divsi udiv:divui srem:remsi urem:remui"),
-        ("arith", "", "and:andi or:ori xor:xori shl:shli ashr:shrsi lshr:shrui icmp:cmpi"),
-        ("arith", "", "fadd:addf fsub:subf fmul:mulf fdiv:divf frem:remf fneg:negf fcmp:cmpf"),
-        ("arith", "", "sext:extsi zext:extui trunc:trunci fpext:extf fptrunc:truncf select"),
-        ("arith", "", "sitofp uitofp fptosi fptoui bitcast mlir.constant:constant"),
-        ("arith", "", "mlir.zero:constant mlir.undef:constant mlir.poison:constant"),
-        ("arith", "intr.", "smax:maxsi smin:minsi umax:maxui umin:minui maxnum:maxnumf"),
-        ("arith", "intr.", "minnum:minnumf maximum:maximumf minimum:minimumf"),
-        ("math", "intr.", "abs:absi fabs:absf ctpop ctlz cttz copysign fma fmuladd:fma sqrt"),
-        ("math", "intr.", "exp exp2 log log2 log10 sin cos tan sinh cosh tanh asin acos atan"),
-        ("math", "intr.", "atan2 pow:powf powi:fpowi floor ceil trunc round roundeven"),
-        ("math", "intr.", "rint:roundeven nearbyint:roundeven"),
+    prefix + pair.split(":")[0]: f"{dialect}.{pair.split(':')[-1]}"
+    for prefix, dialect, pairs in (
+        ("llvm.", "arith", "add:addi sub:subi mul:muli sdiv:divsi udiv:divui srem:remsi"),
+        ("llvm.", "arith", "urem:remui and:andi or:ori xor:xori shl:shli ashr:shrsi lshr:shrui"),
+        ("llvm.", "arith", "fadd:addf fsub:subf fmul:mulf fdiv:divf frem:remf fneg:negf fcmp:cmpf"),
+        ("llvm.", "arith", "sext:extsi zext:extui trunc:trunci fpext:extf fptrunc:truncf select"),
+        ("llvm.", "arith", "icmp:cmpi sitofp uitofp fptosi fptoui bitcast"),
+        ("llvm.mlir.", "arith", "constant zero:constant undef:constant poison:constant"),
+        ("llvm.intr.", "arith", "smax:maxsi smin:minsi umax:maxui umin:minui maxnum:maxnumf"),
+        ("llvm.intr.", "arith", "minnum:minnumf maximum:maximumf minimum:minimumf"),
+        ("llvm.intr.", "math", "abs:absi fabs:absf ctpop ctlz cttz copysign fma fmuladd:fma sqrt"),
+        ("llvm.intr.", "math", "exp exp2 log log2 log10 sin cos tan sinh cosh tanh asin acos atan"),
+        ("llvm.intr.", "math", "atan2 pow:powf powi:fpowi floor ceil trunc round roundeven"),
+        ("llvm.intr.", "math", "rint:roundeven nearbyint:roundeven"),
     )
     for pair in pairs.split()
-    for theirs, ours in [(prefix + pair.split(":")[0], f"{dialect}.{pair.split(':')[-1]}")]
 } | {
     hooks.FAIL: "fail",
     hooks.EMIT: "emit",
@@ -56,11 +57,12 @@ _SYNONYMS = {
 
 
 def name_of_op(op: ir.OpView) -> str:
+    """The name under which the engine knows this op."""
     name = hooks.called(op) or edit.name(op)
     if name == "nvvm.barrier" and not (len(op.operands) or len(op.results)):
         return "nvvm.barrier0"
     if name == "llvm.call_intrinsic":  # Its name may end in its types, as in `llvm.ctpop.i32`.
-        called = re.sub(r"(\.(v\d+)?(i|f|bf)\d+)+$", "", op.attributes["intrin"].value)
+        called = re.sub(r"(\.(v\d+)?(i|f|bf)\d+)+$", "", edit.str_attr(op, "intrin"))
         name = called if ".nvvm." in called else called.replace("llvm.", "llvm.intr.", 1)
     return _SYNONYMS.get(name, name)
 
@@ -88,22 +90,23 @@ def type_name(type_: ir.Type, op: ir.OpView) -> str:
     return text
 
 
-def is_ours(branch: ir.OpView) -> bool:
-    """Whether a branch is a check that the compiler added."""
-    return "pg.check" in branch.attributes
+def enum_name(op: ir.OpView, key: str, default: str = "") -> str:
+    """The value of an enum attribute: "async.shared" for `#nvvm.proxy_kind<async.shared>`."""
+    return re.findall(r"[\w.]+", str(op.attributes[key]))[-1] if key in op.attributes else default
 
 
 def fields(op: ir.OpView) -> list[str]:
     """The types in the struct that `op` gives."""
-    names = [type_name(each, op) for each in llvm.StructType(op.result.type).body]
+    struct = llvm.StructType(op.result.type)  # type: ignore[attr-defined]  # The stubs lack it.
+    names = [type_name(each, op) for each in struct.body]
     if "struct" in names:
         raise Refusal.at(op, "the simulator cannot nest structs", "use one flat struct")
     return names
 
 
-def attributes(op: ir.OpView, name: str) -> dict[str, Any]:
+def attributes(op: ir.OpView, name: str) -> dict[str, object]:
     given = op.attributes
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     if name == "arith.constant":
         found["bits"] = _bits(op)
         if type_name(op.result.type, op) == "struct":
@@ -111,9 +114,9 @@ def attributes(op: ir.OpView, name: str) -> dict[str, Any]:
     elif name in ("arith.cmpi", "arith.cmpf"):
         # Both dialects number their predicates alike.
         names = arith.CmpIPredicate if name == "arith.cmpi" else arith.CmpFPredicate
-        found["predicate"] = names(given["predicate"].value).name.lower()
+        found["predicate"] = names(edit.int_attr(op, "predicate")).name.lower()
     elif name == "arith.truncf" and "roundingmode" in given:
-        found["rounding"] = arith.RoundingMode(given["roundingmode"].value).name
+        found["rounding"] = arith.RoundingMode(edit.int_attr(op, "roundingmode")).name
     elif name in ("llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.cmpxchg"):
         found = _access(op)
     elif name == "llvm.getelementptr":
@@ -122,30 +125,29 @@ def attributes(op: ir.OpView, name: str) -> dict[str, Any]:
         count = edit.constant_of(op.operands[0])
         if count is None:
             raise Refusal.at(op, "llvm.alloca needs a constant size here", "use pg.registers")
-        size = _size_of(given["elem_type"].value, op)
+        size = _size_of(edit.type_attr(op, "elem_type"), op)
         found = {"name": name_of(op.result), "count": count, "itemsize": size}
     elif name in ("llvm.ptrtoint", "llvm.inttoptr"):
         pointer = op.result if name == "llvm.inttoptr" else op.operands[0]
-        found["space"] = llvm.PointerType(pointer.type).address_space
+        found["space"] = edit.address_space(pointer)
     elif name == "arith.bitcast":
         types = op.operands[0].type, op.result.type
         if edit.size_of(types[0]) != edit.size_of(types[1]):
-            raise Refusal.at(
-                op, "the simulator cannot pack i1 into bits", "use shifts, or pg.ballot"
-            )
+            fix = "use shifts, or pg.ballot"
+            raise Refusal.at(op, "the simulator cannot pack i1 into bits", fix)
         if len({parse_type(type_name(each, op))[0] for each in types}) == 1:
             found["same_shape"] = True
     elif name.endswith("_strided_slice"):
-        found["start"] = given["offsets"][0].value
+        found["start"] = edit.ints_attr(op, "offsets")[0]
     elif name == "vector.reduction":
-        found["length"] = op.operands[0].type.shape[0]
+        found["length"] = edit.shape(op.operands[0])[0]
     elif name == "nvvm.shfl.sync":
         found["with_validity"] = "return_value_and_is_valid" in given
     for key in ("static_position", "position", "mask"):
         if key in given:
-            found[key.removeprefix("static_")] = list(given[key])
+            found[key.removeprefix("static_")] = list(edit.ints_attr(op, key))
     if "kind" in given:
-        found["kind"] = re.findall(r"\w+", str(given["kind"]))[-1]
+        found["kind"] = enum_name(op, "kind")
     return found
 
 
@@ -155,47 +157,48 @@ def _bits(op: ir.OpView) -> list[int]:
     if edit.name(op) not in ("arith.constant", "llvm.mlir.constant") or type_ == "struct":
         return [0]
     value, dtype = op.attributes["value"], DTYPES[type_.rpartition("x")[2]]
-    if isinstance(value, ir.DenseElementsAttr):
-        numbers = [value.get_splat_value().value] if value.is_splat else _elements(value, op)
-    else:
-        numbers = [value.value]
+    number = edit.number_of(op.result)
+    numbers = list(_elements(value, op)) if number is None else [number]
     if dtype.kind in "ib":
-        return [
-            int(number) % (2 if dtype.kind == "b" else 256**dtype.itemsize) for number in numbers
-        ]
+        modulus = 2 if dtype.kind == "b" else 256**dtype.itemsize
+        return [int(each) % modulus for each in numbers]
     with np.errstate(all="ignore"):
         return list(np.array(numbers).astype(dtype).view(f"u{dtype.itemsize}").tolist())
 
 
-def _elements(dense: ir.DenseElementsAttr, op: ir.OpView) -> list[Any]:
+def _elements(dense: ir.Attribute, op: ir.OpView) -> Iterator[float]:
     # The bindings cannot index a dense attribute of 16-bit floats, but they can parse its text.
-    items = str(dense).partition("[")[2].partition("]")[0].split(",")
-    element = op.result.type.element_type
+    element = edit.element_type(op.result)
     suffix = "" if str(element) == "i1" else f" : {element}"
-    return [ir.Attribute.parse(item.strip() + suffix).value for item in items]
+    for item in str(dense).partition("[")[2].partition("]")[0].split(","):
+        number = ir.Attribute.parse(item.strip() + suffix)
+        assert isinstance(number, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr)
+        yield number.value
 
 
-def _access(op: ir.OpView) -> dict[str, Any]:
+def _access(op: ir.OpView) -> dict[str, object]:
     name, given = edit.name(op), op.attributes
-    moved = op.result if name == "llvm.load" else op.operands[0 if name == "llvm.store" else 1]
-    pointer = op.operands[1 if name == "llvm.store" else 0]
-    nbytes = _size_of(moved.type, op)
-    if type_name(moved.type, op) == "struct":
-        raise Refusal.at(op, "the simulator cannot move a whole struct", "move each of its fields")
-    ordered = "ordering" in given and given["ordering"].value != llvm.AtomicOrdering.not_atomic
-    found = {
+    if name == "llvm.load":
+        pointer, moved = op.operands[0], op.result.type
+    elif name == "llvm.store":
+        pointer, moved = op.operands[1], op.operands[0].type
+    else:
+        pointer, moved = op.operands[0], op.operands[1].type
+    nbytes = _size_of(moved, op)
+    ordering = edit.int_attr(op, "ordering") if "ordering" in given else None
+    found: dict[str, object] = {
         "access": "load" if name == "llvm.load" else "store",
-        "type": type_name(moved.type, op),
+        "type": type_name(moved, op),
         "nbytes": nbytes,
-        "alignment": given["alignment"].value if "alignment" in given else nbytes & -nbytes,
-        "tensor": given["pg.tensor"].value if "pg.tensor" in given else None,
-        "space": llvm.PointerType(pointer.type).address_space,
+        "alignment": edit.int_attr(op, "alignment") if "alignment" in given else nbytes & -nbytes,
+        "tensor": TENSOR.get(op),
+        "space": edit.address_space(pointer),
     }
     if name == "llvm.atomicrmw":
-        found["atomic"] = llvm.AtomicBinOp(given["bin_op"].value).name.lstrip("_")
+        found["atomic"] = llvm.AtomicBinOp(edit.int_attr(op, "bin_op")).name.lstrip("_")
     elif name == "llvm.cmpxchg":
         found["atomic"] = "cas"
-    elif ordered or "volatile_" in given:
+    elif ordering not in (None, llvm.AtomicOrdering.not_atomic) or "volatile_" in given:
         found["atomic"] = "load" if name == "llvm.load" else "xchg"
     if "atomic" in found:
         found["observed"] = any(map(_is_observed, op.results))
@@ -203,13 +206,11 @@ def _access(op: ir.OpView) -> dict[str, Any]:
 
 
 def _is_observed(value: ir.Value) -> bool:
-    """Whether the kernel looks at a value, other than to hand it out of one of our checks."""
+    """Whether the kernel uses a value, other than to yield it from one of the compiler's checks."""
     for use in value.uses:
-        user = use.owner
-        if edit.name(user) == "scf.yield" and is_ours(user.operation.parent):
-            if _is_observed(user.operation.parent.results[use.operand_number]):
-                return True
-        else:
+        branch = edit.parent(use.owner)
+        leaves_check = edit.name(use.owner) == "scf.yield" and CHECK.is_on(branch)
+        if not leaves_check or _is_observed(branch.results[use.operand_number]):
             return True
     return False
 
@@ -234,10 +235,10 @@ def _array_of(type_: ir.Type) -> tuple[int, ir.Type] | None:
     return int(match[1]), ir.Type.parse(prefix + match[2])
 
 
-def _pointer_steps(op: ir.OpView) -> dict[str, Any]:
+def _pointer_steps(op: ir.OpView) -> dict[str, object]:
     """A GEP as a constant number of bytes, and the bytes that each run-time index stands for."""
-    type_, offset, scales = op.attributes["elem_type"].value, 0, []
-    for index in op.attributes["rawConstantIndices"]:
+    type_, offset, scales = edit.type_attr(op, "elem_type"), 0, []
+    for index in edit.ints_attr(op, "rawConstantIndices"):
         if index == _DYNAMIC_INDEX:
             scales.append(_size_of(type_, op))
         else:
@@ -246,9 +247,8 @@ def _pointer_steps(op: ir.OpView) -> dict[str, Any]:
             type_ = inner[1]
         elif isinstance(type_, ir.VectorType):
             type_ = type_.element_type
-    found: dict[str, Any] = {"offset": offset, "scales": scales}
-    if "pg.buffer" in op.attributes:
-        buffer = op.attributes["pg.buffer"]
-        shape = buffer["type"].value
-        found["buffer"] = buffer["name"].value, shape.shape, edit.size_of(shape.element_type)
+    found: dict[str, object] = {"offset": offset, "scales": scales}
+    if BUFFER.is_on(op):
+        name, memref = BUFFER.of(op)
+        found["buffer"] = name, memref.shape, edit.size_of(memref.element_type)
     return found

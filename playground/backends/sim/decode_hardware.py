@@ -5,15 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from mlir import ir
+from mlir.dialects import nvvm
 
 from playground.backends.nvidia.chips import find_chip
+from playground.backends.sim.decode import enum_name
 from playground.ir import edit
+from playground.ir.attributes import TENSOR
 from playground.ir.pass_manager import Refusal
 from playground.sim.hardware import assembly, collectives, shapes
 
+_TmaLoad = nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp
+_TmaStore = nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp
 _USE_A_GPU = 'run this kernel on the "cuda" target'
 
 
@@ -23,19 +27,19 @@ class Part:
 
     name: str
     operands: list[ir.Value]
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, object] = field(default_factory=dict)
     since: int = 70  # The first compute capability to have it.
 
 
 def parts(op: ir.OpView, name: str, chip: str | None) -> list[Part] | None:
-    """What the op becomes, or None if it is no op of these units."""
+    """The instructions that an op becomes, or None if it is not one of this file's ops."""
     if name not in _DECODERS:
         return None
     found = _DECODERS[name](op)
     found = found if isinstance(found, list) else [found]
     last, target = found[-1], find_chip(chip or "")
-    if getattr(op, "predicate", None) is not None:
-        last.operands.append(op.predicate)
+    if (predicate := getattr(op, "predicate", None)) is not None:
+        last.operands.append(predicate)
         last.attributes["predicated"] = True
     only_hopper = "wgmma" in last.name
     if target and (target.capability != 90 if only_hopper else target.capability < last.since):
@@ -46,11 +50,6 @@ def parts(op: ir.OpView, name: str, chip: str | None) -> list[Part] | None:
             f'simulate a chip that has it, with .on("sim:sm_{last.since}")',
         )
     return found
-
-
-def _word(op: ir.OpView, key: str, default: str = "") -> str:
-    """The value of an enum attribute."""
-    return re.findall(r"[\w.]+", str(op.attributes[key]))[-1] if key in op.attributes else default
 
 
 def _shape(op: ir.OpView) -> tuple[int, ...]:
@@ -65,8 +64,8 @@ def _refusal(op: ir.OpView, what: str) -> Refusal:
     return Refusal.at(op, f"the simulator cannot run {edit.name(op)} {what}", _USE_A_GPU)
 
 
-def _access(op: ir.OpView, kind: str, nbytes: int, **more: object) -> dict[str, Any]:
-    tensor = op.attributes["pg.tensor"].value if "pg.tensor" in op.attributes else None
+def _access(op: ir.OpView, kind: str, nbytes: int, **more: object) -> dict[str, object]:
+    tensor = TENSOR.get(op)
     return dict(access=kind, type="i8", nbytes=nbytes, alignment=nbytes, tensor=tensor, **more)
 
 
@@ -76,25 +75,25 @@ def _plain(since: int, **attributes: object) -> Callable[[ir.OpView], Part]:
 
 def _wait(since: int, key: str, **attributes: object) -> Callable[[ir.OpView], Part]:
     def decode(op: ir.OpView) -> Part:
-        found = {"keep": op.attributes[key].value, "read": "read" in op.attributes}
-        return Part(edit.name(op), [], found | attributes, since)
+        found = {"keep": edit.int_attr(op, key), "read": "read" in op.attributes, **attributes}
+        return Part(edit.name(op), [], found, since)
 
     return decode
 
 
 def _matrices(op: ir.OpView) -> Part:
-    if _shape(op) != (8, 8) or _word(op, "eltType") != "b16":
+    if _shape(op) != (8, 8) or enum_name(op, "eltType") != "b16":
         raise _refusal(op, "on other than 8x8 matrices of b16")
     is_load = edit.name(op) == "nvvm.ldmatrix"
-    count = op.attributes["num"].value if is_load else len(op.operands) - 1
+    count = edit.int_attr(op, "num") if is_load else len(op.operands) - 1
     attributes = _access(op, "load" if is_load else "store", 16, count=count, team=collectives.WARP)
-    attributes["transposed"] = _word(op, "layout") == "col"
+    attributes["transposed"] = enum_name(op, "layout") == "col"
     return Part(edit.name(op), list(op.operands), attributes, 75 if is_load else 90)
 
 
-def _mma(op: ir.OpView) -> Part:
+def _mma(op: nvvm.MmaOp) -> Part:
     implied = "f64" if str(op.operandA[0].type) == "f64" else "f16"
-    types = [_word(op, f"multiplicand{name}PtxType", implied) for name in "AB"]
+    types = [enum_name(op, f"multiplicand{name}PtxType", implied) for name in "AB"]
     m, n, k = _shape(op)
     since = shapes.MMA.get(shapes.FAMILIES.get(types[0], ""), {}).get((m, n, k))
     if since is None:
@@ -106,9 +105,9 @@ def _mma(op: ir.OpView) -> Part:
     attributes = {
         "shape": [m, n, k],
         "elements": [total, *types, total],
-        "xor": _word(op, "b1Op") == "xor_popc",
+        "xor": enum_name(op, "b1Op") == "xor_popc",
         "registers": [len(op.operandA), len(op.operandB)],
-        "saturates": _word(op, "intOverflowBehavior") == "satfinite",
+        "saturates": enum_name(op, "intOverflowBehavior") == "satfinite",
         "team": collectives.WARP,
         "flops": 2 * m * n * k / collectives.WARP,
     }
@@ -116,67 +115,76 @@ def _mma(op: ir.OpView) -> Part:
 
 
 def _to_tf32(op: ir.OpView) -> Part:
-    rounding = _word(op, "rnd", "none")
+    rounding = enum_name(op, "rnd", "none")
     if rounding not in ("rna", "rn", "rz"):
         raise _refusal(op, f"with the rounding mode {rounding}")
-    relu = "relu" in op.attributes and op.attributes["relu"].value
-    attributes = {"rounding": rounding, "relu": relu, "saturates": _word(op, "sat") == "satfinite"}
-    return Part(edit.name(op), [op.src], attributes, 80 if rounding == "rna" else 90)
+    relu = "relu" in op.attributes and ir.BoolAttr(op.attributes["relu"]).value
+    attributes = {
+        "rounding": rounding,
+        "relu": relu,
+        "saturates": enum_name(op, "sat") == "satfinite",
+    }
+    return Part(edit.name(op), [op.operands[0]], attributes, 80 if rounding == "rna" else 90)
 
 
-def _copy(op: ir.OpView) -> list[Part]:
-    nbytes = op.attributes["size"].value
+def _copy(op: nvvm.CpAsyncOp) -> list[Part]:
+    nbytes = edit.int_attr(op, "size")
     fetch = Part("cp.async.fetch", _given(op.src, op.cpSize), _access(op, "load", nbytes))
     write = _access(op, "store", nbytes, unit="cp.async") | {"tensor": None}
     return [fetch, Part(edit.name(op), [op.dst], write, 80)]
 
 
-def _named_barrier(op: ir.OpView) -> list[Part]:
+def _named_barrier(op: nvvm.BarrierOp | nvvm.BarrierArriveOp) -> list[Part]:
     if len(op.results):
         raise _refusal(op, "with a reduction")
     waits = edit.name(op) == "nvvm.barrier"
-    attributes = {"waits": waits, "has_id": op.barrierId is not None}
+    attributes: dict[str, object] = {"waits": waits, "has_id": op.barrierId is not None}
     arrive = Part("nvvm.barrier.arrive", _given(op.barrierId, op.numberOfThreads), attributes)
     return [arrive, Part("nvvm.barrier", [])] if waits else [arrive]
 
 
 def _mbarrier(since: int, *names: str) -> Callable[[ir.OpView], Part]:
-    return lambda op: Part(
-        edit.name(op), _given(op.addr, *(getattr(op, name) for name in names)), {}, since
-    )
+    """`names` are the op's operands that follow the mbarrier's address."""
+
+    def decode(op: ir.OpView) -> Part:
+        operands = _given(*(getattr(op, name) for name in ("addr", *names)))
+        return Part(edit.name(op), operands, {}, since)
+
+    return decode
 
 
-def _tma(op: ir.OpView) -> Part:
-    is_load = edit.name(op).endswith(".global")
-    if _word(op, "mode", "tile") != "tile" or (is_load and len(op.im2colOffsets)):
+def _tma(op: _TmaLoad | _TmaStore) -> Part:
+    if enum_name(op, "mode", "tile") != "tile" or len(getattr(op, "im2colOffsets", ())):
         raise _refusal(op, "in any mode but tile")
-    if is_load and op.multicastMask is not None:
+    if isinstance(op, _TmaStore):
+        kind, places = "store", [op.srcMem]
+    elif op.multicastMask is None:
+        kind, places = "load", [op.dstMem, op.mbar]
+    else:
         raise _refusal(op, "with multicast, as it has no clusters")
-    operands = [op.tmaDescriptor, *((op.dstMem, op.mbar) if is_load else (op.srcMem,))]
-    kind = "load" if is_load else "store"
     attributes = _access(op, kind, 16, unit=f"TMA {kind}", rank=len(op.coordinates))
-    return Part(edit.name(op), [*operands, *op.coordinates], attributes, 90)
+    return Part(edit.name(op), [op.tmaDescriptor, *places, *op.coordinates], attributes, 90)
 
 
 def _proxy_fence(op: ir.OpView) -> Part:
-    covers_shared = _word(op, "kind") in ("async", "async.shared")
+    covers_shared = enum_name(op, "kind") in ("async", "async.shared")
     return Part(edit.name(op), [], {"covers_shared": covers_shared}, 90)
 
 
 def _wgmma(op: ir.OpView) -> Part:
-    """As the statement that it prints, on an accumulator that is still packed in its struct."""
+    """The PTX statement that this op stands for. Its accumulator is still packed in a struct."""
     _, n, k = _shape(op)
     statement = shapes.Wgmma(
         n=n,
         k=k,
-        types=[_word(op, f"type{name}") for name in "DAB"],
+        types=[enum_name(op, f"type{name}") for name in "DAB"],
         d=list(range(n // 2)),
         a=[1],
         b=2,
-        accumulates=_word(op, "scaleD") == "one",
-        negates=_word(op, "scaleA") != _word(op, "scaleB"),
-        transposed=[_word(op, "layoutA") == "col", _word(op, "layoutB") == "row"],
-        saturates=_word(op, "satfinite") == "satfinite",
+        accumulates=enum_name(op, "scaleD") == "one",
+        negates=enum_name(op, "scaleA") != enum_name(op, "scaleB"),
+        transposed=[enum_name(op, "layoutA") == "col", enum_name(op, "layoutB") == "row"],
+        saturates=enum_name(op, "satfinite") == "satfinite",
     )
     return _products(op, [statement], None)
 
@@ -187,7 +195,7 @@ def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | No
             raise _refusal(op, "with f16 accumulators")
         if problem := statement.problem():
             raise Refusal.at(op, f"the simulator cannot run this wgmma: {problem}", _USE_A_GPU)
-    attributes = {
+    attributes: dict[str, object] = {
         "statements": [each._asdict() for each in statements],
         "tied": tied,
         "unit": "wgmma",
@@ -198,10 +206,7 @@ def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | No
 
 
 def _inline_asm(op: ir.OpView) -> Part:
-    text, tied = (
-        op.attributes["asm_string"].value,
-        assembly.ties(op.attributes["constraints"].value),
-    )
+    text, tied = edit.str_attr(op, "asm_string"), assembly.ties(edit.str_attr(op, "constraints"))
     if not text.strip() and None not in tied:
         return Part("asm.identity", list(op.operands), {"tied": tied})
     try:
@@ -214,7 +219,7 @@ def _inline_asm(op: ir.OpView) -> Part:
         ) from None
 
 
-_DECODERS: dict[str, Callable[[ir.OpView], Part | list[Part]]] = {
+_DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.ldmatrix": _matrices,
     "nvvm.stmatrix": _matrices,
     "nvvm.mma.sync": _mma,

@@ -9,6 +9,7 @@ from mlir import ir
 from playground.backends.sim import decode
 from playground.backends.sim import decode_hardware as hardware
 from playground.ir import edit
+from playground.ir.attributes import CHECK
 from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
@@ -24,7 +25,7 @@ def flatten(kernel: ir.OpView, chip: str | None = None) -> Program:
     flattener.emit(edit.terminator(entry), "gpu.return")
     for number, dead in flattener.last_use.items():
         dead.append(number)
-    facts = kernel.attributes["arg_attrs"] if "arg_attrs" in kernel.attributes else ()
+    facts = edit.argument_facts(kernel) if "arg_attrs" in kernel.attributes else []
     maps = {number for number, each in enumerate(facts) if "llvm.byval" in each}
     types = [
         TENSOR_MAP if number in maps else decode.type_name(argument.type, kernel)
@@ -37,7 +38,7 @@ class _Flattener:
     def __init__(self, chip: str | None) -> None:
         self._chip = chip
         self.blocks: list[list[Instruction]] = [[]]
-        # A value is an array with an element for each thread, so it is freed as soon as can be:
+        # A value is an array with an element for each thread, so it is freed as early as possible:
         # after the last op, in the block that defines it, that uses it or contains a use.
         self.last_use: dict[int, list[int]] = {}
         self._dying: list[list[int]] = []  # The `dead` list of the current op at each depth.
@@ -128,7 +129,7 @@ class _Flattener:
             if part.name in steps.SYNC_OPS:
                 self._fall_through(op)
             passed = self.define(op.results) if part is parts[-1] else [self._fresh()]
-            made = self.emit(op, part.name, passed, operands, **part.attributes)
+            made = self.emit(op, part.name, passed, operands, (), **part.attributes)
         made.types = [decode.type_name(result.type, op) for result in op.results]
         if made.types == ["struct"]:
             made.attributes["fields"] = decode.fields(op)
@@ -136,14 +137,14 @@ class _Flattener:
 
     def _if(self, op: ir.OpView) -> Instruction:
         results = self.define(op.results)
-        branch = self.emit(op, "branch", (), self._use(op.operands), is_implicit=decode.is_ours(op))
+        branch = self.emit(op, "branch", (), self._use(op.operands), is_implicit=CHECK.is_on(op))
         targets, jumps = [], []
         for side in edit.blocks(op):
             targets.append(self._begin())
             self.block(side, results)
             jumps.append(self.emit(op, "jump"))
         join = self._begin()
-        branch.attributes["targets"] = [*targets, join][:2]
+        branch.attributes["targets"] = targets if len(targets) == 2 else [*targets, join]
         for jump in jumps:
             jump.attributes["target"] = join
         return self.emit(op, "copy")

@@ -15,7 +15,7 @@ from playground.bench.profile.results import Profile
 from playground.frontend.arguments import Slot
 from playground.ir import edit
 from playground.ir.context import new_context
-from playground.language import dtypes
+from playground import dtypes
 from playground.runtime import arrays
 from playground.sim.counters import Counters
 from playground.sim.program import Program

@@ -8,14 +8,17 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.dtypes import bf16, f32, u16, u32
+from playground.ir import edit, patterns
+from playground.ir.constants import ir_type
+from playground.ir.edit import as_value
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.casts import bitcast
-from playground.language.dtypes import bf16, f32, u16, u32
 from playground.language.values import Scalar
 
+_EMULATED = {"arith.constant", "arith.extf", "arith.truncf", "llvm.atomicrmw"}
 _UPDATES = {"fadd": arith.addf, "fmaximum": arith.maximumf, "fminimum": arith.minimumf}
 
 
@@ -28,20 +31,17 @@ class EmulateBf16(Pass):
 
     name = "emulate-bf16"
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        kernel, brain = edit.kernel_of(module), bf16.ir_type()
-        makers = {"arith.constant", "arith.extf", "arith.truncf", "llvm.atomicrmw"}
-        if "bf16" not in kernel.operation.get_asm(assume_verified=True):
-            return
-        for op in edit.find(kernel, makers):
-            if any(value.type == brain for value in (*op.operands, *op.results)):
-                with edit.before(op), scope.in_pass(edit.body(kernel)):
-                    if (result := _emulate(op)) is not None:
-                        edit.replace(op, [result])
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        kernel, type_ = edit.kernel_of(module), ir_type(bf16)
+        if not any(value.type == type_ for value in edit.values(kernel)):
+            return Unchanged()
+        with scope.in_pass(edit.body(kernel)):
+            patterns.rewrite(kernel, _EMULATED, _emulate)
         for value in edit.values(kernel):
-            if value.type == brain:
-                value.set_type(u16.ir_type())
+            if value.type == type_:
+                value.set_type(ir_type(u16))
         edit.retype(kernel, edit.argument_facts(kernel))
+        return None
 
 
 def _widen(bits: ir.Value) -> ir.Value:
@@ -53,20 +53,22 @@ def _narrow(value: ir.Value) -> ir.Value:
     bits = bitcast(x, u32)
     # Adding just under a half, and one more if the kept part is odd, rounds ties to even.
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return u16(where(x != x, 0x7FC0, rounded)).ir
+    return as_value(u16(where(x != x, 0x7FC0, rounded)).ir)
 
 
-def _emulate(op: ir.OpView) -> ir.Value | None:
-    name, half = edit.name(op), u16.ir_type()
+def _emulate(op: ir.OpView) -> list[ir.Value] | None:
+    if all(value.type != ir_type(bf16) for value in (*op.operands, *op.results)):
+        return None
+    name, half = edit.name(op), ir_type(u16)
     if name == "arith.constant":
-        number = np.array(op.attributes["value"].value, bf16.numpy)
-        return arith.bitcast(bf16.ir_type(), edit.integer(int(number.view(np.uint16)), 16))
+        number = np.array(edit.number_of(op.result), bf16.numpy)
+        return [arith.bitcast(ir_type(bf16), edit.integer(int(number.view(np.uint16)), 16))]
     if name == "arith.extf":
-        return _widen(arith.bitcast(half, op.operands[0]))
+        return [_widen(arith.bitcast(half, op.operands[0]))]
     if name == "arith.truncf":
-        return arith.bitcast(bf16.ir_type(), _narrow(op.operands[0]))
-    update = _UPDATES.get(llvm.AtomicBinOp(op.attributes["bin_op"].value).name)
-    if update is None:
+        return [arith.bitcast(ir_type(bf16), _narrow(op.operands[0]))]
+    update = _UPDATES.get(llvm.AtomicBinOp(edit.int_attr(op, "bin_op")).name)
+    if update is None:  # An exchange only moves bits.
         return None
     # Try until no other thread has changed the element between the read and the swap.
     address, operand = op.operands[0], _widen(arith.bitcast(half, op.operands[1]))
@@ -78,4 +80,4 @@ def _emulate(op: ir.OpView) -> ir.Value | None:
         scf.condition(arith.cmpi(arith.CmpIPredicate.ne, found, guess), [found])
     with ir.InsertionPoint(block := loop.after.blocks.append(half)):
         scf.yield_(list(block.arguments))
-    return arith.bitcast(bf16.ir_type(), loop.result)
+    return [arith.bitcast(ir_type(bf16), loop.result)]

@@ -3,44 +3,48 @@
 from __future__ import annotations
 
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
-from playground.backends.cpu.passes.lanes import Mask, Regular, branch
+from playground.backends.cpu.passes.gang_body import GangBody
+from playground.backends.cpu.passes.lanes import Mask, Strided, branch, for_op
 from playground.ir import edit
 from playground.language import hooks
 
-if TYPE_CHECKING:
-    from playground.backends.cpu.passes.gang_body import GangBody
 
-
-def emit(body: GangBody, op: ir.OpView, mask: Mask) -> None:
-    build = {"scf.if": _if, "scf.for": _for, "scf.while": _while}[edit.name(op)]
-    body.receive(op.results, build(body, op, mask))
+def emit_block(body: GangBody, block: ir.Block, mask: Mask) -> list[ir.Value]:
+    """Emit the gang's form of a block's ops, and return the operands of its terminator."""
+    *ops, end = block
+    for op in ops:
+        with op.location:
+            if op.regions:
+                emit = {"scf.if": _if, "scf.for": _for, "scf.while": _while}[edit.name(op)]
+                body.receive(op.results, emit(body, op, mask))
+            else:
+                body.emit(op, mask)
+    return list(end.operands)
 
 
 def _side(body: GangBody, op: ir.OpView, number: int, mask: Mask) -> list[ir.Value]:
+    """Emit side 0 of a branch, which is `then`, or side 1, which may be absent."""
     blocks = edit.blocks(op)
-    return body.carry(body.block(blocks[number], mask), op.results) if blocks[number:] else []
+    if number == len(blocks):
+        return []
+    return body.carry(emit_block(body, blocks[number], mask), op.results)
 
 
 def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     gang, condition = body.gang, body[op.operands[0]]
     types = list(map(body.type_of, op.results))
     sides = [partial(_side, body, op, number, mask) for number in (0, 1)]
-    if isinstance(condition, Regular) and edit.constant_of(condition.base):
+    if isinstance(condition, Strided) and edit.constant_of(condition.base):
         return sides[0]()
     if body.strides[op.operands[0]] == 0:
         return branch(gang.lane(condition, 0), types, *sides)
     if _is_check(op):
-        return branch(
-            _likely(gang.agree(condition, True, mask)),
-            types,
-            sides[0],
-            lambda: _slowly(body, op, mask),
-        )
+        passed = _likely(gang.agree(condition, True, mask))
+        return branch(passed, types, sides[0], lambda: _lane_by_lane(body, op, mask))
     sizes = [sum(1 + len(edit.walk(each)) for each in block) for block in edit.blocks(op)]
     larger = sizes.index(max(sizes))
     if mask.bits is not None or sizes[larger] > body.spare_ops:
@@ -53,10 +57,11 @@ def _if(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
 def _likely(test: ir.Value) -> ir.Value:
     """LLVM then gives the registers to the path on which the checks pass."""
-    return llvm.intr_expect(test, edit.integer(1, 1))
+    return edit.as_value(llvm.intr_expect(test, edit.integer(1, 1)))
 
 
 def _is_check(op: ir.OpView) -> bool:
+    """Whether a branch reports a failure on its `else` side, and is simple on both."""
     blocks = edit.blocks(op)
     if not any(hooks.called(each) == hooks.FAIL for block in blocks[1:] for each in block):
         return False
@@ -64,7 +69,7 @@ def _is_check(op: ir.OpView) -> bool:
     return not any(each.regions or edit.name(each).startswith("nvvm.") for each in inside)
 
 
-def _slowly(body: GangBody, check: ir.OpView, mask: Mask) -> list[ir.Value]:
+def _lane_by_lane(body: GangBody, check: ir.OpView, mask: Mask) -> list[ir.Value]:
     """Some lane fails a check. That is rare, so the code for it is small and not quick."""
     types = [result.type for result in check.results]
 
@@ -96,7 +101,7 @@ def _both_sides(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     """Its bounds are the same in every lane. Other counted loops have become `scf.while`.
 
-    Checks that no turn can change are made once, in front of a copy of the loop that has none.
+    Checks that no iteration can change are made once, in front of a copy of the loop that has none.
     """
     inside = edit.walk(op)
     settled = _invariant_checks(op, inside)
@@ -106,7 +111,7 @@ def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
     def unchecked() -> list[ir.Value]:
         tests = {test: body[test] for test in settled}
-        body.values.update(dict.fromkeys(settled, Regular(edit.integer(1, 1))))
+        body.values.update(dict.fromkeys(settled, Strided(edit.integer(1, 1))))
         results = _plain_for(body, op, mask)
         body.values.update(tests)
         return results
@@ -117,7 +122,7 @@ def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
 
 def _invariant_checks(loop: ir.OpView, inside: list[ir.OpView]) -> list[ir.Value]:
-    """In an innermost loop, the conditions of its checks, or parts of them, made outside it."""
+    """The parts of an innermost loop's check conditions that are computed outside the loop."""
     if any(edit.name(op) in ("scf.for", "scf.while", "nvvm.barrier0") for op in inside):
         return []
     found, block = [], edit.body(loop)
@@ -135,29 +140,29 @@ def _plain_for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     block, operands = edit.body(op), list(op.operands)
     carried = list(block.arguments)[1:]
     bounds = [body.gang.lane(body[bound], 0) for bound in operands[:3]]
-    loop = scf.ForOp(*bounds, body.carry(operands[3:], carried))
+    loop = for_op(bounds, body.carry(operands[3:], carried))
     if "loop_annotation" in op.attributes:
         loop.attributes["loop_annotation"] = op.attributes["loop_annotation"]
-    with ir.InsertionPoint(loop.body):
-        body.receive(block.arguments, loop.body.arguments)
-        scf.yield_(body.carry(body.block(block, mask), carried))
+    with ir.InsertionPoint(edit.body(loop)):
+        body.receive(block.arguments, edit.body(loop).arguments)
+        scf.yield_(body.carry(emit_block(body, block, mask), carried))
     return list(loop.results)
 
 
 def _while(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
-    """If lanes leave at different turns, the loop also carries a mask, and what each left with."""
-    gang, (test, turn) = body.gang, edit.blocks(op)
+    """If lanes leave in different iterations, the loop also carries a mask and their results."""
+    gang, (test, after) = body.gang, edit.blocks(op)
     diverges = body.strides[edit.terminator(test).operands[0]] != 0
     extra = [gang.bits(mask), *(gang.zeros(r.type) for r in op.results)] if diverges else []
     inits = [*body.carry(op.operands, test.arguments), *extra]
-    types = [*map(body.type_of, turn.arguments), *(value.type for value in extra)]
+    types = [*map(body.type_of, after.arguments), *(value.type for value in extra)]
     loop = scf.WhileOp(types, inits)
 
     def enter(old: ir.Block, new: ir.Block) -> tuple[list[ir.Value], Mask, list[ir.Value]]:
         arguments, count = list(new.arguments), len(old.arguments)
         body.receive(old.arguments, arguments[:count])
         inner = Mask(arguments[count]) if diverges else mask
-        return body.block(old, inner), inner, arguments[count:]
+        return emit_block(body, old, inner), inner, arguments[count:]
 
     with ir.InsertionPoint(block := loop.before.blocks.append(*(each.type for each in inits))):
         (condition, *forwarded), inner, extra = enter(test, block)
@@ -166,15 +171,15 @@ def _while(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
             latest = [arith.select(gang.flags(inner), gang.vector(body[a]), b) for a, b in pairs]
             extra = [gang.where_true(body[condition], inner), *latest]
         go_on = gang.any(extra[0]) if diverges else gang.lane(body[condition], 0)
-        scf.condition(go_on, [*body.carry(forwarded, turn.arguments), *extra])
+        scf.condition(go_on, [*body.carry(forwarded, after.arguments), *extra])
     with ir.InsertionPoint(block := loop.after.blocks.append(*types)):
-        yielded, _, extra = enter(turn, block)
+        yielded, _, extra = enter(after, block)
         scf.yield_([*body.carry(yielded, test.arguments), *extra])
     return list(loop.results)[len(op.results) + 1 :] if diverges else list(loop.results)
 
 
-def count_by_hand(loop: ir.OpView) -> None:
-    """Turn an `scf.for` into an `scf.while`, which its lanes can leave at different turns."""
+def for_to_while(loop: ir.OpView) -> None:
+    """Turn an `scf.for` into an `scf.while`, which its lanes can leave in different iterations."""
     start, stop, step, *inits = loop.operands
     types = [value.type for value in (start, *inits)]
     block = edit.body(loop)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import llvm
 
-from playground import limits
+from playground import dtypes, limits
 from playground.backends.cpu.gangs import GangShape
-from playground.ir import edit
+from playground.backends.cpu.passes.lanes import enum_name
+from playground.ir import attributes, edit
+from playground.ir.constants import ir_type
 from playground.ir.pass_manager import Facts, Pass, Refusal
-from playground.language import dtypes, scope
+from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.values import Scalar
 
@@ -22,7 +23,7 @@ _NATIVE = {
     REGISTER + f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"
 }
 _NATIVE |= {"nvvm.barrier0", "nvvm.vote.sync"}
-_OF_LANE: dict[str, Callable[[Any], Any]] = {
+_OF_LANE: dict[str, Callable[[Scalar], Scalar]] = {
     "laneid": lambda lane: lane,
     "warpsize": lambda lane: dtypes.u32(limits.WARP_SIZE),
     "lanemask.eq": lambda lane: 1 << lane,
@@ -66,7 +67,7 @@ class ImitateWarps(Pass):
         elif name == "nvvm.shfl.sync" and "return_value_and_is_valid" not in op.attributes:
             op.operands[2] = _source_lane(op, dtypes.i32(self._lane())).ir
             op.attributes["kind"] = ir.Attribute.parse("#nvvm<shfl_kind idx>")
-        elif name == "nvvm.bar.warp.sync" or (name == "nvvm.exit" and "pg.return" in op.attributes):
+        elif name == "nvvm.bar.warp.sync" or (name == "nvvm.exit" and attributes.RETURN.is_on(op)):
             op.erase()  # The branches around a `return` already keep the thread out of the rest.
         elif name == "nvvm.memory.barrier":
             edit.replace(op, llvm.fence(llvm.AtomicOrdering.seq_cst).results)
@@ -77,32 +78,33 @@ class ImitateWarps(Pass):
                 'run it on the "cuda" target; k.compile(..., target="sm_90") needs no GPU',
             )
 
-    def _lane(self) -> Any:
-        flat: Any = _read("tid.x")
+    def _lane(self) -> Scalar:
+        flat = _read("tid.x")
         if self.gang.order != "linear":
             flat = flat + _read("ntid.x") * (_read("tid.y") + _read("ntid.y") * _read("tid.z"))
-        return flat & (limits.WARP_SIZE - 1)
+        lane: Scalar = flat & (limits.WARP_SIZE - 1)
+        return lane
 
 
 def _is_gpu_intrinsic(op: ir.OpView) -> bool:
-    return edit.name(op) == "llvm.call_intrinsic" and "nvvm" in op.attributes["intrin"].value
+    return edit.name(op) == "llvm.call_intrinsic" and "nvvm" in edit.str_attr(op, "intrin")
 
 
 def _read(register: str) -> Scalar:
-    word = ir.Operation.create(REGISTER + register, [dtypes.u32.ir_type()])
+    word = ir.Operation.create(REGISTER + register, [ir_type(dtypes.u32)])
     return Scalar(word.result, dtypes.u32)
 
 
-def _source_lane(shuffle: ir.OpView, lane: Any) -> Any:
+def _source_lane(shuffle: ir.OpView, lane: Scalar) -> Scalar:
     """The PTX ISA's rule. A source outside the lane's segment of the warp means its own value."""
     amount, packed = (Scalar(operand, dtypes.i32) for operand in list(shuffle.operands)[2:])
     amount, segment = amount & 31, (packed >> 8) & 31
     bound = (lane & segment) | (packed & 31 & ~segment)
-    kind = str(shuffle.attributes["kind"]).split()[-1].rstrip(">")
+    kind = enum_name(shuffle, "kind")
     if kind == "up":
-        return where(lane - amount >= bound, lane - amount, lane)
+        return Scalar(where(lane - amount >= bound, lane - amount, lane).ir, dtypes.i32)
     if kind == "idx":
         source = (lane & segment) | (amount & ~segment)
     else:
         source = lane + amount if kind == "down" else lane ^ amount
-    return where(source <= bound, source, lane)
+    return Scalar(where(source <= bound, source, lane).ir, dtypes.i32)

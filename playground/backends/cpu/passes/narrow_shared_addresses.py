@@ -8,8 +8,8 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from playground import limits
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.shared_addresses import is_shared_pointer, pointer_for
 
 
@@ -22,23 +22,20 @@ class NarrowSharedAddresses(Pass):
     """
 
     name = "narrow-shared-addresses"
-    looks_for = ("!llvm.ptr<3> to i", "to !llvm.ptr<3>")
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel = edit.kernel_of(module)
-        pools = edit.find(kernel, {"llvm.mlir.addressof"})
-        if not pools:
-            return
-        for op in edit.find(kernel, {"llvm.ptrtoint", "llvm.inttoptr"}):
-            given = op.operands[0]
-            if not (is_shared_pointer(given) or is_shared_pointer(op.result)):
-                continue
-            with edit.before(op):
-                pool = pools[0].operation.clone().result
-                zero = edit.offset_pointer(pool, -limits.SHARED_START, edit.integer_type(8))
-                if edit.name(op) == "llvm.inttoptr":
-                    result = pointer_for(op, zero)
-                else:
-                    type_ = op.result.type
-                    result = arith.subi(llvm.ptrtoint(type_, given), llvm.ptrtoint(type_, zero))
-                edit.replace(op, [result])
+        pools = patterns.matching(kernel, {"llvm.mlir.addressof"})
+
+        def narrow(op: ir.OpView) -> list[ir.Value] | None:
+            given, type_ = op.operands[0], op.result.type
+            if not (pools and (is_shared_pointer(given) or is_shared_pointer(op.result))):
+                return None
+            pool = pools[0].operation.clone().result
+            zero = edit.offset_pointer(pool, -limits.SHARED_START, edit.integer_type(8))
+            if edit.name(op) == "llvm.inttoptr":
+                return [pointer_for(op, zero)]
+            return [arith.subi(llvm.ptrtoint(type_, given), llvm.ptrtoint(type_, zero))]
+
+        narrowed = patterns.rewrite(kernel, {"llvm.ptrtoint", "llvm.inttoptr"}, narrow)
+        return None if narrowed else Unchanged()

@@ -44,7 +44,7 @@ func.func private @pg_tick(%core: !llvm.ptr) attributes {passthrough = ["noinlin
   return
 }
 
-// Burns fuel, and says whether it has run out, in which case it ticks and fills up again.
+// Burns *fuel*, a count of work between looks at the clock. If none is left, it ticks and says so.
 func.func private @pg_burn(%core: !llvm.ptr, %fuel: !llvm.ptr, %amount: i32) -> i1 {
   %zero = arith.constant 0 : i32
   %full = arith.constant 1024 : i32

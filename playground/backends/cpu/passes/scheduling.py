@@ -9,6 +9,7 @@ from mlir.dialects import arith, func
 
 from playground.backends.cpu import records
 from playground.backends.cpu.passes.lanes import branch
+from playground.backends.cpu.passes.strides import is_pointer
 from playground.ir import edit
 from playground.passes.link_status import link
 
@@ -20,35 +21,38 @@ _MOST_SWEEPS = 6
 
 
 def _define(block: ir.Block, name: str, parameters: list[str]) -> ir.OpView:
+    """Give an empty body to a function that scheduler.mlir only declares."""
     function = edit.function_named(block, name)
-    function.add_entry_block([ir.Location.name(each, ir.Location.current) for each in parameters])
+    types = ir.FunctionType(edit.type_attr(function, "function_type")).inputs
+    names = [ir.Location.name(each, edit.current_location()) for each in parameters]
+    function.regions[0].blocks.append(*types, arg_locs=names)
     function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
     function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("alwaysinline")])
     return function
 
 
 def link_scheduler(block: ir.Block, argument_count: int) -> ir.Block:
-    """Returns the empty body of the gang's function."""
+    """Link the scheduler in, and return the empty body of the gang's function."""
     link(__package__, "scheduler.mlir", None, block)
-    unaliased, plain = {"llvm.noalias": ir.UnitAttr.get()}, ir.DictAttr.get({})
+    noalias: dict[str, ir.Attribute] = {"llvm.noalias": ir.UnitAttr.get()}
     gang = _define(block, GANG, PARAMETERS)
-    gang.arg_attrs = [
-        ir.DictAttr.get(unaliased)
-        if str(each.type).startswith("!llvm") and name != "core"
-        else plain
-        for name, each in zip(PARAMETERS, gang.arguments, strict=True)
-    ]
+    pairs = zip(PARAMETERS, edit.body(gang).arguments, strict=True)
+    _describe(gang, [noalias if is_pointer(x.type) and name != "core" else {} for name, x in pairs])
     # Told that they can always be read, LLVM loads from these records once, not for each gang.
-    sizes = (
-        ir.IntegerAttr.get(edit.integer_type(), n)
-        for n in (records.PLAN_BYTES, 8 * argument_count or 8)
-    )
-    readable = [ir.DictAttr.get(unaliased | {"llvm.dereferenceable": size}) for size in sizes]
-    edit.function_named(block, ENTRY).arg_attrs = [*readable, plain, plain]
+    readable = [
+        noalias | {"llvm.dereferenceable": ir.IntegerAttr.get(edit.integer_type(), nbytes)}
+        for nbytes in (records.PLAN_BYTES, 8 * max(argument_count, 1))
+    ]
+    _describe(edit.function_named(block, ENTRY), [*readable, {}, {}])
     return edit.body(gang)
 
 
+def _describe(function: ir.OpView, arguments: list[dict[str, ir.Attribute]]) -> None:
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(x) for x in arguments])
+
+
 def write_round(block: ir.Block, barriers: int) -> None:
+    """Write `pg_round`, which has a *sweep* for each barrier: a loop over the gangs at it."""
     names = ["plan", "arguments", "core", "fuel", "block", "parity", "states"]
     body = edit.body(_define(block, "pg_round", names))
     *common, states = body.arguments

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, cf, func, llvm, vector
 
 from playground.backends.cpu import records
+from playground.backends.cpu.passes.lanes import defining_block
 from playground.backends.cpu.passes.scheduling import GANG, PARAMETERS
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
@@ -28,7 +29,8 @@ class SplitAtBarriers(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         function = edit.function_named(module.body, GANG)
-        # Last first, so that no op is moved twice.
+        # The first barrier is the one that `vectorize-threads` puts where a gang starts. The cuts
+        # are made last first, so that no op is moved twice.
         markers = edit.find(function, {"nvvm.exit", "nvvm.barrier0"})[::-1]
         cuts = [(edit.name(op) == "nvvm.exit", *_cut(op)) for op in markers][::-1]
         resumes = [after for leaves, _, after in cuts if not leaves]
@@ -65,6 +67,7 @@ def _cut(marker: ir.OpView) -> tuple[ir.OpView, ir.Block]:
 
 
 def _dispatch(state: ir.Value, blocks: list[ir.Block]) -> None:
+    """Jump to `blocks[state]`."""
     start, *others = blocks
     if not others:
         cf.br([], start)
@@ -72,10 +75,6 @@ def _dispatch(state: ir.Value, blocks: list[ir.Block]) -> None:
     numbers = [ir.IntegerAttr.get(state.type, k + 1) for k in range(len(others))]
     cases = ir.DenseElementsAttr.get(numbers, ir.VectorType.get([len(others)], state.type))
     cf.SwitchOp(state, [], [], [0] * len(others), start, others, case_values=cases)
-
-
-def _defining_block(value: ir.Value) -> ir.Block:
-    return value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
 
 
 def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
@@ -97,7 +96,7 @@ def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
 
 def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> bool:
     """Scalar arithmetic on ids and arguments is quicker to do again than to store and load."""
-    if _defining_block(value) == end.operation.block:
+    if defining_block(value) == end.operation.block:
         return True
     if value not in known:
         known[value] = (
@@ -111,35 +110,33 @@ def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, b
 
 
 def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:
-    """Store a value once it is made, and load it for each use in another block.
+    """Spill a value to the frame, and reload it in other blocks. Returns the bytes now used.
 
     A pointer into the shared memory or the registers is kept as an offset. LLVM has been promised
     that only their parameters reach them, and could not tell where a loaded pointer came from.
     """
-    size, home, byte = edit.size_of(value.type), _defining_block(value), edit.integer_type(8)
+    size, home, byte = edit.size_of(value.type), defining_block(value), edit.integer_type(8)
     alignment = min(size & -size, 64)
     offset = records.aligned(used, alignment)
     is_vector = isinstance(value.type, ir.VectorType)
-    element = value.type.element_type if is_vector else value.type
     bases = (parameters[name] for name in ("shared", "registers"))
-    base, kept = next((each for each in bases if each.type == element), None), value.type
+    base = next((each for each in bases if each.type == edit.element_type(value)), None)
+    kept, word = value.type, edit.integer_type()
     if base is not None:
-        word = edit.integer_type()
-        kept = ir.VectorType.get(value.type.shape, word) if is_vector else word
+        kept = ir.VectorType.get(edit.shape(value), word) if is_vector else word
     for user, position in [(use.owner, use.operand_number) for use in value.uses]:
         if user.operation.block != home:
             with ir.InsertionPoint(user):
                 slot = edit.offset_pointer(parameters["frame"], offset, byte)
                 found = llvm.load(kept, slot, alignment=alignment)
-                user.operands[position] = (
-                    found if base is None else edit.offset_pointer(base, found, byte)
-                )
+                if base is not None:
+                    found = edit.offset_pointer(base, found, byte)
+                user.operands[position] = found
     with ir.InsertionPoint(edit.terminator(home)):
         if base is not None:
             start = llvm.ptrtoint(word, base)
             start = vector.broadcast(kept, start) if is_vector else start
             value = arith.subi(llvm.ptrtoint(kept, value), start)
-        llvm.store(
-            value, edit.offset_pointer(parameters["frame"], offset, byte), alignment=alignment
-        )
+        slot = edit.offset_pointer(parameters["frame"], offset, byte)
+        llvm.store(value, slot, alignment=alignment)
     return offset + size

@@ -13,29 +13,31 @@ from collections.abc import Iterable
 from mlir import ir
 
 from playground.backends.cpu.gangs import GangShape
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.language import hooks
 
 
 class Unknown(enum.Enum):
     AT_RUN_TIME = enum.auto()  # There is a stride, but it is not a compile-time number.
-    IRREGULAR = enum.auto()
+    VARYING = enum.auto()  # There is no pattern.
 
 
 Stride = int | Unknown
-IRREGULAR = Unknown.IRREGULAR
-# Keeps a gang's values from going all the way round even a 32-bit integer.
+VARYING = Unknown.VARYING
+# Keeps a gang's values from wrapping all the way round even a 32-bit integer.
 LARGEST_STRIDE = 2**24
 THREAD_X, LANE = "nvvm.read.ptx.sreg.tid.x", "nvvm.read.ptx.sreg.laneid"
 _ONE_PER_LANE = ("llvm.atomicrmw", "llvm.cmpxchg", "nvvm.shfl.sync")
 
 
 class Strides:
+    """The stride of each value in a kernel, found by iterating to a fixed point."""
+
     def __init__(self, kernel: ir.OpView, shape: GangShape) -> None:
         self._tile = shape.order == "tile"
         self._counts_lanes = LANE if self._tile else THREAD_X
         self._known: dict[ir.Value, Stride] = {}
-        # The lanes of a loop's values can only get less regular, so this ends.
+        # A stride can change only to VARYING, so this ends.
         self._changed = shape.lanes > 1
         while self._changed:
             self._changed = False
@@ -45,27 +47,27 @@ class Strides:
         return self._known.get(value, 0)
 
     def _carry(self, targets: Iterable[ir.Value], sources: Iterable[ir.Value]) -> None:
-        """Each target can come from its source, among others."""
+        """Merge each source's stride into that of a target which it can flow to."""
         for target, source in zip(targets, sources, strict=True):
-            new = self[source] if isinstance(self[source], int) else IRREGULAR
+            new = self[source] if isinstance(self[source], int) else VARYING
             old = self._known.setdefault(target, new)
-            if old not in (new, IRREGULAR):
-                self._known[target], self._changed = IRREGULAR, True
+            if old not in (new, VARYING):
+                self._known[target], self._changed = VARYING, True
 
     def _block(self, block: ir.Block) -> None:
         for op in block:
             if op.regions:
                 diverges = self._structured(op)
                 if diverges:
-                    self._known.update(dict.fromkeys(op.results, IRREGULAR))
+                    self._known.update(dict.fromkeys(op.results, VARYING))
             elif op.results:
                 stride = self._simple(op)
                 if isinstance(stride, int) and abs(stride) >= LARGEST_STRIDE:
-                    stride = IRREGULAR
+                    stride = VARYING
                 self._known.update(dict.fromkeys(op.results, stride))
 
     def _structured(self, op: ir.OpView) -> bool:
-        """Whether lanes part ways in this op. If they do, its results have no pattern."""
+        """Visit a branch or a loop, and return whether lanes diverge in it."""
         name, blocks, operands = edit.name(op), edit.blocks(op), list(op.operands)
         ends = [list(edit.terminator(block).operands) for block in blocks]
         if name == "scf.if":
@@ -75,7 +77,7 @@ class Strides:
             return self[operands[0]] != 0
         if name == "scf.for":
             counter, *carried = blocks[0].arguments
-            self._known[counter] = self[operands[0]] if self[operands[2]] == 0 else IRREGULAR
+            self._known[counter] = self[operands[0]] if self[operands[2]] == 0 else VARYING
             self._carry(carried, operands[3:])
             self._block(blocks[0])
             self._carry(carried, ends[0])
@@ -95,38 +97,36 @@ class Strides:
         if name == self._counts_lanes:
             return 1
         if hooks.called(op) == hooks.WHO:
-            return int(not self._tile)
+            return 0 if self._tile else 1
         if name == "llvm.alloca":
-            return edit.size_of(op.elem_type.value)
-        if name in _ONE_PER_LANE and (not self._tile or "pg.each" in op.attributes):
-            return IRREGULAR
-        if name in ("nvvm.vote.sync", "gpu.subgroup_reduce") or all(
-            stride == 0 for stride in strides
-        ):
+            return edit.size_of(edit.type_attr(op, "elem_type"))
+        if name in _ONE_PER_LANE and (not self._tile or attributes.PER_LANE.is_on(op)):
+            return VARYING
+        if name in ("nvvm.vote.sync", "gpu.subgroup_reduce") or set(strides) <= {0}:
             return 0
-        if IRREGULAR in strides or not _is_wide(op.results[0].type):
-            return IRREGULAR
+        if VARYING in strides or not _is_wide(op.results[0].type):
+            return VARYING
         if name in ("arith.addi", "arith.subi"):
             return _sum(strides[0], _times(strides[1], 1 if name == "arith.addi" else -1))
         if name == "arith.muli" and 0 in strides:
-            fixed = strides.index(0)
-            return _times(strides[1 - fixed], edit.constant_of(operands[fixed]))
+            if strides[0] == 0:
+                return _times(strides[1], edit.constant_of(operands[0]))
+            return _times(strides[0], edit.constant_of(operands[1]))
         if name == "arith.shli" and 0 <= (count := edit.constant_of(operands[1]) or -1) < 32:
             return _times(strides[0], 1 << count)
-        if name == "llvm.getelementptr" and len(op.rawConstantIndices) == 1:
-            element = op.elem_type.value
+        if name == "llvm.getelementptr" and len(edit.ints_attr(op, "rawConstantIndices")) == 1:
+            element = edit.type_attr(op, "elem_type")
             if isinstance(element, ir.IntegerType | ir.FloatType | ir.VectorType):
                 if all(index.type == edit.integer_type() for index in operands[1:]):
-                    return _sum(strides[0], _times([*strides, 0][1], edit.size_of(element)))
+                    index_stride = strides[1] if len(strides) > 1 else 0
+                    return _sum(strides[0], _times(index_stride, edit.size_of(element)))
         if name in ("arith.trunci", "llvm.ptrtoint") and isinstance(strides[0], int):
             return strides[0]
         # Widening keeps the pattern only if the narrow value cannot have wrapped.
-        if (
-            name in ("arith.extui", "arith.extsi")
-            and edit.producer(operands[0]) == self._counts_lanes
-        ):
+        widens = name in ("arith.extui", "arith.extsi")
+        if widens and edit.producer(operands[0]) == self._counts_lanes:
             return 1
-        return IRREGULAR
+        return VARYING
 
 
 def _is_wide(type_: ir.Type) -> bool:
@@ -134,7 +134,7 @@ def _is_wide(type_: ir.Type) -> bool:
 
 
 def is_pointer(type_: ir.Type) -> bool:
-    return str(type_).startswith("!llvm.ptr")
+    return edit.address_space(type_) is not None
 
 
 def _sum(a: Stride, b: Stride) -> Stride:
@@ -144,6 +144,6 @@ def _sum(a: Stride, b: Stride) -> Stride:
 def _times(stride: Stride, factor: int | None) -> Stride:
     if stride == 0:
         return 0
-    return (
-        stride * factor if isinstance(stride, int) and factor is not None else Unknown.AT_RUN_TIME
-    )
+    if isinstance(stride, int) and factor is not None:
+        return stride * factor
+    return Unknown.AT_RUN_TIME

@@ -13,9 +13,9 @@ from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes import gang_control, scheduling
 from playground.backends.cpu.passes.gang_body import GangBody
 from playground.backends.cpu.passes.imitate_warps import REGISTER
-from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Regular, branch
+from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided, branch
 from playground.backends.cpu.passes.strides import Strides
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation, hooks
 from playground.passes.insert_polls import static_trip_count
@@ -42,15 +42,13 @@ class VectorizeThreads(Pass):
         _interleave_registers(kernel, shape.lanes)
         strides = Strides(kernel, shape)
         loops = edit.find(kernel, {"scf.for", "scf.while"})
-        long = (
-            static_trip_count(loop) is None and "pg.safe" not in loop.attributes for loop in loops
+        facts.target["open_loops"] = any(
+            static_trip_count(loop) is None and not attributes.SAFE.is_on(loop) for loop in loops
         )
-        facts.target["open_loops"] = any(long)
         facts.target["polls"] = hooks.POLL in map(hooks.called, edit.find(kernel, {"func.call"}))
-        ragged = [loop for loop in loops if edit.name(loop) == "scf.for"]
-        ragged = [loop for loop in ragged if any(strides[b] != 0 for b in list(loop.operands)[:3])]
-        for loop in ragged:
-            gang_control.count_by_hand(loop)
+        divergent = [loop for loop in loops if _has_divergent_bounds(loop, strides)]
+        for loop in divergent:
+            gang_control.for_to_while(loop)
 
         kernels = module.body.operations[0]
         for function in edit.find(kernels, {"func.func"}):
@@ -58,7 +56,7 @@ class VectorizeThreads(Pass):
         with kernel.location:
             entry = scheduling.link_scheduler(module.body, len(edit.body(kernel).arguments))
             builder = _GangFunction(entry, kernel, shape)
-            builder.build(Strides(kernel, shape) if ragged else strides)
+            builder.build(Strides(kernel, shape) if divergent else strides)
             scheduling.write_round(module.body, len(edit.find(entry.owner, {"nvvm.barrier0"})) - 1)
         kernels.erase()
         del module.operation.attributes["gpu.container_module"]
@@ -83,14 +81,17 @@ class VectorizeThreads(Pass):
         return False
 
 
+def _has_divergent_bounds(loop: ir.OpView, strides: Strides) -> bool:
+    bounds = list(loop.operands)[:3]
+    return edit.name(loop) == "scf.for" and any(strides[bound] != 0 for bound in bounds)
+
+
 def _interleave_registers(kernel: ir.OpView, lanes: int) -> None:
     """Element k of every lane's `pg.registers` lies together, so that `r[k]` is one vector."""
-    private = llvm.PointerType.get(allocation.REGISTERS)
     for op in edit.find(kernel, {"llvm.getelementptr"}):
-        if op.result.type == private:
-            op.attributes["elem_type"] = ir.TypeAttr.get(
-                ir.VectorType.get([lanes], op.elem_type.value)
-            )
+        if edit.address_space(op.result) == allocation.REGISTERS:
+            interleaved = ir.VectorType.get([lanes], edit.type_attr(op, "elem_type"))
+            op.attributes["elem_type"] = ir.TypeAttr.get(interleaved)
 
 
 class _GangFunction:
@@ -108,24 +109,25 @@ class _GangFunction:
         with ir.InsertionPoint(self.entry):
             for number, argument in enumerate(edit.body(self.kernel).arguments):
                 with argument.location:
-                    body.values[argument] = Regular(self._cell("arguments", number, argument.type))
+                    body.values[argument] = Strided(self._cell("arguments", number, argument.type))
             mask = self._running_lanes()
             # A gang starts here, as it resumes at a barrier. What is above is redone each time.
             nvvm.barrier0()
-            body.block(edit.body(self.kernel), mask)
+            gang_control.emit_block(body, edit.body(self.kernel), mask)
             func.return_([edit.integer(-1, 32)])
 
     def _cell(self, record: str, number: int, type_: ir.Type) -> ir.Value:
+        """Load one 8-byte word of a record (see records.py)."""
         address = edit.offset_pointer(self.parameters[record], number, edit.integer_type())
-        return llvm.load(type_, address)
+        return edit.as_value(llvm.load(type_, address))
 
     def _place(self, field: str, bits: int) -> ir.Value:
-        """Something about the gang's first thread."""
+        """One coordinate of the gang's first thread, or its flat number."""
         half = edit.integer_type(16)
         with ir.InsertionPoint.at_block_begin(self.entry):
             position = records.PLACE_FIELDS.index(field)
             found = llvm.load(half, edit.offset_pointer(self.parameters["place"], position, half))
-            return arith.extui(edit.integer_type(bits), found)
+            return edit.as_value(arith.extui(edit.integer_type(bits), found))
 
     def _running_lanes(self) -> Mask:
         if self.shape.order in ("full", "tile") or self.shape.lanes == 1:
@@ -147,35 +149,39 @@ class _GangFunction:
                 self._spare = self._take_registers(4)
         return self._spare
 
+    def _strided(self, op: ir.OpView, base: ir.Value) -> list[Lanes]:
+        stride = self.body.strides[op.result]
+        assert isinstance(stride, int), "ids and private arrays have constant strides"
+        return [Strided(base, stride)]
+
     def _special(self, op: ir.OpView) -> list[Lanes] | None:
         name = edit.name(op)
         if name.startswith(REGISTER):
             register = name.removeprefix(REGISTER)
             if register == "laneid":  # Only a tile kernel still has this.
-                return [Regular(edit.integer(0, 32), 1)]
+                return [Strided(edit.integer(0, 32), 1)]
             if register in self.parameters:
-                return [Regular(self.parameters[register])]
+                return [Strided(self.parameters[register])]
             if register in records.PLACE_FIELDS:
-                return [Regular(self._place(register, 32), self.body.strides[op.result])]
+                return self._strided(op, self._place(register, 32))
             first = records.PLAN_BLOCK if register.startswith("ntid") else records.PLAN_GRID
             with ir.InsertionPoint.at_block_begin(self.entry):
-                return [Regular(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
+                return [Strided(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
         if name == "llvm.mlir.addressof":
-            return [Regular(self.parameters["shared"])]
+            return [Strided(self.parameters["shared"])]
         if name == "llvm.alloca":
-            nbytes = edit.size_of(op.elem_type.value) * (edit.constant_of(op.operands[0]) or 0)
-            return [Regular(self._take_registers(nbytes), self.body.strides[op.result])]
+            count, element = edit.constant_of(op.operands[0]) or 0, edit.type_attr(op, "elem_type")
+            return self._strided(op, self._take_registers(count * edit.size_of(element)))
         if hooks.called(op) == hooks.WHO:
             first = arith.muli(self.parameters["block"], edit.integer(limits.BLOCK_THREADS))
-            return [
-                Regular(arith.addi(first, self._place("flat", 64)), self.body.strides[op.result])
-            ]
+            return self._strided(op, arith.addi(first, self._place("flat", 64)))
         if hooks.called(op) == hooks.POLL:
             self._poll()
             return []
         return None
 
     def _poll(self) -> None:
+        """Burn some fuel. When it runs out, check whether the launch has been told to stop."""
         flag, status = edit.integer_type(1), list(edit.body(self.kernel).arguments)[-1]
 
         def leave() -> list[ir.Value]:

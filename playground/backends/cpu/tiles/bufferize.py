@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf
+from mlir.dialects import arith, memref, scf, vector
 
+from playground.backends.cpu.passes.lanes import defining_block
 from playground.backends.cpu.tiles import elements, nests
-from playground.backends.cpu.tiles.elements import is_tile
 from playground.backends.cpu.tiles.prefetch import announce_next
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Facts, Pass
 
 
@@ -36,32 +37,32 @@ class Bufferize(Pass):
         edit.erase_unused(kernel, ["arith.constant", "arith.index_cast"])
 
 
-def _is_zero(value: ir.Value) -> bool:
-    if edit.producer(value) != "arith.constant":
-        return False
-    attribute = value.owner.attributes["value"]
-    return not (attribute.get_splat_value() if is_tile(value) else attribute).value
-
-
 def _filled_size(tile: ir.Value, axis: int) -> ir.Value | None:
-    """How far along an axis a tile can be other than zero, if a ragged load says so."""
-    op, name = tile.owner, edit.producer(tile)
-    if name in ("arith.extf", "arith.extsi", "arith.extui", "arith.truncf"):
+    """How many elements along an axis are not zero padding, if the tile comes from a load."""
+    op = edit.defining_op(tile)
+    if isinstance(op, arith.ExtFOp | arith.ExtSIOp | arith.ExtUIOp | arith.TruncFOp):
         return _filled_size(op.operands[0], axis)
-    if name == "vector.transpose":
-        return _filled_size(op.operands[0], op.permutation[axis])
-    if name != "vector.transfer_read" or not _is_zero(op.padding):
+    if isinstance(op, vector.TransposeOp):
+        return _filled_size(op.operands[0], edit.ints_attr(op, "permutation")[axis])
+    if not isinstance(op, vector.TransferReadOp) or edit.number_of(op.padding) != 0:
         return None
     left = arith.subi(elements.size_of_axis(op.base, axis), edit.as_i64(op.indices[axis]))
-    return arith.maxsi(arith.minsi(left, edit.integer(tile.type.shape[axis])), edit.integer(0))
+    inside = arith.minsi(left, edit.integer(edit.shape(tile)[axis]))
+    return edit.as_value(arith.maxsi(inside, edit.integer(0)))
 
 
 def _is_last_use(value: ir.Value, op: ir.OpView) -> bool:
-    """Whether, in `op`'s block, nothing after `op` uses a value that is defined there."""
+    """Whether the value is defined in `op`'s block, and nothing after `op` uses it."""
     block = op.operation.block
-    home = value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
     users = (edit.ancestor_in(block, use.owner) for use in value.uses)
-    return home == block and not any(op.is_before_in_block(user) for user in users if user != op)
+    later = (user for user in users if user and user != op and op.is_before_in_block(user))
+    return defining_block(value) == block and not any(later)
+
+
+def _variables(loop: ir.OpView, block: ir.Block) -> list[ir.Value]:
+    """The values that a loop carries into one of its blocks, without a counter."""
+    arguments: list[ir.Value] = list(block.arguments)
+    return arguments[1:] if edit.name(loop) == "scf.for" else arguments
 
 
 @dataclass
@@ -75,25 +76,25 @@ class _Lowering:
 
     def _new(self, like: ir.Value, element: ir.Type | None = None) -> ir.Value:
         with like.location:
-            return nests.new_buffer(self.entry, like.type.shape, element or like.type.element_type)
+            element = element or edit.element_type(like)
+            return nests.new_buffer(self.entry, edit.shape(like), element)
 
     def _place(self, tile: ir.Value) -> ir.Value:
         self.buffers[tile] = self.homes[tile] if tile in self.homes else self._new(tile)
         return self.buffers[tile]
 
     def _read(self, tile: ir.Value, at: Sequence[ir.Value]) -> ir.Value:
-        return nests.load(self.buffers[tile], at, tile.type.element_type)
+        return nests.load(self.buffers[tile], at, edit.element_type(tile))
 
     def _copy(self, source: ir.Value, target: ir.Value) -> ir.Value:
         """Copy one buffer to another, widening the elements if that is wider."""
         if source != target:
-            wide = target.type.element_type
-            with nests.nest(target.type.shape) as at:
+            wide = edit.element_type(target)
+            extend = arith.extf if isinstance(wide, ir.FloatType) else arith.extsi
+            with nests.nest(edit.shape(target)) as at:
                 value = nests.load(source, at)
                 if value.type != wide:
-                    value = (arith.extf if isinstance(wide, ir.FloatType) else arith.extsi)(
-                        wide, value
-                    )
+                    value = extend(wide, value)
                 nests.store(value, target, at)
         return target
 
@@ -103,54 +104,56 @@ class _Lowering:
             with edit.before(op):
                 if name in ("scf.if", "scf.for", "scf.while"):
                     self._structured(op)
-                elif "pg.each" in op.attributes or any(map(is_tile, (*op.operands, *op.results))):
+                elif attributes.EACH.is_on(op) or any(map(is_vector, (*op.operands, *op.results))):
                     self._op(op, name)
                     self.dead.append(op)
 
     def _op(self, op: ir.OpView, name: str) -> None:
-        if name.startswith("vector.transfer") and not elements.can_stream(op):
+        if isinstance(op, elements.Transfer) and not elements.can_stream(op):
             announce_next(op)
         if name == "vector.contract":
             self._dot(op)
         elif name == "vector.scan":
             self._scan(op)
         elif name == "vector.extract":
-            position = list(map(nests.index, op.static_position))
+            position = list(map(nests.index, edit.ints_attr(op, "static_position")))
             op.result.replace_all_uses_with(self._read(op.operands[0], position))
         elif not op.results:
-            shape = op.attributes["pg.each"] if op.regions else op.operands[0].type.shape
-            with nests.nest(list(shape)) as at:
+            shape = attributes.EACH.of(op) if op.regions else edit.shape(op.operands[0])
+            with nests.nest(shape) as at:
                 elements.element(op, at, self._read)
-        elif is_tile(op.result):
-            buffer = self._place(op.result)
-            with nests.nest(op.result.type.shape) as at:
-                nests.store(elements.element(op, at, self._read), buffer, at)
+        elif is_vector(op.result):
+            self._fill(self._place(op.result), op)
         else:
             buffer = nests.new_buffer(self.entry, [], op.result.type)
-            with nests.nest([]):
-                nests.store(elements.element(op, [], self._read), buffer, [])
+            self._fill(buffer, op)
             op.result.replace_all_uses_with(nests.load(buffer, []))
 
+    def _fill(self, buffer: ir.Value, op: ir.OpView) -> None:
+        with nests.nest(edit.shape(buffer)) as at:
+            (value,) = elements.element(op, at, self._read)
+            nests.store(value, buffer, at)
+
     def _scan(self, op: ir.OpView) -> None:
-        source, axis = op.operands[0], op.reduction_dim.value
-        buffer, shape = self._place(op.results[0]), source.type.shape
+        source, axis = op.operands[0], edit.int_attr(op, "reduction_dim")
+        buffer, shape = self._place(op.results[0]), edit.shape(source)
         with nests.nest(shape[:axis] + shape[axis + 1 :]) as at:
-            with nests.loop(0, shape[axis], 1, [self._read(op.operands[1], at)]) as loop:
-                here = [*at[:axis], nests.index(loop.induction_variable), *at[axis:]]
-                total = elements.combine("add", loop.inner_iter_args[0], self._read(source, here))
+            with nests.loop(shape[axis], inits=[self._read(op.operands[1], at)]) as loop:
+                here = [*at[:axis], nests.index(loop.counter), *at[axis:]]
+                total = elements.combine("add", loop.carried[0], self._read(source, here))
                 nests.store(total, buffer, here)
                 scf.yield_([total])
 
     def _dot(self, op: ir.OpView) -> None:
         a, b, acc = op.operands
-        wide, from_zero = acc.type.element_type, _is_zero(acc)
+        wide, from_zero = edit.element_type(acc), edit.number_of(acc) == 0
         left = self.buffers[a]
         in_place = acc not in (a, b) and not from_zero and _is_last_use(acc, op)
         if in_place:
             result = self.buffers[op.result] = self.buffers[acc]
         else:
             result = self._place(op.result)
-        if a.type.element_type != wide or left == result:
+        if edit.element_type(a) != wide or left == result:
             left = self._copy(left, self._new(a, wide))
         right = self._copy(self.buffers[b], self._new(b, wide))  # Its own, so it can be packed.
         if not from_zero:
@@ -168,39 +171,37 @@ class _Lowering:
         )
         with ir.InsertionPoint(body := product.regions[0].blocks.append(wide, wide, wide)):
             x, y, total = body.arguments
-            term = (arith.mulf if isinstance(wide, ir.FloatType) else arith.muli)(x, y)
+            term = arith.mulf(x, y) if isinstance(wide, ir.FloatType) else arith.muli(x, y)
             ir.Operation.create("linalg.yield", operands=[elements.combine("add", total, term)])
         if from_zero:
-            product.attributes["pg.from_zero"] = ir.UnitAttr.get()
+            attributes.FROM_ZERO.set(product)
 
     def _structured(self, op: ir.OpView) -> None:
         """Tiles no longer cross the edges of a branch or a loop: they stay in their buffers."""
         name, blocks = edit.name(op), edit.blocks(op)
-        crossing = list(op.results) if name == "scf.if" else list(blocks[0].arguments)
-        crossing = crossing[name == "scf.for" :]
-        places = [self._new(each) if is_tile(each) else None for each in crossing]
-        if name == "scf.if":
-            self._reuse_unchanged(op, places)
-        self.buffers.update({v: p for v, p in zip(crossing, places, strict=True) if p is not None})
-        if name != "scf.if":
+        is_loop = name != "scf.if"
+        crossing = _variables(op, blocks[0]) if is_loop else list(op.results)
+        places = [self._new(each) if is_vector(each) else None for each in crossing]
+        if is_loop:
             self._move(list(op.operands)[len(op.operands) - len(crossing) :], places)
+        else:
+            self._reuse_unchanged(op, places)
+        self._bind(op.results, places)
         for block in blocks:
             end = edit.terminator(block)
-            if name != "scf.if":
+            if is_loop:
                 # The front end's loops hand their variables from region to region unchanged.
-                for aliases in (list(block.arguments)[name == "scf.for" :], op.results):
-                    pairs = zip(aliases, places, strict=True)
-                    self.buffers.update({v: p for v, p in pairs if p is not None})
+                self._bind(_variables(op, block), places)
                 if edit.name(end) == "scf.yield":
-                    self._find_homes(block, list(block.arguments)[name == "scf.for" :])
+                    self._find_homes(block, _variables(op, block))
             self.block(block)
             with edit.before(end):
                 if edit.name(end) == "scf.yield":
                     self._move(list(end.operands), places)
                 ir.Operation.create(edit.name(end), operands=_scalars(end.operands))
             end.erase()
-            self.dead_arguments += [each for each in block.arguments if is_tile(each)]
-        if any(map(is_tile, op.results)):
+            self.dead_arguments += [each for each in block.arguments if is_vector(each)]
+        if any(map(is_vector, op.results)):
             kept = _scalars(op.results)
             types, operands = [each.type for each in kept], _scalars(op.operands)
             new = ir.Operation.create(name, types, operands, regions=len(op.regions))
@@ -210,53 +211,60 @@ class _Lowering:
                 old.replace_all_uses_with(result)
             self.dead.append(op)
 
+    def _bind(self, values: Iterable[ir.Value], places: list[ir.Value | None]) -> None:
+        for value, place in zip(values, places, strict=True):
+            if place is not None:
+                self.buffers[value] = place
+
     def _reuse_unchanged(self, branch: ir.OpView, places: list[ir.Value | None]) -> None:
-        """A tile that only one side replaces stays where it is, and the other side is free."""
+        """A tile that only one side replaces stays where it is, so the other copies nothing."""
         ends = [list(edit.terminator(block).operands) for block in edit.blocks(branch)]
         if sum(place is not None for place in places) == 1:
             for k, value in ((k, value) for end in ends for k, value in enumerate(end)):
-                if is_tile(value) and edit.producer(value) and _is_last_use(value, branch):
+                if is_vector(value) and edit.producer(value) and _is_last_use(value, branch):
                     places[k] = self.buffers[value]
 
     def _find_homes(self, block: ir.Block, variables: list[ir.Value]) -> None:
+        """Find the new values of a loop's variables that can overwrite the old ones at once."""
         for variable, value in zip(variables, edit.terminator(block).operands, strict=True):
             if any(edit.name(use.owner) == "vector.contract" for use in variable.uses):
                 continue  # A product may be growing in that buffer.
-            while is_tile(value) and edit.producer(value) == "vector.contract":
-                if len(list(value.owner.acc.uses)) > 1:
+            while is_vector(value) and isinstance(dot := value.owner, vector.ContractionOp):
+                if len(list(dot.acc.uses)) > 1:
                     break
-                value = value.owner.acc
+                value = dot.acc
             elementwise = edit.producer(value).startswith(("arith.", "math."))
-            if is_tile(value) and elementwise and value.owner.operation.block == block:
+            if is_vector(value) and elementwise and value.owner.operation.block == block:
                 if _is_last_use(variable, value.owner):
                     self.homes.setdefault(value, self.buffers[variable])
 
     def _move(self, values: list[ir.Value], places: list[ir.Value | None]) -> None:
-        """All at once: a source that is also a destination, as in a swap, is set aside first."""
-        moves = [
-            (self.buffers[v], p, v) for v, p in zip(values, places, strict=True) if p is not None
-        ]
-        taken = [place for _, place, _ in moves]
-        moves = [
-            (self._copy(source, self._new(v)) if source != p and source in taken else source, p, v)
-            for source, p, v in moves
-        ]
-        for source, place, _ in moves:
+        """A parallel copy. A source that is also a destination, as in a swap, is set aside."""
+        moves = []
+        for value, place in zip(values, places, strict=True):
+            if place is not None:
+                source = self.buffers[value]
+                if source != place and any(source == each for each in places if each is not None):
+                    source = self._copy(source, self._new(value))
+                moves.append((source, place))
+        for source, place in moves:
             self._copy(source, place)
 
 
-def _scalars(values: Sequence[ir.Value]) -> list[ir.Value]:
-    return [value for value in values if not is_tile(value)]
+def _scalars(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if not is_vector(value)]
 
 
 def _corner(buffer: ir.Value, *sizes: ir.Value | None) -> ir.Value:
+    """A view of the buffer's top left corner. A size of None is the whole axis."""
     if all(size is None for size in sizes):
         return buffer
-    pairs = zip(sizes, buffer.type.shape, strict=True)
-    wanted = [whole if size is None else nests.index(size) for size, whole in pairs]
-    whole, dynamic = buffer.type, ir.ShapedType.get_dynamic_size()
+    whole, dynamic = edit.memref_type(buffer), ir.ShapedType.get_dynamic_size()
+    pairs = zip(sizes, whole.shape, strict=True)
+    wanted = [full if size is None else nests.index(size) for size, full in pairs]
     shape = [size if isinstance(size, int) else dynamic for size in wanted]
     rows = ir.StridedLayoutAttr.get(0, [whole.shape[1], 1])
     type_ = ir.MemRefType.get(shape, whole.element_type, rows, whole.memory_space)
     given = [size for size in wanted if not isinstance(size, int)]
-    return memref.SubViewOp(type_, buffer, [], given, [], [0, 0], shape, [1, 1]).result
+    view = memref.SubViewOp(type_, buffer, [], given, [], [0, 0], shape, [1, 1])
+    return edit.as_value(view.result)

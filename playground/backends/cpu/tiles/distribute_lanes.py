@@ -11,19 +11,19 @@ from mlir.dialects import arith, gpu, scf
 
 from playground.backends.cpu.passes.lanes import NO_UNROLLING
 from playground.backends.cpu.tiles import nests
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 
 @contextmanager
 def in_lanes(start: ir.Value, size: int, lanes: int) -> Iterator[ir.Value]:
-    """Lane k takes index `start + k`. On an axis shorter than the gang, the others stand by."""
+    """Lane k takes index `start + k`. On an axis shorter than the gang, the others are idle."""
     position = arith.addi(start, edit.as_i64(gpu.lane_id()))
     if size >= lanes:
         yield nests.index(position)
         return
     inside = arith.cmpi(arith.CmpIPredicate.ult, position, edit.integer(size))
-    with ir.InsertionPoint(scf.IfOp(inside).then_block):
+    with ir.InsertionPoint(edit.if_op(inside).then_block):
         yield nests.index(position)
         scf.yield_([])
 
@@ -45,12 +45,12 @@ class DistributeLanes(Pass):
             along = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
             for loop in edit.find(nest, {"scf.for"}):
                 length = edit.constant_of(loop.operands[1]) or 0
-                if "pg.reduce" in loop.attributes and length >= self.lanes:
+                if attributes.REDUCE.is_on(loop) and length >= self.lanes:
                     self._reduce_across_lanes(loop)
                     along = None
             if along is None:  # The gang does this as one, so an atomic is done once.
                 for op in edit.find(nest, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
-                    del op.attributes["pg.each"]
+                    attributes.PER_LANE.remove(op)
             with edit.before(nest), ExitStack() as stack:
                 self._loops(nest, shape, along, stack)
             nest.erase()
@@ -62,10 +62,10 @@ class DistributeLanes(Pass):
         for axis, (size, variable) in enumerate(zip(shape, edit.body(nest).arguments, strict=True)):
             step, start = self.lanes if axis == along else 1, edit.integer(0)
             if size > step:
-                loop = stack.enter_context(nests.loop(0, size, step))
-                start = loop.induction_variable
+                loop = stack.enter_context(nests.loop(size, step))
+                start = loop.counter
                 if edit.find(nest, {"scf.if", "scf.for"}):  # Copies of it would only cost time.
-                    loop.attributes["loop_annotation"] = ir.Attribute.parse(NO_UNROLLING)
+                    loop.op.attributes["loop_annotation"] = ir.Attribute.parse(NO_UNROLLING)
             if axis == along:
                 position = stack.enter_context(in_lanes(start, size, self.lanes))
             else:
@@ -75,11 +75,11 @@ class DistributeLanes(Pass):
             ir.InsertionPoint.current.insert(op.detach_from_parent())
 
     def _reduce_across_lanes(self, loop: ir.OpView) -> None:
-        """It starts from 0, an infinity or an integer's bound, and so can each lane."""
-        kind, body = loop.attributes["pg.reduce"].value, edit.body(loop)
+        """The loop starts from its operation's identity, so every lane can start from that too."""
+        kind, body = attributes.REDUCE.of(loop), edit.body(loop)
         with edit.before(loop):
             loop.operands[2] = edit.integer(self.lanes)
-        nests.set_trips(loop, loop.attributes["pg.trips"].value // self.lanes)
+        attributes.TRIPS.set(loop, attributes.TRIPS.of(loop) // self.lanes)
         with ir.InsertionPoint.at_block_begin(body), loop.location:
             position = arith.addi(body.arguments[0], edit.as_i64(gpu.lane_id()))
             body.arguments[0].replace_all_uses_except(position, position.owner.operation)

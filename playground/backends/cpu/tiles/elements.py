@@ -4,68 +4,72 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf
+from mlir.dialects import arith, memref, scf, vector
 
-from playground.backends.cpu.passes.lanes import branch, copy_op
+from playground.backends.cpu.passes.lanes import branch, copy_op, enum_name
 from playground.backends.cpu.tiles import nests
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
+from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Refusal
-from playground.language.constants import constant
 
-_STREAM_BYTES = 32 * 2**20
+# A store bypasses the cache if the tensor and the rows of its tile are at least this large.
+_STREAM_BYTES, _STREAM_ROW_BYTES = 32 * 2**20, 4096
 
 # Reads one element of a tile value.
 Read = Callable[[ir.Value, Sequence[ir.Value]], ir.Value]
 
-
-def is_tile(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.VectorType)
+Transfer = vector.TransferReadOp | vector.TransferWriteOp
 
 
-def element(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
-    """Compute element `at` of the op's result, or do the op's work for that element."""
+def element(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
+    """Do the op's work for the element `at`, and return that element of its result, if any."""
+    if isinstance(op, Transfer):
+        return _transfer(op, at, read)
+    if edit.name(op) == "scf.execute_region":
+        return _each(op, at, read)
+    return [_computed(op, at, read)]
+
+
+def _computed(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
     name, operands = edit.name(op), list(op.operands)
-    if name == "arith.constant":
-        return constant(op.attributes["value"].get_splat_value().value, op.result.type.element_type)
-    if name.startswith(("arith.", "math.")):
-        inputs = [read(each, at) if is_tile(each) else each for each in operands]
-        return copy_op(op, inputs, [op.result.type.element_type]).result
+    if name == "arith.constant" and (number := edit.number_of(op.result)) is not None:
+        return constant(number, edit.element_type(op.result))
+    if name.startswith(("arith.", "math.")) and operands:
+        inputs = [read(each, at) if is_vector(each) else each for each in operands]
+        return copy_op(op, inputs, [edit.element_type(op.result)]).result
     if name == "vector.step":
         return at[0]
     if name == "vector.broadcast":
-        if not is_tile(operands[0]):
+        if not is_vector(operands[0]):
             return operands[0]
-        sizes = operands[0].type.shape
+        sizes = edit.shape(operands[0])
         pairs = zip(at[len(at) - len(sizes) :], sizes, strict=True)
         return read(operands[0], [nests.index(0) if size == 1 else k for k, size in pairs])
     if name == "vector.transpose":
-        order = list(op.permutation)
+        order = edit.ints_attr(op, "permutation")
         return read(operands[0], [at[order.index(axis)] for axis in range(len(at))])
     if name == "vector.shape_cast":
-        return read(operands[0], _reshaped(at, op.result.type.shape, operands[0].type.shape))
-    if name in ("vector.transfer_read", "vector.transfer_write"):
-        return _transfer(op, at, read)
+        return read(operands[0], _reshaped(at, edit.shape(op.result), edit.shape(operands[0])))
     if name == "vector.multi_reduction":
         return _reduction(op, at, read)
-    if name == "scf.execute_region":
-        return _each(op, at, read)
     raise Refusal.at(op, f"{name} cannot take tiles", "use the functions in docs/tiles.md")
 
 
-def _reshaped(at: list[ir.Value], shape: list[int], source: list[int]) -> list[ir.Value]:
+def _reshaped(at: list[ir.Value], shape: Sequence[int], source: Sequence[int]) -> list[ir.Value]:
+    """The index in a tile of shape `source` of the element that is at `at` in `shape`."""
     real = [k for k, size in zip(at, shape, strict=True) if size > 1]
     if [n for n in shape if n > 1] == [n for n in source if n > 1]:
         return [real.pop(0) if size > 1 else nests.index(0) for size in source]
 
-    def shift(sizes: list[int], axis: int) -> ir.Value:
+    def shift(sizes: Sequence[int], axis: int) -> ir.Value:
         return edit.integer(math.prod(sizes[axis + 1 :]).bit_length() - 1)
 
-    flat = reduce(
-        arith.addi, (arith.shli(edit.as_i64(k), shift(shape, n)) for n, k in enumerate(at))
-    )
+    terms = (arith.shli(edit.as_i64(k), shift(shape, axis)) for axis, k in enumerate(at))
+    flat = reduce(arith.addi, terms)
     return [
         nests.index(arith.andi(arith.shrui(flat, shift(source, axis)), edit.integer(size - 1)))
         for axis, size in enumerate(source)
@@ -76,17 +80,19 @@ def size_of_axis(tensor: ir.Value, axis: int) -> ir.Value:
     return edit.as_i64(memref.dim(tensor, nests.index(axis)))
 
 
-def can_stream(transfer: ir.OpView) -> bool:
+def can_stream(transfer: Transfer) -> bool:
     """Whether this is a store of rows long enough to go past the cache, if the tensor is large.
 
     An ordinary store first reads the line that it is about to overwrite, which for an array that no
     cache can hold is a third of all the traffic.
     """
-    tile = transfer.operands[0].type
-    return not transfer.results and tile.shape[-1] * edit.size_of(tile.element_type) >= 4096
+    if transfer.results:
+        return False
+    tile = transfer.operands[0]
+    return edit.shape(tile)[-1] * edit.size_of(edit.element_type(tile)) >= _STREAM_ROW_BYTES
 
 
-def _transfer(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
+def _transfer(op: Transfer, at: list[ir.Value], read: Read) -> list[ir.Value]:
     """One element of a load or a store, which happens only if it lies inside the tensor."""
     value = None if op.results else read(op.operands[0], at)
     place = [arith.addi(*map(edit.as_i64, pair)) for pair in zip(op.indices, at, strict=True)]
@@ -99,48 +105,49 @@ def _transfer(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
         indices = list(map(nests.index, place))
         if value is None:
             return [nests.load(op.base, indices)]
-        plain = partial(nests.store, value, op.base, indices)
+
+        def store(nontemporal: bool = False) -> list[ir.Value]:
+            nests.store(value, op.base, indices, nontemporal)
+            return []
+
         if not can_stream(op):
-            return plain()
+            return store()
         sizes = (size_of_axis(op.base, axis) for axis in range(len(place)))
         least = edit.integer(_STREAM_BYTES // edit.size_of(value.type))
         large = arith.cmpi(arith.CmpIPredicate.uge, reduce(arith.muli, sizes), least)
-        return branch(large, [], partial(plain, streams=True), plain)
+        return branch(large, [], lambda: store(nontemporal=True), store)
 
-    outside = [op.padding] if op.results else []
-    results = branch(reduce(arith.andi, tests), [v.type for v in outside], access, lambda: outside)
-    return results[0] if results else None
+    outside = [op.padding] if isinstance(op, vector.TransferReadOp) else []
+    return branch(reduce(arith.andi, tests), [v.type for v in outside], access, lambda: outside)
 
 
 def combine(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    """One step of a reduction. `kind` is one of `vector`'s combining kinds, such as "maxsi"."""
     if kind == "add":
         kind = "addf" if isinstance(a.type, ir.FloatType) else "addi"
-    return getattr(arith, kind)(a, b)
-
-
-def kind_of(op: ir.OpView) -> str:
-    return str(op.attributes["kind"]).partition("<")[2].rstrip(">")
+    return edit.as_value(getattr(arith, kind)(a, b))
 
 
 def _reduction(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
-    source, first = op.operands
-    (axis,), shape = op.reduction_dims, source.type.shape
-    start = read(first, at) if is_tile(first) else first
-    with nests.loop(0, shape[axis], 1, [start]) as loop:
-        term = read(source, [*at[:axis], nests.index(loop.induction_variable), *at[axis:]])
-        scf.yield_([combine(kind_of(op), loop.inner_iter_args[0], term)])
+    (source, first), kind = op.operands, enum_name(op, "kind")
+    (axis,), shape = edit.ints_attr(op, "reduction_dims"), edit.shape(source)
+    start = read(first, at) if is_vector(first) else first
+    with nests.loop(shape[axis], inits=[start]) as loop:
+        term = read(source, [*at[:axis], nests.index(loop.counter), *at[axis:]])
+        scf.yield_([combine(kind, loop.carried[0], term)])
     if math.prod(shape[axis + 1 :]) == 1:  # Its terms are neighbours in memory.
-        loop.attributes["pg.reduce"] = ir.StringAttr.get(kind_of(op))
-    return loop.result
+        attributes.REDUCE.set(loop.op, kind)
+    return loop.op.result
 
 
-def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value | None:
+def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
+    """Copy a region of scalar code, whose casts stand for one element of each tile."""
     ops = list(edit.body(op))[:-1]
     casts = [each for each in ops if edit.name(each) == "builtin.unrealized_conversion_cast"]
-    inputs = [each for each in casts if is_tile(each.operands[0])]
-    outputs = [each for each in casts if is_tile(each.results[0])]
+    inputs = [each for each in casts if is_vector(each.operands[0])]
+    outputs = [each for each in casts if is_vector(each.results[0])]
     for atomic in edit.find(op, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
-        atomic.attributes["pg.each"] = ir.UnitAttr.get()
+        attributes.PER_LANE.set(atomic)
     renamed = {each.results[0]: read(each.operands[0], at) for each in inputs}
     nests.copy_ops([each for each in ops if each not in inputs + outputs], renamed)
-    return renamed.get(outputs[0].operands[0], outputs[0].operands[0]) if outputs else None
+    return [renamed.get(each.operands[0], each.operands[0]) for each in outputs]

@@ -31,24 +31,25 @@ class FuseElementwise(Pass):
         kernel = edit.kernel_of(module)
         found = edit.find(kernel, {"scf.parallel"})
         stores = [op for op in edit.find(kernel, _WRITES) if not nests.is_buffer(_target(op))]
-        # Last first, so that a tile's readers have already met when its turn comes.
+        # Last first, so that a tile's readers have been fused before the tile itself is looked at.
         fused = sum(_fuse(nest, stores, self.overlapping) for nest in reversed(found))
         edit.erase_unused(kernel, ["arith.constant", "arith.index_cast", "memref.alloc"])
         return f"{len(found)} loops became {len(found) - fused}"
 
 
 def _target(write: ir.OpView) -> ir.Value:
-    return write.operands[edit.name(write) != "memref.generic_atomic_rmw"]
+    """The memref that is written. In the other ops, it follows the value."""
+    return write.operands[0 if edit.name(write) == "memref.generic_atomic_rmw" else 1]
 
 
 def _argument(tensor: ir.Value) -> ir.Value | None:
     """The kernel's argument that this is a view of, if that is plain to see."""
     while edit.producer(tensor) in ("memref.subview", "memref.cast"):
         tensor = tensor.owner.operands[0]
-    return None if edit.producer(tensor) or edit.name(tensor.owner.owner) != "gpu.func" else tensor
+    return tensor if edit.is_argument(tensor) else None
 
 
-def _may_meet(a: ir.Value, b: ir.Value) -> bool:
+def _may_alias(a: ir.Value, b: ir.Value) -> bool:
     first, second = _argument(a), _argument(b)
     return first is None or second is None or bool(first == second)
 
@@ -65,6 +66,7 @@ def _writers(buffer: ir.Value) -> list[ir.OpView]:
 
 
 def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) -> bool:
+    """If a nest only fills a buffer, try to move its work into the readers of that buffer."""
     *work, store, _ = edit.body(nest)
     inside = edit.walk(nest)
     effects = [op for op in inside if edit.name(op) in (*_WRITES, "func.call")]
@@ -84,8 +86,10 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) ->
         return False
     for load in loads:
         source = load.operands[0]
-        writes = [op for op in tensor_writes if overlapping or _may_meet(_target(op), source)]
-        writes = _writers(source) if nests.is_buffer(source) else writes
+        if nests.is_buffer(source):
+            writes = _writers(source)
+        else:
+            writes = [op for op in tensor_writes if overlapping or _may_alias(_target(op), source)]
         if any(_overtakes(write, nest, load, reader) for write in writes for reader in readers):
             return False
 
@@ -122,6 +126,7 @@ def _in_order(ops: list[ir.OpView]) -> list[ir.OpView]:
 
 
 def _computed_once(nest: ir.OpView, readers: list[ir.OpView], reads_tensor: bool) -> bool:
+    """Whether the readers would compute each element only once, and in a good order."""
     if len({(op.operation.block, *op.operands) for op in readers}) > 1:
         return False
     consumer, trips = nests.trips_around(readers[0])
@@ -142,8 +147,8 @@ def _overtakes(write: ir.OpView, nest: ir.OpView, load: ir.OpView, reader: ir.Op
     if at is None or at == nest or at.is_before_in_block(nest):
         return False
     if at != until:
-        return bool(at.is_before_in_block(until))
-    # An element may be updated in place, by the same turn of the loop that reads it.
+        return until is not None and at.is_before_in_block(until)
+    # An element may be updated in place, by the same iteration of the loop that reads it.
     if edit.name(at) != "scf.parallel" or write.operation.block != edit.body(at):
         return True
     own, theirs = (list(edit.body(each).arguments) for each in (nest, at))

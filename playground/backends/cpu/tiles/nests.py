@@ -5,23 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import arith, memref, scf
 
-from playground.ir import edit
-from playground.language import allocation, dtypes
-from playground.language.constants import constant
+from playground import dtypes
+from playground.backends.cpu.passes.lanes import for_op
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
+from playground.language import allocation
 
 
 def index(number: int | ir.Value) -> ir.Value:
     type_ = ir.IndexType.get()
-    return constant(number, type_) if isinstance(number, int) else arith.index_cast(type_, number)
+    if isinstance(number, int):
+        return constant(number, type_)
+    return edit.as_value(arith.index_cast(type_, number))
 
 
 def safe(op: ir.OpView) -> ir.OpView:
     """Tell later passes that an access is in bounds, or a loop short, by construction."""
-    op.attributes["pg.safe"] = ir.UnitAttr.get()
+    attributes.SAFE.set(op)
     return op
 
 
@@ -29,7 +34,8 @@ def new_buffer(entry: ir.Block, shape: Sequence[int], element: ir.Type) -> ir.Va
     """Room for one tile, in the scratch memory of the core that runs the block."""
     dtype = dtypes.from_ir(element) or dtypes.i64
     with ir.InsertionPoint.at_block_begin(entry):
-        return memref.alloc(allocation.memref_type(dtype, shape, allocation.SHARED), [], [])
+        type_ = allocation.memref_type(dtype, shape, allocation.SHARED)
+        return edit.as_value(memref.alloc(type_, [], []))
 
 
 def is_buffer(value: ir.Value) -> bool:
@@ -37,23 +43,25 @@ def is_buffer(value: ir.Value) -> bool:
 
 
 def load(buffer: ir.Value, indices: Sequence[ir.Value], element: ir.Type | None = None) -> ir.Value:
-    """A bool is kept in a byte, and an index in an i64."""
+    """Load an element of type `element`. A buffer keeps a bool in a byte, an index in an i64."""
     value = safe(memref.LoadOp(buffer, list(indices))).result
     if element is None or element == value.type:
         return value
-    return index(value) if isinstance(element, ir.IndexType) else arith.trunci(element, value)
+    return (
+        index(value)
+        if isinstance(element, ir.IndexType)
+        else edit.as_value(arith.trunci(element, value))
+    )
 
 
 def store(
-    value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], streams: bool = False
-) -> list[ir.Value]:
+    value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], nontemporal: bool = False
+) -> None:
     if isinstance(value.type, ir.IndexType):
         value = edit.as_i64(value)
-    elif value.type != buffer.type.element_type:
-        value = arith.extui(buffer.type.element_type, value)
-    return list(
-        safe(memref.StoreOp(value, buffer, list(indices), nontemporal=streams or None)).results
-    )
+    elif value.type != edit.element_type(buffer):
+        value = arith.extui(edit.element_type(buffer), value)
+    safe(memref.StoreOp(value, buffer, list(indices), nontemporal=nontemporal or None))
 
 
 @contextmanager
@@ -63,13 +71,14 @@ def nest(shape: Sequence[int]) -> Iterator[list[ir.Value]]:
     zero, one, rank = index(0), index(1), len(sizes)
     op = scf.ParallelOp([], [zero] * rank, list(map(index, sizes)), [one] * rank, [])
     types = [ir.IndexType.get()] * rank
-    block = op.regions[0].blocks.append(*types, arg_locs=[ir.Location.current] * rank)
+    block = op.regions[0].blocks.append(*types, arg_locs=[edit.current_location()] * rank)
     with ir.InsertionPoint(block):
         yield list(block.arguments)[: len(shape)]
         ir.Operation.create("scf.reduce")
 
 
 def shape_of(parallel: ir.OpView) -> list[int]:
+    assert isinstance(parallel, scf.ParallelOp)
     return [edit.constant_of(bound) or 0 for bound in parallel.upperBound]
 
 
@@ -77,7 +86,7 @@ def trips_around(op: ir.OpView) -> tuple[ir.OpView, int]:
     """The nest that holds an op, and how often the op runs in it."""
     count = 1
     while edit.name(op) != "scf.parallel":
-        op = op.operation.parent.opview
+        op = edit.parent(op)
         if edit.name(op) == "scf.for":
             count *= edit.constant_of(op.operands[1]) or 1
         elif edit.name(op) == "gpu.func":
@@ -85,32 +94,31 @@ def trips_around(op: ir.OpView) -> tuple[ir.OpView, int]:
     return op, count * math.prod(shape_of(op))
 
 
+class Loop(NamedTuple):
+    op: ir.OpView
+    counter: ir.Value
+    carried: list[ir.Value]
+
+
 @contextmanager
 def loop(
-    start: int | ir.Value,
-    stop: int | ir.Value,
-    step: int,
-    inits: Sequence[ir.Value] = (),
-    most: int = 0,
-) -> Iterator[ir.OpView]:
-    """A counted loop over part of a tile. If it carries values, the caller yields them.
+    stop: int | ir.Value, step: int = 1, inits: Sequence[ir.Value] = (), most: int = 0
+) -> Iterator[Loop]:
+    """A loop from 0 to `stop`, over part of a tile. If it carries values, the caller yields them.
 
     `most` is the largest that `stop` can be, if it is not a constant.
     """
-    op = safe(scf.ForOp(edit.integer(start), edit.integer(stop), edit.integer(step), list(inits)))
-    set_trips(op, -(-(stop if isinstance(stop, int) else most) // step))
-    with ir.InsertionPoint(op.body):
-        yield op
+    op = safe(for_op([edit.integer(0), edit.integer(stop), edit.integer(step)], inits))
+    attributes.TRIPS.set(op, -(-(stop if isinstance(stop, int) else most) // step))
+    counter, *carried = edit.body(op).arguments
+    with ir.InsertionPoint(edit.body(op)):
+        yield Loop(op, counter, list(carried))
         if not inits:
             scf.yield_([])
 
 
-def set_trips(loop: ir.OpView, count: int) -> None:
-    loop.attributes["pg.trips"] = ir.IntegerAttr.get(edit.integer_type(), count)
-
-
 def copy_ops(ops: Sequence[ir.OpView], renamed: dict[ir.Value, ir.Value]) -> None:
-    """Clone ops at the insertion point, with operands `renamed`, and add their results to that."""
+    """Clone ops at the insertion point. `renamed` maps their operands, and gains their results."""
     for op in ops:
         copy = op.operation.clone()
         for inner in (copy, *edit.walk(copy)) if op.regions else (copy,):

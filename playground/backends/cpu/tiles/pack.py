@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from playground.backends.cpu.tiles import nests
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 
@@ -27,11 +27,11 @@ class Pack(Pass):
     def run(self, module: ir.Module, facts: Facts) -> str:
         entry, notes = edit.body(edit.kernel_of(module)), []
         for op in edit.find(module.operation, {"memref.alloc"}):
-            if "pg.panels" in op.attributes and op.result.type.shape[1] > self.lanes:
-                depth, width = op.result.type.shape
+            if attributes.PANELS.is_on(op) and edit.shape(op.result)[1] > self.lanes:
+                depth, width = edit.shape(op.result)
                 shape = [width // self.lanes, depth, self.lanes]
                 with op.location:
-                    panels = nests.new_buffer(entry, shape, op.result.type.element_type)
+                    panels = nests.new_buffer(entry, shape, edit.element_type(op.result))
                 for access in [use.owner for use in op.result.uses]:
                     with edit.before(access):
                         self._redirect(access, panels)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, math, scf
+from mlir.dialects import arith, math, memref, scf
 
 from playground.backends.cpu.gangs import VectorUnit
 from playground.backends.cpu.tiles import elements, nests
 from playground.backends.cpu.tiles.distribute_lanes import in_lanes
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
 from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
 
 _UNROLL = "#llvm.loop_annotation<unroll = <count = 4 : i32>, vectorize = <disable = true>>"
 
@@ -41,59 +41,61 @@ class TileToRegisters(Pass):
 
 
 def _whole_and_sizes(view: ir.Value) -> tuple[ir.Value, list[int | ir.Value]]:
-    if nests.is_buffer(view):
-        return view, list(view.type.shape)
-    dynamic = map(edit.as_i64, view.owner.sizes)
-    return view.owner.operands[0], [n if n >= 0 else next(dynamic) for n in view.type.shape]
+    """The buffer that a view is the corner of, and the sizes of that corner."""
+    op = edit.defining_op(view)
+    if not isinstance(op, memref.SubViewOp):
+        return view, list(edit.shape(view))
+    dynamic = map(edit.as_i64, op.sizes)
+    return op.source, [n if n >= 0 else next(dynamic) for n in edit.shape(view)]
 
 
 class _Product:
+    """Builds C += A * B, for a band of `rows` rows and one vector of columns at a time."""
+
     def __init__(self, op: ir.OpView, unit: VectorUnit) -> None:
         self.op, self.lanes = op, unit.lanes
-        self.element = op.operands[2].type.element_type
+        self.element = edit.element_type(op.operands[2])
         # A row of sums takes this many registers. So does the row of B, and one more holds A's.
         per_row = max(unit.lanes * edit.size_of(self.element) // unit.register_bytes, 1)
         self.rows = min((unit.registers - 1) // per_row - 1, 12)
 
     def build(self) -> None:
-        (self.a, (m, self.depth)), (self.b, (_, n)), (self.c, _) = map(
-            _whole_and_sizes, self.op.operands
-        )
-        self.b.owner.attributes["pg.panels"] = ir.UnitAttr.get()
-        height, width = self.c.type.shape
+        a, b, c = map(_whole_and_sizes, self.op.operands)
+        (self.a, (m, self.depth)), (self.b, (_, n)), (self.c, _) = a, b, c
+        attributes.PANELS.set(edit.owner_op(self.b))
+        height, width = edit.shape(self.c)
         body = height - height % self.rows
         # A sliver of A stays in the L1 cache while all of B streams past it.
-        with nests.loop(
-            0, arith.minsi(edit.integer(m), edit.integer(body)), self.rows, most=body
-        ) as rows:
-            self._band(rows.induction_variable, self.rows, n, width)
+        stop = arith.minsi(edit.integer(m), edit.integer(body))
+        with nests.loop(stop, self.rows, most=body) as rows:
+            self._band(rows.counter, self.rows, n, width)
         if body < height:
             needed = arith.cmpi(arith.CmpIPredicate.sgt, edit.integer(m), edit.integer(body))
-            with ir.InsertionPoint(scf.IfOp(needed).then_block):
+            with ir.InsertionPoint(edit.if_op(needed).then_block):
                 self._band(edit.integer(body), height - body, n, width)
                 scf.yield_([])
 
     def _band(self, top: ir.Value, rows: int, n: int | ir.Value, width: int) -> None:
         places = [nests.index(arith.addi(top, edit.integer(row))) for row in range(rows)]
         with (
-            nests.loop(0, n, self.lanes, most=width) as columns,
-            in_lanes(columns.induction_variable, width, self.lanes) as column,
+            nests.loop(n, self.lanes, most=width) as columns,
+            in_lanes(columns.counter, width, self.lanes) as column,
         ):
             zeros = [constant(0, self.element)] * rows
-            with nests.loop(0, self.depth, 1, zeros, most=self.a.type.shape[1]) as steps:
-                k = nests.index(steps.induction_variable)
+            with nests.loop(self.depth, inits=zeros, most=edit.shape(self.a)[1]) as steps:
+                k = nests.index(steps.counter)
                 b = nests.load(self.b, [k, column])
-                pairs = zip(places, steps.inner_iter_args, strict=True)
+                pairs = zip(places, steps.carried, strict=True)
                 scf.yield_([_madd(nests.load(self.a, [row, k]), b, total) for row, total in pairs])
-            steps.attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
-            steps.attributes["pg.micro_kernel"] = ir.UnitAttr.get()
-            for row, total in zip(places, steps.results, strict=True):
-                if "pg.from_zero" not in self.op.attributes:
+            steps.op.attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
+            attributes.MICRO_KERNEL.set(steps.op)
+            for row, total in zip(places, steps.op.results, strict=True):
+                if not attributes.FROM_ZERO.is_on(self.op):
                     total = elements.combine("add", nests.load(self.c, [row, column]), total)
                 nests.store(total, self.c, [row, column])
 
 
 def _madd(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     if isinstance(a.type, ir.FloatType):
-        return math.fma(a, b, total)
-    return arith.addi(arith.muli(a, b), total)
+        return edit.as_value(math.fma(a, b, total))
+    return edit.as_value(arith.addi(arith.muli(a, b), total))
