@@ -37,5 +37,6 @@ class Access:
         )
 
     def words(self, count: int, size: int) -> Ints:
+        """Each lane's index into the storage as words of `size` bytes, with `count` rows if any."""
         index = self.places >> size.bit_length() - 1
         return index + np.arange(count)[:, None] if count else index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from playground.sim import diagnoses
+from playground.sim import diagnostics
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -50,7 +50,9 @@ def _require_same_iteration(
             apart = (np.diff(counts) != 0) & (np.diff(lanes // batch.width) == 0)
             if apart.any():
                 pair = slice(apart.argmax(), apart.argmax() + 2)
-                raise diagnoses.different_iterations(batch, instruction, lanes[pair], counts[pair])
+                raise diagnostics.different_iterations(
+                    batch, instruction, lanes[pair], counts[pair]
+                )
 
 
 def _order(instruction: Instruction, batch: Batch, group: Group) -> None:

@@ -8,7 +8,7 @@ import struct
 import numpy as np
 
 from playground import limits
-from playground.sim import diagnoses, memory_ops
+from playground.sim import diagnostics, memory_ops
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -92,9 +92,9 @@ def fail_assertion(instruction: Instruction, batch: Batch, group: Group) -> None
     lane, address = int(group.lanes[0]), group.pick(group.values[instruction.operands[0]])[0]
     what = f"fails the assertion `{_Memory(instruction, batch, lane).text(int(address))}`"
     fix = "correct the arguments or the code that leads here"
-    raise diagnoses.misuse("assert", batch, instruction, lane, what, fix)
+    raise diagnostics.misuse("assert", batch, instruction, lane, what, fix)
 
 
 def trap(instruction: Instruction, batch: Batch, group: Group) -> None:
     what, fix = instruction.attributes["what"], "look at the test that leads here"
-    raise diagnoses.misuse("assert", batch, instruction, group.lanes[0], what, fix)
+    raise diagnostics.misuse("assert", batch, instruction, group.lanes[0], what, fix)

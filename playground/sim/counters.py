@@ -57,7 +57,7 @@ def may_pair(access: Instruction) -> bool:
 
 
 class Counters:
-    """`weight` is the number of blocks that each block now running stands for."""
+    """A profile may run only a sample of the blocks. Each then stands for `weight` blocks."""
 
     def __init__(self, program: Program) -> None:
         self.weight = 1.0

@@ -6,9 +6,9 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import WARP_SIZE
-from playground.sim import diagnoses, memory
+from playground.sim import diagnostics, memory
 from playground.sim.batch import Batch
-from playground.sim.diagnoses import SYNC_OP_NAMES, block_text, line_text, threads_text
+from playground.sim.diagnostics import SYNC_OP_NAMES, block_text, line_text, threads_text
 from playground.sim.hardware import collectives
 from playground.sim.hardware.mbarriers import MBarriers
 from playground.sim.hardware.named_barriers import NamedBarriers
@@ -53,12 +53,12 @@ def in_spin_loop(batch: Batch, asleep: dict[int, Group], unstarted: int) -> Kern
     fix = "make sure that some thread sets the flag, or releases the lock, on every path"
     if batch.waiting:
         other = int(batch.waiting[min(batch.waiting)].lanes[0])
-        message += f"; {diagnoses.lane_text(batch, other)} is {_whereabouts(batch, other)[1]}"
+        message += f"; {diagnostics.lane_text(batch, other)} is {_whereabouts(batch, other)[1]}"
         fix = "set the flag, or release the lock, before waiting for the other threads"
     if unstarted:
         message += f"; {unstarted:,} blocks cannot start until others end"
         fix += "; blocks can only wait for each other if all fit on the GPU at once"
-    return diagnoses.error("barrier", batch, loop, lane, message, fix)
+    return diagnostics.error("barrier", batch, loop, lane, message, fix)
 
 
 def _block_of(batch: Batch, lane: int) -> str:
@@ -79,7 +79,7 @@ def _never_arrived(batch: Batch, instruction: Instruction, group: Group) -> Kern
     lane, lanes = int(group.lanes[0]), np.arange(batch.size)
     if instruction.op == "nvvm.barrier0":
         needed = batch.expected & (lanes // batch.width == lane // batch.width)
-        fix = f"{diagnoses.SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
+        fix = f"{diagnostics.SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
     else:
         members = group.pick(group.values[instruction.operands[0]])[0]
         needed = batch.running & (lanes // WARP_SIZE == lane // WARP_SIZE)
@@ -93,7 +93,7 @@ def _never_arrived(batch: Batch, instruction: Instruction, group: Group) -> Kern
         f"arrived at this {SYNC_OP_NAMES[instruction.op]} (now {where}), leaving "
         f"{threads_text(batch, np.flatnonzero(needed & group.mask))} to wait for ever"
     )
-    return diagnoses.error("barrier", batch, instruction, first, message, fix)
+    return diagnostics.error("barrier", batch, instruction, first, message, fix)
 
 
 def _too_few_arrivals(batch: Batch, waits: list[tuple[Instruction, Group]]) -> KernelError:
@@ -107,7 +107,7 @@ def _too_few_arrivals(batch: Batch, waits: list[tuple[Instruction, Group]]) -> K
             clauses.append(f"{who} on {line_text(instruction)}, for {awaited}")
     waiters = "; ".join(clauses[:_MOST_NAMED])
     message = f"deadlock: in {_block_of(batch, lane)}, these wait for ever: {waiters}"
-    return diagnoses.error("barrier", batch, first, lane, message, _FIXES[first.op])
+    return diagnostics.error("barrier", batch, first, lane, message, _FIXES[first.op])
 
 
 def _awaited(batch: Batch, instruction: Instruction, group: Group, lane: int) -> str:
@@ -137,4 +137,4 @@ def _incomplete(batch: Batch, instruction: Instruction, group: Group) -> KernelE
         f"which all {size} threads of a {scope} must run together"
     )
     fix = f"launch whole {scope}s, and branch around it only on what a {scope} agrees on"
-    return diagnoses.error("barrier", batch, instruction, lane, message, fix)
+    return diagnostics.error("barrier", batch, instruction, lane, message, fix)

@@ -64,7 +64,7 @@ SHARED_POOL = origin(POOL_WINDOW)
 
 @dataclass(eq=False)
 class Storage:
-    """Bytes. Offsets from `start` up to `end` may be touched.
+    """The bytes of one allocation, of which the offsets from `start` up to `end` may be touched.
 
     Shared memory has a copy for each block of a batch, and registers one for each lane, `pitch`
     bytes apart. For those two, `filled` has the tag of the buffer that last wrote each byte.

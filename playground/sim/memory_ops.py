@@ -1,4 +1,4 @@
-"""Loads, stores and atomics: finds the memory that each lane means, checks it, and moves bytes."""
+"""Loads, stores and atomics: finds the memory that each lane points to, checks and moves it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import atomics, diagnoses, races, redundant_loads
+from playground.sim import atomics, diagnostics, races, redundant_loads
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
@@ -26,7 +26,7 @@ def request(
     """As `locate`, and count it for a profile. If `spaces` are given, it must be in one of them."""
     found = locate(batch, instruction, lanes, addresses)
     if spaces:
-        diagnoses.require_space(found, *spaces)
+        diagnostics.require_space(found, *spaces)
     if batch.counters:
         batch.counters.access(batch, instruction, found[0].window, lanes, addresses)
     return found
@@ -65,7 +65,7 @@ def shared_offset(
     else:
         return int(offset)
     what = f"gives this {instruction.attributes.get('unit', instruction.op)} {what}"
-    raise diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
+    raise diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
 
 
 def _enter(
@@ -84,17 +84,17 @@ def _enter(
     """
     window, base = batch.windows.get(low >> WINDOW_BITS), origin(low >> WINDOW_BITS)
     if window is None or ("global_only" in instruction.attributes and window.storage.pitch):
-        raise diagnoses.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
+        raise diagnostics.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
     access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
     first, last = storage.start, storage.end - nbytes
     if attributes.get("part_word"):  # Any of its bytes may be the one that is meant.
         first, last = first - nbytes + 1, storage.end - 1
     if low - base < first or high - base > last:
-        raise diagnoses.outside(access, (offsets < first) | (offsets > last))
+        raise diagnostics.outside(access, (offsets < first) | (offsets > last))
     alignment = max(attributes["alignment"], parse_type(attributes["type"])[1].itemsize)
     if np.bitwise_or.reduce(offsets) % alignment:
-        raise diagnoses.misaligned(access, offsets % alignment != 0, alignment)
+        raise diagnostics.misaligned(access, offsets % alignment != 0, alignment)
     if storage.space == "registers":
         access.places = offsets + lanes * storage.pitch
     elif storage.space == "shared":
@@ -110,6 +110,7 @@ def _tags(access: Access, size: int) -> tuple[Array, int]:
 
 
 def _require_filled(access: Access, index: Ints, size: int) -> None:
+    """Note a read of bytes that have not been written, or only through another buffer."""
     if access.window.storage.filled is None:
         return
     words, ours = _tags(access, size)
@@ -124,7 +125,7 @@ def _require_filled(access: Access, index: Ints, size: int) -> None:
 
     def error() -> KernelError:
         position, element = np.argwhere(lanes.T)[0].tolist()
-        return diagnoses.uninitialized(access, position, element * size)
+        return diagnostics.uninitialized(access, position, element * size)
 
     places = (index[..., None] * size + np.arange(size))[empty]
     access.batch.simulation.read_uninitialized(
@@ -135,7 +136,7 @@ def _require_filled(access: Access, index: Ints, size: int) -> None:
 def _prepare_to_write(access: Access, index: Ints, size: int) -> None:
     storage = access.window.storage
     if storage.readonly:
-        raise diagnoses.read_only(access)
+        raise diagnostics.read_only(access)
     storage.prepare_to_write(access.places)
     if storage.filled is not None:
         words, ours = _tags(access, size)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from playground import limits, status
 from playground.display.templating import render
 from playground.errors import KernelError, Quote
-from playground.sim import diagnoses
+from playground.sim import diagnostics
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.program import Instruction
@@ -87,10 +87,10 @@ class Side(NamedTuple):
 
 def _party(batch: Batch, instruction: Instruction, who: int, verb: str) -> Party:
     geometry, unit = batch.simulation.geometry, instruction.attributes.get("unit")
-    name = diagnoses.thread_text(geometry, who)
+    name = diagnostics.thread_text(geometry, who)
     if unit == "wgmma":
         warpgroup = who % limits.BLOCK_THREADS // instruction.attributes["team"]
-        name = f"warpgroup {warpgroup} of {diagnoses.block_text(geometry, who)}"
+        name = f"warpgroup {warpgroup} of {diagnostics.block_text(geometry, who)}"
     quotes = tuple(batch.simulation.code.quote(instruction))
     thread, block = status.coordinates(who, geometry.block, geometry.grid)
     return Party(f"a {unit} by {name}" if unit else name, thread, block, verb, quotes)
@@ -144,7 +144,7 @@ def race(
     if time == simulation.time:
         threads = min(threads), max(threads)
     first, second = (
-        _party(access.batch, instruction, who, diagnoses.verb(instruction))
+        _party(access.batch, instruction, who, diagnostics.verb(instruction))
         for who, instruction in zip(threads, (earlier, later), strict=True)
     )
     if first.block != second.block:
@@ -153,7 +153,7 @@ def race(
         reason = "they are in different warps, with no barrier between them"
     else:
         reason = "no barrier is between them, and the lanes of a warp need not keep in step"
-    element = diagnoses.element_text(access, position, within)
+    element = diagnostics.element_text(access, position, within)
     same_block = first.block == second.block
     if same_block and earlier.attributes.get("unit") in ("cp.async", "TMA store"):
         reason, fix = _unfinished(earlier)
@@ -176,7 +176,7 @@ def race(
 
 
 def _are_one_scatter(earlier: Instruction, later: Instruction) -> bool:
-    both_write = diagnoses.verb(earlier) == diagnoses.verb(later)
+    both_write = diagnostics.verb(earlier) == diagnostics.verb(later)
     return both_write and earlier.spans == later.spans and not later.attributes.get("unit")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from playground import limits
-from playground.sim import diagnoses
+from playground.sim import diagnostics
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -27,7 +27,7 @@ def save(instruction: Instruction, batch: Batch, group: Group) -> None:
         what = f"is more than {limits.PTX_RECURSION} recursive calls deep"
         fix = "check that the recursion ends, or make it a loop"
         lane = group.lanes[depths.argmax()]
-        raise diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
+        raise diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
     for depth in np.unique(depths).tolist():
         key, here = (instruction.attributes["site"], depth), group.mask & (stack.depths == depth)
         pairs = zip(values, stack.saved.get(key, values), strict=True)

@@ -1,7 +1,7 @@
 """The order that atomics put on other accesses, as in a lock or a "last block done" counter.
 
-A thread *releases* a word when its atomic changes it, and *acquires* it when it looks at what an
-atomic found there. All that came before a release then comes before all that follows a later
+A thread *releases* a word when its atomic changes it, and *acquires* it when it uses the value that
+an atomic found there. All that came before a release then happens before all that follows a later
 acquire of that word. Most kernels never rely on this, so events are only logged, and the log is
 searched when barriers alone cannot explain two accesses.
 """
@@ -20,11 +20,12 @@ from playground.sim.values import Ints
 
 # A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction go in order.
 _LANE_BITS = 20
+# A *place* is a word's address. Warps and barriers are given places that no word can have.
 _WARP_PLACES, _BARRIER_PLACES = 1 << 62, 1 << 61
 
 
 def _block_of(thread: int) -> int:
-    """An *agent* is a thread, or a whole block, whose numbers are kept apart by being negative."""
+    """An *agent* is a thread or a whole block. Blocks have negative numbers, to keep them apart."""
     return ~(thread // limits.BLOCK_THREADS)
 
 
@@ -42,6 +43,7 @@ class ReleaseAcquireLog:
         self._covers: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
 
     def catch_up(self) -> None:
+        """Add the new events to the tables that the search uses."""
         for time, *columns in self.new_acquires:
             for thread, moment, place in zip(*(each.tolist() for each in columns), strict=True):
                 for agent in (thread, _block_of(thread)):
@@ -80,8 +82,8 @@ class ReleaseAcquireLog:
                 places_done[place] = max(start, moment)
                 releases = self._releases.get(place, [])
                 first, last = (bisect_left(releases, (m,)) for m in (start, moment))
-                for released, giver, its_barrier in releases[first:last]:
-                    agents += [(giver, released >> _LANE_BITS), (_block_of(giver), its_barrier)]
+                for when, releaser, its_barrier in releases[first:last]:
+                    agents += [(releaser, when >> _LANE_BITS), (_block_of(releaser), its_barrier)]
         return False
 
     def _covered(self, place: int, moment: int, thread: int, time: int) -> bool:
@@ -125,8 +127,8 @@ class Recorder:
 
     def shuffle(self, lanes: Ints, sources: Ints) -> None:
         """One lane may acquire for its warp, and tell the others what it found."""
-        news = self._latest[sources] > self._latest[lanes]
-        lanes, sources = lanes[news], sources[news]
+        is_newer = self._latest[sources] > self._latest[lanes]
+        lanes, sources = lanes[is_newer], sources[is_newer]
         self._acquire_at(lanes, self._places[sources], self._latest[sources])
 
     def release(self, lanes: Ints, places: Ints) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from playground.sim import deadlocks, diagnoses, divergent_sync
+from playground.sim import deadlocks, diagnostics, divergent_sync
 from playground.sim.batch import Batch
 from playground.sim.hardware import tma
 from playground.sim.lanes import Group
@@ -129,7 +129,7 @@ class Scheduler:
         if end.op not in ("jump", "branch"):
             spent = group.mask & (self._steps > budget)
             if spent.any():
-                raise diagnoses.out_of_steps(self.batch, end, int(spent.argmax()), budget)
+                raise diagnostics.out_of_steps(self.batch, end, int(spent.argmax()), budget)
 
 
 def _put(groups: dict[int, Group], number: int, group: Group | None) -> None:

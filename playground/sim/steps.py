@@ -43,7 +43,7 @@ SPECIAL_REGISTERS = {
     *(f"lanemask.{order}" for order in ("eq", "lt", "le", "gt", "ge")),
     *("laneid", "warpid", "warpsize"),
 }
-_TICKS_PER_LOOK = 1000
+_TICKS_PER_READ = 1000
 
 
 def _copy(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -54,7 +54,7 @@ def _copy(instruction: Instruction, batch: Batch, group: Group) -> Value:
 def _clock(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """The clock advances only when it is read. To a spin loop, that is a change of memory."""
     simulation, attributes = batch.simulation, instruction.attributes
-    simulation.clock += _TICKS_PER_LOOK
+    simulation.clock += _TICKS_PER_READ
     simulation.changes += 1
     ticks = np.int64(simulation.clock >> attributes["shift"])
     return ticks if attributes["type"] == "u64" else ticks.astype(np.int32)

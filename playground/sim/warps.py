@@ -10,7 +10,7 @@ import functools
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import diagnoses
+from playground.sim import diagnostics
 from playground.sim.atomics import UFUNCS
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
@@ -26,15 +26,15 @@ def ballot(mask: Mask) -> Value:
 def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """The lanes that have nobody left to wait for. Threads that have ended are not waited for."""
     members = group.values[instruction.operands[0]]
-    strangers = group.mask & (members >> batch.lane_ids & 1 == 0)
-    if strangers.any():
-        raise diagnoses.not_in_mask(batch, instruction, int(strangers.argmax()))
+    outside_mask = group.mask & (members >> batch.lane_ids & 1 == 0)
+    if outside_mask.any():
+        raise diagnostics.not_in_mask(batch, instruction, int(outside_mask.argmax()))
     missing = batch.running & ~group.mask
     return members & ballot(missing) == 0 if missing.any() else np.True_
 
 
 def _note_exchange(instruction: Instruction, batch: Batch, group: Group) -> None:
-    """On a chip, what lanes read before they exchange values is safe from their later writes.
+    """On a GPU, a read before a shuffle or a vote cannot race with its lanes' writes after it.
 
     Cooperative groups rely on that. The ISA does not promise it, so our own kernels may not.
     """
@@ -71,7 +71,7 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if absent.any() and not batch.simulation.failure:
         reader = int(absent.argmax())
         error = functools.partial(
-            diagnoses.absent_lane, batch, instruction, reader, int(sources[reader])
+            diagnostics.absent_lane, batch, instruction, reader, int(sources[reader])
         )
         if batch.simulation.poison is None:
             raise error()

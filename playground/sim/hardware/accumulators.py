@@ -1,8 +1,8 @@
 """Finds a wgmma's result being used before a wait has covered that wgmma.
 
-Beside each value that may hold an accumulator goes a *ticket* of the same shape, under the number
-`~number`. An element of it is the time of the wgmma that writes that element, or 0. Ops that only
-move registers about do the same to the tickets, and any other op has its tickets checked.
+This is a scoreboard. Each value that may hold an accumulator has a *ticket* of the same shape, kept
+under the number `~number`. Each element of it is the time of the wgmma that writes that element, or
+0. An op that only moves registers moves their tickets too. Any other op has its tickets checked.
 
 A PTX register can be written again, and then its ticket is that of the new value.
 """

@@ -13,7 +13,7 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import BLOCK_THREADS
-from playground.sim import diagnoses, race_error, stamps
+from playground.sim import diagnostics, race_error, stamps
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.hardware.clocks import Clock
@@ -42,6 +42,7 @@ class AsyncProxy:
         self._touched = np.zeros(chunks, np.bool_)  # By a thread, since the last load.
 
     def issue(self, instruction: Instruction, lane: int) -> int:
+        """Give a TMA copy or a wgmma its time, by which it is known from then on."""
         time = self._batch.simulation.tick(instruction)
         self.issuers[time] = lane
         return time
@@ -131,7 +132,7 @@ class AsyncProxy:
                 f"{places[0] % batch.pool.pitch} of shared memory, which nothing has written"
             )
             fix = "fill the whole tile first, and check the address and the layout that it is given"
-            return diagnoses.misuse(
+            return diagnostics.misuse(
                 "uninitialized", batch, reader.instruction, reader.lane, what, fix
             )
 

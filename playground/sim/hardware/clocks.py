@@ -38,7 +38,7 @@ def are_needed_by(instruction: Instruction) -> bool:
 
 
 def joined(a: Clock, b: Clock) -> Clock:
-    """All that either knows. An older clock may be shorter, as columns come with new units."""
+    """The join of two clocks. The older may be shorter, since each new unit adds a column."""
     short, long = sorted((a, b), key=len)
     return np.concatenate([np.maximum(short, long[: len(short)]), long[len(short) :]])
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
-from playground.sim import diagnoses, warps
+from playground.sim import diagnostics, warps
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -63,7 +63,7 @@ def map_address(instruction: Instruction, batch: Batch, group: Group) -> Value:
         k = np.flatnonzero(ranks)[0]
         what = f"asks for an address in block {ranks[k]} of its cluster, which has only one"
         fix = 'launch it in clusters, on the "cuda" target'
-        raise diagnoses.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
+        raise diagnostics.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
     return address
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playground.sim import diagnoses, memory_ops, races
+from playground.sim import diagnostics, memory_ops, races
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.hardware.commit_groups import CommitGroups
@@ -49,9 +49,9 @@ def fetch(instruction: Instruction, batch: Batch, group: Group) -> Value:
         if not 0 < size <= nbytes:
             what = f"gives a cp.async of {nbytes} bytes a source size of {size}"
             fix = f"keep the source size from 0 to {nbytes}"
-            raise diagnoses.misuse("bounds", batch, instruction, group.lanes[some[0]], what, fix)
+            raise diagnostics.misuse("bounds", batch, instruction, group.lanes[some[0]], what, fix)
         found = memory_ops.locate(batch, instruction, group.lanes[some], addresses[some], size)
-        diagnoses.require_space(found, "global")
+        diagnostics.require_space(found, "global")
         word = min(size & -size, 8)
         for access in found:
             words, window = memory_ops.read(access, size // word, word), access.window

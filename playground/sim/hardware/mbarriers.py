@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import diagnoses, memory_ops
+from playground.sim import diagnostics, memory_ops
 from playground.sim.batch import Batch
 from playground.sim.hardware import clocks, collectives, copies
 from playground.sim.lanes import Group
@@ -93,7 +93,7 @@ def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> M
 
     def error(kind: str, lane: int, why: str, fix: str) -> KernelError:
         what = f"uses the mbarrier at byte {offset} of shared memory, {why}"
-        return diagnoses.misuse(kind, batch, instruction, lane, what, fix)
+        return diagnostics.misuse(kind, batch, instruction, lane, what, fix)
 
     slot, offset = _place(batch, instruction, int(lanes[0]), address)
     barrier = batch.state(MBarriers).table.get((slot, offset))
@@ -125,7 +125,7 @@ def _each(
 def _require_count(instruction: Instruction, batch: Batch, lane: int, count: int, low: int) -> None:
     if not low <= count <= _MOST:
         what, fix = f"gives an mbarrier a count of {count}", f"keep it from {low} to {_MOST:,}"
-        raise diagnoses.misuse("barrier", batch, instruction, lane, what, fix)
+        raise diagnostics.misuse("barrier", batch, instruction, lane, what, fix)
 
 
 def init(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -179,7 +179,7 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
         if instruction.attributes.get("no_complete") and not (barrier.pending or barrier.bytes_due):
             what = f"ends phase {barrier.phase} of {barrier} with an arrival that is `.noComplete`"
             fix = "make the last arrival of a phase a plain one"
-            raise diagnoses.misuse("barrier", batch, instruction, lanes[-1], what, fix)
+            raise diagnostics.misuse("barrier", batch, instruction, lanes[-1], what, fix)
         barrier.settle(batch)
     return tokens
 
@@ -212,7 +212,7 @@ def _arrive(
             f"make the count of mbarrier.init, now {barrier.expected}, that of the arrivals in one "
             "phase, and wait for each phase with its own parity"
         )
-        raise diagnoses.misuse("race", batch, instruction, lanes[0], what, fix)
+        raise diagnostics.misuse("race", batch, instruction, lanes[0], what, fix)
     tokens: Ints = barrier.pending - (counts.cumsum() - counts) << 1 | barrier.phase & 1
     barrier.pending -= count
     if instruction.attributes.get("drops"):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import barriers, diagnoses
+from playground.sim import barriers, diagnostics
 from playground.sim.batch import Batch
 from playground.sim.hardware import clocks, collectives
 from playground.sim.lanes import Group
@@ -59,7 +59,7 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
         k = int(wrong.argmax())
         what = f"names barrier {ids[k]}, for {counts[k]} threads"
         fix = f"use an id from 0 to {_BARRIERS - 1}, and a positive multiple of {WARP_SIZE} threads"
-        raise diagnoses.misuse("barrier", batch, instruction, lanes[k], what, fix)
+        raise diagnostics.misuse("barrier", batch, instruction, lanes[k], what, fix)
     batch.simulation.tick(None)
     for warp in positions_by_key(lanes // WARP_SIZE):
         _arrive(instruction, batch, lanes[warp], int(ids[warp[0]]), int(counts[warp[0]]))
@@ -74,7 +74,7 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
     if barrier.arrived and barrier.expected != count:
         what = f"counts {count} threads at barrier {id_}, where others count {barrier.expected}"
         fix = "give one count wherever these threads meet, and another id to other threads"
-        raise diagnoses.misuse("barrier", batch, instruction, warp[0], what, fix)
+        raise diagnostics.misuse("barrier", batch, instruction, warp[0], what, fix)
     clock = batch.clocks.of(warp)
     if any(clock[other] < time for other, time in barrier.earlier.items()):
         what = (
@@ -82,7 +82,7 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
             f"{barrier.expected} threads is over, so a GPU may count it in that round"
         )
         fix = "give each set of threads that meet an id of its own, and count all of them"
-        raise diagnoses.misuse("race", batch, instruction, warp[0], what, fix)
+        raise diagnostics.misuse("race", batch, instruction, warp[0], what, fix)
     barrier.expected, barrier.arrived = count, barrier.arrived + WARP_SIZE
     barrier.clock = clocks.joined(barrier.clock, clock)
     barrier.arrivals[thread] = batch.simulation.time

@@ -13,7 +13,7 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import WARP_SIZE
-from playground.sim import atomics, costs, diagnoses, memory, memory_ops, races, warps
+from playground.sim import atomics, costs, diagnostics, memory, memory_ops, races, warps
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.hardware import collectives, mbarriers
@@ -111,11 +111,11 @@ def _run_of_bytes(
 ) -> _Copy:
     if nbytes < 0 or nbytes % CHUNK:
         what = f"gives this {instruction.attributes['unit']} a size of {nbytes} bytes"
-        raise diagnoses.misuse("bounds", batch, instruction, lane, what, "give a multiple of 16")
+        raise diagnostics.misuse("bounds", batch, instruction, lane, what, "give a multiple of 16")
     start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, CHUNK)
     steps = np.arange(0, nbytes, CHUNK)
     (access,) = memory_ops.locate(batch, instruction, np.full(len(steps), lane), outside + steps)
-    diagnoses.require_space([access], "global")
+    diagnostics.require_space([access], "global")
     access.in_order = False
     places = batch.pool_starts[lane] + start + steps
     return _Copy(places // CHUNK, access, places, instruction.attributes.get("element", ""))
@@ -126,7 +126,7 @@ def _box(
 ) -> _Copy:
     def error(what: str, fix: str) -> KernelError:
         what = f"gives this {instruction.attributes['unit']} {what}"
-        return diagnoses.misuse("bounds", batch, instruction, lane, what, fix)
+        return diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
 
     try:
         tensor = _tensor_at(batch, map_, instruction.attributes["access"] == "store")
@@ -151,7 +151,7 @@ def _box(
         batch, instruction, tensor.window, slice(None), lanes, offsets, offsets, piece, False
     )
     if (beyond := offsets + piece > tensor.window.storage.end).any():
-        raise diagnoses.outside(outside, beyond)
+        raise diagnostics.outside(outside, beyond)
     chunks = np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK
     return _Copy(chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
 
@@ -226,9 +226,9 @@ def _reduce(instruction: Instruction, copy: _Copy) -> None:
     if element not in REDUCTIONS[kind]:
         what = f"asks for the reduction .{kind} of a tensor whose map has the type {element}"
         fix = f"give it a tensor of one of {', '.join(REDUCTIONS[kind])}"
-        raise diagnoses.misuse("bounds", batch, instruction, access.lanes[0], what, fix)
+        raise diagnostics.misuse("bounds", batch, instruction, access.lanes[0], what, fix)
     if storage.readonly:
-        raise diagnoses.read_only(access)
+        raise diagnostics.read_only(access)
     if element in _FLOATS:
         kind = f"f{kind}"
     elif kind in ("inc", "dec"):
@@ -273,7 +273,7 @@ def require_idle(batch: Batch) -> None:
         copy, lane = batch.simulation.history[time], batch.state(AsyncProxy).issuers[time]
         assert copy is not None
         what = f"has ended with its block while this {what} the block's shared memory"
-        raise diagnoses.misuse("race", batch, copy, lane, what, fix)
+        raise diagnostics.misuse("race", batch, copy, lane, what, fix)
 
 
 def proxy_fence(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -290,7 +290,7 @@ def publish_map(instruction: Instruction, batch: Batch, group: Group) -> None:
         memory_ops.locate(batch, half, group.lanes, starts)  # The whole map must be aligned.
         half.attributes |= {"nbytes": 4, "alignment": 4}
         found = memory_ops.locate(batch, half, group.lanes, starts + group.lanes % WARP_SIZE * 4)
-        diagnoses.require_space(found, space)
+        diagnostics.require_space(found, space)
         return found
 
     warps.converge(batch, group.lanes)

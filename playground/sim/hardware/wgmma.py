@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from playground.errors import KernelError
-from playground.sim import diagnoses, memory
+from playground.sim import diagnostics, memory
 from playground.sim.batch import Batch
 from playground.sim.hardware import accumulators, descriptors, fragments
 from playground.sim.hardware.accumulators import Wgmmas
@@ -38,7 +38,7 @@ class _Reader:
 
     def _error(self, what: str, fix: str) -> KernelError:
         what = f"gives this wgmma a descriptor {what}"
-        return diagnoses.misuse("bounds", self._batch, self._instruction, self._lane, what, fix)
+        return diagnostics.misuse("bounds", self._batch, self._instruction, self._lane, what, fix)
 
     def matrix(self, given: Ints, statement: Wgmma, is_b: bool) -> fragments.Matrices:
         """A or B, of shape (M or N, K), from the descriptor that each thread has."""
@@ -89,7 +89,9 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if not (fenced := wgmmas.has_fenced[group.lanes]).all():
         what = "starts a wgmma with no wgmma.fence before it"
         fix = "run wgmma.fence before the first wgmma, and whenever its registers have changed"
-        raise diagnoses.misuse("race", batch, instruction, group.lanes[fenced.argmin()], what, fix)
+        raise diagnostics.misuse(
+            "race", batch, instruction, group.lanes[fenced.argmin()], what, fix
+        )
     statements = [Wgmma(**each) for each in instruction.attributes["statements"]]
     operands = group.operands(instruction)
     inputs = {k: group.pick(operands[k]) for each in statements for k in (*each.a, each.b)}

@@ -12,7 +12,7 @@ import functools
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim import diagnoses, memory_ops, warps
+from playground.sim import diagnostics, memory_ops, warps
 from playground.sim.batch import Batch
 from playground.sim.hardware import fragments, shapes
 from playground.sim.lanes import Group
@@ -73,13 +73,13 @@ def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
     if (odd := (start != start[first]) | (stride != stride[first])).any():
         what = "gives this wmma an address or a stride that other lanes of its warp do not"
         fix = "compute them from the warp's number, not the thread's"
-        raise diagnoses.misuse("bounds", batch, instruction, group.lanes[odd.argmax()], what, fix)
+        raise diagnostics.misuse("bounds", batch, instruction, group.lanes[odd.argmax()], what, fix)
     alignment = attributes["line_alignment"]
     if (odd := (start % alignment != 0) | (stride_bits % (8 * alignment) != 0)).any():
         k = int(odd.argmax())
         what = f"gives this wmma a matrix with a stride of {stride[k]}, whose lines are misaligned"
         fix = f"make its address and its stride multiples of {alignment} bytes"
-        raise diagnoses.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
+        raise diagnostics.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
     lines, along = (each[:, group.lanes % WARP_SIZE] for each in attributes["runs"])
     found: Ints = start + (lines * stride_bits + along * bits) // 8
     return found

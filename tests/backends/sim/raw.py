@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
 from playground.backends.abi import Job
 from playground.backends.sim.flatten import flatten
 from playground.backends.sim.launch import SimExecutable
@@ -15,7 +16,6 @@ from playground.bench.profile.results import Profile
 from playground.frontend.arguments import Slot
 from playground.ir import edit
 from playground.ir.context import new_context
-from playground import dtypes
 from playground.runtime import arrays
 from playground.sim.counters import Counters
 from playground.sim.program import Program
