@@ -77,7 +77,7 @@ class CompileError(Error):
 
     __module__ = "playground"
 
-    # Whether the same code could be right in a kernel, where each value is an element.
+    # Whether code that failed in a fused function might be right in a kernel, on single elements.
     needs_kernel = False
 
     attempt: Any = None

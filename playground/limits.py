@@ -20,7 +20,7 @@ REGISTER_BYTES = 16 * 1024
 VECTOR_BYTES = 16
 # The hardware's swizzles repeat every 1,024 bytes of address.
 SHARED_ALIGNMENT = 1024
-# The address of a block's first byte of shared memory, where a GPU is only imitated.
+# The address of a block's first byte of shared memory, on the CPU and in the simulator.
 SHARED_START = 1024
 
 TILE_ELEMENTS = 2**20
@@ -36,9 +36,9 @@ PRINTED_TILE = 256
 PRINTED_LINES = 1000
 
 PTX_CHARACTERS = 16 * 2**20
-# Of braces, parentheses, loops and calls, each on its own.
+# The depth of braces, of parentheses, of loops and of calls, each counted separately.
 PTX_NESTING = 64
-# Of one kernel, with a copy of each function for each call of it.
+# The length of one kernel, with a copy of each function for each call of it.
 PTX_INSTRUCTIONS = 250_000
 PTX_VARIABLE_BYTES = 256 * 2**20
 PTX_LOCAL_BYTES = 512 * 1024

@@ -41,6 +41,7 @@ class Sources:
     types: dict[tuple[str, int, str], str] = field(default_factory=dict)
 
     def label(self, text: FunctionText) -> str:
+        """Record a function, and return its label: its name, numbered if another has that name."""
         label, repeats = text.name, 0
         while self.functions.setdefault(label, text) != text:
             repeats += 1

@@ -1,6 +1,6 @@
 """Faults that have been reported against other kernel languages, each on every target.
 
-Editing a helper in its own cell and benchmarking in place are in tests/notebook and tests/perf too.
+Editing a helper in its own cell and benchmarking in place are in tests/notebook and tests/bench too.
 """
 
 import math

@@ -73,9 +73,9 @@ class Guards:
             if isinstance(value, types.FunctionType):
                 for name in ("__code__", "__defaults__", "__kwdefaults__"):
                     self.watch((id(value), name), functools.partial(getattr, value, name))
-            # Seeing the same object again is enough, unless the object itself can change.
-            enough = _MISSING if contents or _can_change_inside(value) else value
-            self._reads[key] = read, enough, fingerprint(value, contents), contents
+            # Seeing the same object again proves the read unchanged, unless it is mutable.
+            same_object = _MISSING if contents or _can_change_inside(value) else value
+            self._reads[key] = read, same_object, fingerprint(value, contents), contents
         return value
 
     def watch_arrays(self, values: Iterable[object]) -> None:
@@ -86,11 +86,11 @@ class Guards:
 
     def hold(self) -> bool:
         """Whether every read still gives what it gave, so that the trace is still valid."""
-        for read, enough, expected, contents in self._reads.values():
+        for read, same_object, expected, contents in self._reads.values():
             try:
                 value = read()
             except (LookupError, AttributeError, ValueError):
                 return False
-            if value is not enough and fingerprint(value, contents) != expected:
+            if value is not same_object and fingerprint(value, contents) != expected:
                 return False
         return True

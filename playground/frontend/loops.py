@@ -248,21 +248,25 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
 def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Sequence[object]) -> Flow:
     def iterate(item: object) -> Flow:
         flow = _iteration(tracer, node, loop, item)
-        return flow & ~Flow.CONTINUE | Flow.NEXT if Flow.CONTINUE in flow else flow
+        # After a `continue`, the thread goes on to the next iteration as usual.
+        return (flow & ~Flow.CONTINUE) | Flow.NEXT if Flow.CONTINUE in flow else flow
 
-    exits, doubtful = Flow(0), set[str]()
+    exits = Flow(0)  # The jumps by which some threads have left the loop.
+    maybe_skipped: set[str] = set()
     for iteration, item in enumerate(items):
         if not exits:
             loop.missing.clear()
         with tracer.unrolled(iteration):
             go_on = logical_not(jumped(tracer, exits))
             flow = branch(tracer, go_on, partial(iterate, item), partial(Flow, exits))
-        # A jump that was settled while tracing leaves the variable plainly unassigned instead.
-        doubtful |= {name for name in loop.missing if not isinstance(tracer.frame[name], Unusable)}
+        # A jump on a compile-time condition leaves its variables unusable already.
+        maybe_skipped |= {
+            name for name in loop.missing if not isinstance(tracer.frame[name], Unusable)
+        }
         exits |= flow & ~Flow.NEXT
         if Flow.NEXT not in flow:
             break
-    for name in doubtful:
+    for name in maybe_skipped:
         tracer.frame[name] = _SKIPPED
     return exits
 

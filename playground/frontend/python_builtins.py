@@ -79,6 +79,7 @@ def _pow(base: Any, exp: Any, *mod: int) -> object:
     return pow(base, exp, *mod) if mod else binary("**", base, exp)
 
 
+# The function of `math` that each of NumPy's stands for.
 _NUMPY_NAMES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2"}
 _NUMPY_NAMES |= {
     name: name

@@ -47,6 +47,7 @@ def _with_type(value: Scalar, kind: NumberType) -> Scalar:
 @emit_binary.define
 @elementwise
 def binary(symbol: str, a: Number, b: Number) -> object:
+    """`a <symbol> b`, for any operator in `operators.BINARY`."""
     kind = common_type(f"`{symbol}`", a, b)
     if is_constant(a) and is_constant(b):
         return _fold(symbol, a, b, kind)
@@ -142,11 +143,11 @@ def _float_divmod(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
         quotient, remainder = _float_divmod(cast(x, dtypes.f32), cast(y, dtypes.f32))
         return cast(quotient, dtype), cast(remainder, dtype)
     rest = arith.remf(x, y)
-    opposed = (rest != 0) & ((rest < 0) != (y < 0))
+    signs_differ = (rest != 0) & ((rest < 0) != (y < 0))
     zero = literal(0, dtype)
-    remainder = where(rest == 0, math.copysign(zero, y), where(opposed, rest + y, rest))
+    remainder = where(rest == 0, math.copysign(zero, y), where(signs_differ, rest + y, rest))
     # This division is exact but for rounding, so the nearest whole number is the right one.
-    near = arith.divf(arith.subf(x, rest), y) - where(opposed, literal(1, dtype), zero)
+    near = arith.divf(arith.subf(x, rest), y) - where(signs_differ, literal(1, dtype), zero)
     whole = math.floor(near)
     whole = where(near - whole > 0.5, whole + 1, whole)
     ratio = arith.divf(x, y)
@@ -172,8 +173,8 @@ def _integer_op(symbol: str, x: Scalar, b: Number) -> Any:
         return (arith.floordivsi if dtype.is_signed else arith.divui)(x, y)
     if symbol == "%" and dtype.is_signed:
         rest = arith.remsi(x, y)
-        opposed = rest < 0 if is_constant(b) and b > 0 else (rest != 0) & ((rest ^ y) < 0)
-        return where(opposed, rest + y, rest)
+        signs_differ = rest < 0 if is_constant(b) and b > 0 else (rest != 0) & ((rest ^ y) < 0)
+        return where(signs_differ, rest + y, rest)
     names = {"+": "addi", "-": "subi", "*": "muli", "%": "remui", **_BITWISE}
     return getattr(arith, names[symbol])(x, y)
 
@@ -182,7 +183,8 @@ def _shift(symbol: str, x: Scalar, count: Number) -> object:
     """Shifting out every bit gives 0 or the sign, where the hardware's answer would vary."""
     dtype, bits = x.dtype, x.dtype.bits
     signed_right = symbol == ">>" and dtype.is_signed
-    build = arith.shli if symbol == "<<" else arith.shrsi if signed_right else arith.shrui
+    shift_right = arith.shrsi if signed_right else arith.shrui
+    build = arith.shli if symbol == "<<" else shift_right
     if number_type(count).dtype.is_signed:
         checks.require(
             count >= 0, "assert", "the shift count {0} is negative", "shift the other way", count

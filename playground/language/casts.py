@@ -36,9 +36,10 @@ def cast(value: object, dtype: DType) -> Scalar:
     if _is_index(value):
         value = arith.index_cast(dtypes.i64, value)
     source = number_type(value, f"a conversion to {dtype}").dtype
-    if not is_constant(value):
-        converted = _convert(Scalar(as_scalar(value).ir, source), dtype)
+    if isinstance(value, Scalar):
+        converted = value if source is dtype else _convert(Scalar(value.ir, source), dtype)
         return Scalar(converted.ir, dtype)
+    assert is_constant(value)
     if isinstance(value, int) and dtype.is_integer and dtype.wrap(value) != value:
         raise CompileError(
             f"{value} does not fit in {dtype}, the type that it takes here",
@@ -58,8 +59,6 @@ def _is_index(value: object) -> bool:
 
 def _convert(value: Scalar, dtype: DType) -> Any:
     source = value.dtype
-    if source is dtype:
-        return value
     if dtype is dtypes.bool_:
         if source.is_float:
             return arith.cmpf(arith.CmpFPredicate.UNE, value, 0.0)

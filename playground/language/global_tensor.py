@@ -18,7 +18,7 @@ from playground.language.dialects import memref
 from playground.language.generics import TensorAnnotation
 from playground.language.tensors import Binding, Tensor
 from playground.language.tile_memory import Partition
-from playground.language.values import Integer, MemoryHandle, Value, describe
+from playground.language.values import Integer, MemoryHandle, Value, describe, require_instance
 from playground.language.views import View
 
 
@@ -91,11 +91,8 @@ class GlobalTensor(Tensor):
         scope.require_kernel("set_global_buffer")
         if isinstance(address, GlobalTensor):
             address = address.get_phy_addr()
-        if not isinstance(address, GlobalAddress):
-            raise CompileError(
-                f"set_global_buffer needs a typed address, but got {describe(address)}",
-                "take one from an argument, as in x.get_phy_addr(offset)",
-            )
+        fix = "take one from an argument, as in x.get_phy_addr(offset)"
+        require_instance(address, GlobalAddress, "set_global_buffer needs a typed address", fix)
         pointer = address.pointer
         within = View(pointer, address.dtype, (), address.origin, address.allocation_number)
         if isinstance(old := self.state.view, View):

@@ -11,7 +11,7 @@ from playground.language import checks, scope
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import barrier, block_dim, thread_id
-from playground.language.values import Integer, Scalar, describe
+from playground.language.values import Integer, Scalar, describe, require_instance
 
 RECORD_BYTES = 8
 
@@ -54,11 +54,8 @@ def _require_tensor(tensor: object, dtype: DType) -> None:
 
 def _record_counts(dst: Tensor, sources: MrgSortSrcList) -> tuple[Integer, ...]:
     scope.require_thread_kernel("pg.mrg_sort")
-    if not isinstance(sources, MrgSortSrcList):
-        raise CompileError(
-            f"pg.mrg_sort needs a MrgSortSrcList, but got {describe(sources)}",
-            "pass pg.MrgSortSrcList(dtype, s1, s2)",
-        )
+    fix = "pass pg.MrgSortSrcList(dtype, s1, s2)"
+    require_instance(sources, MrgSortSrcList, "pg.mrg_sort needs a MrgSortSrcList", fix)
     _require_tensor(dst, sources.dtype)
     lengths = [queue.get_length() for queue in sources.queues]
     for queue, length in zip(sources.queues, lengths, strict=True):

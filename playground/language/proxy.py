@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -122,7 +122,7 @@ class Builder:
             kernel.count_op()
         elif not (place or ir.Context.current) and self.module.__name__.startswith("mlir."):
             scope.require_kernel(self.name)
-        leaves = list(_leaves((args, kwargs)))
+        leaves = _leaves(*args, *kwargs.values())
         with place.get("loc") or nullcontext(), place.get("ip") or nullcontext():
             convert = functools.partial(self._convert, leaves, place)
             names = self.parameters + [""] * len(args)
@@ -194,7 +194,7 @@ class Builder:
             return result
 
         try:
-            key = self.target, *kwargs, *map(_type_text, _leaves((args, kwargs)))
+            key = self.target, *kwargs, *map(_type_text, _leaves(args, kwargs))
             if not fork_probe.survives(key, build):
                 raise TypeError("an operand is not of a type that the op takes")
             result = build()
@@ -204,7 +204,7 @@ class Builder:
             listing = ", ".join(f"`{name}` is {describe(value)}" for name, value in given.items())
             raise CompileError(f"{self.name}: {reason}\n  where {listing}", self._usage()) from None
         if not any(word in self.name.lower() for word in ("load", "dim", "prefetch", "read")):
-            for leaf in _leaves((args, kwargs)):
+            for leaf in _leaves(args, kwargs):
                 if isinstance(leaf, MemoryHandle):
                     leaf.mark_written()
         return result
@@ -215,13 +215,15 @@ class Builder:
         return f"call it as {self.name}({', '.join(required)}), with the types that the op takes"
 
 
-def _leaves(value: object) -> Iterator[object]:
-    """The arguments of a call, with the lists, tuples and dicts among them flattened."""
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value
+def _leaves(*values: object) -> list[object]:
+    """The values, with the lists, tuples and dicts among them flattened."""
+    leaves: list[object] = []
+    for value in values:
+        if isinstance(value, (list, tuple, dict)):
+            leaves += _leaves(*(value.values() if isinstance(value, dict) else value))
+        else:
+            leaves.append(value)
+    return leaves
 
 
 def _type_text(value: object) -> str:

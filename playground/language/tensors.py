@@ -28,6 +28,7 @@ from playground.language.values import (
     Value,
     as_scalar,
     describe,
+    require_instance,
 )
 from playground.language.views import View
 
@@ -232,11 +233,8 @@ class Tensor(Cell, MemoryHandle):
     def set_shape_info(self, info: ShapeInfo) -> None:
         """Attach a note about the shape. Indexing does not change."""
         scope.require_kernel("set_shape_info")
-        if not isinstance(info, ShapeInfo):
-            raise CompileError(
-                f"set_shape_info needs a ShapeInfo, but got {describe(info)}",
-                "pass pg.ShapeInfo(shape)",
-            )
+        fix = "pass pg.ShapeInfo(shape)"
+        require_instance(info, ShapeInfo, "set_shape_info needs a ShapeInfo", fix)
         self.change(replace(self.state, info=info, info_is_set=True))
 
     def _bind_linear(self, within: View, pointer: Value, size: object) -> None:

@@ -17,23 +17,15 @@ from playground.language.broadcasting import broadcast, each_element
 from playground.language.casts import cast, integer, to_index, to_stored, truth
 from playground.language.dialects import scf, vector
 from playground.language.tensors import Tensor
-from playground.language.tiles import (
-    Shape,
-    Tile,
-    require_shape,
-    require_tile,
-    tile_type,
-)
-from playground.language.values import Integer, Scalar, Value, as_tuple, describe
+from playground.language.tiles import Shape, Tile, require_shape, require_tile, tile_type
+from playground.language.values import Integer, Scalar, Value, as_tuple, require_instance
 
 
 def _require_tensor(tensor: object, what: str) -> Tensor:
     scope.require_tile_kernel(what)
-    if not isinstance(tensor, Tensor):
-        raise CompileError(
-            f"{what} needs a tensor, but got {describe(tensor)}", "pass an array argument first"
-        )
-    return tensor
+    return require_instance(
+        tensor, Tensor, f"{what} needs a tensor", "pass an array argument first"
+    )
 
 
 def _corner(tensor: Tensor, tile_index: object, shape: Shape, offset: object) -> list[Value]:

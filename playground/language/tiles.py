@@ -16,13 +16,7 @@ from playground.errors import CompileError
 from playground.ir import edit
 from playground.language import scope
 from playground.language.generics import require_rank
-from playground.language.values import (
-    Numeric,
-    Scalar,
-    as_tuple,
-    describe,
-    require_integer,
-)
+from playground.language.values import Numeric, Scalar, as_tuple, require_instance, require_integer
 
 Shape = tuple[int, ...]
 
@@ -141,8 +135,4 @@ def tile_type(shape: Shape, dtype: DType) -> ir.Type:
 
 def require_tile(value: object, what: str) -> Tile:
     scope.require_tile_kernel(what)
-    if not isinstance(value, Tile):
-        raise CompileError(
-            f"{what} needs a tile, but got {describe(value)}", "load one first, with pg.load"
-        )
-    return value
+    return require_instance(value, Tile, f"{what} needs a tile", "load one first, with pg.load")

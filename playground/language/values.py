@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 from mlir import ir
@@ -14,6 +14,8 @@ from playground.errors import CompileError
 from playground.forward import Forward
 from playground.language import operators
 from playground.language.operators import Operator
+
+_Kind = TypeVar("_Kind")
 
 # Both are defined in arithmetic.py.
 emit_binary: Forward[[str, object, object], object] = Forward()
@@ -31,13 +33,13 @@ class Value:
     def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
         return self.ir
 
-    def _not_known_yet(self, *_: object) -> NoReturn:
+    def _needs_constant(self, *_: object) -> NoReturn:
         raise CompileError(
             f"this needs a compile-time value, but got {describe(self)}",
             "use a literal, a global, or an argument annotated pg.Const[int]",
         )
 
-    __bool__ = __index__ = __float__ = _not_known_yet
+    __bool__ = __index__ = __float__ = _needs_constant
 
     def __repr__(self) -> str:
         return f"<run-time {self.ir.type}>"
@@ -56,7 +58,7 @@ class _EmitsOps(operators.Arithmetic[Any]):
 class Numeric(_EmitsOps, operators.Comparable[Any], Value):
     """A scalar or a tile: a run-time value that has a dtype and all of Python's operators."""
 
-    __hash__ = Value._not_known_yet
+    __hash__ = Value._needs_constant
 
     def astype(self, dtype: object) -> Any:
         return dtypes.require_dtype(dtype)(self)
@@ -155,6 +157,13 @@ def number_type(value: object, role: str = "this") -> NumberType:
     else:
         fix = "use a number here"
     raise CompileError(f"{role} needs a number, but got {describe(value)}", fix)
+
+
+def require_instance(value: object, kind: type[_Kind], needs: str, fix: str) -> _Kind:
+    """`value`, if it is of this class. `needs` starts the error, as in "pg.dot needs a tile"."""
+    if not isinstance(value, kind):
+        raise CompileError(f"{needs}, but got {describe(value)}", fix)
+    return value
 
 
 def require_integer(value: object, role: str) -> Integer:
