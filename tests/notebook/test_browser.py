@@ -83,6 +83,7 @@ def server(tmp_path_factory):
         "--allow-root",
         "--ip=127.0.0.1",
         "--expose-app-in-browser",
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",  # It searches the disk for servers.
         # Each of these would reach for the internet.
         "--LabApp.news_url=None",
         "--LabApp.extension_manager=readonly",
@@ -296,14 +297,16 @@ def test_mlir_cells_layout_pictures_and_files(lab):
 
 
 def test_a_long_stage_draws_only_what_is_in_view(lab):
+    """One `ori` survives, so the others are edits to search for, too many for one call of jsdiff."""
     explorer = lab.explore("""\
         lines = [f"%v{k + 1} = arith.{'muli' if k % 3 else 'ori'} %v{k}, %v{k} : i32" for k in range(20_000)]
-        text = "func.func @f(%v0: i32) -> i32 {\\n" + "\\n".join(lines) + "\\nreturn %v20000 : i32\\n}"
+        lines.append("%last = arith.ori %v20000, %v2 : i32")
+        text = "func.func @f(%v0: i32) -> i32 {\\n" + "\\n".join(lines) + "\\nreturn %last : i32\\n}"
         get_ipython().run_cell_magic("mlir", "canonicalize", text)
     """)  # noqa: E501
     expect(explorer.locator(".kp-heading")).to_contain_text("+6667\N{MINUS SIGN}13334")
     explorer.get_by_label("Search the stage").fill("return")
-    expect(rows(explorer, "listing", "cursor")).to_have_attribute("data-number", "13336")
+    expect(rows(explorer, "listing", "cursor")).to_have_attribute("data-number", "13337")
     assert explorer.locator(".kp-row").count() < 200
 
 
@@ -312,15 +315,22 @@ def test_saved_notebooks_open_without_their_kernel(lab):
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "scratch.ipynb", 4)
     assert len(nbformat.writes(saved)) < 12_000
-    # Saved by the first explorer, with its widget's state.
-    old = nbformat.read(Path(__file__).with_name("saved-explorer-1.ipynb"), 4)
-    NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(old)
     saved.cells[0].source += "# Now nobody trusts it, as when it comes from a repository."
-    for name, notebook, wanted in [("new", saved, ".pg-static"), ("old", old, ".pg-explorer")]:
-        nbformat.write(notebook, lab.folder / f"{name}.ipynb")
-        shown = lab.open(f"{name}.ipynb").locator(wanted)
+    cases = [(saved, ".pg-static")]
+    # Saved by earlier explorers, with their widgets' state.
+    for path, wanted in [
+        ("notebook/saved-explorer-1.ipynb", ".pg-explorer"),
+        ("release/data/saved-explorer-2.ipynb", ".kp-explorer"),
+    ]:
+        old = nbformat.read(Path(__file__).parents[1] / path, 4)
+        NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(old)
+        cases.append((old, wanted))
+    for number, (notebook, wanted) in enumerate(cases):
+        nbformat.write(notebook, lab.folder / f"saved-{number}.ipynb")
+        shown = lab.open(f"saved-{number}.ipynb").locator(wanted)
         expect(shown).to_be_visible()
         expect(shown).to_contain_text("gpu.func")
+        lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
 
 
 def test_the_launcher_opens_the_course(lab):
