@@ -1,8 +1,8 @@
-"""What is known about integers at a point of a kernel: enough to prove an index is in bounds.
+"""Range analysis: what is known about a kernel's integers, to prove that an index is in bounds.
 
-Each integer is a *term*, an unknown base plus a constant. Equal expressions share a base, so the
-`i + 1` of a guard and that of the access under it are one. A base has an interval, and two bases
-may have a known gap between them. Guards add both kinds of fact for as long as they hold.
+Each integer is a *term*: an unknown base plus a constant. Equal expressions share a base, so the `i
++ 1` in a guard and the `i + 1` in the access under it are the same term. A base has an interval,
+and two bases may have a known gap between them. Guards add both kinds of fact.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, memref
 
 from playground import limits
-from playground.ir import edit
+from playground.ir import attributes, edit
 
 Interval = tuple[int, int]
 _LARGEST_EXTENT = 2**62
@@ -32,13 +32,23 @@ class Term(NamedTuple):
     offset: int
 
 
-def _whole(type_: ir.Type) -> Interval:
-    bits = type_.width if isinstance(type_, ir.IntegerType) else 64
-    return -(1 << bits - 1), (1 << bits - 1) - 1
+def size_key(kernel: ir.OpView, tensor: ir.Value, axis: int) -> Hashable:
+    """A key for the size of an axis. Two axes with equal keys are sure to have one size."""
+    if edit.is_argument(tensor):
+        facts = edit.argument_facts(kernel)[ir.BlockArgument(tensor).arg_number]
+        # The launch has checked that axes which share a Dim are equal.
+        if (dims := attributes.DIMS.get(facts)) and dims[axis]:
+            return dims[axis]
+    return tensor, axis
+
+
+def _full_range(type_: ir.Type) -> Interval:
+    half = 1 << edit.width(type_) - 1
+    return -half, half - 1
 
 
 class Ranges:
-    """Feed it ops in program order with `visit`, and ask it about their operands on the way."""
+    """Call `visit` on each op in program order, and ask about an op's operands on reaching it."""
 
     def __init__(self, kernel: ir.OpView) -> None:
         self._kernel = kernel
@@ -73,30 +83,25 @@ class Ranges:
     def term(self, value: ir.Value) -> Term:
         known = self._terms.get(value)
         if known is None or known.base not in self._intervals:
-            known = self._terms[value] = self._base(value, _whole(value.type))
+            known = self._terms[value] = self._base(value, _full_range(value.type))
         return known
 
     def interval(self, term: Term) -> Interval:
         low, high = self._intervals[term.base]
         return low + term.offset, high + term.offset
 
-    def extent(self, memref: ir.Value, axis: int) -> Term:
-        type_, made_by = memref.type, edit.producer(memref)
+    def extent(self, tensor: ir.Value, axis: int) -> Term:
+        """The size of one axis of a memref."""
+        type_, op = edit.shaped_type(tensor), tensor.owner
         if not type_.is_dynamic_dim(axis):
             return Term(0, type_.shape[axis])
-        operands = list(memref.owner.operands) if made_by else []
-        if made_by == "memref.alloc":
-            return self.term(operands[sum(map(type_.is_dynamic_dim, range(axis)))])
-        if made_by == "memref.subview" and len(memref.owner.sizes) == type_.rank:
-            return self.term(memref.owner.sizes[axis])
-        if made_by == "builtin.unrealized_conversion_cast":
-            return self.term(operands[1])
-        key: Hashable = (memref, axis)
-        if not made_by and memref.owner == edit.body(self._kernel):
-            facts = edit.argument_facts(self._kernel)[ir.BlockArgument(memref).arg_number]
-            # The launch has checked that axes which share a Dim are equal.
-            key = ("pg.dims" in facts and facts["pg.dims"][axis].value) or key
-        return self._base(key, (0, _LARGEST_EXTENT))
+        if isinstance(op, memref.AllocOp):
+            return self.term(op.operands[sum(map(type_.is_dynamic_dim, range(axis)))])
+        if isinstance(op, memref.SubViewOp) and len(op.sizes) == type_.rank:
+            return self.term(op.sizes[axis])
+        if edit.producer(tensor) == "builtin.unrealized_conversion_cast":
+            return self.term(op.operands[1])
+        return self._base(size_key(self._kernel, tensor, axis), (0, _LARGEST_EXTENT))
 
     def visit(self, op: ir.OpView) -> None:
         if len(op.results) != 1 or not _is_integer(op.result):
@@ -109,18 +114,20 @@ class Ranges:
         elif name == "arith.constant":
             term = Term(0, edit.constant_of(op.result) or 0)
         elif name.startswith("arith.") and all(map(_is_integer, list(op.operands)[-2:])):
-            term = self._arithmetic(op, name[6:], [self.term(each) for each in op.operands])
+            term = self._arithmetic(
+                op, name.removeprefix("arith."), [self.term(each) for each in op.operands]
+            )
         else:
             return
         self._terms[op.result] = term
 
     def _arithmetic(self, op: ir.OpView, name: str, terms: list[Term]) -> Term:
-        whole = _whole(op.result.type)
+        full = _full_range(op.result.type)
         if name == "select" and (taken := self.decide(op.operands[0])) is not None:
             return terms[1 if taken else 2]
         interval = _transfer(name, [self.interval(term) for term in terms], op)
-        if interval is None or interval[0] < whole[0] or interval[1] > whole[1]:
-            interval = whole  # It may wrap.
+        if interval is None or interval[0] < full[0] or interval[1] > full[1]:
+            interval = full  # It may wrap.
         elif interval[0] == interval[1]:
             return Term(0, interval[0])
         elif name in ("index_cast", "extsi", "trunci"):
@@ -130,8 +137,8 @@ class Ranges:
             return Term(terms[0].base, terms[0].offset + sign * terms[1].offset)
         elif name == "addi" and terms[0].base == 0:
             return Term(terms[1].base, terms[0].offset + terms[1].offset)
-        attributes = tuple(map(str, op.attributes.values()))
-        return self._base((name, whole, attributes, *terms), interval)
+        flags = tuple(map(str, op.attributes.values()))
+        return self._base((name, full, flags, *terms), interval)
 
     def at_most(self, a: Term, b: Term, gap: int = 0) -> bool:
         """Whether a + gap <= b is certain."""
@@ -157,7 +164,7 @@ class Ranges:
     def _orderings(self, compare: ir.OpView, holds: bool) -> list[tuple[Term, Term, int]]:
         """A comparison, or its negation, as facts of the form a + gap <= b."""
         a, b = map(self.term, compare.operands)
-        predicate = arith.CmpIPredicate(compare.attributes["predicate"].value).name
+        predicate = _predicate(compare)
         if predicate in ("eq", "ne"):
             return [(a, b, 0), (b, a, 0)] if (predicate == "eq") == holds else []
         if predicate[0] == "u" and min(self.interval(a)[0], self.interval(b)[0]) < 0:
@@ -177,12 +184,13 @@ class Ranges:
         return None
 
     def assume(self, condition: ir.Value, holds: bool) -> None:
+        """Learn what follows from a condition being true, or false, until the scope ends."""
         op, name = condition.owner, edit.producer(condition)
         if _is_ordinary_compare(condition):
             orderings = self._orderings(op, holds)
             for each in orderings:
                 self.assume_at_most(*each)
-            unequal = not orderings and op.attributes["predicate"].value < 2
+            unequal = not orderings and _predicate(op) in ("eq", "ne")
             if unequal and edit.constant_of(op.operands[1]) == 0:
                 self._narrow(("nonzero", self.term(op.operands[0])), 0, 0)
         elif name == ("arith.andi" if holds else "arith.ori"):
@@ -204,6 +212,10 @@ class Ranges:
                     break
 
 
+def _predicate(compare: ir.OpView) -> str:
+    return arith.CmpIPredicate(edit.int_attr(compare, "predicate")).name
+
+
 def _is_integer(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IntegerType | ir.IndexType) and str(value.type) != "i1"
 
@@ -214,11 +226,11 @@ def _is_ordinary_compare(condition: ir.Value) -> bool:
 
 def _transfer(name: str, operands: list[Interval], op: ir.OpView) -> Interval | None:
     """An interval for the exact result of an op, before any wrapping."""
-    (a, b), (c, d) = operands[-2:] if operands[1:] else operands * 2
+    (a, b), (c, d) = operands[-2:] if len(operands) > 1 else operands * 2
     if name in ("index_cast", "extsi", "trunci"):
         return a, b
     if name == "extui":
-        return (a, b) if a >= 0 else (0, (1 << op.operands[0].type.width) - 1)
+        return (a, b) if a >= 0 else (0, (1 << edit.width(op.operands[0])) - 1)
     if name in ("addi", "subi"):
         return (a + c, b + d) if name == "addi" else (a - d, b - c)
     if name == "muli":

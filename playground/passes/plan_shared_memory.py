@@ -1,4 +1,4 @@
-"""The pass that gives each shared buffer its place."""
+"""The pass that gives each shared buffer its offset in the block's shared memory."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from mlir import ir
 from mlir.dialects import arith, memref
 
 from playground import limits
-from playground.ir import edit, launch_values
+from playground.ir import attributes, edit, launch_values, patterns
+from playground.ir.allocator import first_fit
 from playground.ir.locations import name_of, spans_of
-from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.ir.pass_manager import Facts, Pass, Refusal, Unchanged
 from playground.language import allocation, dtypes
 from playground.passes.insert_polls import static_trip_count
 from playground.passes.shared_addresses import (
@@ -36,34 +37,36 @@ _RAW_ACCESSES = (
 @dataclass(eq=False)
 class _Buffer:
     op: ir.OpView
-    # Positions, in program order, between which it may be touched. A loop counts whole.
+    # The first and last positions at which it may be used. A whole loop is one position.
     first: float = math.inf
     last: float = -math.inf
 
     @property
-    def nbytes(self) -> int | None:
-        type_ = self.op.result.type
-        if not type_.has_static_shape:
-            return None
-        return int(math.prod(type_.shape)) * edit.size_of(type_.element_type)
+    def is_static(self) -> bool:
+        return not len(self.op.operands)
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, leaving out the axes whose lengths are known only at launch."""
+        count = math.prod(size for size in edit.shape(self.op.result) if size >= 0)
+        return count * edit.size_of(edit.element_type(self.op.result))
 
 
 @dataclass
-class _Timeline:
-    """Numbers the ops, finds when each buffer is live, and notes what each barrier comes before."""
+class _Liveness:
+    """Numbers the ops in program order, and finds where each buffer is live and each barrier is."""
 
     aliases: dict[ir.Value, set[_Buffer]]
     # The position of each barrier outside loops, and that of the end of its block.
     barriers: list[tuple[int, int]] = field(default_factory=list)
     position: int = 0
-    # Whether the kernel could use an address, and the buffers whose addresses it then lets out.
+    # Whether the kernel has ops that take raw addresses, and the buffers whose addresses escape.
     has_raw_accesses: bool = False
     escaped: set[_Buffer] = field(default_factory=set)
 
     def scan_kernel(self, kernel: ir.OpView) -> None:
-        self.has_raw_accesses = any(
-            edit.name(op).startswith(_RAW_ACCESSES) for op in edit.walk(kernel)
-        )
+        names = map(edit.name, edit.walk(kernel))
+        self.has_raw_accesses = any(name.startswith(_RAW_ACCESSES) for name in names)
         self.scan(edit.body(kernel))
         for buffer in self.escaped:
             buffer.last = self.position
@@ -78,27 +81,28 @@ class _Timeline:
                 for inner in edit.blocks(op):
                     self.scan(inner)
             else:
-                self._touch(op, self.position)
-                here += [self.position] * self._ends_with_barrier(op)
+                self._record_uses(op, self.position)
+                if self._ends_with_barrier(op):
+                    here.append(self.position)
         self.barriers += [(position, self.position) for position in here]
 
-    def _reached(self, op: ir.OpView) -> set[_Buffer]:
+    def _buffers_used_by(self, op: ir.OpView) -> set[_Buffer]:
         return {buffer for each in op.operands for buffer in self.aliases.get(each, ())}
 
-    def _touch(self, op: ir.OpView, position: int) -> None:
+    def _record_uses(self, op: ir.OpView, position: int) -> None:
         ops = [op, *edit.walk(op)] if op.regions else [op]
-        reached = set().union(*map(self._reached, ops))
+        reached = set().union(*map(self._buffers_used_by, ops))
         views = [result for result in op.results if is_reference(result)]
         for view in views:
             self.aliases.setdefault(view, reached)
-        escapes = bool(reached) and any(map(self._lets_out, ops))
+        escapes = bool(reached) and any(map(self._escapes, ops))
         if escapes:
             self.escaped |= reached
         if escapes or op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
             for buffer in reached:
                 buffer.first, buffer.last = min(buffer.first, position), position
 
-    def _lets_out(self, op: ir.OpView) -> bool:
+    def _escapes(self, op: ir.OpView) -> bool:
         """Whether the op puts a shared pointer where it cannot be followed, yet might be used."""
         if edit.name(op) == "llvm.store":
             return is_shared_pointer(op.operands[0])
@@ -107,12 +111,12 @@ class _Timeline:
         return self.has_raw_accesses and kind_given_by(op) is not None
 
     def _ends_with_barrier(self, op: ir.OpView) -> bool:
-        """Whether this is a loop that surely runs, and whose last act in each turn is a barrier."""
+        """Whether this is a loop that surely runs, and whose body ends with a barrier."""
         if not static_trip_count(op):
             return False
         return [edit.name(each) for each in edit.body(op)][-2:-1] == ["gpu.barrier"]
 
-    def apart(self, a: _Buffer, b: _Buffer) -> bool:
+    def can_share(self, a: _Buffer, b: _Buffer) -> bool:
         """Whether every thread is done with one buffer before any thread touches the other."""
         return any(
             early.first <= early.last <= position < late.first <= late.last <= end
@@ -131,88 +135,63 @@ class PlanSharedMemory(Pass):
     """
 
     name = "plan-shared-memory"
-    looks_for = ("memref.alloc",)
     alignment: int = limits.VECTOR_BYTES
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
-        entry = edit.body(edit.kernel_of(module))
-        found = edit.find(module.operation, {"memref.alloc"})
-        for op in found:
-            if (
-                op.operation.block != entry
-                or allocation.space_of(op.result.type) != allocation.SHARED
-            ):
+        kernel = edit.kernel_of(module)
+        if not (allocs := patterns.matching(module.operation, {"memref.alloc"})):
+            return Unchanged()
+        for op in allocs:
+            space = allocation.space_of(edit.memref_type(op.result))
+            if op.operation.block != edit.body(kernel) or space != allocation.SHARED:
                 raise Refusal.at(op, "a kernel has no heap to allocate from", "use pg.shared")
-        buffers = [_Buffer(op) for op in reversed(found) if edit.is_used(op.result)]
-        for op in found:
-            if not edit.is_used(op.result):
-                op.erase()
-        if not buffers:
-            return None
-        timeline = _Timeline({buffer.op.result: {buffer} for buffer in buffers})
-        if not all("pg.address" in buffer.op.attributes for buffer in buffers):
-            timeline.scan_kernel(edit.kernel_of(module))
-        largest = max(buffers, key=lambda each: math.inf if each.nbytes is None else each.nbytes)
-        facts.shared_spans = spans_of(largest.op.location)
-        places = _place_static(
-            [each for each in buffers if each.nbytes is not None], timeline, self.alignment
-        )
-        with ir.InsertionPoint.at_block_begin(entry), largest.op.location:
-            notes = _rewrite(entry, buffers, places, timeline, facts)
-        for buffer in buffers:
-            buffer.op.erase()
+        buffers = [_Buffer(op) for op in reversed(allocs) if edit.is_used(op.result)]
+        notes = self._plan(kernel, buffers, facts) if buffers else []
+        for op in allocs:
+            op.erase()
         return "; ".join(notes)
 
-
-def _place_static(
-    buffers: list[_Buffer], timeline: _Timeline, alignment: int
-) -> dict[_Buffer, int]:
-    """First fit, above all that was placed by hand."""
-
-    def end(buffer: _Buffer) -> int:
-        return -(-(places[buffer] + (buffer.nbytes or 0)) // alignment) * alignment
-
-    by_hand = [each for each in buffers if "pg.address" in each.op.attributes]
-    places = {each: int(each.op.attributes["pg.address"].value) for each in by_hand}
-    floor = max([0, *map(end, by_hand)])
-    for buffer in buffers:
-        if buffer in places:
-            continue
-        start = floor
-        for other in sorted(places, key=places.__getitem__):
-            in_the_way = places[other] < start + (buffer.nbytes or 0)
-            if in_the_way and not timeline.apart(buffer, other):
-                start = max(start, end(other))
-        places[buffer] = start
-    return places
+    def _plan(self, kernel: ir.OpView, buffers: list[_Buffer], facts: Facts) -> list[str]:
+        fixed = [each for each in buffers if each.is_static and attributes.ADDRESS.is_on(each.op)]
+        liveness = _Liveness({buffer.op.result: {buffer} for buffer in buffers})
+        if len(fixed) < len(buffers):
+            liveness.scan_kernel(kernel)
+        # The buffers that have no address yet go above all those that have one.
+        placed = {each: attributes.ADDRESS.of(each.op) for each in fixed}
+        floor = max([0, *(start + each.nbytes for each, start in placed.items())])
+        requests = [
+            (b, b.nbytes, self.alignment) for b in buffers if b.is_static and b not in placed
+        ]
+        placed |= first_fit(requests, lambda a, b: not liveness.can_share(a, b), floor)
+        largest = max(buffers, key=lambda each: each.nbytes if each.is_static else math.inf)
+        facts.shared_spans = spans_of(largest.op.location)
+        with ir.InsertionPoint.at_block_begin(edit.body(kernel)), largest.op.location:
+            return _rewrite(edit.body(kernel), buffers, placed, liveness, facts)
 
 
 def _rewrite(
     entry: ir.Block,
     buffers: list[_Buffer],
-    places: dict[_Buffer, int],
-    timeline: _Timeline,
+    placed: dict[_Buffer, int],
+    liveness: _Liveness,
     facts: Facts,
 ) -> list[str]:
-    """Replace each allocation with a view of the pool. Sizes known at launch go after the rest."""
-    ends = [start + (buffer.nbytes or 0) for buffer, start in places.items()]
-    total = edit.integer(max([0, *ends]))
-    offsets = {buffer: edit.integer(start) for buffer, start in places.items()}
+    """Replace each buffer with a view of the pool. Those sized at launch go after the rest."""
+    total = edit.integer(max([0, *(start + buffer.nbytes for buffer, start in placed.items())]))
+    offsets = {buffer: edit.integer(start) for buffer, start in placed.items()}
     sizes = {b: [launch_values.hoist(size, entry) for size in b.op.operands] for b in buffers}
-    groups: list[list[_Buffer]] = []
+    groups: list[list[_Buffer]] = []  # The buffers of a group start at the same byte.
     for buffer in buffers:
-        if buffer not in places:
-            fits = (g for g in groups if all(timeline.apart(buffer, other) for other in g))
+        if buffer not in placed:
+            fits = (g for g in groups if all(liveness.can_share(buffer, other) for other in g))
             if (group := next(fits, None)) is None:
                 groups.append(group := [])
             group.append(buffer)
     for group in groups:
-        start = arith.andi(
-            arith.addi(total, edit.integer(limits.VECTOR_BYTES - 1)),
-            edit.integer(-limits.VECTOR_BYTES),
-        )
-        offsets.update(dict.fromkeys(group, start))
-        total = arith.addi(start, reduce(arith.maxsi, (_nbytes(b, sizes[b]) for b in group)))
+        padded = arith.addi(total, edit.integer(limits.VECTOR_BYTES - 1))
+        start = arith.andi(padded, edit.integer(-limits.VECTOR_BYTES))
+        offsets |= {buffer: start for buffer in group}
+        total = arith.addi(start, reduce(arith.maxsi, (_dynamic_bytes(b, sizes[b]) for b in group)))
     dynamic = [size for each in sizes.values() for size in each]
     facts.shared = [launch_values.formula(value) for value in (total, *dynamic)]
 
@@ -224,20 +203,17 @@ def _rewrite(
     for buffer in buffers:
         old, shift = buffer.op.result, arith.index_cast(index, offsets[buffer])
         view = memref.view(old.type, pool, shift, sizes[buffer], loc=old.location)
-        if "pg.address" not in buffer.op.attributes:
+        if not attributes.ADDRESS.is_on(buffer.op):
             # The simulator must not take what an earlier buffer left in these bytes for data.
-            name, type_ = ir.StringAttr.get(name_of(old) or ""), ir.TypeAttr.get(old.type)
-            view.owner.attributes["pg.buffer"] = ir.DictAttr.get({"name": name, "type": type_})
+            attributes.BUFFER.set(view.owner, (name_of(old) or "", edit.memref_type(old)))
         old.replace_all_uses_with(view)
-        if buffer in places and (label := name_of(old)):
-            itemsize = edit.size_of(old.type.element_type)
-            facts.buffers.append((label, places[buffer], list(old.type.shape), itemsize))
-        where = f"byte {places[buffer]}" if buffer in places else "an offset known at launch"
+        if buffer in placed and (label := name_of(old)):
+            itemsize = edit.size_of(edit.element_type(old))
+            facts.buffers.append((label, placed[buffer], list(edit.shape(old)), itemsize))
+        where = f"byte {placed[buffer]}" if buffer in placed else "an offset known at launch"
         notes.append(f"{name_of(old) or 'a buffer'} is at {where}")
     return notes
 
 
-def _nbytes(buffer: _Buffer, sizes: list[ir.Value]) -> ir.Value:
-    type_ = buffer.op.result.type
-    fixed = math.prod(size for size in type_.shape if size >= 0) * edit.size_of(type_.element_type)
-    return reduce(arith.muli, map(edit.as_i64, sizes), edit.integer(fixed))
+def _dynamic_bytes(buffer: _Buffer, sizes: list[ir.Value]) -> ir.Value:
+    return reduce(arith.muli, map(edit.as_i64, sizes), edit.integer(buffer.nbytes))

@@ -13,44 +13,46 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, llvm
 
-from playground.backends.nvidia.tiles.tile_ir import carried
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.ir import attributes, edit, patterns
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
+from playground.ir.pass_manager import Facts, Pass, Refusal, Unchanged
 from playground.language import allocation
 
 OFFSET, ADDRESS = "offset", "address"
 INLINE_PTX = ("llvm.inline_asm", "nvvm.inline_ptx")
-_CLUSTER_SHARED = 7
+CLUSTER_SHARED = 7  # The address space of the shared memory of any block in the cluster.
 
 
 def is_reference(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.MemRefType) or str(value.type).startswith("!llvm.ptr")
+    """Whether a value is a memref or a pointer."""
+    return isinstance(value.type, ir.MemRefType) or edit.address_space(value) is not None
 
 
 def is_shared_pointer(value: ir.Value) -> bool:
-    return str(value.type) in (f"!llvm.ptr<{allocation.SHARED}>", f"!llvm.ptr<{_CLUSTER_SHARED}>")
+    return edit.address_space(value) in (allocation.SHARED, CLUSTER_SHARED)
 
 
 def kind_given_by(op: ir.OpView) -> str | None:
-    """OFFSET or ADDRESS, if this op hands the kernel's author a place in shared memory."""
+    """OFFSET or ADDRESS, if this op gives the kernel's author such an integer."""
     if edit.name(op) == "memref.extract_aligned_pointer_as_index":
-        return ADDRESS if allocation.space_of(op.operands[0].type) == allocation.SHARED else None
+        space = allocation.space_of(edit.memref_type(op.operands[0]))
+        return ADDRESS if space == allocation.SHARED else None
     if edit.name(op) != "llvm.ptrtoint" or not is_shared_pointer(op.operands[0]):
         return None
-    if "pg.for" not in op.attributes:
+    if not attributes.PURPOSE.is_on(op):
         return ADDRESS
-    return OFFSET if op.attributes["pg.for"].value == OFFSET else None
+    return OFFSET if attributes.PURPOSE.of(op) == OFFSET else None
 
 
 def pointer_for(cast: ir.OpView, base: ir.Value) -> ir.Value:
     """What an `llvm.inttoptr` would give if its integer counted bytes from `base`."""
     offset = cast.operands[0]
-    if offset.type.width < 64:
+    if edit.width(offset) < 64:
         offset = arith.extui(edit.integer_type(), offset)
     pointer = edit.offset_pointer(base, offset, edit.integer_type(8))
     if pointer.type == cast.result.type:
         return pointer
-    return llvm.addrspacecast(cast.result.type, pointer)
+    return edit.as_value(llvm.addrspacecast(cast.result.type, pointer))
 
 
 @dataclass(frozen=True)
@@ -62,28 +64,29 @@ class ResolveSharedOffsets(Pass):
     """
 
     name = "resolve-shared-offsets"
-    looks_for = ("llvm.inttoptr",)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel = edit.kernel_of(module)
-        casts = [op for op in edit.find(kernel, {"llvm.inttoptr"}) if is_shared_pointer(op.result)]
-        origins = _Origins(kernel)
-        for op in [op for op in casts if origins.kind_taken_by(op) == OFFSET]:
+        if not (casts := patterns.matching(kernel, {"llvm.inttoptr"})):
+            return Unchanged()
+        origins, shared = _Origins(kernel), (op for op in casts if is_shared_pointer(op.result))
+        for op in [op for op in shared if origins.kind_taken_by(op) == OFFSET]:
             with edit.before(op):
                 edit.replace(op, [pointer_for(op, allocation.shared_pool().ir)])
+        return None
 
 
 class _Origins:
-    """Follows an integer back through arithmetic, branches and loops."""
+    """Finds an integer's kind, by following it back through arithmetic, branches and loops."""
 
     def __init__(self, kernel: ir.OpView) -> None:
         self._assigned: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-        for op in edit.find(kernel, {"scf.if", "scf.for", "scf.while"}):
-            for values, givers in carried(op):
+        for op in edit.find(kernel, BRANCHES_AND_LOOPS):
+            for values, sources in carried(op):
                 for value in values:
-                    self._assigned[value] += [giver.operands[k] for giver, k in givers]
+                    self._assigned[value] += [source.operands[k] for source, k in sources]
             if edit.name(op) == "scf.for":
-                self._assigned[op.induction_variable].append(op.operands[0])
+                self._assigned[edit.body(op).arguments[0]].append(op.operands[0])
         self._in_kernel = {kind for op in edit.walk(kernel) if (kind := kind_given_by(op))}
         self._has_inline_ptx = bool(edit.find(kernel, INLINE_PTX))
 
@@ -91,7 +94,7 @@ class _Origins:
         kinds = self._kinds_behind(cast.operands[0])
         if kinds:
             return ADDRESS if ADDRESS in kinds else OFFSET
-        # It may have come through memory, so it is of whichever kind the kernel deals in.
+        # It may have come through memory, so assume the kind that the kernel uses elsewhere.
         if len(self._in_kernel) > 1:
             raise Refusal.at(
                 cast,
@@ -104,17 +107,17 @@ class _Origins:
         return ADDRESS if self._has_inline_ptx else OFFSET
 
     def _kinds_behind(self, integer: ir.Value) -> set[str]:
-        kinds, seen, waiting = set(), set(), [integer]
-        while waiting:
-            value = waiting.pop()
-            if value in seen or value.type == edit.integer_type(1):  # A test is no place.
+        kinds, seen, worklist = set(), set(), [integer]
+        while worklist:
+            value = worklist.pop()
+            if value in seen or value.type == edit.integer_type(1):  # A bool is no address.
                 continue
             seen.add(value)
             name = edit.producer(value)
             if value in self._assigned:
-                waiting += self._assigned[value]
+                worklist += self._assigned[value]
             elif name and (kind := kind_given_by(value.owner)):
                 kinds.add(kind)
             elif name and not any(map(is_reference, value.owner.operands)):  # Stop at memory.
-                waiting += value.owner.operands
+                worklist += value.owner.operands
         return kinds

@@ -8,50 +8,48 @@ from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
 from playground.backends.nvidia.chips import Chip
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import attributes, edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.split_vectors import element_of
 
-PTX_VERSION = 74
+PTX_VERSION = 74  # The first with eviction priorities.
 
 
 @dataclass(frozen=True)
 class ApplyCacheHints(Pass):
-    """Writes each load and store that has a cache hint as inline PTX, as LLVM has no word for it.
+    """Writes each load and store that has a cache hint as inline PTX, since LLVM has no such op.
 
     From sm_80 on, the hint is an eviction policy for L2. Older chips take it only for L1.
     """
 
     name = "apply-cache-hints"
-    looks_for = ("pg.cache",)
     optional = True
     chip: Chip
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.walk(edit.kernel_of(module)):
-            if "pg.cache" in op.attributes:
-                facts.target["ptx_version"] = PTX_VERSION
-                with edit.before(op):
-                    edit.replace(op, self._access(op))
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        if not patterns.rewrite(edit.kernel_of(module), {"llvm.load", "llvm.store"}, self._access):
+            return Unchanged()
+        facts.target["ptx_version"] = PTX_VERSION
+        return None
 
-    def _access(self, op: ir.OpView) -> list[ir.Value]:
+    def _access(self, op: ir.OpView) -> list[ir.Value] | None:
+        if (priority := attributes.CACHE.get(op)) is None:
+            return None
         type_ = (op.results or op.operands)[0].type
         bits = 8 * edit.size_of(type_)
         whole = edit.integer_type(bits)
         count, width = (2, 64) if bits == 128 else (1, bits)
         word = edit.integer_type(max(width, 16))  # PTX has no 8-bit registers.
         pair = ir.VectorType.get([2], word)
-        letter = {16: "h", 32: "r", 64: "l"}[word.width]
+        letter = {16: "h", 32: "r", 64: "l"}[edit.width(word)]
 
-        priority = op.attributes["pg.cache"].value
-        inputs, suffix = [op.operands[len(op.operands) - 1]], f".L1::{priority}"
+        inputs, suffix, policy = list(op.operands)[-1:], f".L1::{priority}", ""
         if self.chip.has_l2_cache_hints:
             create = f"createpolicy.fractional.L2::{priority}.b64 $0, 1.0;"
             inputs.append(llvm.inline_asm(edit.integer_type(), [], create, "=l"))
-            suffix = ".L2::cache_hint"
-        suffix += f"{'.v2' * (count == 2)}.b{width}"
+            suffix, policy = ".L2::cache_hint", f", ${count + 1}"
+        suffix += f".v2.b{width}" if count == 2 else f".b{width}"
         data = "{$0, $1}" if count == 2 else "$0"
-        policy = f", ${count + 1}" * (len(inputs) - 1)
         pointers = ["l"] * len(inputs) + ["~{memory}"]
 
         if not op.results:
@@ -62,7 +60,7 @@ class ApplyCacheHints(Pass):
             constraints = ",".join([letter] * count + pointers)
             llvm.inline_asm(None, words + inputs, text, constraints, has_side_effects=True)
             return []
-        result = ir.Type.parse("!llvm.struct<(i64, i64)>") if count == 2 else word
+        result = edit.struct_type([word, word]) if count == 2 else word
         text = f"ld.global{suffix} {data}, [${count}]{policy};"
         constraints = ",".join(["=" + letter] * count + pointers)
         raw = llvm.inline_asm(result, inputs, text, constraints, has_side_effects=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, llvm
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
+from playground.ir import edit, patterns
+from playground.ir.constants import constant
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 
 _SUFFIXES = {"f32": "f", "f64": "d"}
 
@@ -23,26 +23,24 @@ class ChooseMaths(Pass):
     """
 
     name = "choose-maths"
-    looks_for = ("math.",)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in edit.walk(edit.kernel_of(module)):
-            name = edit.name(op)
-            if name == "math.absi":  # The library's `abs` is for 32 bits, and may not wrap.
-                with edit.before(op):
-                    edit.replace(op, [llvm.intr_abs(op.result.type, op.operands[0], False)])
-            if name == "math.exp2" and str(op.result.type) == "f32" and _is_approximate(op):
-                with edit.before(op):  # The library's version spends two more on tiny results.
-                    quick = edit.intrinsic("llvm.nvvm.ex2.approx.ftz", op.operands, op.result.type)
-                    edit.replace(op, [quick])
-            if name not in ("math.sqrt", "math.rsqrt") or _is_approximate(op):
-                continue
-            type_ = op.result.type
-            if suffix := _SUFFIXES.get(str(type_)):
-                with edit.before(op):
-                    root = edit.intrinsic(f"llvm.nvvm.sqrt.rn.{suffix}", op.operands, type_)
-                    inverse = name == "math.rsqrt"
-                    edit.replace(op, [arith.divf(constant(1, type_), root) if inverse else root])
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        names = ("math.absi", "math.exp2", "math.sqrt", "math.rsqrt")
+        return None if patterns.rewrite(edit.kernel_of(module), names, _choose) else Unchanged()
+
+
+def _choose(op: ir.OpView) -> list[ir.Value] | None:
+    name, type_, operands = edit.name(op), op.result.type, list(op.operands)
+    if name == "math.absi":  # libdevice's `abs` takes only 32 bits, and need not wrap.
+        return [llvm.intr_abs(type_, operands[0], False)]
+    if name == "math.exp2":
+        # libdevice's version spends two more instructions on subnormal results.
+        if str(type_) == "f32" and _is_approximate(op):
+            return [edit.intrinsic("llvm.nvvm.ex2.approx.ftz", operands, type_)]
+    elif not _is_approximate(op) and (suffix := _SUFFIXES.get(str(type_))):
+        root = edit.intrinsic(f"llvm.nvvm.sqrt.rn.{suffix}", operands, type_)
+        return [arith.divf(constant(1, type_), root) if name == "math.rsqrt" else root]
+    return None
 
 
 def _is_approximate(op: ir.OpView) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}"
@@ -25,12 +25,13 @@ class DeclareKernel(Pass):
     def run(self, module: ir.Module, facts: Facts) -> None:
         # MLIR 22 allows `nvvm` attributes only on an `llvm.func`, and has dropped `byval`.
         kernel = edit.function_named(edit.body(module.body.operations[0]), facts.entry)
-        if "pg.blocks_per_sm" in kernel.attributes:
-            kernel.attributes["nvvm.minctasm"] = kernel.attributes["pg.blocks_per_sm"]
-        if "pg.max_registers" in kernel.attributes:
-            kernel.attributes["nvvm.maxnreg"] = kernel.attributes["pg.max_registers"]
+        if attributes.BLOCKS_PER_SM.is_on(kernel):
+            kernel.attributes["nvvm.minctasm"] = kernel.attributes[attributes.BLOCKS_PER_SM.name]
+        if attributes.MAX_REGISTERS.is_on(kernel):
+            kernel.attributes["nvvm.maxnreg"] = kernel.attributes[attributes.MAX_REGISTERS.name]
         if count := len(facts.target.get("tensor_maps", ())):
-            arguments = list(kernel.attributes["arg_attrs"])
-            end = len(arguments) - facts.has_status
+            arguments = list(ir.ArrayAttr(kernel.attributes["arg_attrs"]))
+            # The tensor maps are the last parameters, except for the status record.
+            end = len(arguments) - 1 if facts.has_status else len(arguments)
             arguments[end - count : end] = [ir.Attribute.parse(_TENSOR_MAP)] * count
             kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(arguments)

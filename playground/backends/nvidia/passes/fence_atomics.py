@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import llvm
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import attributes, edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 
 
 @dataclass(frozen=True)
@@ -20,29 +20,28 @@ class FenceAtomics(Pass):
     """
 
     name = "fence-atomics"
-    looks_for = ("llvm.atomicrmw", "llvm.cmpxchg")
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        atomics = edit.find(edit.kernel_of(module), {"llvm.atomicrmw", "llvm.cmpxchg"})
-        if not any(map(_is_observed, atomics)):
-            return
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        atomics = patterns.matching(edit.kernel_of(module), {"llvm.atomicrmw", "llvm.cmpxchg"})
+        if not any(_is_observed(op.result) for op in atomics):
+            return Unchanged()
         for op in atomics:
-            places = [ir.InsertionPoint(op), *[ir.InsertionPoint.after(op)] * _is_observed(op)]
-            for place in places:
-                reach = op.attributes.get("syncscope")
-                llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope=reach, loc=op.location, ip=place)
+            _fence(op, ir.InsertionPoint(op))
+            if _is_observed(op.result):
+                _fence(op, ir.InsertionPoint.after(op))
+        return None
 
 
-def _is_observed(atomic: ir.OpView) -> bool:
-    """A value that only passes out of a bounds check is not looked at."""
+def _fence(atomic: ir.OpView, where: ir.InsertionPoint) -> None:
+    scope = atomic.attributes.get("syncscope")
+    llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope=scope, loc=atomic.location, ip=where)
 
-    def used(value: ir.Value) -> bool:
-        return any(
-            used(use.owner.operation.parent.results[use.operand_number])
-            if edit.name(use.owner) == "scf.yield"
-            and "pg.check" in use.owner.operation.parent.attributes
-            else True
-            for use in value.uses
-        )
 
-    return used(atomic.result)
+def _is_observed(value: ir.Value) -> bool:
+    """Whether the kernel uses a value, other than to pass it out of a bounds check."""
+    for use in value.uses:
+        outer = edit.parent(use.owner)
+        leaves_check = edit.name(use.owner) == "scf.yield" and attributes.CHECK.is_on(outer)
+        if not leaves_check or _is_observed(outer.results[use.operand_number]):
+            return True
+    return False

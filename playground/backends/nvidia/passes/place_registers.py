@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import llvm
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 
 
@@ -20,13 +19,16 @@ class PlaceRegisters(Pass):
     """
 
     name = "place-registers"
-    looks_for = ("llvm.alloca",)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
         # LLVM 22 takes an alloca in the local address space, but its loop passes then abort.
-        kernel, local = edit.kernel_of(module), llvm.PointerType.get(allocation.REGISTERS)
-        variables = [op.result for op in edit.find(kernel, {"llvm.alloca"})]
+        kernel, local = edit.kernel_of(module), edit.pointer_type(allocation.REGISTERS)
+        variables = [op.result for op in patterns.matching(kernel, {"llvm.alloca"})]
+        if not variables:
+            return Unchanged()
         users = {edit.name(use.owner) for variable in variables for use in variable.uses}
+        # Walk the whole kernel only if other pointers may have been derived from these.
         for value in variables if users <= {"llvm.load", "llvm.store"} else edit.values(kernel):
             if value.type == local:
-                value.set_type(llvm.PointerType.get())
+                value.set_type(edit.pointer_type())
+        return None

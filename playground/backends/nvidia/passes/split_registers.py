@@ -1,11 +1,12 @@
-"""The pass that takes a thread's share of each tile apart into single numbers."""
+"""The pass that splits each thread's fragment of a tile into scalars."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
-from mlir.dialects import arith, vector
+from mlir.dialects import vector
 
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
@@ -13,7 +14,7 @@ from playground.ir.pass_manager import Facts, Pass
 
 @dataclass(frozen=True)
 class SplitRegisters(Pass):
-    """Gives each element of a thread's share of a tile its own value, as it has its own register.
+    """Gives each element of a thread's fragment its own value, as it has its own register.
 
     A GPU thread has no vector arithmetic. Left with long vectors, LLVM is slow, and pairs floats up
     in a way that makes the assembler run wgmma instructions one at a time.
@@ -32,10 +33,10 @@ class SplitRegisters(Pass):
 
 
 def _width(type_: ir.Type) -> int:
-    """Halves and bytes cross the edge of a branch or a loop packed in words, as they are loaded."""
-    size, count = edit.size_of(type_.element_type), type_.shape[0]
-    is_mask = type_.element_type == edit.integer_type(1)
-    return 1 if is_mask or size >= 4 else int(min(4 // size, count))
+    """How many elements a branch or a loop carries in one value. Narrow ones fill a 32-bit word."""
+    size, count = edit.size_of(edit.element_type(type_)), edit.shape(type_)[0]
+    is_mask = edit.width(type_) == 1
+    return 1 if is_mask or size >= 4 else min(4 // size, count)
 
 
 def _part_types(type_: ir.Type) -> list[ir.Type]:
@@ -43,23 +44,22 @@ def _part_types(type_: ir.Type) -> list[ir.Type]:
         return [type_]
     width = _width(type_)
     part = type_.element_type if width == 1 else ir.VectorType.get([width], type_.element_type)
-    return [part] * int(type_.shape[0] // width)
+    return [part] * (type_.shape[0] // width)
 
 
 @dataclass
 class _Splitter:
-    numbers: dict[ir.Value, list[ir.Value]] = field(default_factory=dict)
+    numbers: dict[ir.Value, list[ir.Value]] = field(default_factory=dict)  # Each vector's scalars.
     dead_ops: list[ir.OpView] = field(default_factory=list)
     dead_arguments: list[tuple[ir.Block, int]] = field(default_factory=list)
 
     def block(self, block: ir.Block) -> None:
         ops, old = list(block), list(block.arguments)
         if any(map(edit.is_vector, old)):
-            new = [
-                block.add_argument(t, each.location) for each in old for t in _part_types(each.type)
-            ]
+            parts = [(type_, each.location) for each in old for type_ in _part_types(each.type)]
+            new = [block.add_argument(*part) for part in parts]
             with edit.before(ops[0]):
-                self._adopt(old, new)
+                self._replace(old, new)
             self.dead_arguments.append((block, len(old)))
         for op in ops:
             for inner in edit.blocks(op):
@@ -68,7 +68,7 @@ class _Splitter:
                 with edit.before(op):
                     self._op(op)
 
-    def _adopt(self, old: list[ir.Value], new: list[ir.Value]) -> None:
+    def _replace(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:
         parts = iter(new)
         for value in old:
             if not edit.is_vector(value):
@@ -90,7 +90,7 @@ class _Splitter:
         operands = [part for each in op.operands for part in self._parts(each)]
         types = [type_ for result in op.results for type_ in _part_types(result.type)]
         new = edit.with_regions_of(op, types, operands)
-        self._adopt(list(op.results), list(new.results))
+        self._replace(list(op.results), list(new.results))
         if op.regions:
             self.dead_ops.append(op)
         else:
@@ -103,40 +103,42 @@ class _Splitter:
             return
         if name in ("vector.to_elements", "vector.extract"):
             numbers = self.numbers[operands[0]]
-            numbers = numbers if name.endswith("elements") else [numbers[op.static_position[0]]]
+            if isinstance(op, vector.ExtractOp):
+                numbers = [numbers[op.static_position[0]]]
             for result, number in zip(op.results, numbers, strict=True):
                 result.replace_all_uses_with(number)
-        elif (made := self._made_by(op, name, operands)) is not None:
+        elif (made := self._scalarize(op, name, operands)) is not None:
             self.numbers[op.result] = made
         else:  # A load, a store or a tensor core's operand is a short vector in the hardware too.
             for position, operand in enumerate(operands):
                 if edit.is_vector(operand):
-                    op.operands[position] = vector.from_elements(
-                        operand.type, self.numbers[operand]
-                    )
+                    numbers = self.numbers[operand]
+                    op.operands[position] = vector.from_elements(operand.type, numbers)
             with ir.InsertionPoint.after(op):
-                self.numbers |= {
-                    each: _elements(each) for each in op.results if edit.is_vector(each)
-                }
+                self.numbers |= {x: _elements(x) for x in op.results if edit.is_vector(x)}
             return
         self.dead_ops.append(op)
 
-    def _made_by(self, op: ir.OpView, name: str, operands: list[ir.Value]) -> list[ir.Value] | None:
+    def _scalarize(
+        self, op: ir.OpView, name: str, operands: list[ir.Value]
+    ) -> list[ir.Value] | None:
+        """The elements of an op's result, or None if the op has to stay a vector op."""
         if name == "vector.from_elements":
             return operands
-        if name == "vector.shuffle":
+        if isinstance(op, vector.ShuffleOp):
             both = self.numbers[operands[0]] + self.numbers[operands[1]]
             return [both[k] for k in op.mask]
         if not name.startswith(("arith.", "math.", "vector.broadcast")):
             return None
-        element, count = op.result.type.element_type, int(op.result.type.shape[0])
+        element, count = edit.element_type(op.result), edit.shape(op.result)[0]
         if name == "vector.broadcast":
             return operands * count
         if name == "arith.constant":
-            return [arith.constant(element, op.value.get_splat_value())] * count
+            splat = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()
+            return [edit.constant_from(element, splat)] * count
         attributes = {key: op.attributes[key] for key in op.attributes}
         rows = list(zip(*(self.numbers.get(x) or [x] * count for x in operands), strict=True))
-        # A broadcast's copies are worked on once.
+        # Equal rows, which come from broadcasts, share one op.
         made = {
             row: ir.Operation.create(name, [element], list(row), attributes)
             for row in dict.fromkeys(rows)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir import edit, patterns
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 from playground.passes.insert_polls import static_trip_count
 
@@ -20,15 +20,17 @@ class TrackWarpMasks(Pass):
     """Gives each shuffle and vote the mask of the lanes that reach it.
 
     The hardware waits for every lane in the mask, so naming one that took the other branch would
-    hang. A ballot in front of each branch or loop turn finds out who goes in.
+    hang. A ballot in front of each branch or loop iteration finds out which lanes enter.
     """
 
     name = "track-warp-masks"
-    looks_for = (".sync",)
 
-    def run(self, module: ir.Module, facts: Facts) -> None:
-        entry = edit.body(edit.kernel_of(module))
-        _assign(entry, None, entry)
+    def run(self, module: ir.Module, facts: Facts) -> str | None:
+        kernel = edit.kernel_of(module)
+        if not patterns.matching(kernel, WARP_OPS):
+            return Unchanged()
+        _assign(edit.body(kernel), None, edit.body(kernel))
+        return None
 
 
 def _wants_mask(op: ir.OpView) -> bool:
@@ -37,11 +39,11 @@ def _wants_mask(op: ir.OpView) -> bool:
 
 def _ballot(mask: ir.Value | None, condition: ir.Value) -> ir.Value:
     lanes = edit.integer(-1, 32) if mask is None else mask
-    return nvvm.vote_sync(lanes.type, lanes, condition, nvvm.VoteSyncKind.ballot)
+    return edit.as_value(nvvm.vote_sync(lanes.type, lanes, condition, nvvm.VoteSyncKind.ballot))
 
 
 def _assign(block: ir.Block, mask: ir.Value | None, entry: ir.Block) -> None:
-    """A mask of None stands for the whole warp."""
+    """Give the warp ops in a block the mask of the lanes that run it. None is the whole warp."""
     for op in list(block):
         if _wants_mask(op) and mask is not None:
             op.operands[0] = mask
@@ -61,10 +63,10 @@ def _assign(block: ir.Block, mask: ir.Value | None, entry: ir.Block) -> None:
 
 
 def _assign_in_loop(loop: ir.OpView, mask: ir.Value | None, entry: ir.Block) -> None:
-    """Lanes leave at different turns, so the mask lives in a variable that each turn narrows."""
+    """Lanes leave a loop at different times, so its mask is a variable that narrows as they do."""
     word, less = edit.integer_type(32), arith.CmpIPredicate.slt
     with ir.InsertionPoint.at_block_begin(entry), loop.location:
-        variable = llvm.alloca(llvm.PointerType.get(allocation.REGISTERS), edit.integer(1), word)
+        variable = llvm.alloca(edit.pointer_type(allocation.REGISTERS), edit.integer(1), word)
     counted = edit.name(loop) == "scf.for"
     with edit.before(loop):
         if counted:
@@ -78,8 +80,7 @@ def _assign_in_loop(loop: ir.OpView, mask: ir.Value | None, entry: ir.Block) -> 
         with edit.before(end):
             if counted:
                 following = arith.addi(block.arguments[0], loop.operands[2])
-                llvm.store(
-                    _ballot(present, arith.cmpi(less, following, loop.operands[1])), variable
-                )
+                continues = arith.cmpi(less, following, loop.operands[1])
+                llvm.store(_ballot(present, continues), variable)
             elif edit.name(end) == "scf.condition":
                 llvm.store(_ballot(present, end.operands[0]), variable)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, llvm, scf
+from mlir.dialects import llvm
 
-from playground import limits
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass
+from playground.backends.nvidia.thread_ir import Int, if_else
+from playground.ir import edit, patterns
+from playground.ir.divisibility import multiple_of
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.split_vectors import build_scalar_accesses, is_vector_access
 
 
@@ -23,77 +23,46 @@ class WidenAccesses(Pass):
     """
 
     name = "widen-accesses"
-    looks_for = ("vector<",)
     optional = True
 
-    def run(self, module: ir.Module, facts: Facts) -> str | None:
-        kernel = edit.kernel_of(module)
-        multiples = _Multiples(kernel)
+    def run(self, module: ir.Module, facts: Facts) -> str:
+        accesses = patterns.matching(edit.kernel_of(module), {"llvm.load", "llvm.store"})
+        if not (accesses := list(filter(is_vector_access, accesses))):
+            return Unchanged()
+        known: dict[ir.Value, int] = {}
+        alignments = [multiple_of(_address(op), known) for op in accesses]
         counts = {"proven aligned": 0, "tested at run time": 0, "split: the array is unaligned": 0}
-        for op in filter(is_vector_access, edit.walk(kernel)):
-            address = op.operands[len(op.operands) - 1]
+        for op, alignment in zip(accesses, alignments, strict=True):
             nbytes = edit.size_of((op.results or op.operands)[0].type)
             op.attributes["alignment"] = ir.IntegerAttr.get(edit.integer_type(), nbytes)
             with edit.before(op):
-                if multiples.of(address) % nbytes == 0:
+                if alignment % nbytes == 0:
                     counts["proven aligned"] += 1
-                elif multiples.of(_root(address)) == 1 and edit.is_argument(_root(address)):
+                elif _is_in_unaligned_argument(_address(op)):
                     counts["split: the array is unaligned"] += 1
                     edit.replace(op, build_scalar_accesses(op))
                 else:
                     counts["tested at run time"] += 1
-                    _test_alignment(op, address, nbytes)
+                    edit.replace(op, _with_alignment_test(op, nbytes))
         return "; ".join(f"{count} {what}" for what, count in counts.items() if count)
 
 
-def _root(pointer: ir.Value) -> ir.Value:
+def _address(access: ir.OpView) -> ir.Value:
+    return list(access.operands)[-1]
+
+
+def _is_in_unaligned_argument(pointer: ir.Value) -> bool:
     while edit.producer(pointer) == "llvm.getelementptr":
         pointer = pointer.owner.operands[0]
-    return pointer
+    return edit.is_argument(pointer) and multiple_of(pointer) == 1
 
 
-def _test_alignment(op: ir.OpView, address: ir.Value, nbytes: int) -> None:
-    excess = arith.andi(llvm.ptrtoint(edit.integer_type(), address), edit.integer(nbytes - 1))
-    aligned = arith.cmpi(arith.CmpIPredicate.eq, excess, edit.integer(0))
-    branch = scf.IfOp(aligned, [result.type for result in op.results], has_else=True)
-    with ir.InsertionPoint(branch.then_block):
-        scf.yield_(list(op.operation.clone().results))
-    with ir.InsertionPoint(branch.else_block):
-        scf.yield_(build_scalar_accesses(op))
-    edit.replace(op, list(branch.results))
-
-
-class _Multiples:
-    """For each integer and pointer, a power of two up to 16 that surely divides it."""
-
-    def __init__(self, kernel: ir.OpView) -> None:
-        self._known: dict[ir.Value, int] = {}
-        arguments = zip(edit.body(kernel).arguments, edit.argument_facts(kernel), strict=True)
-        for argument, facts in arguments:
-            if "llvm.align" in facts:
-                self._known[argument] = facts["llvm.align"].value
-        for op in edit.walk(kernel):
-            if edit.name(op) == "scf.for":
-                start, _, step = map(self.of, list(op.operands)[:3])
-                self._known[edit.body(op).arguments[0]] = min(start, step)
-            elif len(op.results) == 1:
-                self._known[op.result] = math.gcd(self._result(op), limits.VECTOR_BYTES)
-
-    def of(self, value: ir.Value) -> int:
-        return self._known.get(value, 1)
-
-    def _result(self, op: ir.OpView) -> int:
-        name, operands = edit.name(op), list(map(self.of, op.operands))
-        if name == "arith.constant" and (known := edit.constant_of(op.result)) is not None:
-            return known
-        if name == "llvm.mlir.addressof":
-            return limits.VECTOR_BYTES
-        if name == "llvm.getelementptr" and len(operands) == 2 == len(op.rawConstantIndices) + 1:
-            return min(operands[0], operands[1] * edit.size_of(op.elem_type.value))
-        if name in ("arith.addi", "arith.subi", "arith.select", "arith.minsi", "arith.maxsi"):
-            return min(operands[-2:])
-        if name in ("arith.extsi", "arith.extui", "arith.trunci", "arith.andi"):
-            return max(operands)
-        if name == "arith.shli":
-            return operands[0] << min(max(edit.constant_of(op.operands[1]) or 0, 0), 4)
-        return math.prod(operands) if name == "arith.muli" else 1
+def _with_alignment_test(op: ir.OpView, nbytes: int) -> list[ir.Value]:
+    address = Int(llvm.ptrtoint(edit.integer_type(), _address(op)))
+    aligned, types = (address & (nbytes - 1)).compare("eq", 0), [each.type for each in op.results]
+    return if_else(
+        aligned,
+        types,
+        lambda: list(op.operation.clone().results),
+        lambda: build_scalar_accesses(op),
+    )

@@ -5,22 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import cast
 
 from mlir import ir
+from mlir.dialects import vector
 
 from playground import limits
 from playground.backends.nvidia.tiles import dots, layouts, tensors, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
-from playground.backends.nvidia.tiles.layouts import Layout
+from playground.backends.nvidia.tiles.layouts import Layout, Shape
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.backends.nvidia.tiles.tile_ir import DOT, READ, WRITE, Transfer, is_tile, shape_of
-from playground.ir import edit
-from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.backends.nvidia.tiles.tile_ir import (
+    DOT,
+    Transfer,
+    is_tile,
+    shape_of,
+    tile_of,
+)
+from playground.ir import attributes, edit
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
+from playground.ir.pass_manager import Facts, Pass
 
 _REORDERS = ("vector.transpose", "vector.broadcast")
 _REDUCE, _SCAN = "vector.multi_reduction", "vector.scan"
-_STRUCTURED = ("scf.if", *tile_ir.LOOPS)
 _SECTOR_BYTES = 32
 # A tile this small is cheaper to load or store badly than to pass through shared memory.
 _SMALL_BYTES = 2048
@@ -41,133 +47,130 @@ class AssignLayouts(Pass):
         kernel = edit.kernel_of(module)
         ops = tile_ir.block_ops(kernel)
         warps = self.machine.warps or _count_warps(ops, self.machine)
-        kernel.attributes["pg.warps"] = ir.IntegerAttr.get(edit.integer_type(), warps)
+        attributes.WARPS.set(kernel, warps)
         assignment = _Assignment(ops, self.machine, warps)
         notes = assignment.anchor_dots()
-        assignment.settle_the_rest()
+        assignment.assign_the_rest()
         for op in ops:
             with edit.before(op):
                 assignment.apply(op)
         for op in reversed(ops):
-            if len(op.results) == 1 and op.result in assignment.free:
+            if len(op.results) == 1 and op.result in assignment.recomputed:
                 op.erase()
         count = sum(map(tile_ir.is_conversion, edit.find(kernel, {"vector.shape_cast"})))
         return "; ".join([f"warps: {warps}", *notes, f"layout conversions: {count}"])
 
 
-def warps_of(kernel: ir.OpView) -> int:
-    return int(kernel.attributes["pg.warps"].value)
-
-
 def _count_warps(ops: list[ir.OpView], machine: Machine) -> int:
-    """Enough for the sums of dots to fit in registers, and for other tiles to leave room."""
+    """Enough warps for accumulators to fit in registers, and for other tiles to leave room."""
     shapes = [tile_ir.own_shape(op) for op in ops if len(op.results) or tile_ir.is_each(op)]
     largest = max(map(math.prod, shapes), default=1)
-    sums: dict[Hashable, int] = {}
+    needs = []  # The threads that each dot's accumulator needs.
     for op in (op for op in ops if edit.name(op) == DOT):
-        share = 256 if Dot.of(op).method(machine, 4)[0] == dots.FMA else 512
-        sums[op.result] = tile_ir.nbytes_of(op.result) // share
-    if sums:
-        # Attention keeps two sums alive. More dots than that are likely to follow each other.
-        threads = max(sum(sorted(sums.values())[-2:]), largest // 128, min(largest // 8, 128))
-        if threads == 128 and largest > 8192 and _holds_more_than_sums(ops, machine):
+        bytes_per_thread = 256 if Dot.of(op).method(machine, 4)[0] == dots.FMA else 512
+        needs.append(tile_ir.nbytes_of(op.result) // bytes_per_thread)
+    if needs:
+        # Attention keeps two accumulators live. Any further dots probably run one by one.
+        threads = max(sum(sorted(needs)[-2:]), largest // 128, min(largest // 8, 128))
+        if threads == 128 and largest > 8192 and _needs_spare_registers(ops, machine):
             threads = 256
     else:
         threads = max(largest // 64, min(largest // 32, 256), min(largest // 4, 128))
     return min(1 << (max(threads // limits.WARP_SIZE, 1) - 1).bit_length(), 32)
 
 
-def _holds_more_than_sums(ops: list[ir.OpView], machine: Machine) -> bool:
-    """Whether a large load passes through registers, or a library function wants some."""
+def _needs_spare_registers(ops: list[ir.OpView], machine: Machine) -> bool:
+    """Whether a large load passes through registers, or a maths function needs some."""
     for op in ops:
-        if edit.name(op) == READ and tile_ir.nbytes_of(op.result) > _SMALL_BYTES:
-            run_bytes = tensors.run_of(op, machine) * tile_ir.itemsize_of(op.result)
+        if isinstance(op, vector.TransferReadOp) and tile_ir.nbytes_of(op.result) > _SMALL_BYTES:
+            vector_bytes = tensors.vector_width(op, machine) * tile_ir.itemsize_of(op.result)
             uses = set(map(edit.name, tile_ir.users(op.result)))
             direct = uses <= {DOT, "vector.transpose", "vector.shape_cast"}
-            if not direct or run_bytes < limits.VECTOR_BYTES or not machine.chip.has_cp_async:
+            if not direct or vector_bytes < limits.VECTOR_BYTES or not machine.chip.has_cp_async:
                 return True
     return any(edit.name(op).startswith("math.") and is_tile(op.results[0]) for op in ops)
 
 
 class _Assignment:
-    """Tiles that meet element by element form a group, and a group has one layout.
+    """Tiles that meet in elementwise ops form a group, and each group has one layout.
 
-    A tile that is made from numbers alone, such as a mask from `arange`, is free: it joins no
-    group, and is computed again in whatever layout is wanted.
+    A tile that is made from scalars alone, such as a mask from `arange`, joins no group. It is
+    *recomputed* in each layout that is wanted, which is cheaper than converting it.
     """
 
     def __init__(self, ops: list[ir.OpView], machine: Machine, warps: int) -> None:
         self.ops, self.machine, self.warps = ops, machine, warps
-        self.free: set[ir.Value] = set()
+        self.recomputed: set[ir.Value] = set()
         self._numbers: dict[Hashable, int] = {}
-        self._leaders: dict[int, int] = {}
-        self._layouts: dict[int, Layout] = {}
-        self._anchors: dict[ir.Value, Layout] = {}
+        self._parents: dict[int, int] = {}  # A union-find forest over those numbers.
+        self._layouts: dict[int, Layout] = {}  # For each group.
+        self._anchors: dict[ir.Value, Layout] = {}  # What the hardware dictates for each dot.
         self._copies: dict[tuple[ir.Value, Layout], ir.Value] = {}
-        self._wanted: dict[tuple[Hashable, int], ir.Value] = {}
+        self._variables: dict[tuple[Hashable, int], ir.Value] = {}  # What each operand assigns.
         for op in ops:
             self._group(op)
-        for op in (op for op in ops if edit.name(op) in _STRUCTURED):
-            for same, given in tile_ir.carried(op):
-                if is_tile(same[0]):
-                    self._join(*same, *(giver.operands[k] for giver, k in given))
-                    self._wanted |= {(_key(giver), k): same[0] for giver, k in given}
+        for op in (op for op in ops if edit.name(op) in BRANCHES_AND_LOOPS):
+            for values, sources in carried(op):
+                if is_tile(values[0]):
+                    self._union(*values, *(source.operands[k] for source, k in sources))
+                    self._variables |= {(_key(source), k): values[0] for source, k in sources}
 
-    def _leader(self, member: Hashable) -> int:
+    def _find(self, member: Hashable) -> int:
         """The number of a tile's group."""
         number = self._numbers.setdefault(member, len(self._numbers))
-        while number in self._leaders:
-            number = self._leaders[number]
+        while number in self._parents:
+            number = self._parents[number]
         return number
 
-    def _join(self, first: Hashable, *others: ir.Value) -> None:
+    def _union(self, first: Hashable, *others: ir.Value) -> None:
         for other in others:
-            if other not in self.free and self._leader(other) != self._leader(first):
-                self._leaders[self._leader(other)] = self._leader(first)
+            if other not in self.recomputed and self._find(other) != self._find(first):
+                self._parents[self._find(other)] = self._find(first)
 
     def _group(self, op: ir.OpView) -> None:
         name, tiles = edit.name(op), list(filter(is_tile, op.operands))
         if tile_ir.is_each(op):
             inputs = [each.operands[0] for each in tile_ir.each_inputs(op)]
-            self._join(_key(op), *inputs)
+            self._union(_key(op), *inputs)
         elif not any(map(is_tile, op.results)):
             return
         elif tile_ir.is_elementwise(op) or name in ("vector.shape_cast", "vector.step", *_REORDERS):
-            if all(tile in self.free for tile in tiles):
-                self.free.add(op.result)
+            if all(tile in self.recomputed for tile in tiles):
+                self.recomputed.add(op.result)
             elif name not in _REORDERS:
-                self._join(op.result, *tiles)
+                self._union(op.result, *tiles)
         elif name in (DOT, _SCAN):
-            self._join(op.results[0], tiles[2 if name == DOT else 0])
+            self._union(op.results[0], tiles[2 if name == DOT else 0])
 
     def _known(self, key: Hashable) -> Layout | None:
-        return self._layouts.get(self._leader(key))
+        return self._layouts.get(self._find(key))
 
-    def _offer(self, key: Hashable, layout: Layout) -> bool:
-        if key in self.free or self._known(key):
+    def _propose(self, key: Hashable, layout: Layout) -> bool:
+        """Give a tile's group this layout if it has none yet, and say whether that was done."""
+        if key in self.recomputed or self._known(key):
             return False
-        self._layouts[self._leader(key)] = layout
+        self._layouts[self._find(key)] = layout
         return True
 
     def anchor_dots(self) -> list[str]:
         products = [op for op in self.ops if edit.name(op) == DOT]
-        sums = {self._leader(op.result) for op in products}
-        chained = any(self._leader(op.operands[0]) in sums for op in products)
+        accumulators = {self._find(op.result) for op in products}
+        chained = any(self._find(op.operands[0]) in accumulators for op in products)
         whole_rows = chained or any(edit.name(op) in (_REDUCE, _SCAN) for op in self.ops)
         notes = []
         for op in products:
             dot = Dot.of(op)
             method, reason = dot.method(self.machine, self.warps)
-            tile_ir.mark(op, "pg.method", method)
+            attributes.METHOD.set(op, method)
             self._anchors[op.result] = dot.result_layout(method, self.warps, whole_rows)
-            self._offer(op.result, self._anchors[op.result])
+            self._propose(op.result, self._anchors[op.result])
             because = f", because {reason}" if reason else ""
             notes.append(f"the {dot.m}x{dot.n}x{dot.k} dot uses {method}{because}")
-        self._spread()
+        self._propagate()
         return list(dict.fromkeys(notes))
 
-    def _spread(self) -> None:
-        while any([self._offer(*offer) for op in self.ops for offer in self._implied(op)]):
+    def _propagate(self) -> None:
+        while any([self._propose(*proposal) for op in self.ops for proposal in self._implied(op)]):
             pass
 
     def _implied(self, op: ir.OpView) -> Iterator[tuple[ir.Value, Layout]]:
@@ -184,41 +187,40 @@ class _Assignment:
         elif before and name == _REDUCE:
             yield op.result, before.dropping(tile_ir.reduced_bits(op))
 
-    def settle_the_rest(self) -> None:
-        """Largest first, since a small tile's layout follows from that of a large one."""
-        transfers = [op for op in self.ops if edit.name(op) in (READ, WRITE)]
-        keys = [(Transfer.of(op).tile, shape_of(Transfer.of(op).tile)) for op in transfers]
+    def assign_the_rest(self) -> None:
+        """Give coalesced layouts to large tiles first, since those of small ones follow."""
+        transfers = [op for op in self.ops if isinstance(op, Transfer)]
+        keys: list[tuple[Hashable, Shape]] = [(t, shape_of(t)) for t in map(tile_of, transfers)]
         for op in self.ops:
-            keys += [(_key(op), tile_ir.own_shape(op))] if tile_ir.is_each(op) else []
+            if tile_ir.is_each(op):
+                keys.append((_key(op), tile_ir.own_shape(op)))
             keys += [(result, shape_of(result)) for result in op.results if is_tile(result)]
-        keys += [(tile, shape_of(tile)) for tile in self._wanted.values()]
+        keys += [(tile, shape_of(tile)) for tile in self._variables.values()]
         for key, shape in sorted(keys, key=lambda each: -math.prod(each[1])):
-            if key not in self.free and not self._known(key):
-                own = [
-                    t for t in transfers if self._leader(Transfer.of(t).tile) == self._leader(key)
-                ]
-                run = min((tensors.run_of(op, self.machine) for op in own), default=1)
-                self._offer(key, layouts.coalesced(shape, self.warps, run))
-                self._spread()
+            if key not in self.recomputed and not self._known(key):
+                own = [op for op in transfers if self._find(tile_of(op)) == self._find(key)]
+                width = min((tensors.vector_width(op, self.machine) for op in own), default=1)
+                self._propose(key, layouts.coalesced(shape, self.warps, width))
+                self._propagate()
 
-    def _chosen(self, tile: ir.Value, run: int = 1) -> Layout:
-        if tile in self.free:
-            return layouts.coalesced(shape_of(tile), self.warps, run)
+    def _current(self, tile: ir.Value, width: int = 1) -> Layout:
+        if tile in self.recomputed:
+            return layouts.coalesced(shape_of(tile), self.warps, width)
         return tile_ir.layout_of(tile)
 
-    def _for_memory(self, op: ir.OpView, layout: Layout) -> Layout:
-        """`layout`, unless a warp's request would use only part of each sector."""
-        tile, run = Transfer.of(op).tile, tensors.run_of(op, self.machine)
-        reach = min(layout.run_bits, layouts.log2(run))
+    def _for_memory(self, op: Transfer, layout: Layout) -> Layout:
+        """`layout`, or a coalesced one if a warp would use only part of each 32-byte sector."""
+        tile, width = tile_of(op), tensors.vector_width(op, self.machine)
+        reach = min(layout.contiguous_bits, layouts.log2(width))
         while reach in layout.lanes:
             reach += 1
         needed = min(_SECTOR_BYTES // tile_ir.itemsize_of(tile), shape_of(tile)[-1])
         if 1 << reach >= needed or tile_ir.nbytes_of(tile) <= _SMALL_BYTES:
             return layout
-        return layouts.coalesced(shape_of(tile), self.warps, run)
+        return layouts.coalesced(shape_of(tile), self.warps, width)
 
     def _in_layout(self, tile: ir.Value, layout: Layout) -> ir.Value:
-        if tile not in self.free:
+        if tile not in self.recomputed:
             return tile_ir.convert(tile, layout)
         if (tile, layout) not in self._copies:
             op = tile.owner
@@ -227,15 +229,15 @@ class _Assignment:
             copy = op.operation.clone(ip=ir.InsertionPoint(op))
             for position, operand in enumerate(operands):
                 copy.operands[position] = operand
-            self._copies[tile, layout] = tile_ir.laid_out(copy.result, layout)
+            self._copies[tile, layout] = tile_ir.with_layout(copy.result, layout)
         return self._copies[tile, layout]
 
-    def _need(self, op: ir.OpView, position: int, layout: Layout) -> None:
+    def _require(self, op: ir.OpView, position: int, layout: Layout) -> None:
         if is_tile(op.operands[position]):
             op.operands[position] = self._in_layout(op.operands[position], layout)
 
-    def _gives(self, op: ir.OpView, layout: Layout) -> None:
-        """The op makes its tile in this layout, whatever its group's may be."""
+    def _produce(self, op: ir.OpView, layout: Layout) -> None:
+        """Have the op make its tile in this layout, and convert that to its group's layout."""
         tile_ir.set_layout(op, layout)
         tile, wanted = op.result, self._known(op.result)
         if wanted and wanted != layout:
@@ -249,35 +251,36 @@ class _Assignment:
         if not (makes_tile or tile_ir.is_each(op) or any(map(is_tile, op.operands))):
             return
         own = self._known(_key(op))
-        if name in (*_STRUCTURED, "scf.yield", "scf.condition"):
+        if name in edit.STRUCTURED:
             for position in range(len(op.operands)):
-                if (variable := self._wanted.get((_key(op), position))) is not None:
-                    self._need(op, position, self._layouts[self._leader(variable)])
-        elif makes_tile and op.results[0] in self.free:
+                if (variable := self._variables.get((_key(op), position))) is not None:
+                    self._require(op, position, self._layouts[self._find(variable)])
+        elif makes_tile and op.results[0] in self.recomputed:
             return
-        elif name == WRITE:
-            run = tensors.run_of(op, self.machine)
-            self._need(op, 0, self._for_memory(op, self._chosen(op.operands[0], run)))
+        elif isinstance(op, vector.TransferWriteOp):
+            width = tensors.vector_width(op, self.machine)
+            self._require(op, 0, self._for_memory(op, self._current(op.operands[0], width)))
         elif name == DOT:
             for side in (0, 1):
-                self._need(op, side, self._chosen(op.operands[side]))
-            self._need(op, 2, self._anchors[op.result])
-            self._gives(op, self._anchors[op.result])
+                self._require(op, side, self._current(op.operands[side]))
+            self._require(op, 2, self._anchors[op.result])
+            self._produce(op, self._anchors[op.result])
         elif name in (_REDUCE, "vector.extract"):
-            self._need(op, 0, source := self._chosen(op.operands[0]))
+            self._require(op, 0, source := self._current(op.operands[0]))
             if makes_tile:
-                self._need(op, 1, source.dropping(tile_ir.reduced_bits(op)))
-                self._gives(op, source.dropping(tile_ir.reduced_bits(op)))
-        elif own and name == READ:
-            self._gives(op, self._for_memory(op, own))
+                self._require(op, 1, source.dropping(tile_ir.reduced_bits(op)))
+                self._produce(op, source.dropping(tile_ir.reduced_bits(op)))
+        elif own and isinstance(op, vector.TransferReadOp):
+            self._produce(op, self._for_memory(op, own))
         elif own and (inputs := self._inputs(op, own)) is not None:
             for reader, position, layout in inputs:
-                self._need(reader, position, layout)
+                self._require(reader, position, layout)
             tile_ir.set_layout(op, own)
         else:
-            raise Refusal.at(op, f"{name} cannot be used on tiles on a GPU", 'use the "cpu" target')
+            raise tile_ir.unsupported(op)
 
     def _inputs(self, op: ir.OpView, own: Layout) -> list[tuple[ir.OpView, int, Layout]] | None:
+        """The layout that each (op, operand) must have for `op` to make a tile in `own`."""
         name = edit.name(op)
         if tile_ir.is_each(op):
             return [(each, 0, own) for each in tile_ir.each_inputs(op)]
@@ -291,7 +294,7 @@ class _Assignment:
 
 
 def _key(op: ir.OpView) -> Hashable:
-    """What stands for an op in a table. Its own hash changes with its operands."""
+    """A dictionary key for an op. The op's own hash would change along with its operands."""
     if len(op.results):
-        return cast(Hashable, op.results[0])
+        return op.results[0]
     return ("holds", edit.body(op)) if op.regions else ("ends", op.operation.block)

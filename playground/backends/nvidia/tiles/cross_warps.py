@@ -10,10 +10,10 @@ from mlir.dialects import arith, vector
 
 from playground.backends.nvidia.tiles import tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, padded
-from playground.backends.nvidia.tiles.tile_ir import laid_out, layout_of, reduced_bits, shape_of
+from playground.backends.nvidia.tiles.tile_ir import layout_of, reduced_bits, shape_of, with_layout
 from playground.ir import edit
+from playground.ir.constants import constant
 from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
 
 
 @dataclass(frozen=True)
@@ -28,47 +28,56 @@ class CrossWarps(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         found = edit.find(edit.kernel_of(module), {"vector.multi_reduction", "vector.scan"})
-        crossing = [op for op in found if set(reduced_bits(op)) & set(layout_of(op.source).warps)]
+        crossing = list(filter(_bits_across_warps, found))
         for op in crossing:
             with edit.before(op):
-                (_split_scan if edit.name(op) == "vector.scan" else _split_reduction)(op)
+                if isinstance(op, vector.ScanOp):
+                    _split_scan(op)
+                elif isinstance(op, vector.MultiDimReductionOp):
+                    _split_reduction(op)
         return f"{len(crossing)} of {len(found)} had to be split" if found else None
 
 
+def _bits_across_warps(op: ir.OpView) -> set[int]:
+    return {bit for bit in reduced_bits(op) if bit in layout_of(op.operands[0]).warps}
+
+
 def _within_warps(layout: Layout, bits: list[int]) -> Layout:
-    """Every warp gets all of these bits: in lanes that held copies, and then in registers."""
-    waiting = iter(bit for bit in bits if bit not in layout.lanes)
-    lanes = [next(waiting, None) if bit is None else bit for bit in layout.lanes]
+    """A layout in which no warp bit is one of `bits`. They move to spare lanes, or to registers."""
+    remaining = iter(bit for bit in bits if bit not in layout.lanes)
+    lanes = [next(remaining, None) if bit is None else bit for bit in layout.lanes]
     return Layout(layout.bits, (*lanes, *(None if b in bits else b for b in layout.warps)))
 
 
-def _filled(number: ir.Value | int, shape: list[int], element: ir.Type, layout: Layout) -> ir.Value:
+def _splat(number: ir.Value | int, shape: list[int], element: ir.Type, layout: Layout) -> ir.Value:
     type_ = ir.VectorType.get(shape, element)
     splat = constant(number, type_) if isinstance(number, int) else vector.broadcast(type_, number)
-    return laid_out(splat, layout)
+    return with_layout(splat, layout)
 
 
 def _reduce(kind: ir.Attribute, tile: ir.Value, axes: list[int], start: ir.Value | int) -> ir.Value:
     shape = shape_of(tile)
     layout = layout_of(tile).dropping([bit for axis in axes for bit in axis_bits(shape)[axis]])
     kept = [size for axis, size in enumerate(shape) if axis not in axes]
-    first = _filled(start, kept, tile.type.element_type, layout)
-    return laid_out(vector.multi_reduction(kind, tile, first, axes), layout)
+    first = _splat(start, kept, edit.element_type(tile), layout)
+    return with_layout(vector.multi_reduction(kind, tile, first, axes), layout)
 
 
-def _split_reduction(op: ir.OpView) -> None:
-    tile, (axis,) = op.source, op.reduction_dims
-    shape, layout = shape_of(tile), layout_of(tile)
+def _split_reduction(op: vector.MultiDimReductionOp) -> None:
+    """Reduce within each warp first, and leave to `op` only one partial result from each warp."""
+    (axis,) = op.reduction_dims
+    shape, layout = shape_of(op.source), layout_of(op.source)
     runs = itertools.groupby(reversed(reduced_bits(op)), lambda bit: bit in layout.warps)
     pieces = [(between_warps, 1 << len(list(bits))) for between_warps, bits in runs]
     sizes = [size for _, size in pieces]
-    tile = tile_ir.reshape(tile, [*shape[:axis], *sizes, *shape[axis + 1 :]], layout)
+    tile = tile_ir.reshape(op.source, [*shape[:axis], *sizes, *shape[axis + 1 :]], layout)
     if own := [axis + k for k, (between_warps, _) in enumerate(pieces) if not between_warps]:
         start = op.acc
-        if tile_ir.is_tile(start):  # The language starts every reduction from a constant.
-            start = arith.constant(start.type.element_type, start.owner.value.get_splat_value())
+        # The language starts every reduction from a constant.
+        if tile_ir.is_tile(start) and (number := tile_ir.splat_of(start)) is not None:
+            start = edit.constant_from(edit.element_type(start), number)
         tile = _reduce(op.kind, tile, own, start)
-    count = 1 << len(set(reduced_bits(op)) & set(layout.warps))
+    count = 1 << len(_bits_across_warps(op))
     shape = (*shape[:axis], count, *shape[axis + 1 :])
     gathered = _within_warps(layout_of(tile), list(axis_bits(shape)[axis]))
     op.operands[0] = tile_ir.reshape(tile, shape, gathered)
@@ -77,17 +86,17 @@ def _split_reduction(op: ir.OpView) -> None:
 def _scan(tile: ir.Value, axis: int, inclusive: bool) -> ir.Value:
     shape, layout = shape_of(tile), layout_of(tile)
     rest, kept = layout.dropping(axis_bits(shape)[axis]), [*shape[:axis], *shape[axis + 1 :]]
-    start = _filled(0, kept, tile.type.element_type, rest)
+    start = _splat(0, kept, edit.element_type(tile), rest)
     scan = vector.ScanOp(vector.CombiningKind.ADD, tile, start, axis, inclusive)
-    return laid_out(scan.results[0], layout)
+    return with_layout(scan.results[0], layout)
 
 
-def _split_scan(op: ir.OpView) -> None:
-    """Scan each stretch that lies in one warp, and add the sum of all the stretches before it."""
+def _split_scan(op: vector.ScanOp) -> None:
+    """Scan each segment that lies in one warp, and add the sum of all the segments before it."""
     axis, shape, layout = op.reduction_dim.value, shape_of(op.source), layout_of(op.source)
-    stretch = 1 << next(k for k, bit in enumerate(reduced_bits(op)) if bit in layout.warps)
-    outer, inner = [*shape[:axis], shape[axis] // stretch], shape[axis + 1 :]
-    tile = tile_ir.reshape(op.source, [*outer, stretch, *inner], layout)
+    segment = 1 << next(k for k, bit in enumerate(reduced_bits(op)) if bit in layout.warps)
+    outer, inner = [*shape[:axis], shape[axis] // segment], shape[axis + 1 :]
+    tile = tile_ir.reshape(op.source, [*outer, segment, *inner], layout)
     sums = _reduce(op.kind, tile, [axis + 1], 0)
     bits, spread = list(axis_bits(shape_of(sums))[axis]), layout_of(sums)
     others = (bit for bit in reversed(range(spread.bits)) if bit not in (*bits, *spread.lanes))
@@ -95,8 +104,8 @@ def _split_scan(op: ir.OpView) -> None:
     gathered = Layout(spread.bits, lanes + padded(others, len(spread.warps)))
     earlier = _scan(tile_ir.convert(sums, gathered), axis, False)
     earlier = tile_ir.reshape(earlier, [*outer, 1, *inner], spread)
-    earlier = laid_out(vector.broadcast(tile.type, earlier), layout)
-    add = arith.addf if isinstance(tile.type.element_type, ir.FloatType) else arith.addi
-    total = laid_out(add(_scan(tile, axis + 1, True), earlier), layout)
+    earlier = with_layout(vector.broadcast(tile.type, earlier), layout)
+    add = arith.addf if isinstance(edit.element_type(tile), ir.FloatType) else arith.addi
+    total = with_layout(add(_scan(tile, axis + 1, True), earlier), layout)
     op.results[0].replace_all_uses_with(tile_ir.reshape(total, shape, layout))
     op.erase()

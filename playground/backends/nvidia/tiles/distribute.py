@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from mlir import ir
-from mlir.dialects import arith, scf, vector
+from mlir.dialects import arith, vector
 
+from playground.backends.nvidia.thread_ir import if_else, is_leader, pooled_constants, when
 from playground.backends.nvidia.tiles import (
     dots,
+    fragments,
     layouts,
     mma,
     reductions,
-    registers,
     shared_access,
     slices,
     tensors,
     tile_ir,
     wgmma,
 )
-from playground.backends.nvidia.tiles.global_access import Window
-from playground.backends.nvidia.tiles.integers import is_first, pooled_constants
-from playground.backends.nvidia.tiles.layouts import Layout
+from playground.backends.nvidia.tiles.global_access import GlobalTile
+from playground.backends.nvidia.tiles.layouts import Bit, Layout
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.run_once import has_effect
-from playground.backends.nvidia.tiles.shared_access import Addresses, Stored
+from playground.backends.nvidia.tiles.shared_access import Addresses, SharedTile
 from playground.backends.nvidia.tiles.specialize_warps import registers_at_start
-from playground.backends.nvidia.tiles.tile_ir import DOT, READ, WRITE, is_tile
-from playground.ir import edit
+from playground.backends.nvidia.tiles.tile_ir import Transfer, is_tile
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
+from playground.ir.control_flow import LOOPS
 from playground.ir.pass_manager import Facts, Pass, Refusal
-from playground.language.constants import constant
 from playground.passes.insert_checks import DIVISIONS
+
+# Builds what replaces an op, and returns its result: a fragment, a scalar, or nothing.
+_Lowering = Callable[[], ir.Value | None]
+# The builders make these without knowing whether they will be used.
+_OFTEN_UNUSED = (
+    *("arith.constant", "arith.index_cast", "nvvm.read.ptx.sreg.tid.x"),
+    *("vector.from_elements", "vector.to_elements", "vector.broadcast"),
+)
 
 
 @dataclass(frozen=True)
 class Distribute(Pass):
-    """Replaces each tile by the few elements of it that one thread holds.
+    """Replaces each tile by its fragment: the few elements of it that one thread holds.
 
     Loads become vectors of up to 16 bytes, reductions become shuffles, and dots become tensor core
     instructions. What comes out is an ordinary thread kernel.
@@ -49,213 +59,230 @@ class Distribute(Pass):
         kernel = edit.kernel_of(module)
         ops = [op for op in tile_ir.block_ops(kernel) if _touches_tiles(op)]
         distributor = _Distributor(ops, self.machine)
+        lowerings = [distributor.lowering_of(op) for op in ops]
         with pooled_constants(kernel):
-            for op, found in [(op, distributor.look_at(op)) for op in ops]:
+            for op, lower in zip(ops, lowerings, strict=True):
                 with edit.before(op):
-                    distributor.rewrite(op, found)
-        for op in reversed(distributor.replaced):
-            op.erase()
-        unused = (
-            "arith.constant",
-            "vector.from_elements",
-            "vector.to_elements",
-            "vector.broadcast",
-        )
-        edit.erase_unused(kernel, (*unused, "arith.index_cast", "nvvm.read.ptx.sreg.tid.x"))
+                    distributor.record(op, lower())
+        for op in reversed(ops):
+            if edit.name(op) not in edit.STRUCTURED:
+                op.erase()
+        edit.erase_unused(kernel, _OFTEN_UNUSED)
 
 
 def _touches_tiles(op: ir.OpView) -> bool:
     return tile_ir.is_each(op) or any(map(is_tile, (*op.operands, *op.results)))
 
 
-class _Distributor:
-    """Old ops stay until the end, with their types, so that tiles can be asked about throughout.
+def _tiles_defined_by(op: ir.OpView) -> list[ir.Value]:
+    arguments = [each for block in edit.blocks(op) for each in block.arguments]
+    return list(filter(is_tile, (*op.results, *arguments)))
 
-    Only branches and loops change in place, and for that reason layouts are looked up beforehand.
+
+class _Distributor:
+    """Builds one thread's ops beside the ops on tiles, which are erased only at the end.
+
+    Branches and loops are the exception: their values change type in place. So everything that
+    depends on a tile's shape or layout is looked up before any op is lowered.
     """
 
     def __init__(self, ops: list[ir.OpView], machine: Machine) -> None:
         self.machine = machine
-        self.replaced: list[ir.OpView] = []
-        self.shares: dict[ir.Value, Any] = {}
         self.layouts: dict[ir.Value, Layout] = {}
+        # A tile becomes a fragment, unless a dot reads it from a buffer or cp.async copies it.
+        self.fragments: dict[ir.Value, ir.Value] = {}
+        self.in_shared: dict[ir.Value, SharedTile] = {}
+        self.in_global: dict[ir.Value, GlobalTile] = {}
         for op in ops:
-            arguments = [each for block in edit.blocks(op) for each in block.arguments]
-            if "pg.layout" in op.attributes or edit.name(op) in edit.STRUCTURED:
-                tiles = filter(is_tile, (*op.results, *arguments))
-                self.layouts |= {tile: tile_ir.layout_of(tile) for tile in tiles}
+            if attributes.LAYOUT.is_on(op) or edit.name(op) in edit.STRUCTURED:
+                self.layouts |= {tile: tile_ir.layout_of(tile) for tile in _tiles_defined_by(op)}
 
-    def look_at(self, op: ir.OpView) -> Any:
-        """What `rewrite` will need to know of the shapes around an op."""
-        name = edit.name(op)
-        if name in (READ, WRITE) and tensors.is_global(op):
-            if not op.permutation_map.value == ir.AffineMap.get_identity(len(op.indices)):
-                raise Refusal.at(op, "a GPU cannot load a tile with its axes changed", "use .T")
-            return tile_ir.shape_of(tile_ir.Transfer.of(op).tile), Window.facts(op, self.machine)
-        if name in ("vector.transpose", "vector.broadcast") and is_tile(op.operands[0]):
-            return tile_ir.source_bits(op)
-        if name in ("vector.multi_reduction", "vector.scan"):
-            return tile_ir.reduced_bits(op)
-        if name == "vector.extract":
-            bits = layouts.axis_bits(tile_ir.shape_of(op.operands[0]))
-            return sum(k << axis.start for k, axis in zip(op.static_position, bits, strict=True))
-        return dots.Dot.of(op) if name == DOT else None
+    def lowering_of(self, op: ir.OpView) -> _Lowering:
+        if edit.name(op) in edit.STRUCTURED:
+            return partial(self._retype, op)
+        if tile_ir.is_each(op):
+            return partial(self._each, op)
+        if tile_ir.is_elementwise(op):
+            return partial(self._elementwise, op)
+        match op:
+            case vector.TransferReadOp() | vector.TransferWriteOp() if tensors.is_global(op):
+                return self._global_lowering(op)
+            case vector.TransferReadOp():
+                return partial(self._shared_read, op)
+            case vector.TransferWriteOp():
+                return partial(self._shared_write, op)
+            case vector.BroadcastOp() if not is_tile(op.source):
+                return lambda: vector.broadcast(self._type(op.result), op.source)
+            case vector.BroadcastOp() | vector.TransposeOp():
+                return partial(self._reorder, op, tile_ir.source_bits(op))
+            case vector.MultiDimReductionOp():
+                return partial(self._reduce, op, tile_ir.reduced_bits(op))
+            case vector.ScanOp():
+                return partial(self._scan, op, tile_ir.reduced_bits(op))
+            case vector.ExtractOp():
+                axes = zip(
+                    op.static_position, layouts.axis_bits(edit.shape(op.source)), strict=True
+                )
+                element = sum(index << bits.start for index, bits in axes)
+                return lambda: vector.extract(self.fragments[op.source], [], [element])
+            case vector.StepOp():
+                return partial(self._step, op)
+            case vector.ShapeCastOp():
+                return partial(self._shape_cast, op)
+            case vector.ContractionOp():
+                return partial(self._dot, op, dots.Dot.of(op))
+        raise tile_ir.unsupported(op)
+
+    def record(self, op: ir.OpView, result: ir.Value | None) -> None:
+        """Use `result` in place of the op's own, and name it after the same Python variable."""
+        if result is None:
+            return
+        if op.location.is_a_name() and edit.producer(result):
+            if len(result.owner.results) == 1 and not result.location.is_a_name():
+                result.owner.location = op.location
+        if is_tile(op.results[0]):
+            self.fragments[op.results[0]] = result
+        else:
+            op.results[0].replace_all_uses_with(result)
 
     def _type(self, tile: ir.Value) -> ir.Type:
-        element = tile.type.element_type
+        element = edit.element_type(tile)
         element = edit.integer_type() if isinstance(element, ir.IndexType) else element
-        return registers.vector_type(len(self.layouts[tile].elements), element)
-
-    def rewrite(self, op: ir.OpView, found: Any) -> None:
-        name = edit.name(op)
-        if name in edit.STRUCTURED:
-            self._retype(op)
-            return
-        if tile_ir.is_each(op):
-            share = self._each(op)
-        elif tile_ir.is_elementwise(op):
-            share = self._elementwise(op)
-        else:
-            share = getattr(self, f"_{name.removeprefix('vector.')}")(op, found)
-        self.replaced.append(op)
-        if not op.results:
-            return
-        if isinstance(share, ir.Value) and op.location.is_a_name() and edit.producer(share):
-            if len(share.owner.results) == 1 and not share.location.is_a_name():
-                share.owner.location = op.location
-        if is_tile(op.results[0]):
-            self.shares[op.results[0]] = share
-        else:
-            op.results[0].replace_all_uses_with(share)
+        return fragments.vector_type(len(self.layouts[tile].elements), element)
 
     def _retype(self, op: ir.OpView) -> None:
         for position, operand in enumerate(list(op.operands)):
             if is_tile(operand):
-                op.operands[position] = self.shares[operand]
-        arguments = [each for block in edit.blocks(op) for each in block.arguments]
-        for value in filter(is_tile, (*op.results, *arguments)):
+                op.operands[position] = self.fragments[operand]
+        for value in _tiles_defined_by(op):
             value.set_type(self._type(value))
-            self.shares[value] = value
+            self.fragments[value] = value
 
     def _elementwise(self, op: ir.OpView) -> ir.Value:
         name, type_ = edit.name(op), self._type(op.result)
         if name == "arith.constant":
-            if not op.value.is_splat:
+            if (number := tile_ir.splat_of(op.result)) is None:
                 raise Refusal.at(op, "a GPU tile cannot be a table of constants", "use pg.arange")
-            return arith.constant(
-                type_, ir.DenseElementsAttr.get_splat(type_, op.value.get_splat_value())
-            )
-        operands = [self.shares.get(operand, operand) for operand in op.operands]
+            return edit.constant_from(type_, ir.DenseElementsAttr.get_splat(type_, number))
+        operands = [self.fragments.get(operand, operand) for operand in op.operands]
         if name == "arith.index_cast" and operands[0].type == type_:
             return operands[0]
-        attributes = {key: op.attributes[key] for key in op.attributes if key != "pg.layout"}
-        rounds_twice = name == "arith.truncf" and tile_ir.itemsize_of(op.operands[0]) == 8
-        if name in DIVISIONS or rounds_twice:  # Later passes treat these one number at a time.
-            rows = zip(*map(registers.unpack, operands), strict=True)
-            made = (
-                ir.Operation.create(name, [type_.element_type], list(row), attributes)
-                for row in rows
+        kept = {key: op.attributes[key] for key in op.attributes if key != attributes.LAYOUT.name}
+        from_f64 = name == "arith.truncf" and tile_ir.itemsize_of(op.operands[0]) == 8
+        if name in DIVISIONS or from_f64:  # Later passes expand these, one scalar at a time.
+            element, rows = (
+                edit.element_type(type_),
+                zip(*map(fragments.unpack, operands), strict=True),
             )
-            return registers.pack([each.result for each in made])
-        return ir.Operation.create(name, [type_], operands, attributes).result
+            scalars = [ir.Operation.create(name, [element], list(row), kept).result for row in rows]
+            return fragments.pack(scalars)
+        return ir.Operation.create(name, [type_], operands, kept).result
 
     def _each(self, op: ir.OpView) -> ir.Value | None:
-        """The region is copied for each register. An effect is left to one thread."""
+        """Copy the region for each register. If it has an effect, replicas do not run it."""
         layout, inputs = tile_ir.own_layout(op), tile_ir.each_inputs(op)
         *body, end = edit.body(op)
         used = bool(op.results) and edit.is_used(op.result)
-        numbers = [registers.unpack(self.shares[cast.operands[0]]) for cast in inputs]
+        numbers = [fragments.unpack(self.fragments[cast.operands[0]]) for cast in inputs]
         outputs = [end.operands[0].owner] if op.results else []
-        for loop in edit.find(op, tile_ir.LOOPS):
-            tile_ir.mark(loop, "pg.safe")
+        for loop in edit.find(op, LOOPS):
+            attributes.SAFE.set(loop)
 
-        def run() -> list[ir.Value]:
+        def unroll() -> list[ir.Value]:
             results = []
             for k in range(len(layout.elements)):
-                renamed = {cast.result: own[k] for cast, own in zip(inputs, numbers, strict=True)}
+                mapping = {cast.result: own[k] for cast, own in zip(inputs, numbers, strict=True)}
                 for inner in body:
                     if inner not in inputs and inner not in outputs:
-                        slices.copy(inner, renamed)
-                results += [renamed.get(cast.operands[0], cast.operands[0]) for cast in outputs]
-            return [registers.pack(results)] if used else []
+                        slices.clone(inner, mapping)
+                results += [mapping.get(cast.operands[0], cast.operands[0]) for cast in outputs]
+            return [fragments.pack(results)] if used else []
 
-        owns = is_first(layout.copies) if any(map(has_effect, edit.walk(op))) else None
-        if owns is None:
-            return next(iter(run()), None)
-        branch = scf.IfOp(owns.value, [self._type(op.result)] if used else [], has_else=used)
-        with ir.InsertionPoint(branch.then_block):
-            scf.yield_(run())
-        if not used:
+        owns = is_leader(layout.replicas) if any(map(has_effect, edit.walk(op))) else None
+        if owns is not None and used:
+            type_ = self._type(op.result)
+            return if_else(owns, [type_], unroll, lambda: [constant(0, type_)])[0]
+        with when(owns):
+            return next(iter(unroll()), None)
+
+    def _step(self, op: vector.StepOp) -> ir.Value:
+        layout = self.layouts[op.result]
+        own = fragments.thread_bits(layout, range(layout.bits)).to_i64()
+        first = vector.broadcast(self._type(op.result), own.value)
+        return edit.as_value(
+            arith.addi(first, fragments.pack(list(map(edit.integer, layout.elements))))
+        )
+
+    def _shape_cast(self, op: vector.ShapeCastOp) -> ir.Value | None:
+        if op.source in self.in_global:
+            self.in_global[op.result] = self.in_global[op.source]
             return None
-        with ir.InsertionPoint(branch.else_block):
-            scf.yield_([constant(0, branch.result.type)])
-        return branch.result
+        fragment = self.fragments[op.source]
+        return wgmma.wait_for(fragment) if attributes.WAIT.is_on(op) else fragment
 
-    def _step(self, op: ir.OpView, _: None) -> ir.Value:
-        layout, type_ = self.layouts[op.result], self._type(op.result)
-        own = registers.thread_bits(layout, range(layout.bits)).wide()
-        return arith.addi(
-            vector.broadcast(type_, own.value),
-            registers.pack(list(map(edit.integer, layout.elements))),
-        )
-
-    def _shape_cast(self, op: ir.OpView, _: None) -> Any:
-        share = self.shares[op.operands[0]]
-        return wgmma.wait_for(share) if "pg.wait" in op.attributes else share
-
-    def _broadcast(self, op: ir.OpView, moves: list[layouts.Bit] | None) -> Any:
+    def _reorder(self, op: ir.OpView, moves: list[Bit]) -> ir.Value | None:
         source = op.operands[0]
-        if moves is None:
-            return vector.broadcast(self._type(op.result), source)
-        if isinstance(share := self.shares[source], Stored):
-            return share.transposed()
+        if source in self.in_shared:
+            self.in_shared[op.result] = self.in_shared[source].transpose()
+            return None
         wanted = [layouts.move(element, moves) for element in self.layouts[op.result].elements]
-        return registers.pick(share, self.layouts[source].elements, wanted)
+        return fragments.select(self.fragments[source], self.layouts[source].elements, wanted)
 
-    _transpose = _broadcast
-
-    def _extract(self, op: ir.OpView, element: int) -> ir.Value:
-        return vector.extract(self.shares[op.operands[0]], [], [element])
-
-    def _multi_reduction(self, op: ir.OpView, bits: list[int]) -> ir.Value:
-        combine, source = reductions.combiner(op), op.operands[0]
-        share = reductions.reduce(self.shares[source], self.layouts[source], bits, combine)
+    def _reduce(self, op: vector.MultiDimReductionOp, bits: list[int]) -> ir.Value:
+        combine, layout = reductions.combiner(op), self.layouts[op.source]
+        reduced = reductions.reduce(self.fragments[op.source], layout, bits, combine)
         if is_tile(op.result):
-            return combine(self.shares[op.acc], share)
-        return combine(op.acc, vector.extract(share, [], [0]))
+            return combine(self.fragments[op.acc], reduced)
+        return combine(op.acc, vector.extract(reduced, [], [0]))
 
-    def _scan(self, op: ir.OpView, bits: list[int]) -> ir.Value:
-        share, layout = self.shares[op.source], self.layouts[op.source]
-        return reductions.scan(share, layout, bits, reductions.combiner(op), op.inclusive.value)
+    def _scan(self, op: vector.ScanOp, bits: list[int]) -> ir.Value:
+        fragment, layout = self.fragments[op.source], self.layouts[op.source]
+        return reductions.scan(fragment, layout, bits, reductions.combiner(op), op.inclusive.value)
 
-    def _transfer_read(self, op: ir.OpView, found: Any) -> Any:
-        layout = self.layouts.get(op.result)
-        if not tensors.is_global(op):
-            return Stored.at(op) if layout is None else shared_access.load(Stored.at(op), layout)
-        assert layout is not None
-        window = Window(op, found[0], layout, *found[1])
-        return window if "pg.async" in op.attributes else window.load(op.padding)
+    def _global_lowering(self, op: Transfer) -> _Lowering:
+        if op.permutation_map.value != ir.AffineMap.get_identity(len(op.indices)):
+            raise Refusal.at(op, "a GPU cannot load a tile with its axes changed", "use .T")
+        tile = tile_ir.tile_of(op)
+        shape, layout = edit.shape(tile), self.layouts[tile]
+        width, rows = tensors.vector_width(op, self.machine), tensors.rows_of(op.base, self.machine)
 
-    def _transfer_write(self, op: ir.OpView, found: Any) -> None:
-        share, layout = self.shares[op.operands[0]], self.layouts[op.operands[0]]
-        if tensors.is_global(op):
-            Window(op, found[0], layout, *found[1]).store(share)
-        elif isinstance(share, Window):
-            share.copy_async(Addresses(Stored.at(op), layout.threads))
-        else:
-            shared_access.store(Stored.at(op), layout, share, self.machine.chip.has_stmatrix)
-            if "pg.fence" in op.attributes:
-                tile_ir.fence_for_async_proxy()
+        def lower() -> ir.Value | None:
+            in_global = GlobalTile(op, shape, layout, width, rows)
+            if isinstance(op, vector.TransferWriteOp):
+                in_global.store(self.fragments[tile])
+            elif attributes.ASYNC.is_on(op):
+                self.in_global[tile] = in_global
+            else:
+                return in_global.load(op.padding)
+            return None
 
-    def _contract(self, op: ir.OpView, dot: dots.Dot) -> ir.Value:
-        (a, b, sums), layout = (self.shares[each] for each in op.operands), self.layouts[op.result]
-        if (method := dots.method_of(op)) == dots.FMA:
-            return mma.with_fma(dot, a, b, sums, layout)
+        return lower
+
+    def _shared_read(self, op: vector.TransferReadOp) -> ir.Value | None:
+        if tile_ir.is_dot_operand(op):
+            self.in_shared[op.result] = SharedTile.at(op)
+            return None
+        return shared_access.load(SharedTile.at(op), self.layouts[op.result])
+
+    def _shared_write(self, op: vector.TransferWriteOp) -> None:
+        tile, target = tile_ir.tile_of(op), SharedTile.at(op)
+        layout = self.layouts[tile]
+        if tile in self.in_global:
+            self.in_global[tile].copy_async(Addresses(target, layout.threads))
+            return
+        shared_access.store(target, layout, self.fragments[tile], self.machine.chip.has_stmatrix)
+        if attributes.FENCE.is_on(op):
+            tile_ir.fence_for_async_proxy()
+
+    def _dot(self, op: vector.ContractionOp, dot: dots.Dot) -> ir.Value:
+        method, layout = attributes.METHOD.of(op), self.layouts[op.result]
+        b, acc = self.in_shared[op.rhs], self.fragments[op.acc]
+        if method == dots.FMA:
+            return mma.emit_fma(dot, self.in_shared[op.lhs], b, acc, layout)
+        a = self.in_shared.get(op.lhs) or self.fragments[op.lhs]
         if method == dots.MMA:
-            return mma.with_mma(dot, a, b, sums, layout, self.machine)
-        start, in_flight = (
-            None if tile_ir.is_zero(op.operands[2]) else sums,
-            "pg.in_flight" in op.attributes,
-        )
-        total, room = sums.type.element_type, registers_at_start(tile_ir.kernel_around(op))
-        return wgmma.with_wgmma(dot, a, b, start, total, layout, in_flight, room)
+            return mma.emit_mma(dot, a, b, acc, layout, self.machine)
+        start, sum_type = None if tile_ir.is_zero(op.acc) else acc, edit.element_type(acc)
+        in_flight = attributes.IN_FLIGHT.is_on(op)
+        registers = registers_at_start(tile_ir.kernel_around(op))
+        return wgmma.emit_wgmma(dot, a, b, start, sum_type, layout, in_flight, registers)

@@ -15,8 +15,8 @@ from playground.ir.pass_manager import Facts, Pass
 class FoldSums(Pass):
     """Turns `acc + dot(a, b)` into `dot(a, b, acc)`.
 
-    A tensor core adds into its sums as it goes, so the product then needs no registers of its own.
-    Floats round differently that way, so `fma=False` forbids it.
+    A tensor core adds to an accumulator as it goes, so the product then needs no registers of its
+    own. Floats round differently that way, so `fma=False` forbids it.
     """
 
     name = "fold-sums"
@@ -28,13 +28,10 @@ class FoldSums(Pass):
             if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]):
                 continue
             add, side = uses[0].owner, uses[0].operand_number
-            contracts = edit.name(add) == "arith.addf" and "contract" in str(add.fastmath)
-            if (contracts or edit.name(add) == "arith.addi") and _are_neighbours(dot, add):
+            name = edit.name(add)
+            contracts = name == "arith.addf" and "contract" in str(add.attributes["fastmath"])
+            # The blocks must match: moved into a loop, the dot would run in every iteration.
+            if (contracts or name == "arith.addi") and dot.operation.block == add.operation.block:
                 dot.move_before(add)
                 dot.operands[2] = add.operands[1 - side]
                 edit.replace(add, [dot.result])
-
-
-def _are_neighbours(a: ir.OpView, b: ir.OpView) -> bool:
-    """Moved into a loop, the dot would be done again at every turn."""
-    return bool(a.operation.block == b.operation.block)

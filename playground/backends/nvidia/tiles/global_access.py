@@ -3,62 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
-from mlir.dialects import llvm, memref, nvvm, scf, vector
+from mlir.dialects import memref, nvvm, vector
 
 from playground import limits
 from playground.backends.alignment import Rows
-from playground.backends.nvidia.tiles import layouts, registers, tensors, tile_ir
-from playground.backends.nvidia.tiles.integers import Int, all_of, is_first, when
+from playground.backends.nvidia.thread_ir import Int, all_of, if_else, is_leader, when
+from playground.backends.nvidia.tiles import fragments, layouts, tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
-from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.shared_access import Addresses
-from playground.ir import edit
+from playground.backends.nvidia.tiles.tile_ir import Transfer
+from playground.ir import attributes, edit
 from playground.ir.locations import tensor_name
 from playground.language.allocation import static_strides
 
 
-class Window:
+class GlobalTile:
     """The part of a tensor that a tile covers, as one thread sees it.
 
-    A block whose tile is wholly inside moves 16 bytes at a time with no tests. One at an edge tests
-    each vector, or each element if the edge may cut a vector in two.
+    A tile that is wholly inside the tensor moves in vectors of `width` elements, with no bounds
+    tests. A tile at an edge tests each vector, or each element if the edge may cut a vector.
     """
 
-    def __init__(self, op: ir.OpView, shape: Shape, layout: Layout, run: int, whole: bool) -> None:
-        self.shape, self.layout, self.element = shape, layout, op.base.type.element_type
+    def __init__(self, op: Transfer, shape: Shape, layout: Layout, width: int, rows: Rows) -> None:
+        self.shape, self.layout, self.element = shape, layout, edit.element_type(op.base)
         self.itemsize, self.name = edit.size_of(self.element), tensor_name(op, op.base)
-        self.run = min(run, 1 << layout.run_bits)
-        self.edge_run = self.run if whole else 1
+        self.width = min(width, 1 << layout.contiguous_bits)
+        self.edge_width = self.width if Rows.WHOLE in rows else 1
         parts = memref.ExtractStridedMetadataOp(op.base)
         self.sizes = [Int(edit.as_i64(size)) for size in parts.sizes]
+        static = static_strides(edit.memref_type(op.base))
         self.strides: list[Int | int] = [
             Int(edit.as_i64(stride)) if known is None else known
-            for stride, known in zip(parts.strides, static_strides(op.base.type), strict=True)
+            for stride, known in zip(parts.strides, static, strict=True)
         ]
         self.corner = [Int(edit.as_i64(index)) for index in op.indices]
-        own = (registers.thread_bits(layout, bits).wide() for bits in layouts.axis_bits(shape))
+        own = (fragments.thread_bits(layout, bits).to_i64() for bits in layouts.axis_bits(shape))
         self.first = [corner + step for corner, step in zip(self.corner, own, strict=True)]
         self.origin = tile_ir.pointer_to(op.base)
         for index, stride in zip(self.first, self.strides, strict=True):
             self.origin = edit.offset_pointer(self.origin, (index * stride).value, self.element)
-
-    @staticmethod
-    def facts(op: ir.OpView, machine: Machine) -> tuple[int, bool]:
-        """`run` and `whole`, which must be found while the IR still has tiles."""
-        return tensors.run_of(op, machine), Rows.WHOLE in tensors.rows_of(op, machine)
 
     def is_inside(self) -> Int:
         parts = list(zip(self.corner, self.shape, self.sizes, strict=True))
         tests = [corner.compare("sle", size - extent) for corner, extent, size in parts]
         return all_of([*tests, *(corner.compare("sge", 0) for corner in self.corner)])
 
-    def places(self, run: int, tested: bool) -> list[tuple[ir.Value, Int | None]]:
-        """The address of each of the thread's runs, and whether it is inside."""
+    def _vectors(self, width: int, tested: bool) -> list[tuple[ir.Value, Int | None]]:
+        """The address of each of the thread's vectors and, if `tested`, whether it is inside."""
         pointers: dict[tuple[int, ...], ir.Value] = {(): self.origin}
         tests, found = {}, []
-        for element in self.layout.elements[::run]:
+        for element in self.layout.elements[::width]:
             steps = layouts.coordinates(element, self.shape)
             for axis, step in enumerate(steps):
                 if steps[: axis + 1] not in pointers:
@@ -71,77 +68,68 @@ class Window:
         return found
 
     def _step(self, pointer: ir.Value, axis: int, step: int) -> ir.Value:
-        if isinstance(stride := self.strides[axis], int) or not step:
-            return tile_ir.plus_bytes(pointer, step and stride * step * self.itemsize)
+        if step == 0:
+            return pointer
+        if isinstance(stride := self.strides[axis], int):
+            return tile_ir.plus_bytes(pointer, stride * step * self.itemsize)
         return edit.offset_pointer(pointer, (stride * step).value, self.element)
 
-    def _either(
-        self, types: list[ir.Type], side: Callable[[int, bool], list[ir.Value]]
+    def _inside_or_at_edge(
+        self, types: list[ir.Type], access: Callable[[int, bool], list[ir.Value]]
     ) -> list[ir.Value]:
-        if self.run == 1 or len(self.layout.elements) <= self.edge_run:
-            return side(self.run, True)
-        branch = scf.IfOp(self.is_inside().value, types, has_else=True)
-        with ir.InsertionPoint(branch.then_block):
-            scf.yield_(side(self.run, False))
-        with ir.InsertionPoint(branch.else_block):
-            scf.yield_(side(self.edge_run, True))
-        return list(branch.results)
-
-    def _type(self, run: int) -> ir.Type:
-        return self.element if run == 1 else registers.vector_type(run, self.element)
+        """Build `access(width, tested)` for both cases, unless one form serves for both."""
+        if self.width == 1 or len(self.layout.elements) <= self.edge_width:
+            return access(self.width, True)
+        inside, at_edge = partial(access, self.width, False), partial(access, self.edge_width, True)
+        return if_else(self.is_inside(), types, inside, at_edge)
 
     def load(self, fill: ir.Value) -> ir.Value:
-        def one(address: ir.Value, run: int) -> ir.Value:
-            op = llvm.LoadOp(self._type(run), address, alignment=run * self.itemsize)
-            tile_ir.mark(op, "pg.tensor", self.name)
-            return op.result
+        def access(width: int, tested: bool) -> list[ir.Value]:
+            outside = fill
+            if width > 1:
+                outside = vector.broadcast(fragments.vector_type(width, self.element), fill)
 
-        def side(run: int, tested: bool) -> list[ir.Value]:
-            numbers, outside = [], fill if run == 1 else vector.broadcast(self._type(run), fill)
-            for address, inside in self.places(run, tested):
+            def read(address: ir.Value) -> list[ir.Value]:
+                return [fragments.load(address, width, self.element, self.name)]
+
+            numbers, types = [], [outside.type]
+            for address, inside in self._vectors(width, tested):
                 if inside is None:
-                    value = one(address, run)
+                    value = read(address)[0]
                 else:
-                    branch = scf.IfOp(inside.value, [outside.type], has_else=True)
-                    with ir.InsertionPoint(branch.then_block):
-                        scf.yield_([one(address, run)])
-                    with ir.InsertionPoint(branch.else_block):
-                        scf.yield_([outside])
-                    value = branch.result
-                numbers += [value] if run == 1 else registers.unpack(value)
-            return [registers.pack(numbers)]
+                    value = if_else(inside, types, partial(read, address), lambda: [outside])[0]
+                numbers += fragments.unpack(value)
+            return [fragments.pack(numbers)]
 
-        share = registers.vector_type(len(self.layout.elements), self.element)
-        return self._either([share], side)[0]
+        type_ = fragments.vector_type(len(self.layout.elements), self.element)
+        return self._inside_or_at_edge([type_], access)[0]
 
-    def store(self, share: ir.Value) -> None:
-        numbers = registers.unpack(share)
+    def store(self, fragment: ir.Value) -> None:
+        numbers = fragments.unpack(fragment)
 
-        def side(run: int, tested: bool) -> list[ir.Value]:
-            for k, (address, inside) in enumerate(self.places(run, tested)):
-                value = numbers[k] if run == 1 else registers.pack(numbers[k * run : (k + 1) * run])
+        def access(width: int, tested: bool) -> list[ir.Value]:
+            for k, (address, inside) in enumerate(self._vectors(width, tested)):
+                value = fragments.join(numbers[k * width : (k + 1) * width])
                 with when(inside):
-                    op = llvm.StoreOp(value, address, alignment=run * self.itemsize)
-                    tile_ir.mark(op, "pg.tensor", self.name)
+                    fragments.store(address, value, self.name)
             return []
 
-        with when(is_first(self.layout.copies)):
-            self._either([], side)
+        with when(is_leader(self.layout.replicas)):
+            self._inside_or_at_edge([], access)
 
     def copy_async(self, target: Addresses) -> None:
-        """`cp.async` reads as many of its 16 bytes as it is told to. The rest become zeros."""
-        size, elements = limits.VECTOR_BYTES, self.layout.elements[:: self.run]
-        with when(is_first(self.layout.copies)):
-            for element, (source, inside) in zip(
-                elements, self.places(self.run, True), strict=True
-            ):
+        """Copy with `cp.async`, which reads a given number of 16 bytes and zeroes the rest."""
+        size, elements = limits.VECTOR_BYTES, self.layout.elements[:: self.width]
+        with when(is_leader(self.layout.replicas)):
+            sources = self._vectors(self.width, True)
+            for element, (source, inside) in zip(elements, sources, strict=True):
                 assert inside is not None
                 nbytes = Int.of(size)
-                if self.edge_run == 1:
+                if self.edge_width == 1:
                     left = self.sizes[-1] - self.first[-1] - element % self.shape[-1]
-                    nbytes = left.clamp(0, self.run).narrow() * self.itemsize
+                    nbytes = left.clamp(0, self.width).to_i32() * self.itemsize
                 past_l1, wanted = nvvm.LoadCacheModifierKind.CG, inside.select(nbytes, 0).value
                 op = nvvm.cp_async_shared_global(
                     target.of(element), source, size, past_l1, cp_size=wanted
                 )
-                tile_ir.mark(op, "pg.tensor", self.name)
+                attributes.TENSOR.set(op, self.name)

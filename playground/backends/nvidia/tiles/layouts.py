@@ -8,7 +8,7 @@ The bits that are left over number a thread's registers. This is a tensor core's
     coordinate     row8  row4 row2 row1 col4 col2  col1
     given by       reg2  l16   l8   l4   l2   l1   reg1        l4 is the lane bit worth 4
 
-A thread bit may stand for nothing. Threads that differ only in it then hold copies.
+A thread bit may stand for no element bit (None). Threads that differ only in it hold replicas.
 """
 
 from __future__ import annotations
@@ -38,11 +38,12 @@ def coordinates(element: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def without(bits: int, dropped: Collection[int]) -> list[Bit]:
-    """Where each bit ends up when some are dropped and the rest close ranks."""
+    """Each bit's new position when some are dropped and the higher ones shift down."""
     return [None if b in dropped else b - sum(d < b for d in dropped) for b in range(bits)]
 
 
 def move(element: int, moves: Sequence[Bit]) -> int:
+    """An element's new number when each bit b becomes bit `moves[b]`, or is dropped."""
     return sum(1 << new for old, new in enumerate(moves) if new is not None and element >> old & 1)
 
 
@@ -56,8 +57,8 @@ def combinations(bits: Iterable[int]) -> list[int]:
 
 @dataclass(frozen=True)
 class Layout:
-    bits: int
-    threads: tuple[Bit, ...]  # The five bits of the lane number, then those of the warp number.
+    bits: int  # How many bits an element's number has.
+    threads: tuple[Bit, ...]  # The element bit for each of the five lane bits, then each warp bit.
 
     def __post_init__(self) -> None:
         used = [bit for bit in self.threads if bit is not None]
@@ -77,16 +78,16 @@ class Layout:
 
     @functools.cached_property
     def elements(self) -> list[int]:
-        """What each register of thread 0 holds. Another thread adds its own bits to all."""
+        """The element in each register of thread 0. Another thread ORs its own bits into all."""
         return combinations(self.registers)
 
     @property
-    def copies(self) -> int:
-        """The thread bits that stand for nothing, as a mask."""
+    def replicas(self) -> int:
+        """The mask of the thread bits that stand for no element bit."""
         return sum(1 << k for k, bit in enumerate(self.threads) if bit is None)
 
     @property
-    def run_bits(self) -> int:
+    def contiguous_bits(self) -> int:
         """A thread holds runs of 2**run_bits neighbouring elements."""
         return min((bit for bit in self.threads if bit is not None), default=self.bits)
 
@@ -99,7 +100,7 @@ class Layout:
         return self.moved(without(self.bits, bits))
 
     def text(self, shape: Sequence[int]) -> str:
-        """Each bit, lowest first, as `axis:step`."""
+        """The form in the IR: each bit, lowest first, as the `axis:step` that it stands for."""
         names = _bit_names(tuple(shape))
         parts = {"registers": self.registers, "lanes": self.lanes, "warps": self.warps}
         return " ".join(f"{k}({' '.join(names[b] for b in bits)})" for k, bits in parts.items())
@@ -122,15 +123,15 @@ def padded(bits: Iterable[Bit], count: int) -> tuple[Bit, ...]:
     return (*bits, *[None] * count)[:count]
 
 
-def coalesced(shape: Sequence[int], warps: int, run: int, whole_runs: bool = False) -> Layout:
-    """A thread holds up to `run` neighbours, and the next lane holds the next ones.
+def coalesced(shape: Sequence[int], warps: int, width: int, full_vectors: bool = False) -> Layout:
+    """The layout in which a thread holds `width` neighbours, and the next lane the next ones.
 
-    Warps take the highest bits, so a row stays in one warp if there are enough rows. Runs are
-    shortened if that gives more threads a part, unless `whole_runs` forbids it.
+    Warps take the highest bits, so a row stays in one warp if there are enough rows. Unless
+    `full_vectors` is set, the width is reduced where that gives more threads a part of the tile.
     """
     bits, warp_bits = sum(map(log2, shape)), log2(warps)
-    first = log2(min(run, shape[-1])) if shape else 0
-    if not whole_runs:
+    first = log2(min(width, shape[-1])) if shape else 0
+    if not full_vectors:
         first = max(min(first, bits - LANE_BITS - warp_bits), 0)
     lanes = padded(range(first, bits), LANE_BITS)
     above = range(max(first + LANE_BITS, bits - warp_bits), bits)

@@ -11,7 +11,8 @@ from mlir.dialects import gpu
 
 from playground.backends.nvidia.tiles import place_buffers, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.control_flow import LOOPS
 from playground.ir.pass_manager import Facts, Pass
 
 
@@ -20,9 +21,10 @@ class _Access:
     memory: ir.Value
     shared: range | None  # Its bytes, if it is in shared memory.
     writes: bool
-    ordered: bool  # A ring's own waits already put it after what came before.
-    signals: bool  # Other blocks may take it as a sign that earlier stores are done.
-    # Two accesses with one pattern need no order: any one place is left to a single thread.
+    ordered: bool  # A ring's own waits already order it after all earlier accesses.
+    synchronizes: bool  # An atomic that may tell other blocks that earlier stores are done.
+    # Two accesses with equal patterns need no barrier, as when a thread has the same elements in
+    # both. None is equal to no pattern.
     pattern: Hashable
 
 
@@ -47,56 +49,58 @@ class PlaceBarriers(Pass):
 class _Placer:
     def __init__(self, kernel: ir.OpView, machine: Machine) -> None:
         self.machine, self.count = machine, 0
-        self._signals = tensors.signals(kernel)
+        self._uses_atomic_results = tensors.uses_atomic_results(kernel)
         self._accesses: dict[ir.Operation, set[_Access]] = defaultdict(set)
         for op in edit.find(kernel, tensors.ACCESSES):
-            doer = tile_ir.dot_of(op) if tile_ir.stays_in_shared(op) else op
-            self._accesses[doer.operation].add(self._access(op))
+            user = tile_ir.dot_of(op) if tile_ir.is_dot_operand(op) else op
+            self._accesses[user.operation].add(self._access(op))
 
     def _access(self, op: ir.OpView) -> _Access:
         memory = tensors.memory_of(op)
         shared = None if tensors.is_global(op) else place_buffers.bytes_of(memory)
-        ordered, signals = "pg.ordered" in op.attributes, self._signals and tensors.is_atomic(op)
-        return _Access(memory, shared, tensors.writes(op), ordered, signals, self._pattern(op))
+        ordered = attributes.ORDERED.is_on(op)
+        synchronizes = self._uses_atomic_results and tensors.is_atomic(op)
+        return _Access(memory, shared, tensors.writes(op), ordered, synchronizes, self._pattern(op))
 
     def _pattern(self, op: ir.OpView) -> Hashable:
         if not tensors.is_global(op):
-            return "fills a ring" if "pg.fills_ring" in op.attributes else None
-        if edit.name(op) in (tile_ir.READ, tile_ir.WRITE):
-            tile, memory, _ = tile_ir.Transfer.of(op)
+            return "fills a ring" if attributes.FILLS_RING.is_on(op) else None
+        if isinstance(op, tile_ir.Transfer):
+            tile, memory = tile_ir.tile_of(op), op.base
             layout = tile_ir.layout_of(tile)
-            alone = tensors.writes(op) or not layout.copies
-            on_grid = tensors.starts_on_tiles(op) and not tensors.slides(memory)
-            if alone and on_grid and "pg.async" not in op.attributes:
+            one_owner = tensors.writes(op) or not layout.replicas
+            on_grid = tensors.starts_on_tiles(op) and not tensors.may_slide(memory)
+            if one_owner and on_grid and not attributes.ASYNC.is_on(op):
                 return hash(memory), tile_ir.shape_of(tile), layout
-        elif edit.name(op) == "memref.atomic_rmw" and not self._signals:
+        elif edit.name(op) == "memref.atomic_rmw" and not self._uses_atomic_results:
             kind = str(op.attributes["kind"])  # Sums, say, come out the same in any order.
             return None if tensors.is_exchange(op) else kind
         return None
 
-    def _clash(self, earlier: _Access, later: _Access) -> bool:
+    def _conflict(self, earlier: _Access, later: _Access) -> bool:
         if later.ordered or (later.pattern is not None and later.pattern == earlier.pattern):
             return False
+        writes = earlier.writes or later.writes
         if earlier.shared is not None and later.shared is not None:
             a, b = earlier.shared, later.shared
-            return (earlier.writes or later.writes) and a.start < b.stop and b.start < a.stop
+            return writes and a.start < b.stop and b.start < a.stop
         if earlier.shared is not None or later.shared is not None:
             return False
         same = tensors.may_alias(earlier.memory, later.memory, self.machine)
-        return earlier.signals or later.signals or (same and (earlier.writes or later.writes))
+        return earlier.synchronizes or later.synchronizes or (same and writes)
 
     def block(self, block: ir.Block, pending: set[_Access]) -> set[_Access]:
-        """`pending` is what some thread may not have done yet, before the block and after it."""
+        """Place a block's barriers. It takes and returns the accesses since the last barrier."""
         for op in list(block):
             inside = [op, *(edit.find(op, (*tensors.ACCESSES, tile_ir.DOT)) if op.regions else ())]
             own = {access for each in inside for access in self._accesses.get(each.operation, ())}
             if edit.name(op) == "gpu.barrier":
                 pending = set()
-            elif any(self._clash(earlier, later) for later in own for earlier in pending):
+            elif any(self._conflict(earlier, later) for later in own for earlier in pending):
                 with edit.before(op):
                     gpu.barrier()
                 self.count, pending = self.count + 1, set()
-            if edit.name(op) in tile_ir.LOOPS:
+            if edit.name(op) in LOOPS:
                 pending = self._loop(op, pending)
             elif edit.name(op) == "scf.if":
                 sides = [self.block(side, pending) for side in edit.blocks(op)]
@@ -106,7 +110,7 @@ class _Placer:
         return pending
 
     def _loop(self, loop: ir.OpView, entering: set[_Access]) -> set[_Access]:
-        """What one turn leaves pending, the next one meets."""
+        """Repeat until nothing changes, since one iteration's accesses are pending in the next."""
         while True:
             pending = leaving = entering
             for block in edit.blocks(loop):

@@ -7,63 +7,68 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import arith, vector
 
-from playground.backends.nvidia.tiles import integers, registers
+from playground.backends.nvidia import thread_ir
+from playground.backends.nvidia.tiles import fragments
 from playground.backends.nvidia.tiles.layouts import Layout
-from playground.language.constants import constant
+from playground.ir import edit
+from playground.ir.constants import constant
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
 
 def combiner(op: ir.OpView) -> Combine:
+    """The builder of the `arith` op that a reduction or a scan combines elements with."""
     kind = str(op.attributes["kind"]).removeprefix("#vector.kind<").removesuffix(">")
-    is_float = isinstance(op.operands[0].type.element_type, ir.FloatType)
-    suffix = "" if kind.startswith(("min", "max")) else "f" if is_float else "i"
-    combine: Combine = getattr(arith, kind + suffix)
+    is_float = isinstance(edit.element_type(op.operands[0]), ir.FloatType)
+    if not kind.startswith(("min", "max")):  # Their names already end with a type.
+        kind += "f" if is_float else "i"
+    combine: Combine = getattr(arith, kind)
     return combine
 
 
-def _partners(share: ir.Value, layout: Layout, bit: int) -> ir.Value:
+def _partners(fragment: ir.Value, layout: Layout, bit: int) -> ir.Value:
+    """The fragment of the lane whose elements differ from this lane's only in `bit`."""
     mask = 1 << layout.lanes.index(bit)
-    return registers.pack([registers.from_other_lane(x, mask) for x in registers.unpack(share)])
+    return fragments.pack([fragments.from_other_lane(x, mask) for x in fragments.unpack(fragment)])
 
 
-def _halves(share: ir.Value, holds: list[int], bit: int) -> tuple[ir.Value, ir.Value, list[int]]:
-    lower = [element for element in holds if not element >> bit & 1]
+def _halves(fragment: ir.Value, held: list[int], bit: int) -> tuple[ir.Value, ir.Value, list[int]]:
+    lower = [element for element in held if not element >> bit & 1]
     upper = [element | 1 << bit for element in lower]
-    return registers.pick(share, holds, lower), registers.pick(share, holds, upper), lower
+    return fragments.select(fragment, held, lower), fragments.select(fragment, held, upper), lower
 
 
-def reduce(share: ir.Value, layout: Layout, bits: list[int], combine: Combine) -> ir.Value:
-    """First within the thread, so that few values are shuffled. Every lane gets the result."""
-    holds = layout.elements
+def reduce(fragment: ir.Value, layout: Layout, bits: list[int], combine: Combine) -> ir.Value:
+    """Reduce within each thread first, so few values are shuffled. Every lane gets the result."""
+    held = layout.elements
     for bit in (bit for bit in bits if bit in layout.registers):
-        lower, upper, holds = _halves(share, holds, bit)
-        share = combine(lower, upper)
+        lower, upper, held = _halves(fragment, held, bit)
+        fragment = combine(lower, upper)
     for bit in (bit for bit in bits if bit in layout.lanes):
-        share = combine(share, _partners(share, layout, bit))
-    return share
+        fragment = combine(fragment, _partners(fragment, layout, bit))
+    return fragment
 
 
 def scan(
-    share: ir.Value, layout: Layout, bits: list[int], add: Combine, inclusive: bool
+    fragment: ir.Value, layout: Layout, bits: list[int], add: Combine, inclusive: bool
 ) -> ir.Value:
-    """Runs double in length: the upper of two neighbouring runs adds the lower one's total."""
-    sums, totals, holds = share if inclusive else constant(0, share.type), share, layout.elements
+    """Each step joins pairs of scanned runs: the upper run adds the total of the lower one."""
+    sums = fragment if inclusive else constant(0, fragment.type)
+    totals, held = fragment, layout.elements
     count, done = len(layout.elements), 0
     for bit in bits:
         done |= 1 << bit
         runs = [element & ~done for element in layout.elements]
         if bit in layout.registers:
-            lower, upper, holds = _halves(totals, holds, bit)
-            added = add(registers.pick(lower, holds, runs), sums)
+            lower, upper, held = _halves(totals, held, bit)
+            added = add(fragments.select(lower, held, runs), sums)
             chosen = [k + count * (element >> bit & 1) for k, element in enumerate(layout.elements)]
             sums, totals = vector.shuffle(sums, added, chosen), add(lower, upper)
         else:
             other = _partners(totals, layout, bit)
-            is_upper = (integers.thread_number() & 1 << layout.lanes.index(bit)).compare("ne", 0)
-            mask = vector.broadcast(
-                registers.vector_type(count, is_upper.value.type), is_upper.value
-            )
-            sums = arith.select(mask, add(registers.pick(other, holds, runs), sums), sums)
+            is_upper = (thread_ir.thread_number() & 1 << layout.lanes.index(bit)).compare("ne", 0)
+            bools = fragments.vector_type(count, edit.integer_type(1))
+            mask = vector.broadcast(bools, is_upper.value)
+            sums = arith.select(mask, add(fragments.select(other, held, runs), sums), sums)
             totals = add(totals, other)
     return sums

@@ -8,13 +8,13 @@ from mlir import ir
 from mlir.dialects import builtin, scf, vector
 
 from playground.backends.nvidia.tiles import tensors, tile_ir
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 from playground.language import hooks
 
 
 def has_effect(op: ir.OpView) -> bool:
-    """Whether doing it in two threads is not the same as doing it in one."""
+    """Whether running the op in two threads differs from running it in one."""
     return tensors.writes(op) or hooks.called(op) in (hooks.EMIT, hooks.CLAIM)
 
 
@@ -38,7 +38,7 @@ class RunOnce(Pass):
 def _wrap(op: ir.OpView) -> None:
     results = [each for each in op.results if edit.is_used(each)]
     types = [ir.VectorType.get([1], each.type) for each in results]
-    shape = {"pg.each": ir.DenseI64ArrayAttr.get([1])}
+    shape = attributes.EACH.entry([1])
     region = ir.Operation.create("scf.execute_region", types, [], shape, regions=1)
     for old, tile in zip(results, region.results, strict=True):
         old.replace_all_uses_with(vector.extract(tile, [], [0]))

@@ -1,4 +1,4 @@
-"""The scalar code that an address depends on, and copying it to run early or in another warp."""
+"""Backward slices: the scalar ops that an address depends on, to run early or in another warp."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from mlir import ir
 from playground.backends.nvidia.tiles import tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import edit
+from playground.ir.control_flow import is_induction_variable
 
-# A count that is made of these alone is in proportion to the arrays, so a loop over it soon ends.
+# A trip count computed from only these ops is in proportion to the arrays, so its loop soon ends.
 _SIZES = ("arith.", "gpu.block_id", "gpu.grid_dim", "memref.dim")
 _PURE = (*_SIZES, "math.", "memref.subview", "memref.cast", "scf.if", "scf.yield")
 _LARGEST_CONSTANT = 2**31
@@ -24,55 +25,52 @@ def _is_repeatable(op: ir.OpView, kernel: ir.OpView, machine: Machine) -> bool:
     return edit.name(op).startswith(_PURE) and not any(map(tile_ir.is_tile, op.results))
 
 
-def _is_counter_or_argument(value: ir.Value) -> bool:
-    owner = edit.name(value.owner.owner)
-    return owner == "gpu.func" or (owner == "scf.for" and value == value.owner.arguments[0])
-
-
-def needed_for(
+def backward_slice(
     values: Iterable[ir.Value], scope: ir.OpView, machine: Machine
 ) -> list[ir.OpView] | None:
-    """The ops within `scope` that compute the values, in order, if all of them can be repeated."""
+    """The ops in `scope` that compute the values, in order, or None if one cannot be repeated."""
     kernel = scope if edit.name(scope) == "gpu.func" else tile_ir.kernel_around(scope)
-    inside = {op.operation: place for place, op in enumerate(edit.walk(scope))}
-    needed, waiting = {}, list(values)
-    while waiting:
-        value = waiting.pop()
+    positions = {op.operation: position for position, op in enumerate(edit.walk(scope))}
+    needed, worklist = {}, list(values)
+    while worklist:
+        value = worklist.pop()
         if not edit.producer(value):
-            within = value.owner.owner == scope or value.owner.owner.operation in inside
-            if within and not _is_counter_or_argument(value):
+            within = edit.owner_op(value) == scope or edit.owner_op(value).operation in positions
+            if within and not (edit.is_argument(value) or is_induction_variable(value)):
                 return None
-        elif (place := inside.get(value.owner.operation)) is not None and place not in needed:
-            needed[place] = op = value.owner
+        elif (
+            position := positions.get(value.owner.operation)
+        ) is not None and position not in needed:
+            needed[position] = op = value.owner
             for each in (op, *edit.walk(op)):
                 if not _is_repeatable(each, kernel, machine):
                     return None
-                waiting += each.operands
-    return [needed[place] for place in sorted(needed)]
+                worklist += each.operands
+    return [needed[position] for position in sorted(needed)]
 
 
 def is_bounded(loop: ir.OpView) -> bool:
     """Whether the sizes of the arrays and of the grid decide how long a loop runs."""
-    waiting, seen = list(loop.operands)[:3], set()
-    while waiting:
-        seen.add(value := waiting.pop())
+    worklist, seen = list(loop.operands)[:3], set()
+    while worklist:
+        seen.add(value := worklist.pop())
         name = edit.producer(value)
         if not name:
-            if edit.name(value.owner.owner) != "scf.for" or value != value.owner.arguments[0]:
+            if not is_induction_variable(value):
                 return False
         elif not name.startswith(_SIZES) or abs(edit.constant_of(value) or 0) > _LARGEST_CONSTANT:
             return False
         elif name != "memref.dim":
-            waiting += [operand for operand in value.owner.operands if operand not in seen]
+            worklist += [operand for operand in value.owner.operands if operand not in seen]
     return edit.name(loop) == "scf.for"
 
 
-def copy(op: ir.OpView, renamed: dict[ir.Value, ir.Value]) -> ir.OpView:
-    """Copy an op to the insertion point, using the copies of its operands where there are any."""
-    new = op.operation.clone()
+def clone(op: ir.OpView, mapping: dict[ir.Value, ir.Value]) -> ir.OpView:
+    """Copy an op to the insertion point. `mapping` replaces its operands, and gains its results."""
+    new = op.operation.clone().opview
     for each in (new, *(edit.walk(new) if new.regions else ())):
         for position, operand in enumerate(list(each.operands)):
-            if operand in renamed:
-                each.operands[position] = renamed[operand]
-    renamed.update(zip(op.results, new.results, strict=True))
+            if operand in mapping:
+                each.operands[position] = mapping[operand]
+    mapping.update(zip(op.results, new.results, strict=True))
     return new

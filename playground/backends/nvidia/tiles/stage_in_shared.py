@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 from mlir import ir
@@ -13,10 +12,10 @@ from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout
 from playground.backends.nvidia.tiles.run_once import has_effect
 from playground.backends.nvidia.tiles.swizzles import Swizzle
-from playground.backends.nvidia.tiles.tile_ir import laid_out, layout_of, shape_of
-from playground.ir import edit
+from playground.backends.nvidia.tiles.tile_ir import layout_of, shape_of, with_layout
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
 from playground.ir.pass_manager import Facts, Pass
-from playground.language.constants import constant
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,8 @@ class StageInShared(Pass):
                 elif name == "vector.extract":
                     stager.element(op)
                 elif tile_ir.is_each(op):
-                    stager.share_result(op)
-        unused = ["vector.transpose", "vector.shape_cast"]
-        edit.erase_unused(stager.kernel, unused)
+                    stager.broadcast_result(op)
+        edit.erase_unused(stager.kernel, ["vector.transpose", "vector.shape_cast"])
         for op in filter(tile_ir.is_conversion, edit.find(stager.kernel, {"vector.shape_cast"})):
             with edit.before(op):
                 tile = op.operands[0]
@@ -51,35 +49,36 @@ class StageInShared(Pass):
 
 
 def _as_stored(tile: ir.Value) -> ir.Value:
-    """Memory has no single bits."""
-    if tile.type.element_type != edit.integer_type(1):
+    """A tile of bools widened to bytes, since memory has no single bits. Others are unchanged."""
+    if edit.element_type(tile) != edit.integer_type(1):
         return tile
-    type_ = ir.VectorType.get(tile.type.shape, edit.integer_type(8))
-    return laid_out(arith.extui(type_, tile), layout_of(tile))
+    type_ = ir.VectorType.get(edit.shape(tile), edit.integer_type(8))
+    return with_layout(arith.extui(type_, tile), layout_of(tile))
 
 
 class _Stager:
     def __init__(self, kernel: ir.OpView) -> None:
         self.kernel = kernel
         self.notes: list[str] = []
-        self._staged: dict[tuple[ir.Value, str], ir.OpView] = {}
+        self._staged: dict[tuple[ir.Value, str], tile_ir.Transfer] = {}
 
-    def _write(self, tile: ir.Value, swizzle: Swizzle) -> ir.OpView:
-        name, element = f"{tile_ir.title_of(tile)}_shared", tile.type.element_type
+    def _write(self, tile: ir.Value, swizzle: Swizzle) -> tile_ir.Transfer:
+        name, element = f"{tile_ir.display_name(tile)}_shared", edit.element_type(tile)
         buffer = tile_ir.new_buffer(self.kernel, name, shape_of(tile), element, swizzle)
         return tile_ir.write_buffer(tile, buffer)
 
     def exchange(self, tile: ir.Value, layout: Layout) -> ir.Value:
+        """The tile in another layout, by way of a new buffer."""
         stored = _as_stored(tile)
         swizzle = swizzles.for_exchange(layout_of(tile), layout, tile_ir.itemsize_of(stored))
-        result = laid_out(tile_ir.read_buffer(self._write(stored, swizzle).base), layout)
-        self.notes.append(f"{tile_ir.title_of(tile)} changes layout")
-        return result if stored is tile else laid_out(arith.trunci(tile.type, result), layout)
+        result = with_layout(tile_ir.read_buffer(self._write(stored, swizzle).base), layout)
+        self.notes.append(f"{tile_ir.display_name(tile)} changes layout")
+        return result if stored is tile else with_layout(arith.trunci(tile.type, result), layout)
 
-    def share_result(self, op: ir.OpView) -> None:
-        """An atomic is done by its element's owner, and threads with copies need the answer."""
+    def broadcast_result(self, op: ir.OpView) -> None:
+        """Pass an atomic's result from the thread that ran it to those that hold replicas."""
         used = len(op.results) and edit.is_used(op.result)
-        if used and tile_ir.own_layout(op).copies and any(map(has_effect, edit.walk(op))):
+        if used and tile_ir.own_layout(op).replicas and any(map(has_effect, edit.walk(op))):
             readers = [(use.owner, use.operand_number) for use in op.result.uses]
             with tile_ir.after(op.result):
                 shared = self.exchange(op.result, tile_ir.own_layout(op))
@@ -87,7 +86,7 @@ class _Stager:
                 reader.operands[position] = shared
 
     def element(self, op: ir.OpView) -> None:
-        """`t[1, 2]` is a number that every thread needs."""
+        """Make an element such as `t[1, 2]`, which every thread needs, a load from a buffer."""
         tile = op.operands[0]
         if all(bit is None for bit in layout_of(tile).threads):
             return
@@ -96,32 +95,30 @@ class _Stager:
                 stored, bits = _as_stored(tile), range(layout_of(tile).bits)
                 plain = tuple(tile_ir.itemsize_of(stored) << bit for bit in bits)
                 self._staged[tile, "element"] = self._write(stored, plain)
-        index = functools.partial(constant, type_=ir.IndexType.get())
-        number = memref.load(
-            self._staged[tile, "element"].base, list(map(index, op.static_position))
-        )
+        indices = [constant(k, ir.IndexType.get()) for k in edit.ints_attr(op, "static_position")]
+        number = memref.load(self._staged[tile, "element"].base, indices)
         same = number.type == op.result.type
         edit.replace(op, [number if same else arith.trunci(op.result.type, number)])
 
     def operands(self, op: ir.OpView) -> None:
-        """A read with no layout stays in shared memory, and the dot fetches what it needs."""
-        dot, method = Dot.of(op), dots.method_of(op)
+        """Put a dot's operands in buffers, unless A is already in the registers it needs."""
+        dot, method = Dot.of(op), attributes.METHOD.of(op)
         for side in (0, 1):
             operand = op.operands[side]
             if side == 0 and method != dots.FMA:
                 if layout_of(operand) == dot.operand_layout(0, tile_ir.own_layout(op)):
-                    self.notes.append(f"{tile_ir.title_of(operand)} stays in registers")
+                    self.notes.append(f"{tile_ir.display_name(operand)} stays in registers")
                     continue
-            tile, flipped = dots.untransposed(operand)
+            tile, transposed = dots.untransposed(operand)
             if (tile, "dot") not in self._staged:
                 swizzle = swizzles.for_tensor_cores(shape_of(tile), tile_ir.itemsize_of(tile))
                 with tile_ir.after(tile):
                     self._staged[tile, "dot"] = self._write(tile, swizzle)
-                self.notes.append(f"{tile_ir.title_of(tile)} feeds a dot")
+                self.notes.append(f"{tile_ir.display_name(tile)} feeds a dot")
             write = self._staged[tile, "dot"]
             if method == dots.WGMMA:
-                tile_ir.mark(write, "pg.fence")
+                attributes.FENCE.set(write)
             staged = tile_ir.read_buffer(write.base)
-            op.operands[side] = (
-                vector.transpose(operand.type, staged, [1, 0]) if flipped else staged
-            )
+            if transposed:
+                staged = vector.transpose(operand.type, staged, [1, 0])
+            op.operands[side] = staged

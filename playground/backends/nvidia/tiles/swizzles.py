@@ -24,13 +24,13 @@ def offset_of(element: int, swizzle: Sequence[int]) -> int:
     return functools.reduce(operator.xor, terms, 0)
 
 
-def span_bytes(shape: Sequence[int], itemsize: int) -> int:
+def panel_bytes(shape: Sequence[int], itemsize: int) -> int:
     return min(shape[-1] * itemsize, _ALL_BANKS_BYTES)
 
 
 def panels(shape: Sequence[int], itemsize: int) -> Swizzle:
-    """A matrix cut into columns of up to 128 bytes, which are stored one after another."""
-    (rows, columns), span = shape, span_bytes(shape, itemsize)
+    """A matrix cut into *panels*: strips up to 128 bytes wide, stored one after another."""
+    (rows, columns), span = shape, panel_bytes(shape, itemsize)
     steps = (itemsize << bit for bit in range(log2(columns)))
     across = [step if step < span else step * rows for step in steps]
     return (*across, *(span << bit for bit in range(log2(rows))))
@@ -41,15 +41,16 @@ def for_tensor_cores(shape: Sequence[int], itemsize: int) -> Swizzle:
 
     Narrower panels use as many of those three bits as lie within a row.
     """
-    within_row = span_bytes(shape, itemsize) - 1 & 0x70
-    return tuple(offset ^ offset >> 3 & within_row for offset in panels(shape, itemsize))
+    within_row = (panel_bytes(shape, itemsize) - 1) & 0x70
+    return tuple(offset ^ (offset >> 3 & within_row) for offset in panels(shape, itemsize))
 
 
 def for_exchange(writer: Layout, reader: Layout, itemsize: int) -> Swizzle:
-    """A swizzle that both sides can use without bank conflicts.
+    """A swizzle for a change of layout, with no bank conflicts for the writer or the reader.
 
-    What both hold in registers comes first, to make vectors. The writer's lanes then cover the
-    banks, and each lane bit of the reader's that would miss them is XORed into a spare one.
+    The bits that both keep in registers come first, to make vectors. The writer's lanes then cover
+    the banks. Each of the reader's lane bits that would not change the bank is XORed into a bank
+    bit that the reader leaves unused.
     """
     common = [bit for bit in writer.registers if bit in reader.registers]
     order = common[: log2(limits.VECTOR_BYTES // itemsize)]
@@ -74,11 +75,7 @@ def vector_bits(swizzle: Sequence[int], layout: Layout, itemsize: int) -> list[i
     found: list[int] = []
     while (step := itemsize << len(found)) < limits.VECTOR_BYTES:
         touching = [bit for bit, offset in enumerate(swizzle) if offset & step]
-        if (
-            len(touching) != 1
-            or swizzle[touching[0]] != step
-            or touching[0] not in layout.registers
-        ):
+        if [swizzle[bit] for bit in touching] != [step] or touching[0] not in layout.registers:
             break
         found.append(touching[0])
     return found

@@ -1,44 +1,53 @@
 """Reading and writing tile IR that has layouts and shared buffers.
 
-An op that makes a tile carries its layout as `pg.layout`. A `vector.shape_cast` whose layout
-differs from its operand's is a conversion. A buffer is a `memref.alloc` with a `pg.swizzle`.
+An op that makes a tile carries that tile's layout as an attribute. A *conversion* is a
+`vector.shape_cast` whose layout differs from its operand's. A *buffer* is a `memref.alloc` in
+shared memory, with a swizzle. A *ring* is a buffer with one more axis, and holds a tile in each
+*slot* of that axis.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm, memref, nvvm, vector
 
 from playground import limits
+from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import layouts
-from playground.backends.nvidia.tiles.integers import Int
 from playground.backends.nvidia.tiles.layouts import Bit, Layout, Shape, axis_bits
 from playground.backends.nvidia.tiles.swizzles import Swizzle
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.constants import constant
+from playground.ir.control_flow import carried
 from playground.ir.locations import name_of
 from playground.ir.pass_manager import Refusal
 from playground.language import allocation
-from playground.language.constants import constant
 
 READ, WRITE, DOT = "vector.transfer_read", "vector.transfer_write", "vector.contract"
-LOOPS = ("scf.for", "scf.while")
+# A load or a store of a tile, in global or in shared memory.
+Transfer = vector.TransferReadOp | vector.TransferWriteOp
 is_tile = edit.is_vector
+_Op = TypeVar("_Op", bound=ir.OpView)
+
+
+def find(root: ir.OpView, kind: type[_Op]) -> list[_Op]:
+    return [op for op in edit.walk(root) if isinstance(op, kind)]
 
 
 def shape_of(value: ir.Value) -> Shape:
-    return tuple(value.type.shape) if is_tile(value) else ()
+    return edit.shape(value) if is_tile(value) else ()
 
 
 def itemsize_of(value: ir.Value) -> int:
-    return edit.size_of(value.type.element_type)
+    return edit.size_of(edit.element_type(value))
 
 
 def nbytes_of(value: ir.Value) -> int:
-    return int(math.prod(value.type.shape)) * itemsize_of(value)
+    return math.prod(edit.shape(value)) * itemsize_of(value)
 
 
 def is_elementwise(op: ir.OpView) -> bool:
@@ -46,31 +55,37 @@ def is_elementwise(op: ir.OpView) -> bool:
 
 
 def is_each(op: ir.OpView) -> bool:
-    return "pg.each" in op.attributes
+    """Whether this is a region of scalar code that runs for each element of a tile."""
+    return attributes.EACH.is_on(op)
 
 
-def is_zero(tile: ir.Value) -> bool:
-    if edit.producer(tile) != "arith.constant" or not tile.owner.value.is_splat:
-        return False
-    return bool(tile.owner.value.get_splat_value().value == 0)
+def splat_of(value: ir.Value) -> ir.Attribute | None:
+    """The number that a constant holds in every element, or None if the value is not like that."""
+    if edit.producer(value) != "arith.constant":
+        return None
+    attribute = value.owner.attributes["value"]
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        return attribute
+    return attribute.get_splat_value() if attribute.is_splat else None
+
+
+def is_zero(value: ir.Value) -> bool:
+    number = splat_of(value)
+    return isinstance(number, ir.IntegerAttr | ir.BoolAttr | ir.FloatAttr) and number.value == 0
 
 
 def users(value: ir.Value) -> list[ir.OpView]:
     return [use.owner for use in value.uses]
 
 
-def parent(op: ir.OpView) -> ir.OpView:
-    return op.operation.parent.opview
-
-
 def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
-    """The ops around this one, innermost first, short of the kernel."""
-    while edit.name(op := parent(op)) != "gpu.func":
+    """The ops around this one, innermost first, not counting the kernel."""
+    while edit.name(op := edit.parent(op)) != "gpu.func":
         yield op
 
 
 def block_ops(root: ir.OpView) -> list[ir.OpView]:
-    """The ops that the block runs as a whole, in order. What `pg.each` holds is left out."""
+    """The ops that the thread block runs as a whole, in order: all outside `is_each` regions."""
     found = []
     for op in (op for block in edit.blocks(root) for op in block):
         found.append(op)
@@ -80,41 +95,26 @@ def block_ops(root: ir.OpView) -> list[ir.OpView]:
 
 
 def each_inputs(op: ir.OpView) -> list[ir.OpView]:
-    """The casts that give a `pg.each` region one element of a tile."""
+    """The casts that give an `is_each` region one element of a tile."""
     casts = edit.find(op, {"builtin.unrealized_conversion_cast"})
     return [cast for cast in casts if is_tile(cast.operands[0])]
 
 
-def carried(op: ir.OpView) -> Iterator[tuple[list[ir.Value], list[tuple[ir.OpView, int]]]]:
-    """For each variable of a branch or a loop: the values that it is, and the operands it takes."""
-    name, ends = edit.name(op), list(map(edit.terminator, edit.blocks(op)))
-    for k, result in enumerate(op.results):
-        if name == "scf.if":
-            yield [result], [(end, k) for end in ends]
-        elif name == "scf.for":
-            yield [result, edit.body(op).arguments[k + 1]], [(op, k + 3), (ends[0], k)]
-        else:
-            yield [result, edit.blocks(op)[1].arguments[k]], [(ends[0], k + 1)]
-    if name == "scf.while":
-        for k, argument in enumerate(edit.body(op).arguments):
-            yield [argument], [(op, k), (ends[1], k)]
-
-
 def own_shape(op: ir.OpView) -> Shape:
-    return tuple(op.attributes["pg.each"]) if is_each(op) else shape_of(op.results[0])
+    return tuple(attributes.EACH.of(op)) if is_each(op) else shape_of(op.results[0])
 
 
 def own_layout(op: ir.OpView) -> Layout:
-    return layouts.parse(op.attributes["pg.layout"].value, own_shape(op))
+    return layouts.parse(attributes.LAYOUT.of(op), own_shape(op))
 
 
 def layout_of(value: ir.Value) -> Layout:
-    """A variable of a branch or a loop has the layout of what it is first given."""
-    op = value.owner.owner if isinstance(value.owner, ir.Block) else value.owner
-    if "pg.layout" in op.attributes:
+    """A tile's layout. A variable of a branch or a loop has that of its first assigned value."""
+    op = edit.owner_op(value)
+    if attributes.LAYOUT.is_on(op):
         return own_layout(op)
-    giver, position = next(given[0] for same, given in carried(op) if value in same)
-    return layout_of(giver.operands[position])
+    source, position = next(each.sources[0] for each in carried(op) if value in each.values)
+    return layout_of(source.operands[position])
 
 
 def set_layout(op: ir.OpView, layout: Layout) -> None:
@@ -126,17 +126,23 @@ def set_layout(op: ir.OpView, layout: Layout) -> None:
             f"thread's registers, and the limit is {limits.THREAD_TILE_ELEMENTS}",
             "use smaller tiles, or a larger num_warps",
         )
-    op.attributes["pg.layout"] = ir.StringAttr.get(layout.text(shape))
+    attributes.LAYOUT.set(op, layout.text(shape))
 
 
-def laid_out(value: ir.Value, layout: Layout) -> ir.Value:
+def unsupported(op: ir.OpView) -> Refusal:
+    return Refusal.at(
+        op, f"{edit.name(op)} cannot be used on tiles on a GPU", 'use the "cpu" target'
+    )
+
+
+def with_layout(value: ir.Value, layout: Layout) -> ir.Value:
     set_layout(value.owner, layout)
     return value
 
 
 def reshape(tile: ir.Value, shape: Sequence[int], layout: Layout) -> ir.Value:
-    type_ = ir.VectorType.get(list(shape), tile.type.element_type)
-    return laid_out(vector.shape_cast(type_, tile), layout)
+    type_ = ir.VectorType.get(list(shape), edit.element_type(tile))
+    return with_layout(vector.shape_cast(type_, tile), layout)
 
 
 def convert(tile: ir.Value, layout: Layout) -> ir.Value:
@@ -150,18 +156,18 @@ def is_conversion(op: ir.OpView) -> bool:
 def source_bits(op: ir.OpView) -> list[Bit]:
     """For each bit of a transpose's or a broadcast's result, the operand's bit that it is."""
     source, result = shape_of(op.operands[0]), shape_of(op.result)
-    if edit.name(op) == "vector.transpose":
+    if isinstance(op, vector.TransposeOp):
         return [b for k in reversed(list(op.permutation)) for b in axis_bits(source)[k]]
     padded = (1,) * (len(result) - len(source)) + source
-    new = [
-        b for size, bits in zip(padded, axis_bits(result), strict=True) if size == 1 for b in bits
-    ]
+    axes = zip(padded, axis_bits(result), strict=True)
+    new = [bit for size, bits in axes if size == 1 for bit in bits]
     return layouts.without(sum(map(layouts.log2, result)), new)
 
 
 def reduced_bits(op: ir.OpView) -> list[int]:
     """The bits of its operand that a reduction or a scan runs along."""
-    axes = [op.reduction_dim.value] if edit.name(op) == "vector.scan" else op.reduction_dims
+    is_scan = isinstance(op, vector.ScanOp)
+    axes = [edit.int_attr(op, "reduction_dim")] if is_scan else edit.ints_attr(op, "reduction_dims")
     return sorted(bit for axis in axes for bit in axis_bits(shape_of(op.operands[0]))[axis])
 
 
@@ -171,21 +177,9 @@ def after(value: ir.Value) -> ir.InsertionPoint:
     return ir.InsertionPoint.after(value.owner)
 
 
-def mark(op: ir.OpView, key: str, text: str | None = None) -> None:
-    op.attributes[key] = ir.UnitAttr.get() if text is None else ir.StringAttr.get(text)
-
-
-class Transfer(NamedTuple):
-    """The parts of a tile's load or store."""
-
-    tile: ir.Value
-    memory: ir.Value
-    corner: list[ir.Value]
-
-    @classmethod
-    def of(cls, op: ir.OpView) -> Transfer:
-        tile = op.result if edit.name(op) == READ else op.operands[0]
-        return cls(tile, op.base, list(op.indices))
+def tile_of(op: Transfer) -> ir.Value:
+    """The tile that a load gives or a store takes."""
+    return edit.as_value(op.result if isinstance(op, vector.TransferReadOp) else op.operands[0])
 
 
 def new_buffer(
@@ -194,17 +188,17 @@ def new_buffer(
     space = ir.IntegerAttr.get(edit.integer_type(), allocation.SHARED)
     type_ = ir.MemRefType.get(list(shape), element, memory_space=space)
     with ir.InsertionPoint.at_block_begin(edit.body(kernel)):
-        buffer = memref.alloc(type_, [], [], loc=ir.Location.name(name, ir.Location.current))
-    buffer.owner.attributes["pg.swizzle"] = ir.DenseI64ArrayAttr.get(list(swizzle))
-    return buffer
+        alloc = memref.AllocOp(type_, [], [], loc=ir.Location.name(name, ir.Location.current))
+    attributes.SWIZZLE.set(alloc, swizzle)
+    return edit.as_value(alloc.result)
 
 
 def swizzle_of(buffer: ir.Value) -> Swizzle:
-    return tuple(buffer.owner.attributes["pg.swizzle"])
+    return tuple(attributes.SWIZZLE.of(buffer.owner))
 
 
-def title_of(tile: ir.Value) -> str:
-    """The array that a tile was loaded from, or else the Python variable that holds it."""
+def display_name(tile: ir.Value) -> str:
+    """What notes call a tile: the array that it came from, or else its Python variable."""
     while edit.producer(tile) in (READ, "memref.subview"):
         tile = tile.owner.operands[0]
     while not name_of(tile) and edit.producer(tile) and len(tile.owner.operands):
@@ -215,28 +209,31 @@ def title_of(tile: ir.Value) -> str:
 
 
 def _corner(buffer: ir.Value, slot: Int | None) -> list[ir.Value]:
-    zeros = [constant(0, ir.IndexType.get())] * buffer.type.rank
+    zeros = [constant(0, ir.IndexType.get())] * edit.rank(buffer)
     return zeros if slot is None else [slot.index(), *zeros[1:]]
 
 
-def write_buffer(tile: ir.Value, buffer: ir.Value, slot: Int | None = None) -> ir.OpView:
-    """A ring of buffers has one more axis than its tiles, which `slot` indexes."""
-    rank = tile.type.rank
-    order = ir.AffineMap.get_minor_identity(buffer.type.rank, rank)
+def write_buffer(tile: ir.Value, buffer: ir.Value, slot: Int | None = None) -> Transfer:
+    """Store a tile in a buffer, or in one slot of a ring."""
+    rank = edit.rank(tile)
+    order = ir.AffineMap.get_minor_identity(edit.rank(buffer), rank)
     return vector.TransferWriteOp(None, tile, buffer, _corner(buffer, slot), order, [True] * rank)
 
 
 def read_buffer(buffer: ir.Value, slot: Int | None = None) -> ir.Value:
-    shape, element = buffer.type.shape[slot is not None :], buffer.type.element_type
-    order = ir.AffineMap.get_minor_identity(buffer.type.rank, len(shape))
+    shape = edit.shape(buffer) if slot is None else edit.shape(buffer)[1:]
+    element = edit.element_type(buffer)
+    order = ir.AffineMap.get_minor_identity(edit.rank(buffer), len(shape))
     type_, corner = ir.VectorType.get(shape, element), _corner(buffer, slot)
     fill = constant(0, element)
-    return vector.TransferReadOp(type_, buffer, corner, order, fill, [True] * len(shape)).result
+    return edit.as_value(
+        vector.transfer_read(type_, buffer, corner, order, fill, [True] * len(shape))
+    )
 
 
-def stays_in_shared(op: ir.OpView) -> bool:
-    """Whether this is a read with no layout, which its dot will do piece by piece."""
-    return edit.name(op) == READ and "pg.layout" not in op.attributes
+def is_dot_operand(op: ir.OpView) -> bool:
+    """Whether this is a read with no layout. Its dot fetches it from the buffer piece by piece."""
+    return edit.name(op) == READ and not attributes.LAYOUT.is_on(op)
 
 
 def dot_of(read: ir.OpView) -> ir.OpView:
@@ -245,8 +242,8 @@ def dot_of(read: ir.OpView) -> ir.OpView:
 
 
 def pointer_to(memory: ir.Value) -> ir.Value:
-    type_ = llvm.PointerType.get(allocation.space_of(memory.type))
-    return builtin.unrealized_conversion_cast([type_], [memory])
+    type_ = edit.pointer_type(allocation.space_of(edit.memref_type(memory)))
+    return edit.as_value(builtin.unrealized_conversion_cast([type_], [memory]))
 
 
 def plus_bytes(pointer: ir.Value, count: Int | int) -> ir.Value:
@@ -254,7 +251,9 @@ def plus_bytes(pointer: ir.Value, count: Int | int) -> ir.Value:
         return edit.offset_pointer(pointer, count.value, edit.integer_type(8))
     if count == 0:
         return pointer
-    return llvm.getelementptr(pointer.type, pointer, [], [count], edit.integer_type(8), None)
+    return edit.as_value(
+        llvm.getelementptr(pointer.type, pointer, [], [count], edit.integer_type(8), None)
+    )
 
 
 def slot_pointer(buffer: ir.Value, slot: Int | ir.Value) -> ir.Value:
@@ -263,16 +262,16 @@ def slot_pointer(buffer: ir.Value, slot: Int | ir.Value) -> ir.Value:
         if edit.constant_of(slot) == 0:
             return pointer_to(buffer)
         slot = Int(arith.index_cast(edit.integer_type(32), slot))
-    return plus_bytes(pointer_to(buffer), slot * (nbytes_of(buffer) // buffer.type.shape[0]))
+    return plus_bytes(pointer_to(buffer), slot * (nbytes_of(buffer) // edit.shape(buffer)[0]))
 
 
 def fence_for_async_proxy() -> None:
-    """TMA and wgmma reach shared memory by another path, and see a thread's stores after this."""
+    """Make this thread's stores to shared memory visible to TMA and wgmma (the "async proxy")."""
     nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
 
 def kernel_around(op: ir.OpView) -> ir.OpView:
-    return parent([op, *ancestors(op)][-1])
+    return edit.parent([op, *ancestors(op)][-1])
 
 
 def as_matrix(tile: ir.Value) -> Shape | None:
@@ -281,8 +280,8 @@ def as_matrix(tile: ir.Value) -> Shape | None:
     return (max(outer), columns) if outer and math.prod(outer) == max(outer) else None
 
 
-def under_reshapes(tile: ir.Value) -> ir.Value:
-    """A matrix before any conversion, and with any axes of size 1 that it had."""
+def skip_reshapes(tile: ir.Value) -> ir.Value:
+    """A matrix as it was before conversions, and before axes of size 1 were added or removed."""
     while edit.producer(tile) == "vector.shape_cast" and as_matrix(tile):
         if as_matrix(tile.owner.operands[0]) != as_matrix(tile):
             break

@@ -1,33 +1,32 @@
-"""Copies by the TMA unit, which moves a whole box of a tensor for one instruction."""
+"""Copies by the Tensor Memory Accelerator (TMA), which moves a box of a tensor at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import llvm
 
 from playground import limits
 from playground.backends.alignment import Rows
+from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import swizzles, tensors, tile_ir
-from playground.backends.nvidia.tiles.integers import Int
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.backends.nvidia.tiles.tile_ir import Transfer
+from playground.backends.nvidia.tiles.tile_ir import Transfer, tile_of
 from playground.ir import edit
 from playground.ir.pass_manager import Facts
 
 _MOST_AXES, _MOST_ROWS, _LEAST_ROWS, _LEAST_SPAN_BYTES = 5, 256, 8, 32
 
 
-def obstacle(op: ir.OpView, machine: Machine) -> str | None:
+def obstacle(op: Transfer, machine: Machine) -> str | None:
     """Why TMA cannot do a load or a store."""
-    tile, tensor, _ = Transfer.of(op)
-    view, itemsize = tensors.view_of(tensor), tile_ir.itemsize_of(tile)
+    tile = tile_of(op)
+    view, itemsize = tensors.view_of(op.base), tile_ir.itemsize_of(tile)
     rows, columns = tile_ir.as_matrix(tile) or (0, 0)
     if view is None:
         return "a tensor map describes a whole argument, and this is a slice of one"
-    mappable = Rows.MAPPABLE in tensors.rows_of(op, machine) and len(view.fixed) <= _MOST_AXES
-    if not mappable or tensors.run_of(op, machine) * itemsize < limits.VECTOR_BYTES:
+    mappable = Rows.MAPPABLE in tensors.rows_of(op.base, machine) and len(view.fixed) <= _MOST_AXES
+    if not mappable or tensors.vector_width(op, machine) * itemsize < limits.VECTOR_BYTES:
         return "a tensor map needs aligned rows, positive strides, and five axes at most"
     if not _LEAST_ROWS <= rows <= _MOST_ROWS:
         return f"our boxes are matrices of {_LEAST_ROWS} to {_MOST_ROWS} rows"
@@ -36,41 +35,39 @@ def obstacle(op: ir.OpView, machine: Machine) -> str | None:
     return None
 
 
-def add_tensor_map(op: ir.OpView, facts: Facts) -> ir.Value:
-    """A new parameter, which the launch fills with a description of the array."""
-    tile, tensor, _ = Transfer.of(op)
-    view, kernel = tensors.view_of(tensor), tile_ir.kernel_around(op)
+def add_tensor_map(op: Transfer, facts: Facts) -> ir.Value:
+    """Add a kernel parameter, which the launch fills with the tensor map of the op's array."""
+    tile = tile_of(op)
+    view, kernel = tensors.view_of(op.base), tile_ir.kernel_around(op)
     assert view is not None
-    span = swizzles.span_bytes(tile.type.shape, itemsize := tile_ir.itemsize_of(tile))
+    span = swizzles.panel_bytes(edit.shape(tile), itemsize := tile_ir.itemsize_of(tile))
     box = [1] * len(view.fixed)
-    for axis, size in zip(view.kept, tile.type.shape, strict=True):
+    for axis, size in zip(view.kept, edit.shape(tile), strict=True):
         box[axis] = size
     box[-1] = span // itemsize
     wanted = [view.argument.arg_number, box[::-1], span]
     facts.target.setdefault("tensor_maps", []).append(wanted)
-    name = ir.Location.name(f"{tile_ir.title_of(view.argument)}_map", ir.Location.current)
+    name = ir.Location.name(f"{tile_ir.display_name(view.argument)}_map", ir.Location.current)
     known = edit.argument_facts(kernel)
-    parameter = edit.body(kernel).add_argument(llvm.PointerType.get(), name)
+    parameter = edit.body(kernel).add_argument(edit.pointer_type(), name)
     by_value = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64}"
-    edit.retype(kernel, [*known, ir.Attribute.parse(by_value)])
+    edit.retype(kernel, [*known, ir.DictAttr(ir.Attribute.parse(by_value))])
     return parameter
 
 
-def coordinates(op: ir.OpView) -> list[Int]:
-    """The tile's corner in the whole argument, innermost first. One far outside stays outside."""
+def coordinates(op: Transfer) -> list[Int]:
+    """The tile's corner in the whole argument, innermost axis first, clamped to 32 bits."""
     view = tensors.view_of(op.base)
     assert view is not None
     corner = iter(op.indices)
     indices = [next(corner) if index is None else index for index in view.fixed]
     wide = (edit.integer(k) if isinstance(k, int) else edit.as_i64(k) for k in reversed(indices))
-    return [Int(k).clamp(-limits.TILE_ELEMENTS, limits.MAPPED_SIZE).narrow() for k in wide]
+    return [Int(k).clamp(-limits.TILE_ELEMENTS, limits.MAPPED_SIZE).to_i32() for k in wide]
 
 
-def boxes(
-    op: ir.OpView, corner: list[Int], start: ir.Value
-) -> Iterator[tuple[ir.Value, list[Int]]]:
-    """A box is at most 128 bytes wide, so a tile takes one for each panel of its buffer."""
-    tile = Transfer.of(op).tile
+def boxes(op: Transfer, corner: list[Int], start: ir.Value) -> Iterator[tuple[ir.Value, list[Int]]]:
+    """Each box's address and corner. A box is at most 128 bytes wide, so each panel takes one."""
+    tile = tile_of(op)
     (rows, columns), itemsize = tile_ir.as_matrix(tile) or (0, 0), tile_ir.itemsize_of(tile)
-    for column in range(0, columns, swizzles.span_bytes([columns], itemsize) // itemsize):
+    for column in range(0, columns, swizzles.panel_bytes([columns], itemsize) // itemsize):
         yield tile_ir.plus_bytes(start, column * itemsize * rows), [corner[0] + column, *corner[1:]]

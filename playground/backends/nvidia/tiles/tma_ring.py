@@ -1,10 +1,10 @@
-"""A ring of buffers that TMA fills. Each slot has two mbarriers, `full` and `empty`.
+"""A ring buffer that TMA fills. Each slot has two mbarriers, `full` and `empty`.
 
-    producer, for each turn:  wait for empty; tell full how many bytes to expect; start the copies
-    consumers, for each turn: wait for full; wgmma; arrive at empty
+    the producer, each iteration:  wait for empty; tell full how many bytes to expect; start copies
+    the consumers, each iteration: wait for full; wgmma; arrive at empty
 
-An mbarrier's phase flips each time round the ring. The producer waits for the opposite one, which
-a new mbarrier counts as having completed, so it passes straight through on its first round.
+An mbarrier's phase flips on each pass round the ring. The producer waits for the opposite phase,
+which a new mbarrier treats as complete, so it does not block on its first pass.
 """
 
 from __future__ import annotations
@@ -15,37 +15,38 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
+from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_leader, when
 from playground.backends.nvidia.tiles import dots, slices, tensors, tile_ir, tma
-from playground.backends.nvidia.tiles.assign_layouts import warps_of
-from playground.backends.nvidia.tiles.feeds import Feed
-from playground.backends.nvidia.tiles.integers import WARPGROUP, Counter, Int, is_first, when
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.backends.nvidia.tiles.tile_ir import users
-from playground.ir import edit
+from playground.ir import attributes, edit
+from playground.ir.control_flow import LOOPS
 from playground.ir.pass_manager import Facts
 from playground.passes.insert_checks import DIVISIONS
+from playground.passes.shared_addresses import CLUSTER_SHARED
 
 _MOST_CONSUMER_WARPS = 16
-_CLUSTER_SHARED = 7  # The address space that a TMA load names its destination in.
 _SUSPEND_NANOSECONDS = 10_000_000
 
 
-def obstacle(feed: Feed, machine: Machine) -> str | None:
+def obstacle(load: OperandLoad, machine: Machine) -> str | None:
     """Why a load that can be started early cannot be left to a producer warpgroup."""
-    kernel, around = tile_ir.kernel_around(feed.load), list(tile_ir.ancestors(feed.load))
-    if any(dots.method_of(op) != dots.WGMMA for op in feed.dots):
+    read = load.global_read
+    kernel, enclosing = tile_ir.kernel_around(read), list(tile_ir.ancestors(read))
+    if any(attributes.METHOD.of(op) != dots.WGMMA for op in load.dots):
         return "its dot is not a wgmma"
-    if warps_of(kernel) > _MOST_CONSUMER_WARPS:
+    if attributes.WARPS.of(kernel) > _MOST_CONSUMER_WARPS:
         return "the block has no room for a producer warpgroup"
-    if reason := tma.obstacle(feed.load, machine):
+    if reason := tma.obstacle(read, machine):
         return reason
-    if any(map(tensors.writes, tensors.other_accesses(feed.load, kernel, machine))):
+    if any(map(tensors.writes, tensors.other_accesses(read, kernel, machine))):
         return "the kernel may write to its array"
-    control = [value for op in around for value in list(op.operands)[:3]]
-    needed = slices.needed_for([*feed.load.operands, *control], kernel, machine)
-    if needed is None or any(edit.name(op) == "scf.while" for op in around):
+    control = [value for op in enclosing for value in list(op.operands)[:3]]
+    needed = slices.backward_slice([*read.operands, *control], kernel, machine)
+    if needed is None or any(edit.name(op) == "scf.while" for op in enclosing):
         return "a producer could not work out alone which tiles are wanted"
-    loops = (op for op in tile_ir.block_ops(kernel) if edit.name(op) in tile_ir.LOOPS)
+    loops = (op for op in tile_ir.block_ops(kernel) if edit.name(op) in LOOPS)
     if machine.checked and not all(map(slices.is_bounded, loops)):
         return (
             "Interrupt must be able to stop a loop whose length is not set by the arrays' sizes, "
@@ -54,98 +55,100 @@ def obstacle(feed: Feed, machine: Machine) -> str | None:
     return None
 
 
-class _Barriers:
+class _Mbarriers:
+    """One mbarrier for each slot of a ring."""
+
     def __init__(self, kernel: ir.OpView, name: str, stages: int, arrivals: int) -> None:
         self.stages = stages
         self.buffer = tile_ir.new_buffer(kernel, name, [stages], edit.integer_type(), ())
-        self.buffer.owner.attributes["pg.arrivals"] = ir.IntegerAttr.get(
-            edit.integer_type(), arrivals
-        )
+        attributes.ARRIVALS.set(self.buffer.owner, arrivals)
 
-    def at(self, turn: Int) -> ir.Value:
-        return tile_ir.slot_pointer(self.buffer, turn % self.stages)
+    def at(self, iteration: Int) -> ir.Value:
+        return tile_ir.slot_pointer(self.buffer, iteration % self.stages)
 
-    def wait(self, turn: Int, flip: int = 0) -> None:
-        phase = turn // self.stages & 1 ^ flip
-        patience = edit.integer(_SUSPEND_NANOSECONDS, 32)
-        nvvm.mbarrier_try_wait_parity(self.at(turn), phase.value, patience)
+    def wait(self, iteration: Int, flip: int = 0) -> None:
+        phase = (iteration // self.stages & 1) ^ flip
+        limit = edit.integer(_SUSPEND_NANOSECONDS, 32)
+        nvvm.mbarrier_try_wait_parity(self.at(iteration), phase.value, limit)
 
-    def release(self, turn: Int, test: Int | None = None) -> None:
-        """One thread speaks for its warpgroup."""
-        first = is_first(WARPGROUP - 1)
+    def release(self, iteration: Int, test: Int | None = None) -> None:
+        """Arrive at an iteration's mbarrier. One thread does so for its whole warpgroup."""
+        first = is_leader(WARPGROUP - 1)
         with when(first if test is None or first is None else first & test):
-            nvvm.mbarrier_arrive(None, self.at(turn))
+            nvvm.mbarrier_arrive(None, self.at(iteration))
 
 
 def build(
-    loop: ir.OpView, feeds: Sequence[Feed], stages: int, machine: Machine, facts: Facts
-) -> str:
+    loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine, facts: Facts
+) -> bool:
+    """Build rings for a loop's loads. The result is whether a wgmma is left in flight."""
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
-    order = {op.operation: place for place, op in enumerate(body)}
-    groups: dict[tuple[int, int], list[Feed]] = defaultdict(list)
-    for feed in feeds:  # The loads for one dot share their barriers.
-        places = [order[op.operation] for op in feed.dots]
-        groups[min(places), max(places)].append(feed)
-    # A check that fails makes a call, and the assembler lets no wgmma run on across a call.
+    order = {op.operation: position for position, op in enumerate(body)}
+    groups: dict[tuple[int, int], list[OperandLoad]] = defaultdict(list)
+    for load in loads:  # The loads for one dot share their barriers.
+        positions = [order[op.operation] for op in load.dots]
+        groups[min(positions), max(positions)].append(load)
+    # A failed check makes a call, and the assembler allows no wgmma in flight across a call.
     may_call = machine.checked and edit.find(loop, {"memref.subview", "func.call", *DIVISIONS})
-    ops, overlapped = list(body), not may_call and _only_accumulates(loop, feeds)
-    with ir.InsertionPoint.at_block_begin(body), feeds[0].write.location:
-        turns = Counter(kernel, "turn")
-        turn = turns.get()
-        turns.set(turn + 1)
-        slot = turn % stages
+    ops, overlapped = list(body), not may_call and _only_accumulates(loop, loads)
+    with ir.InsertionPoint.at_block_begin(body), loads[0].write.location:
+        iterations = Variable(kernel, "iteration")
+        iteration = iterations.get()
+        iterations.set(iteration + 1)
+        slot = iteration % stages
     for (first, last), group in sorted(groups.items()):
-        title = "_".join(feed.title for feed in group)
+        name = "_".join(load.name for load in group)
         with edit.before(ops[first]):
-            full = _Barriers(kernel, f"{title}_full", stages, 1)
-            empty = _Barriers(kernel, f"{title}_empty", stages, warps_of(kernel) // 4)
-            rings = [feed.into_ring(stages) for feed in group]
-            _produce(group, rings, turn, full, empty, facts)
-            full.wait(turn)
+            full = _Mbarriers(kernel, f"{name}_full", stages, 1)
+            empty = _Mbarriers(kernel, f"{name}_empty", stages, attributes.WARPS.of(kernel) // 4)
+            rings = [load.new_ring(stages) for load in group]
+            _produce(group, rings, iteration, full, empty, facts)
+            full.wait(iteration)
         with ir.InsertionPoint.after(ops[last]), group[0].write.location:
             if overlapped:
-                _leave_in_flight(loop, ops[last], turns, turn, empty)
+                _leave_in_flight(loop, ops[last], iterations, iteration, empty)
             else:
-                empty.release(turn)
-        for feed, ring in zip(group, rings, strict=True):
-            tile_ir.mark(ring.owner, "pg.from_start")
-            feed.read_from(ring, slot)
-    return ", with one wgmma left in flight" * overlapped
+                empty.release(iteration)
+        for load, ring in zip(group, rings, strict=True):
+            attributes.FROM_START.set(ring.owner)
+            load.read_from(ring, slot)
+    return overlapped
 
 
 def _produce(
-    feeds: list[Feed],
+    loads: list[OperandLoad],
     rings: list[ir.Value],
-    turn: Int,
-    full: _Barriers,
-    empty: _Barriers,
+    iteration: Int,
+    full: _Mbarriers,
+    empty: _Mbarriers,
     facts: Facts,
 ) -> None:
-    """The region is for `specialize-warps` to move."""
+    """Start one iteration's copies, in a region that `specialize-warps` moves to the producer."""
     region = ir.Operation.create("scf.execute_region", regions=1)
-    tile_ir.mark(region, "pg.producer")
+    attributes.PRODUCER.set(region)
     with ir.InsertionPoint(region.regions[0].blocks.append()):
-        empty.wait(turn, flip=1)
-        barrier, nbytes = full.at(turn), sum(tile_ir.nbytes_of(feed.buffer) for feed in feeds)
+        empty.wait(iteration, flip=1)
+        barrier, nbytes = full.at(iteration), sum(tile_ir.nbytes_of(load.buffer) for load in loads)
         nvvm.mbarrier_arrive_expect_tx(None, barrier, edit.integer(nbytes, 32))
-        for feed, ring in zip(feeds, rings, strict=True):
-            with feed.write.location if feed.load.location.is_a_name() else feed.load.location:
-                tensor_map = tma.add_tensor_map(feed.load, facts)
-                start = tile_ir.slot_pointer(ring, turn % full.stages)
-                for place, corner in tma.boxes(feed.load, tma.coordinates(feed.load), start):
-                    place = llvm.addrspacecast(llvm.PointerType.get(_CLUSTER_SHARED), place)
+        for load, ring in zip(loads, rings, strict=True):
+            read = load.global_read
+            with load.write.location if read.location.is_a_name() else read.location:
+                tensor_map = tma.add_tensor_map(read, facts)
+                start = tile_ir.slot_pointer(ring, iteration % full.stages)
+                for target, corner in tma.boxes(read, tma.coordinates(read), start):
+                    target = llvm.addrspacecast(edit.pointer_type(CLUSTER_SHARED), target)
                     nvvm.cp_async_bulk_tensor_shared_cluster_global(
-                        place, tensor_map, [k.value for k in corner], barrier, []
+                        target, tensor_map, [k.value for k in corner], barrier, []
                     )
         scf.yield_([])
 
 
-def _only_accumulates(loop: ir.OpView, feeds: Sequence[Feed]) -> bool:
-    """Whether the loop is one dot on two rings, whose sum nothing looks at until the end."""
+def _only_accumulates(loop: ir.OpView, loads: Sequence[OperandLoad]) -> bool:
+    """Whether the loop is one dot on two rings, whose accumulator is read only after the loop."""
     found = edit.find(loop, {tile_ir.DOT, *tensors.ACCESSES})
     products = [op for op in found if edit.name(op) == tile_ir.DOT]
-    own = sum(2 + len(feed.reads) for feed in feeds)
-    if len(products) != 1 or len(found) != own + 1 or sum(len(f.reads) for f in feeds) != 2:
+    own = sum(2 + len(load.reads) for load in loads)  # A global read and a write, besides.
+    if len(products) != 1 or len(found) != own + 1 or sum(len(f.reads) for f in loads) != 2:
         return False
     before, after = products[0].operands[2], products[0].result
     end = edit.terminator(edit.body(loop))
@@ -154,15 +157,15 @@ def _only_accumulates(loop: ir.OpView, feeds: Sequence[Feed]) -> bool:
 
 
 def _leave_in_flight(
-    loop: ir.OpView, dot: ir.OpView, turns: Counter, turn: Int, empty: _Barriers
+    loop: ir.OpView, dot: ir.OpView, iterations: Variable, iteration: Int, empty: _Mbarriers
 ) -> None:
-    """Each turn waits only for the wgmma of the turn before, and frees that one's slot."""
-    tile_ir.mark(dot, "pg.in_flight")
+    """Make each iteration wait only for the previous one's wgmma, and free that one's slot."""
+    attributes.IN_FLIGHT.set(dot)
     start, stop = Int(loop.operands[0]), Int(loop.operands[1])
-    empty.release(turn - 1, Int(edit.body(loop).arguments[0]).compare("ne", start))
+    empty.release(iteration - 1, Int(edit.body(loop).arguments[0]).compare("ne", start))
     total = loop.results[next(iter(dot.result.uses)).operand_number]
     with ir.InsertionPoint.after(loop):
-        done = tile_ir.reshape(total, total.type.shape, tile_ir.own_layout(dot))
-        tile_ir.mark(done.owner, "pg.wait")
+        done = tile_ir.reshape(total, edit.shape(total), tile_ir.own_layout(dot))
+        attributes.WAIT.set(done.owner)
         total.replace_all_uses_except(done, done.owner.operation)
-        empty.release(turns.get() - 1, start.compare("slt", stop))
+        empty.release(iterations.get() - 1, start.compare("slt", stop))

@@ -1,15 +1,14 @@
-"""Integer arithmetic for addresses and thread numbers, and branches on it."""
+"""Builders for one GPU thread's scalar code: integer arithmetic, branches and variables."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, llvm, nvvm, scf
@@ -17,15 +16,14 @@ from mlir.dialects import arith, llvm, nvvm, scf
 from playground.ir import edit
 from playground.language import allocation
 
-WARPGROUP = 128
-_pool: ContextVar[tuple[ir.OpView, dict[tuple[int, int], ir.Value]] | None] = ContextVar(
-    "pool", default=None
-)
+WARPGROUP = 128  # The threads in four warps, which issue a wgmma together.
+_Pool = tuple[ir.OpView, dict[tuple[int, int], ir.Value]]
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
 def pooled_constants(kernel: ir.OpView) -> Iterator[None]:
-    """Make each constant once, at the top of the kernel. They would be a third of all the ops."""
+    """Build each constant once, at the kernel's top. Otherwise they are a third of all ops."""
     token = _pool.set((kernel, {}))
     try:
         yield
@@ -54,9 +52,11 @@ class Int:
         return cls(_constant(number, bits))
 
     def _operand(self, other: Int | int) -> ir.Value:
-        return other.value if isinstance(other, Int) else _constant(other, self.value.type.width)
+        return other.value if isinstance(other, Int) else _constant(other, edit.width(self.value))
 
-    def _apply(self, build: Any, other: Int | int, neutral: int | None = None) -> Int:
+    def _apply(
+        self, build: Callable[..., ir.Value], other: Int | int, neutral: int | None = None
+    ) -> Int:
         if isinstance(other, int) and other == neutral:
             return self
         return Int(build(self.value, self._operand(other)))
@@ -100,14 +100,14 @@ class Int:
     def select(self, chosen: Int, otherwise: Int | int) -> Int:
         return Int(arith.select(self.value, chosen.value, chosen._operand(otherwise)))
 
-    def wide(self) -> Int:
+    def to_i64(self) -> Int:
         return Int(arith.extui(edit.integer_type(), self.value))
 
-    def narrow(self) -> Int:
+    def to_i32(self) -> Int:
         return Int(arith.trunci(edit.integer_type(32), self.value))
 
     def index(self) -> ir.Value:
-        return arith.index_cast(ir.IndexType.get(), self.value)
+        return edit.as_value(arith.index_cast(ir.IndexType.get(), self.value))
 
 
 def all_of(tests: Sequence[Int]) -> Int:
@@ -119,18 +119,20 @@ def thread_number() -> Int:
 
 
 def shuffle(word: ir.Value, kind: str, lane: int) -> ir.Value:
+    """A `shfl.sync` of 32 bits, in which the whole warp takes part."""
     everyone, argument, last = (_constant(n, 32) for n in (-1, lane, 31))
-    return nvvm.shfl_sync(word.type, everyone, word, argument, last, nvvm.ShflKind[kind])
+    mode = nvvm.ShflKind[kind]
+    return edit.as_value(nvvm.shfl_sync(word.type, everyone, word, argument, last, mode))
 
 
 def warpgroup_number() -> Int:
-    """The shuffle changes nothing, but tells the assembler that a warp's lanes agree on it."""
+    """This thread's warpgroup. The shuffle tells the assembler that a warp's lanes agree on it."""
     return Int(shuffle((thread_number() // WARPGROUP).value, "idx", 0))
 
 
 def xor_of(number: Int, images: Sequence[int]) -> Int:
-    """The XOR of `images[b]` over the set bits b of `number`. Bits that move alike go together."""
-    masks: dict[int, int] = defaultdict(int)
+    """The XOR of `images[b]` over the set bits b of `number`: a linear map of its bits."""
+    masks: dict[int, int] = defaultdict(int)  # Bits that move equally far share one shift.
     for source, image in enumerate(images):
         for target in range(image.bit_length()):
             if image >> target & 1:
@@ -141,32 +143,46 @@ def xor_of(number: Int, images: Sequence[int]) -> Int:
 
 @contextmanager
 def when(test: Int | None) -> Iterator[None]:
-    """Build ops that run only if the test holds. None always does."""
+    """Build ops that run only if the test holds. With no test, they always run."""
     if test is None:
         yield
         return
-    with ir.InsertionPoint(scf.IfOp(test.value).then_block):
+    with ir.InsertionPoint(edit.if_op(test.value).then_block):
         yield
         scf.yield_([])
 
 
-def is_first(mask: int = -1) -> Int | None:
-    """Whether this thread's number has none of the bits in the mask."""
+def if_else(
+    test: Int,
+    types: Sequence[ir.Type],
+    then: Callable[[], list[ir.Value]],
+    otherwise: Callable[[], list[ir.Value]],
+) -> list[ir.Value]:
+    """The results of a branch. Each function builds one side, and returns values of `types`."""
+    branch = edit.if_op(test.value, types, has_else=True)
+    for block, build in zip(edit.blocks(branch), (then, otherwise), strict=True):
+        with ir.InsertionPoint(block):
+            scf.yield_(build())
+    return list(branch.results)
+
+
+def is_leader(mask: int = -1) -> Int | None:
+    """Whether this thread's number has none of the bits in `mask`, or None if that is certain."""
     return (thread_number() & mask).compare("eq", 0) if mask else None
 
 
-class Counter:
-    """A variable of each thread's, which starts at 0. LLVM will keep it in a register."""
+class Variable:
+    """A 32-bit variable of each thread, which starts at 0. LLVM will keep it in a register."""
 
     def __init__(self, kernel: ir.OpView, name: str) -> None:
         named = ir.Location.name(name, ir.Location.current)
         with ir.InsertionPoint.at_block_begin(edit.body(kernel)):
-            pointer, one = llvm.PointerType.get(allocation.REGISTERS), edit.integer(1)
-            self._place = llvm.alloca(pointer, one, edit.integer_type(32), loc=named)
+            pointer, one = edit.pointer_type(allocation.REGISTERS), edit.integer(1)
+            self._pointer = llvm.alloca(pointer, one, edit.integer_type(32), loc=named)
             self.set(Int.of(0))
 
     def get(self) -> Int:
-        return Int(llvm.load(edit.integer_type(32), self._place))
+        return Int(llvm.load(edit.integer_type(32), self._pointer))
 
-    def set(self, count: Int) -> None:
-        llvm.store(count.value, self._place)
+    def set(self, number: Int) -> None:
+        llvm.store(number.value, self._pointer)
