@@ -1,6 +1,6 @@
 """Faults that have been reported against other kernel languages, each on every target.
 
-Editing a helper in its own cell and benchmarking in place are in tests/notebook and tests/bench too.
+tests/notebook also covers editing a helper in its own cell, and tests/bench benchmarking in place.
 """
 
 import math

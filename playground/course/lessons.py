@@ -49,12 +49,7 @@ def execute(path: Path) -> NotebookNode:
         config = Config(KernelManager={"transport": "ipc", "ip": f"{scratch}/.kernel"})
         config.NotebookClient.update(kernel_name="python3", timeout=_TIMEOUT, record_timing=False)
         nbclient.execute(notebook, cwd=scratch, config=config)
-    return storable(notebook, scratch)
-
-
-def storable(notebook: NotebookNode, folder: str) -> NotebookNode:
-    """Strips a notebook that ran in `folder` of all that belongs to one run or one machine."""
-    places = {folder: ".", sys.prefix: "...", str(assets.PACKAGE.parent): "..."}
+        places = {scratch: ".", sys.prefix: "...", str(assets.PACKAGE.parent): "..."}
     notebook.metadata = nbformat.from_dict(METADATA)
     notebook.nbformat_minor = 5  # The first with cell ids.
     for number, cell in enumerate(notebook.cells):

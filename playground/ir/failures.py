@@ -40,7 +40,7 @@ def diagnosis(error: edit.MLIRError) -> tuple[str, list[Span]]:
     return str(error).strip(), []
 
 
-def op_at(module: ir.Module, spans: Sequence[Span], message: str = "") -> ir.OpView | None:
+def op_at(module: edit.Op, spans: Sequence[Span], message: str = "") -> ir.OpView | None:
     """An op that came from this source. If several did, one that the message names is chosen."""
     if not spans:
         return None
@@ -49,7 +49,7 @@ def op_at(module: ir.Module, spans: Sequence[Span], message: str = "") -> ir.OpV
     return next(iter(named or ops), None)
 
 
-def print_marked(module: ir.Module, op: ir.OpView | None) -> str:
+def print_marked(module: edit.Op, op: ir.OpView | None) -> str:
     """Print the module with `op` marked. If the IR is not valid, MLIR uses its generic form."""
     if op is not None and op.operation.attached:
         place, mark = op.location, ir.Location.file(MARK, 1, 1)

@@ -174,7 +174,7 @@ def run_passes(
 
 
 def _run_and_verify(step: Pass, name: str, module: ir.Module, facts: Facts) -> str:
-    with blamed_on(name, step.about, step.source, module), module.operation.location:
+    with blamed_on(name, step.about, step.source, module.operation), module.operation.location:
         note = step.run(module, facts)
         if isinstance(note, Unchanged):
             return note
@@ -187,7 +187,7 @@ def _run_and_verify(step: Pass, name: str, module: ir.Module, facts: Facts) -> s
 
 
 @contextlib.contextmanager
-def blamed_on(name: str, about: str, source: str, module: ir.Module) -> Iterator[None]:
+def blamed_on(name: str, about: str, source: str, module: edit.Op) -> Iterator[None]:
     """If the step fails, record the IR as it left it, with a mark on the op at fault."""
     try:
         yield

@@ -2,14 +2,11 @@
 
 import base64
 import re
-import shutil
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-import nbclient
 import nbformat
 import pytest
-from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell, new_notebook
 
 from playground import assets, cli
@@ -19,15 +16,6 @@ FOLDER = assets.folder("notebooks")
 LESSONS = lessons.lessons()
 HEADINGS = ["Goal", "Predict", "The kernel", "Check", "Measure", "What the IR shows", "Exercises"]
 A_MACHINE = re.compile(r"/(tmp|home|root|Users|var/folders)/|site-packages| at 0x[0-9a-f]+")
-# Leaves a lesson no names from the one before, and has it load the extension for itself.
-FORGET = """\
-import os, warnings
-os.chdir({!r})
-with warnings.catch_warnings():
-    pass  # Python forgets which warnings it has shown.
-get_ipython().extension_manager.loaded.discard("playground")
-get_ipython().reset()
-"""
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
@@ -59,26 +47,9 @@ def assert_readable(notebook):
         assert not A_MACHINE.search(text) and not re.search("<(script|progress|svg)", text)
 
 
-@pytest.fixture(scope="module")
-def kernel():
-    """The lessons share one, since starting it and its compilers takes longer than most lessons."""
-    manager, client = start_new_kernel()
-    yield manager, client
-    client.stop_channels()
-    manager.shutdown_kernel()
-
-
 @each_lesson
-def test_the_lesson_runs_from_top_to_bottom_with_no_warnings(path, kernel, tmp_path):
-    manager, client = kernel
-    shutil.copytree(FOLDER / "data", tmp_path / "data")
-    reply = client.execute_interactive(FORGET.format(str(tmp_path)), silent=True, timeout=120)
-    assert reply["content"]["status"] == "ok"
-    runner = nbclient.NotebookClient(nbformat.read(path, as_version=4), manager, timeout=600)
-    try:
-        assert_readable(lessons.storable(runner.execute(), str(tmp_path)))
-    finally:
-        runner.kc.stop_channels()
+def test_the_lesson_runs_from_top_to_bottom_with_no_warnings(path):
+    assert_readable(lessons.execute(path))
 
 
 @each_lesson

@@ -83,7 +83,6 @@ def server(tmp_path_factory):
         "--allow-root",
         "--ip=127.0.0.1",
         "--expose-app-in-browser",
-        "--ServerApp.jpserver_extensions=jupyter_lsp=False",  # It searches the disk for servers.
         # Each of these would reach for the internet.
         "--LabApp.news_url=None",
         "--LabApp.extension_manager=readonly",
@@ -297,7 +296,7 @@ def test_mlir_cells_layout_pictures_and_files(lab):
 
 
 def test_a_long_stage_draws_only_what_is_in_view(lab):
-    """One `ori` survives, so the others are edits to search for, too many for one call of jsdiff."""
+    """One `ori` survives, so the others are edits to search for: too many for one jsdiff call."""
     explorer = lab.explore("""\
         lines = [f"%v{k + 1} = arith.{'muli' if k % 3 else 'ori'} %v{k}, %v{k} : i32" for k in range(20_000)]
         lines.append("%last = arith.ori %v20000, %v2 : i32")
@@ -323,6 +322,7 @@ def test_saved_notebooks_open_without_their_kernel(lab):
         ("release/data/saved-explorer-2.ipynb", ".kp-explorer"),
     ]:
         old = nbformat.read(Path(__file__).parents[1] / path, 4)
+        old.metadata.update(KERNEL)
         NotebookNotary(data_dir=str(lab.folder.parent / "JUPYTER_DATA_DIR")).sign(old)
         cases.append((old, wanted))
     for number, (notebook, wanted) in enumerate(cases):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Sequence
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple, cast
 
 from playground.errors import CompileError, LaunchError
 from playground.frontend.declarations import Generics, Mismatch
@@ -76,7 +76,7 @@ def _declared(function: str, leaf: Leaf) -> list[Extent | TypeVar | TypeVarTuple
             f"has rank {rank}, but is annotated {leaf.annotation}, of rank {len(declared)}",
             "reshape it, or change the annotation's dims",
         ).at_launch(function, leaf.name)
-    return declared
+    return cast("list[Extent | TypeVar | TypeVarTuple | None]", declared)
 
 
 def _disagreement(

@@ -44,9 +44,9 @@ def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False)
     written = frozenset(range(len(args)))
     trace = SimpleNamespace(slots=slots, written=written, sources=sources, is_tile=False)
     program, grid = program_of(text, chip), (*np.atleast_1d(grid).tolist(), 1, 1)[:3]
-    counters, blocks = Counters(program) if profile else None, math.prod(grid)
     job = Job(grid, (threads, 1, 1), shared, values, tuple(maps))
-    executable = SimExecutable(program, trace, deliver=None)
+    executable = SimExecutable(SimpleNamespace(code=program.to_bytes()), trace, deliver=None)
+    counters, blocks = Counters(executable.code.program) if profile else None, math.prod(grid)
     executable.prepare(job, None, counters).run(range(blocks))
     return Profile.of("kernel", executable.code, counters, blocks, blocks) if profile else None
 
