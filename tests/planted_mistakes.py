@@ -71,8 +71,8 @@ MISTAKES = [
     Mistake(
         "no-fence-after",
         "backends/nvidia/passes/fence_atomics.py",
-        ", *[ir.InsertionPoint.after(op)] * _is_observed(op)]",
-        "]",
+        "_fence(op, ir.InsertionPoint.after(op))",
+        "pass",
         "passes/test_lowering.py::test_fence_atomics",
     ),
     Mistake(
@@ -85,7 +85,7 @@ MISTAKES = [
     Mistake(
         "poll-count-not-stored",
         "backends/nvidia/passes/lower_polls.py",
-        "llvm.store(count, turns)",
+        "iterations.set(count)",
         "pass",
         "runtime/test_survival.py::test_a_failed_check_cuts_a_long_loop_short[ptx:sm_80]",
     ),
@@ -121,14 +121,14 @@ MISTAKES = [
     Mistake(
         "l2-policy-on-sm_75",
         "backends/nvidia/passes/apply_cache_hints.py",
-        "capability >= 80",
-        "capability >= 75",
+        "self.chip.has_l2_cache_hints",
+        "self.chip.capability >= 75",
         "language/test_tensors.py::test_cache_hints_show_in_the_ptx_and_not_in_results[cpu-u8]",
     ),
     Mistake(
         "map-declared-over-status",
         "backends/nvidia/passes/declare_kernel.py",
-        "len(arguments) - facts.has_status",
+        "len(arguments) - 1 if facts.has_status else len(arguments)",
         "len(arguments)",
         "backends/nvidia/test_tile_launches.py::test_tensor_maps_describe_the_copies_of_host_arrays",
     ),
@@ -143,15 +143,15 @@ MISTAKES = [
     Mistake(
         "no-sm_90a",
         "backends/nvidia/codegen.py",
-        'chip_name = "sm_90a"',
-        'chip_name = "sm_90"',
+        'name = f"{chip.name}a"',
+        "name = chip.name",
         "backends/nvidia/tiles/test_passes.py::test_the_producer_and_the_tma_store",
     ),
     Mistake(
         "ptx-too-old-for-ldmatrix",
         "backends/nvidia/codegen.py",
-        '"ptx_version", 65',
-        '"ptx_version", 64',
+        "max(version, 65)",
+        "max(version, 64)",
         "ops/test_gpu_kernels.py::test_an_op[matmul f16 unaligned-sm_75]",
     ),
     Mistake(
@@ -203,7 +203,7 @@ MISTAKES = [
         "backends/nvidia/launch.py",
         "check(cu.cuStreamWaitEvent(stream, launches.mark(other), 0))",
         "launches.mark(other)",
-        "backends/nvidia/test_flight.py::test_a_second_stream_is_ordered_both_ways",
+        "backends/nvidia/test_launch_queue.py::test_a_second_stream_is_ordered_both_ways",
     ),
     Mistake(
         "maps-of-unstaged-arrays",
@@ -217,7 +217,7 @@ MISTAKES = [
         "backends/nvidia/launch.py",
         "kept.append(array)",
         "pass",
-        "backends/nvidia/test_flight.py::test_an_owner_is_kept_alive_only_if_it_named_no_stream[None]",
+        "backends/nvidia/test_launch_queue.py::test_an_owner_is_kept_alive_only_if_it_named_no_stream[None]",
     ),
     Mistake(
         "grid-axes-swapped",
@@ -274,21 +274,21 @@ MISTAKES = [
         "backends/nvidia/driver/launch_queue.py",
         "self._clean(count)",
         "self._clean(1)",
-        "backends/nvidia/test_flight.py::test_device_arrays_raise_the_first_error_later_and_once",
+        "backends/nvidia/test_launch_queue.py::test_device_arrays_raise_the_first_error_later_and_once",
     ),
     Mistake(
         "log-shared",
         "backends/nvidia/driver/launch_queue.py",
         " or (logs and self._launches)",
         "",
-        "backends/nvidia/test_flight.py::test_prints_come_in_the_order_of_their_launches",
+        "backends/nvidia/test_launch_queue.py::test_prints_come_in_the_order_of_their_launches",
     ),
     Mistake(
         "only-first-launch-stopped",
         "backends/nvidia/driver/launch_queue.py",
         "self._records + index * _RECORD_BYTES + 8",
         "self._records + 8",
-        "backends/nvidia/test_flight.py::"
+        "backends/nvidia/test_launch_queue.py::"
         "test_interrupt_stops_the_kernel_and_the_next_launch_works[to_device]",
     ),
     Mistake(
@@ -296,20 +296,20 @@ MISTAKES = [
         "backends/nvidia/driver/memory.py",
         "image = download(span)",
         "image = np.zeros(len(span), np.uint8)",
-        "backends/nvidia/test_flight.py::test_a_snapshot_of_a_gpu_view_restores_only_its_elements",
+        "backends/nvidia/test_launch_queue.py::test_a_snapshot_of_a_gpu_view_restores_only_its_elements",
     ),
     Mistake(
         "owner-not-awaited",
         "backends/nvidia/driver/memory.py",
         "array.stream or DEFAULT_STREAM",
         "DEFAULT_STREAM",
-        "backends/nvidia/test_flight.py::"
+        "backends/nvidia/test_launch_queue.py::"
         "test_a_launch_with_a_host_array_waits_for_the_other_arrays_stream",
     ),
     Mistake(
         "maps-after-status",
         "backends/abi.py",
-        "len(cells) - has_status",
+        "len(cells) - 1 if has_status else len(cells)",
         "len(cells)",
         "backends/nvidia/test_tile_launches.py::test_tensor_maps_describe_the_copies_of_host_arrays",
     ),
