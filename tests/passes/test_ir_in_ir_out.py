@@ -4,6 +4,7 @@ import pytest
 from mlir.dialects import arith
 
 import playground as pg
+from playground.backends.pass_plan import _Guarded
 from playground.ir import pass_manager
 from playground.ir.pass_manager import Refusal, digest_of
 from playground.passes.by_name import Registered
@@ -14,7 +15,9 @@ from playground.passes.insert_polls import InsertPolls
 from playground.passes.link_status import LinkStatus
 from playground.passes.lower_ids import LowerIds
 from playground.passes.lower_tensors import LowerTensors
+from playground.passes.plan_shared_memory import PlanSharedMemory
 from playground.passes.replace_text import ReplaceText
+from playground.passes.shared_addresses import ResolveSharedOffsets
 from playground.passes.split_vectors import SplitVectors
 from playground.passes.user import Hosted
 from playground.passes.widen_halves import WidenHalves
@@ -92,6 +95,47 @@ def test_insert_polls_counts_the_iterations_of_a_whole_nest(check_pass):
           // CHECK: scf.for {{.*}} to %arg0
           // CHECK-NEXT: } {pg.safe}
           scf.for %i = %c0 to %n step %c1 {} {pg.safe}
+          gpu.return
+        }
+    """)  # fmt: skip
+
+
+def test_plan_shared_memory_reuses_bytes_only_across_a_barrier(check_pass):
+    check_pass(PlanSharedMemory(), """
+        gpu.func @k(%i: index, %x: f32) kernel {
+          // The pool's size comes first, and then the offset of each buffer.
+          // CHECK: arith.constant 48
+          // CHECK-NEXT: arith.constant 0
+          // CHECK-NEXT: arith.constant 32
+          // CHECK-NEXT: arith.constant 0
+          // CHECK: %shared_memory = memref.alloc
+          // CHECK: memref.view %shared_memory{{.*}} to memref<8xf32, 3>
+          // CHECK: memref.view %shared_memory{{.*}} to memref<4xf32, 3>
+          // CHECK: memref.view %shared_memory{{.*}} to memref<2xf32, 3>
+          %after = memref.alloc() : memref<2xf32, 3>
+          %second = memref.alloc() : memref<4xf32, 3>
+          %first = memref.alloc() : memref<8xf32, 3>
+          memref.store %x, %first[%i] : memref<8xf32, 3>
+          memref.store %x, %second[%i] : memref<4xf32, 3>
+          gpu.barrier
+          memref.store %x, %after[%i] : memref<2xf32, 3>
+          gpu.return
+        }
+    """)  # fmt: skip
+
+
+def test_resolve_shared_offsets_adds_the_pool_to_an_offset_but_not_to_an_address(check_pass):
+    check_pass(ResolveSharedOffsets(), """
+        gpu.func @k(%p: !llvm.ptr<3>) kernel {
+          // CHECK: %[[OFFSET:.*]] = llvm.ptrtoint
+          // CHECK-NEXT: gpu.dynamic_shared_memory
+          // CHECK: llvm.getelementptr %{{.*}}[%[[OFFSET]]]
+          %offset = llvm.ptrtoint %p {pg.for = "offset"} : !llvm.ptr<3> to i64
+          %from_offset = llvm.inttoptr %offset : i64 to !llvm.ptr<3>
+          // CHECK-NEXT: llvm.ptrtoint
+          // CHECK-NEXT: llvm.inttoptr
+          %address = llvm.ptrtoint %p : !llvm.ptr<3> to i64
+          %from_address = llvm.inttoptr %address : i64 to !llvm.ptr<3>
           gpu.return
         }
     """)  # fmt: skip
@@ -251,6 +295,13 @@ def test_an_edit_replaces_the_text_and_keeps_the_names(check_pass):
 
 def test_one_of_mlirs_passes_by_name(check_pass):
     check_pass(Registered("canonicalize"), ADDS + "// CHECK: gpu.func\n// CHECK-NEXT: gpu.return\n")
+
+
+def test_an_added_pass_may_change_the_body_but_not_the_arguments(check_pass):
+    check_pass(_Guarded(Registered("cse")), ADDS + "// CHECK-NOT: arith.addf\n")
+    doubles = f"gpu.module @kernels {{{ADDS}}}".replace("f32", "f64")
+    with pytest.raises(Refusal, match="changed the kernel's name or arguments"):
+        run_on(_Guarded(ReplaceText(doubles, digest_of(""))), ADDS)
 
 
 def test_a_users_pattern(check_pass):
