@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 
 from playground import limits
 from playground.backends.abi import Array
+from playground.frontend.arguments import TensorType
 
 
 class Rows(enum.IntFlag):
@@ -20,21 +22,25 @@ class Rows(enum.IntFlag):
 
 def rows_of(values: Sequence[object], copied: bool) -> tuple[int, ...]:
     """The `Rows` of each value, or 0 for a number. `copied` is a target's `copies_host_arrays`."""
-    return tuple(int(_rows(each, copied)) if isinstance(each, Array) else 0 for each in values)
+    return tuple(
+        _rows(x.type, x.shape, x.strides, copied and not x.on_gpu) if isinstance(x, Array) else 0
+        for x in values
+    )
 
 
-def _rows(array: Array, copied: bool) -> int:
-    if not array.shape or not array.type.aligned or array.type.layout == "strided":
+@functools.lru_cache(maxsize=1024)  # Every launch of a tile kernel asks, and flags are slow.
+def _rows(type_: TensorType, shape: tuple[int, ...], strides: tuple[int, ...], copied: bool) -> int:
+    if not shape or not type_.aligned or type_.layout == "strided":
         return 0
-    steps = [step for size, step in zip(array.shape[:-1], array.strides, strict=False) if size > 1]
-    whole = array.shape[-1] * array.type.dtype.itemsize % limits.VECTOR_BYTES == 0
+    steps = [step for size, step in zip(shape[:-1], strides, strict=False) if size > 1]
+    whole = shape[-1] * type_.dtype.itemsize % limits.VECTOR_BYTES == 0
     if any(step % limits.VECTOR_BYTES for step in steps):
         return 0
     # A host array may be packed on its way to the GPU, and then has no gaps between its rows.
-    if steps and copied and not (whole or array.on_gpu):
+    if steps and copied and not whole:
         return 0
     rows = Rows.ALIGNED | Rows.WHOLE if whole else Rows.ALIGNED
-    fits = all(0 < size <= limits.MAPPED_SIZE for size in array.shape)
+    fits = all(0 < size <= limits.MAPPED_SIZE for size in shape)
     if fits and all(0 < step < limits.MAPPED_STRIDE_BYTES for step in steps):
         rows |= Rows.MAPPABLE
-    return rows
+    return int(rows)

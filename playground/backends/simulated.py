@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import functools
 import math
+import operator
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -24,18 +24,18 @@ from playground.status import Report
 _BUDGET_VARIABLE = "PLAYGROUND_MAX_STEPS"
 
 
-def step_budget(given: object = None) -> int | None:
+def step_budget(given: SupportsIndex | None = None) -> int | None:
     """The steps that one thread may take: as given, else from the environment, else any number."""
-    if given is not None:
-        name, budget = "max_steps", int(given) if isinstance(given, SupportsIndex) else 0
-    elif given := os.environ.get(_BUDGET_VARIABLE):
-        name, budget = _BUDGET_VARIABLE, 0
-        with contextlib.suppress(ValueError):
-            budget = int(given)
-    else:
+    text = os.environ.get(_BUDGET_VARIABLE, "")
+    if given is None and not text:
         return None
+    try:
+        budget = int(text) if given is None else operator.index(given)
+    except (TypeError, ValueError):
+        budget = 0
     if budget < 1:
-        raise LaunchError(f"{name} is {given!r}", "give a whole number of steps, 1 or more")
+        message = f"{_BUDGET_VARIABLE} is {text!r}" if given is None else f"max_steps is {given!r}"
+        raise LaunchError(message, "give a whole number of steps, 1 or more")
     return budget
 
 

@@ -26,16 +26,16 @@ _this_thread = threading.local()
 
 @functools.lru_cache(maxsize=32)
 def _cached(request: Request) -> Build:
-    # A user's pass may read files or libraries that no key covers, so it is trusted only so long.
-    if any(each.kind == "pickled" for each in request.plan.added):
-        return worker.build_in_worker(request)
+    # A user's pass may read files or libraries that no key covers, so it is not kept on disk.
+    is_kept = all(each.kind != "pickled" for each in request.plan.added)
     key = disk_cache.key_of(request)
-    found = disk_cache.load(key)
-    if found is None:
-        _this_thread.compiled = True
-        found = worker.build_in_worker(request)
-        disk_cache.store(key, found)
-    return found
+    if is_kept and (found := disk_cache.load(key)):
+        return found
+    _this_thread.compiled = True
+    build = worker.build_in_worker(request)
+    if is_kept:
+        disk_cache.store(key, build)
+    return build
 
 
 def obtain(trace: Trace, pipeline: Pipeline, plan: PassPlan) -> Build:

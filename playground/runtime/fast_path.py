@@ -51,15 +51,14 @@ class FastPaths:
     def learn(self, context: object, launch: Prepared) -> None:
         """Keep a fast path for launches like this one, if its target offers one."""
         (_, args, _), _, types, trace, executable, job = launch
+        if trace.is_tile:  # Its code depends on whether its arrays overlap, and so on addresses.
+            return
+        for k, arg in enumerate(args):
+            if type(arg) not in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES):
+                return
         # Each slot's value is one of the arguments, in order. Defaults would be more slots.
         given = [k for k in range(len(args)) if not isinstance(types[k], Static)]
-        plain = all(
-            type(arg) in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES)
-            for k, arg in enumerate(args)
-        )
-        # A tile kernel's code depends on whether its arrays overlap, and so on their addresses.
-        if plain and not trace.is_tile and len(given) == len(trace.slots):
-            if repeat := executable.repeater(job, given):
-                if len(self._known) >= _MOST_PATHS:
-                    self._known.clear()
-                self._known[self._key(context, args)] = _Path(trace.guards.hold, repeat)
+        if len(given) == len(trace.slots) and (repeat := executable.repeater(job, given)):
+            if len(self._known) >= _MOST_PATHS:
+                self._known.clear()
+            self._known[self._key(context, args)] = _Path(trace.guards.hold, repeat)

@@ -9,7 +9,10 @@ from playground.backends.abi import Dim3
 from playground.errors import LaunchError
 
 
-def parse(kernel: str, configuration: object) -> tuple[Dim3, Dim3]:
+def parse(kernel: str, configuration: object, is_tile: bool = False) -> tuple[Dim3, Dim3]:
+    """The grid and the block. A tile kernel is given only a grid."""
+    if is_tile:
+        return _dim3("grid", configuration, 0, limits.GRID_SHAPE), (1, 1, 1)
     if not (isinstance(configuration, tuple) and len(configuration) == 2):
         raise LaunchError(
             f"a launch needs a grid and a block, but got {kernel}[{configuration!r}]",
@@ -25,10 +28,6 @@ def parse(kernel: str, configuration: object) -> tuple[Dim3, Dim3]:
             "use smaller blocks, and more of them",
         )
     return grid, block
-
-
-def parse_grid(grid: object) -> Dim3:
-    return _dim3("grid", grid, 0, limits.GRID_SHAPE)
 
 
 def parse_cluster(cluster: object) -> Dim3:

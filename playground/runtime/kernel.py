@@ -45,12 +45,12 @@ class Options:
                 raise CompileError(f"`{name}` is not an option", f"use one of {', '.join(known)}")
             if isinstance(getattr(self, name), bool) and not isinstance(value, bool):
                 raise CompileError(f"the option `{name}` is {value!r}", "pass True or False")
-        packers: dict[str, Any] = {
-            "passes": pass_options.pack_passes,
-            "skip": pass_options.pack_skip,
-        }
-        packed = {name: pack(changes[name]) for name, pack in packers.items() if name in changes}
-        return replace(self, **{**changes, **packed})
+        changes = dict(changes)
+        if "passes" in changes:
+            changes["passes"] = pass_options.pack_passes(changes["passes"])
+        if "skip" in changes:
+            changes["skip"] = pass_options.pack_skip(changes["skip"])
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,10 @@ class Kernel:
 
     def __getitem__(self, configuration: object) -> Launch:
         try:
-            return Launch(self, *self._geometry(configuration))
+            return Launch(self, *geometry.parse(self.__name__, configuration, self._is_tile))
         except Error as error:
             error.drop_frames()
             raise
-
-    def _geometry(self, configuration: object) -> tuple[Dim3, Dim3]:
-        return geometry.parse(self.__name__, configuration)
 
     @property
     def launch_example(self) -> str:
@@ -286,7 +283,7 @@ class Launch:
 def kernel(function: Callable[..., object], /, **options: object) -> Kernel: ...
 @overload
 def kernel(**options: object) -> Callable[[Callable[..., object]], Kernel]: ...
-def kernel(function: Callable[..., object] | None = None, /, **options: object) -> Any:
+def kernel(function: Callable[..., object] | None = None, /, **options: Any) -> Any:
     """Make a function a thread kernel: `@pg.kernel`, or `@pg.kernel(checked=False)`.
 
     checked: test every index and integer division, and let Interrupt stop endless loops.
@@ -298,5 +295,5 @@ def kernel(function: Callable[..., object] | None = None, /, **options: object) 
     skip: the names of optional passes to leave out.
     """
     if function is None:
-        return lambda function: Kernel(function, **options)
+        return functools.partial(Kernel, **options)
     return Kernel(function, **options)

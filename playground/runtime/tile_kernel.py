@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from playground.backends import alignment
-from playground.backends.abi import Dim3
 from playground.backends.alignment import Rows
 from playground.backends.base import Target, Tiling
 from playground.errors import CompileError
-from playground.runtime import geometry
 from playground.runtime.definition import Arguments
 from playground.runtime.kernel import Kernel, Options
 from playground.runtime.specialization import Specialization
@@ -36,9 +35,6 @@ class TileKernel(Kernel):
     _is_tile = True
     default_settings = TileOptions()
 
-    def _geometry(self, configuration: object) -> tuple[Dim3, Dim3]:
-        return geometry.parse_grid(configuration), (1, 1, 1)
-
     def bind(
         self, args: Sequence[object], kwargs: Mapping[str, object], target: Target | None = None
     ) -> Arguments:
@@ -59,12 +55,12 @@ class TileKernel(Kernel):
 def tile_kernel(function: Callable[..., object], /, **options: object) -> Kernel: ...
 @overload
 def tile_kernel(**options: object) -> Callable[[Callable[..., object]], Kernel]: ...
-def tile_kernel(function: Callable[..., object] | None = None, /, **options: object) -> Any:
+def tile_kernel(function: Callable[..., object] | None = None, /, **options: Any) -> Any:
     """Make a function a tile kernel. It takes the options of `pg.kernel`, and two more.
 
     num_warps: how many warps share a block's tiles on a GPU. None chooses by the tiles' sizes.
     num_stages: how many slots a GPU's ring of loads has, if that many fit.
     """
     if function is None:
-        return lambda function: TileKernel(function, **options)
+        return functools.partial(TileKernel, **options)
     return TileKernel(function, **options)

@@ -107,3 +107,9 @@ def test_the_assembler_would_tell_of_a_wgmma_in_trouble():
     broken = dataclasses.replace(build, code=build.code.replace(b"wgmma.wait_group", b"// "))
     logs = [assemble(each, "sm_90").log for each in (build, broken)]
     assert [bool(re.search(COMPLAINT, log)) for log in logs] == [False, True]
+
+
+def test_volta_takes_the_tiles_of_tensor_cores_for_f16_alone():
+    sizes, shape = selection.parse("sim:sm_70").tile_sizes(), (1, 1024, 1024, 1024)
+    assert sizes.for_matmul(shape, pg.f16, aligned=True).sizes == (128, 128, 32)
+    assert sizes.for_matmul(shape, pg.bf16, aligned=True).sizes == (128, 128, 16)

@@ -121,3 +121,13 @@ def test_processes_share_it(folder, tmp_path):
     processes = [subprocess.Popen([sys.executable, tmp_path / f"{name}.py"]) for name in "ab"]
     assert [each.wait() for each in processes] == [0, 0]
     assert len(list(folder.iterdir())) == 4
+
+
+def test_a_build_with_a_users_pass_is_logged_as_compiled_and_is_not_stored(folder):
+    class Idle(pg.Pass):
+        def run(self, module):
+            pass
+
+    with pg.verbose.record() as log:
+        run(passes=[Idle()])
+    assert log.entries[0].operation == "create:cache_miss" and not folder.exists()

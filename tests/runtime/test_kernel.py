@@ -188,3 +188,20 @@ def test_max_registers_reaches_the_assembler_and_changes_no_result(target):
     for wrong in (0, 256, 64.0, True):
         with pytest.raises(pg.CompileError, match="from 24 to 255"):
             double.options(max_registers=wrong)
+
+
+@pytest.mark.parametrize("decorator", [pg.kernel, pg.tile_kernel])
+def test_a_decorator_with_options_takes_more_and_adds_no_frame(decorator):
+    unchecked = decorator(checked=False)
+    settings = unchecked(scaled, target="sim").settings
+    assert (settings.checked, settings.target) == (False, "sim")
+    with pytest.raises(pg.CompileError) as caught:
+        unchecked(42)
+    assert len(caught.traceback) == 2  # This test, and the kernel's constructor.
+
+
+@pytest.mark.parametrize("steps", [np.array([1, 2]), np.array(2.5), 2.5, "7"], ids=repr)
+def test_a_step_budget_is_a_whole_number(steps):
+    x = np.ones(1, np.float32)
+    with pytest.raises(pg.LaunchError, match="max_steps is"):
+        pg.profile(saxpy[1, 1], 2.0, x, x, max_steps=steps)

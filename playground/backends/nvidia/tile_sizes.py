@@ -10,24 +10,21 @@ from dataclasses import dataclass
 
 from playground import dtypes
 from playground.backends.nvidia.chips import Chip
-from playground.backends.tile_sizes import Tiles, TileSizes, largest_that_fills, tile_size
+from playground.backends.tile_sizes import Tiles, largest_that_fills, tile_size
 from playground.dtypes import DType
 
 _HALVES = (dtypes.f16, dtypes.bf16)
-_MMA_TYPES = {dtypes.f16: "f16", dtypes.bf16: "bf16", dtypes.i8: "s8"}
+_MMA_TYPES = {dtypes.bf16: "bf16", dtypes.i8: "s8"}
 
 
 @dataclass(frozen=True)
-class GpuTileSizes(TileSizes):
+class GpuTileSizes:
     chip: Chip
-    multiprocessors: int
-
-    @property
-    def processors(self) -> int:
-        return self.multiprocessors
+    processors: int
 
     def _on_tensor_cores(self, dtype: DType) -> bool:
-        return _MMA_TYPES.get(dtype) in self.chip.mma_types
+        """Every chip has them for f16, even Volta, for which we emit no `mma.sync`."""
+        return dtype is dtypes.f16 or _MMA_TYPES.get(dtype) in self.chip.mma_types
 
     def for_matmul(
         self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
