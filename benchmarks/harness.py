@@ -92,12 +92,14 @@ def cpu_medians(*runs: Run, rounds: int = 30, pause: float = 0.02) -> list[float
 
 def gpu_medians(*runs: Run, rounds: int = 6, batch: int = 8) -> list[float]:
     """The same by CUDA events on the default stream, in turns of `batch`, with L2 flushed."""
+    from playground.backends.nvidia.driver import timing  # It needs cuda-python.
+
     samples: list[list[float]] = [[] for _ in runs]
     for run in runs:
         run()  # Compiles.
     for _ in range(size(rounds, smoke=1) + 1):
         for run, times in zip(runs, samples, strict=True):
-            times += device.time_callable(run, batch)
+            times += timing.time_runs(run, batch)
     return [statistics.median(times[batch:]) for times in samples]
 
 

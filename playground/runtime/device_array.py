@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from playground import dtypes
 from playground.backends.abi import Array
-from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.driver import DEFAULT_STREAM, device
 from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
@@ -81,7 +81,7 @@ class DeviceArray:
         memory: object
         if on_gpu:
             memory = allocation = device.allocate(self.nbytes)
-            address, stream = allocation.address, device.DEFAULT_STREAM
+            address, stream = allocation.address, DEFAULT_STREAM
         else:
             # Aligned as a GPU's allocations are, so that the simulator counts the same sectors.
             memory = room = np.empty(self.nbytes + 256, np.uint8)
@@ -102,7 +102,7 @@ class DeviceArray:
             "typestr": self.dtype.str,
             "shape": self.shape,
             "strides": None,
-            "stream": device.DEFAULT_STREAM,
+            "stream": DEFAULT_STREAM,
         }
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from playground import dtypes
 from playground.backends.abi import Array
-from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.driver import DEFAULT_STREAM, ORDINAL, device
 from playground.backends.strides import row_major
 from playground.dtypes import DType
 from playground.frontend.arguments import Layout, TensorType
@@ -98,9 +98,9 @@ def _host_view(
 
 
 def _require_our_gpu(ordinal: int) -> None:
-    if ordinal != device.ORDINAL:
+    if ordinal != ORDINAL:
         raise Mismatch(
-            f"is on GPU {ordinal}, and kernels run on GPU {device.ORDINAL}",
+            f"is on GPU {ordinal}, and kernels run on GPU {ORDINAL}",
             "move it there, or choose the GPU with CUDA_VISIBLE_DEVICES before Python starts",
         )
 
@@ -122,7 +122,7 @@ def _from_torch(torch: Any, tensor: Any) -> Array:
     if on_gpu:
         _require_our_gpu(tensor.get_device())
         # What Triton and torch's own compiler call; the public spelling builds a Stream object.
-        stream = torch._C._cuda_getCurrentRawStream(device.ORDINAL) or device.DEFAULT_STREAM
+        stream = torch._C._cuda_getCurrentRawStream(ORDINAL) or DEFAULT_STREAM
     elif not tensor.is_cpu:
         raise Mismatch(f"is on the device {tensor.device}", "move it with .cpu() or .cuda()")
     if tensor.layout is not torch.strided or tensor.is_nested:
@@ -160,7 +160,7 @@ def _from_interface(value: object, interface: dict[str, Any]) -> Array:
 
 
 def _from_dlpack(value: dlpack.Exporter, stream: int | None) -> Array:
-    tensor = dlpack.borrow(value, device.DEFAULT_STREAM)
+    tensor = dlpack.borrow(value, DEFAULT_STREAM)
     dtype, on_gpu, strides = tensor.dtype, tensor.gpu is not None, tensor.strides
     if tensor.gpu is not None:
         _require_our_gpu(tensor.gpu)

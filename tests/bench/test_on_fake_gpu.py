@@ -14,14 +14,14 @@ def taking(gpu, milliseconds):
 
 
 def test_a_slow_host_gets_more_flushes_to_hide_behind(fake, monkeypatch):  # noqa: F811
-    from playground.backends.nvidia.driver import device, timing
+    from playground.backends.nvidia.driver import timing
 
     # Each call takes the host 5 s, and the fake takes 1 s for a flush.
     ticks = itertools.count(0, 5)
     monkeypatch.setattr(timing, "perf_counter", lambda: next(ticks))
-    device.time_callable(taking(fake, 2), 1)
+    timing.time_runs(taking(fake, 2), 1)
     fake.calls.clear()
-    assert device.time_callable(taking(fake, 2), 40) == [0.002] * 40
+    assert timing.time_runs(taking(fake, 2), 40) == [0.002] * 40
     assert fake.calls.count("cuMemsetD8Async") == 40 * 10
 
 

@@ -10,9 +10,8 @@ from typing import TypeVar
 from playground.backends import deferred
 from playground.backends.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.backends.build import Build
-from playground.backends.nvidia.driver import launch_queue, memory, timing
+from playground.backends.nvidia.driver import DEFAULT_STREAM, launch_queue, memory, timing
 from playground.backends.nvidia.driver.cuda_api import check, cu
-from playground.backends.nvidia.driver.device import DEFAULT_STREAM
 from playground.backends.nvidia.driver.function import Function
 from playground.backends.nvidia.driver.staging import Staged
 from playground.frontend.trace import Trace

@@ -67,7 +67,10 @@ class _EventTimer(Timer):
         return executable.time(job, 1)[0]
 
     def time_call(self, call: Callable[[], object]) -> float:
-        return device.time_callable(call, 1)[0]
+        device.current()  # Without a GPU, this says why, and the import may not.
+        from playground.backends.nvidia.driver import timing
+
+        return timing.time_runs(call, 1)[0]
 
 
 class CudaTarget(NvidiaTarget):

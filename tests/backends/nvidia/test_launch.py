@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.driver import device, timing
 from tests.backends.nvidia.fake_driver import R, parameter_sizes
 from tests.ptx.handwritten import module
 
@@ -202,7 +202,7 @@ def test_timing_any_callable(fake):
     def work():
         fake.queue(1, lambda: setattr(fake, "clock", fake.clock + 5))
 
-    assert device.time_callable(work, 3) == [0.005] * 3
+    assert timing.time_runs(work, 3) == [0.005] * 3
 
 
 def test_bindings_too_new_for_the_drivers_timers(fake):
@@ -211,7 +211,7 @@ def test_bindings_too_new_for_the_drivers_timers(fake):
 
     fake.cuEventElapsedTime = missing
     with pytest.raises(pg.LaunchError, match="cuda-python<13"):
-        device.time_callable(lambda: None, 1)
+        timing.time_runs(lambda: None, 1)
 
 
 @pytest.mark.parametrize("place", [np.array, pg.to_device])

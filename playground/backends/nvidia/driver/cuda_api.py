@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from playground.backends.nvidia.driver.device import ORDINAL
+from playground.backends.nvidia.driver import ORDINAL
 from playground.errors import Error, LaunchError
 
 __all__ = ["Context", "check", "context", "cu", "error_for"]

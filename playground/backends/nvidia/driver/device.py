@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,14 +15,11 @@ import numpy as np
 
 from playground.backends.abi import Array
 from playground.backends.nvidia.chips import CHIPS, Chip, chip_for
+from playground.backends.nvidia.driver import ORDINAL
 from playground.errors import LaunchError
 
 if TYPE_CHECKING:
     from playground.backends.nvidia.driver.memory import Memory
-
-ORDINAL = 0  # Among the GPUs that CUDA_VISIBLE_DEVICES leaves.
-# The legacy default stream, as the driver, DLPack and __cuda_array_interface__ all number it.
-DEFAULT_STREAM = 1
 
 
 @dataclass(frozen=True)
@@ -93,9 +89,11 @@ def ordinal_of(address: int) -> int:
     """Which GPU holds this address."""
     if problem() or not current().has_siblings:
         return ORDINAL
-    from playground.backends.nvidia.driver import memory
+    from playground.backends.nvidia.driver.cuda_api import check, context, cu
 
-    return memory.ordinal_of(address)
+    context().activate()
+    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(check(cu.cuPointerGetAttribute(attribute, address)))
 
 
 def allocate(nbytes: int) -> Memory:
@@ -119,11 +117,3 @@ def write(array: Array, values: np.ndarray) -> None:
     from playground.backends.nvidia.driver import memory
 
     memory.write(array, values)
-
-
-def time_callable(function: Callable[[], object], count: int) -> list[float]:
-    """The seconds that each of `count` calls keeps the GPU's default stream busy."""
-    current()
-    from playground.backends.nvidia.driver import timing
-
-    return timing.time_runs(function, count)

@@ -20,9 +20,8 @@ import numpy as np
 from playground import status
 from playground.backends import deferred
 from playground.backends.abi import Deliver, Job
-from playground.backends.nvidia.driver import cuda_api
+from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api
 from playground.backends.nvidia.driver.cuda_api import check, cu
-from playground.backends.nvidia.driver.device import DEFAULT_STREAM
 from playground.errors import Error
 from playground.status import Report
 
@@ -89,7 +88,7 @@ class LaunchQueue:
             self._context.activate()
             if not self._launches:
                 return
-            self.wait_until(self._is_idle)
+            self._wait_until(self._is_idle)
             launches, reports = self._launches, self._read_reports()
             self._forget()
             for index, report in reports.items():
@@ -100,7 +99,10 @@ class LaunchQueue:
                 except Error as error:
                     deferred.hold(error)
 
-    def wait_until(self, done: Callable[[], bool]) -> None:
+    def wait_for_stream(self, stream: int) -> None:
+        self._wait_until(lambda: _is_done(cu.cuStreamQuery(stream)))
+
+    def _wait_until(self, done: Callable[[], bool]) -> None:
         """Poll. An Interrupt stops the kernels in flight, and their reports are dropped."""
         try:
             _poll(done)
@@ -132,10 +134,10 @@ class LaunchQueue:
 
     def _is_idle(self) -> bool:
         while self._events_used:
-            if not is_done(cu.cuEventQuery(self._events[self._events_used - 1])):
+            if not _is_done(cu.cuEventQuery(self._events[self._events_used - 1])):
                 return False
             self._events_used -= 1
-        return is_done(cu.cuStreamQuery(DEFAULT_STREAM))
+        return _is_done(cu.cuStreamQuery(DEFAULT_STREAM))
 
     def _read_reports(self) -> dict[int, Report]:
         """The reports that have anything in them, by launch."""
@@ -171,7 +173,7 @@ class LaunchQueue:
         deadline = time.monotonic() + _SECONDS_TO_STOP
 
         def stopped() -> bool:
-            return is_done(cu.cuStreamQuery(self._side_stream)) and self._is_idle()
+            return _is_done(cu.cuStreamQuery(self._side_stream)) and self._is_idle()
 
         _poll(lambda: stopped() or time.monotonic() > deadline)
         if not stopped():
@@ -207,7 +209,7 @@ def upload(address: int, host_address: int, nbytes: int) -> None:
     check(cu.cuStreamSynchronize(DEFAULT_STREAM))
 
 
-def is_done(returned: tuple[cu.CUresult]) -> bool:
+def _is_done(returned: tuple[cu.CUresult]) -> bool:
     """The answer of `cuStreamQuery` or `cuEventQuery`."""
     if returned[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
         return False

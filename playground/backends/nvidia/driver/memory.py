@@ -8,9 +8,8 @@ import numpy as np
 
 from playground.backends import strides
 from playground.backends.abi import Array
-from playground.backends.nvidia.driver import cuda_api, launch_queue
+from playground.backends.nvidia.driver import DEFAULT_STREAM, launch_queue
 from playground.backends.nvidia.driver.cuda_api import check, cu
-from playground.backends.nvidia.driver.device import DEFAULT_STREAM
 from playground.errors import LaunchError
 
 
@@ -34,19 +33,11 @@ class Memory:
         weakref.finalize(self, launches.discard, cu.cuMemFree, self.address).atexit = False
 
 
-def ordinal_of(address: int) -> int:
-    cuda_api.context().activate()
-    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(check(cu.cuPointerGetAttribute(attribute, address)))
-
-
 def wait_for_owner(array: Array) -> None:
     """Wait for our launches, and for the work that the array's owner has queued."""
     launches = launch_queue.current()
     launches.wait()
-    launches.wait_until(
-        lambda: launch_queue.is_done(cu.cuStreamQuery(array.stream or DEFAULT_STREAM))
-    )
+    launches.wait_for_stream(array.stream or DEFAULT_STREAM)
 
 
 def download(addresses: range) -> np.ndarray:

@@ -8,9 +8,8 @@ import statistics
 from collections.abc import Callable
 from time import perf_counter
 
-from playground.backends.nvidia.driver import cuda_api, device, launch_queue
+from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api, device, launch_queue
 from playground.backends.nvidia.driver.cuda_api import check, cu
-from playground.backends.nvidia.driver.device import DEFAULT_STREAM
 from playground.errors import LaunchError
 
 # Small enough that the driver's queue never fills, which would block where Interrupt cannot reach.
@@ -65,7 +64,7 @@ def time_runs(run: Callable[[], object], count: int) -> list[float]:
             run()
             check(cu.cuEventRecord(ended, DEFAULT_STREAM))
             on_host.append(perf_counter() - called)
-        launches.wait_until(lambda: launch_queue.is_done(cu.cuStreamQuery(DEFAULT_STREAM)))
+        launches.wait_for_stream(DEFAULT_STREAM)
         seconds += [_seconds_between(*lap[1:]) for lap in laps]
         watch.keep_ahead(statistics.median(on_host), _seconds_between(*laps[-1][:2]))
     return seconds
