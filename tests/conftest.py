@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 import zlib
 from importlib.util import find_spec
@@ -8,11 +9,16 @@ import pytest
 import playground as pg
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.driver import device
+from playground.ir.pass_manager import VERIFY_ATTRIBUTES
 from playground.runtime import selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.specialization import Specialization
 from tests.filecheck import check, check_pass  # noqa: F401
 from tests.kit import CHIPS, CUDA, PTX_TARGETS
+
+
+def pytest_configure():
+    os.environ[VERIFY_ATTRIBUTES] = "1"  # Before any worker starts, since each inherits it.
 
 
 def pytest_collection_modifyitems(items):

@@ -1,11 +1,12 @@
 """Every `pg.*` attribute: the notes that one step of the compiler leaves on an op for a later one.
 
-Each is declared here once, and no other file spells its name:
+Each is declared here once, under its meaning, and no other file spells its name:
 
     attributes.SAFE.set(loop)            attributes.TRIPS.set(loop, 8)
     attributes.SAFE.is_on(loop)          attributes.TRIPS.of(loop)       # 8
 
-`set_by` and `read_by` hold the names of passes, or of packages for code that is not a pass.
+`set_by` and `read_by` hold the names of passes. A package's name stands for several of its passes,
+or for code that is not a pass.
 """
 
 from __future__ import annotations
@@ -43,9 +44,9 @@ class Attribute(Generic[T]):
     """One declared attribute. `on` names the ops that may carry it, and is empty if any op may."""
 
     def __init__(
-        self, name: str, type_: Type[T], meaning: str, *, on: str, set_by: str, read_by: str
+        self, name: str, type_: Type[T], *, on: str = "", set_by: str, read_by: str
     ) -> None:
-        self.name, self.type, self.meaning = PREFIX + name, type_, meaning
+        self.name, self.type = PREFIX + name, type_
         self.on, self.set_by, self.read_by = on.split(), set_by.split(), read_by.split()
         if REGISTRY.setdefault(self.name, self) is not self:
             raise ValueError(f"{self.name} is declared twice")
@@ -75,8 +76,8 @@ class Attribute(Generic[T]):
 class Flag(Attribute[None]):
     """An attribute with no value, which is either present or absent."""
 
-    def __init__(self, name: str, meaning: str, *, on: str, set_by: str, read_by: str) -> None:
-        super().__init__(name, _UNIT, meaning, on=on, set_by=set_by, read_by=read_by)
+    def __init__(self, name: str, *, on: str = "", set_by: str, read_by: str) -> None:
+        super().__init__(name, _UNIT, on=on, set_by=set_by, read_by=read_by)
 
     def set(self, op: ir.OpView | ir.Operation, value: None = None) -> None:
         super().set(op, value)
@@ -145,342 +146,243 @@ _NAME_AND_TYPE = Type("{name: string, type: memref type}", _build_buffer, _read_
 _KERNEL = "gpu.func llvm.func func.func"
 _READ, _WRITE = "vector.transfer_read", "vector.transfer_write"
 
-# What the front end says about the kernel as it was written.
+# --- What the front end says about the kernel as it was written ---
 
+# The symbolic size of each axis of an array, or "". Axes with one name have one size.
 DIMS = Attribute(
-    "dims",
-    _STRINGS,
-    'The symbolic size of each axis of an array, or "". Axes with one name have one size.',
-    on=ARGUMENT,
-    set_by="frontend",
-    read_by="ir.ranges backends.nvidia.tiles",
+    "dims", _STRINGS, on=ARGUMENT, set_by="frontend", read_by="insert-checks backends.nvidia.tiles"
 )
-UNALIGNED = Flag(
-    "unaligned",
-    "The array may start at an address that is not aligned for vector accesses.",
-    on=ARGUMENT,
-    set_by="frontend",
-    read_by="lower-tensors",
-)
+
+# The array may start at an address that is not aligned for vector accesses.
+UNALIGNED = Flag("unaligned", on=ARGUMENT, set_by="frontend", read_by="lower-tensors")
+
+# The most registers that a thread may use: the kernel's option of the same name.
 MAX_REGISTERS = Attribute(
-    "max_registers",
-    _I32,
-    "The most registers that a thread may use: the kernel's option of the same name.",
-    on=_KERNEL,
-    set_by="frontend",
-    read_by="declare-kernel backends.nvidia",
+    "max_registers", _I32, on=_KERNEL, set_by="frontend", read_by="declare-kernel backends.nvidia"
 )
-RETURN = Flag(
-    "return",
-    "This exit is a `return` statement, and not a raw op that the author wrote.",
-    on="nvvm.exit",
-    set_by="frontend",
-    read_by="imitate-warps",
-)
+
+# This exit is a `return` statement, and not a raw op that the author wrote.
+RETURN = Flag("return", on="nvvm.exit", set_by="frontend", read_by="imitate-warps")
+
+# The author's name for the tensor that this op accesses. Errors and profiles show it.
 TENSOR = Attribute(
     "tensor",
     _STRING,
-    "The author's name for the tensor that this op accesses. Errors and profiles show it.",
-    on="",
     set_by="language lower-tensors distribute",
-    read_by="insert-checks lower-tensors split-vectors vectorize-threads backends.sim",
+    read_by="passes distribute vectorize-threads backends.sim",
 )
+
+# The cache eviction priority of a load or a store: "evict_first" or "evict_last".
 CACHE = Attribute(
     "cache",
     _STRING,
-    'The cache eviction priority of a load or a store: "evict_first" or "evict_last".',
     on="memref.load memref.store vector.load vector.store llvm.load llvm.store",
     set_by="language",
     read_by="apply-cache-hints",
 )
+
+# This atomic region is a compare-and-swap, which one instruction can do.
 CAS = Flag(
-    "cas",
-    "This atomic region is a compare-and-swap, which one instruction can do.",
-    on="memref.generic_atomic_rmw",
-    set_by="language",
-    read_by="lower-tensors backends.cpu",
+    "cas", on="memref.generic_atomic_rmw", set_by="language", read_by="lower-tensors backends.cpu"
 )
+
+# Why a shared pointer was made an integer: for a "check", or to give the author an "offset".
 PURPOSE = Attribute(
-    "for",
-    _STRING,
-    'Why a shared pointer was made an integer: for a "check", or to give the author an "offset".',
-    on="llvm.ptrtoint",
-    set_by="language",
-    read_by="resolve-shared-offsets",
+    "for", _STRING, on="llvm.ptrtoint", set_by="language", read_by="resolve-shared-offsets"
 )
+
+# The fixed byte offset of a buffer in the block's shared memory.
 ADDRESS = Attribute(
     "address",
     _I64,
-    "The fixed byte offset of a buffer in the block's shared memory.",
     on="memref.alloc",
     set_by="language place-buffers",
-    read_by="plan-shared-memory place-barriers",
+    read_by="plan-shared-memory place-barriers specialize-warps",
 )
+
+# The precision to which a dot may round its f32 operands: "tf32".
 PRECISION = Attribute(
-    "precision",
-    _STRING,
-    'The precision to which a dot may round its f32 operands: "tf32".',
-    on="vector.contract",
-    set_by="language",
-    read_by="assign-layouts",
+    "precision", _STRING, on="vector.contract", set_by="language", read_by="backends.nvidia.tiles"
 )
+
+# This region holds scalar code, which runs once for each element of a tile of this shape.
 EACH = Attribute(
     "each",
     _INTEGERS,
-    "This region holds scalar code, which runs once for each element of a tile of this shape.",
     on="scf.execute_region",
     set_by="language run-once",
-    read_by="bufferize assign-layouts stage-in-shared distribute bench.counting",
-)
-FACADE = Flag(
-    "facade",
-    "This op is a facade: one that a user declared, and whose region holds its expansion.",
-    on="",
-    set_by="fusion",
-    read_by="fusion",
+    read_by="bufferize backends.nvidia.tiles bench.counting",
 )
 
-# Run-time checks.
+# This op is a facade: one that a user declared, and whose region holds its expansion.
+FACADE = Flag("facade", set_by="fusion", read_by="fusion passes.expand_facades")
 
-ERROR_KIND = Attribute(
-    "kind",
-    _STRING,
-    "The `kind` of the KernelError that is raised if this requirement fails.",
-    on="func.call",
-    set_by="language",
-    read_by="insert-checks",
-)
+
+# --- Run-time checks ---
+
+# The `kind` of the KernelError that is raised if this requirement fails.
+ERROR_KIND = Attribute("kind", _STRING, on="func.call", set_by="language", read_by="insert-checks")
+
+# That error's message, in which `{0}` and `{1}` stand for the call's last two operands.
 ERROR_MESSAGE = Attribute(
-    "message",
-    _STRING,
-    "That error's message, in which `{0}` and `{1}` stand for the call's last two operands.",
-    on="func.call",
-    set_by="language",
-    read_by="insert-checks",
+    "message", _STRING, on="func.call", set_by="language", read_by="insert-checks"
 )
-ERROR_FIX = Attribute(
-    "fix",
-    _STRING,
-    "That error's advice on how to correct the kernel.",
-    on="func.call",
-    set_by="language",
-    read_by="insert-checks",
-)
+
+# That error's advice on how to correct the kernel.
+ERROR_FIX = Attribute("fix", _STRING, on="func.call", set_by="language", read_by="insert-checks")
+
+# The compiler made this op and knows that it cannot fail or run forever, so it needs no check.
 SAFE = Flag(
     "safe",
-    "The compiler made this op and knows that it cannot fail or run forever, so it needs no check.",
-    on="",
     set_by="backends.cpu.tiles distribute specialize-warps",
     read_by="insert-checks insert-polls vectorize-threads prefetch",
 )
-CHECK = Flag(
-    "check",
-    "This branch is a check that the compiler inserted, and not one that the author wrote.",
-    on="scf.if",
-    set_by="insert-checks",
-    read_by="fence-atomics backends.sim",
-)
+
+# This branch is a check that the compiler inserted, and not one that the author wrote.
+CHECK = Flag("check", on="scf.if", set_by="insert-checks", read_by="fence-atomics backends.sim")
+
+# A shared buffer starts its life here, so what earlier buffers left in its bytes is not data.
 BUFFER = Attribute(
     "buffer",
     _NAME_AND_TYPE,
-    "A shared buffer starts its life here, so what earlier buffers left in its bytes is not data.",
     on="memref.view llvm.getelementptr",
     set_by="plan-shared-memory",
     read_by="backends.sim",
 )
 
-# Tiles on the CPU.
 
+# --- Tiles on the CPU ---
+
+# Each SIMD lane does this atomic for an element of its own. Otherwise all lanes do it once.
 PER_LANE = Flag(
     "per_lane",
-    "Each SIMD lane does this atomic for an element of its own. Otherwise all lanes do it once.",
     on="memref.atomic_rmw memref.generic_atomic_rmw llvm.atomicrmw llvm.cmpxchg",
-    set_by="bufferize fuse-elementwise",
+    set_by="bufferize",
     read_by="distribute-lanes vectorize-threads",
 )
+
+# The most iterations that this loop runs.
 TRIPS = Attribute(
-    "trips",
-    _I64,
-    "The most iterations that this loop runs.",
-    on="scf.for",
-    set_by="backends.cpu.tiles",
-    read_by="distribute-lanes prefetch",
+    "trips", _I64, on="scf.for", set_by="backends.cpu.tiles", read_by="distribute-lanes prefetch"
 )
-REDUCE = Attribute(
-    "reduce",
-    _STRING,
-    'This loop reduces neighbouring elements with this operation, such as "add".',
-    on="scf.for",
-    set_by="bufferize",
-    read_by="distribute-lanes",
-)
-FROM_ZERO = Flag(
-    "from_zero",
-    "This matrix product starts from zero, so it need not read its result's buffer.",
-    on="linalg.matmul",
-    set_by="bufferize",
-    read_by="tile-to-registers",
-)
-MICRO_KERNEL = Flag(
-    "micro_kernel",
-    "This is the innermost loop of a matrix product, to which no other work may be added.",
-    on="scf.for",
-    set_by="tile-to-registers",
-    read_by="prefetch",
-)
-PANELS = Flag(
-    "panels",
-    "A matrix product reads this buffer in panels: strips of columns, each one vector wide.",
-    on="memref.alloc",
-    set_by="tile-to-registers",
-    read_by="pack",
-)
+
+# This loop reduces neighbouring elements with this operation, such as "add".
+REDUCE = Attribute("reduce", _STRING, on="scf.for", set_by="bufferize", read_by="distribute-lanes")
+
+# This matrix product starts from zero, so it need not read its result's buffer.
+FROM_ZERO = Flag("from_zero", on="linalg.matmul", set_by="bufferize", read_by="tile-to-registers")
+
+# This is the innermost loop of a matrix product, to which no other work may be added.
+MICRO_KERNEL = Flag("micro_kernel", on="scf.for", set_by="tile-to-registers", read_by="prefetch")
+
+# A matrix product reads this buffer in panels: strips of columns, each one vector wide.
+PANELS = Flag("panels", on="memref.alloc", set_by="tile-to-registers", read_by="pack")
+
+# The rows and columns of the tile that this one prefetch stands for.
 PREFETCH_SHAPE = Attribute(
-    "tile",
-    _INTEGERS,
-    "The rows and columns of the tile that this one prefetch stands for.",
-    on="memref.prefetch",
-    set_by="bufferize",
-    read_by="prefetch",
+    "tile", _INTEGERS, on="memref.prefetch", set_by="bufferize", read_by="prefetch"
 )
 
-# Tiles on NVIDIA GPUs.
 
+# --- Tiles on NVIDIA GPUs ---
+
+# How many warps share each tile, not counting those that only start TMA copies.
 WARPS = Attribute(
     "warps",
     _I64,
-    "How many warps share each tile, not counting those that only start TMA copies.",
     on=_KERNEL,
     set_by="assign-layouts",
     read_by="pipeline-loads specialize-warps lower-tensors",
 )
+
+# How many blocks must fit on one SM, which limits each thread's registers.
 BLOCKS_PER_SM = Attribute(
     "blocks_per_sm",
     _I32,
-    "How many blocks must fit on one SM, which limits each thread's registers.",
     on=_KERNEL,
     set_by="specialize-warps",
-    read_by="distribute declare-kernel",
+    read_by="specialize-warps distribute declare-kernel",
 )
+
+# Which warp, lane and register holds each element of the tile that this op makes.
 LAYOUT = Attribute(
-    "layout",
-    _STRING,
-    "Which warp, lane and register holds each element of the tile that this op makes.",
-    on="",
-    set_by="assign-layouts",
-    read_by="backends.nvidia.tiles",
+    "layout", _STRING, set_by="backends.nvidia.tiles", read_by="backends.nvidia.tiles"
 )
+
+# The instructions that compute this dot: wgmma, mma or fused multiply-adds.
 METHOD = Attribute(
     "method",
     _STRING,
-    "The instructions that compute this dot: wgmma, mma or fused multiply-adds.",
     on="vector.contract",
     set_by="assign-layouts",
-    read_by="stage-in-shared pipeline-loads store-with-tma distribute",
+    read_by="backends.nvidia.tiles",
 )
+
+# A byte offset for each bit of an element's index. The element lies at the XOR of them.
 SWIZZLE = Attribute(
     "swizzle",
     _INTEGERS,
-    "A byte offset for each bit of an element's index. The element lies at the XOR of them.",
     on="memref.alloc",
     set_by="backends.nvidia.tiles",
     read_by="pipeline-loads distribute",
 )
+
+# TMA or wgmma reads what this writes to shared memory, so a proxy fence must follow it.
 FENCE = Flag(
-    "fence",
-    "TMA or wgmma reads what this writes to shared memory, so a proxy fence must follow it.",
-    on=_WRITE,
-    set_by="stage-in-shared store-with-tma",
-    read_by="pipeline-loads distribute",
+    "fence", on=_WRITE, set_by="stage-in-shared store-with-tma", read_by="pipeline-loads distribute"
 )
+
+# This load and the write of its tile to shared memory are together one cp.async copy.
 ASYNC = Flag(
-    "async",
-    "This load and the write of its tile to shared memory are together one cp.async copy.",
-    on=f"{_READ} {_WRITE}",
-    set_by="pipeline-loads",
-    read_by="place-barriers distribute",
+    "async", on=f"{_READ} {_WRITE}", set_by="pipeline-loads", read_by="place-barriers distribute"
 )
-ORDERED = Flag(
-    "ordered",
-    "A ring buffer's own waits order this access after earlier ones, so it needs no barrier.",
-    on=f"{_READ} {_WRITE}",
-    set_by="pipeline-loads",
-    read_by="place-barriers",
-)
-FILLS_RING = Flag(
-    "fills_ring",
-    "This write fills a ring buffer before its loop. Such writes need no barrier between them.",
-    on=_WRITE,
-    set_by="pipeline-loads",
-    read_by="place-barriers",
-)
+
+# A ring buffer's own waits order this access after earlier ones, so it needs no barrier.
+ORDERED = Flag("ordered", on=f"{_READ} {_WRITE}", set_by="pipeline-loads", read_by="place-barriers")
+
+# This write fills a ring buffer before its loop. Such writes need no barrier between them.
+FILLS_RING = Flag("fills_ring", on=_WRITE, set_by="pipeline-loads", read_by="place-barriers")
+
+# This region starts TMA copies, and is to be moved to the producer warp.
 PRODUCER = Flag(
-    "producer",
-    "This region starts TMA copies, and is to be moved to the producer warp.",
-    on="scf.execute_region",
-    set_by="pipeline-loads",
-    read_by="specialize-warps",
+    "producer", on="scf.execute_region", set_by="pipeline-loads", read_by="specialize-warps"
 )
+
+# This buffer holds mbarriers, each of which waits for this many arrivals.
 ARRIVALS = Attribute(
     "arrivals",
     _I64,
-    "This buffer holds mbarriers, each of which waits for this many arrivals.",
     on="memref.alloc",
     set_by="pipeline-loads",
-    read_by="specialize-warps place-buffers",
+    read_by="pipeline-loads specialize-warps place-buffers",
 )
-IN_FLIGHT = Flag(
-    "in_flight",
-    "This wgmma is left running, and the loop's next iteration waits for it.",
-    on="vector.contract",
-    set_by="pipeline-loads",
-    read_by="distribute",
-)
-WAIT = Flag(
-    "wait",
-    "This op follows a loop, and waits for the wgmma that the last iteration left running.",
-    on="vector.shape_cast",
-    set_by="pipeline-loads",
-    read_by="distribute",
-)
+
+# This wgmma is left running, and the loop's next iteration waits for it.
+IN_FLIGHT = Flag("in_flight", on="vector.contract", set_by="pipeline-loads", read_by="distribute")
+
+# This op follows a loop, and waits for the wgmma that the last iteration left running.
+WAIT = Flag("wait", on="vector.shape_cast", set_by="pipeline-loads", read_by="distribute")
+
+# This buffer is live from the kernel's start, since the producer warp runs ahead to fill it.
 FROM_START = Flag(
-    "from_start",
-    "This buffer is live from the kernel's start, since the producer warp runs ahead to fill it.",
-    on="memref.alloc",
-    set_by="pipeline-loads",
-    read_by="place-buffers",
+    "from_start", on="memref.alloc", set_by="pipeline-loads", read_by="pipeline-loads place-buffers"
 )
+
+# This buffer is live to the kernel's end, since a TMA store may still be reading it.
 TO_END = Flag(
-    "to_end",
-    "This buffer is live to the kernel's end, since a TMA store may still be reading it.",
-    on="memref.alloc",
-    set_by="store-with-tma",
-    read_by="place-buffers",
+    "to_end", on="memref.alloc", set_by="store-with-tma", read_by="pipeline-loads place-buffers"
 )
 
-# The graphs of `pg.fuse`.
 
-NODE_ID = Attribute(
-    "id",
-    _I64,
-    "The index in the graph of the node that this op stands for, which holds a Python object.",
-    on="",
-    set_by="fusion",
-    read_by="fusion",
-)
-KERNEL = Attribute(
-    "kernel",
-    _STRING,
-    "This region becomes one kernel, of this kind. It is there for the user to read.",
-    on="scf.execute_region",
-    set_by="fusion",
-    read_by="",
-)
+# --- The graphs of `pg.fuse` ---
+
+# The index in the graph of the node that this op stands for, which holds a Python object.
+NODE_ID = Attribute("id", _I64, set_by="fusion", read_by="fusion")
+
+# This region becomes one kernel, of this kind. It is there for the user to read.
+KERNEL = Attribute("kernel", _STRING, on="scf.execute_region", set_by="fusion", read_by="")
+
+# Why this kernel was not fused with its neighbours. It is there for the user to read.
 WHY_SEPARATE = Attribute(
-    "why_separate",
-    _STRINGS,
-    "Why this kernel was not fused with its neighbours. It is there for the user to read.",
-    on="scf.execute_region",
-    set_by="fusion",
-    read_by="",
+    "why_separate", _STRINGS, on="scf.execute_region", set_by="fusion", read_by=""
 )

@@ -1,10 +1,21 @@
+import ast
+import importlib.util
+import os
+import re
+from pathlib import Path
+
 import pytest
 from mlir import ir
 
+import playground as pg
 from playground.ir import attributes
 from playground.ir.context import new_context
 from playground.ir.pass_manager import VERIFY_ATTRIBUTES, Journal, Pass, Refusal, run_passes
 from tests.filecheck import run_on
+
+SOURCES = {
+    path: ast.parse(path.read_text("utf-8")) for path in Path(pg.__file__).parent.rglob("*.py")
+}
 
 
 class Touch(Pass):
@@ -48,7 +59,7 @@ def test_each_type_reads_back_what_was_set():
 
 def test_a_name_cannot_be_declared_twice():
     with pytest.raises(ValueError, match="declared twice"):
-        attributes.Flag("safe", "", on="", set_by="", read_by="")
+        attributes.Flag("safe", set_by="", read_by="")
 
 
 @pytest.mark.parametrize(
@@ -84,3 +95,42 @@ def test_nothing_is_verified_once_a_users_pass_has_run(monkeypatch):
         module = ir.Module.parse(f"gpu.module @kernels {{{kernel('pg.mine')}}}")
         stages = run_passes(module, [Touch()], None, lambda name: None)
     assert [stage.name for stage in stages] == ["touch", "touch-2"]
+
+
+def test_every_test_runs_with_the_verifier_on():
+    assert os.environ.get(VERIFY_ATTRIBUTES)
+
+
+def attributes_spelt_in(tree):
+    """The attributes that strings name. In prose, a name such as `pg.kernel` is the public one."""
+    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.Constant)
+            and isinstance(node.value, str)
+            and node not in docstrings
+        ):
+            for name in re.findall(r"\bpg\.\w+", node.value):
+                is_prose = name != node.value and name.removeprefix("pg.") in pg.__all__
+                if name in attributes.REGISTRY and not is_prose:
+                    yield name
+
+
+def test_no_other_file_spells_an_attributes_name():
+    sample = ast.parse('f("pg.kernel", "pg.cas|xchg", "use @pg.kernel", "pg.sum")')
+    assert list(attributes_spelt_in(sample)) == ["pg.kernel", "pg.cas"]
+    found = [(str(path), name) for path in SOURCES for name in attributes_spelt_in(SOURCES[path])]
+    assert not found
+
+
+def test_those_who_set_and_read_an_attribute_exist():
+    classes = (
+        n for tree in SOURCES.values() for n in ast.walk(tree) if isinstance(n, ast.ClassDef)
+    )
+    lines = {
+        ast.unparse(each) for node in classes for each in node.body if isinstance(each, ast.Assign)
+    }
+    for attribute in attributes.REGISTRY.values():
+        for who in attribute.set_by + attribute.read_by:
+            is_pass = f"name = {who!r}" in lines
+            assert is_pass or importlib.util.find_spec(f"playground.{who}"), (attribute.name, who)
