@@ -13,7 +13,7 @@ from typing import TypeVar
 _Buffer = TypeVar("_Buffer")
 
 
-def _align_up(offset: int, alignment: int) -> int:
+def align_up(offset: int, alignment: int) -> int:
     return (offset + alignment - 1) // alignment * alignment
 
 
@@ -28,9 +28,9 @@ def first_fit(
     """
     placed: dict[_Buffer, range] = {}
     for buffer, nbytes, alignment in requests:
-        start = _align_up(floor, alignment)
+        start = align_up(floor, alignment)
         for other, taken in sorted(placed.items(), key=lambda each: each[1].start):
             if taken.start < start + nbytes and interfere(buffer, other):
-                start = max(start, _align_up(taken.stop, alignment))
+                start = max(start, align_up(taken.stop, alignment))
         placed[buffer] = range(start, start + nbytes)
     return {buffer: taken.start for buffer, taken in placed.items()}

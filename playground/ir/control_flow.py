@@ -1,11 +1,12 @@
-"""How values pass through the branches and loops of the `scf` dialect."""
+"""The branches and loops of the `scf` dialect: building them, and following values through them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from mlir import ir
+from mlir.dialects import scf
 
 from playground.ir import edit
 
@@ -38,3 +39,35 @@ def carried(op: ir.OpView) -> Iterator[Carried]:
 def is_induction_variable(value: ir.Value) -> bool:
     op = edit.owner_op(value)
     return edit.name(op) == "scf.for" and value == edit.body(op).arguments[0]
+
+
+def static_trip_count(loop: ir.OpView) -> int | None:
+    """How many iterations a loop runs, if that is known at compile time."""
+    if edit.name(loop) != "scf.for":
+        return None
+    start, stop, step = (edit.constant_of(bound) for bound in list(loop.operands)[:3])
+    if start is None or stop is None or not step:
+        return None
+    return max(0, -((start - stop) // step))
+
+
+def for_op(bounds: Sequence[ir.Value], inits: Sequence[ir.Value]) -> ir.OpView:
+    """An `scf.for` with an empty body. `bounds` are its start, its stop and its step."""
+    types = [value.type for value in inits]
+    loop = ir.Operation.create("scf.for", types, [*bounds, *inits], regions=1).opview
+    loop.regions[0].blocks.append(bounds[0].type, *types)
+    return loop
+
+
+def branch(
+    test: ir.Value,
+    types: Sequence[ir.Type],
+    then: Callable[[], Sequence[ir.Value]],
+    otherwise: Callable[[], Sequence[ir.Value]],
+) -> list[ir.Value]:
+    """An `scf.if` whose sides yield what these two functions build."""
+    op = edit.if_op(test, types, has_else=True)
+    for block, build in ((op.then_block, then), (op.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            scf.yield_(list(build()))
+    return list(op.results)

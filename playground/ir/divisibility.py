@@ -66,8 +66,10 @@ def _combine(value: ir.Value, inputs: list[int]) -> int:
     if name == "llvm.mlir.addressof":  # The pool of shared memory, which is aligned for vectors.
         return limits.VECTOR_BYTES
     if name == "llvm.getelementptr" and inputs:
-        stride_bytes = edit.size_of(edit.type_attr(op, "elem_type"))
-        return min(inputs[0], inputs[1] * multiple_of(stride_bytes))
+        element = edit.type_attr(op, "elem_type")
+        is_aggregate = str(element).startswith(("!llvm.array", "!llvm.struct"))  # Of unknown size.
+        step = 1 if is_aggregate else multiple_of(edit.size_of(element))
+        return min(inputs[0], inputs[1] * step)
     if name == "arith.muli":
         return inputs[0] * inputs[1]
     if name == "arith.shli":

@@ -6,6 +6,7 @@ such as `shape` and `int_attr` narrow them, and raise an error if the IR holds s
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,11 @@ def defining_op(value: ir.Value) -> ir.OpView | None:
 def owner_op(value: ir.Value) -> ir.OpView:
     """The op that has this value as a result, or as an argument of one of its blocks."""
     return defining_op(value) or ir.BlockArgument(value).owner.owner
+
+
+def defining_block(value: ir.Value) -> ir.Block:
+    op = defining_op(value)
+    return op.operation.block if op else ir.BlockArgument(value).owner
 
 
 def as_value(built: object) -> ir.Value:
@@ -137,6 +143,16 @@ def str_attr(op: Op, key: str) -> str:
 
 def type_attr(op: Op, key: str) -> ir.Type:
     return ir.TypeAttr(op.attributes[key]).value
+
+
+def enum_name(op: Op, key: str) -> str:
+    """The value of an enum attribute: "add" for `#vector.kind<add>`, "x" for `#gpu<dim x>`."""
+    return str(re.findall(r"[\w.]+", str(op.attributes[key]))[-1])
+
+
+def predicate_of(comparison: Op) -> str:
+    """The predicate of an `arith.cmpi`, such as "ult"."""
+    return arith.CmpIPredicate(int_attr(comparison, "predicate")).name
 
 
 def if_op(
@@ -322,7 +338,7 @@ def as_i64(index: ir.Value) -> ir.Value:
 
 def axis_of(op: Op) -> str:
     """The axis that an op such as `gpu.thread_id` reads: "x", "y" or "z"."""
-    return str(op.attributes["dimension"])[-2]  # It prints as `#gpu<dim x>`.
+    return enum_name(op, "dimension")
 
 
 def size_of(type_: ir.Type) -> int:
@@ -345,7 +361,27 @@ def offset_pointer(pointer: ir.Value, index: int | ir.Value, element: ir.Type) -
     return as_value(llvm.getelementptr(type_, pointer, [index], [dynamic], element, None))
 
 
-copy_marks = attributes.copy_all
+def compare(predicate: str, a: ir.Value, b: int | ir.Value) -> ir.Value:
+    """An `arith.cmpi`, with a predicate such as "ult". A Python integer takes the type of `a`."""
+    other = constant(b, a.type) if isinstance(b, int) else b
+    return as_value(arith.cmpi(arith.CmpIPredicate[predicate], a, other))
+
+
+def copy_op(op: ir.OpView, operands: Sequence[ir.Value], types: Sequence[ir.Type]) -> ir.OpView:
+    """An op with the same name and attributes, but these operands and result types."""
+    same = {key: op.attributes[key] for key in op.attributes}
+    return ir.Operation.create(name(op), list(types), list(operands), same).opview
+
+
+def clone(op: ir.OpView, mapping: dict[ir.Value, ir.Value]) -> ir.OpView:
+    """Copy an op to the insertion point. `mapping` replaces its operands, and gains its results."""
+    new = op.operation.clone().opview
+    for each in (new, *walk(new)) if new.regions else (new,):
+        for position, operand in enumerate(list(each.operands)):
+            if operand in mapping:
+                each.operands[position] = mapping[operand]
+    mapping.update(zip(op.results, new.results, strict=True))
+    return new
 
 
 def with_regions_of(

@@ -35,9 +35,10 @@ class Refusal(Exception):
 
 def diagnosis(error: edit.MLIRError) -> tuple[str, list[Span]]:
     """The message of MLIR's first diagnostic, and the source that it points at."""
-    for first in error.error_diagnostics:
-        return first.message, spans_of(first.location)
-    return str(error).strip(), []
+    if not error.error_diagnostics:
+        return str(error).strip(), []
+    first = error.error_diagnostics[0]
+    return first.message, spans_of(first.location)
 
 
 def op_at(module: edit.Op, spans: Sequence[Span], message: str = "") -> ir.OpView | None:
@@ -54,9 +55,8 @@ def print_marked(module: edit.Op, op: ir.OpView | None) -> str:
     if op is not None and op.operation.attached:
         place, mark = op.location, ir.Location.file(MARK, 1, 1)
         if place.is_a_name():
-            op.location = ir.Location.name(
-                place.name_str, ir.Location.callsite(place.child_loc, [mark])
-            )
+            marked = ir.Location.callsite(place.child_loc, [mark])
+            op.location = ir.Location.name(place.name_str, marked)
         else:
             op.location = ir.Location.callsite(place, [mark])
     return str(module.operation.get_asm(enable_debug_info=True, use_name_loc_as_prefix=True))

@@ -39,11 +39,9 @@ def hoist(
             "with + - * // min and max",
         )
     if value not in done:
-        operands = [hoist(operand, entry, done) for operand in op.operands]
-        copy = op.operation.clone()
-        for position, operand in enumerate(operands):
-            copy.operands[position] = operand
-        done[value] = copy.result
+        for operand in op.operands:
+            hoist(operand, entry, done)
+        edit.clone(op, done)
     return done[value]
 
 

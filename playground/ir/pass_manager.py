@@ -166,9 +166,8 @@ def run_passes(
         # The caller may have changed the module since an earlier pipeline printed it.
         is_printed = isinstance(note, Unchanged) and len(journal.stages) > first
         text = journal.text if is_printed else print_module(module)
-        journal.record(
-            Stage(name, "mlir", text, seconds, step.about, str(note), step.source, state)
-        )
+        stage = Stage(name, "mlir", text, seconds, step.about, str(note), step.source, state)
+        journal.record(stage)
         pending[:0] = journal.take_after(name)
     return journal.stages[first:]
 

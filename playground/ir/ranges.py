@@ -1,8 +1,8 @@
 """Range analysis: what is known about a kernel's integers, to prove that an index is in bounds.
 
-Each integer is a *term*: an unknown base plus a constant. Equal expressions share a base, so the `i
-+ 1` in a guard and the `i + 1` in the access under it are the same term. A base has an interval,
-and two bases may have a known gap between them. Guards add both kinds of fact.
+Each integer is a *term*: an unknown base plus a constant. Equal expressions share a base, so the
+`i + 1` in a guard and the `i + 1` in the access under it are the same term. A base has an interval,
+and two bases may have a known gap between them. A guard adds both kinds of fact while it holds.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith, memref
+from mlir.dialects import memref
 
 from playground import limits
 from playground.ir import attributes, edit
@@ -108,20 +108,19 @@ class Ranges:
             return
         name = edit.name(op)
         if name in _COORDINATES:
-            term = self._base((name, str(op.attributes["dimension"])), _COORDINATES[name])
+            term = self._base((name, edit.axis_of(op)), _COORDINATES[name])
         elif name == "memref.dim" and (axis := edit.constant_of(op.operands[1])) is not None:
             term = self.extent(op.operands[0], axis)
         elif name == "arith.constant":
             term = Term(0, edit.constant_of(op.result) or 0)
         elif name.startswith("arith.") and all(map(_is_integer, list(op.operands)[-2:])):
-            term = self._arithmetic(
-                op, name.removeprefix("arith."), [self.term(each) for each in op.operands]
-            )
+            term = self._arithmetic(op)
         else:
             return
         self._terms[op.result] = term
 
-    def _arithmetic(self, op: ir.OpView, name: str, terms: list[Term]) -> Term:
+    def _arithmetic(self, op: ir.OpView) -> Term:
+        name, terms = edit.name(op).removeprefix("arith."), list(map(self.term, op.operands))
         full = _full_range(op.result.type)
         if name == "select" and (taken := self.decide(op.operands[0])) is not None:
             return terms[1 if taken else 2]
@@ -164,7 +163,7 @@ class Ranges:
     def _orderings(self, compare: ir.OpView, holds: bool) -> list[tuple[Term, Term, int]]:
         """A comparison, or its negation, as facts of the form a + gap <= b."""
         a, b = map(self.term, compare.operands)
-        predicate = _predicate(compare)
+        predicate = edit.predicate_of(compare)
         if predicate in ("eq", "ne"):
             return [(a, b, 0), (b, a, 0)] if (predicate == "eq") == holds else []
         if predicate[0] == "u" and min(self.interval(a)[0], self.interval(b)[0]) < 0:
@@ -190,7 +189,7 @@ class Ranges:
             orderings = self._orderings(op, holds)
             for each in orderings:
                 self.assume_at_most(*each)
-            unequal = not orderings and _predicate(op) in ("eq", "ne")
+            unequal = not orderings and edit.predicate_of(op) in ("eq", "ne")
             if unequal and edit.constant_of(op.operands[1]) == 0:
                 self._narrow(("nonzero", self.term(op.operands[0])), 0, 0)
         elif name == ("arith.andi" if holds else "arith.ori"):
@@ -210,10 +209,6 @@ class Ranges:
                         self.visit(inner)
                     self.assume(sides[taken], holds)
                     break
-
-
-def _predicate(compare: ir.OpView) -> str:
-    return arith.CmpIPredicate(edit.int_attr(compare, "predicate")).name
 
 
 def _is_integer(value: ir.Value) -> bool:

@@ -93,13 +93,9 @@ class Descriptor:
         pointer, array = self.pointer.type, f"array<{type_.rank} x i64>"
         axes = f", {array}, {array}" if type_.rank else ""
         packed = llvm.mlir_poison(ir.Type.parse(f"!llvm.struct<({pointer}, {pointer}, i64{axes})>"))
-        fields: list[tuple[list[int], Number]] = [
-            ([0], self.pointer),
-            ([1], self.pointer),
-            ([2], 0),
-        ]
-        fields += [([3, axis], size) for axis, size in enumerate(self.sizes)]
-        fields += [([4, axis], stride) for axis, stride in enumerate(self.strides)]
-        for position, value in fields:
-            packed = llvm.insertvalue(packed, edit.integer(value), position)
+        fields: dict[tuple[int, ...], Number] = {(0,): self.pointer, (1,): self.pointer, (2,): 0}
+        fields |= {(3, axis): size for axis, size in enumerate(self.sizes)}
+        fields |= {(4, axis): stride for axis, stride in enumerate(self.strides)}
+        for position, value in fields.items():
+            packed = llvm.insertvalue(packed, edit.integer(value), list(position))
         return edit.as_value(builtin.unrealized_conversion_cast([type_], [packed]))

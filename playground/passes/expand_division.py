@@ -12,6 +12,7 @@ from mlir.dialects import arith
 
 from playground.ir import edit, patterns
 from playground.ir.constants import constant
+from playground.ir.edit import compare
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.insert_checks import DIVISIONS
 
@@ -31,11 +32,6 @@ class ExpandDivision(Pass):
 
 def _divide(op: ir.OpView) -> list[ir.Value]:
     kind, (a, b) = edit.name(op).removeprefix("arith."), op.operands
-
-    def compare(predicate: str, value: ir.Value, number: int) -> ir.Value:
-        limit = constant(number, a.type)
-        return edit.as_value(arith.cmpi(arith.CmpIPredicate[predicate], value, limit))
-
     signed, positive = kind.endswith("si"), (edit.constant_of(b) or 0) > 0
     divisor, one = b, constant(1, a.type)
     if not positive:

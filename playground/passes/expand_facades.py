@@ -9,7 +9,6 @@ from mlir import ir
 from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Refusal
 
-MARK = attributes.FACADE.name
 # The op that ends the region in which a facade op holds its expansion.
 YIELD = "pg.yield"
 # The name of each facade op that this process has declared.
@@ -21,10 +20,9 @@ def has_facades(module: ir.Module) -> bool:
     return any(map(attributes.FACADE.is_on, edit.walk(module.operation)))
 
 
-def _facades_in(module: ir.Module) -> list[ir.OpView]:
-    """The ops that MLIR does not know. One that a user's pass made lacks the facade attribute."""
-    known = module.context.is_registered_operation
-    return [op for op in edit.walk(module.operation) if not known(edit.name(op))]
+def _is_facade(op: ir.OpView) -> bool:
+    """One that a user's pass made lacks the attribute, but MLIR does not know its name either."""
+    return edit.name(op) != YIELD and not op.context.is_registered_operation(edit.name(op))
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class ExpandFacades(Pass):
     name = "expand-facades"
 
     def run(self, module: ir.Module, facts: Facts) -> str:
-        found = [op for op in _facades_in(module) if edit.name(op) != YIELD]
+        found = list(filter(_is_facade, edit.walk(module.operation)))
         names = dict.fromkeys(map(edit.name, found))
         for op in found:
             if not len(op.regions):

@@ -144,8 +144,7 @@ class _Checker:
                 yield from self._bounds(op, operands[0], axis, op.offsets[axis], 0)
         elif name in DIVISIONS and not isinstance(op.result.type, ir.VectorType):
             if not self.ranges.is_nonzero(operands[1]):
-                zero = constant(0, operands[1].type)
-                passes = arith.cmpi(arith.CmpIPredicate.ne, operands[1], zero)
+                passes = edit.compare("ne", operands[1], 0)
                 site = self._site(op, "division", *DIVISION_BY_ZERO)
                 yield _Test(passes, site, edit.integer(0), edit.integer(0))
         elif hooks.called(op) == hooks.REQUIRE:
@@ -161,9 +160,8 @@ class _Checker:
         """Test that `index + beyond` is within an axis. `beyond` leads to a vector's end."""
         ranges, type_ = self.ranges, edit.shaped_type(tensor)
         term = ranges.term(index)
-        if ranges.at_most(Term(0, 0), term) and ranges.at_most(
-            term, ranges.extent(tensor, axis), 1 + beyond
-        ):
+        not_negative = ranges.at_most(Term(0, 0), term)
+        if not_negative and ranges.at_most(term, ranges.extent(tensor, axis), 1 + beyond):
             self.proven += 1
             return
         position = edit.as_i64(index)
@@ -184,7 +182,7 @@ class _Checker:
             f"guard the access, as in `if 0 <= i < {size}:`",
         )
         # A negative index is a huge unsigned one, so one comparison covers both ends.
-        yield _Test(arith.cmpi(arith.CmpIPredicate.ult, position, extent), site, position, extent)
+        yield _Test(edit.compare("ult", position, extent), site, position, extent)
 
     def _guard(self, op: ir.OpView, tests: list[_Test]) -> None:
         """Run `op` only if all tests pass. Otherwise report the first failure, and give zeros."""
@@ -206,9 +204,7 @@ class _Checker:
         with ir.InsertionPoint(edit.blocks(guard)[1]):
             report = [edit.integer(tests[-1].site, 32), tests[-1].a, tests[-1].b]
             for test in reversed(tests[:-1]):
-                own = edit.integer(test.site, 32), test.a, test.b
-                report = [
-                    arith.select(test.passes, *pair) for pair in zip(report, own, strict=True)
-                ]
+                pairs = zip(report, (edit.integer(test.site, 32), test.a, test.b), strict=True)
+                report = [arith.select(test.passes, later, own) for later, own in pairs]
             hooks.call(hooks.FAIL, report)
             scf.yield_([constant(0, each.type) for each in results])

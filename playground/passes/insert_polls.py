@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from playground.ir import attributes, edit, patterns
+from playground.ir.control_flow import LOOPS, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 
-_LOOPS = ("scf.for", "scf.while")
 # A nest of loops with at most this many iterations in all ends too soon to need a poll.
 _SHORT = 256
 
@@ -27,27 +27,17 @@ class InsertPolls(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         kernel = edit.kernel_of(module)
-        if not patterns.matching(kernel, _LOOPS):
+        if not patterns.matching(kernel, LOOPS):
             return Unchanged()
         _insert_polls(kernel)
         return None
-
-
-def static_trip_count(loop: ir.OpView) -> int | None:
-    """How many iterations a loop runs, if that is known at compile time."""
-    if edit.name(loop) != "scf.for":
-        return None
-    start, stop, step = (edit.constant_of(bound) for bound in list(loop.operands)[:3])
-    if start is None or stop is None or not step:
-        return None
-    return max(0, -((start - stop) // step))
 
 
 def _insert_polls(op: ir.OpView) -> int:
     """Add polls to `op` and the loops in it. The result is the most iterations that have none."""
     inner = [_insert_polls(each) for block in edit.blocks(op) for each in block if each.regions]
     iterations = max([1, *inner])
-    if edit.name(op) not in _LOOPS or attributes.SAFE.is_on(op):
+    if edit.name(op) not in LOOPS or attributes.SAFE.is_on(op):
         return iterations
     trips = static_trip_count(op)
     if trips is not None and trips * iterations <= _SHORT:

@@ -44,13 +44,12 @@ class LowerTensors(Pass):
         lowering.block(entry)
         lowering.finish()
         edit.retype(kernel, per_part)
-        patterns.rewrite(
-            kernel,
-            ["arith.index_cast"],
-            lambda op: [edit.as_i64(op.operands[0])],
-            where=lambda op: op.result.type == edit.integer_type(),
-        )
+        patterns.rewrite(kernel, ["arith.index_cast"], _fold_cast)
         edit.erase_unused(kernel, ["arith.index_cast", "arith.constant"])
+
+
+def _fold_cast(cast: ir.OpView) -> list[ir.Value] | None:
+    return [edit.as_i64(cast.operands[0])] if cast.result.type == edit.integer_type() else None
 
 
 def _attributes_of_parts(argument: ir.Value, known: ir.DictAttr) -> list[ir.DictAttr]:
@@ -106,11 +105,9 @@ class _Lowering:
         ops, old = list(block), list(block.arguments)
         if any(map(_is_tensor, old)):
             new = [
-                block.add_argument(type_, _renamed(argument, suffix))
-                for argument in old
-                for type_, suffix in zip(
-                    part_types(argument.type), part_names(argument.type), strict=True
-                )
+                block.add_argument(type_, _renamed(each, suffix))
+                for each in old
+                for type_, suffix in zip(part_types(each.type), part_names(each.type), strict=True)
             ]
             with edit.before(ops[0]):
                 self._substitute(old, new)
@@ -234,16 +231,14 @@ class _Lowering:
         name, operands = edit.name(op), list(op.operands)
         tensor, *indices = operands[MEMREF_OPERAND[name] :]
         element, address = edit.element_type(tensor), self._address(tensor, indices)
+        size = edit.size_of(element)
         new: ir.OpView
         if name.endswith(".load"):
-            new = llvm.LoadOp(op.result.type, address, alignment=edit.size_of(element))
+            new = llvm.LoadOp(op.result.type, address, alignment=size)
         elif name.endswith(".store"):
-            streams = (
-                "nontemporal" in op.attributes and ir.BoolAttr(op.attributes["nontemporal"]).value
-            )
-            new = llvm.StoreOp(
-                operands[0], address, alignment=edit.size_of(element), nontemporal=streams
-            )
+            hint = op.attributes.get("nontemporal")
+            nontemporal = hint is not None and ir.BoolAttr(hint).value
+            new = llvm.StoreOp(operands[0], address, alignment=size, nontemporal=nontemporal)
         else:
             new = _atomic(op, address, allocation.space_of(edit.memref_type(tensor)))
         attributes.copy_all(op, new)

@@ -31,7 +31,8 @@ LOWER_CONTROL_FLOW = Upstream(
 def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[Pass]:
     """From the traced kernel to one thread's program over pointers."""
     checks: list[Pass] = [InsertChecks(), InsertPolls()] if checked else [DropChecks()]
-    lowering = [
+    return [
+        *checks,
         PlanSharedMemory(alignment),
         ResolveSharedOffsets(),
         LowerIds(),
@@ -39,4 +40,3 @@ def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[P
         ExpandDivision(),
         WidenHalves(),
     ]
-    return [*checks, *lowering]

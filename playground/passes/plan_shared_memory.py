@@ -12,20 +12,16 @@ from mlir.dialects import arith, memref
 from playground import limits
 from playground.ir import attributes, edit, launch_values, patterns
 from playground.ir.allocator import first_fit
+from playground.ir.control_flow import static_trip_count
 from playground.ir.locations import name_of, spans_of
 from playground.ir.pass_manager import Facts, Pass, Refusal, Unchanged
 from playground.language import allocation, dtypes
-from playground.passes.insert_polls import static_trip_count
-from playground.passes.shared_addresses import (
-    INLINE_PTX,
-    is_reference,
-    is_shared_pointer,
-    kind_given_by,
-)
+from playground.passes import shared_addresses
+from playground.passes.shared_addresses import is_reference, is_shared_pointer
 
 # The ops that can reach shared memory through an integer.
 _RAW_ACCESSES = (
-    *INLINE_PTX,
+    *shared_addresses.INLINE_PTX,
     "llvm.inttoptr",
     "llvm.call_intrinsic",
     "memref.view",
@@ -108,7 +104,7 @@ class _Liveness:
             return is_shared_pointer(op.operands[0])
         if edit.name(op) in ("llvm.insertvalue", "llvm.addrspacecast"):
             return any(map(is_shared_pointer, op.operands))
-        return self.has_raw_accesses and kind_given_by(op) is not None
+        return self.has_raw_accesses and shared_addresses.kind_given_by(op) is not None
 
     def _ends_with_barrier(self, op: ir.OpView) -> bool:
         """Whether this is a loop that surely runs, and whose body ends with a barrier."""
@@ -159,9 +155,8 @@ class PlanSharedMemory(Pass):
         # The buffers that have no address yet go above all those that have one.
         placed = {each: attributes.ADDRESS.of(each.op) for each in fixed}
         floor = max([0, *(start + each.nbytes for each, start in placed.items())])
-        requests = [
-            (b, b.nbytes, self.alignment) for b in buffers if b.is_static and b not in placed
-        ]
+        movable = [each for each in buffers if each.is_static and each not in placed]
+        requests = [(each, each.nbytes, self.alignment) for each in movable]
         placed |= first_fit(requests, lambda a, b: not liveness.can_share(a, b), floor)
         largest = max(buffers, key=lambda each: each.nbytes if each.is_static else math.inf)
         facts.shared_spans = spans_of(largest.op.location)

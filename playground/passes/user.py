@@ -181,9 +181,8 @@ def functions_of(step: Pass) -> list[Function]:
 
 def is_users_file(filename: str) -> bool:
     libraries = Path(__file__).parents[1], Path(ir.__file__).parent
-    return not filename.startswith("<frozen") and not any(
-        map(Path(filename).is_relative_to, libraries)
-    )
+    is_library = any(map(Path(filename).is_relative_to, libraries))
+    return not (is_library or filename.startswith("<frozen"))
 
 
 @dataclass(frozen=True)
@@ -219,9 +218,9 @@ class Hosted(pass_manager.Pass):
     def _refusal(self, error: BaseException) -> Refusal:
         what = error.message if isinstance(error, Error) else str(error)
         message = f"the pass `{self.name}` raised {type(error).__name__}"
-        refusal = Refusal(
-            f"{message}: {what}" if what else message, "correct the pass, or leave it out"
-        )
+        if what:
+            message += f": {what}"
+        refusal = Refusal(message, "correct the pass, or leave it out")
         refusal.frames = [
             (each.name, Span(each.filename, each.lineno, each.colno or 0, each.end_colno or 0))
             for each in traceback.extract_tb(error.__traceback__)[::-1]

@@ -62,14 +62,12 @@ def _needs_widening(op: ir.OpView) -> bool:
 
 
 def _widen(op: ir.OpView) -> list[ir.Value]:
-    name, narrow, f32 = edit.name(op), op.result.type, _f32_like(op.operands[0].type)
+    narrow, f32 = op.result.type, _f32_like(op.operands[0].type)
     wide = [arith.extf(f32, x) if is_half(x.type) else x for x in op.operands]
-    if name == "arith.truncf":
+    if edit.name(op) == "arith.truncf":
         result = _round_to_odd(wide[0])
     else:
-        attributes = {key: op.attributes[key] for key in op.attributes}
-        type_ = f32 if is_half(narrow) else narrow
-        result = ir.Operation.create(name, [type_], wide, attributes).result
+        result = edit.copy_op(op, wide, [f32 if is_half(narrow) else narrow]).result
     return [arith.truncf(narrow, result) if is_half(narrow) else result]
 
 
@@ -80,9 +78,8 @@ def _round_to_odd(double: ir.Value) -> ir.Value:
     look like a tie to the next rounding.
     """
     nearest = arith.truncf(ir.F32Type.get(), double)
-    back, exact = (
-        Scalar(math.absf(x), dtypes.f64) for x in (arith.extf(double.type, nearest), double)
-    )
+    back = Scalar(math.absf(arith.extf(double.type, nearest)), dtypes.f64)
+    exact = Scalar(math.absf(double), dtypes.f64)
     bits = bitcast(Scalar(nearest, dtypes.f32), dtypes.u32)
     odd = (bits - (back > exact)) | ((back > exact) | (back < exact))
     return edit.as_value(bitcast(odd, dtypes.f32).ir)

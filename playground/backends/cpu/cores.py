@@ -18,6 +18,7 @@ import numpy as np
 
 from playground import status
 from playground.backends.cpu import records
+from playground.ir.allocator import align_up
 
 
 class Work(NamedTuple):
@@ -49,7 +50,7 @@ class _CoreRecord(threading.local):
     def address(self, nbytes: int, heartbeat: int = 0) -> int:
         if nbytes > self.nbytes:
             self._memory = np.zeros(nbytes + records.CORE_ALIGNMENT, np.uint8)
-            self._start = records.aligned(self._memory.ctypes.data, records.CORE_ALIGNMENT)
+            self._start = align_up(self._memory.ctypes.data, records.CORE_ALIGNMENT)
             self._heartbeat, self.nbytes = ctypes.c_uint64.from_address(self._start), nbytes
         self._heartbeat.value = heartbeat
         return self._start

@@ -16,6 +16,7 @@ from playground.backends.cpu import cores, records
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.loader import LoadedCode
 from playground.frontend.trace import Trace
+from playground.ir.allocator import align_up
 
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
 # Each core comes back for blocks about this many times, which evens out unequal ones.
@@ -49,7 +50,7 @@ class CpuExecutable(Executable):
         lanes, facts = self._gang.lanes, self._facts
         rows = (math.prod(block), 1, 1) if self._gang.order == "linear" else block
         gangs, blocks = -(-rows[0] // lanes) * rows[1] * rows[2], math.prod(grid)
-        frames = records.CORE_SHARED + records.aligned(shared_bytes)
+        frames = records.CORE_SHARED + align_up(shared_bytes, records.LINE_BYTES)
         frame = facts["frame_bytes"] + facts["register_bytes"]
         stride = frame if facts["barriers"] else 0  # With no barriers, all gangs use one frame.
         chunk = max(1, blocks // (cores.COUNT * _CHUNKS_PER_CORE))

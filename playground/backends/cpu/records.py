@@ -50,10 +50,7 @@ TILE_FUEL = 256
 # each gang, then the block's shared memory, and then a frame for each gang.
 CORE_SHARED = 4224
 CORE_ALIGNMENT = 128
+LINE_BYTES = 64  # A cache line. Each part of a core record starts on one.
 
 # The next block to run is counted in a spare word of the status record, on its own cache line.
 STATUS_NEXT_BLOCK = 24
-
-
-def aligned(nbytes: int, alignment: int = 64) -> int:
-    return -(-nbytes // alignment) * alignment

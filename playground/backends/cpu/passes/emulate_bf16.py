@@ -77,7 +77,7 @@ def _emulate(op: ir.OpView) -> list[ir.Value] | None:
         guess = block.arguments[0]
         wanted = _narrow(update(_widen(guess), operand))
         found = llvm.extractvalue(half, llvm.cmpxchg(address, guess, wanted, relaxed, relaxed), [0])
-        scf.condition(arith.cmpi(arith.CmpIPredicate.ne, found, guess), [found])
+        scf.condition(edit.compare("ne", found, guess), [found])
     with ir.InsertionPoint(block := loop.after.blocks.append(half)):
         scf.yield_(list(block.arguments))
     return [arith.bitcast(ir_type(bf16), loop.result)]

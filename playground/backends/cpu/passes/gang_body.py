@@ -13,19 +13,10 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from playground.backends.cpu.passes import gang_memory
-from playground.backends.cpu.passes.lanes import (
-    Gang,
-    Lanes,
-    LazyCondition,
-    Mask,
-    Strided,
-    Varying,
-    branch,
-    copy_op,
-    enum_name,
-)
+from playground.backends.cpu.passes.lanes import Gang, Lanes, LazyCondition, Mask, Strided, Varying
 from playground.backends.cpu.passes.strides import VARYING, Strides, is_pointer
 from playground.ir import attributes, edit
+from playground.ir.control_flow import branch
 from playground.language import hooks
 
 _ELEMENTWISE = ("arith.", "math.", "llvm.getelementptr", "llvm.ptrtoint", "llvm.inttoptr")
@@ -86,7 +77,7 @@ class GangBody:
         if name == "nvvm.vote.sync":
             return [self._vote(op, operands[1], mask)]
         if name == "gpu.subgroup_reduce":
-            return [Strided(gang.reduce(enum_name(op, "op"), gang.vector(operands[0])))]
+            return [Strided(gang.reduce(edit.enum_name(op, "op"), gang.vector(operands[0])))]
         if stride is not VARYING and (op.results or uniform):
             return self._strided(op, operands)
         if lazy := _lazy_condition(op, operands):
@@ -103,7 +94,7 @@ class GangBody:
         types = [gang.vector_type(result.type) for result in op.results]
 
         def on_vectors() -> list[ir.Value]:
-            return list(copy_op(op, list(map(gang.vector, operands)), types).results)
+            return list(edit.copy_op(op, list(map(gang.vector, operands)), types).results)
 
         selects_floats = isinstance(op, arith.SelectOp) and isinstance(op.result.type, ir.FloatType)
         if selects_floats and isinstance(operands[0], LazyCondition):
@@ -117,7 +108,7 @@ class GangBody:
 
         def at(number: int) -> list[ir.Value]:
             scalars = [self.gang.lane(each, number) for each in operands]
-            return list(copy_op(op, scalars, [result.type for result in op.results]).results)
+            return list(edit.copy_op(op, scalars, [result.type for result in op.results]).results)
 
         bases = at(0)
         stride = self.strides[op.results[0]] if bases else 0
@@ -131,10 +122,10 @@ class GangBody:
     def _vote(self, op: ir.OpView, condition: Lanes, mask: Mask) -> Strided:
         gang = self.gang
         votes = gang.where_true(condition, mask)
-        everyone = arith.cmpi(arith.CmpIPredicate.eq, votes, gang.bits(mask))
-        nobody = arith.cmpi(arith.CmpIPredicate.eq, votes, edit.integer(0, gang.count))
+        everyone = edit.compare("eq", votes, gang.bits(mask))
+        nobody = edit.compare("eq", votes, 0)
         answers = {"ballot": votes, "any": gang.any(votes), "all": everyone}
-        kind = enum_name(op, "kind")
+        kind = edit.enum_name(op, "kind")
         return Strided(answers[kind] if kind in answers else arith.ori(everyone, nobody))
 
     def _memory_or_call(
@@ -148,10 +139,10 @@ class GangBody:
             gang_memory.store(gang, address, value, op.operands[0].type, mask, nontemporal)
         elif self._is_one_sum(op):
             total = gang_memory.sum_of_lanes(gang, operands[1], op.result.type, mask)
-            copy_op(op, [gang.lane(operands[0], 0), total], [total.type])
+            edit.copy_op(op, [gang.lane(operands[0], 0), total], [total.type])
         elif hooks.called(op) == hooks.FAIL:
             # All lanes here have failed the same check, and the first is the one to report.
-            copy_op(op, [gang.lane(each, gang.first(mask)) for each in operands], [])
+            edit.copy_op(op, [gang.lane(each, gang.first(mask)) for each in operands], [])
         else:
             ops, outputs = [op], list[ir.Value](op.results)
             if name == "llvm.cmpxchg":  # There are no vectors of structs, so take each one apart.
@@ -180,7 +171,7 @@ class GangBody:
 
         for op in ops:
             with op.location:
-                new = copy_op(op, list(map(scalar, op.operands)), [r.type for r in op.results])
+                new = edit.copy_op(op, list(map(scalar, op.operands)), [r.type for r in op.results])
             scalars.update(zip(op.results, new.results, strict=True))
         return list(map(scalar, outputs))
 

@@ -8,8 +8,9 @@ from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
 from playground.backends.cpu.passes.gang_body import GangBody
-from playground.backends.cpu.passes.lanes import Mask, Strided, branch, for_op
+from playground.backends.cpu.passes.lanes import Mask, Strided
 from playground.ir import edit
+from playground.ir.control_flow import LOOPS, branch, for_op
 from playground.language import hooks
 
 
@@ -123,7 +124,7 @@ def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
 def _invariant_checks(loop: ir.OpView, inside: list[ir.OpView]) -> list[ir.Value]:
     """The parts of an innermost loop's check conditions that are computed outside the loop."""
-    if any(edit.name(op) in ("scf.for", "scf.while", "nvvm.barrier0") for op in inside):
+    if any(edit.name(op) in (*LOOPS, "nvvm.barrier0") for op in inside):
         return []
     found, block = [], edit.body(loop)
     tests = [op.operands[0] for op in block if edit.name(op) == "scf.if" and _is_check(op)]
@@ -186,7 +187,7 @@ def for_to_while(loop: ir.OpView) -> None:
     with edit.before(loop):
         new = scf.WhileOp(types, [start, *inits])
         with ir.InsertionPoint(test := new.before.blocks.append(*types)):
-            below = arith.cmpi(arith.CmpIPredicate.slt, test.arguments[0], stop)
+            below = edit.compare("slt", test.arguments[0], stop)
             scf.condition(below, list(test.arguments))
         end = edit.terminator(block)
         with ir.InsertionPoint(end):

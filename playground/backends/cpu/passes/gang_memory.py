@@ -5,8 +5,9 @@ from __future__ import annotations
 from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
-from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided, Varying, branch
+from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided, Varying
 from playground.ir import edit
+from playground.ir.control_flow import branch
 
 
 def _is_consecutive(address: Lanes, element: ir.Type) -> bool:
@@ -28,9 +29,8 @@ def load(gang: Gang, address: Lanes, element: ir.Type, mask: Mask) -> ir.Value:
             # Idle lanes read where a running one does, which is safe and needs no branches.
             safe = gang.vector(Strided(gang.lane(address, gang.first(mask))))
             addresses = arith.select(gang.flags(mask), addresses, safe)
-        return edit.as_value(
-            llvm.intr_masked_gather(type_, addresses, gang.flags(Mask()), [], size)
-        )
+        every_lane = gang.flags(Mask())
+        return edit.as_value(llvm.intr_masked_gather(type_, addresses, every_lane, [], size))
     start = gang.lane(address, 0)
     if mask.bits is None:
         return edit.as_value(llvm.load(type_, start, alignment=size))
@@ -64,8 +64,7 @@ def store(
         if not nontemporal:
             return at_once(size)
         start = llvm.ptrtoint(edit.integer_type(), gang.lane(address, 0))
-        low_bits = arith.andi(start, edit.integer(15))
-        aligned = arith.cmpi(arith.CmpIPredicate.eq, low_bits, edit.integer(0))
+        aligned = edit.compare("eq", arith.andi(start, edit.integer(15)), 0)
         return branch(aligned, [], lambda: at_once(16, True), lambda: at_once(size))
 
     if isinstance(address, Strided) and address.is_uniform:

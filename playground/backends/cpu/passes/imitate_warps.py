@@ -10,7 +10,6 @@ from mlir.dialects import llvm
 
 from playground import dtypes, limits
 from playground.backends.cpu.gangs import GangShape
-from playground.backends.cpu.passes.lanes import enum_name
 from playground.ir import attributes, edit
 from playground.ir.constants import ir_type
 from playground.ir.pass_manager import Facts, Pass, Refusal
@@ -100,7 +99,7 @@ def _source_lane(shuffle: ir.OpView, lane: Scalar) -> Scalar:
     amount, packed = (Scalar(operand, dtypes.i32) for operand in list(shuffle.operands)[2:])
     amount, segment = amount & 31, (packed >> 8) & 31
     bound = (lane & segment) | (packed & 31 & ~segment)
-    kind = enum_name(shuffle, "kind")
+    kind = edit.enum_name(shuffle, "kind")
     if kind == "up":
         return Scalar(where(lane - amount >= bound, lane - amount, lane).ir, dtypes.i32)
     if kind == "idx":

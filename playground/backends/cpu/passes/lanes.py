@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +15,6 @@ from playground.ir import edit
 from playground.ir.constants import constant
 from playground.ir.edit import as_value
 
-Predicate = arith.CmpIPredicate
 NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>, vectorize = <disable = true>>"
 
 
@@ -60,48 +58,11 @@ class Mask:
     bits: ir.Value | None = None
 
 
-def copy_op(op: ir.OpView, operands: Sequence[ir.Value], types: Sequence[ir.Type]) -> ir.OpView:
-    attributes = {key: op.attributes[key] for key in op.attributes}
-    return ir.Operation.create(edit.name(op), list(types), list(operands), attributes).opview
-
-
-def enum_name(op: ir.OpView, key: str) -> str:
-    """The value of an enum attribute: "add" for `#vector.kind<add>`."""
-    return str(re.findall(r"\w+", str(op.attributes[key]))[-1])
-
-
-def defining_block(value: ir.Value) -> ir.Block:
-    op = edit.defining_op(value)
-    return op.operation.block if op else ir.BlockArgument(value).owner
-
-
-def for_op(bounds: Sequence[ir.Value], inits: Sequence[ir.Value]) -> ir.OpView:
-    """An `scf.for` with an empty body. `bounds` are its start, its stop and its step."""
-    types = [value.type for value in inits]
-    loop = ir.Operation.create("scf.for", types, [*bounds, *inits], regions=1).opview
-    loop.regions[0].blocks.append(bounds[0].type, *types)
-    return loop
-
-
-def branch(
-    test: ir.Value,
-    types: Sequence[ir.Type],
-    then: Callable[[], Sequence[ir.Value]],
-    otherwise: Callable[[], Sequence[ir.Value]],
-) -> list[ir.Value]:
-    """An `scf.if` whose sides yield what these two functions build."""
-    op = edit.if_op(test, types, has_else=True)
-    for block, build in ((op.then_block, then), (op.else_block, otherwise)):
-        with ir.InsertionPoint(block):
-            scf.yield_(list(build()))
-    return list(op.results)
-
-
+@dataclass(frozen=True)
 class Gang:
     """Builds the ops that move between scalars, vectors and masks, for gangs of `count` lanes."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    count: int
 
     def vector_type(self, element: ir.Type) -> ir.Type:
         return ir.VectorType.get([self.count], element)
@@ -118,7 +79,7 @@ class Gang:
             return lanes.vector
         if isinstance(lanes, LazyCondition):
             operands = list(map(self.vector, lanes.operands))
-            return copy_op(lanes.op, operands, [self.vector_type(lanes.op.result.type)]).result
+            return edit.copy_op(lanes.op, operands, [self.vector_type(lanes.op.result.type)]).result
         if lanes.is_uniform:
             return self._splat(lanes.base)
         width = edit.width(lanes.base)
@@ -137,7 +98,7 @@ class Gang:
             return as_value(llvm.extractelement(lanes.vector, edit.integer(number)))
         if isinstance(lanes, LazyCondition):
             operands = [self.lane(each, number) for each in lanes.operands]
-            return copy_op(lanes.op, operands, [lanes.op.result.type]).result
+            return edit.copy_op(lanes.op, operands, [lanes.op.result.type]).result
         if lanes.is_uniform or (isinstance(number, int) and number == 0):
             return lanes.base
         width, position = edit.width(lanes.base), edit.integer(number)
@@ -154,11 +115,8 @@ class Gang:
         any_order = ir.Attribute.parse("#arith.fastmath<reassoc>")
         return as_value(vector.reduction(element, how, values, fastmath=any_order))
 
-    def all_bits(self) -> ir.Value:
-        return edit.integer(-1, self.count)
-
     def bits(self, mask: Mask) -> ir.Value:
-        return self.all_bits() if mask.bits is None else mask.bits
+        return edit.integer(-1, self.count) if mask.bits is None else mask.bits
 
     def where_true(self, condition: Lanes, mask: Mask) -> ir.Value:
         """The bits of the running lanes in which `condition` holds."""
@@ -173,10 +131,10 @@ class Gang:
         return as_value(llvm.bitcast(self.vector_type(edit.integer_type(1)), self.bits(mask)))
 
     def any(self, bits: ir.Value) -> ir.Value:
-        return as_value(arith.cmpi(Predicate.ne, bits, edit.integer(0, self.count)))
+        return edit.compare("ne", bits, 0)
 
     def is_full(self, bits: ir.Value) -> ir.Value:
-        return as_value(arith.cmpi(Predicate.eq, bits, self.all_bits()))
+        return edit.compare("eq", bits, -1)
 
     def first(self, mask: Mask) -> int | ir.Value:
         if mask.bits is None:
@@ -197,20 +155,19 @@ class Gang:
             return as_value(arith.xori(condition.base, edit.integer(1, 1)))
         if isinstance(condition, LazyCondition):
             name = edit.name(condition.op)
-            if name == "arith.cmpi" and _predicate(condition) not in ("eq", "ne"):
+            if name == "arith.cmpi" and edit.predicate_of(condition.op) not in ("eq", "ne"):
                 return self._ends_agree(condition, wanted, mask)
             if name == "arith.xori" and edit.constant_of(condition.op.operands[1]):
                 return self.agree(condition.operands[0], not wanted, mask)
             if name == ("arith.andi" if wanted else "arith.ori"):
-                return as_value(
-                    arith.andi(*(self.agree(each, wanted, mask) for each in condition.operands))
-                )
+                left, right = (self.agree(each, wanted, mask) for each in condition.operands)
+                return as_value(arith.andi(left, right))
         expected = self.bits(mask) if wanted else edit.integer(0, self.count)
-        return as_value(arith.cmpi(Predicate.eq, self.where_true(condition, mask), expected))
+        return edit.compare("eq", self.where_true(condition, mask), expected)
 
     def _ends_agree(self, test: LazyCondition, wanted: bool, mask: Mask) -> ir.Value:
         """Two linear values that are in order at both ends are so throughout, unless one wraps."""
-        predicate = _predicate(test)
+        predicate = edit.predicate_of(test.op)
         rising, limit = test.operands
         assert isinstance(rising, Strided) and isinstance(limit, Strided)
         if predicate in ("ult", "slt") and wanted and mask.bits is None and limit.is_uniform:
@@ -218,8 +175,7 @@ class Gang:
                 # The usual guard takes one comparison: is lane 0 far enough below the limit?
                 span = edit.integer(rising.stride * (self.count - 1), edit.width(rising.base))
                 lower = llvm.intr_usub_sat if predicate == "ult" else llvm.intr_ssub_sat
-                less = Predicate.ult if predicate == "ult" else Predicate.slt
-                return as_value(arith.cmpi(less, rising.base, lower(limit.base, span)))
+                return edit.compare(predicate, rising.base, lower(limit.base, span))
         ends = [self.first(mask), self.last(mask)]
         facts = [self.agree(Strided(self.lane(test, end)), wanted, mask) for end in ends]
         signed = predicate.startswith("s")
@@ -230,12 +186,12 @@ class Gang:
             width = edit.width(side.base)
             stride, zero = edit.integer(side.stride, width), edit.integer(0, width)
             low, high = (self.lane(side, end) for end in ends)
-            up = arith.cmpi(Predicate.sge, stride, zero)
+            up = edit.compare("sge", stride, zero)
             low, high = arith.select(up, low, high), arith.select(up, high, low)
-            facts.append(arith.cmpi(Predicate.sle if signed else Predicate.ule, low, high))
+            facts.append(edit.compare("sle" if signed else "ule", low, high))
             if not isinstance(side.stride, int):
                 size = arith.select(up, stride, arith.subi(zero, stride))
-                facts.append(arith.cmpi(Predicate.ult, size, edit.integer(LARGEST_STRIDE, width)))
+                facts.append(edit.compare("ult", size, LARGEST_STRIDE))
         return reduce(arith.andi, facts)
 
     def for_each(
@@ -257,7 +213,3 @@ class Gang:
         with ir.InsertionPoint(block := loop.after.blocks.append(*carried)):
             scf.yield_(list(block.arguments))
         return list(loop.results)[1:]
-
-
-def _predicate(comparison: LazyCondition) -> str:
-    return Predicate(edit.int_attr(comparison.op, "predicate")).name

@@ -8,9 +8,9 @@ from mlir import ir
 from mlir.dialects import arith, func
 
 from playground.backends.cpu import records
-from playground.backends.cpu.passes.lanes import branch
 from playground.backends.cpu.passes.strides import is_pointer
 from playground.ir import edit
+from playground.ir.control_flow import branch
 from playground.passes.link_status import link
 
 GANG, ENTRY = "pg_gang", "pg_run"
@@ -67,7 +67,7 @@ def write_round(block: ir.Block, barriers: int) -> None:
             return
         for state in range(1, barriers + 1):
             bit = arith.andi(states, edit.integer(1 << state, 32))
-            waiting = arith.cmpi(arith.CmpIPredicate.ne, bit, none)
+            waiting = edit.compare("ne", bit, none)
             (more,) = branch(waiting, [none.type], partial(sweep, state), lambda: [none])
             reached = arith.ori(reached, more)
         func.return_([reached])

@@ -8,9 +8,9 @@ from mlir import ir
 from mlir.dialects import arith, cf, func, llvm, vector
 
 from playground.backends.cpu import records
-from playground.backends.cpu.passes.lanes import defining_block
 from playground.backends.cpu.passes.scheduling import GANG, PARAMETERS
 from playground.ir import edit
+from playground.ir.allocator import align_up
 from playground.ir.pass_manager import Facts, Pass
 
 _CHEAP = {f"arith.{name}" for name in "addi subi muli andi ori xori cmpi extui select".split()}
@@ -50,7 +50,8 @@ class SplitAtBarriers(Pass):
         for value in kept:
             with value.location:
                 nbytes = _keep(value, parameters, nbytes)
-        facts.target |= {"frame_bytes": records.aligned(nbytes), "barriers": len(resumes) - 1}
+        frame_bytes = align_up(nbytes, records.LINE_BYTES)
+        facts.target |= {"frame_bytes": frame_bytes, "barriers": len(resumes) - 1}
         return f"{len(resumes) - 1} barriers; {len(kept)} values are kept across them"
 
 
@@ -96,12 +97,12 @@ def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
 
 def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> bool:
     """Scalar arithmetic on ids and arguments is quicker to do again than to store and load."""
-    if defining_block(value) == end.operation.block:
+    if edit.defining_block(value) == end.operation.block:
         return True
     if value not in known:
         known[value] = (
             edit.producer(value) in _CHEAP
-            and not isinstance(value.type, ir.VectorType)
+            and not edit.is_vector(value)
             and all(_recompute_on_entry(operand, end, known) for operand in value.owner.operands)
         )
         if known[value]:
@@ -115,10 +116,10 @@ def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:
     A pointer into the shared memory or the registers is kept as an offset. LLVM has been promised
     that only their parameters reach them, and could not tell where a loaded pointer came from.
     """
-    size, home, byte = edit.size_of(value.type), defining_block(value), edit.integer_type(8)
-    alignment = min(size & -size, 64)
-    offset = records.aligned(used, alignment)
-    is_vector = isinstance(value.type, ir.VectorType)
+    size, home, byte = edit.size_of(value.type), edit.defining_block(value), edit.integer_type(8)
+    alignment = min(size & -size, records.LINE_BYTES)
+    offset = align_up(used, alignment)
+    is_vector = edit.is_vector(value)
     bases = (parameters[name] for name in ("shared", "registers"))
     base = next((each for each in bases if each.type == edit.element_type(value)), None)
     kept, word = value.type, edit.integer_type()

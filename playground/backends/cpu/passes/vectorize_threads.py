@@ -13,12 +13,13 @@ from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes import gang_control, scheduling
 from playground.backends.cpu.passes.gang_body import GangBody
 from playground.backends.cpu.passes.imitate_warps import REGISTER
-from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided, branch
+from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided
 from playground.backends.cpu.passes.strides import Strides
 from playground.ir import attributes, edit
+from playground.ir.allocator import align_up
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, branch, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation, hooks
-from playground.passes.insert_polls import static_trip_count
 from playground.passes.link_status import SHOULD_STOP
 
 
@@ -41,7 +42,7 @@ class VectorizeThreads(Pass):
             shape = GangShape(shape.lanes, "linear")
         _interleave_registers(kernel, shape.lanes)
         strides = Strides(kernel, shape)
-        loops = edit.find(kernel, {"scf.for", "scf.while"})
+        loops = edit.find(kernel, LOOPS)
         facts.target["open_loops"] = any(
             static_trip_count(loop) is None and not attributes.SAFE.is_on(loop) for loop in loops
         )
@@ -67,7 +68,7 @@ class VectorizeThreads(Pass):
         """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
         ops = edit.walk(kernel)
         for op in ops:
-            if op.regions and edit.name(op) not in ("scf.if", "scf.for", "scf.while"):
+            if op.regions and edit.name(op) not in BRANCHES_AND_LOOPS:
                 raise Refusal.at(op, f"the cpu target cannot run {edit.name(op)}", 'use "cuda"')
             compound = any(str(r.type).startswith(("vector", "!llvm.st")) for r in op.results)
             if compound and edit.name(op) != "llvm.cmpxchg":
@@ -140,7 +141,7 @@ class _GangFunction:
 
     def _take_registers(self, nbytes: int) -> ir.Value:
         start = self.register_bytes
-        self.register_bytes += records.aligned(nbytes * self.gang.count)
+        self.register_bytes += align_up(nbytes * self.gang.count, records.LINE_BYTES)
         return edit.offset_pointer(self.parameters["registers"], start, edit.integer_type(8))
 
     def _spare_memory(self) -> ir.Value:

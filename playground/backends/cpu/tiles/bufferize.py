@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import arith, memref, scf, vector
 
-from playground.backends.cpu.passes.lanes import defining_block
 from playground.backends.cpu.tiles import elements, nests
 from playground.backends.cpu.tiles.prefetch import announce_next
 from playground.ir import attributes, edit
+from playground.ir.control_flow import BRANCHES_AND_LOOPS
 from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Facts, Pass
 
@@ -56,7 +56,7 @@ def _is_last_use(value: ir.Value, op: ir.OpView) -> bool:
     block = op.operation.block
     users = (edit.ancestor_in(block, use.owner) for use in value.uses)
     later = (user for user in users if user and user != op and op.is_before_in_block(user))
-    return defining_block(value) == block and not any(later)
+    return edit.defining_block(value) == block and not any(later)
 
 
 def _variables(loop: ir.OpView, block: ir.Block) -> list[ir.Value]:
@@ -102,7 +102,7 @@ class _Lowering:
         for op in list(block)[:-1]:
             name = edit.name(op)
             with edit.before(op):
-                if name in ("scf.if", "scf.for", "scf.while"):
+                if name in BRANCHES_AND_LOOPS:
                     self._structured(op)
                 elif attributes.EACH.is_on(op) or any(map(is_vector, (*op.operands, *op.results))):
                     self._op(op, name)

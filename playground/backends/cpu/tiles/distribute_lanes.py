@@ -22,7 +22,7 @@ def in_lanes(start: ir.Value, size: int, lanes: int) -> Iterator[ir.Value]:
     if size >= lanes:
         yield nests.index(position)
         return
-    inside = arith.cmpi(arith.CmpIPredicate.ult, position, edit.integer(size))
+    inside = edit.compare("ult", position, size)
     with ir.InsertionPoint(edit.if_op(inside).then_block):
         yield nests.index(position)
         scf.yield_([])

@@ -9,10 +9,10 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, memref, scf, vector
 
-from playground.backends.cpu.passes.lanes import branch, copy_op, enum_name
 from playground.backends.cpu.tiles import nests
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
+from playground.ir.control_flow import branch
 from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Refusal
 
@@ -40,7 +40,7 @@ def _computed(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
         return constant(number, edit.element_type(op.result))
     if name.startswith(("arith.", "math.")) and operands:
         inputs = [read(each, at) if is_vector(each) else each for each in operands]
-        return copy_op(op, inputs, [edit.element_type(op.result)]).result
+        return edit.copy_op(op, inputs, [edit.element_type(op.result)]).result
     if name == "vector.step":
         return at[0]
     if name == "vector.broadcast":
@@ -96,10 +96,7 @@ def _transfer(op: Transfer, at: list[ir.Value], read: Read) -> list[ir.Value]:
     """One element of a load or a store, which happens only if it lies inside the tensor."""
     value = None if op.results else read(op.operands[0], at)
     place = [arith.addi(*map(edit.as_i64, pair)) for pair in zip(op.indices, at, strict=True)]
-    tests = [
-        arith.cmpi(arith.CmpIPredicate.ult, k, size_of_axis(op.base, axis))
-        for axis, k in enumerate(place)
-    ]
+    tests = [edit.compare("ult", k, size_of_axis(op.base, axis)) for axis, k in enumerate(place)]
 
     def access() -> list[ir.Value]:
         indices = list(map(nests.index, place))
@@ -114,7 +111,7 @@ def _transfer(op: Transfer, at: list[ir.Value], read: Read) -> list[ir.Value]:
             return store()
         sizes = (size_of_axis(op.base, axis) for axis in range(len(place)))
         least = edit.integer(_STREAM_BYTES // edit.size_of(value.type))
-        large = arith.cmpi(arith.CmpIPredicate.uge, reduce(arith.muli, sizes), least)
+        large = edit.compare("uge", reduce(arith.muli, sizes), least)
         return branch(large, [], lambda: store(nontemporal=True), store)
 
     outside = [op.padding] if isinstance(op, vector.TransferReadOp) else []
@@ -129,7 +126,7 @@ def combine(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def _reduction(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
-    (source, first), kind = op.operands, enum_name(op, "kind")
+    (source, first), kind = op.operands, edit.enum_name(op, "kind")
     (axis,), shape = edit.ints_attr(op, "reduction_dims"), edit.shape(source)
     start = read(first, at) if is_vector(first) else first
     with nests.loop(shape[axis], inits=[start]) as loop:
@@ -149,5 +146,7 @@ def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
     for atomic in edit.find(op, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
         attributes.PER_LANE.set(atomic)
     renamed = {each.results[0]: read(each.operands[0], at) for each in inputs}
-    nests.copy_ops([each for each in ops if each not in inputs + outputs], renamed)
+    for each in ops:
+        if each not in inputs + outputs:
+            edit.clone(each, renamed)
     return [renamed.get(each.operands[0], each.operands[0]) for each in outputs]

@@ -10,6 +10,7 @@ from mlir import ir
 from playground.backends.cpu.tiles import nests
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
+from playground.passes.insert_checks import MEMREF_OPERAND
 
 _WRITES = {"memref.store", "memref.atomic_rmw", "memref.generic_atomic_rmw"}
 _FREE = {"arith.constant", "arith.index_cast", "arith.trunci", "memref.load", "memref.store"}
@@ -38,8 +39,8 @@ class FuseElementwise(Pass):
 
 
 def _target(write: ir.OpView) -> ir.Value:
-    """The memref that is written. In the other ops, it follows the value."""
-    return write.operands[0 if edit.name(write) == "memref.generic_atomic_rmw" else 1]
+    """The memref that is written."""
+    return write.operands[MEMREF_OPERAND[edit.name(write)]]
 
 
 def _argument(tensor: ir.Value) -> ir.Value | None:
@@ -101,7 +102,8 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) ->
         if key not in done:
             renamed = dict(zip(variables, place, strict=False))
             with ir.InsertionPoint(reader):
-                nests.copy_ops(work, renamed)
+                for op in work:
+                    edit.clone(op, renamed)
             done[key] = renamed.get(store.operands[0], store.operands[0])
         reader.result.replace_all_uses_with(done[key])
         reader.erase()

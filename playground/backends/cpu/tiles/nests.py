@@ -11,9 +11,9 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf
 
 from playground import dtypes
-from playground.backends.cpu.passes.lanes import for_op
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
+from playground.ir.control_flow import for_op
 from playground.language import allocation
 
 
@@ -47,11 +47,9 @@ def load(buffer: ir.Value, indices: Sequence[ir.Value], element: ir.Type | None 
     value = safe(memref.LoadOp(buffer, list(indices))).result
     if element is None or element == value.type:
         return value
-    return (
-        index(value)
-        if isinstance(element, ir.IndexType)
-        else edit.as_value(arith.trunci(element, value))
-    )
+    if isinstance(element, ir.IndexType):
+        return index(value)
+    return edit.as_value(arith.trunci(element, value))
 
 
 def store(
@@ -115,14 +113,3 @@ def loop(
         yield Loop(op, counter, list(carried))
         if not inits:
             scf.yield_([])
-
-
-def copy_ops(ops: Sequence[ir.OpView], renamed: dict[ir.Value, ir.Value]) -> None:
-    """Clone ops at the insertion point. `renamed` maps their operands, and gains their results."""
-    for op in ops:
-        copy = op.operation.clone()
-        for inner in (copy, *edit.walk(copy)) if op.regions else (copy,):
-            for position, operand in enumerate(list(inner.operands)):
-                if operand in renamed:
-                    inner.operands[position] = renamed[operand]
-        renamed.update(zip(op.results, copy.results, strict=True))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, memref
 
+from playground.backends.cpu.records import LINE_BYTES
 from playground.backends.cpu.tiles import nests
 from playground.backends.cpu.tiles.elements import Transfer
 from playground.ir import attributes, edit
@@ -15,7 +16,6 @@ from playground.ir.attributes import TRIPS
 from playground.ir.pass_manager import Facts, Pass
 from playground.language import allocation
 
-_LINE_BYTES = 64
 # Fetched a whole block ahead, a larger tile would be gone from the cache before it was used.
 _MOST_BYTES_AHEAD = 64 * 1024
 # A loop with less than this share of the work is too short to hide anything behind.
@@ -46,8 +46,7 @@ def announce_next(transfer: Transfer) -> None:
         elif not in_loop and name == "gpu.block_id" and edit.axis_of(op) == "x":
             ahead[value] = nests.index(arith.addi(edit.as_i64(value), edit.integer(1)))
         elif name.startswith("arith.") and list(map(advance, op.operands)) != list(op.operands):
-            nests.copy_ops([op], ahead)
-            nests.safe(ahead[value].owner)
+            nests.safe(edit.clone(op, ahead))
         return ahead[value]
 
     corner = list(map(advance, transfer.indices))
@@ -138,7 +137,7 @@ def _spread(op: ir.OpView, loops: list[ir.OpView], start: float, stop: float) ->
     assert isinstance(op, memref.PrefetchOp)
     tensor, *outer, column = op.operands
     height, width = attributes.PREFETCH_SHAPE.of(op)
-    per_line = _LINE_BYTES // edit.size_of(edit.element_type(tensor))
+    per_line = LINE_BYTES // edit.size_of(edit.element_type(tensor))
     across = max(width // per_line, 1)
     # If the outer loops run once for each row, each run takes part of its row: a cheap address.
     by_rows = math.prod(map(TRIPS.of, loops[:-1])) == height

@@ -70,7 +70,7 @@ class _Product:
         with nests.loop(stop, self.rows, most=body) as rows:
             self._band(rows.counter, self.rows, n, width)
         if body < height:
-            needed = arith.cmpi(arith.CmpIPredicate.sgt, edit.integer(m), edit.integer(body))
+            needed = edit.compare("sgt", edit.integer(m), edit.integer(body))
             with ir.InsertionPoint(edit.if_op(needed).then_block):
                 self._band(edit.integer(body), height - body, n, width)
                 scf.yield_([])

@@ -8,9 +8,9 @@ from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
 from playground.ir import edit, patterns
+from playground.ir.control_flow import static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
-from playground.passes.insert_polls import static_trip_count
 
 WARP_OPS = ("nvvm.shfl.sync", "nvvm.vote.sync", "nvvm.bar.warp.sync")
 
