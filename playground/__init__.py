@@ -6,7 +6,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from playground import bench
-from playground.display import hooks as _hooks
+from playground import display as _display
 from playground.display import progress as _progress
 from playground.dtypes import (
     DType,
@@ -233,25 +233,25 @@ def load_ipython_extension(shell: _Any) -> None:
     magics.register(shell, _sys.modules[__name__])
 
 
-# Lower layers show things in a notebook through these hooks, with or without `%load_ext`. Each
+# Lower layers show things in a notebook through these, with or without `%load_ext`. Each
 # imports `notebook/` only when it is called, so that `import playground` does not import IPython.
 
 
-@_recordings.explorer_hook.install
-def _explore(shown: _recordings.Explorable, show: str | None, banner: str) -> _hooks.Bundle:
+@_recordings.explorer_hook.define
+def _explore(shown: _recordings.Explorable, show: str | None, banner: str) -> _display.Bundle:
     from playground.notebook import explorer
 
     return explorer.mimebundle(shown, show, banner)
 
 
-@_progress.show_in_notebook.install
+@_progress.show_in_notebook.define
 def _show_result(result: _progress.Plotted) -> None:
     from playground.notebook import lab
 
     lab.show(result)
 
 
-@_progress.notebook_progress.install
+@_progress.notebook_progress.define
 def _show_progress(title: str, total: int) -> _progress.Progress | None:
     from playground.notebook import lab
 

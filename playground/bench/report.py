@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from playground.bench import formats
 from playground.bench.results import Timing
-from playground.display import progress
+from playground.display import Png, progress
 from playground.display.templating import render
 from playground.errors import Error, LaunchError
 
@@ -59,7 +59,7 @@ class Report:
         # Excel takes a file for UTF-8 only if it starts with a byte order mark.
         return _write(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
 
-    def _repr_png_(self) -> progress.Png | None:
+    def _repr_png_(self) -> Png | None:
         from playground.display import plots
 
         return plots.png_of(self.plot()) if any(row.samples for row in self._rows()) else None

@@ -22,7 +22,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
-from playground.display.progress import Png
+from playground.display import Png
 
 INK, FAINT, MUTED, _GRID = "#1f2530", "#687182", "#aab1bd", "#e6e8ec"
 COLORS = "#2563d6", "#e07b1a", "#1d9a6c", "#c8384f", "#8456c9", "#7a5a3a", "#1b9db8", "#687182"

@@ -6,10 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Protocol
 
-from playground.display.hooks import Hook
-
-# An image and its metadata, as `_repr_png_` returns them.
-Png = tuple[bytes, dict[str, int]]
+from playground.display import Png
+from playground.forward import Forward
 
 
 class Plotted(Protocol):
@@ -42,9 +40,10 @@ class _TerminalProgress(Progress):
         self._bar.close()
 
 
-show_in_notebook: Hook[[Plotted], None] = Hook()
+# playground/__init__.py defines these two, since it is above `notebook/`.
+show_in_notebook: Forward[[Plotted], None] = Forward()
 # Takes a title and the number of steps. It returns None if no notebook is running.
-notebook_progress: Hook[[str, int], Progress | None] = Hook()
+notebook_progress: Forward[[str, int], Progress | None] = Forward()
 
 
 def start(title: str, total: int, wanted: bool) -> Progress:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from playground.backends.base import Target
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.display.text import plural
 from playground.fusion.options import KERNEL_STAGE
 from playground.fusion.program import FusedProgram

@@ -11,7 +11,7 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import DisplayHandle
 
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.display.templating import render
 from playground.errors import CompileError, Quote
 from playground.frontend.source import walk_scope

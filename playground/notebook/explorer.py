@@ -9,7 +9,7 @@ import anywidget
 import traitlets
 
 from playground import assets
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.notebook import lifetimes, static
 from playground.notebook.pipelines import find_step, pipelines_of
 from playground.notebook.session import Json, Session

@@ -10,7 +10,7 @@ from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import DisplayHandle, display
 
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.display.progress import Plotted, Progress
 from playground.display.templating import render
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from playground.backends.abi import Array
 from playground.backends.pass_plan import Added
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.errors import CompileError, Error, KernelError, LaunchError
 from playground.runtime import arrays, pending, worker
 from playground.runtime.compiled import Compiled

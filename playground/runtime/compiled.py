@@ -17,7 +17,7 @@ from playground.backends.abi import Dim3
 from playground.backends.base import Target
 from playground.backends.nvidia import assembler, occupancy
 from playground.backends.pass_plan import Added, PassPlan
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.errors import CompileError, Error, LaunchError
 from playground.ir.pass_manager import Stage, digest_of, source_of
 from playground.runtime import pass_options, selection

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from playground.display.hooks import Bundle, Hook
+from playground.display import Bundle
+from playground.forward import Forward
 from playground.frontend import trace as tracing
 from playground.ir.pass_manager import Stage, source_of
 from playground.sources import Sources
@@ -29,7 +30,7 @@ class Explorable(Protocol):
     def stages(self) -> Sequence[Stage]: ...
 
 
-explorer_hook: Hook[[Explorable, str | None, str], Bundle] = Hook()
+explorer_hook: Forward[[Explorable, str | None, str], Bundle] = Forward()
 
 
 def explorer_bundle(shown: Explorable, show: str | None = None, banner: str = "") -> Bundle:
