@@ -31,7 +31,8 @@ METADATA = {
 }
 _TIMEOUT = 600  # Seconds, for each cell.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>|&gt;)")
-_DRAWING = re.compile(r'<svg (viewBox="0 0 (\d+) \d+") style="[^"]*"(.*?</svg>)', re.DOTALL)
+# An SVG that fills the page's width: its attributes before its style, its own width, and the rest.
+_DRAWING = re.compile(r'(?s)<svg (viewBox="\S+ \S+ (\d+) [^>]*)style="width:100%[^"]*"(.*?</svg>)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -87,9 +88,9 @@ def _tidy(outputs: Sequence[NotebookNode], places: dict[str, str]) -> list[Noteb
 
 def _as_image(drawing: re.Match[str]) -> str:
     """Wraps inline SVG in an image, because an untrusted notebook shows only the image."""
-    box, width, rest = drawing.groups()
+    attributes, width, rest = drawing.groups()
     look = 'xmlns="http://www.w3.org/2000/svg" style="background:white;font-family:sans-serif"'
-    svg = base64.b64encode(f"<svg {box} {look}{rest}".encode()).decode()
+    svg = base64.b64encode(f"<svg {attributes}{look}{rest}".encode()).decode()
     return f'<img alt="A diagram" width="{width}" src="data:image/svg+xml;base64,{svg}">'
 
 

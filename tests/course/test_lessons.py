@@ -6,9 +6,11 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import nbformat
+import numpy as np
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
+import playground as pg
 from playground import assets, cli
 from playground.course import lessons
 
@@ -81,7 +83,7 @@ def test_links_work_in_a_copy_of_the_course_and_lead_to_the_next_lesson(path, tm
 
 def test_the_course_is_small_and_the_manual_lists_it():
     assert sum(path.stat().st_size for path in FOLDER.glob("*.ipynb")) <= 4_000_000
-    manual = (FOLDER.parent / "docs" / "lessons.md").read_text()
+    manual = (FOLDER.parent / "docs" / "course.md").read_text()
     listed = re.findall(r"\(\.\./notebooks/(\d\d-[^)]+)\)", manual)
     assert listed == [path.name for path in LESSONS]
 
@@ -108,6 +110,21 @@ display({"text/html": "<b>still</b>", "application/x-live+json": {}}, raw=True)"
     printed, shown = cell.outputs
     assert printed.text == "./data/a.txt\nfound <object object>\n"
     assert shown.data == {"text/html": "<b>still</b>"}
+
+
+def test_a_lane_map_and_a_race_are_stored_as_images():
+    @pg.kernel(target="sim")
+    def mark(x):
+        x[pg.thread_id() % len(x)] = pg.thread_id()
+
+    lanes = pg.profile(mark[1, 32], np.zeros(32, np.int32)).lanes()
+    with pytest.raises(pg.KernelError) as race:
+        mark[1, 64](np.zeros(32, np.int32))
+    for picture, width in [(lanes, 896), (race.value, 900)]:
+        output = new_output("display_data", {"text/html": picture._repr_html_()})
+        (stored,) = lessons._tidy([output], {})
+        assert f'<img alt="A diagram" width="{width}"' in stored.data["text/html"]
+        assert_readable(new_notebook(cells=[new_code_cell(outputs=[stored], execution_count=1)]))
 
 
 def test_refreshing_refuses_a_name_that_matches_nothing(capsys):

@@ -316,10 +316,11 @@ def test_saved_notebooks_open_without_their_kernel(lab):
     assert len(nbformat.writes(saved)) < 12_000
     saved.cells[0].source += "# Now nobody trusts it, as when it comes from a repository."
     cases = [(saved, ".pg-static")]
-    # Saved by earlier explorers, with their widgets' state.
+    # Saved by earlier explorers, with their widgets' state. The second has the extension's marker,
+    # so a notebook that has just been opened shows its static copy.
     for path, wanted in [
         ("notebook/saved-explorer-1.ipynb", ".pg-explorer"),
-        ("release/data/saved-explorer-2.ipynb", ".kp-explorer"),
+        ("release/data/saved-explorer-2.ipynb", ".pg-static"),
     ]:
         old = nbformat.read(Path(__file__).parents[1] / path, 4)
         old.metadata.update(KERNEL)
@@ -328,9 +329,10 @@ def test_saved_notebooks_open_without_their_kernel(lab):
     for number, (notebook, wanted) in enumerate(cases):
         nbformat.write(notebook, lab.folder / f"saved-{number}.ipynb")
         shown = lab.open(f"saved-{number}.ipynb").locator(wanted)
+        # Saved widgets load only once the kernel has started.
+        lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
         expect(shown).to_be_visible()
         expect(shown).to_contain_text("gpu.func")
-        lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
 
 
 def test_the_launcher_opens_the_course(lab):

@@ -218,7 +218,7 @@ def test_the_examples_that_left_the_manual_run(tmp_path, monkeypatch):
 
 
 def test_a_saved_explorer_is_still_recognised():
-    """Its saved state has the code that draws it, so the extension only has to know its output."""
+    """By its marker, the extension knows to show the static copy that was saved with it."""
     notebook = nbformat.read(DATA / "saved-explorer-2.ipynb", 4)
     (marker,) = (kind for kind in notebook.cells[-1].outputs[0].data if "playground" in kind)
     scripts = (assets.folder("extensions") / "built" / "labextensions").rglob("*.js")
