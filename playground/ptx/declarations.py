@@ -7,23 +7,12 @@ import re
 from dataclasses import dataclass, field
 
 from playground import limits
-from playground.ptx import expressions
-from playground.ptx.syntax import (
-    TYPE_BYTES,
-    ByteOf,
-    Float,
-    Function,
-    Integer,
-    Label,
-    Register,
-    Symbol,
-    Variable,
-    Vector,
-)
+from playground.ptx import expressions, syntax
+from playground.ptx.syntax import TYPE_BYTES, Function, Integer, Register, Symbol, Variable, Vector
 from playground.ptx.tokens import Tokens, is_word
 
-Named = Register | Vector | Variable | Function | Label
-Initial = Float | Integer | Symbol | ByteOf
+Named = Register | Vector | Variable | Function | syntax.Label
+Initial = syntax.Float | Integer | Symbol | syntax.ByteOf
 
 SPACES = ".reg", ".global", ".const", ".shared", ".local", ".param"
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,9})")
@@ -113,15 +102,16 @@ def read_variable(tokens: Tokens, type_: Type, scope: Scope, is_extern: bool = F
         raise tokens.error(f"`{name}` cannot have these dimensions")
     itemsize = TYPE_BYTES[type_.element]
     alignment = type_.alignment or itemsize * (type_.lanes or 1)
-    variable = Variable(
-        name, type_.space, type_.element, 0, alignment, bool(shape), line, is_extern
-    )
-    variable.is_pointer = type_.is_pointer
+    variable = Variable(name, type_.space, type_.element, 0, alignment, bool(shape), line)
+    variable.is_extern, variable.is_pointer = is_extern, type_.is_pointer
     if name != "_":
         scope.declare(tokens, name, variable)
     if type_.lanes:
         shape.append(type_.lanes)
-    _require_size(tokens, variable, itemsize * math.prod(size or 1 for size in shape))
+    nbytes = itemsize * math.prod(size or 1 for size in shape)
+    if nbytes > limits.PTX_VARIABLE_BYTES:
+        message = f"`{name}` has {nbytes:,} bytes, and the limit is {limits.PTX_VARIABLE_BYTES:,}"
+        raise tokens.error(message, "pass it as an array instead")
     if tokens.accept("="):
         if type_.space not in ("global", "const"):
             raise tokens.error(f"a .{type_.space} variable cannot have an initial value")
@@ -130,15 +120,6 @@ def read_variable(tokens: Tokens, type_: Type, scope: Scope, is_extern: bool = F
             shape[0] = -(-len(variable.initial) // width)
     variable.size = itemsize * max(math.prod(shape), len(variable.initial))
     return variable
-
-
-def _require_size(tokens: Tokens, variable: Variable, nbytes: int) -> None:
-    if nbytes > limits.PTX_VARIABLE_BYTES:
-        raise tokens.error(
-            f"`{variable.name}` has {nbytes:,} bytes, and the limit is "
-            f"{limits.PTX_VARIABLE_BYTES:,}",
-            "pass it as an array instead",
-        )
 
 
 def read_registers(tokens: Tokens, type_: Type, scope: Scope) -> None:
@@ -191,7 +172,7 @@ def _element(tokens: Tokens, scope: Scope) -> Initial:
     index = _BYTE_MASKS[value.value]
     byte: Initial
     if is_word(tokens.current):
-        byte = ByteOf(_symbol(tokens, scope), index)
+        byte = syntax.ByteOf(_symbol(tokens, scope), index)
     else:
         byte = Integer(expressions.integer(tokens) >> 8 * index & 0xFF)
     tokens.expect(")")

@@ -16,7 +16,6 @@ class Loop:
     """Blocks that can all reach each other. Only an edge to `head` starts another iteration."""
 
     head: int
-    blocks: set[int]
     items: list[int | Loop]
 
 
@@ -57,7 +56,7 @@ def _order(graph: Graph, region: set[int], start: int, depth: int) -> list[int |
         head = heapq.heappop(ready)
         blocks = components[owners[head]]
         if len(blocks) > 1 or head in edges[head]:
-            items.append(Loop(head, blocks, _order(graph, blocks, head, depth + 1)))
+            items.append(Loop(head, _order(graph, blocks, head, depth + 1)))
         else:
             items.append(head)
         for block in blocks:

@@ -19,7 +19,7 @@ class LineTable:
     """`traced` is given for our own compiler's PTX, whose "files" are the traced functions."""
 
     def __init__(self, module: Module, entry: Function, traced: Sources | None = None) -> None:
-        self._module, self._is_ours = module, traced is not None
+        self._module, self.is_ours = module, traced is not None
         self.sources = Sources(dict(traced.functions) if traced else _files(module, entry))
         self._known: dict[tuple[Place, ...], list[Span]] = {}
 
@@ -31,7 +31,7 @@ class LineTable:
 
     def _spans(self, place: Place) -> list[Span]:
         name, calls = self._module.files.get(place.file, ""), list[str]()
-        if self._is_ours:  # A helper is named for the calls that led to it: "helper@kernel:7".
+        if self.is_ours:  # A helper is named for the calls that led to it: "helper@kernel:7".
             name, *calls = name.split("@")
         spans = [self._span(name, place.line, place.column)]
         for label, _, line in (call.rpartition(":") for call in calls):

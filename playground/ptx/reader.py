@@ -46,9 +46,8 @@ def read(text: str) -> Module:
 
 def _header(tokens: Tokens, module: Module) -> None:
     tokens.expect(".version")
-    if not (version := re.fullmatch(r"(\d{1,2})\.(\d{1,2})", tokens.take())):
+    if not re.fullmatch(r"\d{1,2}\.\d{1,2}", tokens.take()):
         raise tokens.error("`.version` needs two numbers, as in 8.0")
-    module.version = int(version[1]), int(version[2])
     tokens.expect(".target")
     module.target = tokens.word("a chip")
     if module.target not in TARGETS:

@@ -3,26 +3,9 @@
 from __future__ import annotations
 
 from playground import limits
-from playground.ptx import declarations, expressions
+from playground.ptx import declarations, expressions, syntax
 from playground.ptx.declarations import Scope
-from playground.ptx.syntax import (
-    Address,
-    Arguments,
-    Function,
-    Integer,
-    Label,
-    Not,
-    Operand,
-    Pair,
-    Place,
-    Register,
-    Sink,
-    Special,
-    Statement,
-    Symbol,
-    Variable,
-    Vector,
-)
+from playground.ptx.syntax import Function, Integer, Label, Operand, Place, Register, Statement
 from playground.ptx.tokens import END, Tokens, is_word
 
 _COMPONENTS = {name: index % 4 for index, name in enumerate("xyzwrgba")}
@@ -36,14 +19,13 @@ class BodyReader:
         self._chains: dict[Place, tuple[Place, ...]] = {}  # What each place was last inlined into.
         self._frame_bytes = 0
         # A label can be used before its line, so uses wait here for the end of their scope.
-        self._jumps: list[tuple[list[Operand], int, int]] = []
+        # Each has the label's name, the operands that it is among, its index there, and its line.
+        self._jumps: list[tuple[str, list[Operand], int, int]] = []
 
     def read(self) -> list[Statement | Label]:
         self._block()
-        for operands, index, line in self._jumps:
-            label = operands[index]
-            assert isinstance(label, Label)
-            message = f"there is no label `{label.name}` in reach of this line"
+        for name, _, _, line in self._jumps:
+            message = f"there is no label `{name}` in reach of this line"
             raise self._tokens.module.error(line, message, "define it in this or an outer scope")
         return self._body
 
@@ -55,13 +37,11 @@ class BodyReader:
         with tokens.nested():
             while not tokens.accept("}"):
                 self._item()
-        for operands, index, line in self._jumps:
-            label = operands[index]
-            assert isinstance(label, Label)
-            if isinstance(found := self._scope.names.get(label.name), Label):
+        for name, operands, index, line in self._jumps:
+            if isinstance(found := self._scope.names.get(name), Label):
                 operands[index] = found
             else:
-                waiting.append((operands, index, line))
+                waiting.append((name, operands, index, line))
         self._scope, self._frame_bytes, self._jumps = outer, frame_bytes, waiting
 
     def _item(self) -> None:
@@ -136,8 +116,9 @@ class BodyReader:
 
     def _labels(self) -> list[Operand]:
         tokens = self._tokens
-        labels: list[Operand] = tokens.separated(lambda: Label(tokens.word("a label")), ";")
-        self._jumps += [(labels, index, tokens.previous_line) for index in range(len(labels))]
+        names = tokens.separated(lambda: tokens.word("a label"), ";")
+        labels: list[Operand] = [Label(name) for name in names]
+        self._jumps += [(name, labels, k, tokens.previous_line) for k, name in enumerate(names)]
         return labels
 
     def _label(self, name: str) -> None:
@@ -148,32 +129,32 @@ class BodyReader:
         elif tokens.accept(".calltargets"):
             label.targets = tokens.separated(self._named, ";")
         elif tokens.accept(".callprototype"):
-            label.prototype = Function(name, False, tokens.previous_line)
-            label.prototype.results = declarations.read_parameters(tokens, Scope())
+            label.is_prototype = True
+            declarations.read_parameters(tokens, Scope())
             tokens.expect("_")
-            label.prototype.parameters = declarations.read_parameters(tokens, Scope())
+            declarations.read_parameters(tokens, Scope())
             tokens.accept(".noreturn")
             tokens.expect(";")
         else:
             self._body.append(label)
 
-    def _predicate(self, negated: bool) -> Register | Not:
+    def _predicate(self, negated: bool) -> Register | syntax.Not:
         register = self._named()
         if not isinstance(register, Register) or register.type != "pred":
             raise self._tokens.error("this needs a predicate register")
-        return Not(register) if negated else register
+        return syntax.Not(register) if negated else register
 
     def _operand(self, in_call: bool) -> Operand:
         tokens = self._tokens
         if tokens.accept("["):
             return self._address()
         if in_call and tokens.accept("("):
-            return Arguments(tuple(tokens.separated(self._scalar, ")")))
+            return syntax.Arguments(tuple(tokens.separated(self._scalar, ")")))
         operand = self._vector() if tokens.accept("{") else self._scalar()
-        return Pair(operand, self._scalar()) if tokens.accept("|") else operand
+        return syntax.Pair(operand, self._scalar()) if tokens.accept("|") else operand
 
-    def _vector(self) -> Vector:
-        return Vector(tuple(self._tokens.separated(self._scalar, "}")))
+    def _vector(self) -> syntax.Vector:
+        return syntax.Vector(tuple(self._tokens.separated(self._scalar, "}")))
 
     def _scalar(self) -> Operand:
         tokens = self._tokens
@@ -181,35 +162,35 @@ class BodyReader:
             return expressions.constant(tokens)
         if tokens.accept("!"):
             return self._predicate(negated=True)
-        return Sink() if tokens.accept("_") else self._named()
+        return syntax.Sink() if tokens.accept("_") else self._named()
 
     def _named(self) -> Operand:
         tokens = self._tokens
         name = tokens.word("an operand")
         named = self._scope.find(name)
-        if isinstance(named, Variable | Function):
-            return Symbol(named, declarations.read_offset(tokens))
+        if isinstance(named, syntax.Variable | Function):
+            return syntax.Symbol(named, declarations.read_offset(tokens))
         if named is not None:
             return named
         whole, _, part = name.partition(".")
         vector = self._scope.find(whole)
-        if isinstance(vector, Vector) and _COMPONENTS.get(part, 4) < len(vector.items):
+        if isinstance(vector, syntax.Vector) and _COMPONENTS.get(part, 4) < len(vector.items):
             return vector.items[_COMPONENTS[part]]
         if vector is None and name.startswith("%"):
-            return Special(name[1:])
+            return syntax.Special(name[1:])
         raise tokens.error(f"`{name}` has not been declared", "declare it before this line")
 
-    def _address(self) -> Address:
+    def _address(self) -> syntax.Address:
         tokens, coordinates = self._tokens, None
         base = self._named() if is_word(tokens.current) else Integer(expressions.integer(tokens))
-        if not isinstance(base, Register | Symbol | Integer):
+        if not isinstance(base, Register | syntax.Symbol | Integer):
             raise tokens.error("an address must be a declared register, a variable or a number")
         offset = declarations.read_offset(tokens)
         if tokens.accept(","):
             vector = self._vector() if tokens.accept("{") else self._scalar()
-            coordinates = vector.items if isinstance(vector, Vector) else (vector,)
+            coordinates = vector.items if isinstance(vector, syntax.Vector) else (vector,)
         tokens.expect("]")
-        return Address(base, offset, coordinates)
+        return syntax.Address(base, offset, coordinates)
 
 
 def skip_pragma(tokens: Tokens) -> None:

@@ -47,7 +47,7 @@ class Label:
 
     name: str
     targets: list[Operand] | None = None
-    prototype: Function | None = None
+    is_prototype: bool = False
 
 
 class Integer(NamedTuple):
@@ -179,7 +179,6 @@ class Module:
     """`variables` has all but parameters and local memory, wherever they were declared."""
 
     lines: list[str]
-    version: tuple[int, int] = (0, 0)
     target: str = ""
     capability: int = 0
     files: dict[int, str] = field(default_factory=dict)
@@ -196,11 +195,8 @@ class Module:
 
     def entry(self, name: str | None) -> Function:
         """The kernel of that name, or the only one."""
-        entries = {
-            each.name: each
-            for each in self.functions.values()
-            if each.is_entry and each.body is not None
-        }
+        defined = (each for each in self.functions.values() if each.body is not None)
+        entries = {each.name: each for each in defined if each.is_entry}
         if not entries:
             fix = "give the whole text of a module, with a `.entry` in it"
             raise self.error(len(self.lines), "the PTX ends without defining a kernel", fix)
@@ -208,7 +204,6 @@ class Module:
             return next(iter(entries.values()))
         if name not in entries:
             problem = f"{len(entries)} kernels" if name is None else f"no kernel called {name!r}"
-            raise CompileError(
-                f"the PTX has {problem}", f"give entry= as one of {', '.join(map(repr, entries))}"
-            )
+            fix = f"give entry= as one of {', '.join(map(repr, entries))}"
+            raise CompileError(f"the PTX has {problem}", fix)
         return entries[name]

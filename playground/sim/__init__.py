@@ -14,7 +14,8 @@ The files, in an order for reading:
     memory, accesses, memory_ops    address spaces, and loads and stores in them
     atomics, release_acquire        atomic updates, and the order that they put on other accesses
     races, stamps, shadow           the race detector, and its record of earlier accesses
-    diagnostics, deadlocks          the errors, but for that of a race, which is in race_error
+    diagnostics                     the words that errors share
+    race_error, deadlocks           the errors for a race, and for a wait that cannot end
     hardware/                       tensor cores, asynchronous copies and their barriers
     counters, costs                 what `pg.profile` reports
     isa/, loader/                   what each PTX instruction means; a PTX kernel as a program

@@ -32,9 +32,8 @@ class Access:
         return value if whole else value[self.lanes]
 
     def only(self, some: Mask) -> Access:
-        return replace(
-            self, lanes=self.lanes[some], offsets=self.offsets[some], places=self.places[some]
-        )
+        lanes, offsets, places = self.lanes[some], self.offsets[some], self.places[some]
+        return replace(self, lanes=lanes, offsets=offsets, places=places)
 
     def words(self, count: int, size: int) -> Ints:
         """Each lane's index into the storage as words of `size` bytes, with `count` rows if any."""

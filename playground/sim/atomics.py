@@ -29,6 +29,15 @@ UPDATES: dict[str, Function] = {
 _LONG_QUEUE = 32
 
 
+def update_of(operation: str, type_: str) -> str:
+    """The key in `UPDATES` for an operation and a type as PTX spells them, such as "min", "u32"."""
+    if "f" in type_:
+        return f"f{operation}"
+    if operation in ("min", "max") and type_[0] == "u":
+        return f"u{operation}"
+    return {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}.get(operation, operation)
+
+
 def apply(kind: str, words: Array, index: Ints, operands: list[Array]) -> tuple[Array, Array]:
     """Update `words[index]`, and return what each lane found there and what it left."""
     dtype = words.dtype

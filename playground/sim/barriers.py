@@ -10,6 +10,8 @@ from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Value, blend
 
+SAME_BARRIER = "move the barrier out of the branch or loop, so that every thread reaches it"
+
 
 def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     """The lanes of each block in which every thread has either arrived or returned."""
@@ -44,22 +46,24 @@ def _require_same_iteration(
     instruction: Instruction, batch: Batch, group: Group, counters: list[Value]
 ) -> None:
     """Threads that arrive in different iterations of a loop have skipped each other's barrier."""
-    for counter in counters:
-        if counter.ndim:
-            lanes, counts = group.lanes, group.pick(counter)
-            apart = (np.diff(counts) != 0) & (np.diff(lanes // batch.width) == 0)
-            if apart.any():
-                pair = slice(apart.argmax(), apart.argmax() + 2)
-                raise diagnostics.different_iterations(
-                    batch, instruction, lanes[pair], counts[pair]
-                )
+    for counter in (each for each in counters if each.ndim):
+        lanes, counts = group.lanes, group.pick(counter)
+        apart = (np.diff(counts) != 0) & (np.diff(lanes // batch.width) == 0)
+        if apart.any():
+            early, late = sorted((apart.argmax(), apart.argmax() + 1), key=lambda k: counts[k])
+            waiter = diagnostics.threads_text(batch, [lanes[early]])
+            what = (
+                f"never arrived at this barrier in iteration {counts[early]} of the loop, where "
+                f"{waiter} waited; it came in iteration {counts[late]}"
+            )
+            raise diagnostics.misuse("barrier", batch, instruction, lanes[late], what, SAME_BARRIER)
 
 
 def _order(instruction: Instruction, batch: Batch, group: Group) -> None:
-    now = np.int64(batch.simulation.tick(None))
+    now = np.int64(batch.simulation.tick())
     whole = group.count == np.count_nonzero(batch.running)
     batch.last_barrier = now if whole else blend(group.mask, now, batch.last_barrier)
-    if batch.clocks:
+    if batch.needs_clocks:
         batch.clocks.block_barrier(group.lanes)
     if batch.recorder:
         batch.recorder.barrier(group.lanes)

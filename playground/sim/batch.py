@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,15 +44,14 @@ class Batch:
         self.expected = self.exists.copy()  # A barrier waits for all that have not run a `return`.
         self.waiting: dict[int, Group] = {}  # At a barrier, a shuffle or the like, by basic block.
         self.spin_detectors: dict[int, SpinDetector] = {}  # By the first basic block of the loop.
-        self.last_barrier: Value = np.int64(simulation.tick(None))
+        self.last_barrier: Value = np.int64(simulation.tick())
         # For each lane, when it last synchronized with each other lane of its warp.
         self.last_warp_barrier: npt.NDArray[np.int32] | None = None
         # For each lane, the time of its last shuffle, vote or the like, and that one's mask.
         self.last_exchange: npt.NDArray[np.int32] | None = None
         log = simulation.release_acquire_log
         self.recorder = Recorder(log, simulation, self.serials) if log else None
-        needs_clocks = simulation.code.needs_clocks
-        self.clocks = Clocks(simulation, self.threads, self.width) if needs_clocks else None
+        self.needs_clocks = simulation.code.needs_clocks
 
         self.pool = Storage.private("shared", simulation.geometry.shared_bytes, len(blocks))
         self.pool_starts = slots * self.pool.pitch
@@ -61,6 +61,11 @@ class Batch:
             self.windows[memory.STACK_WINDOW] = Window("local memory", stack)
         self._registers: dict[str, Value] = {}
         self._states: dict[object, Any] = {}
+
+    @cached_property
+    def clocks(self) -> Clocks:
+        """They are large, so ordinary barriers keep them only if the kernel `needs_clocks`."""
+        return Clocks(self.simulation, self.threads, self.width)
 
     def state(self, kind: Callable[[Batch], State]) -> State:
         """The batch's one instance of a class, made on first use. A unit keeps its state in one."""

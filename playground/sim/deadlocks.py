@@ -6,7 +6,7 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import WARP_SIZE
-from playground.sim import diagnostics, memory
+from playground.sim import barriers, diagnostics, memory
 from playground.sim.batch import Batch
 from playground.sim.diagnostics import SYNC_OP_NAMES, block_text, line_text, threads_text
 from playground.sim.hardware import collectives
@@ -79,7 +79,7 @@ def _never_arrived(batch: Batch, instruction: Instruction, group: Group) -> Kern
     lane, lanes = int(group.lanes[0]), np.arange(batch.size)
     if instruction.op == "nvvm.barrier0":
         needed = batch.expected & (lanes // batch.width == lane // batch.width)
-        fix = f"{diagnostics.SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
+        fix = f"{barriers.SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"
     else:
         members = group.pick(group.values[instruction.operands[0]])[0]
         needed = batch.running & (lanes // WARP_SIZE == lane // WARP_SIZE)

@@ -1,4 +1,4 @@
-"""The errors that only the simulator can raise. Races and deadlocks have files of their own."""
+"""How the simulator's errors name threads, lines and elements; the errors for a bad access."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from playground import limits
 from playground.errors import KernelError
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
@@ -23,7 +22,6 @@ SYNC_OP_NAMES = {
     "nvvm.redux.sync": "reduction",
     "nvvm.bar.warp.sync": "warp barrier",
 }
-SAME_BARRIER = "move the barrier out of the branch or loop, so that every thread reaches it"
 
 
 def block_text(geometry: Geometry, who: int) -> str:
@@ -95,21 +93,13 @@ def _access_error(kind: str, access: Access, position: int, what: str, fix: str)
     return misuse(kind, batch, instruction, lane, f"{verb(instruction)} {what}", fix)
 
 
-def wild_pointer(batch: Batch, instruction: Instruction, lane: int, address: int) -> KernelError:
-    what = f"{verb(instruction)} address {address:#x}, which is in no array"
-    fix = "make pointers from an argument, as in x.get_phy_addr(offset)"
-    return misuse("bounds", batch, instruction, lane, what, fix)
-
-
 def outside(access: Access, lanes: Mask) -> KernelError:
-    position, storage = int(lanes.argmax()), access.window.storage
-    what = (
-        f"{access.nbytes} bytes at byte "
-        f"{access.offsets[position] - access.window.first} of {_name(access)}, which is out of "
-        f"bounds: its memory ends at byte {storage.end - access.window.first}"
-    )
+    position, window = int(lanes.argmax()), access.window
+    start, end = access.offsets[position] - window.first, window.storage.end - window.first
+    what = f"{access.nbytes} bytes at byte {start} of {_name(access)}, which is out of bounds: "
+    what += f"its memory ends at byte {end}"
     fix = "keep the pointer inside the array"
-    if storage.space == "shared" and access.window.name is None:
+    if window.storage.space == "shared" and window.name is None:
         fix = "keep the pointer inside the block's shared memory"
     return _access_error("bounds", access, position, what, fix)
 
@@ -158,37 +148,3 @@ def threads_text(batch: Batch, lanes: Sequence[int] | Ints) -> str:
 
 def line_text(instruction: Instruction) -> str:
     return f"line {instruction.spans[-1].line}" if instruction.spans else "another line"
-
-
-def different_iterations(
-    batch: Batch, barrier: Instruction, lanes: Ints, iterations: Ints
-) -> KernelError:
-    early, late = np.argsort(iterations)
-    what = (
-        f"never arrived at this barrier in iteration {iterations[early]} of the loop, where "
-        f"{threads_text(batch, [lanes[early]])} waited; it came in iteration {iterations[late]}"
-    )
-    return misuse("barrier", batch, barrier, lanes[late], what, SAME_BARRIER)
-
-
-def absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) -> KernelError:
-    if not batch.exists[source]:
-        why = f"does not exist, as the block has {np.prod(batch.simulation.geometry.block)} threads"
-        fix = f"launch blocks of a multiple of {limits.WARP_SIZE} threads"
-    else:
-        why = "is not taking part in it" if batch.expected[source] else "has returned"
-        fix = "have the whole warp shuffle, with a neutral value such as 0 in the idle lanes"
-    what = f"shuffles from lane {batch.lane_ids[source]}, which {why}"
-    return misuse("barrier", batch, shuffle, reader, what, fix)
-
-
-def not_in_mask(batch: Batch, instruction: Instruction, lane: int) -> KernelError:
-    name = SYNC_OP_NAMES[instruction.op]
-    what = f"reaches this {name}, but its lane, {batch.lane_ids[lane]}, is not in the mask"
-    return misuse("barrier", batch, instruction, lane, what, "name every lane that reaches it")
-
-
-def out_of_steps(batch: Batch, instruction: Instruction, lane: int, budget: int) -> KernelError:
-    what = f"has used up its budget of {budget:,} steps"
-    fix = "check that the loop ends, or raise max_steps (PLAYGROUND_MAX_STEPS for a plain launch)"
-    return misuse("assert", batch, instruction, lane, what, fix)

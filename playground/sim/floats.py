@@ -64,9 +64,8 @@ def from_integer(x: Value, dtype: DType, rounding: str) -> Value:
         return x.astype(dtype)
     if x.dtype.itemsize < 8:
         return convert(x.astype(np.float64), dtype, rounding)
-    nearest, error = two_sum(
-        (x >> 32).astype(np.float64) * 2**32, (x & 2**32 - 1).astype(np.float64)
-    )
+    high, low = (x >> 32).astype(np.float64), (x & 2**32 - 1).astype(np.float64)
+    nearest, error = two_sum(high * 2**32, low)
     if dtype.itemsize < 8:
         return convert(to_odd(nearest, error), dtype, rounding)
     direction = {"toward_zero": -np.sign(nearest), "upward": 1.0, "downward": -1.0}[rounding]
@@ -185,15 +184,10 @@ _APPROXIMATIONS = {
 
 maximum, minimum = _extreme(np.maximum, np.bitwise_and), _extreme(np.minimum, np.bitwise_or)
 
+_IN_NUMPY = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh".split()
+_IN_NUMPY += "asin acos atan atan2 asinh acosh atanh".split()
 _FUNCTIONS: dict[str, Function] = {
-    **{
-        name: getattr(np, name)
-        for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt".split()
-    },
-    **{
-        name: getattr(np, "arc" + name[1:])
-        for name in "asin acos atan atan2 asinh acosh atanh".split()
-    },
+    **{name: getattr(np, name) for name in _IN_NUMPY},
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": _each(math.erf),
     "erfc": _each(math.erfc),

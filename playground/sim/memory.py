@@ -186,11 +186,9 @@ class GlobalMemory:
             if any(arguments[k].written for k in members):
                 storage.shadow = Shadow(len(span))
             for k in members:
-                array, number = arrays[k], first_window + k
+                array, name, number = arrays[k], arguments[k].name, first_window + k
                 first = array.ctypes.data - low + lead
-                self.windows[number] = Window(
-                    arguments[k].name, storage, first, array.shape, array.strides
-                )
+                self.windows[number] = Window(name, storage, first, array.shape, array.strides)
                 self.addresses[k] = origin(number) + first
 
     def add_constants(self, window: int, name: str, data: bytes) -> None:

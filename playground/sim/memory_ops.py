@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from playground.errors import KernelError
@@ -84,7 +82,9 @@ def _enter(
     """
     window, base = batch.windows.get(low >> WINDOW_BITS), origin(low >> WINDOW_BITS)
     if window is None or ("global_only" in instruction.attributes and window.storage.pitch):
-        raise diagnostics.wild_pointer(batch, instruction, int(lanes[0]), int(addresses[0]))
+        what = f"{diagnostics.verb(instruction)} address {addresses[0]:#x}, which is in no array"
+        fix = "make pointers from an argument, as in x.get_phy_addr(offset)"
+        raise diagnostics.misuse("bounds", batch, instruction, lanes[0], what, fix)
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
     access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
     first, last = storage.start, storage.end - nbytes
@@ -111,7 +111,8 @@ def _tags(access: Access, size: int) -> tuple[Array, int]:
 
 def _require_filled(access: Access, index: Ints, size: int) -> None:
     """Note a read of bytes that have not been written, or only through another buffer."""
-    if access.window.storage.filled is None:
+    storage, simulation = access.window.storage, access.batch.simulation
+    if storage.filled is None:
         return
     words, ours = _tags(access, size)
     found = words[index]
@@ -128,9 +129,7 @@ def _require_filled(access: Access, index: Ints, size: int) -> None:
         return diagnostics.uninitialized(access, position, element * size)
 
     places = (index[..., None] * size + np.arange(size))[empty]
-    access.batch.simulation.read_uninitialized(
-        access.instruction, access.window.storage, places, error
-    )
+    simulation.read_uninitialized(access.instruction, storage, places, error)
 
 
 def _prepare_to_write(access: Access, index: Ints, size: int) -> None:
@@ -205,9 +204,8 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
 def _check_changed_bytes(access: Access, differences: Value) -> None:
     for byte in range(access.nbytes):
         some = access.only(differences >> 8 * byte & 0xFF != 0)
-        races.atomic(
-            replace(some, offsets=some.offsets + byte, places=some.places + byte, nbytes=1)
-        )
+        some.offsets, some.places, some.nbytes = some.offsets + byte, some.places + byte, 1
+        races.atomic(some)
 
 
 def atomic(instruction: Instruction, batch: Batch, group: Group) -> Value:

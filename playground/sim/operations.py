@@ -7,20 +7,10 @@ import functools
 import numpy as np
 
 from playground import integers
-from playground.integers import signed
+from playground.integers import RAW, raw, reinterpret, signed
 from playground.sim import floats, memory
 from playground.sim.program import CLUSTER_SPACE, SHARED_SPACE, Instruction
-from playground.sim.values import (
-    RAW,
-    DType,
-    Function,
-    Value,
-    blend,
-    parse_type,
-    raw,
-    reinterpret,
-    stack,
-)
+from playground.sim.values import DType, Function, Value, blend, parse_type, stack, unstack
 
 _REDUCTIONS = {"and": "andi", "or": "ori", "xor": "xori"}
 
@@ -141,10 +131,6 @@ def _element(vector: Value, position: Value) -> Value:
     return row[0] if len(row) == 1 else row
 
 
-def _elements(vector: Value) -> tuple[Value, ...]:
-    return tuple(vector[:, 0] if vector.shape[1] == 1 else vector)
-
-
 def _insert(element: Value, vector: Value, position: Value) -> Value:
     return np.where(np.arange(len(vector))[:, None] == position, element, vector)
 
@@ -156,7 +142,7 @@ def _vector(instruction: Instruction, count: int, dtype: DType) -> Function | No
     if op == "vector.from_elements":
         return stack
     if op == "vector.to_elements":
-        return _elements if len(instruction.results) > 1 else lambda x: _element(x, 0)
+        return unstack if len(instruction.results) > 1 else lambda x: _element(x, 0)
     if op == "vector.extract" and not count:
         return lambda *operands: _element(*operands, *fixed)
     if op == "vector.insert":
@@ -184,5 +170,5 @@ def _vector(instruction: Instruction, count: int, dtype: DType) -> Function | No
             kind += "i" if dtype.kind in "ib" else "f"
         combine = find(Instruction(f"arith.{_REDUCTIONS.get(kind, kind)}", types=instruction.types))
         assert combine is not None
-        return lambda vector, *start: functools.reduce(combine, (*start, *_elements(vector)))
+        return lambda vector, *start: functools.reduce(combine, (*start, *unstack(vector)))
     return None

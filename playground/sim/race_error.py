@@ -14,6 +14,7 @@ from playground.sim.batch import Batch
 from playground.sim.program import Instruction
 from playground.status import Dim3
 
+Advice = tuple[str, str]  # The reason for a race, and its fix.
 # For each kind of asynchronous work, how to wait until it has finished.
 _WAITS = {
     "cp.async": (
@@ -111,17 +112,17 @@ def _error(
     return RaceError(message, batch.simulation.code.reworded(fix), element, (first, second))
 
 
-def _unfinished(work: Instruction) -> tuple[str, str]:
+def _unfinished(work: Instruction) -> Advice:
     unit = work.attributes["unit"]
     return f"no wait says that the earlier {unit} has finished by then", _WAITS[unit]
 
 
 def between(
-    batch: Batch, element: str, earlier: Side, later: Side, advice: tuple[str, str] | None
+    batch: Batch, element: str, earlier: Side, later: Side, advice: Advice | None
 ) -> RaceError:
     """The error for a race that involves asynchronous work, such as a copy or a wgmma.
 
-    `advice` is the reason and the fix. By default they say that nothing waited for `earlier`.
+    With no `advice`, it says that nothing waited for `earlier`.
     """
     first, second = (
         _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
@@ -139,7 +140,6 @@ def race(
     """
     simulation = access.batch.simulation
     earlier, later = simulation.history[time], access.instruction
-    assert earlier is not None
     threads = simulation.who(serial), int(access.batch.who[access.lanes[position]])
     if time == simulation.time:
         threads = min(threads), max(threads)
@@ -155,12 +155,13 @@ def race(
         reason = "no barrier is between them, and the lanes of a warp need not keep in step"
     element = diagnostics.element_text(access, position, within)
     same_block = first.block == second.block
+    first_line, second_line = _lines(earlier, later)
     if same_block and earlier.attributes.get("unit") in ("cp.async", "TMA store"):
         reason, fix = _unfinished(earlier)
         reason += "; a wait tells only the thread that runs it"
     elif simulation.code.is_tile and same_block and _are_one_scatter(earlier, later):
         fix = "make the indices of one scatter differ, or combine the values with an atomic"
-    elif crowded and _same_line(earlier, later):
+    elif crowded and first_line == second_line:
         fix = (
             "many threads write this one element: give each its own, let one thread do it, or "
             "combine their values with an atomic such as pg.atomic_add"
@@ -184,11 +185,6 @@ def _lines(earlier: Instruction, later: Instruction) -> tuple[int, int]:
     """The two lines, in the outermost function in which they differ."""
     pairs = [(a.line, b.line) for a, b in zip(earlier.spans[::-1], later.spans[::-1], strict=False)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1] if pairs else (0, 0))
-
-
-def _same_line(earlier: Instruction, later: Instruction) -> bool:
-    first, second = _lines(earlier, later)
-    return first == second
 
 
 def _where_a_barrier_goes(earlier: Instruction, later: Instruction) -> str:

@@ -119,7 +119,7 @@ def clear_async_write(access: Access) -> None:
 
 
 def _check_async_proxy(access: Access, writes: bool) -> None:
-    if access.batch.clocks and access.window.storage.space == "shared":
+    if access.batch.needs_clocks and access.window.storage.space == "shared":
         access.batch.state(AsyncProxy).access(access, writes)
 
 
@@ -169,7 +169,7 @@ class _Cell:
         if (synced := access.batch.last_warp_barrier) is not None and found.any():
             lanes = (earlier >> TIME_BITS) % limits.WARP_SIZE
             found &= (difference >= _OTHER_WARP) | (times >= synced[access.lanes, lanes])
-        if access.batch.clocks and found.any():
+        if access.batch.needs_clocks and found.any():
             some = np.flatnonzero(found & (difference < _OTHER_BLOCK))
             threads = (earlier[some] >> TIME_BITS) % limits.BLOCK_THREADS
             found[some] = times[some] > access.batch.clocks.known[access.lanes[some], threads]
@@ -203,9 +203,8 @@ class _Cell:
             return np.zeros(len(earlier), bool)
         times, members = exchanges[:, self.access.lanes]
         took_part = members >> (earlier >> TIME_BITS) % limits.WARP_SIZE & 1 != 0
-        found: Mask = (
-            took_part & (earlier ^ self.stamps < _OTHER_WARP) & (earlier & TIME_MASK < times)
-        )
+        same_warp = earlier ^ self.stamps < _OTHER_WARP
+        found: Mask = took_part & same_warp & (earlier & TIME_MASK < times)
         return found
 
     def note_redundant_loads(self) -> None:
@@ -218,7 +217,7 @@ class _Cell:
             suspects = self.unordered(earlier)
             for time in np.unique(earlier[suspects] & TIME_MASK).tolist():
                 load, some = simulation.history[time], suspects & (earlier & TIME_MASK == time)
-                assert load and simulation.poison
+                assert simulation.poison
                 try:
                     if load not in simulation.poison.reads:
                         self.require_acquired(earlier, some)

@@ -145,16 +145,16 @@ class Recorder:
         """To the search, this is a word that the whole warp releases and then acquires."""
         places = _WARP_PLACES + self._serials[lanes] // limits.WARP_SIZE
         self.release(lanes, places)
-        self._timeline.tick(None)
+        self._timeline.tick()
         self.acquire(lanes, places)
 
     def arrive(self, lanes: Ints, barrier: int) -> None:
         """A named barrier or an mbarrier is such a word too. `barrier` is unique in its block."""
-        self._timeline.tick(None)
+        self._timeline.tick()
         self.release(lanes, self._barrier_places(lanes, barrier))
 
     def leave(self, lanes: Ints, barrier: int) -> None:
-        self._timeline.tick(None)
+        self._timeline.tick()
         self.acquire(lanes, self._barrier_places(lanes, barrier))
 
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:

@@ -19,6 +19,7 @@ from playground.sim.steps import Block
 
 # Loops may repeat this often once a check has failed, since an earlier check may yet fail too.
 _ITERATIONS_AFTER_FAILURE = 256
+_STEP_FIX = "check that the loop ends, or raise max_steps (PLAYGROUND_MAX_STEPS for a plain launch)"
 
 
 class Scheduler:
@@ -60,7 +61,7 @@ class Scheduler:
         if not self.is_spinning and not self._simulation.failure:
             if batch.waiting:
                 raise deadlocks.at_sync_op(batch)
-            if batch.clocks:
+            if batch.needs_clocks:
                 tma.require_idle(batch)
         return moved
 
@@ -129,7 +130,8 @@ class Scheduler:
         if end.op not in ("jump", "branch"):
             spent = group.mask & (self._steps > budget)
             if spent.any():
-                raise diagnostics.out_of_steps(self.batch, end, int(spent.argmax()), budget)
+                lane, what = int(spent.argmax()), f"has used up its budget of {budget:,} steps"
+                raise diagnostics.misuse("assert", self.batch, end, lane, what, _STEP_FIX)
 
 
 def _put(groups: dict[int, Group], number: int, group: Group | None) -> None:

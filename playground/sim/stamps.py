@@ -27,19 +27,20 @@ ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME
 # yet, and a "silent store" writes the bits that are there already.
 USES = "read", "atomic", "atomic read"
 KINDS = "async write", "write", "silent store", *USES
+_NO_ACCESS = Instruction("barrier")
 
 
 class Timeline:
     """A logical clock that ticks at each access and each barrier."""
 
     def __init__(self) -> None:
-        self.history: list[Instruction | None] = [None]  # The access that was made at each time.
+        self.history = [_NO_ACCESS]  # The access that was made at each time.
 
     @property
     def time(self) -> int:
         return len(self.history) - 1
 
-    def tick(self, access: Instruction | None) -> int:
+    def tick(self, access: Instruction = _NO_ACCESS) -> int:
         self.history.append(access)
         return len(self.history) - 1
 

@@ -44,7 +44,7 @@ class ProgramInfo:
         self.register_bytes += program.stack_bytes
         # Whether one thread can learn of another's progress, and so may wait for it.
         self.observes_atomics = any(each.attributes.get("observed") for each in everything)
-        self.needs_clocks = any(map(clocks.are_needed_by, everything))
+        self.needs_clocks = any(each.op.startswith(clocks.NEEDED_BY) for each in everything)
 
     def quote(self, instruction: Instruction) -> list[Quote]:
         return self.sources.quote(instruction.spans)
@@ -132,10 +132,8 @@ class SimulationState(Timeline):
         if self._deferred:
             raise self._deferred[1]
         sites, a, b = group.picked_operands(call)
-        first = sites.argmin()
-        failure = Failure(
-            int(sites[first]), int(who[group.lanes[first]]), int(a[first]), int(b[first])
-        )
+        k = sites.argmin()
+        failure = Failure(int(sites[k]), int(who[group.lanes[k]]), int(a[k]), int(b[k]))
         if self.failure is None or failure[:2] < self.failure[:2]:
             self.failure = failure
 

@@ -27,14 +27,17 @@ from playground.sim.values import Value
 
 Step = Callable[[Batch, Group], None]
 
+_WARP_OPS: dict[str, Handler] = {
+    "nvvm.shfl.sync": warps.shuffle,
+    "nvvm.vote.sync": warps.vote,
+    "nvvm.match.sync": warps.match,
+    "nvvm.redux.sync": warps.reduce,
+    "nvvm.bar.warp.sync": warps.barrier,
+}
 # The ops at which threads wait for each other, each with the function that says who may go on.
 SYNC_OPS: dict[str, Handler] = {
     "nvvm.barrier0": barriers.may_pass,
-    "nvvm.shfl.sync": warps.may_pass,
-    "nvvm.vote.sync": warps.may_pass,
-    "nvvm.match.sync": warps.may_pass,
-    "nvvm.redux.sync": warps.may_pass,
-    "nvvm.bar.warp.sync": warps.may_pass,
+    **dict.fromkeys(_WARP_OPS, warps.may_pass),
     **handlers.SYNC_OPS,
 }
 SPECIAL_REGISTER = "nvvm.read.ptx.sreg."
@@ -68,11 +71,7 @@ HANDLERS: dict[str, Handler] = {
     "llvm.alloca": lambda each, batch, group: batch.open_registers(each),
     "llvm.mlir.addressof": lambda each, batch, group: np.int64(memory.SHARED_POOL),
     "nvvm.barrier0": barriers.barrier,
-    "nvvm.shfl.sync": warps.shuffle,
-    "nvvm.vote.sync": warps.vote,
-    "nvvm.match.sync": warps.match,
-    "nvvm.redux.sync": warps.reduce,
-    "nvvm.bar.warp.sync": warps.barrier,
+    **_WARP_OPS,
     "activemask": lambda each, batch, group: warps.ballot(group.mask),
     "clock": _clock,
     "shared_bytes": lambda each, batch, group: np.int32(batch.pool.end - each.attributes["less"]),

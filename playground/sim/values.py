@@ -44,6 +44,11 @@ def stack(*elements: Value) -> Value:
     return vector
 
 
+def unstack(vector: Value) -> tuple[Value, ...]:
+    """The scalars of this vector."""
+    return tuple(vector[:, 0] if vector.shape[1] == 1 else vector)
+
+
 def positions_by_key(keys: Ints) -> list[Ints]:
     """For each distinct key, the positions at which it is found."""
     order = np.argsort(keys, kind="stable")

@@ -5,10 +5,11 @@ The first operand of each is a mask of the lanes that take part.
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 
 import numpy as np
 
+from playground.errors import KernelError
 from playground.limits import WARP_SIZE
 from playground.sim import diagnostics
 from playground.sim.atomics import UFUNCS
@@ -28,7 +29,10 @@ def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
     members = group.values[instruction.operands[0]]
     outside_mask = group.mask & (members >> batch.lane_ids & 1 == 0)
     if outside_mask.any():
-        raise diagnostics.not_in_mask(batch, instruction, int(outside_mask.argmax()))
+        lane, name = int(outside_mask.argmax()), diagnostics.SYNC_OP_NAMES[instruction.op]
+        what = f"reaches this {name}, but its lane, {batch.lane_ids[lane]}, is not in the mask"
+        fix = "name every lane that reaches it"
+        raise diagnostics.misuse("barrier", batch, instruction, lane, what, fix)
     missing = batch.running & ~group.mask
     return members & ballot(missing) == 0 if missing.any() else np.True_
 
@@ -42,7 +46,7 @@ def _note_exchange(instruction: Instruction, batch: Batch, group: Group) -> None
         return
     if batch.last_exchange is None:
         batch.last_exchange = np.zeros((2, batch.size), np.int32)
-    np.copyto(batch.last_exchange[0], batch.simulation.tick(None), where=group.mask)
+    np.copyto(batch.last_exchange[0], batch.simulation.tick(), where=group.mask)
     np.copyto(batch.last_exchange[1], group.values[instruction.operands[0]], where=group.mask)
 
 
@@ -70,14 +74,23 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
     result = value[sources] if value.ndim else value
     if absent.any() and not batch.simulation.failure:
         reader = int(absent.argmax())
-        error = functools.partial(
-            diagnostics.absent_lane, batch, instruction, reader, int(sources[reader])
-        )
+        error = partial(_absent_lane, batch, instruction, reader, int(sources[reader]))
         if batch.simulation.poison is None:
             raise error()
         fill = batch.simulation.poison.read_by(instruction, error)
         result = np.where(absent, np.full(4, fill, np.uint8).view(result.dtype), result)
     return (result, valid) if instruction.attributes["with_validity"] else result
+
+
+def _absent_lane(batch: Batch, shuffle: Instruction, reader: int, source: int) -> KernelError:
+    if not batch.exists[source]:
+        why = f"does not exist, as the block has {np.prod(batch.simulation.geometry.block)} threads"
+        fix = f"launch blocks of a multiple of {WARP_SIZE} threads"
+    else:
+        why = "is not taking part in it" if batch.expected[source] else "has returned"
+        fix = "have the whole warp shuffle, with a neutral value such as 0 in the idle lanes"
+    what = f"shuffles from lane {batch.lane_ids[source]}, which {why}"
+    return diagnostics.misuse("barrier", batch, shuffle, reader, what, fix)
 
 
 def vote(instruction: Instruction, batch: Batch, group: Group) -> Value:
@@ -119,7 +132,7 @@ def reduce(instruction: Instruction, batch: Batch, group: Group) -> Value:
     return total.view(np.int32)
 
 
-def _last_met(batch: Batch) -> Value:
+def _last_warp_barrier(batch: Batch) -> Value:
     if batch.last_warp_barrier is None:
         batch.last_warp_barrier = np.zeros((batch.size, WARP_SIZE), np.int32)
     return batch.last_warp_barrier
@@ -127,19 +140,19 @@ def _last_met(batch: Batch) -> Value:
 
 def converge(batch: Batch, lanes: Ints) -> None:
     """These whole warps have made one access together, so it is over for every lane at once."""
-    _last_met(batch)[lanes] = batch.simulation.tick(None)
-    if batch.clocks:
+    _last_warp_barrier(batch)[lanes] = batch.simulation.tick()
+    if batch.needs_clocks:
         batch.clocks.converge(lanes)
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
     """`bar.warp.sync`. Unlike a shuffle or a vote, it orders writes before later reads."""
-    known, lanes = _last_met(batch), group.lanes
+    known, lanes = _last_warp_barrier(batch), group.lanes
     members = group.pick(group.values[instruction.operands[0]])
-    now = batch.simulation.tick(None)
+    now = batch.simulation.tick()
     for mask in np.unique(members):
         some = lanes[members == mask]
-        if batch.clocks:
+        if batch.needs_clocks:
             batch.clocks.warp_barrier(some)
         met = mask >> np.arange(WARP_SIZE, dtype=np.int32) & 1 != 0
         if met.all():

@@ -16,6 +16,7 @@ from playground.ir.pass_manager import Refusal
 from playground.language import hooks
 from playground.sim.values import DTYPES, parse_type
 
+USE_A_GPU = 'run this kernel on the "cuda" target'
 _DYNAMIC_INDEX = -(2**31)
 
 # Many `llvm` ops mean the same as one of `arith` or `math`. "add:addi" stands for `llvm.add` and
@@ -82,11 +83,8 @@ def type_name(type_: ir.Type, op: ir.OpView) -> str:
     if isinstance(type_, ir.VectorType) and type_.rank == 1:
         return f"{type_.shape[0]}x{type_name(type_.element_type, op)}"
     if text not in DTYPES:
-        raise Refusal.at(
-            op,
-            f"the simulator cannot run {edit.name(op)} on the type {text}",
-            'use a pg dtype or a 1-D vector of one, or run this kernel on the "cuda" target',
-        )
+        message = f"the simulator cannot run {edit.name(op)} on the type {text}"
+        raise Refusal.at(op, message, f"use a pg dtype or a 1-D vector of one, or {USE_A_GPU}")
     return text
 
 
@@ -219,11 +217,8 @@ def _size_of(type_: ir.Type, op: ir.OpView) -> int:
     if inner := _array_of(type_):
         return inner[0] * _size_of(inner[1], op)
     if type_name(type_, op) == "struct":
-        raise Refusal.at(
-            op,
-            "the simulator cannot lay a struct out in memory",
-            'use one array for each field, or run this kernel on the "cuda" target',
-        )
+        fix = f"use one array for each field, or {USE_A_GPU}"
+        raise Refusal.at(op, "the simulator cannot lay a struct out in memory", fix)
     return edit.size_of(type_)
 
 

@@ -10,15 +10,15 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from playground.backends.nvidia.chips import find_chip
-from playground.backends.sim.decode import enum_name
+from playground.backends.sim.decode import USE_A_GPU, enum_name
 from playground.ir import edit
 from playground.ir.attributes import TENSOR
 from playground.ir.pass_manager import Refusal
-from playground.sim.hardware import assembly, collectives, shapes
+from playground.sim.hardware import assembly, shapes, wgmma
+from playground.sim.hardware.collectives import WARP, WARPGROUP
 
 _TmaLoad = nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp
 _TmaStore = nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp
-_USE_A_GPU = 'run this kernel on the "cuda" target'
 
 
 @dataclass
@@ -44,11 +44,8 @@ def parts(op: ir.OpView, name: str, chip: str | None) -> list[Part] | None:
     only_hopper = "wgmma" in last.name
     if target and (target.capability != 90 if only_hopper else target.capability < last.since):
         chips = "only sm_90 has it" if only_hopper else f"it came with sm_{last.since}"
-        raise Refusal.at(
-            op,
-            f"{target.name} cannot run this {last.name}: {chips}",
-            f'simulate a chip that has it, with .on("sim:sm_{last.since}")',
-        )
+        fix = f'simulate a chip that has it, with .on("sim:sm_{last.since}")'
+        raise Refusal.at(op, f"{target.name} cannot run this {last.name}: {chips}", fix)
     return found
 
 
@@ -61,7 +58,7 @@ def _given(*values: ir.Value | None) -> list[ir.Value]:
 
 
 def _refusal(op: ir.OpView, what: str) -> Refusal:
-    return Refusal.at(op, f"the simulator cannot run {edit.name(op)} {what}", _USE_A_GPU)
+    return Refusal.at(op, f"the simulator cannot run {edit.name(op)} {what}", USE_A_GPU)
 
 
 def _access(op: ir.OpView, kind: str, nbytes: int, **more: object) -> dict[str, object]:
@@ -69,8 +66,14 @@ def _access(op: ir.OpView, kind: str, nbytes: int, **more: object) -> dict[str, 
     return dict(access=kind, type="i8", nbytes=nbytes, alignment=nbytes, tensor=tensor, **more)
 
 
-def _plain(since: int, **attributes: object) -> Callable[[ir.OpView], Part]:
-    return lambda op: Part(edit.name(op), list(op.operands), dict(attributes), since)
+def _plain(since: int, *operands: str, **attributes: object) -> Callable[[ir.OpView], Part]:
+    """An op that is one instruction, with those of the named `operands` that it has been given."""
+
+    def decode(op: ir.OpView) -> Part:
+        given = _given(*(getattr(op, name) for name in operands))
+        return Part(edit.name(op), given, dict(attributes), since)
+
+    return decode
 
 
 def _wait(since: int, key: str, **attributes: object) -> Callable[[ir.OpView], Part]:
@@ -86,7 +89,7 @@ def _matrices(op: ir.OpView) -> Part:
         raise _refusal(op, "on other than 8x8 matrices of b16")
     is_load = edit.name(op) == "nvvm.ldmatrix"
     count = edit.int_attr(op, "num") if is_load else len(op.operands) - 1
-    attributes = _access(op, "load" if is_load else "store", 16, count=count, team=collectives.WARP)
+    attributes = _access(op, "load" if is_load else "store", 16, count=count, team=WARP)
     attributes["transposed"] = enum_name(op, "layout") == "col"
     return Part(edit.name(op), list(op.operands), attributes, 75 if is_load else 90)
 
@@ -108,8 +111,8 @@ def _mma(op: nvvm.MmaOp) -> Part:
         "xor": enum_name(op, "b1Op") == "xor_popc",
         "registers": [len(op.operandA), len(op.operandB)],
         "saturates": enum_name(op, "intOverflowBehavior") == "satfinite",
-        "team": collectives.WARP,
-        "flops": 2 * m * n * k / collectives.WARP,
+        "team": WARP,
+        "flops": 2 * m * n * k / WARP,
     }
     return Part(edit.name(op), list(op.operands), attributes, since)
 
@@ -119,11 +122,8 @@ def _to_tf32(op: ir.OpView) -> Part:
     if rounding not in ("rna", "rn", "rz"):
         raise _refusal(op, f"with the rounding mode {rounding}")
     relu = "relu" in op.attributes and ir.BoolAttr(op.attributes["relu"]).value
-    attributes = {
-        "rounding": rounding,
-        "relu": relu,
-        "saturates": enum_name(op, "sat") == "satfinite",
-    }
+    saturates = enum_name(op, "sat") == "satfinite"
+    attributes = {"rounding": rounding, "relu": relu, "saturates": saturates}
     return Part(edit.name(op), [op.operands[0]], attributes, 80 if rounding == "rna" else 90)
 
 
@@ -141,16 +141,6 @@ def _named_barrier(op: nvvm.BarrierOp | nvvm.BarrierArriveOp) -> list[Part]:
     attributes: dict[str, object] = {"waits": waits, "has_id": op.barrierId is not None}
     arrive = Part("nvvm.barrier.arrive", _given(op.barrierId, op.numberOfThreads), attributes)
     return [arrive, Part("nvvm.barrier", [])] if waits else [arrive]
-
-
-def _mbarrier(since: int, *names: str) -> Callable[[ir.OpView], Part]:
-    """`names` are the op's operands that follow the mbarrier's address."""
-
-    def decode(op: ir.OpView) -> Part:
-        operands = _given(*(getattr(op, name) for name in ("addr", *names)))
-        return Part(edit.name(op), operands, {}, since)
-
-    return decode
 
 
 def _tma(op: _TmaLoad | _TmaStore) -> Part:
@@ -194,14 +184,8 @@ def _products(op: ir.OpView, statements: list[shapes.Wgmma], tied: list[int | No
         if statement.types[0] == "f16":
             raise _refusal(op, "with f16 accumulators")
         if problem := statement.problem():
-            raise Refusal.at(op, f"the simulator cannot run this wgmma: {problem}", _USE_A_GPU)
-    attributes: dict[str, object] = {
-        "statements": [each._asdict() for each in statements],
-        "tied": tied,
-        "unit": "wgmma",
-        "team": collectives.WARPGROUP,
-        "flops": sum(each.n * each.k for each in statements),  # 2 * 64 * n * k over 128 threads.
-    }
+            raise Refusal.at(op, f"the simulator cannot run this wgmma: {problem}", USE_A_GPU)
+    attributes = wgmma.attributes_of(statements, tied)
     return Part("nvvm.wgmma.mma_async", list(op.operands), attributes, 90)
 
 
@@ -212,11 +196,9 @@ def _inline_asm(op: ir.OpView) -> Part:
     try:
         return _products(op, assembly.parse(text, tied, len(op.operands)), tied)
     except ValueError as error:
-        raise Refusal.at(
-            op,
-            f"the simulator cannot run this llvm.inline_asm: {error}",
-            f"use wgmma.mma_async statements, or no text and tied operands, or {_USE_A_GPU}",
-        ) from None
+        message = f"the simulator cannot run this llvm.inline_asm: {error}"
+        fix = f"use wgmma.mma_async statements, or no text and tied operands, or {USE_A_GPU}"
+        raise Refusal.at(op, message, fix) from None
 
 
 _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
@@ -229,12 +211,12 @@ _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.cp.async.wait.group": _wait(80, "n"),
     "nvvm.barrier": _named_barrier,
     "nvvm.barrier.arrive": _named_barrier,
-    "nvvm.mbarrier.init": _mbarrier(80, "count"),
-    "nvvm.mbarrier.inval": _mbarrier(80),
-    "nvvm.mbarrier.arrive": _mbarrier(80, "count"),
-    "nvvm.mbarrier.arrive.expect_tx": _mbarrier(90, "txcount"),
-    "nvvm.mbarrier.expect_tx": _mbarrier(90, "txcount"),
-    "nvvm.mbarrier.try_wait.parity": _mbarrier(90, "phase"),
+    "nvvm.mbarrier.init": _plain(80, "addr", "count"),
+    "nvvm.mbarrier.inval": _plain(80, "addr"),
+    "nvvm.mbarrier.arrive": _plain(80, "addr", "count"),
+    "nvvm.mbarrier.arrive.expect_tx": _plain(90, "addr", "txcount"),
+    "nvvm.mbarrier.expect_tx": _plain(90, "addr", "txcount"),
+    "nvvm.mbarrier.try_wait.parity": _plain(90, "addr", "phase"),
     "nvvm.fence.mbarrier.init": _plain(90),
     "nvvm.cp.async.bulk.tensor.shared.cluster.global": _tma,
     "nvvm.cp.async.bulk.tensor.global.shared.cta": _tma,
@@ -242,11 +224,11 @@ _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.cp.async.bulk.wait_group": _wait(90, "group"),
     "nvvm.prefetch": lambda op: Part(edit.name(op), [], {}, 90 if op.tensormap else 70),
     "nvvm.fence.proxy": _proxy_fence,
-    "nvvm.setmaxregister": _plain(90, team=collectives.WARPGROUP),
-    "nvvm.elect.sync": _plain(90),
-    "nvvm.wgmma.fence.aligned": _plain(90, team=collectives.WARPGROUP),
-    "nvvm.wgmma.commit.group.sync.aligned": _plain(90, team=collectives.WARPGROUP),
-    "nvvm.wgmma.wait.group.sync.aligned": _wait(90, "group", team=collectives.WARPGROUP),
+    "nvvm.setmaxregister": _plain(90, team=WARPGROUP),
+    "nvvm.elect.sync": _plain(90, "membermask"),
+    "nvvm.wgmma.fence.aligned": _plain(90, team=WARPGROUP),
+    "nvvm.wgmma.commit.group.sync.aligned": _plain(90, team=WARPGROUP),
+    "nvvm.wgmma.wait.group.sync.aligned": _wait(90, "group", team=WARPGROUP),
     "nvvm.wgmma.mma_async": _wgmma,
     "llvm.inline_asm": _inline_asm,
 }

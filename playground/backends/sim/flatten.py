@@ -115,9 +115,7 @@ class _Flattener:
             operands = self._iterations
         made = self.emit(op, name, self.define(op.results), operands, types, **attributes)
         if op.regions or not steps.can_run(made):
-            raise Refusal.at(
-                op, f"the simulator cannot run {name}", 'run this kernel on the "cuda" target'
-            )
+            raise Refusal.at(op, f"the simulator cannot run {name}", decode.USE_A_GPU)
         if name == "nvvm.exit":
             self._begin()
         return made

@@ -117,8 +117,8 @@ def _mover(instruction: Instruction, carried: set[int]) -> Callable[[Batch, Grou
     positions, results = instruction.operands[len(moved) :], instruction.results
     function = None if "same_shape" in instruction.attributes else operations.find(instruction)
     if instruction.op == "copy":
-        pairs = [pair for pair in zip(results, moved, strict=True) if pair[0] in carried]
-        results, moved = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        moved = [old for new, old in zip(results, moved, strict=True) if new in carried]
+        results = [new for new in results if new in carried]
 
     def move(batch: Batch, group: Group) -> None:
         values = group.values
@@ -141,7 +141,6 @@ def _require_finished(user: Instruction, batch: Batch, group: Group, ticket: Val
     if early.any():
         lane = int(early.argmax())
         wgmma = batch.simulation.history[int(np.broadcast_to(latest, batch.size)[lane])]
-        assert wgmma is not None
         sides = race_error.Side(wgmma, lane, True), race_error.Side(user, lane, False)
         fix = "run wgmma.commit_group, and a wgmma.wait_group that covers it, before this use"
         advice = "no wait has covered the wgmma yet", fix

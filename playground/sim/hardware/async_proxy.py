@@ -7,8 +7,6 @@ each unit. The accesses of threads stay in the shadow memory of races.py.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from playground.errors import KernelError
@@ -19,6 +17,7 @@ from playground.sim.batch import Batch
 from playground.sim.hardware.clocks import Clock
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.program import Instruction
+from playground.sim.race_error import Advice, Side
 from playground.sim.values import Ints, Mask
 
 _UNORDERED = (
@@ -33,7 +32,6 @@ _NO_FENCE = (
 
 class AsyncProxy:
     def __init__(self, batch: Batch) -> None:
-        assert batch.clocks
         self._batch, self._clocks = batch, batch.clocks
         self.issuers: dict[int, int] = {}  # The lane that issued each TMA copy and wgmma, by time.
         chunks = len(batch.pool.data) // CHUNK
@@ -61,20 +59,14 @@ class AsyncProxy:
                 times = table[chunks]
                 if (early := times > known[lanes, columns]).any():
                     k = int(early.argmax())
-                    later = race_error.Side(access.instruction, int(lanes[k]), writes)
-                    self._report(int(chunks[k]), int(times[k]), wrote, later)
+                    later = Side(access.instruction, int(lanes[k]), writes)
+                    self._report(chunks[k], times[k], self._side(times[k], wrote), later)
 
     def read(self, time: int, chunks: Ints, clock: Clock, column: int) -> None:
         """Check and note a read by the unit of `column`, whose threads know `clock`."""
-        reader, width = self._side(time, writes=False), self._batch.width
+        reader = self._side(time, writes=False)
         self._require_loaded(chunks, clock, reader)
-        for kind, some, threads, times in self._stamps(chunks, ("async write", "write")):
-            if kind == "async write":
-                self._refuse(times != 0, some, threads, times, True, reader, None)
-            else:
-                self._refuse(times > clock[threads], some, threads, times, True, reader, _UNORDERED)
-                unfenced = times > clock[width + threads]
-                self._refuse(unfenced, some, threads, times, True, reader, _NO_FENCE)
+        self._require_after_threads(chunks, clock, reader)
         self._require_filled(chunks, reader)
         if column not in self._read_at:
             self._read_at[column] = np.zeros_like(self._loaded_at)
@@ -86,40 +78,49 @@ class AsyncProxy:
         writer = self._side(time, writes=True)
         for unit, table in self._read_at.items():
             if (early := table[chunks] > clock[unit]).any():
-                chunk = int(chunks[early.argmax()])
-                self._report(chunk, int(table[chunk]), False, writer)
-        for kind, some, threads, times in self._stamps(chunks, stamps.KINDS, forget=True):
-            if kind == "async write":
-                self._refuse(times != 0, some, threads, times, True, writer, None)
-            else:
-                early = times > clock[threads]
-                self._refuse(early, some, threads, times, "read" not in kind, writer, _UNORDERED)
+                chunk = chunks[early.argmax()]
+                self._report(chunk, table[chunk], self._side(table[chunk], writes=False), writer)
+        self._require_after_threads(chunks, clock, writer)
         self._require_loaded(chunks, clock, writer)
         self._loaded_at[chunks], self._loaded_by[chunks] = time, column
         self._touched[chunks] = False
         return time
 
-    def _stamps(
-        self, chunks: Ints, kinds: tuple[str, ...], forget: bool = False
-    ) -> Iterator[tuple[str, Ints, Ints, Ints]]:
-        """What threads have done in these chunks: each kind, with chunks, threads and times."""
-        chunks, shadow = chunks[self._touched[chunks]], self._batch.pool.shadow
+    def _require_after_threads(self, chunks: Ints, clock: Clock, later: Side) -> None:
+        """Check against what threads have done in these chunks. A write then wipes that record."""
+        batch, width = self._batch, self._batch.width
+        chunks, shadow = chunks[self._touched[chunks]], batch.pool.shadow
         if not (len(chunks) and shadow):
             return
         cells = [index for _, index in shadow.cells(chunks * CHUNK, CHUNK, CHUNK)]
         index, chunks = np.concatenate(cells), np.tile(chunks, len(cells))
+        kinds = stamps.KINDS if later.writes else ("async write", "write")
         for kind, table, serials, times in stamps.recorded(shadow, index, kinds):
-            yield kind, chunks, np.where(times != 0, serials % BLOCK_THREADS, 0), times
-            if forget:
+            threads = np.where(times != 0, serials % BLOCK_THREADS, 0)
+            faults: dict[Advice | None, Mask] = {}
+            if kind == "async write":
+                faults[None] = times != 0
+            else:
+                faults[_UNORDERED] = times > clock[threads]
+                if not later.writes:
+                    faults[_NO_FENCE] = times > clock[width + threads]
+            for advice, wrong in faults.items():
+                if wrong.any():
+                    k = wrong.argmax()
+                    lane = later.lane // width * width + int(threads[k])
+                    earlier = Side(batch.simulation.history[times[k]], lane, "read" not in kind)
+                    self._report(chunks[k], times[k], earlier, later, advice)
+            if later.writes:
                 table[index] = 0
 
-    def _require_loaded(self, chunks: Ints, clock: Clock, later: race_error.Side) -> None:
+    def _require_loaded(self, chunks: Ints, clock: Clock, later: Side) -> None:
         if (early := self._loaded_at[chunks] > clock[self._loaded_by[chunks]]).any():
-            chunk = int(chunks[early.argmax()])
-            self._report(chunk, int(self._loaded_at[chunk]), True, later)
+            chunk = chunks[early.argmax()]
+            time = self._loaded_at[chunk]
+            self._report(chunk, time, self._side(time, writes=True), later)
 
-    def _require_filled(self, chunks: Ints, reader: race_error.Side) -> None:
-        batch = self._batch
+    def _require_filled(self, chunks: Ints, reader: Side) -> None:
+        batch, (instruction, lane, _) = self._batch, reader
         assert batch.pool.filled is not None
         tags = batch.pool.filled.reshape(-1, CHUNK).take(chunks, axis=0)
         if tags.all():
@@ -127,53 +128,22 @@ class AsyncProxy:
         places = (chunks[:, None] * CHUNK + np.arange(CHUNK))[tags == 0]
 
         def error() -> KernelError:
-            what = (
-                f"has this {reader.instruction.attributes['unit']} read byte "
-                f"{places[0] % batch.pool.pitch} of shared memory, which nothing has written"
-            )
+            unit, byte = instruction.attributes["unit"], places[0] % batch.pool.pitch
+            what = f"has this {unit} read byte {byte} of shared memory, which nothing has written"
             fix = "fill the whole tile first, and check the address and the layout that it is given"
-            return diagnostics.misuse(
-                "uninitialized", batch, reader.instruction, reader.lane, what, fix
-            )
+            return diagnostics.misuse("uninitialized", batch, instruction, lane, what, fix)
 
-        batch.simulation.read_uninitialized(reader.instruction, batch.pool, places, error)
+        batch.simulation.read_uninitialized(instruction, batch.pool, places, error)
 
-    def _name(self, chunk: int) -> str:
-        return f"byte {chunk * CHUNK % self._batch.pool.pitch} of shared memory"
-
-    def _side(self, time: int, writes: bool, lane: int | None = None) -> race_error.Side:
-        instruction = self._batch.simulation.history[time]
-        assert instruction is not None
-        lane = self.issuers[time] if lane is None else lane
-        return race_error.Side(instruction, lane, writes)
-
-    def _refuse(
-        self,
-        wrong: Mask,
-        chunks: Ints,
-        threads: Ints,
-        times: Ints,
-        wrote: bool,
-        later: race_error.Side,
-        advice: tuple[str, str] | None,
-    ) -> None:
-        """Report the first of the `wrong` accesses by threads, if there is one."""
-        if wrong.any():
-            k, width = int(wrong.argmax()), self._batch.width
-            lane = later.lane // width * width + int(threads[k])
-            self._report(int(chunks[k]), int(times[k]), wrote, later, lane, advice)
+    def _side(self, time: int, writes: bool) -> Side:
+        """The TMA copy or the wgmma that was issued at this time."""
+        return Side(self._batch.simulation.history[time], self.issuers[time], writes)
 
     def _report(
-        self,
-        chunk: int,
-        time: int,
-        wrote: bool,
-        later: race_error.Side,
-        lane: int | None = None,
-        advice: tuple[str, str] | None = None,
+        self, chunk: int, time: int, earlier: Side, later: Side, advice: Advice | None = None
     ) -> None:
-        """With no `advice`, the earlier side is asynchronous work that may not have finished."""
+        """With no `advice`, the `earlier` side, made at `time`, is work that may not be over."""
         if not self._batch.simulation.failure:
             self._batch.simulation.drop_deferred_error(time)
-            earlier = self._side(time, wrote, lane)
-            raise race_error.between(self._batch, self._name(chunk), earlier, later, advice)
+            name = f"byte {chunk * CHUNK % self._batch.pool.pitch} of shared memory"
+            raise race_error.between(self._batch, name, earlier, later, advice)

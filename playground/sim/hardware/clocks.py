@@ -19,22 +19,17 @@ import numpy as np
 import numpy.typing as npt
 
 from playground.limits import WARP_SIZE
-from playground.sim.program import Instruction
 from playground.sim.stamps import Timeline
 from playground.sim.values import Ints, positions_by_key
 
 Clock = npt.NDArray[np.int32]
 NOTHING: Clock = np.zeros(0, np.int32)
 _SPARE_COLUMNS = 32
-_CLOCKED_OPS = (
+# Prefixes of the ops that order only some of a block's threads, or that use the async proxy.
+NEEDED_BY = (
     *("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.mbarrier.arrive"),
     *("nvvm.cp.async.bulk.", "nvvm.wgmma."),
 )
-
-
-def are_needed_by(instruction: Instruction) -> bool:
-    """Whether an op orders only some of a block's threads, or uses the async proxy."""
-    return instruction.op.startswith(_CLOCKED_OPS)
 
 
 def joined(a: Clock, b: Clock) -> Clock:

@@ -59,7 +59,7 @@ class MBarrier:
     def settle(self, batch: Batch) -> None:
         """End the phase, if nothing is outstanding."""
         if not (self.pending or self.bytes_due):
-            self.ends = self.ends[1], batch.simulation.tick(None)
+            self.ends = self.ends[1], batch.simulation.tick()
             self.phase, self.pending = self.phase + 1, self.expected
             self.released = self.gathered.copy()
             self.released[self.column] = self.ends[1]
@@ -89,7 +89,6 @@ def _place(batch: Batch, instruction: Instruction, lane: int, address: int) -> t
 
 def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> MBarrier:
     """The mbarrier that these lanes of one block mean, if they may use it."""
-    assert batch.clocks
 
     def error(kind: str, lane: int, why: str, fix: str) -> KernelError:
         what = f"uses the mbarrier at byte {offset} of shared memory, {why}"
@@ -129,9 +128,8 @@ def _require_count(instruction: Instruction, batch: Batch, lane: int, count: int
 
 
 def init(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.clocks
     lanes, (addresses, counts) = collectives.active_operands(instruction, group)
-    now = batch.simulation.tick(None)
+    now = batch.simulation.tick()
     for lane, address, count in np.stack([lanes, addresses, counts], axis=1).tolist():
         _require_count(instruction, batch, lane, count, 1)
         slot, offset = _place(batch, instruction, lane, address)
@@ -186,7 +184,6 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 def track_copies(instruction: Instruction, batch: Batch, group: Group) -> None:
     """The phase also waits for each thread's cp.async so far. With `.noinc`, that is an arrival."""
-    assert batch.clocks
     for barrier, lanes, ones in _each(instruction, batch, group):
         barrier.tracked += copies.track(batch, lanes)
         if instruction.attributes["arrives"]:
@@ -200,7 +197,6 @@ def _arrive(
     instruction: Instruction, batch: Batch, barrier: MBarrier, lanes: Ints, counts: Ints
 ) -> Ints:
     """Returns the state tokens."""
-    assert batch.clocks
     count, why = int(counts.sum()), None
     if count > barrier.pending:
         why = f"which brings {count} arrivals where it expects {barrier.pending} more"
@@ -235,7 +231,6 @@ def may_pass(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.clocks
     for barrier, lanes, _ in _each(instruction, batch, group):
         barrier.awaited = barrier.ends[1]
         while barrier.finished:

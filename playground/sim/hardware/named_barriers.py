@@ -60,14 +60,13 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
         what = f"names barrier {ids[k]}, for {counts[k]} threads"
         fix = f"use an id from 0 to {_BARRIERS - 1}, and a positive multiple of {WARP_SIZE} threads"
         raise diagnostics.misuse("barrier", batch, instruction, lanes[k], what, fix)
-    batch.simulation.tick(None)
+    batch.simulation.tick()
     for warp in positions_by_key(lanes // WARP_SIZE):
         _arrive(instruction, batch, lanes[warp], int(ids[warp[0]]), int(counts[warp[0]]))
     return np.False_
 
 
 def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count: int) -> None:
-    assert batch.clocks
     slot, thread = divmod(int(warp[0]), batch.width)
     state = batch.state(NamedBarriers)
     barrier = state.table.setdefault((slot, id_), NamedBarrier())
@@ -99,7 +98,7 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
             batch.clocks.learn(held, barrier.clock)
             state.held[held] = False
         if batch.recorder and len(barrier.held) * WARP_SIZE == batch.width:
-            batch.simulation.tick(None)
+            batch.simulation.tick()
             batch.recorder.barrier(np.concatenate(barrier.held))  # It is far quicker to search.
         elif batch.recorder and barrier.held:
             batch.recorder.leave(np.concatenate(barrier.held), id_)

@@ -16,17 +16,11 @@ from playground.limits import WARP_SIZE
 from playground.sim import atomics, costs, diagnostics, memory, memory_ops, races, warps
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
-from playground.sim.hardware import collectives, mbarriers
+from playground.sim.counters import Counters
+from playground.sim.hardware import collectives, mbarriers, tensor_maps
 from playground.sim.hardware.async_proxy import AsyncProxy
 from playground.sim.hardware.commit_groups import CommitGroups
-from playground.sim.hardware.tensor_maps import (
-    CHUNK,
-    MAP_ALIGNMENT,
-    MAP_BYTES,
-    Map,
-    Tensor,
-    swizzled,
-)
+from playground.sim.hardware.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES, Map, Tensor
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import DTYPES, Ints, Value
@@ -102,7 +96,7 @@ def _plan(
     else:
         copy = _run_of_bytes(instruction, batch, lane, outside, address, rest[0])
     if batch.counters:
-        _count(copy)
+        _count(batch.counters, copy)
     return copy
 
 
@@ -145,21 +139,19 @@ def _box(
     start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT)
     offsets, inside = tensor.pieces(corner)
     offsets, base = offsets[inside], int(batch.pool_starts[lane])
-    places = base + swizzled(start + np.flatnonzero(inside) * piece, tensor.map.swizzle_bytes)
-    lanes = np.full(len(offsets), lane)
-    outside = Access(
-        batch, instruction, tensor.window, slice(None), lanes, offsets, offsets, piece, False
-    )
-    if (beyond := offsets + piece > tensor.window.storage.end).any():
+    unswizzled = start + np.flatnonzero(inside) * piece
+    places = base + tensor_maps.swizzled(unswizzled, tensor.map.swizzle_bytes)
+    lanes, window = np.full(len(offsets), lane), tensor.window
+    outside = Access(batch, instruction, window, slice(None), lanes, offsets, offsets, piece, False)
+    if (beyond := offsets + piece > window.storage.end).any():
         raise diagnostics.outside(outside, beyond)
     chunks = np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK
     return _Copy(chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
 
 
-def _count(copy: _Copy) -> None:
+def _count(counters: Counters, copy: _Copy) -> None:
     """A box is one request to each memory. It fills whole wavefronts, whatever its swizzle."""
-    access, counters = copy.outside, copy.outside.batch.counters
-    assert counters
+    access = copy.outside
     kind, moved = access.instruction.attributes["access"], len(access.offsets) * access.nbytes
     distinct_bytes = len(np.unique(access.offsets)) * access.nbytes
     other = "store" if kind == "load" else "load"
@@ -176,8 +168,7 @@ def _count(copy: _Copy) -> None:
 def _requests(instruction: Instruction, group: Group) -> list[list[int]]:
     """Each lane that has something to copy, followed by its operands."""
     lanes, operands = collectives.active_operands(instruction, group)
-    rows = np.stack([lanes, *operands], 1)
-    found: list[list[int]] = rows.tolist()
+    found: list[list[int]] = np.stack([lanes, *operands], 1).tolist()
     return found if "rank" in instruction.attributes else [row for row in found if row[-1]]
 
 
@@ -197,12 +188,10 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 
 def _column(batch: Batch, lane: int) -> int:
-    assert batch.clocks
     return batch.clocks.column(("stores", lane % batch.width))
 
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.clocks
     proxy, stores = batch.state(AsyncProxy), batch.state(_Stores)
     for lane, outside, address, *rest in _requests(instruction, group):
         copy, alone = _plan(instruction, batch, lane, outside, address, rest), np.array([lane])
@@ -229,19 +218,13 @@ def _reduce(instruction: Instruction, copy: _Copy) -> None:
         raise diagnostics.misuse("bounds", batch, instruction, access.lanes[0], what, fix)
     if storage.readonly:
         raise diagnostics.read_only(access)
-    if element in _FLOATS:
-        kind = f"f{kind}"
-    elif kind in ("inc", "dec"):
-        kind = f"u{kind}_wrap"
-    elif kind in ("min", "max") and element[0] == "u":
-        kind = f"u{kind}"
     dtype = DTYPES[element if element in _FLOATS else f"i{element[1:]}"]
     size, within = dtype.itemsize, np.arange(access.nbytes // dtype.itemsize)[:, None]
     given = batch.pool.words(size).view(dtype)[(copy.places // size + within).ravel()]
     races.atomic(access)
     storage.prepare_to_write(access.places)
     index = (access.places // size + within).ravel()
-    atomics.apply(kind, storage.words(size).view(dtype), index, [given])
+    atomics.apply(atomics.update_of(kind, element), storage.words(size).view(dtype), index, [given])
     batch.simulation.changes += 1
 
 
@@ -251,7 +234,6 @@ def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.clocks
     stores, keep = batch.state(_Stores), instruction.attributes["keep"]
     for time, _ in stores.reads.wait(group, keep):
         lane = batch.state(AsyncProxy).issuers[time]
@@ -271,13 +253,12 @@ def require_idle(batch: Batch) -> None:
         fix = "wait on its mbarrier before the end, or do not issue loads that nothing uses"
     if time is not None:
         copy, lane = batch.simulation.history[time], batch.state(AsyncProxy).issuers[time]
-        assert copy is not None
         what = f"has ended with its block while this {what} the block's shared memory"
         raise diagnostics.misuse("race", batch, copy, lane, what, fix)
 
 
 def proxy_fence(instruction: Instruction, batch: Batch, group: Group) -> None:
-    if batch.clocks and instruction.attributes["covers_shared"]:
+    if batch.needs_clocks and instruction.attributes["covers_shared"]:
         batch.clocks.proxy_fence(group.lanes)
 
 

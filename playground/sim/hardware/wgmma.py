@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from playground.errors import KernelError
@@ -20,8 +22,14 @@ from playground.sim.values import DTYPES, Ints, Value, stack
 _WARPS = WARPGROUP // WARP
 
 
+def attributes_of(statements: list[Wgmma], tied: Sequence[int | None] | None) -> dict[str, object]:
+    """`tied` has the operand that each accumulator starts as, or is None if they are a struct."""
+    flops = sum(each.n * each.k for each in statements)  # 2 * 64 * n * k over 128 threads.
+    as_data = [each._asdict() for each in statements]
+    return {"statements": as_data, "tied": tied, "unit": "wgmma", "team": WARPGROUP, "flops": flops}
+
+
 def _column(batch: Batch, lane: int) -> int:
-    assert batch.clocks
     return batch.clocks.column(("wgmma", lane % batch.width // WARPGROUP))
 
 
@@ -29,7 +37,6 @@ class _Reader:
     """One warpgroup's reads of shared memory, for one instruction."""
 
     def __init__(self, instruction: Instruction, batch: Batch, lanes: Ints) -> None:
-        assert batch.clocks
         self._instruction, self._batch, self._lane = instruction, batch, int(lanes[0])
         self._proxy, self._column = batch.state(AsyncProxy), _column(batch, self._lane)
         self._clocks = [batch.clocks.of(warp) for warp in lanes.reshape(_WARPS, WARP)]
@@ -89,9 +96,8 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if not (fenced := wgmmas.has_fenced[group.lanes]).all():
         what = "starts a wgmma with no wgmma.fence before it"
         fix = "run wgmma.fence before the first wgmma, and whenever its registers have changed"
-        raise diagnostics.misuse(
-            "race", batch, instruction, group.lanes[fenced.argmin()], what, fix
-        )
+        lane = group.lanes[fenced.argmin()]
+        raise diagnostics.misuse("race", batch, instruction, lane, what, fix)
     statements = [Wgmma(**each) for each in instruction.attributes["statements"]]
     operands = group.operands(instruction)
     inputs = {k: group.pick(operands[k]) for each in statements for k in (*each.a, each.b)}
@@ -110,10 +116,9 @@ def multiply(instruction: Instruction, batch: Batch, group: Group) -> Value:
             total = total + fragments.unpack(old, type_)
         registers[statement.d] = fragments.pack(total, type_, statement.saturates)
         if batch.counters:
-            rows = (
-                statement.n + 64 if len(statement.a) == 1 else statement.n
-            )  # A may be in registers.
-            batch.counters.stream(instruction, "load", rows * 2 * CHUNK, len(readers))
+            a_rows = 64 if len(statement.a) == 1 else 0  # A may be in registers.
+            nbytes = (a_rows + statement.n) * 2 * CHUNK
+            batch.counters.stream(instruction, "load", nbytes, len(readers))
     wgmmas.pending.add((batch.simulation.time, group.lanes), group.lanes)
     accumulators.issue_tickets(instruction, group, len(registers), batch.simulation.time)
     if "fields" not in instruction.attributes:  # PTX's registers are results of their own.
@@ -132,7 +137,6 @@ def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
     """Each thread learns that the whole warpgroup's reads are over, so any one can free a slot."""
-    assert batch.clocks
     wgmmas = batch.state(Wgmmas)
     for (time, lanes), done in wgmmas.pending.wait(group, instruction.attributes["keep"]):
         wgmmas.last_finished[lanes[done]] = time

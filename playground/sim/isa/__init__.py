@@ -7,12 +7,13 @@ is left over is an error, so nothing is ever ignored. decoder.py has an example.
 
 # Importing these registers their instructions.
 from playground.sim.isa import (  # noqa: F401
-    arithmetic,
     bits,
     clusters,
     comparisons,
     conversions,
     copies,
+    floats,
+    integers,
     matrices,
     mbarriers,
     memory,

@@ -10,12 +10,19 @@ import numpy as np
 from playground import integers
 from playground.ptx.syntax import Pair
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import SIGNED, UNSIGNED, UNTYPED, define, pack, width
-from playground.sim.isa.operands import TYPES
+from playground.sim.isa.elementwise import define, pack, width
+from playground.sim.isa.operands import SIGNED, TYPES, UNSIGNED, UNTYPED
 from playground.sim.values import Function, Value, raw
 
 LOGIC: dict[str, Function] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-_COUNTS = {"popc": "math.ctpop", "clz": "math.ctlz"}
+# Each one's function, the types that it takes, and that of its result if that is another.
+_UNARY: dict[str, tuple[Function, tuple[str, ...], str | None]] = {
+    "not": (np.invert, ("pred", *UNTYPED), None),
+    "cnot": (np.logical_not, UNTYPED, None),
+    "popc": (integers.OPERATIONS["math.ctpop"], ("b32", "b64"), "u32"),
+    "clz": (integers.OPERATIONS["math.ctlz"], ("b32", "b64"), "u32"),
+    "brev": (integers.OPERATIONS["llvm.intr.bitreverse"], ("b32", "b64"), None),
+}
 _NOT_FOUND = np.uint32(0xFFFF_FFFF)
 # For each mode of `prmt`, the selectors that the low two bits of its last operand stand for.
 _PERMUTATIONS = {
@@ -34,16 +41,11 @@ def _logic(decoder: Decoder) -> None:
     define(decoder, LOGIC[decoder.name], type_, [type_] * 2)
 
 
-@decodes("not")
-def _not(decoder: Decoder) -> None:
-    type_ = decoder.require("pred", *UNTYPED)
-    define(decoder, np.invert, type_, [type_])
-
-
-@decodes("cnot")
-def _is_zero(decoder: Decoder) -> None:
-    type_ = decoder.require(*UNTYPED)
-    define(decoder, np.logical_not, type_, [type_])
+@decodes(*_UNARY)
+def _unary(decoder: Decoder) -> None:
+    function, types, result = _UNARY[decoder.name]
+    type_ = decoder.require(*types)
+    define(decoder, function, result or type_, [type_])
 
 
 @decodes("lop3")
@@ -106,18 +108,6 @@ def _funnel_shift(decoder: Decoder) -> None:
         return integers.funnel_shift(high, low, limit(by), is_left)
 
     define(decoder, shift, type_, [type_, type_, "u32"])
-
-
-@decodes(*_COUNTS)
-def _count(decoder: Decoder) -> None:
-    type_ = decoder.require("b32", "b64")
-    define(decoder, integers.OPERATIONS[_COUNTS[decoder.name]], "u32", [type_])
-
-
-@decodes("brev")
-def _reverse(decoder: Decoder) -> None:
-    type_ = decoder.require("b32", "b64")
-    define(decoder, integers.OPERATIONS["llvm.intr.bitreverse"], type_, [type_])
 
 
 @decodes("bfind")
@@ -189,16 +179,14 @@ def _insert(decoder: Decoder) -> None:
     define(decoder, insert, type_, [type_, type_, "u32", "u32"])
 
 
-@decodes("szext")
+@decodes("szext", since=70)
 def _extend_low_bits(decoder: Decoder) -> None:
-    decoder.since(70)
     limit, type_ = shift_limit(decoder), decoder.require("u32", "s32")
     define(decoder, lambda a, length: _extend(a, limit(length)), type_, [type_, "u32"])
 
 
-@decodes("bmsk")
+@decodes("bmsk", since=70)
 def _mask(decoder: Decoder) -> None:
-    decoder.since(70)
     limit, type_ = shift_limit(decoder), decoder.require("b32")
     define(decoder, lambda at, length: _ones(limit(length), at) << limit(at), type_, [type_] * 2)
 

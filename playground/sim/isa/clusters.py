@@ -7,10 +7,9 @@ import numpy as np
 from playground.sim.isa.decoder import Decoder, decodes
 
 
-@decodes("barrier.cluster")
+@decodes("barrier.cluster", since=90)
 def _barrier(decoder: Decoder) -> None:
     """The threads synchronize at the wait, so this also orders what they do after arriving."""
-    decoder.since(90)
     decoder.operands(0)
     aligned = decoder.flag("aligned")
     if decoder.require("arrive", "wait") == "arrive":
@@ -21,18 +20,16 @@ def _barrier(decoder: Decoder) -> None:
         decoder.run("nvvm.barrier0", [], [], sync_key=decoder.name, aligned=aligned)
 
 
-@decodes("mapa")
+@decodes("mapa", since=90)
 def _map_address(decoder: Decoder) -> None:
-    decoder.since(90)
     decoder.flag("shared::cluster")
     type_, (d, a, rank) = decoder.require("u32", "u64"), decoder.operands(3)
     sources = [decoder.source(a, type_), decoder.source(rank, "u32")]
     decoder.run("nvvm.mapa", [decoder.target(d, type_)], sources)
 
 
-@decodes("getctarank")
+@decodes("getctarank", since=90)
 def _rank_of_address(decoder: Decoder) -> None:
-    decoder.since(90)
     decoder.flag("shared::cluster")
     type_, (d, a) = decoder.require("u32", "u64"), decoder.operands(2)
     decoder.compute(lambda _: np.uint32(0), [decoder.target(d, "u32")], [decoder.source(a, type_)])

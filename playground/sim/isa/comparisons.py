@@ -9,18 +9,9 @@ from playground.ptx.syntax import Pair
 from playground.sim import floats
 from playground.sim.isa.bits import LOGIC
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import (
-    HALVES,
-    SCALARS,
-    UNSIGNED,
-    UNTYPED,
-    define,
-    element_of,
-    pack,
-    unpack,
-)
+from playground.sim.isa.elementwise import define, element_of, pack, unpack
 from playground.sim.isa.floats import flushes
-from playground.sim.isa.operands import TYPES
+from playground.sim.isa.operands import HALVES, SCALARS, TYPES, UNSIGNED, UNTYPED
 from playground.sim.values import Function, Value
 
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}

@@ -155,8 +155,7 @@ def _to_tf32(decoder: Decoder) -> None:
 
 def _to_eight_bits(decoder: Decoder, result: str) -> None:
     decoder.since(89)
-    decoder.require("rn")
-    decoder.require("satfinite")
+    decoder.require_all("rn", "satfinite")
     type_, rectifies = decoder.require("f32", "f16x2"), decoder.flag("relu")
     dtype = _EIGHT_BIT[result]
 

@@ -34,9 +34,8 @@ _CONSTANTS = {
 }
 
 
-@decodes("cp.async")
+@decodes("cp.async", since=80)
 def _copy(decoder: Decoder) -> None:
-    decoder.since(80)
     sizes = (16,) if decoder.require("ca", "cg") == "cg" else (4, 8, 16)
     decoder.require("shared", "shared::cta")
     decoder.require("global")
@@ -58,9 +57,8 @@ def _copy(decoder: Decoder) -> None:
     decoder.run("nvvm.cp.async.shared.global", [], [words, place], **write)
 
 
-@decodes("cp.async.commit_group", "cp.async.wait_all")
+@decodes("cp.async.commit_group", "cp.async.wait_all", since=80)
 def _commit(decoder: Decoder) -> None:
-    decoder.since(80)
     decoder.operands(0)
     decoder.run("nvvm.cp.async.commit.group", [], [])
     if decoder.name == "cp.async.wait_all":
@@ -74,9 +72,8 @@ def groups_to_keep(decoder: Decoder) -> int:
     return count
 
 
-@decodes("cp.async.wait_group")
+@decodes("cp.async.wait_group", since=80)
 def _wait(decoder: Decoder) -> None:
-    decoder.since(80)
     decoder.run("nvvm.cp.async.wait.group", [], [], keep=groups_to_keep(decoder))
 
 
@@ -145,8 +142,7 @@ def _take_reduction(decoder: Decoder, has_map: bool) -> dict[str, object]:
 def _bulk_prefetch(decoder: Decoder) -> None:
     """A hint, which changes nothing here."""
     rank = _take_rank(decoder)
-    decoder.require("L2")
-    decoder.require("global")
+    decoder.require_all("L2", "global")
     given = decoder.operands((1 if rank else 2) + take_cache_hints(decoder))
     if rank:
         sources = _box(decoder, given[0], rank)
@@ -155,16 +151,14 @@ def _bulk_prefetch(decoder: Decoder) -> None:
     decoder.run("nvvm.prefetch", [], sources)
 
 
-@decodes("cp.async.bulk.commit_group")
+@decodes("cp.async.bulk.commit_group", since=90)
 def _bulk_commit(decoder: Decoder) -> None:
-    decoder.since(90)
     decoder.operands(0)
     decoder.run("nvvm.cp.async.bulk.commit.group", [], [])
 
 
-@decodes("cp.async.bulk.wait_group")
+@decodes("cp.async.bulk.wait_group", since=90)
 def _bulk_wait(decoder: Decoder) -> None:
-    decoder.since(90)
     keep = groups_to_keep(decoder)
     decoder.run("nvvm.cp.async.bulk.wait_group", [], [], keep=keep, read=decoder.flag("read"))
 
@@ -195,12 +189,10 @@ def _require_whole_map(decoder: Decoder, size: Operand) -> None:
         raise decoder.refuse(f"its size must be {MAP_BYTES}")
 
 
-@decodes("tensormap.replace")
+@decodes("tensormap.replace", since=90)
 def _replace_field(decoder: Decoder) -> None:
     """A plain store to that field."""
-    decoder.since(90)
-    decoder.require("tile")
-    decoder.require("b1024")
+    decoder.require_all("tile", "b1024")
     name, space = decoder.require(*_FIELDS, *_CONSTANTS), take_space(decoder, "global", *SHARED)
     type_ = decoder.require("b64" if name in ("global_address", "global_stride") else "b32")
     has_axis = name in ("global_dim", "global_stride", "box_dim", "element_stride")
@@ -227,11 +219,9 @@ def _replace_field(decoder: Decoder) -> None:
     decoder.run("llvm.store", [], [stored, place], **attributes)
 
 
-@decodes("tensormap.cp_fenceproxy")
+@decodes("tensormap.cp_fenceproxy", since=90)
 def _publish_map(decoder: Decoder) -> None:
-    decoder.since(90)
-    for modifier in ("global", "shared::cta", "tensormap::generic", "release", "sync", "aligned"):
-        decoder.require(modifier)
+    decoder.require_all("global", "shared::cta", "tensormap::generic", "release", "sync", "aligned")
     decoder.require(*SCOPES)
     destination, source, size = decoder.operands(3)
     _require_whole_map(decoder, size)

@@ -16,20 +16,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from playground.errors import CompileError
-from playground.ptx.syntax import (
-    Address,
-    Float,
-    Integer,
-    Not,
-    Operand,
-    Register,
-    Sink,
-    Special,
-    Statement,
-    Symbol,
-    Variable,
-    Vector,
-)
+from playground.ptx import syntax
+from playground.ptx.syntax import Operand, Register, Statement, Symbol, Vector
 from playground.sim import memory
 from playground.sim.isa import operands, special_registers
 from playground.sim.isa.operands import TYPES, Convert, Source, Target
@@ -40,7 +28,8 @@ if TYPE_CHECKING:
     from playground.sim.loader.context import Context
 
 Decode = Callable[["Decoder"], None]
-DECODERS: dict[str, Decode] = {}
+Input = Source | int  # An operand, or the number of a value from `hold` or `produce`.
+_DECODERS: dict[tuple[str, bool], tuple[Decode, int]] = {}
 WINDOWS = {
     "shared": memory.POOL_WINDOW,
     "local": memory.STACK_WINDOW,
@@ -50,11 +39,15 @@ WINDOWS = {
 _OR_A_GPU = 'check it against the PTX ISA; if it is right, only the "cuda" target can run it'
 
 
-def decodes(*names: str) -> Callable[[Decode], Decode]:
-    """A name is an opcode, perhaps with its first modifiers: "cp.async". The longest one wins."""
+def decodes(*names: str, since: int = 0, floats: bool = False) -> Callable[[Decode], Decode]:
+    """A name is an opcode, perhaps with its first modifiers: "cp.async". The longest one wins.
+
+    `since` is the first compute capability to have any form of it. A name such as "add" may have a
+    second function for `floats`, which is chosen if the statement has a float type.
+    """
 
     def register(function: Decode) -> Decode:
-        DECODERS.update(dict.fromkeys(names, function))
+        _DECODERS.update({(name, floats): (function, since) for name in names})
         return function
 
     return register
@@ -75,10 +68,14 @@ class Decoder:
 
     def decode(self) -> list[Instruction]:
         parts = [self.statement.opcode, *self.modifiers]
+        has_floats = any(each in operands.FLOAT_ARITHMETIC for each in self.modifiers)
         for count in reversed(range(1, min(len(parts), 6) + 1)):
-            if (name := ".".join(parts[:count])) in DECODERS:
+            name = ".".join(parts[:count])
+            if found := _DECODERS.get((name, has_floats)) or _DECODERS.get((name, not has_floats)):
                 self.name, self.modifiers = name, parts[count:]
-                DECODERS[name](self)
+                function, capability = found
+                self.since(capability)
+                function(self)
                 self.finish()
                 return self.made
         raise self.refuse(f"it has no instruction `{self.statement.opcode[:40]}`")
@@ -110,6 +107,10 @@ class Decoder:
             raise self.refuse(f"it needs {wanted}")
         return found
 
+    def require_all(self, *names: str) -> None:
+        for name in names:
+            self.require(name)
+
     def matching(self, pattern: str) -> re.Match[str] | None:
         """Take the first modifier that matches a regular expression, such as a shape."""
         match = next(filter(None, (re.fullmatch(pattern, each) for each in self.modifiers)), None)
@@ -139,7 +140,7 @@ class Decoder:
         return list(items)
 
     def immediate(self, operand: Operand) -> int:
-        if not isinstance(operand, Integer):
+        if not isinstance(operand, syntax.Integer):
             raise self.refuse("it needs a constant integer here")
         return operand.value
 
@@ -149,7 +150,7 @@ class Decoder:
 
     def target(self, operand: Operand, type_: str, wider: bool = False) -> Target:
         """`wider` allows a register with more bits than the type, as `ld` and `cvt` do."""
-        if isinstance(operand, Sink):
+        if isinstance(operand, syntax.Sink):
             operand = self.temporary(type_)
         register = self._register(operand, type_, wider)
         return Target(TYPES[type_], self.context.number(register), operands.held_as(register.type))
@@ -158,15 +159,15 @@ class Decoder:
         dtype = TYPES[type_]
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
-        if isinstance(operand, Integer | Float):
+        if isinstance(operand, syntax.Integer | syntax.Float):
             if (constant := operands.literal(operand, type_)) is None:
                 raise self.refuse(f"one of its constants is not of the type .{type_}")
             return Source(dtype, constant=constant)
-        if isinstance(operand, Not) and type_ == "pred":
+        if isinstance(operand, syntax.Not) and type_ == "pred":
             return Source(dtype, self.context.number(operand.predicate), np.logical_not)
         if isinstance(operand, Symbol) and dtype.kind in "iu" and dtype.itemsize >= 4:
             return self.converted(self._symbol(operand), lambda x: x.astype(dtype), dtype)
-        if isinstance(operand, Special):
+        if isinstance(operand, syntax.Special):
             operand, wider = self._special(operand.name), True
         register = self._register(operand, type_, wider)
         held = operands.held_as(register.type)
@@ -191,7 +192,7 @@ class Decoder:
     def _register(self, operand: Operand, type_: str, wider: bool) -> Register:
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
-        if isinstance(operand, Special):
+        if isinstance(operand, syntax.Special):
             raise self.refuse(f"`%{operand.name}` is not a register that has been declared")
         if not isinstance(operand, Register):
             raise self.refuse(f"it needs a .{type_} register where it has something else")
@@ -209,11 +210,11 @@ class Decoder:
 
     def address(self, operand: Operand, space: str | None) -> Source:
         """The generic address that `[...]` stands for in a state space. None is the generic one."""
-        if not isinstance(operand, Address):
+        if not isinstance(operand, syntax.Address):
             raise self.refuse("it needs an address in square brackets here")
         base, offset = operand.base, _wrapped(operand.offset)
         if isinstance(base, Symbol):
-            if not isinstance(base.of, Variable) or space not in (None, base.of.space):
+            if not isinstance(base.of, syntax.Variable) or space not in (None, base.of.space):
                 raise self.refuse(f"`{base.of.name}` is not in the state space that it names")
             source, space = self._symbol(base), self.context.space_of(base.of)
         else:
@@ -260,20 +261,14 @@ class Decoder:
                 return stores[0](result)
             return [store(each) for store, each in zip(stores, result, strict=True)]
 
-        results = [each.number for each in targets]
-        self.emit(self.statement.name, results, numbers, bound, attributes)
+        made = self.instruction(self.statement.name, numbers, **attributes)
+        made.results, made.function = [each.number for each in targets], bound
+        self.made.append(made)
 
     def run(
-        self,
-        op: str,
-        targets: Sequence[Target],
-        sources: Sequence[Source | int],
-        **attributes: object,
+        self, op: str, targets: Sequence[Target], sources: Sequence[Input], **attributes: object
     ) -> None:
-        """One of the engine's ops. It gets and gives floats as floats, and integers as signed.
-
-        A source may also be a value's number, from `hold` or `produce`.
-        """
+        """One of the engine's ops. It gets and gives floats as floats, and integers as signed."""
         numbers = self.produce(op, len(targets), sources, **attributes)
         main = self.made[-1]
         for k, target in enumerate(targets):
@@ -283,13 +278,14 @@ class Decoder:
                 self.compute(lambda x: x, [target], [Source(target.dtype, numbers[k])])
 
     def produce(
-        self, op: str, count: int, sources: Sequence[Source | int], /, **attributes: object
+        self, op: str, count: int, sources: Sequence[Input], /, **attributes: object
     ) -> list[int]:
         """As `run`, but its results stay as it gives them, which may be as vectors or tuples."""
         given = [each if isinstance(each, int) else self._value(each) for each in sources]
-        numbers = [self.context.number(object()) for _ in range(count)]
-        self.emit(op, list(numbers), given, None, attributes)
-        return numbers
+        made = self.instruction(op, given, **attributes)
+        made.results = [self.context.number(object()) for _ in range(count)]
+        self.made.append(made)
+        return list(made.results)
 
     def hold(self, function: Function, sources: Sequence[Source], **attributes: object) -> int:
         """As `compute`, for one result that is no register. Returns the number of that value."""
@@ -306,18 +302,11 @@ class Decoder:
         signed = DTYPES["i1" if source.dtype.kind == "b" else f"i{8 * source.dtype.itemsize}"]
         return self.hold(lambda x: reinterpret(x, signed), [source])
 
-    def emit(
-        self,
-        op: str,
-        results: list[int],
-        numbers: list[int],
-        function: Function | None,
-        attributes: dict[str, object],
-    ) -> None:
+    def instruction(self, op: str, numbers: list[int], /, **attributes: object) -> Instruction:
+        """An instruction on this statement's line, whose operands are the values of `numbers`."""
         attributes["ptx_line"] = self.statement.line
         spans = self.context.lines.spans(self.statement)
-        made = Instruction(op, results, numbers, [], attributes, spans, function=function)
-        self.made.append(made)
+        return Instruction(op, operands=numbers, attributes=attributes, spans=spans)
 
 
 class _Unconverted(Target):

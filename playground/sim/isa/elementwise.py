@@ -10,12 +10,6 @@ from playground.sim.isa.decoder import Decoder
 from playground.sim.isa.operands import TYPES
 from playground.sim.values import RAW, DType, Function, Value, raw, reinterpret
 
-SIGNED = "s16", "s32", "s64"
-UNSIGNED = "u16", "u32", "u64"
-UNTYPED = "b16", "b32", "b64"
-SCALARS = *UNTYPED, *UNSIGNED, *SIGNED, "f32", "f64"
-HALVES = "f16", "f16x2", "bf16", "bf16x2"
-
 
 def define(
     decoder: Decoder, function: Function, result: str, sources: Sequence[str], **attributes: object

@@ -10,19 +10,13 @@ import numpy as np
 
 from playground.sim import floats
 from playground.sim.isa import rounding
-from playground.sim.isa.decoder import Decode, Decoder
-from playground.sim.isa.elementwise import HALVES, define, element_of, on_elements, then
+from playground.sim.isa.decoder import Decoder, decodes
+from playground.sim.isa.elementwise import define, element_of, on_elements, then
+from playground.sim.isa.operands import FLOAT_ARITHMETIC, HALVES
 from playground.sim.values import Function, Value, raw, reinterpret
 
-FLOAT_TYPES = "f32", "f64", "f32x2", *HALVES
-_FUNCTIONS = {
-    "rsqrt": "math.rsqrt",
-    "sin": "math.sin",
-    "cos": "math.cos",
-    "lg2": "math.log2",
-    "ex2": "math.exp2",
-    "tanh": "math.tanh",
-}
+_FUNCTIONS = {name: f"math.{name}" for name in ("rsqrt", "sin", "cos", "tanh")}
+_FUNCTIONS |= {"lg2": "math.log2", "ex2": "math.exp2"}
 
 
 def canonical(x: Value) -> Value:
@@ -66,9 +60,10 @@ def _zero_if_out_of_bounds(fma: Function) -> Function:
     return checked
 
 
+@decodes("add", "sub", "mul", "fma", "mad", floats=True)
 def _arithmetic(decoder: Decoder) -> None:
     name = "fma" if decoder.name == "mad" else decoder.name
-    type_ = decoder.require(*(("f32", "f64") if decoder.name == "mad" else FLOAT_TYPES))
+    type_ = decoder.require(*(("f32", "f64") if decoder.name == "mad" else FLOAT_ARITHMETIC))
     if type_ == "f32x2":
         decoder.since(100)
     elif element_of(type_) == "bf16":
@@ -105,6 +100,7 @@ def _on_high_words(function: Function) -> Function:
     return approximate
 
 
+@decodes("div", "rcp", "sqrt", floats=True)
 def _divide_or_root(decoder: Decoder) -> None:
     name, type_ = decoder.name, decoder.require("f32", "f64")
     rough = ["approx"] if type_ == "f32" or name == "rcp" else []
@@ -122,6 +118,7 @@ def _divide_or_root(decoder: Decoder) -> None:
     _define(decoder, function, type_, 2 if name == "div" else 1, flops=1)
 
 
+@decodes(*_FUNCTIONS, floats=True)
 def _approximate(decoder: Decoder) -> None:
     name, function = decoder.name, floats.OPERATIONS[_FUNCTIONS[decoder.name]]
     others = {"rsqrt": ("f64",), "ex2": HALVES, "tanh": HALVES}.get(name, ())
@@ -139,6 +136,7 @@ def _approximate(decoder: Decoder) -> None:
     _define(decoder, function, type_, 1, flops=1)
 
 
+@decodes("abs", "neg", floats=True)
 def _sign(decoder: Decoder) -> None:
     type_ = decoder.require("f32", "f64", *HALVES)
     if element_of(type_) == "bf16":
@@ -147,11 +145,13 @@ def _sign(decoder: Decoder) -> None:
     _define(decoder, floats.flushing(function) if flushes(decoder, type_) else function, type_, 1)
 
 
+@decodes("copysign", floats=True)
 def _copy_sign(decoder: Decoder) -> None:
     type_ = decoder.require("f32", "f64")
     define(decoder, lambda sign, magnitude: np.copysign(magnitude, sign), type_, [type_] * 2)
 
 
+@decodes("min", "max", floats=True)
 def _extreme(decoder: Decoder) -> None:
     """A NaN loses to a number, unless `.NaN` is given."""
     type_ = decoder.require("f32", "f64", *HALVES)
@@ -182,13 +182,3 @@ def _extreme(decoder: Decoder) -> None:
     if flushes(decoder, type_):
         function = floats.flushing(function)
     _define(decoder, function, type_, count)
-
-
-DECODERS: dict[str, Decode] = {
-    **dict.fromkeys(("add", "sub", "mul", "fma", "mad"), _arithmetic),
-    **dict.fromkeys(("div", "rcp", "sqrt"), _divide_or_root),
-    **dict.fromkeys(_FUNCTIONS, _approximate),
-    **dict.fromkeys(("abs", "neg"), _sign),
-    **dict.fromkeys(("min", "max"), _extreme),
-    "copysign": _copy_sign,
-}

@@ -5,17 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from playground import integers
-from playground.sim.isa.decoder import Decode, Decoder
-from playground.sim.isa.elementwise import (
-    SIGNED,
-    UNSIGNED,
-    define,
-    on_elements,
-    saturate,
-    then,
-    unpack,
-)
-from playground.sim.isa.operands import TYPES
+from playground.sim.isa.decoder import Decoder, decodes
+from playground.sim.isa.elementwise import define, on_elements, saturate, then, unpack
+from playground.sim.isa.operands import SIGNED, TYPES, UNSIGNED
 from playground.sim.values import Function, Value, raw
 
 _INTEGERS = *SIGNED, *UNSIGNED
@@ -34,6 +26,7 @@ def _saturating(function: Function) -> Function:
     return lambda a, b: saturate(function(a.astype(np.int64), b), TYPES["s32"])
 
 
+@decodes("add", "addc", "sub", "subc")
 def _add(decoder: Decoder) -> None:
     subtracts = decoder.name.startswith("sub")
     if decoder.name.endswith("c") or "cc" in decoder.modifiers:
@@ -75,6 +68,7 @@ def _low_24_bits(x: Value) -> Value:
     return (x << 8 >> 8).astype(np.int64)
 
 
+@decodes("mul", "mad", "madc", "mul24", "mad24")
 def _multiply(decoder: Decoder) -> None:
     """`mul`, `mad`, and their 24-bit forms, whose `.hi` is bits 16 to 47 of the product."""
     half = decoder.require("hi", "lo", "wide")
@@ -102,11 +96,13 @@ def _multiply(decoder: Decoder) -> None:
     define(decoder, lambda a, b, c: add(product(a, b), c), result, [type_, type_, result])
 
 
+@decodes("sad")
 def _sum_of_differences(decoder: Decoder) -> None:
     type_ = decoder.require(*_INTEGERS)
     define(decoder, lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, type_, [type_] * 3)
 
 
+@decodes("div", "rem")
 def _divide(decoder: Decoder) -> None:
     """The ISA leaves division by zero to the chip, which sets every bit."""
     type_ = decoder.require(*_INTEGERS)
@@ -121,11 +117,13 @@ def _divide(decoder: Decoder) -> None:
     define(decoder, divide, type_, [type_] * 2)
 
 
+@decodes("abs", "neg")
 def _sign(decoder: Decoder) -> None:
     type_ = decoder.require(*SIGNED)
     define(decoder, np.abs if decoder.name == "abs" else np.negative, type_, [type_])
 
 
+@decodes("min", "max")
 def _extreme(decoder: Decoder) -> None:
     type_ = _type(decoder, *_INTEGERS, *_PACKED)
     function: Function = np.minimum if decoder.name == "min" else np.maximum
@@ -135,9 +133,9 @@ def _extreme(decoder: Decoder) -> None:
     define(decoder, on_elements(function, type_), type_, [type_] * 2)
 
 
+@decodes("dp4a", "dp2a", since=61)
 def _dot_product(decoder: Decoder) -> None:
     """`dp4a` multiplies four bytes by four, and `dp2a` two halves by the low or high two bytes."""
-    decoder.since(61)
     bits = 8 if decoder.name == "dp4a" else 16
     start = 2 if bits == 16 and decoder.require("lo", "hi") == "hi" else 0
     first, second = decoder.require("s32", "u32"), decoder.require("s32", "u32")
@@ -147,14 +145,3 @@ def _dot_product(decoder: Decoder) -> None:
         return sum((x.astype(np.int32) * y for x, y in zip(left, right[start:], strict=False)), c)
 
     define(decoder, dot, "s32", [first, second, "s32"])
-
-
-DECODERS: dict[str, Decode] = {
-    **dict.fromkeys(("add", "addc", "sub", "subc"), _add),
-    **dict.fromkeys(("mul", "mad", "madc", "mul24", "mad24"), _multiply),
-    **dict.fromkeys(("div", "rem"), _divide),
-    **dict.fromkeys(("abs", "neg"), _sign),
-    **dict.fromkeys(("min", "max"), _extreme),
-    **dict.fromkeys(("dp4a", "dp2a"), _dot_product),
-    "sad": _sum_of_differences,
-}

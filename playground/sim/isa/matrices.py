@@ -16,11 +16,6 @@ from playground.sim.values import raw
 _ROW_BYTES = 16
 
 
-def take_aligned(decoder: Decoder) -> None:
-    decoder.require("sync")
-    decoder.require("aligned")
-
-
 def take_shape(decoder: Decoder) -> shapes.Shape:
     match = decoder.matching(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
     if match is None:
@@ -79,9 +74,7 @@ def run_product(
 def _move_rows(decoder: Decoder) -> None:
     is_load = decoder.name == "ldmatrix"
     decoder.since(75 if is_load else 90)
-    take_aligned(decoder)
-    decoder.require("m8n8")
-    decoder.require("b16")
+    decoder.require_all("sync", "aligned", "m8n8", "b16")
     count, space = int(decoder.require("x1", "x2", "x4")[1]), take_space(decoder, *SHARED)
     attributes = access("load" if is_load else "store", "i8", _ROW_BYTES, count=count, team=WARP)
     attributes["transposed"] = decoder.flag("trans")
@@ -95,12 +88,9 @@ def _move_rows(decoder: Decoder) -> None:
     decoder.run(f"nvvm.{decoder.name}", targets, sources, **attributes)
 
 
-@decodes("movmatrix")
+@decodes("movmatrix", since=75)
 def _transpose(decoder: Decoder) -> None:
-    decoder.since(75)
-    take_aligned(decoder)
-    for modifier in ("m8n8", "trans", "b16"):
-        decoder.require(modifier)
+    decoder.require_all("sync", "aligned", "m8n8", "trans", "b16")
     d, a = decoder.operands(2)
     targets, sources = [decoder.target(d, "b32")], [decoder.source(a, "b32")]
     decoder.run("movmatrix", targets, sources, count=1, transposed=True, team=WARP)
@@ -110,7 +100,7 @@ def _transpose(decoder: Decoder) -> None:
 def _multiply(decoder: Decoder) -> None:
     if decoder.choice("sp", "sp::ordered_metadata"):
         raise decoder.refuse("it has no sparse matrices")
-    take_aligned(decoder)
+    decoder.require_all("sync", "aligned")
     m, n, k = shape = take_shape(decoder)
     layouts = [decoder.require("row", "col") for _ in "ab"]
     types = [decoder.require(*shapes.BITS) for _ in "dabc"]

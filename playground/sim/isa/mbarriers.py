@@ -23,22 +23,15 @@ def _take_order(decoder: Decoder, *orders: str) -> None:
     decoder.choice("cta", "cluster")
 
 
-@decodes("mbarrier.init")
-def _initialize(decoder: Decoder) -> None:
-    address, count = decoder.operands(2)
-    sources = [_barrier(decoder, address), decoder.source(count, "u32")]
-    decoder.run("nvvm.mbarrier.init", [], sources, unit="mbarrier.init")
+@decodes("mbarrier.init", "mbarrier.inval")
+def _begin_or_end(decoder: Decoder) -> None:
+    address, *count = decoder.operands(2 if decoder.name == "mbarrier.init" else 1)
+    sources = [_barrier(decoder, address), *(decoder.source(each, "u32") for each in count)]
+    decoder.run(f"nvvm.{decoder.name}", [], sources, unit=decoder.name)
 
 
-@decodes("mbarrier.inval")
-def _invalidate(decoder: Decoder) -> None:
-    sources = [_barrier(decoder, decoder.operands(1)[0])]
-    decoder.run("nvvm.mbarrier.inval", [], sources, unit="mbarrier.inval")
-
-
-@decodes("mbarrier.expect_tx", "mbarrier.complete_tx")
+@decodes("mbarrier.expect_tx", "mbarrier.complete_tx", since=90)
 def _count_bytes(decoder: Decoder) -> None:
-    decoder.since(90)
     _take_order(decoder)
     address, nbytes = decoder.operands(2)
     sources = [_barrier(decoder, address), decoder.source(nbytes, "u32")]
@@ -52,14 +45,11 @@ def _arrive(decoder: Decoder) -> None:
     token, address, *count = decoder.operands(3) if form else decoder.operands(2, 3)
     if count and form != "noComplete":
         decoder.since(90)
-    decoder.run(
-        "nvvm.mbarrier.arrive.expect_tx" if form == "expect_tx" else "nvvm.mbarrier.arrive",
-        [decoder.target(token, "b64")],
-        [_barrier(decoder, address), *(decoder.source(each, "u32") for each in count)],
-        drops=decoder.name == "mbarrier.arrive_drop",
-        no_complete=form == "noComplete",
-        unit=decoder.name,
-    )
+    op = "nvvm.mbarrier.arrive.expect_tx" if form == "expect_tx" else "nvvm.mbarrier.arrive"
+    targets = [decoder.target(token, "b64")]
+    sources = [_barrier(decoder, address), *(decoder.source(each, "u32") for each in count)]
+    drops, no_complete = decoder.name == "mbarrier.arrive_drop", form == "noComplete"
+    decoder.run(op, targets, sources, drops=drops, no_complete=no_complete, unit=decoder.name)
 
 
 @decodes("cp.async.mbarrier.arrive")
@@ -87,18 +77,15 @@ def _wait(decoder: Decoder) -> None:
         decoder.run("nvvm.mbarrier.test.wait", targets, sources, tests=True, **attributes)
 
 
-@decodes("mbarrier.pending_count")
+@decodes("mbarrier.pending_count", since=80)
 def _pending_count(decoder: Decoder) -> None:
-    decoder.since(80)
     type_, (count, token) = decoder.require("b64"), decoder.operands(2)
     targets, sources = [decoder.target(count, "u32")], [decoder.source(token, type_)]
     decoder.compute(mbarriers.pending_count, targets, sources)
 
 
-@decodes("fence.mbarrier_init")
+@decodes("fence.mbarrier_init", since=90)
 def _fence(decoder: Decoder) -> None:
-    decoder.since(90)
-    decoder.require("release")
-    decoder.require("cluster")
+    decoder.require_all("release", "cluster")
     decoder.operands(0)
     decoder.run("nvvm.fence.mbarrier.init", [], [])

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from playground.ptx.syntax import Address, Operand, Register, Symbol, Variable
-from playground.sim import memory
+from playground.sim import atomics, memory
 from playground.sim.isa.decoder import WINDOWS, Decoder, decodes
 from playground.sim.isa.operands import BITS, INTEGERS, TYPES, Source, Target, held_as
 from playground.sim.program import GLOBAL_SPACE, LOCAL_SPACE
-from playground.sim.values import DType, Value, raw, reinterpret, stack
+from playground.sim.values import DType, Value, raw, reinterpret, stack, unstack
 
 SHARED = "shared", "shared::cta", "shared::cluster"
 _SPACES = "global", "local", "const", "param", "param::entry", "param::func", *SHARED
@@ -28,7 +28,6 @@ _INTEGER_ATOMICS = {
     "add": ("u32", "s32", "u64"),
     "cas": ("b16", "b32", "b64"),
 }
-_ATOMIC_NAMES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FLOAT_ATOMICS = {"f16": 70, "f16x2": 60, "bf16": 90, "bf16x2": 90, "f32": 50, "f64": 60}
 
 
@@ -71,9 +70,8 @@ def _plain_access(
     if space == "global":
         attributes["global_only"] = True
     # Threads may use such accesses to talk to each other, so they count as atomics.
-    order = decoder.choice(
-        "weak", "volatile", "relaxed", "acquire" if kind == "load" else "release"
-    )
+    ordered = "acquire" if kind == "load" else "release"
+    order = decoder.choice("weak", "volatile", "relaxed", ordered)
     if order not in (None, "weak", "volatile"):
         decoder.require(*SCOPES)
         decoder.flag("mmio")
@@ -96,8 +94,7 @@ def _address(decoder: Decoder, operand: Operand, space: str | None) -> Source:
 
 def _unpack(decoder: Decoder, vector: int, targets: Sequence[Target]) -> None:
     def elements(x: Value) -> Value:
-        rows = x[:, 0] if x.shape[1] == 1 else x
-        return [reinterpret(row, each.dtype) for row, each in zip(rows, targets, strict=True)]
+        return [reinterpret(row, each.dtype) for row, each in zip(unstack(x), targets, strict=True)]
 
     decoder.compute(elements, targets, [Source(targets[0].dtype, vector)])
 
@@ -157,9 +154,13 @@ def _atomic(decoder: Decoder) -> None:
     address, values = _address(decoder, given[0], space), given[1 : 1 + inputs]
     observed = any(isinstance(x, Register) and decoder.context.is_read(x) for x in results)
     attributes: dict[str, object] = {"observed": observed, "space": GLOBAL_SPACE}
-    if is_pair:
-        _pair_atomic(decoder, _ATOMIC_NAMES.get(kind, kind), address, values, results, attributes)
-        return
+    if is_pair:  # A `.b128` is two words to the engine.
+        decoder.since(90)
+        halves = ([decoder.source(x, "s64") for x in decoder.vector(each, 2)] for each in values)
+        pairs = [decoder.hold(stack, each) for each in halves]
+        attributes |= access("store", "2xi64", 16, atomic=atomics.update_of(kind, "b128"))
+        (old,) = decoder.produce("llvm.atomicrmw", 1, [address, *pairs], **attributes)
+        return _unpack(decoder, old, [decoder.target(each, "b64") for each in results])
     if kind in ("add", "min", "max") and (type_ := decoder.choice(*_FLOAT_ATOMICS)):
         decoder.since(90 if count > 1 else _FLOAT_ATOMICS[type_])
         if "16" in type_:
@@ -170,15 +171,13 @@ def _atomic(decoder: Decoder) -> None:
             raise decoder.refuse(f"it cannot update a vector of {count} of this type")
         sources = [decoder.source(each, type_) for each in decoder.vector(values[0], count)]
         targets = [decoder.target(each, type_) for each in results]
-        _float_atomic(decoder, f"f{kind}", type_, address, sources, targets, attributes)
-        return
+        attributes["atomic"] = atomics.update_of(kind, type_)
+        return _float_atomic(decoder, type_, address, sources, targets, attributes)
     type_ = decoder.require(*_INTEGER_ATOMICS[kind])
     if count > 1:
         raise decoder.refuse("only floats can be updated as a vector")
-    if kind in ("min", "max") and type_[0] == "u":
-        kind = f"u{kind}"
     attributes |= access("store", f"i{type_[1:]}", TYPES[type_].itemsize)
-    attributes["atomic"] = _ATOMIC_NAMES.get(kind, kind)
+    attributes["atomic"] = atomics.update_of(kind, type_)
     is_ours, idioms = decoder.context.is_ours, decoder.context.idioms
     if decoder.statement in idioms.swaps or (is_ours and kind in ("and", "or", "xor")):
         attributes["part_word"] = type_ == "b32"
@@ -192,28 +191,8 @@ def _atomic(decoder: Decoder) -> None:
         decoder.run("llvm.atomicrmw", targets, sources, **attributes)
 
 
-def _pair_atomic(
-    decoder: Decoder,
-    kind: str,
-    address: Source,
-    values: list[Operand],
-    results: list[Operand],
-    attributes: dict[str, object],
-) -> None:
-    """A `.b128` is two words to the engine."""
-    decoder.since(90)
-    pairs = [
-        decoder.hold(stack, [decoder.source(half, "s64") for half in decoder.vector(each, 2)])
-        for each in values
-    ]
-    attributes |= access("store", "2xi64", 16, atomic=kind)
-    (old,) = decoder.produce("llvm.atomicrmw", 1, [address, *pairs], **attributes)
-    _unpack(decoder, old, [decoder.target(each, "b64") for each in results])
-
-
 def _float_atomic(
     decoder: Decoder,
-    kind: str,
     type_: str,
     address: Source,
     sources: list[Source],
@@ -228,13 +207,12 @@ def _float_atomic(
         return np.ascontiguousarray(vector.T).view(new).T
 
     def unpack(vector: Value) -> Value:
-        rows = regroup(vector, dtype)
-        rows = rows[:, 0] if rows.shape[1] == 1 else rows
+        rows = unstack(regroup(vector, dtype))
         return rows if len(targets) > 1 else rows[0]
 
     value = decoder.hold(lambda *xs: regroup(stack(*xs), TYPES[element]), sources)
     attributes |= access("store", f"{nbytes // TYPES[element].itemsize}x{element}", nbytes)
-    (old,) = decoder.produce("llvm.atomicrmw", 1, [address, value], atomic=kind, **attributes)
+    (old,) = decoder.produce("llvm.atomicrmw", 1, [address, value], **attributes)
     if targets:
         decoder.compute(unpack, targets, [Source(dtype, old)])
 
@@ -309,10 +287,9 @@ def _prefetch(decoder: Decoder) -> None:
     decoder.run("nvvm.prefetch", [], [decoder.address(address, space)])
 
 
-@decodes("discard")
+@decodes("discard", since=80)
 def _discard(decoder: Decoder) -> None:
     """The bytes may be anything afterwards. Here they stay as they were."""
-    decoder.since(80)
     decoder.require("L2")
     space, (address, size) = take_space(decoder, "global"), decoder.operands(2)
     if decoder.immediate(size) != 128:
@@ -320,10 +297,9 @@ def _discard(decoder: Decoder) -> None:
     decoder.run("nvvm.prefetch", [], [decoder.address(address, space)])
 
 
-@decodes("createpolicy")
+@decodes("createpolicy", since=80)
 def _create_policy(decoder: Decoder) -> None:
     """A cache policy is opaque, and nothing here looks at one."""
-    decoder.since(80)
     decoder.require("fractional", "range", "cvt")
     decoder.require("b64")
     decoder.flag("global")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from playground.ptx.syntax import Operand, Sink, Vector
 from playground.sim import floats
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.elementwise import SCALARS, define, pack, unpack
-from playground.sim.isa.operands import TYPES
+from playground.sim.isa.elementwise import define, pack, unpack
+from playground.sim.isa.operands import SCALARS, TYPES
 from playground.sim.values import Value, blend
 
 
@@ -51,9 +51,8 @@ def _part(decoder: Decoder, type_: str, count: int) -> str:
     if type_ == "b128":
         decoder.since(70)
     if type_[0] != "b" or count not in (1, 2, 4) or f"b{int(type_[1:]) // count}" not in TYPES:
-        raise decoder.refuse(
-            f"a .{type_} cannot be made of {count} {'parts' if count > 1 else 'part'}"
-        )
+        parts = "parts" if count > 1 else "part"
+        raise decoder.refuse(f"a .{type_} cannot be made of {count} {parts}")
     return f"b{int(type_[1:]) // count}"
 
 

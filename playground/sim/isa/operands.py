@@ -28,6 +28,13 @@ TYPES: dict[str, DType] = {
 FLOATS = "f16", "bf16", "f32", "f64"
 INTEGERS = tuple(f"{kind}{8 * size}" for kind in "su" for size in RAW)
 BITS = tuple(f"b{8 * size}" for size in RAW)
+# The types that arithmetic takes. None has 8 bits.
+SIGNED = "s16", "s32", "s64"
+UNSIGNED = "u16", "u32", "u64"
+UNTYPED = "b16", "b32", "b64"
+SCALARS = *UNTYPED, *UNSIGNED, *SIGNED, "f32", "f64"
+HALVES = "f16", "f16x2", "bf16", "bf16x2"
+FLOAT_ARITHMETIC = "f32", "f64", "f32x2", *HALVES
 
 
 class Source(NamedTuple):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
 from playground.sim.steps import SPECIAL_REGISTER, SPECIAL_REGISTERS
@@ -26,12 +24,13 @@ GRID_WORKSPACE_SHIFTS = {"envreg1": 32, "envreg2": 0}
 RESERVED_SHARED = "reserved_smem_offset_1"
 
 
-class Reading(NamedTuple):
+@dataclass
+class Reading:
     """How to get a register's value: from one of the engine's ops, or else as a constant."""
 
     type: str
     op: str | None = None
-    attributes: Mapping[str, object] = MappingProxyType({})
+    attributes: dict[str, object] = field(default_factory=dict)
     constant: int = 0
 
 

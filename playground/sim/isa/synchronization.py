@@ -5,7 +5,7 @@ from __future__ import annotations
 from playground.ptx.syntax import Integer, Operand, Pair, Sink
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SCOPES
-from playground.sim.isa.operands import Source
+from playground.sim.isa.operands import Target
 
 _REDUCTIONS = {
     **dict.fromkeys(("add", "min", "max"), ("u32", "s32")),
@@ -13,8 +13,10 @@ _REDUCTIONS = {
 }
 
 
-def _results(operand: Operand) -> tuple[Operand, Operand]:
-    return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, Sink())
+def _results(decoder: Decoder, operand: Operand) -> list[Target]:
+    """A word and a predicate, as in `d|p`. The predicate may be left out."""
+    d, p = operand if isinstance(operand, Pair) else (operand, Sink())
+    return [decoder.target(d, "b32"), decoder.target(p, "pred")]
 
 
 @decodes("bar", "barrier")
@@ -61,12 +63,10 @@ def _fence(decoder: Decoder) -> None:
     decoder.run("llvm.fence", [], [])
 
 
-@decodes("nanosleep")
+@decodes("nanosleep", since=70)
 def _sleep(decoder: Decoder) -> None:
-    decoder.since(70)
-    decoder.run(
-        "nvvm.nanosleep", [], [decoder.source(decoder.operands(1)[0], decoder.require("u32"))]
-    )
+    duration = decoder.source(decoder.operands(1)[0], decoder.require("u32"))
+    decoder.run("nvvm.nanosleep", [], [duration])
 
 
 @decodes("pmevent")
@@ -77,34 +77,28 @@ def _profiler_event(decoder: Decoder) -> None:
     decoder.run("nvvm.pmevent", [], [])
 
 
-@decodes("griddepcontrol")
+@decodes("griddepcontrol", since=90)
 def _wait_for_other_grids(decoder: Decoder) -> None:
     """Launches never overlap here."""
-    decoder.since(90)
     decoder.require("wait", "launch_dependents")
     decoder.operands(0)
     decoder.run("llvm.fence", [], [])
 
 
-def _exchange(decoder: Decoder, sync_key: str) -> dict[str, object]:
+def _exchange(decoder: Decoder, kind: str, type_: str) -> dict[str, object]:
     """The attributes of an instruction by which lanes pass values to each other."""
-    return {"sync_key": sync_key, "orders": not decoder.context.is_ours}
+    sync_key = f"{decoder.name} {kind} {type_}"
+    return {"kind": kind, "sync_key": sync_key, "orders": not decoder.context.is_ours}
 
 
 @decodes("shfl")
 def _shuffle(decoder: Decoder) -> None:
     decoder.require("sync")
-    kind, _ = decoder.require("up", "down", "bfly", "idx"), decoder.require("b32")
+    kind, type_ = decoder.require("up", "down", "bfly", "idx"), decoder.require("b32")
     results, a, b, c, members = decoder.operands(5)
-    d, p = _results(results)
-    decoder.run(
-        "nvvm.shfl.sync",
-        [decoder.target(d, "b32"), decoder.target(p, "pred")],
-        [decoder.source(each, "b32") for each in (members, a, b, c)],
-        kind=kind,
-        with_validity=True,
-        **_exchange(decoder, f"shfl {kind}"),
-    )
+    targets, attributes = _results(decoder, results), _exchange(decoder, kind, type_)
+    sources = [decoder.source(each, "b32") for each in (members, a, b, c)]
+    decoder.run("nvvm.shfl.sync", targets, sources, with_validity=True, **attributes)
 
 
 @decodes("vote")
@@ -115,25 +109,17 @@ def _vote(decoder: Decoder) -> None:
     d, a, members = decoder.operands(3)
     sources = [decoder.source(members, "b32"), decoder.source(a, "pred")]
     targets = [decoder.target(d, type_)]
-    decoder.run("nvvm.vote.sync", targets, sources, kind=kind, **_exchange(decoder, f"vote {kind}"))
+    decoder.run("nvvm.vote.sync", targets, sources, **_exchange(decoder, kind, type_))
 
 
-@decodes("match")
+@decodes("match", since=70)
 def _match(decoder: Decoder) -> None:
-    decoder.since(70)
     decoder.require("sync")
     kind, type_ = decoder.require("any", "all"), decoder.require("b32", "b64")
     results, a, members = decoder.operands(3)
-    d, p = _results(results)
-    targets = [decoder.target(d, "b32"), decoder.target(p, "pred")]
+    targets = _results(decoder, results)
     sources = [decoder.source(members, "b32"), decoder.source(a, type_)]
-    decoder.run(
-        "nvvm.match.sync",
-        targets,
-        sources,
-        kind=kind,
-        **_exchange(decoder, f"match {kind} {type_}"),
-    )
+    decoder.run("nvvm.match.sync", targets, sources, **_exchange(decoder, kind, type_))
 
 
 @decodes("redux")
@@ -142,14 +128,9 @@ def _reduce(decoder: Decoder) -> None:
     decoder.since(80)
     kind = decoder.require(*_REDUCTIONS)
     type_, (d, a, members) = decoder.require(*_REDUCTIONS[kind]), decoder.operands(3)
-    decoder.run(
-        "nvvm.redux.sync",
-        [decoder.target(d, type_)],
-        [decoder.source(members, "b32"), decoder.source(a, type_)],
-        kind=kind,
-        is_signed=type_ == "s32",
-        **_exchange(decoder, f"redux {kind} {type_}"),
-    )
+    targets, attributes = [decoder.target(d, type_)], _exchange(decoder, kind, type_)
+    sources = [decoder.source(members, "b32"), decoder.source(a, type_)]
+    decoder.run("nvvm.redux.sync", targets, sources, is_signed=type_ == "s32", **attributes)
 
 
 @decodes("activemask")
@@ -157,13 +138,12 @@ def _active_mask(decoder: Decoder) -> None:
     decoder.run("activemask", [decoder.target(decoder.operands(1)[0], decoder.require("b32"))], [])
 
 
-@decodes("elect.sync")
+@decodes("elect.sync", since=90)
 def _elect(decoder: Decoder) -> None:
-    decoder.since(90)
     results, members = decoder.operands(2)
     if not isinstance(results, Pair):
         raise decoder.refuse("it gives two results, as in `d|p`")
-    sources: list[Source] = [decoder.source(members, "b32")]
+    sources = [decoder.source(members, "b32")]
     targets = [decoder.target(results.first, "u32"), decoder.target(results.second, "pred")]
     decoder.run("nvvm.elect.sync", targets, sources, with_leader=True)
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from playground.ptx.syntax import Integer, Vector
-from playground.sim.hardware import shapes
+from playground.sim.hardware import shapes, wgmma
 from playground.sim.hardware.collectives import WARP, WARPGROUP
 from playground.sim.isa.copies import groups_to_keep
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.matrices import fragment, new_fragment, take_aligned, take_shape
+from playground.sim.isa.matrices import fragment, new_fragment, take_shape
 
 
 def _take_hopper(decoder: Decoder) -> None:
     if (target := decoder.context.module.target) != "sm_90a":
         raise decoder.refuse(f"only sm_90a has it, and this is for {target}", "compile for sm_90a")
-    take_aligned(decoder)
+    decoder.require_all("sync", "aligned")
 
 
 @decodes("wgmma.mma_async")
@@ -25,8 +25,7 @@ def _multiply(decoder: Decoder) -> None:
     if m != 64:
         raise decoder.refuse("its shape must have m = 64")
     if types[1] == "b1":
-        decoder.require("and")
-        decoder.require("popc")
+        decoder.require_all("and", "popc")
     in_registers = any(isinstance(each, Vector) for each in decoder.statement.operands[1:2])
     names = shapes.wgmma_flags(types, in_registers)
     d, a, b, scale_d, *rest = decoder.operands(4 + len(names))
@@ -56,18 +55,10 @@ def _multiply(decoder: Decoder) -> None:
     sources.append(decoder.source(b, "b64"))
     if statement.scale_d is not None:
         sources.append(decoder.source(scale_d, "pred"))
-    context = decoder.context
-    decoder.run(
-        "nvvm.wgmma.mma_async",
-        new_fragment(decoder, d, count, types[0]),
-        sources,
-        statements=[statement._asdict()],
-        tied=statement.d,
-        unit="wgmma",
-        team=WARPGROUP,
-        flops=n * k,  # 2 * 64 * n * k over 128 threads.
-        serialized=context.idioms.adds_products_early and not context.is_ours,
-    )
+    attributes, context = wgmma.attributes_of([statement], statement.d), decoder.context
+    attributes["serialized"] = context.idioms.adds_products_early and not context.is_ours
+    targets = new_fragment(decoder, d, count, types[0])
+    decoder.run("nvvm.wgmma.mma_async", targets, sources, **attributes)
 
 
 @decodes("wgmma.fence", "wgmma.commit_group")

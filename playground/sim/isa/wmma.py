@@ -33,7 +33,7 @@ def _registers(decoder: Decoder, matrix: str, shape: shapes.Shape, type_: str) -
 def _move(decoder: Decoder) -> None:
     is_load = decoder.name == "wmma.load"
     matrix = decoder.require(*"abc" if is_load else "d").replace("d", "c")
-    matrices.take_aligned(decoder)
+    decoder.require_all("sync", "aligned")
     shape, type_ = matrices.take_shape(decoder), decoder.require(*shapes.BITS)
     count, bits = _registers(decoder, matrix, shape, type_), shapes.BITS[type_]
     lines, along = wmma.layout(matrix, shape, type_)
@@ -63,7 +63,7 @@ def _move(decoder: Decoder) -> None:
 @decodes("wmma.mma")
 def _multiply(decoder: Decoder) -> None:
     """A fragment is the same whichever way its matrix lay in memory."""
-    matrices.take_aligned(decoder)
+    decoder.require_all("sync", "aligned")
     shape = matrices.take_shape(decoder)
     for _ in "ab":
         decoder.require("row", "col")

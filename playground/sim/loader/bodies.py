@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from playground.ptx.syntax import (
-    Arguments,
-    Function,
-    Label,
-    Not,
-    Operand,
-    Register,
-    Statement,
-    Symbol,
-    Variable,
-)
+from playground.ptx import syntax
+from playground.ptx.syntax import Arguments, Function, Label, Not, Operand, Register, Statement
 from playground.sim import counters
 from playground.sim.isa import system_calls
 from playground.sim.isa.decoder import Decoder
@@ -30,7 +21,7 @@ class Call:
 
     origin: Instruction
     callee: Function
-    formals: list[Variable | Register]
+    formals: list[syntax.Variable | Register]
     inputs: list[int]
     outputs: list[tuple[int, Register]]
 
@@ -97,33 +88,28 @@ def _repeats_until_true(body: list[Statement | Label], position: int) -> bool:
     return goes_back and after[0].guard is test.operands[0]
 
 
-def _end(decoder: Decoder, op: str, numbers: list[int], **attributes: object) -> Instruction:
-    decoder.emit(op, [], numbers, None, attributes)
-    return decoder.made.pop()
-
-
 def _jump_if(
     decoder: Decoder, guard: Register | Not, targets: list[Label | None], **attributes: object
 ) -> Instruction:
     if isinstance(guard, Not):
         guard, targets = guard.predicate, targets[::-1]
-    return _end(decoder, "branch", [decoder.context.number(guard)], targets=targets, **attributes)
+    test = decoder.context.number(guard)
+    return decoder.instruction("branch", [test], targets=targets, **attributes)
 
 
 def _branch(decoder: Decoder) -> Instruction:
     decoder.flag("uni")
     decoder.finish()
     (label,), guard = decoder.operands(1), decoder.statement.guard
-    _require_places(decoder, [label])
-    assert isinstance(label, Label)
     if guard is None:
-        return _end(decoder, "jump", [], targets=[label])
-    return _jump_if(decoder, guard, [label, None], is_implicit=False)
+        return decoder.instruction("jump", [], targets=[_place(decoder, label)])
+    return _jump_if(decoder, guard, [_place(decoder, label), None], is_implicit=False)
 
 
-def _require_places(decoder: Decoder, labels: list[Operand]) -> None:
-    if not all(isinstance(x, Label) and x.targets is None and not x.prototype for x in labels):
+def _place(decoder: Decoder, label: Operand) -> Label:
+    if not isinstance(label, Label) or label.targets is not None or label.is_prototype:
         raise decoder.refuse("it can only go to the label of a statement")
+    return label
 
 
 def _guarded(decoder: Decoder, made: list[Item]) -> list[Item]:
@@ -136,11 +122,8 @@ def _guarded(decoder: Decoder, made: list[Item]) -> list[Item]:
     is_plain = len(made) == 1 and isinstance(only, Instruction) and not only.attributes.get("flops")
     if not (is_plain and isinstance(only, Instruction) and only.function):
         after = Label("")
-        return [
-            _jump_if(decoder, guard, [None, after], is_implicit=True, uncounted=True),
-            *made,
-            after,
-        ]
+        skip = _jump_if(decoder, guard, [None, after], is_implicit=True, uncounted=True)
+        return [skip, *made, after]
     function, count, negated = only.function, len(only.results), isinstance(guard, Not)
 
     def guarded(holds: Value, *values: Value) -> Value:
@@ -162,10 +145,10 @@ def _leave(decoder: Decoder) -> list[Item]:
     decoder.flag("uni")
     decoder.operands(0)
     if decoder.name == "ret" and not decoder.context.function.is_entry:
-        return [_end(decoder, RETURN, [])]
+        return [decoder.instruction(RETURN, [])]
     # Our compiler writes `exit` for a `return`, and only that excuses a thread from barriers.
     falls_off = decoder.name == "ret" and decoder.context.is_ours
-    return [_end(decoder, "gpu.return" if falls_off else "nvvm.exit", [])]
+    return [decoder.instruction("gpu.return" if falls_off else "nvvm.exit", [])]
 
 
 def _if_equal(
@@ -177,7 +160,7 @@ def _if_equal(
 
 
 def _trap(decoder: Decoder, what: str) -> list[Item]:
-    return [_end(decoder, "trap", [], what=what), _end(decoder, "nvvm.exit", [])]
+    return [decoder.instruction("trap", [], what=what), decoder.instruction("nvvm.exit", [])]
 
 
 def _switch(decoder: Decoder) -> list[Item]:
@@ -186,11 +169,10 @@ def _switch(decoder: Decoder) -> list[Item]:
     index, table = decoder.operands(2)
     if not isinstance(table, Label) or table.targets is None:
         raise decoder.refuse("it needs the label of a `.branchtargets` list")
-    _require_places(decoder, table.targets)
+    labels = [_place(decoder, each) for each in table.targets]
     value = decoder.source(index, "u32")
     items: list[Item] = list(decoder.made)
-    for number, label in enumerate(table.targets):
-        assert isinstance(label, Label)
+    for number, label in enumerate(labels):
         items += _if_equal(decoder, value, number, [label, None])
     return items + _trap(decoder, "gives `brx.idx` an index past the end of its list")
 
@@ -203,11 +185,11 @@ def _call(decoder: Decoder) -> list[Item]:
     arguments = given.pop(0) if given and isinstance(given[0], Arguments) else Arguments(())
     assert isinstance(results, Arguments) and isinstance(arguments, Arguments)
     actuals = [*results.items, *arguments.items]
-    if isinstance(callee, Symbol) and isinstance(callee.of, Function) and not given:
+    if isinstance(callee, syntax.Symbol) and isinstance(callee.of, Function) and not given:
         if not _suits(callee.of, len(results.items), actuals):
             raise decoder.refuse(f"its arguments are not those that `{callee.of.name}` declares")
         return _direct_call(decoder, callee.of, actuals)
-    if len(given) != 1 or not isinstance(given[0], Label | Symbol):
+    if len(given) != 1 or not isinstance(given[0], Label | syntax.Symbol):
         raise decoder.refuse("it needs a function, or a register and then a prototype")
     pointer, done, layout = decoder.source(callee, "u64"), Label(""), decoder.context.layout
     items: list[Item] = list(decoder.made)
@@ -216,7 +198,7 @@ def _call(decoder: Decoder) -> list[Item]:
             other = Label("")
             items += _if_equal(decoder, pointer, layout.addresses[function], [None, other])
             items += _direct_call(decoder, function, actuals)
-            items += [_end(decoder, "jump", [], targets=[done]), other]
+            items += [decoder.instruction("jump", [], targets=[done]), other]
     return [*items, *_trap(decoder, "calls an address at which there is no such function"), done]
 
 
@@ -225,9 +207,9 @@ def _suits(function: Function, results: int, actuals: list[Operand]) -> bool:
     if function.is_entry or len(function.results) != results or len(formals) != len(actuals):
         return False
     for formal, actual in zip(formals, actuals, strict=True):
-        variable = actual.of if isinstance(actual, Symbol) else None
-        if isinstance(variable, Variable) and variable.space == "param":
-            if not isinstance(formal, Variable) or formal.size not in (0, variable.size):
+        variable = actual.of if isinstance(actual, syntax.Symbol) else None
+        if isinstance(variable, syntax.Variable) and variable.space == "param":
+            if not isinstance(formal, syntax.Variable) or formal.size not in (0, variable.size):
                 return False
     return True
 
@@ -251,7 +233,7 @@ def _direct_call(decoder: Decoder, callee: Function, actuals: list[Operand]) -> 
             source, target = decoder.source(actual, formal.type), decoder.target(copy, formal.type)
             decoder.compute(lambda x: x, [target], [source])
             inputs.append(target.number)
-        elif isinstance(actual, Symbol) and isinstance(actual.of, Variable):
+        elif isinstance(actual, syntax.Symbol) and isinstance(actual.of, syntax.Variable):
             if context.space_of(actual.of) != "local":
                 raise decoder.refuse(f"`{actual.of.name}` must first be copied to a new `.param`")
             inputs.append(decoder.hold(lambda x: x, [decoder.source(actual, "s64")]))
@@ -259,7 +241,7 @@ def _direct_call(decoder: Decoder, callee: Function, actuals: list[Operand]) -> 
             raise decoder.refuse(f"`{formal.name}` must be given in a `.param` variable")
     for each in decoder.made:
         each.attributes["uncounted"] = True
-    return [*decoder.made, Call(_end(decoder, "call", []), callee, formals, inputs, outputs)]
+    return [*decoder.made, Call(decoder.instruction("call", []), callee, formals, inputs, outputs)]
 
 
 _CONTROL = {"ret": _leave, "exit": _leave, "brx": _switch, "call": _call}

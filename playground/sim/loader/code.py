@@ -58,15 +58,14 @@ class PtxCode(Code):
             raise module.error(entry.line, message, 'run it on the "cuda" target')
         self.module, self.entry, self.layout = module, entry, Layout(module, entry)
         lines = LineTable(module, entry, traced)
-        linker = Linker(module, entry, self.layout, lines, is_ours=traced is not None)
+        linker, self._is_ours = Linker(entry, self.layout, lines), lines.is_ours
         if has_status:
             status_record.mark(linker.blocks, self._lines_that_read_last_parameter())
-        if traced is None:
+        if not self._is_ours:
             idioms.mark_peeks(linker.blocks)
         blocks = schedule(module, linker.blocks, linker.numbers)
         program = Program([], blocks, linker.stack_bytes, optimized=True)
         super().__init__(program, lines.sources, is_tile)
-        self._is_ours = traced is not None
         self.buffers = [
             memory.Buffer(_plain_name(each.name), memory.offset_of(address), [], each.size)
             for each, address in self.layout.addresses.items()

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from functools import cached_property
 
 from playground.ptx.lines import LineTable
-from playground.ptx.syntax import Function, Module, Register, Variable
+from playground.ptx.syntax import Function, Register, Variable
 from playground.sim.loader.idioms import Idioms
 from playground.sim.loader.layout import Layout, leaves, statements_of
 
@@ -22,16 +22,10 @@ class Context:
     """
 
     def __init__(
-        self,
-        module: Module,
-        layout: Layout,
-        lines: LineTable,
-        function: Function,
-        numbers: dict[Hashable, int],
-        is_ours: bool,
+        self, layout: Layout, lines: LineTable, function: Function, numbers: dict[Hashable, int]
     ) -> None:
-        self.module, self.layout, self.lines, self.function = module, layout, lines, function
-        self.is_ours, self._numbers = is_ours, numbers
+        self.module, self.layout, self.lines, self.function = layout.module, layout, lines, function
+        self.is_ours, self._numbers = lines.is_ours, numbers
         self.registers: dict[int, None] = {}  # The numbers of all that outlives a statement.
         self.frame, self.carry = Register("frame", "b64"), Register("carry", "pred")
         self.top, self.return_site = Register("top", "b64"), Register("return site", "b32")

@@ -43,7 +43,7 @@ class Layout:
     """
 
     def __init__(self, module: Module, entry: Function) -> None:
-        self._module = module
+        self.module = module
         self.functions = {entry: None}  # In the order in which they were found.
         self.address_taken: dict[Function, None] = {}
         self.counted_barriers: set[int] = set()
@@ -150,10 +150,10 @@ class Layout:
             self.addresses[each], end = memory.FIRST_SHORT_ADDRESS + start, start + each.size
             if each.is_extern:
                 message = f"`{each.name}` is defined in another module"
-                raise self._module.error(each.line, message, "compile both as one module")
+                raise self.module.error(each.line, message, "compile both as one module")
             if end > limit:
                 message = f"with `{each.name}` there are {end:,} bytes of {what}"
-                raise self._module.error(each.line, message, f"keep them to {limit:,} bytes")
+                raise self.module.error(each.line, message, f"keep them to {limit:,} bytes")
         return end
 
     def _contents(self, variable: Variable) -> memory.Bytes:
@@ -172,7 +172,7 @@ class Layout:
         value = operands.literal(given, variable.type) if variable.type in operands.TYPES else None
         if value is None:
             message = f"an initial value of `{variable.name}` is not of its type, .{variable.type}"
-            raise self._module.error(variable.line, message, "write it as one of that type")
+            raise self.module.error(variable.line, message, "write it as one of that type")
         return value
 
     def _address(self, symbol: Symbol) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from playground import limits
 from playground.ptx.lines import LineTable
-from playground.ptx.syntax import Function, Label, Module
+from playground.ptx.syntax import Function, Label
 from playground.sim import memory, steps
 from playground.sim.loader import bodies
 from playground.sim.loader.bodies import Call, Item
@@ -41,10 +41,8 @@ class _Copy:
 class Linker:
     """Each of `blocks` ends in one of `_ENDS`, whose `targets` are block numbers."""
 
-    def __init__(
-        self, module: Module, entry: Function, layout: Layout, lines: LineTable, is_ours: bool
-    ) -> None:
-        self._module, self._layout, self._lines, self._is_ours = module, layout, lines, is_ours
+    def __init__(self, entry: Function, layout: Layout, lines: LineTable) -> None:
+        self._module, self._layout, self._lines = layout.module, layout, lines
         self.numbers: dict[Hashable, int] = {}
         self.blocks: list[list[Instruction]] = [[]]
         self.stack_bytes = 0
@@ -68,13 +66,11 @@ class Linker:
             self.stack_bytes += _SPARE_STACK_BYTES
         if self.stack_bytes > limits.PTX_LOCAL_BYTES:
             message = f"a thread of {entry.name} needs {self.stack_bytes:,} bytes of local memory"
-            raise module.error(entry.line, message, f"keep it to {limits.PTX_LOCAL_BYTES:,}")
+            raise self._module.error(entry.line, message, f"keep it to {limits.PTX_LOCAL_BYTES:,}")
 
     def _decode(self, function: Function) -> tuple[Context, list[Item]]:
         if function not in self._decoded:
-            context = Context(
-                self._module, self._layout, self._lines, function, self.numbers, self._is_ours
-            )
+            context = Context(self._layout, self._lines, function, self.numbers)
             self._decoded[function] = context, bodies.decode_body(context)
         return self._decoded[function]
 
@@ -153,11 +149,9 @@ class Linker:
                 self._place(labels.setdefault(item, Label("")))
                 continue
             origin = item.origin if isinstance(item, Call) else item
-            attributes = origin.attributes.copy()
+            attributes, spans = origin.attributes.copy(), origin.spans + copy.spans
             attributes["function"] = function.name
-            origin = replace(
-                origin, attributes=attributes, spans=origin.spans + copy.spans, dead=[]
-            )
+            origin = replace(origin, attributes=attributes, spans=spans, dead=[])
             if "targets" in attributes:
                 targets = attributes["targets"]
                 attributes["targets"] = [x and labels.setdefault(x, Label("")) for x in targets]

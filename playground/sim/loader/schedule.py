@@ -140,12 +140,11 @@ class _Liveness:
                 each.dead = list({*each.operands, *each.results} - wanted)
                 wanted.difference_update(each.results)
                 wanted.update(each.operands)
-        for block, successors, before, live in zip(
-            self._blocks, self._graph, arriving, self._live, strict=True
-        ):
-            if successors and before & ~live:
+        for number, block in enumerate(self._blocks):
+            unwanted = arriving[number] & ~self._live[number]
+            if unwanted and self._graph[number]:
                 block.insert(0, bookkeeping(block[0], "copy"))
-                block[0].dead = list(self._members(before & ~live))
+                block[0].dead = list(self._members(unwanted))
 
 
 def _poison_registers(entry: Block, unwritten: list[int], numbers: dict[Hashable, int]) -> None:
