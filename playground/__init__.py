@@ -207,7 +207,7 @@ _LAZY = {
     "tune": "playground.bench.tune",
     "fuse": "playground.fusion.fused",
     "profile": "playground.bench.profile",
-    "synchronize": "playground.runtime.pending",
+    "synchronize": "playground.backends.deferred",
     "to_device": "playground.runtime.device_array",
 }
 

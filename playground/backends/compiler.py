@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 
@@ -24,7 +24,7 @@ class Request:
 
     text: str
     pipeline: Pipeline | None
-    plan: PassPlan = pass_plan.USUAL
+    plan: PassPlan = field(default_factory=PassPlan)
 
 
 def build(

@@ -49,6 +49,15 @@ def finish(deliver: Deliver, report: Report, job: Job) -> None:
         hold(error)
 
 
+def synchronize() -> None:
+    """Wait for every launch so far, show what they printed, and raise the first one's error.
+
+    Only launches whose arrays are all on the device need this. A notebook calls it after each cell.
+    """
+    if error := take_error():
+        raise error
+
+
 def take_error() -> Error | None:
     """Run all that was deferred, and hand over the first error since the last call."""
     if not _actions and not _held:

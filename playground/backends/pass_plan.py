@@ -38,9 +38,6 @@ class PassPlan:
     skip: tuple[str, ...] = ()
 
 
-USUAL = PassPlan()
-
-
 def unpack(plan: PassPlan) -> list[tuple[str, Pass]]:
     # An edit stands for the stage itself, so it goes before the passes that follow that stage.
     ordered = sorted(plan.added, key=lambda each: each.kind != "edit")

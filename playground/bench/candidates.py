@@ -12,6 +12,7 @@ import numpy as np
 
 from playground.backends.abi import Array
 from playground.backends.base import Target, Timer
+from playground.backends.deferred import synchronize
 from playground.bench import counting, outcomes, snapshots, versions
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
@@ -20,7 +21,6 @@ from playground.errors import Error, LaunchError
 from playground.language.generics import Const
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
-from playground.runtime.pending import synchronize
 from playground.runtime.ptx_kernel import PtxLaunch
 
 Subject = Callable[..., object]  # What can be timed: a launch, or any other callable.

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from playground.backends.deferred import synchronize
 from playground.bench import candidates, counting, outcomes
 from playground.bench.candidates import Candidate
 from playground.bench.outcomes import Outcome
@@ -19,7 +20,6 @@ from playground.bench.results import Timing, Work
 from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError, ResultError
 from playground.runtime.kernel import Kernel, Launch
-from playground.runtime.pending import synchronize
 
 Inspector = Callable[[Candidate, Outcome], None]
 

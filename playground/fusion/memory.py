@@ -11,7 +11,7 @@ from playground.backends.abi import Array
 from playground.backends.base import Target
 from playground.dtypes import DType
 from playground.ops import host
-from playground.runtime import foreign, observers, selection
+from playground.runtime import arrays, foreign, observers, selection
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
 
@@ -25,7 +25,7 @@ def is_array(value: object) -> bool:
 
 
 def adopt(value: object, target: Target | None = None) -> Array:
-    array = host.adopt(value, target)
+    array = arrays.from_object(value, target)
     assert array is not None
     return array
 

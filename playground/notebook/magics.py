@@ -15,10 +15,11 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
+from playground.backends import deferred
 from playground.errors import CompileError, Error
 from playground.notebook import cell, flags, lifetimes, pass_lab
 from playground.notebook.bench_magic import BenchMagics
-from playground.runtime import pending, worker
+from playground.runtime import worker
 
 
 @magics_class
@@ -64,7 +65,7 @@ class PlaygroundMagics(Magics):
         """Wait for launches on device arrays, so that their prints and errors show in this cell."""
         _illustrate(result.error_in_exec if result else None)
         try:
-            pending.synchronize()
+            deferred.synchronize()
         except (Error, KeyboardInterrupt) as error:
             self.shell.showtraceback(exception_only=True)
             _illustrate(error)

@@ -198,15 +198,12 @@ def attention(
     out, result = host.result_for(out, (*batch, length, value_size), dtype, [q, k, v])
     q, k, v = (host.stack(each, batch) for each in (q, k, v))
     direct = q.dtype is k.dtype is v.dtype and host.is_aligned(q, k, v)
-    sizes, options = (
-        selection.current()
-        .tile_sizes()
-        .for_attention((length, k.shape[1]), (size, value_size), dtype, direct)
-    )
+    target, lengths = selection.current(), (length, k.shape[1])
+    sizes, options = target.tile_sizes().for_attention(lengths, (size, value_size), dtype, direct)
     scale = max(size, 1) ** -0.5 if scale is None else scale
     blocks, rest = len(q) * cdiv(length, sizes[0]), (bool(causal), sizes, host.working_type(dtype))
     with host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
-        if selection.current().chip:
+        if target.chip:
             k, v = map(host.without_repeats, (k, v))
             launch = gpu_attention_kernel.options(**options)[blocks]
             scale = float(scale) * math.log2(math.e)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from playground.language.arithmetic import cdiv
 from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import global_id
@@ -26,6 +24,6 @@ def copy_kernel(source: GlobalTensor, target: GlobalTensor) -> None:
 def copy(source: View, target: View) -> None:
     """Copy one array to another. They must have the same shape, and must not overlap."""
     if source.array.on_gpu or target.array.on_gpu:
-        copy_kernel[cdiv(math.prod(target.shape), _THREADS), _THREADS](source, target)
+        copy_kernel[cdiv(target.size, _THREADS), _THREADS](source, target)
     else:
         target.array.owner[...] = source.array.owner

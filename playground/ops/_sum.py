@@ -46,9 +46,8 @@ def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object =
         raise Mismatch(f"the axes {axis} name one twice", "name each once")
     kept = [k for k in range(x.ndim) if k not in axes]
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
-    dtype = host.dtype_of(x)
-    total = tiles.sum_type(dtype)
-    out, result = host.result_for(out, tuple(sizes), dtype if dtype.is_float else total, [x])
+    total = tiles.sum_type(x.dtype)
+    out, result = host.result_for(out, tuple(sizes), x.dtype if x.dtype.is_float else total, [x])
 
     # View it as a matrix, and sum `along` its axis 1 if the last axis is summed, or else axis 0.
     along = 0 if x.ndim - 1 in kept else 1

@@ -13,12 +13,11 @@ import numpy as np
 
 from playground import dtypes
 from playground.backends import alignment, strides
-from playground.backends.abi import Array
-from playground.backends.base import Target
 from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import generics
+from playground.language.dispatch import overridable
 from playground.ops._copy import copy
 from playground.runtime import arrays, selection
 from playground.runtime.device_array import DeviceArray
@@ -33,7 +32,10 @@ _Arguments = ParamSpec("_Arguments")
 
 
 def op(function: Callable[_Arguments, object]) -> Callable[_Arguments, Any]:
-    """Decorates an op, so that its errors name it, and a NumPy result with no axes is a number."""
+    """Decorates an op, so that its errors name it, and a NumPy result with no axes is a number.
+
+    In a fused function, the call adds an op to the graph and runs nothing.
+    """
 
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> object:
@@ -49,20 +51,13 @@ def op(function: Callable[_Arguments, object]) -> Callable[_Arguments, Any]:
             return result[()]
         return result
 
-    return call
-
-
-def adopt(value: object, target: Target | None = None) -> Array | None:
-    """The description of an array from any library, or None if the value is not an array."""
-    if isinstance(value, np.ndarray):
-        return arrays.from_numpy(value)
-    return arrays.from_object(value, target)
+    return overridable(call, "ops.")
 
 
 def view(name: str, value: object, least_rank: int = 0, floats: bool = False) -> View:
     """The argument `name` as a View. It must have `least_rank` axes, and be of floats if asked."""
     try:
-        array = adopt(value, selection.current())
+        array = arrays.from_object(value, selection.current())
     except Mismatch as mismatch:
         raise Mismatch(f"`{name}` {mismatch}", mismatch.fix) from None
     if array is None:

@@ -34,7 +34,9 @@ def from_numpy(array: np.ndarray) -> Array:
 
 
 def from_object(value: object, target: Target | None = None) -> Array | None:
-    """Any other kind of array, or None if `value` is not one. With no target, it stays in place."""
+    """Any library's array, or None if `value` is not one. With no target, it stays in place."""
+    if isinstance(value, np.ndarray):
+        return from_numpy(value)
     if type(value) is DeviceArray:
         return value.argument(target.on_gpu if target else None)
     array = value.array if type(value) is View else foreign.adopt(value)

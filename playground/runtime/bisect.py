@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from playground.backends import deferred
 from playground.backends.abi import Array
 from playground.backends.pass_plan import Added
 from playground.display import Bundle
 from playground.errors import CompileError, Error, KernelError, LaunchError
-from playground.runtime import arrays, pending, worker
+from playground.runtime import arrays, worker
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.recordings import explorer_bundle
@@ -29,7 +30,7 @@ class Verdict:
     culprit: str | None
     difference: str
     tried: tuple[str, ...]
-    compiled: Compiled | None = field(default=None)  # With the passes up to the culprit.
+    compiled: Compiled | None = None  # With the passes up to the culprit.
 
     def __repr__(self) -> str:
         if self.culprit:
@@ -71,7 +72,7 @@ class _Trial:
         kernel = launch.kernel
         self.target = kernel.current_target()
         self.target.require_runnable()
-        pending.synchronize()
+        deferred.synchronize()
         self.arguments = kernel.bind(args, kwargs, self.target)
         slots = kernel.specialize(self.arguments).trace.slots
         pairs = zip(slots, self.arguments.values, strict=True)
@@ -87,7 +88,7 @@ class _Trial:
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 launch(*self.args, **self.kwargs)
-                pending.synchronize()
+                deferred.synchronize()
             return {name: np.array(arrays.to_numpy(each)) for name, each in self.arrays.items()}
         except KernelError as error:
             return error

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from playground import dtypes
+from playground.backends import deferred
 from playground.backends.abi import Array
 from playground.backends.nvidia.driver import DEFAULT_STREAM, device
 from playground.dtypes import DType
 from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
-from playground.runtime import dlpack, foreign, pending, selection
+from playground.runtime import dlpack, foreign, selection
 
 _by_address: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
@@ -30,28 +31,17 @@ class DeviceArray:
         """An array on the current target, with whatever its memory held before."""
         target = selection.current()
         target.require_runnable()
-        self.shape = shape
+        self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
         self.dtype: np.dtype = np.dtype(dtype.numpy)
         self._element = dtype
         self._current = self._new_home(target.on_gpu)
         self._homes = {self._current.on_gpu: self._current}
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
     def numpy(self) -> np.ndarray:
         """A copy on the host. It waits for earlier launches, and raises their error if any."""
         try:
-            pending.synchronize()
+            deferred.synchronize()
             return self._contents()
         except Error as error:
             error.drop_frames()

@@ -69,7 +69,7 @@ class Borrowed(NamedTuple):
     address: int
     dtype: DType
     shape: tuple[int, ...]
-    strides: tuple[int, ...] | None  # In elements.
+    strides: tuple[int, ...] | None  # In bytes.
     readonly: bool
     gpu: int | None
     capsule: object
@@ -95,15 +95,12 @@ def borrow(value: Exporter, stream: int) -> Borrowed:
     else:
         # The old capsule cannot say, and comes from immutable arrays too. NumPy assumes the same.
         tensor, readonly = _Tensor.from_address(_pointer_of(capsule, name)), True
-    return Borrowed(
-        (tensor.data or 0) + tensor.byte_offset,
-        _dtype_of(tensor),
-        tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
-        readonly,
-        device_id if on_gpu else None,
-        capsule,
-    )
+    address, dtype = (tensor.data or 0) + tensor.byte_offset, _dtype_of(tensor)
+    shape, strides = tuple(tensor.shape[: tensor.ndim]), None
+    if tensor.strides:
+        strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
+    gpu = device_id if on_gpu else None
+    return Borrowed(address, dtype, shape, strides, readonly, gpu, capsule)
 
 
 def _export(value: Exporter, stream: int | None) -> object:

@@ -17,7 +17,6 @@ from playground.dtypes import DType
 from playground.frontend.arguments import Layout, TensorType
 from playground.frontend.declarations import Mismatch
 from playground.runtime import dlpack
-from playground.runtime.dlpack import unusable_dtype
 
 
 def adopt(value: Any) -> Array | None:
@@ -51,15 +50,16 @@ def describe(
     """An Array over memory that `keeper` keeps alive. No strides means row-major."""
     itemsize = dtype.itemsize
     strides, layout = _layout(shape, strides, itemsize)
-    if not on_gpu:
-        keeper = _host_view(address, dtype, shape, strides, readonly, keeper)
-    elif address % itemsize or (layout != "contiguous" and any(s % itemsize for s in strides)):
+    if on_gpu and (
+        address % itemsize or (layout != "contiguous" and any(s % itemsize for s in strides))
+    ):
         raise Mismatch(
             f"has elements that do not lie on multiples of {itemsize} bytes, which a GPU needs",
             "pass a contiguous copy of it",
         )
     type_ = TensorType(dtype, len(shape), layout, address % 16 == 0)
-    return Array(address, type_, shape, strides, readonly, keeper, on_gpu, stream)
+    array = Array(address, type_, shape, strides, readonly, keeper, on_gpu, stream)
+    return array if on_gpu else array._replace(owner=_host_view(array))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,25 +75,19 @@ def _layout(
     return strides, "rows" if strides[-1] == itemsize else "strided"
 
 
-def _host_view(
-    address: int,
-    dtype: DType,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    readonly: bool,
-    keeper: object,
-) -> np.ndarray:
-    if 0 in shape:  # The address may be null.
-        return np.empty(shape, dtype.numpy)
+def _host_view(array: Array) -> np.ndarray:
+    dtype = array.type.dtype
+    if 0 in array.shape:  # The address may be null.
+        return np.empty(array.shape, dtype.numpy)
     interface = {
         "version": 3,
-        "data": (address, readonly),
+        "data": (array.address, array.readonly),
         "typestr": f"<u{dtype.itemsize}",
-        "shape": shape,
-        "strides": strides,
+        "shape": array.shape,
+        "strides": array.strides,
     }
-    # NumPy keeps the namespace as the view's base, and so keeps `keeper`.
-    holder = SimpleNamespace(__array_interface__=interface, keeper=keeper)
+    # NumPy keeps the namespace as the view's base, and so keeps the owner.
+    holder = SimpleNamespace(__array_interface__=interface, keeper=array.owner)
     return np.asarray(holder).view(dtype.numpy)
 
 
@@ -112,7 +106,7 @@ _BY_NAME = {dtype.numpy.name: dtype for dtype in dtypes.ALL}
 def _torch_dtype(torch_dtype: object) -> DType:
     dtype = _BY_NAME.get(str(torch_dtype).removeprefix("torch."))
     if dtype is None:
-        raise unusable_dtype(torch_dtype)
+        raise dlpack.unusable_dtype(torch_dtype)
     return dtype
 
 
@@ -142,7 +136,7 @@ def _from_interface(value: object, interface: dict[str, Any]) -> Array:
     if typestr[1] == "V":  # Opaque bytes, such as bf16. Only the array itself can say which.
         dtype = _BY_NAME.get(str(getattr(value, "dtype", "")))
     if dtype is None:
-        raise unusable_dtype(np.dtype(typestr))
+        raise dlpack.unusable_dtype(np.dtype(typestr))
     if interface.get("mask") is not None:
         raise Mismatch("is a masked array", "pass its data and its mask as two arrays")
     stream = interface.get("stream")
@@ -160,19 +154,7 @@ def _from_interface(value: object, interface: dict[str, Any]) -> Array:
 
 
 def _from_dlpack(value: dlpack.Exporter, stream: int | None) -> Array:
-    tensor = dlpack.borrow(value, DEFAULT_STREAM)
-    dtype, on_gpu, strides = tensor.dtype, tensor.gpu is not None, tensor.strides
-    if tensor.gpu is not None:
-        _require_our_gpu(tensor.gpu)
-    if strides is not None:
-        strides = tuple(step * dtype.itemsize for step in strides)
-    return describe(
-        tensor.address,
-        dtype,
-        tensor.shape,
-        strides,
-        tensor.readonly,
-        tensor.capsule,
-        on_gpu,
-        stream,
-    )
+    address, dtype, shape, strides, readonly, gpu, capsule = dlpack.borrow(value, DEFAULT_STREAM)
+    if gpu is not None:
+        _require_our_gpu(gpu)
+    return describe(address, dtype, shape, strides, readonly, capsule, gpu is not None, stream)

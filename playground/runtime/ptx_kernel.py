@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
@@ -76,9 +75,7 @@ class PtxKernel:
 
     def options(self, **changes: object) -> PtxKernel:
         """A copy with some of the options of `pg.from_ptx` changed."""
-        other = copy.copy(self)
-        other._options = self._options.changed(changes)
-        return other
+        return PtxKernel(self._loaded, self._options.changed(changes))
 
     def on(self, target: str) -> PtxKernel:
         """A copy that runs on the GPU if `target` is "cuda", and otherwise in the simulator."""

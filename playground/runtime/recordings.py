@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from playground.display import Bundle
@@ -46,7 +46,7 @@ class Recording:
     target: str
     sources: Sources
     stages: Sequence[Stage]
-    problem: str = field(default="")
+    problem: str = ""
 
     def __repr__(self) -> str:
         ending = ", then a failure" if self.problem else ""

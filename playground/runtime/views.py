@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from playground.backends import strides
 from playground.backends.abi import Array
-from playground.dtypes import DType
 from playground.runtime import foreign
 
 
@@ -15,27 +14,9 @@ class View:
     """An array that a kernel can be launched on. No method reads or copies an element."""
 
     def __init__(self, array: Array) -> None:
-        self.array = array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return self.array.strides
-
-    @property
-    def dtype(self) -> DType:
-        return self.array.type.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+        self.array, self.dtype = array, array.type.dtype
+        self.shape, self.strides = array.shape, array.strides
+        self.ndim, self.size = len(array.shape), math.prod(array.shape)
 
     def __len__(self) -> int:
         return self.shape[0]

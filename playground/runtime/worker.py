@@ -53,10 +53,6 @@ def muted() -> Iterator[None]:
         _prints_shown.reset(token)
 
 
-class Crash(Refusal):
-    """The worker died during a build."""
-
-
 class _Worker:
     def __init__(self) -> None:
         self.builds = 0
@@ -95,7 +91,8 @@ class _Worker:
                     sys.stdout.write(reply["printed"])
         raise self._crash(request, step, made)
 
-    def _crash(self, request: Request, step: str, made: list[Stage]) -> Crash:
+    def _crash(self, request: Request, step: str, made: list[Stage]) -> Refusal:
+        """The error for a worker that died during a build."""
         status = self.process.wait()
         self.errors.seek(0)
         said, _, stack = self.errors.read().partition("Fatal Python error")
@@ -111,7 +108,7 @@ class _Worker:
                 "MLIR stops on IR that a pass does not expect, and on an op that is erased while "
                 "in use or used once erased: check the passes that you added"
             )
-        crash = Crash(f"the compiler stopped in the step `{step}`: {words}", fix)
+        crash = Refusal(f"the compiler stopped in the step `{step}`: {words}", fix)
         stack = stack.partition("Current thread")[2].partition("\n\n")[0]
         crash.frames = [
             (function, Span(file, int(line), 0, 0))

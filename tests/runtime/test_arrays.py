@@ -13,6 +13,8 @@ from playground import dtypes
 from playground.frontend.declarations import Mismatch
 from playground.runtime import arrays, dlpack, selection
 
+CPU, CUDA = selection.parse("cpu"), selection.parse("cuda")
+
 
 class Shared:
     """Offers an array through DLPack alone. `changes` are written into the DLTensor."""
@@ -55,7 +57,7 @@ VIEWS = [GRID, GRID.T, GRID[:, 1:], GRID[::-1, ::2], GRID[1:2], GRID[:, :1], GRI
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_dlpack_describes_a_view_as_numpy_does(view):
-    array = arrays.from_object(Shared(view), selection.parse("cpu"))
+    array = arrays.from_object(Shared(view), CPU)
     assert array[:3] == arrays.from_numpy(view)[:3]
     assert np.shares_memory(array.owner, view)
     np.testing.assert_array_equal(arrays.to_numpy(array), view, strict=True)
@@ -63,43 +65,33 @@ def test_dlpack_describes_a_view_as_numpy_does(view):
 
 @pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each is not pg.bf16])
 def test_dlpack_dtypes(dtype):
-    assert (
-        arrays.from_object(Shared(np.zeros(3, dtype.numpy)), selection.parse("cpu")).type.dtype
-        is dtype
-    )
+    assert arrays.from_object(Shared(np.zeros(3, dtype.numpy)), CPU).type.dtype is dtype
 
 
 def test_dlpack_bf16():
     values = np.array([1.5, -2], ml_dtypes.bfloat16)
-    array = arrays.from_object(Shared(values.view(np.uint16), code=4), selection.parse("cpu"))
+    array = arrays.from_object(Shared(values.view(np.uint16), code=4), CPU)
     assert (array.type.dtype, array.owner.tolist()) == (pg.bf16, [1.5, -2])
 
 
 def test_dlpack_byte_offset_and_absent_strides():
     shared = Shared(GRID[:2], byte_offset=24, strides=ctypes.POINTER(ctypes.c_int64)())
-    np.testing.assert_array_equal(
-        arrays.from_object(shared, selection.parse("cpu")).owner, GRID[1:3]
-    )
+    np.testing.assert_array_equal(arrays.from_object(shared, CPU).owner, GRID[1:3])
 
 
 def test_dlpack_empty():
-    assert arrays.from_object(Shared(GRID[:0], data=None), selection.parse("cpu")).owner.shape == (
-        0,
-        6,
-    )
+    assert arrays.from_object(Shared(GRID[:0], data=None), CPU).owner.shape == (0, 6)
 
 
 def test_dlpack_read_only():
-    assert not arrays.from_object(Shared(GRID), selection.parse("cpu")).readonly
-    assert arrays.from_object(
-        Shared(np.broadcast_to(GRID, (2, 4, 6))), selection.parse("cpu")
-    ).readonly
-    assert arrays.from_object(SharedTheOldWay(GRID), selection.parse("cpu")).readonly
+    assert not arrays.from_object(Shared(GRID), CPU).readonly
+    assert arrays.from_object(Shared(np.broadcast_to(GRID, (2, 4, 6))), CPU).readonly
+    assert arrays.from_object(SharedTheOldWay(GRID), CPU).readonly
 
 
 def test_dlpack_memory_lives_as_long_as_the_array_and_no_longer():
     values = np.ones(3)
-    alive, array = weakref.ref(values), arrays.from_object(Shared(values), selection.parse("cpu"))
+    alive, array = weakref.ref(values), arrays.from_object(Shared(values), CPU)
     del values
     gc.collect()
     assert alive() is not None
@@ -109,8 +101,8 @@ def test_dlpack_memory_lives_as_long_as_the_array_and_no_longer():
 
 def test_dlpack_passes_a_stream_only_to_a_gpu_array():
     on_host, on_gpu = Shared(GRID), Shared(GRID, device=(2, 0))
-    assert not arrays.from_object(on_host).on_gpu
-    assert arrays.from_object(on_gpu).on_gpu
+    assert not arrays.from_object(on_host, CUDA).on_gpu
+    assert arrays.from_object(on_gpu, CUDA).on_gpu
     assert (on_host.streams, on_gpu.streams) == ([None], [1])
 
 
@@ -150,7 +142,7 @@ def test_what_a_kernel_cannot_take(value, words):
 
 @pytest.mark.parametrize("value", [None, "text", len, np.ndarray, Shared])
 def test_things_that_are_not_arrays(value):
-    assert arrays.from_object(value, selection.parse("cpu")) is None
+    assert arrays.from_object(value, CPU) is None
 
 
 @pg.kernel

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 import weakref
 
@@ -85,7 +86,7 @@ class Entry:
                 names.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
             )
         )
-        threads = job.block[0] * job.block[1] * job.block[2]
+        threads = math.prod(job.block)
         return LaunchError(
             f"{self._name} uses {registers} registers a thread, so a block can have at most {most} "
             f"threads, and this one has {threads}",
