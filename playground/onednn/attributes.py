@@ -20,7 +20,6 @@ _T = TypeVar("_T")
 _OLD_ATTRIBUTE = re.compile(r"(?:[^;']|'[^']*')+")
 _BETWEEN_ARGUMENTS = re.compile(r"\+(?![0-9])|;|(?<=[0-9*])_(?=(?:src|wei|dst)[0-9]*:)")
 _GROUPS = re.compile(r"\d+(?:x\d+)+", re.ASCII)
-_WORD = re.compile(r"[a-z]\w*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Dropout:
 
     def __str__(self) -> str:
         seed = f"{self.seed_dtype}:{self.use_offset:d}:{self.host_scalars:d}"
-        return ":".join(filter(None, [self.tag, self.seed_dtype and seed]))
+        return ":".join(filter(None, [self.tag, seed if self.seed_dtype else ""]))
 
 
 @dataclass(frozen=True)
@@ -103,9 +102,9 @@ class Attributes:
             return "+".join(f"{arg}:{value}" for arg, value in values.items())
 
         values = {
-            "scratchpad": self.scratchpad != "library" and self.scratchpad,
-            "fpmath": self.fpmath != FpMath() and self.fpmath,
-            "acc-mode": self.acc_mode != "strict" and self.acc_mode,
+            "scratchpad": "" if self.scratchpad == "library" else self.scratchpad,
+            "fpmath": "" if self.fpmath == FpMath() else self.fpmath,
+            "acc-mode": "" if self.acc_mode == "strict" else self.acc_mode,
             "rounding-mode": by_argument(self.rounding_mode),
             "deterministic": int(self.deterministic),
             "oscale": self.output_scale and str(self.output_scale).removesuffix(":f32"),
@@ -124,7 +123,7 @@ class Attributes:
 
 
 def _word(text: str) -> str:
-    if not _WORD.fullmatch(text):
+    if not fields.is_name(text):
         raise Damage(f"an attribute has {quoted(text)} in place of a name")
     return text
 

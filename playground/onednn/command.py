@@ -14,11 +14,11 @@ from typing import Any
 
 from playground.display.text import plural
 from playground.errors import Error
-from playground.onednn import reader, reproducers, totals
+from playground.onednn import reproducers, totals
 from playground.onednn.breakdown import Breakdown, damage, remarks
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
-from playground.onednn.reader import Skipped
+from playground.onednn.reader import Skipped, scan_bytes, stream
 from playground.onednn.replays.replay import replay
 
 _WHOLE_PROBLEM = ("engine", "prim_kind", "prop_kind", "descriptors", "attributes", "aux", "shapes")
@@ -101,7 +101,7 @@ def _items(name: str) -> Iterator[Entry | Skipped]:
     """The log's records. At its end, it is an error if none could be read."""
     stdin: Any = sys.stdin
     any_entry, first_damage = False, None
-    for item in reader.scan_bytes(stdin.buffer) if name == "-" else reader.stream(name):
+    for item in scan_bytes(stdin.buffer) if name == "-" else stream(name):
         if isinstance(item, Entry):
             any_entry = True
         else:

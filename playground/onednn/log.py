@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import SupportsIndex
 
 from playground.display.text import plural
-from playground.onednn import reader, reproducers, totals
+from playground.onednn import reproducers, totals
 from playground.onednn.breakdown import Breakdown
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
-from playground.onednn.reader import Skipped
+from playground.onednn.reader import Skipped, scan, stream
 from playground.onednn.replays.replay import Replay, replay
 
 
@@ -37,11 +37,9 @@ class Log:
 
     def replay(self, entry: Entry | SupportsIndex, *, seed: int = 0) -> Replay:
         """`pg.verbose.replay` of an entry or its index, with the times of all that equal it."""
-        return replay(
-            self.entries[entry] if isinstance(entry, SupportsIndex) else entry,
-            among=self.entries,
-            seed=seed,
-        )
+        if isinstance(entry, SupportsIndex):
+            entry = self.entries[entry]
+        return replay(entry, among=self.entries, seed=seed)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
@@ -74,7 +72,7 @@ def _collect(items: Iterable[Entry | Skipped]) -> Log:
 
 def read(path: str | os.PathLike[str]) -> Log:
     """The log in a file."""
-    return _collect(reader.stream(path))
+    return _collect(stream(path))
 
 
 def parse(text: str) -> Log:
@@ -84,4 +82,4 @@ def parse(text: str) -> Log:
             f"parse takes a log's text, not a {type(text).__name__}",
             "pass a str, or give a file's path to pg.verbose.read",
         )
-    return _collect(reader.scan(io.StringIO(text, newline=None)))
+    return _collect(scan(io.StringIO(text, newline=None)))

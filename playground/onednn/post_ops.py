@@ -12,7 +12,6 @@ from playground.onednn.fields import Damage, joined, quoted
 # An exponent, as in 1e+06, has a plus too. 1.x and early 2.x end each post-op with a semicolon.
 _BETWEEN = re.compile(r"\+(?![0-9])|;")
 _WINDOW = re.compile(r"k(\d{1,9})s(\d{1,9})p(\d{1,9})", re.ASCII)
-_NAME = re.compile(r"[a-z]\w*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ def _post_op(text: str) -> PostOp:
     def real(value: str) -> float:
         return fields.real(value, f"a value of {what}")
 
-    if not _NAME.fullmatch(name) or " " in text:
+    if not fields.is_name(name) or " " in text:
         raise Damage(f"{quoted(text)} is not a post-op")
     if name == "sum":
         scale, zero, dtype = padded("1", "0", "undef")

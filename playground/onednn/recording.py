@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from playground.backends import strides
 from playground.backends.abi import Array
 from playground.frontend.arguments import Slot
 from playground.frontend.trace import Trace
@@ -16,6 +17,8 @@ from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.entry import Entry
 from playground.onednn.log import Log
 from playground.runtime import observers
+
+Tensors = Sequence[tuple[MemoryDescriptor, problems.Dims | None]]
 
 
 class _Recorder(observers.Observer):
@@ -60,12 +63,7 @@ def print_from_now_on() -> None:
 
 
 def _entry(
-    operation: str,
-    engine: str,
-    trace: Trace,
-    tensors: Sequence[tuple[MemoryDescriptor, tuple[int | None, ...] | None]],
-    aux: dict[str, str],
-    seconds: float,
+    operation: str, engine: str, trace: Trace, tensors: Tensors, aux: dict[str, str], seconds: float
 ) -> Entry:
     return Entry(
         operation,
@@ -101,11 +99,8 @@ def _passed(slot: Slot, array: Array) -> MemoryDescriptor:
         return _declared(slot)
     steps = tuple(stride // slot.dtype.itemsize for stride in array.strides)
     order = sorted(range(len(steps)), key=lambda axis: -abs(steps[axis]))
-    is_dense, span = True, 1
-    for axis in reversed(order):
-        is_dense &= steps[axis] == span or array.shape[axis] == 1
-        span *= array.shape[axis]
     tag = "".join(string.ascii_lowercase[axis] for axis in order)
-    return MemoryDescriptor(
-        _word(slot.name), _dtype(slot), tag=tag, strides=() if is_dense else steps
-    )
+    runs_forward = strides.span(array).start == array.address
+    if strides.is_dense(array) and runs_forward:  # Then the tag says it all.
+        steps = ()
+    return MemoryDescriptor(_word(slot.name), _dtype(slot), tag=tag, strides=steps)

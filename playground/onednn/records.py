@@ -117,10 +117,9 @@ class RecordReader:
             time = values.pop() if len(values) == len(_TEMPLATE) else None
             before_3 = self._before_3 or marker in ("mkldnn", "dnnl")
             body = _body(tuple(values), component == "kernel", before_3)
-            if time is None and not problems.looks_whole(
-                body.prim_kind, body.shapes, body.descriptors
-            ):
-                raise Damage(f"it is cut short in its problem, {quoted(body.shapes)}")
+            kind, shapes = body.prim_kind, body.shapes
+            if time is None and not problems.looks_whole(kind, shapes, body.descriptors):
+                raise Damage(f"it is cut short in its problem, {quoted(shapes)}")
         return Entry(
             operation,
             *body,
@@ -179,22 +178,14 @@ def _engine(text: str) -> str:
 # Lines that differ in their timestamps or their operations share this.
 @functools.lru_cache(maxsize=_MOST_REMEMBERED)
 def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
-    engine, prim_kind, impl, prop_kind, tensors, attributes, aux, shapes = map(str.strip, values)
+    engine, prim_kind, impl, prop_kind, tensors, attrs, aux, shapes = map(str.strip, values)
     if not prim_kind:
         raise Damage("it names no primitive")
     if not re.fullmatch("undef|(?:for|back)ward[a-z_]*|", prop_kind):
         raise Damage(f"{quoted(prop_kind)} is not a direction, such as forward_inference")
     descriptors, since_3_2 = parse_descriptors(tensors)
-    body = _Body(
-        _engine(engine),
-        prim_kind,
-        impl,
-        prop_kind,
-        descriptors,
-        parse_attributes(attributes),
-        _aux(aux),
-        shapes,
-    )
+    engine, attributes = _engine(engine), parse_attributes(attrs)
+    body = _Body(engine, prim_kind, impl, prop_kind, descriptors, attributes, _aux(aux), shapes)
     if not ours:  # A kernel of ours may take no tensor at all.
         problems.require_readable(prim_kind.removesuffix("_v2"), shapes)
         if not descriptors:

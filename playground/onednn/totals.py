@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 
-from playground.onednn import reader
 from playground.onednn.breakdown import Breakdown, Row
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
-from playground.onednn.reader import Skipped
+from playground.onednn.reader import Skipped, stream
 
 _FIELDS = ("component", "operation", "event", "engine", "prim_kind", "impl", "prop_kind", "shapes")
 KEYS: dict[str, Callable[[Entry], str]] = {
@@ -41,15 +40,8 @@ class _Tally:
     time_ms: float = 0.0
 
 
-def require_event(event: str | None) -> None:
-    if event is not None and event not in EVENTS:
-        raise LogError(f"{event!r} is not an event", f"use one of {', '.join(EVENTS)}")
-
-
 def breakdown(
-    source: str | os.PathLike[str] | Iterable[Entry | Skipped],
-    *keys: str,
-    event: str | None = None,
+    source: str | os.PathLike[str] | Iterable[Entry | Skipped], *keys: str, event: str | None = None
 ) -> Breakdown:
     """Where the time went, grouped by `keys`, or by prim_kind and shapes.
 
@@ -61,11 +53,12 @@ def breakdown(
     for key in keys:
         if not isinstance(key, str) or key not in KEYS:
             raise LogError(f"{key!r} is not a key", f"pass one or more of {', '.join(KEYS)}")
-    require_event(event)
+    if event is not None and event not in EVENTS:
+        raise LogError(f"{event!r} is not an event", f"use one of {', '.join(EVENTS)}")
     if event is None and {"operation", "event"} & set(keys):
         event = "all"
     if isinstance(source, str | os.PathLike):
-        source = reader.stream(source)
+        source = stream(source)
     elif hasattr(source, "skipped"):  # A log keeps its damaged records apart from its entries.
         source = (item for part in (source, source.skipped) for item in part)
 

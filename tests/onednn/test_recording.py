@@ -48,6 +48,22 @@ def test_compiles_and_launches_are_entries(count):
     assert all(each.startswith("# ") for each in log.benchdnn())
 
 
+@pytest.mark.parametrize(
+    ("view", "tag", "strides"),
+    [
+        (lambda y: y.T, "ba", ()),
+        (lambda y: y[::-1], "ab", (-6, 1)),
+        (lambda y: y.T[:, ::-1], "ba", (1, -6)),
+        (lambda y: y[:, ::2], "ab", (6, 2)),
+        (lambda y: np.broadcast_to(y[0], (4, 6)), "ba", (0, 1)),
+    ],
+)
+def test_strides_are_logged_unless_the_tag_implies_them(count, view, tag, strides):
+    with pg.verbose.record() as log:
+        count[1, 8]((np.zeros(8, np.int32), view(np.zeros((4, 6), np.float32))), 1)
+    assert (log[-1].descriptors[1].tag, log[-1].descriptors[1].strides) == (tag, strides)
+
+
 def bump(x):
     x[pg.global_id()] += 1
 

@@ -176,15 +176,15 @@ def test_the_check_tells_one_gelu_from_the_other(monkeypatch):
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "s8"])
 def test_the_check_allows_rounding_and_nothing_more(dtype):
     attrs = "attr-scales:dst:0 attr-post-ops:eltwise_exp+eltwise_round+binary_add:f32:2"
-    plan = workload_of(
+    work = workload_of(
         entry(mds=tensors(src="f32", wei="f32", dst=dtype), attrs=attrs, shapes="300x64:64x200")
     )
-    t = inputs.make(plan, 0)
+    t = inputs.make(work, 0)
     output = (np.rint(np.exp(t["src"] @ t["wei"])) + t["post2"]) / t["dst_scale"]
-    output = (np.rint(output).clip(-128, 127) if dtype == "s8" else output).astype(plan.dst.held_as)
-    assert reference.check(plan, t, output)[1:3] == (0, 0)
+    output = (np.rint(output).clip(-128, 127) if dtype == "s8" else output).astype(work.dst.held_as)
+    assert reference.check(work, t, output)[1:3] == (0, 0)
     output[-1, -1] = output[-1, -1] ^ 1 if dtype == "s8" else output[-1, -1] * 1.02
-    assert reference.check(plan, t, output).wrong == 1
+    assert reference.check(work, t, output).wrong == 1
 
 
 def test_it_opens_in_the_explorer_and_is_plotted_beside_the_log():

@@ -1,7 +1,10 @@
 """Replays an entry of a log as a fused kernel of ours.
 
-operands    its tensors and their data types workload    the entry's tensors and settings, which
-`kinds` fills in or refuses inputs      data for the tensors primitives  the maths, as a function
-for `pg.fuse`, with `activations` reference   the maths again, in NumPy, with how far rounding may
-move each result replay      runs the fused function, and compares it with the reference
+operands      the tensors of a replay, and their data types
+workload      an entry's tensors and settings
+kinds         fills the workload in for each kind of primitive, or refuses the entry
+inputs        random data for the tensors
+primitives    the maths, as a function for `pg.fuse`. `activations` has the elementwise part
+reference     the maths again, in NumPy, with how far rounding may move each result
+replay        runs the fused function, and compares its result with the reference
 """

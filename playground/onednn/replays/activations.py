@@ -14,10 +14,6 @@ from playground.language.arithmetic import maximum, minimum, where
 from playground.language.maths import erf, exp, log, sqrt, tanh
 
 
-def _clamp(x: Symbol, low: float, high: float) -> Symbol:
-    return x.clip(low, high)
-
-
 def _logistic(x: Symbol) -> Any:
     return 1 / (1 + exp(-x))
 
@@ -37,9 +33,9 @@ ACTIVATIONS: dict[str, Callable[[Symbol, float, float], Symbol]] = {
     "eltwise_elu": lambda x, a, b: where(x > 0, x, a * np.expm1(x)),
     "eltwise_linear": lambda x, a, b: a * x + b,
     "eltwise_pow": lambda x, a, b: a * x**b,
-    "eltwise_clip": _clamp,
-    "eltwise_clip_v2": _clamp,
-    "eltwise_bounded_relu": lambda x, a, b: _clamp(x, 0, a),
+    "eltwise_clip": lambda x, a, b: x.clip(a, b),
+    "eltwise_clip_v2": lambda x, a, b: x.clip(a, b),
+    "eltwise_bounded_relu": lambda x, a, b: x.clip(0, a),
     "eltwise_tanh": lambda x, a, b: tanh(x),
     "eltwise_square": lambda x, a, b: x * x,
     "eltwise_abs": lambda x, a, b: abs(x),
@@ -54,8 +50,8 @@ ACTIVATIONS: dict[str, Callable[[Symbol, float, float], Symbol]] = {
     "eltwise_mish": lambda x, a, b: x * tanh(_softplus(x)),
     "eltwise_gelu_erf": lambda x, a, b: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
     "eltwise_gelu_tanh": lambda x, a, b: _gelu_tanh(x),
-    "eltwise_hardsigmoid": lambda x, a, b: _clamp(a * x + b, 0, 1),
-    "eltwise_hardswish": lambda x, a, b: x * _clamp(a * x + b, 0, 1),
+    "eltwise_hardsigmoid": lambda x, a, b: (a * x + b).clip(0, 1),
+    "eltwise_hardswish": lambda x, a, b: x * (a * x + b).clip(0, 1),
 }
 
 # Functions of the running value, the other tensor, and a select's condition.

@@ -166,10 +166,8 @@ class _Reference:
 
     def reduction(self) -> _Ball:
         x, workload = self.get("src"), self.workload
-        alg, along = (
-            workload.alg.removeprefix("reduction_"),
-            {"axis": workload.axes, "keepdims": True},
-        )
+        alg = workload.alg.removeprefix("reduction_")
+        along = {"axis": workload.axes, "keepdims": True}
         if alg in ("max", "min"):
             return _Ball(getattr(x, alg)(**along))
         if alg in ("sum", "mean"):

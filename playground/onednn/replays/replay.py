@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from playground.bench.bench import SECONDS, bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.results import Timing
+from playground.display.hooks import Bundle
 from playground.display.text import duration, plural
 from playground.errors import Error
 from playground.fusion.compiled import CompiledGraph
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 class _Logged(Timing):
     def _summary(self) -> str:
-        return super()._summary() if self.samples[1:] else duration(self.median)
+        return super()._summary() if len(self.samples) > 1 else duration(self.median)
 
 
 class Replay:
@@ -83,8 +84,7 @@ class Replay:
 
     def plot(self) -> Figure:
         """A new matplotlib figure of our time beside the logged one."""
-        figure: Figure = self.bench().plot()
-        return figure
+        return self.bench().plot()
 
     def __repr__(self) -> str:
         kernels = plural(len(self.compiled.kernels), "kernel")
@@ -92,7 +92,7 @@ class Replay:
         notes = [f"  note: {note}" for note in self.notes]
         return "\n".join([f"{head}, within {self.max_error:.2g} of NumPy", *notes])
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         return self.compiled._repr_mimebundle_(**options)
 
 
