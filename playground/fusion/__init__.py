@@ -10,5 +10,5 @@ Read the layers in this order. Each imports only those before it.
     launchers          launches a group's kernel on the arrays of a call
     program            does all of the above for one kind of call, and keeps the result
     compiled, fused    `layer.compile(...)` and `pg.fuse`
-    in_kernel, facade  `pg.FacadeOp`, which can also be called in a kernel or on real arrays
+    facade             `pg.FacadeOp`, which can also be called in a kernel or on real arrays
 """

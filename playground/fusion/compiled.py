@@ -20,13 +20,19 @@ from playground.sources import Sources
 
 
 class _DryRun(observers.Observer):
+    """Compiles each launch in place of running it, and adds the result to `whole.kernels`."""
+
     is_dry_run = True
 
-    def __init__(self, instead: Callable[[observers.Call], None]) -> None:
-        self._instead = instead
+    def __init__(self, whole: CompiledGraph, target: Target) -> None:
+        self._whole, self._target = whole, target
 
     def skipped(self, call: observers.Call) -> None:
-        self._instead(call)
+        kernel = call.launch.kernel
+        specialization = kernel.specialize(kernel.bind(call.args, call.kwargs))
+        part = _CompiledKernel(specialization, self._target, call.launch.block, kernel)
+        part.whole = self._whole
+        self._whole.kernels.append(part)
 
 
 class CompiledGraph:
@@ -39,22 +45,14 @@ class CompiledGraph:
     """
 
     def __init__(self, name: str, dry_run: Callable[[], FusedProgram], target: Target) -> None:
-        self.name, self._dry_run, self._target = name, dry_run, target
-        self.target = target.title
+        self.name, self.target, self._dry_run = name, target.title, dry_run
         self.kernels: list[Compiled] = []
         self._others: dict[str, CompiledGraph] = {}
         # The call is made as usual, but each launch is only compiled. So this also finds the
         # kernels of an op that launches its own.
-        with observers.observing(_DryRun(self._compile)), selection.assume(_runnable(target)):
+        with observers.observing(_DryRun(self, target)), selection.assume(_runnable(target)):
             self._program = dry_run()
         self.reasons = list(self._program.reasons)
-
-    def _compile(self, call: observers.Call) -> None:
-        kernel = call.launch.kernel
-        specialization = kernel.specialize(kernel.bind(call.args, call.kwargs))
-        part = _CompiledKernel(specialization, self._target, call.launch.block, kernel)
-        part.whole = self
-        self.kernels.append(part)
 
     @cached_property
     def sources(self) -> Sources:
@@ -116,12 +114,10 @@ class _CompiledKernel(Compiled):
     whole: CompiledGraph
 
     def for_target(self, target: str) -> Compiled:
-        others = self.whole.for_target(target).kernels
-        if len(others) != len(
-            self.whole.kernels
-        ):  # An op that launches its own may differ by target.
+        own, others = self.whole.kernels, self.whole.for_target(target).kernels
+        if len(others) != len(own):  # An op that launches its own may differ by target.
             return super().for_target(target)
-        return others[self.whole.kernels.index(self)]
+        return others[own.index(self)]
 
 
 def _runnable(target: Target) -> Target:

@@ -88,7 +88,6 @@ class Fused:
                 return self._run(self._bind(args, kwargs), out)
         except Error as error:
             self._blame(error)
-            error.drop_frames()
             raise
 
     def compile(
@@ -152,10 +151,8 @@ class Fused:
         program = FusedProgram(self.__wrapped__, arguments, self._options)
         if len(self._programs) >= _MOST_KEYS:
             del self._programs[next(iter(self._programs))]
-        self._programs[key] = [
-            program,
-            *(p for p in programs[: _MOST_PROGRAMS - 1] if p.guards.hold()),
-        ]
+        kept = [each for each in programs[: _MOST_PROGRAMS - 1] if each.guards.hold()]
+        self._programs[key] = [program, *kept]
         return program, program.start(program.example, arguments.leaves)
 
     def _run(self, arguments: Arguments, out: object) -> object:
@@ -205,11 +202,11 @@ class Fused:
             yield
         except Error as error:
             self._blame(error)
-            error.drop_frames()
             raise
 
     def _blame(self, error: Error) -> None:
-        """Quote the function's first line, or the parameter's, in an error with no better one."""
+        """Hide our frames. If the error quotes no line, quote the `def` or the parameter."""
+        error.drop_frames()
         if not error.quotes:
             with contextlib.suppress(CompileError):  # It may have no source.
                 quote_definition(error, source.source_of(self.__wrapped__))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from playground.backends.pass_plan import Added
 from playground.display.text import plural
 from playground.fusion import memory
 from playground.fusion.graph.builder import Builder
@@ -44,7 +45,7 @@ class FusedProgram:
         graph, self.skeleton = trace.record(builder, function, arguments, self._inputs)
         self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
-            graph = self._run_passes(builder, graph, options)
+            graph = self._run_passes(builder, graph, options.graph_passes)
 
         facades = [node.payload for node in graph.nodes if isinstance(node.payload, Facade)]
         if facades:
@@ -69,12 +70,13 @@ class FusedProgram:
             # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
             # of 0, and for a large y the exp of that overflows.
             options = Options({"fma": False} | options.given)
-        self._steps = [
-            HostOp(step)
-            if isinstance(step, Node)
-            else KernelLauncher(step, _name(graph, step, launches), self.sources, options)
-            for step in steps
-        ]
+        self._steps: list[HostOp | KernelLauncher] = []
+        for step in steps:
+            if isinstance(step, Node):
+                self._steps.append(HostOp(step))
+            else:
+                number = f".{launches.index(step) + 1}" if len(launches) > 1 else ""
+                self._steps.append(KernelLauncher(step, graph.name + number, self.sources, options))
         self._last_read = {source_of(v): step for step in self._steps for v in step.inputs}
 
     def _add_stage(
@@ -85,12 +87,10 @@ class FusedProgram:
         facts = self._began - began, about, note, pass_manager.source_of(run.__code__)
         self._stages.append(lambda: Stage(name, "mlir", text(), *facts))
 
-    def _run_passes(self, builder: Builder, graph: Graph, options: Options) -> Graph:
+    def _run_passes(self, builder: Builder, graph: Graph, passes: Sequence[Added]) -> Graph:
         """Run the user's passes in the worker, on the graph's text, and read the graph back."""
         text = to_mlir.print_graph(graph, for_passes=True)
-        made = builds.run_on_text(
-            text, options.graph_passes, self.sources, graph.name, self.stages()
-        )
+        made = builds.run_on_text(text, passes, self.sources, graph.name, self.stages())
         self._stages += [partial(replace, stage) for stage in made]
         self._began = time.perf_counter()
         return from_mlir.read_graph(builder, graph, made[-1].text)
@@ -131,7 +131,3 @@ def _reasons(step: Group | Node) -> list[str]:
     if isinstance(step, Group):
         return step.reasons
     return [f"{step.title} is not fused with anything: it launches a kernel of its own"]
-
-
-def _name(graph: Graph, group: Group, launches: Sequence[Group | Node]) -> str:
-    return f"{graph.name}.{launches.index(group) + 1}" if len(launches) > 1 else graph.name

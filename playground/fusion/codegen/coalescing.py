@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from playground.fusion.graph.nodes import Op
@@ -50,8 +49,7 @@ class AccessPattern(NamedTuple):
         return [axis for axis in range(len(self.looped)) if axis not in held]
 
 
-@dataclass(frozen=True)
-class LoopNest:
+class LoopNest(NamedTuple):
     """The axes of a kernel after merging, and the shape that each operand has in them."""
 
     pattern: AccessPattern

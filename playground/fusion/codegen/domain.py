@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from playground.dtypes import DType, i64
-from playground.frontend import calls
 from playground.frontend.tracer import Tracer
-from playground.fusion.codegen.coalescing import AccessPattern
+from playground.fusion.codegen.coalescing import Access, AccessPattern
 from playground.fusion.graph.nodes import Value
 from playground.fusion.passes.groups import Group, Read
 from playground.language import broadcasting, tile_maths
@@ -91,22 +90,21 @@ class Domain:
         if not (self.spec.group.matmul and self.spec.alignments):
             return self.unravel(block, self._shared)
         *batch, m, n = self._shared
-        place = calls.call(self.tracer, by_groups, [block, self._counts[m], self._counts[n]], {})
+        place = self.tracer.call(by_groups, [block, self._counts[m], self._counts[n]], {})
         matrix, i, j = map(i64, place)
         return self.unravel(matrix, batch) | {m: i, n: j}
 
     def unravel(self, index: Index, axes: Sequence[int]) -> Position:
         """Split a flat, row-major index into an index for each of these axes."""
         position = {}
-        for axis in axes[:0:-1]:
+        for axis in reversed(axes[1:]):
             index, position[axis] = index // self._counts[axis], index % self._counts[axis]
         return position | dict.fromkeys(axes[:1], index)
 
     def _place(
-        self, number: int, position: Position
+        self, array: Tensor, access: Access, position: Position
     ) -> tuple[Tensor, tuple[Index, ...], tuple[int, ...]]:
         """An operand's matrix or vector, and the index and the shape of a tile in it."""
-        array, access = self._arrays[number]
         inner = access.order[len(access.outer) :]
         index = tuple(0 if axis is None else position[axis] for axis in inner)
         shape = tuple(1 if axis is None else self._extents[axis] for axis in inner)
@@ -115,13 +113,15 @@ class Domain:
 
     def load(self, number: int, position: Position) -> object:
         """A tile of an operand, or a number if that is all that the tile would hold."""
-        (view, index, shape), (_, access) = self._place(number, position), self._arrays[number]
+        array, access = self._arrays[number]
+        view, index, shape = self._place(array, access, position)
         if all(axis is None for axis in access.inner):
             return view[index]
         return load(view, index, shape).T if access.transposed else load(view, index, shape)
 
     def store(self, number: int, position: Position, value: object, dtype: DType) -> None:
-        (view, index, shape), (_, access) = self._place(number, position), self._arrays[number]
+        array, access = self._arrays[number]
+        view, index, shape = self._place(array, access, position)
         tile = broadcasting.broadcast(value, shape[::-1] if access.transposed else shape, dtype)
         store(view, index, tile.T if access.transposed else tile)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,7 +10,6 @@ from typing import Any
 from mlir import ir
 
 from playground.dtypes import DType
-from playground.frontend import calls
 from playground.frontend.frames import give_name
 from playground.fusion.codegen.domain import Domain, Position
 from playground.fusion.graph import elementwise
@@ -29,6 +27,8 @@ from playground.ops.tile_order import Index
 
 # The tile or the number that has been emitted for each value.
 Emitted = dict[Read, object]
+Round = tuple[Node, ...]  # Reductions that share a loop.
+Partials = tuple[Tile, ...]  # A tile of partial results for each of them.
 _COMBINE = {"pg.sum": operator.add, "pg.max": maximum, "pg.min": minimum}
 
 
@@ -85,8 +85,8 @@ class BlockEmitter:
         self._invariant[self._group.result_of(self._group.matmul)] = product
 
     @property
-    def rounds(self) -> tuple[tuple[Node, ...], ...]:
-        """The reductions, by round. Those that do not depend on one another share a loop."""
+    def rounds(self) -> tuple[Round, ...]:
+        """The reductions, by round. Those of one round do not depend on one another."""
         depth: dict[Node | None, int] = {}
         for node in self._group.nodes:
             before = (depth.get(read.value.node, 0) for read in self._group.reads(node))
@@ -95,15 +95,13 @@ class BlockEmitter:
         levels = sorted({depth[node] for node in found})
         return tuple(tuple(node for node in found if depth[node] == level) for level in levels)
 
-    def start(self, reductions: Sequence[Node]) -> tuple[Tile, ...]:
-        """A tile of partial results for each reduction. Lanes are combined only in `finish`."""
+    def start(self, reductions: Round) -> Partials:
+        """The partial results before the loop. Their lanes are combined only in `finish`."""
         self._hoist([self._group.reads(node)[0] for node in reductions])
         shape = self._domain.tile_shape
         return tuple(tile_maths.full(shape, _identity(n), _partial_type(n)) for n in reductions)
 
-    def accumulate(
-        self, reductions: Sequence[Node], partial: Sequence[Tile], step: Index
-    ) -> tuple[Tile, ...]:
+    def accumulate(self, reductions: Round, partial: Partials, step: Index) -> Partials:
         position, known = self._at(step), dict(self._invariant)
         reads = [self._group.reads(node)[0] for node in reductions]
         self._evaluate(reads, position, known)
@@ -114,7 +112,7 @@ class BlockEmitter:
                 updated.append(_COMBINE[node.op](before, terms))
         return tuple(updated)
 
-    def finish(self, reductions: Sequence[Node], partial: Sequence[Tile]) -> None:
+    def finish(self, reductions: Round, partial: Partials) -> None:
         axis = self._domain.reduced_axis
         for node, tile in zip(reductions, partial, strict=True):
             with _located(node):
@@ -175,14 +173,13 @@ class BlockEmitter:
     def _map(self, node: Node, inside: object, args: Sequence[object]) -> object:
         """Trace a facade's `expand` on one element. It is not run on a tile's padding."""
         (op, attrs, count), dtype = node.payload, node.result.dtype
-        call = functools.partial(calls.call, self._domain.tracer)
+        tracer = self._domain.tracer
 
         def expansion(*elements: object) -> object:
-            results = call_expand(op, call, elements, attrs, count)
-            return dtype(results[node.attrs["result"]])
+            return dtype(call_expand(op, elements, attrs, count, tracer)[node.attrs["result"]])
 
         def one(*elements: object) -> object:
-            return call(_unless_padding, [expansion, dtype, *elements], {})
+            return tracer.call(_unless_padding, [expansion, dtype, *elements], {})
 
         return _each_element(one, [inside, *args])
 

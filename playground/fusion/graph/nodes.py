@@ -19,10 +19,8 @@ class Op:
 
     CONSTANT = "pg.constant"  # A Python number that is written in the function.
     NUMBER = "pg.number"  # A Python number that its payload computes for each call.
-    CAST, COPY = (
-        "pg.cast",
-        "pg.copy",
-    )  # They convert and broadcast their input to the result's type.
+    CAST = "pg.cast"  # It converts its input to the result's dtype.
+    COPY = "pg.copy"  # It broadcasts its input to the result's shape.
     ARANGE = "pg.arange"  # It has no input, and gives each element its own index.
     MAP = "pg.map"  # It applies a facade's `expand` to one element at a time.
     MATMUL = "pg.matmul"
@@ -31,6 +29,7 @@ class Op:
     REARRANGE = "pg.rearrange"
     RESHAPE, SLICE = "pg.reshape", "pg.slice"  # Views, made on the host, of an array in memory.
     LAUNCH = "pg.launch"  # Its payload is a host function that launches kernels of its own.
+    ON_HOST = (RESHAPE, SLICE, LAUNCH)  # These are in no kernel of ours.
 
 
 @dataclass(eq=False)
@@ -90,11 +89,10 @@ class Graph:
         """Whether a value derived from a maximum or a minimum is subtracted, as in softmax."""
         derived: set[Value] = set()
         for node in self.nodes:
-            if node.op in ("pg.max", "pg.min", "pg.maximum", "pg.minimum"):
-                derived.update(node.results)
-            elif derived.intersection(node.inputs):
-                if node.op in ("pg.subtract", "pg.negative"):
-                    return True
+            reads_one = derived.intersection(node.inputs)
+            if reads_one and node.op in ("pg.subtract", "pg.negative"):
+                return True
+            if reads_one or node.op in ("pg.max", "pg.min", "pg.maximum", "pg.minimum"):
                 derived.update(node.results)
         return False
 

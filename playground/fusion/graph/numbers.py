@@ -54,9 +54,7 @@ class Number(Comparable[Any]):
         parts = [Number.of_size(arg) if isinstance(arg, Size) else arg for arg in args]
 
         def compute(bindings: Bindings) -> Any:
-            values: list[Any] = [
-                part.compute(bindings) if type(part) is Number else part for part in parts
-            ]
+            values: list[Any] = [x.compute(bindings) if type(x) is Number else x for x in parts]
             try:
                 return function(*values)
             except ZeroDivisionError:  # The likes of `1 / N` are harmless when N is 0.
@@ -86,9 +84,8 @@ class Number(Comparable[Any]):
     def _unary(self, op: Operator) -> object:
         if op.symbol in ("+", "-"):
             return self if op.symbol == "+" else self * -1
-        return Number.derived(
-            f"~{self!r}" if op.symbol == "~" else f"abs({self!r})", op.function, self
-        )
+        text = f"~{self!r}" if op.symbol == "~" else f"abs({self!r})"
+        return Number.derived(text, op.function, self)
 
     __bool__, __int__, __float__ = map(_conversion, (bool, int, float))
     __index__, __round__, __format__ = map(_conversion, (operator.index, round, format))

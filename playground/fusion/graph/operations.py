@@ -23,7 +23,9 @@ from playground.language.tile_maths import sum_type
 def axes_of(x: Value, axis: object) -> list[int]:
     """The axes that an int, a tuple of ints, or None (all of them) names, counted from 0."""
     rank, axis = len(x.shape), numbers.known(axis)
-    asked = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else (axis,)
+    if axis is None:
+        return list(range(rank))
+    asked = axis if isinstance(axis, tuple | list) else (axis,)
     if not all(isinstance(each, int | np.integer) and -rank <= each < rank for each in asked):
         raise ShapeError(
             f"an array of shape {x.shape} has no axis {axis!r}", "pass one that it has"
@@ -41,11 +43,6 @@ def rearrange(x: Value, axes: Sequence[int]) -> Value:
     require_rank(len(axes), "this array")
     shape = tuple(x.shape[axis] if axis >= 0 else 1 for axis in axes)
     return current_builder().add(Op.REARRANGE, [x], x.dtype, shape, axes=list(axes))
-
-
-def swap_axes(x: Value, first: object, second: object) -> Value:
-    (a,), (b,) = axes_of(x, first), axes_of(x, second)
-    return rearrange(x, [{a: b, b: a}.get(axis, axis) for axis in range(len(x.shape))])
 
 
 def reduce(kind: str, x: Value, axis: object, keepdims: object) -> Value:
@@ -138,7 +135,7 @@ def reshape(x: Value, wanted: Sequence[object]) -> Value:
     problem = f"shape {tuple(old)} cannot be reshaped to {tuple(shape)}"
     if shape.count(-1) == 1 and 0 not in shape:
         shape[shape.index(-1)] = math.prod(old) // -math.prod(shape)
-    if any(sizes.holds(lambda n: n < 0, size) for size in shape):
+    if any(map(sizes.is_negative, shape)):
         raise ShapeError(problem, "give sizes of 0 or more, and at most one -1")
     before, after = math.prod(old), math.prod(shape)
     if before != after and not sizes.holds(operator.eq, before, after):
@@ -186,7 +183,7 @@ def _pick(x: Value, axis: int, item: object) -> Value:
             f"index {at} is out of bounds for axis {axis}, whose size is {sizes.evaluate(size)}",
             "pass a larger array",
         )
-    return _add_slice(x, axis, at + size if sizes.holds(lambda k: k < 0, at) else at, 1, 1)
+    return _add_slice(x, axis, at + size if sizes.is_negative(at) else at, 1, 1)
 
 
 def _slice(x: Value, axis: int, item: slice) -> Value:
@@ -204,7 +201,7 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
         if given is None:
             return default
         at = extent(given, "a slice bound")
-        at = at + size if sizes.holds(lambda k: k < 0, at) else at
+        at = at + size if sizes.is_negative(at) else at
         if sizes.holds(operator.lt, at, lowest):
             return lowest
         return highest if sizes.holds(operator.gt, at, highest) else at
@@ -212,7 +209,7 @@ def _slice(x: Value, axis: int, item: slice) -> Value:
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
     start, stop = bound(item.start, first), bound(item.stop, last)
     distance = stop - start if step > 0 else start - stop
-    if sizes.holds(lambda n: n < 0, distance):
+    if sizes.is_negative(distance):
         return _add_slice(x, axis, 0, 0, 1)
     return _add_slice(x, axis, start, (distance + abs(step) - 1) // abs(step), step)
 

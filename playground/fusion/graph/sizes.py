@@ -66,6 +66,9 @@ class Sizes:
             self.conditions.append(lambda b: test(*(value_of(n, b) for n in sizes)) == answer)
         return answer
 
+    def is_negative(self, size: Extent) -> bool:
+        return self.holds(lambda n: n < 0, size)
+
     def unify(self, a: Extent, b: Extent) -> bool:
         """Whether two sizes are equal, which is then remembered. Two declared Dims never are."""
         a, b = self.resolve(a), self.resolve(b)
@@ -90,9 +93,8 @@ class Sizes:
                 common = self._common(result[axis], size)
                 if common is None:
                     listed = " and ".join(self.show(each) for each in shapes if each)
-                    raise self.mismatch(
-                        f"{what} cannot broadcast shapes {listed}", result[axis], size
-                    )
+                    problem = f"{what} cannot broadcast shapes {listed}"
+                    raise self.mismatch(problem, result[axis], size)
                 result[axis] = common
         return tuple(map(self.resolve, result))
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from playground import limits
 from playground.errors import CompileError
 from playground.fusion.graph import elementwise
 from playground.fusion.graph.builder import Builder, current_builder
-from playground.fusion.graph.nodes import Attrs, Graph, Node, Op, Value
+from playground.fusion.graph.nodes import Graph, Node, Op, Value
 from playground.fusion.graph.sizes import ShapeError
-from playground.fusion.tracing import symbols
 from playground.fusion.tracing.facades import Facade, call_expand
-from playground.fusion.tracing.symbols import Symbol
+from playground.fusion.tracing.symbols import Symbol, lift
 
 ABOUT = (
     "Replaces each facade op by the simpler ops that its `expand` computes. Until now it was one "
@@ -57,16 +55,14 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
         raise CompileError(f"{op.name} never stops expanding", "do not use it in its own expand")
     if hasattr(op, "expand"):
         try:
-            results = call_expand(
-                op, _call, list(map(Symbol, inputs)), node.attrs, len(node.results)
-            )
+            results = call_expand(op, list(map(Symbol, inputs)), node.attrs, len(node.results))
         except CompileError as error:
             if not error.needs_kernel:
                 raise
             return _map_over_elements(builder, node, inputs, error)
         maker = f"expand of {op.name}"
         return [
-            fit(symbols.lift(result, f"the result of {maker}"), declared, maker, "infer_symbolic")
+            fit(lift(result, f"the result of {maker}"), declared, maker, "infer_symbolic")
             for result, declared in zip(results, node.results, strict=True)
         ]
     if hasattr(op, "launch"):
@@ -77,10 +73,6 @@ def _expansion(builder: Builder, node: Node, inputs: list[Value], depth: int) ->
         f"the facade op {op.name} has no `expand`, and no pass replaced it",
         "give its class an expand method, or add a pass that replaces it: pg.fuse(passes=[...])",
     )
-
-
-def _call(function: Callable[..., object], inputs: Sequence[object], attrs: Attrs) -> object:
-    return function(*inputs, **attrs)
 
 
 def fit(value: Value, declared: Value, maker: str, authority: str) -> Value:

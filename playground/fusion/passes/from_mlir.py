@@ -15,9 +15,9 @@ from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Attrs, Extent, Graph, Node, Op, Value
 from playground.fusion.passes import expansion
 from playground.fusion.passes.to_mlir import size_text
-from playground.fusion.tracing import attributes, symbols
+from playground.fusion.tracing import attributes
 from playground.fusion.tracing.facades import DECLARED, Facade
-from playground.fusion.tracing.symbols import Symbol
+from playground.fusion.tracing.symbols import Symbol, lift
 from playground.ir import edit
 from playground.ir.attributes import FACADE, NODE_ID
 from playground.ir.context import new_context
@@ -98,7 +98,7 @@ class _Reader:
             value = attrs["value"]
             if isinstance(value, ir.DenseElementsAttr):
                 value = attributes.from_mlir(value.get_splat_value())
-            return symbols.lift(value, name)
+            return lift(value, name)
         if name in (Op.NUMBER, Op.SLICE) and original:
             if [each.shape for each in inputs] == [each.shape for each in original.inputs]:
                 return builder.append(name, inputs, [result], attrs, original.payload).result

@@ -46,10 +46,6 @@ def fuse(graph: Graph) -> list[Group | Node]:
     return _Partitioner(graph).run()
 
 
-def on_host(node: Node) -> bool:
-    return node.op in (Op.RESHAPE, Op.SLICE, Op.LAUNCH)
-
-
 class _Partitioner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -62,13 +58,13 @@ class _Partitioner:
         for node in graph.nodes:
             if node.op == Op.REARRANGE or elementwise.is_elementwise(node):
                 self.feeds[node.result] = _gather(self.feeds, node.inputs)
-            if not on_host(node) and node.op != Op.MATMUL:
+            if node.op not in (*Op.ON_HOST, Op.MATMUL):
                 self.origins[node.result] = _gather(self.origins, node.inputs)
 
     def run(self) -> list[Group | Node]:
         steps: list[Group | Node] = []
         for position, node in reversed(list(enumerate(self.graph.nodes))):
-            if on_host(node):
+            if node.op in Op.ON_HOST:
                 steps.append(node)
                 obstacle = _OWN_KERNEL if node.op == Op.LAUNCH else _VIEW
                 for each in node.inputs:

@@ -49,12 +49,9 @@ def print_steps(graph: Graph, steps: Sequence[Group | Node]) -> str:
             if isinstance(step, Node):
                 _emit(step, known)
                 continue
-            op = ir.Operation.create(
-                "scf.execute_region",
-                list(map(_type, step.stored)),
-                regions=1,
-                loc=_location(step.root),
-            )
+            types = list(map(_type, step.stored))
+            with _location(step.root):
+                op = ir.Operation.create("scf.execute_region", types, regions=1)
             KERNEL.set(op, step.kind)
             if step.reasons:
                 WHY_SEPARATE.set(op, step.reasons)
@@ -100,7 +97,7 @@ def size_text(size: Extent) -> str:
 
 def _location(node: Node) -> ir.Location:
     place = location_of_spans(node.spans)
-    return ir.Location.name(node.result.name, place) if node.results and node.result.name else place
+    return ir.Location.name(node.result.name, place) if node.result.name else place
 
 
 def _value(value: Value, known: ValueMap) -> ir.Value:
@@ -119,9 +116,8 @@ def _emit(node: Node, known: ValueMap) -> ir.Operation:
         attrs = upstream_attributes(node)
     elif name == Op.CONSTANT and attrs["value"].type == _type(node.result):
         name = "arith.constant"
-    op = ir.Operation.create(
-        name, list(map(_type, node.results)), operands, attrs, loc=_location(node)
-    )
+    types = list(map(_type, node.results))
+    op = ir.Operation.create(name, types, operands, attrs, loc=_location(node))
     known.update(zip(node.results, op.results, strict=True))
     return op
 

@@ -20,6 +20,7 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError, Error
+from playground.frontend.tracer import Tracer
 from playground.fusion.graph import numbers
 from playground.fusion.graph.builder import active_builder, current_builder
 from playground.fusion.graph.nodes import Attrs, Shape, Value
@@ -102,7 +103,7 @@ class Facade:
         metas = [Meta(v.settled, tuple(map(sizes.resolve, v.shape))) for v in values]
         results = [Value(each.dtype, each.shape) for each in infer_results(self, metas, checked)]
         for size in (size for each in results for size in each.shape):
-            if sizes.holds(lambda n: n < 0, size):
+            if sizes.is_negative(size):
                 raise ShapeError(
                     f"{self.name} would give an axis the size {size} = {sizes.evaluate(size)}",
                     "pass larger inputs",
@@ -179,9 +180,9 @@ def _checked_meta(op: Facade, given_dtype: object, given_shape: object) -> Meta:
 
 
 def call_expand(
-    op: Facade, call: Callable[..., object], inputs: Sequence[object], attrs: Attrs, count: int
+    op: Facade, inputs: Sequence[object], attrs: Attrs, count: int, tracer: Tracer | None = None
 ) -> list[object]:
-    """The `count` results of the op's `expand`, which `call(expand, inputs, attrs)` runs."""
+    """The `count` results of the op's `expand`. A kernel's tracer runs it, or else Python does."""
     try:
         inspect.signature(op.expand).bind(*inputs, **attrs)
     except TypeError as error:
@@ -189,7 +190,7 @@ def call_expand(
             f"expand of {op.name} cannot take its inputs and attributes: {error}",
             f"give it {len(inputs)} input(s)" + "".join(f", then {name}" for name in attrs),
         ) from None
-    returned = call(op.expand, inputs, attrs)
+    returned = tracer.call(op.expand, inputs, attrs) if tracer else op.expand(*inputs, **attrs)
     results = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(results) != count:
         raise CompileError(

@@ -15,7 +15,6 @@ from playground.errors import CompileError
 from playground.fusion.graph import elementwise, numbers, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Op
-from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import library
 from playground.fusion.tracing.symbols import Symbol, apply, array, lift
@@ -43,7 +42,7 @@ def call(
         return apply(table[args[0]].numpy_name, *args[1:])
     if short in elementwise.FUNCTIONS and not kwargs:
         if all(map(numbers.is_number, args)):
-            return Number.derived(f"{short}({', '.join(map(repr, args))})", original, *args)
+            return numbers.Number.derived(f"{short}({', '.join(map(repr, args))})", original, *args)
         return apply(short, *args)
     function = _FUNCTIONS.get(name)
     if function is None:
@@ -124,7 +123,7 @@ def _broadcast_to(x: object, shape: object) -> Symbol:
     builder, value = current_builder(), array(x, "broadcast_to")
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     wanted = tuple(operations.extent(size, "a size") for size in sizes)
-    if any(builder.sizes.holds(lambda n: n < 0, size) for size in wanted):
+    if any(map(builder.sizes.is_negative, wanted)):
         raise ShapeError(f"the shape {wanted} has a negative size", "give sizes of 0 or more")
     common = builder.sizes.broadcast([wanted, value.shape], "broadcast_to")
     if common != tuple(map(builder.sizes.resolve, wanted)):
@@ -166,14 +165,14 @@ def _cast(value: object, dtype: DType) -> Symbol:
     return Symbol(elementwise.convert(lift(value, f"a conversion to {dtype}"), dtype))
 
 
-def _softmax(x: object, axis: object = -1) -> Symbol:
+def _softmax(x: object, axis: object = -1) -> object:
     x = _floats(x, "softmax", 1)
-    return library.Softmax().apply(x, axis=operations.axes_of(x.value, [axis])[0])
+    return library.Softmax()(x, axis=operations.axes_of(x.value, [axis])[0])
 
 
 def _layer_norm(
     x: object, weight: object = None, bias: object = None, eps: object = 1e-5
-) -> Symbol:
+) -> object:
     x, sizes = _floats(x, "layer_norm", 1), current_builder().sizes
     named = {"weight": weight, "bias": bias}
     given = {name: _symbol(each, name) for name, each in named.items() if each is not None}
@@ -184,17 +183,17 @@ def _layer_norm(
             raise ShapeError(problem, f"give it shape ({length},)")
         if not sizes.unify(length, shape[0]):
             raise sizes.mismatch(problem, shape[0], length)
-    return library.LayerNorm().apply(x, *given.values(), given=list(given), eps=eps)
+    return library.LayerNorm()(x, *given.values(), given=list(given), eps=eps)
 
 
 def _attention(
     q: object, k: object, v: object, causal: object = False, *, scale: object = None
-) -> Symbol:
+) -> object:
     operands = (_floats(each, "attention", 2) for each in (q, k, v))
-    return library.Attention().apply(*operands, causal=bool(causal), scale=scale)
+    return library.Attention()(*operands, causal=bool(causal), scale=scale)
 
 
-_FUNCTIONS: dict[str, Callable[..., Symbol]] = {
+_FUNCTIONS: dict[str, Callable[..., object]] = {
     "explicit_cast": _cast,
     "dot": _dot,
     "full": _full,

@@ -121,14 +121,7 @@ class _Search:
             is_code = isinstance(found, types.FunctionType | staticmethod | classmethod)
             if is_code and _is_library(getattr(found, "__func__", found)):
                 return
-            if (
-                is_code
-                or isinstance(found, types.MemberDescriptorType)
-                or not _is_descriptor(found)
-            ):
+            # Reading any other descriptor would run code, as a method of a built-in type does.
+            is_plain = not hasattr(type(found), "__get__")
+            if is_code or is_plain or isinstance(found, types.MemberDescriptorType):
                 self._watch((id(owner), name), functools.partial(getattr, owner, name))
-
-
-def _is_descriptor(attribute: object) -> bool:
-    """Whether reading it would run code, as a method of a built-in type does."""
-    return hasattr(type(attribute), "__get__")

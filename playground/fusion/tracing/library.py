@@ -15,12 +15,8 @@ from playground.language import tile_maths
 from playground.language.maths import exp, rsqrt
 
 
-class _LibraryOp(Facade):
-    """An op with one result, which by default has the dtype and the shape of its first input."""
-
-    def apply(self, *inputs: Symbol, **attrs: object) -> Symbol:
-        result: Symbol = self(*inputs, **attrs)
-        return result
+class _RowOp(Facade):
+    """An op along rows. Its one result has the dtype and the shape of its first input."""
 
     def infer_meta(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[object]:
         return [inputs[0].dtype]
@@ -29,7 +25,7 @@ class _LibraryOp(Facade):
         return [inputs[0].shape]
 
 
-class Softmax(_LibraryOp):
+class Softmax(_RowOp):
     name = "pg.softmax"
 
     def attributes_schema(self, axis: int) -> None: ...
@@ -40,7 +36,7 @@ class Softmax(_LibraryOp):
         return e * (1 / Symbol(operations.reduce("sum", e.value, axis, keepdims=True)))
 
 
-class LayerNorm(_LibraryOp):
+class LayerNorm(_RowOp):
     name = "pg.layer_norm"
     num_inputs = -1
 
@@ -55,15 +51,13 @@ class LayerNorm(_LibraryOp):
         return y
 
 
-class Attention(_LibraryOp):
+class Attention(Facade):
     """It keeps its own kernel, since an expansion would hold the whole matrix of scores."""
 
     name = "pg.attention"
     num_inputs = 3
 
     def attributes_schema(self, causal: bool, scale: float | None) -> None: ...
-
-    infer_meta = Facade.infer_meta  # The inputs promote, as they do by default.
 
     def infer_symbolic(self, inputs: Sequence[Meta], attrs: Attrs) -> Sequence[object]:
         sizes = current_builder().sizes

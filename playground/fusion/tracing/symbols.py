@@ -92,7 +92,8 @@ class Symbol(Comparable["Symbol"]):
         return Symbol(operations.rearrange(self.value, found[::-1] if order is None else found))
 
     def swapaxes(self, axis1: object, axis2: object) -> Symbol:
-        return Symbol(operations.swap_axes(self.value, axis1, axis2))
+        (a,), (b,) = operations.axes_of(self.value, axis1), operations.axes_of(self.value, axis2)
+        return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
 
     def reshape(self, *shape: object) -> Symbol:
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import TypeVar, TypeVarTuple, cast
 
 from playground.errors import CompileError, LaunchError
@@ -13,9 +14,9 @@ from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
-from playground.fusion.tracing import functions, symbols
+from playground.fusion.tracing import functions
 from playground.fusion.tracing.arguments import Arguments, Leaf, Placeholder, fill, map_leaves
-from playground.fusion.tracing.symbols import Symbol
+from playground.fusion.tracing.symbols import Symbol, array
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
@@ -38,22 +39,24 @@ def bind_sizes(keys: Sequence[SizeKey], leaves: Sequence[Leaf]) -> Bindings:
 def declare(arguments: Arguments) -> tuple[Builder, list[SizeKey], list[Value]]:
     """Check the annotations. Return a new builder, a key for each leaf, and the graph's inputs."""
     keys: list[SizeKey] = []
-    arrays = [leaf for leaf in arguments.leaves if not is_constant(leaf.value)]
+    arrays = []
     named: dict[Dim, Leaf] = {}
     for leaf in arguments.leaves:
         if is_constant(leaf.value):
             keys.append(leaf.name)
             continue
         own = [Dim(f"{leaf.name}.shape[{axis}]") for axis in range(len(leaf.value.shape))]
-        for axis, dim in enumerate(_declared(arguments.function, leaf)):
+        declared = _declared(arguments.function, leaf)
+        for axis, dim in enumerate(declared):
             if isinstance(dim, Dim) and dim not in named:
                 own[axis], named[dim] = dim, leaf
         keys.append(own)
+        arrays.append((leaf, own, declared))
 
     sizes = Sizes(bind_sizes(keys, arguments.leaves), set(named))
     generics, inputs = Generics(lambda *_: None), []
-    for leaf, own in zip(arrays, (key for key in keys if type(key) is list), strict=True):
-        dtype, declared = leaf.value.dtype, _declared(arguments.function, leaf)
+    for leaf, own, declared in arrays:
+        dtype = leaf.value.dtype
         try:
             if leaf.annotation:
                 generics.match_tensor(leaf.annotation, dtype, leaf.value.shape, leaf.name)
@@ -106,14 +109,14 @@ def record(
     def output(result: object) -> Placeholder | None:
         if result is None:
             return None
-        outputs.append(symbols.array(result, f"the result of {arguments.function}"))
+        outputs.append(array(result, f"the result of {arguments.function}"))
         return Placeholder(len(outputs) - 1)
 
     def run() -> object:
         arrays = iter(inputs)
         symbolic = [
-            _number(leaf.name) if is_constant(leaf.value) else Symbol(next(arrays))
-            for leaf in arguments.leaves
+            Number(name, itemgetter(name)) if is_constant(value) else Symbol(next(arrays))
+            for name, value, _ in arguments.leaves
         ]
         signature = inspect.signature(function, follow_wrapped=False)
         bound = inspect.BoundArguments(signature, fill(arguments.skeleton, symbolic))
@@ -126,10 +129,6 @@ def record(
             "return the result: a fused function cannot change its arguments",
         )
     return builder.finish(arguments.function, inputs, outputs), skeleton
-
-
-def _number(name: str) -> Number:
-    return Number(name, lambda bindings: bindings[name])
 
 
 def copy_aliased_outputs(builder: Builder, graph: Graph) -> Graph:
