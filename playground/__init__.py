@@ -37,7 +37,8 @@ from playground.language.atomics import (
     atomic_or,
     atomic_xor,
 )
-from playground.language.generics import Const, Dim
+from playground.language.dims import Dim
+from playground.language.generics import Const
 from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor
 from playground.language.kinds import typeof
 from playground.language.local_tensor import (

@@ -9,13 +9,13 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from playground import limits
+from playground import dtypes, limits
 from playground.ir import attributes, edit, launch_values, patterns
 from playground.ir.allocator import first_fit
 from playground.ir.control_flow import static_trip_count
 from playground.ir.locations import name_of, spans_of
 from playground.ir.pass_manager import Facts, Pass, Refusal, Unchanged
-from playground.language import allocation, dtypes
+from playground.language import allocation
 from playground.passes import shared_addresses
 from playground.passes.shared_addresses import is_reference, is_shared_pointer
 

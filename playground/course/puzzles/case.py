@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from playground import dtypes
 from playground.bench.profile.counts import Counts
 from playground.errors import Error, LaunchError
-from playground.language import dtypes
 from playground.runtime import geometry
 
 Array = NDArray[Any]
