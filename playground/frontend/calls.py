@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,8 @@ from playground.frontend import declarations, host, python_builtins, source
 from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
 from playground.frontend.host import adopt, holds_run_time
 from playground.frontend.joins import NOTHING
-from playground.frontend.tracer import Tracer, current_location
+from playground.frontend.tracer import Tracer
+from playground.ir import edit
 from playground.ir.locations import spans_of
 from playground.language import kinds
 from playground.language.proxy import Builder
@@ -75,19 +76,9 @@ class Closure:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         arguments = _bind(self.__name__, self.signature, args, kwargs)
-        frame = new_frame(self.node, self.outer.label, arguments, outer=self.outer)
+        names = source.local_names(self.node, arguments)
+        frame = Frame(self.node, self.outer.label, names, outer=self.outer)
         return run_function(self.tracer, frame, arguments)
-
-
-def new_frame(
-    node: source.Definition,
-    label: str | None,
-    parameters: Iterable[str],
-    function: types.FunctionType | None = None,
-    outer: Frame | None = None,
-) -> Frame:
-    assigned = source.assigned_names(node.body if isinstance(node.body, list) else [node.body])
-    return Frame(node, label, frozenset([*parameters, *assigned]), function, outer)
 
 
 def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, object]) -> object:
@@ -136,7 +127,7 @@ def _inline(
     signature = inspect.signature(function, follow_wrapped=False)
     arguments = _bind(function.__name__, signature, args, kwargs)
     label = None if is_ours(function) else tracer.sources.label(found.text)
-    frame = new_frame(found.node, label, arguments, function=function)
+    frame = Frame(found.node, label, source.local_names(found.node, arguments), function)
     if label:
         declarations.apply_to_helper(function, arguments, frame.generics)
     return run_function(tracer, frame, arguments)
@@ -149,7 +140,7 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
     if getattr(callee, "is_kernel", False):
         callee = callee.__wrapped__
     if isinstance(builder := getattr(callee, "builder", None), Builder):
-        tracer.raw_ops.append((builder.name, spans_of(current_location())))
+        tracer.raw_ops.append((builder.name, spans_of(edit.current_location())))
         return builder.call_checked(tuple(args), kwargs)
     if hasattr(type(callee), "_call_in_kernel"):  # A facade op, which needs the tracer itself.
         return callee._call_in_kernel(tracer, *args, **kwargs)

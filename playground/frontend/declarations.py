@@ -19,8 +19,8 @@ from playground.dtypes import DType
 from playground.errors import CompileError, LaunchError
 from playground.language import checks, kinds
 from playground.language.casts import cast
-from playground.language.dims import Size
-from playground.language.generics import Const, Dim, TensorAnnotation, written
+from playground.language.dims import Dim, Size
+from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
 from playground.language.local_tensor import LocalTensor
 from playground.language.tensors import Tensor

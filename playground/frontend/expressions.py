@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import difflib
-import functools
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -62,9 +62,7 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
         case ast.Compare():
             return _chain(tracer, tracer.evaluate(node.left), node.ops, node.comparators)
         case ast.IfExp():
-            then, otherwise = (
-                functools.partial(evaluate, tracer, n) for n in (node.body, node.orelse)
-            )
+            then, otherwise = (partial(evaluate, tracer, n) for n in (node.body, node.orelse))
             return choose(tracer, condition(tracer, node.test), then, otherwise)
         case ast.Call():
             return _call(tracer, node)
@@ -114,7 +112,7 @@ def _short_circuit(
     # If `first` is itself a bool and decides the result, its value on that path is known.
     if isinstance(first, Scalar) and isinstance(test, Scalar) and first.ir == test.ir:
         first = not is_and
-    rest = functools.partial(_short_circuit, tracer, op, nodes[1:], visit)
+    rest = partial(_short_circuit, tracer, op, nodes[1:], visit)
     if is_and:
         return choose(tracer, test, rest, lambda: first)
     return choose(tracer, test, lambda: first, rest)
@@ -155,7 +153,7 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
     if not any(isinstance(left, k) and isinstance(right, k) for k in (tuple, list)):
         return None
     pairs = (_compare(tracer, ast.Eq(), a, b) for a, b in zip(left, right, strict=True))
-    return len(left) == len(right) and functools.reduce(operator.and_, pairs, True)
+    return len(left) == len(right) and reduce(operator.and_, pairs, True)
 
 
 def _contains(tracer: Tracer, container: object, item: Any) -> object:
@@ -166,7 +164,7 @@ def _contains(tracer: Tracer, container: object, item: Any) -> object:
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
         return inside & ((item - start) % step == 0)
     matches = (_compare(tracer, ast.Eq(), item, each) for each in tracer.unroll(container))
-    return functools.reduce(operator.or_, matches, False)
+    return reduce(operator.or_, matches, False)
 
 
 def _own_operator(value: object, name: str) -> types.FunctionType | None:
@@ -230,7 +228,7 @@ def _attribute(tracer: Tracer, owner: object, name: str) -> object:
     fixed = isinstance(owner, DialectProxy | tuple | list | str | np.generic | int | float)
     if fixed or host.holds_run_time(owner) or calls.is_ours(owner):
         return getattr(owner, name)
-    read = functools.partial(getattr, owner, name)
+    read = partial(getattr, owner, name)
     return names.resolve_generic(tracer, tracer.guards.watch((id(owner), name), read))
 
 

@@ -18,7 +18,7 @@ from playground.dtypes import DType, NumberType
 from playground.errors import CompileError
 from playground.frontend.frames import UNBOUND, KernelList
 from playground.frontend.guards import fingerprint
-from playground.language import allocation, kinds
+from playground.language import allocation, kinds, values
 from playground.language.allocation import Origin
 from playground.language.broadcasting import broadcast
 from playground.language.casts import cast, literal
@@ -26,15 +26,7 @@ from playground.language.dialects import memref
 from playground.language.scope import Cell
 from playground.language.tensors import Tensor
 from playground.language.tiles import Tile, tile_type
-from playground.language.values import (
-    Scalar,
-    Unusable,
-    Value,
-    describe,
-    is_constant,
-    is_number,
-    number_type,
-)
+from playground.language.values import Scalar, Unusable, Value
 
 # The state that each cell had at the end of one path, where it differs from the present one.
 Heap = Mapping[Cell, Any]
@@ -124,8 +116,8 @@ def _open(form: Form) -> Form:
     if not isinstance(form, Fixed):
         return form
     value = form.value
-    if is_number(value):
-        return number_type(value)
+    if values.is_number(value):
+        return values.number_type(value)
     if isinstance(value, Tile):
         return TileForm(value.dtype, value.shape)
     if isinstance(value, Value):
@@ -163,7 +155,7 @@ def loosen(form: Form) -> Form:
 
 def escape(form: Form, region_start: int) -> Form:
     """A form for a value that was made inside a region, and is needed after it."""
-    if not isinstance(form, Fixed) or is_constant(form.value):
+    if not isinstance(form, Fixed) or values.is_constant(form.value):
         return form
     if isinstance(form.value, Cell) and form.value.serial < region_start:
         return form
@@ -224,7 +216,7 @@ _ONE_PATH = Unusable(
 
 
 def _same(a: object, b: object) -> bool:
-    plain = is_constant(a) or isinstance(a, str | range)
+    plain = values.is_constant(a) or isinstance(a, str | range)
     return a is b or (plain and fingerprint(a) == fingerprint(b))
 
 
@@ -254,7 +246,7 @@ def _join_types(a: ir.Type, b: ir.Type) -> Raw | None:
 def _conflict(a: Form, b: Form) -> Summary:
     def words(form: Form) -> str:
         if isinstance(form, Fixed):
-            return describe(form.value)
+            return values.describe(form.value)
         if isinstance(form, TileForm):
             return f"a tile of shape {form.shape}"
         if not isinstance(form, Group):

@@ -18,7 +18,8 @@ from playground.frontend import joins
 from playground.frontend.branches import assign_results, scratch_op
 from playground.frontend.frames import Flow
 from playground.frontend.joins import NOTHING, Form
-from playground.frontend.tracer import Tracer, current_location
+from playground.frontend.tracer import Tracer
+from playground.ir import edit
 from playground.language.casts import cast
 from playground.language.dialects import scf
 from playground.language.scope import Cell, next_serial
@@ -34,7 +35,7 @@ _NOT_AFTER = Unusable(
 class LoopSpec:
     """A counted loop has `bounds` and passes its counter to `body`. Any other has a `test`."""
 
-    body: Callable[[Scalar | None], Flow]
+    body: Callable[..., Flow]
     assigned: Sequence[str]
     # Called after the body: the variables that start in the loop, and are surely set when it ends.
     live_out: Callable[[], Sequence[str]]
@@ -121,7 +122,7 @@ def _trace(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], start: int) 
     body = scratch.regions[0].blocks.append(*counters, *types)
     with tracer.scope.region() as region, ir.InsertionPoint(body):
         assign_results(tracer, forms, list(body.arguments)[len(counters) :], start)
-        flow = spec.body(Scalar(body.arguments[0], dtypes.i64) if counters else None)
+        flow = spec.body() if spec.test else spec.body(Scalar(body.arguments[0], dtypes.i64))
     return _Attempt(scratch, [*blocks, body], condition, flow, region.undo(), start)
 
 
@@ -134,7 +135,7 @@ def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _A
             forms[cell] = joins.escape(joins.form_of(heap[cell], heap), attempt.start)
             for block in attempt.blocks:
                 for type_ in joins.ir_types(forms[cell]):
-                    block.add_argument(type_, current_location())
+                    block.add_argument(type_, edit.current_location())
 
     def leaves(states: joins.Heap, heap: joins.Heap | None) -> list[ir.Value]:
         return [leaf for c, form in forms.items() for leaf in joins.flatten(states[c], form, heap)]

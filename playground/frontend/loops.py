@@ -43,7 +43,7 @@ class Counted:
     def over(cls, value: object) -> Counted | None:
         """`value` as a counted sequence, or None if a loop over it must be unrolled."""
         if isinstance(value, Tensor):
-            return cls(RuntimeRange(0, value.shape[0], 1), value.__getitem__)
+            return cls(RuntimeRange(0, value.shape[0]), value.__getitem__)
         if isinstance(value, range | RuntimeRange):
             return cls(value)
         return value if isinstance(value, Counted) else None
@@ -58,7 +58,7 @@ class Counted:
         )
         distance = where(step > 0, stop - start, start - stop)
         count = where(step == 0, 0, maximum((distance - 1) // maximum(abs(step), 1) + 1, 0))
-        return Counted(RuntimeRange(0, count, 1), lambda k: self.item(start + k * step))
+        return Counted(RuntimeRange(0, count), lambda k: self.item(start + k * step))
 
 
 def for_statement(tracer: Tracer, node: ast.For) -> Flow:
@@ -95,7 +95,7 @@ def while_statement(tracer: Tracer, node: ast.While) -> Flow:
             _note_missing(tracer, loop)
             return Flow.CONTINUE
 
-        def body(_: Scalar | None) -> Flow:
+        def body() -> Flow:
             go_on = tracer.condition(node.test) if binds else True
             return branch(tracer, go_on, lambda: _iteration(tracer, node, loop), finish)
 
@@ -178,8 +178,10 @@ def _iteration(tracer: Tracer, node: ast.For | ast.While, loop: Loop, *item: obj
 def _live_out(
     tracer: Tracer, node: ast.For | ast.While, loop: Loop, candidates: Sequence[str]
 ) -> Callable[[], list[str]]:
-    """The variables that the loop creates and later code reads. Pass no candidates unless the
-    loop is sure to run at least once."""
+    """The variables that the loop creates and later code reads.
+
+    Pass no candidates unless the loop is sure to run at least once.
+    """
     fresh = [name for name in candidates if isinstance(tracer.frame[name], Unusable)]
     end = node.body[-1].end_lineno or 0
     read_later = {
@@ -219,12 +221,11 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
     assigned = source.assigned_names([ast.Expr(node.target), *node.body])
     live_out = _live_out(tracer, node, loop, assigned if runs else [])
     flags = _flags(node, loop)
+
+    def visit(k: Scalar) -> Flow:
+        return _iteration(tracer, node, loop, counted.item(k))
+
     if not flags:
-
-        def visit(k: Scalar | None) -> Flow:
-            assert k is not None
-            return _iteration(tracer, node, loop, counted.item(k))
-
         return build_loop(tracer, LoopSpec(visit, assigned, live_out, bounds=(start, stop, step)))
 
     # `scf.for` cannot stop early, so this one counts by hand in an `scf.while`.
@@ -234,9 +235,9 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
     def test() -> object:
         return (frame[counter] < stop) & logical_not(_any_of(tracer, flags))
 
-    def body(_: Scalar | None) -> Flow:
+    def body() -> Flow:
         k = frame[counter]
-        flow = _iteration(tracer, node, loop, counted.item(k))
+        flow = visit(k)
         frame[counter] = k + step
         return flow
 

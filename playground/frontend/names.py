@@ -11,7 +11,6 @@ from typing import TypeVar, TypeVarTuple
 from playground.errors import CompileError
 from playground.frontend.tracer import Tracer
 from playground.language import dims
-from playground.language.generics import Dim
 
 _MISSING = object()
 
@@ -71,12 +70,12 @@ def resolve_generic(tracer: Tracer, value: object) -> object:
     """In a kernel's body, a Dim or a TypeVar stands for what the arguments bound it to."""
     if isinstance(value, dims.Polynomial | dims.Quotient):
         return dims.evaluate(value, functools.partial(resolve_generic, tracer))
-    if not isinstance(value, Dim | TypeVar | TypeVarTuple):
+    if not isinstance(value, dims.Dim | TypeVar | TypeVarTuple):
         return value
     for frame in reversed(tracer.frames):
         if value in frame.generics:
             return frame.generics[value]
-    name = value.name if isinstance(value, Dim) else value.__name__
+    name = value.name if isinstance(value, dims.Dim) else value.__name__
     raise CompileError(
         f"{name} has no value, because no argument's annotation uses it",
         f"use it in one, as in `x: pg.GlobalTensor[pg.f32, {name}]`, or read x.shape and x.dtype",

@@ -178,7 +178,7 @@ def _reversed(tracer: Tracer, sequence: object) -> object:
 def _zip(tracer: Tracer, *sequences: object, strict: bool = False) -> object:
     if counted := _run_time(*sequences):
         count = functools.reduce(arithmetic.minimum, (each.steps.stop for each in counted))
-        return Counted(RuntimeRange(0, count, 1), lambda k: tuple(c.item(k) for c in counted))
+        return Counted(RuntimeRange(0, count), lambda k: tuple(c.item(k) for c in counted))
     return list(zip(*map(tracer.unroll, sequences), strict=strict))
 
 

@@ -19,7 +19,8 @@ from playground.frontend.arguments import (
     TensorType,
 )
 from playground.frontend.declarations import Generics, Mismatch, refuse_expression
-from playground.language.generics import Const, Dim, TensorAnnotation, written
+from playground.language.dims import Dim
+from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.global_tensor import GlobalTensor
 from playground.language.local_tensor import LocalTensor
 

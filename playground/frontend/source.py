@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from playground.errors import CompileError
@@ -92,3 +93,8 @@ def assigned_names(nodes: list[ast.stmt] | list[ast.expr]) -> list[str]:
         or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
     ]
     return list(dict.fromkeys(names))
+
+
+def local_names(node: Definition, parameters: Iterable[str]) -> frozenset[str]:
+    body = node.body if isinstance(node.body, list) else [node.body]
+    return frozenset([*parameters, *assigned_names(body)])

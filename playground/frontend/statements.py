@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -21,7 +22,7 @@ from playground.language.arithmetic import logical_not
 from playground.language.casts import cast
 from playground.language.dialects import nvvm
 from playground.language.tensors import Tensor
-from playground.language.values import Scalar, describe
+from playground.language.values import describe
 
 
 def run(tracer: Tracer, body: Sequence[ast.stmt], last: bool = False) -> Flow:
@@ -33,12 +34,12 @@ def run(tracer: Tracer, body: Sequence[ast.stmt], last: bool = False) -> Flow:
                 test = tracer.condition(node.test)
                 sides = [node.body, node.orelse]
                 # What follows an early exit belongs to the other side, which then needs no flag.
-                takes_rest = not isinstance(test, bool) and any(map(_always_jumps, sides))
-                if takes_rest:
+                if not isinstance(test, bool) and any(map(_always_jumps, sides)):
                     rest = body[position + 1 :]
                     sides = [side if _always_jumps(side) else [*side, *rest] for side in sides]
-                flow = _if(tracer, test, sides, last and (is_final or takes_rest))
-                is_final |= takes_rest
+                    is_final = True
+                then, otherwise = (partial(run, tracer, side, last and is_final) for side in sides)
+                flow = branch(tracer, test, then, otherwise)
             else:
                 flow = _statement(tracer, node, last and is_final)
             if is_final or Flow.NEXT not in flow:
@@ -46,13 +47,6 @@ def run(tracer: Tracer, body: Sequence[ast.stmt], last: bool = False) -> Flow:
             if flow != Flow.NEXT:
                 return _unless_jumped(tracer, flow & ~Flow.NEXT, body[position + 1 :], last)
     return Flow.NEXT
-
-
-def _if(tracer: Tracer, test: bool | Scalar, sides: list[list[ast.stmt]], last: bool) -> Flow:
-    then, otherwise = sides
-    return branch(
-        tracer, test, lambda: run(tracer, then, last), lambda: run(tracer, otherwise, last)
-    )
 
 
 def _unless_jumped(tracer: Tracer, jumps: Flow, rest: Sequence[ast.stmt], last: bool) -> Flow:
@@ -73,10 +67,10 @@ def _statement(tracer: Tracer, node: ast.stmt, last: bool) -> Flow:
             return loops.for_statement(tracer, node)
         case ast.While():
             return loops.while_statement(tracer, node)
-        case ast.Break() | ast.Continue():
-            return loops.jump(
-                tracer, Flow.BREAK if isinstance(node, ast.Break) else Flow.CONTINUE, last
-            )
+        case ast.Break():
+            return loops.jump(tracer, Flow.BREAK, last)
+        case ast.Continue():
+            return loops.jump(tracer, Flow.CONTINUE, last)
         case ast.Return():
             return _return(tracer, node, last)
         case ast.With():

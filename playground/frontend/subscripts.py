@@ -90,6 +90,7 @@ def _can_vary(item: object) -> bool:
 def _select(tracer: Tracer, container: Sequence[object], key: object) -> object:
     """The item that a run-time index chooses."""
     index = _position(container, key)
+    # False is the least type, so the selects take their type from the items alone.
     result = False if all(map(is_number, container)) else container[0]
     for position, item in enumerate(container):
         if is_number(item):

@@ -17,11 +17,11 @@ from playground.dtypes import NumberType
 from playground.errors import CompileError
 from playground.frontend import calls, expressions, statements
 from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
-from playground.frontend.frames import give_name
+from playground.frontend.frames import Frame, give_name
 from playground.frontend.guards import Guards
 from playground.frontend.signature import Leaf, Signature
-from playground.frontend.source import FunctionSource
-from playground.frontend.tracer import Tracer, current_location, span_of
+from playground.frontend.source import FunctionSource, local_names
+from playground.frontend.tracer import Tracer, span_of
 from playground.ir import attributes, edit
 from playground.ir.context import new_context, print_module
 from playground.ir.locations import location_of, spans_of
@@ -96,7 +96,7 @@ def trace_kernel(
         entry = kernel.body.blocks.append()
         tracer = _Tracer(entry, sources, fma=fma, fast_math=fast_math, tile=tile)
         with ir.InsertionPoint(entry), tracer.scope.active():
-            frame = calls.new_frame(found.node, label, signature.types, function=function)
+            frame = Frame(found.node, label, local_names(found.node, signature.types), function)
             values = _declare(tracer, signature, frame.generics)
             arguments = {name: _assemble(type_, values) for name, type_ in signature.types.items()}
             calls.run_function(tracer, frame, arguments)
@@ -144,7 +144,7 @@ def _declare(
     sizes: dict[Axis, Integer] = {}
     for number, leaf in enumerate(signature.leaves):
         slot = leaf.slot
-        location = ir.Location.name(slot.name, current_location())
+        location = ir.Location.name(slot.name, edit.current_location())
         if isinstance(leaf.type, NumberType):
             argument = tracer.scope.entry.add_argument(slot.dtype.ir_type(), location)
             scalar = Scalar(argument, slot.dtype, leaf.type.weak)

@@ -20,6 +20,7 @@ from playground.frontend import host
 from playground.frontend.frames import Flow, Frame, computed
 from playground.frontend.guards import Guards
 from playground.frontend.joins import Form
+from playground.ir import edit
 from playground.ir.locations import location_of, spans_of
 from playground.language import kinds
 from playground.language.scope import Scope
@@ -80,7 +81,7 @@ class Tracer(ABC):
         outer, self._node = self._node, node
         label = self.frame.label
         if not label:
-            location = current_location()
+            location = edit.current_location()
         else:
             location = location_of(span_of(self.sources, label, node), self._callers[-1])
         try:
@@ -134,12 +135,6 @@ class Tracer(ABC):
             require_unrollable(sequence)
         self.guards.watch_arrays([sequence])
         return tuple(map(computed, host.drain(iter(sequence))))
-
-
-def current_location() -> ir.Location:
-    location = ir.Location.current
-    assert location is not None, "a trace always runs inside a location"
-    return location
 
 
 def span_of(sources: Sources, label: str, node: ast.expr | ast.stmt | ast.arg) -> Span:

@@ -75,18 +75,6 @@ def buffer_at(pointer: Value, dtype: DType, size: Integer) -> Value:
     return Value(builtin.unrealized_conversion_cast([type_], [pointer.ir, to_index(size).ir]))
 
 
-def advance(pointer: Value, dtype: DType, count: Integer) -> Value:
-    """The pointer that is `count` elements further on."""
-    if isinstance(count, int) and count == 0:
-        return pointer
-    dynamic = -(2**31)  # The marker for "the next operand" in a GEP's list of indices.
-    index = dtypes.i64(count)
-    moved: Value = llvm.getelementptr(
-        pointer.ir.type, pointer, [index], [dynamic], dtype.stored, None
-    )
-    return moved
-
-
 def address_of(pointer: Value, purpose: str = "check") -> Scalar:
     """A pointer as an i64. In shared memory the op is marked, to tell it from a user's raw op."""
     address = as_scalar(llvm.ptrtoint(dtypes.i64, pointer))

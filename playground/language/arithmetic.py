@@ -160,20 +160,16 @@ def _integer_op(symbol: str, x: Scalar, b: Number) -> Any:
         return _shift(symbol, x, b)
     if symbol == "**":
         return _integer_power(x, b)
-    if (
-        symbol in ("//", "%")
-        and is_constant(b)
-        and 0 < b <= dtype.bounds[1]
-        and int(b).bit_count() == 1
-    ):
+    known = int(b) if is_constant(b) else 0
+    if symbol in ("//", "%") and 0 < known <= dtype.bounds[1] and known.bit_count() == 1:
         # Flooring by a power of two is a shift or a mask, for negative numbers too.
-        return _shift(">>", x, int(b).bit_length() - 1) if symbol == "//" else x & (int(b) - 1)
+        return _shift(">>", x, known.bit_length() - 1) if symbol == "//" else x & (known - 1)
     y = cast(b, dtype)
     if symbol == "//":
         return (arith.floordivsi if dtype.is_signed else arith.divui)(x, y)
     if symbol == "%" and dtype.is_signed:
         rest = arith.remsi(x, y)
-        signs_differ = rest < 0 if is_constant(b) and b > 0 else (rest != 0) & ((rest ^ y) < 0)
+        signs_differ = rest < 0 if known > 0 else (rest != 0) & ((rest ^ y) < 0)
         return where(signs_differ, rest + y, rest)
     names = {"+": "addi", "-": "subi", "*": "muli", "%": "remui", **_BITWISE}
     return getattr(arith, names[symbol])(x, y)

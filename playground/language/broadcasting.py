@@ -83,12 +83,9 @@ def _common_shape(values: Sequence[object]) -> Shape:
 
 def _splat(scalar: ir.Value, shape: Shape) -> ir.Value:
     type_ = ir.VectorType.get(list(shape), scalar.type)
-    op = edit.defining_op(scalar)
-    if op is None or edit.name(op) != "arith.constant":
-        return edit.as_value(vector.broadcast(type_, scalar).ir)
-    number = op.attributes["value"]
-    assert isinstance(number, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr)
-    return constant(number.value, type_)
+    if (number := edit.number_of(scalar)) is not None:
+        return constant(number, type_)
+    return edit.as_value(vector.broadcast(type_, scalar).ir)
 
 
 def each_element(function: Callable[..., object], args: Sequence[object]) -> Tile | None:

@@ -10,20 +10,9 @@ from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir.constants import constant
+from playground.language import values
 from playground.language.dialects import arith
-from playground.language.values import (
-    Integer,
-    MemoryHandle,
-    Scalar,
-    Value,
-    Vector,
-    as_scalar,
-    describe,
-    is_constant,
-    is_tile,
-    number_type,
-    require_integer,
-)
+from playground.language.values import Integer, MemoryHandle, Scalar, Value, Vector
 
 
 def literal(number: float, dtype: DType) -> Scalar:
@@ -33,13 +22,13 @@ def literal(number: float, dtype: DType) -> Scalar:
 
 def cast(value: object, dtype: DType) -> Scalar:
     """An implicit conversion, which refuses a Python int that does not fit."""
-    if _is_index(value):
+    if values.is_index(value):
         value = arith.index_cast(dtypes.i64, value)
-    source = number_type(value, f"a conversion to {dtype}").dtype
+    source = values.number_type(value, f"a conversion to {dtype}").dtype
     if isinstance(value, Scalar):
         converted = value if source is dtype else _convert(Scalar(value.ir, source), dtype)
         return Scalar(converted.ir, dtype)
-    assert is_constant(value)
+    assert values.is_constant(value)
     if isinstance(value, int) and dtype.is_integer and dtype.wrap(value) != value:
         raise CompileError(
             f"{value} does not fit in {dtype}, the type that it takes here",
@@ -51,10 +40,6 @@ def cast(value: object, dtype: DType) -> Scalar:
 def to_stored(value: object, dtype: DType) -> Scalar:
     """`value` as an array of `dtype` holds it in memory."""
     return cast(cast(value, dtype), dtype.stored)
-
-
-def _is_index(value: object) -> bool:
-    return type(value) is Value and isinstance(value.ir.type, ir.IndexType)
 
 
 def _convert(value: Scalar, dtype: DType) -> Any:
@@ -88,7 +73,7 @@ def _saturate(value: Scalar, dtype: DType) -> Scalar:
         (compare.UNO, value, 0),
     ):
         result = arith.select(arith.cmpf(predicate, value, limit), literal(answer, dtype), result)
-    return as_scalar(result)
+    return values.as_scalar(result)
 
 
 def bitcast(value: Scalar, dtype: DType) -> Scalar:
@@ -102,9 +87,9 @@ def truth(value: object) -> bool | Scalar:
         return cast(value, dtypes.bool_)
     if isinstance(value, Value | Vector | MemoryHandle):
         raise CompileError(
-            f"a condition needs one number, but got {describe(value)}",
+            f"a condition needs one number, but got {values.describe(value)}",
             "select with pg.where, and combine conditions with & and |"
-            if is_tile(value)
+            if values.is_tile(value)
             else "test one element, as in `if x[i] > 0:`",
         )
     return bool(value)
@@ -112,9 +97,9 @@ def truth(value: object) -> bool | Scalar:
 
 def integer(value: object, role: str) -> Integer:
     """An index, a size or a count: a Python int, or a run-time i64."""
-    if _is_index(value):
+    if values.is_index(value):
         return cast(value, dtypes.i64)
-    checked = require_integer(value, role)
+    checked = values.require_integer(value, role)
     return cast(checked, dtypes.i64) if isinstance(checked, Scalar) else checked
 
 

@@ -1,4 +1,4 @@
-"""What annotations are made of: `pg.Dim`, `pg.Const[...]` and `pg.GlobalTensor[...]`."""
+"""What annotations are made of: `pg.Const[...]` and `pg.GlobalTensor[...]`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any, TypeVar, TypeVarTuple
 from playground import limits
 from playground.dtypes import DType, find_dtype
 from playground.errors import CompileError
-from playground.language.dims import Dim as Dim
 from playground.language.dims import Size
 
 _UNPACK: tuple[object, ...] = (typing.Unpack,)  # What `*Shape` becomes inside brackets.

@@ -11,6 +11,7 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
+from playground.ir import edit
 from playground.language import allocation, printing, scope
 from playground.language.allocation import Origin
 from playground.language.casts import cast, integer
@@ -59,8 +60,12 @@ class GlobalAddress(MemoryHandle):
         self.origin.mark_written()
 
     def __add__(self, count: object) -> GlobalAddress:
-        pointer = allocation.advance(self.pointer, self.dtype, integer(count, "an offset"))
-        return replace(self, pointer=pointer)
+        offset = integer(count, "an offset")
+        if isinstance(offset, int) and offset == 0:
+            return self
+        element = self.dtype.stored.ir_type()
+        pointer = edit.offset_pointer(self.pointer.ir, dtypes.i64(offset).ir, element)
+        return replace(self, pointer=Value(pointer))
 
     __radd__ = __add__
 

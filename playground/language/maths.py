@@ -52,13 +52,7 @@ erf = _function("erf", host_math.erf)
 sin = _function("sin", np.sin)
 cos = _function("cos", np.cos)
 fma = _function("fma", lambda a, b, c: a * b + c)
-_copysign = _function("copysign", np.copysign)
 _fabs = _function("fabs", np.fabs, "absf")
-_log1p = _function("log1p", np.log1p)
-
-
-def _log(x: Number, base: Number | None = None) -> object:
-    return log(x) if base is None else binary("/", log(x), log(base))
 
 
 def _as_floats(name: str, *args: Number) -> Sequence[Number]:
@@ -103,14 +97,6 @@ def _to_whole(name: str, fold: Callable[[float], int]) -> Callable[[Number], obj
 round_half_even = _to_whole("roundeven", round)
 
 
-def _isnan(x: Number) -> object:
-    return binary("!=", x, x)
-
-
-def _isinf(x: Number) -> object:
-    return binary("==", _fabs(x), host_math.inf)
-
-
 def _isfinite(x: Number) -> object:
     return binary("<", _fabs(x), host_math.inf)
 
@@ -121,26 +107,25 @@ def _isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 
     return binary("==", a, b) | (near & _isfinite(gap))
 
 
-_SAME_NAME = "exp2 expm1 log2 log10 tan sinh cosh cbrt".split()
+_SAME_NAME = "exp2 expm1 log2 log10 log1p tan sinh cosh cbrt copysign".split()
 _ARC = "asin acos atan atan2 asinh acosh atanh".split()
+_ROUNDING = "floor ceil trunc".split()
 
 # What each function of Python's `math` module does in a kernel.
 MATH_MODULE: dict[Callable[..., object], Callable[..., Any]] = {
     **{getattr(host_math, name): _function(name, getattr(np, name)) for name in _SAME_NAME},
     **{getattr(host_math, name): _function(name, getattr(np, "arc" + name[1:])) for name in _ARC},
-    **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, sin, cos, _log1p)},
-    **{getattr(host_math, n): _to_whole(n, getattr(host_math, n)) for n in ("floor", "ceil")},
+    **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, sin, cos)},
+    **{getattr(host_math, n): _to_whole(n, getattr(host_math, n)) for n in _ROUNDING},
     **({host_math.fma: fma} if hasattr(host_math, "fma") else {}),
-    host_math.trunc: _to_whole("trunc", host_math.trunc),
     host_math.erfc: _function("erfc", host_math.erfc),
-    host_math.log: _log,
+    host_math.log: lambda x, base=None: log(x) if base is None else binary("/", log(x), log(base)),
     host_math.fabs: _fabs,
-    host_math.copysign: _copysign,
     host_math.pow: lambda x, y: binary("**", *_as_floats("pow", x, y)),
     host_math.fmod: _fmod,
     host_math.hypot: _hypot,
-    host_math.isnan: _isnan,
-    host_math.isinf: _isinf,
+    host_math.isnan: lambda x: binary("!=", x, x),
+    host_math.isinf: lambda x: binary("==", _fabs(x), host_math.inf),
     host_math.isfinite: _isfinite,
     host_math.isclose: _isclose,
     host_math.degrees: lambda x: binary("*", x, 180 / host_math.pi),

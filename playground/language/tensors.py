@@ -14,22 +14,13 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir import attributes, edit
 from playground.ir.locations import name_of
-from playground.language import allocation, checks, printing, scope, views
+from playground.language import allocation, checks, printing, scope, values, views
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast, integer, to_index, to_stored
 from playground.language.dialects import memref, scf
 from playground.language.generics import TensorAnnotation
 from playground.language.scope import Cell
-from playground.language.values import (
-    Integer,
-    MemoryHandle,
-    Scalar,
-    Unusable,
-    Value,
-    as_scalar,
-    describe,
-    require_instance,
-)
+from playground.language.values import Integer, MemoryHandle, Scalar, Unusable, Value
 from playground.language.views import View
 
 
@@ -234,7 +225,7 @@ class Tensor(Cell, MemoryHandle):
         """Attach a note about the shape. Indexing does not change."""
         scope.require_kernel("set_shape_info")
         fix = "pass pg.ShapeInfo(shape)"
-        require_instance(info, ShapeInfo, "set_shape_info needs a ShapeInfo", fix)
+        values.require_instance(info, ShapeInfo, "set_shape_info needs a ShapeInfo", fix)
         self.change(replace(self.state, info=info, info_is_set=True))
 
     def _bind_linear(self, within: View, pointer: Value, size: object) -> None:
@@ -285,7 +276,7 @@ class Tensor(Cell, MemoryHandle):
         scope.require_kernel("set_addr_with_offset")
         if type(src) is not type(self):
             raise CompileError(
-                f"a {type(self).__name__} cannot point into {describe(src)}",
+                f"a {type(self).__name__} cannot point into {values.describe(src)}",
                 "pass a tensor in the same kind of memory",
             )
         dtype = self.dtype if isinstance(self.state.view, View) else self.declared_dtype
@@ -360,4 +351,4 @@ class Tensor(Cell, MemoryHandle):
 
 
 def _load_tag(memory: scope.Allocation) -> Scalar:
-    return as_scalar(memref.load(allocation.tag_of(memory), []))
+    return values.as_scalar(memref.load(allocation.tag_of(memory), []))

@@ -8,19 +8,11 @@ from typing import NoReturn
 
 from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.language import scope
+from playground.language import scope, values
 from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast, cast, integer, literal, truth
 from playground.language.dialects import arith, gpu, nvvm
-from playground.language.values import (
-    Integer,
-    Number,
-    Scalar,
-    as_scalar,
-    describe,
-    is_constant,
-    number_type,
-)
+from playground.language.values import Integer, Number, Scalar
 
 ALL_LANES = 0xFFFF_FFFF
 
@@ -30,11 +22,11 @@ def _coordinate(name: str, op: Callable[..., object], axis: object) -> Scalar:
         scope.require_kernel(f"pg.{name}()")
     else:
         scope.require_thread_kernel(f"pg.{name}()")
-    if not (is_constant(axis) and axis in (0, 1, 2)):
+    if not (values.is_constant(axis) and axis in (0, 1, 2)):
         raise CompileError(
-            f"the axis of pg.{name} is {describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
+            f"the axis of pg.{name} is {values.describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
         )
-    return as_scalar(arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis)))))
+    return values.as_scalar(arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis)))))
 
 
 def thread_id(axis: int = 0) -> Scalar:
@@ -60,7 +52,7 @@ def grid_dim(axis: int = 0) -> Scalar:
 def global_id(axis: int = 0) -> Scalar:
     """This thread's position in the whole grid: `block_id * block_dim + thread_id`."""
     scope.require_thread_kernel("pg.global_id()")
-    return as_scalar(block_id(axis) * block_dim(axis) + thread_id(axis))
+    return values.as_scalar(block_id(axis) * block_dim(axis) + thread_id(axis))
 
 
 def barrier() -> None:
@@ -71,7 +63,7 @@ def barrier() -> None:
 
 def _shuffle(kind: str, value: Number, lane: Integer) -> object:
     scope.require_thread_kernel("a shuffle")
-    dtype = number_type(value, "a shuffle").settled
+    dtype = values.number_type(value, "a shuffle").settled
     lane = dtypes.i32(integer(lane, "the lane of a shuffle"))
 
     def word(bits: Scalar) -> object:
@@ -81,7 +73,7 @@ def _shuffle(kind: str, value: Number, lane: Integer) -> object:
 
     # The hardware moves 32 bits at a time.
     x = cast(value, dtype)
-    if dtype in (dtypes.f32, dtypes.i32, dtypes.u32):
+    if dtype.bits == 32:
         return word(x)
     if dtype is dtypes.bool_:
         return cast(word(cast(x, dtypes.u32)), dtype)
@@ -122,7 +114,7 @@ def ballot(condition: object) -> Scalar:
     scope.require_thread_kernel("pg.ballot()")
     vote = cast(truth(condition), dtypes.bool_)
     lanes = literal(ALL_LANES, dtypes.u32)
-    return as_scalar(nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot))
+    return values.as_scalar(nvvm.vote_sync(dtypes.u32, lanes, vote, nvvm.VoteSyncKind.ballot))
 
 
 @dataclass(frozen=True)
@@ -147,7 +139,7 @@ def static_range(*bounds: int) -> tuple[int, ...]:
     for bound in bounds:
         if isinstance(bound, Scalar):
             raise CompileError(
-                f"pg.static_range needs compile-time bounds, but got {describe(bound)}",
+                f"pg.static_range needs compile-time bounds, but got {values.describe(bound)}",
                 "use range, or pass the bound as an argument annotated pg.Const[int]",
             )
     steps = range(*bounds)
@@ -156,7 +148,7 @@ def static_range(*bounds: int) -> tuple[int, ...]:
 
 
 def require_unrollable(steps: range) -> None:
-    if steps[limits.OPS :]:
+    if steps[limits.OPS :]:  # `len` would overflow on a huge range.
         raise CompileError(
             f"unrolling {steps} would pass the limit of {limits.OPS:,} ops",
             "use a `for` loop over range, which is not unrolled",

@@ -14,9 +14,9 @@ from playground import limits
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir import edit
-from playground.language import scope
+from playground.language import scope, values
 from playground.language.generics import require_rank
-from playground.language.values import Numeric, Scalar, as_tuple, require_instance, require_integer
+from playground.language.values import Numeric, Scalar
 
 Shape = tuple[int, ...]
 
@@ -106,8 +106,9 @@ def _build(builder: Callable[..., object], *args: object) -> ir.Value:
 
 def require_shape(shape: object) -> Shape:
     """The shape that a size or a sequence of sizes gives, if a tile can have it."""
-    given = [require_integer(size, "a size of a tile") for size in as_tuple(shape)]
-    sizes = tuple(size for size in given if isinstance(size, int))
+    given, role = values.as_tuple(shape), "a size of a tile"
+    numbers = [values.require_integer(n, role) for n in given if not values.is_index(n)]
+    sizes = tuple(size for size in numbers if isinstance(size, int))
     if not sizes or len(sizes) < len(given):
         raise CompileError(
             "the shape of a tile must have a size, and be known at compile time",
@@ -135,4 +136,5 @@ def tile_type(shape: Shape, dtype: DType) -> ir.Type:
 
 def require_tile(value: object, what: str) -> Tile:
     scope.require_tile_kernel(what)
-    return require_instance(value, Tile, f"{what} needs a tile", "load one first, with pg.load")
+    fix = "load one first, with pg.load"
+    return values.require_instance(value, Tile, f"{what} needs a tile", fix)

@@ -109,6 +109,11 @@ def is_tile(value: object) -> bool:
     return isinstance(value, Numeric) and not isinstance(value, Scalar)
 
 
+def is_index(value: object) -> bool:
+    """Whether this is a raw op's result of MLIR's `index` type."""
+    return type(value) is Value and isinstance(value.ir.type, ir.IndexType)
+
+
 def is_constant(value: object) -> TypeGuard[int | float]:
     """Whether this is a number that is known while tracing."""
     return isinstance(value, int | float) or (

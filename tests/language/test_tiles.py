@@ -358,6 +358,7 @@ def test_integer_division_by_zero_is_checked():
         (lambda t: pg.zeros((48, 64)), "(48, 64) has a size that is not a power of two"),
         (lambda t: pg.zeros((2048, 1024)), "(2048, 1024) is too large to hold"),
         (lambda t: pg.zeros(pg.block_id()), "known at compile time"),
+        (lambda t: pg.zeros(pg.dialects.gpu.block_id("x")), "known at compile time"),
         (lambda t: pg.sum(t, 2), "has no axis 2"),
         (lambda t: t[0], "takes only `:` and None"),
         (lambda t: t if t > 0 else -t, "pg.where"),
