@@ -1,4 +1,4 @@
-"""Branches, calls and meetings, in forms that only PTX has."""
+"""Branches, calls and barriers, in forms that only PTX has."""
 
 import random
 
