@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from playground.bench.bench import SECONDS, bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.results import Timing
-from playground.display.hooks import Bundle
+from playground.display import Bundle
 from playground.display.text import duration, plural
 from playground.errors import Error
 from playground.fusion.compiled import CompiledGraph
