@@ -47,7 +47,7 @@ def rewrite(
 
 
 def matching(root: edit.Op, names: Iterable[str]) -> list[ir.OpView]:
-    """The ops with these names. Unlike `edit.find`, it lists inner ops before outer ones."""
+    """The ops with these names. It is quicker than `edit.find`, but lists inner ops first."""
     found: list[ir.OpView] = []
     _visit(root, names, found.append)
     return found

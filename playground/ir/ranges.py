@@ -221,11 +221,13 @@ def _is_ordinary_compare(condition: ir.Value) -> bool:
 
 def _transfer(name: str, operands: list[Interval], op: ir.OpView) -> Interval | None:
     """An interval for the exact result of an op, before any wrapping."""
-    (a, b), (c, d) = operands[-2:] if len(operands) > 1 else operands * 2
     if name in ("index_cast", "extsi", "trunci"):
-        return a, b
+        return operands[0]
     if name == "extui":
-        return (a, b) if a >= 0 else (0, (1 << edit.width(op.operands[0])) - 1)
+        return operands[0] if operands[0][0] >= 0 else (0, (1 << edit.width(op.operands[0])) - 1)
+    if len(operands) < 2:
+        return None
+    (a, b), (c, d) = operands[-2:]  # A select's condition comes before these.
     if name in ("addi", "subi"):
         return (a + c, b + d) if name == "addi" else (a - d, b - c)
     if name == "muli":

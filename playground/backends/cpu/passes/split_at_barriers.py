@@ -80,10 +80,12 @@ def _dispatch(state: ir.Value, blocks: list[ir.Block]) -> None:
 
 def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
     """The values with a use that a resumed gang can reach before it passes their definition."""
+    if not resumes:
+        return []
     blocks, targets = edit.blocks(function), set(resumes)
     earlier = {block: list(block.predecessors) for block in blocks}
     kept = []
-    for home in blocks[1:] if resumes else ():
+    for home in blocks[1:]:
         for value in (*home.arguments, *(result for op in home for result in op.results)):
             seen, pending = {home}, [use.owner.operation.block for use in value.uses]
             while pending and not (pending[-1] in targets and pending[-1] != home):
