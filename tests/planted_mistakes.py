@@ -43,8 +43,8 @@ MISTAKES = [
     Mistake(
         "misplaced-halves",
         "backends/nvidia/passes/split_registers.py",
-        "numbers[k * width : (k + 1) * width]",
         "numbers[k : k + width]",
+        "numbers[k // width :][:width]",
         "ops/test_gpu_kernels.py::test_an_op[attention bf16 causal-sm_80]",
     ),
     Mistake(

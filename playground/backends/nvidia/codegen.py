@@ -11,7 +11,7 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from playground.backends.llvm_ir import llvm_stage
-from playground.backends.nvidia.chips import Chip, find_chip
+from playground.backends.nvidia.chips import CHIPS, Chip
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
@@ -56,9 +56,7 @@ class PtxPipeline(GpuPipeline):
 
     @property
     def chip(self) -> Chip:
-        chip = find_chip(self.chip_name)
-        assert chip is not None
-        return chip
+        return CHIPS[self.chip_name.removesuffix("a")]
 
     def passes(self) -> list[Pass]:
         is_tile = self.machine is not None

@@ -41,6 +41,17 @@ def _constant(number: int, bits: int) -> ir.Value:
     return made[number, bits]
 
 
+def _operator(
+    build: Callable[..., ir.Value], neutral: int | None = None
+) -> Callable[[Int, Int | int], Int]:
+    """A method of `Int` that builds an op, unless its operand is the `neutral` number."""
+
+    def method(self: Int, other: Int | int) -> Int:
+        return self if other == neutral else Int(build(self.value, self._operand(other)))
+
+    return method
+
+
 @dataclass(frozen=True)
 class Int:
     """An integer in the IR. Python's operators build ops, and `//`, `%` and `>>` are unsigned."""
@@ -48,54 +59,28 @@ class Int:
     value: ir.Value
 
     @classmethod
-    def of(cls, number: int, bits: int = 32) -> Int:
-        return cls(_constant(number, bits))
+    def of(cls, number: int) -> Int:
+        return cls(_constant(number, 32))
 
     def _operand(self, other: Int | int) -> ir.Value:
         return other.value if isinstance(other, Int) else _constant(other, edit.width(self.value))
 
-    def _apply(
-        self, build: Callable[..., ir.Value], other: Int | int, neutral: int | None = None
-    ) -> Int:
-        if isinstance(other, int) and other == neutral:
-            return self
-        return Int(build(self.value, self._operand(other)))
-
-    def __add__(self, other: Int | int) -> Int:
-        return self._apply(arith.addi, other, 0)
-
-    def __sub__(self, other: Int | int) -> Int:
-        return self._apply(arith.subi, other, 0)
-
-    def __mul__(self, other: Int | int) -> Int:
-        return self._apply(arith.muli, other, 1)
-
-    def __floordiv__(self, other: int) -> Int:
-        return self._apply(arith.divui, other, 1)
-
-    def __mod__(self, other: int) -> Int:
-        return self._apply(arith.remui, other)
-
-    def __and__(self, other: Int | int) -> Int:
-        return self._apply(arith.andi, other)
-
-    def __or__(self, other: Int | int) -> Int:
-        return self._apply(arith.ori, other, 0)
-
-    def __xor__(self, other: Int | int) -> Int:
-        return self._apply(arith.xori, other, 0)
-
-    def __lshift__(self, count: int) -> Int:
-        return self._apply(arith.shli if count > 0 else arith.shrui, abs(count), 0)
-
-    def __rshift__(self, count: int) -> Int:
-        return self << -count
+    __add__ = _operator(arith.addi, neutral=0)
+    __sub__ = _operator(arith.subi, neutral=0)
+    __mul__ = _operator(arith.muli, neutral=1)
+    __floordiv__ = _operator(arith.divui, neutral=1)
+    __mod__ = _operator(arith.remui)
+    __and__ = _operator(arith.andi)
+    __or__ = _operator(arith.ori, neutral=0)
+    __xor__ = _operator(arith.xori, neutral=0)
+    __lshift__ = _operator(arith.shli, neutral=0)
+    __rshift__ = _operator(arith.shrui, neutral=0)
 
     def compare(self, predicate: str, other: Int | int) -> Int:
         return Int(arith.cmpi(arith.CmpIPredicate[predicate], self.value, self._operand(other)))
 
     def clamp(self, low: int, high: int) -> Int:
-        return self._apply(arith.maxsi, low)._apply(arith.minsi, high)
+        return Int(arith.minsi(arith.maxsi(self.value, self._operand(low)), self._operand(high)))
 
     def select(self, chosen: Int, otherwise: Int | int) -> Int:
         return Int(arith.select(self.value, chosen.value, chosen._operand(otherwise)))
@@ -105,9 +90,6 @@ class Int:
 
     def to_i32(self) -> Int:
         return Int(arith.trunci(edit.integer_type(32), self.value))
-
-    def index(self) -> ir.Value:
-        return edit.as_value(arith.index_cast(ir.IndexType.get(), self.value))
 
 
 def all_of(tests: Sequence[Int]) -> Int:
@@ -137,7 +119,7 @@ def xor_of(number: Int, images: Sequence[int]) -> Int:
         for target in range(image.bit_length()):
             if image >> target & 1:
                 masks[target - source] |= 1 << source
-    terms = [(number & mask) << distance for distance, mask in masks.items()]
+    terms = [(number & mask) << k if k > 0 else (number & mask) >> -k for k, mask in masks.items()]
     return functools.reduce(operator.xor, terms) if terms else Int.of(0)
 
 

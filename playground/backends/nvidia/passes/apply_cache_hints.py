@@ -27,15 +27,14 @@ class ApplyCacheHints(Pass):
     chip: Chip
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
-        if not patterns.rewrite(edit.kernel_of(module), {"llvm.load", "llvm.store"}, self._access):
+        kernel, accesses = edit.kernel_of(module), {"llvm.load", "llvm.store"}
+        if not patterns.rewrite(kernel, accesses, self._access, where=attributes.CACHE.is_on):
             return Unchanged()
         facts.target["ptx_version"] = PTX_VERSION
         return None
 
-    def _access(self, op: ir.OpView) -> list[ir.Value] | None:
-        if (priority := attributes.CACHE.get(op)) is None:
-            return None
-        type_ = (op.results or op.operands)[0].type
+    def _access(self, op: ir.OpView) -> list[ir.Value]:
+        priority, type_ = attributes.CACHE.of(op), (op.results or op.operands)[0].type
         bits = 8 * edit.size_of(type_)
         whole = edit.integer_type(bits)
         count, width = (2, 64) if bits == 128 else (1, bits)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import vector
 
+from playground.backends.nvidia.tiles import fragments
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
 
@@ -75,16 +76,13 @@ class _Splitter:
                 value.replace_all_uses_with(next(parts))
                 continue
             own = [next(parts) for _ in _part_types(value.type)]
-            self.numbers[value] = [x for part in own for x in _elements(part)]
+            self.numbers[value] = [x for part in own for x in fragments.unpack(part)]
 
     def _parts(self, value: ir.Value) -> list[ir.Value]:
         if not edit.is_vector(value):
             return [value]
         numbers, width = self.numbers[value], _width(value.type)
-        if width == 1:
-            return numbers
-        types = enumerate(_part_types(value.type))
-        return [vector.from_elements(t, numbers[k * width : (k + 1) * width]) for k, t in types]
+        return [fragments.join(numbers[k : k + width]) for k in range(0, len(numbers), width)]
 
     def _structured(self, op: ir.OpView) -> None:
         operands = [part for each in op.operands for part in self._parts(each)]
@@ -107,22 +105,20 @@ class _Splitter:
                 numbers = [numbers[op.static_position[0]]]
             for result, number in zip(op.results, numbers, strict=True):
                 result.replace_all_uses_with(number)
-        elif (made := self._scalarize(op, name, operands)) is not None:
+        elif (made := self._scalarize(op)) is not None:
             self.numbers[op.result] = made
         else:  # A load, a store or a tensor core's operand is a short vector in the hardware too.
             for position, operand in enumerate(operands):
                 if edit.is_vector(operand):
-                    numbers = self.numbers[operand]
-                    op.operands[position] = vector.from_elements(operand.type, numbers)
+                    op.operands[position] = fragments.pack(self.numbers[operand])
             with ir.InsertionPoint.after(op):
-                self.numbers |= {x: _elements(x) for x in op.results if edit.is_vector(x)}
+                self.numbers |= {x: fragments.unpack(x) for x in op.results if edit.is_vector(x)}
             return
         self.dead_ops.append(op)
 
-    def _scalarize(
-        self, op: ir.OpView, name: str, operands: list[ir.Value]
-    ) -> list[ir.Value] | None:
+    def _scalarize(self, op: ir.OpView) -> list[ir.Value] | None:
         """The elements of an op's result, or None if the op has to stay a vector op."""
+        name, operands = edit.name(op), list(op.operands)
         if name == "vector.from_elements":
             return operands
         if isinstance(op, vector.ShuffleOp):
@@ -144,7 +140,3 @@ class _Splitter:
             for row in dict.fromkeys(rows)
         }
         return [made[row].result for row in rows]
-
-
-def _elements(value: ir.Value) -> list[ir.Value]:
-    return list(vector.ToElementsOp(value).results) if edit.is_vector(value) else [value]

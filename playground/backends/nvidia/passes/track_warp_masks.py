@@ -13,6 +13,7 @@ from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 
 WARP_OPS = ("nvvm.shfl.sync", "nvvm.vote.sync", "nvvm.bar.warp.sync")
+_WHOLE_WARP = -1
 
 
 @dataclass(frozen=True)
@@ -29,23 +30,23 @@ class TrackWarpMasks(Pass):
         kernel = edit.kernel_of(module)
         if not patterns.matching(kernel, WARP_OPS):
             return Unchanged()
-        _assign(edit.body(kernel), None, edit.body(kernel))
+        _assign(edit.body(kernel), _WHOLE_WARP, edit.body(kernel))
         return None
 
 
 def _wants_mask(op: ir.OpView) -> bool:
-    return edit.name(op) in WARP_OPS and edit.constant_of(op.operands[0]) == -1
+    return edit.name(op) in WARP_OPS and edit.constant_of(op.operands[0]) == _WHOLE_WARP
 
 
-def _ballot(mask: ir.Value | None, condition: ir.Value) -> ir.Value:
-    lanes = edit.integer(-1, 32) if mask is None else mask
+def _ballot(mask: ir.Value | int, condition: ir.Value) -> ir.Value:
+    lanes = edit.integer(mask, 32)
     return edit.as_value(nvvm.vote_sync(lanes.type, lanes, condition, nvvm.VoteSyncKind.ballot))
 
 
-def _assign(block: ir.Block, mask: ir.Value | None, entry: ir.Block) -> None:
-    """Give the warp ops in a block the mask of the lanes that run it. None is the whole warp."""
+def _assign(block: ir.Block, mask: ir.Value | int, entry: ir.Block) -> None:
+    """Give the warp ops in a block the mask of the lanes that run it."""
     for op in list(block):
-        if _wants_mask(op) and mask is not None:
+        if _wants_mask(op) and isinstance(mask, ir.Value):
             op.operands[0] = mask
         if not (op.regions and any(map(_wants_mask, edit.walk(op)))):
             continue
@@ -62,7 +63,7 @@ def _assign(block: ir.Block, mask: ir.Value | None, entry: ir.Block) -> None:
             _assign_in_loop(op, mask, entry)
 
 
-def _assign_in_loop(loop: ir.OpView, mask: ir.Value | None, entry: ir.Block) -> None:
+def _assign_in_loop(loop: ir.OpView, mask: ir.Value | int, entry: ir.Block) -> None:
     """Lanes leave a loop at different times, so its mask is a variable that narrows as they do."""
     word, less = edit.integer_type(32), arith.CmpIPredicate.slt
     with ir.InsertionPoint.at_block_begin(entry), loop.location:
@@ -71,7 +72,7 @@ def _assign_in_loop(loop: ir.OpView, mask: ir.Value | None, entry: ir.Block) -> 
     with edit.before(loop):
         if counted:
             mask = _ballot(mask, arith.cmpi(less, loop.operands[0], loop.operands[1]))
-        llvm.store(edit.integer(-1, 32) if mask is None else mask, variable)
+        llvm.store(edit.integer(mask, 32), variable)
     for block in edit.blocks(loop):
         with ir.InsertionPoint.at_block_begin(block), loop.location:
             present = llvm.load(word, variable)

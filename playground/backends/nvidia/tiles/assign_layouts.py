@@ -14,13 +14,7 @@ from playground.backends.nvidia.tiles import dots, layouts, tensors, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.backends.nvidia.tiles.tile_ir import (
-    DOT,
-    Transfer,
-    is_tile,
-    shape_of,
-    tile_of,
-)
+from playground.backends.nvidia.tiles.tile_ir import DOT, Transfer, is_tile, shape_of, tile_of
 from playground.ir import attributes, edit
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
 from playground.ir.pass_manager import Facts, Pass
@@ -83,10 +77,10 @@ def _needs_spare_registers(ops: list[ir.OpView], machine: Machine) -> bool:
     """Whether a large load passes through registers, or a maths function needs some."""
     for op in ops:
         if isinstance(op, vector.TransferReadOp) and tile_ir.nbytes_of(op.result) > _SMALL_BYTES:
-            vector_bytes = tensors.vector_width(op, machine) * tile_ir.itemsize_of(op.result)
             uses = set(map(edit.name, tile_ir.users(op.result)))
             direct = uses <= {DOT, "vector.transpose", "vector.shape_cast"}
-            if not direct or vector_bytes < limits.VECTOR_BYTES or not machine.chip.has_cp_async:
+            can_be_async = direct and machine.chip.has_cp_async
+            if not (can_be_async and tensors.is_fully_vectorized(op, machine)):
                 return True
     return any(edit.name(op).startswith("math.") and is_tile(op.results[0]) for op in ops)
 

@@ -31,14 +31,14 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
     start, stop, step = map(Int, list(loop.operands)[:3])
     addresses = [operand for load in loads for operand in load.global_read.operands]
     needed = slices.backward_slice(addresses, loop, machine) or []
-    rings = [load.new_ring(stages) for load in loads]
+    rings = {load: load.new_ring(stages) for load in loads}
 
     def start_copies(index: Int, slot: Int, flag: attributes.Flag) -> None:
         with when(index.compare("slt", stop)):
             mapping = {body.arguments[0]: index.value}
             for op in needed:
                 slices.clone(op, mapping)
-            for load, ring in zip(loads, rings, strict=True):
+            for load, ring in rings.items():
                 tile = slices.clone(load.global_read, mapping).result
                 width = limits.VECTOR_BYTES // tile_ir.itemsize_of(tile)
                 layout = layouts.coalesced(edit.shape(tile), warps, width, full_vectors=True)
@@ -72,5 +72,5 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
         index = Int(body.arguments[0]) + step * (stages - 1)
         start_copies(index, (iteration + (stages - 1)) % stages, attributes.ORDERED)
         slot = iteration % stages
-    for load, ring in zip(loads, rings, strict=True):
+    for load, ring in rings.items():
         load.read_from(ring, slot)

@@ -49,18 +49,20 @@ def _within_warps(layout: Layout, bits: list[int]) -> Layout:
     return Layout(layout.bits, (*lanes, *(None if b in bits else b for b in layout.warps)))
 
 
-def _splat(number: ir.Value | int, shape: list[int], element: ir.Type, layout: Layout) -> ir.Value:
-    type_ = ir.VectorType.get(shape, element)
-    splat = constant(number, type_) if isinstance(number, int) else vector.broadcast(type_, number)
-    return with_layout(splat, layout)
-
-
-def _reduce(kind: ir.Attribute, tile: ir.Value, axes: list[int], start: ir.Value | int) -> ir.Value:
+def _start(tile: ir.Value, axes: list[int], number: ir.Value | float) -> ir.Value:
+    """What a reduction or a scan starts from: a tile of one number, like `tile` less these axes."""
     shape = shape_of(tile)
     layout = layout_of(tile).dropping([bit for axis in axes for bit in axis_bits(shape)[axis]])
     kept = [size for axis, size in enumerate(shape) if axis not in axes]
-    first = _splat(start, kept, edit.element_type(tile), layout)
-    return with_layout(vector.multi_reduction(kind, tile, first, axes), layout)
+    type_ = ir.VectorType.get(kept, edit.element_type(tile))
+    if isinstance(number, ir.Value):
+        return with_layout(vector.broadcast(type_, number), layout)
+    return with_layout(constant(number, type_), layout)
+
+
+def _reduce(op: ir.OpView, tile: ir.Value, axes: list[int], first: ir.Value | float) -> ir.Value:
+    kind, start = op.attributes["kind"], _start(tile, axes, first)
+    return with_layout(vector.multi_reduction(kind, tile, start, axes), layout_of(start))
 
 
 def _split_reduction(op: vector.MultiDimReductionOp) -> None:
@@ -72,11 +74,8 @@ def _split_reduction(op: vector.MultiDimReductionOp) -> None:
     sizes = [size for _, size in pieces]
     tile = tile_ir.reshape(op.source, [*shape[:axis], *sizes, *shape[axis + 1 :]], layout)
     if own := [axis + k for k, (between_warps, _) in enumerate(pieces) if not between_warps]:
-        start = op.acc
-        # The language starts every reduction from a constant.
-        if tile_ir.is_tile(start) and (number := tile_ir.splat_of(start)) is not None:
-            start = edit.constant_from(edit.element_type(start), number)
-        tile = _reduce(op.kind, tile, own, start)
+        number = edit.number_of(op.acc)  # The language starts every reduction from a constant.
+        tile = _reduce(op, tile, own, op.acc if number is None else number)
     count = 1 << len(_bits_across_warps(op))
     shape = (*shape[:axis], count, *shape[axis + 1 :])
     gathered = _within_warps(layout_of(tile), list(axis_bits(shape)[axis]))
@@ -84,11 +83,8 @@ def _split_reduction(op: vector.MultiDimReductionOp) -> None:
 
 
 def _scan(tile: ir.Value, axis: int, inclusive: bool) -> ir.Value:
-    shape, layout = shape_of(tile), layout_of(tile)
-    rest, kept = layout.dropping(axis_bits(shape)[axis]), [*shape[:axis], *shape[axis + 1 :]]
-    start = _splat(0, kept, edit.element_type(tile), rest)
-    scan = vector.ScanOp(vector.CombiningKind.ADD, tile, start, axis, inclusive)
-    return with_layout(scan.results[0], layout)
+    scan = vector.ScanOp(vector.CombiningKind.ADD, tile, _start(tile, [axis], 0), axis, inclusive)
+    return with_layout(scan.results[0], layout_of(tile))
 
 
 def _split_scan(op: vector.ScanOp) -> None:
@@ -97,7 +93,7 @@ def _split_scan(op: vector.ScanOp) -> None:
     segment = 1 << next(k for k, bit in enumerate(reduced_bits(op)) if bit in layout.warps)
     outer, inner = [*shape[:axis], shape[axis] // segment], shape[axis + 1 :]
     tile = tile_ir.reshape(op.source, [*outer, segment, *inner], layout)
-    sums = _reduce(op.kind, tile, [axis + 1], 0)
+    sums = _reduce(op, tile, [axis + 1], 0)
     bits, spread = list(axis_bits(shape_of(sums))[axis]), layout_of(sums)
     others = (bit for bit in reversed(range(spread.bits)) if bit not in (*bits, *spread.lanes))
     lanes = _within_warps(spread, bits).lanes

@@ -10,24 +10,14 @@ from mlir import ir
 from mlir.dialects import arith, vector
 
 from playground.backends.nvidia.thread_ir import if_else, is_leader, pooled_constants, when
-from playground.backends.nvidia.tiles import (
-    dots,
-    fragments,
-    layouts,
-    mma,
-    reductions,
-    shared_access,
-    slices,
-    tensors,
-    tile_ir,
-    wgmma,
-)
+from playground.backends.nvidia.tiles import fragments, mma, reductions, tensors, tile_ir, wgmma
+from playground.backends.nvidia.tiles.dots import FMA, MMA, Dot
 from playground.backends.nvidia.tiles.global_access import GlobalTile
-from playground.backends.nvidia.tiles.layouts import Bit, Layout
+from playground.backends.nvidia.tiles.layouts import Bit, Layout, axis_bits, move
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.run_once import has_effect
 from playground.backends.nvidia.tiles.shared_access import Addresses, SharedTile
-from playground.backends.nvidia.tiles.specialize_warps import registers_at_start
+from playground.backends.nvidia.tiles.slices import clone
 from playground.backends.nvidia.tiles.tile_ir import Transfer, is_tile
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
@@ -39,9 +29,9 @@ from playground.passes.insert_checks import DIVISIONS
 _Lowering = Callable[[], ir.Value | None]
 # The builders make these without knowing whether they will be used.
 _OFTEN_UNUSED = (
-    *("arith.constant", "arith.index_cast", "nvvm.read.ptx.sreg.tid.x"),
-    *("vector.from_elements", "vector.to_elements", "vector.broadcast"),
-)
+    "arith.constant arith.index_cast nvvm.read.ptx.sreg.tid.x "
+    "vector.from_elements vector.to_elements vector.broadcast"
+).split()
 
 
 @dataclass(frozen=True)
@@ -75,8 +65,7 @@ def _touches_tiles(op: ir.OpView) -> bool:
 
 
 def _tiles_defined_by(op: ir.OpView) -> list[ir.Value]:
-    arguments = [each for block in edit.blocks(op) for each in block.arguments]
-    return list(filter(is_tile, (*op.results, *arguments)))
+    return list(filter(is_tile, (*op.results, *edit.block_arguments(op))))
 
 
 class _Distributor:
@@ -120,9 +109,7 @@ class _Distributor:
             case vector.ScanOp():
                 return partial(self._scan, op, tile_ir.reduced_bits(op))
             case vector.ExtractOp():
-                axes = zip(
-                    op.static_position, layouts.axis_bits(edit.shape(op.source)), strict=True
-                )
+                axes = zip(op.static_position, axis_bits(edit.shape(op.source)), strict=True)
                 element = sum(index << bits.start for index, bits in axes)
                 return lambda: vector.extract(self.fragments[op.source], [], [element])
             case vector.StepOp():
@@ -130,7 +117,7 @@ class _Distributor:
             case vector.ShapeCastOp():
                 return partial(self._shape_cast, op)
             case vector.ContractionOp():
-                return partial(self._dot, op, dots.Dot.of(op))
+                return partial(self._dot, op, Dot.of(op))
         raise tile_ir.unsupported(op)
 
     def record(self, op: ir.OpView, result: ir.Value | None) -> None:
@@ -161,19 +148,17 @@ class _Distributor:
     def _elementwise(self, op: ir.OpView) -> ir.Value:
         name, type_ = edit.name(op), self._type(op.result)
         if name == "arith.constant":
-            if (number := tile_ir.splat_of(op.result)) is None:
+            if (number := edit.number_of(op.result)) is None:
                 raise Refusal.at(op, "a GPU tile cannot be a table of constants", "use pg.arange")
-            return edit.constant_from(type_, ir.DenseElementsAttr.get_splat(type_, number))
+            return constant(number, type_)
         operands = [self.fragments.get(operand, operand) for operand in op.operands]
         if name == "arith.index_cast" and operands[0].type == type_:
             return operands[0]
         kept = {key: op.attributes[key] for key in op.attributes if key != attributes.LAYOUT.name}
         from_f64 = name == "arith.truncf" and tile_ir.itemsize_of(op.operands[0]) == 8
         if name in DIVISIONS or from_f64:  # Later passes expand these, one scalar at a time.
-            element, rows = (
-                edit.element_type(type_),
-                zip(*map(fragments.unpack, operands), strict=True),
-            )
+            element = edit.element_type(type_)
+            rows = zip(*map(fragments.unpack, operands), strict=True)
             scalars = [ir.Operation.create(name, [element], list(row), kept).result for row in rows]
             return fragments.pack(scalars)
         return ir.Operation.create(name, [type_], operands, kept).result
@@ -194,7 +179,7 @@ class _Distributor:
                 mapping = {cast.result: own[k] for cast, own in zip(inputs, numbers, strict=True)}
                 for inner in body:
                     if inner not in inputs and inner not in outputs:
-                        slices.clone(inner, mapping)
+                        clone(inner, mapping)
                 results += [mapping.get(cast.operands[0], cast.operands[0]) for cast in outputs]
             return [fragments.pack(results)] if used else []
 
@@ -209,9 +194,8 @@ class _Distributor:
         layout = self.layouts[op.result]
         own = fragments.thread_bits(layout, range(layout.bits)).to_i64()
         first = vector.broadcast(self._type(op.result), own.value)
-        return edit.as_value(
-            arith.addi(first, fragments.pack(list(map(edit.integer, layout.elements))))
-        )
+        steps = fragments.pack(list(map(edit.integer, layout.elements)))
+        return edit.as_value(arith.addi(first, steps))
 
     def _shape_cast(self, op: vector.ShapeCastOp) -> ir.Value | None:
         if op.source in self.in_global:
@@ -225,7 +209,7 @@ class _Distributor:
         if source in self.in_shared:
             self.in_shared[op.result] = self.in_shared[source].transpose()
             return None
-        wanted = [layouts.move(element, moves) for element in self.layouts[op.result].elements]
+        wanted = [move(element, moves) for element in self.layouts[op.result].elements]
         return fragments.select(self.fragments[source], self.layouts[source].elements, wanted)
 
     def _reduce(self, op: vector.MultiDimReductionOp, bits: list[int]) -> ir.Value:
@@ -262,7 +246,7 @@ class _Distributor:
         if tile_ir.is_dot_operand(op):
             self.in_shared[op.result] = SharedTile.at(op)
             return None
-        return shared_access.load(SharedTile.at(op), self.layouts[op.result])
+        return SharedTile.at(op).load(self.layouts[op.result])
 
     def _shared_write(self, op: vector.TransferWriteOp) -> None:
         tile, target = tile_ir.tile_of(op), SharedTile.at(op)
@@ -270,19 +254,16 @@ class _Distributor:
         if tile in self.in_global:
             self.in_global[tile].copy_async(Addresses(target, layout.threads))
             return
-        shared_access.store(target, layout, self.fragments[tile], self.machine.chip.has_stmatrix)
+        target.store(layout, self.fragments[tile], self.machine.chip.has_stmatrix)
         if attributes.FENCE.is_on(op):
             tile_ir.fence_for_async_proxy()
 
-    def _dot(self, op: vector.ContractionOp, dot: dots.Dot) -> ir.Value:
+    def _dot(self, op: vector.ContractionOp, dot: Dot) -> ir.Value:
         method, layout = attributes.METHOD.of(op), self.layouts[op.result]
         b, acc = self.in_shared[op.rhs], self.fragments[op.acc]
-        if method == dots.FMA:
+        if method == FMA:
             return mma.emit_fma(dot, self.in_shared[op.lhs], b, acc, layout)
         a = self.in_shared.get(op.lhs) or self.fragments[op.lhs]
-        if method == dots.MMA:
+        if method == MMA:
             return mma.emit_mma(dot, a, b, acc, layout, self.machine)
-        start, sum_type = None if tile_ir.is_zero(op.acc) else acc, edit.element_type(acc)
-        in_flight = attributes.IN_FLIGHT.is_on(op)
-        registers = registers_at_start(tile_ir.kernel_around(op))
-        return wgmma.emit_wgmma(dot, a, b, start, sum_type, layout, in_flight, registers)
+        return wgmma.emit_wgmma(op, dot, a, b, acc, layout)

@@ -18,9 +18,8 @@ def vector_type(count: int, element: ir.Type) -> ir.Type:
 
 
 def pack(numbers: Sequence[ir.Value]) -> ir.Value:
-    return edit.as_value(
-        vector.from_elements(vector_type(len(numbers), numbers[0].type), list(numbers))
-    )
+    type_ = vector_type(len(numbers), numbers[0].type)
+    return edit.as_value(vector.from_elements(type_, list(numbers)))
 
 
 def join(numbers: Sequence[ir.Value]) -> ir.Value:
@@ -41,9 +40,7 @@ def select(fragment: ir.Value, held: Sequence[int], wanted: Sequence[int]) -> ir
     if list(held) == list(wanted):
         return fragment
     positions = {element: position for position, element in enumerate(held)}
-    return edit.as_value(
-        vector.shuffle(fragment, fragment, [positions[element] for element in wanted])
-    )
+    return edit.as_value(vector.shuffle(fragment, fragment, [positions[each] for each in wanted]))
 
 
 def thread_bits(layout: Layout, bits: range) -> Int:

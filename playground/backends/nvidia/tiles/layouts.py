@@ -88,7 +88,7 @@ class Layout:
 
     @property
     def contiguous_bits(self) -> int:
-        """A thread holds runs of 2**run_bits neighbouring elements."""
+        """The log2 of how many neighbouring elements a thread holds in a row."""
         return min((bit for bit in self.threads if bit is not None), default=self.bits)
 
     def moved(self, moves: Sequence[Bit]) -> Layout:

@@ -16,15 +16,16 @@ from mlir.dialects import arith, llvm, math, nvvm, scf
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int
-from playground.backends.nvidia.tiles import fragments, shared_access
+from playground.backends.nvidia.tiles import fragments
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, combinations, log2
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.backends.nvidia.tiles.shared_access import SharedTile
+from playground.backends.nvidia.tiles.shared_access import OperandReader, SharedTile
 from playground.ir import attributes, edit
 
 # Gives the 32-bit word that starts at an element of an operand.
 Words = Callable[[int], ir.Value]
+Operand = SharedTile | ir.Value  # A tile in a buffer, or a fragment.
 
 
 def words_in_registers(fragment: ir.Value, layout: Layout, itemsize: int) -> Words:
@@ -42,9 +43,7 @@ def instruction_offsets(layout: Layout, bits: range, least: int) -> list[int]:
     return combinations(b - bits.start for b in bits[log2(least) :] if b in layout.registers)
 
 
-def _words(
-    dot: Dot, side: int, operand: SharedTile | ir.Value, result: Layout, depth: int
-) -> Words:
+def _words(dot: Dot, side: int, operand: Operand, result: Layout, depth: int) -> Words:
     layout = dot.operand_layout(side, result)
     if not isinstance(operand, SharedTile):
         return words_in_registers(operand, layout, dot.itemsize)
@@ -53,7 +52,7 @@ def _words(
     # Fetch together the four words that consecutive instructions use.
     deeper = list(along_k[packed + 2 : log2(depth)])
     group = [*deeper, *others] if side else [others[0], *deeper, *others[1:]]
-    return shared_access.OperandReader(operand, layout, along_k[:packed], group[:2])
+    return OperandReader(operand, layout, along_k[:packed], group[:2])
 
 
 def _as_pairs(words: Words) -> Words:
@@ -62,12 +61,7 @@ def _as_pairs(words: Words) -> Words:
 
 
 def emit_mma(
-    dot: Dot,
-    a: SharedTile | ir.Value,
-    b: SharedTile,
-    fragment: ir.Value,
-    layout: Layout,
-    machine: Machine,
+    dot: Dot, a: Operand, b: SharedTile, fragment: ir.Value, layout: Layout, machine: Machine
 ) -> ir.Value:
     depth, sum_type = dot.depth(machine), edit.element_type(fragment)
     left, right = (_words(dot, side, x, layout, depth) for side, x in enumerate((a, b)))
@@ -128,7 +122,7 @@ def _strip(
     layout = Layout(own.bits + log2(depth), own.threads)
     images = [0] * log2(depth) + list(tile.swizzle[layout.bits :])
     extra = thread_ir.xor_of(k, images), functools.reduce(operator.or_, images, 0)
-    fragment = shared_access.load(tile, layout, extra)
+    fragment = tile.load(layout, extra)
     if tile.element != sum_type:
         widen = arith.extf if isinstance(sum_type, ir.FloatType) else arith.extsi
         fragment = widen(fragments.vector_type(len(layout.elements), sum_type), fragment)

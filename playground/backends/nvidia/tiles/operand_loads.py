@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import vector
 
-from playground import limits
 from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import slices, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import users
 from playground.ir import attributes, edit
-from playground.ir.control_flow import LOOPS
 
 
-@dataclass
 class OperandLoad:
     """A tile's path to its dots: `global_read`, a `write` to a shared buffer, and `reads` of it."""
 
-    write: vector.TransferWriteOp
-    reads: list[ir.OpView]
-
-    @property
-    def buffer(self) -> ir.Value:
-        return tensors.memory_of(self.write)
-
-    @property
-    def loaded(self) -> ir.Value:
-        return tile_ir.skip_reshapes(self.write.operands[0])
+    def __init__(self, write: vector.TransferWriteOp, reads: list[ir.OpView]) -> None:
+        self.write, self.reads = write, reads
+        self.buffer: ir.Value = write.base
+        self.loaded = tile_ir.skip_reshapes(write.operands[0])
+        self.name = tile_ir.display_name(self.loaded)
+        self.dots = list(map(tile_ir.dot_of, reads))
 
     @property
     def global_read(self) -> vector.TransferReadOp:
@@ -37,17 +28,13 @@ class OperandLoad:
         assert isinstance(op, vector.TransferReadOp)
         return op
 
-    @property
-    def name(self) -> str:
-        return tile_ir.display_name(self.loaded)
-
-    @property
-    def dots(self) -> list[ir.OpView]:
-        return list(map(tile_ir.dot_of, self.reads))
-
     def obstacle(self, machine: Machine) -> str | None:
         """Why the tile cannot be copied straight to shared memory, some iterations ahead."""
         loop, tile = edit.parent(self.write), self.write.operands[0]
+        if not machine.chip.has_cp_async:
+            return "asynchronous copies begin with sm_80"
+        if machine.stages == 1:
+            return "num_stages is 1"
         if edit.producer(self.loaded) != tile_ir.READ:
             return "it is worked on between its load and the dot"
         steps: list[ir.OpView] = [self.global_read, *self.reads]
@@ -59,8 +46,7 @@ class OperandLoad:
             return "something other than a dot uses it too"
         if not tile_ir.is_zero(self.global_read.padding):
             return "the hardware can only fill with 0"
-        vector_bytes = tensors.vector_width(self.global_read, machine) * tile_ir.itemsize_of(tile)
-        if vector_bytes < limits.VECTOR_BYTES:
+        if not tensors.is_fully_vectorized(self.global_read, machine):
             return "its rows are strided, or may not start on a multiple of 16 bytes"
         if any(map(tensors.writes, tensors.other_accesses(self.global_read, loop, machine))):
             return "the loop may write to its array"
@@ -94,9 +80,8 @@ class OperandLoad:
 
 def operand_loads_in_loops(kernel: ir.OpView) -> list[OperandLoad]:
     found = []
-    for write in tile_ir.find(kernel, vector.TransferWriteOp):
-        in_loop = any(edit.name(op) in LOOPS for op in tile_ir.ancestors(write))
-        if in_loop and not tensors.is_global(write):
+    for write in filter(tile_ir.is_in_loop, edit.find(kernel, {tile_ir.WRITE})):
+        if isinstance(write, vector.TransferWriteOp) and not tensors.is_global(write):
             if reads := list(filter(tile_ir.is_dot_operand, users(write.base))):
                 found.append(OperandLoad(write, reads))
     return [load for load in found if _comes_from_memory(load.loaded)]

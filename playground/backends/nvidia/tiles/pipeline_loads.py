@@ -34,7 +34,7 @@ class PipelineLoads(Pass):
         machine, notes = self.machine, []
         bodies: dict[ir.Block, list[OperandLoad]] = defaultdict(list)
         for load in operand_loads_in_loops(edit.kernel_of(module)):
-            if reason := self._obstacle() or load.obstacle(machine):
+            if reason := load.obstacle(machine):
                 notes.append(f"{load.name} is not loaded ahead, because {reason}")
             else:
                 bodies[load.write.operation.block].append(load)
@@ -49,9 +49,8 @@ class PipelineLoads(Pass):
             by_tma = machine.chip.has_tma and body not in declined
             stages = self._stages_that_fit(loop, loads, by_tma)
             if stages < 2:
-                notes.append(
-                    f"two stages of {names} do not fit in shared memory, so there is no ring"
-                )
+                reason = f"two stages of {names} do not fit in shared memory"
+                notes.append(f"{reason}, so there is no ring")
                 continue
             if by_tma:
                 overlapped = tma_ring.build(loop, loads, stages, machine, facts)
@@ -62,11 +61,6 @@ class PipelineLoads(Pass):
             cut = f" ({machine.stages} do not fit)" if stages < machine.stages else ""
             notes.append(f"a ring of {stages} stages{cut} for {names}, filled by {how}")
         return "; ".join(notes) or None
-
-    def _obstacle(self) -> str | None:
-        if not self.machine.chip.has_cp_async:
-            return "asynchronous copies begin with sm_80"
-        return "num_stages is 1" if self.machine.stages == 1 else None
 
     def _stages_that_fit(self, loop: ir.OpView, loads: Sequence[OperandLoad], by_tma: bool) -> int:
         kernel = tile_ir.kernel_around(loop)
@@ -79,8 +73,9 @@ class PipelineLoads(Pass):
         if by_tma:
             room -= _SPARE_BYTES
         for stages in range(most, 1, -1):
+            # All the rings count as one buffer, in place of the first load's.
             ring = place_buffers.LiveRange(0 if by_tma else first, last, stages * slot_bytes)
-            _, total = place_buffers.allocate([ring, *live.values()])
+            _, total = place_buffers.allocate({loads[0].buffer: ring} | live)
             if total <= room:
                 return stages
         return 1

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import gpu
+from mlir.dialects import arith, gpu
 
 from playground.backends.nvidia.tiles import place_buffers, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
@@ -59,7 +59,7 @@ class _Placer:
         memory = tensors.memory_of(op)
         shared = None if tensors.is_global(op) else place_buffers.bytes_of(memory)
         ordered = attributes.ORDERED.is_on(op)
-        synchronizes = self._uses_atomic_results and tensors.is_atomic(op)
+        synchronizes = self._uses_atomic_results and edit.name(op) in tensors.ATOMICS
         return _Access(memory, shared, tensors.writes(op), ordered, synchronizes, self._pattern(op))
 
     def _pattern(self, op: ir.OpView) -> Hashable:
@@ -73,8 +73,8 @@ class _Placer:
             if one_owner and on_grid and not attributes.ASYNC.is_on(op):
                 return hash(memory), tile_ir.shape_of(tile), layout
         elif edit.name(op) == "memref.atomic_rmw" and not self._uses_atomic_results:
-            kind = str(op.attributes["kind"])  # Sums, say, come out the same in any order.
-            return None if tensors.is_exchange(op) else kind
+            kind = edit.int_attr(op, "kind")  # Sums, say, come out the same in any order.
+            return None if kind == arith.AtomicRMWKind.assign else kind
         return None
 
     def _conflict(self, earlier: _Access, later: _Access) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,15 +54,14 @@ class Liveness:
         return LiveRange(first, last, tile_ir.nbytes_of(alloc.result))
 
 
-def allocate(live: Sequence[LiveRange]) -> tuple[list[int], int]:
+def allocate(live: Mapping[ir.Value, LiveRange]) -> tuple[dict[ir.Value, int], int]:
     """An address for each buffer, and the bytes that they take in all. The largest go first."""
     requests = [
-        (k, each.nbytes, min(1 << (each.nbytes - 1).bit_length(), limits.SHARED_ALIGNMENT))
-        for k, each in sorted(enumerate(live), key=lambda pair: -pair[1].nbytes)
+        (buffer, nbytes, min(1 << (nbytes - 1).bit_length(), limits.SHARED_ALIGNMENT))
+        for buffer, (_, _, nbytes) in sorted(live.items(), key=lambda pair: -pair[1].nbytes)
     ]
     starts = first_fit(requests, lambda a, b: live[a].overlaps(live[b]))
-    total = max((start + live[k].nbytes for k, start in starts.items()), default=0)
-    return [starts[k] for k in range(len(live))], total
+    return starts, max((start + live[each].nbytes for each, start in starts.items()), default=0)
 
 
 def bytes_of(buffer: ir.Value) -> range:
@@ -81,9 +80,9 @@ class PlaceBuffers(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         live = Liveness(edit.kernel_of(module)).live_ranges()
-        addresses, total = allocate(list(live.values()))
+        addresses, total = allocate(live)
         notes = []
-        for buffer, address in sorted(zip(live, addresses, strict=True), key=lambda p: p[1]):
-            attributes.ADDRESS.set(buffer.owner, address)
-            notes.append(f"{name_of(buffer)} at {address}")
+        for buffer in sorted(live, key=lambda each: addresses[each]):
+            attributes.ADDRESS.set(buffer.owner, addresses[buffer])
+            notes.append(f"{name_of(buffer)} at {addresses[buffer]}")
         return f"{total:,} bytes: {', '.join(notes)}" if notes else None

@@ -48,10 +48,43 @@ class SharedTile:
 
     def transpose(self) -> SharedTile:
         columns = layouts.log2(self.shape[1])
-        swizzle = self.swizzle[columns:] + self.swizzle[:columns]
-        return replace(
-            self, shape=self.shape[::-1], swizzle=swizzle, transposed=not self.transposed
-        )
+        shape, swizzle = self.shape[::-1], self.swizzle[columns:] + self.swizzle[:columns]
+        return replace(self, shape=shape, swizzle=swizzle, transposed=not self.transposed)
+
+    def _vectors(self, layout: Layout) -> tuple[list[int], list[int]]:
+        """The first element of each of a thread's vectors, and the steps from it to the others."""
+        within = swizzles.vector_bits(self.swizzle, layout, self.itemsize)
+        firsts = layouts.combinations(bit for bit in layout.registers if bit not in within)
+        return firsts, layouts.combinations(within)
+
+    def load(self, layout: Layout, extra: tuple[Int, int] | None = None) -> ir.Value:
+        addresses = Addresses(self, layout.threads, extra)
+        firsts, steps = self._vectors(layout)
+        found: dict[int, ir.Value] = {}
+        for first in firsts:
+            loaded = fragments.load(addresses.of(first), len(steps), self.element, self.name)
+            numbers = fragments.unpack(loaded)
+            found |= {first | step: number for step, number in zip(steps, numbers, strict=True)}
+        return fragments.pack([found[element] for element in layout.elements])
+
+    def store(self, layout: Layout, fragment: ir.Value, has_stmatrix: bool) -> None:
+        numbers = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
+        word = layout.registers[: layouts.log2(max(_WORD_BYTES // self.itemsize, 1))]
+        by_matrix = has_stmatrix and self.is_row((*word, *layout.lanes[:2]))
+        with when(is_leader(layout.replicas)):
+            if by_matrix and None not in layout.lanes:
+                _store_matrices(self, layout, word, numbers)
+                return
+            addresses, (firsts, steps) = Addresses(self, layout.threads), self._vectors(layout)
+            for first in firsts:
+                value = fragments.join([numbers[first | step] for step in steps])
+                fragments.store(addresses.of(first), value, self.name)
+
+    def is_row(self, bits: Sequence[Bit]) -> bool:
+        """Whether these bits step through 16 aligned bytes, which is a row of an 8 by 8 matrix."""
+        everything = Layout(len(self.swizzle), ())
+        found = swizzles.vector_bits(self.swizzle, everything, self.itemsize)
+        return list(bits) == found and self.itemsize << len(found) == _ROW_BYTES
 
 
 class Addresses:
@@ -76,43 +109,6 @@ class Addresses:
         if (mixed := offset & self._varying) not in self._pointers:
             self._pointers[mixed] = tile_ir.plus_bytes(self._tile.start, self._own ^ mixed)
         return tile_ir.plus_bytes(self._pointers[mixed], offset & ~self._varying)
-
-
-def _vectors(tile: SharedTile, layout: Layout) -> tuple[list[int], list[int]]:
-    """The first element of each of a thread's vectors, and the steps from it to the others."""
-    within = swizzles.vector_bits(tile.swizzle, layout, tile.itemsize)
-    firsts = layouts.combinations(bit for bit in layout.registers if bit not in within)
-    return firsts, layouts.combinations(within)
-
-
-def load(tile: SharedTile, layout: Layout, extra: tuple[Int, int] | None = None) -> ir.Value:
-    addresses, (firsts, steps) = Addresses(tile, layout.threads, extra), _vectors(tile, layout)
-    found: dict[int, ir.Value] = {}
-    for first in firsts:
-        loaded = fragments.load(addresses.of(first), len(steps), tile.element, tile.name)
-        numbers = fragments.unpack(loaded)
-        found |= {first | step: number for step, number in zip(steps, numbers, strict=True)}
-    return fragments.pack([found[element] for element in layout.elements])
-
-
-def store(tile: SharedTile, layout: Layout, fragment: ir.Value, has_stmatrix: bool) -> None:
-    numbers = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
-    word = layout.registers[: layouts.log2(max(_WORD_BYTES // tile.itemsize, 1))]
-    with when(is_leader(layout.replicas)):
-        if has_stmatrix and _is_row(tile, (*word, *layout.lanes[:2])) and None not in layout.lanes:
-            _store_matrices(tile, layout, word, numbers)
-            return
-        addresses, (firsts, steps) = Addresses(tile, layout.threads), _vectors(tile, layout)
-        for first in firsts:
-            value = fragments.join([numbers[first | step] for step in steps])
-            fragments.store(addresses.of(first), value, tile.name)
-
-
-def _is_row(tile: SharedTile, bits: Sequence[Bit]) -> bool:
-    """Whether these bits step through 16 aligned bytes, which is a row of an 8 by 8 matrix."""
-    everything = Layout(len(tile.swizzle), ())
-    found = swizzles.vector_bits(tile.swizzle, everything, tile.itemsize)
-    return list(bits) == found and tile.itemsize << len(found) == _ROW_BYTES
 
 
 def _matrix_attributes(transposed: bool) -> tuple[ir.Attribute, ...]:
@@ -153,8 +149,8 @@ class OperandReader:
         self._tile, self._word, self._group = tile, word, group
         self._words: dict[int, ir.Value] = {}
         along, across = (*word, *layout.lanes[:2]), layout.lanes[2:]
-        self._transposed = tile.itemsize == 2 and _is_row(tile, across)
-        self._by_matrix = self._transposed or _is_row(tile, along)
+        self._transposed = tile.itemsize == 2 and tile.is_row(across)
+        self._by_matrix = self._transposed or tile.is_row(along)
         if self._by_matrix:
             rows = along if self._transposed else across
             self._addresses = _row_addresses(tile, layout, rows, group)

@@ -30,23 +30,22 @@ def backward_slice(
 ) -> list[ir.OpView] | None:
     """The ops in `scope` that compute the values, in order, or None if one cannot be repeated."""
     kernel = scope if edit.name(scope) == "gpu.func" else tile_ir.kernel_around(scope)
-    positions = {op.operation: position for position, op in enumerate(edit.walk(scope))}
-    needed, worklist = {}, list(values)
+    inside = {op.operation: op for op in edit.walk(scope)}
+    needed, worklist = set(), list(values)
     while worklist:
         value = worklist.pop()
+        op = edit.owner_op(value)
         if not edit.producer(value):
-            within = edit.owner_op(value) == scope or edit.owner_op(value).operation in positions
+            within = op == scope or op.operation in inside
             if within and not (edit.is_argument(value) or is_induction_variable(value)):
                 return None
-        elif (
-            position := positions.get(value.owner.operation)
-        ) is not None and position not in needed:
-            needed[position] = op = value.owner
+        elif op.operation in inside and op.operation not in needed:
+            needed.add(op.operation)
             for each in (op, *edit.walk(op)):
                 if not _is_repeatable(each, kernel, machine):
                     return None
                 worklist += each.operands
-    return [needed[position] for position in sorted(needed)]
+    return [op for op in inside.values() if op.operation in needed]
 
 
 def is_bounded(loop: ir.OpView) -> bool:

@@ -8,13 +8,7 @@ from mlir import ir
 from mlir.dialects import gpu, nvvm, scf
 
 from playground import limits
-from playground.backends.nvidia.thread_ir import (
-    WARPGROUP,
-    Int,
-    is_leader,
-    warpgroup_number,
-    when,
-)
+from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warpgroup_number, when
 from playground.backends.nvidia.tiles import place_buffers, slices, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
@@ -52,12 +46,11 @@ class SpecializeWarps(Pass):
 
     def _split(self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int) -> None:
         entry, needed = edit.body(kernel), _needed_by(regions)
-        buffers = [op.result for op in entry if edit.name(op) == "memref.alloc"]
-        registers = self._consumer_registers(kernel, buffers, consumers)
+        registers = self._consumer_registers(kernel, consumers)
         patterns.rewrite(kernel, {"gpu.barrier"}, lambda op: _consumer_barrier(consumers))
         program = [op for op in list(entry)[:-1] if edit.name(op) != "memref.alloc"]
         with ir.InsertionPoint(edit.terminator(entry)), regions[0].location:
-            _initialize_mbarriers(buffers)
+            _initialize_mbarriers(kernel)
             is_producer = warpgroup_number().compare("eq", consumers // WARPGROUP)
             producer, consumer = edit.blocks(edit.if_op(is_producer.value, has_else=True))
             with ir.InsertionPoint(producer):
@@ -82,11 +75,10 @@ class SpecializeWarps(Pass):
         for loop in edit.find(kernel, LOOPS):
             attributes.SAFE.set(loop)
 
-    def _consumer_registers(
-        self, kernel: ir.OpView, buffers: list[ir.Value], consumers: int
-    ) -> int:
+    def _consumer_registers(self, kernel: ir.OpView, consumers: int) -> int:
         """The registers of a consumer once the producer gives up its own, or 0 if none move."""
-        nbytes = max(place_buffers.bytes_of(buffer).stop for buffer in buffers)
+        buffers = edit.find(kernel, {"memref.alloc"})
+        nbytes = max(place_buffers.bytes_of(op.result).stop for op in buffers)
         # With two blocks on an SM, one can multiply while the other stores its result.
         small = 2 * (nbytes + limits.SHARED_ALIGNMENT) <= self.machine.chip.shared_bytes
         products = edit.find(kernel, {tile_ir.DOT})
@@ -110,13 +102,12 @@ def _consumer_barrier(consumers: int) -> list[ir.Value]:
     return []
 
 
-def _initialize_mbarriers(buffers: list[ir.Value]) -> None:
+def _initialize_mbarriers(kernel: ir.OpView) -> None:
     with when(is_leader()):
-        for buffer in buffers:
-            if (arrivals := attributes.ARRIVALS.get(buffer.owner)) is not None:
-                for slot in range(edit.shape(buffer)[0]):
-                    pointer = tile_ir.slot_pointer(buffer, Int.of(slot))
-                    nvvm.mbarrier_init(pointer, edit.integer(arrivals, 32))
+        for op in filter(attributes.ARRIVALS.is_on, edit.find(kernel, {"memref.alloc"})):
+            for slot in range(edit.shape(op.result)[0]):
+                pointer = tile_ir.slot_pointer(op.result, Int.of(slot))
+                nvvm.mbarrier_init(pointer, edit.integer(attributes.ARRIVALS.of(op), 32))
         nvvm.fence_mbarrier_init()
     gpu.barrier()
 

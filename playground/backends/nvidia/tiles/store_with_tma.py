@@ -13,7 +13,6 @@ from playground.backends.nvidia.tiles import dots, swizzles, tensors, tile_ir, t
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import attributes, edit
-from playground.ir.control_flow import LOOPS
 from playground.ir.pass_manager import Facts, Pass
 
 _MOST_BYTES = 64 * 1024  # A larger buffer would take the room of the ring.
@@ -35,7 +34,7 @@ class StoreWithTma(Pass):
         products = edit.find(kernel, {tile_ir.DOT})
         wgmmas = [op for op in products if attributes.METHOD.of(op) == dots.WGMMA]
         lanes = {tile_ir.own_layout(op).lanes for op in wgmmas}
-        for op in tile_ir.find(kernel, vector.TransferWriteOp):
+        for op in [op for op in edit.walk(kernel) if isinstance(op, vector.TransferWriteOp)]:
             tile, name = tile_ir.skip_reshapes(op.operands[0]), tile_ir.display_name(op.base)
             if tile_ir.layout_of(tile).lanes not in lanes:
                 continue
@@ -68,7 +67,7 @@ def _store(op: Transfer, tile: ir.Value, kernel: ir.OpView, facts: Facts) -> Non
     swizzle = swizzles.for_tensor_cores(shape, tile_ir.itemsize_of(tile))
     buffer = tile_ir.new_buffer(kernel, name, shape, edit.element_type(tile), swizzle)
     attributes.TO_END.set(buffer.owner)
-    if any(edit.name(each) in LOOPS for each in tile_ir.ancestors(op)):
+    if tile_ir.is_in_loop(op):
         with when(is_leader()):  # The previous iteration's copy may still be reading the buffer.
             nvvm.cp_async_bulk_wait_group(0)
         gpu.barrier()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, memref
+from mlir.dialects import memref
 
 from playground import limits
 from playground.backends.alignment import Rows
@@ -18,8 +18,8 @@ from playground.ir.divisibility import multiple_of
 from playground.ir.ranges import size_key
 from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes
 
-_ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
-_WRITES = (tile_ir.WRITE, "memref.store", *_ATOMICS)
+ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
+_WRITES = (tile_ir.WRITE, "memref.store", *ATOMICS)
 ACCESSES = (tile_ir.READ, "memref.load", *_WRITES)
 
 
@@ -36,14 +36,6 @@ def memory_of(op: ir.OpView) -> ir.Value:
 
 def writes(op: ir.OpView) -> bool:
     return edit.name(op) in _WRITES
-
-
-def is_atomic(op: ir.OpView) -> bool:
-    return edit.name(op) in _ATOMICS
-
-
-def is_exchange(op: ir.OpView) -> bool:
-    return edit.int_attr(op, "kind") == arith.AtomicRMWKind.assign
 
 
 def is_global(op: ir.OpView) -> bool:
@@ -73,10 +65,6 @@ def _parts(subview: ir.OpView, part: str) -> list[ir.Value | int]:
     found = [next(values) if n == dynamic else n for n in edit.ints_attr(subview, f"static_{part}")]
     known = [None if isinstance(each, int) else edit.constant_of(each) for each in found]
     return [each if n is None else n for each, n in zip(found, known, strict=True)]
-
-
-def _equals(part: ir.Value | int, number: int) -> bool:
-    return isinstance(part, int) and part == number
 
 
 @dataclass(frozen=True)
@@ -115,17 +103,15 @@ def view_of(tensor: ir.Value) -> View | None:
     for k, (axis, offset, size, step) in enumerate(zip(view.kept, *parts, strict=True)):
         if k in dropped:
             fixed[axis] = offset
-        elif not (_equals(offset, 0) and _equals(step, 1) and view.spans(axis, size)):
+        elif offset != 0 or step != 1 or not view.spans(axis, size):
             return None
     return View(view.argument, tuple(fixed))
 
 
 def may_slide(tensor: ir.Value) -> bool:
     """Whether a view may shift between the iterations of a loop, and so partly overlap itself."""
-    if view_of(tensor):
-        return False
     maker = edit.owner_op(tensor)
-    return any(edit.name(op) in LOOPS for op in (maker, *tile_ir.ancestors(maker)))
+    return not view_of(tensor) and (edit.name(maker) in LOOPS or tile_ir.is_in_loop(maker))
 
 
 def rows_of(tensor: ir.Value, machine: Machine) -> Rows:
@@ -134,8 +120,7 @@ def rows_of(tensor: ir.Value, machine: Machine) -> Rows:
         return Rows(machine.rows[view.argument.arg_number]) if view.fixed[-1] is None else Rows(0)
     if not isinstance(op := tensor.owner, memref.SubViewOp):
         return Rows(0)
-    dense = _equals(_parts(op, "strides")[-1], 1)
-    if not dense or edit.rank(op.source) - 1 in dropped_axes(op):
+    if _parts(op, "strides")[-1] != 1 or edit.rank(op.source) - 1 in dropped_axes(op):
         return Rows(0)
     if multiple_of(_parts(op, "offsets")[-1]) * tile_ir.itemsize_of(tensor) < limits.VECTOR_BYTES:
         return Rows(0)
@@ -150,8 +135,13 @@ def vector_width(op: Transfer, machine: Machine) -> int:
     return min(most, multiple_of(list(op.indices)[-1]), edit.shape(tile_of(op))[-1])
 
 
+def is_fully_vectorized(op: Transfer, machine: Machine) -> bool:
+    """Whether each instruction can move all 16 bytes, as cp.async and TMA need."""
+    return vector_width(op, machine) * tile_ir.itemsize_of(op.base) == limits.VECTOR_BYTES
+
+
 def uses_atomic_results(kernel: ir.OpView) -> bool:
     """Whether the kernel reads what an atomic returns, as blocks do to synchronize."""
-    atomics = edit.find(kernel, _ATOMICS)
+    atomics = edit.find(kernel, ATOMICS)
     regions = (next(filter(tile_ir.is_each, tile_ir.ancestors(op))) for op in atomics)
     return any(edit.is_used(result) for region in regions for result in region.results)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm, memref, nvvm, vector
@@ -22,7 +21,7 @@ from playground.backends.nvidia.tiles.layouts import Bit, Layout, Shape, axis_bi
 from playground.backends.nvidia.tiles.swizzles import Swizzle
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
-from playground.ir.control_flow import carried
+from playground.ir.control_flow import LOOPS, carried
 from playground.ir.locations import name_of
 from playground.ir.pass_manager import Refusal
 from playground.language import allocation
@@ -31,11 +30,6 @@ READ, WRITE, DOT = "vector.transfer_read", "vector.transfer_write", "vector.cont
 # A load or a store of a tile, in global or in shared memory.
 Transfer = vector.TransferReadOp | vector.TransferWriteOp
 is_tile = edit.is_vector
-_Op = TypeVar("_Op", bound=ir.OpView)
-
-
-def find(root: ir.OpView, kind: type[_Op]) -> list[_Op]:
-    return [op for op in edit.walk(root) if isinstance(op, kind)]
 
 
 def shape_of(value: ir.Value) -> Shape:
@@ -59,19 +53,8 @@ def is_each(op: ir.OpView) -> bool:
     return attributes.EACH.is_on(op)
 
 
-def splat_of(value: ir.Value) -> ir.Attribute | None:
-    """The number that a constant holds in every element, or None if the value is not like that."""
-    if edit.producer(value) != "arith.constant":
-        return None
-    attribute = value.owner.attributes["value"]
-    if not isinstance(attribute, ir.DenseElementsAttr):
-        return attribute
-    return attribute.get_splat_value() if attribute.is_splat else None
-
-
 def is_zero(value: ir.Value) -> bool:
-    number = splat_of(value)
-    return isinstance(number, ir.IntegerAttr | ir.BoolAttr | ir.FloatAttr) and number.value == 0
+    return edit.number_of(value) == 0
 
 
 def users(value: ir.Value) -> list[ir.OpView]:
@@ -82,6 +65,10 @@ def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
     """The ops around this one, innermost first, not counting the kernel."""
     while edit.name(op := edit.parent(op)) != "gpu.func":
         yield op
+
+
+def is_in_loop(op: ir.OpView) -> bool:
+    return any(edit.name(outer) in LOOPS for outer in ancestors(op))
 
 
 def block_ops(root: ir.OpView) -> list[ir.OpView]:
@@ -130,9 +117,8 @@ def set_layout(op: ir.OpView, layout: Layout) -> None:
 
 
 def unsupported(op: ir.OpView) -> Refusal:
-    return Refusal.at(
-        op, f"{edit.name(op)} cannot be used on tiles on a GPU", 'use the "cpu" target'
-    )
+    problem = f"{edit.name(op)} cannot be used on tiles on a GPU"
+    return Refusal.at(op, problem, 'use the "cpu" target')
 
 
 def with_layout(value: ir.Value, layout: Layout) -> ir.Value:
@@ -179,7 +165,7 @@ def after(value: ir.Value) -> ir.InsertionPoint:
 
 def tile_of(op: Transfer) -> ir.Value:
     """The tile that a load gives or a store takes."""
-    return edit.as_value(op.result if isinstance(op, vector.TransferReadOp) else op.operands[0])
+    return edit.as_value((op.results or op.operands)[0])
 
 
 def new_buffer(
@@ -210,7 +196,7 @@ def display_name(tile: ir.Value) -> str:
 
 def _corner(buffer: ir.Value, slot: Int | None) -> list[ir.Value]:
     zeros = [constant(0, ir.IndexType.get())] * edit.rank(buffer)
-    return zeros if slot is None else [slot.index(), *zeros[1:]]
+    return zeros if slot is None else [arith.index_cast(zeros[0].type, slot.value), *zeros[1:]]
 
 
 def write_buffer(tile: ir.Value, buffer: ir.Value, slot: Int | None = None) -> Transfer:
@@ -225,10 +211,8 @@ def read_buffer(buffer: ir.Value, slot: Int | None = None) -> ir.Value:
     element = edit.element_type(buffer)
     order = ir.AffineMap.get_minor_identity(edit.rank(buffer), len(shape))
     type_, corner = ir.VectorType.get(shape, element), _corner(buffer, slot)
-    fill = constant(0, element)
-    return edit.as_value(
-        vector.transfer_read(type_, buffer, corner, order, fill, [True] * len(shape))
-    )
+    fill, in_bounds = constant(0, element), [True] * len(shape)
+    return edit.as_value(vector.transfer_read(type_, buffer, corner, order, fill, in_bounds))
 
 
 def is_dot_operand(op: ir.OpView) -> bool:
@@ -247,13 +231,12 @@ def pointer_to(memory: ir.Value) -> ir.Value:
 
 
 def plus_bytes(pointer: ir.Value, count: Int | int) -> ir.Value:
+    byte = edit.integer_type(8)
     if isinstance(count, Int):
-        return edit.offset_pointer(pointer, count.value, edit.integer_type(8))
+        return edit.offset_pointer(pointer, count.value, byte)
     if count == 0:
         return pointer
-    return edit.as_value(
-        llvm.getelementptr(pointer.type, pointer, [], [count], edit.integer_type(8), None)
-    )
+    return edit.as_value(llvm.getelementptr(pointer.type, pointer, [], [count], byte, None))
 
 
 def slot_pointer(buffer: ir.Value, slot: Int | ir.Value) -> ir.Value:

@@ -26,7 +26,7 @@ def obstacle(op: Transfer, machine: Machine) -> str | None:
     if view is None:
         return "a tensor map describes a whole argument, and this is a slice of one"
     mappable = Rows.MAPPABLE in tensors.rows_of(op.base, machine) and len(view.fixed) <= _MOST_AXES
-    if not mappable or tensors.vector_width(op, machine) * itemsize < limits.VECTOR_BYTES:
+    if not mappable or not tensors.is_fully_vectorized(op, machine):
         return "a tensor map needs aligned rows, positive strides, and five axes at most"
     if not _LEAST_ROWS <= rows <= _MOST_ROWS:
         return f"our boxes are matrices of {_LEAST_ROWS} to {_MOST_ROWS} rows"

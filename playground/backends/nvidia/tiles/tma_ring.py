@@ -28,6 +28,7 @@ from playground.passes.shared_addresses import CLUSTER_SHARED
 
 _MOST_CONSUMER_WARPS = 16
 _SUSPEND_NANOSECONDS = 10_000_000
+_Rings = dict[OperandLoad, ir.Value]  # The ring that each load fills.
 
 
 def obstacle(load: OperandLoad, machine: Machine) -> str | None:
@@ -101,23 +102,22 @@ def build(
         with edit.before(ops[first]):
             full = _Mbarriers(kernel, f"{name}_full", stages, 1)
             empty = _Mbarriers(kernel, f"{name}_empty", stages, attributes.WARPS.of(kernel) // 4)
-            rings = [load.new_ring(stages) for load in group]
-            _produce(group, rings, iteration, full, empty, facts)
+            rings = {load: load.new_ring(stages) for load in group}
+            _produce(rings, iteration, full, empty, facts)
             full.wait(iteration)
         with ir.InsertionPoint.after(ops[last]), group[0].write.location:
             if overlapped:
                 _leave_in_flight(loop, ops[last], iterations, iteration, empty)
             else:
                 empty.release(iteration)
-        for load, ring in zip(group, rings, strict=True):
+        for load, ring in rings.items():
             attributes.FROM_START.set(ring.owner)
             load.read_from(ring, slot)
     return overlapped
 
 
 def _produce(
-    loads: list[OperandLoad],
-    rings: list[ir.Value],
+    rings: dict[OperandLoad, ir.Value],
     iteration: Int,
     full: _Mbarriers,
     empty: _Mbarriers,
@@ -128,9 +128,9 @@ def _produce(
     attributes.PRODUCER.set(region)
     with ir.InsertionPoint(region.regions[0].blocks.append()):
         empty.wait(iteration, flip=1)
-        barrier, nbytes = full.at(iteration), sum(tile_ir.nbytes_of(load.buffer) for load in loads)
+        barrier, nbytes = full.at(iteration), sum(tile_ir.nbytes_of(load.buffer) for load in rings)
         nvvm.mbarrier_arrive_expect_tx(None, barrier, edit.integer(nbytes, 32))
-        for load, ring in zip(loads, rings, strict=True):
+        for load, ring in rings.items():
             read = load.global_read
             with load.write.location if read.location.is_a_name() else read.location:
                 tensor_map = tma.add_tensor_map(read, facts)
@@ -147,8 +147,9 @@ def _only_accumulates(loop: ir.OpView, loads: Sequence[OperandLoad]) -> bool:
     """Whether the loop is one dot on two rings, whose accumulator is read only after the loop."""
     found = edit.find(loop, {tile_ir.DOT, *tensors.ACCESSES})
     products = [op for op in found if edit.name(op) == tile_ir.DOT]
-    own = sum(2 + len(load.reads) for load in loads)  # A global read and a write, besides.
-    if len(products) != 1 or len(found) != own + 1 or sum(len(f.reads) for f in loads) != 2:
+    reads = sum(len(load.reads) for load in loads)
+    own = reads + 2 * len(loads)  # Each load also has a global read and a write.
+    if len(products) != 1 or len(found) != own + 1 or reads != 2:
         return False
     before, after = products[0].operands[2], products[0].result
     end = edit.terminator(edit.body(loop))

@@ -13,11 +13,12 @@ from mlir.dialects import llvm, nvvm
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int
-from playground.backends.nvidia.tiles import fragments, mma, swizzles
+from playground.backends.nvidia.tiles import fragments, mma, swizzles, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import LANE_BITS, Bit, Layout, axis_bits, log2
 from playground.backends.nvidia.tiles.shared_access import SharedTile
-from playground.ir import edit
+from playground.backends.nvidia.tiles.specialize_warps import registers_at_start
+from playground.ir import attributes, edit
 
 _ROWS, _MOST_COLUMNS, _DEPTH_BYTES = 64, 256, 32
 _OTHER_REGISTERS = 32  # What the assembler needs besides an instruction's accumulators.
@@ -74,20 +75,12 @@ def wait_for(fragment: ir.Value) -> ir.Value:
 
 
 def emit_wgmma(
-    dot: Dot,
-    a: SharedTile | ir.Value,
-    b: SharedTile,
-    fragment: ir.Value | None,
-    sum_type: ir.Type,
-    layout: Layout,
-    in_flight: bool,
-    registers: int,
+    op: ir.OpView, dot: Dot, a: mma.Operand, b: SharedTile, fragment: ir.Value, layout: Layout
 ) -> ir.Value:
-    """Add the product to `fragment`, or to zeros if that is None.
-
-    With `in_flight`, only the previous dot is waited for. One instruction must fit in the number of
-    `registers` that a thread starts with.
-    """
+    """Add the product to `fragment`. A dot that is left in flight waits for the previous one."""
+    zero = tile_ir.is_zero(op.operands[2])  # Then the first instruction ignores its accumulators.
+    # One instruction must fit in the registers that a thread starts with.
+    registers = registers_at_start(tile_ir.kernel_around(op))
     rows, columns = axis_bits((dot.m, dot.n))
     own_columns = dot.n >> sum(bit in columns for bit in layout.warps if bit is not None)
     width = min(own_columns, _MOST_COLUMNS, 2 << log2(registers - _OTHER_REGISTERS))
@@ -105,8 +98,8 @@ def emit_wgmma(
             for row in own_rows
             for k in depths
         }
-    if fragment is None:
-        numbers = [llvm.mlir_undef(sum_type)] * len(layout.elements)
+    if zero:
+        numbers = [llvm.mlir_undef(edit.element_type(fragment))] * len(layout.elements)
     else:
         numbers = _pinned(fragments.unpack(fragment))
     acc = dict(zip(layout.elements, numbers, strict=True))
@@ -118,11 +111,11 @@ def emit_wgmma(
             chain = [(from_a[row, k], right(k * dot.n + column)) for k in depths]
             flips = isinstance(a, SharedTile) and a.transposed, b.transposed
             build = _from_shared if isinstance(a, SharedTile) else _from_registers
-            after = build(dot, width, chain, [acc[e] for e in own], fragment is None, flips)
+            after = build(dot, width, chain, [acc[e] for e in own], zero, flips)
             acc |= zip(own, after, strict=True)
     nvvm.wgmma_commit_group_sync_aligned()
     result = fragments.pack([acc[element] for element in layout.elements])
-    if not in_flight:
+    if not attributes.IN_FLIGHT.is_on(op):
         return wait_for(result)
     nvvm.wgmma_wait_group_sync_aligned(1)
     return result
