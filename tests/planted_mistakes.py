@@ -29,8 +29,8 @@ MISTAKES = [
     Mistake(
         "swapped-subtraction",
         "backends/nvidia/passes/split_registers.py",
-        "[element], list(row), attributes)",
-        '[element], list(row[::-1] if "sub" in name else row), attributes)',
+        "copy_op(op, row,",
+        'copy_op(op, row[::-1] if "sub" in name else row,',
         "language/test_tiles.py::test_operators_broadcast_as_in_numpy[ptx:sm_80-<lambda>-None0]",
     ),
     Mistake(

@@ -77,7 +77,7 @@ class Int:
     __rshift__ = _operator(arith.shrui, neutral=0)
 
     def compare(self, predicate: str, other: Int | int) -> Int:
-        return Int(arith.cmpi(arith.CmpIPredicate[predicate], self.value, self._operand(other)))
+        return Int(edit.compare(predicate, self.value, self._operand(other)))
 
     def clamp(self, low: int, high: int) -> Int:
         return Int(arith.minsi(arith.maxsi(self.value, self._operand(low)), self._operand(high)))
@@ -132,20 +132,6 @@ def when(test: Int | None) -> Iterator[None]:
     with ir.InsertionPoint(edit.if_op(test.value).then_block):
         yield
         scf.yield_([])
-
-
-def if_else(
-    test: Int,
-    types: Sequence[ir.Type],
-    then: Callable[[], list[ir.Value]],
-    otherwise: Callable[[], list[ir.Value]],
-) -> list[ir.Value]:
-    """The results of a branch. Each function builds one side, and returns values of `types`."""
-    branch = edit.if_op(test.value, types, has_else=True)
-    for block, build in zip(edit.blocks(branch), (then, otherwise), strict=True):
-        with ir.InsertionPoint(block):
-            scf.yield_(build())
-    return list(branch.results)
 
 
 def is_leader(mask: int = -1) -> Int | None:

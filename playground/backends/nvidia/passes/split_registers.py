@@ -132,11 +132,7 @@ class _Splitter:
         if name == "arith.constant":
             splat = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()
             return [edit.constant_from(element, splat)] * count
-        attributes = {key: op.attributes[key] for key in op.attributes}
         rows = list(zip(*(self.numbers.get(x) or [x] * count for x in operands), strict=True))
         # Equal rows, which come from broadcasts, share one op.
-        made = {
-            row: ir.Operation.create(name, [element], list(row), attributes)
-            for row in dict.fromkeys(rows)
-        }
+        made = {row: edit.copy_op(op, row, [element]) for row in dict.fromkeys(rows)}
         return [made[row].result for row in rows]

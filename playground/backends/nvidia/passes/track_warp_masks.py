@@ -65,13 +65,13 @@ def _assign(block: ir.Block, mask: ir.Value | int, entry: ir.Block) -> None:
 
 def _assign_in_loop(loop: ir.OpView, mask: ir.Value | int, entry: ir.Block) -> None:
     """Lanes leave a loop at different times, so its mask is a variable that narrows as they do."""
-    word, less = edit.integer_type(32), arith.CmpIPredicate.slt
+    word = edit.integer_type(32)
     with ir.InsertionPoint.at_block_begin(entry), loop.location:
         variable = llvm.alloca(edit.pointer_type(allocation.REGISTERS), edit.integer(1), word)
     counted = edit.name(loop) == "scf.for"
     with edit.before(loop):
         if counted:
-            mask = _ballot(mask, arith.cmpi(less, loop.operands[0], loop.operands[1]))
+            mask = _ballot(mask, edit.compare("slt", loop.operands[0], loop.operands[1]))
         llvm.store(edit.integer(mask, 32), variable)
     for block in edit.blocks(loop):
         with ir.InsertionPoint.at_block_begin(block), loop.location:
@@ -81,7 +81,7 @@ def _assign_in_loop(loop: ir.OpView, mask: ir.Value | int, entry: ir.Block) -> N
         with edit.before(end):
             if counted:
                 following = arith.addi(block.arguments[0], loop.operands[2])
-                continues = arith.cmpi(less, following, loop.operands[1])
+                continues = edit.compare("slt", following, loop.operands[1])
                 llvm.store(_ballot(present, continues), variable)
             elif edit.name(end) == "scf.condition":
                 llvm.store(_ballot(present, end.operands[0]), variable)

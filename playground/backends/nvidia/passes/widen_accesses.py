@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import llvm
 
-from playground.backends.nvidia.thread_ir import Int, if_else
+from playground.backends.nvidia.thread_ir import Int
 from playground.ir import edit, patterns
+from playground.ir.control_flow import branch
 from playground.ir.divisibility import multiple_of
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.passes.split_vectors import build_scalar_accesses, is_vector_access
@@ -60,8 +61,8 @@ def _is_in_unaligned_argument(pointer: ir.Value) -> bool:
 def _with_alignment_test(op: ir.OpView, nbytes: int) -> list[ir.Value]:
     address = Int(llvm.ptrtoint(edit.integer_type(), _address(op)))
     aligned, types = (address & (nbytes - 1)).compare("eq", 0), [each.type for each in op.results]
-    return if_else(
-        aligned,
+    return branch(
+        aligned.value,
         types,
         lambda: list(op.operation.clone().results),
         lambda: build_scalar_accesses(op),

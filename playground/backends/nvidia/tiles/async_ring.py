@@ -37,9 +37,9 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
         with when(index.compare("slt", stop)):
             mapping = {body.arguments[0]: index.value}
             for op in needed:
-                slices.clone(op, mapping)
+                edit.clone(op, mapping)
             for load, ring in rings.items():
-                tile = slices.clone(load.global_read, mapping).result
+                tile = edit.clone(load.global_read, mapping).result
                 width = limits.VECTOR_BYTES // tile_ir.itemsize_of(tile)
                 layout = layouts.coalesced(edit.shape(tile), warps, width, full_vectors=True)
                 tile_ir.with_layout(tile, layout)

@@ -9,7 +9,7 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import arith, vector
 
-from playground.backends.nvidia.thread_ir import if_else, is_leader, pooled_constants, when
+from playground.backends.nvidia.thread_ir import is_leader, pooled_constants, when
 from playground.backends.nvidia.tiles import fragments, mma, reductions, tensors, tile_ir, wgmma
 from playground.backends.nvidia.tiles.dots import FMA, MMA, Dot
 from playground.backends.nvidia.tiles.global_access import GlobalTile
@@ -17,11 +17,10 @@ from playground.backends.nvidia.tiles.layouts import Bit, Layout, axis_bits, mov
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.run_once import has_effect
 from playground.backends.nvidia.tiles.shared_access import Addresses, SharedTile
-from playground.backends.nvidia.tiles.slices import clone
 from playground.backends.nvidia.tiles.tile_ir import Transfer, is_tile
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
-from playground.ir.control_flow import LOOPS
+from playground.ir.control_flow import LOOPS, branch
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.passes.insert_checks import DIVISIONS
 
@@ -29,9 +28,13 @@ from playground.passes.insert_checks import DIVISIONS
 _Lowering = Callable[[], ir.Value | None]
 # The builders make these without knowing whether they will be used.
 _OFTEN_UNUSED = (
-    "arith.constant arith.index_cast nvvm.read.ptx.sreg.tid.x "
-    "vector.from_elements vector.to_elements vector.broadcast"
-).split()
+    "arith.constant",
+    "arith.index_cast",
+    "nvvm.read.ptx.sreg.tid.x",
+    "vector.from_elements",
+    "vector.to_elements",
+    "vector.broadcast",
+)
 
 
 @dataclass(frozen=True)
@@ -179,14 +182,14 @@ class _Distributor:
                 mapping = {cast.result: own[k] for cast, own in zip(inputs, numbers, strict=True)}
                 for inner in body:
                     if inner not in inputs and inner not in outputs:
-                        clone(inner, mapping)
+                        edit.clone(inner, mapping)
                 results += [mapping.get(cast.operands[0], cast.operands[0]) for cast in outputs]
             return [fragments.pack(results)] if used else []
 
         owns = is_leader(layout.replicas) if any(map(has_effect, edit.walk(op))) else None
         if owns is not None and used:
             type_ = self._type(op.result)
-            return if_else(owns, [type_], unroll, lambda: [constant(0, type_)])[0]
+            return branch(owns.value, [type_], unroll, lambda: [constant(0, type_)])[0]
         with when(owns):
             return next(iter(unroll()), None)
 

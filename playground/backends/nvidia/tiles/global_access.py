@@ -10,12 +10,13 @@ from mlir.dialects import memref, nvvm, vector
 
 from playground import limits
 from playground.backends.alignment import Rows
-from playground.backends.nvidia.thread_ir import Int, all_of, if_else, is_leader, when
+from playground.backends.nvidia.thread_ir import Int, all_of, is_leader, when
 from playground.backends.nvidia.tiles import fragments, layouts, tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
 from playground.backends.nvidia.tiles.shared_access import Addresses
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import attributes, edit
+from playground.ir.control_flow import branch
 from playground.ir.locations import tensor_name
 from playground.language.allocation import static_strides
 
@@ -81,23 +82,23 @@ class GlobalTile:
         if self.width == 1 or len(self.layout.elements) <= self.edge_width:
             return access(self.width, True)
         inside, at_edge = partial(access, self.width, False), partial(access, self.edge_width, True)
-        return if_else(self.is_inside(), types, inside, at_edge)
+        return branch(self.is_inside().value, types, inside, at_edge)
 
     def load(self, fill: ir.Value) -> ir.Value:
         def access(width: int, tested: bool) -> list[ir.Value]:
-            outside = fill
+            other = fill  # What a vector that is outside reads as.
             if width > 1:
-                outside = vector.broadcast(fragments.vector_type(width, self.element), fill)
+                other = vector.broadcast(fragments.vector_type(width, self.element), fill)
 
             def read(address: ir.Value) -> list[ir.Value]:
                 return [fragments.load(address, width, self.element, self.name)]
 
-            numbers, types = [], [outside.type]
+            numbers, types = [], [other.type]
             for address, inside in self._vectors(width, tested):
                 if inside is None:
                     value = read(address)[0]
                 else:
-                    value = if_else(inside, types, partial(read, address), lambda: [outside])[0]
+                    value = branch(inside.value, types, partial(read, address), lambda: [other])[0]
                 numbers += fragments.unpack(value)
             return [fragments.pack(numbers)]
 

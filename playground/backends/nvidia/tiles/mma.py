@@ -22,6 +22,7 @@ from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, combinat
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.shared_access import OperandReader, SharedTile
 from playground.ir import attributes, edit
+from playground.ir.control_flow import for_op
 
 # Gives the 32-bit word that starts at an element of an operand.
 Words = Callable[[int], ir.Value]
@@ -97,11 +98,11 @@ def emit_fma(
     """A loop along K, which reads a few columns of A and rows of B and adds their products."""
     depth, sum_type = min(dot.k, 4), edit.element_type(fragment)
     rows, columns = axis_bits((dot.m, dot.n))
-    bounds = (edit.integer(n, 32) for n in (0, dot.k, depth))
-    loop = scf.ForOp(*bounds, iter_args=[fragment])  # type: ignore[call-arg]  # The stub lacks it.
+    loop = for_op([edit.integer(n, 32) for n in (0, dot.k, depth)], [fragment])
     attributes.SAFE.set(loop)
-    with ir.InsertionPoint(loop.body):
-        accumulators, k = loop.inner_iter_args[0], Int(loop.induction_variable)
+    with ir.InsertionPoint(body := edit.body(loop)):
+        k = Int(body.arguments[0])
+        accumulators: ir.Value = body.arguments[1]
         left, down = _strip(a.transpose(), layout.dropping(columns), k, depth, sum_type)
         right, across = _strip(b, layout.dropping(rows), k, depth, sum_type)
         for step in range(depth):
@@ -112,7 +113,7 @@ def emit_fma(
             else:
                 accumulators = arith.addi(arith.muli(x, y), accumulators)
         scf.yield_([accumulators])
-    return edit.as_value(loop.result)
+    return loop.result
 
 
 def _strip(

@@ -80,8 +80,8 @@ class OperandLoad:
 
 def operand_loads_in_loops(kernel: ir.OpView) -> list[OperandLoad]:
     found = []
-    for write in filter(tile_ir.is_in_loop, edit.find(kernel, {tile_ir.WRITE})):
-        if isinstance(write, vector.TransferWriteOp) and not tensors.is_global(write):
+    for write in tile_ir.tile_stores(kernel):
+        if tile_ir.is_in_loop(write) and not tensors.is_global(write):
             if reads := list(filter(tile_ir.is_dot_operand, users(write.base))):
                 found.append(OperandLoad(write, reads))
     return [load for load in found if _comes_from_memory(load.loaded)]

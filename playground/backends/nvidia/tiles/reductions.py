@@ -18,7 +18,7 @@ Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
 def combiner(op: ir.OpView) -> Combine:
     """The builder of the `arith` op that a reduction or a scan combines elements with."""
-    kind = str(op.attributes["kind"]).removeprefix("#vector.kind<").removesuffix(">")
+    kind = edit.enum_name(op, "kind")
     is_float = isinstance(edit.element_type(op.operands[0]), ir.FloatType)
     if not kind.startswith(("min", "max")):  # Their names already end with a type.
         kind += "f" if is_float else "i"

@@ -62,14 +62,3 @@ def is_bounded(loop: ir.OpView) -> bool:
         elif name != "memref.dim":
             worklist += [operand for operand in value.owner.operands if operand not in seen]
     return edit.name(loop) == "scf.for"
-
-
-def clone(op: ir.OpView, mapping: dict[ir.Value, ir.Value]) -> ir.OpView:
-    """Copy an op to the insertion point. `mapping` replaces its operands, and gains its results."""
-    new = op.operation.clone().opview
-    for each in (new, *(edit.walk(new) if new.regions else ())):
-        for position, operand in enumerate(list(each.operands)):
-            if operand in mapping:
-                each.operands[position] = mapping[operand]
-    mapping.update(zip(op.results, new.results, strict=True))
-    return new

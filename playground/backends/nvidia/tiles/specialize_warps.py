@@ -9,7 +9,7 @@ from mlir.dialects import gpu, nvvm, scf
 
 from playground import limits
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warpgroup_number, when
-from playground.backends.nvidia.tiles import place_buffers, slices, tile_ir
+from playground.backends.nvidia.tiles import place_buffers, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS
@@ -138,9 +138,9 @@ def _copy_needed(
     for op in ops:
         if attributes.PRODUCER.is_on(op):
             for inner in list(edit.body(op))[:-1]:
-                slices.clone(inner, mapping)
+                edit.clone(inner, mapping)
         elif needed.get(op.operation):
-            slices.clone(op, mapping)
+            edit.clone(op, mapping)
         elif op.operation in needed:
             inputs = [mapping.get(value, value) for value in list(op.operands)[:3]]
             if edit.name(op) == "scf.for":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import gpu, nvvm, vector
+from mlir.dialects import gpu, nvvm
 
 from playground.backends.alignment import Rows
 from playground.backends.nvidia.thread_ir import all_of, is_leader, thread_number, when
@@ -34,7 +34,7 @@ class StoreWithTma(Pass):
         products = edit.find(kernel, {tile_ir.DOT})
         wgmmas = [op for op in products if attributes.METHOD.of(op) == dots.WGMMA]
         lanes = {tile_ir.own_layout(op).lanes for op in wgmmas}
-        for op in [op for op in edit.walk(kernel) if isinstance(op, vector.TransferWriteOp)]:
+        for op in tile_ir.tile_stores(kernel):
             tile, name = tile_ir.skip_reshapes(op.operands[0]), tile_ir.display_name(op.base)
             if tile_ir.layout_of(tile).lanes not in lanes:
                 continue

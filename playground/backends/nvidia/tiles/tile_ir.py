@@ -81,6 +81,10 @@ def block_ops(root: ir.OpView) -> list[ir.OpView]:
     return found
 
 
+def tile_stores(kernel: ir.OpView) -> list[vector.TransferWriteOp]:
+    return [op for op in edit.walk(kernel) if isinstance(op, vector.TransferWriteOp)]
+
+
 def each_inputs(op: ir.OpView) -> list[ir.OpView]:
     """The casts that give an `is_each` region one element of a tile."""
     casts = edit.find(op, {"builtin.unrealized_conversion_cast"})

@@ -117,11 +117,7 @@ def build(
 
 
 def _produce(
-    rings: dict[OperandLoad, ir.Value],
-    iteration: Int,
-    full: _Mbarriers,
-    empty: _Mbarriers,
-    facts: Facts,
+    rings: _Rings, iteration: Int, full: _Mbarriers, empty: _Mbarriers, facts: Facts
 ) -> None:
     """Start one iteration's copies, in a region that `specialize-warps` moves to the producer."""
     region = ir.Operation.create("scf.execute_region", regions=1)
