@@ -71,8 +71,8 @@ class Program:
     def scan(self, name, shape):
         self.define(f"pg.i32(pg.cumsum({name}, {self.rng.choice([0, 1])})) % 5", shape)
 
-    def operand(self, dtype, shape, turns, index):
-        whole = [size * (turns if k == "k" else 1) for size, k in zip(shape, index, strict=True)]
+    def operand(self, dtype, shape, trips, index):
+        whole = [size * (trips if k == "k" else 1) for size, k in zip(shape, index, strict=True)]
         step = self.rng.choice([1, -1])
         array, at = self.array(whole[::step], dtype), ", ".join(index[::step])
         return f"pg.load({array}, ({at}), {shape[::step]})" + ".T" * (step < 0)
@@ -88,12 +88,12 @@ class Program:
 
     def loop(self, name, shape):
         dtype, depth = self.rng.choice(DOT_TYPES[:-1]), self.rng.choice([4, 16, 32, 32])
-        turns, total = self.rng.randint(1, 6), "i32" if dtype == "i8" else "f32"
-        left = self.operand(dtype, (shape[0], depth), turns, "0k")
-        right = self.operand(dtype, (depth, shape[1]), turns, "k0")
+        trips, total = self.rng.randint(1, 6), "i32" if dtype == "i8" else "f32"
+        left = self.operand(dtype, (shape[0], depth), trips, "0k")
+        right = self.operand(dtype, (depth, shape[1]), trips, "k0")
         body = [f"    acc = pg.dot({left}, {right}, acc, {self.precision()})"]
         body += ["    acc = acc - pg.max(acc, 1, keepdims=True)"] * (self.rng.random() < 0.2)
-        lines = [f"for k in range({turns}):", *body]
+        lines = [f"for k in range({trips}):", *body]
         if self.rng.random() < 0.3:
             lines = ["for again in range(2):", *(f"    {line}" for line in lines)]
         acc = f"acc{len(self.tiles)}"
