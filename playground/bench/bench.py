@@ -16,6 +16,7 @@ from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Launch
 
 SECONDS = 0.25
+SETTING_NAMES = [each.name for each in fields(Settings)]
 
 
 def bench(
@@ -39,9 +40,7 @@ def bench(
     seconds: the most time to spend on each candidate's samples. The default is 0.25.
     """
     taken = parameters_of(subject)
-    named = [
-        each.name for each in fields(Settings) if each.name in kwargs and each.name not in taken
-    ]
+    named = [name for name in SETTING_NAMES if name in kwargs and name not in taken]
     takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
     keywords = {} if takes_all else {name: kwargs.pop(name) for name in named}
     own = Candidate(name_of(subject), subject, args, kwargs)
@@ -51,9 +50,7 @@ def bench(
             "bench, time a lambda that calls it."
         )
     try:
-        return compare(
-            own, baselines_for(own, baselines), Settings(**{"seconds": SECONDS} | keywords)
-        )
+        return compare(own, baselines_for(own, baselines), keywords)
     except Error as error:
         error.drop_frames()
         raise
@@ -75,8 +72,9 @@ def baselines_for(subject: Candidate, baselines: object) -> list[Candidate]:
     ]
 
 
-def compare(subject: Candidate, baselines: Sequence[Candidate], settings: Settings) -> Benchmark:
+def compare(subject: Candidate, baselines: list[Candidate], keywords: dict[str, Any]) -> Benchmark:
     """Checks and times them. A launch is timed twice: without its checks, and with them."""
+    settings = Settings(**{"seconds": SECONDS} | keywords)
     for each in (subject, *baselines):
         require_timeable(each.subject)
     candidates = [subject, *baselines]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import platform
+import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from playground.backends.abi import Array
 from playground.backends.base import Target, Timer
 from playground.backends.deferred import synchronize
-from playground.bench import counting, outcomes, snapshots, versions
+from playground.bench import counting, outcomes, snapshots
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
 from playground.bench.snapshots import SavedArray, Snapshot
@@ -22,11 +24,13 @@ from playground.language.generics import Const
 from playground.runtime import selection
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.ptx_kernel import PtxLaunch
+from playground.version import __version__
 
 Subject = Callable[..., object]  # What can be timed: a launch, or any other callable.
 
 clock = time.perf_counter
 _NOT_TIMED = "the simulator's speed says nothing about a kernel's, so it is not timed"
+_LIBRARIES = ("numpy", "torch", "triton", "cupy", "numba", "jax")
 
 
 def require_timeable(subject: object) -> None:
@@ -91,6 +95,14 @@ def with_checks(launch: Launch, checked: bool) -> Launch:
 
 def reason_for(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _versions(target: Target) -> str:
+    """Ours, Python's, the target's, and those of any array libraries that are loaded."""
+    found = {"kernel-playground": __version__, "python": platform.python_version()}
+    found |= {name: getattr(sys.modules.get(name), "__version__", "") for name in _LIBRARIES}
+    found |= target.versions()
+    return ", ".join(f"{name} {version}" for name, version in found.items() if version)
 
 
 @dataclass(eq=False)
@@ -226,14 +238,14 @@ class Candidate:
         return max(float(seconds), 1e-9)
 
     def timing(self, work: Work) -> Timing:
-        timing = Timing(
+        return Timing(
             self.name,
             () if self.error else tuple(self.samples),
             parameters=dict(self.parameters),
+            work=Work() if self.error else work,
             hardware=self.target.hardware_name(),
-            versions=versions.describe(self.target),
+            versions=_versions(self.target),
             error=self.error,
             notes=tuple(self.notes),
             role=self.role,
         )
-        return timing if self.error else replace(timing, work=work)

@@ -52,12 +52,8 @@ def record(candidate: Candidate, timing: Timing) -> None:
         hash(tuple(each.trace.text for each in launches)),
         replace(timing, parameters={"launch": how, "arrays": arrays}, source=source),
     )
-    alike = (
-        each
-        for each in reversed(_entries)
-        if (each.names, each.problem) == (entry.names, entry.problem)
-    )
-    if (last := next(alike, None)) and last.code == entry.code:
+    alike = [old for old in _entries if old.names == entry.names and old.problem == entry.problem]
+    if alike and (last := alike[-1]).code == entry.code:
         if (last.timing.source, last.timing.parameters["launch"]) == (source, how):
             _entries.remove(last)
     _entries.append(entry)
@@ -95,10 +91,9 @@ def history(*kernels: object) -> History:
     if others := len(found) - len(timings):
         note = f"Left out: {others} timed on another device or on other shapes than the latest."
         timings[-1] = replace(timings[-1], notes=(*timings[-1].notes, note))
-    numbered = enumerate(timings, 1)
-    return History(
-        tuple(replace(t, parameters={"version": k, **t.parameters}) for k, t in numbered)
-    )
+    for number, each in enumerate(timings):
+        timings[number] = replace(each, parameters={"version": number + 1, **each.parameters})
+    return History(tuple(timings))
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,9 +110,9 @@ class History(Table):
 
     def _headings(self) -> Iterator[str]:
         for number, each in enumerate(self.timings, 1):
-            gain = f"{self.timings[0].median / each.median:,.2f}x" if number > 1 else ""
-            speed = ", ".join(filter(None, [duration(each.median), gain]))
-            yield f"Version {number}: {speed}; {each.parameters.get('launch', each.name)}"
+            gain = f", {self.timings[0].median / each.median:,.2f}x" if number > 1 else ""
+            launch = each.parameters.get("launch", each.name)
+            yield f"Version {number}: {duration(each.median)}{gain}; {launch}"
 
     def _listing(self) -> list[str]:
         return [f"On {hardware}:" for hardware in self.by_device()] + list(self._headings())

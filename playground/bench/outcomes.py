@@ -50,11 +50,8 @@ def disagreement(actual: Outcome, expected: Outcome, tolerance: float | None) ->
 
     A result may be written by one and returned by the other. Scratch arrays are not compared.
     """
-    if tolerance is None:
-        everything = [*actual.returned, *actual.written.values(), *actual.untouched.values()]
-        coarsest = max((_tolerance_of(each) for each in everything), default=0)
-    else:
-        coarsest = tolerance
+    everything = [*actual.returned, *actual.written.values(), *actual.untouched.values()]
+    coarsest = max(map(_tolerance_of, everything), default=0)
     wanted = [*expected.written.items(), *(("", each) for each in expected.returned)]
     if not wanted:  # The reference left everything as it was, and so must this.
         wanted = [(k, expected.untouched[k]) for k in actual.written if k in expected.untouched]
@@ -85,11 +82,11 @@ def _fits(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _difference(
-    name: str, actual: np.ndarray, expected: np.ndarray, share: float, given: float | None
+    name: str, actual: np.ndarray, expected: np.ndarray, default: float, given: float | None
 ) -> str | None:
-    """Describes where two arrays differ by more than the relative error `share`, if they do.
+    """Describes where two arrays differ by more than the relative error allowed, if they do.
 
-    `given` is the tolerance that the user passed. It also applies to integers.
+    `given` is the tolerance that the user passed, if any. It also applies to integers.
     """
     a, b = np.ravel(actual), np.ravel(expected)
     if a.dtype == b.dtype and identical(a, b):
@@ -98,7 +95,7 @@ def _difference(
     if not is_number or (a.dtype.kind in "biu" and b.dtype.kind in "biu" and not given):
         wrong = np.asarray(a != b)
     else:
-        share = share if given is not None else max(share, _tolerance_of(b))
+        share = max(default, _tolerance_of(b)) if given is None else given
         wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
         # A sum that cancels to nearly 0 still has the rounding error of its terms. So an error is
         # also allowed if it is small beside a typical element, which a sample estimates.
@@ -108,9 +105,8 @@ def _difference(
         wrong = np.empty(len(a), np.bool_)
         for start in range(0, len(a), _CHUNK):
             part = slice(start, start + _CHUNK)
-            wrong[part] = ~np.isclose(
-                a[part].astype(wide), b[part].astype(wide), share, floor, True
-            )
+            x, y = a[part].astype(wide), b[part].astype(wide)
+            wrong[part] = ~np.isclose(x, y, rtol=share, atol=floor, equal_nan=True)
     if not wrong.any():
         return None
     first = int(wrong.argmax())

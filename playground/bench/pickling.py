@@ -18,7 +18,6 @@ from typing import Any
 
 import cloudpickle
 
-from playground import dtypes
 from playground.errors import Error, LaunchError
 from playground.frontend import source
 from playground.language import dialects
@@ -28,13 +27,8 @@ from playground.runtime.kernel import Kernel
 from playground.version import __version__
 
 _RELEASE = f"kernel-playground {__version__} on Python 3.{sys.version_info.minor}"
-# These are compared by identity, so they are sent by name and looked up on the other side.
-_SINGLETONS = {
-    id(value): (module.__name__, name)
-    for module in (dtypes, dialects)
-    for name, value in vars(module).items()
-    if isinstance(value, dtypes.DType | DialectProxy)
-}
+# Dialects are compared by identity, so they are sent by name and looked up on the other side.
+_DIALECTS = {id(value): k for k, value in vars(dialects).items() if isinstance(value, DialectProxy)}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -43,8 +37,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.sources: dict[str, list[str]] = {}
 
     def reducer_override(self, value: object) -> object:
-        if id(value) in _SINGLETONS:
-            return _singleton, _SINGLETONS[id(value)]
+        if id(value) in _DIALECTS:
+            return getattr, (dialects, _DIALECTS[id(value)])
         if isinstance(value, Kernel):
             return object.__new__, (type(value),), vars(value.blank_copy())
         if isinstance(value, DeviceArray):
@@ -66,10 +60,6 @@ def _named_in_annotations(function: types.FunctionType) -> dict[str, object]:
             if annotation := getattr(node, "annotation", None) or getattr(node, "returns", None):
                 names |= {each.id for each in ast.walk(annotation) if isinstance(each, ast.Name)}
     return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-
-
-def _singleton(module: str, name: str) -> object:
-    return getattr(sys.modules[module], name)
 
 
 def pack(value: object) -> bytes:

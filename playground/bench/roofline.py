@@ -164,20 +164,12 @@ class Roofline(Table):
         kinds = work.arithmetic, work.arithmetic.removesuffix(" dot"), "f32"
         unit = next(self.ceilings[kind] for kind in kinds if kind in self.ceilings)
         memory, cache, launch = (self.ceilings[name] for name in ("memory", "cache", "launch"))
+        done, moved, asked = flops / seconds, nbytes / seconds, requested / seconds
         # For each part of the device: the share of its ceiling that is used, and how.
         uses = {
-            "arithmetic": (
-                flops / seconds / (unit.flops_per_second or 1),
-                f"does {flop_rate(flops / seconds)}",
-            ),
-            "memory": (
-                nbytes / seconds / (memory.bytes_per_second or 1),
-                f"moves {byte_rate(nbytes / seconds)}",
-            ),
-            "cache": (
-                requested / seconds / (cache.bytes_per_second or 1),
-                f"requests {byte_rate(requested / seconds)}",
-            ),
+            "arithmetic": (done / (unit.flops_per_second or 1), f"does {flop_rate(done)}"),
+            "memory": (moved / (memory.bytes_per_second or 1), f"moves {byte_rate(moved)}"),
+            "cache": (asked / (cache.bytes_per_second or 1), f"requests {byte_rate(asked)}"),
         }
         part = max(uses, key=uses.__getitem__)
         share, how = uses[part]

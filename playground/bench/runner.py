@@ -124,8 +124,7 @@ class Runner:
                     inspect(each, outcome)
 
     def _zero_outputs(self) -> None:
-        for each in self._pure_outputs():
-            self._zeroed[each] = np.zeros_like(each.original)
+        self._zeroed |= {each: np.zeros_like(each.original) for each in self._pure_outputs()}
 
     def _pure_outputs(self) -> set[SavedArray]:
         """The arrays that some launch writes and no launch reads."""
@@ -146,12 +145,9 @@ class Runner:
             for each in (*candidate.written, *self._zeroed):
                 each.restore()
         if count and (work := counting.total(candidate.launches)) != Work():
-            self._work = replace(
-                work,
-                flops=work.flops if flops is None else flops,
-                nbytes=work.nbytes if nbytes is None else nbytes,
-            )
-            self._counted = candidate
+            flops = work.flops if flops is None else flops
+            nbytes = work.nbytes if nbytes is None else nbytes
+            self._work, self._counted = replace(work, flops=flops, nbytes=nbytes), candidate
         return outcome
 
     def _expected(self) -> Outcome | None:
@@ -235,9 +231,8 @@ class Runner:
         # The statistics take longer than a small call, and would push it out of the caches.
         if eligible and len(eligible[0].samples) % _USUAL_RUNS:
             return eligible
-        return (
-            eligible if any(has_too_few(each) or not is_settled(each) for each in eligible) else []
-        )
+        is_done = all(not has_too_few(each) and is_settled(each) for each in eligible)
+        return [] if is_done else eligible
 
     def timings(self) -> list[Timing]:
         """A timing for each candidate that failed or has enough samples, with the job's work."""

@@ -73,7 +73,7 @@ def _run_on(
     from playground.bench import pickling
 
     # A target that the user chose holds there too. Otherwise each worker uses the best it has.
-    chosen = selection.chosen_name()
+    chosen = selection.chosen_name() or None
     pending: dict[futures.Future[list[_Found]], int] = {}
 
     def collect(timeout: float) -> None:
@@ -90,9 +90,7 @@ def _run_on(
             packed = pickling.pack(task)
             try:
                 # The unique argument keeps Dask from answering with the times of an earlier call.
-                pending[
-                    executor.submit(_run_in_worker, packed, chosen or None, uuid.uuid4().hex)
-                ] = number
+                pending[executor.submit(_run_in_worker, packed, chosen, uuid.uuid4().hex)] = number
             except futures.BrokenExecutor as error:
                 deliver(number, task.failed(reason_for(error)))
         while pending:

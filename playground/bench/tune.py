@@ -123,10 +123,8 @@ class _Batch:
 
 
 def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progress) -> Tuning:
-    size, vote = (
-        _BATCH_SIZE if executor is None else _REMOTE_BATCH_SIZE,
-        MajorityVote(whole.settings.tolerance),
-    )
+    size = _BATCH_SIZE if executor is None else _REMOTE_BATCH_SIZE
+    vote = MajorityVote(whole.settings.tolerance)
     numbers = range(len(whole.points))
     groups = [numbers[start : start + size] for start in numbers[::size]]
     found: dict[int, Finding] = {}
@@ -175,14 +173,8 @@ def _remember(whole: _Batch, result: Tuning) -> None:
 
 
 def _key(whole: _Batch, device: str) -> list[object]:
-    settings = whole.settings
-    how = (
-        settings.reference is None,
-        settings.tolerance,
-        settings.flops,
-        settings.nbytes,
-        settings.seconds,
-    )
+    given = whole.settings
+    how = given.reference is None, given.tolerance, given.flops, given.nbytes, given.seconds
     return [device, configurations.identity_of(whole.candidates()), *how]
 
 

@@ -58,9 +58,8 @@ class Tuning(Table):
             if self._template is None:
                 raise LaunchError("a file holds no kernel to launch", "launch yours with `best`")
             best = self.best
-            self._template.launch(best, args, kwargs)(
-                *args, **kwargs, **self._template.keywords(best)
-            )
+            launch = self._template.launch(best, args, kwargs)
+            launch(*args, **kwargs, **self._template.keywords(best))
         except Error as error:
             error.drop_frames()
             raise

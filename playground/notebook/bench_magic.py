@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -54,18 +53,16 @@ class BenchMagics(Magics):
 
 def _run(line: str, namespace: dict[str, object]) -> Benchmark:
     from playground.bench import bench
-    from playground.bench.runner import Settings
 
     __tracebackhide__ = True
     try:
         whole = ast.parse(f"bench({line.rstrip().removesuffix(';')}\n)", mode="eval").body
     except SyntaxError as error:
-        raise LaunchError(
-            f"%kernel_bench: this is not valid Python ({error.msg})", _USAGE
-        ) from None
+        message = f"%kernel_bench: this is not valid Python ({error.msg})"
+        raise LaunchError(message, _USAGE) from None
     if not (isinstance(whole, ast.Call) and isinstance(whole.func, ast.Name) and whole.args):
         raise LaunchError("%kernel_bench has nothing to time", _USAGE)
-    known = ["baselines", *(each.name for each in fields(Settings))]
+    known = ["baselines", *bench.SETTING_NAMES]
     for keyword in whole.keywords:
         if keyword.arg not in known:
             raise LaunchError(f"`{keyword.arg}` is not a setting", f"use one of {', '.join(known)}")
@@ -74,7 +71,7 @@ def _run(line: str, namespace: dict[str, object]) -> Benchmark:
     for node, each in zip(whole.args[1:], others, strict=True):
         each.name, each.role = ast.unparse(node), "baseline"
     others += bench.baselines_for(subject, settings.pop("baselines", None))
-    return bench.compare(subject, others, Settings(**{"seconds": bench.SECONDS} | settings))
+    return bench.compare(subject, others, settings)
 
 
 def _evaluate(node: ast.expr | str, namespace: dict[str, object]) -> Any:

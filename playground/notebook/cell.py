@@ -27,8 +27,8 @@ from playground.runtime.observers import Observer, Prepared
 class _Output(Observer):
     """The place under the cell that belongs to one kernel."""
 
-    def __init__(self, flags: Flags) -> None:
-        self.flags = flags
+    def __init__(self, name: str, flags: Flags) -> None:
+        self.name, self.flags = name, flags
         self.cell_id = lifetimes.running_cell()
         self.handle: DisplayHandle | None = None
         self.has_explorer = False
@@ -41,9 +41,11 @@ class _Output(Observer):
             self.handle = DisplayHandle()
             self.handle.display(data, metadata=metadata, raw=True)
 
-    def say(self, name: str, text: str) -> None:
-        html = render("notebook/templates/placeholder.html", name=name, text=text)
-        self._show(({"text/plain": f"{name} {text}", "text/html": html}, {}))
+    def say(self, text: str) -> None:
+        """Shows a sentence that starts with the kernel's name, unless the cell is quiet."""
+        if not self.flags.quiet:
+            html = render("notebook/templates/placeholder.html", name=self.name, text=text)
+            self._show(({"text/plain": f"{self.name} {text}", "text/html": html}, {}))
 
     def prepared(self, launch: Prepared) -> None:
         """The first launch opens the explorer."""
@@ -70,7 +72,7 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> object:
         if isinstance(node, ast.FunctionDef) and (
             kernel := _make_kernel(shell.user_ns, node, flags)
         ):
-            kernels[node.name] = kernel, (output := _Output(flags))
+            kernels[node.name] = kernel, (output := _Output(kernel.__name__, flags))
             if not flags.quiet:  # Listen from now on: the cell itself may launch it.
                 kernel.observers.append(output)
     # Compiling waits until here, since a kernel may use names that come after it in the cell.
@@ -120,18 +122,13 @@ def _make_kernel(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags)
 
 def _present(kernel: Kernel, output: _Output, kernels: Sequence[Kernel]) -> None:
     """Compile one of the cell's `kernels` and show its explorer, or say why there is none."""
-    name, quiet = kernel.__name__, output.flags.quiet
     if output.has_explorer or _is_used_by(kernel, kernels):
         return
     if reason := _why_only_a_helper(kernel):
-        if not quiet:
-            output.say(
-                name, f"{reason}, so it is a helper: it compiles in each kernel that calls it."
-            )
+        output.say(f"{reason}, so it is a helper: it compiles in each kernel that calls it.")
     elif kernel.definition.declared_arguments() is None:
-        if not quiet:
-            output.say(name, "takes its types from its first launch. The explorer will open here.")
-    elif quiet:
+        output.say("takes its types from its first launch. The explorer will open here.")
+    elif output.flags.quiet:
         kernel.compile()
     else:
         output.explore(compile_declared(kernel))

@@ -43,10 +43,8 @@ class Explorer(anywidget.AnyWidget):
         self.on_msg(reply)
 
 
-def bundle_for(
-    shown: Explorable, show: str | None, cell_id: str | None, banner: str = ""
-) -> Bundle:
-    """An explorer that opens at the stage `show`, and lives until its cell runs again."""
+def bundle_for(shown: Explorable, show: str | None, cell: str | None, banner: str = "") -> Bundle:
+    """An explorer that opens at the stage `show`, and lives until the cell with that id is run."""
     pipelines = pipelines_of(shown, with_sass=show == "sass")
     tab, index = chosen = find_step(pipelines, show)
     session = Session(pipelines)
@@ -57,7 +55,7 @@ def bundle_for(
     assert bundle is not None
     data, metadata = bundle
     data[MARKER] = {"format": FORMAT}
-    data["text/html"] = static.render(shown.name, pipelines, chosen, banner)
+    data["text/html"] = static.as_html(shown.name, pipelines, chosen, banner)
     listing = show and static.excerpt(pipelines[tab].lines_at(index), _PLAIN_CHARACTERS)
     data["text/plain"] = banner or listing or repr(shown)
 
@@ -67,7 +65,7 @@ def bundle_for(
         # IPython's output history holds this very dictionary for the rest of the session.
         data.clear()
 
-    lifetimes.hold(release, cell_id, shown.name)
+    lifetimes.hold(release, cell, shown.name)
     return data, metadata
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -141,10 +141,12 @@ def _title(target: str) -> str:
     return f"cuda {target}" if target.startswith("sm_") else target or "passes"
 
 
-def attempt_of(error: CompileError, shown: Explorable, target: str) -> Explorable:
-    """What there is to show of a compile that failed, which may be no more than the reason."""
-    found: Explorable | None = error.attempt
-    return found or Recording(shown.name, target, shown.sources, [], str(error))
+def attempt(make: Callable[[], Explorable], original: Explorable, target: str) -> Explorable:
+    """Compiles `original` again with `make`. A failure is shown too, if only as its reason."""
+    try:
+        return make()
+    except CompileError as error:
+        return error.attempt or Recording(original.name, target, original.sources, [], str(error))
 
 
 def _gpu_beside(target: str) -> str | None:
@@ -157,11 +159,8 @@ def pipelines_of(shown: Explorable, with_sass: bool = False) -> list[Pipeline]:
     """The pipeline for the target of `shown`, and a GPU's too if that target is not one."""
     all_shown = [shown]
     if isinstance(shown, Recompilable) and (gpu := _gpu_beside(shown.target)):
-        try:
-            with worker.muted():
-                all_shown.append(shown.for_target(gpu))
-        except CompileError as error:  # The kernel is still good for the target that was asked for.
-            all_shown.append(attempt_of(error, shown, gpu))
+        with worker.muted():  # If this fails, the kernel is still good for its own target.
+            all_shown.append(attempt(lambda: shown.for_target(gpu), shown, gpu))
     return [pipeline_of(each, with_sass) for each in all_shown]
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from playground import assets
 from playground.backends.nvidia.chips import CHIPS
 from playground.errors import CompileError, Error
-from playground.notebook.pipelines import Pipeline, Recompilable, attempt_of, pipeline_of, sass_step
+from playground.notebook.pipelines import Pipeline, Recompilable, attempt, pipeline_of, sass_step
 from playground.runtime import worker
 from playground.runtime.compiled import Compiled
 from playground.runtime.recordings import Explorable
@@ -35,9 +35,8 @@ def _earlier_versions(shown: Recompilable) -> list[_Version]:
         texts = (stage.text for stage in each.stages if stage.language == "mlir")
         return next(texts, ""), getattr(each, "plan", None)
 
-    others = [
-        old for old in _versions.pop(shown.name, []) if identity(old.shown) != identity(shown)
-    ]
+    earlier = _versions.pop(shown.name, [])
+    others = [old for old in earlier if identity(old.shown) != identity(shown)]
     _versions[shown.name] = [_Version(time.strftime("%H:%M:%S"), shown), *others][:_VERSIONS_KEPT]
     if len(_versions) > _NAMES_KEPT:
         del _versions[next(iter(_versions))]
@@ -72,11 +71,7 @@ class Session:
     def _compile(
         self, make: Callable[[], Explorable], target: str, parent: Compiled | None = None
     ) -> Json:
-        try:
-            shown = make()
-        except CompileError as error:
-            shown = attempt_of(error, self._first, target)
-        return self._hold(pipeline_of(shown), parent)
+        return self._hold(pipeline_of(attempt(make, self._first, target)), parent)
 
     def answer(self, question: Json) -> Json:
         try:

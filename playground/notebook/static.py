@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from playground.display import templating
+from playground.display.templating import render
 from playground.ir.failures import MARK
 from playground.notebook.pipelines import Pipeline, Step
 
@@ -43,7 +43,7 @@ def _excerpt_of(pipeline: Pipeline, index: int, room: int) -> str:
     return excerpt(lines, room, start)
 
 
-def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], banner: str) -> str:
+def as_html(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], banner: str) -> str:
     """`chosen` has the indices of the pipeline and of the step that is shown open."""
 
     def excerpts(tab: int, pipeline: Pipeline) -> Iterator[tuple[Step, str, bool]]:
@@ -56,6 +56,4 @@ def render(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], ba
                 yield step, _excerpt_of(pipeline, index, _PYTHON), False
 
     tabs = [(each, excerpts(tab, each)) for tab, each in enumerate(pipelines)]
-    return templating.render(
-        "notebook/templates/explorer.html", name=name, tabs=tabs, banner=banner
-    )
+    return render("notebook/templates/explorer.html", name=name, tabs=tabs, banner=banner)

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from playground.backends import strides
 from playground.backends.abi import Array, Job
 from playground.backends.base import Target
+from playground.backends.strides import may_overlap
 from playground.bench.counting import program
 from playground.bench.counting.walk import Walk
 from playground.bench.profile import profile
@@ -118,10 +118,6 @@ def pure_outputs(trace: Trace, job: Job) -> list[Array]:
     """The arrays that a launch writes and never reads, whose earlier contents do not matter."""
     if trace.raw_ops or trace.messages:
         return []
-    read = [strides.span(job.arguments[slot]) for slot in program.read(trace.text).read_slots]
-
-    def is_read(span: range) -> bool:
-        return any(span.start < other.stop and other.start < span.stop for other in read)
-
+    read = [job.arguments[slot] for slot in program.read(trace.text).read_slots]
     written = (job.arguments[slot] for slot in trace.written)
-    return [array for array in written if not is_read(strides.span(array))]
+    return [array for array in written if not any(may_overlap(array, k) for k in read)]

@@ -1,1 +1,1 @@
-"""A figure for each kind of result. Each is drawn from timings, and knows no result's class."""
+"""A figure for each kind of result. Import them late, since they import matplotlib."""

@@ -30,20 +30,13 @@ def figure_of(subject: Timing, others: Sequence[tuple[Timing, str]]) -> Figure:
     colors = [_CHECKED if timing.role == "checked" else plots.MUTED for timing, _ in others]
     medians = [timing.median / unit for timing, _ in rows]
     plots.bars(axes, names, medians, [plots.COLORS[0], *colors])
+    annotate = functools.partial(axes.annotate, textcoords="offset points")
     for y, (timing, verdict) in enumerate(rows):
         axes.hlines(y, timing.low / unit, timing.high / unit, color=plots.INK, linewidth=1.2)
         end, rates = (timing.high / unit, y), ", ".join(timing.rates())
-        time = axes.annotate(
-            duration(timing.median),
-            end,
-            (7, 6 if rates else 0),
-            textcoords="offset points",
-            va="center_baseline",
-            weight="bold",
-        )
-        beside_time = functools.partial(
-            axes.annotate, xycoords=time, textcoords="offset points", color=plots.FAINT, size=9
-        )
+        offset = 7, 6 if rates else 0
+        time = annotate(duration(timing.median), end, offset, va="center_baseline", weight="bold")
+        beside_time = functools.partial(annotate, xycoords=time, color=plots.FAINT, size=9)
         beside_time(verdict, (1, 0), (8, 0.3), va="bottom")
         beside_time(rates, (0, 0), (0, -1), va="top")
     axes.set_xlim(0, 2.2 * longest / unit)

@@ -54,17 +54,9 @@ def figure_of(
     for name, rate in slopes.items():
         axes.plot([left, top / rate], [left * rate, top], color=plots.INK, lw=1.5)
         at = (max(left, bottom / rate) * min(flats.values()) / rate) ** 0.5
-        axes.text(
-            at,
-            at * rate * 1.15,
-            f"{name}: {byte_rate(rate * 1e9)}",
-            rotation=np.degrees(np.arctan(rate)),
-            transform_rotates_text=True,
-            rotation_mode="anchor",
-            ha="center",
-            va="bottom",
-            size=9,
-        )
+        text, angle = f"{name}: {byte_rate(rate * 1e9)}", np.degrees(np.arctan(rate))
+        written = axes.text(at, at * rate * 1.15, text, ha="center", va="bottom", size=9)
+        written.set(rotation=angle, rotation_mode="anchor", transform_rotates_text=True)
     plots.tidy(axes)
     plots.log_ticks(axes.xaxis, figures)
     scale, unit = (1000, "TFLOP/s") if top >= 2000 else (1, "GFLOP/s")

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from playground.backends import simulated
+from playground.backends import simulated, strides
 from playground.backends.abi import Job
 from playground.bench.profile.results import Profile
+from playground.bench.snapshots import as_array
 from playground.errors import Error, LaunchError
-from playground.frontend.declarations import Mismatch
 from playground.language import kinds
 from playground.runtime import arrays
 from playground.runtime.kernel import Kernel, Launch
@@ -20,8 +20,6 @@ from playground.runtime.ptx_arguments import MappedArray
 from playground.runtime.ptx_kernel import PtxLaunch
 from playground.sim.counters import Counters
 from playground.sim.memory import ALLOCATION_ALIGNMENT
-
-__all__ = ["profile"]
 
 # A grid is sampled if it has more threads, or its threads would run more instructions, than this.
 _MOST_THREADS = 1 << 20
@@ -130,22 +128,17 @@ def _on_host(value: object, copies: dict[object, np.ndarray]) -> object:
         return kinds.make_struct(type(value), [_on_host(each, copies) for each in members])
     if isinstance(value, tuple | list):
         return type(value)(_on_host(each, copies) for each in value)
-    if isinstance(value, np.ndarray):
-        return value
-    try:
-        array = arrays.from_object(value)
-    except Mismatch:  # The launch reports this, with the argument's name.
-        return value
+    array = as_array(value)
     if array is None or not array.on_gpu:
         return value
     if 0 in array.shape:
         return arrays.to_numpy(array)
     key = array.address, array.type, array.shape, array.strides
     if key not in copies:
-        reach = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
-        below, dtype = -sum(n for n in reach if n < 0), array.type.dtype.numpy
-        start = below + (array.address - below) % ALLOCATION_ALIGNMENT
-        room = np.zeros(start + sum(n for n in reach if n > 0) + dtype.itemsize, np.uint8)
-        copies[key] = np.ndarray(array.shape, dtype, room, start, array.strides)
+        span = strides.span(array)
+        padding = span.start % ALLOCATION_ALIGNMENT
+        room = np.zeros(padding + len(span), np.uint8)
+        offset = padding + array.address - span.start
+        copies[key] = np.ndarray(array.shape, array.type.dtype.numpy, room, offset, array.strides)
         copies[key][...] = arrays.to_numpy(array)
     return copies[key]

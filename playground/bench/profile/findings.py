@@ -42,9 +42,8 @@ def of_line(
     found = []
     for copies in accesses.values():
         access = max(copies, key=lambda each: worst[each].cost - worst[each].fewest)
-        found += _of_access(
-            access, worst[access], Counts(**add_up(map(tallies.__getitem__, copies)))
-        )
+        counts = Counts(**add_up(tallies[each] for each in copies))
+        found += _of_access(access, worst[access], counts)
     line = Counts(**add_up(tallies.values()))
     if not is_tile and line.divergent_branches > _WORTH_SAYING * line.branches:
         found.append(

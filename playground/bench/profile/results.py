@@ -49,10 +49,8 @@ class Profile(Counts):
 
         def line(label: str, number: int, text: str) -> Line:
             here = by_line[label, number]
-            own = [each for each in here if each.spans and each.spans[0][:2] == (label, number)]
-            found = findings.of_line(
-                {each: tallies[each] for each in own}, counters.worst, code.is_tile
-            )
+            own = {k: tallies[k] for k in here if k.spans and k.spans[0][:2] == (label, number)}
+            found = findings.of_line(own, counters.worst, code.is_tile)
             counts = add_up(tallies[each] for each in here)
             return Line(number=number, text=text.rstrip(), findings=found, **counts)
 
@@ -124,8 +122,7 @@ class Profile(Counts):
                 f"warp {warp!r} never made this access",
                 f"choose one of {', '.join(map(str, sorted(requests)))}",
             )
-        request = self._worst[access] if warp is None else requests[warp]
-        return self._lane_map(access, request)
+        return self._lane_map(access, self._worst[access] if warp is None else requests[warp])
 
     def _lane_map(self, access: Instruction, request: Request) -> LaneMap:
         return LaneMap(access, request, next(iter(self._sources.quote(access.spans)), None))

@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Iterator
 
 import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from playground.course.lessons import METADATA
 from playground.course.puzzles.catalog import CHAPTERS
@@ -39,33 +40,29 @@ To pass, a kernel must:
 | Get a puzzle's first cell back | `pg.puzzles.get("mirror")` |"""
 
 
-def cells() -> Iterator[tuple[str, str, str]]:
-    """The id, type and source of each cell."""
+def cells() -> Iterator[nbformat.NotebookNode]:
     chapters = {
         title: [each for each in vars(module).values() if isinstance(each, Puzzle)]
         for title, module in CHAPTERS.items()
     }
-    yield "puzzles", "markdown", _INTRODUCTION.format(count=sum(map(len, chapters.values())))
-    yield "setup", "code", "%load_ext playground"
+    count = sum(map(len, chapters.values()))
+    yield new_markdown_cell(_INTRODUCTION.format(count=count), id="puzzles")
+    yield new_code_cell("%load_ext playground", id="setup")
     number = 0
     for index, (title, puzzles) in enumerate(chapters.items(), 1):
-        yield f"chapter-{index}", "markdown", f"## {title}\n\n{inspect.getdoc(CHAPTERS[title])}"
+        text = f"## {title}\n\n{inspect.getdoc(CHAPTERS[title])}"
+        yield new_markdown_cell(text, id=f"chapter-{index}")
         for puzzle in puzzles:
             number += 1
             text = f"### {number}. `{puzzle.name}`\n\n{puzzle.statement}"
-            yield f"{puzzle.name}-text", "markdown", text
-            yield puzzle.name, "code", puzzle.cell
+            yield new_markdown_cell(text, id=f"{puzzle.name}-text")
+            yield new_code_cell(puzzle.cell, id=puzzle.name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the notebook of puzzles, with no outputs.")
     parser.add_argument("path")
-    notebook = nbformat.v4.new_notebook(metadata=METADATA)
-    for name, kind, source in cells():
-        if kind == "code":
-            notebook.cells.append(nbformat.v4.new_code_cell(source, id=name))
-        else:
-            notebook.cells.append(nbformat.v4.new_markdown_cell(source, id=name))
+    notebook = new_notebook(cells=list(cells()), metadata=METADATA)
     nbformat.write(notebook, parser.parse_args().path)
 
 

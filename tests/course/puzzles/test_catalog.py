@@ -12,7 +12,7 @@ from playground.course import lessons
 from playground.course.puzzles import workbook
 
 SOLUTIONS = runpy.run_path(pg.puzzles.solutions_path())
-NAMES = [name for name, kind, _ in workbook.cells() if kind == "code" and name != "setup"]
+NAMES = [cell.id for cell in workbook.cells() if cell.source.startswith("%%kernel")]
 STARTER = None
 
 NAIVE_TURN = """
@@ -145,7 +145,7 @@ def test_the_notebook_matches_the_catalog():
     """If not, run: python -m playground.course.puzzles.workbook notebooks/puzzles.ipynb"""
     saved = json.loads((assets.folder("notebooks") / "puzzles.ipynb").read_text())["cells"]
     found = [(cell["cell_type"], "".join(cell["source"])) for cell in saved]
-    assert found == [cell[1:] for cell in workbook.cells()]
+    assert found == [(cell.cell_type, cell.source) for cell in workbook.cells()]
 
 
 def test_the_notebook_runs_unsolved_and_each_verdict_can_be_saved():
