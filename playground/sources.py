@@ -48,6 +48,10 @@ class Sources:
             label = f"{text.name}.{repeats}"
         return label
 
+    def listing(self) -> str:
+        """The text of every function, with a blank line between each two."""
+        return "\n\n".join("\n".join(text.lines) for text in self.functions.values()) + "\n"
+
     def quote(self, spans: Sequence[Span]) -> list[Quote]:
         quotes = []
         for label, line, start, end in spans:

@@ -13,6 +13,7 @@ import numpy as np
 from playground.backends.abi import Array, address_of
 from playground.backends.base import Target
 from playground.frontend.declarations import Mismatch
+from playground.frontend.source import closure_of
 from playground.runtime import arrays
 from playground.runtime.device_array import DeviceArray
 
@@ -118,10 +119,6 @@ def captured_by(function: object) -> dict[str, object]:
         return {"args": function.args, **function.keywords, **captured_by(function.func)}
     if not isinstance(function, types.FunctionType):
         return {"self": getattr(function, "__self__", None)}
-    code = function.__code__
     found = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
-    found |= {name: function.__globals__.get(name) for name in code.co_names}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # An empty cell.
-            found[name] = cell.cell_contents
-    return found
+    found |= {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return found | closure_of(function)

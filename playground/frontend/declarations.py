@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import sys
@@ -17,6 +16,7 @@ import numpy as np
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError, LaunchError
+from playground.frontend.source import closure_of
 from playground.language import checks, kinds
 from playground.language.casts import cast
 from playground.language.dims import Dim, Size
@@ -48,9 +48,7 @@ def read(owner: Any, nearby: Mapping[str, object] | None = None) -> dict[str, An
     names = dict(nearby or {})
     names |= {each.__name__: each for each in getattr(owner, "__type_params__", ())}
     if isinstance(owner, types.FunctionType):
-        for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # An empty cell.
-                names[name] = cell.cell_contents
+        names |= closure_of(owner)
         namespace = owner.__globals__
     else:
         namespace = vars(sys.modules.get(owner.__module__, typing))

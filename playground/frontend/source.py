@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import linecache
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from playground.errors import CompileError
@@ -98,3 +99,19 @@ def assigned_names(nodes: list[ast.stmt] | list[ast.expr]) -> list[str]:
 def local_names(node: Definition, parameters: Iterable[str]) -> frozenset[str]:
     body = node.body if isinstance(node.body, list) else [node.body]
     return frozenset([*parameters, *assigned_names(body)])
+
+
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """This code, and that of every function, class and lambda defined within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_codes(constant)
+
+
+def closure_of(function: types.FunctionType) -> dict[str, object]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # An empty cell.
+            found[name] = cell.cell_contents
+    return found

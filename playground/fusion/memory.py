@@ -60,12 +60,9 @@ def reshape(x: View, shape: Sequence[int]) -> View:
 
 
 def slice_of(x: View, axis: int, start: int, count: int, step: int) -> View:
-    old, shape, steps = x.array, list(x.shape), list(x.strides)
+    shape, steps = list(x.shape), list(x.strides)
     shape[axis], steps[axis] = count, step * steps[axis]
-    address = old.address + (start * x.strides[axis] if count else 0)
-    where = old.readonly, old.owner, old.on_gpu, old.stream
-    new = foreign.describe(address, x.dtype, tuple(shape), tuple(steps), *where)
-    return View(new._replace(deferred=old.deferred))
+    return x.restrided(shape, steps, start * x.strides[axis] if count else 0)
 
 
 def for_launch(value: object) -> object:

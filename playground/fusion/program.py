@@ -96,8 +96,8 @@ class FusedProgram:
         return from_mlir.read_graph(builder, graph, made[-1].text)
 
     def stages(self) -> list[Stage]:
-        python = "\n\n".join("\n".join(text.lines) for text in self.sources.functions.values())
-        first = Stage("python", "python", python + "\n", 0.0, "The function and its helpers.")
+        about = "The function and its helpers."
+        first = Stage("python", "python", self.sources.listing(), 0.0, about)
         return [first, *(make() for make in self._stages)]
 
     def bind(self, leaves: Sequence[Leaf]) -> Bindings | None:

@@ -58,7 +58,8 @@ def _divide(a: Terms, b: Terms) -> Size | int:
     return _add(whole, _terms(Quotient(top, bottom)))
 
 
-_SYMBOLIC: dict[str, Callable[[Terms, Terms], Size | int]] = {
+# The operators that make a size from two sizes.
+SYMBOLIC: dict[str, Callable[[Terms, Terms], Size | int]] = {
     "+": _add,
     "-": functools.partial(_add, sign=-1),
     "*": _multiply,
@@ -74,8 +75,8 @@ class Size(Ordered[Any]):
 
     def _binary(self, op: Operator, left: object, right: object) -> object:
         integers = Size | int | np.integer
-        if op.symbol in _SYMBOLIC and isinstance(left, integers) and isinstance(right, integers):
-            return _SYMBOLIC[op.symbol](_terms(left), _terms(right))
+        if op.symbol in SYMBOLIC and isinstance(left, integers) and isinstance(right, integers):
+            return SYMBOLIC[op.symbol](_terms(left), _terms(right))
         if as_number.get() is None:
             return NotImplemented
         if left is self:

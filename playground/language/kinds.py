@@ -58,6 +58,13 @@ def members(value: Any) -> dict[str, Any]:
     return dict(value._asdict())
 
 
+def members_by_suffix(value: Any) -> dict[str, Any]:
+    """The members of a struct, a tuple or a list, by what follows its name: ".x" or "[0]"."""
+    if is_struct(value):
+        return {f".{name}": each for name, each in members(value).items()}
+    return {f"[{k}]": each for k, each in enumerate(value)}
+
+
 def make_struct(struct: Any, values: Sequence[object]) -> Any:
     """Build a struct from its fields, without running `__post_init__` on them a second time."""
     if issubclass(struct, tuple):

@@ -6,7 +6,9 @@ import linecache
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+from playground.frontend.source import nested_codes
 
 # A front end that sends no cell ids gives no sign that an output is gone, so only the last few
 # explorers of each kernel stay live there.
@@ -45,14 +47,7 @@ def hold(release: Callable[[], None], cell_id: str | None, kernel: str) -> None:
 
 def keep_source_for(code: types.CodeType) -> None:
     """Keep a cell's text in `linecache` for as long as any of this code exists."""
-    _compiled_from.setdefault(code.co_filename, []).extend(map(weakref.ref, _nested(code)))
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+    _compiled_from.setdefault(code.co_filename, []).extend(map(weakref.ref, nested_codes(code)))
 
 
 def forget_unused_sources() -> None:

@@ -124,10 +124,7 @@ def _compound(
             f"is a {type(value).__name__}, but is annotated {annotation}",
             "make an array of it with np.array(...)",
         )
-    if kinds.is_struct(value):
-        members = {f".{name}": each for name, each in kinds.members(value).items()}
-    else:
-        members = {f"[{k}]": each for k, each in enumerate(value)}
+    members = kinds.members_by_suffix(value)
     inner = tuple(declarations.of_members(value, annotation))
     if len(inner) != len(members):
         raise Mismatch(f"has {len(members)} members, but is annotated {written(annotation)}")

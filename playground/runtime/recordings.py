@@ -57,7 +57,6 @@ class Recording:
 
 
 def first_stages(trace: tracing.Trace, seconds: float = 0.0) -> list[Stage]:
-    python = "\n\n".join("\n".join(text.lines) for text in trace.sources.functions.values())
     written = "The kernel and the helpers it calls."
     traced = (
         "The Python is traced into MLIR, as one thread's or block's program. Helpers are inlined, "
@@ -65,6 +64,6 @@ def first_stages(trace: tracing.Trace, seconds: float = 0.0) -> list[Stage]:
     )
     source = source_of(tracing.trace_kernel.__code__)
     return [
-        Stage("python", "python", python + "\n", 0.0, written),
+        Stage("python", "python", trace.sources.listing(), 0.0, written),
         Stage("trace", "mlir", trace.text, seconds, traced, source=source),
     ]

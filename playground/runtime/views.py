@@ -21,13 +21,13 @@ class View:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def restrided(self, shape: Sequence[int], steps: Sequence[int]) -> View:
-        """Other sizes and strides, in bytes, from the same first element."""
-        old = self.array
-        if tuple(shape) == old.shape and tuple(steps) == old.strides:
+    def restrided(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> View:
+        """Other sizes and strides, starting `offset` further on. All but sizes are in bytes."""
+        old, shape, steps = self.array, tuple(shape), tuple(steps)
+        if shape == old.shape and steps == old.strides and not offset:
             return self
         where = old.readonly, old.owner, old.on_gpu, old.stream
-        new = foreign.describe(old.address, self.dtype, tuple(shape), tuple(steps), *where)
+        new = foreign.describe(old.address + offset, self.dtype, shape, steps, *where)
         return View(new._replace(deferred=old.deferred))
 
     def transpose(self, order: Sequence[int]) -> View:

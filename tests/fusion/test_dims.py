@@ -49,6 +49,26 @@ def test_other_arithmetic_is_refused():
         N // 0
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n: (n << 2) - (1000 >> n),
+        lambda n: (1 << n) - (n >> 1),
+        lambda n: (n & 6) + (9 | n) * ((n + 1) ^ n),
+        lambda n: ~n * abs(4 - n) * +n,
+    ],
+)
+def test_other_operators_need_the_value_that_a_fused_call_gives(formula):
+    @pg.fuse(target="sim")
+    def added(x: pg.GlobalTensor[pg.i64, N]):
+        return x + formula(N)
+
+    for n in (3, 6, 3):
+        assert added(np.zeros(n, np.int64))[0] == formula(n)
+    with pytest.raises(TypeError, match=r"unsupported operand|N has no value outside"):
+        pg.GlobalTensor[pg.i64, formula(N)]
+
+
 def test_a_kernel_reads_an_expression_but_is_not_annotated_with_one():
     half = (N + 1) // 2
 

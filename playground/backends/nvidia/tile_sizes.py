@@ -13,7 +13,6 @@ from playground.backends.nvidia.chips import Chip
 from playground.backends.tile_sizes import Tiles, largest_that_fills, tile_size
 from playground.dtypes import DType
 
-_HALVES = (dtypes.f16, dtypes.bf16)
 _MMA_TYPES = {dtypes.bf16: "bf16", dtypes.i8: "s8"}
 
 
@@ -49,7 +48,7 @@ class GpuTileSizes:
             return [(128, 64), (64, 64)], 32
         roomy = self.chip.shared_kib > 100
         depth = 64 if roomy or dtype is dtypes.i8 else 32
-        if roomy and dtype in _HALVES and not epilogue:
+        if roomy and dtype.is_narrow_float and not epilogue:
             return [(128, 256), (128, 128), (64, 64)], depth
         return [(128, 128), (64, 64)], depth
 
@@ -66,7 +65,7 @@ class GpuTileSizes:
         self, lengths: Sequence[int], heads: Sequence[int], dtype: DType, aligned: bool
     ) -> Tiles:
         d, dv = map(tile_size, heads)
-        fast = dtype in _HALVES and self._on_tensor_cores(dtype) and aligned
+        fast = dtype.is_narrow_float and self._on_tensor_cores(dtype) and aligned
         # The sums take at most 64 KiB of registers, and the operands must fit in shared memory.
         if fast:
             queries, keys = min(128, 16384 // max(d, dv)), 128 if self.chip.has_wgmma else 64
@@ -80,4 +79,5 @@ class GpuTileSizes:
             keys //= 2
         sizes = tile_size(lengths[0], queries, 64), tile_size(lengths[1], keys, 64), d, dv
         warps = 4 if fast and sizes[0] == 64 and dv <= 128 else 8
-        return Tiles(sizes, {"num_warps": warps, "num_stages": 2, "fast_math": dtype in _HALVES})
+        options = {"num_warps": warps, "num_stages": 2, "fast_math": dtype.is_narrow_float}
+        return Tiles(sizes, options)

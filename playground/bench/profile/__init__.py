@@ -138,7 +138,6 @@ def _on_host(value: object, copies: dict[object, np.ndarray]) -> object:
         span = strides.span(array)
         padding = span.start % ALLOCATION_ALIGNMENT
         room = np.zeros(padding + len(span), np.uint8)
-        offset = padding + array.address - span.start
-        copies[key] = np.ndarray(array.shape, array.type.dtype.numpy, room, offset, array.strides)
+        copies[key] = strides.elements_in(room[padding:], array)
         copies[key][...] = arrays.to_numpy(array)
     return copies[key]

@@ -78,4 +78,4 @@ def is_persistent(group: Group, pattern: AccessPattern, tile: Sequence[int], ali
     a, b = (each.dtype for each in group.matmul.inputs)
     # The loop keeps each whole tile's addresses in registers. There is room for a residual's.
     whole = sum(None not in access.inner for access in pattern.accesses)
-    return a is b and a.is_float and a.bits == 16 and whole <= 4
+    return a is b and a.is_narrow_float and whole <= 4

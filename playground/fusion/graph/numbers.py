@@ -12,7 +12,7 @@ import numpy as np
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Extent
 from playground.fusion.graph.sizes import Bindings, value_of
-from playground.language.dims import Size
+from playground.language.dims import SYMBOLIC, Size
 from playground.language.operators import COMPARISONS, Comparable, Operator
 from playground.language.values import is_constant
 
@@ -76,7 +76,7 @@ class Number(Comparable[Any]):
         if not (is_number(left) and is_number(right)):
             return NotImplemented
         sizes = [size_of(left), size_of(right)]
-        if op.symbol in ("+", "-", "*", "//") and None not in sizes:
+        if op.symbol in SYMBOLIC and None not in sizes:
             return Number.of_size(op.function(*sizes))
         result = Number.derived(f"({left!r} {op.symbol} {right!r})", op.function, left, right)
         return bool(result) if op.symbol in COMPARISONS else result

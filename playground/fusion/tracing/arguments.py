@@ -128,11 +128,7 @@ class Arguments:
         return self._leaf(Leaf(name, value, None), type(value))
 
     def _compound(self, name: str, value: Any, annotation: object) -> object:
-        is_struct = kinds.is_struct(value)
-        if is_struct:
-            members = {f".{field}": each for field, each in kinds.members(value).items()}
-        else:
-            members = {f"[{k}]": each for k, each in enumerate(value)}
+        is_struct, members = kinds.is_struct(value), kinds.members_by_suffix(value)
         self.key.append((type(value), len(members)))
         inner = dict(zip(members, declarations.of_members(value, annotation), strict=False))
         items = [self._flatten(name + key, each, inner.get(key)) for key, each in members.items()]

@@ -11,12 +11,13 @@ import functools
 import inspect
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
 from playground.frontend import calls
 from playground.frontend.guards import Guards
+from playground.frontend.source import nested_codes
 
 _MISSING = object()
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -38,13 +39,6 @@ def _is_library(value: object) -> bool:
     if isinstance(value, types.FunctionType):
         return calls.is_ours(value) or value.__code__.co_filename.startswith(_INSTALLED)
     return calls.is_ours(value) or str(vars(value).get("__file__")).startswith(_INSTALLED)
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
 
 
 class _Search:
@@ -85,7 +79,7 @@ class _Search:
         for cell in function.__closure__ or ():
             self._watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
         namespace = function.__globals__
-        for code in _codes(function.__code__):
+        for code in nested_codes(function.__code__):
             self._attributes.update(each for each in code.co_consts if isinstance(each, str))
             for instruction in dis.get_instructions(code):
                 name = instruction.argval

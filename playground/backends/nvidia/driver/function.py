@@ -15,8 +15,6 @@ from playground.backends.nvidia.driver.cuda_api import check, cu
 from playground.errors import Error, LaunchError
 
 _LOG_BYTES = 4096
-# Our own kernels have TMA only move bits, so the size of an element is all that it needs.
-_UNSIGNED = {each.itemsize: each for each in (dtypes.u8, dtypes.u16, dtypes.u32, dtypes.u64)}
 
 
 class Entry:
@@ -113,7 +111,8 @@ class Function(Entry):
         maps = []  # They must live until the driver has copied them.
         for place, wanted in zip(self._map_places, job.tensor_maps, strict=True):
             array = job.arguments[wanted.slot]
-            bits = _UNSIGNED[array.type.dtype.itemsize]
+            # Our own kernels have TMA only move bits, so an element's size is all that it needs.
+            bits = dtypes.UNSIGNED[array.type.dtype.stored.bits]
             maps.append(tensor_maps.encode(array.address, bits, wanted))
             self._pointers[place] = maps[-1].getPtr()
         self.launch(job, self._parameters, stream)
