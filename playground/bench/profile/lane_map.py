@@ -25,6 +25,7 @@ class _Word(NamedTuple):
     wavefront: int
     delayed: bool  # Whether it waits behind another word of its bank: a bank conflict.
     lanes: list[int]
+    is_broadcast: bool
 
 
 class _Sector(NamedTuple):
@@ -82,13 +83,30 @@ class LaneMap:
         return "\n".join([self._caption(), *(self._quote.marked() if self._quote else ()), *rows])
 
     def _repr_html_(self) -> str:
-        name = "banks" if self._is_shared else "sectors"
-        return render(f"bench/profile/templates/{name}.html", warp=self, costs=costs)
-
-    def _elements(self) -> list[str]:
-        """For each lane, what it asks for. That is "" if it is idle."""
-        wanted = {k: self._index(each) or f"byte {each}" for k, each in self.addresses.items()}
-        return [wanted.get(lane, "") for lane in range(WARP_SIZE)]
+        addresses = self.addresses
+        warp = {
+            "size": WARP_SIZE,
+            "caption": self._caption(),
+            "quote": self._quote,
+            "addresses": addresses,
+            "elements": {k: self._index(each) or f"byte {each}" for k, each in addresses.items()},
+        }
+        if self._is_shared:
+            return render(
+                "bench/profile/templates/banks.html",
+                warp=warp,
+                words=self._words(),
+                banks=self.banks,
+                bank_count=costs.BANKS,
+                wavefronts=self._request.cost,
+            )
+        return render(
+            "bench/profile/templates/sectors.html",
+            warp=warp,
+            sectors=self._touched_sectors(),
+            sector_bytes=costs.SECTOR_BYTES,
+            nbytes=self._access.attributes["nbytes"],
+        )
 
     def _words(self) -> list[_Word]:
         """Wide accesses are served in phases, of some lanes each. In a phase, each bank queues."""
@@ -104,7 +122,7 @@ class LaneMap:
             for word, lanes in wanted.items():
                 bank = word % costs.BANKS
                 ahead = queues[bank]
-                words.append(_Word(bank, start + ahead, ahead > 0, lanes))
+                words.append(_Word(bank, start + ahead, ahead > 0, lanes, len(lanes) > 1))
                 queues[bank] += 1
             start += max(queues.values())
         return words
