@@ -1,7 +1,7 @@
 """The table of element types, and the rules that promote two of them to one.
 
-Every package reads its facts about a dtype from here. To add one, write its row below and export
-it from `playground/__init__.py`. This module imports no MLIR, so the simulator can use it too.
+Every package reads its facts about a dtype from here. docs/extending.md has the steps to add one.
+This module imports no MLIR, so the simulator can use it too.
 """
 
 from __future__ import annotations

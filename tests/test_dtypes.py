@@ -10,7 +10,14 @@ from mlir import ir
 
 import playground as pg
 from playground import dtypes
+from playground.backends import compiler
+from playground.backends.sim.target import SimPipeline
+from playground.ir import edit
 from playground.ir.context import new_context
+from playground.ir.pass_manager import Refusal
+from playground.language import scope
+from playground.language.casts import cast
+from playground.language.values import Scalar
 
 FP8 = dtypes.DType("f8", "float", np.dtype(ml_dtypes.float8_e5m2), "f8E5M2", 12)
 
@@ -37,3 +44,27 @@ def test_a_row_is_enough_to_round_a_narrow_float(dtype):
         expected = numbers.astype(dtype.numpy).astype(float)
     assert [dtype.round(float(number)) for number in numbers] == expected.tolist()
     assert dtype.round(-1.5 * dtype.largest) == -math.inf
+
+
+@pytest.mark.parametrize(("source", "to"), [(FP8, pg.f16), (pg.bf16, FP8)], ids=str)
+def test_a_cast_between_narrow_floats_goes_through_f32(source, to, monkeypatch):
+    """`widen-halves` expects no op to convert one narrow float straight to another."""
+    monkeypatch.setitem(dtypes.BY_MLIR_NAME, FP8.mlir_name, FP8)
+    with new_context(), ir.Location.unknown() as location:
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body), scope.in_pass(module.body):
+            cast(Scalar(module.body.add_argument(source.ir_type(), location), source), to)
+        made = [(edit.name(op), str(op.result.type)) for op in module.body]
+    assert made == [("arith.extf", "f32"), ("arith.truncf", to.mlir_name)]
+
+
+def test_the_error_for_a_type_that_llvm_lacks_names_the_pass():
+    text = """gpu.module @kernels {
+      gpu.func @k(%x: memref<f8E5M2, 1>) kernel {
+        %v = memref.load %x[] : memref<f8E5M2, 1>
+        gpu.return
+      }
+    }"""
+    with pytest.raises(Refusal, match="must be LLVM type") as caught:
+        compiler.build(compiler.Request(text, SimPipeline("sm_80", True, None)))
+    assert "the pass `lower-tensors`" in caught.value.fix

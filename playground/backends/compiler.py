@@ -81,15 +81,13 @@ def _generate(
 
 def _refusal(error: edit.MLIRError, request: Request, journal: Journal) -> Refusal:
     message, spans = failures.diagnosis(error)
+    failed = (f"the pass `{each.name}`" for each in journal.stages if each.state == "failed")
+    step = next(failed, "code generation")
     if request.pipeline and not request.plan.added:
         return Refusal(
             f"the {request.pipeline.title} target cannot compile this: {message}",
-            "check the raw ops from pg.dialects on this line",
+            f"check any raw ops from pg.dialects on this line, and the IR that {step} was given",
             spans,
         )
-    failed = [f"the pass `{each.name}`" for each in journal.stages if each.state == "failed"]
-    return Refusal(
-        f"{failed[0] if failed else 'code generation'} failed: {message}",
-        "look at the IR that it was given, and at what the passes before it made",
-        spans,
-    )
+    fix = "look at the IR that it was given, and at what the passes before it made"
+    return Refusal(f"{step} failed: {message}", fix, spans)

@@ -49,7 +49,7 @@ def _convert(value: Scalar, dtype: DType) -> Any:
             return arith.cmpf(arith.CmpFPredicate.UNE, value, 0.0)
         return arith.cmpi(arith.CmpIPredicate.ne, value, 0)
     if source.is_float and dtype.is_float:
-        if source.bits == dtype.bits:
+        if source.is_narrow_float and dtype.is_narrow_float:
             return arith.truncf(dtype, arith.extf(dtypes.f32, value))
         return (arith.extf if dtype.bits > source.bits else arith.truncf)(dtype, value)
     if source.is_float:
