@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlir import ir
@@ -57,6 +58,17 @@ def for_op(bounds: Sequence[ir.Value], inits: Sequence[ir.Value]) -> ir.OpView:
     loop = ir.Operation.create("scf.for", types, [*bounds, *inits], regions=1).opview
     loop.regions[0].blocks.append(bounds[0].type, *types)
     return loop
+
+
+@contextmanager
+def only_if(test: ir.Value | None) -> Iterator[None]:
+    """Build ops that run only if the test holds. With no test, they always run."""
+    if test is None:
+        yield
+        return
+    with ir.InsertionPoint(edit.if_op(test).then_block):
+        yield
+        scf.yield_([])
 
 
 def branch(

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mlir import ir
-from mlir.dialects import arith, llvm, scf
+from mlir.dialects import arith, llvm, memref, scf
 
 from playground.ir import attributes
 from playground.ir.constants import constant
@@ -21,6 +21,7 @@ from playground.ir.constants import constant
 MACHINE_DIALECTS = ("llvm.", "nvvm.")
 # The ops that carry values into or out of a branch or a loop.
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
+ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
 
 Op = ir.OpView | ir.Operation
 
@@ -145,9 +146,9 @@ def type_attr(op: Op, key: str) -> ir.Type:
     return ir.TypeAttr(op.attributes[key]).value
 
 
-def enum_name(op: Op, key: str) -> str:
+def enum_name(op: Op, key: str, default: str = "") -> str:
     """The value of an enum attribute: "add" for `#vector.kind<add>`, "x" for `#gpu<dim x>`."""
-    return str(re.findall(r"[\w.]+", str(op.attributes[key]))[-1])
+    return re.findall(r"[\w.]+", str(op.attributes[key]))[-1] if key in op.attributes else default
 
 
 def predicate_of(comparison: Op) -> str:
@@ -280,8 +281,25 @@ def is_argument(value: ir.Value) -> bool:
     return not producer(value) and name(owner_op(value)) == "gpu.func"
 
 
+def _viewed_argument(tensor: ir.Value) -> ir.Value | None:
+    """The argument that a tensor is a view of, or None if a branch or a raw address hides that."""
+    while producer(tensor) in ("memref.subview", "memref.cast"):
+        tensor = tensor.owner.operands[0]
+    return tensor if is_argument(tensor) else None
+
+
+def may_alias(a: ir.Value, b: ir.Value) -> bool:
+    """Whether two tensors may be views of one argument."""
+    first, second = _viewed_argument(a), _viewed_argument(b)
+    return first is None or second is None or bool(first == second)
+
+
 def is_vector(value: ir.Value) -> bool:
     return isinstance(value.type, ir.VectorType)
+
+
+def users(value: ir.Value) -> list[ir.OpView]:
+    return [use.owner for use in value.uses]
 
 
 def is_used(value: ir.Value) -> bool:
@@ -336,6 +354,10 @@ def as_i64(index: ir.Value) -> ir.Value:
     return as_value(arith.index_cast(integer_type(), index)) if known is None else integer(known)
 
 
+def size_of_axis(tensor: ir.Value, axis: int) -> ir.Value:
+    return as_i64(memref.dim(tensor, constant(axis, ir.IndexType.get())))
+
+
 def axis_of(op: Op) -> str:
     """The axis that an op such as `gpu.thread_id` reads: "x", "y" or "z"."""
     return enum_name(op, "dimension")
@@ -365,6 +387,13 @@ def compare(predicate: str, a: ir.Value, b: int | ir.Value) -> ir.Value:
     """An `arith.cmpi`, with a predicate such as "ult". A Python integer takes the type of `a`."""
     other = constant(b, a.type) if isinstance(b, int) else b
     return as_value(arith.cmpi(arith.CmpIPredicate[predicate], a, other))
+
+
+def combine(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    """One step of a reduction. `kind` is one of `vector`'s combining kinds, such as "add"."""
+    if not kind.startswith(("min", "max")):  # Their names already end with a type.
+        kind += "f" if isinstance(element_type(a), ir.FloatType) else "i"
+    return as_value(getattr(arith, kind)(a, b))
 
 
 def copy_op(op: ir.OpView, operands: Sequence[ir.Value], types: Sequence[ir.Type]) -> ir.OpView:

@@ -142,7 +142,7 @@ class _Checker:
         elif isinstance(op, memref.SubViewOp) and len(op.offsets) == edit.rank(operands[0]):
             for axis in dropped_axes(op):
                 yield from self._bounds(op, operands[0], axis, op.offsets[axis], 0)
-        elif name in DIVISIONS and not isinstance(op.result.type, ir.VectorType):
+        elif name in DIVISIONS and not edit.is_vector(op.result):
             if not self.ranges.is_nonzero(operands[1]):
                 passes = edit.compare("ne", operands[1], 0)
                 site = self._site(op, "division", *DIVISION_BY_ZERO)
@@ -168,7 +168,7 @@ class _Checker:
         if beyond:
             position = arith.addi(position, edit.integer(beyond))
         if type_.is_dynamic_dim(axis):
-            extent = edit.as_i64(memref.dim(tensor, constant(axis, ir.IndexType.get())))
+            extent = edit.size_of_axis(tensor, axis)
         else:
             extent = edit.integer(type_.shape[axis])
         title = tensor_name(op, tensor)

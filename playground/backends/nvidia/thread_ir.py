@@ -6,14 +6,15 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, llvm, nvvm, scf
+from mlir.dialects import arith, llvm, nvvm
 
 from playground.ir import edit
+from playground.ir.control_flow import only_if
 from playground.language import allocation
 
 WARPGROUP = 128  # The threads in four warps, which issue a wgmma together.
@@ -119,19 +120,16 @@ def xor_of(number: Int, images: Sequence[int]) -> Int:
         for target in range(image.bit_length()):
             if image >> target & 1:
                 masks[target - source] |= 1 << source
-    terms = [(number & mask) << k if k > 0 else (number & mask) >> -k for k, mask in masks.items()]
+    terms = [
+        (number & mask) << distance if distance > 0 else (number & mask) >> -distance
+        for distance, mask in masks.items()
+    ]
     return functools.reduce(operator.xor, terms) if terms else Int.of(0)
 
 
-@contextmanager
-def when(test: Int | None) -> Iterator[None]:
-    """Build ops that run only if the test holds. With no test, they always run."""
-    if test is None:
-        yield
-        return
-    with ir.InsertionPoint(edit.if_op(test.value).then_block):
-        yield
-        scf.yield_([])
+def when(test: Int | None) -> AbstractContextManager[None]:
+    """`only_if`, for a test that is an `Int`."""
+    return only_if(None if test is None else test.value)
 
 
 def is_leader(mask: int = -1) -> Int | None:

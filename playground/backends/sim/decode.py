@@ -88,11 +88,6 @@ def type_name(type_: ir.Type, op: ir.OpView) -> str:
     return text
 
 
-def enum_name(op: ir.OpView, key: str, default: str = "") -> str:
-    """The value of an enum attribute: "async.shared" for `#nvvm.proxy_kind<async.shared>`."""
-    return re.findall(r"[\w.]+", str(op.attributes[key]))[-1] if key in op.attributes else default
-
-
 def fields(op: ir.OpView) -> list[str]:
     """The types in the struct that `op` gives."""
     struct = llvm.StructType(op.result.type)  # type: ignore[attr-defined]  # The stubs lack it.
@@ -145,7 +140,7 @@ def attributes(op: ir.OpView, name: str) -> dict[str, object]:
         if key in given:
             found[key.removeprefix("static_")] = list(edit.ints_attr(op, key))
     if "kind" in given:
-        found["kind"] = enum_name(op, "kind")
+        found["kind"] = edit.enum_name(op, "kind")
     return found
 
 

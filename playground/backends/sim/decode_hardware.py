@@ -10,9 +10,10 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from playground.backends.nvidia.chips import find_chip
-from playground.backends.sim.decode import USE_A_GPU, enum_name
+from playground.backends.sim.decode import USE_A_GPU
 from playground.ir import edit
 from playground.ir.attributes import TENSOR
+from playground.ir.edit import enum_name
 from playground.ir.pass_manager import Refusal
 from playground.sim.hardware import assembly, shapes, wgmma
 from playground.sim.hardware.collectives import WARP, WARPGROUP

@@ -146,7 +146,7 @@ class GangBody:
         else:
             ops, outputs = [op], list[ir.Value](op.results)
             if name == "llvm.cmpxchg":  # There are no vectors of structs, so take each one apart.
-                ops += [use.owner.opview for use in op.result.uses]
+                ops += edit.users(op.result)
                 outputs = [user.result for user in ops[1:]]
             types = [output.type for output in outputs]
             vectors = gang.for_each(mask, types, partial(self.one_lane, ops, outputs))

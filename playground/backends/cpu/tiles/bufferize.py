@@ -46,7 +46,7 @@ def _filled_size(tile: ir.Value, axis: int) -> ir.Value | None:
         return _filled_size(op.operands[0], edit.ints_attr(op, "permutation")[axis])
     if not isinstance(op, vector.TransferReadOp) or edit.number_of(op.padding) != 0:
         return None
-    left = arith.subi(elements.size_of_axis(op.base, axis), edit.as_i64(op.indices[axis]))
+    left = arith.subi(edit.size_of_axis(op.base, axis), edit.as_i64(op.indices[axis]))
     inside = arith.minsi(left, edit.integer(edit.shape(tile)[axis]))
     return edit.as_value(arith.maxsi(inside, edit.integer(0)))
 
@@ -54,7 +54,7 @@ def _filled_size(tile: ir.Value, axis: int) -> ir.Value | None:
 def _is_last_use(value: ir.Value, op: ir.OpView) -> bool:
     """Whether the value is defined in `op`'s block, and nothing after `op` uses it."""
     block = op.operation.block
-    users = (edit.ancestor_in(block, use.owner) for use in value.uses)
+    users = (edit.ancestor_in(block, user) for user in edit.users(value))
     later = (user for user in users if user and user != op and op.is_before_in_block(user))
     return edit.defining_block(value) == block and not any(later)
 
@@ -140,7 +140,7 @@ class _Lowering:
         with nests.nest(shape[:axis] + shape[axis + 1 :]) as at:
             with nests.loop(shape[axis], inits=[self._read(op.operands[1], at)]) as loop:
                 here = [*at[:axis], nests.index(loop.counter), *at[axis:]]
-                total = elements.combine("add", loop.carried[0], self._read(source, here))
+                total = edit.combine("add", loop.carried[0], self._read(source, here))
                 nests.store(total, buffer, here)
                 scf.yield_([total])
 
@@ -172,7 +172,7 @@ class _Lowering:
         with ir.InsertionPoint(body := product.regions[0].blocks.append(wide, wide, wide)):
             x, y, total = body.arguments
             term = arith.mulf(x, y) if isinstance(wide, ir.FloatType) else arith.muli(x, y)
-            ir.Operation.create("linalg.yield", operands=[elements.combine("add", total, term)])
+            ir.Operation.create("linalg.yield", operands=[edit.combine("add", total, term)])
         if from_zero:
             attributes.FROM_ZERO.set(product)
 
@@ -227,10 +227,10 @@ class _Lowering:
     def _find_homes(self, block: ir.Block, variables: list[ir.Value]) -> None:
         """Find the new values of a loop's variables that can overwrite the old ones at once."""
         for variable, value in zip(variables, edit.terminator(block).operands, strict=True):
-            if any(edit.name(use.owner) == "vector.contract" for use in variable.uses):
+            if "vector.contract" in map(edit.name, edit.users(variable)):
                 continue  # A product may be growing in that buffer.
             while is_vector(value) and isinstance(dot := value.owner, vector.ContractionOp):
-                if len(list(dot.acc.uses)) > 1:
+                if len(edit.users(dot.acc)) > 1:
                     break
                 value = dot.acc
             elementwise = edit.producer(value).startswith(("arith.", "math."))

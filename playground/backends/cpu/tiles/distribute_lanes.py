@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, gpu, scf
+from mlir.dialects import arith, gpu
 
 from playground.backends.cpu.passes.lanes import NO_UNROLLING
 from playground.backends.cpu.tiles import nests
 from playground.ir import attributes, edit
+from playground.ir.control_flow import only_if
 from playground.ir.pass_manager import Facts, Pass
 
 
@@ -19,13 +20,8 @@ from playground.ir.pass_manager import Facts, Pass
 def in_lanes(start: ir.Value, size: int, lanes: int) -> Iterator[ir.Value]:
     """Lane k takes index `start + k`. On an axis shorter than the gang, the others are idle."""
     position = arith.addi(start, edit.as_i64(gpu.lane_id()))
-    if size >= lanes:
+    with only_if(edit.compare("ult", position, size) if size < lanes else None):
         yield nests.index(position)
-        return
-    inside = edit.compare("ult", position, size)
-    with ir.InsertionPoint(edit.if_op(inside).then_block):
-        yield nests.index(position)
-        scf.yield_([])
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class DistributeLanes(Pass):
                     self._reduce_across_lanes(loop)
                     along = None
             if along is None:  # The gang does this as one, so an atomic is done once.
-                for op in edit.find(nest, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
+                for op in edit.find(nest, edit.ATOMICS):
                     attributes.PER_LANE.remove(op)
             with edit.before(nest), ExitStack() as stack:
                 self._loops(nest, shape, along, stack)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf, vector
+from mlir.dialects import arith, scf, vector
 
 from playground.backends.cpu.tiles import nests
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
 from playground.ir.control_flow import branch
-from playground.ir.edit import is_vector
+from playground.ir.edit import is_vector, size_of_axis
 from playground.ir.pass_manager import Refusal
 
 # A store bypasses the cache if the tensor and the rows of its tile are at least this large.
@@ -76,10 +76,6 @@ def _reshaped(at: list[ir.Value], shape: Sequence[int], source: Sequence[int]) -
     ]
 
 
-def size_of_axis(tensor: ir.Value, axis: int) -> ir.Value:
-    return edit.as_i64(memref.dim(tensor, nests.index(axis)))
-
-
 def can_stream(transfer: Transfer) -> bool:
     """Whether this is a store of rows long enough to go past the cache, if the tensor is large.
 
@@ -118,20 +114,13 @@ def _transfer(op: Transfer, at: list[ir.Value], read: Read) -> list[ir.Value]:
     return branch(reduce(arith.andi, tests), [v.type for v in outside], access, lambda: outside)
 
 
-def combine(kind: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    """One step of a reduction. `kind` is one of `vector`'s combining kinds, such as "maxsi"."""
-    if kind == "add":
-        kind = "addf" if isinstance(a.type, ir.FloatType) else "addi"
-    return edit.as_value(getattr(arith, kind)(a, b))
-
-
 def _reduction(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
     (source, first), kind = op.operands, edit.enum_name(op, "kind")
     (axis,), shape = edit.ints_attr(op, "reduction_dims"), edit.shape(source)
     start = read(first, at) if is_vector(first) else first
     with nests.loop(shape[axis], inits=[start]) as loop:
         term = read(source, [*at[:axis], nests.index(loop.counter), *at[axis:]])
-        scf.yield_([combine(kind, loop.carried[0], term)])
+        scf.yield_([edit.combine(kind, loop.carried[0], term)])
     if math.prod(shape[axis + 1 :]) == 1:  # Its terms are neighbours in memory.
         attributes.REDUCE.set(loop.op, kind)
     return loop.op.result
@@ -143,7 +132,7 @@ def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
     casts = [each for each in ops if edit.name(each) == "builtin.unrealized_conversion_cast"]
     inputs = [each for each in casts if is_vector(each.operands[0])]
     outputs = [each for each in casts if is_vector(each.results[0])]
-    for atomic in edit.find(op, {"memref.atomic_rmw", "memref.generic_atomic_rmw"}):
+    for atomic in edit.find(op, edit.ATOMICS):
         attributes.PER_LANE.set(atomic)
     renamed = {each.results[0]: read(each.operands[0], at) for each in inputs}
     for each in ops:

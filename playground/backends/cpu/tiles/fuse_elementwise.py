@@ -9,10 +9,11 @@ from mlir import ir
 
 from playground.backends.cpu.tiles import nests
 from playground.ir import edit
+from playground.ir.edit import may_alias
 from playground.ir.pass_manager import Facts, Pass
 from playground.passes.insert_checks import MEMREF_OPERAND
 
-_WRITES = {"memref.store", "memref.atomic_rmw", "memref.generic_atomic_rmw"}
+_WRITES = {"memref.store", *edit.ATOMICS}
 _FREE = {"arith.constant", "arith.index_cast", "arith.trunci", "memref.load", "memref.store"}
 
 
@@ -41,18 +42,6 @@ class FuseElementwise(Pass):
 def _target(write: ir.OpView) -> ir.Value:
     """The memref that is written."""
     return write.operands[MEMREF_OPERAND[edit.name(write)]]
-
-
-def _argument(tensor: ir.Value) -> ir.Value | None:
-    """The kernel's argument that this is a view of, if that is plain to see."""
-    while edit.producer(tensor) in ("memref.subview", "memref.cast"):
-        tensor = tensor.owner.operands[0]
-    return tensor if edit.is_argument(tensor) else None
-
-
-def _may_alias(a: ir.Value, b: ir.Value) -> bool:
-    first, second = _argument(a), _argument(b)
-    return first is None or second is None or bool(first == second)
 
 
 def _writers(buffer: ir.Value) -> list[ir.OpView]:
@@ -90,7 +79,7 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) ->
         if nests.is_buffer(source):
             writes = _writers(source)
         else:
-            writes = [op for op in tensor_writes if overlapping or _may_alias(_target(op), source)]
+            writes = [op for op in tensor_writes if overlapping or may_alias(_target(op), source)]
         if any(_overtakes(write, nest, load, reader) for write in writes for reader in readers):
             return False
 

@@ -32,7 +32,7 @@ class Pack(Pass):
                 shape = [width // self.lanes, depth, self.lanes]
                 with op.location:
                     panels = nests.new_buffer(entry, shape, edit.element_type(op.result))
-                for access in [use.owner for use in op.result.uses]:
+                for access in edit.users(op.result):
                     with edit.before(access):
                         self._redirect(access, panels)
                 op.erase()

@@ -8,10 +8,11 @@ from mlir import ir
 from mlir.dialects import arith, math, memref, scf
 
 from playground.backends.cpu.gangs import VectorUnit
-from playground.backends.cpu.tiles import elements, nests
+from playground.backends.cpu.tiles import nests
 from playground.backends.cpu.tiles.distribute_lanes import in_lanes
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
+from playground.ir.control_flow import only_if
 from playground.ir.pass_manager import Facts, Pass
 
 _UNROLL = "#llvm.loop_annotation<unroll = <count = 4 : i32>, vectorize = <disable = true>>"
@@ -70,10 +71,8 @@ class _Product:
         with nests.loop(stop, self.rows, most=body) as rows:
             self._band(rows.counter, self.rows, n, width)
         if body < height:
-            needed = edit.compare("sgt", edit.integer(m), edit.integer(body))
-            with ir.InsertionPoint(edit.if_op(needed).then_block):
+            with only_if(edit.compare("sgt", edit.integer(m), edit.integer(body))):
                 self._band(edit.integer(body), height - body, n, width)
-                scf.yield_([])
 
     def _band(self, top: ir.Value, rows: int, n: int | ir.Value, width: int) -> None:
         places = [nests.index(arith.addi(top, edit.integer(row))) for row in range(rows)]
@@ -91,7 +90,7 @@ class _Product:
             attributes.MICRO_KERNEL.set(steps.op)
             for row, total in zip(places, steps.op.results, strict=True):
                 if not attributes.FROM_ZERO.is_on(self.op):
-                    total = elements.combine("add", nests.load(self.c, [row, column]), total)
+                    total = edit.combine("add", nests.load(self.c, [row, column]), total)
                 nests.store(total, self.c, [row, column])
 
 

@@ -77,7 +77,7 @@ def _needs_spare_registers(ops: list[ir.OpView], machine: Machine) -> bool:
     """Whether a large load passes through registers, or a maths function needs some."""
     for op in ops:
         if isinstance(op, vector.TransferReadOp) and tile_ir.nbytes_of(op.result) > _SMALL_BYTES:
-            uses = set(map(edit.name, tile_ir.users(op.result)))
+            uses = set(map(edit.name, edit.users(op.result)))
             direct = uses <= {DOT, "vector.transpose", "vector.shape_cast"}
             can_be_async = direct and machine.chip.has_cp_async
             if not (can_be_async and tensors.is_fully_vectorized(op, machine)):

@@ -8,8 +8,8 @@ from mlir.dialects import vector
 from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import slices, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
-from playground.backends.nvidia.tiles.tile_ir import users
 from playground.ir import attributes, edit
+from playground.ir.edit import users
 
 
 class OperandLoad:

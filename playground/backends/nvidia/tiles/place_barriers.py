@@ -59,7 +59,7 @@ class _Placer:
         memory = tensors.memory_of(op)
         shared = None if tensors.is_global(op) else place_buffers.bytes_of(memory)
         ordered = attributes.ORDERED.is_on(op)
-        synchronizes = self._uses_atomic_results and edit.name(op) in tensors.ATOMICS
+        synchronizes = self._uses_atomic_results and edit.name(op) in edit.ATOMICS
         return _Access(memory, shared, tensors.writes(op), ordered, synchronizes, self._pattern(op))
 
     def _pattern(self, op: ir.OpView) -> Hashable:

@@ -41,7 +41,7 @@ class Liveness:
 
     def _live_range(self, alloc: ir.OpView) -> LiveRange:
         """From the first use to the last. A loop with only some of the uses is all included."""
-        chains = [[op, *tile_ir.ancestors(op)] for op in tile_ir.users(alloc.result)]
+        chains = [[op, *tile_ir.ancestors(op)] for op in edit.users(alloc.result)]
         whole_kernel = attributes.ARRIVALS.is_on(alloc)
         early = whole_kernel or attributes.FROM_START.is_on(alloc)
         late = whole_kernel or attributes.TO_END.is_on(alloc)

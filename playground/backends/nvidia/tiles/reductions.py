@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import arith, vector
@@ -18,12 +19,7 @@ Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
 def combiner(op: ir.OpView) -> Combine:
     """The builder of the `arith` op that a reduction or a scan combines elements with."""
-    kind = edit.enum_name(op, "kind")
-    is_float = isinstance(edit.element_type(op.operands[0]), ir.FloatType)
-    if not kind.startswith(("min", "max")):  # Their names already end with a type.
-        kind += "f" if is_float else "i"
-    combine: Combine = getattr(arith, kind)
-    return combine
+    return partial(edit.combine, edit.enum_name(op, "kind"))
 
 
 def _partners(fragment: ir.Value, layout: Layout, bit: int) -> ir.Value:

@@ -128,7 +128,7 @@ def _needed_by(regions: list[ir.OpView]) -> dict[ir.Operation, bool]:
             inputs = list(op.operands)[:3]  # The condition of a branch, or the bounds of a loop.
         worklist += [(value.owner, True) for value in inputs if edit.producer(value)]
         if edit.name(op) == "llvm.alloca":  # A variable needs the stores that update it.
-            worklist += [(use, True) for use in tile_ir.users(op.result) if not use.results]
+            worklist += [(use, True) for use in edit.users(op.result) if not use.results]
     return needed
 
 

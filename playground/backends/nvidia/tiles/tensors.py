@@ -18,16 +18,8 @@ from playground.ir.divisibility import multiple_of
 from playground.ir.ranges import size_key
 from playground.passes.insert_checks import MEMREF_OPERAND, dropped_axes
 
-ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
-_WRITES = (tile_ir.WRITE, "memref.store", *ATOMICS)
+_WRITES = (tile_ir.WRITE, "memref.store", *edit.ATOMICS)
 ACCESSES = (tile_ir.READ, "memref.load", *_WRITES)
-
-
-def argument_number(tensor: ir.Value) -> int | None:
-    """Which argument a tensor is a view of, or None if a branch or a raw address hides that."""
-    while edit.producer(tensor) in ("memref.subview", "memref.cast"):
-        tensor = tensor.owner.operands[0]
-    return ir.BlockArgument(tensor).arg_number if edit.is_argument(tensor) else None
 
 
 def memory_of(op: ir.OpView) -> ir.Value:
@@ -43,8 +35,7 @@ def is_global(op: ir.OpView) -> bool:
 
 
 def may_alias(a: ir.Value, b: ir.Value, machine: Machine) -> bool:
-    slots = argument_number(a), argument_number(b)
-    return machine.overlapping or None in slots or slots[0] == slots[1]
+    return machine.overlapping or edit.may_alias(a, b)
 
 
 def other_accesses(op: ir.OpView, scope: ir.OpView, machine: Machine) -> list[ir.OpView]:
@@ -142,6 +133,6 @@ def is_fully_vectorized(op: Transfer, machine: Machine) -> bool:
 
 def uses_atomic_results(kernel: ir.OpView) -> bool:
     """Whether the kernel reads what an atomic returns, as blocks do to synchronize."""
-    atomics = edit.find(kernel, ATOMICS)
+    atomics = edit.find(kernel, edit.ATOMICS)
     regions = (next(filter(tile_ir.is_each, tile_ir.ancestors(op))) for op in atomics)
     return any(edit.is_used(result) for region in regions for result in region.results)

@@ -57,10 +57,6 @@ def is_zero(value: ir.Value) -> bool:
     return edit.number_of(value) == 0
 
 
-def users(value: ir.Value) -> list[ir.OpView]:
-    return [use.owner for use in value.uses]
-
-
 def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
     """The ops around this one, innermost first, not counting the kernel."""
     while edit.name(op := edit.parent(op)) != "gpu.func":
@@ -225,7 +221,7 @@ def is_dot_operand(op: ir.OpView) -> bool:
 
 
 def dot_of(read: ir.OpView) -> ir.OpView:
-    (user,) = users(read.result)
+    (user,) = edit.users(read.result)
     return user if edit.name(user) == DOT else dot_of(user)
 
 

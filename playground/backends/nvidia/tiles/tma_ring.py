@@ -19,9 +19,9 @@ from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_le
 from playground.backends.nvidia.tiles import dots, slices, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
-from playground.backends.nvidia.tiles.tile_ir import users
 from playground.ir import attributes, edit
 from playground.ir.control_flow import LOOPS
+from playground.ir.edit import users
 from playground.ir.pass_manager import Facts
 from playground.passes.insert_checks import DIVISIONS
 from playground.passes.shared_addresses import CLUSTER_SHARED

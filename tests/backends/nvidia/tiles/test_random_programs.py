@@ -92,7 +92,8 @@ class Program:
         left = self.operand(dtype, (shape[0], depth), trips, "0k")
         right = self.operand(dtype, (depth, shape[1]), trips, "k0")
         body = [f"    acc = pg.dot({left}, {right}, acc, {self.precision()})"]
-        body += ["    acc = acc - pg.max(acc, 1, keepdims=True)"] * (self.rng.random() < 0.2)
+        if self.rng.random() < 0.2:
+            body.append("    acc = acc - pg.max(acc, 1, keepdims=True)")
         lines = [f"for k in range({trips}):", *body]
         if self.rng.random() < 0.3:
             lines = ["for again in range(2):", *(f"    {line}" for line in lines)]
