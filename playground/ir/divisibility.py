@@ -67,8 +67,9 @@ def _combine(value: ir.Value, inputs: list[int]) -> int:
         return limits.VECTOR_BYTES
     if name == "llvm.getelementptr" and inputs:
         element = edit.type_attr(op, "elem_type")
-        is_aggregate = str(element).startswith(("!llvm.array", "!llvm.struct"))  # Of unknown size.
-        step = 1 if is_aggregate else multiple_of(edit.size_of(element))
+        is_numeric = isinstance(edit.element_type(element), ir.IntegerType | ir.FloatType)
+        has_known_size = is_numeric and edit.width(element) % 8 == 0  # LLVM packs a vector's bits.
+        step = multiple_of(edit.size_of(element)) if has_known_size else 1
         return min(inputs[0], inputs[1] * step)
     if name == "arith.muli":
         return inputs[0] * inputs[1]

@@ -278,7 +278,8 @@ def number_of(value: ir.Value) -> int | float | None:
 
 def is_argument(value: ir.Value) -> bool:
     """Whether a value is one of the kernel's own parameters."""
-    return not producer(value) and name(owner_op(value)) == "gpu.func"
+    op = owner_op(value)
+    return name(op) == "gpu.func" and defining_block(value) == body(op)
 
 
 def _viewed_argument(tensor: ir.Value) -> ir.Value | None:

@@ -44,6 +44,9 @@ def test_a_python_integer_gives_its_lowest_set_bit():
         ("%r = arith.divsi %c12, %c2 : i64", 1),
         ("%r = arith.select %c, %minus8, %c12 : i64", 4),
         ("%r = arith.trunci %c12 : i64 to i32", 4),
+        ("%a = arith.trunci %minus8 : i64 to i8\n%r = arith.extui %a : i8 to i64", 8),
+        ("%r = arith.minsi %minus8, %c12 : i64", 4),
+        ("%r = arith.shli %c12, %minus8 : i64", 4),
         ("scf.for %i = %minus8 to %n step %c12 : i64 {}", 4),
         ("scf.for %i = %n to %c12 step %c12 : i64 {}", 1),
         ("scf.for %i = %c12 to %n step %c12 iter_args(%x = %c12) -> i64 : i64 "
@@ -53,6 +56,11 @@ def test_a_python_integer_gives_its_lowest_set_bit():
         (GEP.format("%p", "%minus8", "f32"), 16),
         (GEP.format("%raw", "%minus8", "f32"), 1),
         (GEP.format("%p", "%c2", "!llvm.array<3 x i8>"), 2),
+        (GEP.format("%p", "%n", "vector<2xf32>"), 8),
+        (GEP.format("%p", "%n", "vector<8xi1>"), 1),  # The eight bits share one byte.
+        ("cf.br ^next(%n, %c, %raw : i64, i1, !llvm.ptr)\n"
+         "^next(%a: i64, %b: i1, %third: !llvm.ptr):\n"
+         "%r = llvm.getelementptr %third[%minus8] : (!llvm.ptr, i64) -> !llvm.ptr, f32", 1),
     ],
 )  # fmt: skip
 def test_what_divides_the_result_of_an_op(ops, expected):
