@@ -151,9 +151,10 @@ class _Distributor:
     def _elementwise(self, op: ir.OpView) -> ir.Value:
         name, type_ = edit.name(op), self._type(op.result)
         if name == "arith.constant":
-            if (number := edit.number_of(op.result)) is None:
+            if edit.number_of(op.result) is None:
                 raise Refusal.at(op, "a GPU tile cannot be a table of constants", "use pg.arange")
-            return constant(number, type_)
+            splat = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()
+            return edit.constant_from(type_, ir.DenseElementsAttr.get_splat(type_, splat))
         operands = [self.fragments.get(operand, operand) for operand in op.operands]
         if name == "arith.index_cast" and operands[0].type == type_:
             return operands[0]

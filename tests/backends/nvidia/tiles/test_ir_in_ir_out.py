@@ -282,6 +282,19 @@ def test_distribute_gives_each_thread_a_vector_of_four_elements(check_pass):
     assert "512xf32" not in out.text
 
 
+def test_distribute_keeps_every_bit_of_a_constant(check_pass):
+    check_pass([AssignLayouts(AMPERE), Distribute(AMPERE)], """
+        gpu.func @k(%x: memref<?xf32, 1>) kernel {
+          %0 = arith.constant 0 : index
+          // A signalling NaN, which would come back from a Python float as a quiet one.
+          // CHECK: arith.constant dense<0x7F800001> : vector<4xf32>
+          %tile = arith.constant dense<0x7F800001> : vector<512xf32>
+          vector.transfer_write %tile, %x[%0] : vector<512xf32>, memref<?xf32, 1>
+          gpu.return
+        }
+    """)  # fmt: skip
+
+
 def test_distribute_makes_a_reduction_shuffles(check_pass):
     check_pass(up_to(Distribute(AMPERE), AMPERE), SUM + """
         // Five steps combine a warp's 32 lanes, and two more the results of the four warps.
