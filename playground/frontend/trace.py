@@ -218,7 +218,7 @@ def _finish(kernel: ir.OpView, leaves: list[Leaf]) -> tuple[Slot, ...]:
 def _round_on_host(argument: ir.BlockArgument) -> bool:
     """Pass a Python float as f32 if that is all it is used as, so the kernel has no f64 in it."""
     f32 = dtypes.f32.ir_type()
-    users = [use.owner for use in argument.uses]
+    users = edit.users(argument)
     if not all(edit.name(op) == "arith.truncf" and op.result.type == f32 for op in users):
         return False
     argument.set_type(f32)

@@ -141,14 +141,12 @@ def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
         return tiles[value] if value in tiles else _splat(scalars.get(value, value), shape)
 
     for op in block:
-        name, attrs = edit.name(op), {key: op.attributes[key] for key in op.attributes}
-        if name.startswith("builtin."):
+        if edit.name(op).startswith("builtin."):
             tiles[op.result] = op.operands[0]
         elif any(operand in tiles for operand in op.operands):
             type_ = ir.VectorType.get(list(shape), op.result.type)
-            inputs = list(map(tile, op.operands))
-            tiles[op.result] = ir.Operation.create(name, [type_], inputs, attrs).result
+            tiles[op.result] = edit.copy_op(op, list(map(tile, op.operands)), [type_]).result
         else:
             inputs = [scalars.get(operand, operand) for operand in op.operands]
-            scalars[op.result] = ir.Operation.create(name, [op.result.type], inputs, attrs).result
+            scalars[op.result] = edit.copy_op(op, inputs, [op.result.type]).result
     return tile(result)
