@@ -241,7 +241,7 @@ def test_an_added_pass_does_not_take_the_name_of_one_of_ours():
 def test_bisect_finds_the_first_pass_that_changes_results_and_restores_the_arrays():
     x = np.arange(4, dtype=np.float32)
     verdict = pg.bisect(double.options(passes=[subtract, AddTwice()], target="sim")[1, 4], x)
-    assert verdict.culprit == verdict.tried[-1] == "subtract" and verdict.tried[0] == "add-twice"
+    assert (verdict.culprit, verdict.tried) == ("subtract", ("add-twice", "subtract"))
     assert "x[0] was 1.0 and is now -1.0 (4 of 4" in repr(verdict)
     verdict = pg.bisect(double.options(passes=[AddTwice()], target="sim")[1, 4], pg.to_device(x))
     assert verdict.culprit is None and "widen-accesses" in verdict.tried
