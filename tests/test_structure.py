@@ -2,17 +2,9 @@
 
 import ast
 import graphlib
-from pathlib import Path
 
 from playground.backends.registry import TARGETS
-
-ROOT = Path(__file__).resolve().parents[1]
-MODULES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
-        path.read_text("utf-8")
-    )
-    for path in sorted(ROOT.glob("playground/**/*.py"))
-}
+from tests.package_source import syntax_trees
 
 
 def imported_by(tree):
@@ -23,11 +15,12 @@ def imported_by(tree):
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 submodule = f"{node.module}.{alias.name}"
-                yield submodule if submodule in MODULES else node.module
+                yield submodule if submodule in syntax_trees() else node.module
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    imports = {name: set(imported_by(tree)) & set(MODULES) for name, tree in MODULES.items()}
+    trees = syntax_trees()
+    imports = {name: set(imported_by(tree)) & set(trees) for name, tree in trees.items()}
     assert "playground.ir.edit" in imports["playground.ir.patterns"]
     graphlib.TopologicalSorter(imports).prepare()  # Its CycleError lists the modules.
 
@@ -46,7 +39,7 @@ def test_few_lines_outside_the_backends_test_a_targets_name():
     assert compares_with_a_targets_name(ast.parse('name in ("sim", "ptx")', mode="eval").body)
     found = [
         f"{name}:{node.lineno}"
-        for name, tree in MODULES.items()
+        for name, tree in syntax_trees().items()
         if not name.startswith("playground.backends")
         for node in ast.walk(tree)
         if compares_with_a_targets_name(node)

@@ -2,7 +2,6 @@ import ast
 import importlib.util
 import os
 import re
-from pathlib import Path
 
 import pytest
 from mlir import ir
@@ -12,10 +11,7 @@ from playground.ir import attributes
 from playground.ir.context import new_context
 from playground.ir.pass_manager import VERIFY_ATTRIBUTES, Journal, Pass, Refusal, run_passes
 from tests.filecheck import run_on
-
-SOURCES = {
-    path: ast.parse(path.read_text("utf-8")) for path in Path(pg.__file__).parent.rglob("*.py")
-}
+from tests.package_source import syntax_trees
 
 
 class Touch(Pass):
@@ -119,13 +115,14 @@ def attributes_spelt_in(tree):
 def test_no_other_file_spells_an_attributes_name():
     sample = ast.parse('f("pg.kernel", "pg.cas|xchg", "use @pg.kernel", "pg.sum")')
     assert list(attributes_spelt_in(sample)) == ["pg.kernel", "pg.cas"]
-    found = [(str(path), name) for path in SOURCES for name in attributes_spelt_in(SOURCES[path])]
+    trees = syntax_trees().items()
+    found = [(module, name) for module, tree in trees for name in attributes_spelt_in(tree)]
     assert not found
 
 
 def test_those_who_set_and_read_an_attribute_exist():
     classes = (
-        n for tree in SOURCES.values() for n in ast.walk(tree) if isinstance(n, ast.ClassDef)
+        n for tree in syntax_trees().values() for n in ast.walk(tree) if isinstance(n, ast.ClassDef)
     )
     lines = {
         ast.unparse(each) for node in classes for each in node.body if isinstance(each, ast.Assign)
