@@ -11,6 +11,7 @@ import numpy as np
 
 from playground import dtypes
 from playground.frontend.arguments import Slot, TensorType
+from playground.ir.allocator import align_up
 from playground.status import Report
 
 Dim3 = tuple[int, int, int]
@@ -61,7 +62,7 @@ class TensorMap(NamedTuple):
     @classmethod
     def of(cls, array: Array, slot: int, box: Sequence[int], swizzle_bytes: int) -> TensorMap:
         sizes, steps = array.shape[::-1], array.strides[::-1]
-        strides, reach = [], -(-sizes[0] * array.type.dtype.itemsize // 16) * 16
+        strides, reach = [], align_up(sizes[0] * array.type.dtype.itemsize, 16)
         for size, step in zip(sizes[1:], steps[1:], strict=True):
             # The stride of an axis of size 1 can be anything, and the driver has rules for it.
             strides.append(step if size > 1 else reach)

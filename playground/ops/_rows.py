@@ -23,18 +23,16 @@ from playground.runtime.kernel import Kernel
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
 
-Matrix = GlobalTensor  # The rows to normalise, with all the other axes merged into the first.
-
 
 @tile_kernel(checked=False)
-def softmax_kernel(x: Matrix, out: Matrix, shape: Const, work: Const) -> None:
+def softmax_kernel(x: GlobalTensor, out: GlobalTensor, shape: Const, work: Const) -> None:
     rows = load(x, (block_id(), 0), shape, fill=-math.inf).astype(work)
     e = exp(rows - tiles.max(rows, 1, keepdims=True))
     store(out, (block_id(), 0), e * (1 / tiles.sum(e, 1, keepdims=True)))
 
 
 @tile_kernel(checked=False)
-def long_softmax_kernel(x: Matrix, out: Matrix, shape: Const, work: Const) -> None:
+def long_softmax_kernel(x: GlobalTensor, out: GlobalTensor, shape: Const, work: Const) -> None:
     """The sum is kept relative to the largest element so far, and rescaled when that grows."""
     top, total = work(np.finfo(work.numpy).min), work(0)
     for j in range(cdiv(x.shape[1], shape[1])):
@@ -54,14 +52,20 @@ def _affine(
     return y if bias is None else y + load(bias, j, y.shape[1])
 
 
-def _centred(x: Matrix, part: Tile, mean: Tile | Scalar, j: Scalar | int) -> Any:
+def _centred(x: GlobalTensor, part: Tile, mean: Tile | Scalar, j: Scalar | int) -> Any:
     """The padding past the row's end must add nothing to the variance."""
     return where(tiles.arange(part.shape[1]) < x.shape[1] - j * part.shape[1], part - mean, 0)
 
 
 @tile_kernel(checked=False)
 def layer_norm_kernel(
-    x: Matrix, out: Matrix, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+    x: GlobalTensor,
+    out: GlobalTensor,
+    shape: Const,
+    work: Const,
+    weight: Any,
+    bias: Any,
+    eps: float,
 ) -> None:
     rows = load(x, (block_id(), 0), shape).astype(work)
     mean = tiles.sum(rows, 1, keepdims=True) / x.shape[1]
@@ -71,7 +75,13 @@ def layer_norm_kernel(
 
 @tile_kernel(checked=False)
 def long_layer_norm_kernel(
-    x: Matrix, out: Matrix, shape: Const, work: Const, weight: Any, bias: Any, eps: float
+    x: GlobalTensor,
+    out: GlobalTensor,
+    shape: Const,
+    work: Const,
+    weight: Any,
+    bias: Any,
+    eps: float,
 ) -> None:
     parts, mean, variance = x.partition(shape), work(0), work(0)
     for j in range(parts.shape[1]):

@@ -27,15 +27,19 @@ _this_thread = threading.local()
 @functools.lru_cache(maxsize=32)
 def _cached(request: Request) -> Build:
     # A user's pass may read files or libraries that no key covers, so it is not kept on disk.
-    is_kept = all(each.kind != "pickled" for each in request.plan.added)
+    if any(each.kind == "pickled" for each in request.plan.added):
+        return _compile(request)
     key = disk_cache.key_of(request)
-    if is_kept and (found := disk_cache.load(key)):
-        return found
-    _this_thread.compiled = True
-    build = worker.build_in_worker(request)
-    if is_kept:
+    build = disk_cache.load(key)
+    if build is None:
+        build = _compile(request)
         disk_cache.store(key, build)
     return build
+
+
+def _compile(request: Request) -> Build:
+    _this_thread.compiled = True
+    return worker.build_in_worker(request)
 
 
 def obtain(trace: Trace, pipeline: Pipeline, plan: PassPlan) -> Build:

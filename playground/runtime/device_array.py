@@ -31,12 +31,23 @@ class DeviceArray:
         """An array on the current target, with whatever its memory held before."""
         target = selection.current()
         target.require_runnable()
-        self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
+        self.shape = shape
         self.dtype: np.dtype = np.dtype(dtype.numpy)
         self._element = dtype
         self._current = self._new_home(target.on_gpu)
         self._homes = {self._current.on_gpu: self._current}
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     def numpy(self) -> np.ndarray:
         """A copy on the host. It waits for earlier launches, and raises their error if any."""

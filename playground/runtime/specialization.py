@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from playground.backends import strides
@@ -115,12 +116,7 @@ class Specialization:
         if facts.shared:
             nbytes, *sizes = (launch_values.evaluate(f, values, grid, block) for f in facts.shared)
             if sizes:
-                if min(sizes) < 0:
-                    raise LaunchError(
-                        f"a shared buffer of {self.name} would have the negative size {min(sizes)}",
-                        "pass arguments that make its size 0 or more",
-                        self.trace.sources.quote(facts.shared_spans),
-                    )
+                self._require_sizes(sizes, facts)
                 self._require_room(nbytes, target, facts, LaunchError)
         if "threads" not in facts.target:
             return executable, Job(grid, block, nbytes, values)
@@ -133,3 +129,11 @@ class Specialization:
         arrays = [k for k, each in enumerate(values) if isinstance(each, Array)]
         pairs = ((a, b) for a in self.trace.written for b in arrays if a != b)
         return any(strides.may_overlap(values[a], values[b]) for a, b in pairs)
+
+    def _require_sizes(self, sizes: Sequence[int], facts: Facts) -> None:
+        if min(sizes) < 0:
+            raise LaunchError(
+                f"a shared buffer of {self.name} would have the negative size {min(sizes)}",
+                "pass arguments that make its size 0 or more",
+                self.trace.sources.quote(facts.shared_spans),
+            )

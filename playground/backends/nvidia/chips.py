@@ -93,6 +93,13 @@ CHIPS = {
 DEFAULT_CHIP = "sm_80"
 
 
+def chip_named(name: str) -> Chip:
+    """The chip of a name that `find_chip` has accepted."""
+    chip = find_chip(name)
+    assert chip is not None, name
+    return chip
+
+
 def find_chip(name: str) -> Chip | None:
     """The chip that a name such as "sm_80" or "sm_90a" stands for, if there is one."""
     chip = CHIPS.get(name.removesuffix("a"))

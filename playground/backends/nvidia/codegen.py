@@ -11,7 +11,7 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from playground.backends.llvm_ir import llvm_stage
-from playground.backends.nvidia.chips import CHIPS, Chip
+from playground.backends.nvidia.chips import Chip, chip_named
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
@@ -56,7 +56,7 @@ class PtxPipeline(GpuPipeline):
 
     @property
     def chip(self) -> Chip:
-        return CHIPS[self.chip_name.removesuffix("a")]
+        return chip_named(self.chip_name)
 
     def passes(self) -> list[Pass]:
         is_tile = self.machine is not None

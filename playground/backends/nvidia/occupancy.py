@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from playground import limits
 from playground.backends.nvidia.chips import Chip
+from playground.ir.allocator import align_up
 
 # An SM's registers are in four equal files. A warp takes its share from one, 256 at a time.
 _FILES, _REGISTERS_PER_FILE, _REGISTER_UNIT = 4, 16_384, 256
@@ -26,15 +27,11 @@ class Occupancy:
         return self.warps / self.most_warps
 
 
-def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
-
-
 def occupancy(chip: Chip, threads: int, registers: int, shared_bytes: int) -> Occupancy:
     most_warps, reserved = chip.resident_warps, chip.reserved_shared_bytes
     warps = -(-threads // limits.WARP_SIZE)
-    per_warp = _round_up(max(registers, 1) * limits.WARP_SIZE, _REGISTER_UNIT)
-    shared = _round_up(shared_bytes + reserved, chip.shared_unit_bytes)
+    per_warp = align_up(max(registers, 1) * limits.WARP_SIZE, _REGISTER_UNIT)
+    shared = align_up(shared_bytes + reserved, chip.shared_unit_bytes)
     room = {
         "warps": most_warps // warps,
         "blocks": chip.resident_blocks,

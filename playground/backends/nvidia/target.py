@@ -10,7 +10,7 @@ from playground.backends.alignment import Rows
 from playground.backends.base import MemoryLimit, Pipeline, Target, Timer, Variant
 from playground.backends.build import Build
 from playground.backends.cpu.target import processor_name
-from playground.backends.nvidia.chips import CHIPS, DEFAULT_CHIP, Chip
+from playground.backends.nvidia.chips import CHIPS, DEFAULT_CHIP, Chip, chip_named
 from playground.backends.nvidia.codegen import PtxPipeline
 from playground.backends.nvidia.driver import device
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
@@ -37,7 +37,7 @@ class NvidiaTarget(Target):
 
     @property
     def chip(self) -> Chip:
-        return CHIPS[self.chip_name.removesuffix("a")]
+        return chip_named(self.chip_name)
 
     def machine(self, variant: Variant) -> Machine | None:
         if variant.tiling is None:

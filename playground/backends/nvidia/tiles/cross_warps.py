@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, vector
+from mlir.dialects import vector
 
 from playground.backends.nvidia.tiles import tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, padded
@@ -101,7 +101,6 @@ def _split_scan(op: vector.ScanOp) -> None:
     earlier = _scan(tile_ir.convert(sums, gathered), axis, False)
     earlier = tile_ir.reshape(earlier, [*outer, 1, *inner], spread)
     earlier = with_layout(vector.broadcast(tile.type, earlier), layout)
-    add = arith.addf if isinstance(edit.element_type(tile), ir.FloatType) else arith.addi
-    total = with_layout(add(_scan(tile, axis + 1, True), earlier), layout)
+    total = with_layout(edit.combine("add", _scan(tile, axis + 1, True), earlier), layout)
     op.results[0].replace_all_uses_with(tile_ir.reshape(total, shape, layout))
     op.erase()
