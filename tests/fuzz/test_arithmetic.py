@@ -12,7 +12,7 @@ import numpy as np
 
 import playground as pg
 from playground.backends.nvidia.driver import device
-from tests.fuzz_programs import INTEGERS, programs
+from tests.fuzz.arithmetic import INTEGERS, programs
 from tests.kit import PTX_TARGETS
 
 ROWS = 37
