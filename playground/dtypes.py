@@ -7,6 +7,7 @@ This module imports no MLIR, so the simulator can use it too.
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -16,6 +17,7 @@ import numpy as np
 
 from playground.errors import CompileError
 from playground.forward import Forward
+from playground.synonyms import Synonyms
 
 cast_value: Forward[[object, DType], Any] = Forward()  # Defined in language/broadcasting.py.
 make_ir_type: Forward[[DType], Any] = Forward()  # Defined in ir/constants.py.
@@ -23,10 +25,14 @@ make_ir_type: Forward[[DType], Any] = Forward()  # Defined in ir/constants.py.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """An element type. Call it to cast: `pg.i32(v)`."""
+    """An element type. Call it to cast: `pg.i32(v)`.
 
-    name: str
-    kind: Literal["bool", "signed", "unsigned", "float"]
+    It stands in for its NumPy dtype: it compares and hashes as that does, has its attributes, and
+    is accepted wherever NumPy takes a dtype.
+    """
+
+    short_name: str
+    category: Literal["bool", "signed", "unsigned", "float"]
     # PyTorch's name for the type is `numpy.name`.
     numpy: np.dtype
     # How MLIR spells it. MLIR's integers have no sign: i32 and u32 are both `i32`.
@@ -40,24 +46,43 @@ class DType:
     tolerance: float = 0.0
 
     @cached_property
+    def name(self) -> str:
+        """Our name, such as "f32". It also equals NumPy's, such as "float32"."""
+        return Synonyms(self.short_name, self.numpy.name)
+
+    @cached_property
+    def kind(self) -> str:
+        """NumPy's letter, such as "f". It also equals the category, such as "float"."""
+        return Synonyms(self.numpy.kind, self.category)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """NumPy reads this attribute of any object that it is given as a dtype."""
+        return self.numpy
+
+    @cached_property
     def itemsize(self) -> int:
         return self.numpy.itemsize
 
     @cached_property
     def bits(self) -> int:
-        return 1 if self.kind == "bool" else 8 * self.itemsize
+        return 1 if self.category == "bool" else 8 * self.itemsize
 
     @property
     def is_float(self) -> bool:
-        return self.kind == "float"
+        return self.category == "float"
 
     @property
     def is_integer(self) -> bool:
-        return self.kind in ("signed", "unsigned")
+        return self.category in ("signed", "unsigned")
 
     @property
     def is_signed(self) -> bool:
-        return self.kind == "signed"
+        return self.category == "signed"
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.category == "unsigned"
 
     @property
     def is_narrow_float(self) -> bool:
@@ -126,13 +151,33 @@ class DType:
     def __call__(self, value: object = 0) -> Any:
         return cast_value(value, self)
 
+    def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
+        if isinstance(other, np.dtype | type | str):
+            return bool(self.numpy == other)
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.numpy)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` tries this after the real class, so `isinstance(d, np.dtype)` holds."""
+        return type(self.numpy)
+
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> str:
         # Copies and pickles resolve to the one instance, since dtypes compare by identity.
-        return self.name
+        return self.short_name
 
+
+# Every other attribute, such as `type` and `char`, is the NumPy dtype's.
+for _name in dir(np.dtype):
+    if not _name.startswith("_") and not hasattr(DType, _name):
+        setattr(DType, _name, property(operator.attrgetter(f"numpy.{_name}")))
 
 bool_ = DType("bool_", "bool", np.dtype(np.bool_), "i1", 6)
 i8 = DType("i8", "signed", np.dtype(np.int8), "i8", 0, "b")
@@ -151,15 +196,15 @@ f64 = DType("f64", "float", np.dtype(np.float64), "f64", 2, "d", tolerance=1e-9)
 ALL = tuple(row for row in globals().values() if isinstance(row, DType))
 FLOATS = tuple(dtype for dtype in ALL if dtype.is_float)
 NARROW_FLOATS = tuple(dtype for dtype in ALL if dtype.is_narrow_float)
-BY_NAME = {dtype.name: dtype for dtype in ALL}
+BY_NAME = {dtype.short_name: dtype for dtype in ALL}
 BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
 # Keyed by DLPack's code and its width in bits.
 BY_DLPACK = {(dtype.dlpack_code, 8 * dtype.itemsize): dtype for dtype in ALL}
 # An MLIR integer type stands for the signed dtype here.
-BY_MLIR_NAME = {dtype.mlir_name: dtype for dtype in ALL if dtype.kind != "unsigned"}
+BY_MLIR_NAME = {dtype.mlir_name: dtype for dtype in ALL if not dtype.is_unsigned}
 # Keyed by width in bits.
-SIGNED = {dtype.bits: dtype for dtype in ALL if dtype.kind == "signed"}
-UNSIGNED = {dtype.bits: dtype for dtype in ALL if dtype.kind == "unsigned"}
+SIGNED = {dtype.bits: dtype for dtype in ALL if dtype.is_signed}
+UNSIGNED = {dtype.bits: dtype for dtype in ALL if dtype.is_unsigned}
 
 
 def find_dtype(value: object) -> DType | None:
@@ -172,7 +217,11 @@ def find_dtype(value: object) -> DType | None:
 
 
 def require_dtype(value: object) -> DType:
+    """As `find_dtype`, but it also takes NumPy's strings, such as "float32"."""
     dtype = find_dtype(value)
+    # To NumPy, "i8" and "u8" count bytes. Such a string is refused, since it could mean either.
+    if isinstance(value, str) and value not in BY_NAME:
+        dtype = next((each for each in ALL if each == value), None)
     if dtype is None:
         raise CompileError(f"{value!r} is not a dtype", "use one such as pg.f32 or pg.i32")
     return dtype
@@ -192,7 +241,7 @@ def promote(a: DType, b: DType) -> DType:
         return b
     if a.is_float != b.is_float:
         return a if a.is_float else b
-    if a.kind == b.kind:
+    if a.category == b.category:
         return f32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
     signed, unsigned = (a, b) if a.is_signed else (b, a)
     if unsigned is u64:
@@ -231,7 +280,7 @@ class NumberType:
     def __str__(self) -> str:
         if self.weak:
             return "float" if self.dtype.is_float else "int"
-        return self.dtype.name
+        return self.dtype.short_name
 
 
 WEAK_INT = NumberType(i64, weak=True)

@@ -143,7 +143,7 @@ class Packer:
                 formats += ["Q"] + ["q"] * (len(sizes) + len(strides))
             else:
                 narrow = slot.dtype.is_float and slot.dtype.bits < 64
-                formats.append("Q" if narrow else _FORMATS[slot.dtype.kind])
+                formats.append("Q" if narrow else _FORMATS[slot.dtype.category])
         self.cells = len(formats) + extra
         self._pack = struct.Struct("<" + "".join(formats) + "Q" * extra).pack
 

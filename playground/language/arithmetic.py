@@ -231,7 +231,7 @@ def unary(symbol: str, value: Number) -> object:
     x = cast(value, kind.dtype)
     if symbol == "-":
         x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
-    elif symbol == "abs" and kind.dtype.kind != "unsigned":
+    elif symbol == "abs" and not kind.dtype.is_unsigned:
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
     return _with_type(x, kind)
 

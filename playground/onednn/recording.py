@@ -85,7 +85,7 @@ def _word(name: str) -> str:
 
 
 def _dtype(slot: Slot) -> str:
-    return "boolean" if slot.dtype.kind == "bool" else re.sub("^i", "s", slot.dtype.name)
+    return "boolean" if slot.dtype.category == "bool" else re.sub("^i", "s", slot.dtype.name)
 
 
 def _declared(slot: Slot) -> MemoryDescriptor:

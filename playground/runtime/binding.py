@@ -101,7 +101,7 @@ def _number(value: object, annotation: object, values: list[object]) -> NumberTy
 
 def fit(value: Any, dtype: DType) -> int | float:
     """A number as the Python int or float that a slot of this dtype takes."""
-    if dtype.kind == "float":
+    if dtype.is_float:
         return float(value)
     if not isinstance(value, int | np.integer | np.bool_):
         raise Mismatch(

@@ -150,7 +150,7 @@ class Schema:
 
 def element_type(dtype: DType) -> ir.Type:
     """A graph's ops do not say whether they are signed, so its element types do."""
-    return ir.IntegerType.get_unsigned(dtype.bits) if dtype.kind == "unsigned" else dtype.ir_type()
+    return ir.IntegerType.get_unsigned(dtype.bits) if dtype.is_unsigned else dtype.ir_type()
 
 
 def dtype_from(type_: ir.Type) -> DType | None:
