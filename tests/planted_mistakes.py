@@ -70,14 +70,14 @@ MISTAKES = [
     ),
     Mistake(
         "no-fence-after",
-        "backends/nvidia/passes/fence_atomics.py",
+        "passes/fence_atomics.py",
         "_fence(op, ir.InsertionPoint.after(op))",
         "pass",
         "passes/test_lowering.py::test_fence_atomics",
     ),
     Mistake(
         "no-fence-for-cas",
-        "backends/nvidia/passes/fence_atomics.py",
+        "passes/fence_atomics.py",
         '{"llvm.atomicrmw", "llvm.cmpxchg"}',
         '{"llvm.atomicrmw"}',
         "passes/test_lowering.py::test_a_compare_and_swap_is_fenced_too",

@@ -15,16 +15,16 @@ from playground.backends.nvidia.chips import Chip, chip_named
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
-from playground.backends.nvidia.passes.fence_atomics import FenceAtomics
 from playground.backends.nvidia.passes.lower_polls import LowerPolls
 from playground.backends.nvidia.passes.place_registers import PlaceRegisters
 from playground.backends.nvidia.passes.split_registers import SplitRegisters
-from playground.backends.nvidia.passes.track_warp_masks import WARP_OPS
 from playground.backends.nvidia.pipeline import GpuPipeline
 from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes import pipelines
+from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.link_status import LinkStatus
+from playground.passes.track_warp_masks import WARP_OPS
 
 _TO_NVVM = Upstream(
     "convert-to-nvvm",

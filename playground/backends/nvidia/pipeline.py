@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from playground.backends.nvidia.passes.track_warp_masks import TrackWarpMasks
 from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.pipeline import tile_passes
 from playground.ir.pass_manager import Pass
 from playground.passes.pipelines import thread_passes
+from playground.passes.track_warp_masks import TrackWarpMasks
 
 
 @dataclass(frozen=True)

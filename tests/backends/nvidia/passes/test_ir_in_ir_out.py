@@ -6,13 +6,13 @@ from playground.backends.nvidia.chips import CHIPS
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
-from playground.backends.nvidia.passes.fence_atomics import FenceAtomics
 from playground.backends.nvidia.passes.lower_polls import LowerPolls
 from playground.backends.nvidia.passes.place_registers import PlaceRegisters
 from playground.backends.nvidia.passes.split_registers import SplitRegisters
-from playground.backends.nvidia.passes.track_warp_masks import TrackWarpMasks
 from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.ir.pass_manager import Facts
+from playground.passes.fence_atomics import FenceAtomics
+from playground.passes.track_warp_masks import TrackWarpMasks
 
 
 def test_widen_accesses_proves_alignment_or_tests_it_or_splits(check_pass):
