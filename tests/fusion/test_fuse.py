@@ -90,7 +90,7 @@ def test_tiles_fit_sizes_that_are_fixed_or_when_asked():
 def test_batched_integers_with_an_epilogue_into_a_transposed_out():
     @pg.fuse
     def quantised(a, b, scale):
-        return (a @ b.mT - 7) * scale
+        return pg.f32(pg.ops.matmul(a, b.mT) - 7) * scale
 
     random = np.random.default_rng(0)
     a, b = (
@@ -190,8 +190,8 @@ def test_integer_division_is_checked_but_not_on_padding():
 @pytest.mark.parametrize(
     ("function", "dtypes", "expected"),
     [
-        (lambda a, b: a * 0.5 + b, ("f2", "i4"), "f2"),
-        (lambda a, b: a / b, ("i8", "i8"), "f4"),
+        (lambda a, b: a * 0.5 + b, ("f2", "i4"), "f8"),
+        (lambda a, b: a / b, ("i8", "i8"), "f8"),
         (lambda a, b: a + b + 1, ("u1", "i1"), "i2"),
         (lambda a, b: a * np.float64(2), ("f4", "f4"), "f8"),
         (lambda a, b: a + b, ("f2", ml_dtypes.bfloat16), "f4"),
@@ -205,7 +205,7 @@ def test_integer_division_is_checked_but_not_on_padding():
         (lambda a, b: pg.u8(a) >> 1, ("f4", "f4"), "u1"),
     ],
 )
-def test_dtypes_follow_the_language(function, dtypes, expected):
+def test_operators_have_numpys_dtypes_and_our_functions_a_kernels(function, dtypes, expected):
     assert Traced(function, *(np.ones((2, 2), each) for each in dtypes)).result.dtype == expected
 
 

@@ -43,6 +43,8 @@ class Builder:
         self.nodes: list[Node] = []
         # Arrays that the function reads from a global or a closure, by id. They are inputs too.
         self.captured: dict[int, tuple[object, Value]] = {}
+        # Whether operators and casts follow a kernel's rules for dtypes, and not NumPy's.
+        self.kernel_rules = False
         self._outer: list[Span] = []  # The lines from which the code being run was called.
         self._base: types.FrameType | None = None  # The frame of the innermost `run`.
 

@@ -73,6 +73,12 @@ def apply(name: str, operands: Sequence[Value]) -> Value:
     return builder.add(f"pg.{name}", operands, dtype, shape)
 
 
+def constant(number: float) -> Value:
+    """A Python number that is the same in every call."""
+    value = Value(number_type(number).dtype, (), weak=True)
+    return current_builder().append(Op.CONSTANT, [], [value], {"value": number}).result
+
+
 def convert(value: Value, dtype: DType) -> Value:
     if value.dtype is dtype and not value.weak:
         return value

@@ -18,6 +18,7 @@ from playground.fusion.graph.nodes import Extent, Op, Value
 from playground.fusion.graph.sizes import ShapeError
 from playground.language.generics import require_rank
 from playground.language.tile_maths import sum_type
+from playground.language.values import as_tuple
 
 
 def axes_of(x: Value, axis: object) -> list[int]:
@@ -125,6 +126,21 @@ def extent(value: object, what: str) -> Extent:
     if size is None:
         raise CompileError(f"{what} must be an integer, but is {value!r}", "divide with //")
     return current_builder().sizes.resolve(size)
+
+
+def arange(count: Extent) -> Value:
+    return current_builder().add(Op.ARANGE, [], dtypes.i64, (count,))
+
+
+def broadcast_to(x: Value, shape: object) -> Value:
+    builder = current_builder()
+    wanted = tuple(extent(size, "a size") for size in as_tuple(shape))
+    if any(map(builder.sizes.is_negative, wanted)):
+        raise ShapeError(f"the shape {wanted} has a negative size", "give sizes of 0 or more")
+    common = builder.sizes.broadcast([wanted, x.shape], "broadcast_to")
+    if common != tuple(map(builder.sizes.resolve, wanted)):
+        raise ShapeError(f"shape {x.shape} cannot be broadcast to {wanted}", "make them agree")
+    return builder.add(Op.COPY, [x], x.dtype, common)
 
 
 def reshape(x: Value, wanted: Sequence[object]) -> Value:

@@ -24,6 +24,7 @@ def expand(builder: Builder, graph: Graph) -> Graph:
     """A copy of the graph with no facade ops. The graph itself is left as it is."""
     renamed: dict[Value, Value] = {}
     builder.nodes = []
+    builder.kernel_rules = True  # An `expand` means the same here as it does in a kernel.
     for node in graph.nodes:
         _copy_or_expand(builder, node, renamed, 0)
     outputs = [renamed.get(each, each) for each in graph.outputs]

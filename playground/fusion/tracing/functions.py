@@ -1,25 +1,27 @@
-"""What `pg.exp`, `pg.sum`, `pg.ops.matmul` and NumPy's functions do when given a symbol."""
+"""What `pg.exp`, `pg.sum` and `pg.ops.matmul` do when given a symbol. They keep a kernel's dtypes.
+
+NumPy's functions come here too, and are passed on.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.fusion.graph import elementwise, numbers, operations
+from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
-from playground.fusion.graph.nodes import Op
 from playground.fusion.graph.sizes import ShapeError
-from playground.fusion.tracing import library
+from playground.fusion.tracing import library, numpy_functions
 from playground.fusion.tracing.symbols import Symbol, apply, array, lift
 from playground.language import operators
-from playground.language.tile_maths import sum_type
 
 
 def call(
@@ -31,11 +33,7 @@ def call(
     """
     short = name.removeprefix("np.")
     title = name if name != short else f"pg.{name}"
-    if kwargs.get("out") is not None:
-        raise CompileError(
-            f"{title} takes no `out` in a fused function, whose arrays cannot be changed",
-            "return the result, and give out= to the call of the fused function",
-        )
+    _refuse_out(title, kwargs.get("out"))
     kwargs = {key: value for key, value in kwargs.items() if key != "out"}
     if name in ("binary", "unary"):
         table = operators.BINARY if name == "binary" else operators.UNARY
@@ -43,20 +41,36 @@ def call(
     if short in elementwise.FUNCTIONS and not kwargs:
         if all(map(numbers.is_number, args)):
             return numbers.Number.derived(f"{short}({', '.join(map(repr, args))})", original, *args)
-        return apply(short, *args)
+        if name == short:
+            return apply(name, *args)
+        if isinstance(original, np.ufunc):
+            return Symbol(numpy_rules.ufunc(original, [lift(arg, name) for arg in args]))
     function = _FUNCTIONS.get(name)
-    if function is None:
-        how = "with keywords " if short in elementwise.FUNCTIONS else ""
+    if function is None and short in elementwise.FUNCTIONS and kwargs:
         raise CompileError(
-            f"{title} cannot be used {how}in a fused function",
+            f"{title} cannot be used with keywords in a fused function",
+            "convert the operands with .astype in place of `dtype`, and use np.where for `where`",
+        )
+    if function is None:
+        raise CompileError(
+            f"{title} cannot be used in a fused function",
             "build it from the operators and functions that docs/fusion.md lists",
         )
     try:
-        inspect.signature(function).bind(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:
         usage = ", ".join(inspect.signature(function).parameters)
         raise CompileError(f"{title}(): {error}", f"call it as {title}({usage})") from None
+    _refuse_out(title, bound.arguments.get("out"))
     return function(*args, **kwargs)
+
+
+def _refuse_out(title: str, out: object) -> None:
+    if out is not None:
+        raise CompileError(
+            f"{title} takes no `out` in a fused function, whose arrays cannot be changed",
+            "return the result, and give out= to the call of the fused function",
+        )
 
 
 def _symbol(x: object, role: str) -> Symbol:
@@ -93,48 +107,14 @@ def _matmul(a: object, b: object) -> Symbol:
     return Symbol(operations.narrow(operations.matmul(left, right), left, right))
 
 
-def _numpy_sum(x: object, axis: object = None, *, keepdims: object = False) -> Symbol:
+def _ops_sum(x: object, axis: object = None, *, keepdims: object = False) -> Symbol:
     return Symbol(operations.narrow(_sum(x, axis, keepdims).value, array(x, "sum")))
-
-
-def _statistic(name: str, x: Symbol, axis: object = None, *, keepdims: object = False) -> Symbol:
-    """The "mean", "var" or "std" of an array. For integers the result is f32."""
-    dtype = x.dtype if x.dtype.is_float else dtypes.f32
-    terms = x.astype(sum_type(dtype))
-    count = math.prod(x.shape[k] for k in operations.axes_of(x.value, axis))
-    if name != "mean":
-        terms = (terms - _sum(terms, axis, True) / count) ** 2
-    mean = _sum(terms, axis, keepdims) / count
-    return (apply("sqrt", mean) if name == "std" else mean).astype(dtype)
-
-
-def _clip(x: Symbol, min: object = None, max: object = None) -> Symbol:
-    x = x if min is None else apply("maximum", x, min)
-    return x if max is None else apply("minimum", x, max)
-
-
-def _round(x: Symbol, decimals: int = 0) -> Symbol:
-    if not decimals:
-        return apply("rint", x)
-    return (apply("rint", x * 10.0**decimals) / 10.0**decimals).astype(x.dtype)
-
-
-def _broadcast_to(x: object, shape: object) -> Symbol:
-    builder, value = current_builder(), array(x, "broadcast_to")
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    wanted = tuple(operations.extent(size, "a size") for size in sizes)
-    if any(map(builder.sizes.is_negative, wanted)):
-        raise ShapeError(f"the shape {wanted} has a negative size", "give sizes of 0 or more")
-    common = builder.sizes.broadcast([wanted, value.shape], "broadcast_to")
-    if common != tuple(map(builder.sizes.resolve, wanted)):
-        raise ShapeError(f"shape {value.shape} cannot be broadcast to {wanted}", "make them agree")
-    return Symbol(builder.add(Op.COPY, [value], value.dtype, common))
 
 
 def _full(shape: object, value: object, dtype: object = None) -> Symbol:
     if dtype is not None:
         value = _cast(value, dtypes.require_dtype(dtype))
-    return _broadcast_to(value, shape)
+    return Symbol(operations.broadcast_to(array(value, "pg.full"), shape))
 
 
 def _arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> Symbol:
@@ -142,23 +122,13 @@ def _arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> S
         stop, dtype = None, stop
     bounds = (0, start) if stop is None else (start, stop)
     first, last = (operations.extent(bound, "a bound") for bound in bounds)
-    builder = current_builder()
-    count = 0 if builder.sizes.holds(operator.lt, last, first) else last - first
-    counts = Symbol(builder.add(Op.ARANGE, [], dtypes.i64, (count,)))
-    return (counts if first == 0 else counts + first).astype(dtype)
+    count = 0 if current_builder().sizes.holds(operator.lt, last, first) else last - first
+    counts = Symbol(operations.arange(count))
+    return (counts if first == 0 else counts + first).astype(dtypes.require_dtype(dtype))
 
 
-def _argmax(tile: Symbol, axis: object = None, keepdims: object = False) -> Symbol:
-    """The position of the first largest element, or of the first NaN."""
-    along = operations.axes_of(tile.value, axis)
-    shape = [size if k in along else 1 for k, size in enumerate(tile.shape)]
-    best = (tile == _extreme("max", tile, axis, True)) | (tile != tile)
-    positions = _arange(math.prod(shape)).reshape(shape)
-    return _extreme("min", apply("where", best, positions, math.prod(shape)), axis, keepdims)
-
-
-def _full_like(x: Symbol, fill_value: object, dtype: object = None) -> Symbol:
-    return _full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+def _argmax(tile: object, axis: object = None, keepdims: object = False) -> Symbol:
+    return numpy_functions.argmax(tile, axis, keepdims=keepdims)
 
 
 def _cast(value: object, dtype: DType) -> Symbol:
@@ -198,25 +168,14 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "dot": _dot,
     "full": _full,
     "arange": _arange,
-    **dict.fromkeys(("argmax", "np.argmax"), _argmax),
+    "argmax": _argmax,
     "sum": _sum,
-    **{p + kind: functools.partial(_extreme, kind) for kind in ("max", "min") for p in ("", "np.")},
-    **{f"np.{name}": functools.partial(_statistic, name) for name in ("mean", "var", "std")},
-    **dict.fromkeys(("ops.matmul", "np.matmul"), _matmul),
-    **dict.fromkeys(("ops.sum", "np.sum"), _numpy_sum),
+    **{kind: functools.partial(_extreme, kind) for kind in ("max", "min")},
+    "ops.matmul": _matmul,
+    "ops.sum": _ops_sum,
     "ops.softmax": _softmax,
     "ops.layer_norm": _layer_norm,
     "ops.attention": _attention,
     "ops.transpose": lambda x: _symbol(x, "transpose").mT,
-    "np.transpose": lambda x, axes=None: x.transpose(axes),
-    "np.swapaxes": Symbol.swapaxes,
-    "np.reshape": lambda x, shape: x.reshape(shape),
-    "np.broadcast_to": _broadcast_to,
-    "np.full_like": _full_like,
-    "np.zeros_like": lambda x, dtype=None: _full_like(x, 0, dtype),
-    "np.ones_like": lambda x, dtype=None: _full_like(x, 1, dtype),
-    "np.clip": _clip,
-    "np.round": _round,
-    "np.square": lambda x: x * x,
-    "np.copy": lambda x: x,
+    **numpy_functions.FUNCTIONS,
 }

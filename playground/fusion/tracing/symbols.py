@@ -13,7 +13,7 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.frontend.declarations import Mismatch
 from playground.fusion import memory
-from playground.fusion.graph import elementwise, numbers, operations
+from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Op, Value
 from playground.fusion.graph.numbers import Number
@@ -23,8 +23,15 @@ from playground.language.values import describe, is_constant, number_type
 
 
 def apply(name: str, *args: object) -> Symbol:
-    """An elementwise op on symbols, arrays and numbers."""
+    """An elementwise op on symbols, arrays and numbers, with the dtype that a kernel gives it."""
     return Symbol(elementwise.apply(name, [lift(arg, name) for arg in args]))
+
+
+def _operate(op: Operator, *operands: object) -> Symbol:
+    values = [lift(each, op.numpy_name) for each in operands]
+    if current_builder().kernel_rules:
+        return Symbol(elementwise.apply(op.numpy_name, values))
+    return Symbol(numpy_rules.ufunc(getattr(np, op.numpy_name), values))
 
 
 def _method(name: str) -> Callable[..., Symbol]:
@@ -74,7 +81,8 @@ class Symbol(Comparable["Symbol"]):
         return f"an array of shape {self._value.shape}"
 
     def astype(self, dtype: object) -> Symbol:
-        return Symbol(elementwise.convert(self.value, dtypes.require_dtype(dtype)))
+        find = dtypes.require_dtype if self._builder.kernel_rules else numpy_rules.dtype_named
+        return Symbol(elementwise.convert(self.value, find(dtype)))
 
     @property
     def T(self) -> Symbol:
@@ -104,13 +112,17 @@ class Symbol(Comparable["Symbol"]):
 
     sum, max, min, mean, var, std = map(_method, ("sum", "max", "min", "mean", "var", "std"))
     argmax, clip, round, copy = map(_method, ("argmax", "clip", "round", "copy"))
-    __matmul__ = _method("matmul")
 
     def _binary(self, op: Operator, left: object, right: object) -> Symbol:
-        return apply(op.numpy_name, left, right)
+        return _operate(op, left, right)
 
     def _unary(self, op: Operator) -> Symbol:
-        return apply(op.numpy_name, self)
+        return _operate(op, self)
+
+    def __matmul__(self, other: object) -> Symbol:
+        name = "ops.matmul" if self._builder.kernel_rules else "np.matmul"
+        result: Symbol = current_builder().call(name, None, (self, other), {})
+        return result
 
     def __rmatmul__(self, other: object) -> Symbol:
         return Symbol(array(other, "`@`")) @ self

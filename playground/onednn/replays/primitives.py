@@ -11,6 +11,7 @@ from typing import Any
 from playground import dtypes
 from playground.dtypes import DType
 from playground.fusion.fused import Fused
+from playground.fusion.graph.builder import current_builder
 from playground.fusion.tracing.symbols import Symbol
 from playground.language.arithmetic import maximum, where
 from playground.language.maths import exp, log, rsqrt
@@ -23,6 +24,7 @@ from playground.onednn.replays.workload import Workload
 
 def fused_function(workload: Workload) -> Fused:
     def replay(**arrays: Symbol) -> Symbol:
+        current_builder().kernel_rules = True  # To NumPy, an f32 plus an i32 bias is an f64.
         primitive = _Primitive(workload, arrays)
         x: Symbol = getattr(primitive, workload.kind)()
         return primitive.to_dst(primitive.post_ops(x))
@@ -150,7 +152,7 @@ class _Primitive:
         if alg in ("max", "min", "sum", "mean"):
             return getattr(x, alg)(axes, keepdims=True)
         if alg == "mul":  # The language has no product, so this sums logarithms and counts signs.
-            negatives = (x < 0).astype(dtypes.i32).sum(axes, keepdims=True)
+            negatives = (x < 0).sum(axes, dtypes.i32, keepdims=True)
             size = exp(log(abs(x)).sum(axes, keepdims=True))
             return where(negatives & 1 == 1, -size, size)
         total = (abs(x) ** p).sum(axes, keepdims=True)

@@ -1,0 +1,214 @@
+"""NumPy's functions and array methods on symbols. Each has NumPy's parameters, in NumPy's order.
+
+The ufuncs, which need no code of their own, are in graph/numpy_rules.py.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from playground import dtypes
+from playground.dtypes import DType
+from playground.errors import CompileError
+from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
+from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import Value
+from playground.fusion.tracing.symbols import Symbol, apply, lift
+from playground.language.tile_maths import sum_type
+
+# A kernel adds terms one after another, where NumPy adds them in pairs. Past this many, the error
+# of doing so in f32 could be larger than the dtype's tolerance.
+_MOST_F32_TERMS = 2**20
+
+
+def _array(x: object, role: str) -> Symbol:
+    """As `np.asarray`, which makes an f64 of a Python float."""
+    value = lift(x, role)
+    return Symbol(elementwise.convert(value, value.dtype))
+
+
+def _total(terms: Symbol, axis: object, keepdims: object) -> Symbol:
+    """The sum, in the dtype that `pg.sum` gives."""
+    builder, value = current_builder(), terms.value
+    if terms.dtype is dtypes.f32 and not builder.kernel_rules:
+        count = math.prod(value.shape[k] for k in operations.axes_of(value, axis))
+        if builder.sizes.holds(operator.gt, count, _MOST_F32_TERMS):
+            value = elementwise.convert(value, dtypes.f64)
+    return Symbol(operations.reduce("sum", value, axis, keepdims)).astype(sum_type(terms.dtype))
+
+
+def _sum(
+    a: object, axis: object = None, dtype: object = None, out: None = None, keepdims: object = False
+) -> Symbol:
+    x = _array(a, "sum")
+    if dtype is None:
+        result = numpy_rules.reduction_type(np.sum, x.value)
+    else:
+        result = numpy_rules.dtype_named(dtype)
+    return _total(x.astype(result), axis, keepdims).astype(result)
+
+
+def _terms(name: str, a: object, dtype: object) -> tuple[Symbol, DType]:
+    """The terms of a mean or a variance, in the dtype to add them in, and the result's dtype."""
+    x = _array(a, name)
+    if dtype is None:
+        result = numpy_rules.reduction_type(np.mean, x.value)
+    else:
+        result = numpy_rules.dtype_named(dtype)
+    if not result.is_float:
+        raise CompileError(
+            f"{name} in a fused function needs a float dtype, but got {result}",
+            f"leave `dtype` out, and convert the result with .astype(pg.{result})",
+        )
+    return x.astype(result).astype(sum_type(result)), result
+
+
+def _average(terms: Symbol, axis: object, keepdims: object, ddof: object = 0) -> Symbol:
+    count: object = math.prod(terms.shape[k] for k in operations.axes_of(terms.value, axis))
+    if ddof:
+        text = f"max({count!r} - {ddof!r}, 0)"
+        count = numbers.Number.derived(text, lambda n, k: float(max(n - k, 0)), count, ddof)
+    return _total(terms, axis, keepdims) / count
+
+
+def _mean(
+    a: object, axis: object = None, dtype: object = None, out: None = None, keepdims: object = False
+) -> Symbol:
+    terms, result = _terms("mean", a, dtype)
+    return _average(terms, axis, keepdims).astype(result)
+
+
+def _spread(
+    name: str,
+    a: object,
+    axis: object = None,
+    dtype: object = None,
+    out: None = None,
+    ddof: object = 0,
+    keepdims: object = False,
+) -> Symbol:
+    """The "var" or the "std" of an array."""
+    terms, result = _terms(name, a, dtype)
+    variance = _average((terms - _average(terms, axis, True)) ** 2, axis, keepdims, ddof)
+    return (apply("sqrt", variance) if name == "std" else variance).astype(result)
+
+
+def _extreme(
+    kind: str, a: object, axis: object = None, out: None = None, keepdims: object = False
+) -> Symbol:
+    return Symbol(operations.extreme(kind, _array(a, kind).value, axis, keepdims))
+
+
+def argmax(a: object, axis: object = None, out: None = None, *, keepdims: object = False) -> Symbol:
+    """The position of the first largest element, or of the first NaN."""
+    x = _array(a, "argmax")
+    along = operations.axes_of(x.value, axis)
+    shape = [size if k in along else 1 for k, size in enumerate(x.shape)]
+    best = (x == _extreme("max", x, axis, keepdims=True)) | (x != x)
+    count = math.prod(shape)
+    positions = Symbol(operations.arange(operations.extent(count, "a size"))).reshape(shape)
+    return _extreme("min", apply("where", best, positions, count), axis, keepdims=keepdims)
+
+
+def _where(condition: object, x: object, y: object) -> Symbol:
+    test, *choices = (lift(each, "np.where") for each in (condition, x, y))
+    choices = numpy_rules.promoted(choices, numpy_rules.result_type(*choices))
+    return Symbol(elementwise.apply("where", [test, *choices]))
+
+
+def _clip(
+    a: object,
+    a_min: object = None,
+    a_max: object = None,
+    out: None = None,
+    *,
+    min: object = None,
+    max: object = None,
+) -> Symbol:
+    x = _array(a, "clip").value
+    limits: dict[str, Value] = {}
+    for name, first, second in (("maximum", a_min, min), ("minimum", a_max, max)):
+        if first is not None and second is not None:
+            raise CompileError("clip got the same limit twice", "give each limit once")
+        if (limit := second if first is None else first) is not None:
+            limits[name] = lift(_within_range(name, limit, x.dtype), "clip")
+    dtype = numpy_rules.result_type(x, *limits.values())
+    for name, value in limits.items():
+        x = elementwise.apply(name, numpy_rules.promoted([x, value], dtype))
+    return Symbol(x)
+
+
+def _within_range(name: str, limit: object, dtype: DType) -> object:
+    """A limit that is a Python int may lie past the dtype's own end, and then it clips nothing."""
+    example = limit.example if isinstance(limit, numbers.Number) else limit
+    if type(example) is not int or not dtype.is_integer:
+        return limit
+    choose, end = (max, dtype.bounds[0]) if name == "maximum" else (min, dtype.bounds[1])
+    if isinstance(limit, numbers.Number):
+        return numbers.Number.derived(f"{choose.__name__}({limit!r}, {end})", choose, limit, end)
+    return choose(example, end)
+
+
+def _round(a: object, decimals: int = 0, out: None = None) -> Symbol:
+    """As NumPy does, it scales by a power of ten, rounds to a whole number, and scales back."""
+    x, decimals = _array(a, "round"), operator.index(decimals)
+    if x.dtype.is_integer and decimals >= 0:
+        return x
+    if decimals == 0:
+        return Symbol(numpy_rules.ufunc(np.rint, [x.value]))
+    y, scale = x if x.dtype.is_float else x.astype(dtypes.f64), float(f"1e{abs(decimals)}")
+    if decimals > 0:
+        return (apply("rint", y * scale) / scale).astype(x.dtype)
+    return (apply("rint", y / scale) * scale).astype(x.dtype)
+
+
+def _square(x: object) -> Symbol:
+    value = _array(x, "square").value
+    dtype = numpy_rules.loop_types(np.square, [value])[-1]
+    return Symbol(elementwise.apply("multiply", [elementwise.convert(value, dtype)] * 2))
+
+
+def _matmul(a: object, b: object) -> Symbol:
+    return Symbol(numpy_rules.matmul(_array(a, "matmul").value, _array(b, "matmul").value))
+
+
+def _broadcast_to(array: object, shape: object) -> Symbol:
+    return Symbol(operations.broadcast_to(_array(array, "broadcast_to").value, shape))
+
+
+def _full_like(a: Symbol, fill_value: object, dtype: object = None) -> Symbol:
+    result = a.dtype if dtype is None else numpy_rules.dtype_named(dtype)
+    example = fill_value.example if isinstance(fill_value, numbers.Number) else fill_value
+    if type(example) is int and result.is_integer:
+        low, high = result.bounds
+        if not low <= fill_value <= high:  # type: ignore[operator]
+            raise CompileError(f"{example} does not fit in {result}", "pass a wider `dtype`")
+    value = elementwise.convert(lift(fill_value, "full_like"), result)
+    return Symbol(operations.broadcast_to(value, a.shape))
+
+
+FUNCTIONS: dict[str, Callable[..., object]] = {
+    "np.sum": _sum,
+    "np.mean": _mean,
+    **{f"np.{name}": functools.partial(_spread, name) for name in ("var", "std")},
+    **{f"np.{kind}": functools.partial(_extreme, kind) for kind in ("max", "min")},
+    "np.argmax": argmax,
+    "np.where": _where,
+    "np.clip": _clip,
+    "np.round": _round,
+    "np.square": _square,
+    "np.matmul": _matmul,
+    "np.transpose": lambda a, axes=None: a.transpose(axes),
+    "np.swapaxes": lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
+    "np.reshape": lambda a, shape: a.reshape(shape),
+    "np.broadcast_to": _broadcast_to,
+    "np.full_like": _full_like,
+    "np.zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
+    "np.ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
+    "np.copy": lambda a: a,
+}
