@@ -13,7 +13,8 @@ The files, in an order for reading:
     barriers, warps, spins          the ways in which threads wait for each other
     memory, accesses, memory_ops    address spaces, and loads and stores in them
     atomics, release_acquire        atomic updates, and the order that they put on other accesses
-    races, stamps, shadow           the race detector, and its record of earlier accesses
+    races, cells, stamps, shadow    the race detector, and its record of earlier accesses
+    equal_stores, store_log         stores of the same bits, which do not race with each other
     diagnostics                     the words that errors share
     race_error, deadlocks           the errors for a race, and for a wait that cannot end
     hardware/                       tensor cores, asynchronous copies and their barriers

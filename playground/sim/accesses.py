@@ -31,7 +31,7 @@ class Access:
         whole = value.ndim == 0 or (self.in_order and len(value) == len(self.lanes))
         return value if whole else value[self.lanes]
 
-    def only(self, some: Mask) -> Access:
+    def only(self, some: Mask | Ints) -> Access:
         lanes, offsets, places = self.lanes[some], self.offsets[some], self.places[some]
         return replace(self, lanes=lanes, offsets=offsets, places=places)
 

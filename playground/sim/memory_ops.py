@@ -170,15 +170,12 @@ def write(access: Access, new: Value) -> None:
     index = access.words(count, size)
     _prepare_to_write(access, index, size)
     words = access.window.storage.words(size)
-    changes = words[index] != new
+    old = words[index]
     words[index] = new
-    if changes.any():
+    if (old != new).any():
         access.batch.simulation.changes += 1
     if access.window.storage.shadow:
-        overwritten = words[index] != new
-        if count:
-            changes, overwritten = changes.any(axis=0), overwritten.any(axis=0)
-        races.write(access, changes, overwritten)
+        races.write(access, old, new, words[index])
 
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> Value:

@@ -22,6 +22,9 @@ from playground.sim.values import Ints
 _LANE_BITS = 20
 # A *place* is a word's address. Warps and barriers are given places that no word can have.
 _WARP_PLACES, _BARRIER_PLACES = 1 << 62, 1 << 61
+# An endless loop of atomics must not fill the memory, so the log starts afresh at about this size.
+MOST_BYTES = 1 << 30
+_LOGGED_BYTES, _INDEXED_BYTES = 32, 256  # Of one event.
 
 
 def _block_of(thread: int) -> int:
@@ -33,6 +36,10 @@ class ReleaseAcquireLog:
     """The log of a whole launch."""
 
     def __init__(self) -> None:
+        self._start(0)
+
+    def _start(self, time: int) -> None:
+        self._since, self._nbytes = time, 0
         self.new_acquires: list[tuple[int, Ints, Ints, Ints]] = []
         self.new_releases: list[tuple[Ints, Ints, Ints, Ints]] = []
         # By agent: (the time it was logged, moment, place).
@@ -42,8 +49,16 @@ class ReleaseAcquireLog:
         # By place and agent: (moment, the time up to which it covers the agent's accesses).
         self._covers: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
 
+    def make_room(self, events: int, time: int) -> None:
+        """If the log is full, empty it. Accesses up to this time then count as ordered."""
+        if self._nbytes > MOST_BYTES:
+            self._start(time)
+        self._nbytes += events * _LOGGED_BYTES
+
     def catch_up(self) -> None:
         """Add the new events to the tables that the search uses."""
+        events = sum(len(each[1]) for each in (*self.new_acquires, *self.new_releases))
+        self._nbytes += events * _INDEXED_BYTES
         for time, *columns in self.new_acquires:
             for thread, moment, place in zip(*(each.tolist() for each in columns), strict=True):
                 for agent in (thread, _block_of(thread)):
@@ -61,6 +76,8 @@ class ReleaseAcquireLog:
         `barrier` is the time of the thread's last barrier. The search goes backwards, nearest links
         first, and never to before `time`.
         """
+        if time <= self._since:
+            return True
         agents = deque([(thread, math.inf), (_block_of(thread), barrier)])
         places: deque[tuple[int, int]] = deque()
         agents_done: dict[int, float] = {}
@@ -114,6 +131,7 @@ class Recorder:
         lanes = lanes[self._moments[lanes] != 0]
         if len(lanes):
             event = self._serials[lanes], self._moments[lanes], self._places[lanes]
+            self._log.make_room(len(lanes), self._timeline.time)
             self._log.new_acquires.append((self._timeline.time, *event))
             self._moments[lanes] = 0
 
@@ -135,6 +153,7 @@ class Recorder:
         if len(lanes):
             self._flush(lanes)
             event = self._serials[lanes], self._now(lanes), places, self._barriers[lanes]
+            self._log.make_room(len(lanes), self._timeline.time)
             self._log.new_releases.append(event)
 
     def barrier(self, lanes: Ints) -> None:
@@ -163,7 +182,7 @@ class Recorder:
 
     def first_unordered(self, lanes: Ints, others: Ints, times: Ints) -> int:
         """The position of the first lane that is not ordered after its thread in `others`."""
-        self._flush(lanes)
+        self._flush(np.unique(lanes))
         self._log.catch_up()
         columns = self._serials[lanes], self._barriers[lanes], others, times
         for position, query in enumerate(zip(*(each.tolist() for each in columns), strict=True)):

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from playground.sim.stamps import ENDS, KINDS, TIME_BITS, TIME_MASK, USES, WRITES
+from playground.sim.store_log import StoreLog
 from playground.sim.values import Ints
 
 _PAGE_BITS = 10
@@ -20,7 +22,8 @@ class Shadow:
 
     def __init__(self, nbytes: int) -> None:
         self.tables: dict[str, Ints] = {}
-        self._cell_bytes = 16
+        self.stores = StoreLog()
+        self.cell_bytes = 16
         self._capacity = -(-nbytes // 16) * 16
         self._places: Ints | None = None  # Where in the tables each page is. Place 0 is unused.
         self._pages = 1
@@ -30,18 +33,44 @@ class Shadow:
 
     def table(self, name: str) -> Ints:
         if name not in self.tables:
-            self.tables[name] = np.zeros(self._capacity // self._cell_bytes, np.int64)
+            self.tables[name] = np.zeros(self._capacity // self.cell_bytes, np.int64)
         return self.tables[name]
 
     def cells(self, offsets: Ints, nbytes: int, alignment: int) -> Iterator[tuple[int, Ints]]:
         """For each cell that an access covers: how many bytes in it is, and its index by lane."""
         size = min(nbytes & -nbytes, alignment)
-        if size < self._cell_bytes:
-            factor, self._cell_bytes = self._cell_bytes // size, size
+        if size < self.cell_bytes:
+            factor, self.cell_bytes = self.cell_bytes // size, size
             self.tables = {name: table.repeat(factor) for name, table in self.tables.items()}
-        for within in range(0, nbytes, self._cell_bytes):
+            self.stores.split(factor)
+        for within in range(0, nbytes, self.cell_bytes):
             packed = self._pack(offsets + within if within else offsets)
-            yield within, packed >> self._cell_bytes.bit_length() - 1
+            yield within, packed >> self.cell_bytes.bit_length() - 1
+
+    def recorded(self, index: Ints, writes_only: bool) -> Iterator[tuple[str, Ints, Ints]]:
+        """What a later access must follow: each kind of access, with its serials and times.
+
+        What came before the last write is left out, since that has been checked against it.
+        """
+        written = self.tables["write"][index] & TIME_MASK if "write" in self.tables else 0
+        for kind in WRITES if writes_only else (*WRITES, *USES):
+            for table, inversion in self._tables_of(kind):
+                stamps = table[index] ^ inversion
+                times = stamps & TIME_MASK
+                if kind in USES:
+                    times *= times > written
+                yield kind, stamps >> TIME_BITS, times
+
+    def forget(self, index: Ints) -> None:
+        """Wipe the record of these cells."""
+        for kind in KINDS:
+            for table, _ in self._tables_of(kind):
+                table[index] = 0
+
+    def _tables_of(self, kind: str) -> list[tuple[Ints, int]]:
+        """Each table of one kind of access, and what its stamps are XORed with."""
+        names = {kind: 0} | {f"{end} {kind}": inversion for end, inversion in ENDS.items()}
+        return [(self.tables[name], names[name]) for name in names if name in self.tables]
 
     def _pack(self, offsets: Ints) -> Ints:
         if self._places is None:

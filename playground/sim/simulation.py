@@ -46,6 +46,7 @@ class Simulation(SimulationState):
             )
         if self.code.program.optimized:
             require_no_effect(
+                self.code.program,
                 self.memory,
                 run=lambda poison: self._run_poisoned(blocks, poison),
                 rerun=lambda poison: self._restarted()._run_poisoned(blocks, poison),

@@ -10,12 +10,8 @@ thread's *serial*.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from playground import limits
 from playground.sim.program import Instruction
-from playground.sim.shadow import Shadow
-from playground.sim.values import Ints
 
 TIME_BITS = 30
 TIME_MASK = (1 << TIME_BITS) - 1
@@ -24,9 +20,10 @@ MOST_BLOCKS = 1 << 23
 # The stamps in a table are XORed with its entry here, so that in both the largest value wins.
 ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME_BITS}
 # The kinds of access that shadow memory records. An "async write" is one that no wait has covered
-# yet, and a "silent store" writes the bits that are there already.
+# yet, and equal_stores.py explains the silent and the replaced ones.
 USES = "read", "atomic", "atomic read"
-KINDS = "async write", "write", "silent store", *USES
+WRITES = "async write", "write", "silent store"
+KINDS = *WRITES, "replaced write", "replaced store", *USES
 _NO_ACCESS = Instruction("barrier")
 
 
@@ -43,14 +40,3 @@ class Timeline:
     def tick(self, access: Instruction = _NO_ACCESS) -> int:
         self.history.append(access)
         return len(self.history) - 1
-
-
-def recorded(
-    shadow: Shadow, index: Ints, kinds: tuple[str, ...]
-) -> Iterator[tuple[str, Ints, Ints, Ints]]:
-    """For each table of these kinds: its kind, the table, and the cells' serials and times."""
-    for kind in kinds:
-        for name, inversion in ((kind, 0), *((f"{end} {kind}", x) for end, x in ENDS.items())):
-            if (table := shadow.tables.get(name)) is not None:
-                stamps = table[index] ^ inversion
-                yield kind, table, stamps >> TIME_BITS, stamps & TIME_MASK

@@ -24,6 +24,8 @@ from playground.status import Failure, Report, Words
 
 # An uninitialised read is reported after this many loop iterations, unless it proves to be a race.
 _ITERATIONS_TO_DEFER = 256
+# Prefixes of the ops that are, or end with, a barrier of one warp.
+_WARP_BARRIERS = "nvvm.bar.warp.sync", "nvvm.ldmatrix", "nvvm.stmatrix", "nvvm.wmma."
 
 
 class ProgramInfo:
@@ -45,6 +47,12 @@ class ProgramInfo:
         # Whether one thread can learn of another's progress, and so may wait for it.
         self.observes_atomics = any(each.attributes.get("observed") for each in everything)
         self.needs_clocks = any(each.op.startswith(clocks.NEEDED_BY) for each in everything)
+        # Whether anything but the barrier of a whole block can order two threads' accesses.
+        self.orders_some_threads = (
+            self.observes_atomics
+            or self.needs_clocks
+            or any(each.op.startswith(_WARP_BARRIERS) for each in everything)
+        )
 
     def quote(self, instruction: Instruction) -> list[Quote]:
         return self.sources.quote(instruction.spans)
@@ -107,7 +115,8 @@ class SimulationState(Timeline):
         In an optimised program the bytes are poisoned instead, and poison.py judges the read.
         """
         if self.poison and not self.failure:
-            storage.data[places] = self.poison.read_by(instruction, error)
+            pattern = self.poison.read_by(instruction, error)
+            storage.data[places] = pattern[places % len(pattern)]
         elif not (self._deferred or self.failure):
             self._deferred = self.time, error()
 

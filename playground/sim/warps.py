@@ -77,8 +77,8 @@ def shuffle(instruction: Instruction, batch: Batch, group: Group) -> Value:
         error = partial(_absent_lane, batch, instruction, reader, int(sources[reader]))
         if batch.simulation.poison is None:
             raise error()
-        fill = batch.simulation.poison.read_by(instruction, error)
-        result = np.where(absent, np.full(4, fill, np.uint8).view(result.dtype), result)
+        pattern = batch.simulation.poison.read_by(instruction, error)
+        result = np.where(absent, pattern[:4].view(result.dtype), result)
     return (result, valid) if instruction.attributes["with_validity"] else result
 
 

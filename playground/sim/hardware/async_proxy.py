@@ -11,7 +11,7 @@ import numpy as np
 
 from playground.errors import KernelError
 from playground.limits import BLOCK_THREADS
-from playground.sim import diagnostics, race_error, stamps
+from playground.sim import diagnostics, race_error
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.hardware.clocks import Clock
@@ -94,8 +94,7 @@ class AsyncProxy:
             return
         cells = [index for _, index in shadow.cells(chunks * CHUNK, CHUNK, CHUNK)]
         index, chunks = np.concatenate(cells), np.tile(chunks, len(cells))
-        kinds = stamps.KINDS if later.writes else ("async write", "write")
-        for kind, table, serials, times in stamps.recorded(shadow, index, kinds):
+        for kind, serials, times in shadow.recorded(index, writes_only=not later.writes):
             threads = np.where(times != 0, serials % BLOCK_THREADS, 0)
             faults: dict[Advice | None, Mask] = {}
             if kind == "async write":
@@ -110,8 +109,8 @@ class AsyncProxy:
                     lane = later.lane // width * width + int(threads[k])
                     earlier = Side(batch.simulation.history[times[k]], lane, "read" not in kind)
                     self._report(chunks[k], times[k], earlier, later, advice)
-            if later.writes:
-                table[index] = 0
+        if later.writes:
+            shadow.forget(index)
 
     def _require_loaded(self, chunks: Ints, clock: Clock, later: Side) -> None:
         if (early := self._loaded_at[chunks] > clock[self._loaded_by[chunks]]).any():

@@ -11,7 +11,7 @@ from playground.sim.isa.bits import LOGIC
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.elementwise import define, element_of, pack, unpack
 from playground.sim.isa.floats import flushes
-from playground.sim.isa.operands import HALVES, SCALARS, TYPES, UNSIGNED, UNTYPED
+from playground.sim.isa.operands import HALVES, SCALARS, TYPES, UNSIGNED, UNTYPED, Source
 from playground.sim.values import Function, Value
 
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
@@ -22,6 +22,7 @@ _FLOAT_ORDERS = {
     "num": floats.comparison("ord"),
     "nan": floats.comparison("uno"),
 }
+_EQUALITIES = {"eq", "ne", "equ", "neu"}
 _KINDS: dict[str, Function] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
@@ -73,7 +74,16 @@ def _set_predicate(decoder: Decoder) -> None:
     sources = [decoder.source(each, type_) for each in (a, b)]
     sources += [decoder.source(each, "pred") for each in c]
     function = test if combine or len(results) == 2 else compare
-    decoder.compute(function, [decoder.target(each, "pred") for each in results], sources)
+    targets = [decoder.target(each, "pred") for each in results]
+    decoder.compute(function, targets, sources, **_sought(decoder, sources[:2]))
+
+
+def _sought(decoder: Decoder, sources: list[Source]) -> dict[str, bytes]:
+    """The constant that a test for equality looks for. poison.py tries it in unwritten memory."""
+    constants = [each.constant for each in sources if each.number is None]
+    if constants and _EQUALITIES.intersection(decoder.statement.name.split(".")):
+        return {"looks_for": constants[0].tobytes()}
+    return {}
 
 
 @decodes("set")

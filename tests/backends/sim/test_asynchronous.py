@@ -45,6 +45,30 @@ def test_cp_async_checks_its_source(size, start, words):
     assert words in error_of("bounds", copy, 8, [size], [start]).message
 
 
+@pytest.mark.parametrize("waiters", [1, 2])
+def test_each_of_two_copies_of_the_same_bits_must_be_waited_for(waiters):
+    body = f"""
+    nvvm.cp.async.shared.global %smem, %x, 4, cache = ca : !llvm.ptr<3>, !llvm.ptr<1>
+    nvvm.cp.async.commit.group
+    %waits = arith.cmpi ult, %t, %c{waiters} : i32
+    scf.if %waits {{
+      nvvm.cp.async.wait.group 0
+    }}
+    nvvm.barrier0
+    %y0 = llvm.load %smem : !llvm.ptr<3> -> i32
+    {store_all("y", "i32", 1)}"""
+    text, y = kernel("%x: ptr, %y: ptr", body), ints(2)
+
+    def launch():
+        run(text, 1, 2, ints(1) + 7, y, shared=4)
+
+    if waiters == 1:
+        assert "cp.async" in error_of("race", launch).message
+    else:
+        launch()
+        assert y.tolist() == [7, 7]
+
+
 # Two warps share a ring of two slots. Each thread copies 16 bytes, and reads those of another warp.
 RING = kernel(
     "%x: ptr, %y: ptr",
