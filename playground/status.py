@@ -65,6 +65,13 @@ class Report:
     messages_begun: int = 0
 
 
+def write_failure(words: Words, failure: Failure) -> None:
+    """Record a failure that the host has found, as a thread would."""
+    key = ~np.uint64(failure.site << _WHO_BITS | min(failure.who, (1 << _WHO_BITS) - 1))
+    words[WORDS - 3 : WORDS] = key, failure.a, failure.b
+    words[FAILURE] = key
+
+
 def read_report(words: Words, log: Words | None = None) -> Report:
     """Copy the contents out of a record and its log, so that both can be used again."""
     failure = None

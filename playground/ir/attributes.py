@@ -186,6 +186,11 @@ CAS = Flag(
     "cas", on="memref.generic_atomic_rmw", set_by="language", read_by="lower-tensors backends.cpu"
 )
 
+# On the CPU, this kernel's threads cannot share a gang, because one may have to wait for another.
+THREADS_APART = Flag(
+    "threads_apart", on="gpu.func", set_by="imitate-warps", read_by="vectorize-threads"
+)
+
 # Why a shared pointer was made an integer: for a "check", or to give the author an "offset".
 PURPOSE = Attribute(
     "for", _STRING, on="llvm.ptrtoint", set_by="language", read_by="resolve-shared-offsets"

@@ -16,6 +16,7 @@ from mlir.execution_engine import ExecutionEngine
 
 from playground.backends.cpu.gangs import GangShape, vector_unit
 from playground.backends.cpu.loader import host_description
+from playground.backends.cpu.passes.check_shuffles import CheckShuffles
 from playground.backends.cpu.passes.emulate_bf16 import EmulateBf16
 from playground.backends.cpu.passes.expand_maths import ExpandMaths
 from playground.backends.cpu.passes.flatten_branches import FlattenBranches
@@ -24,6 +25,7 @@ from playground.backends.cpu.passes.narrow_shared_addresses import NarrowSharedA
 from playground.backends.cpu.passes.scheduling import ENTRY
 from playground.backends.cpu.passes.split_at_barriers import SplitAtBarriers
 from playground.backends.cpu.passes.vectorize_threads import VectorizeThreads
+from playground.backends.cpu.passes.yield_in_waits import YieldInWaits
 from playground.backends.cpu.tiles.bufferize import Bufferize
 from playground.backends.cpu.tiles.distribute_lanes import DistributeLanes
 from playground.backends.cpu.tiles.fuse_elementwise import FuseElementwise
@@ -33,6 +35,7 @@ from playground.backends.cpu.tiles.tile_to_registers import TileToRegisters
 from playground.backends.llvm_ir import llvm_stage
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes import pipelines
+from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.link_status import LinkStatus
 from playground.passes.split_vectors import SplitVectors
 
@@ -83,7 +86,8 @@ class CpuPipeline:
     def _first_passes(self) -> list[Pass]:
         """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
         if self.gang.order != "tile":
-            return pipelines.thread_passes(self.checked)
+            checks = [CheckShuffles(self.gang)] if self.checked else []
+            return [YieldInWaits(), *pipelines.thread_passes(self.checked), *checks]
         return [
             Bufferize(),
             FuseElementwise(self.gang.overlapping),
@@ -92,12 +96,14 @@ class CpuPipeline:
             Pack(self.gang.lanes),
             Prefetch(),
             _SHARE,
+            YieldInWaits(),
             *pipelines.thread_passes(self.checked, alignment=64),
         ]
 
     def passes(self) -> list[Pass]:
         return [
             *self._first_passes(),
+            FenceAtomics(),
             NarrowSharedAddresses(),
             SplitVectors(),
             ExpandMaths(),

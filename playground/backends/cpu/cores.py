@@ -18,6 +18,7 @@ import numpy as np
 
 from playground import status
 from playground.backends.cpu import records
+from playground.errors import LaunchError
 from playground.ir.allocator import align_up
 
 
@@ -29,6 +30,8 @@ class Work(NamedTuple):
     core_bytes: int
     helpers: int  # How many more cores are worth waking.
     at_once: bool  # Whether to wake them without waiting for the call back.
+    blocks: int
+    most_resident: int  # How many of them can be waiting for others.
 
 
 COUNT = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -42,21 +45,36 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-class _CoreRecord(threading.local):
-    """Each OS thread's scratch memory: the shared memory and the frames of the block it runs."""
+class CoreRecord:
+    """Scratch memory for running one block: its shared memory, and its gangs' frames."""
+
+    def __init__(self, nbytes: int) -> None:
+        try:
+            memory = np.zeros(nbytes + records.CORE_ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise LaunchError(
+                f"there is no memory left for the {nbytes:,} bytes that a block needs to run",
+                "free some arrays, or use smaller blocks, tiles or pg.registers",
+            ) from None
+        self.address = align_up(memory.ctypes.data, records.CORE_ALIGNMENT)
+        start = self.address - memory.ctypes.data
+        self.words = memory[start : start + nbytes].data.cast("Q")
+
+
+class _ThreadsRecord(threading.local):
+    """The core record that each OS thread keeps from one launch to the next."""
 
     nbytes = 0
 
     def address(self, nbytes: int, heartbeat: int = 0) -> int:
         if nbytes > self.nbytes:
-            self._memory = np.zeros(nbytes + records.CORE_ALIGNMENT, np.uint8)
-            self._start = align_up(self._memory.ctypes.data, records.CORE_ALIGNMENT)
-            self._heartbeat, self.nbytes = ctypes.c_uint64.from_address(self._start), nbytes
-        self._heartbeat.value = heartbeat
-        return self._start
+            self._record, self.nbytes = CoreRecord(nbytes), nbytes
+        record = self._record
+        record.words[records.CORE_HEARTBEAT] = heartbeat
+        return record.address
 
 
-_core = _CoreRecord()
+_core = _ThreadsRecord()
 
 
 class Team:
@@ -94,6 +112,11 @@ class Team:
         while self._current and len(self._helpers) < self._current[0].helpers:
             self._helpers.append(_pool().submit(self._help, *self._current))
 
+    def _lead(self, work: Work, arguments: bytes) -> None:
+        work.run(
+            work.plan, arguments, _core.address(work.core_bytes, self._heartbeat), self.address
+        )
+
     def _help(self, work: Work, arguments: bytes, alive: object) -> None:
         work.run(work.plan, arguments, _core.address(work.core_bytes), self.address)
 
@@ -104,11 +127,10 @@ class Team:
         """
         self.view[records.STATUS_NEXT_BLOCK] = 0
         self._current = work, arguments, alive
-        run, plan, core_bytes, _, at_once = work
         try:
-            if at_once:
+            if work.at_once:
                 self._wake()
-            run(plan, arguments, _core.address(core_bytes, self._heartbeat), self.address)
+            self._lead(work, arguments)
             if self._interruption:
                 raise self._interruption
             if self._helpers:

@@ -73,7 +73,7 @@ def choose(ir_text: str, block: tuple[int, int, int] | None) -> GangShape:
         if width % lanes and not one_row:
             return GangShape(lanes, "linear")
     elif "scf.while" in ir_text and (attributes.CAS.name in ir_text or "rmw assign" in ir_text):
-        # This may be a lock. Lanes move together, so its holder would wait for those who wait.
+        # Lanes that retry a swap together would make each other fail, all but one at a time.
         lanes = 1
     elif not one_row and width < lanes:
         return GangShape(lanes, "linear") if width < 8 else _rows(8, width)

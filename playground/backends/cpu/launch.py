@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from playground import status
+from playground import limits, status
 from playground.backends import deferred
 from playground.backends.abi import Array, Deliver, Dim3, Executable, Job, Packer
 from playground.backends.build import Build
-from playground.backends.cpu import cores, records
+from playground.backends.cpu import cores, records, residents
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.loader import LoadedCode
 from playground.frontend.trace import Trace
@@ -21,14 +21,7 @@ from playground.ir.allocator import align_up
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
 # Each core comes back for blocks about this many times, which evens out unequal ones.
 _CHUNKS_PER_CORE = 16
-_spare_teams: list[cores.Team] = []
-
-
-def _take_team() -> cores.Team:
-    try:
-        return _spare_teams.pop()
-    except IndexError:
-        return cores.Team()
+_spare_teams: dict[type[cores.Team], list[cores.Team]] = {cores.Team: [], residents.WaitingTeam: []}
 
 
 class CpuExecutable(Executable):
@@ -45,6 +38,14 @@ class CpuExecutable(Executable):
         self._cannot_call_back = self._facts["open_loops"] and not self._facts["polls"]
         self._deliver = deliver
         self._shared_varies = len(build.facts.shared) > 1
+        self._team_type = residents.WaitingTeam if self._facts["pauses"] else cores.Team
+        self._spare_teams = _spare_teams[self._team_type]
+
+    def _take_team(self) -> cores.Team:
+        try:
+            return self._spare_teams.pop()
+        except IndexError:
+            return self._team_type()
 
     def _work(self, grid: Dim3, block: Dim3, shared_bytes: int) -> cores.Work:
         lanes, facts = self._gang.lanes, self._facts
@@ -68,8 +69,12 @@ class CpuExecutable(Executable):
         ).pack(records.gang_places(rows, lanes))
         # One core alone fills the log in a fixed order, so the same lines are kept every time.
         helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1
-        nbytes = frames + frame + stride * gangs
-        return cores.Work(self._run, plan, nbytes, helpers, self._cannot_call_back)
+        mailboxes = -(-gangs // limits.WARP_SIZE) * records.MAILBOX_BYTES
+        nbytes = frames + max(frame, stride * gangs) + mailboxes
+        resident = residents.most_resident(gangs, nbytes)
+        return cores.Work(
+            self._run, plan, nbytes, helpers, self._cannot_call_back, blocks, resident
+        )
 
     def _is_aligned(self, job: Job, slot: int) -> bool:
         return bool(job.arguments[slot].owner.flags.aligned)
@@ -78,7 +83,7 @@ class CpuExecutable(Executable):
         for slot in self._tensors:
             if not self._is_aligned(job, slot):
                 return self._launch_on_copy(job, slot)
-        team, log = _take_team(), None
+        team, log = self._take_team(), None
         if self._logs:
             log = np.empty(2 * status.LOG_RECORDS, np.uint64)
             team.view[status.LOG_ADDRESS] = log.ctypes.data
@@ -92,7 +97,7 @@ class CpuExecutable(Executable):
         if log is not None or team.view[status.FAILURE]:
             report = status.read_report(team.words, log)
             team.words[:] = 0
-        _spare_teams.append(team)
+        self._spare_teams.append(team)
         if report:
             deferred.finish(self._deliver, report, job)
 
@@ -106,7 +111,7 @@ class CpuExecutable(Executable):
         work, outline = self._work(*job[:3]), job._replace(arguments=[])
 
         def repeat(args: Sequence[object]) -> bool:
-            team = _take_team()
+            team = self._take_team()
             arguments = repack(args, team.address)
             if arguments is not None:
                 team.run(work, arguments, (self, args))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import struct
@@ -46,11 +47,31 @@ PLACE_FIELDS = ("tid.x", "tid.y", "tid.z", "flat")
 # One iteration of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
 TILE_FUEL = 256
 
-# A core record holds the heartbeat's address, the time of the last beat, from byte 64 the state of
-# each gang, then the block's shared memory, and then a frame for each gang.
+# A core record holds a few words, from byte 64 the state of each gang, then the block's shared
+# memory, a frame for each gang, and a mailbox for each warp. Word 1 is the time of the last beat.
+CORE_HEARTBEAT = 0
+# For turns.mlir: why the record's block has stalled, or 0; its number; and a gang's pause.
+CORE_STALL, CORE_BLOCK, CORE_PAUSE = 2, 3, 4
+MAILBOX_BYTES = 3 * 32 * 4
 CORE_SHARED = 4224
 CORE_ALIGNMENT = 128
 LINE_BYTES = 64  # A cache line. Each part of a core record starts on one.
 
 # The next block to run is counted in a spare word of the status record, on its own cache line.
 STATUS_NEXT_BLOCK = 24
+
+
+class Pause(enum.IntEnum):
+    """Why a gang has stopped between two barriers. 1 means that it has ended, and 2 a barrier."""
+
+    BLOCKED = 4  # It is still waiting for its warp, and has done nothing since its last turn.
+    ARRIVED = 8  # It has come to a shuffle or a vote before the rest of its warp.
+    IN_LOOP = 16
+
+    def word(self, site: int) -> int:
+        return self << 48 | site
+
+
+def read_pause(word: int) -> tuple[int, int]:
+    """The site and the gang of a pause. turns.mlir adds the gang, counted down from 1023."""
+    return word & 0xFFFF_FFFF, 1023 - (word >> 32 & 0xFFFF)

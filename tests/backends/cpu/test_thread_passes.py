@@ -3,6 +3,7 @@
 import pytest
 
 from playground.backends.cpu.gangs import GangShape
+from playground.backends.cpu.passes.check_shuffles import CheckShuffles
 from playground.backends.cpu.passes.emulate_bf16 import EmulateBf16
 from playground.backends.cpu.passes.expand_maths import ExpandMaths
 from playground.backends.cpu.passes.flatten_branches import FlattenBranches
@@ -10,6 +11,7 @@ from playground.backends.cpu.passes.imitate_warps import ImitateWarps
 from playground.backends.cpu.passes.narrow_shared_addresses import NarrowSharedAddresses
 from playground.backends.cpu.passes.split_at_barriers import SplitAtBarriers
 from playground.backends.cpu.passes.vectorize_threads import VectorizeThreads
+from playground.backends.cpu.passes.yield_in_waits import YieldInWaits
 from playground.ir.pass_manager import Refusal, Upstream
 from tests.filecheck import run_on
 
@@ -245,3 +247,52 @@ def test_a_barrier_returns_to_the_scheduler_and_spills_what_is_live(check_pass):
     out = check_pass([VectorizeThreads(FULL), TIDY, TO_BRANCHES, SplitAtBarriers()], kernel(body))
     assert (out.facts.target["barriers"], out.facts.target["frame_bytes"]) == (1, 64)
     assert "nvvm.barrier0" not in out.text
+
+
+def test_a_lock_yields_and_a_retried_swap_does_not(check_pass):
+    out = check_pass(
+        YieldInWaits(),
+        """
+        gpu.func @k(%x: memref<i32, 1>, %v: i32) kernel {
+          // CHECK: scf.while
+          // CHECK: func.call @pg_yield()
+          // CHECK-NEXT: scf.yield
+          scf.while : () -> () {
+            %old = memref.atomic_rmw ori %v, %x[] : (i32, memref<i32, 1>) -> i32
+            %held = arith.cmpi eq, %old, %v : i32
+            scf.condition(%held)
+          } do {
+            scf.yield
+          }
+          // CHECK: scf.while
+          // CHECK-NOT: func.call
+          %last = scf.while (%guess = %v) : (i32) -> i32 {
+            %old = memref.atomic_rmw maxs %guess, %x[] : (i32, memref<i32, 1>) -> i32
+            %changed = arith.cmpi ne, %old, %guess : i32
+            scf.condition(%changed) %old : i32
+          } do {
+          ^again(%seen: i32):
+            scf.yield %seen : i32
+          }
+          gpu.return
+        }
+        """,
+    )
+    assert out.note == "1 loops may wait"
+
+
+def test_a_shuffle_is_checked_where_its_value_is_stored_unless_warps_are_whole(check_pass):
+    source = """
+        gpu.func @k(%p: !llvm.ptr<1>, %x: i32) kernel {
+          %all = arith.constant -1 : i32
+          // CHECK: nvvm.vote.sync
+          // CHECK: %[[OTHER:.*]] = nvvm.shfl.sync{{ +}}bfly
+          %other = nvvm.shfl.sync bfly %all, %x, %x, %x : i32 -> i32
+          // CHECK: func.call @pg_fail
+          // CHECK: llvm.store %[[OTHER]]
+          llvm.store %other, %p : i32, !llvm.ptr<1>
+          gpu.return
+        }
+    """
+    assert len(check_pass(CheckShuffles(GangShape(32, "ragged")), source).facts.sites) == 2
+    assert "pg_fail" not in run_on(CheckShuffles(GangShape(32, "full")), source).text

@@ -75,7 +75,7 @@ class GangBody:
         stride = self.strides[op.results[0]] if op.results else 0
         uniform = all(isinstance(each, Strided) and each.is_uniform for each in operands)
         if name == "nvvm.vote.sync":
-            return [self._vote(op, operands[1], mask)]
+            return [Strided(gang.where_true(operands[1], mask))]  # Every vote is a ballot here.
         if name == "gpu.subgroup_reduce":
             return [Strided(gang.reduce(edit.enum_name(op, "op"), gang.vector(operands[0])))]
         if stride is not VARYING and (op.results or uniform):
@@ -118,15 +118,6 @@ class GangBody:
         if is_pointer(bases[0].type):
             pair = [llvm.ptrtoint(edit.integer_type(), each) for each in pair]
         return [Strided(bases[0], arith.subi(*pair))]
-
-    def _vote(self, op: ir.OpView, condition: Lanes, mask: Mask) -> Strided:
-        gang = self.gang
-        votes = gang.where_true(condition, mask)
-        everyone = edit.compare("eq", votes, gang.bits(mask))
-        nobody = edit.compare("eq", votes, 0)
-        answers = {"ballot": votes, "any": gang.any(votes), "all": everyone}
-        kind = edit.enum_name(op, "kind")
-        return Strided(answers[kind] if kind in answers else arith.ori(everyone, nobody))
 
     def _memory_or_call(
         self, op: ir.OpView, operands: list[Lanes], mask: Mask

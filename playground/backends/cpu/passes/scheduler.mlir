@@ -59,6 +59,18 @@ func.func private @pg_burn(%core: !llvm.ptr, %fuel: !llvm.ptr, %amount: i32) -> 
   return %empty : i1
 }
 
+// Fills the tank, and sets the time of the last beat so that the next one is due in 50 us.
+func.func private @pg_start_clock(%core: !llvm.ptr, %fuel: !llvm.ptr) {
+  %full = arith.constant 1024 : i32
+  %almost_due = arith.constant 19950000 : i64
+  llvm.store %full, %fuel : i32, !llvm.ptr
+  %now = func.call @pg_nanoseconds() : () -> i64
+  %last = arith.subi %now, %almost_due : i64
+  %last_at = llvm.getelementptr %core[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %last, %last_at : i64, !llvm.ptr
+  return
+}
+
 func.func private @pg_word(%record: !llvm.ptr, %index: i32) -> i64 {
   %at = llvm.getelementptr %record[%index] : (!llvm.ptr, i32) -> !llvm.ptr, i64
   %word = llvm.load %at : !llvm.ptr -> i64
@@ -168,14 +180,8 @@ func.func @pg_run(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %st
   %c13 = arith.constant 13 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %full = arith.constant 1024 : i32
-  %almost_due = arith.constant 19950000 : i64
   %fuel = llvm.alloca %one x i32 : (i64) -> !llvm.ptr
-  llvm.store %full, %fuel : i32, !llvm.ptr
-  %now = func.call @pg_nanoseconds() : () -> i64
-  %last = arith.subi %now, %almost_due : i64
-  %last_at = llvm.getelementptr %core[1] : (!llvm.ptr) -> !llvm.ptr, i64
-  llvm.store %last, %last_at : i64, !llvm.ptr
+  func.call @pg_start_clock(%core, %fuel) : (!llvm.ptr, !llvm.ptr) -> ()
   %wide_cost = func.call @pg_word(%plan, %c13) : (!llvm.ptr, i32) -> i64
   %cost = arith.trunci %wide_cost : i64 to i32
   %blocks = func.call @pg_word(%plan, %c11) : (!llvm.ptr, i32) -> i64

@@ -1,4 +1,4 @@
-"""Links scheduler.mlir into a kernel, and writes the parts of it that depend on the kernel."""
+"""Links a scheduler into a kernel, and writes the parts of it that depend on the kernel."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ PARAMETERS = "plan arguments shared frame registers core fuel place state block"
 PARAMETERS += ["ctaid.x", "ctaid.y", "ctaid.z"]
 # Code that follows two barriers is compiled for each. Past this many, they share one sweep.
 _MOST_SWEEPS = 6
+# What turns.mlir takes from scheduler.mlir.
+_COMMON = {"clock_gettime", "pg_nanoseconds", "pg_tick", "pg_burn", "pg_start_clock", "pg_word"}
 
 
 def _define(block: ir.Block, name: str, parameters: list[str]) -> ir.OpView:
@@ -31,9 +33,11 @@ def _define(block: ir.Block, name: str, parameters: list[str]) -> ir.OpView:
     return function
 
 
-def link_scheduler(block: ir.Block, argument_count: int) -> ir.Block:
+def link_scheduler(block: ir.Block, argument_count: int, pauses: bool) -> ir.Block:
     """Link the scheduler in, and return the empty body of the gang's function."""
-    link(__package__, "scheduler.mlir", None, block)
+    if pauses:
+        link(__package__, "turns.mlir", None, block)
+    link(__package__, "scheduler.mlir", _COMMON if pauses else None, block)
     noalias: dict[str, ir.Attribute] = {"llvm.noalias": ir.UnitAttr.get()}
     gang = _define(block, GANG, PARAMETERS)
     pairs = zip(PARAMETERS, edit.body(gang).arguments, strict=True)

@@ -14,6 +14,7 @@ from playground.backends.cpu.passes import gang_control, scheduling
 from playground.backends.cpu.passes.gang_body import GangBody
 from playground.backends.cpu.passes.imitate_warps import REGISTER
 from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided
+from playground.backends.cpu.passes.pauses import Pauses
 from playground.backends.cpu.passes.strides import Strides
 from playground.ir import attributes, edit
 from playground.ir.allocator import align_up
@@ -21,6 +22,9 @@ from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, branch, static
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation, hooks
 from playground.passes.link_status import SHOULD_STOP
+from playground.passes.track_warp_masks import WARP_OPS
+
+_EXCHANGES = ("nvvm.shfl.sync", "nvvm.vote.sync")
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,11 @@ class VectorizeThreads(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
-        shape = GangShape(1, "full") if self._needs_one_lane(kernel) else self.shape
+        calls = set(map(hooks.called, edit.find(kernel, {"func.call"})))
+        apart = attributes.THREADS_APART.is_on(kernel)
+        pauses = apart or hooks.YIELD in calls
+        one_lane = self._has_compound_values(kernel, apart) or apart
+        shape = GangShape(1, "full") if one_lane else self.shape
         if self.shape.order == "linear":
             shape = GangShape(shape.lanes, "linear")
         _interleave_registers(kernel, shape.lanes)
@@ -46,7 +54,7 @@ class VectorizeThreads(Pass):
         facts.target["open_loops"] = any(
             static_trip_count(loop) is None and not attributes.SAFE.is_on(loop) for loop in loops
         )
-        facts.target["polls"] = hooks.POLL in map(hooks.called, edit.find(kernel, {"func.call"}))
+        facts.target["polls"] = hooks.POLL in calls
         divergent = [loop for loop in loops if _has_divergent_bounds(loop, strides)]
         for loop in divergent:
             gang_control.for_to_while(loop)
@@ -55,16 +63,19 @@ class VectorizeThreads(Pass):
         for function in edit.find(kernels, {"func.func"}):
             module.body.append(function)
         with kernel.location:
-            entry = scheduling.link_scheduler(module.body, len(edit.body(kernel).arguments))
-            builder = _GangFunction(entry, kernel, shape)
+            entry = scheduling.link_scheduler(module.body, len(edit.body(kernel).arguments), pauses)
+            builder = _GangFunction(entry, kernel, shape, facts)
             builder.build(Strides(kernel, shape) if divergent else strides)
-            scheduling.write_round(module.body, len(edit.find(entry.owner, {"nvvm.barrier0"})) - 1)
+            if not pauses:
+                barriers = edit.find(entry.owner, {"nvvm.barrier0"})
+                scheduling.write_round(module.body, len(barriers) - 1)
         kernels.erase()
         del module.operation.attributes["gpu.container_module"]
         facts.target |= {"gang": shape.name, "register_bytes": builder.register_bytes}
+        facts.target["pauses"] = pauses
         return f"{shape.lanes} lanes to a gang"
 
-    def _needs_one_lane(self, kernel: ir.OpView) -> bool:
+    def _has_compound_values(self, kernel: ir.OpView, apart: bool) -> bool:
         """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
         ops = edit.walk(kernel)
         for op in ops:
@@ -72,7 +83,7 @@ class VectorizeThreads(Pass):
                 raise Refusal.at(op, f"the cpu target cannot run {edit.name(op)}", 'use "cuda"')
             compound = any(str(r.type).startswith(("vector", "!llvm.st")) for r in op.results)
             if compound and edit.name(op) != "llvm.cmpxchg":
-                if any(edit.name(each) in ("nvvm.shfl.sync", "nvvm.vote.sync") for each in ops):
+                if not apart and any(edit.name(each) in _EXCHANGES for each in ops):
                     raise Refusal.at(
                         op,
                         "the cpu target cannot run raw vector ops in a kernel that shuffles",
@@ -98,10 +109,11 @@ def _interleave_registers(kernel: ir.OpView, lanes: int) -> None:
 class _GangFunction:
     """Builds `pg_gang`, and gives ids, arguments and memory their meaning on the CPU."""
 
-    def __init__(self, entry: ir.Block, kernel: ir.OpView, shape: GangShape) -> None:
+    def __init__(self, entry: ir.Block, kernel: ir.OpView, shape: GangShape, facts: Facts) -> None:
         self.kernel, self.shape, self.gang = kernel, shape, Gang(shape.lanes)
         self.entry = entry
         self.parameters = dict(zip(scheduling.PARAMETERS, entry.arguments, strict=True))
+        self.pauses = Pauses(self.parameters["plan"], self.parameters["core"], facts)
         self.register_bytes = 0
         self._spare: ir.Value | None = None
 
@@ -179,6 +191,12 @@ class _GangFunction:
         if hooks.called(op) == hooks.POLL:
             self._poll()
             return []
+        if hooks.called(op) == hooks.YIELD:
+            self.pauses.in_loop(op)
+            return []
+        if name in WARP_OPS and self.shape.lanes == 1:
+            operands = [self.gang.lane(self.body[each], 0) for each in op.operands]
+            return list(map(Strided, self.pauses.warp_op(op, self._place("flat", 64), operands)))
         return None
 
     def _poll(self) -> None:
