@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from playground.dtypes import DType, NumberType
+from playground.dtypes import DType, NumberType, i32, i64, u64
 
 # "contiguous" is row-major with no gaps, "rows" has a last stride of 1, "strided" is anything.
 Layout = Literal["contiguous", "rows", "strided"]
@@ -21,6 +21,27 @@ class TensorType(NamedTuple):
     layout: Layout
     aligned: bool  # Whether the first element lies on a multiple of 16 bytes.
     shape: tuple[int, ...] | None = None  # Only if the annotation binds a size at compile time.
+
+
+@dataclass(frozen=True)
+class PythonInt(NumberType):
+    """An int argument with no annotation. The kernel is compiled for the range that it lies in.
+
+    Nearly all are in the range of an i32. Knowing so saves a test at most of their uses.
+    """
+
+    range_of: DType = i64
+
+
+SMALL_INT = PythonInt(i64, True, i32)
+LARGE_INT = PythonInt(i64, True, i64)
+UNSIGNED_INT = PythonInt(u64, True, u64)
+
+
+def python_int(value: int) -> PythonInt:
+    if -(2**31) <= value < 2**31:
+        return SMALL_INT
+    return LARGE_INT if value < 2**63 else UNSIGNED_INT
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from playground.dtypes import DType, NumberType
 from playground.errors import CompileError
 from playground.frontend.frames import UNBOUND, KernelList
 from playground.frontend.guards import fingerprint
-from playground.language import allocation, kinds, values
+from playground.language import allocation, exact_ints, kinds, values
 from playground.language.allocation import Origin
 from playground.language.broadcasting import broadcast
 from playground.language.casts import cast, literal
@@ -59,6 +59,13 @@ class Raw:
     """An SSA value that is not a number."""
 
     type: ir.Type
+
+
+@dataclass(frozen=True)
+class BoundedInt(NumberType):
+    """A Python int whose bounds are known."""
+
+    bounds: exact_ints.Bounds = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,9 @@ def _open(form: Form) -> Form:
         return form
     value = form.value
     if values.is_number(value):
-        return values.number_type(value)
+        kind = values.number_type(value)
+        bounds = exact_ints.known_bounds(value) if kind == dtypes.WEAK_INT else None
+        return BoundedInt(dtypes.i64, True, bounds) if bounds else kind
     if isinstance(value, Tile):
         return TileForm(value.dtype, value.shape)
     if isinstance(value, Value):
@@ -150,7 +159,12 @@ def loosen(form: Form) -> Form:
     if isinstance(form, Fixed) and not isinstance(form.value, Cell):
         opened = _open(form)
         return _rewrite(opened, loosen) if isinstance(opened, Group | NumberType) else form
-    return form
+    return forget_bounds(form)
+
+
+def forget_bounds(form: Form) -> Form:
+    """An int that a loop changes could grow without end."""
+    return _rewrite(form, lambda leaf: dtypes.WEAK_INT if isinstance(leaf, BoundedInt) else leaf)
 
 
 def escape(form: Form, region_start: int) -> Form:
@@ -223,6 +237,9 @@ def _same(a: object, b: object) -> bool:
 def _join_numbers(*forms: NumberType | TileForm) -> Form | None:
     a, b = (form if isinstance(form, NumberType) else NumberType(form.dtype) for form in forms)
     shapes = {form.shape for form in forms if isinstance(form, TileForm)}
+    if isinstance(a, BoundedInt) and isinstance(b, BoundedInt):
+        return replace(a, bounds=exact_ints.hull(a.bounds, b.bounds))
+    a, b = NumberType(a.dtype, a.weak), NumberType(b.dtype, b.weak)
     if not shapes:
         return a.join(b)
     return TileForm(a.join(b).settled, *shapes) if len(shapes) == 1 else None
@@ -268,6 +285,8 @@ def _conflict(a: Form, b: Form) -> Summary:
 def ir_types(form: Form) -> list[ir.Type]:
     if isinstance(form, Group):
         return [type_ for member in form.members for type_ in ir_types(member)]
+    if isinstance(form, BoundedInt):
+        return [dtype.ir_type() for dtype in exact_ints.word_types(form.bounds)]
     if isinstance(form, NumberType):
         return [form.dtype.ir_type()]
     if isinstance(form, TileForm):
@@ -282,6 +301,8 @@ def flatten(value: Any, form: Form, heap: Heap | None = None) -> list[ir.Value]:
         members = parts[1] if parts else [NOTHING] * len(form.members)
         pairs = zip(members, form.members, strict=True)
         return [leaf for member, each in pairs for leaf in flatten(member, each, heap)]
+    if isinstance(form, BoundedInt):
+        return exact_ints.to_words(0 if value is NOTHING else value, form.bounds)
     if isinstance(form, NumberType):
         return [(literal(0, form.dtype) if value is NOTHING else cast(value, form.dtype)).ir]
     if isinstance(form, TileForm):
@@ -302,6 +323,8 @@ def rebuild(form: Form, leaves: Iterator[ir.Value], start: int) -> object:
                 value.aliases.add(original)
                 original.aliases.add(value)
         return value
+    if isinstance(form, BoundedInt):
+        return exact_ints.from_words(leaves, form.bounds)
     if isinstance(form, NumberType):
         return Scalar(next(leaves), form.dtype, form.weak)
     if isinstance(form, TileForm):

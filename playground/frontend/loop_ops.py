@@ -67,7 +67,7 @@ def build_loop(tracer: Tracer, spec: LoopSpec) -> Flow:
                 entry = forms.get(cell) or joins.form_of(cell.state)
                 joined = joins.join(entry, joins.form_of(value, attempt.heap))
                 if joined is not entry:
-                    wider[cell] = joined
+                    wider[cell] = joins.forget_bounds(joined)
         if _unchanged(wider, forms):
             wider = {cell: joins.settle_floats(form) for cell, form in forms.items()}
         if _unchanged(wider, forms):

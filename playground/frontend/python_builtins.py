@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from playground import dtypes
+from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.frontend import host
 from playground.frontend.frames import computed
@@ -52,7 +53,7 @@ def _len(value: Sized) -> object:
 def _int(value: object = 0) -> object:
     if isinstance(value, str) or (is_constant(value) and math.isfinite(value)):
         return int(value)
-    return dtypes.i64(value)
+    return cast(value, dtypes.i64) if isinstance(value, Scalar) else dtypes.i64(value)
 
 
 def _float(value: object = 0.0) -> object:
@@ -60,6 +61,12 @@ def _float(value: object = 0.0) -> object:
     if isinstance(value, str) or is_constant(value):
         return float(value)
     return value if number_type(value, "float()").dtype is dtypes.f64 else cast(value, dtypes.f32)
+
+
+@elementwise
+def _numpy_scalar(dtype: DType, value: object = 0) -> object:
+    """Unlike `pg.u8(300)`, `np.uint8(300)` is an error."""
+    return cast(value, dtype)
 
 
 def _round(value: Number, ndigits: int | None = None) -> object:
@@ -90,7 +97,7 @@ _NUMPY_NAMES |= {
 _FUNCTIONS: dict[object, Callable[..., object]] = {
     **{theirs: elementwise(ours) for theirs, ours in maths.MATH_MODULE.items()},
     **{getattr(np, a): maths.MATH_MODULE[getattr(math, b)] for a, b in _NUMPY_NAMES.items()},
-    **{dtype.numpy.type: dtype for dtype in dtypes.ALL},
+    **{dtype.numpy.type: functools.partial(_numpy_scalar, dtype) for dtype in dtypes.ALL},
     np.minimum: arithmetic.minimum,
     np.maximum: arithmetic.maximum,
     np.where: arithmetic.where,

@@ -16,7 +16,15 @@ from playground import dtypes
 from playground.dtypes import NumberType
 from playground.errors import CompileError
 from playground.frontend import calls, expressions, statements
-from playground.frontend.arguments import ArgumentType, Axis, Compound, SizeRule, Slot, Static
+from playground.frontend.arguments import (
+    ArgumentType,
+    Axis,
+    Compound,
+    PythonInt,
+    SizeRule,
+    Slot,
+    Static,
+)
 from playground.frontend.frames import Frame, give_name
 from playground.frontend.guards import Guards
 from playground.frontend.signature import Leaf, Signature
@@ -27,6 +35,7 @@ from playground.ir.context import new_context, print_module
 from playground.ir.locations import location_of, spans_of
 from playground.language import allocation, kinds
 from playground.language.allocation import GLOBAL, Origin
+from playground.language.exact_ints import ExactInt
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
 from playground.language.messages import Message
 from playground.language.scope import Allocation
@@ -148,6 +157,9 @@ def _declare(
         if isinstance(leaf.type, NumberType):
             argument = tracer.scope.entry.add_argument(slot.dtype.ir_type(), location)
             scalar = Scalar(argument, slot.dtype, leaf.type.weak)
+            if isinstance(leaf.type, PythonInt):
+                high = 0 if slot.dtype is dtypes.u64 else None
+                scalar = ExactInt(argument, leaf.type.range_of.bounds, high)
             scalar.annotation = leaf.annotation
             values.append(scalar)
             continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math as host_math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import CompileError
-from playground.language import checks, scope
+from playground.language import checks, comparisons, exact_arithmetic, exact_ints, scope
 from playground.language.broadcasting import elementwise
-from playground.language.casts import cast, literal, truth
+from playground.language.casts import cast, literal, require_fit, truth
 from playground.language.dialects import arith, math, scf
 from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import (
+    Element,
+    Integer,
     Number,
     Scalar,
     as_scalar,
@@ -29,6 +31,7 @@ from playground.language.values import (
 )
 
 _BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
+_PICK: dict[str, Callable[[float, float], Any]] = {"min": min, "max": max}
 
 
 def common_type(role: str, *values: object) -> NumberType:
@@ -52,7 +55,7 @@ def binary(symbol: str, a: Number, b: Number) -> object:
     if is_constant(a) and is_constant(b):
         return _fold(symbol, a, b, kind)
     if symbol in COMPARISONS:
-        return _compare(symbol, a, b, kind)
+        return comparisons.compare(symbol, a, b, kind)
     if kind.dtype is dtypes.bool_ and symbol not in _BITWISE:
         kind = WEAK_INT
     if kind.dtype.is_float:
@@ -63,7 +66,29 @@ def binary(symbol: str, a: Number, b: Number) -> object:
         return _float_op("/", a, b, dtypes.f32)
     if symbol == "**" and is_constant(b) and b < 0:
         return _float_op("**", a, b, dtypes.f32)
+    assert not isinstance(a, float) and not isinstance(b, float)
+    if kind.weak and symbol == "**" and is_constant(b) and b > 0:
+        return _repeated_product(+as_scalar(a), int(b))
+    if kind.weak or (kind.dtype is dtypes.i64 and _any_needs_check(dtypes.i64, a, b)):
+        return exact_arithmetic.operate(symbol, a, b, kind.weak)
+    if symbol in _BITWISE and kind.dtype.is_unsigned:
+        a, b = (_as_bits(symbol, each, kind.dtype) for each in (a, b))
     return _with_type(_integer_op(symbol, cast(a, kind.dtype), b), kind)
+
+
+def _any_needs_check(dtype: DType, *values: object) -> bool:
+    return any(exact_ints.needs_check(value, dtype) for value in values)
+
+
+def _as_bits(symbol: str, value: Number, dtype: DType) -> Number:
+    """Wrap a run-time Python int where its low bits are all that matters beside an unsigned one.
+
+    They are for `&`. They are also all that a loop's variable has, when it reaches `1 << 63`.
+    """
+    if not is_weak_scalar(value):
+        return value
+    is_plain_word = dtype is dtypes.u64 and not isinstance(value, exact_ints.ExactInt)
+    return as_scalar(dtype(value)) if symbol == "&" or is_plain_word else value
 
 
 def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
@@ -77,6 +102,8 @@ def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
             scalar = (kind.dtype if kind.dtype.is_float else dtypes.f32).numpy.type
             with np.errstate(all="ignore"):
                 return BINARY[symbol].function(scalar(a), scalar(b))
+        for operand in (a,) if symbol in ("<<", ">>", "**") else (a, b):
+            require_fit(operand, kind.dtype)
         result = _fold(symbol, int(a), int(b), WEAK_INT)
         if isinstance(result, float) or (kind.dtype is dtypes.bool_ and symbol not in _BITWISE):
             return result
@@ -87,29 +114,6 @@ def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
     if (symbol == "<<" and a and b > 4096) or (symbol == "**" and abs(a) > 1 and b > 4096):
         raise CompileError(f"{a} {symbol} {b} is too large for any dtype", "use a smaller power")
     return BINARY[symbol].function(a, b)
-
-
-def _compare(symbol: str, a: Number, b: Number, kind: NumberType) -> object:
-    dtype, compare = kind.dtype, COMPARISONS[symbol].function
-    name = compare.__name__  # Python and MLIR both say lt, le, gt, ge, eq and ne.
-    if dtype.is_float:
-        predicate = arith.CmpFPredicate["UNE" if name == "ne" else "O" + name.upper()]
-        return arith.cmpf(predicate, cast(a, dtype), cast(b, dtype))
-    # A Python int compares by its value, even where it would not fit the other side's type. If it
-    # does not fit, every value of that type compares with it as 0 does.
-    if isinstance(a, int) and dtype.wrap(a) != a:
-        return compare(a, 0)
-    if isinstance(b, int) and dtype.wrap(b) != b:
-        return compare(0, b)
-    if dtype is not dtypes.u64:
-        dtype = dtypes.i64 if is_weak_scalar(a) or is_weak_scalar(b) else dtype
-    elif is_weak_scalar(a):
-        return where(a < 0, compare(-1, 0), _compare(symbol, cast(a, dtype), b, kind))
-    elif is_weak_scalar(b):
-        return where(b < 0, compare(0, -1), _compare(symbol, a, cast(b, dtype), kind))
-    if name not in ("eq", "ne"):
-        name = ("s" if dtype.is_signed else "u") + name
-    return arith.cmpi(arith.CmpIPredicate[name], cast(a, dtype), cast(b, dtype))
 
 
 def _float_op(symbol: str, a: Number, b: Number, dtype: DType) -> Scalar:
@@ -156,6 +160,8 @@ def _float_divmod(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
 
 def _integer_op(symbol: str, x: Scalar, b: Number) -> Any:
     dtype = x.dtype
+    if symbol in ("<<", ">>", "**") and is_weak_scalar(b):
+        b = cast(b, dtypes.i64)  # A count need not fit in the type of what it is applied to.
     if symbol in ("<<", ">>"):
         return _shift(symbol, x, b)
     if symbol == "**":
@@ -223,17 +229,34 @@ def unary(symbol: str, value: Number) -> object:
     kind = number_type(value, f"`{symbol}`")
     if not isinstance(value, Scalar):
         return UNARY[symbol].function(value)
+    if kind == WEAK_INT or (kind.dtype is dtypes.bool_ and symbol != "~"):
+        return _python_int_unary(symbol, value)
     if symbol == "~":
         if kind.dtype.is_float:
             raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
-        return _with_type(arith.xori(Scalar(value.ir, kind.dtype), literal(-1, kind.dtype)), kind)
-    kind = WEAK_INT if kind.dtype is dtypes.bool_ else kind
+        return _with_type(arith.xori(cast(value, kind.dtype), literal(-1, kind.dtype)), kind)
     x = cast(value, kind.dtype)
     if symbol == "-":
         x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
     elif symbol == "abs" and not kind.dtype.is_unsigned:
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
     return _with_type(x, kind)
+
+
+def _python_int_unary(symbol: str, value: Scalar) -> Scalar:
+    if symbol == "-":
+        return exact_arithmetic.operate("-", 0, value)
+    if symbol == "~":
+        return exact_arithmetic.operate("^", value, -1)
+    bounds = exact_ints.known_bounds(value)
+    if symbol == "+" or (bounds and bounds[0] >= 0):
+        return exact_ints.select(True, value, value) if bounds else value
+    if bounds and exact_ints.is_wide(value):
+        return exact_ints.select(value < 0, -value, value, (0, max(map(abs, bounds))))
+    size = math.absi(cast(value, dtypes.i64))
+    if not bounds:
+        return _with_type(size, WEAK_INT)
+    return exact_ints.ExactInt(size.ir, (0, max(map(abs, bounds))), 0)
 
 
 def logical_not(value: object) -> bool | Scalar:
@@ -246,20 +269,52 @@ def where(condition: object, a: Number, b: Number) -> Number:
     """`a` if `condition` else `b`, without a branch: both are always evaluated."""
     kind = number_type(a, "pg.where").join(number_type(b, "pg.where"))
     test = truth(condition)
-    if isinstance(test, Scalar):
-        return _with_type(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
-    if is_constant(a) and is_constant(b):
+    if not isinstance(test, Scalar) and is_constant(a) and is_constant(b):
         return a if test else b
-    return _with_type(cast(a if test else b, kind.dtype), kind)
+    if kind == WEAK_INT and exact_ints.known_bounds(a) and exact_ints.known_bounds(b):
+        assert not isinstance(a, float) and not isinstance(b, float)
+        return exact_ints.select(test, a, b)
+    if not isinstance(test, Scalar):
+        return _with_type(cast(a if test else b, kind.dtype), kind)
+    # A Python int need fit only if it is chosen. For a tile of conditions, it is tested once.
+    if kind.dtype.is_integer and not kind.weak and not isinstance(condition, Element):
+        if is_weak_scalar(a) and exact_ints.needs_check(a, kind.dtype):
+            a = where(test, a, 0)
+        if is_weak_scalar(b) and exact_ints.needs_check(b, kind.dtype):
+            b = where(test, 0, b)
+    return _with_type(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
 
 
 def _extreme(name: str, a: Number, b: Number) -> Number:
     kind = common_type(name, a, b)
     if is_constant(a) and is_constant(b):
-        nans = [value for value in (a, b) if isinstance(value, float) and host_math.isnan(value)]
-        return nans[0] if nans else (min if name == "min" else max)(a, b)
+        nans = [value for value in (a, b) if value != value]
+        return nans[0] if nans else _PICK[name](a, b)
+    if kind == WEAK_INT and exact_ints.known_bounds(a) and exact_ints.known_bounds(b):
+        assert not isinstance(a, float) and not isinstance(b, float)
+        return _python_int_extreme(name, a, b)
+    if kind.dtype.is_integer:
+        a, b = (_clamp(name, each, kind.dtype) for each in (a, b))
     suffix = "imumf" if kind.dtype.is_float else "si" if kind.dtype.is_signed else "ui"
     return _with_type(getattr(arith, name + suffix)(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+
+
+def _python_int_extreme(name: str, a: Integer, b: Integer) -> Scalar:
+    ends = exact_ints.bounds_of(a), exact_ints.bounds_of(b)
+    low, high = map(_PICK[name], *ends)
+    if exact_ints.within(exact_ints.hull(*ends), dtypes.i64):
+        result = getattr(arith, name + "si")(dtypes.i64(a), dtypes.i64(b))
+        return exact_ints.ExactInt(result.ir, (low, high))
+    return exact_ints.select(a < b if name == "min" else a > b, a, b, (low, high))
+
+
+def _clamp(name: str, value: Number, dtype: DType) -> Number:
+    """A Python int that lies beyond `dtype` on the losing side is as good as that end of it."""
+    if number_type(value) != WEAK_INT:
+        return value
+    side = 1 if name == "min" else 0
+    end, furthest = dtype.bounds[side], exact_ints.bounds_of(value)[side]
+    return value if _PICK[name](end, furthest) == furthest else _extreme(name, value, end)
 
 
 @elementwise

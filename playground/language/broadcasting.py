@@ -15,12 +15,12 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
-from playground.language import scope
+from playground.language import hooks, scope
 from playground.language.casts import cast, literal
 from playground.language.dialects import scf, vector
 from playground.language.dispatch import overridable
 from playground.language.tiles import Shape, Tile, tile_type
-from playground.language.values import Scalar, Vector, is_constant, is_number, number_type
+from playground.language.values import Element, Scalar, Vector, is_constant, is_number, number_type
 
 
 def elementwise(function: Callable[..., object]) -> Callable[..., Any]:
@@ -48,7 +48,9 @@ def elementwise(function: Callable[..., object]) -> Callable[..., Any]:
 @dtypes.cast_value.define
 @elementwise
 def explicit_cast(value: object, dtype: DType) -> object:
-    """`pg.u8(v)`, which wraps a literal that does not fit, since the user asked for it."""
+    """`pg.u8(v)`, which wraps a Python int that does not fit, since the user asked for it."""
+    if isinstance(value, Scalar) and dtype.is_integer:
+        value = Scalar(value.ir, value.type.dtype)
     if not is_constant(value):
         return cast(value, dtype)
     if scope.current():
@@ -104,7 +106,7 @@ def each_element(function: Callable[..., object], args: Sequence[object]) -> Til
     if element is None:
         _keep_as_region(block, [], shape)
         tile = None
-    elif all(edit.name(op).startswith(("arith.", "math.", "builtin.")) for op in block):
+    elif _can_lift(block):
         tile_type(shape, element.dtype)  # Refuses a tile that is too large.
         tile = Tile(_lift(block, element.ir, shape), element.dtype)
     else:
@@ -115,7 +117,9 @@ def each_element(function: Callable[..., object], args: Sequence[object]) -> Til
 
 def _placeholder(arg: object) -> object:
     """A scalar that stands for any one element of `arg`, if that is a tile."""
-    return Scalar(_retype(arg.ir, arg.dtype.ir_type()), arg.dtype) if isinstance(arg, Tile) else arg
+    return (
+        Element(_retype(arg.ir, arg.dtype.ir_type()), arg.dtype) if isinstance(arg, Tile) else arg
+    )
 
 
 def _retype(value: ir.Value, type_: ir.Type) -> ir.Value:
@@ -130,6 +134,20 @@ def _keep_as_region(block: ir.Block, results: list[Scalar], shape: Shape) -> ir.
     op = ir.Operation.create("scf.execute_region", types, [], marks, regions=1)
     block.append_to(op.regions[0])
     return op
+
+
+def _can_lift(block: ir.Block) -> bool:
+    """Whether it holds only arithmetic, and checks that are the same for every element."""
+    varying: set[ir.Value] = set()
+    for op in block:
+        name = edit.name(op)
+        varies = name.startswith("builtin.") or any(each in varying for each in op.operands)
+        if varies:
+            varying.update(op.results)
+        is_uniform_check = hooks.called(op) == hooks.REQUIRE and not varies
+        if not (is_uniform_check or name.startswith(("arith.", "math.", "builtin."))):
+            return False
+    return True
 
 
 def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
@@ -148,5 +166,6 @@ def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
             tiles[op.result] = edit.copy_op(op, list(map(tile, op.operands)), [type_]).result
         else:
             inputs = [scalars.get(operand, operand) for operand in op.operands]
-            scalars[op.result] = edit.copy_op(op, inputs, [op.result.type]).result
+            copy = edit.copy_op(op, inputs, [each.type for each in op.results])
+            scalars.update(zip(op.results, copy.results, strict=True))
     return tile(result)

@@ -10,7 +10,7 @@ from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.ir.constants import constant
-from playground.language import values
+from playground.language import exact_ints, values
 from playground.language.dialects import arith
 from playground.language.values import Integer, MemoryHandle, Scalar, Value, Vector
 
@@ -21,20 +21,30 @@ def literal(number: float, dtype: DType) -> Scalar:
 
 
 def cast(value: object, dtype: DType) -> Scalar:
-    """An implicit conversion, which refuses a Python int that does not fit."""
+    """An implicit conversion. A Python int that does not fit is an error, now or at run time."""
     if values.is_index(value):
         value = arith.index_cast(dtypes.i64, value)
     source = values.number_type(value, f"a conversion to {dtype}").dtype
     if isinstance(value, Scalar):
+        if source is dtypes.i64:
+            value = exact_ints.checked(
+                value, dtype if dtype.is_integer else exact_ints.holder(value)
+            )
+            source = value.dtype
         converted = value if source is dtype else _convert(Scalar(value.ir, source), dtype)
         return Scalar(converted.ir, dtype)
     assert values.is_constant(value)
+    require_fit(value, dtype)
+    return literal(value, dtype)
+
+
+def require_fit(value: object, dtype: DType) -> None:
+    """Refuse a compile-time Python int that an integer dtype cannot hold."""
     if isinstance(value, int) and dtype.is_integer and dtype.wrap(value) != value:
         raise CompileError(
             f"{value} does not fit in {dtype}, the type that it takes here",
             f"cast the other side to a wider type, or write pg.{dtype}({value}) to wrap it",
         )
-    return literal(value, dtype)
 
 
 def to_stored(value: object, dtype: DType) -> Scalar:

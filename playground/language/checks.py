@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from playground import dtypes
-from playground.ir import attributes
 from playground.language import hooks, scope
 from playground.language.casts import cast, truth
 
@@ -20,8 +19,5 @@ def require(
     test = truth(condition)
     if test is True or not scope.current():
         return
-    operands = cast(test, dtypes.bool_), cast(a, dtypes.i64), cast(b, dtypes.i64)
-    call = hooks.call(hooks.REQUIRE, [operand.ir for operand in operands])
-    attributes.ERROR_KIND.set(call, kind)
-    attributes.ERROR_MESSAGE.set(call, message)
-    attributes.ERROR_FIX.set(call, fix)
+    operands = cast(test, dtypes.bool_), dtypes.i64(a), dtypes.i64(b)
+    hooks.require([operand.ir for operand in operands], kind, message, fix)

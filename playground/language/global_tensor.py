@@ -64,7 +64,7 @@ class GlobalAddress(MemoryHandle):
         if isinstance(offset, int) and offset == 0:
             return self
         element = self.dtype.stored.ir_type()
-        pointer = edit.offset_pointer(self.pointer.ir, dtypes.i64(offset).ir, element)
+        pointer = edit.offset_pointer(self.pointer.ir, cast(offset, dtypes.i64).ir, element)
         return replace(self, pointer=Value(pointer))
 
     __radd__ = __add__

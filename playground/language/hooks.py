@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func
 
-from playground.ir import edit
+from playground.ir import attributes, edit
 
 # Each comment starts with the hook's parameters.
 # (condition, a, b). A rule that must hold. `insert-checks` turns it into a test and a FAIL.
@@ -41,6 +41,14 @@ def call(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = (
         declaration = func.FuncOp(name, signature, ip=ir.InsertionPoint(body))
         declaration.attributes["sym_visibility"] = ir.StringAttr.get("private")
     return op
+
+
+def require(operands: Sequence[ir.Value], kind: str, message: str, fix: str) -> None:
+    """Call REQUIRE, with the texts of the error that it raises."""
+    op = call(REQUIRE, operands)
+    attributes.ERROR_KIND.set(op, kind)
+    attributes.ERROR_MESSAGE.set(op, message)
+    attributes.ERROR_FIX.set(op, fix)
 
 
 def called(op: ir.OpView | ir.Operation) -> str | None:

@@ -12,7 +12,7 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.language import hooks, scope
+from playground.language import exact_ints, hooks, scope
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import scf
 from playground.language.messages import Field, Kind, Message
@@ -46,6 +46,8 @@ def to_text(
     value: object, spec: str = "", convert: Callable[[object], str] | None = None
 ) -> str | Text:
     """`format(value, spec)`, for a value that may have run-time numbers in it."""
+    if isinstance(value, exact_ints.ExactInt):
+        value = cast(value, exact_ints.holder(value))
     if isinstance(value, Scalar):
         Field(value.type.dtype, spec).render(0)  # A bad spec is refused now, not after the launch.
         return Text(((value, spec),))

@@ -327,7 +327,7 @@ class Tensor(Cell, MemoryHandle):
 
     def set_user_tag(self, t: object) -> None:
         """Set the allocation's tag, which all its views share."""
-        view, tag = self.view, cast(integer(t, "a user tag"), dtypes.i32)
+        view, tag = self.view, cast(values.require_integer(t, "a user tag"), dtypes.i32)
         for each in sorted(view.origin.allocations, key=lambda each: each.number):
             mine = view.allocation_number == each.number
             memref.store(where(mine, tag, _load_tag(each)), allocation.tag_of(each), [])

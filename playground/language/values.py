@@ -81,6 +81,10 @@ class Scalar(Numeric):
         return f"<run-time {self.type}>"
 
 
+class Element(Scalar):
+    """Stands for any one element of a tile, while a function of numbers is traced for it."""
+
+
 class Vector(_EmitsOps, tuple[Any, ...]):
     """What `pg.load_vector` returns: a tuple on which arithmetic works element by element."""
 

@@ -13,10 +13,10 @@ import numpy as np
 from playground import dtypes, limits
 from playground.backends.abi import Array
 from playground.backends.base import Target
-from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
+from playground.dtypes import WEAK_FLOAT, DType, NumberType
 from playground.errors import LaunchError
 from playground.frontend import declarations
-from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType
+from playground.frontend.arguments import ArgumentType, Compound, Static, TensorType, python_int
 from playground.frontend.declarations import Mismatch
 from playground.frontend.guards import fingerprint
 from playground.language import kinds
@@ -69,7 +69,7 @@ def static(value: object, annotation: object) -> Static:
     if isinstance(value, np.ndarray):
         raise Mismatch(f"is an array, but is annotated {annotation}", "remove pg.Const from it")
     wanted = getattr(annotation, "of", None)
-    if isinstance(value, np.generic) and wanted in (int, bool, float):
+    if isinstance(value, np.generic) and any(wanted is each for each in (int, bool, float)):
         value = value.item()
     elif wanted is DType or isinstance(wanted, TypeVar) or isinstance(value, np.dtype):
         value = dtypes.find_dtype(value) or value
@@ -94,7 +94,7 @@ def _number(value: object, annotation: object, values: list[object]) -> NumberTy
     elif type(value) is float or annotation is float:
         kind = WEAK_FLOAT
     else:
-        kind = WEAK_INT if type(value) is int else number_type(value)
+        kind = python_int(value) if type(value) is int else number_type(value)
     values.append(fit(value, kind.dtype))
     return kind
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from numpy import float32, float64, int32, int64, ndarray
 
-from playground.frontend.arguments import Static
+from playground.frontend.arguments import SMALL_INT, Static, python_int
 from playground.language.generics import Const
 from playground.runtime.observers import Prepared
 
@@ -37,6 +37,8 @@ class FastPaths:
         for arg in args:
             if type(arg) is ndarray:
                 key.append((arg.dtype, arg.shape, arg.strides, arg.flags.num))
+            elif type(arg) is int:
+                key.append(python_int(arg) is SMALL_INT)  # A larger one needs other code.
             else:
                 key.append(type(arg))
         for k in self._constants:
