@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,15 @@ class CompileError(Error):
     needs_kernel = False
 
     attempt: Any = None
+
+    def __init__(self, message: str, fix: str | None = None, quotes: Sequence[Quote] = ()) -> None:
+        super().__init__(message, fix, quotes)
+        if (log := compile_errors.get()) is not None:
+            log.append(self)
+
+
+# While this has a list, each new CompileError is added to it, so that one that is caught is known.
+compile_errors: ContextVar[list[CompileError] | None] = ContextVar("compile_errors", default=None)
 
 
 class LaunchError(Error):

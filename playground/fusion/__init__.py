@@ -8,6 +8,7 @@ Read the layers in this order. Each imports only those before it.
     passes/            expands the graph's facade ops, and partitions its ops into groups
     codegen/           turns one group into a tile kernel
     launchers          launches a group's kernel on the arrays of a call
+    updates            checks the arguments that a call changes in place
     program            does all of the above for one kind of call, and keeps the result
     compiled, fused    `layer.compile(...)` and `pg.fuse`
     facade             `pg.FacadeOp`, which can also be called in a kernel or on real arrays

@@ -18,10 +18,12 @@ from playground.frontend.declarations import Mismatch
 from playground.fusion import memory
 from playground.fusion.compiled import CompiledGraph
 from playground.fusion.graph.builder import active_builder
+from playground.fusion.graph.nodes import Value
 from playground.fusion.launchers import Call
 from playground.fusion.options import Options
 from playground.fusion.program import FusedProgram
-from playground.fusion.tracing.arguments import Arguments, fill, map_leaves
+from playground.fusion.tracing import identity
+from playground.fusion.tracing.arguments import Arguments, map_leaves
 from playground.language import dims
 from playground.language.generics import TensorAnnotation
 from playground.ops import host
@@ -79,7 +81,7 @@ class Fused:
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
         if active_builder():  # Called from another fused function, it becomes part of that one.
-            return self.__wrapped__(*args, **kwargs)
+            return identity.with_true_types(self.__wrapped__)(*args, **kwargs)
         try:
             out = None if "out" in self._names else kwargs.pop("out", None)
             target = self._options.target or selection.current()
@@ -112,9 +114,9 @@ class Fused:
             args, kwargs, out = map_leaves(_dummy_if_array, (args, kwargs, out))
 
             def dry_run() -> FusedProgram:
-                arguments = self._bind(args, kwargs)
-                self._run(arguments, out)
-                return self._start(arguments)[0]
+                # The function may change its lists and dicts, so each run gets copies.
+                self._run(self._bind(*map_leaves(lambda each: each, (args, kwargs))), out)
+                return self._start(self._bind(args, kwargs), out is not None)[0]
 
             return CompiledGraph(self.__name__, dry_run, named or selection.current())
 
@@ -141,8 +143,17 @@ class Fused:
             arguments.add(name, value, self._annotations.get(name))
         return arguments
 
-    def _start(self, arguments: Arguments) -> tuple[FusedProgram, Call]:
-        """Find a program that serves these arguments, or trace a new one, and begin a call."""
+    def _start(self, arguments: Arguments, has_out: bool = False) -> tuple[FusedProgram, Call]:
+        """Begin a call. Most programs serve it whether or not it repeats an array or has `out=`."""
+        program, call = self._find_or_trace(arguments)
+        if program.minds_repeats and arguments.merge_repeats():
+            program, call = self._find_or_trace(arguments)
+        if has_out and not program.effects.returns_only_results:
+            arguments.add_out()
+            program, call = self._find_or_trace(arguments)
+        return program, call
+
+    def _find_or_trace(self, arguments: Arguments) -> tuple[FusedProgram, Call]:
         key = tuple(arguments.key)
         programs = self._programs.get(key, [])
         for program in programs:
@@ -156,37 +167,42 @@ class Fused:
         return program, program.start(program.example, arguments.leaves)
 
     def _run(self, arguments: Arguments, out: object) -> object:
-        program, call = self._start(arguments)
+        program, call = self._start(arguments, out is not None)
         inputs = list(call.arrays.values())
-        if out is None:
-            made = [host.new_array(call.shape_of(v), v.dtype, inputs) for v in program.outputs]
-            call.arrays.update(zip(program.outputs, map(memory.view, made), strict=True))
-            program.run(call)
-            numbers = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in made]
-            return fill(program.skeleton, numbers)
-        destinations = self._destinations(program, call, out)
-        # A kernel writes straight to `out` where that is safe. The other results are copied there.
-        for value, array in zip(program.outputs, destinations, strict=True):
-            converts = array.dtype is not value.dtype and program.is_read(value)
-            if not converts and not any(map(array.overlaps, call.arrays.values())):
-                call.arrays[value] = array
-        for result, array in zip(program.run(call), destinations, strict=True):
-            if result is not array:
-                copy(result, out=array)
-        return out
+        made = [] if out is None else _arrays_in(out)
+        # A kernel writes straight to the caller's array where that is safe. Else it is copied to.
+        destinations = program.place_updates(call, inputs)
+        if out is not None:
+            for value, array in self._destinations(program, call, made):
+                destinations.append((value, array))
+                converts = array.dtype is not value.dtype and program.is_read(value)
+                if not converts and not any(map(array.overlaps, call.arrays.values())):
+                    call.arrays[value] = array
+        for value in program.results[len(made) :]:
+            new = host.new_array(call.shape_of(value), value.dtype, inputs)
+            call.arrays[value] = memory.view(new)
+            made.append(new)
+        program.run(call)
+        for value, array in destinations:
+            if call.arrays[value] is not array:
+                copy(call.arrays[value], out=array)
+        results = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in made]
+        returned = program.effects.finish(arguments, call.bindings, results)
+        return returned if out is None else out
 
-    def _destinations(self, program: FusedProgram, call: Call, out: object) -> list[View]:
-        leaves: list[object] = []
-        map_leaves(leaves.append, out)
-        given = [each for each in leaves if each is not None]
+    def _destinations(
+        self, program: FusedProgram, call: Call, given: Sequence[object]
+    ) -> list[tuple[Value, View]]:
+        """Each result that the function returns, and the array that `out=` has for it."""
+        results = program.results[: program.effects.returned_count]
         try:
-            if len(given) != len(program.outputs) or not all(map(memory.is_array, given)):
+            if len(given) != len(results) or not all(map(memory.is_array, given)):
                 raise Mismatch(
-                    f"must hold {len(program.outputs)} array(s), one for each result",
+                    f"must hold {len(results)} array(s), one for each result",
                     "pass an array, or a tuple of them",
                 )
-            arrays = list(map(memory.view, given))
-            for value, array in zip(program.outputs, arrays, strict=True):
+            pairs = list(zip(results, map(memory.view, given), strict=True))
+            for value, array in pairs:
                 if array.shape != (shape := call.shape_of(value)):
                     problem = f"has shape {array.shape}, but the result has {shape}"
                     raise Mismatch(problem, "resize it")
@@ -194,7 +210,7 @@ class Fused:
                     raise Mismatch("is read-only", "pass a writable array")
         except Mismatch as mismatch:
             raise mismatch.at_launch(self.__name__, "out") from None
-        return arrays
+        return pairs
 
     @contextlib.contextmanager
     def _quoting_errors(self) -> Iterator[None]:
@@ -213,6 +229,12 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}({', '.join(self._names)})>"
+
+
+def _arrays_in(out: object) -> list[object]:
+    leaves: list[object] = []
+    map_leaves(leaves.append, out)
+    return [each for each in leaves if each is not None]
 
 
 def _dummy_if_array(value: object) -> object:

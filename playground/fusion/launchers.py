@@ -59,9 +59,7 @@ class Call:
             return self.arrays[value]
         if node.op != Op.REARRANGE:
             return node.attrs["value"] if node.op == Op.CONSTANT else node.payload(self.bindings)
-        source = self.read(node.inputs[0])
-        steps = [source.strides[axis] if axis >= 0 else 0 for axis in node.attrs["axes"]]
-        return source.restrided(self.shape_of(value), steps)
+        return memory.rearrange(self.read(node.inputs[0]), node.attrs["axes"], self.shape_of(value))
 
 
 class HostOp:

@@ -10,10 +10,16 @@ from playground.backends import strides
 from playground.backends.abi import Array
 from playground.backends.base import Target
 from playground.dtypes import DType
+from playground.frontend.declarations import Mismatch
 from playground.ops import host
+from playground.ops._copy import copy
 from playground.runtime import arrays, foreign, observers, selection
 from playground.runtime.device_array import DeviceArray
 from playground.runtime.views import View
+
+# How many candidates NumPy may try before it assumes that two arrays overlap.
+_OVERLAP_WORK = 10_000
+_ARITHMETIC = ("__mul__", "__array_ufunc__")
 
 
 def is_array(value: object) -> bool:
@@ -22,6 +28,18 @@ def is_array(value: object) -> bool:
     if isinstance(value, type):
         return False
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def require_plain(value: object) -> None:
+    """Refuse a subclass with arithmetic of its own, such as a masked array or an `np.matrix`."""
+    kind = type(value)
+    if kind is np.ndarray or not issubclass(kind, np.ndarray):
+        return
+    if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC):
+        raise Mismatch(
+            f"is a {kind.__name__}, whose arithmetic is not that of a plain array",
+            "pass np.asarray(...) of it, and any mask as another array",
+        )
 
 
 def adopt(value: object, target: Target | None = None) -> Array:
@@ -59,10 +77,45 @@ def reshape(x: View, shape: Sequence[int]) -> View:
     return temporary(shape, x.dtype) if 0 in shape else host.reshape(x, shape)
 
 
+def rearrange(x: View, axes: Sequence[int], shape: Sequence[int]) -> View:
+    """`axes` has the axis of `x` for each of the result's, or -1 for a new one."""
+    return x.restrided(shape, [x.strides[axis] if axis >= 0 else 0 for axis in axes])
+
+
 def slice_of(x: View, axis: int, start: int, count: int, step: int) -> View:
     shape, steps = list(x.shape), list(x.strides)
     shape[axis], steps[axis] = count, step * steps[axis]
     return x.restrided(shape, steps, start * x.strides[axis] if count else 0)
+
+
+def insert_slice(
+    axis: int, step: int, whole: object, part: object, start: int, result: object
+) -> None:
+    """Fill `result` with `whole`, but with `part` in place of a slice along one axis."""
+    source, target = view(part), view(result)
+    copy(view(whole), target)
+    if source.size:
+        copy(source, slice_of(target, axis, start, source.shape[axis], step))
+
+
+def repeats_elements(x: View) -> bool:
+    """Whether two indices may lead to one element, as in a broadcast or a sliding window."""
+    reach = x.dtype.itemsize
+    for step, size in sorted(zip(map(abs, x.strides), x.shape, strict=True)):
+        if size > 1 and step < reach:
+            return x.size > 0
+        reach += step * (size - 1)
+    return False
+
+
+def share_elements(a: View, b: View) -> bool:
+    """Whether the two have a byte in common. Two columns of one matrix do not."""
+    if not a.overlaps(b):
+        return False
+    # NumPy compares addresses and reads nothing, so they may be a GPU's.
+    layouts = [(x.array.address, x.dtype, x.shape, x.strides) for x in (a, b)]
+    first, second = (foreign.describe(*each, True, None, False).owner for each in layouts)
+    return bool(np.may_share_memory(first, second, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
 
 
 def for_launch(value: object) -> object:

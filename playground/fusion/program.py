@@ -10,7 +10,7 @@ from functools import partial
 
 from playground.backends.pass_plan import Added
 from playground.display.text import plural
-from playground.fusion import memory
+from playground.fusion import memory, updates
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Graph, Node, Op, Value
 from playground.fusion.graph.sizes import Bindings
@@ -18,7 +18,7 @@ from playground.fusion.launchers import Call, HostOp, KernelLauncher
 from playground.fusion.options import Options
 from playground.fusion.passes import expansion, from_mlir, partition, to_mlir
 from playground.fusion.passes.groups import Group, source_of
-from playground.fusion.tracing import guards, trace
+from playground.fusion.tracing import guards, identity, trace
 from playground.fusion.tracing.arguments import Arguments, Leaf
 from playground.fusion.tracing.facades import Facade
 from playground.ir import pass_manager
@@ -42,7 +42,7 @@ class FusedProgram:
         self._began = time.perf_counter()
         builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
-        graph, self.skeleton = trace.record(builder, function, arguments, self._inputs)
+        graph, self.effects = trace.record(builder, function, arguments, self._inputs)
         self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
             graph = self._run_passes(builder, graph, options.graph_passes)
@@ -64,6 +64,15 @@ class FusedProgram:
         self._add_stage("fuse", partition.fuse, partition.ABOUT, note, text)
 
         self.outputs, self._captured = graph.outputs, list(builder.captured.values())
+        # Whether it would be wrong to take an array that is passed twice for two arrays.
+        self.minds_repeats = bool(self.effects.updates) or identity.compares_identities(function)
+        self.results = self.outputs[len(self.effects.updates) :]
+        self._all_inputs = [*self._inputs, *(value for _, value in self._captured)]
+        # For each argument that is changed, whether a kernel can store its new elements there.
+        self._overwrites = [
+            updates.can_overwrite(self._all_inputs[update.input], new, steps)
+            for update, new in zip(self.effects.updates, self.outputs, strict=False)
+        ]
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
         self.guards = guards.guards_for(function, [*arguments.statics, *facades])
         if graph.subtracts_an_extreme():
@@ -114,17 +123,27 @@ class FusedProgram:
         call.arrays.update((value, memory.view(array)) for array, value in self._captured)
         return call
 
+    def place_updates(self, call: Call, inputs: Sequence[View]) -> list[tuple[Value, View]]:
+        """Pair each argument that is changed with its new value. If safe, that is stored there."""
+        pairs = []
+        for k, update in enumerate(self.effects.updates):
+            updates.require_writable(update, self._all_inputs, inputs)
+            value, array = self.outputs[k], inputs[update.input]
+            if self._overwrites[k] and sum(map(array.overlaps, inputs)) <= 1:
+                call.arrays[value] = array
+            pairs.append((value, array))
+        return pairs
+
     def is_read(self, value: Value) -> bool:
         """Whether a step reads this value back, or something other than our kernels writes it."""
         return value in self._last_read or (value.node is not None and value.node.op == Op.LAUNCH)
 
-    def run(self, call: Call) -> list[View]:
+    def run(self, call: Call) -> None:
         for step in self._steps:
             step.run(call)
             for value in map(source_of, step.inputs):  # Free each temporary as soon as possible.
                 if self._last_read[value] is step and value not in self.outputs:
                     call.arrays.pop(value, None)
-        return [call.arrays[value] for value in self.outputs]
 
 
 def _reasons(step: Group | Node) -> list[str]:

@@ -125,7 +125,7 @@ def test_a_later_call_with_wrong_sizes_is_blamed_on_the_line_and_writes_nothing(
 
 
 def assign(x):
-    x[0] = 1
+    x.sum()[...] = 1
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def assign(x):
         (lambda x: x * K, "K has no value", "x * K"),
         (lambda x: x + undefined, "NameError: name 'undefined'", "undefined"),  # noqa: F821
         (lambda x: None, "returns no array", None),
-        (assign, "cannot be changed", "x[0]"),
+        (assign, "a scalar cannot be changed", "x.sum()[...]"),
     ],
 )
 def test_mistakes(function, message, marked):

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import numpy as np
+
 from playground import limits
 from playground.dtypes import DType
 from playground.errors import CompileError, Error
@@ -43,6 +45,7 @@ class Builder:
         self.nodes: list[Node] = []
         # Arrays that the function reads from a global or a closure, by id. They are inputs too.
         self.captured: dict[int, tuple[object, Value]] = {}
+        self.snapshots: dict[int, np.ndarray] = {}  # The elements of each when it was captured.
         # Whether operators and casts follow a kernel's rules for dtypes, and not NumPy's.
         self.kernel_rules = False
         self._outer: list[Span] = []  # The lines from which the code being run was called.

@@ -8,17 +8,21 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from playground import dtypes
 from playground.dtypes import DType, NumberType
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Node, Op, Value
+from playground.fusion.graph.numbers import Number
+from playground.fusion.graph.sizes import Bindings
 from playground.ir.context import new_context
 from playground.language import arithmetic, broadcasting, dialects, maths, scope
 from playground.language.casts import cast
-from playground.language.operators import BINARY, UNARY
+from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import Scalar, number_type
 
 # On integers, these are an error for some right-hand sides, such as zero.
 _FALLIBLE = {f"pg.{BINARY[symbol].numpy_name}" for symbol in ("/", "//", "%", "**", "<<", ">>")}
+_COMPARISONS = {op.numpy_name for op in COMPARISONS.values()}
 
 
 def _rounding(op: str) -> Callable[..., object]:
@@ -67,16 +71,54 @@ def can_fail(node: Node) -> bool:
 def apply(name: str, operands: Sequence[Value]) -> Value:
     """Add the op `name` of FUNCTIONS to the graph."""
     builder = current_builder()
+    operands = [_fitted(name, each, operands) for each in operands]
     dtype = _result_type(name, *map(_operand_type, operands))
     symbol = next((op.symbol for op in BINARY.values() if op.numpy_name == name), name)
     shape = builder.sizes.broadcast([each.shape for each in operands], f"`{symbol}`")
     return builder.add(f"pg.{name}", operands, dtype, shape)
 
 
+def _fitted(name: str, value: Value, operands: Sequence[Value]) -> Value:
+    """A Python int of the call, or a constant in its place if the arrays' dtype cannot hold it.
+
+    The op then treats it as it does that literal: it gives the true answer, or is an error.
+    """
+    if not (value.node and value.node.op == Op.NUMBER and value.dtype.is_integer):
+        return value
+    others = operands[1:] if name == "where" else operands
+    found = [each.dtype for each in others if not each.weak]
+    if not found or not all(each.is_integer for each in found):
+        return value
+    compute, sizes = value.node.payload, current_builder().sizes
+    low, high = functools.reduce(dtypes.promote, found).bounds
+    if sizes.fix(lambda bindings: low <= compute(bindings) <= high):
+        return value
+    if name in _COMPARISONS:  # All numbers past one end compare alike, so they share a trace.
+        return constant(high + 1 if sizes.fix(lambda b: compute(b) > high) else low - 1)
+    return constant(sizes.fix(compute))
+
+
 def constant(number: float) -> Value:
     """A Python number that is the same in every call."""
     value = Value(number_type(number).dtype, (), weak=True)
     return current_builder().append(Op.CONSTANT, [], [value], {"value": number}).result
+
+
+def computed(number: Number) -> Value:
+    """A number that each launch passes as an f64 or an i64. A larger int becomes a constant."""
+    builder, compute, (low, high) = current_builder(), number.compute, dtypes.i64.bounds
+    plain = float if number_type(number.example).dtype.is_float else int
+    if type(number.example) is int:
+        if not builder.sizes.fix(lambda bindings: low <= compute(bindings) <= high):
+            return constant(number.known())
+
+    def payload(bindings: Bindings) -> float:
+        """A u64 goes as the i64 with the same bits, and the cast that follows restores it."""
+        value = plain(compute(bindings))
+        return value - 2**64 if plain is int and value > high else value
+
+    value = Value(dtypes.f64 if plain is float else dtypes.i64, (), weak=True)
+    return builder.append(Op.NUMBER, [], [value], {"value": number.text}, payload).result
 
 
 def convert(value: Value, dtype: DType) -> Value:

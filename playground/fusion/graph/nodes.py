@@ -28,6 +28,7 @@ class Op:
     # Its `axes` name the input's axis for each of the result's, or -1 for a new one of size 1.
     REARRANGE = "pg.rearrange"
     RESHAPE, SLICE = "pg.reshape", "pg.slice"  # Views, made on the host, of an array in memory.
+    VIEWS = (REARRANGE, RESHAPE, SLICE)
     LAUNCH = "pg.launch"  # Its payload is a host function that launches kernels of its own.
     ON_HOST = (RESHAPE, SLICE, LAUNCH)  # These are in no kernel of ours.
 

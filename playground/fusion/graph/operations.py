@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from playground.fusion.graph import numbers
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.elementwise import convert
 from playground.fusion.graph.nodes import Extent, Op, Value
-from playground.fusion.graph.sizes import ShapeError
+from playground.fusion.graph.sizes import ShapeError, value_of
 from playground.language.generics import require_rank
 from playground.language.tile_maths import sum_type
 from playground.language.values import as_tuple
@@ -126,6 +127,12 @@ def extent(value: object, what: str) -> Extent:
     if size is None:
         raise CompileError(f"{what} must be an integer, but is {value!r}", "divide with //")
     return current_builder().sizes.resolve(size)
+
+
+def size_as_value(size: Extent) -> Value:
+    """A size, as a Python int in the graph."""
+    number, compute = Value(dtypes.i64, (), weak=True), partial(value_of, size)
+    return current_builder().append(Op.NUMBER, [], [number], {"value": str(size)}, compute).result
 
 
 def arange(count: Extent) -> Value:

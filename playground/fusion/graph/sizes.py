@@ -9,14 +9,18 @@ that is at fault.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from playground.errors import CompileError, LaunchError
+from playground.frontend.guards import fingerprint
 from playground.fusion.graph.nodes import Extent, Shape
 from playground.language import dims
 from playground.language.dims import Dim
 
-# The size of each Dim in one call, and the value of each number among its arguments, by name.
+_T = TypeVar("_T")
+# What one call gives: the size of each Dim, and by an argument's name, the value of a number or the
+# strides of an array. The conditions are tested in order, and add the numbers derived from those.
 Bindings = dict[Hashable, Any]
 Condition = Callable[[Bindings], bool]
 
@@ -65,6 +69,34 @@ class Sizes:
         if not all(isinstance(size, int) for size in sizes):
             self.conditions.append(lambda b: test(*(value_of(n, b) for n in sizes)) == answer)
         return answer
+
+    def fix(self, compute: Callable[[Bindings], _T]) -> _T:
+        """What `compute` gives in the example. Later calls must give the same."""
+        answer = compute(self.example)
+        expected = fingerprint(answer)
+        self.conditions.append(lambda bindings: fingerprint(compute(bindings)) == expected)
+        return answer
+
+    def define(self, compute: Callable[[Bindings], _T]) -> Callable[[Bindings], _T]:
+        """Have each call run `compute` once, and return a function that looks up its result.
+
+        Later calls must give a result of the same type, or raise the same type of exception: the
+        function being traced may catch it, and carry on.
+        """
+        key = len(self.conditions)
+
+        def outcome(bindings: Bindings) -> type:
+            try:
+                bindings[key] = compute(bindings)
+            except Exception as error:
+                bindings[key] = error
+            return type(bindings[key])
+
+        expected = outcome(self.example)
+        self.conditions.append(lambda bindings: outcome(bindings) is expected)
+        if issubclass(expected, Exception):
+            raise self.example.pop(key)
+        return itemgetter(key)
 
     def is_negative(self, size: Extent) -> bool:
         return self.holds(lambda n: n < 0, size)

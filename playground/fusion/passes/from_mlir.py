@@ -99,7 +99,7 @@ class _Reader:
             if isinstance(value, ir.DenseElementsAttr):
                 value = attributes.from_mlir(value.get_splat_value())
             return lift(value, name)
-        if name in (Op.NUMBER, Op.SLICE) and original:
+        if name in (Op.NUMBER, Op.SLICE, Op.LAUNCH) and original:
             if [each.shape for each in inputs] == [each.shape for each in original.inputs]:
                 return builder.append(name, inputs, [result], attrs, original.payload).result
         if name in (Op.CAST, Op.COPY):

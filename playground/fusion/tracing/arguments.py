@@ -6,7 +6,7 @@ held the leaves, with a `Placeholder` where each was.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,11 +25,18 @@ from playground.runtime import binding
 
 
 class Leaf(NamedTuple):
-    """An array or a number among the arguments, with the name that the user would write for it."""
+    """An array or a number among the arguments, with the name that the user would write for it.
+
+    `given` is the caller's own object. `value` is a View of it, or the number that is passed on.
+    """
 
     name: str
     value: Any
     annotation: TensorAnnotation | None
+    given: object
+
+
+Container = list[object] | dict[object, object]
 
 
 def map_leaves(function: Callable[[object], object], value: object) -> Any:
@@ -42,6 +49,17 @@ def map_leaves(function: Callable[[object], object], value: object) -> Any:
     if type(value) is dict:
         return {key: map_leaves(function, each) for key, each in value.items()}
     return function(value)
+
+
+def containers_in(value: object) -> Iterator[Container]:
+    """The lists and dicts among nested tuples, lists, dicts and structs, outermost first."""
+    if type(value) is list or type(value) is dict:
+        yield value
+    if type(value) is dict:
+        value = list(value.values())
+    if type(value) in (tuple, list) or kinds.is_struct(value):
+        for member in kinds.members_by_suffix(value).values():
+            yield from containers_in(member)
 
 
 @dataclass(slots=True, eq=False)
@@ -65,7 +83,8 @@ class Arguments:
     """The arguments of one call, flattened.
 
     `statics` are the compile-time values. `key` has all that the graph depends on, except for the
-    sizes of the arrays and the values of the numbers.
+    sizes of the arrays and the values of the numbers. `containers` are the caller's lists and
+    dicts. `repeats` maps the place of a leaf to that of an earlier one that is the same array.
     """
 
     function: str
@@ -73,6 +92,23 @@ class Arguments:
     leaves: list[Leaf] = field(default_factory=list)
     statics: list[object] = field(default_factory=list)
     key: list[object] = field(default_factory=list)
+    containers: list[Container] = field(default_factory=list)
+    repeats: dict[int, int] = field(default_factory=dict)
+    has_out: bool = False
+
+    def add_out(self) -> None:
+        """Have each array or number that the function returns traced as a result of its own."""
+        self.has_out = True
+        self.key.append("out")
+
+    def merge_repeats(self) -> bool:
+        """Have an array that is passed twice traced as one. Return whether there is one."""
+        first: dict[int, int] = {}
+        for place, leaf in enumerate(self.leaves):
+            if not is_constant(leaf.given) and first.setdefault(id(leaf.given), place) != place:
+                self.repeats[place] = first[id(leaf.given)]
+        self.key += self.repeats.items()
+        return bool(self.repeats)
 
     def add(self, name: str, value: object, annotation: object) -> None:
         self.skeleton[name] = self._flatten(name, value, annotation)
@@ -80,6 +116,7 @@ class Arguments:
     def _flatten(self, name: str, value: object, annotation: object) -> object:
         try:
             if type(annotation) is Const:
+                self.containers += containers_in(value)
                 return self._static(binding.static(value, annotation).value)
             if is_constant(value) and type(annotation) is TensorAnnotation:
                 value = np.asarray(value)
@@ -94,6 +131,8 @@ class Arguments:
                 return self._number(name, value, annotation)
         except Mismatch as mismatch:
             raise mismatch.at_launch(self.function, name) from None
+        if type(value) is dict or type(value) is list:
+            self.containers.append(value)
         if type(value) is dict:
             self.key.append(fingerprint(list(value)))
             return {k: self._flatten(f"{name}[{k!r}]", each, None) for k, each in value.items()}
@@ -114,18 +153,19 @@ class Arguments:
     def _array(self, name: str, value: object, annotation: object) -> Placeholder:
         if type(annotation) is DType:
             raise Mismatch(f"is an array, but is annotated {written(annotation)}")
+        memory.require_plain(value)
         array = memory.view(value)
         annotation = annotation if type(annotation) is TensorAnnotation else None
-        return self._leaf(Leaf(name, array, annotation), (array.dtype, len(array.shape)))
+        return self._leaf(Leaf(name, array, annotation, value), (array.dtype, len(array.shape)))
 
     def _number(self, name: str, value: Any, annotation: object) -> Placeholder:
         if annotation is float:
             value = float(value)
         elif type(annotation) is DType and annotation is not dtypes.i64:
             value = annotation.numpy.type(binding.fit(value, annotation))
-        elif type(value) is int or annotation is dtypes.i64:
+        elif annotation is dtypes.i64:
             value = binding.fit(value, dtypes.i64)
-        return self._leaf(Leaf(name, value, None), type(value))
+        return self._leaf(Leaf(name, value, None, value), type(value))
 
     def _compound(self, name: str, value: Any, annotation: object) -> object:
         is_struct, members = kinds.is_struct(value), kinds.members_by_suffix(value)

@@ -18,6 +18,7 @@ from playground.errors import CompileError
 from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Value
+from playground.fusion.tracing import assignment
 from playground.fusion.tracing.symbols import Symbol, apply, lift
 from playground.language.tile_maths import sum_type
 
@@ -178,7 +179,34 @@ def _matmul(a: object, b: object) -> Symbol:
 
 
 def _broadcast_to(array: object, shape: object) -> Symbol:
-    return Symbol(operations.broadcast_to(_array(array, "broadcast_to").value, shape))
+    x = array if isinstance(array, Symbol) else _array(array, "broadcast_to")
+    return x.viewed_as(operations.broadcast_to(x.value, shape))
+
+
+def _copy_to(dst: object, src: object) -> None:
+    if not isinstance(dst, Symbol):
+        raise CompileError(
+            "np.copyto in a fused function cannot write to a real array", "pass it as an argument"
+        )
+    value = lift(src, "np.copyto")
+    if not (value.weak and value.dtype.is_integer and dst.dtype.is_integer):
+        assignment.require_same_kind(value.dtype, dst.dtype, "np.copyto")
+    dst[...] = src
+
+
+def _size(a: Symbol, axis: object = None) -> object:
+    return math.prod(a.shape[k] for k in operations.axes_of(a.value, axis))
+
+
+def _on_examples(function: Callable[..., object], *args: object) -> object:
+    """Ask NumPy a question whose answer depends on nothing but the types of the arguments."""
+
+    def example(arg: object) -> object:
+        if isinstance(arg, Symbol):
+            return np.zeros((), arg.dtype.numpy)
+        return arg.example if isinstance(arg, numbers.Number) else arg
+
+    return function(*map(example, args))
 
 
 def _full_like(a: Symbol, fill_value: object, dtype: object = None) -> Symbol:
@@ -210,5 +238,13 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "np.full_like": _full_like,
     "np.zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
     "np.ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
-    "np.copy": lambda a: a,
+    "np.copy": lambda a: a.copy(),
+    "np.copyto": _copy_to,
+    "np.ndim": lambda a: a.ndim,
+    "np.shape": lambda a: a.shape,
+    "np.size": _size,
+    **{
+        f"np.{name}": functools.partial(_on_examples, getattr(np, name))
+        for name in ("result_type", "can_cast", "common_type", "iscomplexobj", "isrealobj")
+    },
 }

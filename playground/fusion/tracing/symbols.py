@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.frontend.declarations import Mismatch
 from playground.fusion import memory
 from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
-from playground.fusion.graph.nodes import Op, Value
+from playground.fusion.graph.nodes import Value
 from playground.fusion.graph.numbers import Number
+from playground.fusion.graph.sizes import ShapeError
+from playground.fusion.graph.stand_in import StandIn
+from playground.fusion.tracing import assignment
+from playground.fusion.tracing.aliases import Alias, Buffer
+from playground.fusion.tracing.captured import capture
 from playground.language.dims import Size
-from playground.language.operators import Comparable, Operator
-from playground.language.values import describe, is_constant, number_type
+from playground.language.operators import ARITHMETIC, Comparable, Operator
+from playground.language.values import as_tuple, is_constant, number_type
 
 
 def apply(name: str, *args: object) -> Symbol:
@@ -37,28 +42,54 @@ def _operate(op: Operator, *operands: object) -> Symbol:
 def _method(name: str) -> Callable[..., Symbol]:
     """A method that does what NumPy's function of this name does."""
 
-    def method(self: Symbol, *args: object, **kwargs: object) -> Symbol:
-        result: Symbol = current_builder().call(f"np.{name}", None, (self, *args), kwargs)
-        return result
+    def method(self: Symbol, *args: object, **kwargs: object) -> object:
+        return _call_numpy(f"np.{name}", None, (self, *args), kwargs)
+
+    return cast("Callable[..., Symbol]", method)
+
+
+def _in_place(symbol: str) -> Callable[[Symbol, object], Symbol]:
+    """The method for an operator such as `+=`. As in NumPy, it leaves a scalar as it is."""
+    function = operator.matmul if symbol == "@" else ARITHMETIC[symbol].function
+
+    def method(self: Symbol, other: object) -> Symbol:
+        result: Symbol = function(self, other)
+        if self.is_scalar or self._builder.kernel_rules:
+            return result
+        return self.store(result, f"`{symbol}=`")
 
     return method
 
 
-class Symbol(Comparable["Symbol"]):
-    """An immutable array with a dtype and a symbolic shape, but no elements."""
+class Symbol(StandIn, Comparable["Symbol"]):
+    """An array with a dtype and a symbolic shape, but no elements.
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
+    It owns a new buffer unless it is given an `alias`. If `is_scalar`, it stands for a NumPy
+    scalar, such as a sum, which cannot be changed in place as an array with no dimensions can.
+    """
+
+    def __init__(self, value: Value, alias: Alias | None = None) -> None:
+        self._value = value  # Its first value. Writes change neither the dtype nor the shape.
         self._builder = current_builder()
+        self.alias = alias or Alias(Buffer(value))
+        self.is_scalar = alias is None and not value.shape
 
     @property
     def value(self) -> Value:
         """Its value in the graph. It is an error to ask for this outside the symbol's own trace."""
-        builder, value = current_builder(self._builder), self._value
+        builder, value = current_builder(self._builder), self.alias.read()
         if not value.name:  # The IR names it after the variable that holds it.
             scopes = (frame.f_locals for frame, _ in builder.frames())
             value.name = next((n for each in scopes for n, v in each.items() if v is self), "")
         return value
+
+    def viewed_as(self, value: Value) -> Symbol:
+        """The symbol for a view of this one, which ops have just made of its value."""
+        return self._like(value) if self.is_scalar else Symbol(value, self.alias.view(value))
+
+    def _like(self, value: Value) -> Symbol:
+        """A new array, which is a scalar only if this one is."""
+        return Symbol(value, None if self.is_scalar else Alias(Buffer(value)))
 
     @property
     def dtype(self) -> DType:
@@ -80,9 +111,24 @@ class Symbol(Comparable["Symbol"]):
     def description(self) -> str:
         return f"an array of shape {self._value.shape}"
 
-    def astype(self, dtype: object) -> Symbol:
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> object:
+        return math.prod(self.shape, start=self.itemsize)
+
+    def astype(
+        self, dtype: object, *others: object, copy: object = True, **named: object
+    ) -> Symbol:
+        _refuse_more("astype", "a dtype and `copy`", others or named)
         find = dtypes.require_dtype if self._builder.kernel_rules else numpy_rules.dtype_named
-        return Symbol(elementwise.convert(self.value, find(dtype)))
+        value = elementwise.convert(self.value, find(dtype))
+        return self if value is self.value and not copy else self._like(value)
+
+    def copy(self, order: object = "C") -> Symbol:
+        return self._like(self.value)
 
     @property
     def T(self) -> Symbol:
@@ -97,21 +143,67 @@ class Symbol(Comparable["Symbol"]):
         found = operations.axes_of(self.value, order)
         if len(found) != self.ndim:
             raise CompileError(f"{order} is not an order of {self.ndim} axes", "name each once")
-        return Symbol(operations.rearrange(self.value, found[::-1] if order is None else found))
+        return self.viewed_as(
+            operations.rearrange(self.value, found[::-1] if order is None else found)
+        )
 
     def swapaxes(self, axis1: object, axis2: object) -> Symbol:
         (a,), (b,) = operations.axes_of(self.value, axis1), operations.axes_of(self.value, axis2)
         return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
 
-    def reshape(self, *shape: object) -> Symbol:
+    def reshape(self, *shape: object, **named: object) -> Symbol:
+        _refuse_more("reshape", "a shape", named)
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        return Symbol(operations.reshape(self.value, sizes))
+        return self.viewed_as(operations.reshape(self.value, sizes))
 
     def __getitem__(self, key: object) -> Symbol:
-        return Symbol(operations.index(self.value, key))
+        value = operations.index(self.value, key)
+        is_element = not value.shape and not any(item is ... for item in as_tuple(key))
+        return Symbol(value) if is_element else self.viewed_as(value)
+
+    def __setitem__(self, key: object, source: object) -> None:
+        if self.is_scalar or self._builder.kernel_rules:
+            what = "a scalar" if self.is_scalar else "an array in a facade op's expand"
+            raise CompileError(f"{what} cannot be changed", "compute a new one with pg.where")
+        if isinstance(key, Symbol) and key.dtype is dtypes.bool_:
+            self._set_where(key, lift(source, "the write"))
+            return
+        target = self.viewed_as(operations.index(self.value, key))
+        # `x[1:] += y` ends by assigning the view that it has changed to itself.
+        if not (isinstance(source, Symbol) and source.alias.is_same_view(target.alias)):
+            target.alias.write(assignment.fitted(lift(source, "the write"), target.value))
+
+    def _set_where(self, mask: Symbol, source: Value) -> None:
+        sizes, own, shape = self._builder.sizes, self.value, mask.value.shape
+        if source.shape or mask.ndim > self.ndim or not all(map(sizes.unify, shape, own.shape)):
+            raise CompileError(
+                "x[mask] = v in a fused function needs one number, and a mask with the shape of x",
+                "write x[...] = np.where(mask, v, x)",
+            )
+        axes = [*range(mask.ndim), *[-1] * (self.ndim - mask.ndim)]
+        choices = operations.rearrange(mask.value, axes), assignment.fitted(source, own), own
+        self.alias.write(elementwise.apply("where", choices))
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def store(self, result: Symbol, role: str) -> Symbol:
+        """Write an op's result here, as NumPy does for `out=`. `role` names the op in an error."""
+        assignment.require_same_kind(result.dtype, self.dtype, role)
+        if result.ndim > self.ndim:
+            raise ShapeError(
+                f"{role} gives shape {result.shape}, but is to write to shape {self.shape}",
+                "make a new array, as in y = y + x",
+            )
+        self[...] = result
+        return self
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("+", "-", "*", "/"))
+    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, ("//", "%", "**", "@"))
+    __ilshift__, __irshift__, __iand__, __ior__, __ixor__ = map(_in_place, "<< >> & | ^".split())
 
     sum, max, min, mean, var, std = map(_method, ("sum", "max", "min", "mean", "var", "std"))
-    argmax, clip, round, copy = map(_method, ("argmax", "clip", "round", "copy"))
+    argmax, clip, round = map(_method, ("argmax", "clip", "round"))
 
     def _binary(self, op: Operator, left: object, right: object) -> Symbol:
         return _operate(op, left, right)
@@ -127,6 +219,17 @@ class Symbol(Comparable["Symbol"]):
     def __rmatmul__(self, other: object) -> Symbol:
         return Symbol(array(other, "`@`")) @ self
 
+    def __divmod__(self, other: object) -> tuple[Symbol, Symbol]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: object) -> tuple[Symbol, Symbol]:
+        return other // self, other % self
+
+    def __copy__(self, *_: object) -> Symbol:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
     def __round__(self, ndigits: object = None) -> Symbol:
         """As in a kernel, `round(x)` gives integers, and a tie goes to the even one."""
         if ndigits is None:
@@ -137,15 +240,20 @@ class Symbol(Comparable["Symbol"]):
         return current_builder().call(name, function, args, kwargs)
 
     def __array_function__(
-        self, function: Callable[..., object], _: object, args: object, kwargs: object
+        self,
+        function: Callable[..., object],
+        _: object,
+        args: Sequence[object],
+        kwargs: dict[str, object],
     ) -> object:
-        return self.__pg_function__(f"np.{function.__name__}", function, args, kwargs)
+        module = function.__module__.replace("numpy", "np", 1)
+        return _call_numpy(f"{module}.{function.__name__}", function, args, kwargs)
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
     ) -> object:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return self.__pg_function__(f"np.{name}", ufunc, args, kwargs)
+        return _call_numpy(f"np.{name}", ufunc, args, kwargs)
 
     def _needs_elements(self, *_: object, **__: object) -> NoReturn:
         error = CompileError(
@@ -155,73 +263,110 @@ class Symbol(Comparable["Symbol"]):
         error.needs_kernel = True
         raise error
 
-    __bool__ = __float__ = __index__ = __array__ = ir_value = item = _needs_elements
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __trunc__ = _needs_elements
+    __contains__ = __reduce_ex__ = ir_value = item = tolist = _needs_elements
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise CompileError(
-            "an array in a fused function cannot be changed",
-            "compute a new one with pg.where, return it, and give the call an out= to write to",
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        error = CompileError(
+            f"this needs the elements of {self.description}, which a fused function never sees",
+            "leave out np.asarray, use .copy() for np.array and .astype for np.float32, and "
+            "compute a new array in place of writing to a real one",
         )
+        error.needs_kernel = True
+        raise error
+
+    def __hash__(self) -> int:
+        if self.is_scalar:
+            self._needs_elements()
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+
+    def __format__(self, spec: str) -> str:
+        return self._needs_elements() if spec else repr(self)
 
     def __len__(self) -> int:
         if not self.ndim:
-            raise CompileError("an array with no dimensions has no length", "use it as a number")
+            raise TypeError("an array with no dimensions has no length")
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Symbol]:
         return (self[k] for k in range(len(self)))
 
-    def __getattr__(self, name: str) -> NoReturn:
-        known = ", ".join(each for each in dir(Symbol) if each[0] != "_" and each not in _INTERNAL)
-        raise AttributeError(f"an array in a fused function has no `{name}`, only {known}")
+    def _real_type(self) -> type:
+        if self._value.weak:
+            return float if self.dtype.is_float else int
+        return self.dtype.numpy.type if self.is_scalar else np.ndarray
+
+    def _has(self, name: str) -> bool:
+        """In a facade op's `expand`, a Python number has a dtype and a shape too."""
+        return super()._has(name) or (self._value.weak and hasattr(np.float64, name))
+
+    def _real_attribute(self, name: str) -> object:
+        if hasattr(Symbol, name):
+            return getattr(self, name)
+        if name in _ARRAY_PROTOCOLS:
+            self.__array__()
+        known = [each for each in dir(np.ndarray) if each[0] != "_" and hasattr(Symbol, each)]
+        raise CompileError(
+            f"an array in a fused function has no `{name}`",
+            f"use {', '.join(known)}, or use `{name}` outside the function",
+        )
 
     def __repr__(self) -> str:
         return f"<symbolic {self.dtype}[{', '.join(map(str, self._value.shape))}]>"
 
 
-_INTERNAL = ("value", "description", "ir_value", "item")
+_ARRAY_PROTOCOLS = ("__array_struct__", "__array_interface__", "__dlpack__")
+
+
+def _refuse_more(method: str, takes: str, more: object) -> None:
+    if more:
+        raise CompileError(f"{method} in a fused function takes only {takes}", "leave out the rest")
+
+
+def _call_numpy(
+    name: str, function: object, args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Call one of NumPy's functions, and see that its result shares what it would in NumPy."""
+    builder, out = current_builder(), kwargs.get("out")
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    if memory.is_array(out):
+        raise CompileError(
+            "a fused function cannot write to an array that is neither an argument nor computed "
+            "from one",
+            "pass that array as an argument, or make a new one: write a = a + x for a += x",
+        )
+    if isinstance(out, Symbol) and (isinstance(function, np.ufunc) or name in _WRITES_LAST):
+        result = builder.call(name, function, args, kwargs | {"out": None})
+        return out.store(result, name)
+    result = builder.call(name, function, args, kwargs)
+    # A function that has nothing to do, such as a clip with no limits, may return its operand.
+    if isinstance(result, Symbol) and any(result is each for each in args):
+        return result.copy()
+    return result
+
+
+# Besides the ufuncs, these compute the same with `out=` as without it.
+_WRITES_LAST = ("np.clip", "np.round")
 
 
 def lift(operand: object, role: str) -> Value:
     """The graph's value for a symbol, a number or a real array. `role` names it in an error."""
     if isinstance(operand, Symbol):
         return operand.value
-    builder = current_builder()
     if isinstance(operand, Size):
         operand = Number.of_size(operand)
     if not (isinstance(operand, Number) or is_constant(operand)):
-        return _capture(operand, role)
+        return capture(operand, role)
     example: Any = operand.example if isinstance(operand, Number) else operand
     kind = number_type(example, role)
-    weak = Value(dtypes.f64 if kind.dtype.is_float else dtypes.i64, (), weak=True)
-    plain = float if kind.dtype.is_float else int
     if isinstance(operand, Number):
-        compute = operand.compute
-        builder.append(Op.NUMBER, [], [weak], {"value": operand.text}, lambda b: plain(compute(b)))
-        builder.sizes.conditions.append(lambda b: type(compute(b)) is type(example))
+        number = elementwise.computed(operand)
     else:
-        builder.append(Op.CONSTANT, [], [weak], {"value": plain(example)})
-    return weak if kind.weak else elementwise.convert(weak, kind.dtype)
+        number = elementwise.constant(float(example) if kind.dtype.is_float else int(example))
+    return number if kind.weak else elementwise.convert(number, kind.dtype)
 
 
 def array(operand: object, role: str) -> Value:
     """As `lift`, but a Python number becomes an array with no dimensions."""
     value = lift(operand, role)
     return elementwise.convert(value, value.settled)
-
-
-def _capture(operand: object, role: str) -> Value:
-    """Make a real array, such as a global that the function reads, an input of the graph."""
-    captured = current_builder().captured
-    if id(operand) not in captured:
-        if not memory.is_array(operand):
-            raise CompileError(
-                f"{role} needs arrays and numbers, but got {describe(operand)}",
-                "make an array with np.array(...)",
-            )
-        try:
-            found = memory.adopt(operand)
-        except Mismatch as mismatch:
-            raise CompileError(f"an array given to {role} {mismatch}", mismatch.fix) from None
-        captured[id(operand)] = operand, Value(found.type.dtype, found.shape, name="captured")
-    return captured[id(operand)][1]

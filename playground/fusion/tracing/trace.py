@@ -8,15 +8,18 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import TypeVar, TypeVarTuple, cast
 
-from playground.errors import CompileError, LaunchError
+from playground.errors import CompileError, LaunchError, compile_errors
 from playground.frontend.declarations import Generics, Mismatch
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
-from playground.fusion.tracing import functions
-from playground.fusion.tracing.arguments import Arguments, Leaf, Placeholder, fill, map_leaves
-from playground.fusion.tracing.symbols import Symbol, array
+from playground.fusion.graph.stand_in import is_users
+from playground.fusion.tracing import functions, identity
+from playground.fusion.tracing.aliases import Alias, Buffer
+from playground.fusion.tracing.arguments import Arguments, Leaf, containers_in, fill
+from playground.fusion.tracing.effects import EffectRecorder, Effects
+from playground.fusion.tracing.symbols import Symbol
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
@@ -33,6 +36,7 @@ def bind_sizes(keys: Sequence[SizeKey], leaves: Sequence[Leaf]) -> Bindings:
             bindings[key] = leaf.value
         else:
             bindings.update(zip(key, leaf.value.shape, strict=True))
+            bindings[leaf.name] = leaf.value.strides
     return bindings
 
 
@@ -101,34 +105,61 @@ def _disagreement(
 
 def record(
     builder: Builder, function: types.FunctionType, arguments: Arguments, inputs: Sequence[Value]
-) -> tuple[Graph, object]:
-    """Return the graph, and the skeleton of the function's result, whose leaves are its outputs."""
+) -> tuple[Graph, Effects]:
+    """Return the graph, and what a call does with its outputs."""
     builder.label(function.__code__)
-    outputs: list[Value] = []
 
-    def output(result: object) -> Placeholder | None:
-        if result is None:
-            return None
-        outputs.append(array(result, f"the result of {arguments.function}"))
-        return Placeholder(len(outputs) - 1)
+    def run() -> tuple[Effects, list[Value]]:
+        leaves = _stand_ins(arguments, inputs)
+        given = fill(arguments.skeleton, leaves)
+        containers = containers_in(tuple(given.values()))
+        recorder = EffectRecorder(builder, inputs, leaves, containers)
+        bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), given)
+        result = _without_catching(identity.with_true_types(function), bound)
+        return recorder.finish(result, arguments)
 
-    def run() -> object:
-        arrays = iter(inputs)
-        symbolic = [
-            Number(name, itemgetter(name)) if is_constant(value) else Symbol(next(arrays))
-            for name, value, _ in arguments.leaves
-        ]
-        signature = inspect.signature(function, follow_wrapped=False)
-        bound = inspect.BoundArguments(signature, fill(arguments.skeleton, symbolic))
-        return map_leaves(output, function(*bound.args, **bound.kwargs))
-
-    skeleton = builder.run([], run)
-    if not outputs:
+    effects, outputs = builder.run([], run)
+    if not (effects.returned_count or effects.updates or effects.changed):
         raise CompileError(
-            f"{arguments.function} returns no array",
-            "return the result: a fused function cannot change its arguments",
+            f"{arguments.function} returns no array, and changes none of its arguments",
+            "return the result",
         )
-    return builder.finish(arguments.function, inputs, outputs), skeleton
+    return builder.finish(arguments.function, inputs, outputs), effects
+
+
+def _without_catching(function: types.FunctionType, bound: inspect.BoundArguments) -> object:
+    """Call the function. If it catches a refusal, raise that again, since NumPy raises none there.
+
+    It may catch an error about shapes, which NumPy raises too.
+    """
+    errors: list[CompileError] = []
+    token = compile_errors.set(errors)
+    try:
+        result = function(*bound.args, **bound.kwargs)
+    finally:
+        compile_errors.reset(token)
+    for error in errors:
+        # A traceback starts at the frame that caught the exception.
+        caught_by = error.__traceback__ and error.__traceback__.tb_frame
+        if caught_by and is_users(caught_by) and not isinstance(error, ShapeError):
+            raise error
+    return result
+
+
+def _stand_ins(arguments: Arguments, inputs: Sequence[Value]) -> list[object]:
+    """A Number or a Symbol for each leaf."""
+    arrays = iter(inputs)
+    found: list[object] = []
+    for place, leaf in enumerate(arguments.leaves):
+        if is_constant(leaf.value):
+            found.append(Number(leaf.name, itemgetter(leaf.name)))
+            continue
+        value = next(arrays)
+        if place in arguments.repeats:
+            found.append(found[arguments.repeats[place]])
+        else:
+            found.append(Symbol(value, Alias(Buffer(value, argument=leaf.name))))
+    return found
 
 
 def copy_aliased_outputs(builder: Builder, graph: Graph) -> Graph:
@@ -136,7 +167,7 @@ def copy_aliased_outputs(builder: Builder, graph: Graph) -> Graph:
     builder.nodes, outputs = [], []
     for value in graph.outputs:
         node = value.node
-        if node is None or node.op in (Op.REARRANGE, Op.RESHAPE, Op.SLICE) or value in outputs:
+        if node is None or node.op in Op.VIEWS or value in outputs:
             copy = Op.COPY, [value], value.dtype, value.shape
             value = builder.run(node.spans if node else [], builder.add, *copy)
         outputs.append(value)
