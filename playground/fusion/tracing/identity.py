@@ -8,7 +8,6 @@ import types
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from playground.frontend import calls
 from playground.frontend.source import nested_codes
 from playground.fusion.graph.stand_in import StandIn
 
@@ -102,7 +101,9 @@ def _reachable(
 
 
 def _is_helper(value: object) -> TypeGuard[types.FunctionType]:
-    return isinstance(value, types.FunctionType) and not calls.is_ours(value)
+    if not isinstance(value, types.FunctionType):
+        return False
+    return not str(value.__globals__.get("__name__")).startswith("playground.")
 
 
 def _copy(
