@@ -75,7 +75,7 @@ class FusedProgram:
         ]
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
         self.guards = guards.guards_for(function, [*arguments.statics, *facades])
-        if graph.subtracts_an_extreme():
+        if graph.relies_on_an_extreme():
             # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
             # of 0, and for a large y the exp of that overflows.
             options = Options({"fma": False} | options.given)

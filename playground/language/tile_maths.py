@@ -77,7 +77,8 @@ def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> T
             f"start it as pg.zeros({shape}, ...)",
         )
     total = sum_type(dtypes.promote(inputs, acc.dtype) if isinstance(acc, Tile) else inputs)
-    if inputs.category != total.category:  # The op itself can only extend a float, or a sign.
+    # The op itself can only extend a float, or a sign.
+    if inputs.is_unsigned or inputs.category != total.category:
         inputs = total
     axes = [ir.AffineDimExpr.get(k) for k in range(3)]
     maps = [ir.AffineMap.get(3, 0, [axes[i], axes[j]]) for i, j in ((0, 2), (2, 1), (0, 1))]

@@ -129,6 +129,13 @@ class Domain:
         """The kernel's axes that a value runs along."""
         return [axis for axis, run in enumerate(self.spec.runs) if run and run[0] in read.axes]
 
+    def holds_elements(self, read: Read, position: Position) -> object:
+        """A mask of the places in a value's tile that are not padding."""
+        # A vector in a matmul is a matrix of one row or column, so the product is padded there too.
+        runs, sizes = self.spec.runs, self.spec.group.domain
+        units = [axis for axis in self._shared if runs[axis] and sizes[runs[axis][0]] == 1]
+        return self.inside([*self.axes_of(read), *units], position)
+
     def indices(self, axis: int, position: Position) -> Any:
         """The index along one axis of each element of the tile."""
         if axis < self._first:

@@ -157,16 +157,17 @@ class BlockEmitter:
     def _apply(self, node: Node, args: list[object], position: Position) -> object:
         if node.op in (Op.CAST, Op.COPY, *Op.REDUCTIONS):
             return args[0]  # The reductions that come here are of one element.
-        axes = self._domain.axes_of(self._group.result_of(node))
+        result = self._group.result_of(node)
         if node.op == Op.ARANGE:
+            axes = self._domain.axes_of(result)
             return sum(self._domain.indices(axis, position) for axis in axes)
         if node.op == Op.MAP:
-            return self._map(node, self._domain.inside(axes, position), args)
+            return self._map(node, self._domain.holds_elements(result, position), args)
         if not node.op.startswith("pg."):
             return _upstream(node, args)
         if elementwise.can_fail(node) and isinstance(args[1], Tile):
             # The zeros that pad a ragged tile must not count as a division by zero.
-            inside = self._domain.inside(axes, position)
+            inside = self._domain.holds_elements(result, position)
             args[1] = where(inside, args[1], args[1].dtype(1))
         return elementwise.FUNCTIONS[node.op.removeprefix("pg.")](*args)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.dtypes import DType, NumberType
 from playground.language.dims import Size
+from playground.language.operators import COMPARISONS
 from playground.sources import Span
 
 Extent = Size | int
@@ -86,14 +87,24 @@ class Graph:
     nodes: list[Node]
     outputs: list[Value]
 
-    def subtracts_an_extreme(self) -> bool:
-        """Whether a value derived from a maximum or a minimum is subtracted, as in softmax."""
+    def relies_on_an_extreme(self) -> bool:
+        """Whether it needs a maximum or a minimum to be exactly one of the values that it is of.
+
+        A softmax subtracts the maximum from them, and an argmax compares it with them.
+        """
+        reductions, pairwise = {"pg.max", "pg.min"}, {"pg.maximum", "pg.minimum"}
+        comparisons = {f"pg.{op.numpy_name}" for op in COMPARISONS.values()}
+        subtracts = self._leads_to(reductions | pairwise, {"pg.subtract", "pg.negative"})
+        return subtracts or self._leads_to(reductions, comparisons)
+
+    def _leads_to(self, sources: set[str], readers: set[str]) -> bool:
+        """Whether an op named in `readers` depends on one named in `sources`."""
         derived: set[Value] = set()
         for node in self.nodes:
             reads_one = derived.intersection(node.inputs)
-            if reads_one and node.op in ("pg.subtract", "pg.negative"):
+            if reads_one and node.op in readers:
                 return True
-            if reads_one or node.op in ("pg.max", "pg.min", "pg.maximum", "pg.minimum"):
+            if reads_one or node.op in sources:
                 derived.update(node.results)
         return False
 

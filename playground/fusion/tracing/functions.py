@@ -99,7 +99,7 @@ def _extreme(kind: str, tile: object, axis: object = None, keepdims: object = Fa
 
 def _dot(a: object, b: object, acc: object = None, precision: str | None = None) -> Symbol:
     product = Symbol(operations.matmul(array(a, "pg.dot"), array(b, "pg.dot"), precision))
-    return product if acc is None else product + acc
+    return product if acc is None else apply("add", product, acc)
 
 
 def _matmul(a: object, b: object) -> Symbol:
