@@ -5,13 +5,14 @@ only exact ones, so a rounding error is never amplified. Any other line is retur
 bound on the error of that one operation.
 """
 
+import operator
 import random
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
-NAMES = {"np": np, "bf16": ml_dtypes.bfloat16, "inf": np.inf, "nan": np.nan}
+NAMES = {"np": np, "operator": operator, "bf16": ml_dtypes.bfloat16, "inf": np.inf, "nan": np.nan}
 INTEGERS = [f"np.{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["np.bool_", *INTEGERS, *["np.float16", "bf16", "np.float32", "np.float64"] * 2]
 SIZES = [0, 1, 1, 2, 2, 3, 3, 5, 5, 8, 8, 17, 40, 131]
@@ -69,12 +70,9 @@ class Program:
     """
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.sizes = self.random.choices(SIZES, k=3)
-        self.arguments = {f"x{k}": self.array() for k in range(3)}
-        self.arguments |= {"n": self.random.choice(INTS), "a": self.random.choice(FLOATS)}
-        self.arguments["s"] = self.elements(1, self.dtype())[0]
-        self.variables = dict(self.arguments)
+        self.seed = seed
+        self.variables = self.arguments()
+        header = f"def program({', '.join(self.variables)}):"
         self.readable, self.unread, self.lines = ["x0", "x1", "x2"], set(), {}
         self.refused = False
         with np.errstate(all="ignore"):
@@ -83,8 +81,15 @@ class Program:
         returned = sorted(self.unread)
         self.results = [self.lines[name] for name in returned]
         body = [f"{name} = {line.text}" for name, line in self.lines.items()]
-        header = f"def program({', '.join(self.arguments)}):"
         self.source = "\n    ".join([header, *body, f"return [{', '.join(returned)}]\n"])
+
+    def arguments(self):
+        """A new copy of the arguments. After the program, they must equal its `variables`."""
+        self.random = random.Random(self.seed)
+        self.sizes = self.random.choices(SIZES, k=3)
+        arrays = {f"x{k}": self.array() for k in range(3)}
+        numbers = {"n": self.random.choice(INTS), "a": self.random.choice(FLOATS)}
+        return arrays | numbers | {"s": self.elements(1, self.dtype())[0]}
 
     def dtype(self):
         return eval(self.random.choice(DTYPES), NAMES)
@@ -115,6 +120,7 @@ class Program:
     def add_line(self):
         kinds = [self.operator] * 6 + [self.reduction, self.matmul] * 3 + [self.view, self.cast] * 2
         kinds += [self.function, self.power, self.choice, self.clip, self.rounding, self.full]
+        kinds += [self.in_place] * 2
         self.read, name = [], f"v{len(self.lines)}"
         try:
             line = self.random.choice(kinds)()
@@ -180,6 +186,16 @@ class Program:
                 raise UnsuitableError
             return self.refusal(text)
         return line
+
+    def in_place(self):
+        """It may change an argument, or a line that was drawn earlier, through a view."""
+        x, y = self.variable(), self.operand()
+        name = self.random.choice("iadd isub imul itruediv iand ixor".split())
+        if any("reshape" in line.text for line in self.lines.values()):
+            raise UnsuitableError  # Whether a reshape sees the change depends on the layout.
+        if NAMES["bf16"] in (self.evaluate(x).dtype, np.asarray(self.evaluate(y)).dtype):
+            raise UnsuitableError  # `ml_dtypes` has casting rules of its own.
+        return self.exact(f"operator.{name}({x}, {y})")
 
     def function(self):
         choose, x = self.random.choice, self.variable()
@@ -256,7 +272,13 @@ class Program:
             piece = f"{choose(ends)}:{choose(ends)}:{choose(['', '', '-1', '2', '-3'])}"
             return choose([piece, piece, ":", "None", "...", "0", "-1"])
 
-        forms = [".T", ".swapaxes(0, -1)", ".reshape(-1)", ".reshape(2, -1)", f".reshape({x}.shape[::-1])"]
+        forms = [
+            ".T",
+            ".swapaxes(0, -1)",
+            ".reshape(-1)",
+            ".reshape(2, -1)",
+            f".reshape({x}.shape[::-1])",
+        ]
         return self.exact(x + choose([*forms, f"[{index()}]", *[f"[{index()}, {index()}]"] * 3]))
 
     def reduction(self):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from tests.fuzz.fused import NAMES, Program, is_float, wide
+from tests.fuzz.fused import NAMES, Line, Program, is_float, wide
 from tests.fuzz.kit import define, seeds, targets
 
 
@@ -26,18 +26,21 @@ def check(got, line):
 
 
 def run(program, function):
+    arguments = program.arguments()
     if program.refused:
         with pytest.raises(pg.Error, match=r"does not fit|division by zero"):
-            function(**program.arguments)
+            function(**arguments)
         return
-    for got, line in zip(function(**program.arguments), program.results, strict=True):
+    for got, line in zip(function(**arguments), program.results, strict=True):
         check(got, line)
+    for name, value in arguments.items():
+        check(np.asarray(value), Line(name, np.asarray(program.variables[name])))
 
 
 @pytest.mark.parametrize("seed", seeds(4))
 def test_targets_agree_with_numpy(tmp_path, seed):
     program = Program(seed)
-    print(program.source, program.arguments)
+    print(program.source, program.arguments())
     function = pg.fuse(define(program.source, tmp_path, **NAMES), fma=False)
     for target in targets(seed):
         run(program, function.on(target))

@@ -10,6 +10,7 @@ from mlir import ir
 
 from playground import dtypes
 from playground.dtypes import DType, NumberType
+from playground.errors import CompileError
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Node, Op, Value
 from playground.fusion.graph.numbers import Number
@@ -125,6 +126,29 @@ def convert(value: Value, dtype: DType) -> Value:
     if value.dtype is dtype and not value.weak:
         return value
     return current_builder().add(Op.CAST, [value], dtype, value.shape)
+
+
+def convert_if_fits(value: Value, dtype: DType) -> Value:
+    """As `convert`, but a Python int that the dtype cannot hold is an error."""
+    if value.weak and value.dtype.is_integer and dtype.is_integer:
+        require_in_range(value, dtype)
+    return convert(value, dtype)
+
+
+def require_in_range(number: Value, dtype: DType) -> None:
+    """Refuse a Python number that the integer type cannot hold, in this call and in later ones."""
+    node, (low, high) = number.node, dtype.bounds
+    assert node
+
+    def value_in(bindings: Bindings) -> float:
+        found: float = node.attrs["value"] if node.op == Op.CONSTANT else node.payload(bindings)
+        return found
+
+    sizes = current_builder().sizes
+    if not sizes.fix(lambda bindings: low - 1 < value_in(bindings) < high + 1):
+        raise CompileError(
+            f"{value_in(sizes.example)} does not fit in {dtype}", "use an array of a wider dtype"
+        )
 
 
 def _operand_type(value: Value) -> object:

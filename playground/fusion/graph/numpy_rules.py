@@ -69,7 +69,7 @@ def promoted(operands: Sequence[Value], dtype: DType) -> list[Value]:
     """The operands, with the casts that the language needs in order to work on them in `dtype`."""
     arrays = [each.dtype for each in operands if not each.weak]
     if not arrays:
-        return [convert(each, dtype) for each in operands]
+        return [elementwise.convert_if_fits(each, dtype) for each in operands]
     if dtype in arrays and all(np.can_cast(each.numpy, dtype.numpy) for each in arrays):
         return list(operands)
     return [each if each.weak else convert(each, dtype) for each in operands]

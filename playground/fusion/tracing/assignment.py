@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from playground.dtypes import DType
-from playground.errors import CompileError
 from playground.fusion.graph import elementwise, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Op, Value
-from playground.fusion.graph.sizes import Bindings, ShapeError
+from playground.fusion.graph.sizes import ShapeError
 
 # NumPy's "same_kind" rule allows a cast within one of these, or to a later one.
 _KINDS = ("bool", "unsigned", "signed", "float")
@@ -26,7 +25,7 @@ def fitted(value: Value, target: Value) -> Value:
     builder = current_builder()
     sizes = builder.sizes
     if value.weak and target.dtype.is_integer:
-        _require_in_range(value, target.dtype)
+        elementwise.require_in_range(value, target.dtype)
     shape, extra = tuple(map(sizes.resolve, target.shape)), len(value.shape) - len(target.shape)
     if extra > 0 and all(sizes.unify(size, 1) for size in value.shape[:extra]):
         value = operations.rearrange(value, range(extra, len(value.shape)))
@@ -41,19 +40,3 @@ def fitted(value: Value, target: Value) -> Value:
     if is_computed and tuple(map(sizes.resolve, value.shape)) == common:
         return value
     return builder.add(Op.COPY, [value], value.dtype, common)
-
-
-def _require_in_range(number: Value, dtype: DType) -> None:
-    """NumPy refuses to write a Python number that the integer type cannot hold."""
-    node, (low, high) = number.node, dtype.bounds
-    assert node
-
-    def value_in(bindings: Bindings) -> float:
-        found: float = node.attrs["value"] if node.op == Op.CONSTANT else node.payload(bindings)
-        return found
-
-    sizes = current_builder().sizes
-    if not sizes.fix(lambda bindings: low - 1 < value_in(bindings) < high + 1):
-        raise CompileError(
-            f"{value_in(sizes.example)} does not fit in {dtype}", "write it to a wider array"
-        )

@@ -112,9 +112,9 @@ def _ops_sum(x: object, axis: object = None, *, keepdims: object = False) -> Sym
 
 
 def _full(shape: object, value: object, dtype: object = None) -> Symbol:
-    if dtype is not None:
-        value = _cast(value, dtypes.require_dtype(dtype))
-    return Symbol(operations.broadcast_to(array(value, "pg.full"), shape))
+    fill = lift(value, "pg.full")
+    result = fill.settled if dtype is None else dtypes.require_dtype(dtype)
+    return Symbol(operations.broadcast_to(elementwise.convert_if_fits(fill, result), shape))
 
 
 def _arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> Symbol:

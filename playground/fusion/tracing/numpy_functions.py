@@ -211,12 +211,7 @@ def _on_examples(function: Callable[..., object], *args: object) -> object:
 
 def _full_like(a: Symbol, fill_value: object, dtype: object = None) -> Symbol:
     result = a.dtype if dtype is None else numpy_rules.dtype_named(dtype)
-    example = fill_value.example if isinstance(fill_value, numbers.Number) else fill_value
-    if type(example) is int and result.is_integer:
-        low, high = result.bounds
-        if not low <= fill_value <= high:  # type: ignore[operator]
-            raise CompileError(f"{example} does not fit in {result}", "pass a wider `dtype`")
-    value = elementwise.convert(lift(fill_value, "full_like"), result)
+    value = elementwise.convert_if_fits(lift(fill_value, "full_like"), result)
     return Symbol(operations.broadcast_to(value, a.shape))
 
 
@@ -230,7 +225,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "np.clip": _clip,
     "np.round": _round,
     "np.square": _square,
-    "np.matmul": _matmul,
+    **dict.fromkeys(("np.matmul", "np.linalg.matmul"), _matmul),
     "np.transpose": lambda a, axes=None: a.transpose(axes),
     "np.swapaxes": lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
     "np.reshape": lambda a, shape: a.reshape(shape),
