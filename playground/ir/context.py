@@ -1,6 +1,6 @@
 """The MLIR context that every part of the compiler works in, and the one way IR is printed."""
 
-import tempfile
+import io
 
 from mlir import ir
 
@@ -21,14 +21,14 @@ def print_module(module: ir.Module, generic: bool = False) -> str:
 
     The generic form is harder to read, but only it keeps the names of a loop's variables.
     """
-    # Printing to a path stays in C++. Printing to a string calls Python for each word, and takes
-    # twice as long.
-    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
-        module.operation.print(
-            file=file.name,
-            enable_debug_info=True,
-            use_name_loc_as_prefix=True,
-            assume_verified=True,
-            print_generic_op_form=generic,
-        )
-        return file.read()
+    # Printing to a path would be quicker, but LLVM ends the process if a write to a file fails.
+    printed = io.BytesIO()
+    module.operation.print(
+        file=printed,
+        binary=True,
+        enable_debug_info=True,
+        use_name_loc_as_prefix=True,
+        assume_verified=True,
+        print_generic_op_form=generic,
+    )
+    return printed.getvalue().decode()

@@ -6,11 +6,15 @@ assertion. That would take the notebook with it.
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
+import mmap
 import os
 import resource
 import warnings
 from collections.abc import Callable, Hashable
+
+from playground.errors import CompileError
 
 _SAFE: set[Hashable] = set()
 _MOST_REMEMBERED = 4096
@@ -20,6 +24,24 @@ def survives(key: Hashable, attempt: Callable[[], object]) -> bool:
     """Whether `attempt` returns or raises, as opposed to killing the process."""
     if key in _SAFE:
         return True
+    try:
+        # The copy answers through shared memory. Its exit status is lost if SIGCHLD is ignored.
+        with mmap.mmap(-1, 1) as survived:
+            _run_in_fork(attempt, survived)
+            if not survived[0]:
+                return False
+    except OSError as error:
+        raise CompileError(
+            f"a raw op is first tried in a copy of this process, which cannot be made: {error}",
+            "free some memory, or end some processes",
+        ) from None
+    if len(_SAFE) >= _MOST_REMEMBERED:
+        _SAFE.clear()
+    _SAFE.add(key)
+    return True
+
+
+def _run_in_fork(attempt: Callable[[], object], survived: mmap.mmap) -> None:
     with warnings.catch_warnings():
         # The warning is about locks that other threads hold. The copy takes none.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -28,13 +50,11 @@ def survives(key: Hashable, attempt: Callable[[], object]) -> bool:
         try:
             faulthandler.disable()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            attempt()
+            os.closerange(2, 3)  # Silences the assertion, even if no file can be opened.
+            with contextlib.suppress(Exception):
+                attempt()
+            survived[0] = 1
         finally:
             os._exit(0)
-    if os.waitpid(child, 0)[1]:
-        return False
-    if len(_SAFE) >= _MOST_REMEMBERED:
-        _SAFE.clear()
-    _SAFE.add(key)
-    return True
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)

@@ -29,7 +29,10 @@ def _cached(request: Request) -> Build:
     # A user's pass may read files or libraries that no key covers, so it is not kept on disk.
     if any(each.kind == "pickled" for each in request.plan.added):
         return _compile(request)
-    key = disk_cache.key_of(request)
+    try:
+        key = disk_cache.key_of(request)
+    except OSError:  # The key covers the compiler's own files, which cannot be read at present.
+        return _compile(request)
     build = disk_cache.load(key)
     if build is None:
         build = _compile(request)

@@ -65,7 +65,7 @@ def load(key: str) -> Build | None:
     try:
         data = json.loads(gzip.decompress(_path(key).read_bytes()))
         found = Build.from_json(data["build"]) if data["key"] == key else None
-    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError):
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError):
         return None
     with contextlib.suppress(OSError):
         os.utime(_path(key))  # Trimming removes the least recently used first.

@@ -1,8 +1,11 @@
 """Runs the passes and LLVM in another process, because LLVM aborts on input it cannot handle.
 
-The two sides exchange one JSON value per line, and a request is a pickle inside one. The worker
-names each step before it starts, and sends each stage when it is made. So if it dies, the step can
-be blamed and its input shown.
+A request is a pickle on one line, and each reply is a line of JSON. The worker names each step
+before it starts, and sends each stage when it is made. So if it dies, the step can be blamed and
+its input shown.
+
+Whatever else the worker prints, such as LLVM's last words, comes down the same pipe. So each reply
+starts with a mark, and nothing here needs a file.
 """
 
 from __future__ import annotations
@@ -17,11 +20,12 @@ import json
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import asdict, replace
@@ -39,6 +43,10 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from playground.runtime.worker import serve; serve()"
 )
+_MARK = "\x1ereply "
+_NOISE_LINES = 1000  # The last ones are kept. They are enough for a message and a stack dump.
+_START_UP = "start-up"
+_SYSTEM_FIX = "free some memory or open files, or raise the limit that `ulimit -a` shows"
 _MOST_PRINTED = 100_000  # Characters from the user's passes in one build.
 _prints_shown = ContextVar("prints_shown", default=True)
 
@@ -56,46 +64,60 @@ def muted() -> Iterator[None]:
 class _Worker:
     def __init__(self) -> None:
         self.builds = 0
-        self.owner = os.getpid()
-        self.errors = tempfile.TemporaryFile("w+", errors="replace")
+        self.step = _START_UP  # Of the latest request.
+        self._noise: deque[str] = deque(maxlen=_NOISE_LINES)
         self.process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self.errors,
-            encoding="ascii",
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
             # Jupyter interrupts the whole process group, and Interrupt is the host's business.
             start_new_session=True,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
 
-    def is_usable(self) -> bool:
-        return self.owner == os.getpid() and self.process.poll() is None
-
     def ask(self, request: Request, made: list[Stage]) -> dict[str, Any]:
         """The last reply. The stages that come ahead of it are put in `made`."""
-        assert self.process.stdin and self.process.stdout
-        self.builds += 1
-        step = "start-up"
-        with contextlib.suppress(BrokenPipeError):
-            _send(self.process.stdin, base64.b64encode(pickle.dumps(request)).decode())
-            for line in self.process.stdout:
-                reply: dict[str, Any] = json.loads(line)
-                if "starting" in reply:
-                    step = reply["starting"]
-                elif "stage" in reply:
-                    made.append(stage_from_json(reply["stage"], made))
-                elif "printed" not in reply:
-                    return reply
-                elif _prints_shown.get():
-                    sys.stdout.write(reply["printed"])
-        raise self._crash(request, step, made)
+        assert self.process.stdin
+        self.builds, self.step = self.builds + 1, _START_UP
+        self._noise.clear()
+        replies = self._replies()
+        # A new worker says when it is ready. Until then it may be blocked on printing.
+        if self.builds > 1 or next(replies, None):
+            with contextlib.suppress(BrokenPipeError):
+                self.process.stdin.write(base64.b64encode(pickle.dumps(request)).decode() + "\n")
+                self.process.stdin.flush()
+        for reply in replies:
+            if "starting" in reply:
+                self.step = reply["starting"]
+            elif "stage" in reply:
+                made.append(stage_from_json(reply["stage"], made))
+            elif "printed" not in reply:
+                return reply
+            elif _prints_shown.get():
+                sys.stdout.write(reply["printed"])
+        raise self._crash(request, made)
 
-    def _crash(self, request: Request, step: str, made: list[Stage]) -> Refusal:
+    def _replies(self) -> Iterator[dict[str, Any]]:
+        """They end when the worker does, or at one that is cut short or garbled."""
+        assert self.process.stdout
+        for line in self.process.stdout:
+            noise, mark, reply = line.partition(_MARK)
+            if noise:
+                self._noise.append(noise)
+            if mark:
+                try:
+                    yield json.loads(reply)
+                except ValueError:
+                    return
+
+    def _crash(self, request: Request, made: list[Stage]) -> Refusal:
         """The error for a worker that died during a build."""
+        self.process.kill()  # If it has ended by itself, its status stays as it is.
         status = self.process.wait()
-        self.errors.seek(0)
-        said, _, stack = self.errors.read().partition("Fatal Python error")
+        said, _, stack = "".join(self._noise).partition("Fatal Python error")
         lines = said.strip().splitlines() or [f"it exited with status {status}"]
         telling = (line for line in lines if "LLVM ERROR" in line or "Assertion" in line)
         words = re.sub(r"^.*?(?=Assertion)", "", next(telling, lines[-1]))[:300]
@@ -103,12 +125,17 @@ class _Worker:
             "if the kernel has raw ops from pg.dialects, check that the target has them; if not, "
             "this is a bug in Kernel Playground"
         )
-        if request.plan.added:
+        if status == -signal.SIGKILL:
+            words = "its process was killed, as happens when the system runs out of memory"
+            fix = "compile again; if it keeps happening, free some memory or unroll fewer loops"
+        elif re.search("IO failure|out of memory|bad_alloc|MemoryError|OSError", words):
+            fix = _SYSTEM_FIX
+        elif request.plan.added:
             fix = (
                 "MLIR stops on IR that a pass does not expect, and on an op that is erased while "
                 "in use or used once erased: check the passes that you added"
             )
-        crash = Refusal(f"the compiler stopped in the step `{step}`: {words}", fix)
+        crash = Refusal(f"the compiler stopped in the step `{self.step}`: {words}", fix)
         stack = stack.partition("Current thread")[2].partition("\n\n")[0]
         crash.frames = [
             (function, Span(file, int(line), 0, 0))
@@ -117,44 +144,69 @@ class _Worker:
         ]
         given = made[-1] if made else Stage("", "mlir", request.text, 0.0)
         about = "This step stopped the compiler. Here is what it was given."
-        failed = Stage(step, given.language, given.text, 0.0, about, crash.message, state="failed")
-        crash.stages = [*made, failed]
+        failed = Stage(self.step, given.language, given.text, 0.0, about, crash.message)
+        crash.stages = [*made, replace(failed, state="failed")]
         return crash
 
     def stop(self) -> None:
-        if self.owner == os.getpid():
-            self.process.kill()
-            with contextlib.suppress(BrokenPipeError), self.process, self.errors:
-                pass  # Leaving the block closes the pipes and waits.
+        self.process.kill()
+        with contextlib.suppress(BrokenPipeError), self.process:
+            pass  # Leaving the block closes the pipes and waits.
 
 
-_idle: list[_Worker] = []
-_lock = threading.Lock()
+# Threads share it with no lock, which a fork could leave held: a deque's own methods are atomic.
+_idle: deque[_Worker] = deque()
+_inherited: list[_Worker] = []  # Kept, since dropping a running process gives a warning.
+
+
+def _leave_to_parent() -> None:
+    _inherited.extend(_idle)
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def warm_up(count: int = 1) -> None:
     """Start workers now, so that they have loaded LLVM by the time a kernel is written."""
-    with _lock:
-        _idle.extend(_Worker() for _ in range(count - len(_idle)))
+    with contextlib.suppress(OSError):  # The first build will try again, and report it.
+        for _ in range(count - len(_idle)):
+            _idle.append(_Worker())
+
+
+def _new_worker() -> _Worker:
+    try:
+        return _Worker()
+    except OSError as error:
+        raise Refusal(f"the compiler's process cannot be started: {error}", _SYSTEM_FIX) from None
+
+
+def _ask_any(request: Request, made: list[Stage]) -> dict[str, Any]:
+    """An idle worker that has died is no fault of this request, so the next one is asked."""
+    while True:
+        try:
+            worker, was_idle = _idle.popleft(), True
+        except IndexError:
+            worker, was_idle = _new_worker(), False
+        try:
+            reply = worker.ask(request, made)
+        except BaseException as error:  # A crash, or an Interrupt in the middle of a build.
+            worker.stop()
+            if was_idle and isinstance(error, Refusal) and worker.step == _START_UP:
+                continue
+            raise
+        if worker.builds < _BUILDS_PER_WORKER:
+            _idle.append(worker)
+        else:
+            worker.stop()
+            warm_up(len(_idle) + 1)
+        return reply
 
 
 def build_in_worker(request: Request) -> Build:
     """Build in an idle worker, or in a new one. Several threads may call this at once."""
-    with _lock:
-        while _idle and not _idle[0].is_usable():
-            _idle.pop(0).stop()
-        worker = _idle.pop(0) if _idle else _Worker()
     made: list[Stage] = []
-    try:
-        reply = worker.ask(request, made)
-    except BaseException:  # A crash, or an Interrupt that leaves it in the middle of a build.
-        worker.stop()
-        raise
-    if worker.builds >= _BUILDS_PER_WORKER:
-        worker.stop()
-        worker = _Worker()
-    with _lock:
-        _idle.append(worker)
+    reply = _ask_any(request, made)
     if "refused" in reply:
         message, fix, spans, frames = reply["refused"]
         refusal = Refusal(message, fix, [Span(*span) for span in spans])
@@ -172,7 +224,7 @@ def _stop_all() -> None:
 
 
 def _send(pipe: IO[str], message: object) -> None:
-    pipe.write(json.dumps(message) + "\n")
+    pipe.write(_MARK + json.dumps(message) + "\n")
     pipe.flush()
 
 
@@ -216,14 +268,13 @@ def _answer(request: Request, replies: IO[str]) -> dict[str, Any]:
 
 def serve() -> None:
     """The worker's life: it ends when the host closes the pipe."""
-    # Anything that LLVM prints must not land among the replies, nor `input()` eat a request.
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
-    os.dup2(2, 1)
-    requests, sys.stdin = sys.stdin, io.StringIO()
+    requests, sys.stdin = sys.stdin, io.StringIO()  # So that `input()` cannot eat a request.
     sys.setrecursionlimit(20_000)
     gc.freeze()  # The bindings are a great many objects, and none is garbage.
     faulthandler.enable()  # It names the line of a user's pass that made LLVM abort.
     threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+    _send(replies, {"ready": True})
     for line in requests:
         sys.stdout = _Printer(replies)
-        _send(replies, _answer(pickle.loads(base64.b64decode(json.loads(line))), replies))
+        _send(replies, _answer(pickle.loads(base64.b64decode(line)), replies))

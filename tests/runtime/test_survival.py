@@ -1,12 +1,23 @@
 """No mistake in a kernel takes the process with it."""
 
 import _thread
+import contextlib
+import errno
+import itertools
+import os
+import resource
+import signal
+import tempfile
 import threading
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.nvidia import assembler
+from playground.language import fork_probe
 from playground.runtime import worker
 from tests.kit import apply, array, line_of
 
@@ -34,6 +45,121 @@ def test_a_worker_that_was_killed_is_replaced():
         each.process.kill()
         each.process.wait()
     assert apply(lambda v: v * 321, array([2]))[0] == 642
+
+
+@pg.kernel
+def put(x, value: pg.Const[int]):
+    x[0] = value
+
+
+_unused = itertools.count(os.getpid() << 20)
+
+
+def compiles_anew(target="sim"):
+    x, value = np.zeros(1, np.int64), next(_unused)
+    put.on(target)[1, 1](x, value)
+    return x[0] == value
+
+
+@pytest.fixture
+def own_workers(monkeypatch):
+    """The test starts with none, and those that it starts are stopped."""
+    monkeypatch.setattr(worker, "_idle", deque())
+    yield worker._idle
+    worker._stop_all()
+
+
+@contextlib.contextmanager
+def limited(which, most):
+    before = resource.getrlimit(which)
+    resource.setrlimit(which, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(which, before)
+
+
+def test_compiling_needs_no_disk(own_workers, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    monkeypatch.setenv("PLAYGROUND_CACHE_DIR", os.path.join(os.devnull, "cache"))
+    with limited(resource.RLIMIT_FSIZE, 100):
+        assert compiles_anew("sim") and compiles_anew("ptx")
+        with pytest.raises(pg.CompileError, match=r"(?s)File too large.*ulimit"):
+            compiles_anew("cpu")
+    assert compiles_anew("cpu")
+    if not assembler.problem():
+        compiled = put.compile(array([0]), next(_unused), target="sm_80")
+        with limited(resource.RLIMIT_FSIZE, 100), pytest.raises(pg.CompileError, match="ptxas"):
+            _ = compiled.sass
+        assert "EXIT" in compiled.sass
+
+
+def test_too_many_open_files(monkeypatch):
+    with monkeypatch.context() as patch, limited(resource.RLIMIT_NOFILE, 3):
+        patch.setattr(worker, "_idle", deque())
+        worker.warm_up()
+        with pytest.raises(pg.CompileError, match=r"cannot be started.*Too many open files"):
+            compiles_anew()
+    assert compiles_anew()
+
+
+READY = "print({!r}, flush=True)".format(worker._MARK + '{"ready": true}')
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("raise MemoryError", "`start-up`: MemoryError"),
+        ("import os; os.write(1, b'\\xff no end'); os._exit(3)", "no end"),
+        (f"{READY}; input(); print({worker._MARK!r} + '{{\"sta', end='')", "status 0"),
+        (f"{READY}; input(); import os; os.kill(os.getpid(), 9)", "was killed"),
+    ],
+    ids=["at the start", "after noise", "in a reply", "killed"],
+)
+def test_a_worker_may_die_at_any_moment(monkeypatch, program, words):
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "_idle", deque())
+        patch.setattr(worker, "_PROGRAM", program)
+        with pytest.raises(pg.CompileError, match=words):
+            compiles_anew()
+    assert compiles_anew()
+
+
+def test_a_worker_may_be_noisy_or_die_while_idle(own_workers, monkeypatch):
+    monkeypatch.setattr(worker, "_PROGRAM", "print('{' * 200_000, end=''); " + worker._PROGRAM)
+    worker.warm_up()
+    own_workers[0].process.kill()
+    assert compiles_anew() and len(own_workers) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_threads_and_forks_compile_with_workers_of_their_own():
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(compiles_anew, ["sim", "cpu"] * 2))
+    parents = [each.process.pid for each in worker._idle]
+    if not (child := os.fork()):
+        try:
+            os._exit(not compiles_anew() or worker._idle[0].process.pid in parents)
+        finally:
+            os._exit(2)
+    assert compiles_anew() and os.waitpid(child, 0)[1] == 0
+
+
+def test_the_fork_probe_needs_no_file_and_no_exit_status(monkeypatch):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with limited(resource.RLIMIT_NOFILE, 0):
+            assert not fork_probe.survives(object(), os.abort)
+            assert fork_probe.survives(object(), lambda: 1 / 0)
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+    def refuse():
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+    monkeypatch.setattr(os, "fork", refuse)
+    with pytest.raises(pg.CompileError, match="copy of this process"):
+        fork_probe.survives(object(), int)
 
 
 @pg.kernel

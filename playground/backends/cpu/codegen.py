@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import llvm
 from mlir import ir
@@ -38,6 +38,7 @@ from playground.passes import pipelines
 from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.link_status import LinkStatus
 from playground.passes.split_vectors import SplitVectors
+from playground.scratch_file import contents_of, path_of, scratch_file
 
 _TO_LLVM = Upstream(
     "convert-to-llvm",
@@ -129,24 +130,24 @@ class CpuPipeline:
 
         starting("assembly")
         began = time.perf_counter()
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "kernel.o")
+        with scratch_file() as file:
             engine = ExecutionEngine(module, opt_level=2)
             engine.raw_lookup(ENTRY)
-            engine.dump_to_object_file(str(path))
+            engine.dump_to_object_file(path_of(file))
             seconds = time.perf_counter() - began
-            if text := _disassemble(path):
+            if text := _disassemble(file):
                 stages.append(Stage("assembly", "asm", text, seconds, _ABOUT_ASSEMBLY))
-            return stages, path.read_bytes()
+            return stages, contents_of(file)
 
 
-def _disassemble(path: Path) -> str | None:
+def _disassemble(file: IO[bytes]) -> str | None:
     """The object file as text, or None if this copy of LLVM has no disassembler."""
     tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
     if not tool.exists():
         return None
     flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
-    text = subprocess.run([tool, *flags, path], capture_output=True, text=True, check=True).stdout
+    command = [str(tool), *flags, path_of(file)]
+    text = subprocess.check_output(command, text=True, pass_fds=[file.fileno()])
     # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
     functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
     own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]

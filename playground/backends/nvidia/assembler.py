@@ -5,17 +5,21 @@ The tools come from NVIDIA's wheels, so the result does not depend on what toolk
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
+import signal
 import subprocess
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from typing import IO
 
 from playground.backends.build import Build
 from playground.errors import CompileError, Error
 from playground.ir import launch_values
+from playground.scratch_file import contents_of, path_of, scratch_file
 
 # Not nvJitLink, which compiles for linking, and so ignores `setmaxnreg` and makes division a call.
 # The wheel for CUDA 12 needs no others, and still knows sm_70.
@@ -46,11 +50,8 @@ class Assembly:
     def sass(self) -> str:
         """The instructions, under `//## File "label", line N` comments that give their source."""
         program = _require(*_DISASSEMBLER)
-        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(self.cubin)
-            file.flush()
-            command = [str(program), "--print-code", "--print-line-info", file.name]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
+        with _system_errors(program), scratch_file(self.cubin) as file:
+            done = _run([str(program), "--print-code", "--print-line-info", path_of(file)], file)
         if done.returncode:
             raise Error(
                 f"nvdisasm cannot read the assembler's output: {done.stderr.strip()}",
@@ -62,14 +63,32 @@ class Assembly:
 def assemble(build: Build, chip: str) -> Assembly:
     if f".target {chip}a".encode() in build.code:
         chip += "a"
-    command = [str(_require(*_ASSEMBLER)), f"-arch={chip}", "-v", "-lineinfo", "kernel.ptx"]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_bytes(build.code)
-        done = subprocess.run([*command, "-o", "cubin"], cwd=folder, capture_output=True, text=True)
+    program = _require(*_ASSEMBLER)
+    with _system_errors(program), scratch_file(build.code) as ptx, scratch_file() as cubin:
+        options = [f"-arch={chip}", "-v", "-lineinfo", "-o", path_of(cubin)]
+        done = _run([str(program), *options, path_of(ptx)], ptx, cubin)
         if done.returncode:
-            raise _rejection(done.stderr, chip)
-        cubin = Path(folder, "cubin").read_bytes()
-    return Assembly(_resources(done.stderr, build), cubin, done.stderr)
+            raise _rejection(done.stderr.replace(f"ptxas {path_of(ptx)}, line", "PTX line"), chip)
+        return Assembly(_resources(done.stderr, build), contents_of(cubin), done.stderr)
+
+
+def _run(command: list[str], *files: IO[bytes]) -> subprocess.CompletedProcess[str]:
+    descriptors = [file.fileno() for file in files]
+    done = subprocess.run(command, capture_output=True, text=True, pass_fds=descriptors)
+    if -done.returncode in (signal.SIGKILL, signal.SIGXFSZ):
+        raise OSError(signal.strsignal(-done.returncode))
+    return done
+
+
+@contextlib.contextmanager
+def _system_errors(program: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CompileError(
+            f"the system does not let {program.name} run: {error}",
+            "free some memory or open files, or raise the limit that `ulimit -a` shows",
+        ) from None
 
 
 def problem() -> str | None:
@@ -110,7 +129,6 @@ def _rejection(log: str, chip: str) -> CompileError:
     complaints = [line for line in log.splitlines() if re.search(r"(error|fatal) +:", line)]
     complaints = complaints[:3] or log.splitlines()[:1]
     text = "; ".join(" ".join(line.split()) for line in complaints)
-    text = text.replace("ptxas kernel.ptx, line", "PTX line")
     return CompileError(
         f"NVIDIA's assembler rejects the kernel for {chip}: {text}",
         "check that the chip has the kernel's inline PTX and raw ops from pg.dialects",
