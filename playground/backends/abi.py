@@ -45,6 +45,10 @@ class Array(NamedTuple):
     stream: int | None = None
     deferred: bool = False  # From `pg.to_device`: errors wait for a synchronisation, on any target.
 
+    def replaced_by(self, copy: np.ndarray) -> Array:
+        """This host array, with its elements in a copy."""
+        return self._replace(address=copy.ctypes.data, strides=copy.strides, owner=copy)
+
 
 class TensorMap(NamedTuple):
     """How the TMA unit sees the array in one slot. Axes are listed innermost first, as in CUDA.

@@ -20,6 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from playground import limits
+from playground.aligned_copies import AlignedCopies
 from playground.sim.shadow import Shadow
 from playground.sim.values import RAW, Array, Ints, Value, raw
 
@@ -165,13 +166,10 @@ class GlobalMemory:
     def __init__(self, arguments: Sequence[Argument], first_window: int, on_copies: bool) -> None:
         self.windows: dict[int, Window] = {}
         self.addresses = [0] * len(arguments)
-        self._staged: list[tuple[Array, Array]] = []
         arrays = {k: each.array for k, each in enumerate(arguments)}
-        for k, array in arrays.items():
-            if any(n % array.dtype.alignment for n in (array.ctypes.data, *array.strides)):
-                arrays[k] = array.copy()
-                if arguments[k].written and not on_copies:
-                    self._staged.append((array, arrays[k]))
+        written = [k for k, each in enumerate(arguments) if each.written]
+        self._aligned = AlignedCopies(arrays, written, [each.name for each in arguments])
+        arrays = arrays | self._aligned.copies
         self.strides = [array.strides for array in arrays.values()]
         for members, low, high in _overlapping(arrays):
             lead = _lead(arrays[members[0]], low)
@@ -207,8 +205,7 @@ class GlobalMemory:
                 window.storage.shadow = Shadow(len(window.storage.data))
 
     def write_back(self) -> None:
-        for array, copy in self._staged:
-            array[...] = copy
+        self._aligned.write_back()
 
 
 def _overlapping(arrays: dict[int, Array]) -> list[tuple[list[int], int, int]]:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from playground import limits, status
+from playground.aligned_copies import AlignedCopies
 from playground.backends import deferred
-from playground.backends.abi import Array, Deliver, Dim3, Executable, Job, Packer
+from playground.backends.abi import Deliver, Dim3, Executable, Job, Packer
 from playground.backends.build import Build
 from playground.backends.cpu import cores, records, residents
 from playground.backends.cpu.gangs import GangShape
@@ -32,7 +33,7 @@ class CpuExecutable(Executable):
         self._gang = GangShape.parse(self._facts["gang"])
         self._pack = Packer(trace.slots, extra=1)
         self._tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
-        self._written = trace.written
+        self._written, self._names = trace.written, [slot.name for slot in trace.slots]
         self._logs = bool(trace.messages)
         # With no polls in its loops, one block could keep the other cores asleep for a long time.
         self._cannot_call_back = self._facts["open_loops"] and not self._facts["polls"]
@@ -82,7 +83,7 @@ class CpuExecutable(Executable):
     def launch(self, job: Job) -> None:
         for slot in self._tensors:
             if not self._is_aligned(job, slot):
-                return self._launch_on_copy(job, slot)
+                return self._launch_on_copies(job)
         team, log = self._take_team(), None
         if self._logs:
             log = np.empty(2 * status.LOG_RECORDS, np.uint64)
@@ -120,14 +121,13 @@ class CpuExecutable(Executable):
 
         return repeat
 
-    def _launch_on_copy(self, job: Job, slot: int) -> None:
+    def _launch_on_copies(self, job: Job) -> None:
         """A field of a packed record has elements at odd addresses, which no stride can reach."""
-        array: Array = job.arguments[slot]
-        copy = array.owner.copy()
-        arguments = list(job.arguments)
-        arguments[slot] = array._replace(address=copy.ctypes.data, strides=copy.strides, owner=copy)
+        arrays = {slot: job.arguments[slot].owner for slot in self._tensors}
+        aligned, arguments = AlignedCopies(arrays, self._written, self._names), list(job.arguments)
+        for slot, copy in aligned.copies.items():
+            arguments[slot] = arguments[slot].replaced_by(copy)
         try:
             self.launch(job._replace(arguments=arguments))
         finally:
-            if slot in self._written:
-                array.owner[...] = copy
+            aligned.write_back()

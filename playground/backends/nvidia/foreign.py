@@ -19,7 +19,8 @@ class ForeignLauncher(Launcher):
 
     def __init__(self, entry: Entry, job: Job, parameter_bytes: Sequence[int]) -> None:
         arrays = {k: each for k, each in enumerate(job.arguments) if isinstance(each, Array)}
-        super().__init__(list(arrays), {k for k, each in arrays.items() if not each.readonly})
+        written = {k for k, each in arrays.items() if not each.readonly}
+        super().__init__(list(arrays), written, [f"args[{k}]" for k in range(len(job.arguments))])
         self._entry, self._arrays = entry, arrays
         # Room for each tensor map that the kernel takes a pointer to.
         self._map_memory = {

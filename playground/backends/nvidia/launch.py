@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from playground.backends import deferred
@@ -27,8 +27,13 @@ class Launcher(Executable):
     """
 
     def __init__(
-        self, tensors: list[int], written: Collection[int], deliver: Deliver | None = None
+        self,
+        tensors: list[int],
+        written: Collection[int],
+        names: Sequence[str],
+        deliver: Deliver | None = None,
     ) -> None:
+        self._names = names
         self._tensors, self._written, self._deliver = tensors, written, deliver
         self._logs = self._reads_arguments = False
         self._queue = launch_queue.current()
@@ -43,15 +48,22 @@ class Launcher(Executable):
             if arrays and not self._reads_arguments and all([each.on_gpu for each in arrays]):
                 self._enqueue(job, arrays)
                 return
-            _, staged, report = self._run(job, lambda start: start())
-            staged.copy_back(self._written)
+            staged = self._stage(job)
+            try:
+                _, report = self._run(job, staged, lambda start: start())
+            except KeyboardInterrupt:
+                if self._queue.is_empty:  # A copy would wait for a kernel that has not stopped.
+                    staged.copy_back()
+                raise
+            staged.copy_back()
         if report and self._deliver:
             deferred.finish(self._deliver, report, job)
 
     def time(self, job: Job, count: int) -> list[float]:
         """Seconds for each of `count` runs. Host arrays are left as they were, and prints lost."""
         with deferred.lock:
-            seconds, _, report = self._run(job, lambda start: timing.time_runs(start, count))
+            staged = self._stage(job)
+            seconds, report = self._run(job, staged, lambda start: timing.time_runs(start, count))
         # Threads stop early after a failure, so the times would be wrong.
         if report and report.failure and self._deliver:
             self._deliver(Report(report.failure), job)
@@ -78,10 +90,7 @@ class Launcher(Executable):
             for other in others:
                 check(cu.cuStreamWaitEvent(other, finished, 0))
 
-    def _run(
-        self, job: Job, use: Callable[[Callable[[], None]], _T]
-    ) -> tuple[_T, Staged, Report | None]:
-        """Stage the host arrays, let `use` start the kernel as often as it likes, and wait."""
+    def _stage(self, job: Job) -> Staged:
         self._queue.wait()
         on_host = []
         for slot in self._tensors:
@@ -89,7 +98,12 @@ class Launcher(Executable):
                 memory.wait_for_owner(job.arguments[slot])
             else:
                 on_host.append(slot)
-        staged = Staged(job.arguments, on_host)
+        return Staged(job.arguments, on_host, self._written, self._names)
+
+    def _run(
+        self, job: Job, staged: Staged, use: Callable[[Callable[[], None]], _T]
+    ) -> tuple[_T, Report | None]:
+        """Let `use` start the kernel as often as it likes, and wait."""
         reports: list[Report] = []
         catch = (lambda report, _: reports.append(report)) if self._deliver else None
         record = self._queue.enqueue(catch, job, self._logs)
@@ -100,14 +114,15 @@ class Launcher(Executable):
         moved = job._replace(arguments=staged.arguments, tensor_maps=tuple(maps))
         result = use(self._starter(moved, record, DEFAULT_STREAM))
         self._queue.wait()
-        return result, staged, reports[0] if reports else None
+        return result, reports[0] if reports else None
 
 
 class CudaExecutable(Launcher):
     def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
         has_status = build.facts.has_status
         tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
-        super().__init__(tensors, trace.written, deliver if has_status else None)
+        names = [slot.name for slot in trace.slots]
+        super().__init__(tensors, trace.written, names, deliver if has_status else None)
         self._logs = has_status and bool(trace.messages)
         # `to_file` of an argument reads it on delivery, which must come before the next launch.
         self._reads_arguments = any(message.kind == "view" for message in trace.messages)

@@ -135,6 +135,14 @@ def test_one_column_of_a_huge_matrix_is_packed(fake, monkeypatch):
     assert whole.sum() == whole[:, 3].sum() == 16
 
 
+def test_a_sparse_view_that_overlaps_itself_is_not_packed(fake, monkeypatch):
+    monkeypatch.setattr(staging, "_SPARSE_BYTES", 1000)
+    windows = np.lib.stride_tricks.as_strided(np.zeros(8000), (3, 2), (8000, 8000))
+    strides = []
+    launch_add_one(fake, np.ones((3, 2)), windows, lambda _, r: strides.append(r.strides))
+    assert strides == [(8000, 8000)]
+
+
 def test_a_column_is_not_packed_for_a_kernel_that_was_told_its_stride(fake, monkeypatch):
     monkeypatch.setattr(staging, "_SPARSE_BYTES", 1000)
     with pytest.raises(pg.LaunchError, match="argument 0 is too sparse"):
