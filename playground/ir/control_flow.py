@@ -42,20 +42,32 @@ def is_induction_variable(value: ir.Value) -> bool:
     return edit.name(op) == "scf.for" and value == edit.body(op).arguments[0]
 
 
+def is_unsigned(loop: ir.OpView) -> bool:
+    """Whether an `scf.for` compares its counter with its stop as unsigned numbers."""
+    return edit.UNSIGNED_LOOP in loop.attributes
+
+
 def static_trip_count(loop: ir.OpView) -> int | None:
     """How many iterations a loop runs, if that is known at compile time."""
     if edit.name(loop) != "scf.for":
         return None
     start, stop, step = (edit.constant_of(bound) for bound in list(loop.operands)[:3])
-    if start is None or stop is None or not step:
+    if start is None or stop is None or step is None or step <= 0:
         return None
-    return max(0, -((start - stop) // step))
+    trips, end = max(0, -((start - stop) // step)), 1 << edit.width(loop.operands[0])
+    if is_unsigned(loop):
+        return trips if min(start, stop) >= 0 else None
+    return trips if start + trips * step < end // 2 else None  # Otherwise the counter wraps.
 
 
-def for_op(bounds: Sequence[ir.Value], inits: Sequence[ir.Value]) -> ir.OpView:
+def for_op(
+    bounds: Sequence[ir.Value], inits: Sequence[ir.Value], unsigned: bool = False
+) -> ir.OpView:
     """An `scf.for` with an empty body. `bounds` are its start, its stop and its step."""
     types = [value.type for value in inits]
     loop = ir.Operation.create("scf.for", types, [*bounds, *inits], regions=1).opview
+    if unsigned:
+        loop.attributes[edit.UNSIGNED_LOOP] = ir.UnitAttr.get()
     loop.regions[0].blocks.append(bounds[0].type, *types)
     return loop
 

@@ -22,6 +22,8 @@ MACHINE_DIALECTS = ("llvm.", "nvvm.")
 # The ops that carry values into or out of a branch or a loop.
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
+# MLIR's attribute for an `scf.for` that compares its counter with its stop as unsigned numbers.
+UNSIGNED_LOOP = "unsignedCmp"
 
 Op = ir.OpView | ir.Operation
 
@@ -421,6 +423,8 @@ def with_regions_of(
     count = len(op.regions)
     new = ir.Operation.create(name(op), types, operands, regions=count, loc=op.location)
     attributes.copy_all(op, new)
+    if UNSIGNED_LOOP in op.attributes:
+        new.attributes[UNSIGNED_LOOP] = ir.UnitAttr.get()
     for source, target in zip(op.regions, new.regions, strict=True):
         for block in list(source.blocks):
             block.append_to(target)

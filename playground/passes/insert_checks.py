@@ -14,7 +14,7 @@ from playground.ir import attributes, edit, patterns
 from playground.ir.constants import constant
 from playground.ir.locations import spans_of, tensor_name
 from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
-from playground.ir.ranges import Ranges, Term
+from playground.ir.ranges import ZERO, Ranges
 from playground.language import hooks
 from playground.language.checks import DIVISION_BY_ZERO
 
@@ -103,25 +103,15 @@ class _Checker:
         for op in list(block):
             if (name := edit.name(op)).startswith(edit.MACHINE_DIALECTS):
                 continue
-            self._descend(op)
+            for number, inner in enumerate(edit.blocks(op)):
+                with self.ranges.inside(op, number):
+                    self.block(inner)
             self.ranges.visit(op)
             if name not in _TESTED:
                 continue
             with edit.before(op):
                 if tests := list(self._tests(op)):
                     self._guard(op, tests)
-
-    def _descend(self, op: ir.OpView) -> None:
-        ranges, name = self.ranges, edit.name(op)
-        for side, block in enumerate(edit.blocks(op)):
-            with ranges.scope():
-                if name == "scf.if":
-                    ranges.assume(op.operands[0], side == 0)
-                elif name == "scf.for":
-                    counter = ranges.term(block.arguments[0])
-                    ranges.assume_at_most(ranges.term(op.operands[0]), counter)
-                    ranges.assume_at_most(counter, ranges.term(op.operands[1]), 1)
-                self.block(block)
 
     def _site(self, op: ir.OpView, kind: str, message: str, fix: str) -> int:
         self.facts.sites.append(Site(kind, message, fix, spans_of(op.location)))
@@ -160,7 +150,7 @@ class _Checker:
         """Test that `index + beyond` is within an axis. `beyond` leads to a vector's end."""
         ranges, type_ = self.ranges, edit.shaped_type(tensor)
         term = ranges.term(index)
-        not_negative = ranges.at_most(Term(0, 0), term)
+        not_negative = ranges.at_most(ZERO, term)
         if not_negative and ranges.at_most(term, ranges.extent(tensor, axis), 1 + beyond):
             self.proven += 1
             return
