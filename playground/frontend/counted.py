@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 from playground import dtypes
@@ -106,6 +108,17 @@ def length(steps: RuntimeRange) -> Integer:
     return _integer(maximum(_wrapped(count), 0))
 
 
+def zipped(sequences: Sequence[Counted], strict: bool) -> Counted:
+    """`zip` of sequences that are counted from zero."""
+    counts = [each.steps.stop for each in sequences]
+    if strict:
+        for a, b in pairwise(maximum(count, 0) for count in counts):
+            message = "zip() is strict, but is given sequences of {0} and {1} items"
+            checks.require(a == b, "assert", message, "pass sequences of one length", a, b)
+    steps = RuntimeRange(0, _integer(reduce(minimum, counts)))
+    return Counted(steps, lambda k: tuple(each.item(k) for each in sequences))
+
+
 def _first(count: Integer, item: Callable[[Integer], object]) -> Counted:
     """The first `count` items. No loop can finish 2**63 iterations, so no more are counted."""
     if isinstance(count, int) or _is_u64(count):
@@ -154,7 +167,9 @@ def _fits(number: Integer) -> bool:
 def _require_fit(*numbers: Integer) -> None:
     for number in numbers:
         if not _fits(number):
-            raise CompileError(f"this range uses {number}, which does not fit in i64", _COUNT_IN_I64)
+            raise CompileError(
+                f"this range uses {number}, which does not fit in i64", _COUNT_IN_I64
+            )
 
 
 def _is_u64(number: Integer) -> bool:

@@ -162,7 +162,7 @@ def _contains(tracer: Tracer, container: object, item: Any) -> object:
     if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
         start, stop, step = container.start, container.stop, container.step
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
-        return inside & ((item - start) % step == 0)
+        return inside & (item % abs(step) == start % abs(step))
     matches = (_compare(tracer, ast.Eq(), item, each) for each in tracer.unroll(container))
     return reduce(operator.or_, matches, False)
 

@@ -152,6 +152,8 @@ def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _A
         [bound.ir for bound in spec.bounds] + inits,
         regions=len(attempt.blocks),
     )
+    if spec.bounds and not spec.bounds[0].dtype.is_signed:
+        op.attributes[edit.UNSIGNED_LOOP] = ir.UnitAttr.get()
     for block, region in zip(attempt.blocks, op.regions, strict=True):
         block.append_to(region)
     attempt.scratch.erase()

@@ -6,59 +6,22 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial, reduce
 
-from mlir import ir
-
-from playground import dtypes, limits
 from playground.frontend import source
 from playground.frontend.branches import branch, choose
+from playground.frontend.counted import Counted
 from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
 from playground.frontend.joins import NOTHING
 from playground.frontend.loop_ops import LoopSpec, build_loop
 from playground.frontend.tracer import Tracer
-from playground.ir import edit
-from playground.language import checks
-from playground.language.arithmetic import logical_not, maximum, where
-from playground.language.casts import cast
-from playground.language.tensors import Tensor
-from playground.language.threads import RuntimeRange
-from playground.language.values import Integer, Scalar, Unusable
+from playground.language.arithmetic import logical_not
+from playground.language.values import Scalar, Unusable
 
 _SKIPPED = Unusable(
     "may have no value here, since a `break` or `continue` can come before its assignment",
     "give it a value before the loop",
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Counted:
-    """A sequence that is looped over at run time: `item(k)` for each k in `steps`."""
-
-    steps: range | RuntimeRange
-    item: Callable[[Integer], object] = lambda k: k
-
-    @classmethod
-    def over(cls, value: object) -> Counted | None:
-        """`value` as a counted sequence, or None if a loop over it must be unrolled."""
-        if isinstance(value, Tensor):
-            return cls(RuntimeRange(0, value.shape[0]), value.__getitem__)
-        if isinstance(value, range | RuntimeRange):
-            return cls(value)
-        return value if isinstance(value, Counted) else None
-
-    def from_zero(self) -> Counted:
-        """The same items, counted 0, 1, 2..."""
-        start, stop, step = self.steps.start, self.steps.stop, self.steps.step
-        if isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1):
-            return self
-        checks.require(
-            step != 0, "assert", "the step of range() is zero", "use a step of 1 or more"
-        )
-        distance = where(step > 0, stop - start, start - stop)
-        count = where(step == 0, 0, maximum((distance - 1) // maximum(abs(step), 1) + 1, 0))
-        return Counted(RuntimeRange(0, count), lambda k: self.item(start + k * step))
 
 
 def for_statement(tracer: Tracer, node: ast.For) -> Flow:
@@ -194,51 +157,33 @@ def _live_out(
     return lambda: [RESULT, *(name for name in fresh if name in read_later - loop.missing)]
 
 
-def _surely_positive(step: Integer) -> bool:
-    """True of a literal step, and of the thread count by which a grid-stride loop steps."""
-
-    def positive(value: ir.Value) -> bool:
-        if (known := edit.constant_of(value)) is not None:
-            return 0 < known <= limits.BLOCK_THREADS
-        name = edit.producer(value)
-        if name in ("arith.muli", "arith.index_cast"):
-            return all(map(positive, edit.owner_op(value).operands))
-        return name in ("gpu.block_dim", "gpu.grid_dim")
-
-    return positive(step.ir) if isinstance(step, Scalar) else bool(step > 0)
-
-
 def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flow:
     steps = counted.steps
-    bounds = [bound for bound in (steps.start, steps.stop, steps.step) if isinstance(bound, int)]
-    runs = len(bounds) == 3 and bool(range(*bounds))
-    if not _surely_positive(steps.step):
-        counted = counted.from_zero()
-    start, stop, step = (
-        cast(bound, dtypes.i64)
-        for bound in (counted.steps.start, counted.steps.stop, counted.steps.step)
-    )
+    constants = [each for each in (steps.start, steps.stop, steps.step) if isinstance(each, int)]
+    runs = len(constants) == 3 and bool(range(*constants))
+    counted, bounds = counted.with_bounds()
     assigned = source.assigned_names([ast.Expr(node.target), *node.body])
     live_out = _live_out(tracer, node, loop, assigned if runs else [])
     flags = _flags(node, loop)
 
-    def visit(k: Scalar) -> Flow:
-        return _iteration(tracer, node, loop, counted.item(k))
+    def visit(counter: Scalar) -> Flow:
+        with bounds.iteration(counter) as k:
+            return _iteration(tracer, node, loop, counted.item(k))
 
     if not flags:
-        return build_loop(tracer, LoopSpec(visit, assigned, live_out, bounds=(start, stop, step)))
+        return build_loop(tracer, LoopSpec(visit, assigned, live_out, bounds=bounds))
 
     # `scf.for` cannot stop early, so this one counts by hand in an `scf.while`.
     frame, counter = tracer.frame, f"$counter{len(tracer.frame.loops)}"
-    frame[counter] = start
+    frame[counter] = bounds.start
 
     def test() -> object:
-        return (frame[counter] < stop) & logical_not(_any_of(tracer, flags))
+        return (frame[counter] < bounds.stop) & logical_not(_any_of(tracer, flags))
 
     def body() -> Flow:
         k = frame[counter]
         flow = visit(k)
-        frame[counter] = k + step
+        frame[counter] = k + bounds.step
         return flow
 
     flow = build_loop(tracer, LoopSpec(body, [counter, *assigned, *flags], live_out, test=test))

@@ -14,13 +14,13 @@ from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.frontend import host
+from playground.frontend.counted import Counted, length, range_bound, zipped
 from playground.frontend.frames import computed
-from playground.frontend.loops import Counted
 from playground.frontend.tracer import Tracer
 from playground.language import arithmetic, maths, printing
 from playground.language.arithmetic import binary
 from playground.language.broadcasting import elementwise
-from playground.language.casts import cast, integer, truth
+from playground.language.casts import cast, truth
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
@@ -36,7 +36,7 @@ from playground.language.values import (
 
 
 def _range(*bounds: object) -> range | RuntimeRange:
-    numbers = [integer(bound, "a bound of range()") for bound in bounds]
+    numbers = list(map(range_bound, bounds))
     # With run-time bounds, this still refuses a wrong count of them and a step of zero.
     static = range(*(1 if isinstance(n, Scalar) else n for n in numbers))
     if not any(isinstance(number, Scalar) for number in numbers):
@@ -46,7 +46,7 @@ def _range(*bounds: object) -> range | RuntimeRange:
 
 def _len(value: Sized) -> object:
     if isinstance(value, RuntimeRange):
-        return arithmetic.maximum(Counted(value).from_zero().steps.stop, 0)
+        return length(value)
     return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 
@@ -176,16 +176,14 @@ def _enumerate(tracer: Tracer, iterable: object, start: Integer = 0) -> object:
 
 
 def _reversed(tracer: Tracer, sequence: object) -> object:
-    if counted := _run_time(sequence):
-        steps, item = counted[0].steps, counted[0].item
-        return Counted(steps, lambda k: item(steps.stop - 1 - k))
+    if not isinstance(sequence, range) and (counted := Counted.over(sequence)):
+        return counted.reversed()
     return (sequence if isinstance(sequence, range) else tracer.unroll(sequence))[::-1]
 
 
 def _zip(tracer: Tracer, *sequences: object, strict: bool = False) -> object:
     if counted := _run_time(*sequences):
-        count = functools.reduce(arithmetic.minimum, (each.steps.stop for each in counted))
-        return Counted(RuntimeRange(0, count), lambda k: tuple(c.item(k) for c in counted))
+        return zipped(counted, strict)
     return list(zip(*map(tracer.unroll, sequences), strict=strict))
 
 

@@ -239,7 +239,7 @@ ERROR_FIX = Attribute("fix", _STRING, on="func.call", set_by="language", read_by
 # The compiler made this op and knows that it cannot fail or run forever, so it needs no check.
 SAFE = Flag(
     "safe",
-    set_by="backends.cpu.tiles distribute specialize-warps",
+    set_by="ir.launch_values backends.cpu.tiles distribute specialize-warps",
     read_by="insert-checks insert-polls vectorize-threads prefetch",
 )
 

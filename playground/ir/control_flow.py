@@ -47,6 +47,11 @@ def is_unsigned(loop: ir.OpView) -> bool:
     return edit.UNSIGNED_LOOP in loop.attributes
 
 
+def is_before_stop(loop: ir.OpView, counter: ir.Value) -> ir.Value:
+    """Build the test that an `scf.for` makes of its counter before each iteration."""
+    return edit.compare("ult" if is_unsigned(loop) else "slt", counter, loop.operands[1])
+
+
 def static_trip_count(loop: ir.OpView) -> int | None:
     """How many iterations a loop runs, if that is known at compile time."""
     if edit.name(loop) != "scf.for":

@@ -30,14 +30,9 @@ def multiple_of(number: ir.Value | int, known: dict[ir.Value, int] | None = None
     if isinstance(number, int):
         return min(number & -number or LARGEST, LARGEST)
     known = {} if known is None else known
-    stack = [number]  # An unrolled loop makes chains of ops that are too long for recursion.
-    while stack:
-        inputs = _inputs(stack[-1])
-        if missing := [each for each in inputs if each not in known]:
-            stack += missing
-        else:
-            value = stack.pop()
-            known[value] = min(_combine(value, [known[each] for each in inputs]), LARGEST)
+    for value in edit.post_order(number, lambda each: [] if each in known else _inputs(each)):
+        if value not in known:
+            known[value] = min(_combine(value, [known[each] for each in _inputs(value)]), LARGEST)
     return known[number]
 
 

@@ -7,7 +7,7 @@ such as `shape` and `int_attr` narrow them, and raise an error if the IR holds s
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -256,6 +256,29 @@ def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
 def producer(value: ir.Value) -> str:
     """The name of the op that defines a value, or "" for a block argument."""
     return "" if isinstance(value.owner, ir.Block) else name(value.owner)
+
+
+def operands_of(value: ir.Value) -> list[ir.Value]:
+    """The operands of the op that defines a value. A block argument has none."""
+    op = defining_op(value)
+    return list(op.operands) if op else []
+
+
+def post_order(
+    root: ir.Value, inputs: Callable[[ir.Value], Sequence[ir.Value]]
+) -> Iterator[ir.Value]:
+    """`root` and the values that it depends on, once each, and each after its `inputs`.
+
+    It does not recurse, because an unrolled loop makes chains of ops that are too long for that.
+    """
+    seen, stack = {root}, [(root, iter(inputs(root)))]
+    while stack:
+        following = next((each for each in stack[-1][1] if each not in seen), None)
+        if following is None:
+            yield stack.pop()[0]
+        else:
+            seen.add(following)
+            stack.append((following, iter(inputs(following))))
 
 
 def constant_of(value: ir.Value) -> int | None:

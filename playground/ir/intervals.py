@@ -52,7 +52,10 @@ def of_result(op: ir.OpView, inputs: Sequence[Interval]) -> Interval | None:
     if any(low > high for low, high in inputs):  # Guards contradict each other, so it never runs.
         return None
     name, width = edit.name(op).removeprefix("arith."), edit.width(op.operands[0])
-    exact = _cast(name, inputs[0], width) if len(inputs) == 1 else _binary(name, *inputs, width)
+    if len(inputs) == 1:
+        exact = _cast(name, inputs[0], width)
+    else:
+        exact = _binary(name, inputs[0], inputs[1], width)
     return exact if exact and contains(full_range(op.result), exact) else None
 
 
@@ -94,7 +97,7 @@ def estimate(value: ir.Value, given: Mapping[ir.Value, Interval]) -> Interval:
 
     It ignores guards, so it can be used on a kernel that is still being traced.
     """
-    known = dict(given)
+    known: dict[ir.Value, Interval] = dict(given)
 
     def find(value: ir.Value, depth: int) -> Interval:
         if value not in known:

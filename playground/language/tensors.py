@@ -250,7 +250,7 @@ class Tensor(Cell, MemoryHandle):
             count,
             room,
         )
-        self._rebind(within.linear(pointer, count, inside & fits))
+        self._rebind(within.linear(pointer, maximum(count, 0), inside & fits))
 
     def set_size(self, n: object) -> None:
         """Make this a one-dimensional view of `n` elements, from where it starts now."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from mlir import ir
 
+from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language import allocation, checks
@@ -18,6 +19,9 @@ from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import integer, to_index
 from playground.language.dialects import memref
 from playground.language.values import Integer, Scalar, Value, as_scalar
+
+# No axis is longer than this, so a bound or a step beyond it selects the same elements.
+_HUGE = dtypes.i64.bounds[1]
 
 
 class FromEnd(int):
@@ -87,11 +91,19 @@ def expand_key(key: object, rank: int, name: str) -> list[object]:
     return given[:gap] + [slice(None)] * (rank - len(given)) + given[gap:]
 
 
+def _saturated(part: object, role: str) -> Integer:
+    """A slice's bound or step as an i64 or an int. One that is too large for that is clipped."""
+    if isinstance(part, Scalar) and part.dtype is dtypes.u64:
+        part = minimum(part, _HUGE)
+    number = integer(part, role)
+    return min(max(number, -_HUGE), _HUGE) if isinstance(number, int) else number
+
+
 def _slice_bound(bound: object, size: Integer, lowest: Integer, name: str) -> Any:
     """A bound past the end is clipped, as in Python. Only a literal one may be negative."""
     if isinstance(bound, FromEnd):
-        return maximum(size + int(bound), lowest)
-    bound = integer(bound, "a slice bound")
+        return maximum(size + max(int(bound), -_HUGE), lowest)
+    bound = _saturated(bound, "a slice bound")
     checks.require(
         bound >= 0,
         "bounds",
@@ -110,7 +122,7 @@ def _add(a: Integer, b: Integer) -> Integer:
 
 def _resolve_slice(item: slice, size: Integer, name: str) -> tuple[Integer, Integer, Integer]:
     """The first index, the count and the step, as `slice.indices` would find them."""
-    step = 1 if item.step is None else integer(item.step, "a slice step")
+    step = 1 if item.step is None else _saturated(item.step, "a slice step")
     if isinstance(step, int) and step == 0:
         raise CompileError("a slice step cannot be zero", "use a step of 1 or more")
     checks.require(step != 0, "assert", "a slice step cannot be zero", "use a step of 1 or more")
@@ -126,7 +138,8 @@ def _resolve_slice(item: slice, size: Integer, name: str) -> tuple[Integer, Inte
     if isinstance(step, int) and step == 1:
         return start, stop if item.start is None else maximum(stop - start, 0), 1
     distance = where(forward, stop - start, start - stop)
-    return start, maximum((distance - 1) // abs(step) + 1, 0), step
+    size_of_step = abs(maximum(step, -_HUGE))  # The least i64 has no absolute value.
+    return start, maximum((distance - 1) // size_of_step + 1, 0), step
 
 
 def _choose(condition: object, a: Integer, b: Integer) -> Integer:
@@ -153,13 +166,13 @@ def subview(view: View, items: list[object], name: str) -> View:
             continue
         start, count, step = _resolve_slice(item, view.shape[axis], name)
         whole = item.start is None and item.stop is None
-        static_step = step if isinstance(step, int) and step > 0 else None
+        stride = old_strides[axis]
+        static_step = step if isinstance(step, int) and 0 < step * (stride or 1) <= _HUGE else None
         contiguous &= static_step == 1 and (whole or not shape)
         offsets.append(start)
         sizes.append(dynamic)
         steps.append(static_step or to_index(step))
         shape.append(count)
-        stride = old_strides[axis]
         strides.append(stride * static_step if static_step and stride is not None else None)
     extents = list(shape)
     if isinstance(items[0], slice) and not view.is_whole():

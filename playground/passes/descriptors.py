@@ -14,6 +14,7 @@ from typing import TypeAlias
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm
 
+from playground import dtypes
 from playground.ir import edit
 from playground.language import allocation
 
@@ -23,7 +24,7 @@ Number: TypeAlias = int | ir.Value
 def times(a: Number, b: Number) -> Number:
     """The product, with no op built if it is known at compile time or a factor is 1."""
     if isinstance(a, int) and isinstance(b, int):
-        return a * b
+        return dtypes.i64.wrap(a * b)
     for known, other in ((a, b), (b, a)):
         if isinstance(known, int) and known in (0, 1):
             return other if known == 1 else 0

@@ -27,7 +27,9 @@ MEMREF_OPERAND = {
     "vector.load": 0,
     "vector.store": 1,
 }
-DIVISIONS = {f"arith.{each}" for each in ("divsi", "divui", "floordivsi", "remsi", "remui")}
+DIVISIONS = {
+    f"arith.{each}" for each in "divsi divui floordivsi ceildivsi ceildivui remsi remui".split()
+}
 _ERROR_TEXTS = (attributes.ERROR_KIND, attributes.ERROR_MESSAGE, attributes.ERROR_FIX)
 _TESTED = {*MEMREF_OPERAND, *DIVISIONS, "memref.subview", "func.call"}
 

@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
 from playground.ir import edit, patterns
-from playground.ir.control_flow import static_trip_count
+from playground.ir.control_flow import is_before_stop, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 
@@ -71,7 +71,7 @@ def _assign_in_loop(loop: ir.OpView, mask: ir.Value | int, entry: ir.Block) -> N
     counted = edit.name(loop) == "scf.for"
     with edit.before(loop):
         if counted:
-            mask = _ballot(mask, edit.compare("slt", loop.operands[0], loop.operands[1]))
+            mask = _ballot(mask, is_before_stop(loop, loop.operands[0]))
         llvm.store(edit.integer(mask, 32), variable)
     for block in edit.blocks(loop):
         with ir.InsertionPoint.at_block_begin(block), loop.location:
@@ -81,7 +81,6 @@ def _assign_in_loop(loop: ir.OpView, mask: ir.Value | int, entry: ir.Block) -> N
         with edit.before(end):
             if counted:
                 following = arith.addi(block.arguments[0], loop.operands[2])
-                continues = edit.compare("slt", following, loop.operands[1])
-                llvm.store(_ballot(present, continues), variable)
+                llvm.store(_ballot(present, is_before_stop(loop, following)), variable)
             elif edit.name(end) == "scf.condition":
                 llvm.store(_ballot(present, end.operands[0]), variable)

@@ -332,3 +332,31 @@ def test_merge_sort_is_stable(dtype, lengths):
     out = np.zeros_like(records)
     merge[1, 8](records.view(dtype.numpy), out.view(dtype.numpy))
     assert out["index"].tolist() == np.argsort(-scores, kind="stable").tolist()
+
+
+def test_a_slice_may_have_any_step_or_bound():
+    @pg.kernel
+    def cut(out, x, step, unsigned):
+        parts = x[::step], x[:0][::step], x[::unsigned], x[:unsigned], x[:: 2**62][::4]
+        for k, part in enumerate((*parts, x[: 10**30 : 10**30], x[:: -(10**30)])):
+            out[k, 0] = len(part)
+            for value in part:
+                out[k, 1] += value
+
+    x = np.arange(1, 6)
+    for step in (-(2**63), 2**63 - 1):
+        cut[1, 1](out := np.zeros((7, 2), np.int64), x, step, np.uint64(2**64 - 1))
+        parts = x[::step], x[:0], x[:1], x, x[:1], x[:1], x[4:]
+        assert out.tolist() == [[len(part), part.sum()] for part in parts]
+
+
+def test_nothing_is_reached_through_a_slice_of_a_view_of_negative_size():
+    @pg.kernel
+    def resize(x, n):
+        x.set_size(n)
+        x[:][6] = 9
+
+    room = np.zeros(8, np.int64)
+    with pytest.raises(pg.KernelError, match="cannot have -5 elements"):
+        resize[1, 1](room[:4], -5)
+    assert not room.any()

@@ -118,3 +118,53 @@ def test_only_loops_that_may_run_long_poll(check):
         CHECK-NEXT: func.call @pg_poll
     """)  # fmt: skip
     check(loops, (X,), "lower-polls", "CHECK: call @pg_should_stop\nCHECK: nvvm.exit")
+
+
+def test_a_guard_on_one_cast_says_nothing_of_another():
+    @pg.kernel
+    def store(indices, x):
+        a = indices[0]
+        if pg.u8(a) < len(x):
+            x[pg.u16(a)] = 7
+
+    room = np.zeros(70_000, np.int32)
+    with pytest.raises(pg.KernelError, match="index 65535 is out of bounds"):
+        store.on("cpu")[1, 1](np.array([-1], np.int8), room[:256])
+    assert not room.any()
+
+
+def test_a_condition_that_shares_its_parts_is_not_walked_as_a_tree():
+    @pg.kernel
+    def shared_parts(x):
+        t = pg.thread_id()
+        for j in range(len(x)):
+            test = t <= j + 100
+            for k in pg.static_range(40):
+                test = (test & (t != k + 100)) & (test & (t != k + 200))
+            assert test
+            if test:
+                x[j] = 1
+
+    shared_parts.on("cpu")[1, 16](x := np.zeros(2))
+    assert x.all()
+
+
+def test_contradictory_guards_compile():
+    @pg.kernel
+    def never(x, d):
+        if d > 0 and d < 1:
+            x[0] = pg.thread_id() // d
+
+    never.on("cpu")[1, 1](X, 0)
+
+
+def test_a_raw_division_that_rounds_up_is_checked():
+    @pg.kernel
+    def divide(x):
+        x[0] = pg.dialects.arith.ceildivsi(x[1], x[2])
+        x[3] = pg.dialects.arith.ceildivui(x[3], x[4])
+
+    divide.on("cpu")[1, 1](x := np.array([0, -(2**63), -1, 7, 2]))
+    assert (x[0], x[3]) == (-(2**63), 4)
+    with pytest.raises(pg.KernelError, match="division by zero"):
+        divide.on("cpu")[1, 1](np.array([0, 7, 0, 7, 0]))

@@ -10,6 +10,7 @@ from playground.backends.sim import decode
 from playground.backends.sim import decode_hardware as hardware
 from playground.ir import edit
 from playground.ir.attributes import CHECK
+from playground.ir.control_flow import is_unsigned
 from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
@@ -152,7 +153,7 @@ class _Flattener:
         counter, *carried = self.define(edit.body(op).arguments)
         self.emit(op, "copy", [counter, *carried], [start, *initial])
         head = self._enter_loop(op)
-        goes_on, less = self._fresh(), "ult" if "unsignedCmp" in op.attributes else "slt"
+        goes_on, less = self._fresh(), "ult" if is_unsigned(op) else "slt"
         self.emit(op, "arith.cmpi", [goes_on], [counter, stop], ["i1"], predicate=less)
         branch = self.emit(op, "branch", (), [goes_on], is_implicit=False)
         body = self._begin()

@@ -10,7 +10,7 @@ from mlir.dialects import arith, llvm, scf
 from playground.backends.cpu.passes.gang_body import GangBody
 from playground.backends.cpu.passes.lanes import Mask, Strided
 from playground.ir import edit
-from playground.ir.control_flow import LOOPS, branch, for_op
+from playground.ir.control_flow import LOOPS, branch, for_op, is_before_stop, is_unsigned
 from playground.language import hooks
 
 
@@ -126,22 +126,24 @@ def _invariant_checks(loop: ir.OpView, inside: list[ir.OpView]) -> list[ir.Value
     """The parts of an innermost loop's check conditions that are computed outside the loop."""
     if any(edit.name(op) in (*LOOPS, "nvvm.barrier0") for op in inside):
         return []
-    found, block = [], edit.body(loop)
+    found, seen, block = [], set(), edit.body(loop)
     tests = [op.operands[0] for op in block if edit.name(op) == "scf.if" and _is_check(op)]
     while tests:
-        test = tests.pop()
+        if (test := tests.pop()) in seen:
+            continue
+        seen.add(test)
         if edit.producer(test) and test.owner.operation.block != block:
             found.append(test)
         elif edit.producer(test) == "arith.andi":
             tests += test.owner.operands
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _plain_for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     block, operands = edit.body(op), list(op.operands)
     carried = list(block.arguments)[1:]
     bounds = [body.gang.lane(body[bound], 0) for bound in operands[:3]]
-    loop = for_op(bounds, body.carry(operands[3:], carried))
+    loop = for_op(bounds, body.carry(operands[3:], carried), is_unsigned(op))
     if "loop_annotation" in op.attributes:
         loop.attributes["loop_annotation"] = op.attributes["loop_annotation"]
     with ir.InsertionPoint(edit.body(loop)):
@@ -181,14 +183,13 @@ def _while(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
 
 def for_to_while(loop: ir.OpView) -> None:
     """Turn an `scf.for` into an `scf.while`, which its lanes can leave in different iterations."""
-    start, stop, step, *inits = loop.operands
+    start, _, step, *inits = loop.operands
     types = [value.type for value in (start, *inits)]
     block = edit.body(loop)
     with edit.before(loop):
         new = scf.WhileOp(types, [start, *inits])
         with ir.InsertionPoint(test := new.before.blocks.append(*types)):
-            below = edit.compare("slt", test.arguments[0], stop)
-            scf.condition(below, list(test.arguments))
+            scf.condition(is_before_stop(loop, test.arguments[0]), list(test.arguments))
         end = edit.terminator(block)
         with ir.InsertionPoint(end):
             scf.yield_([arith.addi(block.arguments[0], step), *end.operands])

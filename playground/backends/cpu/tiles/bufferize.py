@@ -204,9 +204,7 @@ class _Lowering:
         if any(map(is_vector, op.results)):
             kept = _scalars(op.results)
             types, operands = [each.type for each in kept], _scalars(op.operands)
-            new = ir.Operation.create(name, types, operands, regions=len(op.regions))
-            for block, region in zip(blocks, new.regions, strict=True):
-                block.append_to(region)
+            new = edit.with_regions_of(op, types, operands)
             for old, result in zip(kept, new.results, strict=True):
                 old.replace_all_uses_with(result)
             self.dead.append(op)

@@ -36,20 +36,24 @@ def announce_next(transfer: Transfer) -> None:
         return
     ahead: dict[ir.Value, ir.Value] = {}
 
-    def advance(value: ir.Value) -> ir.Value:
-        """What a value will be for the next tile."""
-        if value in ahead:
-            return ahead[value]
+    def inputs(value: ir.Value) -> list[ir.Value]:
+        return edit.operands_of(value) if edit.producer(value).startswith("arith.") else []
+
+    def advance(value: ir.Value) -> None:
+        """Find what a value will be for the next tile, once that is known for its inputs."""
         ahead[value], op, name = value, value.owner, edit.producer(value)
         if in_loop and value == edit.body(parent).arguments[0]:
             ahead[value] = arith.addi(value, parent.operands[2])
         elif not in_loop and name == "gpu.block_id" and edit.axis_of(op) == "x":
             ahead[value] = nests.index(arith.addi(edit.as_i64(value), edit.integer(1)))
-        elif name.startswith("arith.") and list(map(advance, op.operands)) != list(op.operands):
+        elif any(ahead[each] != each for each in inputs(value)):
             nests.safe(edit.clone(op, ahead))
-        return ahead[value]
 
-    corner = list(map(advance, transfer.indices))
+    for index in transfer.indices:
+        for value in edit.post_order(index, inputs):
+            if value not in ahead:
+                advance(value)
+    corner = [ahead[index] for index in transfer.indices]
     if corner != list(transfer.indices):
         op = memref.PrefetchOp(tensor, corner, not transfer.results, 3, True)
         attributes.PREFETCH_SHAPE.set(op, [1, *shape][-2:])

@@ -12,7 +12,7 @@ from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warp
 from playground.backends.nvidia.tiles import place_buffers, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
-from playground.ir.control_flow import LOOPS
+from playground.ir.control_flow import LOOPS, for_op, is_unsigned
 from playground.ir.pass_manager import Facts, Pass
 
 _SM_REGISTERS, _PRODUCER_REGISTERS = 65536, 40
@@ -144,7 +144,8 @@ def _copy_needed(
         elif op.operation in needed:
             inputs = [mapping.get(value, value) for value in list(op.operands)[:3]]
             if edit.name(op) == "scf.for":
-                copy: ir.OpView = scf.ForOp(*inputs, loc=op.location)
+                with op.location:
+                    copy = for_op(inputs, [], is_unsigned(op))
                 mapping[edit.body(op).arguments[0]] = edit.body(copy).arguments[0]
             else:
                 copy = edit.if_op(inputs[0], has_else=len(edit.blocks(op)) > 1, loc=op.location)
