@@ -169,7 +169,7 @@ class Fused:
     def _run(self, arguments: Arguments, out: object) -> object:
         program, call = self._start(arguments, out is not None)
         inputs = list(call.arrays.values())
-        made = [] if out is None else _arrays_in(out)
+        made = [] if out is None else _arrays_in(out, program.effects.returned)
         # A kernel writes straight to the caller's array where that is safe. Else it is copied to.
         destinations = program.place_updates(call, inputs)
         if out is not None:
@@ -206,8 +206,8 @@ class Fused:
                 if array.shape != (shape := call.shape_of(value)):
                     problem = f"has shape {array.shape}, but the result has {shape}"
                     raise Mismatch(problem, "resize it")
-                if array.array.readonly:
-                    raise Mismatch("is read-only", "pass a writable array")
+                if array.array.readonly or memory.repeats_elements(array):
+                    raise Mismatch("is read-only, or repeats its elements", "pass a writable array")
         except Mismatch as mismatch:
             raise mismatch.at_launch(self.__name__, "out") from None
         return pairs
@@ -231,7 +231,15 @@ class Fused:
         return f"<fused function {self.__name__}({', '.join(self._names)})>"
 
 
-def _arrays_in(out: object) -> list[object]:
+def _arrays_in(out: object, returned: object) -> list[object]:
+    """What `out=` holds, in the order of the results. Two dicts are matched by their keys."""
+    if type(out) is dict and type(returned) is dict and out.keys() == returned.keys():
+        return [array for key in returned for array in _arrays_in(out[key], returned[key])]
+    if isinstance(out, tuple | list) and isinstance(returned, tuple | list):
+        if len(out) == len(returned):
+            return [
+                array for pair in zip(out, returned, strict=True) for array in _arrays_in(*pair)
+            ]
     leaves: list[object] = []
     map_leaves(leaves.append, out)
     return [each for each in leaves if each is not None]

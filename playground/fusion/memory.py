@@ -100,6 +100,8 @@ def insert_slice(
 
 def repeats_elements(x: View) -> bool:
     """Whether two indices may lead to one element, as in a broadcast or a sliding window."""
+    if x.array.type.layout == "contiguous":
+        return False
     reach = x.dtype.itemsize
     for step, size in sorted(zip(map(abs, x.strides), x.shape, strict=True)):
         if size > 1 and step < reach:

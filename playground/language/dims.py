@@ -18,10 +18,12 @@ from typing import Any
 import numpy as np
 
 from playground.errors import CompileError
-from playground.language.operators import Operator, Ordered
+from playground.language.callers import asked_by_user
+from playground.language.operators import BINARY, Operator, Ordered
 
 Product = tuple["Dim | Quotient", ...]
 Terms = dict[Product, int]  # The coefficient of each product. The empty product is the constant.
+_INTEGERS = int | np.integer
 
 # While a fused function is traced, this turns a size into a number, for uses such as `1 / N`.
 as_number: ContextVar[Callable[[Size], Any] | None] = ContextVar("as_number", default=None)
@@ -74,7 +76,7 @@ class Size(Ordered[Any]):
     """
 
     def _binary(self, op: Operator, left: object, right: object) -> object:
-        integers = Size | int | np.integer
+        integers = Size | _INTEGERS
         if op.symbol in SYMBOLIC and isinstance(left, integers) and isinstance(right, integers):
             return SYMBOLIC[op.symbol](_terms(left), _terms(right))
         if as_number.get() is None:
@@ -91,6 +93,28 @@ class Size(Ordered[Any]):
         if convert is None:
             raise TypeError(f"{self} has no value outside a kernel or a fused function")
         return convert(self)
+
+    def __eq__(self, other: object) -> bool:
+        """To this package, whether the expressions are the same. A traced function gets values."""
+        if type(other) is type(self) and vars(other) == vars(self):
+            return True
+        if as_number.get() and asked_by_user() and isinstance(other, Size | float | _INTEGERS):
+            return bool(self._number() == other)
+        return NotImplemented
+
+    def __bool__(self) -> bool:
+        return bool(self._number()) if as_number.get() and asked_by_user() else True
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+    ) -> object:
+        """An operator with a NumPy integer on its left comes here too."""
+        for symbol, combine in SYMBOLIC.items():
+            is_operator = (ufunc.__name__, method) == (BINARY[symbol].numpy_name, "__call__")
+            if is_operator and all(isinstance(arg, Size | _INTEGERS) for arg in args):
+                return combine(*map(_terms, args))
+        numbers = (arg._number() if isinstance(arg, Size) else arg for arg in args)
+        return getattr(ufunc, method)(*numbers, **kwargs)
 
     def __float__(self) -> float:
         return float(self._number())
@@ -120,6 +144,8 @@ class Dim(Size):
 
     name: str
 
+    __eq__ = Size.__eq__
+
     def __repr__(self) -> str:
         return self.name
 
@@ -129,6 +155,8 @@ class Quotient(Size):
     top: Size | int
     bottom: Size | int
 
+    __eq__ = Size.__eq__
+
     def __repr__(self) -> str:
         top = self.top if len(_terms(self.top)) == 1 else f"({self.top})"
         return f"{top} // {_grouped(self.bottom)}"
@@ -137,6 +165,8 @@ class Quotient(Size):
 @dataclass(frozen=True)
 class Polynomial(Size):
     terms: tuple[tuple[Product, int], ...]
+
+    __eq__ = Size.__eq__
 
     def __repr__(self) -> str:
         text = ""

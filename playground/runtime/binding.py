@@ -102,7 +102,10 @@ def _number(value: object, annotation: object, values: list[object]) -> NumberTy
 def fit(value: Any, dtype: DType) -> int | float:
     """A number as the Python int or float that a slot of this dtype takes."""
     if dtype.is_float:
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            raise Mismatch(f"is an int too large for {dtype}", "pass math.inf") from None
     if not isinstance(value, int | np.integer | np.bool_):
         raise Mismatch(
             f"is the float {value}, but is annotated {dtype}",

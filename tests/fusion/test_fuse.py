@@ -227,6 +227,17 @@ def test_arguments_and_results_may_be_nested():
     assert (result["pair"].first.shape, result["rest"][0].shape) == ((3,), (1, 3))
 
 
+def test_items_whose_keys_print_alike_are_kept_apart():
+    sizes = pg.fuse(lambda items: [each.size for each in items.values()])
+    assert sizes({float("nan"): normal(2), float("nan"): normal(3)}) == [2, 3]
+
+
+def test_a_dict_in_out_is_matched_by_its_keys():
+    x, out = normal(3), {"b": normal(3), "a": normal(3)}
+    pg.fuse(lambda x: {"a": x + 1, "b": x * 2})(x, out=out)
+    assert_close([out["a"], out["b"]], [x + 1, x * 2])
+
+
 def test_compile_gives_stages_from_the_graph_to_machine_code():
     compiled = layer.compile(normal(3, 4), normal(4, 5), normal(5))
     (kernel,) = compiled.kernels

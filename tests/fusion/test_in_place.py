@@ -149,3 +149,11 @@ def test_writes_that_are_refused(function, x, message):
     with pytest.raises(pg.Error) as error:
         Traced(function, x, normal(3))
     assert message in str(error.value) and error.value.quotes[0].filename == __file__
+
+
+def test_the_transpose_op_gives_a_copy():
+    def change_the_transpose(x):
+        pg.ops.transpose(x).fill(0)
+        return x
+
+    assert not Traced(change_the_transpose, normal(2, 3)).program.effects.updates

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from tests.fusion.helpers import Traced, assert_close, normal, quoted
+from tests.fusion.helpers import M, N, Traced, assert_close, normal, quoted
 
 
 def is_float(value):
@@ -153,3 +153,13 @@ def test_a_number_that_is_returned_can_go_to_out():
     out = np.zeros(()), np.zeros((), np.int64)
     pg.fuse(lambda x, s: (s * 2, x.size))(normal(3), 0.1, out=out)
     assert out == (0.2, 3)
+
+
+def test_a_dim_answers_with_its_value():
+    @pg.fuse
+    def questions(x: pg.GlobalTensor[pg.f32, M, N]):
+        return [N, N == 3, N != M, N in (3, 4), bool(N - 3), np.sqrt(N), np.int64(2) * N]
+
+    for m, n in [(3, 3), (2, 9), (4, 4)]:
+        expected = [n, n == 3, n != m, n in (3, 4), bool(n - 3), np.sqrt(n), 2 * n]
+        assert questions(normal(m, n)) == expected

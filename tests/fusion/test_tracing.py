@@ -198,6 +198,18 @@ def test_bad_arguments(args, out, message):
         pair(*args, out=out)
 
 
+def test_arguments_that_python_cannot_convert():
+    def scaled(x, s: float):
+        return x * s
+
+    endless = []
+    endless.append(endless)
+    with pytest.raises(pg.LaunchError, match=r"`x` .* contains itself"):
+        Traced(scaled, endless, 1.0)
+    with pytest.raises(pg.LaunchError, match=r"`s` .* f64"):
+        Traced(scaled, V, 10**400)
+
+
 @pytest.mark.parametrize("options", [{"tiles": 1}, {"fit_tiles": 1}, {"num_warps": 3}])
 def test_bad_options(options):
     with pytest.raises(pg.CompileError, match=next(iter(options))):

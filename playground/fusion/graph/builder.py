@@ -27,7 +27,7 @@ _current: ContextVar[Builder | None] = ContextVar("graph_builder", default=None)
 _OUR_PACKAGES = ("playground.fusion", "playground.language", "playground.ops", "contextlib")
 # What Python raises at a mistake. An exception of the user's own class passes through as it is.
 _PYTHON_ERRORS = {AssertionError, AttributeError, IndexError, KeyError, NameError, OverflowError}
-_PYTHON_ERRORS |= {TypeError, UnboundLocalError, ValueError, ZeroDivisionError}
+_PYTHON_ERRORS |= {TypeError, UnboundLocalError, ValueError, ZeroDivisionError, RecursionError}
 
 
 class Builder:

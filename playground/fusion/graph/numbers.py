@@ -13,7 +13,8 @@ import numpy as np
 from playground.fusion.graph.builder import active_builder, current_builder
 from playground.fusion.graph.nodes import Extent
 from playground.fusion.graph.sizes import Bindings, value_of
-from playground.fusion.graph.stand_in import StandIn, asked_by_user
+from playground.fusion.graph.stand_in import StandIn
+from playground.language.callers import asked_by_user
 from playground.language.dims import SYMBOLIC, Size
 from playground.language.operators import COMPARISONS, Comparable, Operator
 from playground.language.values import is_constant
@@ -208,6 +209,8 @@ def computation(value: object) -> Callable[[Bindings], Any]:
 
 
 def _text(value: object) -> str:
+    if type(value) is int and value.bit_length() > _LONGEST_TEXT:
+        return hex(value)  # Python refuses to write thousands of decimal digits.
     if not isinstance(value, Number):
         return repr(value) if _is_plain(value) else "..."
     return f"({value.text})" if value.size is not None and " " in value.text else value.text

@@ -3,17 +3,8 @@
 from __future__ import annotations
 
 import sys
-import types
 
-
-def is_users(frame: types.FrameType) -> bool:
-    """Whether the frame runs code from outside this package: the user's, or a library's."""
-    return not str(frame.f_globals.get("__name__")).startswith("playground.")
-
-
-def asked_by_user() -> bool:
-    """In a special method, whether the code that caused the call is outside this package."""
-    return is_users(sys._getframe(2))
+from playground.language.callers import asked_by_user
 
 
 class StandIn:

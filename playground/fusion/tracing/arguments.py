@@ -19,6 +19,7 @@ from playground.frontend.declarations import Mismatch
 from playground.frontend.guards import fingerprint
 from playground.fusion import memory
 from playground.language import kinds
+from playground.language.dims import Size
 from playground.language.generics import Const, TensorAnnotation, written
 from playground.language.values import is_constant
 from playground.runtime import binding
@@ -41,7 +42,7 @@ Container = list[object] | dict[object, object]
 
 def map_leaves(function: Callable[[object], object], value: object) -> Any:
     """A copy of nested tuples, lists, dicts and structs, with `function` of everything else."""
-    if kinds.is_struct(value):
+    if kinds.is_struct(value) and not isinstance(value, Size):
         members = kinds.members(value).values()
         return kinds.make_struct(type(value), [map_leaves(function, each) for each in members])
     if type(value) is tuple or type(value) is list:
@@ -111,7 +112,11 @@ class Arguments:
         return bool(self.repeats)
 
     def add(self, name: str, value: object, annotation: object) -> None:
-        self.skeleton[name] = self._flatten(name, value, annotation)
+        try:
+            self.skeleton[name] = self._flatten(name, value, annotation)
+        except RecursionError:
+            mismatch = Mismatch("contains itself, or is nested too deeply", "pass its arrays alone")
+            raise mismatch.at_launch(self.function, name) from None
 
     def _flatten(self, name: str, value: object, annotation: object) -> object:
         try:
@@ -135,7 +140,10 @@ class Arguments:
             self.containers.append(value)
         if type(value) is dict:
             self.key.append(fingerprint(list(value)))
-            return {k: self._flatten(f"{name}[{k!r}]", each, None) for k, each in value.items()}
+            return {
+                key: self._flatten(_item_name(name, key, place), each, None)
+                for place, (key, each) in enumerate(value.items())
+            }
         if type(value) in (tuple, list) or kinds.is_struct(value):
             return self._compound(name, value, annotation)
         return self._static(value)
@@ -160,7 +168,7 @@ class Arguments:
 
     def _number(self, name: str, value: Any, annotation: object) -> Placeholder:
         if annotation is float:
-            value = float(value)
+            value = binding.fit(value, dtypes.f64)
         elif type(annotation) is DType and annotation is not dtypes.i64:
             value = annotation.numpy.type(binding.fit(value, annotation))
         elif annotation is dtypes.i64:
@@ -173,6 +181,11 @@ class Arguments:
         inner = dict(zip(members, declarations.of_members(value, annotation), strict=False))
         items = [self._flatten(name + key, each, inner.get(key)) for key, each in members.items()]
         return kinds.make_struct(type(value), items) if is_struct else type(value)(items)
+
+
+def _item_name(name: str, key: object, place: int) -> str:
+    """Sizes and numbers are looked up by name, so two keys that print alike must not share one."""
+    return f"{name}[{key!r}]" if type(key) in (str, int) else f"[*{name}.values()][{place}]"
 
 
 # A bool is a compile-time value, so that `flag is True` works. So is a member of an IntEnum.

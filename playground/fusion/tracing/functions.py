@@ -176,6 +176,6 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "ops.softmax": _softmax,
     "ops.layer_norm": _layer_norm,
     "ops.attention": _attention,
-    "ops.transpose": lambda x: _symbol(x, "transpose").mT,
+    "ops.transpose": lambda x: _symbol(x, "transpose").mT.copy(),
     **numpy_functions.FUNCTIONS,
 }

@@ -232,6 +232,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "np.broadcast_to": _broadcast_to,
     "np.full_like": _full_like,
     "np.zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
+    "np.empty_like": lambda prototype, dtype=None: _full_like(prototype, 0, dtype),
     "np.ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
     "np.copy": lambda a: a.copy(),
     "np.copyto": _copy_to,

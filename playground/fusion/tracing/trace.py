@@ -14,12 +14,12 @@ from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
-from playground.fusion.graph.stand_in import is_users
 from playground.fusion.tracing import functions, identity
 from playground.fusion.tracing.aliases import Alias, Buffer
 from playground.fusion.tracing.arguments import Arguments, Leaf, containers_in, fill
 from playground.fusion.tracing.effects import EffectRecorder, Effects
 from playground.fusion.tracing.symbols import Symbol
+from playground.language.callers import is_users
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
