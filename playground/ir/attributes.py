@@ -188,7 +188,10 @@ CAS = Flag(
 
 # On the CPU, this kernel's threads cannot share a gang, because one may have to wait for another.
 THREADS_APART = Flag(
-    "threads_apart", on="gpu.func", set_by="imitate-warps", read_by="vectorize-threads"
+    "threads_apart",
+    on="gpu.func",
+    set_by="yield-in-waits imitate-warps",
+    read_by="check-shuffles imitate-warps vectorize-threads",
 )
 
 # Why a shared pointer was made an integer: for a "check", or to give the author an "offset".

@@ -48,7 +48,7 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 class CoreRecord:
     """Scratch memory for running one block: its shared memory, and its gangs' frames."""
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, heartbeat: int = 0) -> None:
         try:
             memory = np.zeros(nbytes + records.CORE_ALIGNMENT, np.uint8)
         except MemoryError:
@@ -59,22 +59,28 @@ class CoreRecord:
         self.address = align_up(memory.ctypes.data, records.CORE_ALIGNMENT)
         start = self.address - memory.ctypes.data
         self.words = memory[start : start + nbytes].data.cast("Q")
+        self.words[records.CORE_HEARTBEAT] = heartbeat
 
 
-class _ThreadsRecord(threading.local):
-    """The core record that each OS thread keeps from one launch to the next."""
+class _Scratch:
+    """A core record that is kept from one launch to the next, and grows as needed."""
 
     nbytes = 0
 
-    def address(self, nbytes: int, heartbeat: int = 0) -> int:
+    def __init__(self, heartbeat: int = 0) -> None:
+        self._heartbeat = heartbeat
+
+    def address(self, nbytes: int) -> int:
         if nbytes > self.nbytes:
-            self._record, self.nbytes = CoreRecord(nbytes), nbytes
-        record = self._record
-        record.words[records.CORE_HEARTBEAT] = heartbeat
-        return record.address
+            self._record, self.nbytes = CoreRecord(nbytes, self._heartbeat), nbytes
+        return self._record.address
 
 
-_core = _ThreadsRecord()
+class _HelperScratch(_Scratch, threading.local):
+    """Each helping thread has its own."""
+
+
+_helper_scratch = _HelperScratch()
 
 
 class Team:
@@ -91,6 +97,8 @@ class Team:
         next(beats)
         self._callback = ctypes.CFUNCTYPE(None)(beats.__next__)
         self._heartbeat = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        # It is not the launching thread's, because a signal handler may launch in mid-launch.
+        self._scratch = _Scratch(self._heartbeat)
 
     def _beats(self) -> Generator[None, None, None]:
         """The callback resumes this generator.
@@ -109,16 +117,16 @@ class Team:
                 self._interruption, self.view[status.INTERRUPTED] = error, 1
 
     def _wake(self) -> None:
+        if not threading.main_thread().is_alive():  # Python is exiting, and has closed the pool.
+            return
         while self._current and len(self._helpers) < self._current[0].helpers:
             self._helpers.append(_pool().submit(self._help, *self._current))
 
     def _lead(self, work: Work, arguments: bytes) -> None:
-        work.run(
-            work.plan, arguments, _core.address(work.core_bytes, self._heartbeat), self.address
-        )
+        work.run(work.plan, arguments, self._scratch.address(work.core_bytes), self.address)
 
     def _help(self, work: Work, arguments: bytes, alive: object) -> None:
-        work.run(work.plan, arguments, _core.address(work.core_bytes), self.address)
+        work.run(work.plan, arguments, _helper_scratch.address(work.core_bytes), self.address)
 
     def run(self, work: Work, arguments: bytes, alive: object) -> None:
         """`alive` is held for as long as any core runs: the code and the arrays.

@@ -72,7 +72,7 @@ class CpuExecutable(Executable):
         helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1
         mailboxes = -(-gangs // limits.WARP_SIZE) * records.MAILBOX_BYTES
         nbytes = frames + max(frame, stride * gangs) + mailboxes
-        resident = residents.most_resident(gangs, nbytes)
+        resident = residents.most_resident(math.prod(block), nbytes)
         return cores.Work(
             self._run, plan, nbytes, helpers, self._cannot_call_back, blocks, resident
         )

@@ -50,8 +50,9 @@ TILE_FUEL = 256
 # A core record holds a few words, from byte 64 the state of each gang, then the block's shared
 # memory, a frame for each gang, and a mailbox for each warp. Word 1 is the time of the last beat.
 CORE_HEARTBEAT = 0
-# For turns.mlir: why the record's block has stalled, or 0; its number; and a gang's pause.
-CORE_STALL, CORE_BLOCK, CORE_PAUSE = 2, 3, 4
+# For turns.mlir: why the record's block has stalled, or 0; its number; a gang's pause; and how many
+# idle turns make a stall.
+CORE_STALL, CORE_BLOCK, CORE_PAUSE, CORE_PATIENCE = 2, 3, 4, 5
 MAILBOX_BYTES = 3 * 32 * 4
 CORE_SHARED = 4224
 CORE_ALIGNMENT = 128
@@ -73,5 +74,5 @@ class Pause(enum.IntEnum):
 
 
 def read_pause(word: int) -> tuple[int, int]:
-    """The site and the gang of a pause. turns.mlir adds the gang, counted down from 1023."""
+    """The site and the thread of a pause. turns.mlir adds the thread, counted down from 1023."""
     return word & 0xFFFF_FFFF, 1023 - (word >> 32 & 0xFFFF)

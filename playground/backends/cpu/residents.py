@@ -2,13 +2,15 @@
 
 A block that keeps waiting *stalls*: its core record is put aside, and the launching thread starts
 another block in a new record. The stalled blocks are *resident*, as on a GPU, and are resumed in
-turn. Each of the other cores stays with the block that it has.
+turn. Each of the other cores stays with its block until that ends, and takes a stalled one once no
+new block is left.
 """
 
 from __future__ import annotations
 
 import zlib
 from collections import deque
+from contextlib import suppress
 
 from playground import limits, status
 from playground.backends.cpu import records
@@ -17,6 +19,8 @@ from playground.backends.cpu.records import Pause
 from playground.ir.allocator import align_up
 
 _RESIDENT_BYTES = 2 << 30
+# After this many turns in which a loop pauses and no thread ends, a block has stalled.
+_LEADERS_PATIENCE, _HELPERS_PATIENCE = 16, 4096
 
 
 def most_resident(threads: int, core_bytes: int) -> int:
@@ -30,76 +34,88 @@ class WaitingTeam(Team):
 
     def __init__(self) -> None:
         super().__init__()
+        self._stalled: deque[CoreRecord] = deque()
         # With no room for more blocks, the other cores hand theirs to the launching thread. It can
         # then see whether any block is getting anywhere.
         self._is_crowded = False
-        self._handed_over: deque[CoreRecord] = deque()
 
     def run(self, work: Work, arguments: bytes, alive: object) -> None:
         self._is_crowded = False
         try:
             super().run(work, arguments, alive)
         finally:
-            self._handed_over.clear()
+            self._stalled.clear()
 
     def _lead(self, work: Work, arguments: bytes) -> None:
-        stalled: list[CoreRecord] = []
         snapshots: set[int] = set()
         backwards = False
         while not self._has_stopped():
-            if stalled:
-                self._wake()
             is_alone = self._is_crowded and all(each.done() for each in self._helpers)
-            while self._handed_over:
-                stalled.append(self._handed_over.pop())
             # Going both ways in turn, a chain of waits takes one or two passes in either direction.
             backwards = not backwards
-            for core in reversed(stalled) if backwards else stalled:
-                self._advance(work, arguments, core, self._heartbeat)
-            count, stalled = len(stalled), [core for core in stalled if _is_stalled(core)]
-            unstarted = work.blocks - self.view[records.STATUS_NEXT_BLOCK]
-            if len(stalled) < count:
+            some_ended = self._resume_each(work, arguments, backwards)
+            count, unstarted = len(self._stalled), self._unstarted(work)
+            if some_ended:
                 snapshots.clear()
-            elif unstarted <= 0:
-                if not stalled and (is_alone or not self._is_crowded):
+            elif not unstarted:
+                if not count and (is_alone or not self._is_crowded):
                     return
             elif count < work.most_resident:
-                stalled += self._admit(work, arguments, min(count or 1, work.most_resident - count))
+                self._admit(work, arguments, min(count or 1, work.most_resident - count))
             elif is_alone:
-                if (snapshot := _snapshot(stalled)) in snapshots:
-                    self._report_deadlock(stalled[0], unstarted, count)
+                if (snapshot := _snapshot(self._stalled)) in snapshots:
+                    self._report_deadlock(self._stalled[0], unstarted, count)
                 snapshots.add(snapshot)
             else:
                 self._is_crowded = True
                 for helper in self._helpers:
                     helper.cancel()
 
-    def _admit(self, work: Work, arguments: bytes, count: int) -> list[CoreRecord]:
+    def _resume_each(self, work: Work, arguments: bytes, backwards: bool) -> bool:
+        """Give each stalled block a turn, keeping their order. Returns whether any has ended."""
+        queue, some_ended = self._stalled, False
+        take, put = (queue.pop, queue.appendleft) if backwards else (queue.popleft, queue.append)
+        with suppress(IndexError):  # Another core has taken the last one.
+            for _ in range(len(queue)):
+                if self._stalls(work, arguments, core := take(), leading=True):
+                    put(core)
+                else:
+                    some_ended = True
+        return some_ended
+
+    def _admit(self, work: Work, arguments: bytes, count: int) -> None:
         """Run new blocks until `count` of them have stalled, or none is left."""
-        admitted: list[CoreRecord] = []
-        while len(admitted) < count and not self._has_stopped():
+        for _ in range(count):
             core = CoreRecord(work.core_bytes)
-            self._advance(work, arguments, core, self._heartbeat)
-            if not _is_stalled(core):
-                break
-            admitted.append(core)
-        return admitted
+            if self._has_stopped() or not self._stalls(work, arguments, core, leading=True):
+                return
+            self._stalled.append(core)
+            self._wake()
 
     def _help(self, work: Work, arguments: bytes, alive: object) -> None:
         core = CoreRecord(work.core_bytes)
         while not self._has_stopped():
-            self._advance(work, arguments, core, 0)
-            if not _is_stalled(core):
-                if self.view[records.STATUS_NEXT_BLOCK] >= work.blocks:
+            if self._stalls(work, arguments, core, leading=False):
+                if self._is_crowded:
+                    return self._stalled.append(core)
+            elif not self._unstarted(work):
+                try:
+                    core = self._stalled.popleft()
+                except IndexError:
                     return
-            elif self._is_crowded:
-                return self._handed_over.append(core)
 
-    def _advance(self, work: Work, arguments: bytes, core: CoreRecord, heartbeat: int) -> None:
-        core.words[records.CORE_HEARTBEAT] = heartbeat
+    def _stalls(self, work: Work, arguments: bytes, core: CoreRecord, leading: bool) -> bool:
+        """Run the record's block, or new ones if it has none. Returns whether one has stalled."""
+        words = core.words
+        words[records.CORE_HEARTBEAT] = self._heartbeat if leading else 0
+        words[records.CORE_PATIENCE] = _LEADERS_PATIENCE if leading else _HELPERS_PATIENCE
         work.run(work.plan, arguments, core.address, self.address)
-        if core.words[records.CORE_STALL] == Pause.BLOCKED:
+        if words[records.CORE_STALL] == Pause.BLOCKED:
             self._report_deadlock(core)
+        return bool(words[records.CORE_STALL])
+
+    def _unstarted(self, work: Work) -> int:
+        return max(work.blocks - self.view[records.STATUS_NEXT_BLOCK], 0)
 
     def _has_stopped(self) -> bool:
         return bool(self.view[status.INTERRUPTED] or self.view[status.FAILURE])
@@ -112,11 +128,7 @@ class WaitingTeam(Team):
             status.write_failure(self.words, status.Failure(site, who, unstarted, resident))
 
 
-def _is_stalled(core: CoreRecord) -> bool:
-    return bool(core.words[records.CORE_STALL])
-
-
-def _snapshot(cores: list[CoreRecord]) -> int:
+def _snapshot(cores: deque[CoreRecord]) -> int:
     """A checksum of all that the blocks' threads hold. If one comes again, they go in circles."""
     checksum = 0
     for core in cores:

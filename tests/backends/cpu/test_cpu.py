@@ -1,4 +1,7 @@
 import math
+import signal
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -120,6 +123,50 @@ def test_python_threads_run_during_a_launch_and_can_launch_too():
     flags[1] = 1
     waiter.join()
     assert flags[0] == 1 and (y == 3).all()
+
+
+def test_a_signal_handler_can_launch_in_the_middle_of_a_launch():
+    @pg.kernel
+    def hold(flag, value, out):
+        kept = pg.shared(32, pg.i64)
+        kept[pg.thread_id()] = value
+        pg.barrier()
+        while flag[0] == 0:
+            pg.barrier()
+        out[pg.thread_id()] = kept[31 - pg.thread_id()]
+
+    def handler(*_):
+        hold[1, 32](np.ones(1), 2, inner)
+        flag[0] = 1
+
+    flag, inner, outer = np.zeros(1), np.zeros(32), np.zeros(32)
+    hold[1, 32](np.ones(1), 0, outer)
+    before = signal.signal(signal.SIGVTALRM, handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+    try:
+        hold[1, 32](flag, 1, outer)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert (inner == 2).all() and (outer == 1).all()
+
+
+def test_a_launch_works_while_python_is_exiting(tmp_path):
+    script = tmp_path / "late.py"
+    script.write_text(
+        "import atexit, numpy as np, playground as pg\n"
+        "@pg.kernel(target='cpu')\n"
+        "def count(x): pg.atomic_add(x, 0, 1)\n"
+        "x = np.zeros(1, np.int64)\n"
+        "count[1, 32](x)\n"
+        "atexit.register(lambda: (count[2**18, 32](x), print(x[0])))\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert done.stdout == f"{2**23 + 32}\n"
+
+
+def test_scratch_memory_that_cannot_be_had_is_a_launch_error():
+    with pytest.raises(pg.LaunchError, match="no memory left"):
+        cores.CoreRecord(2**60)
 
 
 def samples(dtype):

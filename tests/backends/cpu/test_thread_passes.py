@@ -249,6 +249,16 @@ def test_a_barrier_returns_to_the_scheduler_and_spills_what_is_live(check_pass):
     assert "nvvm.barrier0" not in out.text
 
 
+def test_a_raw_alloca_gets_its_room_or_is_refused(check_pass):
+    body = """
+        %count = llvm.mlir.constant(4 : i64) : i64
+        %p = llvm.alloca %count x i32 : (i64) -> !llvm.ptr<5>
+    """
+    assert check_pass(VectorizeThreads(FULL), kernel(body)).facts.target["register_bytes"] == 128
+    with pytest.raises(Refusal, match="needs a constant count"):
+        run_on(VectorizeThreads(FULL), kernel(body.replace("alloca %count", "alloca %n")))
+
+
 def test_a_lock_yields_and_a_retried_swap_does_not(check_pass):
     out = check_pass(
         YieldInWaits(),

@@ -283,3 +283,30 @@ def test_loops_that_never_wait_keep_their_lanes():
 
     x = np.zeros(4, np.float32)
     assert busy.compile(x, x, ints(1), 4).stage("vectorize-threads").note == "32 lanes to a gang"
+
+
+def test_lanes_wait_together_if_none_has_anything_left_to_release():
+    @pg.kernel
+    def in_order(turn, out):
+        t = pg.thread_id()
+        place = pg.shuffle_xor(pg.block_dim() - 1 - t, 1)
+        while pg.atomic_cas(turn, 0, place, place + 1) != place:
+            out[t] = 1
+        out[t] = pg.shuffle_xor(place, 1)
+
+    turn, out = ints(1), ints(96)
+    in_order[1, 96](turn, out)
+    assert turn[0] == 96 and out.tolist() == list(range(96))[::-1]
+    assert in_order.compile(turn, out).stage("vectorize-threads").note == "32 lanes to a gang"
+
+
+def test_a_tile_is_loaded_before_its_lock_is_released():
+    @pg.tile_kernel
+    def snapshots(lock, data, out):
+        take(lock, 0)
+        seen = pg.load(data, 0, 64)
+        pg.atomic_exchange(lock, 0, 0)
+        pg.store(out, pg.block_id(), seen)
+
+    stage = snapshots.compile(ints(1), ints(64), ints(64)).stage("fuse-elementwise")
+    assert stage.text.index("memref.load %data") < stage.text.index("atomic_rmw assign")

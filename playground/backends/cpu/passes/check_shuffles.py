@@ -19,7 +19,7 @@ from playground import dtypes, limits
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes.flatten_branches import FlattenBranches
 from playground.backends.cpu.passes.imitate_warps import ballot, read_register, source_lane
-from playground.ir import edit, patterns
+from playground.ir import attributes, edit, patterns
 from playground.ir.constants import constant
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried, static_trip_count
 from playground.ir.locations import spans_of
@@ -68,8 +68,8 @@ class CheckShuffles(Pass):
         if not masked and not doubtful:
             return Unchanged()
         FlattenBranches().run(module, facts)  # In `a and b`, a false `b` then excuses `a`.
-        waits = hooks.YIELD in map(hooks.called, patterns.matching(kernel, ["func.call"]))
-        shadows = _Shadows(facts, _suspects(kernel, doubtful), waits)
+        apart = attributes.THREADS_APART.is_on(kernel)
+        shadows = _Shadows(facts, _suspects(kernel, doubtful), apart)
         with scope.in_pass(edit.body(kernel)):
             for op in masked:
                 shadows.require_member(op)
@@ -80,7 +80,7 @@ class CheckShuffles(Pass):
         outer = edit.parent(op)
         while static_trip_count(outer) is not None:
             outer = edit.parent(outer)
-        return self.gang.order == "full" and edit.name(outer) == "gpu.func"
+        return self.gang == GangShape(limits.WARP_SIZE, "full") and edit.name(outer) == "gpu.func"
 
 
 def _suspects(kernel: ir.OpView, shuffles: list[ir.OpView]) -> set[ir.Value]:
@@ -136,7 +136,7 @@ class _Shadows:
 
     facts: Facts
     suspects: set[ir.Value]
-    waits: bool  # If a lock may keep lanes apart, a ballot must not be added between them.
+    apart: bool  # If a lock may keep lanes apart, a ballot must not be added between them.
     of: dict[ir.Value, ir.Value] = field(default_factory=dict)
 
     def _site(self, op: ir.OpView, message: str, fix: str) -> int:
@@ -205,7 +205,7 @@ class _Shadows:
             return
         if space != allocation.SHARED:
             _report(shadow)
-        elif not self.waits:
+        elif not self.apart:
             good = ballot(_word(-1), edit.compare("eq", shadow, _GOOD))
             _report(arith.select(edit.compare("eq", good, 0), shadow, _word(_GOOD)))
 

@@ -8,15 +8,30 @@ from __future__ import annotations
 
 from mlir import ir
 
+from playground import limits
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes.strides import Strides
-from playground.ir import edit
-from playground.language import hooks
+from playground.ir import attributes, edit
+from playground.passes.track_warp_masks import WARP_OPS
 
 
 def must_run_apart(kernel: ir.OpView, shape: GangShape) -> bool:
-    ops = edit.find(kernel, {"func.call", "nvvm.barrier0", "nvvm.exit"})
-    return hooks.YIELD in map(hooks.called, ops) or _returns_past_barrier(kernel, ops, shape)
+    """Whether each thread needs a gang of its own, which can pause to wait for the others."""
+    ops = edit.find(kernel, {"nvvm.barrier0", "nvvm.exit", *WARP_OPS})
+    if any(edit.name(op) in WARP_OPS for op in ops):
+        if shape.lanes != limits.WARP_SIZE or has_compound_values(kernel):
+            return True  # A warp does not fit in one gang.
+    return attributes.THREADS_APART.is_on(kernel) or _returns_past_barrier(kernel, ops, shape)
+
+
+def has_compound_values(kernel: ir.OpView) -> bool:
+    """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
+    return any(
+        str(result.type).startswith(("vector", "!llvm.st"))
+        for op in edit.walk(kernel)
+        if edit.name(op) != "llvm.cmpxchg"
+        for result in op.results
+    )
 
 
 def _returns_past_barrier(kernel: ir.OpView, ops: list[ir.OpView], shape: GangShape) -> bool:

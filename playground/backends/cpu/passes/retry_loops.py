@@ -113,14 +113,13 @@ class _Path:
             return _EQUAL[name].get(edit.int_attr(op, "predicate"))
         if name in edit.ATOMICS or name == "memref.load":
             place = range(MEMREF_OPERAND[name], len(op.operands))
-            return self._symbol("memory", *map(operand, place)) if _is_read_alike(op) else None
+            return self._symbol("memory", *map(operand, place)) if self._is_steady(op) else None
         if name.startswith(("arith.", "math.", "memref.subview", "memref.cast")):
             details = (str(op.attributes[key]) for key in op.attributes)
             return self._symbol(name, value.type, *details, *map(operand, range(len(op.operands))))
         return None
 
-
-def _is_read_alike(read: ir.OpView) -> bool:
-    """Whether a read gives the same again. A thread's registers change with no other's help."""
-    tensor = read.operands[MEMREF_OPERAND[edit.name(read)]]
-    return edit.producer(tensor) != "memref.alloca"
+    def _is_steady(self, read: ir.OpView) -> bool:
+        """Whether a read sees the unchanging memory: it is in the loop, and not of registers."""
+        tensor = read.operands[MEMREF_OPERAND[edit.name(read)]]
+        return read.result in self._inside and edit.producer(tensor) != "memref.alloca"

@@ -51,9 +51,9 @@ func.func private @pg_turn(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm
   %sign_and_barrier = arith.constant 0x80000001 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %gang_shift = arith.constant 32 : i64
+  %rank_shift = arith.constant 32 : i64
   %reason_shift = arith.constant 48 : i64
-  %last_gang = arith.constant 1023 : i64
+  %last_thread = arith.constant 1023 : i64
   %ended = arith.constant 1 : i64
   %at_barrier = arith.constant 2 : i64
   %grid_x = func.call @pg_word(%plan, %c0) : (!llvm.ptr, i32) -> i64
@@ -106,8 +106,11 @@ func.func private @pg_turn(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm
       %pause_reason = arith.shrui %pause, %reason_shift : i64
       %reason = arith.select %no_pause, %other_reason, %pause_reason : i64
       %all_reasons = arith.ori %reasons, %reason : i64
-      %rank = arith.subi %last_gang, %gang : i64
-      %placed_rank = arith.shli %rank, %gang_shift : i64
+      %flat_at = llvm.getelementptr %place[3] : (!llvm.ptr) -> !llvm.ptr, i16
+      %flat = llvm.load %flat_at : !llvm.ptr -> i16
+      %thread = arith.extui %flat : i16 to i64
+      %rank = arith.subi %last_thread, %thread : i64
+      %placed_rank = arith.shli %rank, %rank_shift : i64
       %weight = arith.ori %pause, %placed_rank : i64
       %weightier = arith.maxui %weightiest, %weight : i64
       scf.yield %all_reasons, %weightier : i64, i64
@@ -121,15 +124,16 @@ func.func private @pg_turn(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm
 }
 
 // Runs the core record's block, and returns 0 if it has ended. Otherwise it returns the reasons of
-// the last turn. That is after 16 turns in which a loop paused and no gang ended, or after one in
-// which nothing could move, or on Interrupt.
+// the last turn. That is after too many turns in which a loop paused and no gang ended, or after one
+// in which nothing could move. On Interrupt the block is dropped.
 func.func private @pg_turns(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm.ptr, %fuel: !llvm.ptr,
     %status: !llvm.ptr) -> i64 {
+  %c5 = arith.constant 5 : i32
   %c13 = arith.constant 13 : i32
   %false = arith.constant false
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %full_patience = arith.constant 16 : i64
+  %full_patience = func.call @pg_word(%core, %c5) : (!llvm.ptr, i32) -> i64
   %ended = arith.constant 1 : i64
   %blocked = arith.constant 4 : i64
   %in_loop = arith.constant 16 : i64

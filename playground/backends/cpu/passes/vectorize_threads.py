@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, func, llvm, nvvm
 
-from playground import limits
+from playground import dtypes, limits
 from playground.backends.cpu import records
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes import gang_control, scheduling
 from playground.backends.cpu.passes.gang_body import GangBody
 from playground.backends.cpu.passes.imitate_warps import REGISTER
 from playground.backends.cpu.passes.lanes import Gang, Lanes, Mask, Strided
+from playground.backends.cpu.passes.lockstep import has_compound_values
 from playground.backends.cpu.passes.pauses import Pauses
-from playground.backends.cpu.passes.strides import Strides
+from playground.backends.cpu.passes.strides import Strides, is_pointer
 from playground.ir import attributes, edit
 from playground.ir.allocator import align_up
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, branch, static_trip_count
@@ -23,8 +24,6 @@ from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation, hooks
 from playground.passes.link_status import SHOULD_STOP
 from playground.passes.track_warp_masks import WARP_OPS
-
-_EXCHANGES = ("nvvm.shfl.sync", "nvvm.vote.sync")
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,11 @@ class VectorizeThreads(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
+        _require_supported(kernel)
         calls = set(map(hooks.called, edit.find(kernel, {"func.call"})))
-        apart = attributes.THREADS_APART.is_on(kernel)
+        apart = attributes.THREADS_APART.is_on(kernel) and self.shape.order != "tile"
         pauses = apart or hooks.YIELD in calls
-        one_lane = self._has_compound_values(kernel, apart) or apart
+        one_lane = apart or has_compound_values(kernel)
         shape = GangShape(1, "full") if one_lane else self.shape
         if self.shape.order == "linear":
             shape = GangShape(shape.lanes, "linear")
@@ -75,22 +75,20 @@ class VectorizeThreads(Pass):
         facts.target["pauses"] = pauses
         return f"{shape.lanes} lanes to a gang"
 
-    def _has_compound_values(self, kernel: ir.OpView, apart: bool) -> bool:
-        """A raw op may give each thread a vector or a struct, and there are no vectors of those."""
-        ops = edit.walk(kernel)
-        for op in ops:
-            if op.regions and edit.name(op) not in BRANCHES_AND_LOOPS:
-                raise Refusal.at(op, f"the cpu target cannot run {edit.name(op)}", 'use "cuda"')
-            compound = any(str(r.type).startswith(("vector", "!llvm.st")) for r in op.results)
-            if compound and edit.name(op) != "llvm.cmpxchg":
-                if not apart and any(edit.name(each) in _EXCHANGES for each in ops):
-                    raise Refusal.at(
-                        op,
-                        "the cpu target cannot run raw vector ops in a kernel that shuffles",
-                        'run it on the "sim" or the "cuda" target',
-                    )
-                return True
-        return False
+
+def _require_supported(kernel: ir.OpView) -> None:
+    for op in edit.walk(kernel):
+        if op.regions and edit.name(op) not in BRANCHES_AND_LOOPS:
+            raise Refusal.at(op, f"the cpu target cannot run {edit.name(op)}", 'use "cuda"')
+        if edit.name(op) == "llvm.alloca":
+            element = edit.type_attr(op, "elem_type")
+            is_plain = is_pointer(element) or dtypes.from_ir(edit.element_type(element))
+            if edit.number_of(op.operands[0]) is None or not is_plain:
+                raise Refusal.at(
+                    op,
+                    "on the cpu target, llvm.alloca needs a constant count of numbers",
+                    "allocate the most that is needed, or use pg.registers",
+                )
 
 
 def _has_divergent_bounds(loop: ir.OpView, strides: Strides) -> bool:
@@ -183,7 +181,10 @@ class _GangFunction:
         if name == "llvm.mlir.addressof":
             return [Strided(self.parameters["shared"])]
         if name == "llvm.alloca":
-            count, element = edit.constant_of(op.operands[0]) or 0, edit.type_attr(op, "elem_type")
+            count, element = (
+                int(edit.number_of(op.operands[0]) or 0),
+                edit.type_attr(op, "elem_type"),
+            )
             return self._strided(op, self._take_registers(count * edit.size_of(element)))
         if hooks.called(op) == hooks.WHO:
             first = arith.muli(self.parameters["block"], edit.integer(limits.BLOCK_THREADS))

@@ -8,8 +8,8 @@ from mlir import ir
 from mlir.dialects import arith
 
 from playground.backends.cpu.passes.retry_loops import ATOMICS, is_retry_loop
-from playground.ir import edit, patterns
-from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
+from playground.ir import attributes, edit, patterns
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, carried
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 from playground.passes.insert_checks import MEMREF_OPERAND
@@ -23,25 +23,43 @@ class YieldInWaits(Pass):
     """Lets other threads run after each iteration of a loop that may be waiting for one of them.
 
     That is a loop whose end depends on what an atomic returns, as a lock's does. Two such kinds
-    never wait: a compare-and-swap that is retried, and a loop that draws work from a counter.
+    never wait: a compare-and-swap that is retried, and a loop that draws work from a counter. If
+    the thread that is waited for could be a neighbouring lane, the threads are to be kept apart.
     """
 
     name = "yield-in-waits"
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
-        loops = [
-            loop for loop in patterns.matching(kernel, ["scf.while"]) if _may_wait(loop, kernel)
-        ]
+        loops, polls = [], []
+        for loop in patterns.matching(kernel, ["scf.while"]):
+            reads = [
+                op for op in edit.walk(loop) if _synchronizes(op) and not _draws_ticket(op, kernel)
+            ]
+            if reads and _steers(reads, loop) and not is_retry_loop(loop):
+                loops.append(loop)
+                polls += reads
+        if not loops:
+            return Unchanged()
         for loop in loops:
             with ir.InsertionPoint(edit.terminator(edit.blocks(loop)[1])), loop.location:
                 hooks.call(hooks.YIELD, [])
-        return f"{len(loops)} loops may wait" if loops else Unchanged()
+        if any(_holds_back_a_release(loop, polls, kernel) for loop in loops):
+            attributes.THREADS_APART.set(kernel)
+        return f"{len(loops)} loops may wait"
 
 
-def _may_wait(loop: ir.OpView, kernel: ir.OpView) -> bool:
-    reads = [op for op in edit.walk(loop) if _synchronizes(op) and not _draws_ticket(op, kernel)]
-    return bool(reads) and _steers(reads, loop) and not is_retry_loop(loop)
+def _holds_back_a_release(loop: ir.OpView, polls: list[ir.OpView], kernel: ir.OpView) -> bool:
+    """Whether a lane that stands still until this loop ends may later write what is polled."""
+    ops, outer = edit.walk(kernel), loop
+    ahead = ops[ops.index(loop) + 1 + len(edit.walk(loop)) :]
+    while (outer := edit.parent(outer)) != kernel:
+        if edit.name(outer) in LOOPS:
+            ahead += edit.walk(outer)
+    writes = [
+        op for op in ahead if edit.name(op) in (*ATOMICS, *_STORES) and _amount_added(op) != 0
+    ]
+    return any(_may_overlap(write, poll) for write in writes for poll in polls)
 
 
 def _synchronizes(op: ir.OpView) -> bool:

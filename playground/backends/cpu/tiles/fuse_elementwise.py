@@ -33,8 +33,11 @@ class FuseElementwise(Pass):
         kernel = edit.kernel_of(module)
         found = edit.find(kernel, {"scf.parallel"})
         stores = [op for op in edit.find(kernel, _WRITES) if not nests.is_buffer(_target(op))]
+        atomics = edit.find(kernel, edit.ATOMICS)
+        # One of these may release a lock, and another block may then write to any tensor.
+        releases = atomics if any(edit.is_used(op.result) for op in atomics) else []
         # Last first, so that a tile's readers have been fused before the tile itself is looked at.
-        fused = sum(_fuse(nest, stores, self.overlapping) for nest in reversed(found))
+        fused = sum(_fuse(nest, stores, releases, self.overlapping) for nest in reversed(found))
         edit.erase_unused(kernel, ["arith.constant", "arith.index_cast", "memref.alloc"])
         return f"{len(found)} loops became {len(found) - fused}"
 
@@ -55,7 +58,9 @@ def _writers(buffer: ir.Value) -> list[ir.OpView]:
     return found
 
 
-def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) -> bool:
+def _fuse(
+    nest: ir.OpView, tensor_writes: list[ir.OpView], releases: list[ir.OpView], overlapping: bool
+) -> bool:
     """If a nest only fills a buffer, try to move its work into the readers of that buffer."""
     *work, store, _ = edit.body(nest)
     inside = edit.walk(nest)
@@ -80,6 +85,7 @@ def _fuse(nest: ir.OpView, tensor_writes: list[ir.OpView], overlapping: bool) ->
             writes = _writers(source)
         else:
             writes = [op for op in tensor_writes if overlapping or may_alias(_target(op), source)]
+            writes += releases
         if any(_overtakes(write, nest, load, reader) for write in writes for reader in readers):
             return False
 
