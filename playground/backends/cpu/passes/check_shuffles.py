@@ -70,10 +70,12 @@ class CheckShuffles(Pass):
         FlattenBranches().run(module, facts)  # In `a and b`, a false `b` then excuses `a`.
         apart = attributes.THREADS_APART.is_on(kernel)
         shadows = _Shadows(facts, _suspects(kernel, doubtful), apart)
+        size = len(edit.walk(kernel))
         with scope.in_pass(edit.body(kernel)):
             for op in masked:
                 shadows.require_member(op)
             shadows.block(edit.body(kernel), None)
+        facts.target["shuffle_check_ops"] = len(edit.walk(kernel)) - size
         return f"{len(doubtful)} shuffles may read an absent lane"
 
     def _has_whole_warps(self, op: ir.OpView) -> bool:

@@ -109,7 +109,7 @@ class _GangFunction:
 
     def __init__(self, entry: ir.Block, kernel: ir.OpView, shape: GangShape, facts: Facts) -> None:
         self.kernel, self.shape, self.gang = kernel, shape, Gang(shape.lanes)
-        self.entry = entry
+        self.entry, self.facts = entry, facts
         self.parameters = dict(zip(scheduling.PARAMETERS, entry.arguments, strict=True))
         self.pauses = Pauses(self.parameters["plan"], self.parameters["core"], facts)
         self.register_bytes = 0
@@ -117,6 +117,8 @@ class _GangFunction:
 
     def build(self, strides: Strides) -> None:
         body = self.body = GangBody(self.gang, strides, self._special, self._spare_memory)
+        # In a copy with no mask these fold away, so they must not be what prevents the copy.
+        body.spare_ops += self.facts.target.get("shuffle_check_ops", 0)
         with ir.InsertionPoint(self.entry):
             for number, argument in enumerate(edit.body(self.kernel).arguments):
                 with argument.location:
