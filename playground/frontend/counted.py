@@ -37,12 +37,12 @@ class Bounds(NamedTuple):
     @contextmanager
     def iteration(self, counter: Scalar) -> Iterator[Scalar]:
         """The counter as an i64. Its interval is known to the loops that are traced inside."""
-        counters = scope.require_kernel("a loop").counters
-        counters[counter.ir] = _interval(self.start)[0], _interval(self.stop)[1] - 1
+        known = scope.require_kernel("a loop").intervals
+        known[counter.ir] = _interval(self.start)[0], _interval(self.stop)[1] - 1
         try:
             yield cast(counter, dtypes.i64)
         finally:
-            del counters[counter.ir]
+            del known[counter.ir]
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ def _is_from_zero(steps: range | RuntimeRange) -> bool:
 def _interval(number: Integer) -> Interval:
     if isinstance(number, int):
         return number, number
-    return intervals.estimate(number.ir, scope.require_kernel("a range").counters)
+    return intervals.estimate(number.ir, scope.require_kernel("a range").intervals)
 
 
 def _fits(number: Integer) -> bool:

@@ -19,7 +19,7 @@ from playground.frontend.branches import assign_results, scratch_op
 from playground.frontend.frames import Flow
 from playground.frontend.joins import NOTHING, Form
 from playground.frontend.tracer import Tracer
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.language.casts import cast
 from playground.language.dialects import scf
 from playground.language.scope import Cell, next_serial
@@ -154,6 +154,8 @@ def _finish(tracer: Tracer, spec: LoopSpec, forms: dict[Cell, Form], attempt: _A
     )
     if spec.bounds and not spec.bounds[0].dtype.is_signed:
         op.attributes[edit.UNSIGNED_LOOP] = ir.UnitAttr.get()
+    elif spec.bounds and edit.constant_of(spec.bounds[2].ir) != 1:
+        attributes.NO_WRAP.set(op)
     for block, region in zip(attempt.blocks, op.regions, strict=True):
         block.append_to(region)
     attempt.scratch.erase()

@@ -160,6 +160,8 @@ def _declare(
             if isinstance(leaf.type, PythonInt):
                 high = 0 if slot.dtype is dtypes.u64 else None
                 scalar = ExactInt(argument, leaf.type.range_of.bounds, high)
+                if slot.dtype.is_signed:
+                    tracer.scope.intervals[argument] = leaf.type.range_of.bounds
             scalar.annotation = leaf.annotation
             values.append(scalar)
             continue

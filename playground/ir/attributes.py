@@ -246,6 +246,10 @@ SAFE = Flag(
     read_by="insert-checks insert-polls vectorize-threads prefetch",
 )
 
+# This loop's step is positive, and its counter cannot overflow. The front end may know that from
+# the bounds of an int argument, which the IR does not state.
+NO_WRAP = Flag("no_wrap", on="scf.for", set_by="frontend", read_by="ir.ranges")
+
 # This branch is a check that the compiler inserted, and not one that the author wrote.
 CHECK = Flag("check", on="scf.if", set_by="insert-checks", read_by="fence-atomics backends.sim")
 

@@ -181,8 +181,9 @@ class Ranges:
                     self._assume(counter, self.term(clamp.operands[0]), 1)
         self._assume(counter, stop, 1)
         least_step, greatest_step = self.interval(step)
-        if least_step > 0 and self.interval(counter)[1] + greatest_step <= largest:
-            self._assume(start, counter)  # The counter never wraps, so it only rises.
+        only_rises = least_step > 0 and self.interval(counter)[1] + greatest_step <= largest
+        if only_rises or attributes.NO_WRAP.is_on(loop):
+            self._assume(start, counter)
 
     def _result_term(self, op: ir.OpView, name: str) -> Term | None:
         """The term of an op's integer result, or None if it is like no other value."""

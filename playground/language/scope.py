@@ -119,8 +119,8 @@ class Scope:
     allocations: dict[Hashable, Allocation] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     claims: dict[Hashable, int] = field(default_factory=dict)  # The slot of each `to_file` site.
-    # The least and the greatest value of each open loop's counter.
-    counters: dict[ir.Value, tuple[int, int]] = field(default_factory=dict)
+    # The least and the greatest value of each int argument, and of each open loop's counter.
+    intervals: dict[ir.Value, tuple[int, int]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # The arguments that the kernel may write to.
 
     @contextmanager

@@ -171,15 +171,17 @@ def test_an_item_beyond_i64_is_refused():
 
 def test_ordinary_loops_count_with_their_own_variable():
     @pg.kernel
-    def loops(x, n):
+    def loops(x, n, wide: pg.i64):
         for i in range(0, len(x), 64):
             for j in range(i, i + 64, 4):
                 x[j] = 1
-        for i in range(pg.global_id(), n, pg.block_dim() * pg.grid_dim()):
+        for i in range(pg.block_id() * n, (pg.block_id() + 1) * n, pg.block_dim()):
             x[i] = 2
+        for i in range(pg.global_id(), wide, pg.block_dim() * pg.grid_dim()):
+            x[i] = 3
 
-    text = loops.compile(array([0]), 1, target="sim").stages[1].text
-    assert (text.count("scf.for"), text.count("scf.for unsigned")) == (3, 1)
+    text = loops.compile(array([0]), 1, 1, target="sim").stages[1].text
+    assert (text.count("scf.for"), text.count("scf.for unsigned")) == (4, 1)
     assert "div" not in text and "shr" not in text
 
 

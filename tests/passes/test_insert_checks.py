@@ -51,6 +51,12 @@ def counted(x: Row, y: Row, d):
         y[k] = k % 7
 
 
+def up_to_an_argument(x: Row, y: Row, d):
+    for k in range(0, d, 4):
+        if k < N:
+            y[k] = 0
+
+
 def masked(x: Row, y: Row, d):
     tile = pg.shared((4, 8))
     for k in range(4):
@@ -94,6 +100,7 @@ def either_guard(x: Row, y: Row, d):
     ("function", "checks"),
     [
         *((each, 0) for each in (shared_dim, early_return, stencil, counted, masked)),
+        (up_to_an_argument, 0),
         *((each, 1) for each in (one_too_far, may_be_negative, may_wrap, wraps_in_its_dtype)),
         *((each, 1) for each in (guard_has_ended, either_guard)),
     ],
