@@ -74,6 +74,9 @@ class Closure:
     def __name__(self) -> str:
         return getattr(self.node, "name", "<lambda>")
 
+    def __pg_examples__(self) -> list[object]:
+        return [lambda: None]
+
     def __call__(self, *args: object, **kwargs: object) -> object:
         arguments = _bind(self.__name__, self.signature, args, kwargs)
         names = source.local_names(self.node, arguments)
@@ -146,7 +149,7 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
         return callee._call_in_kernel(tracer, *args, **kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
-    if replacement := python_builtins.find(tracer, callee):
+    if replacement := python_builtins.find(tracer, callee, args):
         return adopt(_run(callee, replacement, args, kwargs))
     if not callable(callee):
         fix = "multiply with *" if is_number(callee) else "remove the parentheses"

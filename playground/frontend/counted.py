@@ -18,7 +18,7 @@ from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import cast, integer
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Integer, Scalar, as_scalar
+from playground.language.values import Integer, Scalar, as_scalar, with_source
 
 _LEAST, _GREATEST = dtypes.i64.bounds
 _COUNT_IN_I64 = "a range counts in i64: loop over a smaller range, and add the rest inside the loop"
@@ -97,7 +97,7 @@ def range_bound(bound: object) -> Integer:
     number = integer(bound, "a bound of range()")
     if isinstance(bound, Scalar) and bound.dtype is dtypes.u64:
         checks.require(number >= 0, "assert", "a bound of range() is 2**63 or more", _COUNT_IN_I64)
-    return number
+    return with_source(number, "python")
 
 
 def length(steps: RuntimeRange) -> Integer:

@@ -13,20 +13,22 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from playground import dtypes
 from playground.errors import CompileError
 from playground.frontend import calls, host, names, source, subscripts
 from playground.frontend.branches import choose
 from playground.frontend.frames import Frame, KernelList
 from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
-from playground.language import arithmetic, kinds, operators, printing, tile_maths
+from playground.language import arithmetic, dims, kinds, operators, printing, stand_ins, tile_maths
 from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.proxy import DialectProxy, language_value
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Scalar, Unusable, Value, Vector, describe, is_number
+from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, describe, is_number
 from playground.language.views import FromEnd
+from playground.synonyms import Synonyms
 
 # The `!r`, `!s` and `!a` of an f-string.
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
@@ -39,7 +41,12 @@ def evaluate(tracer: Tracer, node: ast.expr) -> object:
         value = _evaluate(tracer, node)
         if isinstance(value, Unusable):
             raise value.error(f"`{ast.unparse(node)}`")
-        return value
+        return _resolve_size(tracer, value)
+
+
+def _resolve_size(tracer: Tracer, value: object) -> object:
+    """A Dim has its value however it was reached, such as through a captured tuple."""
+    return names.resolve_generic(tracer, value) if isinstance(value, dims.Size) else value
 
 
 def _evaluate(tracer: Tracer, node: ast.expr) -> object:
@@ -130,10 +137,9 @@ def _chain(tracer: Tracer, left: object, ops: list[ast.cmpop], rest: list[ast.ex
 
 
 def _compare(tracer: Tracer, op: ast.cmpop, left: object, right: object) -> object:
+    left, right = _resolve_size(tracer, left), _resolve_size(tracer, right)
     if isinstance(op, ast.Is | ast.IsNot):
-        if is_number(left) and is_number(right) and host.holds_run_time((left, right)):
-            raise CompileError("`is` cannot compare run-time numbers", "use == or !=")
-        return (left is right) == isinstance(op, ast.Is)
+        return stand_ins.is_same(left, right) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
         found = _contains(tracer, right, left)
         return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
@@ -148,8 +154,13 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
     """Equality of sequences with run-time members, or None for any other operands."""
     if left is None or right is None:
         return left is right
+    if stand_ins.is_array_class(left) or stand_ins.is_array_class(right):
+        return stand_ins.is_same(left, right)
+    for a, b in ((left, right), (right, left)):
+        if kinds.defines_equality(a):
+            return calls.call(tracer, _own_operator(a, "__eq__"), [a, b], {})
     if type(left) is type(right) and kinds.is_struct(left):
-        left, right = (tuple(kinds.members(side).values()) for side in (left, right))
+        left, right = kinds.compared_members(left), kinds.compared_members(right)
     if not any(isinstance(left, k) and isinstance(right, k) for k in (tuple, list)):
         return None
     pairs = (_compare(tracer, ast.Eq(), a, b) for a, b in zip(left, right, strict=True))
@@ -157,11 +168,17 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
 
 
 def _contains(tracer: Tracer, container: object, item: Any) -> object:
-    if not host.holds_run_time((container, item)):
+    if isinstance(item, Synonyms) and isinstance(container, set | frozenset | dict):
+        return _contains(tracer, tuple(tracer.unroll(container)), item)
+    if type(container) is tuple and any(isinstance(each, dims.Size) for each in container):
+        container = tuple(_resolve_size(tracer, each) for each in container)
+    if not (host.holds_run_time((container, item)) or stand_ins.is_array_class(item)):
         return host.on_host(operator.contains, container, item)
     if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
         start, stop, step = container.start, container.stop, container.step
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
+        if isinstance(item, Numeric) and item.dtype.bits < 64 and not item.dtype.is_float:
+            item = dtypes.i64(item)
         return inside & (item % abs(step) == start % abs(step))
     matches = (_compare(tracer, ast.Eq(), item, each) for each in tracer.unroll(container))
     return reduce(operator.or_, matches, False)

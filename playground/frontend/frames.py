@@ -47,6 +47,9 @@ class KernelList(list[object], Cell):
             raise items.error("the list")
         self[:] = items
 
+    def __pg_examples__(self) -> list[object]:
+        return [[]]
+
     def unusable_state(self) -> object:
         return (scope.MAYBE_CHANGED,) * len(self)
 

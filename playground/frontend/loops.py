@@ -16,7 +16,7 @@ from playground.frontend.joins import NOTHING
 from playground.frontend.loop_ops import LoopSpec, build_loop
 from playground.frontend.tracer import Tracer
 from playground.language.arithmetic import logical_not
-from playground.language.values import Scalar, Unusable
+from playground.language.values import Scalar, Unusable, with_source
 
 _SKIPPED = Unusable(
     "may have no value here, since a `break` or `continue` can come before its assignment",
@@ -168,7 +168,7 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
 
     def visit(counter: Scalar) -> Flow:
         with bounds.iteration(counter) as k:
-            return _iteration(tracer, node, loop, counted.item(k))
+            return _iteration(tracer, node, loop, counted.item(with_source(k, "python")))
 
     if not flags:
         return build_loop(tracer, LoopSpec(visit, assigned, live_out, bounds=bounds))

@@ -17,7 +17,7 @@ from playground.frontend import host
 from playground.frontend.counted import Counted, length, range_bound, zipped
 from playground.frontend.frames import computed
 from playground.frontend.tracer import Tracer
-from playground.language import arithmetic, maths, printing
+from playground.language import arithmetic, maths, printing, stand_ins
 from playground.language.arithmetic import binary
 from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, truth
@@ -27,11 +27,13 @@ from playground.language.threads import RuntimeRange
 from playground.language.values import (
     Integer,
     Number,
+    Numeric,
     Scalar,
     describe,
     is_constant,
     is_number,
     number_type,
+    with_source,
 )
 
 
@@ -53,20 +55,22 @@ def _len(value: Sized) -> object:
 def _int(value: object = 0) -> object:
     if isinstance(value, str) or (is_constant(value) and math.isfinite(value)):
         return int(value)
-    return cast(value, dtypes.i64) if isinstance(value, Scalar) else dtypes.i64(value)
+    number = cast(value, dtypes.i64) if isinstance(value, Scalar) else dtypes.i64(value)
+    return with_source(number, "python")
 
 
 def _float(value: object = 0.0) -> object:
     """A float keeps its precision, or gains it if it was a half."""
     if isinstance(value, str) or is_constant(value):
         return float(value)
-    return value if number_type(value, "float()").dtype is dtypes.f64 else cast(value, dtypes.f32)
+    is_double = number_type(value, "float()").dtype is dtypes.f64
+    return with_source(value if is_double else cast(value, dtypes.f32), "python")
 
 
 @elementwise
 def _numpy_scalar(dtype: DType, value: object = 0) -> object:
     """Unlike `pg.u8(300)`, `np.uint8(300)` is an error."""
-    return cast(value, dtype)
+    return with_source(cast(value, dtype), "numpy")
 
 
 def _round(value: Number, ndigits: int | None = None) -> object:
@@ -103,7 +107,7 @@ _FUNCTIONS: dict[object, Callable[..., object]] = {
     np.where: arithmetic.where,
     np.abs: functools.partial(arithmetic.unary, "abs"),
     abs: functools.partial(arithmetic.unary, "abs"),
-    bool: lambda value=False: truth(value),
+    bool: lambda value=False: with_source(truth(value), "python"),
     divmod: lambda a, b: (binary("//", a, b), binary("%", a, b)),
     float: _float,
     int: _int,
@@ -205,10 +209,42 @@ _LOOPING: dict[object, Callable[..., object]] = {
 }
 
 
-def find(tracer: Tracer, callee: object) -> Callable[..., object] | None:
+# These ask what their first argument is, which a stand-in must not answer for itself.
+_TYPE_QUESTIONS: dict[object, Callable[..., object]] = {
+    isinstance: stand_ins.is_instance,
+    type: stand_ins.type_of,
+    callable: functools.partial(stand_ins.ask, callable),
+    hasattr: stand_ins.has_attribute,
+    getattr: lambda value, name, *default: (
+        default[0] if default and not stand_ins.has_attribute(value, name) else getattr(value, name)
+    ),
+}
+# These look only at the types and the shapes of numbers and arrays.
+_NUMPY_QUESTIONS: dict[object, Callable[..., object]] = {
+    **{
+        question: functools.partial(stand_ins.ask, question)
+        for question in (np.isscalar, np.iterable, np.ndim, np.result_type, np.iscomplexobj)
+    },
+    np.shape: lambda value: getattr(value, "shape", ()),
+    np.size: lambda value: getattr(value, "size", 1),
+}
+_TO_TEXT: dict[object, Callable[..., object]] = {
+    format: lambda value, spec="": printing.to_text(value, spec),
+    repr: lambda value: printing.to_text(value, convert=repr),
+    ascii: lambda value: printing.to_text(value, convert=ascii),
+}
+
+
+def find(tracer: Tracer, callee: object, args: Sequence[object]) -> Callable[..., object] | None:
     """What a kernel calls in place of this function of Python's, if anything."""
     if not isinstance(callee, Hashable) or host.holds_run_time(callee):
         return None
     if callee in _LOOPING:
         return functools.partial(_LOOPING[callee], tracer)
+    if callee in _TYPE_QUESTIONS and args and stand_ins.is_stand_in(args[0]):
+        return _TYPE_QUESTIONS[callee]
+    if callee in _NUMPY_QUESTIONS and any(isinstance(arg, Numeric | Tensor) for arg in args):
+        return _NUMPY_QUESTIONS[callee]
+    if callee in _TO_TEXT and host.holds_run_time(tuple(args)):
+        return _TO_TEXT[callee]
     return _FUNCTIONS.get(callee)

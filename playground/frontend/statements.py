@@ -168,16 +168,25 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
         container, key = tracer.evaluate(target.value), tracer.evaluate(target.slice)
         with tracer.at(target):
             old = subscripts.get_item(tracer, container, key)
-        new = expressions.operate(tracer, node.op, old, tracer.evaluate(node.value))
+        new = _in_place(tracer, node, old)
         with tracer.at(target):
             subscripts.set_item(container, key, new)
         return
     old = tracer.evaluate(target)
-    new = expressions.operate(tracer, node.op, old, tracer.evaluate(node.value))
-    if isinstance(old, KernelList):
-        old.change(tuple(new))
-    else:
+    new = _in_place(tracer, node, old)
+    if not isinstance(old, KernelList):
         assign(tracer, target, new)
+
+
+def _in_place(tracer: Tracer, node: ast.AugAssign, old: object) -> object:
+    """The result of `old += value` or the like. A list is changed, for all who hold it to see."""
+    value = tracer.evaluate(node.value)
+    if not isinstance(old, KernelList):
+        return expressions.operate(tracer, node.op, old, value)
+    if isinstance(node.op, ast.Add):
+        value = list(tracer.unroll(value))
+    old.change(tuple(expressions.operate(tracer, node.op, old, value)))
+    return old
 
 
 def assign(tracer: Tracer, target: ast.expr, value: object) -> None:

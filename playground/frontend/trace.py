@@ -56,6 +56,7 @@ class Trace:
     size_rules: tuple[SizeRule, ...]
     written: frozenset[int]  # The slots that the kernel may write to.
     adopted: tuple[int, ...]  # The slots of numbers that take a generic's dtype.
+    distinct: tuple[tuple[int, int], ...]  # Pairs of slots that `is` took for different arrays.
     messages: tuple[Message, ...]
     sources: Sources
     guards: Guards
@@ -121,6 +122,7 @@ def trace_kernel(
             tuple(signature.rules),
             written,
             tuple(signature.adopted),
+            tuple(sorted(tracer.scope.distinct)),
             tuple(tracer.scope.messages),
             sources,
             tracer.guards,

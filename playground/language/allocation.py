@@ -18,7 +18,7 @@ from playground.language.arithmetic import where
 from playground.language.casts import literal, to_index
 from playground.language.dialects import arith, llvm, memref
 from playground.language.scope import Allocation
-from playground.language.values import Integer, Scalar, Value, as_scalar
+from playground.language.values import Integer, Scalar, Value, as_scalar, with_source
 
 # The numbers that LLVM's NVPTX back end gives to the address spaces.
 GLOBAL, SHARED, REGISTERS = 1, 3, 5
@@ -61,7 +61,9 @@ def static_strides(buffer_type: ir.Type) -> list[int | None]:
 def extent(buffer: Value, axis: int) -> Integer:
     """The size of one axis as the IR knows it."""
     size = edit.shape(buffer.ir)[axis]
-    return size if size >= 0 else arith.index_cast(dtypes.i64, memref.dim(buffer, axis))
+    if size >= 0:
+        return size
+    return with_source(as_scalar(arith.index_cast(dtypes.i64, memref.dim(buffer, axis))), "python")
 
 
 # MLIR has no op between a memref and a bare pointer. `lower-tensors` gives these casts meaning.

@@ -28,6 +28,8 @@ from playground.language.values import (
     is_constant,
     is_weak_scalar,
     number_type,
+    source_of,
+    with_source,
 )
 
 _BITWISE = {"&": "andi", "|": "ori", "^": "xori"}
@@ -51,11 +53,19 @@ def _with_type(value: Scalar, kind: NumberType) -> Scalar:
 @elementwise
 def binary(symbol: str, a: Number, b: Number) -> object:
     """`a <symbol> b`, for any operator in `operators.BINARY`."""
+    sources = {source_of(a), source_of(b)}
+    source = "numpy" if "numpy" in sources else None if None in sources else source_of(a)
+    return with_source(_binary(symbol, a, b), source)
+
+
+def _binary(symbol: str, a: Number, b: Number) -> object:
     kind = common_type(f"`{symbol}`", a, b)
     if is_constant(a) and is_constant(b):
         return _fold(symbol, a, b, kind)
     if symbol in COMPARISONS:
-        return comparisons.compare(symbol, a, b, kind)
+        result = comparisons.compare(symbol, a, b, kind)
+        # If the answer is known already, `~` must still mean `not`, which it does on NumPy's bool.
+        return np.bool_(result) if isinstance(result, bool) else result
     if kind.dtype is dtypes.bool_ and symbol not in _BITWISE:
         kind = WEAK_INT
     if kind.dtype.is_float:
@@ -240,7 +250,7 @@ def unary(symbol: str, value: Number) -> object:
         x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
     elif symbol == "abs" and not kind.dtype.is_unsigned:
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
-    return _with_type(x, kind)
+    return with_source(_with_type(x, kind), value.source)
 
 
 def _python_int_unary(symbol: str, value: Scalar) -> Scalar:

@@ -20,7 +20,15 @@ from playground.language.casts import cast, literal
 from playground.language.dialects import scf, vector
 from playground.language.dispatch import overridable
 from playground.language.tiles import Shape, Tile, tile_type
-from playground.language.values import Element, Scalar, Vector, is_constant, is_number, number_type
+from playground.language.values import (
+    Element,
+    Scalar,
+    Vector,
+    is_constant,
+    is_number,
+    number_type,
+    with_source,
+)
 
 
 def elementwise(function: Callable[..., object]) -> Callable[..., Any]:
@@ -52,9 +60,9 @@ def explicit_cast(value: object, dtype: DType) -> object:
     if isinstance(value, Scalar) and dtype.is_integer:
         value = Scalar(value.ir, value.type.dtype)
     if not is_constant(value):
-        return cast(value, dtype)
+        return with_source(cast(value, dtype), "numpy")
     if scope.current():
-        return literal(value, dtype)
+        return with_source(literal(value, dtype), "numpy")
     return dtype.numpy.type(dtype.convert(value))
 
 

@@ -12,7 +12,7 @@ from playground.errors import CompileError
 from playground.ir.constants import constant
 from playground.language import exact_ints, values
 from playground.language.dialects import arith
-from playground.language.values import Integer, MemoryHandle, Scalar, Value, Vector
+from playground.language.values import Integer, Scalar, Value, Vector
 
 
 def literal(number: float, dtype: DType) -> Scalar:
@@ -95,7 +95,7 @@ def truth(value: object) -> bool | Scalar:
     """What `if value:` tests."""
     if isinstance(value, Scalar):
         return cast(value, dtypes.bool_)
-    if isinstance(value, Value | Vector | MemoryHandle):
+    if isinstance(value, Value | Vector):
         raise CompileError(
             f"a condition needs one number, but got {values.describe(value)}",
             "select with pg.where, and combine conditions with & and |"

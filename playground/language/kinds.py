@@ -58,6 +58,19 @@ def members(value: Any) -> dict[str, Any]:
     return dict(value._asdict())
 
 
+def compared_members(value: object) -> tuple[object, ...]:
+    """The members that a struct's generated `==` looks at."""
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    ignored = {field.name for field in fields if not field.compare}
+    return tuple(each for name, each in members(value).items() if name not in ignored)
+
+
+def defines_equality(value: object) -> bool:
+    """Whether this is a struct whose `__eq__` was written by hand. A generated one has no file."""
+    code = getattr(type(value).__eq__, "__code__", None)
+    return is_struct(value) and code is not None and code.co_filename != "<string>"
+
+
 def members_by_suffix(value: Any) -> dict[str, Any]:
     """The members of a struct, a tuple or a list, by what follows its name: ".x" or "[0]"."""
     if is_struct(value):

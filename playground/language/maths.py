@@ -12,7 +12,7 @@ import numpy as np
 from playground import dtypes
 from playground.dtypes import DType
 from playground.language import scope
-from playground.language.arithmetic import binary, common_type, fastmath, where
+from playground.language.arithmetic import binary, common_type, fastmath, unary, where
 from playground.language.broadcasting import elementwise
 from playground.language.casts import cast
 from playground.language.dialects import arith, math
@@ -86,7 +86,7 @@ def _to_whole(name: str, fold: Callable[[float], int]) -> Callable[[Number], obj
     def function(x: Number) -> object:
         kind = number_type(x, name)
         if not kind.dtype.is_float:
-            return x
+            return binary("+", x, 0) if kind.dtype is dtypes.bool_ else x
         if isinstance(x, Scalar):
             return cast(getattr(math, name)(Scalar(x.ir, kind.dtype)), dtypes.i64)
         return fold(float(x)) if host_math.isfinite(x) else dtypes.i64(x)
@@ -97,13 +97,26 @@ def _to_whole(name: str, fold: Callable[[float], int]) -> Callable[[Number], obj
 round_half_even = _to_whole("roundeven", round)
 
 
+def _magnitude(x: Any) -> Any:
+    """`fabs`, except that a Python float stays a double, and so cannot overflow."""
+    return unary("abs", x) if number_type(x).dtype.is_float else _fabs(x)
+
+
 def _isfinite(x: Number) -> object:
-    return binary("<", _fabs(x), host_math.inf)
+    return binary("<", _magnitude(x), host_math.inf)
+
+
+def _distance(a: Number, b: Number) -> Any:
+    """`abs(a - b)` as a float. For integers it is found in u64, which holds every distance."""
+    if common_type("isclose", a, b).dtype.is_float or (is_constant(a) and is_constant(b)):
+        return _magnitude(binary("-", a, b))
+    difference = dtypes.u64(a) - dtypes.u64(b)
+    return _fabs(where(binary("<", a, b), -difference, difference))
 
 
 def _isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 0.0) -> object:
-    gap = _fabs(binary("-", a, b))
-    near = (gap <= rel_tol * _fabs(a)) | (gap <= rel_tol * _fabs(b)) | (gap <= abs_tol)
+    gap = _distance(a, b)
+    near = (gap <= rel_tol * _magnitude(a)) | (gap <= rel_tol * _magnitude(b)) | (gap <= abs_tol)
     return binary("==", a, b) | (near & _isfinite(gap))
 
 
@@ -125,7 +138,7 @@ MATH_MODULE: dict[Callable[..., object], Callable[..., Any]] = {
     host_math.fmod: _fmod,
     host_math.hypot: _hypot,
     host_math.isnan: lambda x: binary("!=", x, x),
-    host_math.isinf: lambda x: binary("==", _fabs(x), host_math.inf),
+    host_math.isinf: lambda x: binary("==", _magnitude(x), host_math.inf),
     host_math.isfinite: _isfinite,
     host_math.isclose: _isclose,
     host_math.degrees: lambda x: binary("*", x, 180 / host_math.pi),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NoReturn
 
 from mlir import ir
 
@@ -27,6 +29,17 @@ class Text:
     parts: tuple[str | tuple[Scalar, str], ...]
 
     description = "a string with run-time values in it"
+
+    def __pg_examples__(self) -> list[object]:
+        return [""]
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise CompileError(
+            f"{self.description} can only be joined to others and printed",
+            "compare the numbers themselves, and put each format spec right after its number",
+        )
+
+    __eq__ = __hash__ = _refuse
 
     def __add__(self, other: object) -> str | Text:
         return concatenate([self, other]) if isinstance(other, str | Text) else NotImplemented
@@ -52,11 +65,18 @@ def to_text(
         Field(value.type.dtype, spec).render(0)  # A bad spec is refused now, not after the launch.
         return Text(((value, spec),))
     if isinstance(value, Text):
-        return value
+        if spec:
+            value._refuse()
+        return concatenate(["'", value, "'"]) if convert in (repr, ascii) else value
     if isinstance(value, Tile):
         value = value.tolist()
-    if isinstance(value, tuple | list):
-        return _sequence_text(value)
+    if isinstance(text := _members_text(value), Text):
+        if spec:
+            raise CompileError(
+                f"the format spec {spec!r} cannot apply to {describe(value)}",
+                "format each number apart",
+            )
+        return text
     if isinstance(value, Value | MemoryHandle):
         raise CompileError(
             f"{describe(value)} cannot be printed whole",
@@ -65,22 +85,30 @@ def to_text(
     return format(convert(value) if convert else value, spec)
 
 
-def _sequence_text(items: Sequence[object]) -> str | Text:
-    """A list, a tuple or a NamedTuple, as its `repr` would show it."""
-    fields = getattr(items, "_fields", ())
-    if isinstance(items, list):
-        opening, closing = "[", "]"
-    elif fields:
-        opening, closing = f"{type(items).__name__}(", ")"
+def _members_text(value: object) -> str | Text | None:
+    """A sequence, a dict or a dataclass as its `repr` would show it. For other values, None."""
+    name, closing = type(value).__name__, ")"
+    pairs: list[tuple[str, object]]
+    if isinstance(value, list):
+        opening, closing, pairs = "[", "]", [("", item) for item in value]
+    elif isinstance(value, dict):
+        opening, closing, pairs = "{", "}", [(f"{key!r}: ", item) for key, item in value.items()]
+    elif isinstance(value, slice):
+        opening, pairs = "slice(", [("", item) for item in (value.start, value.stop, value.step)]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        labels = (f"{field}=" for field in value._fields)
+        opening, pairs = f"{name}(", list(zip(labels, value, strict=True))
+    elif isinstance(value, tuple):
+        opening, pairs = "(", [("", item) for item in value]
+        closing = ",)" if len(value) == 1 else ")"
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type | DType | MemoryHandle):
+        shown = [field.name for field in dataclasses.fields(value) if field.repr]
+        opening, pairs = f"{name}(", [(f"{field}=", getattr(value, field)) for field in shown]
     else:
-        opening, closing = "(", ",)" if len(items) == 1 else ")"
+        return None
     pieces: list[str | Text] = [opening]
-    for k, item in enumerate(items):
-        pieces += [
-            ", " if k else "",
-            f"{fields[k]}=" if fields else "",
-            to_text(item, convert=repr),
-        ]
+    for k, (label, item) in enumerate(pairs):
+        pieces += [", " if k else "", label, to_text(item, convert=repr)]
     return concatenate([*pieces, closing])
 
 

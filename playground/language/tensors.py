@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+import numpy as np
 from mlir import ir
 
 from playground import dtypes
@@ -119,6 +120,27 @@ class Tensor(Cell, MemoryHandle):
     def size(self) -> Any:
         return self.view.size
 
+    def __pg_examples__(self) -> list[object]:
+        if self.state.view is None:
+            return [np.empty(0)]
+        return [np.empty((0,) * self.ndim, self.dtype.numpy)]
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise CompileError(
+            f"{self.description} cannot be compared as a whole",
+            "compare one element at a time, as in x[i] == y[i]",
+        )
+
+    __hash__ = Cell.__hash__
+
+    def __copy__(self, *_: object) -> NoReturn:
+        raise CompileError(
+            f"{self.description} cannot be copied",
+            "copy its elements in a loop, or take another view of them with x[:]",
+        )
+
+    __deepcopy__ = __copy__
+
     def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
         return self.view.buffer.ir
 
@@ -190,7 +212,7 @@ class Tensor(Cell, MemoryHandle):
     def _load(self, view: View, indices: list[Integer]) -> Scalar:
         place = [to_index(index) for index in indices]
         (value,) = self.access(view, view.read_hint, lambda: memref.LoadOp(view.buffer, place))
-        return cast(Scalar(value, view.dtype.stored), view.dtype)
+        return values.with_source(cast(Scalar(value, view.dtype.stored), view.dtype), "numpy")
 
     def _store(self, view: View, indices: list[Integer], value: object) -> None:
         view.origin.mark_written()

@@ -26,7 +26,8 @@ def _coordinate(name: str, op: Callable[..., object], axis: object) -> Scalar:
         raise CompileError(
             f"the axis of pg.{name} is {values.describe(axis)}", "pass 0 for x, 1 for y or 2 for z"
         )
-    return values.as_scalar(arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis)))))
+    position = values.as_scalar(arith.index_cast(dtypes.i64, op(gpu.Dimension(int(axis)))))
+    return values.with_source(position, "python")
 
 
 def thread_id(axis: int = 0) -> Scalar:
@@ -126,6 +127,12 @@ class RuntimeRange:
     step: Integer = 1
 
     description = "a range with run-time bounds"
+
+    def __pg_examples__(self) -> list[object]:
+        return [range(0)]
+
+    def __bool__(self) -> NoReturn:
+        raise CompileError(f"{self.description} cannot be a condition", "test its len()")
 
     def __iter__(self) -> NoReturn:
         raise CompileError(

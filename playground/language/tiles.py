@@ -41,6 +41,9 @@ class Tile(Numeric):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __pg_examples__(self) -> list[object]:
+        return [np.empty((0,) * self.ndim, self.dtype.numpy)]
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -74,7 +77,8 @@ class Tile(Numeric):
         if len(items) == self.ndim and all(isinstance(item, int) for item in items):
             if all(-size <= k < size for k, size in zip(items, self.shape, strict=True)):
                 position = [k % size for k, size in zip(items, self.shape, strict=True)]
-                return Scalar(_build(vector.extract, self.ir, [], position), self.dtype)
+                element = Scalar(_build(vector.extract, self.ir, [], position), self.dtype)
+                return values.with_source(element, "numpy")
         kept = [item for item in items if item is not None and item is not ...]
         whole = (isinstance(k, slice) and k.start is k.stop is k.step is None for k in kept)
         if len(kept) <= self.ndim and all(whole):

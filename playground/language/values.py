@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeGuard, TypeVar
+from typing import Any, Literal, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 from mlir import ir
@@ -16,6 +17,9 @@ from playground.language import operators
 from playground.language.operators import Operator
 
 _Kind = TypeVar("_Kind")
+Source = Literal["python", "numpy"]
+
+_PYTHON_ZEROS = {dtypes.bool_: False, dtypes.i64: 0, dtypes.f32: 0.0, dtypes.f64: 0.0}
 
 # Both are defined in arithmetic.py.
 emit_binary: Forward[[str, object, object], object] = Forward()
@@ -60,7 +64,11 @@ class Numeric(_EmitsOps, operators.Comparable[Any], Value):
 
     __hash__ = Value._needs_constant
 
+    dtype: DType
+
     def astype(self, dtype: object) -> Any:
+        if dtype is float and self.dtype is dtypes.f64:  # As with `float(v)`, no digits are lost.
+            return self
         return dtypes.require_dtype(dtype)(self)
 
 
@@ -68,14 +76,20 @@ class Scalar(Numeric):
     """One number per thread."""
 
     annotation: object = None  # How the kernel's signature wrote its type, for `pg.typeof`.
+    # Whose number it would be if Python ran the kernel, if that is known. An id or a size would be
+    # Python's int, and an array's element would be NumPy's scalar.
+    source: Source | None = None
 
     def __init__(self, value: ir.Value, dtype: DType, weak: bool = False) -> None:
         super().__init__(value)
         self.type = NumberType(dtype, weak)
+        self.dtype = self.type.settled
 
-    @property
-    def dtype(self) -> DType:
-        return self.type.settled
+    def __pg_examples__(self) -> list[object]:
+        from_numpy, from_python = self.dtype.numpy.type(0), _PYTHON_ZEROS.get(self.dtype)
+        if from_python is None or source_of(self) == "numpy":
+            return [from_numpy]
+        return [from_python] if source_of(self) == "python" else [from_python, from_numpy]
 
     def __repr__(self) -> str:
         return f"<run-time {self.type}>"
@@ -90,9 +104,18 @@ class Vector(_EmitsOps, tuple[Any, ...]):
 
     __array_ufunc__ = None
 
+    def __pg_examples__(self) -> list[object]:
+        return [()]
+
 
 class MemoryHandle:
     """A tensor or an address: something through which a kernel reaches memory."""
+
+    def __bool__(self) -> NoReturn:
+        raise CompileError(
+            f"a condition needs one number, but got {describe(self)}",
+            "test one element, as in `if x[i] > 0:`",
+        )
 
     def ir_value(self, *, loc: ir.Location | None = None, ip: object = None) -> ir.Value:
         raise NotImplementedError
@@ -132,6 +155,21 @@ def is_number(value: object) -> TypeGuard[Number]:
 def is_weak_scalar(value: object) -> TypeGuard[Scalar]:
     """Whether this is a run-time number that began as a Python int or float."""
     return isinstance(value, Scalar) and value.type.weak
+
+
+def source_of(value: object) -> Source | None:
+    """Whether a number would be Python's or NumPy's, if that is known."""
+    if isinstance(value, Scalar):
+        return "python" if value.type.weak else value.source
+    return "numpy" if isinstance(value, np.generic) else "python"
+
+
+def with_source(value: _Kind, source: Source | None) -> _Kind:
+    """The same number, noted as Python's or as NumPy's. Any other value is returned as it is."""
+    if isinstance(value, Scalar) and value.source != source:
+        value = copy.copy(value)
+        value.source = source
+    return value
 
 
 def as_scalar(value: object) -> Scalar:

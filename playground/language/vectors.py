@@ -10,7 +10,7 @@ from playground.language import allocation, scope
 from playground.language.casts import cast, to_index
 from playground.language.dialects import vector
 from playground.language.tensors import Tensor
-from playground.language.values import Integer, Scalar, Vector, describe
+from playground.language.values import Integer, Scalar, Vector, describe, with_source
 
 
 def _start(name: str, tensor: object, index: object, n: object) -> list[Integer]:
@@ -50,7 +50,8 @@ def load_vector(tensor: Tensor, index: object, n: int) -> Vector:
     view, place = tensor.view, [to_index(each) for each in (*row, column)]
     type_ = ir.VectorType.get([n], view.dtype.ir_type())
     (loaded,) = tensor.access(view, view.read_hint, lambda: vector.LoadOp(type_, tensor, place))
-    return Vector(Scalar(vector.extract(loaded, [], [k]).ir, view.dtype) for k in range(n))
+    elements = (Scalar(vector.extract(loaded, [], [k]).ir, view.dtype) for k in range(n))
+    return Vector(with_source(each, "numpy") for each in elements)
 
 
 def store_vector(tensor: Tensor, index: object, values: object) -> None:

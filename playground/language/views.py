@@ -18,7 +18,7 @@ from playground.language.allocation import Origin
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import integer, to_index
 from playground.language.dialects import memref
-from playground.language.values import Integer, Scalar, Value, as_scalar
+from playground.language.values import Integer, Scalar, Value, as_scalar, with_source
 
 # No axis is longer than this, so a bound or a step beyond it selects the same elements.
 _HUGE = dtypes.i64.bounds[1]
@@ -26,6 +26,9 @@ _HUGE = dtypes.i64.bounds[1]
 
 class FromEnd(int):
     """A negative number written as a literal. Only such an index counts from the end."""
+
+    def __pg_examples__(self) -> list[object]:
+        return [int(self)]
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,7 @@ def subview(view: View, items: list[object], name: str) -> View:
         offsets.append(start)
         sizes.append(dynamic)
         steps.append(static_step or to_index(step))
-        shape.append(count)
+        shape.append(with_source(count, "python"))
         strides.append(stride * static_step if static_step and stride is not None else None)
     extents = list(shape)
     if isinstance(items[0], slice) and not view.is_whole():

@@ -55,6 +55,8 @@ class FastPaths:
         (_, args, _), _, types, trace, executable, job = launch
         if trace.is_tile:  # Its code depends on whether its arrays overlap, and so on addresses.
             return
+        if trace.distinct:  # So does the check that two arguments are different arrays.
+            return
         for k, arg in enumerate(args):
             if type(arg) not in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES):
                 return
