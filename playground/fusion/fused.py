@@ -237,9 +237,7 @@ def _arrays_in(out: object, returned: object) -> list[object]:
         return [array for key in returned for array in _arrays_in(out[key], returned[key])]
     if isinstance(out, tuple | list) and isinstance(returned, tuple | list):
         if len(out) == len(returned):
-            return [
-                array for pair in zip(out, returned, strict=True) for array in _arrays_in(*pair)
-            ]
+            return [array for found in map(_arrays_in, out, returned) for array in found]
     leaves: list[object] = []
     map_leaves(leaves.append, out)
     return [each for each in leaves if each is not None]

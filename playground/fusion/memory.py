@@ -30,6 +30,11 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
+def is_immutable(value: object) -> bool:
+    """Whether `+=` makes a new array in place of changing this one, as it does in JAX."""
+    return not hasattr(value, "__iadd__") and hasattr(value, "__add__")
+
+
 def require_plain(value: object) -> None:
     """Refuse a subclass with arithmetic of its own, such as a masked array or an `np.matrix`."""
     kind = type(value)

@@ -157,3 +157,19 @@ def test_the_transpose_op_gives_a_copy():
         return x
 
     assert not Traced(change_the_transpose, normal(2, 3)).program.effects.updates
+
+
+def test_an_array_with_no_in_place_operators_is_left_as_it_is():
+    class Frozen:
+        """As an array of JAX's, for which `w -= g` means `w = w - g`."""
+
+        elements = np.ones(3)
+        __dlpack__, __dlpack_device__ = elements.__dlpack__, elements.__dlpack_device__
+
+        def __add__(self, other): ...
+
+    def stepped(w):
+        w -= 1
+        return w
+
+    assert not Traced(stepped, Frozen()).program.effects.updates

@@ -33,6 +33,7 @@ class Buffer:
 
     value: Value
     argument: str = ""  # Its name, if it is the caller's array.
+    immutable: bool = False
     aliases: list[Alias] = field(default_factory=list)
     # The buffers that NumPy may or may not have made one, and whether one of them was written.
     relatives: list[Buffer] = field(default_factory=list)

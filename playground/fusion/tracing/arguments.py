@@ -164,7 +164,8 @@ class Arguments:
         memory.require_plain(value)
         array = memory.view(value)
         annotation = annotation if type(annotation) is TensorAnnotation else None
-        return self._leaf(Leaf(name, array, annotation, value), (array.dtype, len(array.shape)))
+        key = array.dtype, len(array.shape), memory.is_immutable(value)
+        return self._leaf(Leaf(name, array, annotation, value), key)
 
     def _number(self, name: str, value: Any, annotation: object) -> Placeholder:
         if annotation is float:

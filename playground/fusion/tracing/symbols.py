@@ -49,14 +49,12 @@ def _method(name: str) -> Callable[..., Symbol]:
 
 
 def _in_place(symbol: str) -> Callable[[Symbol, object], Symbol]:
-    """The method for an operator such as `+=`. As in NumPy, it leaves a scalar as it is."""
+    """The method for an operator such as `+=`. What cannot be changed gives a new array."""
     function = operator.matmul if symbol == "@" else ARITHMETIC[symbol].function
 
     def method(self: Symbol, other: object) -> Symbol:
         result: Symbol = function(self, other)
-        if self.is_scalar or self._builder.kernel_rules:
-            return result
-        return self.store(result, f"`{symbol}=`")
+        return result if self._immutable_kind() else self.store(result, f"`{symbol}=`")
 
     return method
 
@@ -161,9 +159,16 @@ class Symbol(StandIn, Comparable["Symbol"]):
         is_element = not value.shape and not any(item is ... for item in as_tuple(key))
         return Symbol(value) if is_element else self.viewed_as(value)
 
+    def _immutable_kind(self) -> str:
+        """If it cannot be changed in place, what to call it in an error."""
+        if self.is_scalar:
+            return "a scalar"
+        if self._builder.kernel_rules:
+            return "an array in a facade op's expand"
+        return "an array of this library" if self.alias.buffer.immutable else ""
+
     def __setitem__(self, key: object, source: object) -> None:
-        if self.is_scalar or self._builder.kernel_rules:
-            what = "a scalar" if self.is_scalar else "an array in a facade op's expand"
+        if what := self._immutable_kind():
             raise CompileError(f"{what} cannot be changed", "compute a new one with pg.where")
         if isinstance(key, Symbol) and key.dtype is dtypes.bool_:
             self._set_where(key, lift(source, "the write"))

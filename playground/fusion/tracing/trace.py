@@ -10,6 +10,7 @@ from typing import TypeVar, TypeVarTuple, cast
 
 from playground.errors import CompileError, LaunchError, compile_errors
 from playground.frontend.declarations import Generics, Mismatch
+from playground.fusion import memory
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
@@ -158,7 +159,8 @@ def _stand_ins(arguments: Arguments, inputs: Sequence[Value]) -> list[object]:
         if place in arguments.repeats:
             found.append(found[arguments.repeats[place]])
         else:
-            found.append(Symbol(value, Alias(Buffer(value, argument=leaf.name))))
+            buffer = Buffer(value, leaf.name, memory.is_immutable(leaf.given))
+            found.append(Symbol(value, Alias(buffer)))
     return found
 
 
