@@ -45,6 +45,13 @@ def quote_chain(quotes: Sequence[Quote]) -> list[str]:
     return quotes[0].marked() + calls
 
 
+def number_text(number: object) -> str:
+    """A number for a message. Python refuses to print an int of thousands of digits."""
+    if isinstance(number, int) and number.bit_length() > 1000:
+        return f"an int of {number.bit_length():,} bits"
+    return str(number)
+
+
 class Error(Exception):
     """Base class of everything that Kernel Playground raises about a user's kernel."""
 

@@ -119,9 +119,16 @@ def _sharing_the_machine() -> Iterator[Exclusive]:
     Workers that were given different GPUs do not wait for each other. A lock ends with its process.
     """
     place = f"{platform.node()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
-    disk_cache.directory().mkdir(parents=True, exist_ok=True, mode=0o700)
     name = f"timing-{hashlib.sha256(place.encode()).hexdigest()[:16]}.lock"
-    with (disk_cache.directory() / name).open("a") as file:
+    try:
+        disk_cache.directory().mkdir(parents=True, exist_ok=True, mode=0o700)
+        file = (disk_cache.directory() / name).open("a")
+    except OSError as error:
+        raise LaunchError(
+            f"workers take turns through a lock file, which cannot be made: {error}",
+            "set PLAYGROUND_CACHE_DIR to a folder that can be written",
+        ) from None
+    with file:
 
         @contextlib.contextmanager
         def exclusive() -> Iterator[None]:

@@ -8,9 +8,12 @@ import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from playground.backends.abi import Dim3
+from playground.backends.base import Target
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend import declarations, source
 from playground.frontend.arguments import ArgumentType
+from playground.frontend.declarations import Mismatch
 from playground.frontend.tracer import span_of
 from playground.runtime import binding
 from playground.sources import Sources
@@ -27,11 +30,15 @@ class Arguments(NamedTuple):
     rows: tuple[int, ...] | None = None
 
 
+# What a kernel was launched or compiled for: its arguments' types, the target and the block.
+Compilation = tuple[Arguments, Target, Dim3 | None]
+
+
 class Definition:
     """What a kernel shares with the copies that `options` and `on` make of it."""
 
     def __init__(self, function: types.FunctionType, is_tile: bool) -> None:
-        self.is_tile = is_tile
+        self.name, self.is_tile = function.__name__, is_tile
         self.source = source.source_of(function)
         self.signature = inspect.signature(function, follow_wrapped=False)
         self.names = tuple(self.signature.parameters)
@@ -51,7 +58,10 @@ class Definition:
             annotation = self.annotations[name]
             type_ = binding.declared_type(annotation)
             if type_ is None and parameter.default is not parameter.empty:
-                type_ = binding.classify(parameter.default, annotation, None, [])
+                try:
+                    type_ = binding.classify(parameter.default, annotation, None, [])
+                except Mismatch as mismatch:
+                    raise mismatch.at_launch(self.name, name) from None
             if type_ is None:
                 return None
             found.append(type_)

@@ -13,6 +13,7 @@ from numpy import float32, float64, int32, int64, ndarray
 
 from playground.frontend.arguments import SMALL_INT, Static, python_int
 from playground.language.generics import Const
+from playground.runtime.definition import Compilation
 from playground.runtime.observers import Prepared
 
 _MOST_PATHS = 64
@@ -23,12 +24,15 @@ _RUN_TIME_VALUES = (ndarray, int, float, float32, float64, int32, int64)
 class _Path(NamedTuple):
     guards_hold: Callable[[], bool]  # Whether the values that the trace captured are unchanged.
     repeat: Callable[[Sequence[object]], bool]  # Launches, unless a number needs the usual checks.
+    latest: list[Compilation]  # What the kernel notes about a launch of this kind.
 
 
 class FastPaths:
     """One kernel's fast paths. They take only NumPy arrays and Python numbers."""
 
-    def __init__(self, annotations: Sequence[object]) -> None:
+    def __init__(self, annotations: Sequence[object], latest: list[Compilation]) -> None:
+        """`latest` is the kernel's note of its last launch, which each path keeps up to date."""
+        self._latest = latest
         self._constants = [k for k, each in enumerate(annotations) if isinstance(each, Const)]
         self._known: dict[Hashable, _Path] = {}
 
@@ -48,7 +52,10 @@ class FastPaths:
     def take(self, context: object, args: Sequence[object]) -> bool:
         """Launch, if there is a fast path for these arguments, and say whether there was."""
         found = self._known.get(self._key(context, args)) if self._known else None
-        return found is not None and found.guards_hold() and found.repeat(args)
+        if found is None or not found.guards_hold():
+            return False
+        self._latest[:] = found.latest
+        return found.repeat(args)
 
     def learn(self, context: object, launch: Prepared) -> None:
         """Keep a fast path for launches like this one, if its target offers one."""
@@ -65,4 +72,5 @@ class FastPaths:
         if len(given) == len(trace.slots) and (repeat := executable.repeater(job, given)):
             if len(self._known) >= _MOST_PATHS:
                 self._known.clear()
-            self._known[self._key(context, args)] = _Path(trace.guards.hold, repeat)
+            path = _Path(trace.guards.hold, repeat, self._latest.copy())
+            self._known[self._key(context, args)] = path

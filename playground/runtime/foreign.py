@@ -57,6 +57,8 @@ def describe(
             f"has elements that do not lie on multiples of {itemsize} bytes, which a GPU needs",
             "pass a contiguous copy of it",
         )
+    if not address and 0 not in shape:
+        raise Mismatch("has a shape, but no memory behind it", "pass an array that holds its data")
     type_ = TensorType(dtype, len(shape), layout, address % 16 == 0)
     array = Array(address, type_, shape, strides, readonly, keeper, on_gpu, stream)
     return array if on_gpu else array._replace(owner=_host_view(array))

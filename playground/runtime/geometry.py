@@ -6,7 +6,7 @@ import operator
 
 from playground import limits
 from playground.backends.abi import Dim3
-from playground.errors import LaunchError
+from playground.errors import LaunchError, number_text
 
 
 def parse(kernel: str, configuration: object, is_tile: bool = False) -> tuple[Dim3, Dim3]:
@@ -54,7 +54,8 @@ def _dim3(what: str, value: object, least: int, most: Dim3) -> Dim3:
         if not least <= size <= limit:
             unit = "threads" if what == "block" else "blocks"
             raise LaunchError(
-                f"the {what} has {size} {unit} along {axis}, and it can have {least} to {limit}",
+                f"the {what} has {number_text(size)} {unit} along {axis}, and it can have "
+                f"{least} to {limit}",
                 "use smaller blocks, and more of them: the order is [blocks, threads]"
                 if what == "block" and size > limit
                 else f"choose a {what} within that range",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import errno
 import functools
 import time
 import types
@@ -20,7 +21,7 @@ from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.runtime import binding, geometry, observers, pass_options, selection
 from playground.runtime.compiled import Compiled
-from playground.runtime.definition import Arguments, Definition
+from playground.runtime.definition import Arguments, Compilation, Definition
 from playground.runtime.fast_path import FastPaths
 from playground.runtime.observers import Call, Observer, Prepared
 from playground.runtime.specialization import Specialization
@@ -84,7 +85,7 @@ class Kernel:
         self.definition = Definition(function, self._is_tile)
         self.observers: list[Observer] = []  # Its copies share the list.
         # What this kernel, or its copy for a target, was last launched or compiled for.
-        self._latest: list[tuple[Arguments, Target, Dim3 | None]] = []
+        self._latest: list[Compilation] = []
         self._configure(self.default_settings.changed(options))
 
     def _configure(self, settings: Options) -> None:
@@ -92,7 +93,7 @@ class Kernel:
             selection.parse(settings.target)
         self.settings = settings
         self._specializations: dict[tuple[ArgumentType, ...], Specialization] = {}
-        self._fast_paths = FastPaths(list(self.definition.annotations.values()))
+        self._fast_paths = FastPaths(list(self.definition.annotations.values()), self._latest)
         self._copies: dict[Options, Kernel] = {}
 
     def blank_copy(self) -> Kernel:
@@ -109,9 +110,9 @@ class Kernel:
             if len(self._copies) >= _MOST_SPECIALIZATIONS:
                 self._copies.clear()
             other = copy.copy(self)
-            other._configure(options)
             if changes.keys() - {"target"}:
                 other._latest = []
+            other._configure(options)
             self._copies[options] = other
         return self._copies[options]
 
@@ -158,6 +159,9 @@ class Kernel:
             self.definition.blame(error)
             error.drop_frames()
             raise
+        except OSError as error:
+            _require_spare_files(error)
+            raise
 
     def last_compiled(self) -> Compiled | None:
         """The code of its last launch or compile, if there has been one."""
@@ -185,6 +189,9 @@ class Kernel:
                 types_.append(binding.classify(value, annotation, target, values))
         except Mismatch as mismatch:
             raise mismatch.at_launch(self.__name__, definition.names[len(types_)]) from None
+        except RecursionError:
+            endless = Mismatch("contains itself", "pass arrays and numbers, alone or in a tuple")
+            raise endless.at_launch(self.__name__, definition.names[len(types_)]) from None
         return Arguments(tuple(types_), values)
 
     def specialize(self, arguments: Arguments) -> Specialization:
@@ -205,7 +212,7 @@ class Kernel:
             seconds, plan = time.perf_counter() - began, PassPlan(settings.passes, settings.skip)
             found = Specialization(self.__name__, trace, seconds, settings.checked, plan)
             if len(self._specializations) >= _MOST_SPECIALIZATIONS:
-                del self._specializations[next(iter(self._specializations))]
+                self._specializations.pop(next(iter(self._specializations)), None)
             self._specializations[arguments.types] = found
         return found
 
@@ -255,6 +262,9 @@ class Launch:
             kernel.definition.blame(error)
             error.drop_frames()
             raise
+        except OSError as error:
+            _require_spare_files(error)
+            raise
 
     def _run_observed(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         watching = [*observers.active(), *self.kernel.observers]
@@ -277,6 +287,15 @@ class Launch:
 
     def __repr__(self) -> str:
         return f"<{self.kernel.__name__}[{self.grid}, {self.block}]: call it to launch>"
+
+
+def _require_spare_files(error: OSError) -> None:
+    """Parts of the compiler are imported when they are first needed, so any step may open files."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise CompileError(
+            f"the compiler cannot be loaded: {error}",
+            "close some files, or raise the limit that `ulimit -n` shows",
+        ) from None
 
 
 @overload

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from playground import dtypes
 from playground.backends import simulated
 from playground.backends.abi import Array, TensorMap
 from playground.backends.base import Target
-from playground.errors import Error, LaunchError
+from playground.errors import Error, LaunchError, number_text
 from playground.frontend.declarations import Mismatch
 from playground.ptx.syntax import Variable
 from playground.runtime import arrays
@@ -137,8 +138,8 @@ def _value(parameter: Variable, given: object, target: Target) -> Array | bytes:
         if len(data) != parameter.size:
             raise mismatch(f"{len(data)} bytes")
         return data
-    if isinstance(given, int) and given.bit_length() > 1000:  # Python may refuse to print it.
-        raise mismatch(f"an int of {given.bit_length():,} bits")
+    if isinstance(given, int) and abs(given) > sys.float_info.max:
+        raise mismatch(number_text(given))
     if isinstance(given, int | float | np.generic):
         data = _number(parameter, given)
         if not data:
@@ -171,7 +172,9 @@ def _number(parameter: Variable, number: Any) -> bytes:
         if parameter.is_pointer:
             return b""
         with np.errstate(over="ignore"):
-            return np.array(float(number), DTYPES.get(type_, DTYPES[f"f{bits}"])).tobytes()
+            rounded = np.array(float(number), DTYPES.get(type_, DTYPES[f"f{bits}"]))
+        overflows = np.isinf(rounded) and abs(number) != np.inf
+        return b"" if overflows else rounded.tobytes()
     if is_float:  # A half does not say which kind it is, but its NumPy type does.
         is_half = type_ in ("b16", "u16") and getattr(number, "itemsize", 0) == 2
         return bytes(number.tobytes()) if is_half else b""

@@ -59,6 +59,7 @@ def test_a_value_is_passed_as_its_parameters_type(machine, declaration, given, e
         (".s32 x", (2**31,), "2147483648"),
         (".u32 x", (np.zeros(2),), "is an array"),
         (".f64 x", (None,), "is None"),
+        (".f32 x", (1e39,), "is the float 1e+39, but the parameter is .f32"),
         (".f32 x", (1j,), "complex"),
         (".f32 x", (2**1100,), "an int of 1,101 bits"),
         (".u64 x", (np.timedelta64("NaT"),), "timedelta64"),

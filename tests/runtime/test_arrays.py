@@ -123,6 +123,7 @@ def test_opaque_pairs_of_bytes_are_bf16_if_the_array_says_so():
     ("value", "words"),
     [
         (Shared(np.zeros(2, np.complex64)), "has dtype complex64"),
+        (Shared(GRID, data=None), "no memory behind it"),
         (Shared(GRID, lanes=4), "has dtype float32 x 4"),
         (Shared(np.zeros(2, ">f4")), "cannot be shared through DLPack"),
         (Shared(GRID, device=(8, 0)), "neither the host nor a CUDA GPU"),

@@ -70,6 +70,16 @@ def test_ptx_has_the_lowest_version_and_no_debug_flag():
     assert ".entry saxpy" in saxpy.compile(target="cpu").ptx
 
 
+def huge_default(n=2**70):
+    pass
+
+
+def endless():
+    items = []
+    items.append(items)
+    return items
+
+
 def read_only():
     return np.broadcast_to(np.float32(1), 4)
 
@@ -90,6 +100,14 @@ def read_only():
         (lambda: saxpy[1, 4]("2", ones(4), ones(4)), "`a` of saxpy is '2'"),
         (lambda: saxpy[1, 4]({}, ones(4), ones(4)), "`a` of saxpy is a dict"),
         (lambda: saxpy[1, 4](2, ones(*[1] * 9), ones(4)), "9 dimensions, and the limit is 8"),
+        (lambda: saxpy[1, 4](3.5e38, ones(4), ones(4)), "3.5e+38, which does not fit in f32"),
+        (lambda: saxpy[1, 4](2**20000, ones(4), ones(4)), "an int of 20,001 bits, which does not"),
+        (lambda: saxpy[2**20000, 1], "20,001 bits blocks along x"),
+        (
+            lambda: pg.kernel(huge_default).compile(),
+            "`n` of huge_default is 1180591620717",
+        ),
+        (lambda: pg.kernel(huge_default)[1, 1](endless()), "`n` of huge_default contains itself"),
         (lambda: saxpy[1, 1025], "1025 threads along x"),
         (lambda: saxpy[1, (32, 33)], "1056 threads, and the limit is 1024"),
         (lambda: saxpy[1, 0], "0 threads along x"),
@@ -106,6 +124,41 @@ def test_bad_launches(launch, words):
     with pytest.raises(pg.LaunchError) as caught:
         launch()
     assert words in str(caught.value) and "Fix: " in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "too_large"),
+    [
+        (pg.u8, [0, 255, True], [-1, 256, np.int64(256)]),
+        (pg.i64, [-(2**63), 2**63 - 1], [2**63, -(2**63) - 1]),
+        (pg.u64, [2**64 - 1, np.uint64(2**64 - 1)], [2**64, np.int64(-1)]),
+        (pg.f16, [65519.0, -np.inf, np.nan, -0.0], [65520.0, -(2**31), np.float32(1e5)]),
+        (pg.f32, [3.4028235e38, np.inf, 2**100], [3.5e38, 2**128, 2**1024]),
+    ],
+)
+def test_a_number_arrives_or_is_refused_on_either_path(dtype, fitting, too_large):
+    @pg.kernel(target="cpu")
+    def keep(out, value: dtype):
+        out[0] = value
+
+    out = np.zeros(1, dtype.numpy)
+    for value in fitting * 2:  # The second time, there is a fast path.
+        keep[1, 1](out, value)
+        assert out.tobytes() == np.array([value]).astype(dtype.numpy).tobytes()
+    for value in too_large:
+        keep[1, 1](out, type(value)(1))
+        with pytest.raises(pg.LaunchError, match=f"`value` of keep .* does not fit in {dtype}"):
+            keep[1, 1](out, value)
+
+
+def test_a_repeated_launch_counts_as_the_last_one():
+    @pg.kernel(target="cpu")
+    def clear(x):
+        x[0] = 0
+
+    for dtype in (np.float32, np.int16, np.float32):
+        clear[1, 1](np.ones(1, dtype))
+    assert "memref<?xf32" in clear.last_compiled().stages[1].text
 
 
 def test_keywords_and_read_only_inputs(target):

@@ -98,7 +98,10 @@ def test_too_many_open_files(monkeypatch):
     with monkeypatch.context() as patch, limited(resource.RLIMIT_NOFILE, 3):
         patch.setattr(worker, "_idle", deque())
         worker.warm_up()
-        with pytest.raises(pg.CompileError, match=r"cannot be started.*Too many open files"):
+        with pytest.raises(pg.CompileError, match=r"cannot be.*Too many open files"):
+            compiles_anew()
+        patch.setattr("playground.runtime.kernel.trace_kernel", lambda *_, **__: open(__file__))
+        with pytest.raises(pg.CompileError, match=r"cannot be loaded.*Too many open files"):
             compiles_anew()
     assert compiles_anew()
 
