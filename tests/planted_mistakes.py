@@ -258,7 +258,7 @@ MISTAKES = [
     Mistake(
         "lead-forgotten",
         "backends/nvidia/driver/staging.py",
-        "self._memories[-1].address + region.lead",
+        "self._memories[-1].address + lead",
         "self._memories[-1].address",
         "backends/nvidia/test_staging.py::test_any_view_goes_there_and_back[reversed with gaps]",
     ),
