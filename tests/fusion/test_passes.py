@@ -112,3 +112,20 @@ def test_a_pass_replaces_facades_in_a_kernel():
     x = normal(8)
     kernel[1, 8](x)
     assert_close(x, 3 * normal(8) ** 2)
+
+
+class Quotient(pg.FacadeOp):
+    name = "test.quotient"
+    num_inputs = 2
+
+
+@pg.pattern("test.quotient")
+def to_divsi(op):
+    return ir.Operation.create("arith.divsi", [op.result.type], list(op.operands))
+
+
+def test_a_division_that_a_pass_puts_in_is_checked_but_not_on_padding():
+    divide, x = pg.fuse(lambda a, b: Quotient()(a, b), passes=[to_divsi]), np.array([6, -7, 9])
+    assert divide(x, np.array([2, 2, 4])).tolist() == [3, -3, 2]
+    with pytest.raises(pg.KernelError, match="division by zero"):
+        divide(x, np.array([2, 0, 4]))

@@ -226,8 +226,8 @@ class Program:
     def keeping_bf16(self, text, *operands):
         """Some of NumPy's functions give f32 for bf16, where a fused function keeps bf16."""
         given = [self.evaluate(each) for each in operands if each != "None"]
-        given = [type(each)() if type(each) in (int, float) else each for each in given]
-        return f"{text}.astype(bf16)" if np.result_type(*given) == NAMES["bf16"] else text
+        strong = [each for each in given if type(each) not in (int, float)]
+        return f"{text}.astype(bf16)" if np.result_type(bool, *strong) == NAMES["bf16"] else text
 
     def clip(self):
         x, limits = self.variable(), [self.operand(), self.operand(), "None"]

@@ -163,12 +163,12 @@ class BlockEmitter:
             return sum(self._domain.indices(axis, position) for axis in axes)
         if node.op == Op.MAP:
             return self._map(node, self._domain.holds_elements(result, position), args)
-        if not node.op.startswith("pg."):
-            return _upstream(node, args)
         if elementwise.can_fail(node) and isinstance(args[1], Tile):
             # The zeros that pad a ragged tile must not count as a division by zero.
             inside = self._domain.holds_elements(result, position)
             args[1] = where(inside, args[1], args[1].dtype(1))
+        if not node.op.startswith("pg."):
+            return _upstream(node, args)
         return elementwise.FUNCTIONS[node.op.removeprefix("pg.")](*args)
 
     def _map(self, node: Node, inside: object, args: Sequence[object]) -> object:

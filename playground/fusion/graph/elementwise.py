@@ -20,9 +20,11 @@ from playground.language import arithmetic, broadcasting, dialects, maths, scope
 from playground.language.casts import cast
 from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import Scalar, number_type
+from playground.passes.insert_checks import DIVISIONS
 
 # On integers, these are an error for some right-hand sides, such as zero.
 _FALLIBLE = {f"pg.{BINARY[symbol].numpy_name}" for symbol in ("/", "//", "%", "**", "<<", ">>")}
+_FALLIBLE |= DIVISIONS  # A user's pass may put these in the graph.
 _COMPARISONS = {op.numpy_name for op in COMPARISONS.values()}
 
 
