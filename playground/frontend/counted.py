@@ -61,6 +61,9 @@ class Counted:
             return cls(value)
         return value if isinstance(value, Counted) else None
 
+    def __pg_examples__(self) -> list[object]:
+        return [enumerate(()), zip(strict=False), reversed(())]
+
     def from_zero(self) -> Counted:
         """The same items, counted 0, 1, 2..."""
         if isinstance(self.steps, RuntimeRange) and _is_from_zero(self.steps):

@@ -21,6 +21,7 @@ from playground.language import arithmetic, maths, printing, stand_ins
 from playground.language.arithmetic import binary
 from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, truth
+from playground.language.exact_ints import ExactInt
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
@@ -29,6 +30,7 @@ from playground.language.values import (
     Number,
     Numeric,
     Scalar,
+    Source,
     describe,
     is_constant,
     is_number,
@@ -55,22 +57,25 @@ def _len(value: Sized) -> object:
 def _int(value: object = 0) -> object:
     if isinstance(value, str) or (is_constant(value) and math.isfinite(value)):
         return int(value)
-    number = cast(value, dtypes.i64) if isinstance(value, Scalar) else dtypes.i64(value)
-    return with_source(number, "python")
+    if not isinstance(value, Scalar):
+        return dtypes.i64(value)
+    if value.dtype is dtypes.u64:  # It keeps its value, even one that an i64 cannot hold.
+        return ExactInt(value.ir, dtypes.u64.bounds, high=0, weak=False)
+    return cast(value, dtypes.i64)
 
 
 def _float(value: object = 0.0) -> object:
     """A float keeps its precision, or gains it if it was a half."""
     if isinstance(value, str) or is_constant(value):
         return float(value)
-    is_double = number_type(value, "float()").dtype is dtypes.f64
-    return with_source(value if is_double else cast(value, dtypes.f32), "python")
+    return value if number_type(value, "float()").dtype is dtypes.f64 else cast(value, dtypes.f32)
 
 
 @elementwise
 def _numpy_scalar(dtype: DType, value: object = 0) -> object:
     """Unlike `pg.u8(300)`, `np.uint8(300)` is an error."""
-    return with_source(cast(value, dtype), "numpy")
+    number = dtype.numpy.type(value) if isinstance(value, str) else value
+    return with_source(cast(number, dtype), "numpy")
 
 
 def _round(value: Number, ndigits: int | None = None) -> object:
@@ -84,10 +89,25 @@ def _round(value: Number, ndigits: int | None = None) -> object:
     return round(value, ndigits)
 
 
+def _clip(value: object, low: object, high: object) -> object:
+    value = value if low is None else arithmetic.maximum(value, low)
+    return value if high is None else arithmetic.minimum(value, high)
+
+
 def _pow(base: Any, exp: Any, *mod: int) -> object:
     if mod and host.holds_run_time((base, exp, mod)):
         raise CompileError("pow() takes no modulus at run time", "multiply and reduce in a loop")
     return pow(base, exp, *mod) if mod else binary("**", base, exp)
+
+
+def _gives(source: Source, function: Callable[..., object]) -> Callable[..., object]:
+    """Note the function's result as Python's number or as NumPy's, for `isinstance`."""
+
+    @functools.wraps(function)
+    def call(*args: object, **kwargs: object) -> object:
+        return with_source(function(*args, **kwargs), source)
+
+    return call
 
 
 # The function of `math` that each of NumPy's stands for.
@@ -99,23 +119,28 @@ _NUMPY_NAMES |= {
 }
 
 _FUNCTIONS: dict[object, Callable[..., object]] = {
-    **{theirs: elementwise(ours) for theirs, ours in maths.MATH_MODULE.items()},
-    **{getattr(np, a): maths.MATH_MODULE[getattr(math, b)] for a, b in _NUMPY_NAMES.items()},
+    **{theirs: _gives("python", elementwise(ours)) for theirs, ours in maths.MATH_MODULE.items()},
+    **{
+        getattr(np, a): _gives("numpy", maths.MATH_MODULE[getattr(math, b)])
+        for a, b in _NUMPY_NAMES.items()
+    },
     **{dtype.numpy.type: functools.partial(_numpy_scalar, dtype) for dtype in dtypes.ALL},
-    np.minimum: arithmetic.minimum,
-    np.maximum: arithmetic.maximum,
+    np.minimum: _gives("numpy", arithmetic.minimum),
+    np.maximum: _gives("numpy", arithmetic.maximum),
     np.where: arithmetic.where,
-    np.abs: functools.partial(arithmetic.unary, "abs"),
+    np.abs: _gives("numpy", functools.partial(arithmetic.unary, "abs")),
+    operator.is_: stand_ins.is_same,
+    operator.is_not: lambda a, b: not stand_ins.is_same(a, b),
     abs: functools.partial(arithmetic.unary, "abs"),
-    bool: lambda value=False: with_source(truth(value), "python"),
+    bool: _gives("python", lambda value=False: truth(value)),
     divmod: lambda a, b: (binary("//", a, b), binary("%", a, b)),
-    float: _float,
-    int: _int,
+    float: _gives("python", _float),
+    int: _gives("python", _int),
     len: _len,
     pow: _pow,
     print: printing.kernel_print,
     range: _range,
-    round: _round,
+    round: _gives("python", _round),
     str: lambda value="": printing.to_text(value),
 }
 
@@ -219,14 +244,16 @@ _TYPE_QUESTIONS: dict[object, Callable[..., object]] = {
         default[0] if default and not stand_ins.has_attribute(value, name) else getattr(value, name)
     ),
 }
-# These look only at the types and the shapes of numbers and arrays.
-_NUMPY_QUESTIONS: dict[object, Callable[..., object]] = {
+# These take over only for a run-time number or array. Python runs them on any other value.
+_ON_ARRAYS: dict[object, Callable[..., object]] = {
     **{
         question: functools.partial(stand_ins.ask, question)
         for question in (np.isscalar, np.iterable, np.ndim, np.result_type, np.iscomplexobj)
     },
     np.shape: lambda value: getattr(value, "shape", ()),
     np.size: lambda value: getattr(value, "size", 1),
+    operator.length_hint: _len,
+    np.clip: _gives("numpy", _clip),
 }
 _TO_TEXT: dict[object, Callable[..., object]] = {
     format: lambda value, spec="": printing.to_text(value, spec),
@@ -243,8 +270,8 @@ def find(tracer: Tracer, callee: object, args: Sequence[object]) -> Callable[...
         return functools.partial(_LOOPING[callee], tracer)
     if callee in _TYPE_QUESTIONS and args and stand_ins.is_stand_in(args[0]):
         return _TYPE_QUESTIONS[callee]
-    if callee in _NUMPY_QUESTIONS and any(isinstance(arg, Numeric | Tensor) for arg in args):
-        return _NUMPY_QUESTIONS[callee]
+    if callee in _ON_ARRAYS and any(isinstance(arg, Numeric | Tensor) for arg in args):
+        return _ON_ARRAYS[callee]
     if callee in _TO_TEXT and host.holds_run_time(tuple(args)):
         return _TO_TEXT[callee]
     return _FUNCTIONS.get(callee)

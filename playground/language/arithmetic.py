@@ -22,6 +22,7 @@ from playground.language.values import (
     Integer,
     Number,
     Scalar,
+    Source,
     as_scalar,
     emit_binary,
     emit_unary,
@@ -115,7 +116,8 @@ def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
         for operand in (a,) if symbol in ("<<", ">>", "**") else (a, b):
             require_fit(operand, kind.dtype)
         result = _fold(symbol, int(a), int(b), WEAK_INT)
-        if isinstance(result, float) or (kind.dtype is dtypes.bool_ and symbol not in _BITWISE):
+        counts_bools = kind.dtype is dtypes.bool_ and symbol not in _BITWISE
+        if isinstance(result, float) or kind.weak or counts_bools:
             return result
         return kind.dtype.numpy.type(kind.dtype.wrap(result))
     if kind.dtype.is_float and symbol in ("/", "//", "%", "**"):
@@ -237,16 +239,17 @@ def _integer_power(x: Scalar, exponent: Number) -> Scalar:
 @elementwise
 def unary(symbol: str, value: Number) -> object:
     kind = number_type(value, f"`{symbol}`")
+    if symbol == "~" and kind.dtype.is_float:
+        raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
     if not isinstance(value, Scalar):
-        return UNARY[symbol].function(value)
+        counts_as_int = kind.dtype is dtypes.bool_ and symbol != "~"
+        return UNARY[symbol].function(int(value) if counts_as_int else value)
     if kind == WEAK_INT or (kind.dtype is dtypes.bool_ and symbol != "~"):
         return _python_int_unary(symbol, value)
-    if symbol == "~":
-        if kind.dtype.is_float:
-            raise CompileError(f"`~` needs an integer, but got {kind}", "use `not` or `-`")
-        return _with_type(arith.xori(cast(value, kind.dtype), literal(-1, kind.dtype)), kind)
     x = cast(value, kind.dtype)
-    if symbol == "-":
+    if symbol == "~":
+        x = arith.xori(x, literal(-1, kind.dtype))
+    elif symbol == "-":
         x = arith.negf(x) if kind.dtype.is_float else arith.subi(0, x)
     elif symbol == "abs" and not kind.dtype.is_unsigned:
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
@@ -271,7 +274,7 @@ def _python_int_unary(symbol: str, value: Scalar) -> Scalar:
 
 def logical_not(value: object) -> bool | Scalar:
     test = truth(value)
-    return as_scalar(~test) if isinstance(test, Scalar) else not test
+    return with_source(as_scalar(~test), "python") if isinstance(test, Scalar) else not test
 
 
 @elementwise
@@ -327,16 +330,20 @@ def _clamp(name: str, value: Number, dtype: DType) -> Number:
     return value if _PICK[name](end, furthest) == furthest else _extreme(name, value, end)
 
 
+def _shared_source(a: Number, b: Number) -> Source | None:
+    return source_of(a) if source_of(a) == source_of(b) else None
+
+
 @elementwise
 def minimum(a: Number, b: Number) -> Number:
     """The smaller of two numbers, or NaN if either is NaN."""
-    return _extreme("min", a, b)
+    return with_source(_extreme("min", a, b), _shared_source(a, b))
 
 
 @elementwise
 def maximum(a: Number, b: Number) -> Number:
     """The larger of two numbers, or NaN if either is NaN."""
-    return _extreme("max", a, b)
+    return with_source(_extreme("max", a, b), _shared_source(a, b))
 
 
 def cdiv(a: Any, b: Any) -> Any:

@@ -115,7 +115,7 @@ def needs_check(value: object, dtype: DType) -> bool:
     """Whether this is a run-time Python int that might not fit in an integer dtype."""
     if isinstance(value, ExactInt) and value.valid is not True:
         return True
-    is_int = is_weak_scalar(value) and value.dtype is i64
+    is_int = is_wide(value) or (is_weak_scalar(value) and value.dtype is i64)
     return is_int and not within(bounds_of(value), dtype)
 
 
@@ -132,7 +132,7 @@ def checked(value: Scalar, dtype: DType) -> Scalar:
             either = either | fits(value, u64)
         _require(either, "a Python int that needs 64 bits or more", dtype)
     number, (low, high) = Scalar(value.ir, held), bounds_of(value)
-    if not value.type.weak:
+    if not (value.type.weak or is_wide(value)):
         return number
     if held is u64 and low < 0:
         _require(high_word(value) >= 0, "the Python int {0}", dtype, number)

@@ -37,14 +37,14 @@ def ask(question: Callable[..., _Answer], *values: object) -> _Answer:
     """What `question`, which must look only at types, says of the real values."""
     for k, value in enumerate(values):
         if examples := getattr(type(value), "__pg_examples__", None):
-            first, *others = (
-                ask(question, *values[:k], each, *values[k + 1 :]) for each in examples(value)
-            )
+            reals = examples(value)
+            first, *others = (ask(question, *values[:k], each, *values[k + 1 :]) for each in reals)
             if any(first != other for other in others):
+                names = " or ".join(type(each).__name__ for each in reals)
                 raise CompileError(
-                    f"the answer depends on whether {describe(value)} is a Python number or a "
-                    "NumPy one, which is not known here",
-                    "test its .dtype, or ask about numbers.Integral or numbers.Real",
+                    f"the answer depends on whether {describe(value)} has the type {names} in "
+                    "Python, which is not known here",
+                    "for a number, test its .dtype, or ask about numbers.Integral or numbers.Real",
                 )
             return first
     return question(*values)

@@ -131,8 +131,12 @@ class RuntimeRange:
     def __pg_examples__(self) -> list[object]:
         return [range(0)]
 
-    def __bool__(self) -> NoReturn:
-        raise CompileError(f"{self.description} cannot be a condition", "test its len()")
+    def _refuse_test(self, *_: object) -> NoReturn:
+        raise CompileError(
+            f"{self.description} cannot be tested as a whole", "test its len(), or its bounds"
+        )
+
+    __bool__ = __eq__ = _refuse_test
 
     def __iter__(self) -> NoReturn:
         raise CompileError(

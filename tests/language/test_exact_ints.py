@@ -146,7 +146,7 @@ def test_an_int_need_not_fit_where_the_answer_does(checked):
         lambda x, n: min(x[0], n),
         lambda x, n: max(-n, x[0]),
         lambda x, n: min(x[0], 256),
-        lambda x, n: min(max(x[0], -n), n),
+        lambda x, n: np.clip(x[0], -n, n),
         lambda x, n: x[0] & ~n,
         lambda x, n: x[0] >> n,
         lambda x, n: x[0] if n > 0 else n,
@@ -177,6 +177,17 @@ def test_the_top_bit_of_a_u64_is_within_reach():
     call = one_of(functions, target="cpu")
     got = [call(k, array([1], pg.u64), 2**63 + 63, pg.u64) for k in range(3)]
     assert got == [2**63 + 64, 2**63 + 1, 2**64 - 1]
+
+
+def test_int_of_a_u64_keeps_its_value():
+    functions = [lambda x, n: int(x[0]), lambda x, n: int(x[0]) > n, lambda x, n: int(x[0]) & 255]
+    call, x = (
+        one_of([*functions, lambda x, n: int(x[0]) // n], target="cpu"),
+        array([2**64 - 1], pg.u64),
+    )
+    assert [call(k, x, 3, pg.u64) for k in range(3)] == [2**64 - 1, 1, 255]
+    with pytest.raises(pg.KernelError, match=f"{2**64 - 1} does not fit in i64"):
+        call(3, x, 3)
 
 
 def test_a_tile_tests_a_python_int_once(target):

@@ -31,6 +31,7 @@ def facts(value):
 def all_facts(x, n, a, i):
     values = [x, x[1:], x[0], x[0] * a, x[0] > 0, -x[0], n, n * 2, a, n > 0, i + 1, len(x)]
     values += [x.shape, x.shape[0] * 0.5, int(x[0]), float(x[0]), np.uint8(n), -1, [n], f"{n}"]
+    values += [math.sqrt(x[0]), np.sqrt(x[0]), round(a), not x[0], max(len(x), 1), bool(n)]
     return [facts(value) for value in (*values, range(n), lambda: 0)]
 
 
@@ -82,12 +83,17 @@ def chosen_list(x, y):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, y: isinstance(x[0] if x[1] else len(x), int), "Python number or a NumPy one"),
+        (
+            lambda x, y: isinstance(x[0] if x[1] else len(x), int),
+            "has the type int or int64 in Python",
+        ),
         (lambda x, y: isinstance(x[0], pg.i64), "i64 is a dtype, not a class"),
         (lambda x, y: operator.eq(x, y), "cannot be compared as a whole"),
         (lambda x, y: [x, y].count(y), "cannot be compared as a whole"),
         (lambda x, y: operator.truth(x), "a condition needs one number"),
-        (lambda x, y: 1 if range(x[0]) else 0, "cannot be a condition"),
+        (lambda x, y: 1 if range(x[0]) else 0, "cannot be tested as a whole"),
+        (lambda x, y: range(x[0]) == range(1), "cannot be tested as a whole"),
+        (lambda x, y: operator.is_(x[0] > 0, True), "cannot compare run-time numbers"),
         (lambda x, y: f"{x[0]}" == "1", "can only be joined to others and printed"),
         (lambda x, y: str(x[0]) in ("1", "2"), "can only be joined to others and printed"),
         (lambda x, y: repr(x[0]) == "1", "can only be joined to others and printed"),
@@ -197,6 +203,7 @@ def test_narrow_numbers_do_not_wrap_inside_a_builtin():
 
 def test_a_test_that_is_decided_early_is_still_a_bool():
     assert apply(lambda v: ~(v < 300) + 2 * ~(v > math.inf), array([1], pg.u8))[0] == 2
+    assert apply(lambda v: -(v < 300), array([1], pg.u8))[0] == -1
 
 
 def test_a_python_float_is_finite_beyond_f32():
