@@ -83,20 +83,28 @@ def _lane_by_lane(body: GangBody, check: ir.OpView, mask: Mask) -> list[ir.Value
     return body.gang.for_each(mask, types, one)
 
 
+def _has_barrier(block: ir.Block) -> bool:
+    return any(edit.find(op, {"nvvm.barrier0"}) for op in block)
+
+
 def _both_sides(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:
     gang, condition = body.gang, body[op.operands[0]]
     types = list(map(body.type_of, op.results))
     taken = gang.where_true(condition, mask)
-    results = [
-        branch(
+    sides = list(enumerate((taken, arith.xori(taken, gang.bits(mask)))))
+    if list(map(_has_barrier, edit.blocks(op))) == [True, False]:
+        sides.reverse()  # The other lanes are about to return, and must do so before the barrier.
+    results = {
+        number: branch(
             gang.any(bits),
             types,
             partial(_side, body, op, number, Mask(bits)),
             lambda: [gang.zeros(result.type) for result in op.results],
         )
-        for number, bits in enumerate((taken, arith.xori(taken, gang.bits(mask))))
-    ]
-    return [arith.select(gang.vector(condition), *pair) for pair in zip(*results, strict=True)]
+        for number, bits in sides
+    }
+    pairs = zip(results[0], results[1], strict=True)
+    return [arith.select(gang.vector(condition), *pair) for pair in pairs]
 
 
 def _for(body: GangBody, op: ir.OpView, mask: Mask) -> list[ir.Value]:

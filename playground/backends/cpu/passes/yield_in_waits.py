@@ -51,11 +51,15 @@ class YieldInWaits(Pass):
 
 def _holds_back_a_release(loop: ir.OpView, polls: list[ir.OpView], kernel: ir.OpView) -> bool:
     """Whether a lane that stands still until this loop ends may later write what is polled."""
-    ops, outer = edit.walk(kernel), loop
-    ahead = ops[ops.index(loop) + 1 + len(edit.walk(loop)) :]
-    while (outer := edit.parent(outer)) != kernel:
-        if edit.name(outer) in LOOPS:
-            ahead += edit.walk(outer)
+    ops, outers = edit.walk(kernel), [edit.parent(loop)]
+    while outers[-1] != kernel:
+        outers.append(edit.parent(outers[-1]))
+    start = ops.index(loop)
+    ahead = ops[start + 1 + len(edit.walk(loop)) :]
+    if any(edit.name(outer) in LOOPS for outer in outers):
+        ahead = ops
+    elif len(outers) > 1:  # Branches may yet be merged, and their sides swapped.
+        ahead += ops[:start]
     writes = [
         op for op in ahead if edit.name(op) in (*ATOMICS, *_STORES) and _amount_added(op) != 0
     ]
