@@ -5,6 +5,8 @@ NESTING_DEPTH = 200
 OPS = 50_000
 TRACED_STATEMENTS = 200_000
 RANK = 8
+# The elements along one axis. An index that is a little past the end then cannot overflow.
+EXTENT = 2**62
 MEMBERS = 256
 GRAPH_OPS = 10_000
 

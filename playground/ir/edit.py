@@ -265,7 +265,7 @@ def operands_of(value: ir.Value) -> list[ir.Value]:
 
 
 def post_order(
-    root: ir.Value, inputs: Callable[[ir.Value], Sequence[ir.Value]]
+    root: ir.Value, inputs: Callable[[ir.Value], Iterable[ir.Value]]
 ) -> Iterator[ir.Value]:
     """`root` and the values that it depends on, once each, and each after its `inputs`.
 

@@ -11,7 +11,7 @@ from playground.ir import edit
 
 Interval = tuple[int, int]  # The least and the greatest value.
 
-EXTENT = (0, 2**62)
+EXTENT = (0, limits.EXTENT)
 COORDINATES = {
     "gpu.thread_id": (0, limits.BLOCK_THREADS - 1),
     "gpu.block_dim": (1, limits.BLOCK_THREADS),
@@ -40,11 +40,11 @@ def contains(outer: Interval, inner: Interval) -> bool:
 
 def integer_inputs(op: ir.OpView) -> list[ir.Value]:
     """The operands of an `arith` op on integers, less a select's condition. Others have none."""
-    name, operands = edit.name(op), list(op.operands)
-    if name == "arith.select":
-        operands = operands[1:]
-    is_arithmetic = name.startswith("arith.") and len(op.results) == 1
-    return operands if is_arithmetic and all(map(is_integer, operands)) else []
+    name = edit.name(op)
+    if not name.startswith("arith.") or len(op.results) != 1:
+        return []
+    operands = list(op.operands)[1:] if name == "arith.select" else list(op.operands)
+    return operands if all(map(is_integer, operands)) else []
 
 
 def of_result(op: ir.OpView, inputs: Sequence[Interval]) -> Interval | None:

@@ -83,6 +83,12 @@ def _tensor(array: Array, annotation: object, values: list[object]) -> TensorTyp
             f"has {array.type.rank} dimensions, and the limit is {limits.RANK}",
             "reshape it to merge neighbouring dimensions",
         )
+    # Only an array that repeats its elements, as np.broadcast_to makes, can be so long.
+    if array.type.layout != "contiguous" and max(array.shape) > limits.EXTENT:
+        raise Mismatch(
+            f"has an axis of {max(array.shape)} elements, and the limit is 2**62",
+            "pass a shorter slice of it",
+        )
     values.append(array)
     if type(annotation) is TensorAnnotation and annotation.fixes_shape:
         return array.type._replace(shape=array.shape)

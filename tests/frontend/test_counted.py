@@ -43,7 +43,7 @@ def row_for(items):
 def check_loops(make, cases, visit):
     """`make` gives some sequences for each case, and one thread loops over them."""
 
-    @pg.kernel
+    @pg.kernel(checked=False)
     def loops(out, bounds):
         t = pg.global_id()
         if t < len(bounds):
@@ -183,6 +183,16 @@ def test_ordinary_loops_count_with_their_own_variable():
     text = loops.compile(array([0]), 1, 1, target="sim").stages[1].text
     assert (text.count("scf.for"), text.count("scf.for unsigned")) == (4, 1)
     assert "div" not in text and "shr" not in text
+
+
+def test_an_axis_so_long_that_a_counter_could_overflow_is_refused():
+    @pg.kernel
+    def last_few(x):
+        for _ in range(len(x) - 3, len(x), 2):
+            pass
+
+    with pytest.raises(pg.Error, match=r"the limit is 2\*\*62"):
+        last_few[1, 1](np.broadcast_to(np.int8(0), MAX))
 
 
 def test_a_step_is_not_walked_as_a_tree():

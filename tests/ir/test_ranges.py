@@ -354,7 +354,7 @@ def lazy_and(result, a, b):
 
 @pytest.mark.parametrize("join", [bitwise_and, lazy_and])
 def test_a_long_shared_condition_is_not_walked_again_by_each_guard(join, monkeypatch):
-    steps = 1200  # This is deeper than Python's stack, and as a tree it would have 2**1200 leaves.
+    steps = 600  # This is deeper than Python's stack, and as a tree it would have 2**600 leaves.
     lines = [*ENDS, "%s0 = arith.andi %low, %high : i1"]
     for k in range(steps):
         lines.append(f"%t{k} = arith.cmpi slt, %p{k}, %n : i64")

@@ -249,6 +249,19 @@ def test_a_barrier_returns_to_the_scheduler_and_spills_what_is_live(check_pass):
     assert "nvvm.barrier0" not in out.text
 
 
+def test_a_chain_that_is_recomputed_after_a_barrier_may_be_deeper_than_pythons_stack():
+    chain = "\n".join(f"%v{k + 1} = arith.muli %v{k}, %v{k} : i64" for k in range(600))
+    body = f"""
+        %v0 = arith.muli %n, %n : i64
+        {chain}
+        nvvm.barrier0
+        %p = llvm.inttoptr %n : i64 to !llvm.ptr<1>
+        llvm.store %v600, %p : i64, !llvm.ptr<1>
+    """
+    out = run_on([VectorizeThreads(FULL), TIDY, TO_BRANCHES, SplitAtBarriers()], kernel(body))
+    assert out.facts.target["frame_bytes"] == 0
+
+
 def test_a_raw_alloca_gets_its_room_or_is_refused(check_pass):
     body = """
         %count = llvm.mlir.constant(4 : i64) : i64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -97,19 +98,29 @@ def _live_into(function: ir.OpView, resumes: list[ir.Block]) -> list[ir.Value]:
     return kept
 
 
-def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> bool:
-    """Scalar arithmetic on ids and arguments is quicker to do again than to store and load."""
-    if edit.defining_block(value) == end.operation.block:
-        return True
-    if value not in known:
-        known[value] = (
-            edit.producer(value) in _CHEAP
-            and not edit.is_vector(value)
-            and all(_recompute_on_entry(operand, end, known) for operand in value.owner.operands)
-        )
-        if known[value]:
-            value.owner.move_before(end)
-    return known[value]
+def _recompute_on_entry(value: ir.Value, end: ir.OpView, known: dict[ir.Value, bool]) -> None:
+    """Scalar arithmetic on ids and arguments is quicker to do again than to store and load.
+
+    `known` says of each value seen so far whether it is computed in the entry block.
+    """
+
+    def is_cheap(value: ir.Value) -> bool:
+        return edit.producer(value) in _CHEAP and not edit.is_vector(value)
+
+    def inputs(value: ir.Value) -> Iterator[ir.Value]:
+        if edit.defining_block(value) == end.operation.block:
+            known[value] = True
+        if value not in known and is_cheap(value):
+            for operand in value.owner.operands:
+                yield operand
+                if not known[operand]:  # Then the other operands need not move.
+                    return
+
+    for each in edit.post_order(value, inputs):
+        if each not in known:
+            known[each] = is_cheap(each) and all(known[operand] for operand in each.owner.operands)
+            if known[each]:
+                each.owner.move_before(end)
 
 
 def _keep(value: ir.Value, parameters: dict[str, ir.Value], used: int) -> int:
