@@ -110,11 +110,12 @@ def test_a_real_array_is_used_as_it_was_at_that_line():
 
 def test_a_computed_array_can_be_reshaped_and_then_changed():
     def shifted(x):
-        flat = (x * 2).reshape(-1)
+        doubled = x * 2
+        flat = doubled.reshape(-1)
         flat += 1
-        return flat
+        return flat.reshape(doubled.shape)
 
-    assert Traced(shifted, normal(2, 3)).result.shape == (6,)
+    assert Traced(shifted, normal(2, 3)).result.shape == (2, 3)
 
 
 def add_to(x, y):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import playground as pg
-from tests.fusion.helpers import M, N, Traced, assert_close, normal, quoted
+from tests.fusion.helpers import K, M, N, Traced, assert_close, normal, quoted
 
 
 def is_float(value):
@@ -163,3 +163,11 @@ def test_a_dim_answers_with_its_value():
     for m, n in [(3, 3), (2, 9), (4, 4)]:
         expected = [n, n == 3, n != m, n in (3, 4), bool(n - 3), np.sqrt(n), 2 * n]
         assert questions(normal(m, n)) == expected
+
+
+def test_one_array_may_be_given_for_two_arguments_with_other_dims():
+    def product(a: pg.GlobalTensor[pg.f32, M, K], b: pg.GlobalTensor[pg.f32, K, N]):
+        return a @ b, a is b
+
+    x = normal(3, 3)
+    assert Traced(product, x, x).result[1] is True

@@ -186,8 +186,8 @@ def _has_strides(whole: Value, argument: str, path: Sequence[Node], bindings: Bi
         return tuple(value_of(size, bindings) for size in value.shape)
 
     steps = bindings[argument] if argument else strides.row_major(shape_of(whole), 1)
-    # Only the layout matters. As an array on a GPU, it gets no NumPy array over its address.
-    layout = foreign.describe(0, u8, shape_of(whole), steps, True, None, on_gpu=True)
+    # The address is made up. As an array on a GPU, it gets no NumPy array over that.
+    layout = foreign.describe(1, u8, shape_of(whole), steps, True, None, on_gpu=True)
     view: View | None = View(layout)
     for node in path:
         if view is None or view.size == 0:

@@ -24,6 +24,12 @@ class _LikeType(type):
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, type)
 
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type)
+
+    def __getitem__(cls, item: object) -> object:
+        return types.GenericAlias(type, item)
+
 
 _type = _LikeType("type", (), {})
 

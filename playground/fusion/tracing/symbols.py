@@ -95,7 +95,8 @@ class Symbol(StandIn, Comparable["Symbol"]):
 
     @property
     def shape(self) -> tuple[Number | int, ...]:
-        return tuple(map(Number.of_size, self.value.shape))
+        current_builder(self._builder)
+        return tuple(map(Number.of_size, self._value.shape))
 
     @property
     def ndim(self) -> int:

@@ -58,7 +58,9 @@ def declare(arguments: Arguments) -> tuple[Builder, list[SizeKey], list[Value]]:
         keys.append(own)
         arrays.append((leaf, own, declared))
 
-    sizes = Sizes(bind_sizes(keys, arguments.leaves), set(named))
+    # One symbol for two arguments has the Dims of the first, which must then match the second's.
+    distinct = set() if arguments.repeats else set(named)
+    sizes = Sizes(bind_sizes(keys, arguments.leaves), distinct)
     generics, inputs = Generics(lambda *_: None), []
     for leaf, own, declared in arrays:
         dtype = leaf.value.dtype
