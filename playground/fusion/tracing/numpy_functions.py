@@ -36,7 +36,7 @@ def _array(x: object, role: str) -> Symbol:
 def _total(terms: Symbol, axis: object, keepdims: object) -> Symbol:
     """The sum, in the dtype that `pg.sum` gives."""
     builder, value = current_builder(), terms.value
-    if terms.dtype is dtypes.f32 and not builder.kernel_rules:
+    if sum_type(terms.dtype) is dtypes.f32 and not builder.kernel_rules:
         count = math.prod(value.shape[k] for k in operations.axes_of(value, axis))
         if builder.sizes.holds(operator.gt, count, _MOST_F32_TERMS):
             value = elementwise.convert(value, dtypes.f64)
