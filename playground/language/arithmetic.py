@@ -313,12 +313,13 @@ def _extreme(name: str, a: Number, b: Number) -> Number:
 
 
 def _python_int_extreme(name: str, a: Integer, b: Integer) -> Scalar:
-    ends = exact_ints.bounds_of(a), exact_ints.bounds_of(b)
-    low, high = map(_PICK[name], *ends)
-    if exact_ints.within(exact_ints.hull(*ends), dtypes.i64):
-        result = getattr(arith, name + "si")(dtypes.i64(a), dtypes.i64(b))
-        return exact_ints.ExactInt(result.ir, (low, high))
-    return exact_ints.select(a < b if name == "min" else a > b, a, b, (low, high))
+    low, high = map(_PICK[name], exact_ints.bounds_of(a), exact_ints.bounds_of(b))
+    if exact_ints.needs_u64(a) or exact_ints.needs_u64(b):
+        return exact_ints.select(a < b if name == "min" else a > b, a, b, (low, high))
+    # A plain op, which the host can also work out for the size of a shared buffer.
+    result = getattr(arith, name + "si")(cast(a, dtypes.i64), cast(b, dtypes.i64))
+    least, greatest = dtypes.i64.bounds
+    return exact_ints.ExactInt(result.ir, (max(low, least), min(high, greatest)))
 
 
 def _clamp(name: str, value: Number, dtype: DType) -> Number:

@@ -24,6 +24,7 @@ from playground.language.exact_ints import (
     is_valid,
     known_bounds,
     low_word,
+    needs_u64,
     within,
 )
 from playground.language.operators import BINARY
@@ -118,7 +119,8 @@ def _high_word(symbol: str, a: Integer, b: Integer, low: Scalar) -> tuple[Scalar
 
 def _on_whole_values(symbol: str, a: Integer, b: Integer, bounds: Bounds) -> ExactInt:
     """`//`, `%`, `>>` and `**`, whose operands must fit in 64 bits."""
-    dtype = holder(a, b) if symbol in ("//", "%") else holder(a)
+    operands = (a, b) if symbol in ("//", "%") else (a,)
+    dtype = holder(*operands) if any(map(needs_u64, operands)) else i64
     x = cast(a, dtype)
     if symbol in ("//", "%"):
         b = _strong(b, dtype)

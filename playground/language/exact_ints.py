@@ -71,6 +71,11 @@ def is_wide(value: object) -> bool:
     return isinstance(value, ExactInt) and not within(bounds_of(value), i64)
 
 
+def needs_u64(value: object) -> bool:
+    """Whether a u64 is sure to hold this integer, and an i64 is not."""
+    return within(bounds_of(value), u64) and not within(bounds_of(value), i64)
+
+
 def holder(*values: object) -> DType:
     """The 64-bit type that is likeliest to hold all these integers."""
     lows, highs = zip(*map(bounds_of, values), strict=True)

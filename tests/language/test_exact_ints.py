@@ -224,6 +224,15 @@ def test_ordinary_uses_of_an_int_need_no_check():
     assert "pg_require" not in run.compile(array([1], pg.i32), 3, 4).stages[0].text
 
 
+def test_a_wide_int_can_size_a_shared_buffer():
+    @pg.kernel
+    def run(out, n):
+        out[0] = len(pg.shared(min(n * n * n, 100) + max(n, 0) ** 3 // 2))
+
+    run[1, 1](out := array([0]), 4)
+    assert out[0] == 64 + 32
+
+
 def test_a_python_int_takes_the_other_type():
     assert type_of(lambda v: v + (1 if v else 2) * 3, pg.u8) is pg.u8
     with pytest.raises(pg.CompileError, match="300 does not fit in u8"):
