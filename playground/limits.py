@@ -9,6 +9,12 @@ RANK = 8
 EXTENT = 2**62
 MEMBERS = 256
 GRAPH_OPS = 10_000
+# One compile-time value: the items or characters of a sequence, and the bits of an integer.
+CONSTANT_ITEMS = 2**20
+CONSTANT_BITS = 2**18
+# One operation that Python itself does for a kernel: the calls that it makes, and their depth.
+PYTHON_CALLS = 200_000
+PYTHON_DEPTH = 1000
 
 WARP_SIZE = 32
 BLOCK_THREADS = 1024

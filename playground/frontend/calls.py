@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import enum
 import functools
 import inspect
+import operator
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+    Sequence,
+)
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +25,18 @@ import numpy as np
 
 from playground import limits
 from playground.errors import CompileError
-from playground.frontend import declarations, host, python_builtins, source
-from playground.frontend.frames import RESULT, RETURNED, Frame, KernelList, computed
+from playground.frontend import attributes, declarations, host, host_limits, python_builtins, source
+from playground.frontend.captures import origins
+from playground.frontend.captures.watcher import MISSING
+from playground.frontend.frames import (
+    BUILT_IN_SEQUENCES,
+    RESULT,
+    RETURNED,
+    Frame,
+    KernelList,
+    computed,
+)
+from playground.frontend.guards import fingerprint
 from playground.frontend.host import adopt, holds_run_time
 from playground.frontend.joins import NOTHING
 from playground.frontend.tracer import Tracer
@@ -36,6 +55,9 @@ _PURE_BUILTINS = (
     *(getattr, hasattr, callable, ord, chr, bin, hex, next, iter),
 )
 _READING_METHODS = ("get", "keys", "values", "items", "index", "count", "copy")
+# These read only through the tracer's `unroll` and `call`, which make their own guards.
+_REGROUPING = (tuple, list, enumerate, zip, reversed, map, functools.reduce)
+_CHANGEABLE = np.ndarray | MutableSequence | MutableSet | dict
 
 
 class ImplicitReturn(ast.Return):
@@ -78,7 +100,7 @@ class Closure:
         return [lambda: None]
 
     def __call__(self, *args: object, **kwargs: object) -> object:
-        arguments = _bind(self.__name__, self.signature, args, kwargs)
+        arguments = host.bind(self.__name__, self.signature, args, kwargs)
         names = source.local_names(self.node, arguments)
         frame = Frame(self.node, self.outer.label, names, outer=self.outer)
         return run_function(self.tracer, frame, arguments)
@@ -111,46 +133,46 @@ def run_function(tracer: Tracer, frame: Frame, arguments: dict[str, object]) -> 
     return None if result is NOTHING else result
 
 
-def _bind(
-    name: str, signature: inspect.Signature, args: Sequence[object], kwargs: dict[str, object]
-) -> dict[str, object]:
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        usage = f"call it as {name}({', '.join(signature.parameters)})"
-        raise CompileError(f"{name}(): {error}", usage) from None
-    bound.apply_defaults()
-    return dict(bound.arguments)
-
-
 def _inline(
     tracer: Tracer, function: types.FunctionType, args: Sequence[object], kwargs: dict[str, object]
 ) -> object:
     found = source.source_of(function)
     signature = inspect.signature(function, follow_wrapped=False)
-    arguments = _bind(function.__name__, signature, args, kwargs)
+    arguments = host.bind(function.__name__, signature, args, kwargs)
     label = None if is_ours(function) else tracer.sources.label(found.text)
     frame = Frame(found.node, label, source.local_names(found.node, arguments), function)
-    if label:
+    if label and origins.is_our_function(function):
         declarations.apply_to_helper(function, arguments, frame.generics)
+    elif label:
+        tracer.guards.watch_function(function)
+        # An annotation that is a string is evaluated now, and so reads the helper's globals.
+        has_strings = any(isinstance(each, str) for each in function.__annotations__.values())
+        with tracer.watcher.following() if has_strings else contextlib.nullcontext():
+            declarations.apply_to_helper(function, arguments, frame.generics)
     return run_function(tracer, frame, arguments)
 
 
 def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, object]) -> Any:
     """Call `callee` in whichever way suits it: by building an op, tracing it, or running it."""
     if isinstance(callee, functools.partial):
+        parts = functools.partial(operator.attrgetter("args", "keywords"), callee)
+        if not holds_run_time(parts()):
+            tracer.guards.watch((id(callee),), parts)
         return call(tracer, callee.func, [*callee.args, *args], callee.keywords | kwargs)
     if getattr(callee, "is_kernel", False):
         callee = callee.__wrapped__
     if isinstance(builder := getattr(callee, "builder", None), Builder):
         tracer.raw_ops.append((builder.name, spans_of(edit.current_location())))
-        return builder.call_checked(tuple(args), kwargs)
+        with tracer.reading(*args, *kwargs.values()):
+            return builder.call_checked(tuple(args), kwargs)
     if hasattr(type(callee), "_call_in_kernel"):  # A facade op, which needs the tracer itself.
         return callee._call_in_kernel(tracer, *args, **kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
+    if (callee is getattr or callee is hasattr) and _names_an_attribute(callee, args, kwargs):
+        return _look_up_attribute(tracer, callee, *args)
     if replacement := python_builtins.find(tracer, callee, args):
-        return adopt(_run(callee, replacement, args, kwargs))
+        return _run_replacement(tracer, callee, replacement, args, kwargs)
     if not callable(callee):
         fix = "multiply with *" if is_number(callee) else "remove the parentheses"
         raise CompileError(f"{describe(callee)} cannot be called", fix)
@@ -160,41 +182,108 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
         return _inline(tracer, function, [*bound, *args], kwargs)
     if not isinstance(callee, type) and isinstance(callee.__call__, types.MethodType):
         if _is_traced(callee.__call__.__func__):
+            attributes.of_class(tracer, type(callee), "__call__")
             return call(tracer, callee.__call__, args, kwargs)
-    if is_ours(callee):
-        return _run(callee, callee, args, kwargs)
-    _require_pure(callee, (*args, *kwargs.values()))
     receiver = getattr(callee, "__self__", None)
+    if is_ours(callee) and not isinstance(receiver, KernelList):
+        with tracer.reading(receiver, *args, *kwargs.values()):
+            return _run(callee, callee, args, kwargs)
+    _require_pure(callee, (*args, *kwargs.values()))
     if isinstance(receiver, KernelList) and callee.__name__ not in _READING_METHODS:
         receiver.change(receiver.state)
-    tracer.guards.watch_arrays((receiver, *args, *kwargs.values()))
-    result = _run(callee, callee, list(map(computed, args)), kwargs)
-    if isinstance(result, np.ndarray):
+    return _run_pure(tracer, callee, list(map(computed, args)), kwargs)
+
+
+def _names_an_attribute(callee: object, args: Sequence[object], kwargs: dict[str, object]) -> bool:
+    """Whether these arguments suit `getattr` or `hasattr`. If not, Python will say why."""
+    most = 3 if callee is getattr else 2
+    return 2 <= len(args) <= most and isinstance(args[1], str) and not kwargs
+
+
+def _look_up_attribute(tracer: Tracer, callee: object, *args: object) -> object:
+    owner, name, *default = args
+    if callee is getattr and not default:
+        return attributes.get(tracer, owner, str(name))
+    value = attributes.find(tracer, owner, str(name))
+    if callee is hasattr:
+        return value is not MISSING
+    return default[0] if value is MISSING else value
+
+
+def _run_replacement(
+    tracer: Tracer,
+    callee: object,
+    replacement: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+) -> object:
+    """Run what a kernel calls in place of one of Python's functions."""
+    operands = [*args, *kwargs.values()]
+    if callee is len and len(args) == 1 and type(args[0]) is np.ndarray and args[0].ndim:
+        attributes.get(tracer, args[0], "shape")
+        operands = []
+    elif callee in _REGROUPING or (callee is len and args and type(args[0]) in BUILT_IN_SEQUENCES):
+        operands = []
+    with tracer.reading(*operands):
+        host.on_host(host_limits.check_arithmetic, callee, [*args, *kwargs.values()])
+        return adopt(_run(callee, replacement, args, kwargs))
+
+
+def _run_pure(
+    tracer: Tracer, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Run one of Python's or NumPy's functions, which must leave captured values as they are."""
+    receiver = getattr(callee, "__self__", None)
+    operands = [receiver, *args, *kwargs.values()]
+    if callee is type or callee is isinstance or callee is callable:
+        operands = [type(each) for each in operands]
+    captured = [each for each in operands if not _is_made_in_kernel(tracer, each)]
+    with tracer.reading(callee, *operands):
+        host.on_host(host_limits.check_call, callee, args, kwargs)
+        before = _state_of(captured)
+        result = adopt(_run(callee, callee, args, kwargs))
+    if _state_of(captured) != before:
         raise CompileError(
-            "a kernel cannot create a NumPy array",
-            "use pg.registers(shape) for one thread, or pg.shared(shape) for a block",
+            f"{_name_of(callee)}() has changed a value that the kernel captures",
+            "do that before the launch. To change data in a kernel, pass it in an array",
         )
-    return adopt(result)
+    if isinstance(result, np.ndarray):
+        raise host_limits.creates_array()
+    if _is_made_in_kernel(tracer, receiver):
+        host_limits.check_result(receiver)
+    if isinstance(callee, type) and issubclass(callee, MutableSequence | MutableMapping):
+        tracer.watcher.note_made_by_trace(result)
+    return result
+
+
+def _is_made_in_kernel(tracer: Tracer, value: object) -> bool:
+    return isinstance(value, KernelList) or tracer.watcher.is_made_by_trace(value)
+
+
+def _state_of(values: Sequence[object]) -> Hashable:
+    """That of the arrays and containers among these values."""
+    kept = [each for each in values if isinstance(each, _CHANGEABLE)]
+    states = [each if isinstance(each, np.ndarray | dict) else list(each) for each in kept]
+    return fingerprint(states, contents=True)
+
+
+def _name_of(callee: object) -> str:
+    return getattr(callee, "__name__", "the call")
 
 
 def _run(
     named: object, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
 ) -> object:
     """Run `callee` now. An error is reported under the name of `named`, which the user wrote."""
-    try:
-        return callee(*args, **kwargs)
-    except host.ERRORS as error:
-        name = getattr(named, "__name__", "the call")
-        if isinstance(callee, types.FunctionType | types.MethodType | functools.partial):
-            _bind(name, inspect.signature(callee), args, kwargs)
-        raise CompileError(f"{name}(): {error}", "check the arguments of this call") from None
+    return host.on_host(host.call, _name_of(named), callee, args, kwargs)
 
 
 def _package(value: object) -> str:
     if isinstance(value, types.ModuleType):
         return value.__name__.partition(".")[0]
     receiver = getattr(value, "__self__", None)
-    module = getattr(value, "__module__", None) or type(receiver or value).__module__
+    owner = value if receiver is None else receiver
+    module = getattr(value, "__module__", None) or type(owner).__module__
     return str(module).partition(".")[0]
 
 

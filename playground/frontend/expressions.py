@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import ast
-import difflib
+import math
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-from mlir import ir
-
-from playground import dtypes
+from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.frontend import calls, host, names, source, subscripts
+from playground.frontend import attributes, calls, host, host_limits, names, source, subscripts
 from playground.frontend.branches import choose
 from playground.frontend.frames import Frame, KernelList
 from playground.frontend.tracer import Tracer
@@ -23,7 +20,6 @@ from playground.frontend.unsupported import unsupported
 from playground.language import arithmetic, dims, kinds, operators, printing, stand_ins, tile_maths
 from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
-from playground.language.proxy import DialectProxy, language_value
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
 from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, describe, is_number
@@ -61,9 +57,9 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
             return arithmetic.logical_not(condition(tracer, node.operand))
         case ast.UnaryOp():
             row, operand = operators.BY_NODE[type(node.op)], tracer.evaluate(node.operand)
-            if method := _own_operator(operand, row.method):
+            if method := _own_operator(tracer, operand, row.method):
                 return calls.call(tracer, method, [operand], {})
-            return arithmetic.unary(row.symbol, operand)
+            return tracer.on_host(arithmetic.unary, row.symbol, operand)
         case ast.BoolOp():
             return _short_circuit(tracer, node.op, node.values, tracer.evaluate)
         case ast.Compare():
@@ -74,7 +70,7 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
         case ast.Call():
             return _call(tracer, node)
         case ast.Attribute():
-            return _attribute(tracer, tracer.evaluate(node.value), node.attr)
+            return attributes.get(tracer, tracer.evaluate(node.value), node.attr)
         case ast.Subscript():
             container = tracer.evaluate(node.value)
             return subscripts.get_item(tracer, container, tracer.evaluate(node.slice))
@@ -82,9 +78,9 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
             parts = node.lower, node.upper, node.step
             return slice(*(part and tracer.evaluate(part) for part in parts))
         case ast.Tuple():
-            return tuple(_items(tracer, node.elts))
+            return host.adopt(tuple(_items(tracer, node.elts)))
         case ast.List():
-            return KernelList(_items(tracer, node.elts))
+            return host.adopt(_items(tracer, node.elts))
         case ast.ListComp() | ast.GeneratorExp():
             return _comprehension(tracer, node)
         case ast.Lambda():
@@ -93,11 +89,12 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
             tracer.assign(node.target, tracer.evaluate(node.value))
             return tracer.frame[node.target.id]
         case ast.JoinedStr():
-            return printing.concatenate(list(map(tracer.evaluate, node.values)))
+            return host.adopt(printing.concatenate(list(map(tracer.evaluate, node.values))))
         case ast.FormattedValue():
             value = tracer.evaluate(node.value)
             spec = tracer.evaluate(node.format_spec) if node.format_spec else ""
-            return host.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
+            host_limits.check_format(spec)
+            return tracer.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
     raise unsupported(node)
 
 
@@ -106,7 +103,7 @@ def condition(tracer: Tracer, node: ast.expr) -> bool | Scalar:
     with tracer.at(node):
         if isinstance(node, ast.BoolOp):
             return truth(_short_circuit(tracer, node.op, node.values, tracer.condition))
-        return host.on_host(truth, tracer.evaluate(node))
+        return tracer.on_host(truth, tracer.evaluate(node))
 
 
 def _short_circuit(
@@ -115,7 +112,7 @@ def _short_circuit(
     first = visit(nodes[0])
     if len(nodes) == 1:
         return first
-    test, is_and = truth(first), isinstance(op, ast.And)
+    test, is_and = tracer.on_host(truth, first), isinstance(op, ast.And)
     # If `first` is itself a bool and decides the result, its value on that path is known.
     if isinstance(first, Scalar) and isinstance(test, Scalar) and first.ir == test.ir:
         first = not is_and
@@ -131,9 +128,8 @@ def _chain(tracer: Tracer, left: object, ops: list[ast.cmpop], rest: list[ast.ex
     result = _compare(tracer, ops[0], left, right)
     if len(ops) == 1:
         return result
-    return choose(
-        tracer, truth(result), lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False
-    )
+    test = tracer.on_host(truth, result)
+    return choose(tracer, test, lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False)
 
 
 def _compare(tracer: Tracer, op: ast.cmpop, left: object, right: object) -> object:
@@ -173,7 +169,12 @@ def _contains(tracer: Tracer, container: object, item: Any) -> object:
     if type(container) is tuple and any(isinstance(each, dims.Size) for each in container):
         container = tuple(_resolve_size(tracer, each) for each in container)
     if not (host.holds_run_time((container, item)) or stand_ins.is_array_class(item)):
-        return host.on_host(operator.contains, container, item)
+        if isinstance(container, range) and type(item) not in (int, bool):
+            # Python would compare it with each number of the range in turn.
+            if is_number(item):
+                return math.isfinite(item) and item == int(item) and int(item) in container
+            host_limits.require_items(len(container[: limits.CONSTANT_ITEMS + 1]))
+        return tracer.on_host(operator.contains, container, item)
     if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
         start, stop, step = container.start, container.stop, container.step
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
@@ -184,9 +185,9 @@ def _contains(tracer: Tracer, container: object, item: Any) -> object:
     return reduce(operator.or_, matches, False)
 
 
-def _own_operator(value: object, name: str) -> types.FunctionType | None:
+def _own_operator(tracer: Tracer, value: object, name: str) -> types.FunctionType | None:
     """The method with which a struct defines an operator, if it does."""
-    method = getattr(type(value), name, None) if kinds.is_struct(value) else None
+    method = attributes.of_class(tracer, type(value), name) if kinds.is_struct(value) else None
     return method if isinstance(method, types.FunctionType) else None
 
 
@@ -200,13 +201,14 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
     if row.symbol == "%" and isinstance(left, str) and host.holds_run_time(right):
         raise CompileError("`%` cannot format run-time values", "use an f-string")
     for name, operands in ((row.method, sides), (row.reflected_method, (right, left))):
-        if method := _own_operator(operands[0], name):
+        if method := _own_operator(tracer, operands[0], name):
             return calls.call(tracer, method, operands, {})
+    if not isinstance(left, Value) and not isinstance(right, Value):
+        host.on_host(host_limits.check_operator, row.function.__name__, left, right)
     if not any(isinstance(side, GlobalAddress) for side in sides):
         if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
-            return host.on_host(arithmetic.binary, row.symbol, left, right)
-    tracer.guards.watch_arrays(sides)
-    return host.adopt(host.on_host(row.function, left, right))
+            return host.adopt(tracer.on_host(arithmetic.binary, row.symbol, left, right))
+    return host.adopt(tracer.on_host(row.function, left, right))
 
 
 def _items(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[object]:
@@ -224,29 +226,11 @@ def _call(tracer: Tracer, node: ast.Call) -> object:
     kwargs: dict[str, object] = {}
     for keyword in node.keywords:
         value = tracer.evaluate(keyword.value)
-        host.on_host(kwargs.update, {keyword.arg: value} if keyword.arg else value)
+        given = {keyword.arg: value} if keyword.arg else tracer.on_host(dict, value)
+        if repeated := given.keys() & kwargs.keys():
+            raise CompileError(f"the argument `{min(repeated)}` is given twice", "remove one")
+        kwargs |= given
     return calls.call(tracer, callee, args, kwargs)
-
-
-def _attribute(tracer: Tracer, owner: object, name: str) -> object:
-    member = getattr(type(owner), name, None)
-    if isinstance(member, property) and kinds.is_struct(owner) and member.fget:
-        return calls.call(tracer, member.fget, [owner], {})
-    if member is None and not host.on_host(hasattr, owner, name):
-        known = [each for each in dir(owner) if not each.startswith("_")]
-        close = difflib.get_close_matches(name, known, n=1)
-        fix = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known[:12])}..."
-        subject = getattr(owner, "__name__", None) if isinstance(owner, types.ModuleType) else None
-        raise CompileError(
-            f"{subject or describe(owner)} has no attribute `{name}`", names.ADVICE.get(name, fix)
-        )
-    if isinstance(owner, ir.OpView | ir.Operation | ir.Block):
-        return language_value(getattr(owner, name))
-    fixed = isinstance(owner, DialectProxy | tuple | list | str | np.generic | int | float)
-    if fixed or host.holds_run_time(owner) or calls.is_ours(owner):
-        return getattr(owner, name)
-    read = partial(getattr, owner, name)
-    return names.resolve_generic(tracer, tracer.guards.watch((id(owner), name), read))
 
 
 def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> KernelList:
@@ -269,6 +253,7 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Ker
     first = tracer.evaluate(node.generators[0].iter)
     with tracer.inside(Frame(node, outer.label, bound, outer=outer), is_call=False):
         items = list(produce(node.generators, first))
+    host_limits.check_result(items)
     return KernelList(items)
 
 

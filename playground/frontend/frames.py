@@ -56,6 +56,10 @@ class KernelList(list[object], Cell):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
+# To index or loop over one of these runs none of the user's code.
+BUILT_IN_SEQUENCES = (tuple, list, KernelList, str, range)
+
+
 @dataclass
 class Loop:
     """A loop being traced."""

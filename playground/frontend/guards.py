@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import struct
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,11 @@ from playground.language import kinds
 
 _Value = TypeVar("_Value")
 _MISSING = object()
+_COMPARED_BY_VALUE = frozenset({int, bool, str, bytes, types.NoneType})
+# The types whose values have no members, and never change.
+PLAIN = _COMPARED_BY_VALUE | {float, complex, range}
+_COLLECTIONS = (tuple, list, set, frozenset)
+_METHODS = types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
 
 
 class _Identity:
@@ -30,67 +36,138 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def fingerprint(value: object, contents: bool = False) -> Hashable:
-    """Equal for values that trace alike. Unlike `==`, it tells 1 from 1.0, and 0.0 from -0.0."""
-    kind: object = type(value)
-    if kind in (int, bool, str, bytes, range, types.NoneType):
-        return kind, value
-    if isinstance(value, float | np.generic):
-        return kind, repr(value)
-    if isinstance(value, tuple | list):
-        return kind, *[fingerprint(item, contents) for item in value]
+def members_of(value: object) -> Sequence[object] | None:
+    """What a container, a struct, a slice or a bound method is made of. Others give None."""
+    if type(value) is tuple or type(value) is list:
+        return value
+    if isinstance(value, _COLLECTIONS):
+        return tuple(value)
     if isinstance(value, dict):
-        return kind, fingerprint(list(value.items()), contents)
-    if isinstance(value, set | frozenset):
-        return kind, frozenset(map(fingerprint, value))
-    if isinstance(value, np.ndarray) and contents:
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, types.FunctionType):
-        return value, value.__code__, fingerprint((value.__defaults__, value.__kwdefaults__))
-    if isinstance(value, types.MethodType | types.BuiltinMethodType):
-        return value.__name__, _Identity(value.__self__), getattr(value, "__func__", None)
-    if kinds.is_struct(value):
-        return kind, fingerprint(kinds.members(value), contents)
-    return _Identity(value)
+        return *value, *value.values()
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    if isinstance(value, _METHODS):
+        return value.__self__, getattr(value, "__func__", value.__name__)
+    return tuple(kinds.members(value).values()) if kinds.is_struct(value) else None
 
 
-def _can_change_inside(value: object) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_can_change_inside, value))
-    return isinstance(value, list | dict | set) or kinds.is_struct(value)
+def nested(value: object) -> Iterator[object]:
+    """The value and its members at every depth, except the plain ones. Each comes once."""
+    pending, met = [value], {}
+    while pending:
+        value = pending.pop()
+        if type(value) in PLAIN or id(value) in met:
+            continue
+        met[id(value)] = value
+        yield value
+        members = members_of(value)
+        if members and not PLAIN.issuperset(map(type, members)):
+            pending += members
+
+
+def fingerprint(value: object, contents: bool = False) -> Hashable:
+    """Equal for values that trace alike. Unlike `==`, it tells 1 from 1.0, and 0.0 from -0.0.
+
+    A value with members is described by them, and any other object by its identity. With
+    `contents`, an array is described by its elements.
+    """
+    if type(value) in _COMPARED_BY_VALUE:
+        return type(value), value
+    parts: list[object] = []
+    pending = [value]
+    met: dict[int, tuple[int, object]] = {}  # A list may hold another many times, or itself.
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        parts.append(kind)
+        if kind in _COMPARED_BY_VALUE:
+            parts.append(value)
+        elif isinstance(value, np.generic):
+            parts.append((value.dtype, value.tobytes()))
+        elif type(value) is float or type(value) is complex:
+            parts.append(struct.pack("dd", value.real, value.imag))
+        elif isinstance(value, range):
+            parts.append((value.start, value.stop, value.step))
+        elif id(value) in met:
+            parts.append(("again", met[id(value)][0]))
+        elif contents and isinstance(value, np.ndarray):
+            met[id(value)] = len(met), value
+            # A broadcast array may stand for more elements than memory could hold.
+            stored = np.asarray(value)[*(slice(None if step else 1) for step in value.strides), ...]
+            has_objects = value.dtype.hasobject
+            parts.append((value.dtype, value.shape, None if has_objects else stored.tobytes()))
+            if has_objects:
+                pending.append(stored.tolist())
+        elif (members := members_of(value)) is not None:
+            met[id(value)] = len(met), value
+            parts.append(len(members))
+            pending += members
+            if kind is not tuple and kind is not list and isinstance(value, tuple | list | dict):
+                pending.append(getattr(value, "__dict__", None))  # That of a subclass.
+        else:
+            parts.append(_Identity(value))
+    return tuple(parts)
+
+
+def _can_change_inside(value: object, contents: bool) -> bool:
+    changeable = (list, dict, set, np.void, np.ndarray) if contents else (list, dict, set, np.void)
+    return any(isinstance(each, changeable) or kinds.is_struct(each) for each in nested(value))
 
 
 class Guards:
-    """The globals, closure cells, attributes and items that one trace depends on."""
+    """All that one trace depends on: reads to make again, and conditions that must still hold."""
 
     def __init__(self) -> None:
         self._reads: dict[Hashable, tuple[Callable[[], object], object, Hashable, bool]] = {}
+        self._conditions: dict[Hashable, Callable[[], bool]] = {}
+
+    def __len__(self) -> int:
+        return len(self._reads) + len(self._conditions)
 
     def watch(self, key: Hashable, read: Callable[[], _Value], contents: bool = False) -> _Value:
         """Read a value now, and again before each launch. `contents` looks inside arrays."""
         value = read()
         if key not in self._reads:
-            if isinstance(value, types.FunctionType):
-                for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                    self.watch((id(value), name), functools.partial(getattr, value, name))
             # Seeing the same object again proves the read unchanged, unless it is mutable.
-            same_object = _MISSING if contents or _can_change_inside(value) else value
+            same_object = _MISSING if _can_change_inside(value, contents) else value
             self._reads[key] = read, same_object, fingerprint(value, contents), contents
         return value
 
-    def watch_arrays(self, values: Iterable[object]) -> None:
-        """Watch the contents of any arrays here, since Python is about to compute from them."""
-        for value in values:
-            if isinstance(value, np.ndarray):
-                self.watch((id(value),), functools.partial(np.asarray, value), contents=True)
+    def require(self, key: Hashable, condition: Callable[[], bool]) -> None:
+        """Test a condition before each launch."""
+        self._conditions.setdefault(key, condition)
+
+    def expire(self) -> None:
+        """The trace read something that cannot be looked at again, so it serves one launch only."""
+        self.require("expired", lambda: False)
+
+    def watch_function(self, function: types.FunctionType) -> None:
+        """Watch a function's code, defaults and annotations."""
+        code, annotations = function.__code__, dict(function.__annotations__)
+        defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__
+        self.require(
+            function,
+            lambda: (
+                function.__code__ is code
+                and function.__defaults__ is defaults
+                and function.__kwdefaults__ is keyword_defaults
+                and function.__annotations__ == annotations
+            ),
+        )
+        for name in ("__defaults__", "__kwdefaults__"):
+            if _can_change_inside(getattr(function, name), contents=False):
+                self.watch((id(function), name), functools.partial(getattr, function, name))
 
     def hold(self) -> bool:
         """Whether every read still gives what it gave, so that the trace is still valid."""
-        for read, same_object, expected, contents in self._reads.values():
-            try:
+        try:
+            for condition in self._conditions.values():
+                if not condition():
+                    return False
+            for read, same_object, expected, contents in self._reads.values():
                 value = read()
-            except (LookupError, AttributeError, ValueError):
-                return False
-            if value is not same_object and fingerprint(value, contents) != expected:
-                return False
+                if value is not same_object and fingerprint(value, contents) != expected:
+                    return False
+        except Exception:  # A new trace will meet it again, and report it on the user's line.
+            return False
         return True

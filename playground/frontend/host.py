@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 import itertools
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from playground import limits
-from playground.errors import CompileError
+from playground.errors import CompileError, Error
+from playground.frontend import host_limits
 from playground.frontend.frames import KernelList
-from playground.language import kinds
+from playground.frontend.guards import PLAIN, nested
 from playground.language.printing import Text
 from playground.language.values import MemoryHandle, Value
 
 _Result = TypeVar("_Result")
 
-# What Python raises for a mistake in the user's code.
+RUN_TIME = (Value, MemoryHandle, Text)
+# What Python raises for a mistake in a call's arguments.
 ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
 
 
@@ -23,29 +29,55 @@ def on_host(function: Callable[..., _Result], *args: object) -> _Result:
     """Do something to the user's compile-time values, and blame their line if Python refuses."""
     try:
         return function(*args)
-    except ERRORS as error:
+    except (Error, MemoryError, RecursionError):  # The tracer reports the last two, wherever met.
+        raise
+    except (Exception, SystemExit) as error:
         raise CompileError(
-            f"{type(error).__name__}: {error}", "Python itself refuses this; correct the expression"
+            ": ".join(filter(None, (type(error).__name__, str(error)))),
+            "Python itself refuses this; correct the expression",
         ) from None
+
+
+def call(
+    name: str, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Run `callee` now. An error is reported under `name`, which is what the user wrote."""
+    try:
+        return callee(*args, **kwargs)
+    except ERRORS as error:
+        if isinstance(callee, types.FunctionType | types.MethodType | functools.partial):
+            with contextlib.suppress(ValueError):  # A builtin may have no signature.
+                bind(name, inspect.signature(callee), args, kwargs)
+        raise CompileError(f"{name}(): {error}", "check the arguments of this call") from None
+
+
+def bind(
+    name: str, signature: inspect.Signature, args: Sequence[object], kwargs: dict[str, object]
+) -> dict[str, object]:
+    """The value of each parameter in a call."""
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        usage = f"call it as {name}({', '.join(signature.parameters)})"
+        raise CompileError(f"{name}(): {error}", usage) from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
 def holds_run_time(value: object) -> bool:
     """Whether this is a run-time value, or has one among its members."""
-    if isinstance(value, Value | MemoryHandle | Text):
-        return True
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    elif isinstance(value, dict):
-        value = tuple(value.values())
-    elif kinds.is_struct(value):
-        value = tuple(kinds.members(value).values())
-    return isinstance(value, tuple | list) and any(map(holds_run_time, value))
+    if type(value) in PLAIN:
+        return False
+    return any(isinstance(each, RUN_TIME) for each in nested(value))
 
 
 def adopt(result: object) -> object:
     """Turn a list or an iterator that Python made into a list that the kernel may change."""
+    if isinstance(result, RUN_TIME):
+        return result
     if isinstance(result, Iterator):
-        return KernelList(drain(result))
+        result = on_host(drain, result)
+    host_limits.check_result(result)
     return KernelList(result) if type(result) is list else result
 
 

@@ -9,10 +9,10 @@ import types
 from typing import TypeVar, TypeVarTuple
 
 from playground.errors import CompileError
+from playground.frontend.captures.watcher import MISSING, read_cell, read_global
+from playground.frontend.guards import Guards
 from playground.frontend.tracer import Tracer
 from playground.language import dims
-
-_MISSING = object()
 
 # The fix for each undefined name that people bring from CUDA, Numba and Triton.
 ADVICE = {
@@ -44,18 +44,11 @@ def look_up(tracer: Tracer, name: str) -> object:
     assert isinstance(function, types.FunctionType)
     if function.__closure__ and name in function.__code__.co_freevars:
         cell = function.__closure__[function.__code__.co_freevars.index(name)]
-        try:
-            value = tracer.guards.watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
-        except ValueError:
-            value = _MISSING
+        value = read_cell(tracer.guards, cell)
     else:
-        # A builtin is watched as a missing global, since a new global of that name would hide it.
-        read = functools.partial(function.__globals__.get, name, _MISSING)
-        value = (
-            tracer.guards.watch((id(function.__globals__), name), read) if frame.label else read()
-        )
-        value = getattr(builtins, name, _MISSING) if value is _MISSING else value
-    if value is _MISSING:
+        guards = tracer.guards if frame.label else Guards()  # Our own globals never change.
+        value = read_global(guards, function.__globals__, name)
+    if value is MISSING:
         known = [*tracer.frame.local_names, *function.__globals__, *dir(builtins)]
         known = [each for each in known if each[:1] != "_" or name[:1] == "_"]  # IPython's `_ii`.
         close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)

@@ -159,7 +159,7 @@ def _fold(tracer: Tracer, symbol: str, items: object, start: object) -> object:
     values = [start, *tracer.unroll(items)]
     if arithmetic.common_type("sum()", *values).dtype.is_narrow_float:
         values = list(map(dtypes.f32, values))
-    return functools.reduce(functools.partial(binary, symbol), values)
+    return functools.reduce(lambda a, b: host.adopt(binary(symbol, a, b)), values)
 
 
 def _extreme(pick: Callable[..., object], tracer: Tracer, *args: object) -> object:

@@ -83,7 +83,8 @@ def _statement(tracer: Tracer, node: ast.stmt, last: bool) -> Flow:
                 assign(tracer, target, value)
         case ast.AnnAssign(value=ast.expr() as expression):
             value, annotation = tracer.evaluate(expression), tracer.evaluate(node.annotation)
-            value = cast(value, annotation) if isinstance(annotation, DType) else value
+            if isinstance(annotation, DType):
+                value = tracer.on_host(cast, value, annotation)
             assign(tracer, node.target, value)
         case ast.AugAssign():
             _update(tracer, node)
@@ -146,7 +147,7 @@ def _assert(tracer: Tracer, node: ast.Assert) -> None:
     message = f"assertion failed: {ast.unparse(node.test)}"
     fix = "change the arguments so that it holds, or correct the condition"
     if test is False and not tracer.scope.regions:
-        detail = printing.to_text(tracer.evaluate(node.msg)) if node.msg else ""
+        detail = tracer.on_host(printing.to_text, tracer.evaluate(node.msg)) if node.msg else ""
         raise CompileError(
             message + (f": {detail}" if isinstance(detail, str) and detail else ""), fix
         )
@@ -155,7 +156,7 @@ def _assert(tracer: Tracer, node: ast.Assert) -> None:
     elif node.msg:
         # Python builds the message only on failure. The host adds it to the error.
         def explain(text: ast.expr = node.msg) -> Flow:
-            printing.emit_text("assert", printing.to_text(tracer.evaluate(text)))
+            printing.emit_text("assert", tracer.on_host(printing.to_text, tracer.evaluate(text)))
             return Flow.NEXT
 
         branch(tracer, logical_not(test), explain, lambda: Flow.NEXT)
@@ -170,7 +171,7 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
             old = subscripts.get_item(tracer, container, key)
         new = _in_place(tracer, node, old)
         with tracer.at(target):
-            subscripts.set_item(container, key, new)
+            subscripts.set_item(tracer, container, key, new)
         return
     old = tracer.evaluate(target)
     new = _in_place(tracer, node, old)
@@ -196,7 +197,8 @@ def assign(tracer: Tracer, target: ast.expr, value: object) -> None:
         return
     with tracer.at(target):
         if isinstance(target, ast.Subscript):
-            subscripts.set_item(tracer.evaluate(target.value), tracer.evaluate(target.slice), value)
+            container, key = tracer.evaluate(target.value), tracer.evaluate(target.slice)
+            subscripts.set_item(tracer, container, key, value)
         elif isinstance(target, ast.Tuple | ast.List):
             starred = any(isinstance(each, ast.Starred) for each in target.elts)
             if isinstance(value, Tensor) and value.shape and not starred:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from playground.errors import CompileError
-from playground.frontend import host
+from playground.frontend import host, host_limits
 from playground.frontend.branches import choose
-from playground.frontend.frames import KernelList, computed
+from playground.frontend.frames import BUILT_IN_SEQUENCES, KernelList, computed
+from playground.frontend.guards import fingerprint, nested
 from playground.frontend.tracer import Tracer
 from playground.language import checks
 from playground.language.arithmetic import where
@@ -28,7 +30,8 @@ _PASS_IT = "pass the array to the kernel as an argument; for scratch space, use 
 
 def get_item(tracer: Tracer, container: Any, key: object) -> object:
     if isinstance(container, Tensor | Tile | Partition):
-        return container[key]
+        with tracer.reading(key):
+            return container[key]
     if is_number(container) or isinstance(container, Value):
         raise CompileError(
             f"{describe(container)} cannot be indexed", "index a tensor; this is a single value"
@@ -46,11 +49,22 @@ def get_item(tracer: Tracer, container: Any, key: object) -> object:
         return _select(tracer, container, key)
     if isinstance(container, tuple | list):
         _require_not_computed_negative(container, key)
-    if isinstance(container, tuple | list | dict | str | range | type):
+    if type(container) is np.ndarray and _is_basic_index(key):
+        # To read a few elements again costs less than to compare them all.
+        read = functools.partial(operator.getitem, container, key)
+        return host.on_host(tracer.guards.watch, (id(container), fingerprint(key)), read, True)
+    # The guard through which a built-in container was reached covers its items.
+    is_covered = type(container) in (*BUILT_IN_SEQUENCES, dict)
+    with tracer.reading(key, None if is_covered else container):
         item = host.on_host(operator.getitem, container, key)
-        return host.adopt(item) if isinstance(key, slice) else computed(item)
-    watched = id(container), repr(key)
-    return host.on_host(tracer.guards.watch, watched, lambda: container[key], True)
+    if isinstance(key, slice) and isinstance(container, list):
+        return host.adopt(item)
+    return computed(item)
+
+
+def _is_basic_index(key: object) -> bool:
+    """Whether it is made of integers and slices alone."""
+    return all(isinstance(each, tuple | slice | int | np.integer) for each in nested(key))
 
 
 def _require_not_computed_negative(container: object, key: object) -> None:
@@ -100,9 +114,10 @@ def _select(tracer: Tracer, container: Sequence[object], key: object) -> object:
     return result
 
 
-def set_item(container: object, key: object, value: object) -> None:
+def set_item(tracer: Tracer, container: object, key: object, value: object) -> None:
     if isinstance(container, Tensor | Partition):
-        container[key] = value
+        with tracer.reading(key, value):
+            container[key] = value
     elif isinstance(container, np.ndarray):
         raise CompileError("a kernel cannot write to a NumPy array that it was not given", _PASS_IT)
     elif isinstance(container, Tile):
@@ -118,5 +133,9 @@ def set_item(container: object, key: object, value: object) -> None:
     else:
         _require_not_computed_negative(container, key)
         items = list(container)
-        host.on_host(items.__setitem__, key, computed(value))
+        if isinstance(key, slice):
+            value = tracer.unroll(value)
+        with tracer.reading(key):
+            host.on_host(items.__setitem__, key, computed(value))
         container.change(tuple(items))
+        host_limits.check_result(container)

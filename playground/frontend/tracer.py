@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from mlir import ir
 
 from playground import limits
 from playground.errors import CompileError
-from playground.frontend import host
-from playground.frontend.frames import Flow, Frame, computed
-from playground.frontend.guards import Guards
+from playground.frontend import host, host_limits
+from playground.frontend.frames import BUILT_IN_SEQUENCES, Flow, Frame, computed
+from playground.frontend.guards import PLAIN
 from playground.frontend.joins import Form
 from playground.ir import edit
 from playground.ir.locations import location_of, spans_of
@@ -27,6 +27,9 @@ from playground.language.scope import Scope
 from playground.language.threads import require_unrollable
 from playground.language.values import Scalar, describe
 from playground.sources import Sources, Span
+
+_Result = TypeVar("_Result")
+_MOST_HOVER_ITEMS = 1000
 
 
 class Tracer(ABC):
@@ -37,7 +40,8 @@ class Tracer(ABC):
     ) -> None:
         self.scope = Scope(entry, self.site, fma, fast_math, tile)
         self.sources = sources
-        self.guards = Guards()
+        self.watcher = host_limits.LimitedWatcher()
+        self.guards = self.watcher.guards
         self.frames: list[Frame] = []
         # For each loop's site, the forms that it carried when it was last traced. See loop_ops.py.
         self.loop_hints: dict[Hashable, dict[Hashable, Form]] = {}
@@ -86,7 +90,10 @@ class Tracer(ABC):
             location = location_of(span_of(self.sources, label, node), self._callers[-1])
         try:
             with location:
-                yield
+                try:
+                    yield
+                except (MemoryError, RecursionError) as error:
+                    raise _exhausted(error) from None
         except CompileError as error:
             error.quotes = error.quotes or tuple(self.sources.quote(spans_of(location)))
             raise
@@ -111,10 +118,34 @@ class Tracer(ABC):
         yield
         self._path = outer
 
+    def on_host(self, function: Callable[..., _Result], *operands: object) -> _Result:
+        """Let Python work on these values, and guard whatever it reads from them."""
+        with self.reading(*operands):
+            return host.on_host(function, *operands)
+
+    def reading(self, *operands: object) -> AbstractContextManager[None]:
+        """Python, or the language's own code, may look inside a value only within this."""
+        others = [
+            each
+            for each in operands
+            if type(each) not in PLAIN and not isinstance(each, host.RUN_TIME)
+        ]
+        for operand in others:
+            if isinstance(operand, Iterator):
+                raise CompileError(
+                    f"a kernel cannot use {describe(operand)}, because compiling would use it up",
+                    "make a list of it outside the kernel",
+                )
+        return self.watcher.reading(*others) if others else nullcontext()
+
     def note_type(self, name: str, line: int, value: object) -> None:
         """Record a variable's type for the explorer. If a loop is traced again, the last wins."""
         if self.frame.label:
-            self.sources.types[self.frame.label, line, name] = kinds.hover_text(value)
+            if not isinstance(value, Scalar) and host_limits.count_items(value) > _MOST_HOVER_ITEMS:
+                text = describe(value)
+            else:
+                text = kinds.hover_text(value)
+            self.sources.types[self.frame.label, line, name] = text
 
     def count_statement(self) -> None:
         self._statements += 1
@@ -133,8 +164,22 @@ class Tracer(ABC):
             )
         if isinstance(sequence, range):
             require_unrollable(sequence)
-        self.guards.watch_arrays([sequence])
-        return tuple(map(computed, host.drain(iter(sequence))))
+        # The guard through which a tuple or a list was reached covers its items.
+        with self.reading(None if type(sequence) in BUILT_IN_SEQUENCES else sequence):
+            items = host.on_host(host.drain, host.on_host(iter, sequence))
+        return tuple(map(computed, items))
+
+
+def _exhausted(error: MemoryError | RecursionError) -> CompileError:
+    if isinstance(error, MemoryError):
+        return CompileError(
+            "Python ran out of memory while it worked out this value",
+            "keep large data in an array, and pass that as an argument",
+        )
+    return CompileError(
+        "Python's recursion went too deep while it worked out this value",
+        "look for a function or a property that calls itself, or a list that holds itself",
+    )
 
 
 def span_of(sources: Sources, label: str, node: ast.expr | ast.stmt | ast.arg) -> Span:

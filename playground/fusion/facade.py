@@ -46,12 +46,17 @@ class FacadeOp(Facade):
 
     def _call_in_kernel(self, tracer: Tracer, /, *inputs: object, **attrs: object) -> object:
         """Emit the op. It holds its expansion in a region, until a pass replaces it."""
-        attrs = facades.check_call(self, inputs, attrs)
+        reading = functools.partial(
+            tracer.watcher.reading, self, attrs, attributes=facades.FACADE_MEMBERS
+        )
+        with reading():
+            attrs = facades.check_call(self, inputs, attrs)
         operands = [
             x if isinstance(x, Tile) else cast(x, number_type(x, self.name).settled) for x in inputs
         ]
         types = [Meta(each.dtype, getattr(each, "shape", ())) for each in operands]
-        metas = facades.infer_results(self, types, attrs)
+        with reading():
+            metas = facades.infer_results(self, types, attrs)
         expandable = hasattr(self, "expand")
         created = ir.Operation.create(
             self.name,
@@ -63,7 +68,6 @@ class FacadeOp(Facade):
             regions=2 if expandable else 0,
         )
         if expandable:
-            tracer.guards.watch((id(self), "expand"), functools.partial(getattr, self, "expand"))
             block = created.regions[0].blocks.append(*(each.ir.type for each in operands))
             with ir.InsertionPoint(block):
                 # A Python number stays one, so that it takes the type of what it meets.

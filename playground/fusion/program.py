@@ -42,14 +42,18 @@ class FusedProgram:
         self._began = time.perf_counter()
         builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
-        graph, self.effects = trace.record(builder, function, arguments, self._inputs)
+        watcher = guards.FusedWatcher(builder)
+        self.guards = watcher.guards
+        with watcher.tracing(function, *arguments.statics):
+            graph, self.effects = trace.record(builder, function, arguments, self._inputs)
         self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
             graph = self._run_passes(builder, graph, options.graph_passes)
 
         facades = [node.payload for node in graph.nodes if isinstance(node.payload, Facade)]
         if facades:
-            graph = expansion.expand(builder, graph)
+            with watcher.tracing(*facades):
+                graph = expansion.expand(builder, graph)
             note = f"expanded {', '.join(dict.fromkeys(op.name for op in facades))}"
             text = partial(to_mlir.print_graph, graph)
             self._add_stage("expand-graph", expansion.expand, expansion.ABOUT, note, text)
@@ -74,7 +78,6 @@ class FusedProgram:
             for update, new in zip(self.effects.updates, self.outputs, strict=False)
         ]
         self.example, self._conditions = builder.sizes.example, builder.sizes.conditions
-        self.guards = guards.guards_for(function, [*arguments.statics, *facades])
         if graph.relies_on_an_extreme():
             # With y = x * s, an FMA would make y - max(y) the product's rounding error in place
             # of 0, and for a large y the exp of that overflows.

@@ -34,6 +34,8 @@ from playground.passes import expand_facades
 
 # The class last declared with each name. It gives meaning to an op that a user's pass created.
 DECLARED: dict[str, type[Facade]] = {}
+# What our own code reads from an op.
+FACADE_MEMBERS = "name num_inputs num_outputs infer_meta infer_symbolic expand launch".split()
 
 
 @dataclass(frozen=True)
