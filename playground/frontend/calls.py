@@ -169,10 +169,10 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
         return callee._call_in_kernel(tracer, *args, **kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
-    if (callee is getattr or callee is hasattr) and _names_an_attribute(callee, args, kwargs):
-        return _look_up_attribute(tracer, callee, *args)
     if replacement := python_builtins.find(tracer, callee, args):
         return _run_replacement(tracer, callee, replacement, args, kwargs)
+    if (callee is getattr or callee is hasattr) and _names_an_attribute(callee, args, kwargs):
+        return _look_up_attribute(tracer, callee, *args)
     if not callable(callee):
         fix = "multiply with *" if is_number(callee) else "remove the parentheses"
         raise CompileError(f"{describe(callee)} cannot be called", fix)
@@ -224,8 +224,11 @@ def _run_replacement(
         operands = []
     elif callee in _REGROUPING or (callee is len and args and type(args[0]) in BUILT_IN_SEQUENCES):
         operands = []
+    if callee is pow or callee is round:
+        host_limits.check_arithmetic(callee, operands)
+    elif callee is format:
+        host_limits.check_format(args[-1])
     with tracer.reading(*operands):
-        host.on_host(host_limits.check_arithmetic, callee, [*args, *kwargs.values()])
         return adopt(_run(callee, replacement, args, kwargs))
 
 

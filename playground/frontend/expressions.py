@@ -22,7 +22,7 @@ from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, describe, is_number
+from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, is_number
 from playground.language.views import FromEnd
 from playground.synonyms import Synonyms
 
@@ -154,7 +154,7 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
         return stand_ins.is_same(left, right)
     for a, b in ((left, right), (right, left)):
         if kinds.defines_equality(a):
-            return calls.call(tracer, _own_operator(a, "__eq__"), [a, b], {})
+            return calls.call(tracer, _own_operator(tracer, a, "__eq__"), [a, b], {})
     if type(left) is type(right) and kinds.is_struct(left):
         left, right = kinds.compared_members(left), kinds.compared_members(right)
     if not any(isinstance(left, k) and isinstance(right, k) for k in (tuple, list)):
