@@ -132,9 +132,10 @@ def test_it_is_refused_on_its_line(function, message):
 
 def test_what_is_cheap_is_worked_out():
     def values():
-        found = 0.5 in range(HUGE), 1e14 in range(HUGE), -COUNT in range(HUGE)
         first = list(itertools.islice(range(HUGE), 2)), range(HUGE).index(HUGE - 1)
         numbers = math.comb(HUGE, 2), math.factorial(5000) % 10007, pow(3, HUGE, 7), 1**HUGE
-        return found, first, numbers, len([0] * 10**5), len([] * HUGE), f"{1:03}"
+        return first, numbers, len([0] * 10**5), len([] * HUGE), f"{1:03}"
 
     assert "".join(trace(values).messages[0].parts) == str(values())
+    found = trace(lambda: (0.5 in range(HUGE), 1e14 in range(HUGE), -COUNT in range(HUGE)))
+    assert "".join(found.messages[0].parts) == "(False, True, False)"
