@@ -229,8 +229,8 @@ MISTAKES = [
     Mistake(
         "first-map-for-all",
         "backends/nvidia/driver/function.py",
-        "maps[-1].getPtr()",
-        "maps[0].getPtr()",
+        "address_of(maps[-1])",
+        "address_of(maps[0])",
         "backends/nvidia/test_tile_launches.py::test_tensor_maps_describe_the_copies_of_host_arrays",
     ),
     Mistake(

@@ -14,6 +14,7 @@ from mlir import ir
 from playground.backends.abi import Deliver, Dim3, Executable, Job
 from playground.backends.build import Build
 from playground.backends.nvidia.chips import Chip
+from playground.backends.nvidia.launch_bounds import LaunchBound
 from playground.backends.tile_sizes import TileSizes
 from playground.errors import LaunchError
 from playground.frontend.trace import Trace
@@ -124,6 +125,10 @@ class Target(Protocol):
     @property
     def chip(self) -> Chip | None:
         """The NVIDIA chip that it is or simulates."""
+        return None
+
+    def launch_bound(self, block: Dim3 | None) -> LaunchBound | None:
+        """What must be applied to a build so that a block of this shape has enough registers."""
         return None
 
     def versions(self) -> Mapping[str, str]:

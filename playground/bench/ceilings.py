@@ -25,7 +25,7 @@ from playground.runtime.device_array import to_device
 from playground.runtime.kernel import kernel
 
 # Raise this when a probe changes, so that stored ceilings are measured again.
-_REVISION = 1
+_REVISION = 2
 _BLOCK = 256
 # Independent sums, enough to hide an FMA's latency and few enough to stay in a CPU's registers.
 _CHAINS = 6
@@ -60,10 +60,11 @@ def _chains(itemsize: int) -> int:
 
 
 @kernel(checked=False)
-def _reread(table: Any, x: Any, iterations: int) -> None:
+def _reread(table: Any, x: Any, iterations: int, last_part: int) -> None:
+    """Reads the table's parts in turn. If the compiler knew how few, it would hoist every load."""
     sums = [x[global_id()] + k for k in static_range(_CHAINS)]
     for iteration in range(iterations):
-        start = (iteration & 1) * _CHAINS * _BLOCK + thread_id()
+        start = (iteration & last_part) * _CHAINS * _BLOCK + thread_id()
         sums = [sums[k] + table[start + k * _BLOCK] for k in static_range(_CHAINS)]
     x[global_id()] = min(sums)
 
@@ -82,7 +83,7 @@ def _probe(name: str, on_gpu: bool) -> tuple[Subject, tuple[object, ...], Work]:
         count, negate, width = (2**27, _negate_by_four, 4) if on_gpu else (2**26, _negate, 1)
         return negate[count // width // _BLOCK, _BLOCK], (zeros(count),), Work(nbytes=8 * count)
     if name == "cache":
-        arguments = zeros(2 * _CHAINS * _BLOCK), zeros(threads), 4 * iterations
+        arguments = zeros(2 * _CHAINS * _BLOCK), zeros(threads), 4 * iterations, 1
         return _reread[blocks, _BLOCK], arguments, Work(nbytes=16 * iterations * _CHAINS * threads)
     dtype = dtypes.BY_NAME[name.removesuffix(" dot")].numpy
     if name.endswith(" dot"):  # Tensor cores, as fast as our own matmul drives them.

@@ -20,7 +20,7 @@ from playground.backends.pass_plan import Added, PassPlan
 from playground.display import Bundle
 from playground.errors import CompileError, Error, LaunchError
 from playground.ir.pass_manager import Stage, digest_of, source_of
-from playground.runtime import pass_options, selection
+from playground.runtime import geometry, pass_options, selection
 from playground.runtime.recordings import explorer_bundle, first_stages
 from playground.runtime.specialization import Specialization
 from playground.sources import Sources
@@ -106,6 +106,13 @@ class Compiled:
         """The same kernel, types and block, compiled for another target."""
         return Compiled(self._specialization, selection.parse(target), self._block, self._kernel)
 
+    def for_block(self, block: object) -> Compiled:
+        """The code that a launch runs with this block, which is an int or a tuple of up to three."""
+        _, shape = geometry.parse(self.name, (1, block))
+        if self._specialization.trace.is_tile:  # The compiler chooses its block.
+            return self
+        return Compiled(self._specialization, self._target, shape, self._kernel)
+
     @property
     def plan(self) -> PassPlan:
         """The passes that were added to the usual pipeline, and those that were left out."""
@@ -130,6 +137,8 @@ class Compiled:
                 "give the new text of an MLIR stage, or of `ptx`",
             )
         given = self._specialization.trace.generic_text if stage == "trace" else found.text
+        if found.language == "ptx":  # An edit serves every block, so it precedes the launch bound.
+            given = self.for_block(1).stage(stage).text
         earlier = [each.name for each in takewhile(lambda s: s is not found, self.stages)]
         kept = [each for each in self.plan.added if each.kind != "edit" or each.after in earlier]
         added = Added("edit", "edit", stage, text, digest_of(given))
@@ -155,7 +164,9 @@ class Compiled:
 
     @cached_property
     def _assembly(self) -> assembler.Assembly:
-        return assembler.assemble(self._for_gpu._build, self._for_gpu.target)
+        if self._for_gpu is not self:
+            return self._for_gpu._assembly
+        return assembler.assemble(self._build, self.target)
 
     @property
     def sass(self) -> str:
@@ -180,7 +191,10 @@ class Compiled:
             raise LaunchError(
                 f"a block cannot have {threads!r} threads", f"use 1 to {limits.BLOCK_THREADS}"
             )
-        chip, needs = self._for_gpu._target.chip, self.resources
+        code, target = self._for_gpu, self._for_gpu._target
+        if target.launch_bound((threads, 1, 1)) != target.launch_bound(self._block):
+            code = code.for_block(threads)
+        chip, needs = target.chip, code.resources
         assert chip is not None
         return occupancy.occupancy(chip, threads, needs.registers, needs.shared_bytes)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from playground.backends import strides
@@ -31,7 +31,7 @@ class Specialization:
         self.checked = checked
         self.plan = plan
         self.tiling: Tiling | None = None
-        self._loaded: dict[tuple[Target, Pipeline], tuple[Executable, Facts]] = {}
+        self._loaded: dict[Hashable, tuple[Executable, Facts]] = {}
         self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
         self._tiled: dict[Tiling, Specialization] = {}
 
@@ -46,8 +46,10 @@ class Specialization:
         return target.pipeline(self.trace, Variant(self.checked, block, self.tiling, overlapping))
 
     def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
-        """The compiled code. On the CPU it depends a little on the block's shape."""
+        """The compiled code. It depends a little on the block's shape."""
         result = builds.obtain(self.trace, self._pipeline(target, block, overlapping), self.plan)
+        if bound := target.launch_bound(block):
+            result = bound.apply(result)
         shared = result.facts.shared
         if len(shared) == 1:  # No size waits for the launch.
             nbytes = launch_values.evaluate(shared[0], [], (), ())
@@ -107,7 +109,7 @@ class Specialization:
     ) -> tuple[Executable, Facts]:
         found = self._by_block.get((target, block, overlapping))
         if found is None:
-            key = target, self._pipeline(target, block, overlapping)
+            key = target, self._pipeline(target, block, overlapping), target.launch_bound(block)
             if key not in self._loaded:
                 build = self.build(target, block, overlapping)
                 deliver = functools.partial(reports.deliver, self.trace, build.facts.sites)

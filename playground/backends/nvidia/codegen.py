@@ -43,6 +43,8 @@ _ABOUT_PTX = (
     "driver turns that into the chip's own instructions when the kernel is loaded."
 )
 _OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
+# The attribute that says which instructions each of these ops stands for.
+_INSTRUCTION_TEXT = {"llvm.inline_asm": "asm_string", "llvm.call_intrinsic": "intrin"}
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class PtxPipeline(GpuPipeline):
 
         starting("ptx")
         began = time.perf_counter()
-        target = self._nvvm_target(stages[-1].text, facts, has_raw_ops)
+        target = self._nvvm_target(kernels, facts, has_raw_ops)
         kernels.attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(target)])
         PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})").run(module.operation)
         objects = ir.ArrayAttr(module.body.operations[0].attributes["objects"])
@@ -98,10 +100,10 @@ class PtxPipeline(GpuPipeline):
         stages.append(Stage("ptx", "ptx", ptx.decode(), time.perf_counter() - began, _ABOUT_PTX))
         return stages, ptx
 
-    def _nvvm_target(self, llvm_text: str, facts: Facts, has_raw_ops: bool) -> str:
+    def _nvvm_target(self, kernels: ir.OpView, facts: Facts, has_raw_ops: bool) -> str:
         """An old driver refuses a new PTX version, so ask for the lowest that the kernel needs."""
         chip, name = self.chip, self.chip_name
-        if chip.has_wgmma and "wgmma" in llvm_text:
+        if chip.has_wgmma and _uses_wgmma(kernels):
             name = f"{chip.name}a"
         version = max(chip.ptx_version, facts.target.get("ptx_version", 0))
         if self.machine and chip.mma_types:
@@ -109,6 +111,16 @@ class PtxPipeline(GpuPipeline):
         if has_raw_ops or name.endswith("a"):
             version = max(version, 80)
         return f'#nvvm.target<O = 3, chip = "{name}", features = "+ptx{version}">'
+
+
+def _uses_wgmma(kernels: ir.OpView) -> bool:
+    """By now a wgmma is inline PTX, an intrinsic or an `nvvm` op."""
+    for op in edit.walk(kernels):
+        name = edit.name(op)
+        text = edit.str_attr(op, _INSTRUCTION_TEXT[name]) if name in _INSTRUCTION_TEXT else name
+        if "wgmma." in text:
+            return True
+    return False
 
 
 def _is_raw_op(op: ir.OpView) -> bool:

@@ -11,7 +11,7 @@ from playground.backends import deferred
 from playground.backends.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import DEFAULT_STREAM, launch_queue, memory, timing
-from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.backends.nvidia.driver.function import Function
 from playground.backends.nvidia.driver.staging import Staged
 from playground.frontend.trace import Trace
@@ -42,6 +42,7 @@ class Launcher(Executable):
     def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
         """A function that queues one run of a job whose arrays are all on the GPU."""
 
+    @in_context
     def launch(self, job: Job) -> None:
         arrays = [job.arguments[slot] for slot in self._tensors]
         with deferred.lock:
@@ -59,6 +60,7 @@ class Launcher(Executable):
         if report and self._deliver:
             deferred.finish(self._deliver, report, job)
 
+    @in_context
     def time(self, job: Job, count: int) -> list[float]:
         """Seconds for each of `count` runs. Host arrays are left as they were, and prints lost."""
         with deferred.lock:

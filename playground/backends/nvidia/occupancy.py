@@ -27,6 +27,18 @@ class Occupancy:
         return self.warps / self.most_warps
 
 
+def padded_threads(threads: int) -> int:
+    """A block's threads, rounded up so that each register file serves as many warps."""
+    return align_up(threads, _FILES * limits.WARP_SIZE)
+
+
+def register_budget(threads: int) -> int:
+    """The most registers that each of this many threads can have, if all are on one SM."""
+    warps_per_file = padded_threads(threads) // (_FILES * limits.WARP_SIZE)
+    units = _REGISTERS_PER_FILE // warps_per_file // _REGISTER_UNIT
+    return units * _REGISTER_UNIT // limits.WARP_SIZE
+
+
 def occupancy(chip: Chip, threads: int, registers: int, shared_bytes: int) -> Occupancy:
     most_warps, reserved = chip.resident_warps, chip.reserved_shared_bytes
     warps = -(-threads // limits.WARP_SIZE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from playground.backends import deferred
-from playground.backends.abi import Deliver, Executable, Job
+from playground.backends.abi import Deliver, Dim3, Executable, Job
 from playground.backends.alignment import Rows
 from playground.backends.base import MemoryLimit, Pipeline, Target, Timer, Variant
 from playground.backends.build import Build
@@ -13,6 +13,7 @@ from playground.backends.cpu.target import processor_name
 from playground.backends.nvidia.chips import CHIPS, DEFAULT_CHIP, Chip, chip_named
 from playground.backends.nvidia.codegen import PtxPipeline
 from playground.backends.nvidia.driver import device
+from playground.backends.nvidia.launch_bounds import LaunchBound
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.frontend.trace import Trace
@@ -46,6 +47,9 @@ class NvidiaTarget(Target):
 
     def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
         return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))
+
+    def launch_bound(self, block: Dim3 | None) -> LaunchBound | None:
+        return LaunchBound.for_block(block) if block and self.emits_ptx else None
 
     def memory_limit(self, trace: Trace) -> MemoryLimit:
         return MemoryLimit(self.chip.shared_bytes, chip_name=self.chip.name)

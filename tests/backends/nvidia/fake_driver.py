@@ -9,6 +9,7 @@ import ctypes
 import itertools
 import re
 import threading
+import traceback
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
@@ -16,12 +17,22 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from playground import status
+from playground.backends.nvidia.driver import cuda_api
 
 R = cu.CUresult
 OK = R.CUDA_SUCCESS
 DEFAULT = 1
+PRIMARY = 7  # The handle of the primary context.
 STILL_RUNNING = object()  # What a behaviour returns to be called again.
 _NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtx")
+# PFN_cuTensorMapEncodeTiled_v12000, from cudaTypedefs.h.
+_ENCODE_TILED = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    *(ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p),
+    *[ctypes.POINTER(ctypes.c_uint64)] * 2,
+    *[ctypes.POINTER(ctypes.c_uint32)] * 2,
+    *[ctypes.c_int] * 4,
+)
 
 
 def raw(address, nbytes):
@@ -104,8 +115,10 @@ class FakeDriver:
         self._events = {}
         self._pinned = []
         self._current = threading.local()
+        self._encoder = _ENCODE_TILED(self._encode_tiled)
 
     def install(self, monkeypatch):
+        monkeypatch.setattr(cuda_api, "function_address", self.function_address)
         for name in dir(self):
             if name.startswith("cu"):
                 monkeypatch.setattr(cu, name, self.entry(name))
@@ -116,7 +129,7 @@ class FakeDriver:
             if name in self.results:
                 return (self.results[name], None)[: 1 + (name in _WITH_VALUE)]
             if not name.startswith(_NEED_NO_CONTEXT):
-                assert getattr(self._current, "context", None), f"{name} with no context"
+                assert getattr(self._current, "context", 0) == PRIMARY, f"{name} in another context"
                 if self.sticky:
                     return (self.sticky, None)[: 1 + (name in _WITH_VALUE)]
             returned = getattr(self, name)(*arguments)
@@ -186,7 +199,7 @@ class FakeDriver:
         return OK, {"MAJOR": major, "MINOR": minor, "SIZE": 2**20, "COUNT": 132}[name]
 
     def cuDevicePrimaryCtxRetain(self, device):
-        return OK, cu.CUcontext(7)
+        return OK, cu.CUcontext(PRIMARY)
 
     def cuCtxGetCurrent(self):
         return OK, cu.CUcontext(getattr(self._current, "context", 0))
@@ -291,22 +304,35 @@ class FakeDriver:
         is_registers = attribute == cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
         return OK, 65536 // self.most_threads if is_registers else self.most_threads
 
-    def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
+    def function_address(self, name, cuda_version):
+        assert (name, cuda_version) == ("cuTensorMapEncodeTiled", 12000)
+        return ctypes.cast(self._encoder, ctypes.c_void_p).value
+
+    def _encode_tiled(self, target, kind, rank, address, sizes, strides, box, steps, *options):
+        """cuTensorMapEncodeTiled, as C calls it. An exception could not get back through C."""
+        self.calls.append("cuTensorMapEncodeTiled")
+        try:
+            assert target % 64 == 0, "cuda.h requires the map to lie on 64 bytes"
+            assert strides, "an H100's driver refuses a null pointer here, even for one axis"
+            assert rank <= 5 and steps[:rank] == [1] * rank and options[0] == options[3] == 0
+            shapes = sizes[:rank], strides[: rank - 1], box[:rank]
+            span = (0, 32, 64, 128)[options[1]]
+            raw(target, 128)[:] = self.encode(cu.CUtensorMapDataType(kind), address, *shapes, span)
+        except Exception:
+            traceback.print_exc()
+            return int(R.CUDA_ERROR_INVALID_VALUE)
+        return int(OK)
+
+    def encode(self, kind, address, sizes, strides, box, span):
         """The rules are those of the driver's manual. The map's bytes are just its number."""
-        assert strides, "an H100's driver refuses a null pointer here, even for one axis"
-        sizes, strides, box = ([int(n) for n in each] for each in (sizes, strides[: rank - 1], box))
         itemsize = int(kind.name.rpartition("T")[2]) // 8  # As in UINT8 and BFLOAT16.
-        span = int(options[1].name.rpartition("_")[2].removesuffix("B"))
-        assert len(sizes) == len(box) == len(steps) == len(strides) + 1 == rank <= 5
         assert all(0 < n <= 2**32 for n in sizes) and all(0 < n <= 256 for n in box)
         assert address % 16 == 0 and all(n % 16 == 0 and n < 2**40 for n in strides)
         assert box[0] * itemsize % 16 == 0 and box[0] * itemsize <= span
         base, memory = self.allocation(address, itemsize)
         layout = sizes[::-1], f"u{itemsize}", memory, address - base, [*strides[::-1], itemsize]
         self.mapped.append(np.ndarray(*layout))
-        encoded = cu.CUtensorMap()
-        raw(encoded.getPtr(), 128)[:] = len(self.mapped) - 1
-        return OK, encoded
+        return len(self.mapped) - 1
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
         known = self._functions[int(function)]

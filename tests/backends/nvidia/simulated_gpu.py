@@ -22,7 +22,7 @@ from playground.sim import memory
 from playground.sim.hardware.tensor_maps import Map
 from playground.sim.loader.code import PtxCode
 from playground.sim.program import Geometry
-from tests.backends.nvidia.fake_driver import FakeDriver, raw
+from tests.backends.nvidia.fake_driver import FakeDriver
 
 _CACHED = [
     (device, "_find"),
@@ -71,17 +71,12 @@ class SimulatedGpu(FakeDriver):
         self._functions[int(function)]["code"] = PtxCode(parsed, parsed.entry(name.decode()))
         return result, function
 
-    def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *options):
+    def encode(self, kind, address, sizes, strides, box, span):
         name, bits = re.search(r"([A-Z]+)(\d+)$", kind.name).groups()
         element = {"UINT": "u", "INT": "s", "FLOAT": "f", "BFLOAT": "bf"}[name] + bits
-        swizzle = options[1].name.rpartition("_")[2].removesuffix("B").replace("NONE", "0")
-        shapes = (tuple(map(int, each)) for each in (sizes, strides[: rank - 1], box))
-        map_ = Map(address, int(bits) // 8, *shapes, int(swizzle), element)
-        encoded = cu.CUtensorMap()
-        if map_.broken_rule() or not strides or rank != len(sizes) or set(map(int, steps)) != {1}:
-            return cu.CUresult.CUDA_ERROR_INVALID_VALUE, None
-        raw(encoded.getPtr(), 128)[:] = np.frombuffer(map_.to_bytes(), np.uint8)
-        return cu.CUresult.CUDA_SUCCESS, encoded
+        map_ = Map(address, int(bits) // 8, *map(tuple, (sizes, strides, box)), span, element)
+        assert not map_.broken_rule()
+        return np.frombuffer(map_.to_bytes(), np.uint8)
 
     def _simulate(self, launch):
         code = launch.function["code"]

@@ -79,3 +79,11 @@ def test_missing_wheels_name_the_extra(monkeypatch):
     assert assembler.problem() == "nvidia-cuda-nvcc-cu12 and nvidia-cuda-nvdisasm are not installed"
     with pytest.raises(pg.Error, match=r"kernel-playground\[sass\]"):
         _ = shuffle_about.compile(X, target="sm_80").sass
+
+
+def test_a_name_does_not_choose_the_target():
+    @pg.kernel
+    def wgmma(wgmma_input):
+        wgmma_input[0] = 1
+
+    assert ".target sm_90\n" in wgmma.compile(X, target="sm_90").ptx

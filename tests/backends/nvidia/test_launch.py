@@ -118,7 +118,7 @@ def test_a_cached_launch_makes_two_driver_calls(fake):
     kernel[1, 4](x)
     fake.calls.clear()
     kernel[1, 4](x)
-    assert fake.calls == ["cuCtxSetCurrent", "cuLaunchKernel"]
+    assert fake.calls == ["cuCtxGetCurrent", "cuLaunchKernel"]
 
 
 def test_another_thread_can_launch(fake):

@@ -188,6 +188,32 @@ def test_a_finalizer_leaves_the_current_context_as_it_was(fake, theirs):
     assert int(fake.cuCtxGetCurrent()[1]) == theirs
 
 
+def test_every_use_of_the_gpu_puts_another_librarys_context_back(fake):
+    fake.gpus, fake.behaviour = 2, adding
+    kernel, arrays, foreign = pg.kernel(add), [], GpuArray(fake, ONES)
+
+    def failing_launch():
+        fake.most_threads = 2
+        with pytest.raises(pg.LaunchError):
+            kernel[1, 4](*arrays)
+
+    steps = [
+        lambda: arrays.extend([pg.to_device(ONES), pg.to_device(ONES)]),
+        lambda: kernel[1, 4](*arrays),
+        pg.synchronize,
+        lambda: kernel[1, 4](ONES.copy(), foreign),
+        lambda: arrays[0].numpy(),
+        lambda: selection.parse("cuda").timer.time_call(lambda: kernel[1, 4](*arrays)),
+        failing_launch,
+        pg.synchronize,
+        arrays.clear,
+    ]
+    fake.cuCtxSetCurrent(99)
+    for number, step in enumerate(steps):
+        step()
+        assert int(fake.cuCtxGetCurrent()[1]) == 99, number
+
+
 def test_a_device_array_follows_the_target(fake):
     x, fake.behaviour = pg.to_device(ONES), adding
     kernel = pg.kernel(add)

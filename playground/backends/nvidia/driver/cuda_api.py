@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from cuda.bindings import driver as cu
 
 from playground.backends.nvidia.driver import ORDINAL
 from playground.errors import Error, LaunchError
 
-__all__ = ["Context", "check", "context", "cu", "error_for"]
+__all__ = ["Context", "check", "context", "cu", "error_for", "function_address", "in_context"]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 # After one of these the driver fails every call until the process ends. They are keyed by name
 # because older bindings lack some.
@@ -40,20 +45,57 @@ class Context:
 
     def __init__(self) -> None:
         self.broken_by: str | None = None
-        self._handle: cu.CUcontext = None
+        self._handle: int | None = None
 
-    def activate(self) -> None:
-        """Make it current in this thread. Another library may have switched since last time."""
+    def activate(self) -> int | None:
+        """Make it current in this thread, and return the context that this displaces.
+
+        That is 0 if the thread had none, and None if it already had ours.
+        """
         if self.broken_by:
             raise _restart_needed(self.broken_by)
         if self._handle is None:
-            self._handle = check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ORDINAL))))
+            self._handle = int(check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ORDINAL)))))
+        failed, theirs = cu.cuCtxGetCurrent()
+        if not failed and int(theirs) == self._handle:
+            return None
         check(cu.cuCtxSetCurrent(self._handle))
+        return None if failed else int(theirs)
 
 
 @functools.cache
 def context() -> Context:
     return Context()
+
+
+def in_context(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorates each way into this package, so that its driver calls run in our context.
+
+    Another library's context is put back afterwards: to torch, it says which GPU is selected. A
+    thread that had none keeps ours, as it would after a call to CUDA's runtime.
+    """
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        theirs = context().activate()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if theirs:
+                cu.cuCtxSetCurrent(theirs)
+
+    return call
+
+
+@functools.cache
+def function_address(name: str, cuda_version: int) -> int:
+    """Where one of the driver's functions is, found as the bindings find it, for ctypes to call."""
+    address, no_flags = ctypes.c_void_p(), ctypes.c_uint64(0)
+    find = ctypes.CDLL("libcuda.so.1").cuGetProcAddress_v2
+    find(name.encode(), ctypes.byref(address), cuda_version, no_flags, None)
+    if address.value is None:
+        raise LaunchError(f"the CUDA driver has no {name}", "update the NVIDIA driver")
+    return address.value
 
 
 def check(returned: tuple[Any, ...]) -> Any:

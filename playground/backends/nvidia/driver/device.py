@@ -89,11 +89,9 @@ def ordinal_of(address: int) -> int:
     """Which GPU holds this address."""
     if problem() or not current().has_siblings:
         return ORDINAL
-    from playground.backends.nvidia.driver.cuda_api import check, context, cu
+    from playground.backends.nvidia.driver import memory
 
-    context().activate()
-    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(check(cu.cuPointerGetAttribute(attribute, address)))
+    return memory.ordinal_of(address)
 
 
 def allocate(nbytes: int) -> Memory:

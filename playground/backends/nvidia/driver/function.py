@@ -8,10 +8,10 @@ import re
 import weakref
 
 from playground import dtypes
-from playground.backends.abi import Job, in_parameter_order
+from playground.backends.abi import Job, address_of, in_parameter_order
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
-from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.errors import Error, LaunchError
 
 _LOG_BYTES = 4096
@@ -20,6 +20,7 @@ _LOG_BYTES = 4096
 class Entry:
     """One kernel of a module, which is unloaded once it is collected and its launches end."""
 
+    @in_context
     def __init__(self, ptx: bytes, entry: str, is_cooperative: bool = False) -> None:
         launches = launch_queue.current()
         launches.wait()
@@ -88,7 +89,8 @@ class Entry:
         return LaunchError(
             f"{self._name} uses {registers} registers a thread, so a block can have at most {most} "
             f"threads, and this one has {threads}",
-            f"use blocks of {most} threads or fewer, or keep fewer values alive at once",
+            f"use blocks of {most} threads or fewer, or put `.maxntid {threads}` after the "
+            "parameters in its PTX, in place of any `.maxnreg`",
         )
 
 
@@ -114,7 +116,7 @@ class Function(Entry):
             # Our own kernels have TMA only move bits, so an element's size is all that it needs.
             bits = dtypes.UNSIGNED[array.type.dtype.stored.bits]
             maps.append(tensor_maps.encode(array.address, bits, wanted))
-            self._pointers[place] = maps[-1].getPtr()
+            self._pointers[place] = address_of(maps[-1])
         self.launch(job, self._parameters, stream)
 
 

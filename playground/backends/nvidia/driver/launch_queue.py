@@ -21,7 +21,7 @@ from playground import status
 from playground.backends import deferred
 from playground.backends.abi import Deliver, Job
 from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api
-from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.errors import Error
 from playground.status import Report
 
@@ -36,9 +36,9 @@ _Handle = TypeVar("_Handle")
 class LaunchQueue:
     """Hold `deferred.lock` from `enqueue` until the launch has been made and marked."""
 
+    @in_context
     def __init__(self) -> None:
         self._context = cuda_api.context()
-        self._context.activate()
         self._launches: list[tuple[Deliver | None, Job]] = []
         self._events: list[cu.CUevent] = []
         self._events_used = 0
@@ -57,7 +57,6 @@ class LaunchQueue:
 
         There is one log, and the first record points to it. So a launch that logs goes first.
         """
-        self._context.activate()
         if len(self._launches) == CAPACITY or (logs and self._launches):
             self.wait()
         if logs and not self._log:
@@ -87,10 +86,10 @@ class LaunchQueue:
         self._events_used += 1
         return event
 
+    @in_context
     def wait(self) -> None:
         """Wait for every launch and deliver its report. Errors are held for `pg.synchronize`."""
         with deferred.lock:
-            self._context.activate()
             if not self._launches:
                 return
             self._wait_until(self._is_idle)
@@ -194,13 +193,14 @@ class LaunchQueue:
     def _collect(self) -> None:
         if self._garbage and not self._context.broken_by:
             # A finalizer may run between two calls of another library, which needs its context.
-            failed, theirs = cu.cuCtxGetCurrent()
-            self._context.activate()
-            while self._garbage:
-                release = self._garbage.pop()
-                release()  # A failure here is a sticky one, which the next call reports.
-            if not failed:
-                cu.cuCtxSetCurrent(theirs)
+            theirs = self._context.activate()
+            try:
+                while self._garbage:
+                    release = self._garbage.pop()
+                    release()  # A failure here is a sticky one, which the next call reports.
+            finally:
+                if theirs is not None:
+                    cu.cuCtxSetCurrent(theirs)
 
 
 @functools.cache

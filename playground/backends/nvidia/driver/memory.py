@@ -9,13 +9,14 @@ import numpy as np
 from playground.backends import strides
 from playground.backends.abi import Array
 from playground.backends.nvidia.driver import DEFAULT_STREAM, launch_queue
-from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.errors import LaunchError
 
 
 class Memory:
     """An allocation, aligned to 256 bytes. It is freed once neither Python nor a launch uses it."""
 
+    @in_context
     def __init__(self, nbytes: int) -> None:
         launches = launch_queue.current()
         launches.wait()  # Which also frees what was waiting to be freed.
@@ -40,12 +41,20 @@ def wait_for_owner(array: Array) -> None:
     launches.wait_for_stream(array.stream or DEFAULT_STREAM)
 
 
+@in_context
+def ordinal_of(address: int) -> int:
+    """Which GPU holds this address."""
+    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(check(cu.cuPointerGetAttribute(attribute, address)))
+
+
 def download(addresses: range) -> np.ndarray:
     image = np.empty(len(addresses), np.uint8)
     check(cu.cuMemcpyDtoH(image.ctypes.data, addresses.start, image.nbytes))
     return image
 
 
+@in_context
 def read(array: Array) -> np.ndarray:
     wait_for_owner(array)
     if 0 in array.shape:
@@ -53,6 +62,7 @@ def read(array: Array) -> np.ndarray:
     return strides.elements_in(download(strides.span(array)), array)
 
 
+@in_context
 def write(array: Array, values: np.ndarray) -> None:
     wait_for_owner(array)
     if 0 in array.shape:

@@ -8,8 +8,8 @@ import statistics
 from collections.abc import Callable
 from time import perf_counter
 
-from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api, device, launch_queue
-from playground.backends.nvidia.driver.cuda_api import check, cu
+from playground.backends.nvidia.driver import DEFAULT_STREAM, device, launch_queue
+from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.errors import LaunchError
 
 # Small enough that the driver's queue never fills, which would block where Interrupt cannot reach.
@@ -41,6 +41,7 @@ def _stopwatch() -> _Stopwatch:
     return _Stopwatch()
 
 
+@in_context
 def time_runs(run: Callable[[], object], count: int) -> list[float]:
     """Seconds on the default stream for each of `count` calls of `run`.
 
@@ -49,7 +50,6 @@ def time_runs(run: Callable[[], object], count: int) -> list[float]:
     and Python's time is not counted as the kernel's. How long that is, the runs so far have shown.
     """
     launches = launch_queue.current()
-    cuda_api.context().activate()
     watch = _stopwatch()
     seconds: list[float] = []
     while len(seconds) < count:

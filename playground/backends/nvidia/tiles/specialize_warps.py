@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import gpu, nvvm, scf
 
 from playground import limits
+from playground.backends.nvidia.occupancy import register_budget
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warpgroup_number, when
 from playground.backends.nvidia.tiles import place_buffers, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
@@ -15,7 +16,7 @@ from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS, for_op, is_unsigned
 from playground.ir.pass_manager import Facts, Pass
 
-_SM_REGISTERS, _PRODUCER_REGISTERS = 65536, 40
+_PRODUCER_REGISTERS = 40
 _CONSUMER_BARRIER = 1  # Barrier 0 is the whole block's.
 
 
@@ -93,7 +94,7 @@ class SpecializeWarps(Pass):
 def registers_at_start(kernel: ir.OpView) -> int:
     """The registers of each thread in a kernel with a dot, before any are handed over."""
     threads = edit.ints_attr(kernel, "known_block_size")[0] * attributes.BLOCKS_PER_SM.of(kernel)
-    return _SM_REGISTERS // threads // 8 * 8
+    return register_budget(threads)
 
 
 def _consumer_barrier(consumers: int) -> list[ir.Value]:
