@@ -10,10 +10,12 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language import allocation, scope
 from playground.language.allocation import REGISTERS, SHARED, Origin
+from playground.language.arithmetic import maximum
 from playground.language.casts import integer
+from playground.language.dialects import arith, memref
 from playground.language.generics import require_rank
 from playground.language.tensors import Binding, ShapeInfo, Tensor
-from playground.language.values import Scalar, as_scalar, as_tuple, describe
+from playground.language.values import Integer, Scalar, as_scalar, as_tuple, describe
 from playground.language.views import View
 
 
@@ -63,6 +65,20 @@ def _allocate(
     return Binding(view, ShapeInfo(sizes), position)
 
 
+def _elements_to(view: View, number: Integer) -> Integer:
+    """How far a view's element of this row-major number lies from its first one."""
+    if view.origin.contiguous or not view.shape:
+        return number
+    strides = memref.extract_strided_metadata(view.buffer)[-len(view.shape) :]
+    first, *inner = (as_scalar(arith.index_cast(dtypes.i64, each)) for each in strides)
+    distance: Integer = 0
+    for size, stride in zip(view.shape[:0:-1], inner[::-1], strict=True):
+        divisor = maximum(size, 1)
+        number, index = number // divisor, number % divisor
+        distance += index * stride
+    return distance + number * first
+
+
 class LocalTensor(Tensor):
     """A view of shared memory, which the threads of one block can reach.
 
@@ -107,8 +123,7 @@ class LocalTensor(Tensor):
         """Where element `offset` lies, in bytes from the start of the block's shared memory."""
         view = self.view
         start = allocation.address_of(allocation.pointer_to(view.buffer), "offset")
-        stride = allocation.static_strides(view.buffer.ir.type)[0] if self.ndim == 1 else 1
-        distance = integer(offset, "an offset") * (stride or 1) * view.dtype.itemsize
+        distance = _elements_to(view, integer(offset, "an offset")) * view.dtype.itemsize
         return as_scalar(start - allocation.address_of(allocation.shared_pool()) + distance)
 
 

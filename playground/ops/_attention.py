@@ -200,13 +200,13 @@ def attention(
     direct = q.dtype is k.dtype is v.dtype and host.is_aligned(q, k, v)
     target, lengths = selection.current(), (length, k.shape[1])
     sizes, options = target.tile_sizes().for_attention(lengths, (size, value_size), dtype, direct)
-    scale = max(size, 1) ** -0.5 if scale is None else scale
+    scale = max(size, 1) ** -0.5 if scale is None else host.number("scale", scale)
     blocks, rest = len(q) * cdiv(length, sizes[0]), (bool(causal), sizes, host.working_type(dtype))
     with host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
         if target.chip:
             k, v = map(host.without_repeats, (k, v))
             launch = gpu_attention_kernel.options(**options)[blocks]
-            scale = float(scale) * math.log2(math.e)
+            scale *= math.log2(math.e)
             launch(q, k, v, o, scale, *rest, 0 < scale <= 1)
         else:
             attention_kernel[blocks](q, k, v, o, scale, *rest)

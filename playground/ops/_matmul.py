@@ -83,7 +83,7 @@ def matmul(a: object, b: object, *, out: object = None) -> Any:
         direct = a.dtype is b.dtype and host.is_aligned(*stacks)
         tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
-        if gpu and gpu.has_tma and direct and dtype.bits == 16 and tiles[0] == 128:
+        if gpu and gpu.has_tma and direct and dtype.is_narrow_float and tiles[0] == 128:
             kernel, blocks = persistent_matmul_kernel, min(blocks, sizes.processors)
         order = by_groups if gpu else by_rows
         kernel.options(**options)[blocks](*stacks, c, tiles, transposed, sum_type(dtype), order)

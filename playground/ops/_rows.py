@@ -53,7 +53,7 @@ def _affine(
 
 
 def _centred(x: GlobalTensor, part: Tile, mean: Tile | Scalar, j: Scalar | int) -> Any:
-    """The padding past the row's end must add nothing to the variance."""
+    """The padding past the row's end must add nothing to the mean or the variance."""
     return where(tiles.arange(part.shape[1]) < x.shape[1] - j * part.shape[1], part - mean, 0)
 
 
@@ -67,7 +67,9 @@ def layer_norm_kernel(
     bias: Any,
     eps: float,
 ) -> None:
-    rows = load(x, (block_id(), 0), shape).astype(work)
+    """Rows are taken relative to their first element, or a large mean's rounding would show."""
+    first = load(x, (block_id(), 0), (shape[0], 1)).astype(work)
+    rows = _centred(x, load(x, (block_id(), 0), shape).astype(work), first, 0)
     mean = tiles.sum(rows, 1, keepdims=True) / x.shape[1]
     variance = tiles.sum(_centred(x, rows, mean, 0) ** 2, 1, keepdims=True) / x.shape[1]
     store(out, (block_id(), 0), _affine((rows - mean) * rsqrt(variance + eps), weight, bias, 0))
@@ -84,12 +86,13 @@ def long_layer_norm_kernel(
     eps: float,
 ) -> None:
     parts, mean, variance = x.partition(shape), work(0), work(0)
+    first = work(x[block_id(), 0])
     for j in range(parts.shape[1]):
-        mean += tiles.sum(parts[block_id(), j].astype(work)) / x.shape[1]
+        mean += tiles.sum(_centred(x, parts[block_id(), j], first, j)) / x.shape[1]
     for j in range(parts.shape[1]):
-        variance += tiles.sum(_centred(x, parts[block_id(), j], mean, j) ** 2) / x.shape[1]
+        variance += tiles.sum(_centred(x, parts[block_id(), j] - first, mean, j) ** 2) / x.shape[1]
     for j in range(parts.shape[1]):
-        y = (parts[block_id(), j] - mean) * rsqrt(variance + eps)
+        y = (parts[block_id(), j] - first - mean) * rsqrt(variance + eps)
         store(out, (block_id(), j), _affine(y, weight, bias, j))
 
 
@@ -130,4 +133,5 @@ def layer_norm(
                 f"`{name}` has shape {each.shape}, but `x` has {x.shape}",
                 f"give it shape {x.shape[-1:]}",
             )
+    eps = host.number("eps", eps)
     return _by_rows(layer_norm_kernel, long_layer_norm_kernel, x, x.ndim - 1, out, *vectors, eps)

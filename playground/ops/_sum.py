@@ -32,7 +32,7 @@ def sum_kernel(
     line, run = block_id() // runs, block_id() % runs
     acc = tiles.zeros(shape, total)
     for k in range(run * steps, minimum((run + 1) * steps, parts.shape[axis])):
-        acc += load(x, (line, k) if axis else (k, line), shape)
+        acc += load(x, (line, k) if axis else (k, line), shape).astype(total)
     store(out, (line, run) if axis else (run, line), tiles.sum(acc, axis, keepdims=True))
 
 
@@ -48,6 +48,8 @@ def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object =
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
     total = tiles.sum_type(x.dtype)
     out, result = host.result_for(out, tuple(sizes), x.dtype if x.dtype.is_float else total, [x])
+    if result.dtype.bits > total.bits and result.dtype.is_float == total.is_float:
+        total = result.dtype  # As in NumPy, a wider `out` is the type to add up in.
 
     # View it as a matrix, and sum `along` its axis 1 if the last axis is summed, or else axis 0.
     along = 0 if x.ndim - 1 in kept else 1

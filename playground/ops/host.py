@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, SupportsFloat
 
 import numpy as np
 
@@ -70,6 +70,12 @@ def view(name: str, value: object, least_rank: int = 0, floats: bool = False) ->
     if floats and not array.type.dtype.is_float:
         raise Mismatch(f"`{name}` has dtype {array.type.dtype}", "convert it to a float type")
     return View(array)
+
+
+def number(name: str, value: object) -> float:
+    if not isinstance(value, SupportsFloat) or np.ndim(value):
+        raise Mismatch(f"`{name}` is a {type(value).__name__}", "pass a number")
+    return float(value)
 
 
 def rows_of(operands: Sequence[View]) -> tuple[int, ...]:

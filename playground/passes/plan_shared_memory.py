@@ -23,11 +23,25 @@ from playground.passes.shared_addresses import is_reference, is_shared_pointer
 _RAW_ACCESSES = (
     *shared_addresses.INLINE_PTX,
     "llvm.inttoptr",
+    "llvm.getelementptr",
     "llvm.call_intrinsic",
     "memref.view",
     "nvvm.wgmma",
     "nvvm.tcgen05",
 )
+# Raw ops that are done with a pointer when they end, or that give one which can be followed. Any
+# other may keep it, as an asynchronous copy does.
+_DONE_AT_ONCE = (
+    *("llvm.load", "llvm.atomicrmw", "llvm.cmpxchg", "llvm.intr.mem"),
+    *("llvm.getelementptr", "llvm.select", "llvm.icmp", "llvm.ptrtoint"),
+    *("nvvm.ldmatrix", "nvvm.stmatrix", "nvvm.wmma", "nvgpu.ldmatrix"),
+)
+
+
+def _is_in_shared_memory(value: ir.Value) -> bool:
+    if isinstance(value.type, ir.MemRefType):
+        return allocation.space_of(value.type) == allocation.SHARED
+    return is_shared_pointer(value)
 
 
 @dataclass(eq=False)
@@ -100,10 +114,13 @@ class _Liveness:
 
     def _escapes(self, op: ir.OpView) -> bool:
         """Whether the op puts a shared pointer where it cannot be followed, yet might be used."""
-        if edit.name(op) == "llvm.store":
+        name = edit.name(op)
+        if name == "llvm.store":
             return is_shared_pointer(op.operands[0])
-        if edit.name(op) in ("llvm.insertvalue", "llvm.addrspacecast"):
-            return any(map(is_shared_pointer, op.operands))
+        if name.startswith((*edit.MACHINE_DIALECTS, "nvgpu.")) and not name.startswith(
+            _DONE_AT_ONCE
+        ):
+            return any(map(_is_in_shared_memory, op.operands))
         return self.has_raw_accesses and shared_addresses.kind_given_by(op) is not None
 
     def _ends_with_barrier(self, op: ir.OpView) -> bool:

@@ -107,7 +107,7 @@ class Compiled:
         return Compiled(self._specialization, selection.parse(target), self._block, self._kernel)
 
     def for_block(self, block: object) -> Compiled:
-        """The code that a launch runs with this block, which is an int or a tuple of up to three."""
+        """The code that a launch runs with this block: an int, or a tuple of up to three."""
         _, shape = geometry.parse(self.name, (1, block))
         if self._specialization.trace.is_tile:  # The compiler chooses its block.
             return self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from playground.backends import strides
@@ -31,7 +31,7 @@ class Specialization:
         self.checked = checked
         self.plan = plan
         self.tiling: Tiling | None = None
-        self._loaded: dict[Hashable, tuple[Executable, Facts]] = {}
+        self._loaded: dict[tuple[object, ...], tuple[Executable, Facts]] = {}
         self._by_block: dict[tuple[Target, Dim3, bool], tuple[Executable, Facts]] = {}
         self._tiled: dict[Tiling, Specialization] = {}
 

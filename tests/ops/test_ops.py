@@ -196,3 +196,30 @@ def test_bad_arguments(call, words):
     with pytest.raises(pg.LaunchError) as caught:
         call(sample((3, 5)))
     assert words in str(caught.value) and "Fix: " in str(caught.value)
+
+
+@pytest.mark.parametrize("where", ["cpu", "sim"])
+@pytest.mark.parametrize("length", [1000, 17_001])
+def test_layer_norm_with_a_huge_mean_or_no_variance(where, length):
+    x = sample((6, length))
+    x[0] += 1e6
+    x[1:5] = np.array([1001.1, 1234567.9, 1e20, 3e38])[:, None]
+    x[5, 0] = 1e4
+    centred = x - x.mean(1, float, keepdims=True)
+    centred[1:5] = 0
+    with pg.use(where):
+        got = pg.ops.layer_norm(x)
+    np.testing.assert_allclose(got, centred / np.sqrt(centred.var(1)[:, None] + 1e-5), 1e-4, 1e-4)
+
+
+def test_a_wider_out_is_the_type_that_a_sum_is_done_in():
+    with pg.use("cpu"):
+        assert pg.ops.sum(np.full(70_000, 65535, np.uint16), out=np.zeros((), int)) == 4_587_450_000
+
+
+def test_a_scale_and_an_eps_must_be_numbers():
+    x = sample((2, 2))
+    with pytest.raises(pg.LaunchError, match="attention: `scale` is a str"):
+        pg.ops.attention(x, x, x, scale="1")
+    with pytest.raises(pg.LaunchError, match="layer_norm: `eps` is a ndarray"):
+        pg.ops.layer_norm(x, eps=x)

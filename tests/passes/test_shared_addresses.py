@@ -33,8 +33,16 @@ def address_plus_a_distance(tensor, k):
     return address(tensor, 0) + tensor.get_phy_addr(k) - tensor.get_phy_addr()
 
 
+def offset_plus_a_distance(tensor, k):
+    return offset(tensor, 0) + address(tensor, k) - address(tensor, 0) + address(tensor, 0) % 4
+
+
 @pytest.mark.parametrize(
-    "place", [offset, address, address_of_a_view, address_from_an_offset, address_plus_a_distance]
+    "place",
+    [
+        *(offset, address, address_of_a_view, address_from_an_offset),
+        *(address_plus_a_distance, offset_plus_a_distance),
+    ],
 )
 def test_a_pointer_reaches_its_element(target, place):
     @pg.kernel
@@ -136,3 +144,73 @@ def test_an_integer_of_unknown_kind_is_refused():
 
     with pytest.raises(pg.CompileError, match="both offsets and addresses"):
         mixed.compile(np.zeros(4, np.int32), target="sm_80")
+
+
+def either_kind(staged, x):
+    return offset(staged, 1) if x[0] else address(staged, 1)
+
+
+def stored_address_plus_a_distance(staged, x):
+    x[0] = address(staged, 0)
+    return x[0] + offset(staged, 1) - offset(staged, 0)
+
+
+@pytest.mark.parametrize("place", [either_kind, stored_address_plus_a_distance])
+def test_an_integer_that_could_be_of_both_kinds_is_refused(place):
+    @pg.kernel
+    def mixed(x):
+        x[2] = llvm.load(pg.i32, pointer(place(pg.shared(8, pg.i32), x)))
+
+    with pytest.raises(pg.CompileError, match="both offsets and addresses"):
+        mixed.compile(np.zeros(4, np.int32), target="sm_80")
+
+
+def test_inline_ptx_takes_an_address_and_no_offset():
+    @pg.kernel
+    def read(x, place: pg.Const):
+        staged = pg.shared(8, pg.i32)
+        staged[5] = 7
+        text, at = "ld.shared.u32 $0, [$1];", pg.i32(place(staged, 5))
+        x[0] = llvm.inline_asm(pg.i32, [at], text, "=r,r,~{memory}", has_side_effects=True)
+
+    x = np.zeros(1, np.int32)
+    read.on("ptx:sm_90")[1, 1](x, address)
+    assert x[0] == 7
+    with pytest.raises(pg.CompileError, match=r"(?s)gives an offset.*extract_aligned_pointer"):
+        read.compile(x, offset, target="sm_90")
+
+
+@pytest.mark.parametrize("where", ["cpu", "sim"])
+def test_the_offset_of_an_element_follows_a_views_strides(where):
+    @pg.kernel(target=where)
+    def offsets(out, step):
+        s, t = pg.shared((6, 8)), pg.thread_id()
+        views = s[0, ::step], s[1, ::-1], s[:, 3], s[:, 2:4], s[::step, ::4], s[2:]
+        for k in pg.static_range(6):
+            out[k, t] = views[k].get_phy_addr(t) - s.get_phy_addr()
+
+    out, s = np.zeros((6, 4), np.int64), 4 * np.arange(48).reshape(6, 8)
+    offsets[1, 4](out, 2)
+    views = s[0, ::2], s[1, ::-1], s[:, 3], s[:, 2:4], s[::2, ::4], s[2:]
+    assert out.tolist() == [view.ravel()[:4].tolist() for view in views]
+
+
+def test_a_buffer_that_a_copy_may_still_be_filling_keeps_its_bytes():
+    nvvm = pg.dialects.nvvm
+    modifier = nvvm.LoadCacheModifierKind.CA
+
+    @pg.kernel(target="sim:sm_80")
+    def prefetch(x):
+        t, unread, later = pg.thread_id(), pg.shared(32), pg.shared(32)
+        source = llvm.inttoptr(ir.Type.parse("!llvm.ptr<1>"), address(x, t))
+        nvvm.cp_async_shared_global(pointer(address(unread, t)), source, 4, modifier)
+        nvvm.cp_async_commit_group()
+        pg.barrier()
+        later[t] = 2
+        nvvm.cp_async_wait_group(0)
+        pg.barrier()
+        x[t] = later[31 - t]
+
+    x = np.ones(32, np.float32)
+    prefetch[1, 32](x)
+    assert x.tolist() == [2] * 32

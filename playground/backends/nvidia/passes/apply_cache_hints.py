@@ -15,6 +15,14 @@ from playground.passes.split_vectors import element_of
 PTX_VERSION = 74  # The first with eviction priorities.
 
 
+def _can_take_hint(op: ir.OpView) -> bool:
+    """A hinted access is one instruction, which a vector can be only if it is aligned to its size."""
+    if not attributes.CACHE.is_on(op):
+        return False
+    nbytes = edit.size_of((op.results or op.operands)[0].type)
+    return "alignment" not in op.attributes or edit.int_attr(op, "alignment") >= nbytes
+
+
 @dataclass(frozen=True)
 class ApplyCacheHints(Pass):
     """Writes each load and store that has a cache hint as inline PTX, since LLVM has no such op.
@@ -28,7 +36,7 @@ class ApplyCacheHints(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel, accesses = edit.kernel_of(module), {"llvm.load", "llvm.store"}
-        if not patterns.rewrite(kernel, accesses, self._access, where=attributes.CACHE.is_on):
+        if not patterns.rewrite(kernel, accesses, self._access, where=_can_take_hint):
             return Unchanged()
         facts.target["ptx_version"] = PTX_VERSION
         return None

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, func, nvvm
 
 from playground.backends.nvidia.thread_ir import Int, Variable, when
+from playground.backends.nvidia.tiles import exits
 from playground.ir import edit, patterns
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
@@ -40,6 +41,7 @@ class LowerPolls(Pass):
                 with when((count & (_ITERATIONS_PER_READ - 1)).compare("eq", 0)):
                     stop = Int(func.call([edit.integer_type(1)], SHOULD_STOP, [status]))
                     with when(_anyone(stop) if self.together else stop):
+                        exits.wait_for_copies(kernel)
                         nvvm.exit()
             op.erase()
         return None

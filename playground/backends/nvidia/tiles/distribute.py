@@ -110,7 +110,7 @@ class _Distributor:
             case vector.MultiDimReductionOp():
                 return partial(self._reduce, op, tile_ir.reduced_bits(op))
             case vector.ScanOp():
-                return partial(self._scan, op, tile_ir.reduced_bits(op))
+                return partial(self._scan, op, tile_ir.reduced_bits(op), reductions.first_of(op))
             case vector.ExtractOp():
                 axes = zip(op.static_position, axis_bits(edit.shape(op.source)), strict=True)
                 element = sum(index << bits.start for index, bits in axes)
@@ -223,9 +223,9 @@ class _Distributor:
             return combine(self.fragments[op.acc], reduced)
         return combine(op.acc, vector.extract(reduced, [], [0]))
 
-    def _scan(self, op: vector.ScanOp, bits: list[int]) -> ir.Value:
+    def _scan(self, op: vector.ScanOp, bits: list[int], first: float | None) -> ir.Value:
         fragment, layout = self.fragments[op.source], self.layouts[op.source]
-        return reductions.scan(fragment, layout, bits, reductions.combiner(op), op.inclusive.value)
+        return reductions.scan(fragment, layout, bits, reductions.combiner(op), first)
 
     def _global_lowering(self, op: Transfer) -> _Lowering:
         if op.permutation_map.value != ir.AffineMap.get_identity(len(op.indices)):

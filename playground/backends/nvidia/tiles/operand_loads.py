@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import vector
 
 from playground.backends.nvidia.thread_ir import Int
-from playground.backends.nvidia.tiles import slices, tensors, tile_ir
+from playground.backends.nvidia.tiles import exits, slices, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
 from playground.ir.edit import users
@@ -50,6 +50,10 @@ class OperandLoad:
             return "its rows are strided, or may not start on a multiple of 16 bytes"
         if any(map(tensors.writes, tensors.other_accesses(self.global_read, loop, machine))):
             return "the loop may write to its array"
+        if _may_wait_for_a_writer(self.global_read, loop, machine):
+            return "the loop may wait for another block to write to its array"
+        if edit.find(loop, {exits.EXIT}):
+            return "the kernel may exit from inside the loop"
         if slices.backward_slice(self.global_read.operands, loop, machine) is None:
             return "its index depends on what an earlier iteration computes"
         return None
@@ -76,6 +80,12 @@ class OperandLoad:
             tile = op.operands[0]
             op.erase()
         last.erase()
+
+
+def _may_wait_for_a_writer(read: ir.OpView, loop: ir.OpView, machine: Machine) -> bool:
+    """A load must not move ahead of the atomic through which its block learns of a store."""
+    others = tensors.other_accesses(read, tile_ir.kernel_around(loop), machine)
+    return tensors.uses_atomic_results(loop) and any(map(tensors.writes, others))
 
 
 def operand_loads_in_loops(kernel: ir.OpView) -> list[OperandLoad]:

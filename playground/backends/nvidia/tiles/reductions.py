@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -13,6 +14,7 @@ from playground.backends.nvidia.tiles import fragments
 from playground.backends.nvidia.tiles.layouts import Layout
 from playground.ir import edit
 from playground.ir.constants import constant
+from playground.ir.pass_manager import Refusal
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -20,6 +22,26 @@ Combine = Callable[[ir.Value, ir.Value], ir.Value]
 def combiner(op: ir.OpView) -> Combine:
     """The builder of the `arith` op that a reduction or a scan combines elements with."""
     return partial(edit.combine, edit.enum_name(op, "kind"))
+
+
+def identity(op: ir.OpView) -> float:
+    """The number that changes nothing when a reduction or a scan combines it with another."""
+    sign_bit = 1 << edit.width(op.operands[0]) - 1
+    others = {"mul": 1, "and": -1, "minui": -1, "minsi": sign_bit - 1, "maxsi": -sign_bit}
+    floats = {"minimumf": math.inf, "maximumf": -math.inf, "minnumf": math.nan, "maxnumf": math.nan}
+    return (others | floats).get(edit.enum_name(op, "kind"), 0)
+
+
+def first_of(scan: vector.ScanOp) -> float | None:
+    """The first number of an exclusive scan, or None for an inclusive one."""
+    first = edit.number_of(scan.initial_value)
+    if edit.is_used(scan.results[1]) or (first is None and not scan.inclusive.value):
+        raise Refusal.at(
+            scan,
+            "on a GPU, vector.scan starts from a constant and gives only its first result",
+            "combine the start with that result yourself, and use a reduction for the totals",
+        )
+    return None if scan.inclusive.value else first
 
 
 def _partners(fragment: ir.Value, layout: Layout, bit: int) -> ir.Value:
@@ -46,10 +68,13 @@ def reduce(fragment: ir.Value, layout: Layout, bits: list[int], combine: Combine
 
 
 def scan(
-    fragment: ir.Value, layout: Layout, bits: list[int], add: Combine, inclusive: bool
+    fragment: ir.Value, layout: Layout, bits: list[int], add: Combine, first: float | None
 ) -> ir.Value:
-    """Each step joins pairs of scanned runs: the upper run adds the total of the lower one."""
-    sums = fragment if inclusive else constant(0, fragment.type)
+    """Each step joins pairs of scanned runs: the upper run adds the total of the lower one.
+
+    `first` is as `first_of` gives it.
+    """
+    sums = fragment if first is None else constant(first, fragment.type)
     totals, held = fragment, layout.elements
     count, done = len(layout.elements), 0
     for bit in bits:

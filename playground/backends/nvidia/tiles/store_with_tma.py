@@ -9,7 +9,7 @@ from mlir.dialects import gpu, nvvm
 
 from playground.backends.alignment import Rows
 from playground.backends.nvidia.thread_ir import all_of, is_leader, thread_number, when
-from playground.backends.nvidia.tiles import dots, swizzles, tensors, tile_ir, tma
+from playground.backends.nvidia.tiles import dots, exits, swizzles, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import attributes, edit
@@ -79,5 +79,6 @@ def _store(op: Transfer, tile: ir.Value, kernel: ir.OpView, facts: Facts) -> Non
         for source, box in tma.boxes(op, corner, tile_ir.pointer_to(buffer)):
             nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, source, [k.value for k in box])
         nvvm.cp_async_bulk_commit_group()
-    with ir.InsertionPoint(edit.terminator(edit.body(kernel))), when(is_leader()):
-        nvvm.cp_async_bulk_wait_group(0, read=True)
+    for way_out in exits.after(op):
+        with ir.InsertionPoint(way_out), when(is_leader()):
+            nvvm.cp_async_bulk_wait_group(0, read=True)

@@ -131,8 +131,8 @@ def is_fully_vectorized(op: Transfer, machine: Machine) -> bool:
     return vector_width(op, machine) * tile_ir.itemsize_of(op.base) == limits.VECTOR_BYTES
 
 
-def uses_atomic_results(kernel: ir.OpView) -> bool:
-    """Whether the kernel reads what an atomic returns, as blocks do to synchronize."""
-    atomics = edit.find(kernel, edit.ATOMICS)
+def uses_atomic_results(scope: ir.OpView) -> bool:
+    """Whether a kernel or a loop reads what an atomic returns, as blocks do to synchronize."""
+    atomics = edit.find(scope, edit.ATOMICS)
     regions = (next(filter(tile_ir.is_each, tile_ir.ancestors(op))) for op in atomics)
     return any(edit.is_used(result) for region in regions for result in region.results)

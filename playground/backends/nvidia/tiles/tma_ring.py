@@ -16,7 +16,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_leader, when
-from playground.backends.nvidia.tiles import dots, slices, tensors, tile_ir, tma
+from playground.backends.nvidia.tiles import dots, exits, slices, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
@@ -45,7 +45,8 @@ def obstacle(load: OperandLoad, machine: Machine) -> str | None:
         return "the kernel may write to its array"
     control = [value for op in enclosing for value in list(op.operands)[:3]]
     needed = slices.backward_slice([*read.operands, *control], kernel, machine)
-    if needed is None or any(edit.name(op) == "scf.while" for op in enclosing):
+    in_while = any(edit.name(op) == "scf.while" for op in enclosing)
+    if needed is None or in_while or exits.has_raw_exit(kernel):
         return "a producer could not work out alone which tiles are wanted"
     loops = (op for op in tile_ir.block_ops(kernel) if edit.name(op) in LOOPS)
     if machine.checked and not all(map(slices.is_bounded, loops)):

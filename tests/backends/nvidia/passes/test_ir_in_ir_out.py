@@ -243,3 +243,13 @@ def test_declare_kernel_marks_the_tensor_maps_and_the_register_budget(check_pass
           llvm.return
         }
     """, facts)  # fmt: skip
+
+
+def test_a_vector_that_may_be_misaligned_takes_no_cache_hint(check_pass):
+    check_pass(ApplyCacheHints(CHIPS["sm_80"]), """
+        gpu.func @k(%p: !llvm.ptr<1>) kernel {
+          // CHECK: llvm.load
+          %v = llvm.load %p {alignment = 4, pg.cache = "evict_last"} : !llvm.ptr<1> -> vector<4xf32>
+          gpu.return
+        }
+    """)  # fmt: skip

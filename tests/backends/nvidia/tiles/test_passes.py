@@ -270,3 +270,45 @@ def test_tiles_that_are_too_large_are_refused():
     assert caught.value.quotes[0].line in [line_of(matmul, each) for each in ("zeros", "pg.dot")]
     with pytest.raises(pg.CompileError, match=r"131,072 bytes of shared memory.* on sm_75"):
         matmul.compile(*halves(), 128, 128, 256, target="sm_75")
+
+
+def test_a_load_does_not_run_ahead_of_a_wait_for_another_block():
+    @pg.tile_kernel(target="sim:sm_80")
+    def hand_over(a, b, c, ready):
+        if pg.block_id() == 0:
+            for k in range(3):
+                pg.store(a, (0, k), pg.full((32, 32), k + 1, pg.f16))
+                pg.atomic_add(ready, 0, 1)
+        else:
+            acc = pg.zeros((32, 32), pg.f32)
+            for k in range(3):
+                while pg.atomic_add(ready, 0, 0) <= k:
+                    pass
+                acc = pg.dot(pg.load(a, (0, k), (32, 32)), pg.load(b, (k, 0), (32, 32)), acc)
+            pg.store(c, (0, 0), acc)
+
+    a, b, c = np.zeros((32, 96), np.float16), np.ones((96, 32), np.float16), np.zeros((32, 32))
+    hand_over[2](a, b, c, np.zeros(1, np.int32))
+    assert (c == 32 * 6).all()
+    assert "may wait for another block" in hand_over.last_compiled().stage("pipeline-loads").note
+
+
+def test_raw_reductions_and_scans_across_warps_count_their_start_once():
+    vector = pg.dialects.vector
+    kinds = vector.CombiningKind
+
+    @pg.tile_kernel(target="sim:sm_80", num_warps=4)
+    def raw(x, totals, scans):
+        t = pg.load(x, 0, 512)
+        totals[0] = vector.multi_reduction(kinds.ADD, t, pg.i32(100), [0])
+        totals[1] = vector.multi_reduction(kinds.XOR, t, x[1], [0])
+        start = pg.full((1,), 100, pg.i32)
+        for k, (kind, inclusive) in enumerate([(kinds.MAXSI, True), (kinds.ADD, False)]):
+            scanned = vector.ScanOp(kind, t[None], start, 1, inclusive).results[0]
+            pg.store(scans, (k, 0), scanned)
+
+    x = np.random.default_rng(0).integers(-1000, 0, 512, np.int32)
+    totals, scans = np.zeros(2, np.int32), np.zeros((2, 512), np.int32)
+    raw[1](x, totals, scans)
+    assert totals.tolist() == [x.sum() + 100, np.bitwise_xor.reduce(x) ^ x[1]]
+    np.testing.assert_array_equal(scans, [np.maximum.accumulate(x), 100 + x.cumsum() - x])
