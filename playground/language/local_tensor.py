@@ -76,7 +76,7 @@ def _elements_to(view: View, number: Integer) -> Integer:
         divisor = maximum(size, 1)
         number, index = number // divisor, number % divisor
         distance += index * stride
-    return distance + number * first
+    return as_scalar(distance + number * first)
 
 
 class LocalTensor(Tensor):

@@ -10,7 +10,7 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.ir import attributes
+from playground.ir import attributes, tile_ops
 from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.broadcasting import broadcast
@@ -80,15 +80,13 @@ def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> T
     # The op itself can only extend a float, or a sign.
     if inputs.is_unsigned or inputs.category != total.category:
         inputs = total
-    axes = [ir.AffineDimExpr.get(k) for k in range(3)]
-    maps = [ir.AffineMap.get(3, 0, [axes[i], axes[j]]) for i, j in ((0, 2), (2, 1), (0, 1))]
     kinds = (f"#vector.iterator_type<{kind}>" for kind in ("parallel", "parallel", "reduction"))
     op = vector.ContractionOp(
         tile_type(shape, total),
         broadcast(a, a.shape, inputs),
         broadcast(b, b.shape, inputs),
         broadcast(0 if acc is None else acc, shape, total),
-        ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, maps))),
+        tile_ops.matmul_maps(),
         ir.ArrayAttr.get(list(map(ir.Attribute.parse, kinds))),
     )
     if precision:

@@ -73,7 +73,7 @@ def view(name: str, value: object, least_rank: int = 0, floats: bool = False) ->
 
 
 def number(name: str, value: object) -> float:
-    if not isinstance(value, SupportsFloat) or np.ndim(value):
+    if not isinstance(value, SupportsFloat) or getattr(value, "ndim", 0) > 0:
         raise Mismatch(f"`{name}` is a {type(value).__name__}", "pass a number")
     return float(value)
 

@@ -158,7 +158,9 @@ class PlanSharedMemory(Pass):
             space = allocation.space_of(edit.memref_type(op.result))
             if op.operation.block != edit.body(kernel) or space != allocation.SHARED:
                 raise Refusal.at(op, "a kernel has no heap to allocate from", "use pg.shared")
-        buffers = [_Buffer(op) for op in reversed(allocs) if edit.is_used(op.result)]
+        # A pointer that is made from a plain number may reach a buffer that no op names.
+        keeps_all = any(is_shared_pointer(op.result) for op in edit.find(kernel, {"llvm.inttoptr"}))
+        buffers = [_Buffer(op) for op in reversed(allocs) if keeps_all or edit.is_used(op.result)]
         notes = self._plan(kernel, buffers, facts) if buffers else []
         for op in allocs:
             op.erase()

@@ -83,6 +83,9 @@ class ResolveSharedOffsets(Pass):
             origins.require_no_offset(op)
         shared = (op for op in casts if is_shared_pointer(op.result))
         for op in [op for op in shared if origins.kind_taken_by(op) == OFFSET]:
+            if not facts.shared:
+                problem = "this is a pointer into shared memory, but the kernel has none"
+                raise Refusal.at(op, problem, "make a buffer with pg.shared or pg.LocalTensor")
             with edit.before(op):
                 edit.replace(op, [pointer_for(op, allocation.shared_pool().ir)])
         return None if casts else Unchanged()

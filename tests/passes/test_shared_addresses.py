@@ -214,3 +214,34 @@ def test_a_buffer_that_a_copy_may_still_be_filling_keeps_its_bytes():
     x = np.ones(32, np.float32)
     prefetch[1, 32](x)
     assert x.tolist() == [2] * 32
+
+
+def test_a_buffer_that_only_a_number_reaches_keeps_its_bytes():
+    @pg.kernel(target="sim")
+    def by_number(out, has_buffers: pg.Const[bool]):
+        llvm.store(pg.f32(3), pointer(pg.i32(0)))
+        if has_buffers:
+            pg.LocalTensor(pg.f32, pg.TPosition.VECIN, 0, 4)
+            other = pg.shared(4)
+            other[0] = 5
+            out[0] = llvm.load(pg.f32, pointer(pg.i32(0))) * 10 + other[0]
+
+    out = np.zeros(1, np.float32)
+    by_number[1, 1](out, True)
+    assert out[0] == 35
+    with pytest.raises(pg.CompileError, match="shared memory, but the kernel has none"):
+        by_number.compile(out, False, target="sm_80")
+
+
+def test_a_pointer_into_registers_is_right_or_refused():
+    @pg.kernel
+    def own(out):
+        kept = pg.registers(4)
+        kept[1] = 5
+        out[0] = llvm.load(pg.f32, llvm.inttoptr(ir.Type.parse("!llvm.ptr<5>"), address(kept, 1)))
+
+    out = np.zeros(1, np.float32)
+    own.on("sim")[1, 1](out)
+    assert out[0] == 5
+    with pytest.raises(pg.CompileError, match=r"cannot make an integer into a pointer to pg\.reg"):
+        own.on("cpu")[1, 1](out)

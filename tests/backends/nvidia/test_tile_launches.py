@@ -79,3 +79,11 @@ def test_axes_that_cannot_be_merged_are_copied_on_the_gpu(fake):
     assert [launch.block[0] for launch in fake.launches] == [256, 128]
     with pg.use("cpu"), pytest.raises(pg.LaunchError, match="`x` is in a GPU's memory"):
         pg.ops.softmax(x)
+
+
+def test_a_product_of_16_bit_integers_is_not_persistent(fake):
+    """It has no producer, so one block on each SM would leave the SM idle during its loads."""
+    fake.capability = 9, 0
+    a = pg.to_device(np.zeros((2048, 16), np.int16))
+    pg.ops.matmul(a, pg.to_device(np.zeros((16, 2048), np.int16)))
+    assert fake.launches[-1].grid == (256, 1, 1)

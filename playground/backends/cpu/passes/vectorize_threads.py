@@ -98,8 +98,11 @@ def _has_divergent_bounds(loop: ir.OpView, strides: Strides) -> bool:
 
 def _interleave_registers(kernel: ir.OpView, lanes: int) -> None:
     """Element k of every lane's `pg.registers` lies together, so that `r[k]` is one vector."""
-    for op in edit.find(kernel, {"llvm.getelementptr"}):
+    for op in edit.find(kernel, {"llvm.getelementptr", "llvm.inttoptr"}):
         if edit.address_space(op.result) == allocation.REGISTERS:
+            if edit.name(op) == "llvm.inttoptr":
+                problem = "the cpu target cannot make an integer into a pointer to pg.registers"
+                raise Refusal.at(op, problem, 'index the array, or use the "sim" target')
             interleaved = ir.VectorType.get([lanes], edit.type_attr(op, "elem_type"))
             op.attributes["elem_type"] = ir.TypeAttr.get(interleaved)
 

@@ -10,7 +10,8 @@ from mlir.dialects import arith, memref, scf, vector
 
 from playground.backends.cpu.tiles import elements, nests
 from playground.backends.cpu.tiles.prefetch import announce_next
-from playground.ir import attributes, edit
+from playground.ir import attributes, edit, tile_ops
+from playground.ir.constants import constant
 from playground.ir.control_flow import BRANCHES_AND_LOOPS
 from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Facts, Pass
@@ -28,6 +29,7 @@ class Bufferize(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         kernel = edit.kernel_of(module)
+        tile_ops.require_known_forms(kernel)
         lowering = _Lowering(edit.body(kernel))
         lowering.block(lowering.entry)
         for op in reversed(lowering.dead):
@@ -137,11 +139,15 @@ class _Lowering:
     def _scan(self, op: ir.OpView) -> None:
         source, axis = op.operands[0], edit.int_attr(op, "reduction_dim")
         buffer, shape = self._place(op.results[0]), edit.shape(source)
+        kind, inclusive = edit.enum_name(op, "kind"), ir.BoolAttr(op.attributes["inclusive"]).value
         with nests.nest(shape[:axis] + shape[axis + 1 :]) as at:
-            with nests.loop(shape[axis], inits=[self._read(op.operands[1], at)]) as loop:
+            first = self._read(op.operands[1], at)
+            if inclusive:  # MLIR's inclusive scan ignores its start.
+                first = constant(tile_ops.identity(op), first.type)
+            with nests.loop(shape[axis], inits=[first]) as loop:
                 here = [*at[:axis], nests.index(loop.counter), *at[axis:]]
-                total = edit.combine("add", loop.carried[0], self._read(source, here))
-                nests.store(total, buffer, here)
+                total = edit.combine(kind, loop.carried[0], self._read(source, here))
+                nests.store(total if inclusive else loop.carried[0], buffer, here)
                 scf.yield_([total])
 
     def _dot(self, op: ir.OpView) -> None:

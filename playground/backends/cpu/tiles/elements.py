@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects import arith, scf, vector
 
 from playground.backends.cpu.tiles import nests
-from playground.ir import attributes, edit
+from playground.ir import attributes, edit, tile_ops
 from playground.ir.constants import constant
 from playground.ir.control_flow import branch
 from playground.ir.edit import is_vector, size_of_axis
@@ -121,7 +121,8 @@ def _reduction(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
     with nests.loop(shape[axis], inits=[start]) as loop:
         term = read(source, [*at[:axis], nests.index(loop.counter), *at[axis:]])
         scf.yield_([edit.combine(kind, loop.carried[0], term)])
-    if math.prod(shape[axis + 1 :]) == 1:  # Its terms are neighbours in memory.
+    # Lanes can share it if its terms are neighbours in memory, and each can count its start.
+    if math.prod(shape[axis + 1 :]) == 1 and edit.number_of(first) == tile_ops.identity(op):
         attributes.REDUCE.set(loop.op, kind)
     return loop.op.result
 

@@ -16,7 +16,7 @@ PTX_VERSION = 74  # The first with eviction priorities.
 
 
 def _can_take_hint(op: ir.OpView) -> bool:
-    """A hinted access is one instruction, which a vector can be only if it is aligned to its size."""
+    """A hinted access is one instruction, so a vector must be aligned to its whole size."""
     if not attributes.CACHE.is_on(op):
         return False
     nbytes = edit.size_of((op.results or op.operands)[0].type)

@@ -28,13 +28,13 @@ class WidenAccesses(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         accesses = patterns.matching(edit.kernel_of(module), {"llvm.load", "llvm.store"})
-        if not (accesses := list(filter(is_vector_access, accesses))):
+        if not (accesses := list(filter(_can_be_wide, accesses))):
             return Unchanged()
         known: dict[ir.Value, int] = {}
         alignments = [multiple_of(_address(op), known) for op in accesses]
         counts = {"proven aligned": 0, "tested at run time": 0, "split: the array is unaligned": 0}
         for op, alignment in zip(accesses, alignments, strict=True):
-            nbytes = edit.size_of((op.results or op.operands)[0].type)
+            nbytes = _nbytes(op)
             op.attributes["alignment"] = ir.IntegerAttr.get(edit.integer_type(), nbytes)
             with edit.before(op):
                 if alignment % nbytes == 0:
@@ -46,6 +46,15 @@ class WidenAccesses(Pass):
                     counts["tested at run time"] += 1
                     edit.replace(op, _with_alignment_test(op, nbytes))
         return "; ".join(f"{count} {what}" for what, count in counts.items() if count)
+
+
+def _nbytes(access: ir.OpView) -> int:
+    return edit.size_of((access.results or access.operands)[0].type)
+
+
+def _can_be_wide(access: ir.OpView) -> bool:
+    """A raw op may move three elements, say, and no instruction does that."""
+    return is_vector_access(access) and _nbytes(access).bit_count() == 1
 
 
 def _address(access: ir.OpView) -> ir.Value:

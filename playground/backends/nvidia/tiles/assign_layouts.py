@@ -17,7 +17,7 @@ from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import DOT, Transfer, is_tile, shape_of, tile_of
 from playground.ir import attributes, edit
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
-from playground.ir.pass_manager import Facts, Pass
+from playground.ir.pass_manager import Facts, Pass, Refusal
 
 _REORDERS = ("vector.transpose", "vector.broadcast")
 _REDUCE, _SCAN = "vector.multi_reduction", "vector.scan"
@@ -40,6 +40,8 @@ class AssignLayouts(Pass):
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
         ops = tile_ir.block_ops(kernel)
+        for op in ops:
+            _require_powers_of_two(op)
         warps = self.machine.warps or _count_warps(ops, self.machine)
         attributes.WARPS.set(kernel, warps)
         assignment = _Assignment(ops, self.machine, warps)
@@ -53,6 +55,14 @@ class AssignLayouts(Pass):
                 op.erase()
         count = sum(map(tile_ir.is_conversion, edit.find(kernel, {"vector.shape_cast"})))
         return "; ".join([f"warps: {warps}", *notes, f"layout conversions: {count}"])
+
+
+def _require_powers_of_two(op: ir.OpView) -> None:
+    """A layout is a map of bits. Only a raw op can make a tile of another size."""
+    for shape in map(shape_of, op.results):
+        if any(size & size - 1 for size in shape):
+            problem = f"a tile on a GPU cannot have the shape {shape}"
+            raise Refusal.at(op, problem, "make each size a power of two")
 
 
 def _count_warps(ops: list[ir.OpView], machine: Machine) -> int:

@@ -11,9 +11,9 @@ from mlir.dialects import vector
 from playground.backends.nvidia.tiles import reductions, tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, padded
 from playground.backends.nvidia.tiles.tile_ir import layout_of, reduced_bits, shape_of, with_layout
-from playground.ir import edit
+from playground.ir import edit, tile_ops
 from playground.ir.constants import constant
-from playground.ir.pass_manager import Facts, Pass, Refusal
+from playground.ir.pass_manager import Facts, Pass
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,13 @@ def _start(tile: ir.Value, axes: list[int], number: float) -> ir.Value:
 
 def _reduce(op: ir.OpView, tile: ir.Value, axes: list[int]) -> ir.Value:
     """One warp's partial result. The start of `op` is left out, since it must count only once."""
-    kind, start = op.attributes["kind"], _start(tile, axes, reductions.identity(op))
+    kind, start = op.attributes["kind"], _start(tile, axes, tile_ops.identity(op))
     return with_layout(vector.multi_reduction(kind, tile, start, axes), layout_of(start))
 
 
 def _split_reduction(op: vector.MultiDimReductionOp) -> None:
     """Reduce within each warp first, and leave to `op` only one partial result from each warp."""
-    axis, *more = op.reduction_dims
-    if more:
-        raise Refusal.at(
-            op, "a GPU reduces a tile along one axis at a time", "write an op for each"
-        )
+    (axis,) = op.reduction_dims
     shape, layout = shape_of(op.source), layout_of(op.source)
     runs = itertools.groupby(reversed(reduced_bits(op)), lambda bit: bit in layout.warps)
     pieces = [(between_warps, 1 << len(list(bits))) for between_warps, bits in runs]
@@ -101,7 +97,7 @@ def _split_scan(op: vector.ScanOp) -> None:
     others = (bit for bit in reversed(range(spread.bits)) if bit not in (*bits, *spread.lanes))
     lanes = _within_warps(spread, bits).lanes
     gathered = Layout(spread.bits, lanes + padded(others, len(spread.warps)))
-    earlier = _scan(op, tile_ir.convert(sums, gathered), axis, reductions.identity(op))
+    earlier = _scan(op, tile_ir.convert(sums, gathered), axis, tile_ops.identity(op))
     earlier = tile_ir.reshape(earlier, [*outer, 1, *inner], spread)
     earlier = with_layout(vector.broadcast(tile.type, earlier), layout)
     own = _scan(op, tile, axis + 1, reductions.first_of(op))

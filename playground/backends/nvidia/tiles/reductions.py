@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -24,24 +23,14 @@ def combiner(op: ir.OpView) -> Combine:
     return partial(edit.combine, edit.enum_name(op, "kind"))
 
 
-def identity(op: ir.OpView) -> float:
-    """The number that changes nothing when a reduction or a scan combines it with another."""
-    sign_bit = 1 << edit.width(op.operands[0]) - 1
-    others = {"mul": 1, "and": -1, "minui": -1, "minsi": sign_bit - 1, "maxsi": -sign_bit}
-    floats = {"minimumf": math.inf, "maximumf": -math.inf, "minnumf": math.nan, "maxnumf": math.nan}
-    return (others | floats).get(edit.enum_name(op, "kind"), 0)
-
-
 def first_of(scan: vector.ScanOp) -> float | None:
     """The first number of an exclusive scan, or None for an inclusive one."""
-    first = edit.number_of(scan.initial_value)
-    if edit.is_used(scan.results[1]) or (first is None and not scan.inclusive.value):
-        raise Refusal.at(
-            scan,
-            "on a GPU, vector.scan starts from a constant and gives only its first result",
-            "combine the start with that result yourself, and use a reduction for the totals",
-        )
-    return None if scan.inclusive.value else first
+    if scan.inclusive.value:
+        return None
+    if (first := edit.number_of(scan.initial_value)) is None:
+        problem = "on a GPU, an exclusive vector.scan must start from a constant"
+        raise Refusal.at(scan, problem, "combine the start with the scan's result yourself")
+    return first
 
 
 def _partners(fragment: ir.Value, layout: Layout, bit: int) -> ir.Value:

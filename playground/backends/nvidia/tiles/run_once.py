@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import builtin, scf, vector
 
 from playground.backends.nvidia.tiles import tensors, tile_ir
-from playground.ir import attributes, edit
+from playground.ir import attributes, edit, tile_ops
 from playground.ir.pass_manager import Facts, Pass
 from playground.language import hooks
 
@@ -29,7 +29,9 @@ class RunOnce(Pass):
     name = "run-once"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        for op in tile_ir.block_ops(edit.kernel_of(module)):
+        kernel = edit.kernel_of(module)
+        tile_ops.require_known_forms(kernel)
+        for op in tile_ir.block_ops(kernel):
             if has_effect(op) and edit.name(op) != tile_ir.WRITE:
                 with edit.before(op):
                     _wrap(op)

@@ -253,3 +253,13 @@ def test_a_vector_that_may_be_misaligned_takes_no_cache_hint(check_pass):
           gpu.return
         }
     """)  # fmt: skip
+
+
+def test_widen_accesses_leaves_three_elements_alone(check_pass):
+    check_pass(WidenAccesses(), """
+        gpu.func @k(%p: !llvm.ptr<1> {llvm.align = 16}) kernel {
+          // CHECK: llvm.load {{.*}}alignment = 4
+          %v = llvm.load %p {alignment = 4} : !llvm.ptr<1> -> vector<3xf32>
+          gpu.return
+        }
+    """)  # fmt: skip

@@ -293,11 +293,12 @@ def test_a_load_does_not_run_ahead_of_a_wait_for_another_block():
     assert "may wait for another block" in hand_over.last_compiled().stage("pipeline-loads").note
 
 
-def test_raw_reductions_and_scans_across_warps_count_their_start_once():
+@pytest.mark.parametrize("where", ["cpu", "sim:sm_80"])
+def test_raw_reductions_and_scans_across_warps_count_their_start_once(where):
     vector = pg.dialects.vector
     kinds = vector.CombiningKind
 
-    @pg.tile_kernel(target="sim:sm_80", num_warps=4)
+    @pg.tile_kernel(target=where, num_warps=4)
     def raw(x, totals, scans):
         t = pg.load(x, 0, 512)
         totals[0] = vector.multi_reduction(kinds.ADD, t, pg.i32(100), [0])
