@@ -118,13 +118,16 @@ def _reduction(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
     (source, first), kind = op.operands, edit.enum_name(op, "kind")
     (axis,), shape = edit.ints_attr(op, "reduction_dims"), edit.shape(source)
     start = read(first, at) if is_vector(first) else first
-    with nests.loop(shape[axis], inits=[start]) as loop:
+    # Lanes can share the loop if its terms are neighbours in memory. Each then counts its start.
+    in_lanes, identity = math.prod(shape[axis + 1 :]) == 1, tile_ops.identity(op)
+    start_comes_last = in_lanes and edit.number_of(first) != identity
+    init = constant(identity, start.type) if start_comes_last else start
+    with nests.loop(shape[axis], inits=[init]) as loop:
         term = read(source, [*at[:axis], nests.index(loop.counter), *at[axis:]])
         scf.yield_([edit.combine(kind, loop.carried[0], term)])
-    # Lanes can share it if its terms are neighbours in memory, and each can count its start.
-    if math.prod(shape[axis + 1 :]) == 1 and edit.number_of(first) == tile_ops.identity(op):
+    if in_lanes:
         attributes.REDUCE.set(loop.op, kind)
-    return loop.op.result
+    return edit.combine(kind, start, loop.op.result) if start_comes_last else loop.op.result
 
 
 def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
