@@ -131,7 +131,7 @@ MUST_FIT = [
 ]
 
 
-def test_an_int_that_does_not_fit_is_named(target):
+def test_an_int_that_does_not_fit_is_named():
     call = one_of(MUST_FIT)
     for k in range(len(MUST_FIT)):
         call(k, array([200, 1], pg.u8), 3)
@@ -242,7 +242,8 @@ def test_a_python_int_takes_the_other_type():
 @pytest.mark.parametrize(
     ("integer", "real"), [(pg.i64, pg.f32), (pg.u64, pg.f64), (pg.i32, pg.f16)], ids=str
 )
-def test_an_integer_compares_exactly_with_a_float(target, integer, real):
+@pytest.mark.parametrize("where", ["cpu", "ptx:sm_80"])
+def test_an_integer_compares_exactly_with_a_float(where, integer, real):
     constants = (16777217.0, 2048.5, -0.5, math.inf, math.nan, 2.0**63)
     orders = (operator.lt, operator.le, operator.eq, operator.ne)
 
@@ -261,6 +262,6 @@ def test_an_integer_compares_exactly_with_a_float(target, integer, real):
         xs = array([1, 2048, 2.0**24, high + 1.0, -high - 1.0, math.inf, math.nan], real).tolist()
     ns, xs = zip(*itertools.product(ns, xs), strict=True)
     out, weak = array([0] * len(ns)), 1 - 2.0**-40
-    run[1, len(ns)](out, array(ns, integer), array(xs, real), weak)
+    run.on(where)[1, len(ns)](out, array(ns, integer), array(xs, real), weak)
     rows = [answers(n, x, weak) for n, x in zip(ns, xs, strict=True)]
     assert out.tolist() == [sum(answer << k for k, answer in enumerate(row)) for row in rows]
