@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -46,6 +45,10 @@ class Cell:
         access = replace(self.access.only(positions), in_order=False)
         return Cell(access, self.shadow, self.within, self.index[positions], self.stamps[positions])
 
+    def stamp_write(self) -> None:
+        self.shadow.table("write")[self.index] = self.stamps
+        self.shadow.written_at = self.access.batch.simulation.time
+
     def find_crowded(self) -> Ints:
         """Once this access has stamped its writes, set `crowded`. Gives the stamps that won."""
         winners: Ints = self.shadow.tables["write"][self.index]
@@ -70,10 +73,12 @@ class Cell:
 
     def ends(self, kind: str) -> list[Ints]:
         """The stamps of the lowest and the highest thread that made this kind of access."""
+        tables = self.shadow.tables
+        if f"lowest {kind}" not in tables:
+            return []
         return [
-            table[self.index] ^ inversion
+            tables[f"{end} {kind}"][self.index] ^ inversion
             for end, inversion in reversed(ENDS.items())
-            if (table := self.shadow.tables.get(f"{end} {kind}")) is not None
         ]
 
     def not_behind_barrier(self, earlier: Ints) -> Mask:
@@ -115,16 +120,15 @@ class Cell:
         counts only in the lanes that are `beside_write`: not ordered after it.
         """
         found = self.unordered(earlier)
-        if self._write_may_be_newer and found.any():
+        if self._write_may_be_newer() and found.any():
             found &= self.since_write(earlier) | beside_write
         return found
 
-    @cached_property
     def _write_may_be_newer(self) -> bool:
         """Whether any read or atomic that no barrier has retired can be older than a write."""
-        if self.access.window.storage.space == "shared":
-            return bool((self.last_write & TIME_MASK >= self.last_barrier).any())
-        return "write" in self.shadow.tables
+        if self.access.window.storage.space == "shared" and not self.last_barrier.ndim:
+            return self.shadow.written_at >= int(self.last_barrier)
+        return self.shadow.written_at > 0
 
     def require_no_async_write(self, among: Mask | bool = True) -> None:
         if (table := self.shadow.tables.get("async write")) is not None:

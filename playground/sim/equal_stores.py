@@ -49,7 +49,7 @@ def follows_a_use(cell: Cell) -> Mask:
 
 def require_after_run(cell: Cell, among: Mask | bool = True) -> None:
     """These lanes must come after the current run's stores. The caller checks its last one."""
-    if have_been_made(cell):
+    if have_been_made(cell) and np.any(among):
         _require_after(cell, "silent store", among)
 
 
@@ -93,7 +93,7 @@ def begin_run(cell: Cell, begins: Mask) -> None:
     if cell.last_write.any():
         some = _those(begins)
         shadow.table("replaced write")[cell.index[some]] = cell.last_write[some]
-    if not have_been_made(cell):
+    if not (have_been_made(cell) and begins.any()):
         return
     index = cell.index[begins if cell.crowded is None else begins & ~cell.crowded]
     for end in ENDS:

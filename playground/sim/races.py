@@ -78,7 +78,7 @@ def write(access: Access, old: Value, new: Value, left: Value) -> None:
     # One lane's first cell may be another's second, so each step is taken for all the cells.
     cells = cells_of(access)
     for cell in cells:
-        cell.shadow.table("write")[cell.index] = cell.stamps
+        cell.stamp_write()
     verdicts = [_check_write(cell, old, new, left) for cell in cells]
     for cell, (begins, _) in zip(cells, verdicts, strict=True):
         equal_stores.begin_run(cell, begins)
@@ -120,7 +120,7 @@ def complete_async_write(access: Access) -> None:
     """Its thread has waited for that write, which now counts as a plain one made at this time."""
     for cell in cells_of(access):
         _end_async_write(cell)
-        cell.shadow.table("write")[cell.index] = cell.stamps
+        cell.stamp_write()
         cell.find_crowded()
         equal_stores.remember(cell, cell.unordered(cell.last_write))
 

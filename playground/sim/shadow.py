@@ -23,6 +23,7 @@ class Shadow:
     def __init__(self, nbytes: int) -> None:
         self.tables: dict[str, Ints] = {}
         self.stores = StoreLog()
+        self.written_at = 0  # The time of the last write to any cell.
         self.cell_bytes = 16
         self._capacity = -(-nbytes // 16) * 16
         self._places: Ints | None = None  # Where in the tables each page is. Place 0 is unused.
