@@ -19,7 +19,7 @@ from playground.ir import attributes, edit
 # The steps "signed" and "unsigned" read a step's low bits as a number: [name, index, bits].
 Formula = list[list[Any]]
 
-_ARITHMETIC = "addi subi muli floordivsi andi shli shrsi minsi maxsi index_cast extsi extui"
+_ARITHMETIC = "addi subi muli floordivsi andi shli shrsi minsi maxsi index_cast extsi extui trunci"
 _LAUNCH_SHAPE = ("gpu.block_dim", "gpu.grid_dim")
 _KNOWN_AT_LAUNCH = {"arith.constant", "memref.dim", *_LAUNCH_SHAPE}
 _KNOWN_AT_LAUNCH |= {f"arith.{name}" for name in _ARITHMETIC.split()}

@@ -29,6 +29,7 @@ def filled(size, *arguments):
         (lambda n: n + 200, [np.uint8(10)], 210),
         (lambda n: pg.u8(n), [np.int8(-1)], 255),
         (lambda a, b: a - b, [np.uint8(1), np.uint8(2)], 255),
+        (lambda n: pg.u8(n), [300], 44),
         (lambda n, m: n // m, [9, 2], 4),
         (lambda n: (n * 0x7654321076543211 & 63) + 1, [2**40 + 1], 18),
     ],
