@@ -24,8 +24,8 @@ from playground.runtime import selection
 from playground.runtime.device_array import to_device
 from playground.runtime.kernel import kernel
 
-# Raise this when a probe changes, so that stored ceilings are measured again.
-_REVISION = 2
+# Raise one of these when its probes change, so that stored ceilings are measured again.
+_CPU_REVISION, _GPU_REVISION = 1, 2
 _BLOCK = 256
 # Independent sums, enough to hide an FMA's latency and few enough to stay in a CPU's registers.
 _CHAINS = 6
@@ -126,7 +126,7 @@ def ceilings(names: Iterable[str], target: Target, seconds: float, again: bool) 
     """The named ceilings. A stored one is measured anew if it was disturbed, or if `again`."""
     found = []
     for name in names:
-        key = [target.hardware_name(), name, _REVISION]
+        key = [target.hardware_name(), name, _GPU_REVISION if target.on_gpu else _CPU_REVISION]
         stored = [] if again else result_cache.load("ceiling", key)
         known = [each for each in stored if each.samples]
         if not known or known[0].notes:
