@@ -18,7 +18,7 @@ from playground.frontend.captures.watcher import MISSING
 from playground.frontend.frames import KernelList
 from playground.frontend.guards import PLAIN
 from playground.frontend.tracer import Tracer
-from playground.language import kinds
+from playground.language import kinds, stand_ins
 from playground.language.proxy import language_value
 from playground.language.values import describe
 
@@ -45,6 +45,8 @@ def get(tracer: Tracer, owner: object, name: str) -> object:
 
 def find(tracer: Tracer, owner: object, name: str) -> object:
     """The guarded value of an attribute, or MISSING."""
+    if name == "__class__" and stand_ins.is_stand_in(owner):
+        return stand_ins.type_of(owner)
     read = partial(getattr, owner, name, MISSING)
     if isinstance(owner, ir.OpView | ir.Operation | ir.Block):
         return MISSING if read() is MISSING else language_value(read())

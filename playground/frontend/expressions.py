@@ -147,14 +147,17 @@ def _compare(tracer: Tracer, op: ast.cmpop, left: object, right: object) -> obje
 
 
 def _equal(tracer: Tracer, left: Any, right: Any) -> object:
-    """Equality of sequences with run-time members, or None for any other operands."""
+    """Equality that Python cannot be left to test, or None for any other operands."""
     if left is None or right is None:
         return left is right
     if stand_ins.is_array_class(left) or stand_ins.is_array_class(right):
         return stand_ins.is_same(left, right)
     for a, b in ((left, right), (right, left)):
+        if isinstance(a, Scalar) and isinstance(b, str):
+            return False
         if kinds.defines_equality(a):
-            return calls.call(tracer, _own_operator(tracer, a, "__eq__"), [a, b], {})
+            equal = calls.call(tracer, _own_operator(tracer, a, "__eq__"), [a, b], {})
+            return left is right if equal is NotImplemented else equal
     if type(left) is type(right) and kinds.is_struct(left):
         left, right = kinds.compared_members(left), kinds.compared_members(right)
     if not any(isinstance(left, k) and isinstance(right, k) for k in (tuple, list)):
@@ -202,7 +205,8 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
         raise CompileError("`%` cannot format run-time values", "use an f-string")
     for name, operands in ((row.method, sides), (row.reflected_method, (right, left))):
         if method := _own_operator(tracer, operands[0], name):
-            return calls.call(tracer, method, operands, {})
+            if (result := calls.call(tracer, method, operands, {})) is not NotImplemented:
+                return result
     if not isinstance(left, Value) and not isinstance(right, Value):
         host.on_host(host_limits.check_operator, row.function.__name__, left, right)
     if not any(isinstance(side, GlobalAddress) for side in sides):

@@ -182,6 +182,11 @@ def _update(tracer: Tracer, node: ast.AugAssign) -> None:
 def _in_place(tracer: Tracer, node: ast.AugAssign, old: object) -> object:
     """The result of `old += value` or the like. A list is changed, for all who hold it to see."""
     value = tracer.evaluate(node.value)
+    if type(old) is list:
+        raise CompileError(
+            "this would change a list in place, and only a list made in the kernel can change",
+            "make a new list, as in `a = a + [b]`",
+        )
     if not isinstance(old, KernelList):
         return expressions.operate(tracer, node.op, old, value)
     if isinstance(node.op, ast.Add):

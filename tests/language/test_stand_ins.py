@@ -24,6 +24,7 @@ def facts(value):
     answers = [isinstance(value, each) for each in CLASSES]
     answers += [type(value) is each for each in (int, float, list, np.float32, np.ndarray)]
     answers += [type(value) in (int, np.ndarray), type(value) == np.ndarray]  # noqa: E721
+    answers += [value.__class__ is int, isinstance(value, int) and value == "auto"]
     answers += [hasattr(value, each) for each in ATTRIBUTES]
     return [*answers, callable(value), getattr(value, "label", None) is None]
 
@@ -80,6 +81,15 @@ def chosen_list(x, y):
     return (a if x[0] > 0 else b) is a
 
 
+def extended_global(x, y):
+    sizes = SIZES
+    sizes += [1]
+    return len(SIZES)
+
+
+SIZES = [1]
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -103,6 +113,7 @@ def chosen_list(x, y):
         (lambda x, y: copy.copy(x)[0], "cannot be copied"),
         (lambda x, y: np.array_equal(x, y), "cannot take run-time values"),
         (chosen_tensor, "that a run-time branch or loop chose"),
+        (extended_global, "only a list made in the kernel can change"),
         (chosen_list, "that a run-time branch or loop chose"),
     ],
 )
@@ -133,13 +144,19 @@ class Point:
     x: int
     note: int = field(default=0, compare=False, repr=False)
 
+    def __radd__(self, other):
+        return self.x
+
 
 @dataclass(frozen=True)
 class Residue:
     n: int
 
     def __eq__(self, other):
-        return self.n % 3 == other.n % 3
+        return self.n % 3 == other.n % 3 if isinstance(other, Residue) else NotImplemented
+
+    def __add__(self, other):
+        return NotImplemented
 
 
 def test_text_shows_the_numbers_inside_a_value(capsys):
@@ -162,6 +179,7 @@ def test_a_struct_compares_as_its_class_says():
         )
 
     same_as_python(compare, range(6))
+    same_as_python(lambda n: (Residue(n) == 1) + 2 * (Residue(1) + Point(n)), range(3))
 
 
 def test_an_item_that_is_a_list_is_extended_in_place():
