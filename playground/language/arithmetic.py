@@ -19,7 +19,6 @@ from playground.language.dialects import arith, math, scf
 from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import (
     Element,
-    Integer,
     Number,
     Scalar,
     Source,
@@ -245,7 +244,7 @@ def unary(symbol: str, value: Number) -> object:
         counts_as_int = kind.dtype is dtypes.bool_ and symbol != "~"
         return UNARY[symbol].function(int(value) if counts_as_int else value)
     if kind == WEAK_INT or (kind.dtype is dtypes.bool_ and symbol != "~"):
-        return _python_int_unary(symbol, value)
+        return exact_arithmetic.unary(symbol, value)
     x = cast(value, kind.dtype)
     if symbol == "~":
         x = arith.xori(x, literal(-1, kind.dtype))
@@ -254,22 +253,6 @@ def unary(symbol: str, value: Number) -> object:
     elif symbol == "abs" and not kind.dtype.is_unsigned:
         x = math.absf(x) if kind.dtype.is_float else math.absi(x)
     return with_source(_with_type(x, kind), value.source)
-
-
-def _python_int_unary(symbol: str, value: Scalar) -> Scalar:
-    if symbol == "-":
-        return exact_arithmetic.operate("-", 0, value)
-    if symbol == "~":
-        return exact_arithmetic.operate("^", value, -1)
-    bounds = exact_ints.known_bounds(value)
-    if symbol == "+" or (bounds and bounds[0] >= 0):
-        return exact_ints.select(True, value, value) if bounds else value
-    if bounds and exact_ints.is_wide(value):
-        return exact_ints.select(value < 0, -value, value, (0, max(map(abs, bounds))))
-    size = math.absi(cast(value, dtypes.i64))
-    if not bounds:
-        return _with_type(size, WEAK_INT)
-    return exact_ints.ExactInt(size.ir, (0, max(map(abs, bounds))), 0)
 
 
 def logical_not(value: object) -> bool | Scalar:
@@ -305,21 +288,11 @@ def _extreme(name: str, a: Number, b: Number) -> Number:
         return nans[0] if nans else _PICK[name](a, b)
     if kind == WEAK_INT and exact_ints.known_bounds(a) and exact_ints.known_bounds(b):
         assert not isinstance(a, float) and not isinstance(b, float)
-        return _python_int_extreme(name, a, b)
+        return exact_arithmetic.extreme(name, a, b)
     if kind.dtype.is_integer:
         a, b = (_clamp(name, each, kind.dtype) for each in (a, b))
     suffix = "imumf" if kind.dtype.is_float else "si" if kind.dtype.is_signed else "ui"
     return _with_type(getattr(arith, name + suffix)(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
-
-
-def _python_int_extreme(name: str, a: Integer, b: Integer) -> Scalar:
-    low, high = map(_PICK[name], exact_ints.bounds_of(a), exact_ints.bounds_of(b))
-    if exact_ints.needs_u64(a) or exact_ints.needs_u64(b):
-        return exact_ints.select(a < b if name == "min" else a > b, a, b, (low, high))
-    # A plain op, which the host can also work out for the size of a shared buffer.
-    result = getattr(arith, name + "si")(cast(a, dtypes.i64), cast(b, dtypes.i64))
-    least, greatest = dtypes.i64.bounds
-    return exact_ints.ExactInt(result.ir, (max(low, least), min(high, greatest)))
 
 
 def _clamp(name: str, value: Number, dtype: DType) -> Number:

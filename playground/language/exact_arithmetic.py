@@ -11,7 +11,7 @@ import itertools
 from playground import dtypes
 from playground.dtypes import DType, i64, u64
 from playground.language.casts import cast
-from playground.language.dialects import arith
+from playground.language.dialects import arith, math
 from playground.language.exact_ints import (
     Bounds,
     ExactInt,
@@ -25,6 +25,7 @@ from playground.language.exact_ints import (
     known_bounds,
     low_word,
     needs_u64,
+    select,
     within,
 )
 from playground.language.operators import BINARY
@@ -55,6 +56,33 @@ def operate(symbol: str, a: Integer, b: Integer, weak: bool = True) -> Scalar:
         least = 0 if bounds[0] >= 0 else -(2**62)
         valid = both(valid, (high >= least) & (high < 2**62))
     return ExactInt(low.ir, bounds, high, valid)
+
+
+def unary(symbol: str, value: Scalar) -> Scalar:
+    """`-`, `+`, `~` or `abs` of a Python int, or of a bool that counts as one."""
+    if symbol == "-":
+        return operate("-", 0, value)
+    if symbol == "~":
+        return operate("^", value, -1)
+    bounds = known_bounds(value)
+    if bounds is None:
+        return value if symbol == "+" else Scalar(math.absi(cast(value, i64)).ir, i64, weak=True)
+    if symbol == "+" or bounds[0] >= 0:
+        return select(True, value, value)
+    sizes = 0, max(map(abs, bounds))
+    if within(bounds, i64):
+        return ExactInt(math.absi(i64(value)).ir, sizes, 0)
+    return select(value < 0, -value, value, sizes)
+
+
+def extreme(name: str, a: Integer, b: Integer) -> Scalar:
+    """The "min" or the "max" of two ints whose bounds are known."""
+    low, high = map(min if name == "min" else max, bounds_of(a), bounds_of(b))
+    if needs_u64(a) or needs_u64(b):
+        return select(a < b if name == "min" else a > b, a, b, (low, high))
+    # A plain op, which the host can also work out for the size of a shared buffer.
+    result = getattr(arith, name + "si")(cast(a, i64), cast(b, i64))
+    return ExactInt(result.ir, (max(low, i64.bounds[0]), min(high, i64.bounds[1])))
 
 
 def _strong(value: Integer, dtype: DType) -> Integer:

@@ -14,7 +14,7 @@ from playground.ir import attributes, tile_ops
 from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.broadcasting import broadcast
-from playground.language.casts import integer, literal
+from playground.language.casts import integer, literal, require_fit
 from playground.language.dialects import arith, vector
 from playground.language.dispatch import makes_array, overridable
 from playground.language.tiles import Tile, require_shape, require_tile, tile_type
@@ -43,6 +43,7 @@ def arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> An
         stop, dtype = None, stop
     start, stop = (0, start) if stop is None else (start, stop)
     shape = require_shape(integer(stop, "a bound") - integer(start, "a bound"))
+    require_fit(start, dtypes.require_dtype(dtype))
     type_ = tile_type(shape, dtypes.i64)
     steps = vector.step(ir.VectorType.get(list(shape), ir.IndexType.get()))
     counts = Tile(arith.index_cast(type_, steps).ir, dtypes.i64)

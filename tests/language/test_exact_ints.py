@@ -211,6 +211,15 @@ def test_a_tile_tests_a_python_int_once(target):
             run[1](x.copy(), which, 256)
 
 
+def test_arange_refuses_a_start_that_does_not_fit():
+    @pg.tile_kernel
+    def run(x):
+        pg.store(x, 0, pg.arange(256, 260, pg.u8))
+
+    with pytest.raises(pg.CompileError, match="256 does not fit in u8"):
+        run[1](array([0] * 4))
+
+
 def test_ordinary_uses_of_an_int_need_no_check():
     @pg.kernel
     def run(x, n, m):
