@@ -6,6 +6,7 @@ import difflib
 import enum
 import inspect
 import types
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -67,13 +68,15 @@ def find(tracer: Tracer, owner: object, name: str) -> object:
     else:
         with tracer.watcher.following(owner, attributes=[name]):
             value = host.on_host(read)
+        if isinstance(value, Iterator) and not tracer.watcher.has_reached(value):
+            tracer.note_made(value)  # Such as `array.flat`, which is new at each read.
     return names.resolve_generic(tracer, value)
 
 
 def of_class(tracer: Tracer, kind: type, name: str) -> object:
     """The guarded value of a class's attribute, or MISSING."""
     read = partial(getattr, kind, name, MISSING)
-    if origins.is_library_module(kind.__module__):
+    if origins.is_library_class(kind):
         return read()
     return tracer.guards.watch((id(kind), name), read)
 

@@ -14,7 +14,7 @@ from playground import dtypes, limits
 from playground.errors import CompileError
 from playground.frontend import attributes, calls, host, host_limits, names, source, subscripts
 from playground.frontend.branches import choose
-from playground.frontend.frames import Frame, KernelList
+from playground.frontend.frames import BUILT_IN_SEQUENCES, Frame, KernelList
 from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
 from playground.language import arithmetic, dims, kinds, operators, printing, stand_ins, tile_maths
@@ -78,9 +78,9 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
             parts = node.lower, node.upper, node.step
             return slice(*(part and tracer.evaluate(part) for part in parts))
         case ast.Tuple():
-            return host.adopt(tuple(_items(tracer, node.elts)))
+            return host_limits.check_nesting(tuple(_items(tracer, node.elts)))
         case ast.List():
-            return host.adopt(_items(tracer, node.elts))
+            return host_limits.check_nesting(KernelList(_items(tracer, node.elts)))
         case ast.ListComp() | ast.GeneratorExp():
             return _comprehension(tracer, node)
         case ast.Lambda():
@@ -212,6 +212,8 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
     if not any(isinstance(side, GlobalAddress) for side in sides):
         if all(map(is_number, sides)) or any(isinstance(s, Value | Vector | Tensor) for s in sides):
             return host.adopt(tracer.on_host(arithmetic.binary, row.symbol, left, right))
+    if row.symbol in ("+", "*") and all(type(side) in (*BUILT_IN_SEQUENCES, int) for side in sides):
+        return host.adopt(host.on_host(row.function, left, right))  # This looks inside no item.
     return host.adopt(tracer.on_host(row.function, left, right))
 
 
@@ -257,8 +259,7 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Ker
     first = tracer.evaluate(node.generators[0].iter)
     with tracer.inside(Frame(node, outer.label, bound, outer=outer), is_call=False):
         items = list(produce(node.generators, first))
-    host_limits.check_result(items)
-    return KernelList(items)
+    return host_limits.check_nesting(KernelList(items))
 
 
 def _static_condition(tracer: Tracer, node: ast.expr) -> bool:

@@ -11,12 +11,14 @@ from typing import TypeVar
 import numpy as np
 
 from playground.language import kinds
+from playground.language.values import Value
 
 _Value = TypeVar("_Value")
 _MISSING = object()
 _COMPARED_BY_VALUE = frozenset({int, bool, str, bytes, types.NoneType})
 # The types whose values have no members, and never change.
 PLAIN = _COMPARED_BY_VALUE | {float, complex, range}
+_LEAVES = (np.number, Value)
 _COLLECTIONS = (tuple, list, set, frozenset)
 _METHODS = types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
 
@@ -51,8 +53,16 @@ def members_of(value: object) -> Sequence[object] | None:
     return tuple(kinds.members(value).values()) if kinds.is_struct(value) else None
 
 
+def are_leaves(members: Sequence[object]) -> bool:
+    """Whether they are all plain values, NumPy's numbers or run-time values."""
+    return all(kind in PLAIN or issubclass(kind, _LEAVES) for kind in set(map(type, members)))
+
+
 def nested(value: object) -> Iterator[object]:
-    """The value and its members at every depth, except the plain ones. Each comes once."""
+    """The value and its members at every depth, except the plain ones. Each comes once.
+
+    Of a sequence of leaves, which may be long, one member of each type stands for the rest.
+    """
     pending, met = [value], {}
     while pending:
         value = pending.pop()
@@ -60,9 +70,9 @@ def nested(value: object) -> Iterator[object]:
             continue
         met[id(value)] = value
         yield value
-        members = members_of(value)
-        if members and not PLAIN.issuperset(map(type, members)):
-            pending += members
+        if members := members_of(value):
+            by_type = dict(zip(map(type, members), members, strict=True))
+            pending += by_type.values() if are_leaves([*by_type.values()]) else members
 
 
 def fingerprint(value: object, contents: bool = False) -> Hashable:

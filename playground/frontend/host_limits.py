@@ -15,6 +15,7 @@ import re
 import types
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,22 +23,24 @@ from playground import limits
 from playground.errors import CompileError
 from playground.frontend.captures import origins
 from playground.frontend.captures.watcher import Hook, Watcher
-from playground.frontend.guards import PLAIN, members_of
+from playground.frontend.guards import are_leaves, members_of
 from playground.language import kinds
 
+_Value = TypeVar("_Value")
 _SEQUENCES = tuple | list | str | bytes | bytearray | deque | array.array
 _TEXT = str | bytes | bytearray
 # NumPy's functions whose result can be far larger than their arguments.
 _ARRAY_MAKERS = set(
     """ndarray zeros ones empty full zeros_like ones_like empty_like full_like arange linspace
     logspace geomspace eye identity tri indices fromfunction tile repeat resize pad kron outer
-    meshgrid diag diagflat vander bincount tril_indices triu_indices diag_indices mask_indices
-    bartlett blackman hamming hanning kaiser""".split()
+    diag diagflat vander bincount bartlett blackman hamming hanning kaiser""".split()
 )
 # These do not go through the items of a range that they are given.
 _LAZY = {"isinstance", "type", "repr", "format", "getattr", "hasattr", "callable", "getitem"}
 _LAZY |= {"islice", "partial", "copy", "deepcopy", "replace", "_replace", "append", "get"}
-_PADDING = {"ljust", "rjust", "center", "zfill", "to_bytes", "binary_repr", "base_repr"}
+# These take the size of their result as an integer.
+_SIZED = {"ljust", "rjust", "center", "zfill", "to_bytes", "binary_repr", "base_repr"}
+_SIZED |= {"histogram", "diag_indices"}
 _COMBINATORIAL = (
     *(itertools.combinations, itertools.combinations_with_replacement),
     *(itertools.permutations, itertools.product, itertools.tee),
@@ -99,12 +102,15 @@ def count_items(value: object) -> int:
     counts: dict[int, int] = {}
 
     def count(depth: int, value: object) -> int:
-        if depth > limits.PYTHON_DEPTH:
-            raise RecursionError
+        if depth > limits.NESTING_DEPTH:
+            raise CompileError(
+                f"this value's members nest more than {limits.NESTING_DEPTH} deep",
+                "keep the items in one flat list",
+            )
         if id(value) not in counts:
             counts[id(value)] = 0  # This ends the count of a list that holds itself.
             members = members_of(value) or ()
-            inner = () if PLAIN.issuperset(map(type, members)) else members
+            inner = () if are_leaves(members) else members
             counts[id(value)] = len(members) + sum(count(depth + 1, each) for each in inner)
         return counts[id(value)]
 
@@ -114,10 +120,14 @@ def count_items(value: object) -> int:
 def check_result(value: object) -> None:
     if isinstance(value, int):
         require_bits(value.bit_length())
-    elif isinstance(value, tuple | list) or kinds.is_struct(value):
-        require_items(count_items(value))
     elif isinstance(value, _SEQUENCES):
         require_items(len(value))
+
+
+def check_nesting(value: _Value) -> _Value:
+    """Judge a new tuple, list or struct by its items at every depth, and return it."""
+    require_items(count_items(value))
+    return value
 
 
 def check_format(spec: object) -> None:
@@ -163,8 +173,10 @@ def check_call(
     operands = values if receiver is None else [receiver, *values]
     if (symbol := re.fullmatch(r"_*([ri]?)(mul|mod|pow|lshift)_*", name)) and len(operands) == 2:
         check_operator(symbol[2], *(operands[::-1] if symbol[1] == "r" else operands))
-    elif name in _PADDING or callee in _COMBINATORIAL:
+    elif name in _SIZED or callee in _COMBINATORIAL:
         require_items(_largest(values[1:] if name.endswith("_repr") else values))
+    elif callee in (np.tril_indices, np.triu_indices, np.mask_indices, np.histogram2d):
+        require_items(_largest(values) ** 2)
     elif callee is itertools.islice:
         require_items(_largest(values[1:2] + values[3:] if len(values) > 2 else []))
     elif callee in (math.factorial, math.perm, math.comb):

@@ -36,7 +36,7 @@ def get_item(tracer: Tracer, container: Any, key: object) -> object:
         raise CompileError(
             f"{describe(container)} cannot be indexed", "index a tensor; this is a single value"
         )
-    if getattr(container, "is_kernel", False):
+    if getattr(type(container), "is_kernel", False):
         raise CompileError(
             "a kernel cannot launch another kernel",
             f"call it as a helper, {container.__name__}(...), or launch both from the host",
@@ -117,7 +117,7 @@ def _select(tracer: Tracer, container: Sequence[object], key: object) -> object:
 def set_item(tracer: Tracer, container: object, key: object, value: object) -> None:
     if isinstance(container, Tensor | Partition):
         with tracer.reading(key, value):
-            container[key] = value
+            host.on_host(container.__setitem__, key, value)
     elif isinstance(container, np.ndarray):
         raise CompileError("a kernel cannot write to a NumPy array that it was not given", _PASS_IT)
     elif isinstance(container, Tile):

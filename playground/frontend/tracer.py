@@ -18,12 +18,12 @@ from playground import limits
 from playground.errors import CompileError
 from playground.frontend import host, host_limits
 from playground.frontend.frames import BUILT_IN_SEQUENCES, Flow, Frame, computed
-from playground.frontend.guards import PLAIN
+from playground.frontend.guards import PLAIN, members_of
 from playground.frontend.joins import Form
 from playground.ir import edit
 from playground.ir.locations import location_of, spans_of
 from playground.language import kinds
-from playground.language.scope import Scope
+from playground.language.scope import Scope, next_serial
 from playground.language.threads import require_unrollable
 from playground.language.values import Scalar, describe
 from playground.sources import Sources, Span
@@ -50,6 +50,7 @@ class Tracer(ABC):
         self._node: ast.AST | None = None
         self._path: tuple[Hashable, ...] = ()
         self._statements = 0
+        self._made_at: dict[int, int] = {}
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Any:
@@ -131,21 +132,27 @@ class Tracer(ABC):
             if type(each) not in PLAIN and not isinstance(each, host.RUN_TIME)
         ]
         for operand in others:
-            if isinstance(operand, Iterator):
+            if isinstance(operand, Iterator) and not self.watcher.is_made_by_trace(operand):
                 raise CompileError(
                     f"a kernel cannot use {describe(operand)}, because compiling would use it up",
                     "make a list of it outside the kernel",
                 )
         return self.watcher.reading(*others) if others else nullcontext()
 
+    def note_made(self, value: object) -> None:
+        """Record that Python has made this container or iterator for the kernel alone."""
+        self.watcher.note_made_by_trace(value)
+        self._made_at[id(value)] = next_serial()
+
+    def is_older_than_region(self, value: object) -> bool:
+        """Whether such a value was made outside the run-time branch or loop being traced."""
+        regions = self.scope.regions
+        return bool(regions) and self._made_at[id(value)] < regions[-1].start
+
     def note_type(self, name: str, line: int, value: object) -> None:
         """Record a variable's type for the explorer. If a loop is traced again, the last wins."""
         if self.frame.label:
-            if not isinstance(value, Scalar) and host_limits.count_items(value) > _MOST_HOVER_ITEMS:
-                text = describe(value)
-            else:
-                text = kinds.hover_text(value)
-            self.sources.types[self.frame.label, line, name] = text
+            self.sources.types[self.frame.label, line, name] = _hover_text(value)
 
     def count_statement(self) -> None:
         self._statements += 1
@@ -168,6 +175,14 @@ class Tracer(ABC):
         with self.reading(None if type(sequence) in BUILT_IN_SEQUENCES else sequence):
             items = host.on_host(host.drain, host.on_host(iter, sequence))
         return tuple(map(computed, items))
+
+
+def _hover_text(value: object) -> str:
+    """The explorer's text spells out the members of a short sequence, at every depth."""
+    is_short = len(members_of(value) or ()) in range(1, 17)
+    if is_short and host_limits.count_items(value) > _MOST_HOVER_ITEMS:
+        return describe(value)
+    return kinds.hover_text(value)
 
 
 def _exhausted(error: MemoryError | RecursionError) -> CompileError:

@@ -42,7 +42,7 @@ class FusedProgram:
         self._began = time.perf_counter()
         builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
-        watcher = guards.FusedWatcher(builder)
+        watcher = guards.FusedWatcher()
         self.guards = watcher.guards
         with watcher.tracing(function, *arguments.statics):
             graph, self.effects = trace.record(builder, function, arguments, self._inputs)

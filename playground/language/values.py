@@ -231,6 +231,8 @@ def describe(value: object) -> str:
         return f"a run-time {value.ir.type}"
     if isinstance(value, tuple | list):
         return f"a {'tuple' if isinstance(value, tuple) else 'list'} of {len(value)}"
+    if isinstance(value, int) and value.bit_length() > 1000:  # Python may refuse to print it.
+        return f"an integer of {value.bit_length():,} bits"
     if value is None or isinstance(value, str | DType) or is_constant(value):
         return repr(value)
     if callable(value) and hasattr(value, "__name__"):

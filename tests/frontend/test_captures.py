@@ -130,6 +130,10 @@ class Forwarding:
         return self.values[name]
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
 def level(*_):
     return LEVEL
 
@@ -148,6 +152,8 @@ def routes(patch):
     partial, getter = functools.partial(lambda n: n, n=1), operator.attrgetter("n")
     counter, memory, bound = collections.Counter(), memoryview(raw), items.count
     cycle, other, name, slotted.n, module.n = [1], types.SimpleNamespace(n=1), "n", 1, 1
+    dotted = Dotted(n=1)
+    made = dataclasses.make_dataclass("Made", [], namespace={"shared": 1}, frozen=True)()
     cycle.append(cycle)
     box.me, record.me = box, None
     patch.setenv("CAPTURED_LEVEL", "1")
@@ -273,6 +279,13 @@ def routes(patch):
             lambda: int(os.environ["CAPTURED_LEVEL"]),
             lambda: patch.setenv("CAPTURED_LEVEL", "2"),
         ),
+        "environ.get": (
+            lambda: int(os.environ.get("CAPTURED_LEVEL")),
+            lambda: patch.setenv("CAPTURED_LEVEL", "2"),
+        ),
+        "flat": (lambda: grid.flat[1] + sum(grid.flat), lambda: grid.fill(3)),
+        "dict with attributes": (lambda: dotted.n + dotted["n"], lambda: dotted.update(n=2)),
+        "made class": (lambda: made.shared, to(type(made), "shared")),
         "cycle": (lambda: cycle[1][1][0], lambda: cycle.__setitem__(0, 5)),
         "cyclic object": (lambda: box.me.me.n, to(box)),
     }
@@ -438,6 +451,24 @@ def test_a_fused_function_sees_what_it_computes_from_a_device_array():
     assert program_of(copied) is not program_of(copied)
 
 
+def test_a_fused_function_sees_what_its_kernels_and_fused_helpers_read(monkeypatch):
+    fill = pg.kernel(lambda out: out.__setitem__(0, LEVEL), target="sim")
+    shift, box = pg.fuse(lambda x: x + box.n), Box()
+
+    @pg.fuse
+    def scaled(x):
+        out = np.zeros(1)
+        fill[1, 1](out)
+        return shift(x * float(out[0]))
+
+    first = program_of(scaled)
+    assert program_of(scaled) is first
+    monkeypatch.setitem(globals(), "LEVEL", 3)
+    assert factor(second := program_of(scaled)) == 3
+    box.n = 2
+    assert program_of(scaled) is not second
+
+
 def test_a_facade_op_is_watched(monkeypatch):
     class Scale(pg.FacadeOp):
         name = "captures.scale"
@@ -491,3 +522,27 @@ def test_a_kernel_may_change_a_container_of_its_own():
         print(len(queue), end="")
 
     assert traced(own) is traced(own) and printed(traced(own)) == 2
+
+
+def test_a_run_time_branch_changes_a_list_only_for_the_threads_that_take_it():
+    @pg.kernel(target="sim")
+    def reorder(out):
+        i, first, second = pg.thread_id(), [1, 2], [3, 4]
+        if i:
+            first.reverse()
+            operator.setitem(second, 0, 5)
+        out[i] = 10 * first[0] + second[0]
+
+    reorder[1, 2](out := np.zeros(2))
+    assert out.tolist() == [13, 25]
+
+    def grows(make):
+        items = make([1])
+        if pg.thread_id():
+            items.append(2)
+        print(len(items))
+
+    with pytest.raises(pg.CompileError, match="sequence of 2 on one path"):
+        traced(pg.kernel(lambda: grows(list)))
+    with pytest.raises(pg.CompileError, match="cannot change a deque"):
+        traced(pg.kernel(lambda: grows(collections.deque)))

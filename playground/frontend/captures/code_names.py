@@ -71,7 +71,10 @@ def _read_source(code: types.CodeType, filename: str) -> tuple[set[str], set[str
     spelled: set[str] = set()
     for node in nodes:
         match node:
-            case ast.Assign(targets=[target]) | ast.AugAssign(target=target):
+            case (
+                ast.Assign(targets=[target], value=ast.Constant())
+                | ast.AugAssign(target=target, op=ast.Add(), value=ast.Constant(value=1))
+            ):
                 harmless.update(_path(target))
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) as method)):
                 if name in _ADDING_METHODS:

@@ -6,12 +6,14 @@ import sys
 import sysconfig
 import types
 
+HEAP_TYPE = 1 << 9  # The bit of `type.__flags__` that marks a class made at run time.
 _INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 # Whatever these read goes into a message or a module, and not into a result.
 _BYSTANDERS = {"logging", "warnings", "importlib", "ipykernel", "IPython", "tqdm", "traceback"}
 # Every library reaches the clock, files and the system's random bits through these.
 _OUTSIDE_MODULES = {"time", "posix", "io", "_io", "_socket"}
-_OUTSIDE_FUNCTIONS = {"input", "globals", "now", "utcnow", "today", "fromfile", "recv", "iterdump"}
+_OUTSIDE_FUNCTIONS = {"input", "globals", "now", "utcnow", "today", "fromfile", "recv"}
+_OUTSIDE_FUNCTIONS |= {"start_new_thread", "start_joinable_thread"}  # A thread has no hook.
 _OUTSIDE_FUNCTIONS |= {"read", "readline", "readlines", "readinto"}
 _OUTSIDE_FUNCTIONS |= {"rand", "rand_like", "randn", "randn_like", "randint", "randperm"}  # torch.
 
@@ -39,7 +41,18 @@ def is_library_code(code: types.CodeType) -> bool:
     return makes_named_tuple or code.co_filename.startswith(_INSTALLED)
 
 
+def is_library_class(kind: type) -> bool:
+    """A class that a library has made for the user, as `make_dataclass` does, is the user's."""
+    if not kind.__flags__ & HEAP_TYPE or package_of(kind.__module__) in ("playground", "mlir"):
+        return True
+    module = sys.modules.get(kind.__module__)
+    is_exported = module is not None and vars(module).get(kind.__name__) is kind
+    return is_exported and is_library_module(kind.__module__)
+
+
 def is_library_module(name: str) -> bool:
+    if name == "__main__":  # Its file may be an installed program that runs the user's code.
+        return False
     if package_of(name) == "playground" or name in sys.builtin_module_names:
         return True
     return str(getattr(sys.modules.get(name), "__file__", None)).startswith(_INSTALLED)

@@ -14,8 +14,9 @@ from typing import Protocol, TypeGuard
 import numpy as np
 
 from playground.frontend.captures import origins
+from playground.frontend.captures.origins import HEAP_TYPE
 
-HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # Bits of `type.__flags__`.
+_IMMUTABLE_TYPE = 1 << 8  # The bit of `type.__flags__` that only a type written in C has.
 # Types written in C whose state is their members and attributes, which are watched by other means.
 _TRANSPARENT = {object, tuple, list, dict, set, frozenset, int, float, str, bytes, type}
 _TRANSPARENT |= {types.SimpleNamespace, types.ModuleType}
@@ -38,10 +39,6 @@ class _TorchTensor(Protocol):
     def stride(self) -> tuple[int, ...]: ...
     def is_inference(self) -> bool: ...
     def untyped_storage(self) -> _TorchTensor: ...
-
-
-class Unreadable(Exception):
-    """The object's state cannot be read, or not without changing it."""
 
 
 def is_stateless(value: object) -> bool:
@@ -76,11 +73,11 @@ def _is_torch_tensor(value: object) -> TypeGuard[_TorchTensor]:
 
 
 def hidden_state(value: object) -> object:
-    """The object's state, as data that `fingerprint` can describe with `contents`."""
+    """The object's state, as data that `fingerprint` can describe. It raises if it has none."""
     if isinstance(value, np.ndarray):
         return value
     if isinstance(value, Iterator):
-        raise Unreadable
+        raise TypeError("to read an iterator would use it up")
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if _is_torch_tensor(value):
@@ -91,10 +88,7 @@ def hidden_state(value: object) -> object:
         return dict(value)
     if isinstance(value, Collection):
         return list(value)
-    try:
-        recipe = value.__reduce_ex__(2)  # What `pickle` would save.
-    except Exception:
-        raise Unreadable from None
+    recipe = value.__reduce_ex__(2)  # What `pickle` would save.
     return recipe if isinstance(recipe, str) else recipe[1:3]
 
 

@@ -30,7 +30,7 @@ from typing import TypeGuard
 import numpy as np
 
 from playground.frontend.captures import code_names, origins, state
-from playground.frontend.guards import PLAIN, Guards, members_of, nested
+from playground.frontend.guards import PLAIN, Guards, are_leaves, members_of, nested
 
 Hook = Callable[[types.FrameType, str, object], None]
 
@@ -177,8 +177,9 @@ class Watcher:
         if frame.f_code is functools.cached_property.__get__.__code__:
             return False  # It reads only the attribute that it stands for.
         is_method = frame.f_code.co_varnames[:1] == ("self",)
-        handed = any(id(each) in self._owners for each in _arguments(frame))
-        return handed and (is_method or origins.is_called_by_user(frame))
+        if not (is_method or origins.is_called_by_user(frame)):
+            return False
+        return any(id(each) in self._owners for each in _arguments(frame))
 
     def _add(self, value: object, name: str = _UNNAMED) -> None:
         if isinstance(value, types.SimpleNamespace):
@@ -213,7 +214,7 @@ class Watcher:
 
     def _visit(self, value: object) -> None:
         members = members_of(value)
-        if members and not PLAIN.issuperset(map(type, members)):
+        if members and not are_leaves(members):
             for member in members:  # The guard through which the value was reached covers them.
                 self._add(member)
         kind = type(value)
@@ -240,7 +241,7 @@ class Watcher:
             self.device_arrays.append(value)
         elif state.is_stateless(value):  # It may be a fused function, which wraps the user's.
             self._pending.append(_namespace(value).get("__wrapped__"))
-        elif members is None or kind.__flags__ & state.HEAP_TYPE:
+        elif members is None or kind.__flags__ & origins.HEAP_TYPE:
             self._visit_object(value)
 
     def _visit_function(self, function: types.FunctionType) -> None:
@@ -268,18 +269,20 @@ class Watcher:
     def _visit_cache(self, cached: Callable[..., object]) -> None:
         """A function under `functools.lru_cache`, which may answer without running."""
         function = vars(cached).get("__wrapped__")
-        if isinstance(function, types.FunctionType) and not _is_fixed(function):
+        if isinstance(function, types.FunctionType) and not origins.is_library_code(
+            function.__code__
+        ):
             self._pending.append(function)
             entries = functools.partial(gc.get_referents, cached)
             self._afterwards.append(functools.partial(self._watch, id(cached), entries))
 
     def _visit_class(self, kind: type) -> None:
-        if origins.is_library_module(kind.__module__):
+        if origins.is_library_class(kind):
             return
         self._pending += (*kind.__bases__, type(kind))
         namespace = vars(kind)
         known = {*namespace, "__slotnames__", "__annotations__"}  # Python adds these when asked.
-        methods = {name: each for name, each in namespace.items() if hasattr(each, "__get__")}
+        methods = {name: each for name, each in namespace.items() if _is_descriptor(each)}
         self._pending += methods.values()
         # Python calls methods such as `__len__` though no code names them, so all are watched.
         self.guards.require(
@@ -297,7 +300,7 @@ class Watcher:
             try:
                 read = functools.partial(state.hidden_state, value)
                 found = self.guards.watch((id(value),), read, contents=True)
-            except state.Unreadable:
+            except Exception:  # Each type refuses to be pickled in its own way.
                 self.guards.expire()
             else:
                 has_objects = isinstance(found, np.ndarray) and found.dtype.hasobject
@@ -345,11 +348,14 @@ class Watcher:
 
 def _is_fixed(value: object) -> bool:
     """Whether Python can read nothing that may change from this value, apart from its members."""
-    if isinstance(value, types.FunctionType | type):
-        return origins.is_library_module(value.__module__ or "")
+    if isinstance(value, type):
+        return origins.is_library_class(value)
+    if isinstance(value, types.FunctionType):
+        is_library = origins.is_library_code(value.__code__) and not value.__closure__
+        return is_library or origins.is_our_function(value)
     if state.is_stateless(value) or _is_library(value):
         return True
-    return not type(value).__flags__ & state.HEAP_TYPE and members_of(value) is not None
+    return not type(value).__flags__ & origins.HEAP_TYPE and members_of(value) is not None
 
 
 def _is_library(owner: object) -> TypeGuard[types.ModuleType]:
@@ -369,6 +375,10 @@ def _namespace(owner: object) -> Mapping[str, object]:
 
 def _class_attribute(owner: object, name: str) -> object:
     return next((vars(base)[name] for base in type(owner).__mro__ if name in vars(base)), None)
+
+
+def _is_descriptor(value: object) -> bool:
+    return hasattr(type(value), "__get__")
 
 
 def _is_slot(owner: object, name: str) -> bool:
