@@ -80,6 +80,11 @@ def test_wide_integers_keep_their_digits():
     assert_as_numpy(function, x, np.array([5, 2**40 + 1, 2**64 - 1, 0, 2**62], np.uint64))
 
 
+def test_a_cast_of_a_number_is_no_error_in_a_kernel_with_checks():
+    x = np.array([1, 7], np.uint64)
+    assert_as_numpy(lambda x, large: [large // x], x, np.uint64(2**64 - 1))
+
+
 def test_bools_add_as_or_and_subtract_as_numbers():
     a, b = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
     assert_as_numpy(lambda a, b: (a + b, a * b, abs(a), ~a, a + 1, a * 0.1, a << b, a @ b), a, b)

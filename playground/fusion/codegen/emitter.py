@@ -198,9 +198,7 @@ def _located(node: Node) -> ir.Location:
 
 
 def _convert(value: object, dtype: DType) -> object:
-    if isinstance(value, Tile):
-        return value if value.dtype is dtype else dtype(value)
-    return cast(value, dtype) if isinstance(value, Scalar) else dtype(value)
+    return value if isinstance(value, Tile) and value.dtype is dtype else dtype(value)
 
 
 def _partial_type(node: Node) -> DType:
