@@ -1,119 +1,24 @@
-"""Draws small kernels, and evaluates them in plain Python by the rules of docs/language.md.
+"""Draws thread kernels of arithmetic, branches, loops and views, and evaluates them in Python."""
 
-The same source text runs both ways. In Python its arrays hold `Number`s, which wrap, round and
-promote; nothing here uses the compiler's own tables for that.
-"""
-
-import math
-import operator
-import types
+import random
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
-from hypothesis import strategies as st
 
-NUMPY = {f"{k}{bits}": np.dtype(f"{k}{bits // 8}") for k in "iu" for bits in (8, 16, 32, 64)}
-INTEGERS = list(NUMPY)
-NUMPY |= {f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)}
-NUMPY |= {"bf16": np.dtype(ml_dtypes.bfloat16)}
+from tests.fuzz.numbers_in_python import INTEGERS, NUMPY, Number, promote, python_namespace
+
 COLUMNS = 6
-
-
-def promote(a, b):
-    if a == b:
-        return a
-    if (a in INTEGERS) != (b in INTEGERS):
-        return b if a in INTEGERS else a
-    if "bf16" in (a, b):
-        return "f64" if "f64" in (a, b) else "f32"
-    result = np.promote_types(NUMPY[a], NUMPY[b])
-    mixed = a in INTEGERS and result.kind == "f"
-    return None if mixed else next(name for name in NUMPY if NUMPY[name] == result)
-
-
-def convert(value, dtype):
-    if dtype in INTEGERS:
-        info = np.iinfo(NUMPY[dtype])
-        if isinstance(value, float):
-            return 0 if math.isnan(value) else int(min(max(value, info.min), info.max))
-        return (value - info.min) % 2**info.bits + info.min
-    if isinstance(value, int):  # Integers reach a half by way of f32.
-        exact = np.array(value, np.int64 if value < 0 else np.uint64)
-        value = float(exact.astype(np.float64 if dtype == "f64" else np.float32))
-    if dtype == "bf16" and math.isfinite(value) and abs(value) < 1e39:
-        step = 2.0 ** (max(math.frexp(value)[1], -125) - 8)
-        value = math.copysign(round(value / step) * step, value)
-    with np.errstate(all="ignore"):
-        return float(NUMPY[dtype].type(value))
-
-
-@dataclass(frozen=True, eq=False)
-class Number:
-    value: float
-    dtype: str
-
-    def __bool__(self):
-        return bool(self.value)
-
-    def __index__(self):
-        return self.value
-
-    def __neg__(self):
-        return cast(self.dtype, -self.value)
-
-    def __abs__(self):
-        return cast(self.dtype, abs(self.value))
-
-
-def cast(dtype, value):
-    return Number(convert(getattr(value, "value", value), dtype), dtype)
-
-
-def _binary(function, compares=False):
-    def apply(a, b):
-        dtype = promote(a.dtype, getattr(b, "dtype", a.dtype))
-        x, y = cast(dtype, a).value, cast(dtype, b).value
-        if compares:
-            return function(x, y)
-        if dtype in INTEGERS:
-            return cast(dtype, function(x, y))
-        wide = np.float64 if dtype == "f64" else np.float32
-        with np.errstate(all="ignore"):
-            return cast(dtype, float(function(wide(x), wide(y))))
-
-    return apply
-
-
-for _name in "add sub mul truediv floordiv mod and or xor lshift rshift".split():
-    setattr(Number, f"__{_name}__", _binary(getattr(operator, f"__{_name}__")))
-for _name in "lt le gt ge eq ne".split():
-    setattr(Number, f"__{_name}__", _binary(getattr(operator, _name), compares=True))
-
-
-def _extreme(pick):
-    return _binary(lambda a, b: a if a != a else b if b != b else pick(a, b, key=_signed_zero))
-
-
-def _signed_zero(value):
-    return value, math.copysign(1, value)
-
-
-def python_namespace(thread):
-    pg = types.SimpleNamespace(**{name: lambda v, name=name: cast(name, v) for name in NUMPY})
-    pg.global_id = lambda: thread
-    return {"pg": pg, "min": _extreme(min), "max": _extreme(max)}
 
 
 class Writer:
     """Writes one function. Each variable keeps its dtype, so that Python needs no type joins."""
 
-    def __init__(self, draw, dtypes, helpers):
-        self.draw, self.dtypes, self.helpers = draw, dtypes, helpers
+    def __init__(self, rng, dtypes, helpers):
+        self.rng, self.dtypes, self.helpers = rng, dtypes, helpers
         self.counters, self.loops, self.lines = [], 0, []
 
     def pick(self, options):
-        return self.draw(st.sampled_from(list(options)))
+        return self.rng.choice(list(options))
 
     def index(self, size):
         value = self.pick([*self.counters, "i", f"pg.u8({self.pick('abc')})"])
@@ -249,21 +154,20 @@ class Program:
         return [unbox(each).tolist() for each in boxed]
 
 
-@st.composite
-def programs(draw):
-    dtypes = draw(st.lists(st.sampled_from(list(NUMPY)), min_size=3, max_size=3))
+def draw(seed):
+    rng = random.Random(seed)
+    dtypes = rng.choices(list(NUMPY), k=3)
     lines, helpers = [], []
-    for number in range(draw(st.integers(0, 1))):
-        writer = Writer(draw, dtypes, [])
-        writer.block(2, 1, "return a, c", False)
+    for number in range(rng.randint(0, 1)):
+        writer = Writer(rng, dtypes, [])
+        writer.block(1, 1, "return a, c", False)
         lines += [f"def helper{number}(i, row, a, b, c):", "    part = row[2:4]", *writer.lines]
         lines += ["    return -a, c", ""]
         helpers.append(f"helper{number}")
-    writer = Writer(draw, dtypes, helpers)
-    writer.block(3, 1, "return", False)
+    writer = Writer(rng, dtypes, helpers)
+    writer.block(rng.choice([2, 2, 3]), 1, "return", False)
     lines += ["def program(x, y, z):", "    i = pg.global_id()", "    if i >= len(x):"]
     lines += ["        return", "    row, part = x[i], x[i, :2]"]
     lines += ["    a, b, c = x[i, 0], y[i, 0], z[i, 0]", *writer.lines]
     lines += ["    x[i, 0], y[i, 0], z[i, 0] = a, b, c", ""]
-    block = draw(st.sampled_from([32, 13]))
-    return Program("\n".join(lines), dtypes, draw(st.integers(0, 999)), block)
+    return Program("\n".join(lines), dtypes, seed, rng.choice([32, 13]))

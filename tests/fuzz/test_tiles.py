@@ -1,11 +1,6 @@
-"""Random tile programs must give exactly what NumPy gives, on sim and on ptx, with no race.
+"""Random tile programs must give exactly what NumPy gives, on each target, with no race."""
 
-For a long run: PLAYGROUND_FUZZ_EXAMPLES=500 PLAYGROUND_FUZZ_SEED=1 pytest THIS_FILE
-"""
-
-import os
 import random
-import runpy
 import types
 
 import numpy as np
@@ -13,9 +8,8 @@ import pytest
 
 import playground as pg
 from playground.backends.nvidia.driver import device
+from tests.fuzz import kit
 
-SEED = 1000 * int(os.environ.get("PLAYGROUND_FUZZ_SEED", 0))
-COUNT = int(os.environ.get("PLAYGROUND_FUZZ_EXAMPLES", 10))
 SIZES = [1, 2, 8, 16, 32, 32, 64, 64, 64, 128]
 DOT_TYPES = ["f16", "f16", "bf16", "i8", "f32", "f64"]
 
@@ -134,17 +128,16 @@ IN_NUMPY = types.SimpleNamespace(
 )
 
 
-@pytest.mark.parametrize("seed", range(SEED, SEED + COUNT))
-def test_the_gpu_code_agrees_with_numpy(tmp_path, seed):
+@pytest.mark.parametrize("seed", kit.seeds(10))
+def test_targets_agree_with_numpy(tmp_path, seed):
     rng = random.Random(seed)
-    program, path = Program(rng), tmp_path / "program.py"
-    path.write_text(program.source())
+    program = Program(rng)
     expected = [array.astype(float) for array in program.arrays]
-    runpy.run_path(path, {"pg": IN_NUMPY})["program"](expected)
+    kit.define(program.source(), tmp_path, pg=IN_NUMPY)(expected)
     options = {"num_warps": rng.choice([None, None, 2, 4, 8, 16]), "num_stages": rng.randint(1, 4)}
     chip = rng.choice(["sm_75", "sm_80", "sm_90", "sm_90"])
-    kernel = pg.tile_kernel(runpy.run_path(path, {"pg": pg})["program"], **options)
-    targets = [f"sim:{chip}", f"ptx:{chip}"]
+    kernel = pg.tile_kernel(kit.define(program.source(), tmp_path, pg=pg), **options)
+    targets = ["cpu", f"sim:{chip}", f"ptx:{chip}"]
     if not device.problem():
         targets.append("cuda")
     for target in targets:
