@@ -21,6 +21,7 @@ from playground.backends.nvidia.tiles import layouts, slices, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
+from playground.ir.control_flow import is_before_stop
 
 _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 
@@ -28,13 +29,13 @@ _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine) -> None:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
     warps = attributes.WARPS.of(kernel)
-    start, stop, step = map(Int, list(loop.operands)[:3])
+    start, _, step = map(Int, list(loop.operands)[:3])
     addresses = [operand for load in loads for operand in load.global_read.operands]
     needed = slices.backward_slice(addresses, loop, machine) or []
     rings = {load: load.new_ring(stages) for load in loads}
 
     def start_copies(index: Int, slot: Int, flag: attributes.Flag) -> None:
-        with when(index.compare("slt", stop)):
+        with when(Int(is_before_stop(loop, index.value))):
             mapping = {body.arguments[0]: index.value}
             for op in needed:
                 edit.clone(op, mapping)

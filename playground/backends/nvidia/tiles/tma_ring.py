@@ -20,7 +20,7 @@ from playground.backends.nvidia.tiles import dots, exits, slices, tensors, tile_
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
-from playground.ir.control_flow import LOOPS
+from playground.ir.control_flow import LOOPS, is_before_stop
 from playground.ir.edit import users
 from playground.ir.pass_manager import Facts
 from playground.passes.insert_checks import DIVISIONS
@@ -159,11 +159,11 @@ def _leave_in_flight(
 ) -> None:
     """Make each iteration wait only for the previous one's wgmma, and free that one's slot."""
     attributes.IN_FLIGHT.set(dot)
-    start, stop = Int(loop.operands[0]), Int(loop.operands[1])
+    start = Int(loop.operands[0])
     empty.release(iteration - 1, Int(edit.body(loop).arguments[0]).compare("ne", start))
     total = loop.results[next(iter(dot.result.uses)).operand_number]
     with ir.InsertionPoint.after(loop):
         done = tile_ir.reshape(total, edit.shape(total), tile_ir.own_layout(dot))
         attributes.WAIT.set(done.owner)
         total.replace_all_uses_except(done, done.owner.operation)
-        empty.release(iterations.get() - 1, start.compare("slt", stop))
+        empty.release(iterations.get() - 1, Int(is_before_stop(loop, start.value)))

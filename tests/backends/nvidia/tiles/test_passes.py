@@ -313,3 +313,17 @@ def test_raw_reductions_and_scans_across_warps_count_their_start_once(where):
     raw[1](x, totals, scans)
     assert totals.tolist() == [x.sum() + 100, np.bitwise_xor.reduce(x) ^ x[1]]
     np.testing.assert_array_equal(scans, [np.maximum.accumulate(x), 100 + x.cumsum() - x])
+
+
+def test_a_ring_starts_no_copy_for_an_index_past_the_greatest_i64():
+    @pg.tile_kernel(target="sim:sm_80")
+    def product(a, b, c, step: pg.i64):
+        acc = pg.zeros((64, 64), pg.f32)
+        for k in range(0, a.shape[1] // 32, max(step, 1)):
+            acc = pg.dot(pg.load(a, (0, k), (64, 32)), pg.load(b, (k, 0), (32, 64)), acc)
+        pg.store(c, (0, 0), acc.T)
+
+    a, c = np.ones((128, 128), np.float16), np.zeros((64, 64), np.float32)
+    product[1](a, a, c, 2**62)
+    assert product.last_compiled().stage("pipeline-loads").grep("cmpi ult")
+    assert (c == 32).all()
