@@ -135,6 +135,8 @@ def _chain(tracer: Tracer, left: object, ops: list[ast.cmpop], rest: list[ast.ex
 def _compare(tracer: Tracer, op: ast.cmpop, left: object, right: object) -> object:
     left, right = _resolve_size(tracer, left), _resolve_size(tracer, right)
     if isinstance(op, ast.Is | ast.IsNot):
+        if type(left) is type(right) and type(left) in (list, dict, set):
+            tracer.guards.require_same_containers()
         return stand_ins.is_same(left, right) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
         found = _contains(tracer, right, left)

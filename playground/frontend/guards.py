@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import struct
 import types
@@ -124,6 +125,10 @@ def _can_change_inside(value: object, contents: bool) -> bool:
     return any(isinstance(each, changeable) or kinds.is_struct(each) for each in nested(value))
 
 
+def _gives(read: Callable[[], object], value: object) -> bool:
+    return read() is value
+
+
 class Guards:
     """All that one trace depends on: reads to make again, and conditions that must still hold."""
 
@@ -147,14 +152,22 @@ class Guards:
         """Test a condition before each launch."""
         self._conditions.setdefault(key, condition)
 
+    def require_same_containers(self) -> None:
+        """The trace has used `is`, so a list, a dict or a set must not give way to an equal one."""
+        for key, (read, *_) in self._reads.items():
+            with contextlib.suppress(Exception):  # Then `hold` is false already.
+                if isinstance(value := read(), list | dict | set) and read() is value:
+                    self.require((key, "is"), functools.partial(_gives, read, value))
+
     def expire(self) -> None:
         """The trace read something that cannot be looked at again, so it serves one launch only."""
         self.require("expired", lambda: False)
 
     def watch_function(self, function: types.FunctionType) -> None:
-        """Watch a function's code, defaults and annotations."""
+        """Watch a function's code, defaults and annotations, and that it gains no attribute."""
         code, annotations = function.__code__, dict(function.__annotations__)
         defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__
+        attribute_count = len(vars(function))
         self.require(
             function,
             lambda: (
@@ -162,6 +175,7 @@ class Guards:
                 and function.__defaults__ is defaults
                 and function.__kwdefaults__ is keyword_defaults
                 and function.__annotations__ == annotations
+                and len(function.__dict__) == attribute_count
             ),
         )
         for name in ("__defaults__", "__kwdefaults__"):

@@ -17,6 +17,7 @@ import os
 import random
 import re
 import sys
+import threading
 import time
 import types
 from typing import NamedTuple
@@ -154,6 +155,12 @@ def routes(patch):
     cycle, other, name, slotted.n, module.n = [1], types.SimpleNamespace(n=1), "n", 1, 1
     dotted = Dotted(n=1)
     made = dataclasses.make_dataclass("Made", [], namespace={"shared": 1}, frozen=True)()
+    twins, head = types.SimpleNamespace(left=items, right=items), table[:1]
+    outer, local = types.SimpleNamespace(inner=space), threading.local()
+    local.n = 1
+    dispatched = functools.singledispatch(level)
+    dispatched.register(int, lambda _: items[0])
+    dispatched(1)  # This fills its cache.
     cycle.append(cycle)
     box.me, record.me = box, None
     patch.setenv("CAPTURED_LEVEL", "1")
@@ -286,6 +293,13 @@ def routes(patch):
         "flat": (lambda: grid.flat[1] + sum(grid.flat), lambda: grid.fill(3)),
         "dict with attributes": (lambda: dotted.n + dotted["n"], lambda: dotted.update(n=2)),
         "made class": (lambda: made.shared, to(type(made), "shared")),
+        "is": (lambda: twins.left is twins.right, to(twins, "right", [1])),
+        "base": (lambda: head.base[1], fill),
+        "nested namespace": (lambda: len(repr(outer)), to(space, "n", 100)),
+        "deepcopy": (lambda: len(copy.deepcopy(box).items), lambda: box.items.append(1)),
+        "function attribute": (lambda: getattr(level, "n", 0) + level(), to(level)),
+        "thread-local": (lambda: local.n, to(local)),
+        "singledispatch": (lambda: dispatched(1), set_item),
         "cycle": (lambda: cycle[1][1][0], lambda: cycle.__setitem__(0, 5)),
         "cyclic object": (lambda: box.me.me.n, to(box)),
     }

@@ -30,6 +30,7 @@ class CodeNames:
     # The names whose values are used whole, as in `a == b`, and not only to reach an attribute.
     used_whole: frozenset[str]
     reflects: bool
+    compares_identities: bool  # Whether it has an `is` between two variables.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,6 +47,10 @@ def names_in(code: types.CodeType, filename: str) -> CodeNames:
         for step, following in itertools.pairwise(steps)
         if step.opname in _LOADS and following.opname not in _ATTRIBUTE_LOADS
     )
+    compares_identities = any(
+        following.opname == "IS_OP" and step.opname != "LOAD_CONST"
+        for step, following in itertools.pairwise(steps)
+    )
     matches_class = any(each.opname == "MATCH_CLASS" for each in steps)
     return CodeNames(
         globals=arguments_of(_GLOBAL_LOADS),
@@ -53,7 +58,8 @@ def names_in(code: types.CodeType, filename: str) -> CodeNames:
         attributes=arguments_of(_ATTRIBUTE_LOADS) | spelled,
         imports=arguments_of({"IMPORT_NAME"}),
         used_whole=whole | spelled,
-        reflects=matches_class or not REFLECTION.isdisjoint(arguments_of(_LOADS)),
+        reflects=matches_class or not REFLECTION.isdisjoint(arguments_of(_LOADS) | spelled),
+        compares_identities=compares_identities,
     )
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import io
 import threading
 import types
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol, TypeGuard
 
@@ -46,7 +48,7 @@ def is_stateless(value: object) -> bool:
     kind = type(value)
     package = origins.package_of(kind.__module__)
     return (
-        (package in ("playground", "mlir", "typing") and not is_device_array(value))
+        (package in ("playground", "mlir", "typing", "_abc") and not is_device_array(value))
         or issubclass(kind, _STATELESS)
         or origins.is_bystander(package)
         or kind.__name__ == "_lru_list_elem"  # The cache that holds it is watched.
@@ -80,6 +82,12 @@ def hidden_state(value: object) -> object:
         raise TypeError("to read an iterator would use it up")
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
+    if isinstance(value, weakref.ref):
+        return value()
+    if isinstance(value, contextvars.ContextVar):
+        return value.get()
+    if isinstance(value, threading.local):
+        return value.__dict__
     if _is_torch_tensor(value):
         return _torch_state(value)
     with contextlib.suppress(TypeError), memoryview(value) as buffer:  # type: ignore[arg-type]

@@ -77,6 +77,8 @@ class Watcher:
         # The names through which each SimpleNamespace was reached. Its `==` and `repr` are in C.
         self._namespaces: list[tuple[str, object]] = []
         self._used_whole = {_UNNAMED}
+        self._whole: set[int] = set()
+        self._compares_identities = False
         # The functions that have been reached and have not run yet, by the id of their code.
         self._waiting: defaultdict[int, list[types.FunctionType]] = defaultdict(list)
         self._has_run: dict[int, types.CodeType] = {}
@@ -129,6 +131,9 @@ class Watcher:
         while self._afterwards:
             self._afterwards.pop()()
             self._walk()
+        if self._compares_identities:
+            self._compares_identities = False
+            self.guards.require_same_containers()
 
     def new_hook(self) -> Hook:
         """The profiling hook for one operation."""
@@ -160,6 +165,7 @@ class Watcher:
         self._used_whole |= names.used_whole
         self._reflects |= names.reflects
         if not is_library:
+            self._compares_identities |= names.compares_identities
             for name in names.globals:
                 if not self.is_leftover(frame.f_globals.get(name)):
                     self._add(read_global(self.guards, frame.f_globals, name), name)
@@ -179,7 +185,9 @@ class Watcher:
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         if not (is_method or origins.is_called_by_user(frame)):
             return False
-        return any(id(each) in self._owners for each in _arguments(frame))
+        # NumPy's own functions read no attribute of an array that its state does not cover.
+        handed = (each for each in _arguments(frame) if type(each) is not np.ndarray)
+        return any(id(each) in self._owners for each in handed)
 
     def _add(self, value: object, name: str = _UNNAMED) -> None:
         if isinstance(value, types.SimpleNamespace):
@@ -201,10 +209,13 @@ class Watcher:
                 if type(value) not in PLAIN and id(value) not in self._reached:
                     self._reached[id(value)] = value
                     self._visit(value)
-            whole = {id(each) for name, each in self._namespaces if name in self._used_whole}
+            for name, each in list(self._namespaces):
+                if name in self._used_whole and id(each) not in self._whole:
+                    self._whole.add(id(each))
+                    self._add(tuple(vars(each).values()))
             for key, (owner, tried) in list(self._owners.items()):
                 names = self._attributes
-                if (self._reflects or key in whole) and not _is_library(owner):
+                if (self._reflects or key in self._whole) and not _is_library(owner):
                     names = names | self._all_names(owner)
                 for name in names - tried:
                     tried.add(name)
@@ -253,7 +264,7 @@ class Watcher:
         if origins.is_library_code(code):
             # A decorator keeps the user's function in its closure, or in `__wrapped__`.
             held = [*map(_contents, function.__closure__ or ()), *vars(function).values()]
-            self._pending += filter(callable, held)
+            self._pending += (each for each in held if callable(each) or type(each) is dict)
             if function is os.getenv:
                 self._pending.append(os.environ)
         elif id(code) not in self._has_run:
@@ -269,9 +280,8 @@ class Watcher:
     def _visit_cache(self, cached: Callable[..., object]) -> None:
         """A function under `functools.lru_cache`, which may answer without running."""
         function = vars(cached).get("__wrapped__")
-        if isinstance(function, types.FunctionType) and not origins.is_library_code(
-            function.__code__
-        ):
+        code = getattr(function, "__code__", None)
+        if code and not origins.is_library_code(code):
             self._pending.append(function)
             entries = functools.partial(gc.get_referents, cached)
             self._afterwards.append(functools.partial(self._watch, id(cached), entries))
@@ -305,8 +315,7 @@ class Watcher:
             else:
                 has_objects = isinstance(found, np.ndarray) and found.dtype.hasobject
                 self._add(np.asarray(found).tolist() if has_objects else found)
-        if type(value) is not np.ndarray:
-            self._add_owner(value)
+        self._add_owner(value)
 
     def _add_owner(self, owner: object) -> None:
         self._owners.setdefault(id(owner), (owner, set()))
@@ -314,7 +323,7 @@ class Watcher:
     def _all_names(self, owner: object) -> set[str]:
         """The names of all its own attributes, with a guard against new ones."""
         namespace = _namespace(owner)
-        if not isinstance(owner, type):
+        if not isinstance(owner, type) and type(owner) is not np.ndarray:
             self.guards.watch((id(owner), "names"), functools.partial(tuple, namespace))
         names = {*namespace, *filter(functools.partial(_is_slot, owner), dir(type(owner)))}
         return {name for name in names if not str(name).startswith("__")}
@@ -327,7 +336,11 @@ class Watcher:
                 # A function may be a method of a hidden object, as `np.random.rand` is.
                 self._pending.append(getattr(value, "__wrapped__", value))
                 return
-        if _is_slot(owner, name):
+        if isinstance(owner, np.ndarray) and name == "base":
+            self._add(owner.base)
+        elif type(owner) is np.ndarray:
+            return
+        elif _is_slot(owner, name):
             self._watch(key, functools.partial(getattr, owner, name, MISSING), name)
         elif name in namespace:
             self._watch(key, lambda: _namespace(owner)[name], name)
