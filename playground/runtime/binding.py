@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import enum
 import inspect
-import math
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -109,7 +108,13 @@ def _number(value: object, annotation: object, values: list[object]) -> NumberTy
 def fit(value: Any, dtype: DType) -> int | float:
     """A number as the Python int or float that a slot of this dtype takes."""
     if dtype.is_float:
-        return _fit_float(value, dtype)
+        try:
+            return float(value)
+        except OverflowError:
+            raise Mismatch(
+                f"is {number_text(value)}, which is too large for any float",
+                "pass math.inf if you mean an infinity",
+            ) from None
     if not isinstance(value, int | np.integer | np.bool_):
         raise Mismatch(
             f"is the float {value}, but is annotated {dtype}",
@@ -117,28 +122,11 @@ def fit(value: Any, dtype: DType) -> int | float:
         )
     low, high = dtype.bounds
     if not low <= int(value) <= high:
-        raise _too_large(value, dtype)
+        fix = "annotate it with a wider type"
+        if dtype.bits == 64:
+            fix += ": pg.i64 or pg.u64 if it fits in one, and otherwise a float"
+        raise Mismatch(f"is {number_text(value)}, which does not fit in {dtype}", fix)
     return int(value)
-
-
-def _fit_float(value: SupportsFloat, dtype: DType) -> float:
-    """It may be rounded, but not to an infinity."""
-    try:
-        number = float(value)
-    except OverflowError:
-        raise _too_large(value, dtype) from None
-    if dtype.largest < abs(number) < math.inf and math.isinf(dtype.round(number)):
-        raise _too_large(value, dtype)
-    return number
-
-
-def _too_large(value: object, dtype: DType) -> Mismatch:
-    fix = "annotate it with a wider type"
-    if dtype.is_float:
-        fix += ", or pass math.inf if you mean an infinity"
-    elif dtype.bits == 64:
-        fix += ": pg.i64 or pg.u64 if it fits in one, and otherwise a float"
-    return Mismatch(f"is {number_text(value)}, which does not fit in {dtype}", fix)
 
 
 def _compound(

@@ -172,9 +172,7 @@ def _number(parameter: Variable, number: Any) -> bytes:
         if parameter.is_pointer:
             return b""
         with np.errstate(over="ignore"):
-            rounded = np.array(float(number), DTYPES.get(type_, DTYPES[f"f{bits}"]))
-        overflows = np.isinf(rounded) and abs(number) != np.inf
-        return b"" if overflows else rounded.tobytes()
+            return np.array(float(number), DTYPES.get(type_, DTYPES[f"f{bits}"])).tobytes()
     if is_float:  # A half does not say which kind it is, but its NumPy type does.
         is_half = type_ in ("b16", "u16") and getattr(number, "itemsize", 0) == 2
         return bytes(number.tobytes()) if is_half else b""

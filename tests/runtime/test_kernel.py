@@ -100,8 +100,7 @@ def read_only():
         (lambda: saxpy[1, 4]("2", ones(4), ones(4)), "`a` of saxpy is '2'"),
         (lambda: saxpy[1, 4]({}, ones(4), ones(4)), "`a` of saxpy is a dict"),
         (lambda: saxpy[1, 4](2, ones(*[1] * 9), ones(4)), "9 dimensions, and the limit is 8"),
-        (lambda: saxpy[1, 4](3.5e38, ones(4), ones(4)), "3.5e+38, which does not fit in f32"),
-        (lambda: saxpy[1, 4](2**20000, ones(4), ones(4)), "an int of 20,001 bits, which does not"),
+        (lambda: saxpy[1, 4](2**20000, ones(4), ones(4)), "an int of 20,001 bits, which is too"),
         (lambda: saxpy[2**20000, 1], "20,001 bits blocks along x"),
         (
             lambda: pg.kernel(huge_default).compile(),
@@ -132,8 +131,8 @@ def test_bad_launches(launch, words):
         (pg.u8, [0, 255, True], [-1, 256, np.int64(256)]),
         (pg.i64, [-(2**63), 2**63 - 1], [2**63, -(2**63) - 1]),
         (pg.u64, [2**64 - 1, np.uint64(2**64 - 1)], [2**64, np.int64(-1)]),
-        (pg.f16, [65519.0, -np.inf, np.nan, -0.0], [65520.0, -(2**31), np.float32(1e5)]),
-        (pg.f32, [3.4028235e38, np.inf, 2**100], [3.5e38, 2**128, 2**1024]),
+        (pg.f16, [65519.0, -np.inf, np.nan, -0.0, 65520.0, -1e9, -(2**31), np.float32(1e5)], []),
+        (pg.f32, [3.4028235e38, np.inf, 2**100, 3.5e38, 1e60, 2**128], [2**1024]),
     ],
 )
 def test_a_number_arrives_or_is_refused_on_either_path(dtype, fitting, too_large):
@@ -144,10 +143,11 @@ def test_a_number_arrives_or_is_refused_on_either_path(dtype, fitting, too_large
     out = np.zeros(1, dtype.numpy)
     for value in fitting * 2:  # The second time, there is a fast path.
         keep[1, 1](out, value)
-        assert out.tobytes() == np.array([value]).astype(dtype.numpy).tobytes()
+        with np.errstate(over="ignore"):
+            assert out.tobytes() == np.array([value]).astype(dtype.numpy).tobytes()
     for value in too_large:
         keep[1, 1](out, type(value)(1))
-        with pytest.raises(pg.LaunchError, match=f"`value` of keep .* does not fit in {dtype}"):
+        with pytest.raises(pg.LaunchError, match=f"`value` of keep .* (fit in {dtype}|any float)"):
             keep[1, 1](out, value)
 
 
