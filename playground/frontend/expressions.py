@@ -86,8 +86,7 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
         case ast.Lambda():
             return calls.Closure.of(tracer, node)
         case ast.NamedExpr():
-            tracer.assign(node.target, tracer.evaluate(node.value))
-            return tracer.frame[node.target.id]
+            return _bind_name(tracer, node.target, tracer.evaluate(node.value))
         case ast.JoinedStr():
             return host.adopt(printing.concatenate(list(map(tracer.evaluate, node.values))))
         case ast.FormattedValue():
@@ -96,6 +95,16 @@ def _evaluate(tracer: Tracer, node: ast.expr) -> object:
             host_limits.check_format(spec)
             return tracer.on_host(printing.to_text, value, spec, _CONVERSIONS.get(node.conversion))
     raise unsupported(node)
+
+
+def _bind_name(tracer: Tracer, target: ast.Name, value: object) -> object:
+    """`target := value`. In a comprehension, it sets a variable of the function around that."""
+    frame = tracer.frame
+    while frame.outer and not isinstance(frame.node, source.Definition):
+        frame = frame.outer
+    frame[target.id] = value
+    tracer.note_type(target.id, target.lineno, value)
+    return frame[target.id]
 
 
 def condition(tracer: Tracer, node: ast.expr) -> bool | Scalar:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,12 @@ class KernelList(list[object], Cell):
 
     def __init__(self, items: Iterable[object] = ()) -> None:
         Cell.__init__(self, tuple(items))
+        # If it stands for an iterator such as `enumerate(a_list)`, this makes that iterator.
+        self.lazy: Callable[[], Iterable[object]] | None = None
+
+    def live(self) -> Iterable[object]:
+        """Its items, each read when its turn comes, since a loop's body may change a later one."""
+        return self.lazy() if self.lazy else self
 
     @property
     def state(self) -> tuple[object, ...]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
 from playground.frontend import source
 from playground.frontend.branches import branch, choose
 from playground.frontend.counted import Counted
-from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, Loop
+from playground.frontend.frames import RESULT, RETURNED, UNBOUND, Flow, KernelList, Loop, computed
 from playground.frontend.joins import NOTHING
 from playground.frontend.loop_ops import LoopSpec, build_loop
 from playground.frontend.tracer import Tracer
@@ -31,7 +31,9 @@ def for_statement(tracer: Tracer, node: ast.For) -> Flow:
             flow = _counted(tracer, node, loop, counted)
         else:
             with tracer.at(node.iter):
-                items = tracer.unroll(sequence)
+                items: Iterable[object] = tracer.unroll(sequence)
+            if isinstance(sequence, KernelList):
+                items = map(computed, sequence.live())
             flow = _unrolled(tracer, node, loop, items)
     return _after(tracer, node, loop, flow, ends=True)
 
@@ -191,7 +193,7 @@ def _counted(tracer: Tracer, node: ast.For, loop: Loop, counted: Counted) -> Flo
     return flow
 
 
-def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Sequence[object]) -> Flow:
+def _unrolled(tracer: Tracer, node: ast.For, loop: Loop, items: Iterable[object]) -> Flow:
     def iterate(item: object) -> Flow:
         flow = _iteration(tracer, node, loop, item)
         # After a `continue`, the thread goes on to the next iteration as usual.

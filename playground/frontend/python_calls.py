@@ -14,6 +14,7 @@ from collections.abc import (
     MutableSet,
     Sequence,
 )
+from typing import cast
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def _look_up_attribute(tracer: Tracer, callee: object, *args: object) -> object:
 
 def run_replacement(
     tracer: Tracer,
-    callee: object,
+    callee: Callable[..., object],
     replacement: Callable[..., object],
     args: Sequence[object],
     kwargs: dict[str, object],
@@ -97,7 +98,27 @@ def run_replacement(
     elif callee is format:
         host_limits.check_format(args[-1])
     with tracer.reading(*operands):
-        return adopt(_run(callee, replacement, args, kwargs))
+        result = adopt(_run(callee, replacement, args, kwargs))
+    if callee in (enumerate, zip, reversed) and isinstance(result, tuple | list):
+        if all(type(each) in (*BUILT_IN_SEQUENCES, int) for each in args):
+            return _with_lazy_form(KernelList(result), callee, args, kwargs)
+    return result
+
+
+def _with_lazy_form(
+    items: KernelList,
+    make: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+) -> KernelList:
+    def iterator() -> Iterable[object]:
+        live = (each.live() if isinstance(each, KernelList) else each for each in args)
+        return cast(Iterable[object], make(*live, **kwargs))
+
+    # Python cannot reverse an iterator, or count from a run-time `start`.
+    if not holds_run_time(kwargs) and not (make is reversed and getattr(args[0], "lazy", None)):
+        items.lazy = iterator
+    return items
 
 
 def _rearrange(

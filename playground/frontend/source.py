@@ -81,7 +81,9 @@ def walk_scope(nodes: list[ast.stmt] | list[ast.expr]) -> list[ast.AST]:
     while pending:
         node = pending.pop()
         found.append(node)
-        if not isinstance(node, Definition | ast.comprehension):
+        if isinstance(node, ast.comprehension):  # Its target is its own, but a `:=` is not.
+            pending.extend(reversed(node.ifs))
+        elif not isinstance(node, Definition):
             pending.extend(reversed(list(ast.iter_child_nodes(node))))
     return found
 

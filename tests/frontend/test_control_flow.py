@@ -393,3 +393,31 @@ def test_return_inside_a_loop_ends_only_that_thread():
     x = np.zeros(12, np.int64)
     count[1, 12](x)
     assert x.tolist() == [*range(10), -1, -1]
+
+
+def test_a_loop_over_a_list_sees_what_its_body_changes():
+    def changing(n):
+        sums, pending, total = [n, 2, 3, 0], [n], 0
+        for k, (value, _) in enumerate(zip(sums, range(3), strict=False)):
+            sums[k + 1] += value
+        for value in reversed(sums):
+            sums[0] += value
+            total += value
+        for value in pending:
+            if len(pending) < 3:
+                pending.append(value * 2)
+            total += value
+        return total
+
+    same_as_python(changing, range(4))
+
+
+def test_a_walrus_in_a_comprehension_sets_the_function_s_variable():
+    def running(n):
+        total = 0
+        for _ in range(n):
+            sums = [total := total + step for step in (1, 2) if (last := step)]
+            total += sums[0] + last
+        return total
+
+    same_as_python(running, range(4))
