@@ -73,7 +73,7 @@ def test_bf16_is_promoted_as_f16_is(function, other, expected):
 
 def test_wide_integers_keep_their_digits():
     def function(x, u):
-        rounded = x.round(2), x.round(-1)
+        rounded = x.round(2), x.round(-1), x == x * 1.0
         return *rounded, x / 3, x / 0, x * 0.5, x.astype(float), x < u, u <= x, x == u, x + u
 
     x = np.array([123456789, 2**40 + 1, -1, -(2**62), 2**62 + 1])

@@ -70,7 +70,9 @@ def promoted(operands: Sequence[Value], dtype: DType) -> list[Value]:
     arrays = [each.dtype for each in operands if not each.weak]
     if not arrays:
         return [elementwise.convert_if_fits(each, dtype) for each in operands]
-    if dtype in arrays and all(np.can_cast(each.numpy, dtype.numpy) for each in arrays):
+    # The language widens as NumPy does, but it compares an integer with a float without rounding.
+    rounds = dtype.is_float and any(each.is_integer for each in arrays)
+    if dtype in arrays and not rounds:
         return list(operands)
     return [each if each.weak else convert(each, dtype) for each in operands]
 
