@@ -50,12 +50,7 @@ class Launcher(Executable):
                 self._enqueue(job, arrays)
                 return
             staged = self._stage(job)
-            try:
-                _, report = self._run(job, staged, lambda start: start())
-            except KeyboardInterrupt:
-                if self._queue.is_empty:  # A copy would wait for a kernel that has not stopped.
-                    staged.copy_back()
-                raise
+            _, report = self._run(job, staged, lambda start: start())
             staged.copy_back()
         if report and self._deliver:
             deferred.finish(self._deliver, report, job)

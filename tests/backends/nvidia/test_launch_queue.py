@@ -114,12 +114,12 @@ def test_interrupt_stops_the_kernel_and_the_next_launch_works(fake, place):
     assert np.asarray(x).tolist() == [2] * 4
 
 
-def test_what_was_written_before_an_interrupt_is_copied_back(fake):
+def test_interrupt_leaves_host_arrays_as_they_were(fake):
     x, spinning = ONES.copy(), endless({3})
     fake.behaviour = lambda launch: launch.tensor(0, np.float32).fill(7) or spinning(launch)
     with pytest.raises(KeyboardInterrupt):
         pg.kernel(add)[1, 4](x, ONES)
-    assert x.tolist() == [7] * 4
+    assert x.tolist() == [1] * 4
 
 
 def test_interrupt_says_when_a_kernel_cannot_be_stopped(fake, monkeypatch):

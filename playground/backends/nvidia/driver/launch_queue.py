@@ -68,11 +68,6 @@ class LaunchQueue:
         self._launches.append((deliver, job))
         return self._records + (len(self._launches) - 1) * _RECORD_BYTES
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether every launch is known to have ended."""
-        return not self._launches
-
     def mark(self, stream: int) -> cu.CUevent:
         """An event for the work so far on a stream. `wait` waits for it.
 
