@@ -83,10 +83,7 @@ def test_compiling_needs_no_disk(own_workers, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     monkeypatch.setenv("PLAYGROUND_CACHE_DIR", os.path.join(os.devnull, "cache"))
     with limited(resource.RLIMIT_FSIZE, 100):
-        assert compiles_anew("sim") and compiles_anew("ptx")
-        with pytest.raises(pg.CompileError, match=r"(?s)File too large.*ulimit"):
-            compiles_anew("cpu")
-    assert compiles_anew("cpu")
+        assert compiles_anew("sim") and compiles_anew("ptx") and compiles_anew("cpu")
     if not assembler.problem():
         compiled = put.compile(array([0]), next(_unused), target="sm_80")
         with limited(resource.RLIMIT_FSIZE, 100), pytest.raises(pg.CompileError, match="ptxas"):

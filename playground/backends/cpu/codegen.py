@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 import llvm
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
 from playground.backends.cpu.gangs import GangShape, vector_unit
-from playground.backends.cpu.loader import host_description
+from playground.backends.cpu.loader import host_description, object_file_of
 from playground.backends.cpu.passes.check_shuffles import CheckShuffles
 from playground.backends.cpu.passes.emulate_bf16 import EmulateBf16
 from playground.backends.cpu.passes.expand_maths import ExpandMaths
@@ -38,7 +37,6 @@ from playground.passes import pipelines
 from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.link_status import LinkStatus
 from playground.passes.split_vectors import SplitVectors
-from playground.scratch_file import contents_of, path_of, scratch_file
 
 _TO_LLVM = Upstream(
     "convert-to-llvm",
@@ -130,24 +128,22 @@ class CpuPipeline:
 
         starting("assembly")
         began = time.perf_counter()
-        with scratch_file() as file:
-            engine = ExecutionEngine(module, opt_level=2)
-            engine.raw_lookup(ENTRY)
-            engine.dump_to_object_file(path_of(file))
-            seconds = time.perf_counter() - began
-            if text := _disassemble(file):
-                stages.append(Stage("assembly", "asm", text, seconds, _ABOUT_ASSEMBLY))
-            return stages, contents_of(file)
+        engine = ExecutionEngine(module, opt_level=2)
+        engine.raw_lookup(ENTRY)
+        code = object_file_of(engine)
+        seconds = time.perf_counter() - began
+        if text := _disassemble(code):
+            stages.append(Stage("assembly", "asm", text, seconds, _ABOUT_ASSEMBLY))
+        return stages, code
 
 
-def _disassemble(file: IO[bytes]) -> str | None:
+def _disassemble(object_file: bytes) -> str | None:
     """The object file as text, or None if this copy of LLVM has no disassembler."""
     tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
     if not tool.exists():
         return None
     flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
-    command = [str(tool), *flags, path_of(file)]
-    text = subprocess.check_output(command, text=True, pass_fds=[file.fileno()])
+    text = subprocess.check_output([tool, *flags, "-"], input=object_file).decode()
     # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
     functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
     own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 
 from mlir._mlir_libs import _mlirExecutionEngine
+from mlir.execution_engine import ExecutionEngine
 
 from playground.errors import CompileError
 
 _POINTER = c_void_p
-_PROTOTYPES: dict[str, tuple[type, ...]] = {
+_PROTOTYPES: dict[str, tuple[type | None, ...]] = {
     "LLVMGetHostCPUName": (c_char_p,),
     "LLVMGetHostCPUFeatures": (c_char_p,),
     "LLVMGetDefaultTargetTriple": (c_char_p,),
@@ -27,7 +30,12 @@ _PROTOTYPES: dict[str, tuple[type, ...]] = {
     "LLVMOrcLLJITGetMainJITDylib": (_POINTER, _POINTER),
     "LLVMOrcLLJITAddObjectFile": (_POINTER, _POINTER, _POINTER, _POINTER),
     "LLVMOrcLLJITLookup": (_POINTER, _POINTER, _POINTER, c_char_p),
+    # Its string is a struct of a pointer and a length, which is passed as those two would be.
+    "mlirExecutionEngineDumpToObjectFile": (None, _POINTER, c_char_p, c_size_t),
 }
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 @functools.cache
@@ -49,6 +57,19 @@ def host_description() -> str:
     llvm = _llvm()
     features = sorted(llvm.LLVMGetHostCPUFeatures().split(b","))
     return b" ".join([llvm.LLVMGetHostCPUName(), *features]).decode()
+
+
+def object_file_of(engine: ExecutionEngine) -> bytes:
+    """MLIR writes it only to a path. A pipe's path needs no disk, and has no limit on its size.
+
+    The bindings' own method holds the GIL, so no thread could empty the pipe meanwhile.
+    """
+    handle = _capsule_pointer(engine._CAPIPtr, b"mlir.execution_engine.ExecutionEngine._CAPIPtr")
+    reading, writing = os.pipe()
+    with open(reading, "rb") as pipe, ThreadPoolExecutor(1) as reader, open(writing, "wb"):
+        contents, path = reader.submit(pipe.read), f"/dev/fd/{writing}".encode()
+        _llvm().mlirExecutionEngineDumpToObjectFile(handle, path, len(path))
+    return contents.result()
 
 
 def _check(error: int | None) -> None:

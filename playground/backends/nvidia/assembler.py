@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import signal
 import subprocess
@@ -19,7 +20,6 @@ from typing import IO
 from playground.backends.build import Build
 from playground.errors import CompileError, Error
 from playground.ir import launch_values
-from playground.scratch_file import contents_of, path_of, scratch_file
 
 # Not nvJitLink, which compiles for linking, and so ignores `setmaxnreg` and makes division a call.
 # The wheel for CUDA 12 needs no others, and still knows sm_70.
@@ -50,8 +50,8 @@ class Assembly:
     def sass(self) -> str:
         """The instructions, under `//## File "label", line N` comments that give their source."""
         program = _require(*_DISASSEMBLER)
-        with _system_errors(program), scratch_file(self.cubin) as file:
-            done = _run([str(program), "--print-code", "--print-line-info", path_of(file)], file)
+        with _system_errors(program), _memory_file(self.cubin) as file:
+            done = _run([str(program), "--print-code", "--print-line-info", _path_of(file)], file)
         if done.returncode:
             raise Error(
                 f"nvdisasm cannot read the assembler's output: {done.stderr.strip()}",
@@ -64,12 +64,24 @@ def assemble(build: Build, chip: str) -> Assembly:
     if f".target {chip}a".encode() in build.code:
         chip += "a"
     program = _require(*_ASSEMBLER)
-    with _system_errors(program), scratch_file(build.code) as ptx, scratch_file() as cubin:
-        options = [f"-arch={chip}", "-v", "-lineinfo", "-o", path_of(cubin)]
-        done = _run([str(program), *options, path_of(ptx)], ptx, cubin)
+    with _system_errors(program), _memory_file(build.code) as ptx, _memory_file() as cubin:
+        options = [f"-arch={chip}", "-v", "-lineinfo", "-o", _path_of(cubin)]
+        done = _run([str(program), *options, _path_of(ptx)], ptx, cubin)
         if done.returncode:
-            raise _rejection(done.stderr.replace(f"ptxas {path_of(ptx)}, line", "PTX line"), chip)
-        return Assembly(_resources(done.stderr, build), contents_of(cubin), done.stderr)
+            raise _rejection(done.stderr.replace(f"ptxas {_path_of(ptx)}, line", "PTX line"), chip)
+        return Assembly(_resources(done.stderr, build), cubin.read(), done.stderr)
+
+
+def _memory_file(data: bytes = b"") -> IO[bytes]:
+    """An open file that needs no disk. Like the tools that read it, this is only for Linux."""
+    file = open(os.memfd_create("playground"), "w+b")
+    file.write(data)
+    file.flush()
+    return file
+
+
+def _path_of(file: IO[bytes]) -> str:
+    return f"/dev/fd/{file.fileno()}"
 
 
 def _run(command: list[str], *files: IO[bytes]) -> subprocess.CompletedProcess[str]:

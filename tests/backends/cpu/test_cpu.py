@@ -7,9 +7,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
 
 import playground as pg
-from playground.backends.cpu import cores
+from playground.backends.cpu import cores, loader
+from playground.ir.context import new_context
 from tests.kit import apply
 
 
@@ -79,6 +82,16 @@ def test_a_check_that_a_loop_cannot_change_still_fails():
     with pytest.raises(pg.KernelError, match=r"index 20 .* axis 1 of m"):
         columns[1, 32](np.ones((3, 20)), out)
     assert out.tolist() == [3] * 20 + [0] * 12
+
+
+def test_an_object_file_may_be_larger_than_a_pipe():
+    text = """
+    llvm.mlir.global constant @ones(dense<1> : tensor<300000xi8>) : !llvm.array<300000 x i8>
+    llvm.func @nothing() { llvm.return }"""
+    with new_context():
+        engine = ExecutionEngine(ir.Module.parse(text))
+        engine.raw_lookup("nothing")
+        assert b"\1" * 300_000 in loader.object_file_of(engine)
 
 
 def test_a_launch_copies_no_contiguous_array():
