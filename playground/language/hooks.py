@@ -24,6 +24,8 @@ POLL = "pg_poll"
 YIELD = "pg_yield"
 # () -> i64. This thread's number, 1024 * block + thread, on a target that keeps count of it.
 WHO = "pg_who"
+# () -> i64. The size of the block's pool of shared memory, on the cpu target.
+SHARED_BYTES = "pg_shared_bytes"
 
 CLAIM_SLOTS = 16
 

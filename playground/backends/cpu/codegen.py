@@ -85,8 +85,7 @@ class CpuPipeline:
     def _first_passes(self) -> list[Pass]:
         """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
         if self.gang.order != "tile":
-            checks = [CheckShuffles(self.gang)] if self.checked else []
-            return [YieldInWaits(), *pipelines.thread_passes(self.checked), *checks]
+            return [YieldInWaits(), *pipelines.thread_passes(self.checked)]
         return [
             Bufferize(),
             FuseElementwise(self.gang.overlapping),
@@ -100,11 +99,13 @@ class CpuPipeline:
         ]
 
     def passes(self) -> list[Pass]:
+        checks = [CheckShuffles(self.gang)] if self.checked and self.gang.order != "tile" else []
         return [
             *self._first_passes(),
+            SplitVectors(),
+            *checks,
             FenceAtomics(),
             NarrowSharedAddresses(),
-            SplitVectors(),
             ExpandMaths(),
             EmulateBf16(),
             LinkStatus(has_who=True),

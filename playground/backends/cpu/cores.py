@@ -10,7 +10,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -91,7 +91,7 @@ class Team:
         self.view = self.words.data.cast("B").cast("Q")  # Quicker to index than NumPy.
         self.address: int = self.words.ctypes.data
         self._helpers: list[Future[None]] = []
-        self._current: tuple[Work, bytes, object] | None = None
+        self._current: tuple[Work, bytes, Sequence[object]] | None = None
         self._interruption: BaseException | None = None
         beats = self._beats()
         next(beats)
@@ -122,13 +122,13 @@ class Team:
         while self._current and len(self._helpers) < self._current[0].helpers:
             self._helpers.append(_pool().submit(self._help, *self._current))
 
-    def _lead(self, work: Work, arguments: bytes) -> None:
+    def _lead(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         work.run(work.plan, arguments, self._scratch.address(work.core_bytes), self.address)
 
-    def _help(self, work: Work, arguments: bytes, alive: object) -> None:
+    def _help(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         work.run(work.plan, arguments, _helper_scratch.address(work.core_bytes), self.address)
 
-    def run(self, work: Work, arguments: bytes, alive: object) -> None:
+    def run(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         """`alive` is held for as long as any core runs: the code and the arrays.
 
         After an exception a core may still be finishing, so the team cannot be reused.
@@ -138,7 +138,7 @@ class Team:
         try:
             if work.at_once:
                 self._wake()
-            self._lead(work, arguments)
+            self._lead(work, arguments, alive)
             if self._interruption:
                 raise self._interruption
             if self._helpers:

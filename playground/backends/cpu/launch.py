@@ -52,7 +52,8 @@ class CpuExecutable(Executable):
         lanes, facts = self._gang.lanes, self._facts
         rows = (math.prod(block), 1, 1) if self._gang.order == "linear" else block
         gangs, blocks = -(-rows[0] // lanes) * rows[1] * rows[2], math.prod(grid)
-        frames = records.CORE_SHARED + align_up(shared_bytes, records.LINE_BYTES)
+        pool = align_up(shared_bytes, records.LINE_BYTES)
+        frames = records.CORE_SHARED + pool + pool * facts.get("shadow_bytes_per_shared_byte", 0)
         frame = facts["frame_bytes"] + facts["register_bytes"]
         stride = frame if facts["barriers"] else 0  # With no barriers, all gangs use one frame.
         chunk = max(1, blocks // (cores.COUNT * _CHUNKS_PER_CORE))
@@ -67,6 +68,7 @@ class CpuExecutable(Executable):
             blocks,
             chunk,
             4 * (records.TILE_FUEL if self._gang.order == "tile" else gangs),
+            pool,
         ).pack(records.gang_places(rows, lanes))
         # One core alone fills the log in a fixed order, so the same lines are kept every time.
         helpers = 0 if self._logs else min(cores.COUNT, blocks) - 1
@@ -90,7 +92,8 @@ class CpuExecutable(Executable):
             team.view[status.LOG_ADDRESS] = log.ctypes.data
             team.view[status.LOG_CAPACITY] = status.LOG_RECORDS
         arguments = self._pack(job.arguments, team.address)
-        team.run(self._work(*job[:3]), arguments, (self, job, log))
+        arrays = [job.arguments[slot].owner for slot in self._tensors]
+        team.run(self._work(*job[:3]), arguments, (self, job, log, *arrays))
         self._finish(team, log, job)
 
     def _finish(self, team: cores.Team, log: status.Words | None, job: Job) -> None:
@@ -115,7 +118,7 @@ class CpuExecutable(Executable):
             team = self._take_team()
             arguments = repack(args, team.address)
             if arguments is not None:
-                team.run(work, arguments, (self, args))
+                team.run(work, arguments, (self, *args))
             self._finish(team, None, outline)
             return arguments is not None
 

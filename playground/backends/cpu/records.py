@@ -26,6 +26,7 @@ class LaunchRecord(NamedTuple):
     blocks: int
     chunk: int  # How many blocks a core takes at a time.
     block_fuel: int  # What a block costs, out of the 1024 between two looks at the clock.
+    shared_bytes: int
 
     def pack(self, places: bytes) -> bytes:
         words = (*self.grid, *self.block, *self[2:])
@@ -40,15 +41,16 @@ def gang_places(rows: Dim3, lanes: int) -> bytes:
     return b"".join(struct.pack("4H", x, y, z, x + width * (y + height * z)) for z, y, x in starts)
 
 
-PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH = 0, 3, 7
-PLAN_BYTES = 14 * 8
+PLAN_GRID, PLAN_BLOCK, PLAN_WIDTH, PLAN_SHARED_BYTES = 0, 3, 7, 14
+PLAN_BYTES = 15 * 8
 PLACE_FIELDS = ("tid.x", "tid.y", "tid.z", "flat")
 
 # One iteration of a tile kernel's loop may take a millisecond, where a thread's takes nanoseconds.
 TILE_FUEL = 256
 
 # A core record holds a few words, from byte 64 the state of each gang, then the block's shared
-# memory, a frame for each gang, and a mailbox for each warp. Word 1 is the time of the last beat.
+# memory and its shadows, a frame for each gang, and a mailbox for each warp. Word 1 is the time of
+# the last beat.
 CORE_HEARTBEAT = 0
 # For turns.mlir: why the record's block has stalled, or 0; its number; a gang's pause; and how many
 # idle turns make a stall.

@@ -8,9 +8,12 @@ new block is left.
 
 from __future__ import annotations
 
-import zlib
+import hashlib
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+
+import numpy as np
 
 from playground import limits, status
 from playground.backends.cpu import records
@@ -39,15 +42,15 @@ class WaitingTeam(Team):
         # then see whether any block is getting anywhere.
         self._is_crowded = False
 
-    def run(self, work: Work, arguments: bytes, alive: object) -> None:
+    def run(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         self._is_crowded = False
         try:
             super().run(work, arguments, alive)
         finally:
             self._stalled.clear()
 
-    def _lead(self, work: Work, arguments: bytes) -> None:
-        snapshots: set[int] = set()
+    def _lead(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
+        snapshots: set[bytes] = set()
         backwards = False
         while not self._has_stopped():
             is_alone = self._is_crowded and all(each.done() for each in self._helpers)
@@ -63,7 +66,7 @@ class WaitingTeam(Team):
             elif count < work.most_resident:
                 self._admit(work, arguments, min(count or 1, work.most_resident - count))
             elif is_alone:
-                if (snapshot := _snapshot(self._stalled)) in snapshots:
+                if (snapshot := _snapshot(self._stalled, alive)) in snapshots:
                     self._report_deadlock(self._stalled[0], unstarted, count)
                 snapshots.add(snapshot)
             else:
@@ -92,7 +95,7 @@ class WaitingTeam(Team):
             self._stalled.append(core)
             self._wake()
 
-    def _help(self, work: Work, arguments: bytes, alive: object) -> None:
+    def _help(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         core = CoreRecord(work.core_bytes)
         while not self._has_stopped():
             if self._stalls(work, arguments, core, leading=False):
@@ -128,9 +131,12 @@ class WaitingTeam(Team):
             status.write_failure(self.words, status.Failure(site, who, unstarted, resident))
 
 
-def _snapshot(cores: deque[CoreRecord]) -> int:
-    """A checksum of all that the blocks' threads hold. If one comes again, they go in circles."""
-    checksum = 0
+def _snapshot(cores: deque[CoreRecord], alive: Sequence[object]) -> bytes:
+    """A hash of the threads' state and of the arrays. If one comes again, they go in circles."""
+    digest = hashlib.sha256()
     for core in cores:
-        checksum = zlib.crc32(core.words[records.CORE_BLOCK :], checksum)
-    return checksum
+        digest.update(core.words[records.CORE_BLOCK :])
+    for each in alive:
+        if isinstance(each, np.ndarray) and each.flags.writeable:
+            digest.update(each.tobytes())
+    return digest.digest()

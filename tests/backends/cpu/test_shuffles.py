@@ -108,6 +108,126 @@ def test_each_way_of_using_a_value():
         assert "lane 8" in error.message and error.quotes[0].line == line_of(use, "shuffle_down")
 
 
+def warp_sum(v):
+    for d in (16, 8, 4, 2, 1):
+        v += pg.shuffle_down(v, d)
+    return v
+
+
+def careful_warp_sum(v):
+    t = pg.thread_id()
+    for d in (16, 8, 4, 2, 1):
+        other = pg.shuffle_down(v, d)
+        if t + d < pg.block_dim():
+            v += other
+    return v
+
+
+@pytest.mark.parametrize("careful", [False, True])
+def test_a_block_sum_through_shared_memory(careful):
+    summed = careful_warp_sum if careful else warp_sum
+
+    @pg.kernel
+    def block_sum(x, out):
+        t, sums = pg.thread_id(), pg.shared(32, pg.f32)
+        v = summed(x[pg.global_id()])
+        if t % 32 == 0:
+            sums[t // 32] = v
+        pg.barrier()
+        if t < 32:
+            v = summed(sums[t] if t * 32 < pg.block_dim() else 0.0)
+            if t == 0:
+                out[pg.block_id()] = v
+
+    x, out = np.ones(300, np.float32), np.zeros(3, np.float32)
+    for threads in (20, 48, 100, 64):
+        if careful or threads == 64:
+            block_sum[3, threads](x, out)
+            assert (out == threads).all()
+        else:
+            assert "does not exist" in failure(block_sum[3, threads], x, out).message
+
+
+def test_a_value_is_followed_to_the_one_element_or_bit_that_holds_it():
+    @pg.kernel
+    def keep(out, how, k):
+        t = pg.thread_id()
+        own, narrow = pg.registers(2, pg.f64), pg.shared(pg.block_dim(), pg.u8)
+        wide = pg.shared((2, 8), pg.i64)
+        v = pg.shuffle_down(pg.i32(t), 1)  # It is bad in thread 7 alone.
+        own[0], own[1] = v, t
+        narrow[t], wide[0, t], wide[1, t] = pg.u8(v), v, v
+        wide[1, t] = t
+        votes = pg.ballot(v > 0)
+        pg.barrier()
+        if how == 0 and t == k:
+            out[0] = pg.i32(own[0])
+        elif how == 1 and t == 0:
+            out[0] = narrow[k]
+        elif how == 2 and t == 0:
+            out[0] = pg.i32(max(wide[0, k], wide[1, 7]))
+        elif how == 3 and t == 0:
+            out[0] = (votes >> k & 1) * 7
+        elif how == 4 and t == 0:
+            out[0] = pg.i32(pg.atomic_add(wide[0], k, 1))
+        elif how == 5 and t == k:
+            print(own[0])
+        out[1 + t] = pg.i32(own[1])
+
+    for how in range(6):
+        out = np.zeros(9, np.int32)
+        assert "lane 8" in failure(keep[1, 8], out, how, 7).message
+        keep[1, 8](out, how, 6)
+        assert out.tolist() == [0 if how == 5 else 7, *range(8)]
+
+
+def test_a_branch_matters_even_if_it_is_not_taken():
+    @pg.kernel
+    def rarely(out, how, k):
+        t, s = pg.thread_id(), pg.shared(8, pg.i32)
+        v, best = pg.shuffle_down(pg.i32(t), 1), pg.i32(0)
+        s[t] = 0
+        if how == 0:
+            if v > 1000:
+                if t == k:
+                    out[t] = 1
+        elif how == 1:
+            if v > 1000:
+                if t == k:
+                    s[t] = 1
+        elif how == 2:
+            if v > 1000:
+                if t == k:
+                    best = 1
+        elif t == k and v > 1000:
+            return
+        out[8 + t] = s[t] + best + 1
+
+    for how in range(4):
+        out = np.zeros(16, np.int32)
+        assert "lane 8" in failure(rarely[1, 8], out, how, 7).message
+        rarely[1, 8](out := np.zeros(16, np.int32), how, 6)
+        assert out.tolist() == [0] * 8 + [1] * 8
+
+
+def test_an_index_a_float_times_zero_and_memory_that_cannot_be_followed():
+    @pg.kernel
+    def use(x, how):
+        t, a, b = pg.thread_id(), pg.shared(8, pg.f32), pg.shared(8, pg.f32)
+        v = pg.shuffle_down(x[t], 1)
+        if how == 0:
+            x[t] = x[8 + (pg.i32(v) & 7)]
+        elif how == 1:
+            x[t] = v * (t < 7)  # The absent lane may hold a NaN.
+        else:
+            either = a if how == 2 else b
+            either[t] = v
+            x[t] = a[t]
+
+    for how in range(3):
+        assert "lane 8" in failure(use[1, 8], np.arange(16, dtype=np.float32), how).message
+
+
 def test_raw_masks_and_widths():
     @pg.kernel
     def halves(out, distance, mask):

@@ -208,6 +208,85 @@ def test_a_grid_that_cannot_all_be_resident_is_a_deadlock(core_count, monkeypatc
         kernel[8, 32](ints(1), ints(256))
 
 
+def test_work_that_shows_only_in_an_array_is_no_deadlock(core_count, monkeypatch):
+    @pg.kernel
+    def count_down(stop, left):
+        while read(stop, 0) == 0 and left[pg.global_id()] > 0:
+            left[pg.global_id()] -= 1
+
+    monkeypatch.setattr(limits, "RESIDENT_THREADS", 2 * 32)
+    left = ints(8 * 32) + 5000
+    count_down[8, 32](ints(1), left)
+    assert not left.any()
+
+
+def test_waits_that_depend_on_an_atomic_indirectly():
+    @pg.kernel
+    def through_shared_memory(flag):
+        seen = pg.shared(1, pg.i32)
+        if pg.thread_id() == 0:
+            seen[0] = 0
+            pg.atomic_add(flag, 0, pg.block_id() == pg.grid_dim() - 1)
+        done = False
+        while not done:
+            if pg.thread_id() == 0:
+                pg.atomic_or(seen, 0, read(flag, 0))
+            pg.barrier()
+            done = seen[0] != 0
+            pg.barrier()
+
+    @pg.kernel
+    def through_an_alias(lock, same):
+        while pg.atomic_or(lock, 0, 1):
+            pass
+        pg.atomic_and(same, 0, 0)
+
+    @pg.kernel
+    def until_another_counts(counter):
+        if pg.thread_id() == 0:
+            mine = 0
+            while pg.atomic_add(counter, 0, 1) == mine:
+                mine += 1
+        elif pg.thread_id() == 1:
+            pg.atomic_add(counter, 0, 1)
+
+    @pg.kernel
+    def until_it_stands_still(x):
+        if pg.thread_id() == 0:
+            last = pg.i32(-1)
+            while (seen := pg.atomic_xor(x, 0, 1 - read(x, 1))) != last:
+                last = seen
+        else:
+            pg.atomic_exchange(x, 1, 1)
+
+    through_shared_memory[cores.COUNT + 1, 8](ints(1))
+    through_an_alias[1, 8](lock := ints(1), lock)
+    until_another_counts[1, 2](counter := np.zeros(1, np.int64))
+    assert counter[0] < 100
+    until_it_stands_still[1, 2](ints(2))
+
+
+def test_a_wait_can_end_in_a_failed_check():
+    @pg.kernel
+    def by_assert(flag, x):
+        if pg.thread_id() == 0:
+            while x[0] == 0:
+                x[0] = 0
+                assert read(flag, 0) == 0
+        pg.atomic_add(flag, 0, 1)
+
+    @pg.kernel
+    def by_index(flag, x):
+        if pg.thread_id() == 0:
+            while True:
+                x[read(flag, 0)] = 1
+        pg.atomic_add(flag, 0, 1)
+
+    for kernel, message in ((by_assert, "assertion failed"), (by_index, "out of bounds")):
+        with pytest.raises(pg.KernelError, match=message):
+            kernel[1, 2](ints(1), ints(1))
+
+
 def test_a_failed_check_ends_the_threads_that_wait():
     with pytest.raises(pg.KernelError, match="index 50 is out of bounds"):
         meet[2**20, 32](ints(1), ints(50))

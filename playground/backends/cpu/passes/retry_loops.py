@@ -27,7 +27,7 @@ _LOGIC = ("arith.andi", "arith.ori", "arith.xori")
 
 
 def is_retry_loop(loop: ir.OpView) -> bool:
-    """Whether an `scf.while` is sure to end if no other thread writes to memory."""
+    """Whether an `scf.while` is sure to end if the memory that it reads stays as it is."""
     paths: list[list[bool]] = [[]]
     for _ in range(_MOST_PATHS):
         choices = paths.pop()

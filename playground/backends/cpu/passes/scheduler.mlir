@@ -106,7 +106,7 @@ func.func private @pg_sweep(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llv
   %x = arith.trunci %wide_x : i64 to i32
   %y = arith.trunci %wide_y : i64 to i32
   %z = arith.trunci %wide_z : i64 to i32
-  %places = llvm.getelementptr %plan[14] : (!llvm.ptr) -> !llvm.ptr, i64
+  %places = llvm.getelementptr %plan[15] : (!llvm.ptr) -> !llvm.ptr, i64
   %states = llvm.getelementptr %core[64] : (!llvm.ptr) -> !llvm.ptr, i8
   %pool = llvm.getelementptr %core[4224] : (!llvm.ptr) -> !llvm.ptr, i8
   %shared = llvm.addrspacecast %pool : !llvm.ptr to !llvm.ptr<3>

@@ -70,7 +70,7 @@ func.func private @pg_turn(%plan: !llvm.ptr, %arguments: !llvm.ptr, %core: !llvm
   %x = arith.trunci %wide_x : i64 to i32
   %y = arith.trunci %wide_y : i64 to i32
   %z = arith.trunci %wide_z : i64 to i32
-  %places = llvm.getelementptr %plan[14] : (!llvm.ptr) -> !llvm.ptr, i64
+  %places = llvm.getelementptr %plan[15] : (!llvm.ptr) -> !llvm.ptr, i64
   %pause_at = llvm.getelementptr %core[4] : (!llvm.ptr) -> !llvm.ptr, i64
   %states = llvm.getelementptr %core[64] : (!llvm.ptr) -> !llvm.ptr, i8
   %pool = llvm.getelementptr %core[4224] : (!llvm.ptr) -> !llvm.ptr, i8

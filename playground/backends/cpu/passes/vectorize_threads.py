@@ -194,6 +194,9 @@ class _GangFunction:
         if hooks.called(op) == hooks.WHO:
             first = arith.muli(self.parameters["block"], edit.integer(limits.BLOCK_THREADS))
             return self._strided(op, arith.addi(first, self._place("flat", 64)))
+        if hooks.called(op) == hooks.SHARED_BYTES:
+            with ir.InsertionPoint.at_block_begin(self.entry):
+                return [Strided(self._cell("plan", records.PLAN_SHARED_BYTES, op.result.type))]
         if hooks.called(op) == hooks.POLL:
             self._poll()
             return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -16,6 +17,7 @@ from playground.passes.insert_checks import MEMREF_OPERAND
 
 _LOADS = ("memref.load", "vector.load", "llvm.load")
 _STORES = ("memref.store", "vector.store", "llvm.store")
+_WRITES = (*_STORES, *ATOMICS)
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,7 @@ class YieldInWaits(Pass):
         kernel = edit.kernel_of(module)
         loops, polls = [], []
         for loop in patterns.matching(kernel, ["scf.while"]):
-            reads = [
-                op for op in edit.walk(loop) if _synchronizes(op) and not _draws_ticket(op, kernel)
-            ]
-            if reads and _steers(reads, loop) and not is_retry_loop(loop):
+            if reads := _polls_of(loop, kernel):
                 loops.append(loop)
                 polls += reads
         if not loops:
@@ -47,6 +46,43 @@ class YieldInWaits(Pass):
         if any(_holds_back_a_release(loop, polls, kernel) for loop in loops):
             attributes.THREADS_APART.set(kernel)
         return f"{len(loops)} loops may wait"
+
+
+def _polls_of(loop: ir.OpView, kernel: ir.OpView) -> list[ir.OpView]:
+    """The reads by which a loop may be waiting for another thread, or none if it cannot be."""
+    reads = [op for op in edit.walk(loop) if _synchronizes(op)]
+    if not reads:
+        return []
+    sources = [*edit.body(loop).arguments, *reads, *edit.find(loop, _WRITES)]
+    changing = _dependents(loop, sources)
+    if loop not in changing:  # Only a failed check can end it.
+        return reads
+    # A ticket soon passes a fixed limit, but it may never catch up with one that moves.
+    mixtures = [op for op in edit.walk(loop) if _mixes(op, changing)]
+    if loop not in _dependents(loop, mixtures):
+        reads = [op for op in reads if not _draws_ticket(op, kernel)]
+    if loop not in _dependents(loop, reads):
+        return []
+    return reads if _keeps_changing(loop, reads) or not is_retry_loop(loop) else []
+
+
+def _mixes(op: ir.OpView, changing: set[ir.OpView | ir.Value]) -> bool:
+    """Whether an op does arithmetic on two of these numbers, or compares them."""
+    numbers = [
+        each for each in op.operands if each in changing and each.type != edit.integer_type(1)
+    ]
+    return (
+        edit.name(op).startswith("arith.") and edit.name(op) != "arith.select" and len(numbers) > 1
+    )
+
+
+def _keeps_changing(loop: ir.OpView, reads: list[ir.OpView]) -> bool:
+    """Whether a loop's own atomics may change what it reads for ever, as a maximum cannot."""
+    return any(
+        _kind(op) in ("addi", "addf", "xori") and _amount_added(op) != 0 and _may_overlap(op, read)
+        for op in edit.find(loop, ATOMICS)
+        for read in reads
+    )
 
 
 def _holds_back_a_release(loop: ir.OpView, polls: list[ir.OpView], kernel: ir.OpView) -> bool:
@@ -60,10 +96,15 @@ def _holds_back_a_release(loop: ir.OpView, polls: list[ir.OpView], kernel: ir.Op
         ahead = ops
     elif len(outers) > 1:  # Branches may yet be merged, and their sides swapped.
         ahead += ops[:start]
-    writes = [
-        op for op in ahead if edit.name(op) in (*ATOMICS, *_STORES) and _amount_added(op) != 0
-    ]
-    return any(_may_overlap(write, poll) for write in writes for poll in polls)
+    writes = [op for op in ahead if edit.name(op) in _WRITES and _amount_added(op) != 0]
+    return any(_may_release(write, poll) for write in writes for poll in polls)
+
+
+def _may_release(write: ir.OpView, poll: ir.OpView) -> bool:
+    """A lock may be passed twice, and be taken through one argument and freed through another."""
+    tensors = [_allocation(write), _allocation(poll)]
+    are_arguments = all(each is not None and edit.is_argument(each) for each in tensors)
+    return _may_overlap(write, poll) or (are_arguments and edit.name(write) in ATOMICS)
 
 
 def _synchronizes(op: ir.OpView) -> bool:
@@ -83,11 +124,15 @@ def _draws_ticket(atomic: ir.OpView, kernel: ir.OpView) -> bool:
     return bool(amount) and all(_amount_added(op) == amount for op in others)
 
 
-def _amount_added(atomic: ir.OpView) -> int | str | None:
-    """The constant that an atomic adds, or "block_dim" if it adds that."""
+def _kind(atomic: ir.OpView) -> str | None:
     if edit.name(atomic) != "memref.atomic_rmw":
         return None
-    if edit.int_attr(atomic, "kind") != arith.AtomicRMWKind.addi:
+    return str(arith.AtomicRMWKind(edit.int_attr(atomic, "kind")).name)
+
+
+def _amount_added(atomic: ir.OpView) -> int | str | None:
+    """The constant that an atomic adds, or "block_dim" if it adds that."""
+    if _kind(atomic) != "addi":
         return None
     amount = atomic.operands[0]
     while edit.producer(amount) in ("arith.trunci", "arith.index_cast"):
@@ -107,38 +152,51 @@ def _allocation(access: ir.OpView) -> ir.Value | None:
     tensor = access.operands[MEMREF_OPERAND[edit.name(access)]]
     while edit.producer(tensor) in ("memref.subview", "memref.cast"):
         tensor = tensor.owner.operands[0]
-    is_allocated = edit.producer(tensor) in ("memref.alloc", "memref.alloca")
-    return tensor if is_allocated or edit.is_argument(tensor) else None
+    if edit.producer(tensor) in ("memref.alloc", "memref.alloca"):
+        return None if attributes.ADDRESS.is_on(tensor.owner) else tensor
+    return tensor if edit.is_argument(tensor) else None
 
 
-def _steers(reads: list[ir.OpView], loop: ir.OpView) -> bool:
-    """Whether the loop's test depends on these ops: through values, branches or memory."""
+def _dependents(
+    loop: ir.OpView, sources: Sequence[ir.OpView | ir.Value]
+) -> set[ir.OpView | ir.Value]:
+    """The ops and values of a loop that depend on these: through values, branches or memory.
+
+    The loop itself is among them if its test or one of its asserts is.
+    """
     variables = {
         source: variable.values
         for op in edit.find(loop, BRANCHES_AND_LOOPS)
         for variable in carried(op)
         for source in variable.sources
     }
-    inside = set(edit.walk(loop))
-    loads = edit.find(loop, _LOADS)
-    ops, values = list(reads), list[ir.Value]()
-    seen: set[ir.OpView | ir.Value] = set()
-    while ops or values:
-        if ops and (op := ops.pop()) not in seen:
-            if op == loop:
-                return True
-            seen.add(op)
-            values += op.results
-            ops += edit.find(op, _STORES)
-            if edit.name(op) in _STORES:
-                ops += [load for load in loads if _may_overlap(load, op)]
-        if values and (value := values.pop()) not in seen:
-            seen.add(value)
-            for use in value.uses:
+    inside, loads = set(edit.walk(loop)), edit.find(loop, _LOADS)
+
+    def following(item: ir.OpView | ir.Value) -> Iterator[ir.OpView | ir.Value]:
+        if isinstance(item, ir.Value):
+            for use in item.uses:
                 if (use.owner, use.operand_number) in variables:
-                    values += variables[use.owner, use.operand_number]
-                elif edit.name(use.owner) == "scf.condition":
-                    ops.append(edit.parent(use.owner))
+                    yield from variables[use.owner, use.operand_number]
                 elif use.owner in inside:
-                    ops.append(use.owner)
-    return False
+                    yield use.owner
+        elif edit.name(item) == "scf.condition":
+            yield edit.parent(item)
+        elif item != loop:
+            yield from item.results
+            yield from edit.find(item, _WRITES)
+            if edit.name(item) in _WRITES:
+                yield from (load for load in loads if _may_overlap(load, item))
+            if any(map(_is_assert, edit.find(item, ["func.call"]))):
+                yield loop
+
+    found: set[ir.OpView | ir.Value] = set()
+    pending = list(sources)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending += following(item)
+    return found
+
+
+def _is_assert(call: ir.OpView) -> bool:
+    return hooks.called(call) == hooks.REQUIRE and attributes.ERROR_KIND.of(call) == "assert"
