@@ -85,7 +85,7 @@ class CpuPipeline:
     def _first_passes(self) -> list[Pass]:
         """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
         if self.gang.order != "tile":
-            return [YieldInWaits(), *pipelines.thread_passes(self.checked)]
+            return [YieldInWaits(self.gang), *pipelines.thread_passes(self.checked)]
         return [
             Bufferize(),
             FuseElementwise(self.gang.overlapping),
@@ -94,7 +94,7 @@ class CpuPipeline:
             Pack(self.gang.lanes),
             Prefetch(),
             _SHARE,
-            YieldInWaits(),
+            YieldInWaits(self.gang),
             *pipelines.thread_passes(self.checked, alignment=64),
         ]
 

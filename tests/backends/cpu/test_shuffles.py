@@ -228,6 +228,26 @@ def test_an_index_a_float_times_zero_and_memory_that_cannot_be_followed():
         assert "lane 8" in failure(use[1, 8], np.arange(16, dtype=np.float32), how).message
 
 
+def test_only_shuffles_that_part_of_a_warp_may_skip_are_checked():
+    @pg.kernel
+    def guarded(out, n):
+        t, v = pg.thread_id(), pg.i32(1)
+        if pg.global_id() // 32 < n:
+            for _ in range(n):
+                if t < 32:
+                    v += pg.shuffle_xor(v, 1)
+        if t <= 32:
+            v += pg.shuffle_xor(v, 1)
+        if t // 16 == 0:
+            v += pg.shuffle_xor(v, 1)
+        if t + 1 < 32:
+            v += pg.shuffle_xor(v, 1)
+        out[t] = v
+
+    stage = guarded.compile(np.zeros(64), 1, target="cpu").stage("check-shuffles")
+    assert stage.note == "3 shuffles may read an absent lane"
+
+
 def test_raw_masks_and_widths():
     @pg.kernel
     def halves(out, distance, mask):

@@ -274,7 +274,7 @@ def test_a_raw_alloca_gets_its_room_or_is_refused(check_pass):
 
 def test_a_lock_yields_and_a_retried_swap_does_not(check_pass):
     out = check_pass(
-        YieldInWaits(),
+        YieldInWaits(FULL),
         """
         gpu.func @k(%x: memref<i32, 1>, %v: i32) kernel {
           // CHECK: scf.while

@@ -380,6 +380,34 @@ def test_lanes_wait_together_if_none_has_anything_left_to_release():
     assert in_order.compile(turn, out).stage("vectorize-threads").note == "32 lanes to a gang"
 
 
+def test_lanes_stay_together_if_one_of_them_waits_for_another_block(core_count):
+    @pg.kernel
+    def look_back(counter, sums, out, step):
+        t, s = pg.thread_id(), pg.shared(2, pg.i32)
+        while True:
+            if t == 0:
+                s[0] = pg.atomic_add(counter, 0, step)
+            pg.barrier()
+            b = s[0]
+            if b >= len(out):
+                break
+            if t == pg.block_dim() - 1 and b > 0:
+                while (before := read(sums, b - 1)) == 0:
+                    pass
+                s[1] = before
+                pg.atomic_add(sums, b, before + 1)
+            pg.barrier()
+            out[b, t] = s[1] if b else 0
+        pg.atomic_add(counter, 1, 1)
+
+    sums, out = ints(200), ints((200, 40))
+    sums[0] = 1
+    look_back[5, 40](ints(2), sums, out, 1)
+    assert (out.T == np.arange(200)).all()
+    stage = look_back.compile(ints(2), sums, out, 1).stage("vectorize-threads")
+    assert stage.note == "16 lanes to a gang"
+
+
 def test_a_tile_is_loaded_before_its_lock_is_released():
     @pg.tile_kernel
     def snapshots(lock, data, out):

@@ -33,8 +33,9 @@ from playground.backends.cpu.passes.shadow_memory import (
     address_of,
     followable_buffers,
 )
+from playground.backends.cpu.passes.whole_warps import blocks_of_whole_warps
 from playground.ir import attributes, edit, patterns
-from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried, static_trip_count
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried
 from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
 from playground.language import hooks, scope
@@ -75,10 +76,12 @@ class CheckShuffles(Pass):
         kernel = edit.kernel_of(module)
         warp_ops = patterns.matching(kernel, WARP_OPS)
         masked = [op for op in warp_ops if edit.constant_of(op.operands[0]) != -1]
+        is_full = self.gang == GangShape(limits.WARP_SIZE, "full")
+        whole = blocks_of_whole_warps(kernel) if is_full else set()
         doubtful = [
             op
             for op in warp_ops
-            if edit.name(op) == _SHUFFLE and (op in masked or not self._has_whole_warps(op))
+            if edit.name(op) == _SHUFFLE and (op in masked or op.operation.block not in whole)
         ]
         if not masked and not doubtful:
             return Unchanged()
@@ -92,12 +95,6 @@ class CheckShuffles(Pass):
             shadows.block(edit.body(kernel))
         facts.target["shuffle_check_ops"] = len(edit.walk(kernel)) - size
         return f"{len(doubtful)} shuffles may read an absent lane"
-
-    def _has_whole_warps(self, op: ir.OpView) -> bool:
-        outer = edit.parent(op)
-        while static_trip_count(outer) is not None:
-            outer = edit.parent(outer)
-        return self.gang == GangShape(limits.WARP_SIZE, "full") and edit.name(outer) == "gpu.func"
 
 
 def _suspects(kernel: ir.OpView, shuffles: list[ir.OpView]) -> tuple[set[ir.Value], list[Buffer]]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mlir import ir
 from mlir.dialects import arith
 
+from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes.retry_loops import ATOMICS, is_retry_loop
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, carried
@@ -30,6 +32,7 @@ class YieldInWaits(Pass):
     """
 
     name = "yield-in-waits"
+    gang: GangShape
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
@@ -43,7 +46,8 @@ class YieldInWaits(Pass):
         for loop in loops:
             with ir.InsertionPoint(edit.terminator(edit.blocks(loop)[1])), loop.location:
                 hooks.call(hooks.YIELD, [])
-        if any(_holds_back_a_release(loop, polls, kernel) for loop in loops):
+        writes = {write for loop in loops for write in _held_back(loop, self.gang)}
+        if any(_may_release(write, poll) for write in writes for poll in polls):
             attributes.THREADS_APART.set(kernel)
         return f"{len(loops)} loops may wait"
 
@@ -85,19 +89,64 @@ def _keeps_changing(loop: ir.OpView, reads: list[ir.OpView]) -> bool:
     )
 
 
-def _holds_back_a_release(loop: ir.OpView, polls: list[ir.OpView], kernel: ir.OpView) -> bool:
-    """Whether a lane that stands still until this loop ends may later write what is polled."""
-    ops, outers = edit.walk(kernel), [edit.parent(loop)]
-    while outers[-1] != kernel:
-        outers.append(edit.parent(outers[-1]))
-    start = ops.index(loop)
-    ahead = ops[start + 1 + len(edit.walk(loop)) :]
-    if any(edit.name(outer) in LOOPS for outer in outers):
-        ahead = ops
-    elif len(outers) > 1:  # Branches may yet be merged, and their sides swapped.
-        ahead += ops[:start]
-    writes = [op for op in ahead if edit.name(op) in _WRITES and _amount_added(op) != 0]
-    return any(_may_release(write, poll) for write in writes for poll in polls)
+def _held_back(loop: ir.OpView, gang: GangShape) -> list[ir.OpView]:
+    """The writes that lanes cannot make until this loop ends, though threads on their own could.
+
+    No thread could go past the next barrier.
+    """
+    if any(_is_barrier(op) for block in edit.blocks(loop) for op in block):
+        return []
+    held: list[ir.OpView] = []
+    op = loop
+    while edit.name(op) != "gpu.func":
+        block, outer = op.operation.block, edit.parent(op)
+        ops = list(block)
+        earlier, later = ops[: ops.index(op)], ops[ops.index(op) + 1 :]
+        held += _up_to_barrier(later)
+        if edit.name(op) == "scf.if":  # Branches may yet be merged, and their sides swapped.
+            held += _up_to_barrier(earlier[::-1])
+        if any(map(_is_barrier, later)):
+            break
+        if edit.name(outer) in LOOPS:
+            held.append(outer)
+        elif edit.name(outer) == "scf.if":
+            if block == edit.body(outer) and _picks_one_lane(outer.operands[0], gang):
+                held = []
+            held += [each for side in edit.blocks(outer) if side != block for each in side]
+        op = outer
+    return [write for op in held for write in edit.find(op, _WRITES) if _amount_added(write) != 0]
+
+
+def _is_barrier(op: ir.OpView) -> bool:
+    return edit.name(op) == "gpu.barrier"
+
+
+def _up_to_barrier(ops: list[ir.OpView]) -> list[ir.OpView]:
+    return list(takewhile(lambda op: not _is_barrier(op), ops))
+
+
+def _picks_one_lane(test: ir.Value, gang: GangShape) -> bool:
+    """Whether a test is like `thread_id() == 0`, or `thread_id() == block_dim() - 1 and ...`."""
+    op = edit.defining_op(test)
+    if op is None or gang.order == "linear":
+        return False
+    if edit.name(op) == "scf.if":
+        otherwise = edit.terminator(edit.blocks(op)[1]).operands[ir.OpResult(test).result_number]
+        return edit.constant_of(otherwise) == 0 and _picks_one_lane(op.operands[0], gang)
+    if edit.name(op) != "arith.cmpi" or edit.predicate_of(op) != "eq":
+        return False
+    thread, number = map(_before_casts, op.operands)
+    if edit.producer(thread) != "gpu.thread_id" or edit.axis_of(thread.owner) != "x":
+        return False
+    terms = edit.operands_of(number) if edit.producer(number) == "arith.subi" else [number]
+    producers = {edit.producer(_before_casts(term)) for term in terms}
+    return producers <= {"arith.constant", "gpu.block_dim"}
+
+
+def _before_casts(number: ir.Value) -> ir.Value:
+    while edit.producer(number) in ("arith.trunci", "arith.extsi", "arith.index_cast"):
+        number = number.owner.operands[0]
+    return number
 
 
 def _may_release(write: ir.OpView, poll: ir.OpView) -> bool:
@@ -131,12 +180,12 @@ def _kind(atomic: ir.OpView) -> str | None:
 
 
 def _amount_added(atomic: ir.OpView) -> int | str | None:
-    """The constant that an atomic adds, or "block_dim" if it adds that."""
+    """The constant that an atomic adds, or a name for it if it is the same throughout a launch."""
     if _kind(atomic) != "addi":
         return None
-    amount = atomic.operands[0]
-    while edit.producer(amount) in ("arith.trunci", "arith.index_cast"):
-        amount = amount.owner.operands[0]
+    amount = _before_casts(atomic.operands[0])
+    if edit.is_argument(amount):
+        return f"argument {ir.BlockArgument(amount).arg_number}"
     return "block_dim" if edit.producer(amount) == "gpu.block_dim" else edit.constant_of(amount)
 
 
