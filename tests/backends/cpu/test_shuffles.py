@@ -154,7 +154,9 @@ def test_a_value_is_followed_to_the_one_element_or_bit_that_holds_it():
         t = pg.thread_id()
         own, narrow = pg.registers(2, pg.f64), pg.shared(pg.block_dim(), pg.u8)
         wide = pg.shared((2, 8), pg.i64)
-        v = pg.shuffle_down(pg.i32(t), 1)  # It is bad in thread 7 alone.
+        v = pg.i32(0)
+        for _ in range(k // 4):
+            v += pg.shuffle_down(pg.i32(t), 1)  # It is bad in thread 7 alone.
         own[0], own[1] = v, t
         narrow[t], wide[0, t], wide[1, t] = pg.u8(v), v, v
         wide[1, t] = t

@@ -76,7 +76,8 @@ class ShadowMemory:
     """The words for these buffers. Each is GOOD when a block starts."""
 
     def __init__(self, buffers: list[Buffer], facts: Facts) -> None:
-        self._accesses = {op for buffer in buffers for op in buffer.accesses}
+        # An op's hash changes with its operands, so the accesses are known by their addresses.
+        self._addresses = {address_of(op) for buffer in buffers for op in buffer.accesses}
         self._starts: dict[ir.Value, ir.Value] = {}
         shared = []
         for buffer in buffers:
@@ -113,8 +114,8 @@ class ShadowMemory:
                 offset = arith.muli(start.operands[1], edit.integer(scale))
                 self._starts[start.result] = edit.offset_pointer(words, offset, byte)
 
-    def covers(self, access: ir.OpView) -> bool:
-        return access in self._accesses
+    def covers(self, op: ir.OpView) -> bool:
+        return attributes.TENSOR.is_on(op) and address_of(op) in self._addresses
 
     def load(self, access: ir.OpView) -> ir.Value:
         """Read the word of the element that an op accesses."""
