@@ -108,6 +108,14 @@ class Cell:
             found[some] = times[some] > batch.clocks.known[own[some], threads]
         return found
 
+    def warp_has_met(self, earlier: Ints) -> Mask:
+        """Where these stamps are from the lane's warp, which all met after the last write."""
+        if (synced := self.access.batch.last_warp_barrier) is None:
+            return np.zeros(len(earlier), bool)
+        met_all = synced[self.access.lanes].min(axis=1) > self.last_write & TIME_MASK
+        found: Mask = met_all & (earlier ^ self.stamps < _OTHER_WARP)
+        return found
+
     def since_write(self, earlier: Ints) -> Mask:
         """Where these stamps are newer than the last write, which was checked against the rest."""
         found: Mask = earlier & TIME_MASK > self.last_write & TIME_MASK

@@ -23,13 +23,12 @@ from __future__ import annotations
 import numpy as np
 
 from playground.sim.cells import Cell
-from playground.sim.stamps import ENDS, TIME_MASK, USES
+from playground.sim.stamps import ENDS, RUN_STARTS, USES
+from playground.sim.store_log import pairs_of
 from playground.sim.values import Ints, Mask
 
-# The times at which the run of each kind of store began.
-_STARTS = {"silent store": "start of run", "replaced store": "start of replaced run"}
-# One access is compared with the log in at most this many pairs of a lane and a store. Beyond that,
-# only the first and the last lane at each cell are.
+# Where atomics order threads, each pair of a lane and a logged store may cost a search. If one
+# access makes more pairs than this at a cell, only its first and last lane there meet every store.
 _MOST_PAIRS = 1 << 17
 
 
@@ -64,27 +63,30 @@ def _require_after(cell: Cell, kind: str, among: Mask | bool) -> None:
     doubtful = np.zeros(len(cell.index), np.bool_)
     for earlier in cell.ends(kind):
         cell.require_acquired(earlier, cell.unordered(earlier) & among)
-        doubtful |= cell.not_behind_barrier(earlier) & among
+        doubtful |= cell.not_behind_barrier(earlier) & ~cell.warp_has_met(earlier) & among
     if doubtful.any():  # What orders those two stores may not order the ones between them.
         _require_after_logged(cell, kind, np.flatnonzero(doubtful))
 
 
 def _require_after_logged(cell: Cell, kind: str, positions: Ints) -> None:
-    shadow, wanted = cell.shadow, cell.index[positions]
-    index, stamps = shadow.stores.find(wanted, shadow.table(_STARTS["replaced store"]))
-    is_current = stamps & TIME_MASK >= shadow.table(_STARTS["silent store"])[index]
-    of_kind = is_current if kind == "silent store" else ~is_current
-    index, stamps = index[of_kind], stamps[of_kind]
-    firsts = index.searchsorted(wanted)
-    counts = index.searchsorted(wanted, "right") - firsts
-    if counts.sum() > _MOST_PAIRS:
-        _, lowest = np.unique(wanted, return_index=True)
-        _, from_the_end = np.unique(wanted[::-1], return_index=True)
-        chosen = np.union1d(lowest, len(wanted) - 1 - from_the_end)
-        positions, firsts, counts = positions[chosen], firsts[chosen], counts[chosen]
-    ranks = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    pairs, earlier = cell.at(positions.repeat(counts)), stamps[firsts.repeat(counts) + ranks]
-    pairs.require_acquired(earlier, pairs.unordered(earlier))
+    wanted = cell.index[positions]
+    stamps, firsts, counts = cell.shadow.logged(kind, wanted)
+    if cell.access.batch.recorder:
+        counts *= _compared(wanted, counts)
+    for owners, ranks in pairs_of(counts):
+        pairs, earlier = cell.at(positions[owners]), stamps[firsts[owners] + ranks]
+        pairs.require_acquired(earlier, pairs.unordered(earlier))
+
+
+def _compared(index: Ints, counts: Ints) -> Mask:
+    """The lanes that are compared with the log, of those at these cells with so many stores."""
+    _, firsts, groups, sizes = np.unique(
+        index, return_index=True, return_inverse=True, return_counts=True
+    )
+    _, from_the_end = np.unique(index[::-1], return_index=True)
+    found: Mask = counts * sizes[groups] <= _MOST_PAIRS
+    found[firsts] = found[len(index) - 1 - from_the_end] = True
+    return found
 
 
 def begin_run(cell: Cell, begins: Mask) -> None:
@@ -100,8 +102,8 @@ def begin_run(cell: Cell, begins: Mask) -> None:
         silent = shadow.table(f"{end} silent store")
         shadow.table(f"{end} replaced store")[index] = silent[index]
         silent[index] = 0
-    starts = shadow.table(_STARTS["silent store"])
-    shadow.table(_STARTS["replaced store"])[index] = starts[index]
+    starts = shadow.table(RUN_STARTS["silent store"])
+    shadow.table(RUN_STARTS["replaced store"])[index] = starts[index]
     starts[index] = cell.access.batch.simulation.time
 
 

@@ -8,6 +8,7 @@ searched when barriers alone cannot explain two accesses.
 
 from __future__ import annotations
 
+import itertools
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
@@ -16,7 +17,7 @@ import numpy as np
 
 from playground import limits
 from playground.sim.stamps import Timeline
-from playground.sim.values import Ints
+from playground.sim.values import Ints, Value
 
 # A moment is `time << _LANE_BITS | lane`, since the lanes of one atomic instruction go in order.
 _LANE_BITS = 20
@@ -70,14 +71,14 @@ class ReleaseAcquireLog:
                 self._covers[place, _block_of(thread)].append((moment, barrier))
         self.new_acquires, self.new_releases = [], []
 
-    def is_ordered(self, thread: int, barrier: int, other: int, time: int) -> bool:
-        """Whether a chain of releases and acquires leads from `other` at `time` to `thread`.
+    def ordered_by(self, thread: int, barrier: int, other: int, time: int) -> int | None:
+        """The agent whose release begins a chain from `other` at `time` to `thread`, if any does.
 
-        `barrier` is the time of the thread's last barrier. The search goes backwards, nearest links
-        first, and never to before `time`.
+        It is `other` or its block. `barrier` is the time of the thread's last barrier. The search
+        goes backwards, nearest links first, and never to before `time`.
         """
         if time <= self._since:
-            return True
+            return _block_of(other)
         agents = deque([(thread, math.inf), (_block_of(thread), barrier)])
         places: deque[tuple[int, int]] = deque()
         agents_done: dict[int, float] = {}
@@ -90,8 +91,9 @@ class ReleaseAcquireLog:
                 first, last = (bisect_right(acquires, (t, math.inf)) for t in (since, until))
                 for k in reversed(range(first, last)):
                     _, moment, place = acquires[k]
-                    if self._covered(place, moment, other, time):
-                        return True
+                    for source in (_block_of(other), other):
+                        if self._covered(place, moment, source, time):
+                            return source
                     places.append((place, moment))
             else:
                 place, moment = places.popleft()
@@ -101,15 +103,12 @@ class ReleaseAcquireLog:
                 first, last = (bisect_left(releases, (m,)) for m in (start, moment))
                 for when, releaser, its_barrier in releases[first:last]:
                     agents += [(releaser, when >> _LANE_BITS), (_block_of(releaser), its_barrier)]
-        return False
+        return None
 
-    def _covered(self, place: int, moment: int, thread: int, time: int) -> bool:
-        for agent in (thread, _block_of(thread)):
-            covers = self._covers.get((place, agent), [])
-            before = bisect_left(covers, (moment,))
-            if before and covers[before - 1][1] >= time:
-                return True
-        return False
+    def _covered(self, place: int, moment: int, agent: int, time: int) -> bool:
+        covers = self._covers.get((place, agent), [])
+        before = bisect_left(covers, (moment,))
+        return before > 0 and covers[before - 1][1] >= time
 
 
 class Recorder:
@@ -160,9 +159,10 @@ class Recorder:
         self._flush(lanes)
         self._barriers[lanes] = self._timeline.time
 
-    def warp_barrier(self, lanes: Ints) -> None:
-        """To the search, this is a word that the whole warp releases and then acquires."""
-        places = _WARP_PLACES + self._serials[lanes] // limits.WARP_SIZE
+    def warp_barrier(self, lanes: Ints, masks: Value) -> None:
+        """To the search, each mask of each warp is a word that its lanes release and acquire."""
+        warps = self._serials[lanes] // limits.WARP_SIZE
+        places = _WARP_PLACES + (warps << limits.WARP_SIZE | masks.astype(np.uint32))
         self.release(lanes, places)
         self._timeline.tick()
         self.acquire(lanes, places)
@@ -184,8 +184,15 @@ class Recorder:
         """The position of the first lane that is not ordered after its thread in `others`."""
         self._flush(np.unique(lanes))
         self._log.catch_up()
-        columns = self._serials[lanes], self._barriers[lanes], others, times
-        for position, query in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
-            if not self._log.is_ordered(*query):
-                return position
+        # A block's release answers alike for all its threads, so such queries are taken together.
+        alike = np.stack([lanes, others // limits.BLOCK_THREADS, times])
+        ends = 1 + np.flatnonzero(np.diff(alike, append=-1).any(axis=0))
+        queries = np.stack([self._serials[lanes], self._barriers[lanes], others, times], axis=1)
+        for start, end in itertools.pairwise([0, *ends.tolist()]):
+            for position in range(start, end):
+                agent = self._log.ordered_by(*queries[position].tolist())
+                if agent is None:
+                    return position
+                if agent < 0:
+                    break
         return len(lanes)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playground.sim.stamps import ENDS, KINDS, TIME_BITS, TIME_MASK, USES, WRITES
-from playground.sim.store_log import StoreLog
+from playground.sim.stamps import ENDS, KINDS, RUN_STARTS, TIME_MASK, USES, WRITES
+from playground.sim.store_log import StoreLog, pairs_of
 from playground.sim.values import Ints
 
 _PAGE_BITS = 10
@@ -48,19 +48,33 @@ class Shadow:
             packed = self._pack(offsets + within if within else offsets)
             yield within, packed >> self.cell_bytes.bit_length() - 1
 
+    def logged(self, kind: str, index: Ints) -> tuple[Ints, Ints, Ints]:
+        """The logged stamps of one run of stores, and each cell's first of them and its count."""
+        cells, stamps = self.stores.find(index, self.table(RUN_STARTS["replaced store"]))
+        is_current = stamps & TIME_MASK >= self.table(RUN_STARTS["silent store"])[cells]
+        of_kind = is_current if kind == "silent store" else ~is_current
+        cells = cells[of_kind]
+        firsts = cells.searchsorted(index)
+        return stamps[of_kind], firsts, cells.searchsorted(index, "right") - firsts
+
     def recorded(self, index: Ints, writes_only: bool) -> Iterator[tuple[str, Ints, Ints]]:
-        """What a later access must follow: each kind of access, with its serials and times.
+        """What a later access must follow: a kind of access, positions in `index`, their stamps.
 
         What came before the last write is left out, since that has been checked against it.
         """
         written = self.tables["write"][index] & TIME_MASK if "write" in self.tables else 0
+        positions = np.arange(len(index))
         for kind in WRITES if writes_only else (*WRITES, *USES):
             for table, inversion in self._tables_of(kind):
                 stamps = table[index] ^ inversion
-                times = stamps & TIME_MASK
                 if kind in USES:
-                    times *= times > written
-                yield kind, stamps >> TIME_BITS, times
+                    stamps *= stamps & TIME_MASK > written
+                yield kind, positions, stamps
+        silent = self.tables.get("highest silent store")
+        if silent is not None and len(positions := np.flatnonzero(silent[index])):
+            stamps, firsts, counts = self.logged("silent store", index[positions])
+            for owners, ranks in pairs_of(counts):
+                yield "silent store", positions[owners], stamps[firsts[owners] + ranks]
 
     def forget(self, index: Ints) -> None:
         """Wipe the record of these cells."""

@@ -24,6 +24,8 @@ ENDS = {"highest": 0, "lowest": (MOST_BLOCKS * limits.BLOCK_THREADS - 1) << TIME
 USES = "read", "atomic", "atomic read"
 WRITES = "async write", "write", "silent store"
 KINDS = *WRITES, "replaced write", "replaced store", *USES
+# The tables of the times at which each cell's two runs of stores began.
+RUN_STARTS = {"silent store": "start of run", "replaced store": "start of replaced run"}
 _NO_ACCESS = Instruction("barrier")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from playground.sim.stamps import TIME_BITS, TIME_MASK
 from playground.sim.values import Ints
 
 _FIRST_MERGE = 1 << 20  # Entries. A loop that stores again and again must not fill the memory.
+_PAIRS_AT_ONCE = 1 << 15
 
 
 class _Chunk(NamedTuple):
@@ -30,7 +31,8 @@ class StoreLog:
     def add(self, cells: Ints, stamps: Ints) -> None:
         self._append(cells, stamps)
         self._room -= len(cells)
-        if self._room < 0:
+        # Only a thread's repeated stores can merge, so each thread so far has room for two more.
+        if len(cells) and self._room + 2 * (stamps[-1] >> TIME_BITS) < 0:
             cells, stamps = _latest(self._chunks)
             self._chunks, self._room = [], max(len(cells), _FIRST_MERGE)
             self._append(cells, stamps)
@@ -65,6 +67,15 @@ class StoreLog:
     def _append(self, cells: Ints, stamps: Ints) -> None:
         if len(cells):
             self._chunks.append(_Chunk(cells, stamps, int(cells.min()), int(cells.max())))
+
+
+def pairs_of(counts: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Each `k` with each number below `counts[k]`, in pieces that take little memory."""
+    ends = counts.cumsum()
+    for start in range(0, counts.sum(), _PAIRS_AT_ONCE):
+        numbers = np.arange(start, min(start + _PAIRS_AT_ONCE, ends[-1]))
+        owners = ends.searchsorted(numbers, "right")
+        yield owners, numbers - ends[owners] + counts[owners]
 
 
 def _latest(chunks: Sequence[_Chunk]) -> tuple[Ints, Ints]:

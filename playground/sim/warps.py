@@ -162,4 +162,4 @@ def barrier(instruction: Instruction, batch: Batch, group: Group) -> None:
         _, starts, warps = np.unique(some // WARP_SIZE, return_index=True, return_inverse=True)
         known[some] = np.where(met, now, np.maximum.reduceat(known[some], starts)[warps])
     if batch.recorder:
-        batch.recorder.warp_barrier(lanes)
+        batch.recorder.warp_barrier(lanes, members)

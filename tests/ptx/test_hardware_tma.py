@@ -192,6 +192,21 @@ BULK_LOAD = f"@%first cp.async.bulk.{LOAD} [%s], [%src], 256, [bar];"
 FILL = kit.to_shared("src", 256)
 
 
+def same_zeros(fencers):
+    """Every thread stores the same 16 bytes, but only the `fencers` run a fence."""
+    store = "mov.b32 %x, 0; st.shared.v4.b32 [%s], {%x, %x, %x, %x};"
+    fence = f"setp.{fencers}; @%p fence.proxy.async; bar.sync 0;"
+    return [store, fence, bulk_store("[%src], [%s], 16"), FINISH]
+
+
+def test_each_thread_that_stores_the_same_bits_needs_its_fence():
+    src = np.ones(4, np.int32)
+    run("ptx", same_zeros("lt.u32 %p, %t, 32"), src=src)
+    assert not src.any()
+    error = kit.mistake(same_zeros("ne.u32 %p, %t, 17"), src=src)
+    assert "thread 17" in error.message and "fence.proxy.async" in error.message
+
+
 def bulk_store(operands="[%src], [%s], 256"):
     return f"@%first cp.async.bulk.{STORE} {operands};"
 

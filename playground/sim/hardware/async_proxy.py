@@ -18,6 +18,7 @@ from playground.sim.hardware.clocks import Clock
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.program import Instruction
 from playground.sim.race_error import Advice, Side
+from playground.sim.stamps import TIME_BITS, TIME_MASK
 from playground.sim.values import Ints, Mask
 
 _UNORDERED = (
@@ -94,8 +95,9 @@ class AsyncProxy:
             return
         cells = [index for _, index in shadow.cells(chunks * CHUNK, CHUNK, CHUNK)]
         index, chunks = np.concatenate(cells), np.tile(chunks, len(cells))
-        for kind, serials, times in shadow.recorded(index, writes_only=not later.writes):
-            threads = np.where(times != 0, serials % BLOCK_THREADS, 0)
+        for kind, positions, stamps in shadow.recorded(index, writes_only=not later.writes):
+            times = stamps & TIME_MASK
+            threads = np.where(times != 0, (stamps >> TIME_BITS) % BLOCK_THREADS, 0)
             faults: dict[Advice | None, Mask] = {}
             if kind == "async write":
                 faults[None] = times != 0
@@ -108,7 +110,7 @@ class AsyncProxy:
                     k = wrong.argmax()
                     lane = later.lane // width * width + int(threads[k])
                     earlier = Side(batch.simulation.history[times[k]], lane, "read" not in kind)
-                    self._report(chunks[k], times[k], earlier, later, advice)
+                    self._report(chunks[positions[k]], times[k], earlier, later, advice)
         if later.writes:
             shadow.forget(index)
 

@@ -224,6 +224,11 @@ def test_equal_stores_hide_no_race_in_any_order_of_the_threads(name):
         assert has_a_race(history) and simulator_finds_a_race(history), threads
 
 
+def test_two_halves_of_a_warp_that_meet_apart_are_not_ordered():
+    history = [{0: ONE}, {0: SYNC, 2: SYNC}, {1: SYNC, 3: SYNC}, {3: TAKE}, {3: Op(READ)}]
+    assert simulator_finds_a_race(cast(history, range(4)))
+
+
 def test_stores_of_different_widths_may_agree_where_they_overlap():
     assert not simulator_finds_a_race([{0: Op(STORE_BYTE, 0, 1)}, {33: Op(STORE, 0, 257)}])
     assert not simulator_finds_a_race([{0: ONE}, {BLOCK: Op(STORE_PAIR, 0, 1)}])
@@ -253,6 +258,30 @@ def test_the_last_block_may_read_a_flag_only_if_every_storer_has_released(silent
     else:
         error = error_of("race", search[4, 256], ints(1), ints(1), out, silent)
         assert "thread 5 of block 2" in error.message
+
+
+@only_sim
+@pytest.mark.parametrize("atomics", [False, True])
+def test_a_large_grid_hides_no_race_between_a_middle_storer_and_a_middle_reader(atomics):
+    @pg.kernel
+    def share(out, count, apart):
+        flags, warp, lane = pg.shared(8, pg.i32), pg.thread_id() // 32, pg.thread_id() % 32
+        if atomics:
+            out[pg.global_id()] = pg.atomic_add(count, 0, 0)
+        flags[warp] = 1
+        if apart:  # Only lanes 0 and 31 learn of lane 5's store.
+            if lane != 5:
+                nvvm.bar_warp_sync(~(1 << 5))
+            if lane == 0 or lane == 5 or lane == 31:
+                nvvm.bar_warp_sync(1 | 1 << 5 | -(1 << 31))
+        else:
+            nvvm.bar_warp_sync(-1)
+        if lane != 5:
+            out[pg.global_id()] = flags[warp]
+
+    share[64, 256](ints(64 * 256), ints(1), False)
+    error = error_of("race", share[64, 256], ints(64 * 256), ints(1), True)
+    assert "thread 5 of" in error.message and "thread 1 of" in error.message
 
 
 @only_sim
