@@ -52,6 +52,7 @@ class Launcher(Executable):
             staged = self._stage(job)
             _, report = self._run(job, staged, lambda start: start())
             staged.copy_back()
+            staged.free()
         if report and self._deliver:
             deferred.finish(self._deliver, report, job)
 
@@ -61,6 +62,7 @@ class Launcher(Executable):
         with deferred.lock:
             staged = self._stage(job)
             seconds, report = self._run(job, staged, lambda start: timing.time_runs(start, count))
+            staged.free()
         # Threads stop early after a failure, so the times would be wrong.
         if report and report.failure and self._deliver:
             self._deliver(Report(report.failure), job)

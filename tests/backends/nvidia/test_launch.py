@@ -118,7 +118,15 @@ def test_a_cached_launch_makes_two_driver_calls(fake):
     kernel[1, 4](x)
     fake.calls.clear()
     kernel[1, 4](x)
-    assert fake.calls == ["cuCtxGetCurrent", "cuLaunchKernel"]
+    assert fake.calls == ["cuCtxSetCurrent", "cuLaunchKernel"]
+
+
+def test_a_launch_on_host_arrays_frees_their_copies_itself(fake):
+    kernel, x = pg.kernel(double), np.ones(4, np.float32)
+    kernel[1, 4](x)
+    fake.calls.clear()
+    kernel[1, 4](x)
+    assert fake.calls.count("cuMemFree") == 1 and "cuCtxGetCurrent" not in fake.calls
 
 
 def test_another_thread_can_launch(fake):

@@ -188,7 +188,8 @@ def test_a_finalizer_leaves_the_current_context_as_it_was(fake, theirs):
     assert int(fake.cuCtxGetCurrent()[1]) == theirs
 
 
-def test_every_use_of_the_gpu_puts_another_librarys_context_back(fake):
+@pytest.mark.parametrize("theirs", [0, 99], ids=["no context", "another context"])
+def test_with_several_gpus_every_use_puts_the_callers_context_back(fake, theirs):
     fake.gpus, fake.behaviour = 2, adding
     kernel, arrays, foreign = pg.kernel(add), [], GpuArray(fake, ONES)
 
@@ -208,10 +209,10 @@ def test_every_use_of_the_gpu_puts_another_librarys_context_back(fake):
         pg.synchronize,
         arrays.clear,
     ]
-    fake.cuCtxSetCurrent(99)
+    fake.cuCtxSetCurrent(theirs)
     for number, step in enumerate(steps):
         step()
-        assert int(fake.cuCtxGetCurrent()[1]) == 99, number
+        assert int(fake.cuCtxGetCurrent()[1]) == theirs, number
 
 
 def test_a_device_array_follows_the_target(fake):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 from cuda.bindings import driver as cu
@@ -45,22 +46,27 @@ class Context:
 
     def __init__(self) -> None:
         self.broken_by: str | None = None
-        self._handle: int | None = None
+        self._handle: cu.CUcontext = None
+        self.has_siblings: bool = check(cu.cuDeviceGetCount()) > 1  # Other GPUs are visible.
 
-    def activate(self) -> int | None:
-        """Make it current in this thread, and return the context that this displaces.
-
-        That is 0 if the thread had none, and None if it already had ours.
-        """
+    def activate(self) -> None:
+        """Make it current in this thread. Another library may have switched since last time."""
         if self.broken_by:
             raise _restart_needed(self.broken_by)
         if self._handle is None:
-            self._handle = int(check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ORDINAL)))))
-        failed, theirs = cu.cuCtxGetCurrent()
-        if not failed and int(theirs) == self._handle:
-            return None
+            self._handle = check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ORDINAL))))
         check(cu.cuCtxSetCurrent(self._handle))
-        return None if failed else int(theirs)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Make it current for a while, and then leave the thread with what it had, even none."""
+        failed, theirs = cu.cuCtxGetCurrent()
+        self.activate()
+        try:
+            yield
+        finally:
+            if not failed and int(theirs) != int(self._handle):
+                cu.cuCtxSetCurrent(theirs)
 
 
 @functools.cache
@@ -71,18 +77,18 @@ def context() -> Context:
 def in_context(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Decorates each way into this package, so that its driver calls run in our context.
 
-    Another library's context is put back afterwards: to torch, it says which GPU is selected. A
-    thread that had none keeps ours, as it would after a call to CUDA's runtime.
+    With one GPU, ours stays current, as it would after a call to CUDA's runtime. With several, the
+    current context tells torch which one is selected, so the caller's is put back.
     """
 
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        theirs = context().activate()
-        try:
-            return function(*args, **kwargs)
-        finally:
-            if theirs:
-                cu.cuCtxSetCurrent(theirs)
+        ours = context()
+        if ours.has_siblings:
+            with ours.borrowed():
+                return function(*args, **kwargs)
+        ours.activate()
+        return function(*args, **kwargs)
 
     return call
 

@@ -53,7 +53,7 @@ def _find() -> Device | str:
     if sys.platform == "darwin":
         return "CUDA does not run on macOS"
     try:
-        from playground.backends.nvidia.driver.cuda_api import check, cu
+        from playground.backends.nvidia.driver.cuda_api import check, context, cu
     except ImportError:
         return "cuda-python 12.6.1 or later is not installed"
     try:
@@ -81,8 +81,7 @@ def _find() -> Device | str:
         return f"the {name} is sm_{major}{minor}, and the oldest supported is {next(iter(CHIPS))}"
     version = check(cu.cuDriverGetVersion())
     cuda_version = f"{version // 1000}.{version % 1000 // 10}"
-    has_siblings = check(cu.cuDeviceGetCount()) > 1
-    return Device(name, chip, cuda_version, l2_bytes, has_siblings, processors)
+    return Device(name, chip, cuda_version, l2_bytes, context().has_siblings, processors)
 
 
 def ordinal_of(address: int) -> int:

@@ -121,8 +121,10 @@ class LaunchQueue:
         self._garbage.append(functools.partial(release, handle))
         if deferred.lock.acquire(blocking=False):
             try:
-                if not self._launches:
-                    self._collect()
+                if not self._launches and not self._context.broken_by:
+                    # This may be between two calls of another library, which needs its context.
+                    with self._context.borrowed():
+                        self._collect()
             finally:
                 deferred.lock.release()
 
@@ -186,16 +188,9 @@ class LaunchQueue:
         self._collect()
 
     def _collect(self) -> None:
-        if self._garbage and not self._context.broken_by:
-            # A finalizer may run between two calls of another library, which needs its context.
-            theirs = self._context.activate()
-            try:
-                while self._garbage:
-                    release = self._garbage.pop()
-                    release()  # A failure here is a sticky one, which the next call reports.
-            finally:
-                if theirs is not None:
-                    cu.cuCtxSetCurrent(theirs)
+        while self._garbage:
+            release = self._garbage.pop()
+            release()  # A failure here is a sticky one, which the next call reports.
 
 
 @functools.cache

@@ -31,7 +31,13 @@ class Memory:
                 "memory at torch.cuda.empty_cache()",
             )
         self.address = int(check(returned))
-        weakref.finalize(self, launches.discard, cu.cuMemFree, self.address).atexit = False
+        self._finalizer = weakref.finalize(self, launches.discard, cu.cuMemFree, self.address)
+        self._finalizer.atexit = False
+
+    def free(self) -> None:
+        """Free it at once. The caller has made the context current, and no launch uses it."""
+        self._finalizer.detach()
+        check(cu.cuMemFree(self.address))
 
 
 def wait_for_owner(array: Array) -> None:

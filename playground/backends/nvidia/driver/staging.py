@@ -72,6 +72,11 @@ class Staged:
                 np.asarray(original.owner)[...] = strides.elements_in(memory.download(span), copy)
         self._aligned.write_back()
 
+    def free(self) -> None:
+        """Free the copies, once the launch has ended."""
+        for each in self._memories:
+            each.free()
+
 
 def _regions(arrays: dict[int, Array]) -> Iterator[_Region]:
     for span, group in _overlapping(arrays):
