@@ -59,6 +59,9 @@ def is_bounded(loop: ir.OpView) -> bool:
                 return False
         elif not name.startswith(_SIZES) or abs(edit.constant_of(value) or 0) > _LARGEST_CONSTANT:
             return False
+        elif name in ("arith.minsi", "arith.minui"):  # A constant can only make it shorter.
+            variables = (each for each in value.owner.operands if edit.constant_of(each) is None)
+            worklist += [each for each in variables if each not in seen]
         elif name != "memref.dim":
             worklist += [operand for operand in value.owner.operands if operand not in seen]
     return edit.name(loop) == "scf.for"

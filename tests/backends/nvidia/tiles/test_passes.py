@@ -327,3 +327,21 @@ def test_a_ring_starts_no_copy_for_an_index_past_the_greatest_i64():
     product[1](a, a, c, 2**62)
     assert product.last_compiled().stage("pipeline-loads").grep("cmpi ult")
     assert (c == 32).all()
+
+
+def test_a_loop_over_one_share_of_k_uses_tma():
+    @pg.tile_kernel(target="sim:sm_90")
+    def split(a, b, c):
+        part, share = pg.block_id(), a.shape[1] // pg.grid_dim()
+        acc = pg.zeros((64, 64), pg.f32)
+        for k in range(part * share, (part + 1) * share, 32):
+            acc = pg.dot(
+                pg.load(a, (0, k // 32), (64, 32)), pg.load(b, (k // 32, 0), (32, 64)), acc
+            )
+        pg.store(c, (part, 0), acc)
+
+    a, b = whole(64, 128, dtype="f2"), whole(128, 64, dtype="f2")
+    c = np.zeros((128, 64), np.float32)
+    split[2](a, b, c)
+    assert "filled by TMA" in split.last_compiled().stage("pipeline-loads").note
+    np.testing.assert_array_equal(c[:64] + c[64:], a.astype("f4") @ b.astype("f4"))
