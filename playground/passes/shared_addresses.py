@@ -103,8 +103,8 @@ def _takes_addresses(op: ir.OpView) -> bool:
 class _Terms(NamedTuple):
     """How many addresses and offsets an integer is the sum of. In a distance, they cancel out."""
 
-    addresses: int = 0
-    offsets: int = 0
+    addresses: float = 0
+    offsets: float = 0
 
     def plus(self, other: _Terms, sign: int = 1) -> _Terms:
         """The counts are clamped, so that a loop's variable has only a few possible ones."""
@@ -116,6 +116,13 @@ class _Terms(NamedTuple):
     def mixed_with(self, other: _Terms) -> _Terms:
         """Any other arithmetic, such as aligning or swizzling, leaves an address an address."""
         return max(self, other, key=lambda terms: (terms.addresses != 0, terms.offsets != 0))
+
+    def low_bits(self) -> _Terms:
+        """Those of an address are only a distance. Those of an offset are an offset.
+
+        They count as half of one, so that `offset - offset % 16` is an offset too.
+        """
+        return _Terms(offsets=0.5 if self.kind == OFFSET else 0)
 
     @property
     def kind(self) -> str | None:
@@ -169,6 +176,8 @@ class _Origins:
         if not (operands := _computed_from(value)):
             op = edit.defining_op(value)
             return {_GIVEN[kind_given_by(op) if op else None]}
+        if _keeps_only_low_bits(value.owner):
+            return {terms.low_bits() for terms in self._terms[operands[0]]}
         combine = _SUMS.get(edit.producer(value), _Terms.mixed_with)
         found = self._terms[operands[0]]
         for operand in operands[1:]:
@@ -195,7 +204,7 @@ class _Origins:
     def require_no_offset(self, op: ir.OpView) -> None:
         """Beside an address or a pointer, inline PTX may have a use for an offset."""
         kinds = {kind for operand in op.operands for kind in self._kinds_of(operand)}
-        has_address = ADDRESS in kinds or any(map(is_shared_pointer, op.operands))
+        has_address = ADDRESS in (*kinds, kind_given_by(op)) or any(map(is_reference, op.operands))
         if OFFSET in kinds and (edit.name(op) == _WGMMA or not has_address):
             raise Refusal.at(
                 op,
@@ -210,13 +219,13 @@ def _computed_from(value: ir.Value) -> list[ir.Value]:
     op = edit.defining_op(value)
     if op is None or value.type == edit.integer_type(1) or edit.name(op) in INLINE_PTX:
         return []
-    if any(map(is_reference, op.operands)) or _keeps_only_low_bits(op):
+    if any(map(is_reference, op.operands)):
         return []
     return list(op.operands)
 
 
 def _keeps_only_low_bits(op: ir.OpView) -> bool:
-    """As `address % 16` does. Such a number is a distance to an aligned place, and no place."""
+    """As `address % 16` and `address & 15` do."""
     if edit.name(op) not in ("arith.andi", "arith.remsi", "arith.remui"):
         return False
     mask = edit.constant_of(op.operands[1])

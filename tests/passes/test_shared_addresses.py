@@ -37,11 +37,21 @@ def offset_plus_a_distance(tensor, k):
     return offset(tensor, 0) + address(tensor, k) - address(tensor, 0) + address(tensor, 0) % 4
 
 
+def low_bits_of_an_offset(tensor, k):
+    return (offset(tensor, k) + 1024) % 1024 + address(tensor, 0) % 4
+
+
+def offset_rounded_down(tensor, k):
+    past = offset(tensor, k) + 3
+    return past - past % 4 + address(tensor, 0) % 4
+
+
 @pytest.mark.parametrize(
     "place",
     [
         *(offset, address, address_of_a_view, address_from_an_offset),
         *(address_plus_a_distance, offset_plus_a_distance),
+        *(low_bits_of_an_offset, offset_rounded_down),
     ],
 )
 def test_a_pointer_reaches_its_element(target, place):
@@ -178,6 +188,21 @@ def test_inline_ptx_takes_an_address_and_no_offset():
     assert x[0] == 7
     with pytest.raises(pg.CompileError, match=r"(?s)gives an offset.*extract_aligned_pointer"):
         read.compile(x, offset, target="sm_90")
+
+
+def test_inline_ptx_may_add_an_offset_to_a_generic_pointer():
+    @pg.kernel(target="ptx:sm_90")
+    def read(x):
+        staged = pg.shared(8, pg.i32)
+        staged[5] = 7
+        start = llvm.addrspacecast(ir.Type.parse("!llvm.ptr"), pointer(offset(staged, 0)))
+        text = "{ .reg .u64 p; cvta.to.shared.u64 p, $1; add.u64 p, p, $2; ld.shared.u32 $0, [p]; }"
+        operands = [start, pg.i64(offset(staged, 5))]
+        x[0] = llvm.inline_asm(pg.i32, operands, text, "=r,l,l,~{memory}", has_side_effects=True)
+
+    x = np.zeros(1, np.int32)
+    read[1, 1](x)
+    assert x[0] == 7
 
 
 @pytest.mark.parametrize("where", ["cpu", "sim"])
