@@ -46,15 +46,23 @@ def attention_kernel(
     causal: Const,
     sizes: Const,
     work: Const,
+    scale_first: Const,
 ) -> None:
     """A block takes BM queries through the keys, BN at a time, with a running softmax.
 
     The scores are kept with a row for each key, so each query has a SIMD lane to itself, and no
-    reduction has to cross lanes.
+    reduction has to cross lanes. With `scale_first`, the queries are scaled and not each score,
+    which is quicker. A scale above 1 could make them overflow.
     """
     BM, BN, D, DV = sizes
     head, i = divmod(block_id(), cdiv(q.shape[1], BM))
-    queries = (load(q[head], (i, 0), (BM, D)).astype(work) * scale).T
+    queries = load(q[head], (i, 0), (BM, D)).astype(work)
+    queries = (queries * scale if scale_first else queries).T
+
+    def scores_of(keys: Tile) -> Tile:
+        products = tiles.dot(keys.astype(work), queries)
+        return products if scale_first else products * scale
+
     top = tiles.full((1, BM), np.finfo(work.numpy).min, work)
     total, acc = tiles.zeros((1, BM), work), tiles.zeros((DV, BM), work)
     keys = minimum(k.shape[1], (i + 1) * BM) if causal else k.shape[1]
@@ -64,7 +72,7 @@ def attention_kernel(
             if not _is_finite(load(v[head], (j, 0), (BN, DV))):
                 steps = minimum(steps, j)
     for j in range(steps):
-        scores = tiles.dot(load(k[head], (j, 0), (BN, D)).astype(work), queries)
+        scores = scores_of(load(k[head], (j, 0), (BN, D)))
         if (j + 1) * BN > (minimum(keys, i * BM + 1) if causal else keys):
             key = j * BN + tiles.arange(BN)[:, None]
             scores = where(
@@ -76,8 +84,7 @@ def attention_kernel(
         acc = tiles.dot(load(v[head], (j, 0), (BN, DV)).astype(work).T, weights, acc * shrink)
     if causal:
         for n in range(steps * BN, keys):  # The tiles that were left out, one key at a time.
-            score = tiles.dot(load(k[head], (n, 0), (1, D)).astype(work), queries)
-            score = where(n <= query, score, -math.inf)
+            score = where(n <= query, scores_of(load(k[head], (n, 0), (1, D))), -math.inf)
             higher = maximum(top, score)
             weight, shrink = exp(score - higher), exp(top - higher)
             top, total = higher, total * shrink + weight
@@ -209,5 +216,5 @@ def attention(
             scale *= math.log2(math.e)
             launch(q, k, v, o, scale, *rest, 0 < scale <= 1)
         else:
-            attention_kernel[blocks](q, k, v, o, scale, *rest)
+            attention_kernel[blocks](q, k, v, o, scale, *rest, abs(scale) <= 1)
     return out

@@ -57,6 +57,14 @@ def _centred(x: GlobalTensor, part: Tile, mean: Tile | Scalar, j: Scalar | int) 
     return where(tiles.arange(part.shape[1]) < x.shape[1] - j * part.shape[1], part - mean, 0)
 
 
+def _pivot(first: Any, last: Any) -> Any:
+    """The element that a row is taken relative to, so that a large mean's rounding does not show.
+
+    It is the smaller of two, since an outlier would round away the low bits of all the others.
+    """
+    return where(abs(first) < abs(last), first, last)
+
+
 @tile_kernel(checked=False)
 def layer_norm_kernel(
     x: GlobalTensor,
@@ -67,9 +75,9 @@ def layer_norm_kernel(
     bias: Any,
     eps: float,
 ) -> None:
-    """Rows are taken relative to their first element, or a large mean's rounding would show."""
     first = load(x, (block_id(), 0), (shape[0], 1)).astype(work)
-    rows = _centred(x, load(x, (block_id(), 0), shape).astype(work), first, 0)
+    last = load(x, (block_id(), x.shape[1] - 1), (shape[0], 1)).astype(work)
+    rows = _centred(x, load(x, (block_id(), 0), shape).astype(work), _pivot(first, last), 0)
     mean = tiles.sum(rows, 1, keepdims=True) / x.shape[1]
     variance = tiles.sum(_centred(x, rows, mean, 0) ** 2, 1, keepdims=True) / x.shape[1]
     store(out, (block_id(), 0), _affine((rows - mean) * rsqrt(variance + eps), weight, bias, 0))
@@ -86,13 +94,13 @@ def long_layer_norm_kernel(
     eps: float,
 ) -> None:
     parts, mean, variance = x.partition(shape), work(0), work(0)
-    first = work(x[block_id(), 0])
+    origin = _pivot(work(x[block_id(), 0]), work(x[block_id(), x.shape[1] - 1]))
     for j in range(parts.shape[1]):
-        mean += tiles.sum(_centred(x, parts[block_id(), j], first, j)) / x.shape[1]
+        mean += tiles.sum(_centred(x, parts[block_id(), j], origin, j)) / x.shape[1]
     for j in range(parts.shape[1]):
-        variance += tiles.sum(_centred(x, parts[block_id(), j] - first, mean, j) ** 2) / x.shape[1]
+        variance += tiles.sum(_centred(x, parts[block_id(), j] - origin, mean, j) ** 2) / x.shape[1]
     for j in range(parts.shape[1]):
-        y = (parts[block_id(), j] - first - mean) * rsqrt(variance + eps)
+        y = (parts[block_id(), j] - origin - mean) * rsqrt(variance + eps)
         store(out, (block_id(), j), _affine(y, weight, bias, j))
 
 

@@ -48,7 +48,7 @@ def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object =
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
     total = tiles.sum_type(x.dtype)
     out, result = host.result_for(out, tuple(sizes), x.dtype if x.dtype.is_float else total, [x])
-    if result.dtype.bits > total.bits and result.dtype.is_float == total.is_float:
+    if result.dtype.bits > total.bits and (result.dtype.is_float or not total.is_float):
         total = result.dtype  # As in NumPy, a wider `out` is the type to add up in.
 
     # View it as a matrix, and sum `along` its axis 1 if the last axis is summed, or else axis 0.

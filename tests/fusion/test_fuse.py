@@ -55,6 +55,18 @@ def test_rows_with_a_prologue_an_epilogue_and_statistics(target):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("length", [1000, 100_000])
+def test_layer_norm_with_a_huge_mean_or_no_variance(length):
+    x = normal(5, length)
+    x[0] += 1e6
+    x[1:] = np.array([1001.1, 1234567.9, 1e20, 3e38])[:, None]
+    expected = np.zeros(x.shape)
+    expected[0] = (x[0] - x[0].mean(dtype=float)) / x[0].std(dtype=float)
+    with pg.use("cpu"):
+        got = pg.fuse(lambda x: pg.ops.layer_norm(x))(x)
+    np.testing.assert_allclose(got, expected, 1e-4, 1e-4)
+
+
 def test_broadcasting_on_device_arrays(target):
     @pg.fuse
     def quantise(x, scale, shift, step):

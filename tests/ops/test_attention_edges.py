@@ -61,6 +61,15 @@ def test_huge_logits(target, dtype, largest, scales):
         assert_same(got, row_by_row(q, k, v, scale=scale), dtype)
 
 
+@pytest.mark.parametrize("where", ["cpu", "sim"])
+def test_queries_that_would_overflow_if_they_were_scaled(where):
+    q, k, v = sample((3, 1, 8, 16))
+    q, k = q * np.float32(1e30), k * np.float32(1e-36)
+    with pg.use(where):
+        got = pg.ops.attention(q, k, v, causal=True, scale=-1e10)
+    assert_same(got, row_by_row(q, k, v, causal=True, scale=-1e10), pg.f32)
+
+
 @pytest.mark.parametrize("use_fma", [False, True])
 @pytest.mark.parametrize("contract", [False, True])
 def test_huge_logits_whether_or_not_llvm_contracts(contract, use_fma):

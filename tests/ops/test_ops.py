@@ -215,6 +215,7 @@ def test_layer_norm_with_a_huge_mean_or_no_variance(where, length):
 def test_a_wider_out_is_the_type_that_a_sum_is_done_in():
     with pg.use("cpu"):
         assert pg.ops.sum(np.full(70_000, 65535, np.uint16), out=np.zeros((), int)) == 4_587_450_000
+        assert pg.ops.sum(np.full(3, 2**30, np.int32), out=np.zeros(())) == 3 * 2**30
 
 
 def test_a_scale_and_an_eps_must_be_numbers():
@@ -223,3 +224,13 @@ def test_a_scale_and_an_eps_must_be_numbers():
         pg.ops.attention(x, x, x, scale="1")
     with pytest.raises(pg.LaunchError, match="layer_norm: `eps` is a ndarray"):
         pg.ops.layer_norm(x, eps=x)
+
+
+@pytest.mark.parametrize("length", [4096, 100_000])
+def test_an_outlier_at_the_end_of_a_row_costs_layer_norm_no_precision(length):
+    x = sample((2, length))
+    x[0, 0] = x[1, -1] = 1e4
+    centred = x - x.mean(1, float, keepdims=True)
+    with pg.use("cpu"):
+        got = pg.ops.layer_norm(x)
+    np.testing.assert_allclose(got, centred / centred.std(1, keepdims=True), 1e-4, 1e-6)

@@ -44,6 +44,9 @@ class LayerNorm(_RowOp):
 
     def expand(self, x: Symbol, *vectors: Symbol, given: list[str], eps: float) -> Symbol:
         x = x.astype(tile_maths.sum_type(x.dtype))
+        # A large mean is rounded, so a second one takes out what is left. Dividing first keeps the
+        # sum finite. The row's first element would serve too, but a slice ends the kernel.
+        x = x - (x / x.shape[-1]).sum(-1, keepdims=True)
         centred = x - x.mean(-1, keepdims=True)
         y: Symbol = centred * rsqrt((centred * centred).mean(-1, keepdims=True) + eps)
         for name, vector in zip(given, vectors, strict=True):
