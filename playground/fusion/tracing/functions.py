@@ -68,8 +68,8 @@ def call(
 def _refuse_out(title: str, out: object) -> None:
     if out is not None:
         raise CompileError(
-            f"{title} takes no `out` in a fused function, whose arrays cannot be changed",
-            "return the result, and give out= to the call of the fused function",
+            f"{title} takes no `out` in a fused function",
+            f"assign its result, as in out[...] = {title}(...)",
         )
 
 
