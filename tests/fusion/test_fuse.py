@@ -102,7 +102,7 @@ def test_tiles_fit_sizes_that_are_fixed_or_when_asked():
 def test_batched_integers_with_an_epilogue_into_a_transposed_out():
     @pg.fuse
     def quantised(a, b, scale):
-        return pg.f32(pg.ops.matmul(a, b.mT) - 7) * scale
+        return (a @ b.mT - 7) * scale
 
     random = np.random.default_rng(0)
     a, b = (

@@ -52,6 +52,8 @@ def test_functions_give_numpys_dtype_for_every_dtype():
                 expected = function(*arrays).dtype
         except TypeError:
             continue
+        if function is np.matmul and expected.kind != "f" and expected.itemsize < 4:
+            expected = np.int32
         assert traced_dtype(function, *operands).numpy == expected, (function, operands)
 
 
@@ -87,7 +89,7 @@ def test_a_cast_of_a_number_is_no_error_in_a_kernel_with_checks():
 
 def test_bools_add_as_or_and_subtract_as_numbers():
     a, b = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
-    assert_as_numpy(lambda a, b: (a + b, a * b, abs(a), ~a, a + 1, a * 0.1, a << b, a @ b), a, b)
+    assert_as_numpy(lambda a, b: (a + b, a * b, abs(a), ~a, a + 1, a * 0.1, a << b), a, b)
     assert pg.fuse(lambda a, b: a - b)(a, b).tolist() == [0, -1, 1, 0]
 
 
@@ -125,13 +127,25 @@ def test_floats_at_the_edges():
 
 
 @pytest.mark.parametrize("where", ["cpu", "sim"])
-def test_a_product_of_integers_has_numpys_dtype(where):
+def test_a_product_of_narrow_integers_is_exact(where):
     def function(x):
         wide = x.astype(np.uint32)
-        return x @ x.T, wide @ wide.T
+        return x @ x.T, np.matmul(x > 0, x.T > 0), wide @ wide.T
 
-    with pg.use(where):
-        assert_as_numpy(function, np.arange(200, 212, dtype=np.uint8).reshape(3, 4))
+    x = np.arange(200, 212, dtype=np.uint8).reshape(3, 4)
+    product, counts, wide = pg.fuse(function).on(where)(x)
+    exact = x.astype(np.int32) @ x.T
+    np.testing.assert_array_equal(product, exact, strict=True)
+    np.testing.assert_array_equal(counts, np.full((3, 3), 4, np.int32), strict=True)
+    np.testing.assert_array_equal(wide, exact.astype(np.uint32), strict=True)
+
+
+def test_exponentials_of_8_bit_integers_do_not_overflow_in_f16():
+    def function(x):
+        return np.exp(x), np.exp2(x), np.expm1(x), np.sinh(x), np.cosh(x)
+
+    x = np.array([-30, 0, 12, 80], np.int8)
+    np.testing.assert_allclose(pg.fuse(function)(x), function(x.astype(float)), rtol=1e-5)
 
 
 def test_the_padding_of_a_product_with_a_vector_is_not_divided_by():

@@ -21,6 +21,7 @@ FLOATS = [0.0, -0.0, 1.0, 0.5, -2.5, 0.1, 1e-7, 65520.0, 1e9 + 1, 1e39, np.inf, 
 OPERATORS = "+ - * / // % & | ^ << >> < <= > >= == !=".split()
 EXACT = "sqrt floor ceil trunc rint fabs square isnan isinf isfinite".split()
 INEXACT = "exp exp2 expm1 log log2 log10 log1p tanh sin cos arctan arcsinh cbrt".split()
+LINES = 6
 ULPS = 8  # How far our maths functions and NumPy's may differ. Each is within 4 of the truth.
 
 
@@ -76,7 +77,7 @@ class Program:
         self.readable, self.unread, self.lines = ["x0", "x1", "x2"], set(), {}
         self.refused = False
         with np.errstate(all="ignore"):
-            while len(self.lines) < 10 and not self.refused:
+            while len(self.lines) < LINES and not self.refused:
                 self.add_line()
         returned = sorted(self.unread)
         self.results = [self.lines[name] for name in returned]
@@ -98,7 +99,7 @@ class Program:
         """Small whole numbers, or a mixture of ordinary values and the dtype's extremes."""
         choose = self.random
         if choose.random() < 0.4 or dtype is np.bool_:
-            pool = choose.choice([range(-3, 4), range(1, 6), range(2)])
+            pool = choose.choice([range(-3, 4), range(1, 6), range(-5, 0), range(2)])
             return np.array(choose.choices(pool, k=count), np.int64).astype(dtype)
         if is_float(dtype(0)):
             pool = [choose.gauss(0, 10) for _ in range(40)] + choose.choice([[], FLOATS])
@@ -200,7 +201,11 @@ class Program:
     def function(self):
         choose, x = self.random.choice, self.variable()
         if self.random.random() < 0.4:
-            return self.within_ulps(f"np.{choose(INEXACT)}({x})")
+            name = choose(INEXACT)
+            if name.startswith("exp") and self.evaluate(x).dtype in (np.int8, np.uint8):
+                value = self.evaluate(f"np.{name}({x}, dtype=np.float32)")  # NumPy's is in f16.
+                return Line(f"np.{name}({x})", value, ULPS * ulp(value))
+            return self.within_ulps(f"np.{name}({x})")
         return self.exact(choose([f"np.{choose(EXACT)}({x})", f"{choose(['-', '~', 'abs'])}({x})"]))
 
     def power(self):
@@ -312,6 +317,8 @@ class Program:
         a, b = self.variable(), self.variable() + self.random.choice(["", ".T"])
         text = self.keeping_bf16(f"({a} @ {b})", a, b)
         value, left, right = self.evaluate(text), wide(self.evaluate(a)), wide(self.evaluate(b))
+        if not is_float(value) and value.itemsize < 4:  # NumPy's product would wrap.
+            return Line(text, self.evaluate(f"np.matmul({a}, {b}, dtype=np.int32)"))
         size = np.asarray(abs(left) @ abs(right))
         if not is_float(value) or sums_exactly(size, value.dtype, left, right):
             return self.without_negative_zero(text)

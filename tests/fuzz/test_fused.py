@@ -5,7 +5,7 @@ import pytest
 
 import playground as pg
 from tests.fuzz.fused import NAMES, Line, Program, is_float, wide
-from tests.fuzz.kit import define, seeds, targets
+from tests.fuzz.kit import define, seeds, simulators, targets
 
 
 def check(got, line):
@@ -37,10 +37,13 @@ def run(program, function):
         check(np.asarray(value), Line(name, np.asarray(program.variables[name])))
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_targets_agree_with_numpy(tmp_path, seed):
     program = Program(seed)
     print(program.source, program.arguments())
     function = pg.fuse(define(program.source, tmp_path, **NAMES), fma=False)
+    # Each program is several kernels, so the two simulators take turns.
+    skipped = simulators(seed)[seed % 2]
     for target in targets(seed):
-        run(program, function.on(target))
+        if target != skipped:
+            run(program, function.on(target))

@@ -19,6 +19,8 @@ from playground.fusion.graph.nodes import Op, Value
 
 # The language counts bools as 0 and 1. In NumPy, these ops on bools give bools.
 _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and"}
+# NumPy computes these in f16 for 8-bit integers, most of which then overflow. They get f32.
+_EXPONENTIALS = {"exp", "exp2", "expm1", "sinh", "cosh"}
 
 
 def dtype_named(name: object) -> DType:
@@ -87,6 +89,8 @@ def ufunc(function: np.ufunc, operands: Sequence[Value]) -> Value:
     if len(set(inputs)) > 1:
         return _compare_signed_with_u64(name, *operands)
     dtype = inputs[0]
+    if name in _EXPONENTIALS and operands[0].dtype in (dtypes.i8, dtypes.u8):
+        dtype = dtypes.f32
     operands = promoted(operands, dtype)
     if dtype is dtypes.bool_ and name == "absolute":
         return operands[0]
@@ -113,12 +117,15 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """`a @ b`. Narrow types are summed in 32 bits, and then rounded or wrapped once."""
+    """`a @ b`. Narrow types are summed in 32 bits, and halves are then rounded once.
+
+    A product of narrow integers stays in i32, since NumPy's own dtype would wrap nearly every sum.
+    """
     dtype = loop_types(np.matmul, [a, b])[-1]
     # A dot widens its own tiles, which saves the kernel of a cast, if it picks the same dtype.
     if dtypes.u64 in (a.dtype, b.dtype) or dtypes.promote(a.dtype, b.dtype) is not dtype:
         a, b = convert(a, dtype), convert(b, dtype)
-    return convert(operations.matmul(a, b, total=dtype), dtype)
+    return operations.narrow(operations.matmul(a, b), a, b)
 
 
 def reduction_type(function: Callable[[np.ndarray], np.generic], x: Value) -> DType:
