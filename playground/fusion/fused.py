@@ -22,7 +22,6 @@ from playground.fusion.graph.nodes import Value
 from playground.fusion.launchers import Call
 from playground.fusion.options import Options
 from playground.fusion.program import FusedProgram
-from playground.fusion.tracing import identity
 from playground.fusion.tracing.arguments import Arguments, map_leaves
 from playground.language import dims
 from playground.language.generics import TensorAnnotation
@@ -81,7 +80,7 @@ class Fused:
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
         if active_builder():  # Called from another fused function, it becomes part of that one.
-            return identity.with_true_types(self.__wrapped__)(*args, **kwargs)
+            return self.__wrapped__(*args, **kwargs)
         try:
             out = None if "out" in self._names else kwargs.pop("out", None)
             target = self._options.target or selection.current()
@@ -144,9 +143,9 @@ class Fused:
         return arguments
 
     def _start(self, arguments: Arguments, has_out: bool = False) -> tuple[FusedProgram, Call]:
-        """Begin a call. Most programs serve it whether or not it repeats an array or has `out=`."""
+        """Begin a call. Most programs mind neither which objects it passes, nor its `out=`."""
         program, call = self._find_or_trace(arguments)
-        if program.minds_repeats and arguments.merge_repeats():
+        while program.minds_identity and program.mistakes(arguments):
             program, call = self._find_or_trace(arguments)
         if has_out and not program.effects.returns_only_results:
             arguments.add_out()

@@ -19,6 +19,7 @@ from playground.runtime.views import View
 
 # How many candidates NumPy may try before it assumes that two arrays overlap.
 _OVERLAP_WORK = 10_000
+PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 _ARITHMETIC = ("__mul__", "__array_ufunc__")
 
 
@@ -36,9 +37,11 @@ def is_immutable(value: object) -> bool:
 
 
 def require_plain(value: object) -> None:
-    """Refuse a subclass with arithmetic of its own, such as a masked array or an `np.matrix`."""
+    """Refuse a subclass with arithmetic of its own. The trace decides about an `np.matrix`."""
     kind = type(value)
-    if kind is np.ndarray or not issubclass(kind, np.ndarray):
+    if kind is np.ndarray or kind is np.matrix or not issubclass(kind, np.ndarray):
+        return
+    if kind is np.ma.MaskedArray and not np.ma.is_masked(value):
         return
     if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC):
         raise Mismatch(
@@ -72,9 +75,8 @@ def dummy_like(value: object) -> View:
 
 def temporary(shape: Sequence[int], dtype: DType) -> View:
     """A new array for an intermediate result. On a GPU it never visits the host."""
-    if selection.current().on_gpu and not observers.is_dry_run():
-        return view(DeviceArray(tuple(shape), dtype))
-    return view(np.empty(shape, dtype.numpy))
+    on_gpu = selection.current().on_gpu and not observers.is_dry_run()
+    return view(host.allocate(shape, dtype, on_gpu))
 
 
 def reshape(x: View, shape: Sequence[int]) -> View:

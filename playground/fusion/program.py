@@ -18,7 +18,7 @@ from playground.fusion.launchers import Call, HostOp, KernelLauncher
 from playground.fusion.options import Options
 from playground.fusion.passes import expansion, from_mlir, partition, to_mlir
 from playground.fusion.passes.groups import Group, source_of
-from playground.fusion.tracing import guards, identity, trace
+from playground.fusion.tracing import identity, trace
 from playground.fusion.tracing.arguments import Arguments, Leaf
 from playground.fusion.tracing.facades import Facade
 from playground.ir import pass_manager
@@ -42,7 +42,7 @@ class FusedProgram:
         self._began = time.perf_counter()
         builder, self._keys, self._inputs = trace.declare(arguments)
         self.sources = builder.sources
-        watcher = guards.FusedWatcher()
+        watcher = identity.IdentityWatcher(builder, function, arguments.leaves)
         self.guards = watcher.guards
         with watcher.tracing(function, *arguments.statics):
             graph, self.effects = trace.record(builder, function, arguments, self._inputs)
@@ -68,8 +68,11 @@ class FusedProgram:
         self._add_stage("fuse", partition.fuse, partition.ABOUT, note, text)
 
         self.outputs, self._captured = graph.outputs, list(builder.captured.values())
-        # Whether it would be wrong to take an array that is passed twice for two arrays.
-        self.minds_repeats = bool(self.effects.updates) or identity.compares_identities(function)
+        # Whether it matters that an argument is another one, or is a global too.
+        self.identities = watcher.identities()
+        changes = self.effects.updates or self.effects.changed
+        self.minds_identity = bool(changes) or self.identities.compares
+        self._reached = list(filter(identity.is_array, self.identities.reached.values()))
         self.results = self.outputs[len(self.effects.updates) :]
         self._all_inputs = [*self._inputs, *(value for _, value in self._captured)]
         # For each argument that is changed, whether a kernel can store its new elements there.
@@ -120,6 +123,10 @@ class FusedProgram:
         except (ArithmeticError, ValueError):  # A new trace will meet it again, on the user's line.
             return None
 
+    def mistakes(self, arguments: Arguments) -> bool:
+        """Whether these very objects need a trace of their own. If so, their key is extended."""
+        return self.identities.apply(arguments, self.effects.changed)
+
     def start(self, bindings: Bindings, leaves: Sequence[Leaf]) -> Call:
         arrays = (leaf.value for leaf in leaves if not is_constant(leaf.value))
         call = Call(bindings, dict(zip(self._inputs, arrays, strict=True)))
@@ -130,7 +137,7 @@ class FusedProgram:
         """Pair each argument that is changed with its new value. If safe, that is stored there."""
         pairs = []
         for k, update in enumerate(self.effects.updates):
-            updates.require_writable(update, self._all_inputs, inputs)
+            updates.require_writable(update, self._all_inputs, inputs, self._reached)
             value, array = self.outputs[k], inputs[update.input]
             if self._overwrites[k] and sum(map(array.overlaps, inputs)) <= 1:
                 call.arrays[value] = array

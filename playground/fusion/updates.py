@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from playground.errors import LaunchError
+from playground.frontend.declarations import Mismatch
 from playground.fusion import memory
 from playground.fusion.graph.nodes import Node, Op, Value
 from playground.fusion.passes.groups import Group
-from playground.fusion.tracing import captured
 from playground.fusion.tracing.effects import Update
 from playground.runtime.views import View
 
 
-def require_writable(update: Update, inputs: Sequence[Value], arrays: Sequence[View]) -> None:
-    """`inputs` are the graph's, and `arrays` are what one call gives for them."""
+def require_writable(
+    update: Update, inputs: Sequence[Value], arrays: Sequence[View], reached: Sequence[object]
+) -> None:
+    """`inputs` are the graph's, and `arrays` are what one call gives for them.
+
+    `reached` are the real arrays that the function could read while it was traced.
+    """
     name, array = inputs[update.input].name, arrays[update.input]
     if array.array.readonly or memory.repeats_elements(array):
         raise LaunchError(
@@ -22,12 +28,20 @@ def require_writable(update: Update, inputs: Sequence[Value], arrays: Sequence[V
             "pass a writable copy, or compute a new array, as in y = y + 1",
             update.quotes,
         )
+    for real in reached:
+        with contextlib.suppress(Mismatch):  # No argument can have its dtype.
+            if memory.share_elements(array, View(memory.adopt(real))):
+                raise LaunchError(
+                    f"`{name}` is changed in place, but the function also reaches its elements in "
+                    "another way, such as a global, through which it would not see the change",
+                    "pass that as an argument too",
+                    update.quotes,
+                )
     for other in update.used_later:
         if memory.share_elements(array, arrays[other]):
-            is_argument = inputs[other].name != captured.NAME
-            which = f"`{inputs[other].name}`" if is_argument else "a captured array"
             raise LaunchError(
-                f"`{name}` is changed in place, and overlaps {which}, which is used afterwards",
+                f"`{name}` is changed in place, and overlaps `{inputs[other].name}`, which is used "
+                "afterwards",
                 "pass one array, and take the views of it in the function, or pass a copy",
                 update.quotes,
             )

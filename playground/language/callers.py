@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-import types
-
-
-def is_users(frame: types.FrameType) -> bool:
-    """Whether the frame runs code from outside this package: the user's, or a library's."""
-    return not str(frame.f_globals.get("__name__")).startswith("playground.")
 
 
 def asked_by_user() -> bool:
-    """In a special method, whether the code that caused the call is outside this package."""
-    return is_users(sys._getframe(2))
+    """In a special method, whether the code that caused the call is outside this package.
+
+    The standard library acts for whoever called it.
+    """
+    frame = sys._getframe(2)
+    while True:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names or frame.f_back is None:
+            return package != "playground"
+        frame = frame.f_back

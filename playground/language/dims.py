@@ -73,6 +73,7 @@ class Size(Ordered[Any]):
     """A Dim, or an expression of Dims and ints made with `+`, `-`, `*` and `//`.
 
     Any other operation needs the size's value, so it works only while a fused function is traced.
+    That function also sees it as an int, where this package still sees the expression.
     """
 
     def _binary(self, op: Operator, left: object, right: object) -> object:
@@ -95,12 +96,30 @@ class Size(Ordered[Any]):
         return convert(self)
 
     def __eq__(self, other: object) -> bool:
-        """To this package, whether the expressions are the same. A traced function gets values."""
         if type(other) is type(self) and vars(other) == vars(self):
             return True
         if as_number.get() and asked_by_user() and isinstance(other, Size | float | _INTEGERS):
             return bool(self._number() == other)
         return NotImplemented
+
+    def __hash__(self) -> int:
+        if as_number.get() and asked_by_user():
+            return hash(self._number())
+        return hash((*self.__dict__.values(),))
+
+    def __repr__(self) -> str:
+        return repr(int(self._number())) if as_number.get() and asked_by_user() else self._text()
+
+    def _text(self) -> str:
+        raise NotImplementedError
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number() if as_number.get() and asked_by_user() else self._text(), spec)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` tries this after the real class."""
+        return int if as_number.get() and asked_by_user() else type(self)
 
     def __bool__(self) -> bool:
         return bool(self._number()) if as_number.get() and asked_by_user() else True
@@ -138,37 +157,37 @@ class Size(Ordered[Any]):
         return function(*(convert(arg) if isinstance(arg, Size) else arg for arg in args), **kwargs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dim(Size):
     """A named size. Arguments that share it must agree, and the function's body can read it."""
 
     name: str
 
-    __eq__ = Size.__eq__
+    __eq__, __hash__ = Size.__eq__, Size.__hash__
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         return self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Quotient(Size):
     top: Size | int
     bottom: Size | int
 
-    __eq__ = Size.__eq__
+    __eq__, __hash__ = Size.__eq__, Size.__hash__
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         top = self.top if len(_terms(self.top)) == 1 else f"({self.top})"
         return f"{top} // {_grouped(self.bottom)}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Polynomial(Size):
     terms: tuple[tuple[Product, int], ...]
 
-    __eq__ = Size.__eq__
+    __eq__, __hash__ = Size.__eq__, Size.__hash__
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         text = ""
         for product, n in self.terms:
             factors = [] if abs(n) == 1 and product else [str(abs(n))]

@@ -115,9 +115,17 @@ def batch_shape(*operands: View) -> tuple[int, ...]:
 
 def new_array(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> object:
     """A device array if any array in `like` is one or is on a GPU, and otherwise a NumPy array."""
-    if any(each.array.on_gpu or each.array.deferred for each in like):
-        return DeviceArray(tuple(shape), dtype)
-    return np.empty(shape, dtype.numpy)
+    return allocate(shape, dtype, any(each.array.on_gpu or each.array.deferred for each in like))
+
+
+def allocate(shape: Sequence[int], dtype: DType, on_device: bool) -> object:
+    try:
+        return DeviceArray(tuple(shape), dtype) if on_device else np.empty(shape, dtype.numpy)
+    except (MemoryError, OverflowError, ValueError):  # The last two are for sizes past 64 bits.
+        raise LaunchError(
+            f"there is not enough memory for an array of {dtype} with shape {tuple(shape)}",
+            "check the shapes, since broadcasting multiplies them, or work on one part at a time",
+        ) from None
 
 
 def temporary(shape: Sequence[int], dtype: DType, like: Sequence[View]) -> View:

@@ -7,6 +7,7 @@ import pytest
 
 import playground as pg
 from tests.fusion.helpers import Traced, assert_close, normal, quoted
+from tests.kit import CUDA
 
 
 def assert_as_numpy(function, make_arguments):
@@ -38,6 +39,49 @@ def test_an_update_reads_all_of_an_overlapping_operand_first():
         expected = x[written] - 2 * x[read]
         descend(x[written], x[read], 2.0)
         assert_close(x[written], expected)
+
+
+@pytest.mark.parametrize("target", ["ptx", CUDA], indirect=True)
+def test_an_update_that_reads_other_elements_of_its_array(target):
+    def update(a, b, c, d):
+        a -= a.mean(0)
+        b += b.T
+        c[1:] = c[:-1]
+        d -= d @ d
+
+    arrays = [normal(72, 72) / 8 for _ in range(4)]
+    on_device = list(map(pg.to_device, arrays))
+    pg.fuse(update)(*on_device)
+    update(*arrays)
+    assert_close([each.numpy() for each in on_device], arrays)
+
+
+def test_what_is_changed_may_not_be_reached_in_another_way():
+    weights, log = np.ones(4), []
+
+    def through_the_argument(w):
+        w -= 1
+        return w / weights.sum()
+
+    def through_the_variable(w):
+        doubled = w * 2
+        weights[0] += 2
+        return doubled
+
+    def appended(first, second):
+        first.append(1)
+        return len(second) + len(log)
+
+    fused = pg.fuse(through_the_argument)
+    Traced(fused, np.ones(3))
+    with pytest.raises(pg.LaunchError, match="also reaches its elements") as error:
+        fused(weights[1:])
+    assert quoted(error) == "w -= 1" and (weights == 1).all()
+    with pytest.raises(pg.CompileError, match="changed the elements of `w` through a global"):
+        Traced(through_the_variable, weights)
+    for args in [(log, []), ([],) * 2]:
+        with pytest.raises(pg.LaunchError, match="`first` is changed, but the function also has"):
+            Traced(appended, *args)
 
 
 def test_aliases_and_views_see_a_write_and_copies_do_not():

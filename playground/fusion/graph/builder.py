@@ -48,6 +48,7 @@ class Builder:
         self.snapshots: dict[int, np.ndarray] = {}  # The elements of each when it was captured.
         # Whether operators and casts follow a kernel's rules for dtypes, and not NumPy's.
         self.kernel_rules = False
+        self.differs_for_matrix = False  # Whether it has a `*` or `**` that np.matrix redefines.
         self._outer: list[Span] = []  # The lines from which the code being run was called.
         self._base: types.FrameType | None = None  # The frame of the innermost `run`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from playground.errors import CompileError
 from playground.language.callers import asked_by_user
 
 
@@ -37,3 +38,11 @@ class StandIn:
         if name == "__array__" and name not in sys._getframe(1).f_code.co_consts:
             return object.__getattribute__(self, name)
         raise AttributeError(f"'{self._real_type().__name__}' object has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if asked_by_user():
+            raise CompileError(
+                f"`{name}` cannot be assigned to in a fused function",
+                "write x[...] = v to change the elements, or x = x.reshape(...) for another shape",
+            )
+        object.__setattr__(self, name, value)

@@ -28,7 +28,7 @@ from playground.runtime import binding
 class Leaf(NamedTuple):
     """An array or a number among the arguments, with the name that the user would write for it.
 
-    `given` is the caller's own object. `value` is a View of it, or the number that is passed on.
+    `given` is the caller's own array, and `value` is a View of it. For a number, both are that.
     """
 
     name: str
@@ -85,7 +85,9 @@ class Arguments:
 
     `statics` are the compile-time values. `key` has all that the graph depends on, except for the
     sizes of the arrays and the values of the numbers. `containers` are the caller's lists and
-    dicts. `repeats` maps the place of a leaf to that of an earlier one that is the same array.
+    dicts, and `compounds` has by name all that the function gets a copy of. `repeats` maps the
+    place of a leaf to that of an earlier one that is the same object. `pinned` has the places of
+    the numbers that the function gets as they are.
     """
 
     function: str
@@ -94,7 +96,9 @@ class Arguments:
     statics: list[object] = field(default_factory=list)
     key: list[object] = field(default_factory=list)
     containers: list[Container] = field(default_factory=list)
+    compounds: dict[str, object] = field(default_factory=dict)
     repeats: dict[int, int] = field(default_factory=dict)
+    pinned: list[int] = field(default_factory=list)
     has_out: bool = False
 
     def add_out(self) -> None:
@@ -102,14 +106,21 @@ class Arguments:
         self.has_out = True
         self.key.append("out")
 
-    def merge_repeats(self) -> bool:
-        """Have an array that is passed twice traced as one. Return whether there is one."""
+    def merge_repeats(self) -> None:
+        """Have an object that is passed twice traced as one."""
+        if self.repeats:
+            return
         first: dict[int, int] = {}
         for place, leaf in enumerate(self.leaves):
-            if not is_constant(leaf.given) and first.setdefault(id(leaf.given), place) != place:
+            if first.setdefault(id(leaf.given), place) != place:
                 self.repeats[place] = first[id(leaf.given)]
         self.key += self.repeats.items()
-        return bool(self.repeats)
+
+    def pin(self, place: int) -> None:
+        """Have the function traced with this very number, and not with a stand-in for it."""
+        number = self.leaves[place].given
+        self.pinned.append(place)
+        self.key.append((place, id(number), fingerprint(number)))
 
     def add(self, name: str, value: object, annotation: object) -> None:
         try:
@@ -139,6 +150,7 @@ class Arguments:
         if type(value) is dict or type(value) is list:
             self.containers.append(value)
         if type(value) is dict:
+            self.compounds[name] = value
             self.key.append(fingerprint(list(value)))
             return {
                 key: self._flatten(_item_name(name, key, place), each, None)
@@ -164,7 +176,7 @@ class Arguments:
         memory.require_plain(value)
         array = memory.view(value)
         annotation = annotation if type(annotation) is TensorAnnotation else None
-        key = array.dtype, len(array.shape), memory.is_immutable(value)
+        key = array.dtype, len(array.shape), memory.is_immutable(value), type(value) is np.matrix
         return self._leaf(Leaf(name, array, annotation, value), key)
 
     def _number(self, name: str, value: Any, annotation: object) -> Placeholder:
@@ -177,6 +189,7 @@ class Arguments:
         return self._leaf(Leaf(name, value, None, value), type(value))
 
     def _compound(self, name: str, value: Any, annotation: object) -> object:
+        self.compounds[name] = value
         is_struct, members = kinds.is_struct(value), kinds.members_by_suffix(value)
         self.key.append((type(value), len(members)))
         inner = dict(zip(members, declarations.of_members(value, annotation), strict=False))

@@ -11,8 +11,6 @@ from playground.fusion.graph.builder import Builder, current_builder
 from playground.fusion.graph.nodes import Value
 from playground.language.values import describe
 
-NAME = "captured"
-
 
 def capture(operand: object, role: str) -> Value:
     """The input for an array, such as a global that the function reads. `role` is for errors."""
@@ -29,7 +27,7 @@ def capture(operand: object, role: str) -> Value:
             found = memory.adopt(operand)
         except Mismatch as mismatch:
             raise CompileError(f"an array given to {role} {mismatch}", mismatch.fix) from None
-        builder.captured[key] = operand, Value(found.type.dtype, found.shape, name=NAME)
+        builder.captured[key] = operand, Value(found.type.dtype, found.shape, name="captured")
         if isinstance(operand, np.ndarray):
             builder.snapshots[key] = operand.copy("K")
     return builder.captured[key][1]

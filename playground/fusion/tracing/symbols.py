@@ -36,6 +36,8 @@ def _operate(op: Operator, *operands: object) -> Symbol:
     values = [lift(each, op.numpy_name) for each in operands]
     if current_builder().kernel_rules:
         return Symbol(elementwise.apply(op.numpy_name, values))
+    if op.symbol == "**" or (op.symbol == "*" and all(each.shape for each in values)):
+        current_builder().differs_for_matrix = True
     return Symbol(numpy_rules.ufunc(getattr(np, op.numpy_name), values))
 
 
@@ -66,11 +68,15 @@ class Symbol(StandIn, Comparable["Symbol"]):
     scalar, such as a sum, which cannot be changed in place as an array with no dimensions can.
     """
 
+    is_scalar = True
+
+    def __new__(cls, value: Value, alias: Alias | None = None) -> Symbol:
+        return super().__new__(_ArraySymbol if alias or value.shape else Symbol)
+
     def __init__(self, value: Value, alias: Alias | None = None) -> None:
         self._value = value  # Its first value. Writes change neither the dtype nor the shape.
         self._builder = current_builder()
         self.alias = alias or Alias(Buffer(value))
-        self.is_scalar = alias is None and not value.shape
 
     @property
     def value(self) -> Value:
@@ -270,7 +276,7 @@ class Symbol(StandIn, Comparable["Symbol"]):
         raise error
 
     __bool__ = __int__ = __float__ = __complex__ = __index__ = __trunc__ = _needs_elements
-    __contains__ = __reduce_ex__ = ir_value = item = tolist = _needs_elements
+    __hash__ = __reduce_ex__ = ir_value = item = tolist = _needs_elements
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         error = CompileError(
@@ -281,21 +287,10 @@ class Symbol(StandIn, Comparable["Symbol"]):
         error.needs_kernel = True
         raise error
 
-    def __hash__(self) -> int:
-        if self.is_scalar:
-            self._needs_elements()
-        raise TypeError("unhashable type: 'numpy.ndarray'")
-
     def __format__(self, spec: str) -> str:
         return self._needs_elements() if spec else repr(self)
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("an array with no dimensions has no length")
-        return int(self.shape[0])
-
-    def __iter__(self) -> Iterator[Symbol]:
-        return (self[k] for k in range(len(self)))
+    __iter__: Callable[[Any], Iterator[Symbol]] | None = None  # Or Python would use indexing.
 
     def _real_type(self) -> type:
         if self._value.weak:
@@ -307,7 +302,7 @@ class Symbol(StandIn, Comparable["Symbol"]):
         return super()._has(name) or (self._value.weak and hasattr(np.float64, name))
 
     def _real_attribute(self, name: str) -> object:
-        if hasattr(Symbol, name):
+        if hasattr(type(self), name):
             return getattr(self, name)
         if name in _ARRAY_PROTOCOLS:
             self.__array__()
@@ -319,6 +314,22 @@ class Symbol(StandIn, Comparable["Symbol"]):
 
     def __repr__(self) -> str:
         return f"<symbolic {self.dtype}[{', '.join(map(str, self._value.shape))}]>"
+
+
+class _ArraySymbol(Symbol):
+    """A symbol that is no scalar. It has a class of its own, since ABCs look at the methods."""
+
+    is_scalar = False
+    __hash__ = None  # type: ignore[assignment]
+    __contains__ = Symbol._needs_elements
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array with no dimensions has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Symbol]:  # type: ignore[override]
+        return (self[k] for k in range(len(self)))
 
 
 _ARRAY_PROTOCOLS = ("__array_struct__", "__array_interface__", "__dlpack__")

@@ -8,19 +8,21 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import TypeVar, TypeVarTuple, cast
 
+import numpy as np
+
 from playground.errors import CompileError, LaunchError, compile_errors
+from playground.frontend.captures import origins
 from playground.frontend.declarations import Generics, Mismatch
 from playground.fusion import memory
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Extent, Graph, Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings, ShapeError, Sizes
-from playground.fusion.tracing import functions, identity
+from playground.fusion.tracing import functions
 from playground.fusion.tracing.aliases import Alias, Buffer
 from playground.fusion.tracing.arguments import Arguments, Leaf, containers_in, fill
 from playground.fusion.tracing.effects import EffectRecorder, Effects
 from playground.fusion.tracing.symbols import Symbol
-from playground.language.callers import is_users
 from playground.language.dims import Dim, Size
 from playground.language.generics import written
 from playground.language.values import is_constant
@@ -118,7 +120,7 @@ def record(
         containers = containers_in(tuple(given.values()))
         recorder = EffectRecorder(builder, inputs, leaves, containers)
         bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), given)
-        result = _without_catching(identity.with_true_types(function), bound)
+        result = _without_catching(function, bound)
         return recorder.finish(result, arguments)
 
     effects, outputs = builder.run([], run)
@@ -127,13 +129,29 @@ def record(
             f"{arguments.function} returns no array, and changes none of its arguments",
             "return the result",
         )
+    _refuse_matrix_rules(builder, arguments)
     return builder.finish(arguments.function, inputs, outputs), effects
+
+
+def _refuse_matrix_rules(builder: Builder, arguments: Arguments) -> None:
+    """An `np.matrix` acts as a plain array, but for `*`, `**`, and always having two axes."""
+    arrays = [leaf.given for leaf in arguments.leaves]
+    arrays += (array for array, _ in builder.captured.values())
+    if np.matrix not in map(type, arrays):
+        return
+    ranks = {len(value.shape) for node in builder.nodes for value in node.results}
+    if builder.differs_for_matrix or ranks - {0, 2}:
+        raise CompileError(
+            f"{arguments.function} uses an np.matrix, and has a `*`, a `**` or a change in the "
+            "number of axes, which would mean something else for a plain array",
+            "pass np.asarray(...) of it, and write @ for a matrix product",
+        )
 
 
 def _without_catching(function: types.FunctionType, bound: inspect.BoundArguments) -> object:
     """Call the function. If it catches a refusal, raise that again, since NumPy raises none there.
 
-    It may catch an error about shapes, which NumPy raises too.
+    It may catch an error about shapes, which NumPy raises too, or one whose class it names.
     """
     errors: list[CompileError] = []
     token = compile_errors.set(errors)
@@ -144,8 +162,9 @@ def _without_catching(function: types.FunctionType, bound: inspect.BoundArgument
     for error in errors:
         # A traceback starts at the frame that caught the exception.
         caught_by = error.__traceback__ and error.__traceback__.tb_frame
-        if caught_by and is_users(caught_by) and not isinstance(error, ShapeError):
-            raise error
+        if caught_by and not origins.is_our_frame(caught_by) and not isinstance(error, ShapeError):
+            if {"CompileError", "Error"}.isdisjoint(caught_by.f_code.co_names):
+                raise error
     return result
 
 
@@ -154,12 +173,13 @@ def _stand_ins(arguments: Arguments, inputs: Sequence[Value]) -> list[object]:
     arrays = iter(inputs)
     found: list[object] = []
     for place, leaf in enumerate(arguments.leaves):
-        if is_constant(leaf.value):
-            found.append(Number(leaf.name, itemgetter(leaf.name)))
-            continue
-        value = next(arrays)
+        value = None if is_constant(leaf.value) else next(arrays)
         if place in arguments.repeats:
             found.append(found[arguments.repeats[place]])
+        elif place in arguments.pinned:
+            found.append(leaf.value)
+        elif value is None:
+            found.append(Number(leaf.name, itemgetter(leaf.name)))
         else:
             buffer = Buffer(value, leaf.name, memory.is_immutable(leaf.given))
             found.append(Symbol(value, Alias(buffer)))
