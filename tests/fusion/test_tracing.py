@@ -206,7 +206,7 @@ def test_arguments_that_python_cannot_convert():
     endless.append(endless)
     with pytest.raises(pg.LaunchError, match=r"`x` .* contains itself"):
         Traced(scaled, endless, 1.0)
-    with pytest.raises(pg.LaunchError, match=r"`s` .* f64"):
+    with pytest.raises(pg.LaunchError, match=r"`s` .* too large for any float"):
         Traced(scaled, V, 10**400)
 
 
