@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from typing import Self, SupportsIndex
 
 _Affixes = str | tuple[str, ...]
@@ -33,3 +34,10 @@ class Synonyms(str):
 
     def endswith(self, suffix: _Affixes, *span: SupportsIndex | None) -> bool:
         return super().endswith(suffix, *span) or self.synonym.endswith(suffix, *span)
+
+
+def as_key_of(container: object, key: object) -> object:
+    """A dict or a set goes by one hash, so a `Synonyms` needs the spelling that it holds."""
+    if isinstance(key, Synonyms) and isinstance(container, Mapping | Set) and key not in container:
+        return key.synonym if key.synonym in container else key
+    return key

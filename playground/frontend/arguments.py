@@ -33,13 +33,14 @@ class PythonInt(NumberType):
     range_of: DType = i64
 
 
+SMALL_INTS = range(-(2**31), 2**31)
 SMALL_INT = PythonInt(i64, True, i32)
 LARGE_INT = PythonInt(i64, True, i64)
 UNSIGNED_INT = PythonInt(u64, True, u64)
 
 
 def python_int(value: int) -> PythonInt:
-    if -(2**31) <= value < 2**31:
+    if value in SMALL_INTS:
         return SMALL_INT
     return LARGE_INT if value < 2**63 else UNSIGNED_INT
 

@@ -24,7 +24,7 @@ from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
 from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, is_number
 from playground.language.views import FromEnd
-from playground.synonyms import Synonyms
+from playground.synonyms import as_key_of
 
 # The `!r`, `!s` and `!a` of an f-string.
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
@@ -178,8 +178,7 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
 
 
 def _contains(tracer: Tracer, container: object, item: Any) -> object:
-    if isinstance(item, Synonyms) and isinstance(container, set | frozenset | dict):
-        return _contains(tracer, tuple(tracer.unroll(container)), item)
+    item = as_key_of(container, item)
     if type(container) is tuple and any(isinstance(each, dims.Size) for each in container):
         container = tuple(_resolve_size(tracer, each) for each in container)
     if not (host.holds_run_time((container, item)) or stand_ins.is_array_class(item)):

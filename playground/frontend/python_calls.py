@@ -32,6 +32,7 @@ from playground.frontend.tracer import Tracer
 from playground.language import kinds
 from playground.language.tensors import Tensor
 from playground.language.values import describe
+from playground.synonyms import as_key_of
 
 # Running these once while tracing means the same as running them in every thread.
 PURE_MODULES = {"math", "operator", "_operator", "itertools", "functools", "_functools", "numpy"}
@@ -59,6 +60,8 @@ def run(
             return _run(callee, callee, args, kwargs)
     if isinstance(receiver, KernelList) and callee.__name__ in _REARRANGING_METHODS:
         return _rearrange(tracer, receiver, callee, args, kwargs)
+    if isinstance(receiver, dict) and callee.__name__ == "get" and args:
+        args = [as_key_of(receiver, args[0]), *args[1:]]
     _require_pure(callee, (*args, *kwargs.values()))
     return _run_pure(tracer, callee, list(map(computed, args)), kwargs)
 

@@ -24,6 +24,7 @@ from playground.language.tile_memory import Partition
 from playground.language.tiles import Tile
 from playground.language.values import Scalar, Unusable, Value, as_scalar, describe, is_number
 from playground.language.views import FromEnd
+from playground.synonyms import as_key_of
 
 _PASS_IT = "pass the array to the kernel as an argument; for scratch space, use pg.registers"
 
@@ -56,7 +57,7 @@ def get_item(tracer: Tracer, container: Any, key: object) -> object:
     # The guard through which a built-in container was reached covers its items.
     is_covered = type(container) in (*BUILT_IN_SEQUENCES, dict)
     with tracer.reading(key, None if is_covered else container):
-        item = host.on_host(operator.getitem, container, key)
+        item = host.on_host(operator.getitem, container, as_key_of(container, key))
     if isinstance(key, slice) and isinstance(container, list):
         return host.adopt(item)
     return computed(item)

@@ -56,7 +56,7 @@ class Trace:
     size_rules: tuple[SizeRule, ...]
     written: frozenset[int]  # The slots that the kernel may write to.
     adopted: tuple[int, ...]  # The slots of numbers that take a generic's dtype.
-    distinct: tuple[tuple[int, int], ...]  # Pairs of slots that `is` took for different arrays.
+    compared: tuple[tuple[int, int], ...]  # The pairs of slots whose arrays `is` has compared.
     messages: tuple[Message, ...]
     sources: Sources
     guards: Guards
@@ -91,6 +91,8 @@ def trace_kernel(
     fma: bool = True,
     fast_math: bool = False,
     tile: bool = False,
+    checked: bool = True,
+    identical: frozenset[tuple[int, int]] = frozenset(),
 ) -> Trace:
     sources = Sources()
     label = sources.label(found.text)
@@ -105,6 +107,7 @@ def trace_kernel(
             attributes.MAX_REGISTERS.set(kernel, max_registers)
         entry = kernel.body.blocks.append()
         tracer = _Tracer(entry, sources, fma=fma, fast_math=fast_math, tile=tile)
+        tracer.scope.checked, tracer.scope.identical = checked, identical
         with ir.InsertionPoint(entry), tracer.scope.active():
             frame = Frame(found.node, label, local_names(found.node, signature.types), function)
             values = _declare(tracer, signature, frame.generics)
@@ -122,7 +125,7 @@ def trace_kernel(
             tuple(signature.rules),
             written,
             tuple(signature.adopted),
-            tuple(sorted(tracer.scope.distinct)),
+            tuple(sorted(tracer.scope.compared)),
             tuple(tracer.scope.messages),
             sources,
             tracer.guards,

@@ -12,10 +12,11 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import CompileError
-from playground.language import checks, comparisons, exact_arithmetic, exact_ints, scope
+from playground.language import checks, comparisons, exact_arithmetic, exact_ints, mixed_ints, scope
 from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, literal, require_fit, truth
 from playground.language.dialects import arith, math, scf
+from playground.language.dispatch import overridable
 from playground.language.operators import BINARY, COMPARISONS, UNARY
 from playground.language.values import (
     Element,
@@ -26,6 +27,7 @@ from playground.language.values import (
     emit_binary,
     emit_unary,
     is_constant,
+    is_tile,
     is_weak_scalar,
     number_type,
     source_of,
@@ -50,9 +52,16 @@ def _with_type(value: Scalar, kind: NumberType) -> Scalar:
 
 
 @emit_binary.define
-@elementwise
-def binary(symbol: str, a: Number, b: Number) -> object:
+@overridable
+def binary(symbol: str, a: object, b: object) -> Any:
     """`a <symbol> b`, for any operator in `operators.BINARY`."""
+    if is_tile(a) or is_tile(b):
+        a, b = mixed_ints.convert(symbol, a, b)
+    return _binary_of_numbers(symbol, a, b)
+
+
+@elementwise
+def _binary_of_numbers(symbol: str, a: Number, b: Number) -> object:
     sources = {source_of(a), source_of(b)}
     source = "numpy" if "numpy" in sources else None if None in sources else source_of(a)
     return with_source(_binary(symbol, a, b), source)
@@ -79,26 +88,11 @@ def _binary(symbol: str, a: Number, b: Number) -> object:
     assert not isinstance(a, float) and not isinstance(b, float)
     if kind.weak and symbol == "**" and is_constant(b) and b > 0:
         return _repeated_product(+as_scalar(a), int(b))
-    if kind.weak or (kind.dtype is dtypes.i64 and _any_needs_check(dtypes.i64, a, b)):
+    may_overflow = any(exact_ints.needs_check(each, dtypes.i64) for each in (a, b))
+    if kind.weak or (kind.dtype is dtypes.i64 and may_overflow):
         return exact_arithmetic.operate(symbol, a, b, kind.weak)
-    if symbol in _BITWISE and kind.dtype.is_unsigned:
-        a, b = (_as_bits(symbol, each, kind.dtype) for each in (a, b))
+    a, b = mixed_ints.convert(symbol, a, b)
     return _with_type(_integer_op(symbol, cast(a, kind.dtype), b), kind)
-
-
-def _any_needs_check(dtype: DType, *values: object) -> bool:
-    return any(exact_ints.needs_check(value, dtype) for value in values)
-
-
-def _as_bits(symbol: str, value: Number, dtype: DType) -> Number:
-    """Wrap a run-time Python int where its low bits are all that matters beside an unsigned one.
-
-    They are for `&`. They are also all that a loop's variable has, when it reaches `1 << 63`.
-    """
-    if not is_weak_scalar(value):
-        return value
-    is_plain_word = dtype is dtypes.u64 and not isinstance(value, exact_ints.ExactInt)
-    return as_scalar(dtype(value)) if symbol == "&" or is_plain_word else value
 
 
 def _fold(symbol: str, a: float, b: float, kind: NumberType) -> Any:
@@ -274,9 +268,9 @@ def where(condition: object, a: Number, b: Number) -> Number:
         return _with_type(cast(a if test else b, kind.dtype), kind)
     # A Python int need fit only if it is chosen. For a tile of conditions, it is tested once.
     if kind.dtype.is_integer and not kind.weak and not isinstance(condition, Element):
-        if is_weak_scalar(a) and exact_ints.needs_check(a, kind.dtype):
+        if mixed_ints.may_not_fit(a, kind.dtype):
             a = where(test, a, 0)
-        if is_weak_scalar(b) and exact_ints.needs_check(b, kind.dtype):
+        if mixed_ints.may_not_fit(b, kind.dtype):
             b = where(test, 0, b)
     return _with_type(arith.select(test, cast(a, kind.dtype), cast(b, kind.dtype)), kind)
 

@@ -13,12 +13,13 @@ from mlir import ir
 from playground import dtypes
 from playground.errors import CompileError
 from playground.ir import attributes
+from playground.language import mixed_ints
 from playground.language.casts import bitcast, cast, to_index, to_stored
 from playground.language.dialects import arith, memref
 from playground.language.local_tensor import RegisterTensor
 from playground.language.tensors import Tensor
 from playground.language.tile_memory import for_each_index
-from playground.language.values import Scalar, Value, describe
+from playground.language.values import Scalar, Value, as_scalar, describe
 
 # MLIR's name for each operation on floats, on signed and on unsigned integers.
 _KINDS = {
@@ -58,8 +59,13 @@ def _update(name: str, tensor: Tensor, index: object, value: object) -> Scalar:
             f"pg.atomic_{name} is not defined on {dtype}, the dtype of {tensor.title}",
             "use an integer tensor",
         )
-    op = memref.AtomicRMWOp(arith.AtomicRMWKind[kind], to_stored(value, dtype), tensor, place)
-    return _old_value(op, tensor)
+    # As with `+` and `&`, a negative Python int can count down or mask an unsigned number.
+    wraps = name in ("add", "and") and dtype.is_unsigned and mixed_ints.may_not_fit(value, dtype)
+    operand = to_stored(dtype(value) if wraps else value, dtype)
+    old = _old_value(memref.AtomicRMWOp(arith.AtomicRMWKind[kind], operand, tensor, place), tensor)
+    if wraps and name == "add":
+        mixed_ints.require_exact("+", as_scalar(value), dtype, old, value)
+    return old
 
 
 def atomic_add(tensor: Tensor, index: object, value: object, mask: object = None) -> Any:

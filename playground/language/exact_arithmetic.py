@@ -22,9 +22,11 @@ from playground.language.exact_ints import (
     high_word,
     holder,
     is_valid,
+    is_wide,
     known_bounds,
     low_word,
     needs_u64,
+    require_valid,
     select,
     within,
 )
@@ -44,6 +46,8 @@ def operate(symbol: str, a: Integer, b: Integer, weak: bool = True) -> Scalar:
     if not (weak and known_bounds(a) and known_bounds(b)):
         return _in_64_bits(symbol, a, right, weak)
     bounds = _bounds(symbol, bounds_of(a), bounds_of(b))
+    if symbol == ">>" and is_wide(a) and not needs_u64(a):
+        return _shift_both_words(a, right, bounds)
     if symbol not in _MODULAR:
         return _on_whole_values(symbol, a, right, bounds)
     low = BINARY[symbol].function(low_word(a), right if symbol == "<<" else low_word(b))
@@ -143,6 +147,19 @@ def _high_word(symbol: str, a: Integer, b: Integer, low: Scalar) -> tuple[Scalar
     elif symbol == "-":
         high -= u64(a) < u64(b)
     return as_scalar(high), both(is_valid(a), is_valid(b))
+
+
+def _shift_both_words(a: Integer, count: Integer, bounds: Bounds) -> ExactInt:
+    """`a >> count` for a wide int."""
+    require_valid(a)
+    high = i64(high_word(a))
+    new_high = high >> count
+    beyond = i64(count) - 64
+    # Each of these two is chosen only where its counts, which are wrapped to u32, are in range.
+    from_both = i64(u64(a) >> dtypes.u32(count)) | high << dtypes.u32(-beyond)
+    from_high = high >> dtypes.u32(arith.minsi(beyond, 64))
+    low = arith.select(beyond < 0, from_both, from_high)
+    return ExactInt(low.ir, bounds, None if within(bounds, i64) else new_high)
 
 
 def _on_whole_values(symbol: str, a: Integer, b: Integer, bounds: Bounds) -> ExactInt:

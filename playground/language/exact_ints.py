@@ -107,6 +107,13 @@ def both(a: Flag, b: Flag) -> Flag:
     return (b and a) if isinstance(b, bool) else as_scalar(a & b)
 
 
+def either(a: Flag, b: Flag) -> Flag:
+    """`a | b`, with no op if either is known."""
+    if isinstance(a, bool):
+        return a or b
+    return (b or a) if isinstance(b, bool) else as_scalar(a | b)
+
+
 def fits(value: Integer, dtype: DType) -> Flag:
     """Whether the value is one that `dtype`, which is i64 or u64, can hold."""
     if within(bounds_of(value), dtype):
@@ -124,33 +131,42 @@ def needs_check(value: object, dtype: DType) -> bool:
     return is_int and not within(bounds_of(value), dtype)
 
 
-def checked(value: Scalar, dtype: DType) -> Scalar:
+def checked(value: Scalar, dtype: DType, unless: Flag = False) -> Scalar:
     """The int as a strong 64-bit number, after testing that it fits in the integer `dtype`."""
     held = holder(value) if dtype.bits < 64 or holder(value) is u64 else dtype
-    if not needs_check(value, dtype):
-        return Scalar(value.ir, held)
-    if within(bounds_of(value), u64):
-        _require(is_valid(value), "a Python int that needs more than 64 bits", dtype)
-    else:
-        either = fits(value, i64)
-        if is_wide(value) and u64 in (dtype, held):
-            either = either | fits(value, u64)
-        _require(either, "a Python int that needs 64 bits or more", dtype)
     number, (low, high) = Scalar(value.ir, held), bounds_of(value)
+    if not needs_check(value, dtype):
+        return number
+
+    def require(test: Flag, subject: str, *numbers: Integer) -> None:
+        _require(either(test, unless), subject, dtype, *numbers)
+
+    if within((low, high), u64):
+        require(is_valid(value), "a Python int that needs more than 64 bits")
+    else:
+        has_one_word = fits(value, i64)
+        if is_wide(value) and u64 in (dtype, held):
+            has_one_word = either(has_one_word, fits(value, u64))
+        require(has_one_word, "a Python int that needs 64 bits or more")
     if not (value.type.weak or is_wide(value)):
         return number
     if held is u64 and low < 0:
-        _require(high_word(value) >= 0, "the Python int {0}", dtype, number)
+        require(high_word(value) >= 0, "the Python int {0}", number)
         return number
     inside = both(
         max(low, held.bounds[0]) >= dtype.bounds[0] or number >= dtype.bounds[0],
         min(high, held.bounds[1]) <= dtype.bounds[1] or number <= dtype.bounds[1],
     )
     if held is i64:
-        _require(inside, "the Python int {0}", dtype, number)
+        require(inside, "the Python int {0}", number)
     elif inside is not True:  # A message's numbers are signed, so the last digit goes apart.
-        _require(inside, "the Python int {0}{1}", dtype, number // 10, number % 10)
+        require(inside, "the Python int {0}{1}", number // 10, number % 10)
     return number
+
+
+def require_valid(value: Integer) -> None:
+    """Fail in a thread where the int was too large to keep."""
+    _require(is_valid(value), "a Python int that needs more than 64 bits", holder(value))
 
 
 def _require(test: Flag, subject: str, dtype: DType, a: Integer = 0, b: Integer = 0) -> None:
@@ -165,9 +181,9 @@ def _require(test: Flag, subject: str, dtype: DType, a: Integer = 0, b: Integer 
 
 def compare(symbol: str, a: Integer, b: Integer) -> Scalar:
     """Compare any two integers by their high words, or if those are equal by their low ones."""
-    sides = [each for each in (a, b) if isinstance(each, Scalar)]
-    for each in sides:
-        _require(is_valid(each), "a Python int that needs more than 64 bits", holder(each))
+    for each in (a, b):
+        if isinstance(each, Scalar):
+            require_valid(each)
     function = COMPARISONS[symbol].function
     if not all(isinstance(each, Scalar) or is_valid(each) for each in (a, b)):
         return as_scalar(

@@ -50,6 +50,8 @@ class Text:
 
 def concatenate(pieces: Sequence[str | Text]) -> str | Text:
     parts = [p for each in pieces for p in (each.parts if isinstance(each, Text) else [each])]
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return parts[0]  # A dtype's name keeps its second spelling.
     if all(isinstance(part, str) for part in parts):
         return "".join(map(str, parts))
     return Text(tuple(parts))

@@ -122,8 +122,10 @@ class Scope:
     # The least and the greatest value of each int argument, and of each open loop's counter.
     intervals: dict[ir.Value, tuple[int, int]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # The arguments that the kernel may write to.
-    # The pairs of arguments, by number, that `is` has taken to be different arrays.
-    distinct: set[tuple[int, int]] = field(default_factory=set)
+    checked: bool = True  # If not, a later pass drops every test that the language asks for.
+    # Pairs of arguments, by number: those that are one array, and those that `is` has compared.
+    identical: frozenset[tuple[int, int]] = frozenset()
+    compared: set[tuple[int, int]] = field(default_factory=set)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -103,9 +103,11 @@ def is_same(a: object, b: object) -> bool:
             "keep the choice in a variable, and test that",
         )
     first, second = _argument_number(a), _argument_number(b)
-    if first is not None and second is not None and first != second:
-        scope.require_kernel("`is`").distinct.add((first, second))
-    return False
+    if first is None or second is None or first == second:
+        return False
+    kernel = scope.require_kernel("`is`")
+    kernel.compared.add((first, second))
+    return (first, second) in kernel.identical
 
 
 def _may_have_been_joined(a: object, b: object) -> bool:

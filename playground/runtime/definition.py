@@ -5,16 +5,17 @@ from __future__ import annotations
 import inspect
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from playground.backends.abi import Dim3
 from playground.backends.base import Target
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend import declarations, source
-from playground.frontend.arguments import ArgumentType
+from playground.frontend.arguments import ArgumentType, Compound, Static
 from playground.frontend.declarations import Mismatch
 from playground.frontend.tracer import span_of
+from playground.language import kinds
 from playground.runtime import binding
 from playground.sources import Sources
 
@@ -23,11 +24,26 @@ class Arguments(NamedTuple):
     """A launch's arguments. `types` pick the code, and `values` has an array or number a slot.
 
     `rows` says how each of a tile kernel's arrays is aligned. It is None if they are not known.
+    `given` has the object that was passed for each parameter.
     """
 
     types: tuple[ArgumentType, ...]
     values: list[Any]
     rows: tuple[int, ...] | None = None
+    given: Sequence[object] = ()
+
+    def identical(self, pairs: Iterable[tuple[int, int]]) -> frozenset[tuple[int, int]]:
+        """Those of these pairs of slots for which one object was passed twice."""
+        objects = list(_by_slot(self.types, self.given))
+        return frozenset((a, b) for a, b in pairs if objects and objects[a] is objects[b])
+
+
+def _by_slot(types_: Sequence[ArgumentType], given: Iterable[object]) -> Iterator[object]:
+    for type_, value in zip(types_, given, strict=False):
+        if isinstance(type_, Compound):
+            yield from _by_slot(type_.members, kinds.members_by_suffix(value).values())
+        elif not isinstance(type_, Static):
+            yield value
 
 
 # What a kernel was launched or compiled for: its arguments' types, the target and the block.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from numpy import float32, float64, int32, int64, ndarray
 
-from playground.frontend.arguments import SMALL_INT, Static, python_int
+from playground.frontend.arguments import SMALL_INTS, Static
 from playground.language.generics import Const
 from playground.runtime.definition import Compilation
 from playground.runtime.observers import Prepared
@@ -42,7 +42,7 @@ class FastPaths:
             if type(arg) is ndarray:
                 key.append((arg.dtype, arg.shape, arg.strides, arg.flags.num))
             elif type(arg) is int:
-                key.append(python_int(arg) is SMALL_INT)  # A larger one needs other code.
+                key.append(arg in SMALL_INTS)  # A larger one needs other code.
             else:
                 key.append(type(arg))
         for k in self._constants:
@@ -62,7 +62,7 @@ class FastPaths:
         (_, args, _), _, types, trace, executable, job = launch
         if trace.is_tile:  # Its code depends on whether its arrays overlap, and so on addresses.
             return
-        if trace.distinct:  # So does the check that two arguments are different arrays.
+        if trace.compared:  # Its code depends on whether two arguments are one array.
             return
         for k, arg in enumerate(args):
             if type(arg) not in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES):

@@ -29,6 +29,8 @@ from playground.runtime.specialization import Specialization
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
 
+_Pairs = frozenset[tuple[int, int]]  # Of slots.
+
 
 @dataclass(frozen=True)
 class Options:
@@ -92,7 +94,7 @@ class Kernel:
         if settings.target is not None:
             selection.parse(settings.target)
         self.settings = settings
-        self._specializations: dict[tuple[ArgumentType, ...], Specialization] = {}
+        self._specializations: dict[tuple[tuple[ArgumentType, ...], _Pairs], Specialization] = {}
         self._fast_paths = FastPaths(list(self.definition.annotations.values()), self._latest)
         self._copies: dict[Options, Kernel] = {}
 
@@ -153,7 +155,7 @@ class Kernel:
             arguments = None if args or kwargs else self.definition.declared_arguments()
             if arguments is None:
                 arguments = self.bind(args, kwargs)
-            self._latest[:] = [(arguments._replace(values=[]), chosen, None)]
+            self._latest[:] = [(arguments._replace(values=[], given=()), chosen, None)]
             return Compiled(self.specialize(arguments), chosen, None, self)
         except Error as error:
             self.definition.blame(error)
@@ -192,11 +194,24 @@ class Kernel:
         except RecursionError:
             endless = Mismatch("contains itself", "pass arrays and numbers, alone or in a tuple")
             raise endless.at_launch(self.__name__, definition.names[len(types_)]) from None
-        return Arguments(tuple(types_), values)
+        return Arguments(tuple(types_), values, None, args)
 
     def specialize(self, arguments: Arguments) -> Specialization:
-        """The trace for the arguments' types. It is made again if a captured value changed."""
-        found = self._specializations.get(arguments.types)
+        """The trace for the arguments' types, and for the answers to any `x is y` in the kernel."""
+        identical: _Pairs = frozenset()
+        found = self._traced(arguments, identical)
+        while found.trace.compared:
+            more = arguments.identical(found.trace.compared) - identical
+            if not more:
+                break
+            identical |= more
+            found = self._traced(arguments, identical)
+        return found
+
+    def _traced(self, arguments: Arguments, identical: _Pairs) -> Specialization:
+        """It is traced again if a captured value has changed."""
+        key = (arguments.types, identical)
+        found = self._specializations.get(key)
         if found is None or not found.trace.guards.hold():
             began, definition, settings = time.perf_counter(), self.definition, self.settings
             named = dict(zip(definition.names, arguments.types, strict=True))
@@ -208,12 +223,14 @@ class Kernel:
                 fma=settings.fma,
                 fast_math=settings.fast_math,
                 tile=self._is_tile,
+                checked=settings.checked,
+                identical=identical,
             )
             seconds, plan = time.perf_counter() - began, PassPlan(settings.passes, settings.skip)
             found = Specialization(self.__name__, trace, seconds, settings.checked, plan)
             if len(self._specializations) >= _MOST_SPECIALIZATIONS:
                 self._specializations.pop(next(iter(self._specializations)), None)
-            self._specializations[arguments.types] = found
+            self._specializations[key] = found
         return found
 
     def __repr__(self) -> str:

@@ -90,14 +90,6 @@ class Specialization:
                     "pass a writable array, such as a .copy() of this one",
                     argument=slots[slot].name,
                 )
-        for first, second in self.trace.distinct:
-            if values[first][:4] == values[second][:4]:  # The address, type, shape and strides.
-                raise LaunchError(
-                    f"{self.name} compares `{slots[first].name}` and `{slots[second].name}` with "
-                    "`is`, which cannot see that they are the same array",
-                    "make that test before the launch, and pass its result as an argument",
-                    argument=slots[second].name,
-                )
         for slot in self.trace.adopted:
             try:
                 values[slot] = binding.fit(values[slot], slots[slot].dtype)

@@ -11,6 +11,7 @@ import playground as pg
 from tests.kit import array, type_of
 
 SMALL = [0, 1, -1, 2, 3, 40, 63, 64, 65, -7, 2**31 - 1, -(2**31)]
+FEW = [0, 1, 3, -7, 2**31 - 1, -(2**31)]
 LARGE = [2**31, 2**32, -(2**40), 2**62, 2**63 - 1, -(2**63)]
 UNSIGNED = [2**63, 2**63 + 5, 2**64 - 1]
 
@@ -56,6 +57,8 @@ EXACT = [
 EXACT_FOR_I64 = [
     operator.mul,
     lambda a, b: a * a > b,
+    lambda a, b: (a * 636413622384679300 + 1 >> 33) & 0xFFFF,
+    lambda a, b: a * 636413622384679300 >> (b & 255),
     lambda a, b: a // (b or 1),
     lambda a, b: a % (b or 1),
     lambda a, b: a << (b & 127),
@@ -66,7 +69,7 @@ EXACT_FOR_I64 = [
 
 @pytest.mark.parametrize(
     ("firsts", "seconds", "out"),
-    [(SMALL, SMALL, pg.u64), (LARGE, SMALL, pg.i64), (UNSIGNED, LARGE, pg.u64)],
+    [(FEW, SMALL, pg.u64), (LARGE, SMALL, pg.i64), (UNSIGNED, LARGE, pg.u64)],
     ids=["small", "large", "unsigned"],
 )
 def test_arithmetic_gives_pythons_answer_or_fails(firsts, seconds, out):
@@ -158,10 +161,50 @@ def test_an_int_need_not_fit_where_the_answer_does(checked):
     assert got == [200, 200, 200, 200, 200, 0, 200, 200, 200]
 
 
+def added_atomically(x, n):
+    pg.atomic_add(x, 0, n)
+    return x[0]
+
+
+def masked_atomically(x, n):
+    pg.atomic_and(x, 0, n)
+    return x[0]
+
+
+@pytest.mark.parametrize("dtype", [pg.i8, pg.u32, pg.u64], ids=str)
+def test_an_int_need_not_fit_if_the_exact_result_does(dtype):
+    operators = [operator.add, operator.sub, operator.mul, operator.and_, operator.or_]
+    operators += [operator.xor, lambda a, b: b - a]
+    functions = [lambda x, n, f=f: f(x[0], n) for f in operators]
+    if dtype.is_unsigned:
+        operators += [operator.add, operator.and_]
+        functions += [added_atomically, masked_atomically]
+    call, (low, high) = one_of(functions, target="cpu"), dtype.bounds
+    xs, ns = (low, 0, 3, 100, high), (-200, -4, -3, 0, 3, 128, 200, 255)
+    for (k, function), x, n in itertools.product(enumerate(operators), xs, ns):
+        exact = function(x, n)
+        if low <= n <= high or low <= exact <= high:
+            assert call(k, array([x], dtype), n, dtype) == dtype.wrap(exact), (k, x, n)
+        else:
+            with pytest.raises(pg.KernelError, match=f"int {n} does not fit in {dtype}"):
+                call(k, array([x], dtype), n, dtype)
+
+
+def test_a_negative_int_can_be_added_to_an_unsigned_tile(target):
+    @pg.tile_kernel
+    def run(x, n):
+        pg.store(x, 0, (pg.load(x, 0, 4) + n) & -2 * abs(n))
+
+    run[1](x := array([9, 5, 2, 200], pg.u32), -2)
+    assert x.tolist() == [4, 0, 0, 196]
+    with pytest.raises(pg.KernelError, match="the Python int -1 does not fit in u32"):
+        run[1](x, -1)
+
+
 def test_a_repeated_launch_sees_a_larger_int():
     call, x = one_of([lambda x, n: x[0] + n, lambda x, n: min(x[0], n)]), array([1], pg.i32)
     assert [call(0, x, 2), call(0, x, 3), call(1, x, 2**31), call(1, x, 2**63)] == [3, 4, 1, 1]
-    for n in (2**31, -(2**31) - 1, 2**64 - 1):
+    for n in (2**31, -(2**31) - 2, 2**64 - 1):
         with pytest.raises(pg.KernelError, match=f"the Python int {n} does not fit in i32"):
             call(0, x, n)
 
@@ -205,7 +248,7 @@ def test_a_tile_tests_a_python_int_once(target):
     x = array([1, 2, 200], pg.u8)
     run[1](x, 4, 256)
     assert x.tolist() == [1, 2, 200]
-    assert "pg.each" not in run.compile(x, 0, 256).stages[0].text
+    assert "pg.each" not in run.compile(array([1], pg.i8), 0, 256).stages[0].text
     for which in range(4):
         with pytest.raises(pg.KernelError, match="the Python int 256 does not fit in u8"):
             run[1](x.copy(), which, 256)

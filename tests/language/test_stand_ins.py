@@ -63,6 +63,8 @@ def test_numpy_and_the_language_both_recognise_a_value():
         assert np.result_type(x, n) == np.float64 and np.result_type(v, tile) is x.dtype
         assert x.dtype is np.dtype("f8") and x.dtype.type is np.float64
         assert x.dtype.name in NAMES and str(x.dtype) == "float64" and x.dtype.kind == "f"
+        assert BITS[x.dtype.name] == BITS.get(str(x.dtype)) == BITS.get(f"{x.dtype}", 0) == 64
+        assert BITS[x.dtype.kind] == 1 and BITS.get(pg.i8.name) is None
         assert np.finfo(x.dtype).bits == 64 and np.issubdtype(x.dtype, np.floating)
         assert isinstance(x.dtype, np.dtype) and tile.astype(float).dtype == float
 
@@ -70,6 +72,7 @@ def test_numpy_and_the_language_both_recognise_a_value():
 
 
 NAMES = {"float32", "float64"}
+BITS = {"float64": 64, "float": 1}
 
 
 def chosen_tensor(x, y):
@@ -127,16 +130,19 @@ def test_a_question_with_no_answer_is_refused(function, message):
     assert caught.value.fix and caught.value.quotes
 
 
-def test_is_does_not_take_one_array_for_two():
-    @pg.kernel
-    def ask(out, x, y):
-        out[0] = (x is not y) + (x[:] is not x)
+@pytest.mark.parametrize("make", [pg.kernel, pg.tile_kernel])
+def test_is_knows_an_array_that_is_passed_twice(make):
+    def answers(x, pair):
+        return (x is pair[1]) + 2 * (x is pair[2] if x is pair[1] else x[:] is x)
 
-    out, x = array([0]), np.ones(2)
-    ask[1, 1](out, x, x.copy())
-    assert out[0] == 2
-    with pytest.raises(pg.LaunchError, match="cannot see that they are the same array"):
-        ask[1, 1](out, x, x)
+    @make(target="cpu")
+    def ask(out, label, x, pair):
+        out[0] = answers(x, pair)
+
+    out, x, y = array([0]), np.ones(2), np.ones(2)
+    for pair in [(1, y, x), (1, y, x), (1, x, y), (1, x, x), (1, x[:], x), (1, y, y)]:
+        ask[(1, 1) if make is pg.kernel else 1](out, "label", x, pair)
+        assert out[0] == answers(x, pair)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def _fuse(
     *work, store, _ = edit.body(nest)
     inside = edit.walk(nest)
     effects = [op for op in inside if edit.name(op) in (*_WRITES, "func.call")]
-    if effects != [store] or not nests.is_buffer(buffer := _target(store)):
+    if effects != [store] or edit.name(store) == "func.call":
+        return False
+    if not nests.is_buffer(buffer := _target(store)):
         return False
     readers = [use.owner for use in buffer.uses if use.owner != store]
     if any(edit.name(op) != "memref.load" for op in readers):
