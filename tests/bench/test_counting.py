@@ -138,3 +138,13 @@ def test_a_callable_is_counted_by_the_launches_that_it_makes():
 
     result = pg.bench(twice, a, b, reference=np.matmul, seconds=0)
     assert (result.work.flops, result.work.nbytes) == (2 * 12_000, 2 * 4400)
+
+
+def test_a_product_of_three_int_arguments_is_followed():
+    @pg.tile_kernel
+    def scale(x, nx, ny, nz):
+        start = pg.block_id() * 32
+        if start < nx * ny * nz:
+            pg.store(x, start, pg.load(x, start, 32) * 2.0)
+
+    assert work_of(scale[8], empty(256), 4, 4, 4).flops == 64

@@ -18,6 +18,8 @@ Extents = tuple[PerThread, ...]
 # A float, or anything that depends on what was loaded, is None.
 Known = PerThread | Extents | None
 
+EXTENDED_PRODUCTS = ("arith.mulsi_extended", "arith.mului_extended")
+
 
 def as_integer(known: Known) -> np.ndarray | None:
     return None if known is None or isinstance(known, tuple) else np.asarray(known)
@@ -44,6 +46,15 @@ def integer(op: Op, operands: Sequence[Known]) -> np.ndarray | None:
     typed = map(integers.resize, numbers, (value.integer_dtype for value in op.operands))
     result = integers.resize(np.asarray(function(*typed)), op.results[0].integer_dtype)
     return np.asarray(result, np.int64)
+
+
+def extended_product(op: Op, operands: Sequence[Known]) -> Sequence[Known]:
+    """The low and the high word of a product, such as that of three int arguments."""
+    numbers, dtype = _all_integers(operands), op.results[0].integer_dtype
+    if numbers is None or op.results[0].element == "i1":
+        return [None, None]
+    words = integers.OPERATIONS[op.name](*(integers.resize(each, dtype) for each in numbers))
+    return [np.asarray(integers.resize(np.asarray(each), dtype), np.int64) for each in words]
 
 
 def _function_of(op: Op) -> integers.Function | None:

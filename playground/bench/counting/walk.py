@@ -100,6 +100,8 @@ class Walk:
             operands = [self._known.get(each) for each in op.operands]
             if op.regions and op.name not in ACCESSES:
                 results = self._enter(op, operands, weight)
+            elif op.name in values.EXTENDED_PRODUCTS:
+                results = values.extended_product(op, operands)
             else:
                 results = [self._evaluate(op, operands)] if op.results else []
                 self._count(op, operands, results, weight, runs)
