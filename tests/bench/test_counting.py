@@ -143,8 +143,8 @@ def test_a_callable_is_counted_by_the_launches_that_it_makes():
 def test_a_product_of_three_int_arguments_is_followed():
     @pg.tile_kernel
     def scale(x, nx, ny, nz):
-        start = pg.block_id() * 32
-        if start < nx * ny * nz:
-            pg.store(x, start, pg.load(x, start, 32) * 2.0)
+        block = pg.block_id()
+        if block * 32 < nx * ny * nz:
+            pg.store(x, block, pg.load(x, block, 32) * 2.0)
 
     assert work_of(scale[8], empty(256), 4, 4, 4).flops == 64
