@@ -60,8 +60,7 @@ def _applies(typed: object, n: object) -> bool:
     an i64 the test waits until the result is used: see exact_arithmetic.py.
     """
     if isinstance(typed, Tile):
-        is_checked = scope.require_kernel("a tile").checked
-        return is_checked and typed.dtype.is_unsigned and may_not_fit(n, typed.dtype)
+        return typed.dtype.is_unsigned and may_not_fit(n, typed.dtype)
     if not is_number(typed) or isinstance(typed, Element) or _dtype_of(typed) is dtypes.i64:
         return False
     return may_not_fit(n, _dtype_of(typed))
@@ -72,13 +71,13 @@ def _converted(symbol: str, a: object, b: object, n: Scalar, dtype: DType) -> Sc
     is_plain_word = dtype is dtypes.u64 and not isinstance(n, ExactInt)
     if (symbol == "&" and dtype.is_unsigned) or (symbol in ("|", "^") and is_plain_word):
         return as_scalar(dtype(n))
-    if isinstance(a, Tile) or isinstance(b, Tile):
+    if not (isinstance(a, Tile) or isinstance(b, Tile)):
+        require_exact(symbol, n, dtype, a, b)
+    elif scope.require_kernel("a tile").checked:  # Even with no test in it, the branch would cost.
         does_not_fit = ~dtypes.bool_(_is_inside(n, dtype))
         with ir.InsertionPoint(scf.IfOp(does_not_fit).then_block):
             each_element(partial(require_exact, symbol, n, dtype), [a, b])
             scf.yield_([])
-    else:
-        require_exact(symbol, n, dtype, a, b)
     return as_scalar(dtype(n))
 
 

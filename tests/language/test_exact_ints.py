@@ -197,6 +197,7 @@ def test_a_negative_int_can_be_added_to_an_unsigned_tile(target):
 
     run[1](x := array([9, 5, 2, 200], pg.u32), -2)
     assert x.tolist() == [4, 0, 0, 196]
+    assert "pg.each" not in run.options(checked=False).compile(x, -2).stages[0].text
     with pytest.raises(pg.KernelError, match="the Python int -1 does not fit in u32"):
         run[1](x, -1)
 
