@@ -52,7 +52,7 @@ def test_functions_give_numpys_dtype_for_every_dtype():
                 expected = function(*arrays).dtype
         except TypeError:
             continue
-        if function is np.matmul and expected.kind != "f" and expected.itemsize < 4:
+        if function is np.matmul and expected.kind in "iu" and expected.itemsize < 4:
             expected = np.int32
         assert traced_dtype(function, *operands).numpy == expected, (function, operands)
 
@@ -89,7 +89,7 @@ def test_a_cast_of_a_number_is_no_error_in_a_kernel_with_checks():
 
 def test_bools_add_as_or_and_subtract_as_numbers():
     a, b = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
-    assert_as_numpy(lambda a, b: (a + b, a * b, abs(a), ~a, a + 1, a * 0.1, a << b), a, b)
+    assert_as_numpy(lambda a, b: (a + b, a * b, abs(a), ~a, a + 1, a * 0.1, a << b, a @ b), a, b)
     assert pg.fuse(lambda a, b: a - b)(a, b).tolist() == [0, -1, 1, 0]
 
 
@@ -130,13 +130,12 @@ def test_floats_at_the_edges():
 def test_a_product_of_narrow_integers_is_exact(where):
     def function(x):
         wide = x.astype(np.uint32)
-        return x @ x.T, np.matmul(x > 0, x.T > 0), wide @ wide.T
+        return x @ x.T, wide @ wide.T
 
     x = np.arange(200, 212, dtype=np.uint8).reshape(3, 4)
-    product, counts, wide = pg.fuse(function).on(where)(x)
+    product, wide = pg.fuse(function).on(where)(x)
     exact = x.astype(np.int32) @ x.T
     np.testing.assert_array_equal(product, exact, strict=True)
-    np.testing.assert_array_equal(counts, np.full((3, 3), 4, np.int32), strict=True)
     np.testing.assert_array_equal(wide, exact.astype(np.uint32), strict=True)
 
 

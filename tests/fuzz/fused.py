@@ -317,7 +317,7 @@ class Program:
         a, b = self.variable(), self.variable() + self.random.choice(["", ".T"])
         text = self.keeping_bf16(f"({a} @ {b})", a, b)
         value, left, right = self.evaluate(text), wide(self.evaluate(a)), wide(self.evaluate(b))
-        if not is_float(value) and value.itemsize < 4:  # NumPy's product would wrap.
+        if value.dtype.kind in "iu" and value.itemsize < 4:  # NumPy's product would wrap.
             return Line(text, self.evaluate(f"np.matmul({a}, {b}, dtype=np.int32)"))
         size = np.asarray(abs(left) @ abs(right))
         if not is_float(value) or sums_exactly(size, value.dtype, left, right):

@@ -71,6 +71,6 @@ def test_an_integer_argument_never_wraps(tmp_path, seed):
             try:
                 kernel.on(target)[1, len(x)](x, out, argument)
             except (pg.LaunchError, pg.KernelError) as error:
-                assert not must_run and str(n) in str(error), f"{target}, n = {n}"
+                assert not must_run and "does not fit" in str(error), f"{target}, n = {n}"
             else:
                 assert out.tolist() == expected, f"{target}, n = {n}"

@@ -125,7 +125,8 @@ def matmul(a: Value, b: Value) -> Value:
     # A dot widens its own tiles, which saves the kernel of a cast, if it picks the same dtype.
     if dtypes.u64 in (a.dtype, b.dtype) or dtypes.promote(a.dtype, b.dtype) is not dtype:
         a, b = convert(a, dtype), convert(b, dtype)
-    return operations.narrow(operations.matmul(a, b), a, b)
+    product = operations.narrow(operations.matmul(a, b), a, b)
+    return convert(product, dtype) if dtype is dtypes.bool_ else product
 
 
 def reduction_type(function: Callable[[np.ndarray], np.generic], x: Value) -> DType:
