@@ -13,7 +13,7 @@ GRAPH_OPS = 10_000
 CONSTANT_ITEMS = 2**20
 CONSTANT_BITS = 2**18
 # One operation that Python itself does for a kernel: the calls that it makes, and their depth.
-PYTHON_CALLS = 200_000
+PYTHON_CALLS = 1_000_000
 PYTHON_DEPTH = 1000
 
 WARP_SIZE = 32

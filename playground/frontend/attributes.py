@@ -13,7 +13,7 @@ import numpy as np
 from mlir import ir
 
 from playground.errors import CompileError
-from playground.frontend import host, names
+from playground.frontend import host, names, rereads
 from playground.frontend.captures import origins, state
 from playground.frontend.captures.watcher import MISSING
 from playground.frontend.frames import KernelList
@@ -65,7 +65,7 @@ def find(tracer: Tracer, owner: object, name: str) -> object:
         return host.on_host(read)
     if _is_stored(owner, name) and not host.holds_run_time(owner):
         value = tracer.guards.watch((id(owner), name), read)
-    else:
+    elif (value := rereads.try_to_ask(tracer, getattr, owner, name)) is MISSING:
         with tracer.watcher.following(owner, attributes=[name]):
             value = host.on_host(read)
         if isinstance(value, Iterator) and not tracer.watcher.has_reached(value):
@@ -89,7 +89,7 @@ def _has_fixed_attributes(owner: object) -> bool:
     kind = type(owner)
     if kind in PLAIN or kind in (tuple, list, KernelList, slice):
         return True
-    return state.is_stateless(owner)
+    return state.is_stateless(owner) and not origins.is_bystander(kind.__module__)
 
 
 def _is_stored(owner: object, name: str) -> bool:

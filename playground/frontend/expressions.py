@@ -12,7 +12,16 @@ from typing import Any
 
 from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.frontend import attributes, calls, host, host_limits, names, source, subscripts
+from playground.frontend import (
+    attributes,
+    calls,
+    host,
+    host_limits,
+    names,
+    rereads,
+    source,
+    subscripts,
+)
 from playground.frontend.branches import choose
 from playground.frontend.frames import BUILT_IN_SEQUENCES, Frame, KernelList
 from playground.frontend.tracer import Tracer
@@ -112,7 +121,7 @@ def condition(tracer: Tracer, node: ast.expr) -> bool | Scalar:
     with tracer.at(node):
         if isinstance(node, ast.BoolOp):
             return truth(_short_circuit(tracer, node.op, node.values, tracer.condition))
-        return tracer.on_host(truth, tracer.evaluate(node))
+        return rereads.ask(tracer, truth, tracer.evaluate(node))
 
 
 def _short_circuit(
@@ -121,7 +130,7 @@ def _short_circuit(
     first = visit(nodes[0])
     if len(nodes) == 1:
         return first
-    test, is_and = tracer.on_host(truth, first), isinstance(op, ast.And)
+    test, is_and = rereads.ask(tracer, truth, first), isinstance(op, ast.And)
     # If `first` is itself a bool and decides the result, its value on that path is known.
     if isinstance(first, Scalar) and isinstance(test, Scalar) and first.ir == test.ir:
         first = not is_and
@@ -137,7 +146,7 @@ def _chain(tracer: Tracer, left: object, ops: list[ast.cmpop], rest: list[ast.ex
     result = _compare(tracer, ops[0], left, right)
     if len(ops) == 1:
         return result
-    test = tracer.on_host(truth, result)
+    test = rereads.ask(tracer, truth, result)
     return choose(tracer, test, lambda: _chain(tracer, right, ops[1:], rest[1:]), lambda: False)
 
 
@@ -187,7 +196,7 @@ def _contains(tracer: Tracer, container: object, item: Any) -> object:
             if is_number(item):
                 return math.isfinite(item) and item == int(item) and int(item) in container
             host_limits.require_items(len(container[: limits.CONSTANT_ITEMS + 1]))
-        return tracer.on_host(operator.contains, container, item)
+        return rereads.ask(tracer, operator.contains, container, item)
     if isinstance(container, range | RuntimeRange) and isinstance(container.step, int):
         start, stop, step = container.start, container.stop, container.step
         inside = (start <= item) & (item < stop) if step > 0 else (stop < item) & (item <= start)
@@ -213,6 +222,9 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
     row, sides = operators.BY_NODE[type(op)], (left, right)
     if row.symbol == "%" and isinstance(left, str) and host.holds_run_time(right):
         raise CompileError("`%` cannot format run-time values", "use an f-string")
+    if all(isinstance(side, Scalar) or type(side) in (int, float) for side in sides):
+        if isinstance(left, Scalar) or isinstance(right, Scalar):  # No Python code takes part.
+            return host.on_host(arithmetic.binary, row.symbol, left, right)
     for name, operands in ((row.method, sides), (row.reflected_method, (right, left))):
         if method := _own_operator(tracer, operands[0], name):
             if (result := calls.call(tracer, method, operands, {})) is not NotImplemented:

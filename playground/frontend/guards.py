@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import marshal
 import struct
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,6 +20,8 @@ _MISSING = object()
 _COMPARED_BY_VALUE = frozenset({int, bool, str, bytes, types.NoneType})
 # The types whose values have no members, and never change.
 PLAIN = _COMPARED_BY_VALUE | {float, complex, range}
+# More than a few of these are described faster all at once, by `marshal`.
+_MARSHALLED, _FEW = PLAIN - {range}, 8
 _LEAVES = (np.number, Value)
 _COLLECTIONS = (tuple, list, set, frozenset)
 _METHODS = types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
@@ -112,7 +115,11 @@ def fingerprint(value: object, contents: bool = False) -> Hashable:
         elif (members := members_of(value)) is not None:
             met[id(value)] = len(met), value
             parts.append(len(members))
-            pending += members
+            if len(members) > _FEW and _MARSHALLED.issuperset(map(type, members)):
+                # Later versions of the format record identities too.
+                parts.append(marshal.dumps(members, 2))  # type: ignore[arg-type]
+            else:
+                pending += members
             if kind is not tuple and kind is not list and isinstance(value, tuple | list | dict):
                 pending.append(getattr(value, "__dict__", None))  # That of a subclass.
         else:
@@ -129,6 +136,13 @@ def _gives(read: Callable[[], object], value: object) -> bool:
     return read() is value
 
 
+def annotations_of(function: types.FunctionType) -> dict[str, object]:
+    try:
+        return function.__annotations__
+    except NameError:  # From Python 3.14, they are evaluated here, and may name what is missing.
+        return {}
+
+
 class Guards:
     """All that one trace depends on: reads to make again, and conditions that must still hold."""
 
@@ -142,11 +156,17 @@ class Guards:
     def watch(self, key: Hashable, read: Callable[[], _Value], contents: bool = False) -> _Value:
         """Read a value now, and again before each launch. `contents` looks inside arrays."""
         value = read()
+        self.expect(key, read, value, contents)
+        return value
+
+    def expect(
+        self, key: Hashable, read: Callable[[], object], value: object, contents: bool = False
+    ) -> None:
+        """As `watch`, for a read that has just given this value."""
         if key not in self._reads:
             # Seeing the same object again proves the read unchanged, unless it is mutable.
             same_object = _MISSING if _can_change_inside(value, contents) else value
             self._reads[key] = read, same_object, fingerprint(value, contents), contents
-        return value
 
     def require(self, key: Hashable, condition: Callable[[], bool]) -> None:
         """Test a condition before each launch."""
@@ -165,7 +185,7 @@ class Guards:
 
     def watch_function(self, function: types.FunctionType) -> None:
         """Watch a function's code, defaults and annotations, and that it gains no attribute."""
-        code, annotations = function.__code__, dict(function.__annotations__)
+        code, annotations = function.__code__, dict(annotations_of(function))
         defaults, keyword_defaults = function.__defaults__, function.__kwdefaults__
         attribute_count = len(vars(function))
         self.require(
@@ -174,7 +194,7 @@ class Guards:
                 function.__code__ is code
                 and function.__defaults__ is defaults
                 and function.__kwdefaults__ is keyword_defaults
-                and function.__annotations__ == annotations
+                and annotations_of(function) == annotations
                 and len(function.__dict__) == attribute_count
             ),
         )

@@ -48,29 +48,33 @@ _COMBINATORIAL = (
 
 
 class LimitedWatcher(Watcher):
-    """Also stops the user's Python code, such as a property, if it goes on without end."""
-
     def new_hook(self) -> Hook:
-        watch, calls, depth = super().new_hook(), 0, 0
+        return limiting_hook(super().new_hook())
 
-        def hook(frame: types.FrameType, event: str, argument: object) -> None:
-            nonlocal calls, depth
-            if event == "return":
-                depth -= 1
-            elif event == "call":
-                depth += 1
-                calls += not (origins.is_our_frame(frame) or origins.is_library_code(frame.f_code))
-            # The tracer raises Python's own limit, to a depth that the C stack may not survive.
-            if depth > limits.PYTHON_DEPTH:
-                raise RecursionError
-            if calls > limits.PYTHON_CALLS:
-                raise CompileError(
-                    f"Python made more than {limits.PYTHON_CALLS:,} calls to work out this value",
-                    "look for an iterator that never ends, or work the value out before the launch",
-                )
-            watch(frame, event, argument)
 
-        return hook
+def limiting_hook(then: Hook | None = None) -> Hook:
+    """A profiling hook that stops the user's code, such as a property, if it never ends."""
+    calls, depth = 0, 0
+
+    def hook(frame: types.FrameType, event: str, argument: object) -> None:
+        nonlocal calls, depth
+        if event == "return":
+            depth -= 1
+        elif event == "call":
+            depth += 1
+            calls += not (origins.is_our_frame(frame) or origins.is_library_code(frame.f_code))
+        # The tracer raises Python's own limit, to a depth that the C stack may not survive.
+        if depth > limits.PYTHON_DEPTH:
+            raise RecursionError
+        if calls > limits.PYTHON_CALLS:
+            raise CompileError(
+                f"Python made more than {limits.PYTHON_CALLS:,} calls to work out this value",
+                "look for an iterator that never ends, or work the value out before the launch",
+            )
+        if then:
+            then(frame, event, argument)
+
+    return hook
 
 
 def creates_array() -> CompileError:

@@ -19,7 +19,7 @@ from typing import cast
 import numpy as np
 
 from playground.errors import CompileError
-from playground.frontend import attributes, host, host_limits
+from playground.frontend import attributes, host, host_limits, rereads
 from playground.frontend.captures.watcher import MISSING
 from playground.frontend.frames import (
     BUILT_IN_SEQUENCES,
@@ -62,6 +62,9 @@ def run(
         return _rearrange(tracer, receiver, callee, args, kwargs)
     if isinstance(receiver, dict) and callee.__name__ == "get" and args:
         args = [as_key_of(receiver, args[0]), *args[1:]]
+    if type(receiver) is dict and callee.__name__ == "get" and args and not kwargs:
+        with tracer.reading(args[0]):  # The guard through which it was reached covers its items.
+            return _run(callee, callee, list(map(computed, args)), kwargs)
     _require_pure(callee, (*args, *kwargs.values()))
     return _run_pure(tracer, callee, list(map(computed, args)), kwargs)
 
@@ -91,11 +94,11 @@ def run_replacement(
 ) -> object:
     """Run what a kernel calls in place of one of Python's functions."""
     operands = [*args, *kwargs.values()]
-    if callee is len and len(args) == 1 and type(args[0]) is np.ndarray and args[0].ndim:
-        attributes.get(tracer, args[0], "shape")
+    if callee in _REGROUPING or (callee is len and args and type(args[0]) in BUILT_IN_SEQUENCES):
         operands = []
-    elif callee in _REGROUPING or (callee is len and args and type(args[0]) in BUILT_IN_SEQUENCES):
-        operands = []
+    elif callee is len and args and not kwargs:
+        if (length := rereads.try_to_ask(tracer, len, *args)) is not MISSING:
+            return length
     if callee is pow or callee is round:
         host_limits.check_arithmetic(callee, operands)
     elif callee is format:
@@ -168,12 +171,29 @@ def _run_pure(
 
 def _contents(container: Iterable[object]) -> tuple[object, ...]:
     if isinstance(container, np.ndarray):
-        return (hash(fingerprint(container, contents=True)),)
+        return (container.copy(),) if container.flags.writeable else ()
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
 
 
 def _differ(new: object, old: object) -> bool:
-    return fingerprint(new) != fingerprint(old)
+    return fingerprint(new, contents=True) != fingerprint(old, contents=True)
+
+
+def _restore(container: object, old: tuple[object, ...]) -> None:
+    """Give a container back the `_contents` that it had."""
+    if isinstance(container, np.ndarray):
+        container[...] = old[0]
+    elif isinstance(container, MutableSequence):
+        while container:
+            container.pop()
+        container.extend(old)
+    elif isinstance(container, MutableSet):
+        container.clear()
+        container |= set(old)
+    elif isinstance(container, dict):
+        count = len(old) // 2
+        container.clear()
+        container.update(dict(zip(old[:count], old[count:], strict=True)))
 
 
 def _note_change(tracer: Tracer, name: str, container: object, old: tuple[object, ...]) -> None:
@@ -182,8 +202,9 @@ def _note_change(tracer: Tracer, name: str, container: object, old: tuple[object
         new, container.state = container.state, old
         container.change(new)
     elif not tracer.watcher.is_made_by_trace(container):
+        _restore(container, old)
         raise CompileError(
-            f"{name}() has changed a value that the kernel captures",
+            f"{name}() would change a value that the kernel captures",
             "do that before the launch. To change data in a kernel, pass it in an array",
         )
     elif tracer.is_older_than_region(container):

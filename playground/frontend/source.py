@@ -1,11 +1,16 @@
 """Finds the syntax tree and the text of a Python function."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import bisect
 import contextlib
+import dis
 import functools
 import linecache
+import os
+import time
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +19,7 @@ from playground.errors import CompileError
 from playground.sources import FunctionText
 
 Definition = ast.FunctionDef | ast.Lambda
+_STARTED = time.time()
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,41 @@ def _covers(node: Definition | ast.AsyncFunctionDef, code: types.CodeType) -> bo
     return all(first <= place <= last for place in places)
 
 
+def _steps(code: types.CodeType) -> list[object]:
+    """What the code does, without its positions or the compiler's choice of how to call."""
+    skipped = ("NOP", "PUSH_NULL", "EXTENDED_ARG")
+    steps = [each for each in dis.get_instructions(code) if each.opname not in skipped]
+    offsets = [each.offset for each in steps]
+    found: list[object] = [code.co_varnames]
+    for step in steps:
+        argument = step.argval
+        if isinstance(argument, types.CodeType):
+            argument = _steps(argument)
+        elif step.opcode in dis.hasjrel:
+            argument = bisect.bisect_left(offsets, argument)
+        elif not isinstance(argument, frozenset):
+            argument = repr(argument)  # This tells 1 from 1.0.
+        found.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument))
+    return found
+
+
+def _was_edited(code: types.CodeType, filename: str, text: str) -> bool:
+    """Whether the function's file has been saved with other code for it since its import."""
+    # An import hook may rewrite code, so a difference alone does not show an edit.
+    if not os.path.isfile(filename) or os.path.getmtime(filename) < _STARTED:
+        return False
+    if any(name.startswith("@py") for each in nested_codes(code) for name in each.co_names):
+        return False  # pytest has rewritten its asserts.
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    try:
+        module = compile(text, filename, "exec", flags, dont_inherit=True)
+    except SyntaxError:  # Only a notebook's cell can parse and yet not compile.
+        return False
+    place = code.co_name, code.co_firstlineno
+    rivals = [each for each in nested_codes(module) if (each.co_name, each.co_firstlineno) == place]
+    return code not in rivals and _steps(code) not in map(_steps, rivals)
+
+
 @functools.lru_cache(maxsize=256)
 def source_of_code(code: types.CodeType, filename: str) -> FunctionSource:
     """Code objects compare equal across files, so the file's name is part of the cache's key."""
@@ -62,6 +103,11 @@ def source_of_code(code: types.CodeType, filename: str) -> FunctionSource:
             f"the source of {code.co_name} cannot be found, and a kernel is compiled from source",
             "define it in a notebook cell or a file, not under %%time, exec or `python -c`; "
             "if its file was edited, import it again",
+        )
+    if _was_edited(code, filename, "".join(lines)):
+        raise CompileError(
+            f"{code.co_name} has been edited since {os.path.basename(filename)} was imported",
+            "import it again with importlib.reload, or restart Python",
         )
     node = matches[-1]
     if isinstance(node, ast.AsyncFunctionDef):
@@ -99,8 +145,12 @@ def assigned_names(nodes: list[ast.stmt] | list[ast.expr]) -> list[str]:
 
 
 def local_names(node: Definition, parameters: Iterable[str]) -> frozenset[str]:
-    body = node.body if isinstance(node.body, list) else [node.body]
-    return frozenset([*parameters, *assigned_names(body)])
+    return _assigned_in(node).union(parameters)
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned_in(node: Definition) -> frozenset[str]:
+    return frozenset(assigned_names(node.body if isinstance(node.body, list) else [node.body]))
 
 
 def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:

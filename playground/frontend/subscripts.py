@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from playground.errors import CompileError
-from playground.frontend import host, host_limits
+from playground.frontend import host, host_limits, rereads
 from playground.frontend.branches import choose
 from playground.frontend.frames import BUILT_IN_SEQUENCES, KernelList, computed
 from playground.frontend.guards import fingerprint, nested
@@ -54,10 +54,13 @@ def get_item(tracer: Tracer, container: Any, key: object) -> object:
         # To read a few elements again costs less than to compare them all.
         read = functools.partial(operator.getitem, container, key)
         return host.on_host(tracer.guards.watch, (id(container), fingerprint(key)), read, True)
+    key = as_key_of(container, key)
     # The guard through which a built-in container was reached covers its items.
-    is_covered = type(container) in (*BUILT_IN_SEQUENCES, dict)
-    with tracer.reading(key, None if is_covered else container):
-        item = host.on_host(operator.getitem, container, as_key_of(container, key))
+    if type(container) in (*BUILT_IN_SEQUENCES, dict):
+        with tracer.reading(key):
+            item = host.on_host(operator.getitem, container, key)
+    else:
+        item = rereads.ask(tracer, operator.getitem, container, key)
     if isinstance(key, slice) and isinstance(container, list):
         return host.adopt(item)
     return computed(item)

@@ -47,6 +47,7 @@ class Tracer(ABC):
         self.loop_hints: dict[Hashable, dict[Hashable, Form]] = {}
         self.raw_ops: list[tuple[str, list[Span]]] = []
         self._callers: list[ir.Location | None] = []
+        self._locations: dict[tuple[str, ast.AST], ir.Location] = {}
         self._node: ast.AST | None = None
         self._path: tuple[Hashable, ...] = ()
         self._statements = 0
@@ -85,10 +86,7 @@ class Tracer(ABC):
         """Ops built inside carry this node's location, and errors raised inside quote it."""
         outer, self._node = self._node, node
         label = self.frame.label
-        if not label:
-            location = edit.current_location()
-        else:
-            location = location_of(span_of(self.sources, label, node), self._callers[-1])
+        location = self._location(label, node) if label else edit.current_location()
         try:
             with location:
                 try:
@@ -100,6 +98,12 @@ class Tracer(ABC):
             raise
         finally:
             self._node = outer
+
+    def _location(self, label: str, node: ast.expr | ast.stmt) -> ir.Location:
+        if (label, node) not in self._locations:  # An unrolled loop meets a node many times.
+            self._locations[label, node] = location_of(span_of(self.sources, label, node))
+        here, caller = self._locations[label, node], self._callers[-1]
+        return here if caller is None else ir.Location.callsite(here, [caller])
 
     @contextmanager
     def inside(self, frame: Frame, is_call: bool = True) -> Iterator[None]:
@@ -121,6 +125,8 @@ class Tracer(ABC):
 
     def on_host(self, function: Callable[..., _Result], *operands: object) -> _Result:
         """Let Python work on these values, and guard whatever it reads from them."""
+        if PLAIN.issuperset(map(type, operands)):
+            return host.on_host(function, *operands)
         with self.reading(*operands):
             return host.on_host(function, *operands)
 

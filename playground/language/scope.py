@@ -127,13 +127,8 @@ class Scope:
     identical: frozenset[tuple[int, int]] = frozenset()
     compared: set[tuple[int, int]] = field(default_factory=set)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return activate(self)
 
     def count_op(self) -> None:
         self.op_count += 1
@@ -170,6 +165,16 @@ def traced(function: _Function) -> _Function:
 
 def next_serial() -> int:
     return next(_serial)
+
+
+@contextmanager
+def activate(scope: Scope | None) -> Iterator[None]:
+    """With None, the code inside runs as it would outside a kernel."""
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def current() -> Scope | None:

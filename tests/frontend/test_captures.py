@@ -9,6 +9,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import importlib.util
 import itertools
 import logging
 import math
@@ -407,6 +408,7 @@ def test_ordinary_code_has_a_guard_for_each_name():
         if i < len(x):
             x[i] = math.exp(x[i]) * level()
 
+    assert len(traced(pg.kernel(lambda: print(1 in (1, 2), not (1,), pg.f32.bits))).guards) == 2
     # pg, len, math, math.exp, level, its code, and LEVEL.
     assert len(traced(scale, X).guards) == 7
     # The two functions, pg, np, level and LEVEL.
@@ -510,7 +512,8 @@ def test_a_facade_op_is_watched(monkeypatch):
 def test_a_profiler_goes_on_after_a_trace():
     with cProfile.Profile() as profile:
         program_of(pg.fuse(lambda x: x + 1))
-        assert sys.getprofile() is profile
+        level()
+    assert any(entry.code is level.__code__ for entry in profile.getstats())
 
 
 def test_a_kernel_cannot_use_up_or_change_what_it_captures():
@@ -519,13 +522,14 @@ def test_a_kernel_cannot_use_up_or_change_what_it_captures():
         (lambda: next(numbers), "would use it up"),
         (lambda: sum(numbers), "would use it up"),
         (lambda: 1 in numbers, "would use it up"),
-        (lambda: table.fill(2), "has changed a value"),
-        (lambda: queue.pop(), "has changed a value"),
-        (lambda: operator.setitem(items, 0, 2), "has changed a value"),
+        (lambda: table.fill(2), "would change a value"),
+        (lambda: queue.pop(), "would change a value"),
+        (lambda: operator.setitem(items, 0, 2), "would change a value"),
     ]:
         with pytest.raises(pg.CompileError, match=message):
             traced(pg.kernel(read))
     assert next(numbers) == 1
+    assert (table.tolist(), list(queue), items) == ([1, 1], [1], [1])
 
 
 def test_a_kernel_may_change_a_container_of_its_own():
@@ -560,3 +564,131 @@ def test_a_run_time_branch_changes_a_list_only_for_the_threads_that_take_it():
         traced(pg.kernel(lambda: grows(list)))
     with pytest.raises(pg.CompileError, match="cannot change a deque"):
         traced(pg.kernel(lambda: grows(collections.deque)))
+
+
+def test_a_kernel_does_not_compare_the_arrays_behind_what_it_asks():
+    class Model:
+        weights = np.ones(3)
+
+        @property
+        def width(self):
+            return self.weights.shape[0]
+
+        def __len__(self):
+            return len(self.weights)
+
+        def __getitem__(self, k):
+            return self.weights[k]
+
+    model, table = Model(), {"n": 1, "weights": Model.weights}
+    kernel = pg.kernel(
+        lambda: print(model.width, len(model), model[0], not model, table.get("n"), "n" in table)
+    )
+    first = traced(kernel)
+    Model.weights[1] = 5
+    assert traced(kernel) is first
+
+
+def test_a_property_that_builds_ops_runs_once_in_the_kernel():
+    class Ids:
+        @property
+        def thread(self):
+            return pg.thread_id()
+
+    ids = Ids()
+    kernel = pg.kernel(lambda: print(ids.thread))
+    assert traced(kernel) is traced(kernel)
+    assert traced(kernel).text.count("gpu.thread_id") == 1
+
+
+def test_a_kernel_sees_the_level_of_a_logger():
+    logger = logging.Logger("captures", 10)
+    kernel = pg.kernel(lambda: print(logger.level, end=""))
+    assert printed(traced(kernel)) == 10
+    logger.setLevel(20)
+    assert printed(traced(kernel)) == 20
+
+
+@pytest.mark.parametrize("items", [[1] * 20, [0.0] * 20, ["a"] * 20, [0] * 19 + [None]])
+def test_a_long_list_is_compared_exactly(items):
+    kernel = pg.kernel(lambda: print(repr(items[0])))
+    first = traced(kernel)
+    items[0] = {1: True, 0: -0.0, "a": b"a"}[items[0]]
+    assert traced(kernel) is not first
+
+
+@pytest.mark.parametrize("size", [None, 8])
+def test_others_may_use_the_caches_and_generators_of_a_fused_function(size):
+    cached = functools.lru_cache(size)(lambda n: {"n": n})
+    generator, pattern, box, training = np.random.default_rng(0), re.compile("a"), Box(), False
+
+    @pg.fuse
+    def layer(x):
+        if training:
+            x = x * generator.random() * np.random.rand() * random.random()
+        return x * cached(1)["n"] * len(pattern.findall("{}".format(box.n) + "a"))  # noqa: UP032
+
+    first = program_of(layer)
+    cached(2), generator.random(), np.random.rand(), random.random()
+    box.unread += 1
+    assert program_of(layer) is first
+    cached(1)["n"] = 3
+    assert program_of(layer) is not first
+
+
+def test_a_compiled_descriptor_may_read_any_attribute():
+    class Table(Box):
+        # It stands in for the `index` of a DataFrame, which reads `_mgr` from compiled code.
+        size = type("Compiled", (), {"__get__": property.__get__})()
+
+    table = Table()
+    fused = pg.fuse(lambda x: x * (table.size if LEVEL < 0 else 1))
+    first = program_of(fused)
+    assert program_of(fused) is first
+    table.unread = 2
+    assert program_of(fused) is not first
+
+
+def imported(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+PACKAGE = """
+import playground as pg
+_scale = 1
+class Config:
+    scale = 1
+def scale():
+    return _scale
+@pg.fuse
+def scaled(x):
+    return x * float(_scale)
+"""
+
+
+def test_an_installed_package_may_be_the_users_own(tmp_path, monkeypatch):
+    own = imported(tmp_path / "site-packages" / "own.py", PACKAGE)
+    monkeypatch.setitem(sys.modules, "own", own)
+    functions = [
+        own.scaled,
+        pg.fuse(lambda x: x * float(own.scale())),
+        pg.fuse(lambda x: x * float(own.Config.scale)),
+    ]
+    for value in (1, 2):
+        own._scale = own.Config.scale = value
+        for fused in functions:
+            assert factor(first := program_of(fused)) == value and program_of(fused) is first
+
+
+def test_a_helper_is_not_compiled_from_text_that_python_has_not_imported(tmp_path):
+    text = "def kept():\n    return 1\ndef edited():\n    return 1\n"
+    helpers = imported(path := tmp_path / "helpers.py", text)
+    path.write_text(text.replace("1", "1  # One.", 1)[:-1] + ".5\n")
+    assert printed(traced(pg.kernel(lambda: print(helpers.kept(), end="")))) == 1
+    with pytest.raises(pg.CompileError, match="edited has been edited since helpers"):
+        traced(pg.kernel(lambda: print(helpers.edited())))

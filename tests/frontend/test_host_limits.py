@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground import limits
 
 HUGE = 10**15  # No machine has the memory or the time for this many of anything.
 ITEMS, BITS = "1,048,576 items", "262,144 bits"
@@ -112,7 +113,7 @@ def trace(function):
         (lambda: sum(range(HUGE)), "50,000 ops"),
         (lambda: itertools.count(), "too long to unroll"),
         (lambda: sum(OWN), "too long to unroll"),
-        (lambda: 1 in OWN, "200,000 calls"),
+        (lambda: 1 in OWN, "100,000 calls"),
         (lambda: EXITS.value, "SystemExit"),
         (lambda: len(EXITS), "SystemExit"),
         (lambda: STOPS.value, "StopIteration"),
@@ -124,7 +125,8 @@ def trace(function):
         (lambda: sys.exit(), "cannot run in a kernel"),
     ],
 )
-def test_it_is_refused_on_its_line(function, message):
+def test_it_is_refused_on_its_line(function, message, monkeypatch):
+    monkeypatch.setattr(limits, "PYTHON_CALLS", 100_000)
     with pytest.raises(pg.CompileError, match=message) as error:
         trace(function)
     lines = [quote.line for quote in error.value.quotes]

@@ -6,6 +6,7 @@ import ast
 import dis
 import functools
 import itertools
+import re
 import types
 from dataclasses import dataclass
 
@@ -91,6 +92,9 @@ def _read_source(code: types.CodeType, filename: str) -> tuple[set[str], set[str
             ):
                 harmless.add(function)
                 spelled.add(name)
+            case ast.Attribute(value=ast.Constant(value=str(text)), attr="format"):
+                if not re.search(r"\{\w*[.[]", text):  # No field is like `{0.size}`.
+                    harmless.add(node)
     names = {
         node: node.id if isinstance(node, ast.Name) else node.attr
         for node in nodes

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import sys
 import sysconfig
 import types
 
 HEAP_TYPE = 1 << 9  # The bit of `type.__flags__` that marks a class made at run time.
-_INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+_STANDARD_LIBRARY = ("<frozen", sysconfig.get_path("stdlib"))
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
 # Whatever these read goes into a message or a module, and not into a result.
 _BYSTANDERS = {"logging", "warnings", "importlib", "ipykernel", "IPython", "tqdm", "traceback"}
+_BYSTANDERS |= {"rich", "loguru"}
+# The packages whose globals and classes are taken to be fixed. Any other may be the user's own.
+_LIBRARIES = {"stdlib", "numpy", "ml_dtypes", "scipy", "pandas", "torch", "jax", "cupy", "cuda"}
+_LIBRARIES |= {"playground", "mlir", *_BYSTANDERS}
 # Every library reaches the clock, files and the system's random bits through these.
 _OUTSIDE_MODULES = {"time", "posix", "io", "_io", "_socket"}
 _OUTSIDE_FUNCTIONS = {"input", "globals", "now", "utcnow", "today", "fromfile", "recv"}
@@ -35,10 +42,17 @@ def is_our_function(function: types.FunctionType) -> bool:
     return package_of(function.__globals__.get("__name__")) == "playground"
 
 
+@functools.lru_cache(maxsize=4096)
+def installed_package(filename: str) -> str | None:
+    """The package that a file was installed with, "stdlib", or None for a file of the user's."""
+    if found := _INSTALLED.match(filename):
+        return found[1]
+    return "stdlib" if filename.startswith(_STANDARD_LIBRARY) else None
+
+
 def is_library_code(code: types.CodeType) -> bool:
-    """Whether it is Python's or an installed package's, whose own globals are taken to be fixed."""
     makes_named_tuple = "_tuple_new" in code.co_names  # This code is generated, and has no file.
-    return makes_named_tuple or code.co_filename.startswith(_INSTALLED)
+    return makes_named_tuple or installed_package(code.co_filename) in _LIBRARIES
 
 
 def is_library_class(kind: type) -> bool:
@@ -55,7 +69,7 @@ def is_library_module(name: str) -> bool:
         return False
     if package_of(name) == "playground" or name in sys.builtin_module_names:
         return True
-    return str(getattr(sys.modules.get(name), "__file__", None)).startswith(_INSTALLED)
+    return installed_package(str(getattr(sys.modules.get(name), "__file__", None))) in _LIBRARIES
 
 
 def reads_outside(function: types.BuiltinFunctionType) -> bool:
@@ -65,15 +79,23 @@ def reads_outside(function: types.BuiltinFunctionType) -> bool:
     return function.__name__ in _OUTSIDE_FUNCTIONS
 
 
+def is_users_frame(frame: types.FrameType) -> bool:
+    """Whether it runs the user's code, or that of a package which the user has put to work."""
+    if is_library_code(frame.f_code):
+        return False
+    return not installed_package(frame.f_code.co_filename) or is_called_by_user(frame)
+
+
 def is_called_by_user(frame: types.FrameType | None) -> bool:
     """Whether the user's code is running this frame, itself or through libraries."""
+    met_package = False
     while frame and not is_our_frame(frame) and not is_bystander(frame.f_globals.get("__name__")):
         if not is_library_code(frame.f_code):
-            return True
+            if not installed_package(frame.f_code.co_filename):
+                return True
+            met_package = True
         frame = frame.f_back
-    return frame is not None and is_on_behalf_of_kernel(frame)
-
-
-def is_on_behalf_of_kernel(frame: types.FrameType) -> bool:
-    """Whether this is the frame from which a kernel's own calls of Python's functions are made."""
-    return frame.f_globals.get("__name__") == "playground.frontend.host"
+    caller = str(frame.f_globals.get("__name__")) if frame else ""
+    if caller.startswith("playground.fusion."):  # A fused function may itself be installed.
+        return met_package
+    return caller == "playground.frontend.host"  # It makes a kernel's calls of Python's functions.

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copyreg
 import ctypes
 import functools
 import io
+import random
 import threading
 import types
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeGuard
 
 import numpy as np
 
 from playground.frontend.captures import origins
 from playground.frontend.captures.origins import HEAP_TYPE
+from playground.frontend.guards import fingerprint
 
 _IMMUTABLE_TYPE = 1 << 8  # The bit of `type.__flags__` that only a type written in C has.
 # Types written in C whose state is their members and attributes, which are watched by other means.
@@ -65,6 +68,18 @@ def has_hidden_state(kind: type) -> bool:
     )
 
 
+def is_random_generator(value: object) -> bool:
+    return type(value) in (random.Random, np.random.RandomState, np.random.Generator)
+
+
+def random_state(generator: object) -> Hashable:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        spawned = getattr(bits.seed_seq, "n_children_spawned", 0)
+        return fingerprint((bits.state, spawned), contents=True)
+    return fingerprint(generator.__getstate__(), contents=True)
+
+
 def is_device_array(value: object) -> bool:
     """Whether its elements may be on a GPU, with nothing on the host to show that they changed."""
     return hasattr(type(value), "__cuda_array_interface__") and not _is_torch_tensor(value)
@@ -96,7 +111,8 @@ def hidden_state(value: object) -> object:
         return dict(value)
     if isinstance(value, Collection):
         return list(value)
-    recipe = value.__reduce_ex__(2)  # What `pickle` would save.
+    reduce = copyreg.dispatch_table.get(type(value))
+    recipe = reduce(value) if reduce else value.__reduce_ex__(2)  # What `pickle` would save.
     return recipe if isinstance(recipe, str) else recipe[1:3]
 
 

@@ -6,6 +6,7 @@ of each function that is about to run, whose globals and closure it then walks f
 
     a list, a dict, a struct    guarded by its members
     an array, a deque           guarded by its whole state (state.py)
+    a random generator          if the trace draws from it, the trace serves one launch only
     any other object            guarded by those of its attributes that some running code names
     the clock, a file           cannot be guarded, so the trace serves one launch only
 
@@ -17,8 +18,10 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import cProfile
 import functools
 import gc
+import itertools
 import operator
 import os
 import sys
@@ -37,6 +40,12 @@ Hook = Callable[[types.FrameType, str, object], None]
 MISSING = object()
 _REFLECTING_OBJECTS = operator.attrgetter | operator.methodcaller
 _LRU_CACHE = type(functools.cache(len))
+# Python's own descriptors, which read no attribute that neither they nor their function name.
+_KNOWN_DESCRIPTORS = (
+    *(types.FunctionType, property, staticmethod, classmethod, _LRU_CACHE),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
+    *(types.ClassMethodDescriptorType, types.WrapperDescriptorType),
+)
 _UNNAMED = ""  # Stands for the name of a value that was an operand or a member.
 
 
@@ -58,6 +67,20 @@ def read_cell(guards: Guards, cell: types.CellType) -> object:
         return guards.watch(id(cell), functools.partial(getattr, cell, "cell_contents"))
     except ValueError:
         return MISSING
+
+
+@contextlib.contextmanager
+def profiling(hook: Hook) -> Iterator[None]:
+    """Python has one profiling hook for each thread, so a profiler's is set aside meanwhile."""
+    previous = sys.getprofile()
+    try:
+        sys.setprofile(hook)
+        yield
+    finally:
+        # Only its owner can put back a hook that is written in C.
+        sys.setprofile(previous if callable(previous) else None)
+        if isinstance(previous, cProfile.Profile):
+            previous.enable()
 
 
 class Watcher:
@@ -83,6 +106,7 @@ class Watcher:
         self._waiting: defaultdict[int, list[types.FunctionType]] = defaultdict(list)
         self._has_run: dict[int, types.CodeType] = {}
         self._scanned: set[tuple[int, int]] = set()
+        self._generators: dict[object, Hashable] = {}  # The state of each when it was reached.
         # Guards on caches, which are made once the running code has filled them.
         self._afterwards: list[Callable[[], object]] = []
 
@@ -100,6 +124,10 @@ class Watcher:
         """Whether an earlier trace stored this value, which no later one can use."""
         return False
 
+    def watch_for_draws(self, generator: object) -> None:
+        """Others may draw from this generator between launches, if the trace does not."""
+        self._generators.setdefault(generator, state.random_state(generator))
+
     def reading(
         self, *operands: object, attributes: Iterable[str] = ()
     ) -> contextlib.AbstractContextManager[None]:
@@ -107,7 +135,7 @@ class Watcher:
 
         `attributes` are those that the caller reads itself.
         """
-        if all(map(_is_fixed, nested(operands))):
+        if all(map(is_fixed, nested(operands))):
             return contextlib.nullcontext()
         return self.following(*operands, attributes=attributes)
 
@@ -118,19 +146,15 @@ class Watcher:
         for each in nested(operands):  # A kernel's own list may have gained members since.
             self._add(each)
         self._walk()
-        previous = sys.getprofile()
-        sys.setprofile(self.new_hook())
-        try:
+        with profiling(self.new_hook()):
             yield
-        finally:
             if sys.getprofile() is None:  # Python drops a hook that fails, as at the stack's end.
                 self.guards.expire()
-            sys.setprofile(previous if callable(previous) else None)
-            if previous and not callable(previous):  # cProfile's hook is in C.
-                previous.enable()
         while self._afterwards:
             self._afterwards.pop()()
             self._walk()
+        if any(state.random_state(each) != old for each, old in self._generators.items()):
+            self.guards.expire()
         if self._compares_identities:
             self._compares_identities = False
             self.guards.require_same_containers()
@@ -155,7 +179,7 @@ class Watcher:
         key = id(code), id(frame.f_globals)
         if key in self._scanned or origins.is_our_frame(frame):
             return
-        is_library = origins.is_library_code(code)
+        is_library = not origins.is_users_frame(frame)
         if is_library and not self._may_read_attributes(frame):
             return
         self._scanned.add(key)
@@ -215,7 +239,7 @@ class Watcher:
                     self._add(tuple(vars(each).values()))
             for key, (owner, tried) in list(self._owners.items()):
                 names = self._attributes
-                if (self._reflects or key in self._whole) and not _is_library(owner):
+                if (self._reflects or key in self._whole) and not _is_installed(owner):
                     names = names | self._all_names(owner)
                 for name in names - tried:
                     tried.add(name)
@@ -248,6 +272,8 @@ class Watcher:
                 self._add_owner(value)
         elif self.is_made_by_trace(value):
             self._pending += gc.get_referents(value)
+        elif state.is_random_generator(value):
+            self.watch_for_draws(value)
         elif state.is_device_array(value):
             self.device_arrays.append(value)
         elif state.is_stateless(value):  # It may be a fused function, which wraps the user's.
@@ -283,8 +309,19 @@ class Watcher:
         code = getattr(function, "__code__", None)
         if code and not origins.is_library_code(code):
             self._pending.append(function)
-            entries = functools.partial(gc.get_referents, cached)
-            self._afterwards.append(functools.partial(self._watch, id(cached), entries))
+            self._afterwards.append(functools.partial(self._watch_entries, cached))
+
+    def _watch_entries(self, cached: Callable[..., object]) -> None:
+        """The cache must keep what it has, though it may gain entries and change their order."""
+        parts = [each for each in gc.get_referents(cached) if each is not vars(cached)]
+        # Its table comes after the results, if it keeps those in a list of its own.
+        table = [each for each in parts if type(each) is dict][-1]
+        entries = dict(table)
+        self.guards.require(
+            id(cached), lambda: all(table.get(k, MISSING) is v for k, v in entries.items())
+        )
+        results = [*entries.values(), *itertools.takewhile(lambda each: each is not table, parts)]
+        self._watch(id(cached), lambda: results)
 
     def _visit_class(self, kind: type) -> None:
         if origins.is_library_class(kind):
@@ -349,6 +386,9 @@ class Watcher:
             self._afterwards.append(functools.partial(self._watch, key, cached, name))
         elif not isinstance(owner, type):
             self._watch_missing(owner, name)
+            if _is_compiled_descriptor(_class_attribute(owner, name)):  # As a DataFrame's `index`.
+                self._whole.add(id(owner))
+                self._pending.append(owner)
 
     def _watch_missing(self, owner: object, name: str) -> None:
         """A new attribute would hide one of the class, or change what `hasattr` says."""
@@ -359,7 +399,7 @@ class Watcher:
         )
 
 
-def _is_fixed(value: object) -> bool:
+def is_fixed(value: object) -> bool:
     """Whether Python can read nothing that may change from this value, apart from its members."""
     if isinstance(value, type):
         return origins.is_library_class(value)
@@ -373,6 +413,15 @@ def _is_fixed(value: object) -> bool:
 
 def _is_library(owner: object) -> TypeGuard[types.ModuleType]:
     return isinstance(owner, types.ModuleType) and origins.is_library_module(owner.__name__)
+
+
+def _is_installed(owner: object) -> bool:
+    """Whether it is an installed module or class, through which reflection would reach too far."""
+    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+    if not isinstance(module, types.ModuleType) or module.__name__ == "__main__":
+        return False
+    file = str(vars(module).get("__file__"))
+    return _is_library(owner) or origins.installed_package(file) is not None
 
 
 def _namespace(owner: object) -> Mapping[str, object]:
@@ -392,6 +441,12 @@ def _class_attribute(owner: object, name: str) -> object:
 
 def _is_descriptor(value: object) -> bool:
     return hasattr(type(value), "__get__")
+
+
+def _is_compiled_descriptor(value: object) -> bool:
+    """Whether it may read any attribute of its owner, with no Python code to show which."""
+    is_compiled = isinstance(getattr(type(value), "__get__", None), types.WrapperDescriptorType)
+    return is_compiled and not isinstance(value, _KNOWN_DESCRIPTORS)
 
 
 def _is_slot(owner: object, name: str) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from playground.frontend.captures.watcher import Watcher
-from playground.frontend.guards import fingerprint, nested
+from playground.frontend.guards import nested
 from playground.fusion.graph.numbers import Number
 from playground.fusion.tracing.facades import FACADE_MEMBERS
 from playground.fusion.tracing.symbols import Symbol
@@ -32,13 +32,8 @@ class FusedWatcher(Watcher, observers.Observer):
     @contextlib.contextmanager
     def tracing(self, *operands: object) -> Iterator[None]:
         """Guard all that is read inside, starting from these functions, arguments and ops."""
-        before = _random_state()
+        # Any library may draw from the two global generators.
+        self.watch_for_draws(random.getstate.__self__)  # type: ignore[attr-defined]
+        self.watch_for_draws(np.random.get_state.__self__)  # type: ignore[attr-defined]
         with observers.observing(self), self.following(*operands, attributes=FACADE_MEMBERS):
             yield
-        if _random_state() != before:
-            self.guards.expire()
-
-
-def _random_state() -> Hashable:
-    """That of the two global generators, from which any library may draw."""
-    return random.getstate(), fingerprint(np.random.get_state(legacy=False), contents=True)
