@@ -69,21 +69,31 @@ def _steps(code: types.CodeType) -> list[object]:
     return found
 
 
-def _was_edited(code: types.CodeType, filename: str, text: str) -> bool:
-    """Whether the function's file has been saved with other code for it since its import."""
+def _as_saved(code: types.CodeType, filename: str, text: str) -> types.CodeType:
+    """The same code, at its place in a file that may have been edited since it was imported.
+
+    An edit above a function moves it, and IPython's `%autoreload` numbers its lines from 1.
+    """
     # An import hook may rewrite code, so a difference alone does not show an edit.
     if not os.path.isfile(filename) or os.path.getmtime(filename) < _STARTED:
-        return False
+        return code
     if any(name.startswith("@py") for each in nested_codes(code) for name in each.co_names):
-        return False  # pytest has rewritten its asserts.
+        return code  # pytest has rewritten its asserts.
     flags = code.co_flags & __future__.annotations.compiler_flag
     try:
         module = compile(text, filename, "exec", flags, dont_inherit=True)
-    except SyntaxError:  # Only a notebook's cell can parse and yet not compile.
-        return False
-    place = code.co_name, code.co_firstlineno
-    rivals = [each for each in nested_codes(module) if (each.co_name, each.co_firstlineno) == place]
-    return code not in rivals and _steps(code) not in map(_steps, rivals)
+    except SyntaxError:
+        return code
+    namesakes = [each for each in nested_codes(module) if each.co_name == code.co_name]
+    if not namesakes or code in namesakes:
+        return code
+    steps = _steps(code)
+    if twins := [each for each in namesakes if _steps(each) == steps]:
+        return min(twins, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+    raise CompileError(
+        f"{code.co_name} has been edited since {os.path.basename(filename)} was imported",
+        "import it again with importlib.reload, or restart Python",
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,6 +101,7 @@ def source_of_code(code: types.CodeType, filename: str) -> FunctionSource:
     """Code objects compare equal across files, so the file's name is part of the cache's key."""
     linecache.checkcache(filename)
     lines = linecache.getlines(filename)
+    code = _as_saved(code, filename, "".join(lines))
     matches = [
         node
         for node in _definitions("".join(lines))
@@ -103,11 +114,6 @@ def source_of_code(code: types.CodeType, filename: str) -> FunctionSource:
             f"the source of {code.co_name} cannot be found, and a kernel is compiled from source",
             "define it in a notebook cell or a file, not under %%time, exec or `python -c`; "
             "if its file was edited, import it again",
-        )
-    if _was_edited(code, filename, "".join(lines)):
-        raise CompileError(
-            f"{code.co_name} has been edited since {os.path.basename(filename)} was imported",
-            "import it again with importlib.reload, or restart Python",
         )
     node = matches[-1]
     if isinstance(node, ast.AsyncFunctionDef):

@@ -686,9 +686,10 @@ def test_an_installed_package_may_be_the_users_own(tmp_path, monkeypatch):
 
 
 def test_a_helper_is_not_compiled_from_text_that_python_has_not_imported(tmp_path):
-    text = "def kept():\n    return 1\ndef edited():\n    return 1\n"
+    text = "def kept(x=1):\n    return x * 1\ndef edited():\n    return 1\n"
     helpers = imported(path := tmp_path / "helpers.py", text)
-    path.write_text(text.replace("1", "1  # One.", 1)[:-1] + ".5\n")
+    path.write_text("# This line moves both functions.\n" + text[:-1] + ".5\n")
     assert printed(traced(pg.kernel(lambda: print(helpers.kept(), end="")))) == 1
+    assert program_of(pg.fuse(helpers.kept)).stages()
     with pytest.raises(pg.CompileError, match="edited has been edited since helpers"):
         traced(pg.kernel(lambda: print(helpers.edited())))

@@ -105,7 +105,9 @@ class Builder:
     def label(self, code: types.CodeType) -> str | None:
         """Register a function's source, and return its label. None if it has no source."""
         with contextlib.suppress(CompileError):
-            return self.sources.label(source.source_of_code(code, code.co_filename).text)
+            text = source.source_of_code(code, code.co_filename).text
+            if text.first_line == code.co_firstlineno:  # If it has moved, its positions are wrong.
+                return self.sources.label(text)
         return None
 
     def _span(self, code: types.CodeType, offset: int) -> Span | None:
