@@ -5,6 +5,7 @@ from __future__ import annotations
 from playground import limits
 from playground.ir.pass_manager import Pass, Upstream
 from playground.passes.expand_division import ExpandDivision
+from playground.passes.expand_rounding import ExpandRounding
 from playground.passes.insert_checks import DropChecks, InsertChecks
 from playground.passes.insert_polls import InsertPolls
 from playground.passes.lower_ids import LowerIds
@@ -38,5 +39,6 @@ def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[P
         LowerIds(),
         LowerTensors(),
         ExpandDivision(),
+        ExpandRounding(),
         WidenHalves(),
     ]

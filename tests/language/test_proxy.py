@@ -164,3 +164,30 @@ def test_an_op_that_a_target_lacks_names_one_that_has_it(name):
         clock.on(name)[1, 1](array([0]))
     assert caught.value.quotes[0].line == line_of(clock, "smid")
     assert "%smid" in clock.compile(array([0]), target="sm_80").ptx
+
+
+def test_narrowing_a_float_keeps_its_rounding_mode(target):
+    kinds = arith.RoundingMode
+    # For each mode, which of the first seven numbers below it rounds away from zero.
+    outwards = {
+        kinds.toward_zero: [0, 0, 0, 0, 0, 0, 0],
+        kinds.upward: [1, 1, 1, 0, 0, 0, 0],
+        kinds.downward: [0, 0, 0, 1, 1, 1, 0],
+        kinds.to_nearest_even: [0, 0, 1, 0, 0, 1, 0],
+        kinds.to_nearest_away: [0, 1, 1, 0, 1, 1, 0],
+    }
+    modes, casts = tuple(outwards), ((pg.f64, pg.f32), (pg.f64, pg.f16), (pg.f32, pg.bf16))
+
+    @pg.kernel
+    def narrow(x, out):
+        i = pg.thread_id()
+        for j, (wide, dtype) in enumerate(casts):
+            for k, mode in enumerate(modes):
+                out[j, k, i] = arith.truncf(dtype, wide(x[j, i]), roundingmode=mode)
+
+    ulps = np.array([[2.0 ** (1 - dtype.precision)] for _, dtype in casts])
+    signs, parts = np.array([1, 1, 1, -1, -1, -1, 1]), [0.25, 0.5, 0.75, 0.25, 0.5, 0.75, 0]
+    x = np.hstack([signs * (1 + ulps * parts), [[np.inf, np.nan, 0]] * 3])
+    narrow[1, 10](x, out := np.zeros((3, 5, 10)))
+    for k, steps in enumerate(outwards.values()):
+        np.testing.assert_array_equal(out[:, k], np.hstack([signs * (1 + ulps * steps), x[:, 7:]]))

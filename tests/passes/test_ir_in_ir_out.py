@@ -10,6 +10,7 @@ from playground.ir.pass_manager import Refusal, digest_of
 from playground.passes.by_name import Registered
 from playground.passes.expand_division import ExpandDivision
 from playground.passes.expand_facades import ExpandFacades
+from playground.passes.expand_rounding import ExpandRounding
 from playground.passes.insert_checks import DropChecks, InsertChecks
 from playground.passes.insert_polls import InsertPolls
 from playground.passes.link_status import LinkStatus
@@ -213,6 +214,18 @@ def test_widen_halves_rounds_after_each_op(check_pass):
           // CHECK: arith.ori
           // CHECK: arith.truncf {{.*}} : f32 to f16
           %narrow = arith.truncf %d : f64 to f16
+          gpu.return
+        }
+    """)  # fmt: skip
+
+
+def test_expand_rounding_corrects_the_nearest_float(check_pass):
+    check_pass(ExpandRounding(), """
+        gpu.func @k(%v: vector<2xf64>) kernel {
+          // CHECK: arith.truncf %arg0 : vector<2xf64> to vector<2xf32>
+          // CHECK: arith.subi {{.*}} : vector<2xi32>
+          // CHECK-NOT: upward
+          %up = arith.truncf %v upward : vector<2xf64> to vector<2xf32>
           gpu.return
         }
     """)  # fmt: skip
