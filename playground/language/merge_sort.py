@@ -8,6 +8,7 @@ from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language import checks, scope
+from playground.language.arithmetic import maximum
 from playground.language.scope import traced
 from playground.language.tensors import Tensor
 from playground.language.threads import barrier, block_dim, thread_id
@@ -67,6 +68,15 @@ def _record_counts(dst: Tensor, sources: MrgSortSrcList) -> tuple[Integer, ...]:
     return tuple(length // RECORD_BYTES for length in lengths)
 
 
+def _require_order(queue: Tensor, record: Integer, width: int) -> None:
+    """Without it, two records could be given one place, and one of them would be lost."""
+    # The first record is compared with itself, which fails only for a NaN.
+    in_order = queue(maximum(record - 1, 0) * width) >= queue(record * width)
+    message = f"{queue.title} is not sorted by falling score at record {{0}}"
+    fix = "sort each queue with its highest score first, and replace any NaN"
+    checks.require(in_order, "assert", message, fix, record)
+
+
 @traced
 def _count_before(
     queue: Tensor, count: Integer, width: int, score: Scalar, wins_ties: bool
@@ -97,6 +107,7 @@ def mrg_sort(dst: Tensor, sources: MrgSortSrcList) -> None:
     # the threads need not talk to each other.
     for mine, queue in enumerate(sources.queues):
         for record in range(me, counts[mine], block_dim(0) * block_dim(1) * block_dim(2)):
+            _require_order(queue, record, width)
             score, place = queue(record * width), record
             for theirs, other in enumerate(sources.queues):
                 if theirs != mine:

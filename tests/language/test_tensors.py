@@ -334,6 +334,18 @@ def test_merge_sort_is_stable(dtype, lengths):
     assert out["index"].tolist() == np.argsort(-scores, kind="stable").tolist()
 
 
+def test_a_merge_refuses_a_queue_that_is_out_of_order():
+    @pg.kernel
+    def merge(a, b, out):
+        pg.mrg_sort(out, pg.MrgSortSrcList(pg.f32, a, b))
+
+    good = np.array([3, 0, 2, 0], np.float32)
+    for first, second, record in (1, 5, 1), (np.nan, 1, 0), (1, np.nan, 1):
+        bad = np.array([first, 0, second, 0], np.float32)
+        with pytest.raises(pg.KernelError, match=f"b is not sorted .* at record {record}"):
+            merge[1, 1](good, bad, np.zeros(8, np.float32))
+
+
 def test_a_slice_may_have_any_step_or_bound():
     @pg.kernel
     def cut(out, x, step, unsigned):
