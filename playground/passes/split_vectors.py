@@ -85,4 +85,7 @@ def _yield_elements(branch: ir.OpView) -> list[ir.Value]:
 def _fold_extract(op: ir.OpView) -> list[ir.Value] | None:
     if len(op.operands) > 1 or edit.producer(op.operands[0]) != "vector.from_elements":
         return None
-    return [element_of(op.operands[0], edit.ints_attr(op, "static_position")[0])]
+    position, shape = edit.ints_attr(op, "static_position"), edit.shape(op.operands[0])
+    if len(shape) != 1 or len(position) != 1 or position[0] < 0:  # MLIR's -1 stands for poison.
+        return None
+    return [element_of(op.operands[0], position[0])]

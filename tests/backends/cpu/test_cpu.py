@@ -49,7 +49,7 @@ def test_a_barrier_keeps_only_what_is_needed_after_it():
         x[3] = kept
 
     note = stage(around, "split-at-barriers", np.zeros(4)).note
-    assert note == "1 barriers; 1 values are kept across them"
+    assert note == "keeps 1 value across 1 barrier"
 
 
 def test_a_repeated_launch_still_sees_every_change():
@@ -213,3 +213,16 @@ def test_vectorised_maths_is_accurate(name, dtype, most_ulps):
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     assert (np.signbit(got) == np.signbit(rounded))[finite].all()
     assert ulps[finite].max() <= most_ulps
+
+
+def test_an_element_of_a_raw_vector_with_two_axes():
+    vector = pg.dialects.vector
+
+    @pg.kernel(target="cpu")
+    def corner(x):
+        cells = [x[0], x[1], x[2], x[3]]
+        square = vector.from_elements(ir.VectorType.get([2, 2], pg.i64.ir_type()), cells)
+        x[0] = vector.extract(square, [], [1, 0])
+
+    corner[1, 1](x := np.array([10, 11, 12, 13]))
+    assert x[0] == 12

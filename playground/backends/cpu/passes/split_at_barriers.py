@@ -10,6 +10,7 @@ from mlir.dialects import arith, cf, func, llvm, vector
 
 from playground.backends.cpu import records
 from playground.backends.cpu.passes.scheduling import GANG, PARAMETERS
+from playground.display.text import plural
 from playground.ir import edit
 from playground.ir.allocator import align_up
 from playground.ir.pass_manager import Facts, Pass
@@ -53,7 +54,7 @@ class SplitAtBarriers(Pass):
                 nbytes = _keep(value, parameters, nbytes)
         frame_bytes = align_up(nbytes, records.LINE_BYTES)
         facts.target |= {"frame_bytes": frame_bytes, "barriers": len(resumes) - 1}
-        return f"{len(resumes) - 1} barriers; {len(kept)} values are kept across them"
+        return f"keeps {plural(len(kept), 'value')} across {plural(len(resumes) - 1, 'barrier')}"
 
 
 def _cut(marker: ir.OpView) -> tuple[ir.OpView, ir.Block]:
