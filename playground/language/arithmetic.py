@@ -215,7 +215,7 @@ def _integer_power(x: Scalar, exponent: Number) -> Scalar:
         exponent >= 0,
         "assert",
         "an integer cannot be raised to the negative power {0}",
-        "convert the base with float(...)",
+        "convert the base to a float, as with pg.f32(...)",
         exponent,
     )
     dtype, bits = x.dtype, cast(exponent, dtypes.u64)

@@ -41,7 +41,7 @@ class TensorAnnotation:
 
     @classmethod
     def parse(cls, holder: type, items: Any) -> TensorAnnotation:
-        dtype, *dims = items if isinstance(items, tuple) else (items,)
+        dtype, *dims = items if isinstance(items, tuple) and items else (items,)
         dims = [
             typing.get_args(dim)[0] if typing.get_origin(dim) in _UNPACK else dim for dim in dims
         ]

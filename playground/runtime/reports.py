@@ -116,6 +116,8 @@ def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: 
         )
     if trace.is_tile and site.kind == "bounds":
         fix += "; for a tile of indices, pass such a test as mask="
+    if trace.is_tile and site.kind == "division":
+        fix = "replace the zeros first, as in `a // pg.where(d == 0, 1, d)`"
     quotes = trace.sources.quote(site.spans)
     return KernelError(
         f"{message} (in {where})", fix, quotes, kind=site.kind, thread=thread, block=block

@@ -195,8 +195,10 @@ def test_integer_division_is_checked_but_not_on_padding():
     a, b = np.arange(-5, 5), np.full(10, 3)
     np.testing.assert_array_equal(divide(a, b), a // b)
     b[4] = 0
-    with pytest.raises(pg.KernelError, match=r"(?s)division by zero.*return a // b"):
+    with pytest.raises(pg.KernelError, match=r"(?s)division by zero.*return a // b.*pg\.where"):
         divide(a, b)
+    mended = pg.fuse(lambda a, d: a // pg.where(d == 0, 1, d))
+    np.testing.assert_array_equal(mended(a, b), a // np.where(b == 0, 1, b))
 
 
 @pytest.mark.parametrize(

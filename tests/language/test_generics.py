@@ -130,6 +130,8 @@ def test_a_type_that_cannot_be_built_is_shown_as_written_and_as_resolved():
         wrong.compile("relu", np.zeros(1))
     with pytest.raises(pg.CompileError, match=r"GlobalTensor\[N, f32\] cannot be built"):
         pg.GlobalTensor[N, pg.f32]
+    with pytest.raises(pg.CompileError, match=r"\(\) is not a dtype"):
+        pg.GlobalTensor[()]
 
 
 def test_string_annotations_can_name_local_variables(target):
