@@ -6,7 +6,7 @@ from mlir.dialects import arith
 import playground as pg
 from playground.backends.pass_plan import _Guarded
 from playground.ir import pass_manager
-from playground.ir.pass_manager import Refusal, digest_of
+from playground.ir.pass_manager import Facts, Refusal, digest_of
 from playground.passes.by_name import Registered
 from playground.passes.expand_division import ExpandDivision
 from playground.passes.expand_facades import ExpandFacades
@@ -139,7 +139,7 @@ def test_resolve_shared_offsets_adds_the_pool_to_an_offset_but_not_to_an_address
           %from_address = llvm.inttoptr %address : i64 to !llvm.ptr<3>
           gpu.return
         }
-    """)  # fmt: skip
+    """, Facts(shared=[[["constant", 16]]]))  # fmt: skip
 
 
 def test_lower_ids(check_pass):
