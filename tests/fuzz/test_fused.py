@@ -5,7 +5,7 @@ import pytest
 
 import playground as pg
 from tests.fuzz.fused import NAMES, Line, Program, is_float, wide
-from tests.fuzz.kit import define, seeds, simulators, targets
+from tests.fuzz.kit import define, seeds, targets
 
 
 def check(got, line):
@@ -42,8 +42,5 @@ def test_targets_agree_with_numpy(tmp_path, seed):
     program = Program(seed)
     print(program.source, program.arguments())
     function = pg.fuse(define(program.source, tmp_path, **NAMES), fma=False)
-    # Each program is several kernels, so the two simulators take turns.
-    skipped = simulators(seed)[seed % 2]
     for target in targets(seed):
-        if target != skipped:
-            run(program, function.on(target))
+        run(program, function.on(target))
