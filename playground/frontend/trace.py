@@ -56,7 +56,7 @@ class Trace:
     size_rules: tuple[SizeRule, ...]
     written: frozenset[int]  # The slots that the kernel may write to.
     adopted: tuple[int, ...]  # The slots of numbers that take a generic's dtype.
-    compared: tuple[tuple[int, int], ...]  # The pairs of slots whose arrays `is` has compared.
+    compares_arrays: bool  # Whether it asks if two arguments are one array.
     messages: tuple[Message, ...]
     sources: Sources
     guards: Guards
@@ -125,7 +125,7 @@ def trace_kernel(
             tuple(signature.rules),
             written,
             tuple(signature.adopted),
-            tuple(sorted(tracer.scope.compared)),
+            tracer.scope.compares_arrays,
             tuple(tracer.scope.messages),
             sources,
             tracer.guards,

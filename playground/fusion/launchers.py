@@ -86,9 +86,9 @@ class _FusedKernel(TileKernel):
         self, args: Sequence[Any], kwargs: Mapping[str, object], target: Target | None = None
     ) -> Arguments:
         """The code relies on no more alignment than its spec allows."""
-        types, values, rows, given = super().bind(args, kwargs, target)
+        bound = super().bind(args, kwargs, target)
         allowed = itertools.chain(args[-1].alignments, itertools.repeat(0))
-        return Arguments(types, values, tuple(map(operator.and_, rows or (), allowed)), given)
+        return bound._replace(rows=tuple(map(operator.and_, bound.rows or (), allowed)))
 
 
 class KernelLauncher:

@@ -123,9 +123,9 @@ class Scope:
     intervals: dict[ir.Value, tuple[int, int]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # The arguments that the kernel may write to.
     checked: bool = True  # If not, a later pass drops every test that the language asks for.
-    # Pairs of arguments, by number: those that are one array, and those that `is` has compared.
+    # The pairs of arguments, by number, that are one array, and whether `is` has asked about any.
     identical: frozenset[tuple[int, int]] = frozenset()
-    compared: set[tuple[int, int]] = field(default_factory=set)
+    compares_arrays: bool = False
 
     def active(self) -> AbstractContextManager[None]:
         return activate(self)

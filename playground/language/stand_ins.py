@@ -106,7 +106,7 @@ def is_same(a: object, b: object) -> bool:
     if first is None or second is None or first == second:
         return False
     kernel = scope.require_kernel("`is`")
-    kernel.compared.add((first, second))
+    kernel.compares_arrays = True
     return (first, second) in kernel.identical
 
 

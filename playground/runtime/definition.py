@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from playground.backends.abi import Dim3
+from playground.backends.abi import Array, Dim3
 from playground.backends.base import Target
 from playground.errors import CompileError, Error, LaunchError
 from playground.frontend import declarations, source
@@ -19,23 +20,34 @@ from playground.language import kinds
 from playground.runtime import binding
 from playground.sources import Sources
 
+Pairs = frozenset[tuple[int, int]]  # Of slots.
+
 
 class Arguments(NamedTuple):
     """A launch's arguments. `types` pick the code, and `values` has an array or number a slot.
 
     `rows` says how each of a tile kernel's arrays is aligned. It is None if they are not known.
-    `given` has the object that was passed for each parameter.
+    `given` has the object that was passed for each parameter. A note of a launch must not keep
+    those alive, so it has `noted_pairs` instead.
     """
 
     types: tuple[ArgumentType, ...]
     values: list[Any]
     rows: tuple[int, ...] | None = None
     given: Sequence[object] = ()
+    noted_pairs: Pairs = frozenset()
 
-    def identical(self, pairs: Iterable[tuple[int, int]]) -> frozenset[tuple[int, int]]:
-        """Those of these pairs of slots for which one object was passed twice."""
-        objects = list(_by_slot(self.types, self.given))
-        return frozenset((a, b) for a, b in pairs if objects and objects[a] is objects[b])
+    def identical(self) -> Pairs:
+        """The pairs of slots for which one array was passed twice."""
+        slots = enumerate(_by_slot(self.types, self.given))
+        arrays = [(k, each) for k, each in slots if isinstance(self.values[k], Array)]
+        pairs = itertools.permutations(arrays, 2)
+        return self.noted_pairs | {(j, k) for (j, a), (k, b) in pairs if a is b}
+
+    def note(self, with_pairs: bool) -> Arguments:
+        """All that picks the code, and no array."""
+        pairs = self.identical() if with_pairs else frozenset()
+        return Arguments(self.types, [], self.rows, (), pairs)
 
 
 def _by_slot(types_: Sequence[ArgumentType], given: Iterable[object]) -> Iterator[object]:

@@ -62,7 +62,7 @@ class FastPaths:
         (_, args, _), _, types, trace, executable, job = launch
         if trace.is_tile:  # Its code depends on whether its arrays overlap, and so on addresses.
             return
-        if trace.compared:  # Its code depends on whether two arguments are one array.
+        if trace.compares_arrays:  # Its code depends on whether two arguments are one array.
             return
         for k, arg in enumerate(args):
             if type(arg) not in (_PLAIN_VALUES if k in self._constants else _RUN_TIME_VALUES):

@@ -21,15 +21,14 @@ from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
 from playground.runtime import binding, geometry, observers, pass_options, selection
 from playground.runtime.compiled import Compiled
-from playground.runtime.definition import Arguments, Compilation, Definition
+from playground.runtime.definition import Arguments, Compilation, Definition, Pairs
 from playground.runtime.fast_path import FastPaths
 from playground.runtime.observers import Call, Observer, Prepared
 from playground.runtime.specialization import Specialization
 
 # A kernel that is handed a new lambda at every launch must not hoard code for ever.
 _MOST_SPECIALIZATIONS = 256
-
-_Pairs = frozenset[tuple[int, int]]  # Of slots.
+_NO_PAIRS: Pairs = frozenset()
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Kernel:
         if settings.target is not None:
             selection.parse(settings.target)
         self.settings = settings
-        self._specializations: dict[tuple[tuple[ArgumentType, ...], _Pairs], Specialization] = {}
+        self._specializations: dict[tuple[tuple[ArgumentType, ...], Pairs], Specialization] = {}
         self._fast_paths = FastPaths(list(self.definition.annotations.values()), self._latest)
         self._copies: dict[Options, Kernel] = {}
 
@@ -155,7 +154,7 @@ class Kernel:
             arguments = None if args or kwargs else self.definition.declared_arguments()
             if arguments is None:
                 arguments = self.bind(args, kwargs)
-            self._latest[:] = [(arguments._replace(values=[], given=()), chosen, None)]
+            self._latest[:] = [(arguments.note(with_pairs=True), chosen, None)]
             return Compiled(self.specialize(arguments), chosen, None, self)
         except Error as error:
             self.definition.blame(error)
@@ -197,41 +196,41 @@ class Kernel:
         return Arguments(tuple(types_), values, None, args)
 
     def specialize(self, arguments: Arguments) -> Specialization:
-        """The trace for the arguments' types, and for the answers to any `x is y` in the kernel."""
-        identical: _Pairs = frozenset()
-        found = self._traced(arguments, identical)
-        while found.trace.compared:
-            more = arguments.identical(found.trace.compared) - identical
-            if not more:
-                break
-            identical |= more
-            found = self._traced(arguments, identical)
+        """The trace for the arguments' types, and for the answers to any `x is y` in the kernel.
+
+        It is traced again if a captured value has changed.
+        """
+        # A trace that compares no arrays serves every launch, and is kept under no pairs.
+        found = self._specializations.get((arguments.types, _NO_PAIRS))
+        if found and not found.trace.compares_arrays and found.trace.guards.hold():
+            return found
+        identical = arguments.identical()
+        found = self._specializations.get((arguments.types, identical))
+        if found and found.trace.compares_arrays and found.trace.guards.hold():
+            return found
+        found = self._traced(arguments.types, identical)
+        if len(self._specializations) >= _MOST_SPECIALIZATIONS:
+            self._specializations.pop(next(iter(self._specializations)), None)
+        pairs = identical if found.trace.compares_arrays else _NO_PAIRS
+        self._specializations[arguments.types, pairs] = found
         return found
 
-    def _traced(self, arguments: Arguments, identical: _Pairs) -> Specialization:
-        """It is traced again if a captured value has changed."""
-        key = (arguments.types, identical)
-        found = self._specializations.get(key)
-        if found is None or not found.trace.guards.hold():
-            began, definition, settings = time.perf_counter(), self.definition, self.settings
-            named = dict(zip(definition.names, arguments.types, strict=True))
-            trace = trace_kernel(
-                self.__wrapped__,
-                definition.source,
-                Signature(self.__name__, named, definition.annotations),
-                settings.max_registers if isinstance(settings, ThreadOptions) else None,
-                fma=settings.fma,
-                fast_math=settings.fast_math,
-                tile=self._is_tile,
-                checked=settings.checked,
-                identical=identical,
-            )
-            seconds, plan = time.perf_counter() - began, PassPlan(settings.passes, settings.skip)
-            found = Specialization(self.__name__, trace, seconds, settings.checked, plan)
-            if len(self._specializations) >= _MOST_SPECIALIZATIONS:
-                self._specializations.pop(next(iter(self._specializations)), None)
-            self._specializations[key] = found
-        return found
+    def _traced(self, types_: tuple[ArgumentType, ...], identical: Pairs) -> Specialization:
+        began, definition, settings = time.perf_counter(), self.definition, self.settings
+        named = dict(zip(definition.names, types_, strict=True))
+        trace = trace_kernel(
+            self.__wrapped__,
+            definition.source,
+            Signature(self.__name__, named, definition.annotations),
+            settings.max_registers if isinstance(settings, ThreadOptions) else None,
+            fma=settings.fma,
+            fast_math=settings.fast_math,
+            tile=self._is_tile,
+            checked=settings.checked,
+            identical=identical,
+        )
+        seconds, plan = time.perf_counter() - began, PassPlan(settings.passes, settings.skip)
+        return Specialization(self.__name__, trace, seconds, settings.checked, plan)
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}({', '.join(self.definition.names)})>"
@@ -253,8 +252,8 @@ class Launch:
         arguments = kernel.bind(args, kwargs, target)
         specialization = kernel.specialize(arguments)
         executable, job = specialization.prepare(target, self.grid, self.block, arguments.values)
-        # With no values, so that the arrays are not kept alive.
-        kernel._latest[:] = [(Arguments(arguments.types, [], arguments.rows), target, self.block)]
+        note = arguments.note(with_pairs=specialization.trace.compares_arrays)
+        kernel._latest[:] = [(note, target, self.block)]
         call = Call(self, args, kwargs)
         prepared = Prepared(call, target, arguments.types, specialization.trace, executable, job)
         for observer in (*kernel.observers, *observers.active()):

@@ -38,7 +38,7 @@ class TileKernel(Kernel):
     def bind(
         self, args: Sequence[object], kwargs: Mapping[str, object], target: Target | None = None
     ) -> Arguments:
-        types, values, _, given = super().bind(args, kwargs, target)
+        types, values, _, given, _ = super().bind(args, kwargs, target)
         copied = target is not None and target.copies_host_arrays
         return Arguments(types, values, alignment.rows_of(values, copied), given)
 

@@ -145,6 +145,27 @@ def test_is_knows_an_array_that_is_passed_twice(make):
         assert out[0] == answers(x, pair)
 
 
+def test_a_kernel_may_insist_on_one_array():
+    @pg.kernel(target="cpu")
+    def in_place(x, y):
+        assert x is y
+        x[0] = y[0] + 1
+
+    in_place[1, 1](x := array([0]), x)
+    assert x[0] == 1
+    assert "arith.addi" in in_place.last_compiled().stage("trace").text
+    in_place.compile(x, x)
+    assert "arith.addi" in in_place.last_compiled().stage("trace").text
+    with pytest.raises(pg.CompileError, match="assertion failed: x is y"):
+        in_place[1, 1](x, x.copy())
+
+
+def test_a_kernel_that_does_not_ask_has_one_trace():
+    kernel, x = pg.kernel(lambda x, y: None), array([0])
+    first, second = (kernel.specialize(kernel.bind((x, y), {})) for y in (x, x.copy()))
+    assert first is second
+
+
 @dataclass(frozen=True)
 class Point:
     x: int
