@@ -135,6 +135,13 @@ class Size(Ordered[Any]):
         numbers = (arg._number() if isinstance(arg, Size) else arg for arg in args)
         return getattr(ufunc, method)(*numbers, **kwargs)
 
+    @property
+    def __array_struct__(self) -> object:
+        """With this, NumPy makes an array of integers from sizes, and not one of objects."""
+        if as_number.get() and asked_by_user():
+            return np.array(operator.index(self)).__array_struct__
+        raise AttributeError("__array_struct__")
+
     def __float__(self) -> float:
         return float(self._number())
 

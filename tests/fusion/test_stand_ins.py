@@ -250,6 +250,15 @@ def test_a_dim_answers_with_its_value():
         assert questions(normal(m, n)) == expected
 
 
+def test_a_dim_matches_a_size_that_python_made_from_it():
+    @pg.fuse(target="cpu")
+    def ramp(x: pg.GlobalTensor[pg.f32, N]):
+        return pg.zeros(tuple(np.array([N])), pg.f32) + x + np.arange(N)
+
+    for n in (3, 4):
+        assert ramp(np.ones(n, np.float32)).tolist() == list(range(1, n + 1))
+
+
 def test_a_dim_is_an_int():
     @functools.cache
     def inverse(n):
@@ -257,6 +266,7 @@ def test_a_dim_is_an_int():
 
     def questions(n):
         kinds = isinstance(n, int), type(n) is int, np.isscalar(n)
+        kinds += str(np.array([n, n + 1])), str(np.array([n, 2]).dtype), str(np.array([n, 0.5]))
         return [*kinds, str(n), f"{n:02d}", {3: "three"}.get(n), n * n + 1 in {10}, inverse(n)]
 
     @pg.fuse

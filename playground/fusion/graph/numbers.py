@@ -84,7 +84,10 @@ class Number(StandIn, Comparable[Any]):
     def known(self) -> Any:
         """The value in the call being traced. Later calls must have the same value."""
         if not self._is_known:
-            current_builder(self._builder).sizes.fix(self._compute)
+            sizes = current_builder(self._builder).sizes
+            sizes.fix(self._compute)
+            if self.size is not None:
+                sizes.asked.add(self.size)
             self._is_known = True
         return self.example
 
@@ -106,10 +109,14 @@ class Number(StandIn, Comparable[Any]):
         return ask(text, op.function, self)
 
     __bool__, __int__, __float__, __complex__ = map(_conversion, (bool, int, float, complex))
-    __index__, __round__, __format__ = map(_conversion, (operator.index, round, format))
+    __round__, __format__ = map(_conversion, (round, format))
     __floor__, __ceil__, __trunc__ = map(_conversion, (math.floor, math.ceil, math.trunc))
     __divmod__, __rdivmod__ = _function(divmod), _function(divmod, reflected=True)
     __pow__ = _function(pow)  # It may be given a modulus.
+
+    def __index__(self) -> int:
+        operator.index(self.example)  # type: ignore[arg-type]  # A float fails, and is not fixed.
+        return int(self.known())
 
     def __hash__(self) -> int:
         return hash(self.known())

@@ -40,6 +40,7 @@ class Sizes:
         self.example = example
         self.conditions: list[Condition] = []
         self._named = named  # The Dims that the user declared. Each other one is a single axis.
+        self.asked: set[Extent] = set()  # The sizes whose value Python has been given.
         self._equal_to: dict[Dim, Extent] = {}
 
     def resolve(self, size: Extent) -> Extent:
@@ -102,12 +103,17 @@ class Sizes:
         return self.holds(lambda n: n < 0, size)
 
     def unify(self, a: Extent, b: Extent) -> bool:
-        """Whether two sizes are equal, which is then remembered. Two declared Dims never are."""
+        """Whether two sizes are equal, which is then remembered. Two declared Dims never are.
+
+        One equals an int only if Python has had its value, as for `np.arange(N)`.
+        """
         a, b = self.resolve(a), self.resolve(b)
         if a == b:
             return True
-        if all(size in self._named or isinstance(size, int) for size in (a, b)):
-            return False
+        for dim, other in ((a, b), (b, a)):
+            is_unrelated_int = isinstance(other, int) and dim not in self.asked
+            if dim in self._named and (other in self._named or is_unrelated_int):
+                return False
         if not self.holds(int.__eq__, a, b):
             return False
         for dim, size in ((b, a), (a, b)):
