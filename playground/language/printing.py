@@ -172,7 +172,10 @@ def path(name: object) -> str:
             f"to_file needs a file name known at compile time, but got {describe(name)}",
             "pass a string, or an argument annotated pg.Const[str]",
         )
-    return str(os.fspath(name))
+    text = os.fsdecode(name)
+    if "\0" in text:
+        raise CompileError(f"the file name {text!r} has a NUL character in it", "remove the NUL")
+    return text
 
 
 @contextmanager

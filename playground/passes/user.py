@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 import traceback
@@ -87,11 +88,19 @@ class Pattern(Pass):
         self.ops_named, self.after = tuple(names), after
         # The pass runs in the worker process, which does not know the facade ops declared here.
         self.facades = expand_facades.NAMES.intersection(names)
-        self.name = function.__name__.strip("<>_").replace("_", "-")
-        self.__doc__ = function.__doc__
+        written = _as_written(function)
+        self.name = written.__name__.strip("<>_").replace("_", "-")
+        self.__doc__ = written.__doc__
 
     def run(self, module: ir.Module) -> str | None:
         return _apply(module, [(self.ops_named, self.function)], self.facades)
+
+
+def _as_written(function: Function) -> Function:
+    """The function whose text runs, behind any `functools.partial` or callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if hasattr(function, "__name__") else type(function).__call__
 
 
 def pattern(*names: str, after: str = "trace") -> Callable[[Function], Pattern]:
@@ -205,7 +214,7 @@ class Hosted(pass_manager.Pass):
 
     @property
     def _code(self) -> CodeType:
-        code: CodeType = inspect.unwrap(functions_of(self.inner)[0]).__code__
+        code: CodeType = inspect.unwrap(_as_written(functions_of(self.inner)[0])).__code__
         return code
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:

@@ -17,6 +17,7 @@ from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.runtime import dlpack, foreign, selection
 
+_HOST_VALUES = (int, float, complex, list, tuple, np.generic, np.ndarray)
 _by_address: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
 
@@ -115,6 +116,23 @@ class DeviceArray:
         if not self.shape:
             raise TypeError("an array with no dimensions has no length")
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"the truth of a device array of {self.size} elements is ambiguous: "
+                "use `a.numpy().any()`, `a.numpy().all()` or `a is not None`"
+            )
+        return bool(self.numpy())
+
+    def __eq__(self, other: object) -> bool | np.ndarray:  # type: ignore[override]
+        """Two device arrays compare by identity, so that a list or a dict can find one."""
+        return self.numpy() == other if isinstance(other, _HOST_VALUES) else NotImplemented
+
+    def __ne__(self, other: object) -> bool | np.ndarray:  # type: ignore[override]
+        return self.numpy() != other if isinstance(other, _HOST_VALUES) else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         where = "the GPU" if self._current.on_gpu else "the host"

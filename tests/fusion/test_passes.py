@@ -1,5 +1,7 @@
 """A user's passes, on a graph and on a kernel with facade ops in it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from mlir import ir
@@ -96,6 +98,15 @@ def test_a_later_pass_runs_on_each_kernel():
     def subtract(op):
         return arith.subf(*op.operands)
 
+    assert_close(pg.fuse(lambda x: x + 1, passes=[subtract])(X), X - 1)
+
+
+def test_a_pattern_may_be_a_partial():
+    def swap_for(build, op):
+        return build(*op.operands)
+
+    subtract = pg.pattern("arith.addf", after="tile-kernel")(partial(swap_for, arith.subf))
+    assert subtract.name == "swap-for"
     assert_close(pg.fuse(lambda x: x + 1, passes=[subtract])(X), X - 1)
 
 

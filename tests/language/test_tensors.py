@@ -297,6 +297,11 @@ def test_to_file(tmp_path):
     assert np.fromfile(local, np.float16).tolist() == [0, 1, 2]
 
 
+def test_a_file_name_cannot_hold_a_nul():
+    with pytest.raises(pg.CompileError, match="has a NUL character"):
+        pg.kernel(lambda x: x.to_file("a\0b"))[1, 1](np.zeros(1))
+
+
 def test_to_file_in_a_loop_leaves_the_last_iteration(tmp_path):
     path = tmp_path / "own"
 

@@ -28,6 +28,15 @@ def test_it_is_a_copy_that_launches_update(target):
     assert values.tolist() == before.tolist() == [7, 5, 3, 1]
 
 
+def test_it_compares_as_in_numpy_and_can_be_found():
+    a, b = pg.to_device([0, 1]), pg.to_device([0, 1])
+    assert (a == 0).tolist() == (1 != a).tolist() == (a == [0, 0]).tolist() == [True, False]
+    assert pg.to_device([2]) and not pg.to_device([0]) and not pg.to_device(0)
+    with pytest.raises(ValueError, match=r"ambiguous: use `a\.numpy\(\)\.any"):
+        bool(a)
+    assert [None, b, a].index(a) == 2 and a not in [b] and {a: 1, b: 2}[b] == 2
+
+
 def test_it_follows_a_change_of_target(target):
     x = pg.to_device(np.zeros(4, ml_dtypes.bfloat16))
     for kernel in (increment, increment.on("cpu"), increment):
