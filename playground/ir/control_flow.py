@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -35,6 +35,12 @@ def carried(op: ir.OpView) -> Iterator[Carried]:
     if name == "scf.while":
         for k, argument in enumerate(edit.body(op).arguments):
             yield Carried([argument], [(op, k), (ends[1], k)])
+
+
+def values_assigned(ops: Iterable[ir.OpView]) -> dict[tuple[ir.OpView, int], list[ir.Value]]:
+    """For each operand that assigns a variable of these branches and loops, what then holds it."""
+    variables = (variable for op in ops for variable in carried(op))
+    return {source: each.values for each in variables for source in each.sources}
 
 
 def is_induction_variable(value: ir.Value) -> bool:

@@ -35,7 +35,7 @@ from playground.backends.cpu.passes.shadow_memory import (
 )
 from playground.backends.cpu.passes.whole_warps import blocks_of_whole_warps
 from playground.ir import attributes, edit, patterns
-from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried, values_assigned
 from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
 from playground.language import hooks, scope
@@ -102,12 +102,7 @@ def _suspects(kernel: ir.OpView, shuffles: list[ir.OpView]) -> tuple[set[ir.Valu
     buffers = list(followable_buffers(kernel))
     numbers = {op: number for number, buffer in enumerate(buffers) for op in buffer.accesses}
     reached: set[int] = set()
-    variables = {
-        source: variable.values
-        for op in patterns.matching(kernel, BRANCHES_AND_LOOPS)
-        for variable in carried(op)
-        for source in variable.sources
-    }
+    variables = values_assigned(patterns.matching(kernel, BRANCHES_AND_LOOPS))
     found: set[ir.Value] = set()
     pending: list[ir.Value] = [op.result for op in shuffles]
     while pending:

@@ -12,7 +12,7 @@ from mlir.dialects import arith
 from playground.backends.cpu.gangs import GangShape
 from playground.backends.cpu.passes.retry_loops import ATOMICS, is_retry_loop
 from playground.ir import attributes, edit, patterns
-from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, carried
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, values_assigned
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 from playground.passes.insert_checks import MEMREF_OPERAND
@@ -213,12 +213,7 @@ def _dependents(
 
     The loop itself is among them if its test or one of its asserts is.
     """
-    variables = {
-        source: variable.values
-        for op in edit.find(loop, BRANCHES_AND_LOOPS)
-        for variable in carried(op)
-        for source in variable.sources
-    }
+    variables = values_assigned(edit.find(loop, BRANCHES_AND_LOOPS))
     inside, loads = set(edit.walk(loop)), edit.find(loop, _LOADS)
 
     def following(item: ir.OpView | ir.Value) -> Iterator[ir.OpView | ir.Value]:
