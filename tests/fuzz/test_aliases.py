@@ -64,10 +64,21 @@ def evaluate(source, arrays):
             namespace["program"](*arrays)
 
 
+def can_be_aligned(arrays):
+    """Whether moving their buffer by a few bytes would align them all."""
+    if any(a.ctypes.data % 16 == 0 and a.strides[-1] == a.itemsize for a in arrays):
+        return False  # The code may rely on rows that start on 16 bytes, so these cannot move.
+    return any(
+        all(n % a.itemsize == 0 for a in arrays for n in (a.ctypes.data + shift, *a.strides))
+        for shift in range(8)
+    )
+
+
 def may_be_refused(arrays):
-    """A misaligned view has to be copied, and a copy cannot share bytes as the view did."""
+    """A misaligned view has to be copied, and a copy may be unable to share bytes as it did."""
     pairs = itertools.permutations(arrays, 2)
-    return any(not a.flags.aligned and np.shares_memory(a, b) for a, b in pairs)
+    overlaps = any(not a.flags.aligned and np.shares_memory(a, b) for a, b in pairs)
+    return overlaps and not can_be_aligned(arrays)
 
 
 def check(seed, folder, targets):

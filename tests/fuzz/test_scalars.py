@@ -13,6 +13,7 @@ ENDS = sorted(
     {int(end) for t in INTEGERS for end in (np.iinfo(NUMPY[t]).min, np.iinfo(NUMPY[t]).max)}
 )
 VALUES = [end + step for end in ENDS for step in (-1, 0, 1)]
+COMPARISONS = [*[f"v {symbol} n" for symbol in "< <= == != > >=".split()], "n < v", "n >= v"]
 EXPRESSIONS = [
     *[f"v {symbol} n" for symbol in "+ - * & | ^ < <= == != > >=".split()],
     *[f"n {symbol} v" for symbol in "- < >=".split()],
@@ -37,7 +38,7 @@ def evaluate(expression, elements, n):
 
 
 def exactly(expression, elements, n):
-    return [cast("i64", eval(expression, {"v": v.value, "n": n})).value for v in elements]
+    return [eval(expression, {"v": v.value, "n": n}) for v in elements]
 
 
 @pytest.mark.parametrize("seed", kit.seeds(16))
@@ -59,12 +60,16 @@ def test_an_integer_argument_never_wraps(tmp_path, seed):
     n_dtype = dtype if form == "weak" else other
     choices = [value for value in VALUES if form != "NumPy scalar" or fits(value, other)]
     for n in rng.choices(choices, k=LAUNCHES):
-        # A Python int is an i64 until it meets another type.
-        must_run = fits(n, n_dtype) and (form != "weak" or fits(n, "i64"))
-        if fits(n, n_dtype):
+        must_run = may_run = fits(n, n_dtype)
+        if must_run:
             expected = evaluate(expression, elements, Number(n, n_dtype))
         else:
-            expected = exactly(expression, elements, n)
+            exact = exactly(expression, elements, n)
+            expected = [cast("i64", value).value for value in exact]
+            if form == "weak" and (fits(n, "i64") or fits(n, "u64")):
+                # The bits of an i64 would not show that a result of 64 bits had wrapped.
+                may_run = all(fits(value, dtype) for value in exact)
+                must_run = may_run and expression in [*COMPARISONS, "v & n", "min(v, n)"]
         argument = NUMPY[other].type(n) if form == "NumPy scalar" else n
         for target in kit.targets(seed):
             out = np.zeros(len(x), np.int64)
@@ -73,4 +78,4 @@ def test_an_integer_argument_never_wraps(tmp_path, seed):
             except (pg.LaunchError, pg.KernelError) as error:
                 assert not must_run and "does not fit" in str(error), f"{target}, n = {n}"
             else:
-                assert out.tolist() == expected, f"{target}, n = {n}"
+                assert may_run and out.tolist() == expected, f"{target}, n = {n}"

@@ -197,7 +197,7 @@ def test_a_negative_int_can_be_added_to_an_unsigned_tile(target):
 
     run[1](x := array([9, 5, 2, 200], pg.u32), -2)
     assert x.tolist() == [4, 0, 0, 196]
-    assert "pg.each" not in run.options(checked=False).compile(x, -2).stages[0].text
+    assert "pg.each" not in run.options(checked=False).compile(x, -2).stage("trace").text
     with pytest.raises(pg.KernelError, match="the Python int -1 does not fit in u32"):
         run[1](x, -1)
 
@@ -249,7 +249,7 @@ def test_a_tile_tests_a_python_int_once(target):
     x = array([1, 2, 200], pg.u8)
     run[1](x, 4, 256)
     assert x.tolist() == [1, 2, 200]
-    assert "pg.each" not in run.compile(array([1], pg.i8), 0, 256).stages[0].text
+    assert "pg.each" not in run.compile(array([1], pg.i8), 0, 256).stage("trace").text
     for which in range(4):
         with pytest.raises(pg.KernelError, match="the Python int 256 does not fit in u8"):
             run[1](x.copy(), which, 256)
@@ -274,7 +274,7 @@ def test_ordinary_uses_of_an_int_need_no_check():
         x[i] = (min(x[i], n) + m) * sign + (i < n) + n // 2 + (i > m) * 3
         x[i] = i * n + count
 
-    assert "pg_require" not in run.compile(array([1], pg.i32), 3, 4).stages[0].text
+    assert "pg_require" not in run.compile(array([1], pg.i32), 3, 4).stage("trace").text
 
 
 def test_a_wide_int_can_size_a_shared_buffer():
