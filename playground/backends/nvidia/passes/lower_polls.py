@@ -34,6 +34,7 @@ class LowerPolls(Pass):
         if not (polls := [op for op in calls if hooks.called(op) == hooks.POLL]):
             return Unchanged()
         iterations, status = Variable(kernel, "polls"), list(edit.body(kernel).arguments)[-1]
+        copies = exits.copies_in(kernel)
         for op in polls:
             with edit.before(op):
                 count = iterations.get() + 1
@@ -41,7 +42,7 @@ class LowerPolls(Pass):
                 with when((count & (_ITERATIONS_PER_READ - 1)).compare("eq", 0)):
                     stop = Int(func.call([edit.integer_type(1)], SHOULD_STOP, [status]))
                     with when(_anyone(stop) if self.together else stop):
-                        exits.wait_for_copies(kernel)
+                        exits.wait_for(copies)
                         nvvm.exit()
             op.erase()
         return None

@@ -13,6 +13,8 @@ from playground.ir import attributes, edit
 from playground.ir.control_flow import LOOPS
 
 EXIT = "nvvm.exit"
+_COMMIT = "nvvm.cp.async.commit.group"
+_COMMIT_BULK = "nvvm.cp.async.bulk.commit.group"
 
 
 def after(op: ir.OpView) -> list[ir.OpView]:
@@ -32,9 +34,14 @@ def has_raw_exit(kernel: ir.OpView) -> bool:
     return not all(map(attributes.RETURN.is_on, edit.find(kernel, {EXIT})))
 
 
-def wait_for_copies(kernel: ir.OpView) -> None:
-    """Have a thread wait for whichever kinds of copy the kernel may have left running."""
-    if edit.find(kernel, {"nvvm.cp.async.commit.group"}):
+def copies_in(kernel: ir.OpView) -> set[str]:
+    """The kinds of copy that a kernel may leave running, named by the ops that commit them."""
+    return set(map(edit.name, edit.find(kernel, {_COMMIT, _COMMIT_BULK})))
+
+
+def wait_for(copies: set[str]) -> None:
+    """Have a thread wait for these kinds of copy."""
+    if _COMMIT in copies:
         nvvm.cp_async_wait_group(0)
-    if edit.find(kernel, {"nvvm.cp.async.bulk.commit.group"}):
+    if _COMMIT_BULK in copies:
         nvvm.cp_async_bulk_wait_group(0, read=True)
