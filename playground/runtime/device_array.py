@@ -118,12 +118,8 @@ class DeviceArray:
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(
-                f"the truth of a device array of {self.size} elements is ambiguous: "
-                "use `a.numpy().any()`, `a.numpy().all()` or `a is not None`"
-            )
-        return bool(self.numpy())
+        """One element is a flag. A larger array goes by its length, so `out or ...` works."""
+        return bool(self.numpy()) if self.size == 1 else len(self) > 0
 
     def __eq__(self, other: object) -> bool | np.ndarray:  # type: ignore[override]
         """Two device arrays compare by identity, so that a list or a dict can find one."""

@@ -32,8 +32,7 @@ def test_it_compares_as_in_numpy_and_can_be_found():
     a, b = pg.to_device([0, 1]), pg.to_device([0, 1])
     assert (a == 0).tolist() == (1 != a).tolist() == (a == [0, 0]).tolist() == [True, False]
     assert pg.to_device([2]) and not pg.to_device([0]) and not pg.to_device(0)
-    with pytest.raises(ValueError, match=r"ambiguous: use `a\.numpy\(\)\.any"):
-        bool(a)
+    assert (a or b) is a
     assert [None, b, a].index(a) == 2 and a not in [b] and {a: 1, b: 2}[b] == 2
 
 
