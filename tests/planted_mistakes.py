@@ -78,7 +78,7 @@ MISTAKES = [
     Mistake(
         "no-fence-for-cas",
         "passes/fence_atomics.py",
-        '{"llvm.atomicrmw", "llvm.cmpxchg"}',
+        "edit.LLVM_ATOMICS",
         '{"llvm.atomicrmw"}',
         "passes/test_lowering.py::test_a_compare_and_swap_is_fenced_too",
     ),

@@ -9,9 +9,7 @@ import inspect
 import operator
 import sys
 import types
-from collections.abc import (
-    Sequence,
-)
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +24,7 @@ from playground.frontend import (
     source,
 )
 from playground.frontend.captures import origins
-from playground.frontend.frames import (
-    RESULT,
-    RETURNED,
-    Frame,
-)
+from playground.frontend.frames import RESULT, RETURNED, Frame
 from playground.frontend.host import holds_run_time
 from playground.frontend.joins import NOTHING
 from playground.frontend.python_calls import is_ours

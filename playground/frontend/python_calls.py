@@ -20,12 +20,9 @@ import numpy as np
 
 from playground.errors import CompileError
 from playground.frontend import attributes, host, host_limits, rereads
+from playground.frontend.captures import origins
 from playground.frontend.captures.watcher import MISSING
-from playground.frontend.frames import (
-    BUILT_IN_SEQUENCES,
-    KernelList,
-    computed,
-)
+from playground.frontend.frames import BUILT_IN_SEQUENCES, KernelList, computed
 from playground.frontend.guards import fingerprint
 from playground.frontend.host import adopt, holds_run_time
 from playground.frontend.tracer import Tracer
@@ -227,11 +224,11 @@ def _run(
 
 def package_of(value: object) -> str:
     if isinstance(value, types.ModuleType):
-        return value.__name__.partition(".")[0]
+        return origins.package_of(value.__name__)
     receiver = getattr(value, "__self__", None)
     owner = value if receiver is None else receiver
     module = getattr(value, "__module__", None) or type(owner).__module__
-    return str(module).partition(".")[0]
+    return origins.package_of(module)
 
 
 def is_ours(value: object) -> bool:

@@ -22,6 +22,7 @@ MACHINE_DIALECTS = ("llvm.", "nvvm.")
 # The ops that carry values into or out of a branch or a loop.
 STRUCTURED = ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition")
 ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
+LLVM_ATOMICS = ("llvm.atomicrmw", "llvm.cmpxchg")
 # MLIR's attribute for an `scf.for` that compares its counter with its stop as unsigned numbers.
 UNSIGNED_LOOP = "unsignedCmp"
 
@@ -256,6 +257,11 @@ def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
 def producer(value: ir.Value) -> str:
     """The name of the op that defines a value, or "" for a block argument."""
     return "" if isinstance(value.owner, ir.Block) else name(value.owner)
+
+
+def bytes_moved(access: ir.OpView) -> int:
+    """The size of what a load or a store moves."""
+    return size_of((access.results or access.operands)[0].type)
 
 
 def operands_of(value: ir.Value) -> list[ir.Value]:

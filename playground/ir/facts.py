@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mlir import ir
+
 from playground.ir.launch_values import Formula
+from playground.ir.locations import spans_of
 from playground.sources import Span
 
 
@@ -35,3 +38,8 @@ class Facts:
     has_status: bool = False
     # What one backend's passes tell that backend's launcher.
     target: dict[str, Any] = field(default_factory=dict)
+
+    def add_site(self, op: ir.OpView, kind: str, message: str, fix: str) -> int:
+        """Record a check that is blamed on `op`, and return the number that a failure logs."""
+        self.sites.append(Site(kind, message, fix, spans_of(op.location)))
+        return len(self.sites) - 1

@@ -16,6 +16,7 @@ from mlir import ir
 
 from playground import dtypes
 from playground.dtypes import DType, i64, u64
+from playground.ir import intervals
 from playground.language import hooks, scope
 from playground.language.dialects import arith
 from playground.language.operators import COMPARISONS
@@ -60,7 +61,7 @@ def bounds_of(value: object) -> Bounds:
 
 
 def within(bounds: Bounds, dtype: DType) -> bool:
-    return dtype.bounds[0] <= bounds[0] and bounds[1] <= dtype.bounds[1]
+    return intervals.contains(dtype.bounds, bounds)
 
 
 def hull(a: Bounds, b: Bounds) -> Bounds:

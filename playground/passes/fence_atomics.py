@@ -22,7 +22,7 @@ class FenceAtomics(Pass):
     name = "fence-atomics"
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
-        atomics = patterns.matching(edit.kernel_of(module), {"llvm.atomicrmw", "llvm.cmpxchg"})
+        atomics = patterns.matching(edit.kernel_of(module), edit.LLVM_ATOMICS)
         if not any(_is_observed(op.result) for op in atomics):
             return Unchanged()
         for op in atomics:

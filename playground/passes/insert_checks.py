@@ -12,8 +12,8 @@ from mlir.dialects import arith, memref, scf
 
 from playground.ir import attributes, edit, patterns
 from playground.ir.constants import constant
-from playground.ir.locations import spans_of, tensor_name
-from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
+from playground.ir.locations import tensor_name
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.ir.ranges import ZERO, Ranges
 from playground.language import hooks
 from playground.language.checks import DIVISION_BY_ZERO
@@ -115,10 +115,6 @@ class _Checker:
                 if tests := list(self._tests(op)):
                     self._guard(op, tests)
 
-    def _site(self, op: ir.OpView, kind: str, message: str, fix: str) -> int:
-        self.facts.sites.append(Site(kind, message, fix, spans_of(op.location)))
-        return len(self.facts.sites) - 1
-
     def _tests(self, op: ir.OpView) -> Iterator[_Test]:
         """Build the tests that `op` needs and that are not proven to pass."""
         name, operands = edit.name(op), list(op.operands)
@@ -137,14 +133,14 @@ class _Checker:
         elif name in DIVISIONS and not edit.is_vector(op.result):
             if not self.ranges.is_nonzero(operands[1]):
                 passes = edit.compare("ne", operands[1], 0)
-                site = self._site(op, "division", *DIVISION_BY_ZERO)
+                site = self.facts.add_site(op, "division", *DIVISION_BY_ZERO)
                 yield _Test(passes, site, edit.integer(0), edit.integer(0))
         elif hooks.called(op) == hooks.REQUIRE:
             if self.ranges.decide(operands[0]):
                 self.proven += 1
             else:
                 texts = (text.of(op) for text in _ERROR_TEXTS)
-                yield _Test(operands[0], self._site(op, *texts), *operands[1:])
+                yield _Test(operands[0], self.facts.add_site(op, *texts), *operands[1:])
 
     def _bounds(
         self, op: ir.OpView, tensor: ir.Value, axis: int, index: ir.Value, beyond: int
@@ -167,7 +163,7 @@ class _Checker:
         subject, size = title, f"len({title})"
         if type_.rank > 1:
             subject, size = f"axis {axis} of {title}", f"{title}.shape[{axis}]"
-        site = self._site(
+        site = self.facts.add_site(
             op,
             "bounds",
             f"index {{0}} is out of bounds for {subject}, whose extent is {{1}}",

@@ -26,7 +26,6 @@ from playground.backends.cpu.passes.imitate_warps import (
     source_lane,
 )
 from playground.backends.cpu.passes.shadow_memory import (
-    ATOMICS,
     GOOD,
     Buffer,
     ShadowMemory,
@@ -36,8 +35,7 @@ from playground.backends.cpu.passes.shadow_memory import (
 from playground.backends.cpu.passes.whole_warps import blocks_of_whole_warps
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch, carried, values_assigned
-from playground.ir.locations import spans_of
-from playground.ir.pass_manager import Facts, Pass, Site, Unchanged
+from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks, scope
 from playground.passes.track_warp_masks import WARP_OPS
 
@@ -124,7 +122,7 @@ def _has_effect(op: ir.OpView) -> bool:
     name = edit.name(op)
     if name == "func.call":
         return hooks.called(op) == hooks.EMIT
-    return name in (*ATOMICS, *WARP_OPS) or not (op.results or name.startswith("scf."))
+    return name in (*edit.LLVM_ATOMICS, *WARP_OPS) or not (op.results or name.startswith("scf."))
 
 
 def _may_have_effect(branch_op: ir.OpView, doubtful: Container[ir.Value]) -> ir.Value:
@@ -205,16 +203,15 @@ class _Shadows:
     # For a ballot, and for what is shifted or masked out of one: the bits that its shadow is about.
     bad_bits: dict[ir.Value, ir.Value] = field(default_factory=dict)
 
-    def _site(self, op: ir.OpView, message: str, fix: str) -> int:
-        self.facts.sites.append(Site("barrier", message, fix, spans_of(op.location)))
-        return len(self.facts.sites) - 1
-
     def _shadow(self, value: ir.Value) -> ir.Value:
         return self.of[value] if value in self.of else _word(GOOD)
 
     def require_member(self, op: ir.OpView) -> None:
         with edit.before(op):
-            lane, site = read_register("laneid").ir, self._site(op, *_NOT_IN_MASK)
+            lane, site = (
+                read_register("laneid").ir,
+                self.facts.add_site(op, "barrier", *_NOT_IN_MASK),
+            )
             _fail_unless(_has_bit(op.operands[0], lane), _word(site), lane)
 
     def block(self, block: ir.Block) -> None:
@@ -307,8 +304,8 @@ class _Shadows:
     def _shuffle(self, op: ir.OpView) -> ir.Value | None:
         members, value, *rest = op.operands
         given, word = self._shadow(value), members.type
-        first_site = self._site(op, *_NO_SUCH_LANE)
-        self._site(op, *_IDLE_LANE)
+        first_site = self.facts.add_site(op, "barrier", *_NO_SUCH_LANE)
+        self.facts.add_site(op, "barrier", *_IDLE_LANE)
 
         def moved() -> list[ir.Value]:
             lane = dtypes.i32(read_register("laneid"))

@@ -10,8 +10,7 @@ from mlir.dialects import arith, func, llvm, nvvm, scf
 from playground.backends.cpu import records
 from playground.backends.cpu.records import Pause
 from playground.ir import edit
-from playground.ir.locations import spans_of
-from playground.ir.pass_manager import Facts, Site
+from playground.ir.pass_manager import Facts
 
 _IN_LOOP = (
     "deadlock: this loop waits for memory to change, but all {1:,} running blocks are waiting, "
@@ -34,7 +33,7 @@ class Pauses:
     facts: Facts
 
     def in_loop(self, op: ir.OpView) -> None:
-        self._pause(edit.integer(Pause.IN_LOOP.word(self._site(op, *_IN_LOOP))))
+        self._pause(edit.integer(Pause.IN_LOOP.word(self.facts.add_site(op, "barrier", *_IN_LOOP))))
 
     def warp_op(self, op: ir.OpView, thread: ir.Value, operands: list[ir.Value]) -> list[ir.Value]:
         """A shuffle, a ballot or a warp's barrier, in a gang of one thread."""
@@ -44,7 +43,7 @@ class Pauses:
             value, source = llvm.bitcast(word, operands[1]), operands[2]
         elif edit.name(op) == "nvvm.vote.sync":
             value = arith.extui(word, operands[1])
-        where, site = [self.plan, self.core, thread], self._site(op, *_IN_WARP)
+        where, site = [self.plan, self.core, thread], self.facts.add_site(op, "barrier", *_IN_WARP)
         func.call([], "pg_offer", [*where, operands[0], value, source])
         loop = scf.WhileOp([wide, word], [edit.integer(Pause.ARRIVED.word(site))])
         with ir.InsertionPoint(test := loop.before.blocks.append(wide)):
@@ -55,10 +54,6 @@ class Pauses:
             self._pause(body.arguments[0])
             scf.yield_([edit.integer(Pause.BLOCKED.word(site))])
         return [llvm.bitcast(each.type, loop.results[1]) for each in op.results]
-
-    def _site(self, op: ir.OpView, message: str, fix: str) -> int:
-        self.facts.sites.append(Site("barrier", message, fix, spans_of(op.location)))
-        return len(self.facts.sites) - 1
 
     def _pause(self, word: ir.Value) -> None:
         """A pause returns to the scheduler as a barrier does. Only this word tells them apart."""

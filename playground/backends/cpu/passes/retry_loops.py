@@ -17,7 +17,7 @@ from mlir import ir
 from playground.ir import edit
 from playground.passes.insert_checks import MEMREF_OPERAND
 
-ATOMICS = (*edit.ATOMICS, "llvm.atomicrmw", "llvm.cmpxchg")
+ATOMICS = (*edit.ATOMICS, *edit.LLVM_ATOMICS)
 # One test may come before the first attempt, which learns the value that the second one expects.
 _TESTS = 3
 _MOST_PATHS = 256

@@ -19,7 +19,6 @@ from playground.ir.pass_manager import Facts
 from playground.language import hooks
 
 GOOD = -1
-ATOMICS = ("llvm.atomicrmw", "llvm.cmpxchg")
 _WORD_BYTES = 4
 
 
@@ -69,7 +68,7 @@ def _accesses(start: ir.Value, element: ir.Type) -> list[ir.OpView] | None:
 def _moved_by(access: ir.OpView) -> ir.Value:
     if edit.name(access) == "llvm.load":
         return access.result
-    return access.operands[1 if edit.name(access) in ATOMICS else 0]
+    return access.operands[1 if edit.name(access) in edit.LLVM_ATOMICS else 0]
 
 
 class ShadowMemory:

@@ -27,7 +27,7 @@ VARYING = Unknown.VARYING
 # Keeps a gang's values from wrapping all the way round even a 32-bit integer.
 LARGEST_STRIDE = 2**24
 THREAD_X, LANE = "nvvm.read.ptx.sreg.tid.x", "nvvm.read.ptx.sreg.laneid"
-_ONE_PER_LANE = ("llvm.atomicrmw", "llvm.cmpxchg", "nvvm.shfl.sync")
+_ONE_PER_LANE = (*edit.LLVM_ATOMICS, "nvvm.shfl.sync")
 
 
 class Strides:

@@ -19,7 +19,7 @@ def _can_take_hint(op: ir.OpView) -> bool:
     """A hinted access is one instruction, so a vector must be aligned to its whole size."""
     if not attributes.CACHE.is_on(op):
         return False
-    nbytes = edit.size_of((op.results or op.operands)[0].type)
+    nbytes = edit.bytes_moved(op)
     return "alignment" not in op.attributes or edit.int_attr(op, "alignment") >= nbytes
 
 

@@ -34,7 +34,7 @@ class WidenAccesses(Pass):
         alignments = [multiple_of(_address(op), known) for op in accesses]
         counts = {"proven aligned": 0, "tested at run time": 0, "split: the array is unaligned": 0}
         for op, alignment in zip(accesses, alignments, strict=True):
-            nbytes = _nbytes(op)
+            nbytes = edit.bytes_moved(op)
             op.attributes["alignment"] = ir.IntegerAttr.get(edit.integer_type(), nbytes)
             with edit.before(op):
                 if alignment % nbytes == 0:
@@ -48,13 +48,9 @@ class WidenAccesses(Pass):
         return "; ".join(f"{count} {what}" for what, count in counts.items() if count)
 
 
-def _nbytes(access: ir.OpView) -> int:
-    return edit.size_of((access.results or access.operands)[0].type)
-
-
 def _can_be_wide(access: ir.OpView) -> bool:
     """A raw op may move three elements, say, and no instruction does that."""
-    return is_vector_access(access) and _nbytes(access).bit_count() == 1
+    return is_vector_access(access) and edit.bytes_moved(access).bit_count() == 1
 
 
 def _address(access: ir.OpView) -> ir.Value:
