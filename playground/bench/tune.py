@@ -132,6 +132,7 @@ def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progres
     def so_far(finalists: Sequence[int] = (), interrupted: bool = False) -> Tuning:
         order = sorted(found)
         timings = dict(zip(order, vote.verdicts([found[k] for k in order]), strict=True))
+        timings |= {k: replace(timings[k], role="finalist") for k in finalists}
         winners: dict[str, int] = {}
         for k in _ranked({k: timings[k] for k in finalists or order}):
             winners.setdefault(timings[k].hardware, k)

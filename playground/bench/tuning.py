@@ -35,6 +35,17 @@ class Tuning(Table):
         return {each.hardware: each for each in self.timings if each.role == "winner"}
 
     @property
+    def finalists(self) -> list[Timing]:
+        """The candidates that were timed again in the final round, with its winner.
+
+        Their times are from that round, and the others' from their batches. It is empty if there
+        was no final round.
+        """
+        if not any(each.role == "finalist" for each in self.timings):
+            return []
+        return [each for each in self.timings if each.role in ("finalist", "winner")]
+
+    @property
     def best(self) -> dict[str, object]:
         """The winner's parameters. If there were several devices, those for this machine's."""
         winners = self.winners
