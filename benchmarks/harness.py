@@ -13,7 +13,7 @@ A benchmark is a file in this folder whose functions yield rows:
         harness.main(softmax)
 
 The first line of its docstring is its table's title. A file named `gpu_*.py` belongs to the GPU
-half, and may import only numpy, ml_dtypes, cuda-python, torch, Triton and playground.
+half, and may import only numpy, ml_dtypes, cuda-bindings, torch, Triton and playground.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ def cpu_medians(*runs: Run, rounds: int = 30, pause: float = 0.02) -> list[float
 
 def gpu_medians(*runs: Run, rounds: int = 6, batch: int = 8) -> list[float]:
     """The same by CUDA events on the default stream, in turns of `batch`, with L2 flushed."""
-    from playground.backends.nvidia.driver import timing  # It needs cuda-python.
+    from playground.backends.nvidia.driver import timing  # It needs cuda-bindings.
 
     samples: list[list[float]] = [[] for _ in runs]
     for run in runs:

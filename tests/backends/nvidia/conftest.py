@@ -9,7 +9,7 @@ import playground as pg
 from playground.backends import deferred
 from playground.ops import host
 
-# cuda-python is not installed on macOS.
+# cuda-bindings is not installed on macOS.
 collect_ignore_glob = [] if importlib.util.find_spec("cuda") else ["test_*.py"]
 
 

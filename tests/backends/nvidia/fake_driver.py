@@ -33,6 +33,10 @@ _ENCODE_TILED = ctypes.CFUNCTYPE(
     *[ctypes.POINTER(ctypes.c_uint32)] * 2,
     *[ctypes.c_int] * 4,
 )
+# PFN_cuEventElapsedTime_v2000.
+_ELAPSED_TIME = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p
+)
 
 
 def raw(address, nbytes):
@@ -115,7 +119,10 @@ class FakeDriver:
         self._events = {}
         self._pinned = []
         self._current = threading.local()
-        self._encoder = _ENCODE_TILED(self._encode_tiled)
+        self._c_functions = {
+            "cuTensorMapEncodeTiled": _ENCODE_TILED(self._encode_tiled),
+            "cuEventElapsedTime": _ELAPSED_TIME(self._elapsed_time),
+        }
 
     def install(self, monkeypatch):
         monkeypatch.setattr(cuda_api, "function_address", self.function_address)
@@ -275,7 +282,8 @@ class FakeDriver:
         return (self.sticky or (OK if done else R.CUDA_ERROR_NOT_READY),)
 
     def cuEventElapsedTime(self, began, ended):
-        return OK, self._events[int(ended)]["time"] - self._events[int(began)]["time"]
+        """As cuda-bindings 13 answers over a driver for CUDA 12.4."""
+        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
 
     def cuModuleLoadDataEx(self, image, count, options, values):
         assert image.endswith(b"\0") and count == len(options) == len(values)
@@ -305,8 +313,16 @@ class FakeDriver:
         return OK, 65536 // self.most_threads if is_registers else self.most_threads
 
     def function_address(self, name, cuda_version):
-        assert (name, cuda_version) == ("cuTensorMapEncodeTiled", 12000)
-        return ctypes.cast(self._encoder, ctypes.c_void_p).value
+        assert cuda_version == 12000
+        return ctypes.cast(self._c_functions[name], ctypes.c_void_p).value
+
+    def _elapsed_time(self, milliseconds, began, ended):
+        """cuEventElapsedTime, as C calls it."""
+        first, last = self._events[began], self._events[ended]
+        if "time" not in first or "time" not in last:
+            return int(R.CUDA_ERROR_NOT_READY)
+        milliseconds[0] = last["time"] - first["time"]
+        return int(OK)
 
     def _encode_tiled(self, target, kind, rank, address, sizes, strides, box, steps, *options):
         """cuTensorMapEncodeTiled, as C calls it. An exception could not get back through C."""

@@ -206,20 +206,11 @@ def test_timing_a_failing_kernel_raises(fake):
         executable.time(job, 2)
 
 
-def test_timing_any_callable(fake):
+def test_timing_any_callable_on_a_driver_older_than_the_bindings(fake):
     def work():
         fake.queue(1, lambda: setattr(fake, "clock", fake.clock + 5))
 
     assert timing.time_runs(work, 3) == [0.005] * 3
-
-
-def test_bindings_too_new_for_the_drivers_timers(fake):
-    def missing(began, ended):
-        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
-
-    fake.cuEventElapsedTime = missing
-    with pytest.raises(pg.LaunchError, match="cuda-python<13"):
-        timing.time_runs(lambda: None, 1)
 
 
 @pytest.mark.parametrize("place", [np.array, pg.to_device])

@@ -55,7 +55,7 @@ def _find() -> Device | str:
     try:
         from playground.backends.nvidia.driver.cuda_api import check, context, cu
     except ImportError:
-        return "cuda-python 12.6.1 or later is not installed"
+        return "cuda-bindings is not installed"
     try:
         (result,) = cu.cuInit(0)
     except (RuntimeError, OSError):  # The bindings could not load libcuda.

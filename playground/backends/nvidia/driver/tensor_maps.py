@@ -1,6 +1,6 @@
 """Has the driver encode tensor maps, the 128 bytes that tell the TMA unit about an array.
 
-cuda.h requires the map that `cuTensorMapEncodeTiled` fills to lie on 64 bytes. cuda-python (12.6 to
+cuda.h requires the map that `cuTensorMapEncodeTiled` fills to lie on 64 bytes. cuda-bindings (up to
 13.5) hands it one inside a Python object, which lies on only 16. So ctypes makes this one call.
 """
 

@@ -6,17 +6,19 @@ import functools
 import math
 import statistics
 from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, c_float, c_int, c_void_p
 from time import perf_counter
 
-from playground.backends.nvidia.driver import DEFAULT_STREAM, device, launch_queue
+from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api, device, launch_queue
 from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
-from playground.errors import LaunchError
 
 # Small enough that the driver's queue never fills, which would block where Interrupt cannot reach.
 _MOST_QUEUED = 256
 _LEAST_FLUSH_BYTES = 32 * 2**20
 # A call that waits for the GPU itself can never be got ahead of, so the attempt has a limit.
 _MOST_FLUSHES = 64
+_CUDA_VERSION = 12000  # Any driver of CUDA 12 or later has the functions of this version.
+_ElapsedTime = CFUNCTYPE(c_int, POINTER(c_float), c_void_p, c_void_p)
 
 
 class _Stopwatch:
@@ -71,12 +73,8 @@ def time_runs(run: Callable[[], object], count: int) -> list[float]:
 
 
 def _seconds_between(began: cu.CUevent, ended: cu.CUevent) -> float:
-    try:
-        return float(check(cu.cuEventElapsedTime(began, ended))) / 1000
-    except RuntimeError as error:
-        # cuda-python 13 asks for this function as of CUDA 12.8, and raises if the driver lacks it.
-        raise LaunchError(
-            f"the installed cuda-python cannot read timers from this driver "
-            f"(CUDA {device.current().cuda_version}): {error}",
-            "pip install 'cuda-python<13', or update the NVIDIA driver",
-        ) from None
+    """Through ctypes: cuda-bindings 13 calls a version that no driver before CUDA 12.8 has."""
+    elapsed_time = _ElapsedTime(cuda_api.function_address("cuEventElapsedTime", _CUDA_VERSION))
+    milliseconds = c_float()
+    check((cu.CUresult(elapsed_time(milliseconds, int(began), int(ended))),))
+    return milliseconds.value / 1000
