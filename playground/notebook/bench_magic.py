@@ -13,10 +13,10 @@ from IPython.core.magic import (
     magics_class,
     needs_local_scope,
     no_var_expand,
-    output_can_be_silenced,
 )
 
 from playground.errors import Error, LaunchError
+from playground.notebook import semicolon
 
 if TYPE_CHECKING:
     from playground.bench.benchmark import Benchmark
@@ -30,7 +30,6 @@ class BenchMagics(Magics):
     shell: InteractiveShell
 
     @no_var_expand
-    @output_can_be_silenced
     @needs_local_scope
     @line_magic
     def kernel_bench(self, line: str, local_ns: dict[str, object]) -> Benchmark | None:
@@ -45,10 +44,11 @@ class BenchMagics(Magics):
             print(inspect.getdoc(BenchMagics.kernel_bench))
             return None
         try:
-            return _run(line, self.shell.user_global_ns | local_ns)
+            result = _run(line, self.shell.user_global_ns | local_ns)
         except Error as error:
             error.drop_frames()
             raise
+        return None if semicolon.hides_value(line) else result
 
 
 def _run(line: str, namespace: dict[str, object]) -> Benchmark:

@@ -11,13 +11,12 @@ from IPython.core.magic import (
     line_magic,
     magics_class,
     no_var_expand,
-    output_can_be_silenced,
 )
 from IPython.display import display
 
 from playground.backends import deferred
 from playground.errors import CompileError, Error
-from playground.notebook import cell, flags, lifetimes, pass_lab
+from playground.notebook import cell, flags, lifetimes, pass_lab, semicolon
 from playground.notebook.bench_magic import BenchMagics
 from playground.runtime import worker
 
@@ -28,7 +27,6 @@ class PlaygroundMagics(Magics):
     _blank_lines = 0  # At the top of the running cell. IPython removes them before a magic runs.
 
     @no_var_expand
-    @output_can_be_silenced
     @cell_magic
     def kernel(self, line: str, body: str) -> object:
         """Make each undecorated top-level def a kernel. `%%kernel --help` lists the flags."""
@@ -39,7 +37,9 @@ class PlaygroundMagics(Magics):
             return None
         # Comments stand in for the lines above the body, so that line numbers are the cell's own.
         above = "#\n" * self._blank_lines + "# %%kernel\n"
-        return cell.run(self.shell, self.shell.transform_cell(above + body), chosen)
+        code = self.shell.transform_cell(above + body)
+        value = cell.run(self.shell, code, chosen)
+        return None if semicolon.hides_value(code) else value
 
     @no_var_expand
     @cell_magic

@@ -300,3 +300,16 @@ def test_advice_for_a_newcomers_slips(session):
     assert "counts from the end" in session.run("mirror[1, 1](np.zeros(4))").error
     session.ok("class Negate(pg.FacadeOp):\n    name = 'my.negate'")
     assert "Negate()(x, ...)" in session.run("Negate(np.zeros(4))").error
+
+
+@pytest.mark.parametrize(
+    ("code", "is_shown"),
+    [
+        ("%%kernel\n1 + 1", True),
+        ("%%kernel\n1 + 1;  # Hidden.\n", False),
+        ("%%kernel\n1 + 1  # Shown;", True),
+        ("%kernel_bench np.ones(4), seconds=0.01;", False),
+    ],
+)
+def test_a_final_semicolon_hides_the_value(session, code, is_shown):
+    assert (session.ok(code).value is not None) == is_shown
