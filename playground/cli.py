@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -16,10 +18,16 @@ import playground as pg
 from playground import assets
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.driver import device
+from playground.course import copies
 from playground.onednn import command as verbose
 from playground.runtime import disk_cache, selection
 
-_FOLDER = "playground-notebooks"
+# The flags of JupyterLab that take a value, besides those of the form --Class.setting.
+_LAB_FLAGS_WITH_VALUES = (
+    *("--app-dir", "--browser", "--certfile", "--client-ca", "--config", "--ip", "--keyfile"),
+    *("--log-level", "--notebook-dir", "--port", "--port-retries", "--preferred-dir", "--sock"),
+    "--sock-mode",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,40 +37,46 @@ def main(arguments: Sequence[str] | None = None) -> int:
     lab = commands.add_parser(
         "lab",
         help="copy the notebooks out, and open the first in JupyterLab",
-        epilog="Other flags go to JupyterLab. Write them with `=`, as in --port=8890.",
+        epilog="Other flags, such as --port 8890, go to JupyterLab.",
         allow_abbrev=False,
     )
     lab.add_argument(
-        "folder", nargs="?", type=Path, default=_FOLDER, help=f"where they go (default: {_FOLDER})"
+        "folder",
+        nargs="?",
+        type=Path,
+        help=f"where they go (default: your copy if it is nearby, else {copies.DEFAULT_FOLDER})",
     )
     commands.add_parser("doctor", help="say which targets work on this machine, and why not")
     verbose.declare(commands.add_parser("verbose", help="say where a oneDNN log's time went"))
-    chosen, others = parser.parse_known_args(arguments)
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    chosen, others = parser.parse_known_args(_join_values(words) if words[:1] == ["lab"] else words)
     if chosen.command == "lab":
-        return _lab(chosen.folder, others)
+        return _lab(chosen.folder or copies.folder_near(Path.cwd()), others)
     if others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     return verbose.run(chosen) if chosen.command == "verbose" else _doctor()
 
 
-def copy_notebooks(folder: Path) -> Path:
-    """Copy those that `folder` lacks, and return the first. What is there may have been edited.
+def _join_values(words: Sequence[str]) -> list[str]:
+    """Write `--port 8890` as `--port=8890`, so that the value is not taken for the folder."""
+    joined: list[str] = []
+    for word in words:
+        flag = joined[-1] if joined else ""
+        if flag in _LAB_FLAGS_WITH_VALUES or re.fullmatch(r"--\w+\.[\w.]+", flag):
+            joined[-1] = f"{flag}={word}"
+        else:
+            joined.append(word)
+    return joined
 
-    Their data goes with them, and the puzzles' solutions do not.
-    """
-    shipped = assets.folder("notebooks")
-    originals = sorted(shipped.glob("*.ipynb"))
-    for original in (*originals, *filter(Path.is_file, shipped.glob("data/**/*"))):
-        if not os.path.lexists(copy := folder / original.relative_to(shipped)):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(original.read_bytes())
-    return folder / originals[0].name
+
+def copy_notebooks(folder: Path) -> Path:
+    """Copy the notebooks that `folder` lacks, and return its first lesson."""
+    return copies.fill(folder)
 
 
 def course_here() -> Path:
-    """For the card in JupyterLab's Launcher. A folder that has the course is not given another."""
-    first = min(assets.folder("notebooks").glob("*.ipynb"))
-    return copy_notebooks(Path("." if Path(first.name).exists() else _FOLDER))
+    """For the card in JupyterLab's Launcher: the way from here to the student's first lesson."""
+    return Path(os.path.relpath(copies.fill(copies.folder_near(Path.cwd()))))
 
 
 def _lab(folder: Path, flags: Sequence[str]) -> int:
@@ -79,7 +93,7 @@ def _lab(folder: Path, flags: Sequence[str]) -> int:
     extensions = assets.folder("extensions") / "built" / "labextensions"
     command.append(f"--LabApp.extra_labextensions_path={extensions}")
     # The file's name is for the browser that JupyterLab opens, and this for an address pasted in.
-    command.append(f"--LabApp.default_url=/lab/tree/{first.name}")
+    command.append(f"--LabApp.default_url=/lab/tree/{quote(first.name)}")
     os.execv(sys.executable, [*command, *flags, str(first)])
 
 

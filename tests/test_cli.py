@@ -1,4 +1,8 @@
+import os
 import re
+from pathlib import Path
+
+import pytest
 
 from playground import cli
 from playground.backends.nvidia.driver import device
@@ -12,6 +16,62 @@ def test_notebooks_are_copied_but_edits_are_never_overwritten(tmp_path):
     assert not (first.parent / "teachers").exists()
     first.write_text("my work")
     assert cli.copy_notebooks(first.parent).read_text() == "my work"
+
+
+@pytest.fixture
+def start_lab(monkeypatch):
+    """Runs `playground lab` in a folder, and returns the command that would start JupyterLab."""
+
+    def start(here, *words):
+        commands = []
+        monkeypatch.chdir(here)
+        monkeypatch.setattr(os, "execv", lambda program, command: commands.append(command))
+        cli.main(["lab", *words])
+        return commands[0]
+
+    return start
+
+
+@pytest.mark.parametrize("name", ["playground-notebooks", "my course"])
+@pytest.mark.parametrize("here", ["..", ".", "data"])
+def test_lab_opens_the_students_own_copy(tmp_path, start_lab, name, here):
+    first = cli.copy_notebooks(tmp_path / name)
+    before = sorted(tmp_path.rglob("*"))
+    assert Path(start_lab(first.parent / here)[-1]) == first
+    assert cli.course_here().resolve() == first
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_renamed_lesson_opens_and_a_deleted_one_comes_back(tmp_path, start_lab):
+    first = cli.copy_notebooks(tmp_path)
+    mine = first.rename(tmp_path / "week #1.ipynb")
+    (tmp_path / "damaged.ipynb").write_text("[1, 2")
+    command = start_lab(tmp_path)
+    assert Path(command[-1]) == mine and not first.exists()
+    assert "--LabApp.default_url=/lab/tree/week%20%231.ipynb" in command
+    mine.unlink()
+    assert Path(start_lab(tmp_path)[-1]) == first and first.exists()
+
+
+@pytest.mark.parametrize("others", [["a", "b"], ["originals"]])
+def test_lab_opens_neither_a_classs_copies_nor_the_originals(tmp_path, start_lab, others):
+    for name in others:
+        cli.copy_notebooks(tmp_path / name)
+    (tmp_path / "originals" / "teachers").mkdir(parents=True)
+    assert Path(start_lab(tmp_path)[-1]).parent == tmp_path / "playground-notebooks"
+
+
+@pytest.mark.parametrize(
+    ("words", "folder", "flags"),
+    [
+        ("--port 18733", "playground-notebooks", "--port=18733"),
+        ("--no-browser mine --port=18733", "mine", "--no-browser --port=18733"),
+        ("--ServerApp.token a --ip ::1 mine", "mine", "--ServerApp.token=a --ip=::1"),
+    ],
+)
+def test_a_flags_value_is_not_taken_for_the_folder(tmp_path, start_lab, words, folder, flags):
+    assert f" {flags} " in " ".join(start_lab(tmp_path, *words.split()))
+    assert [path.name for path in tmp_path.iterdir()] == [folder]
 
 
 def test_lab_explains_a_folder_that_cannot_be_made(tmp_path, capsys):

@@ -1,4 +1,4 @@
-// A card in the Launcher that copies the course beside the user's files, and opens it.
+// A card in the Launcher that opens the user's copy of the course, and makes one if there is none.
 
 import { showErrorMessage } from "@jupyterlab/apputils";
 import { ILauncher } from "@jupyterlab/launcher";
@@ -11,7 +11,7 @@ const SQUARES = Array.from({ length: 9 }, (_, k) => {
 });
 
 /** The notebooks are in the Python package, so a kernel is started for a moment to copy them. */
-async function copyCourse({ sessions, kernelspecs }, folder) {
+async function copyCourse({ contents, sessions, kernelspecs }, folder) {
   await kernelspecs.ready;
   const name = `course-${Date.now()}`;
   const kernel = { name: kernelspecs.specs.default };
@@ -26,7 +26,7 @@ async function copyCourse({ sessions, kernelspecs }, folder) {
       void (printed += content.name === "stdout" ? content.text : "");
     const { content } = await request.done;
     if (content.status !== "ok") throw new Error(`${content.ename}: ${content.evalue}`);
-    return folder ? `${folder}/${printed}` : printed;
+    return contents.resolvePath(folder, printed);
   } finally {
     session.shutdown();
   }
@@ -38,7 +38,7 @@ export const course = {
     const svgstr = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24">${SQUARES.join("")}</svg>`;
     commands.addCommand(COMMAND, {
       label: "GPU kernel course",
-      caption: "Copy the Kernel Playground notebooks here, and open the first",
+      caption: "Open your copy of the Kernel Playground course, or make one here",
       async execute({ cwd = "" }) {
         try {
           const path = await copyCourse(serviceManager, cwd);

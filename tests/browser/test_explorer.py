@@ -203,12 +203,12 @@ def test_saved_notebooks_open_without_their_kernel(lab):
         expect(shown).to_contain_text("gpu.func")
 
 
-def test_the_launcher_opens_the_course(lab):
-    (lab.folder / "elsewhere").mkdir()
-    lab.command("launcher:create", cwd="elsewhere")
+def test_the_launcher_opens_the_students_own_course(lab):
+    (lab.folder / "01-first-kernel.ipynb").rename(lab.folder / "my lesson.ipynb")
+    lab.command("launcher:create", cwd="data")
     lab.page.locator(".jp-LauncherCard:visible", has_text="GPU kernel course").click()
     expect(lab.page.get_by_role("heading", name="Your first kernel")).to_be_visible()
-    assert (lab.folder / "elsewhere/playground-notebooks/01-first-kernel.ipynb").is_file()
-    assert (lab.folder / "elsewhere/playground-notebooks/data/pytorch.log").is_file()
+    assert lab.page.evaluate("jupyterapp.shell.currentWidget.context.path") == "my lesson.ipynb"
+    assert not list(lab.folder.glob("**/01-first-kernel.ipynb"))
     expect(lab.page.locator(".pg-static:visible").first).to_contain_text("gpu.func")
     expect(lab.page.get_by_text("model not found")).to_have_count(0)
