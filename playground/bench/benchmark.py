@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 
+from playground.bench import formats
 from playground.bench.report import Report
 from playground.bench.results import Timing
 
@@ -31,16 +33,34 @@ class Benchmark(Timing, Report):
         return [Timing(**_fields_of(self)), *(timing for timing, _ in self.comparisons())]
 
     @classmethod
-    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
-        if not rows or not all(row.samples for row in rows):
-            raise ValueError("a benchmark needs samples")
-        subject, *others = rows
-        return cls(
-            **_fields_of(subject),
-            device=subject.hardware if ", cuda " in subject.versions else "the CPU",
-            checked=next((each for each in others if each.role == "checked"), None),
-            baselines={each.name: each for each in others if each.role != "checked"},
-        )
+    def _from_rows(cls, rows: Sequence[Timing], keys: Sequence[object] = ()) -> Self:
+        """`keys` has each row's key in `baselines`, or None. A key is by default the row's name."""
+        subject, checked, baselines = None, None, {}
+        for row, key in zip_longest(rows, keys):
+            if not row.samples:
+                raise ValueError("a benchmark needs samples")
+            if row.role == "checked":
+                checked = row
+            elif subject is None and key is None and row.role != "baseline":
+                subject = row
+            else:
+                baselines[row.name if key is None else str(key)] = row
+        if subject is None:
+            raise ValueError("a benchmark needs the row of its subject")
+        device = subject.hardware if ", cuda " in subject.versions else "the CPU"
+        return cls(**_fields_of(subject), device=device, checked=checked, baselines=baselines)
+
+    def _contents(self) -> formats.Contents:
+        contents = super()._contents()
+        first_baseline = len(contents.records) - len(self.baselines)
+        for record, key in zip(contents.records[first_baseline:], self.baselines, strict=True):
+            record[formats.BASELINE_KEY] = key
+        return contents
+
+    @classmethod
+    def _from_contents(cls, contents: formats.Contents) -> Self:
+        keys = [record.get(formats.BASELINE_KEY) for record in contents.records]
+        return cls._from_rows([formats.timing_of(record) for record in contents.records], keys)
 
     def comparisons(self) -> list[tuple[Timing, str]]:
         """The other timings, each with how it compares with this one."""

@@ -1,34 +1,64 @@
-"""Results as flat records, and those as JSON or CSV. docs/results.md describes the format.
+"""Results as flat records, and those as JSON. docs/results.md describes the format.
 
-A result is nothing but its timings, so either file holds the whole of it.
+A result is its timings and a few flags, and a file holds the whole of it. csv_format.py has CSV.
 """
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import math
 from collections.abc import Iterable, Mapping
 from types import UnionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from playground.bench.results import Timing, Work, plain
+from playground.errors import Error
 
-FORMAT, VERSION = "kernel-playground-results", 1
+FORMAT, VERSION = "kernel-playground-results", 2
 Record = dict[str, object]
 
-_TEXTS = ("name", "role", "arithmetic", "device", "versions", "error", "notes", "source")
-_NUMBERS = ("median", "low", "high", "runs", "bytes_per_second", "flops_per_second")
+TEXTS = ("name", "role", "arithmetic", "device", "versions", "error", "notes", "source")
+DERIVED = ("median", "low", "high", "runs", "bytes_per_second", "flops_per_second")
 _COUNTS = ("flops", "nbytes", "requested_bytes")
-_COLUMNS = {*_TEXTS, *_NUMBERS, *_COUNTS, "samples", "kind", "format"}
+FLAGS = ("interrupted", "remembered")  # Each is true or false of a whole result.
+BASELINE_KEY, PARAMETER_ORDER = "baseline_key", "parameter_order"
+_NEW_IN_VERSION_2 = {*FLAGS, BASELINE_KEY, PARAMETER_ORDER, ""}
+COLUMNS = {*TEXTS, *DERIVED, *_COUNTS, "samples", "kind", "format", *_NEW_IN_VERSION_2}
 # Any other column is a parameter. A parameter that has a column's name gets this prefix.
 _PARAMETER = "parameter "
 
 
+class Contents(NamedTuple):
+    """What a file holds. `flags` has those of `FLAGS` that are true."""
+
+    kind: str
+    records: list[Record]
+    flags: frozenset[str] = frozenset()
+    version: int = VERSION
+
+
+def supported(version: int) -> int:
+    if version > VERSION:
+        raise Error(
+            f"the file has version {version} of the results format, and this release reads up to "
+            f"{VERSION}",
+            "upgrade kernel-playground",
+        )
+    return version
+
+
 def _column_of(parameter: str) -> str:
-    is_taken = parameter in _COLUMNS or parameter.startswith(_PARAMETER)
+    is_taken = parameter in COLUMNS or parameter.startswith(_PARAMETER)
     return _PARAMETER + parameter if is_taken else parameter
+
+
+def parameter_columns(columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if column not in COLUMNS]
+
+
+def current_name(column: str, version: int) -> str:
+    """The name today of a column of an older file, in which it may have been a parameter's."""
+    return _column_of(column) if version == 1 and column in _NEW_IN_VERSION_2 else column
 
 
 def record_of(timing: Timing) -> Record:
@@ -55,13 +85,15 @@ def record_of(timing: Timing) -> Record:
 def timing_of(record: Mapping[str, object]) -> Timing:
     """Raises KeyError, TypeError or ValueError if the record is not one of ours."""
     name, role, arithmetic, device, versions, error, notes, source = (
-        _typed(record, column, str) for column in _TEXTS
+        _typed(record, column, str) for column in TEXTS
     )
     samples = tuple(map(float, _typed(record, "samples", list)))
     flops, nbytes, requested = (_typed(record, each, int | float | None) for each in _COUNTS)
     if not all(0 < sample < math.inf for sample in samples):
         raise ValueError("a sample is not a positive number")
-    extra = (column for column in record if column not in _COLUMNS)
+    if not all(count is None or 0 <= count < math.inf for count in (flops, nbytes, requested)):
+        raise ValueError("a count of flops or bytes is negative or not finite")
+    extra = parameter_columns(record)
     return Timing(
         name,
         samples,
@@ -70,7 +102,7 @@ def timing_of(record: Mapping[str, object]) -> Timing:
         hardware=device,
         versions=versions,
         error=error,
-        notes=tuple(notes.split("\n")) if notes else (),
+        notes=(notes,),
         source=source,
         role=role,
     )
@@ -82,68 +114,23 @@ def _typed(record: Mapping[str, object], column: str, kind: type | UnionType) ->
     return record[column]
 
 
-def to_json(kind: str, records: Iterable[Record]) -> str:
+def to_json(contents: Contents) -> str:
     """One record a line, so that a change to a file under version control is easy to read."""
-    head = json.dumps({"format": FORMAT, "version": VERSION, "kind": kind})
-    lines = ",\n".join(json.dumps(record) for record in records)
+    flags = {flag: flag in contents.flags for flag in FLAGS}
+    head = json.dumps({"format": FORMAT, "version": VERSION, "kind": contents.kind, **flags})
+    lines = ",\n".join(json.dumps(record) for record in contents.records)
     return f'{head[:-1]}, "records": [\n{lines}\n]}}\n'
 
 
-def to_csv(kind: str, records: list[Record]) -> str:
-    columns = list(dict.fromkeys(column for record in records for column in record)) or ["name"]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_guarded, [*columns, "kind", "format"]))
-    for record in records:
-        cells = (_cell(column, record[column]) if column in record else "" for column in columns)
-        writer.writerow([*cells, kind, f"{FORMAT} {VERSION}"])
-    return text.getvalue()
-
-
-def _guarded(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula. An apostrophe makes it text."""
-    risky = text.startswith(("'", "\t", "\r", "\n")) or text.lstrip()[:1] in set("=+-@")
-    return "'" + text if risky else text
-
-
-def _cell(column: str, value: object) -> str:
-    """A value as JSON. A string goes without quotes, unless it would be read as something else."""
-    if isinstance(value, str) and (column in _TEXTS or (value and _parsed(value) == value)):
-        return _guarded(value)
-    return "" if value is None and column in _COLUMNS else json.dumps(value)
-
-
-def _parsed(cell: str) -> object:
-    """The value that a cell spells in JSON, or else its text. Spreadsheets save true as TRUE."""
-    try:
-        return json.loads(cell.lower() if cell in ("TRUE", "FALSE") else cell)
-    except ValueError:
-        return cell
-
-
-def parse(text: str) -> tuple[int, str, list[Record]]:
-    """The version, the kind and the records. Raises as `timing_of` does."""
-    if text.lstrip().startswith(("{", "[")):
-        data = json.loads(text)
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise ValueError(f'its "format" is not "{FORMAT}"')
-        return int(data["version"]), data["kind"], data["records"]
-    # A spreadsheet may save with semicolons or tabs. The first column is always `name`.
-    delimiter = next((mark for mark in ";\t" if text.replace('"', "", 2)[4:5] == mark), ",")
-    try:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-        rows = [row for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise ValueError(error) from None
-    if len(rows) < 2:
-        raise ValueError("it has no rows")
-    header, *body = ([cell.removeprefix("'") for cell in row] for row in rows)
-    records: list[Record] = [
-        {
-            column: cell if column in _TEXTS else _parsed(cell) if cell else None
-            for column, cell in zip(header, row, strict=False)
-            if cell or column in _COLUMNS
-        }
-        for row in body
+def from_json(text: str) -> Contents:
+    """Raises as `timing_of` does."""
+    data = json.loads(text)
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise ValueError(f'its "format" is not "{FORMAT}"')
+    version = supported(int(data["version"]))
+    records = [
+        {current_name(column, version): value for column, value in dict(record).items()}
+        for record in _typed(data, "records", list)
     ]
-    return int(str(records[0]["format"]).removeprefix(FORMAT)), str(records[0]["kind"]), records
+    flags = frozenset(flag for flag in FLAGS if flag in data and _typed(data, flag, bool))
+    return Contents(data["kind"], records, flags, version)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 import textwrap
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from playground.bench.candidates import Candidate, name_of
 from playground.bench.configurations import tunable_options
@@ -101,6 +101,13 @@ class History(Table):
     """`timings` has the versions in order, each with its `source`."""
 
     kind = "history"
+
+    @classmethod
+    def _from_rows(cls, rows: Sequence[Timing]) -> Self:
+        if not all(row.samples for row in rows):
+            raise ValueError("each version in a history needs samples")
+        # A spreadsheet may have sorted the rows by another column.
+        return cls(tuple(sorted(rows, key=lambda row: int(str(row.parameters["version"])))))
 
     def plot(self) -> Figure:
         from playground.bench.plots import speedup

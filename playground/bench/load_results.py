@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from playground.bench import formats
+from playground.bench import csv_format, formats
 from playground.bench.benchmark import Benchmark
 from playground.bench.history import History
 from playground.bench.report import File, Report
@@ -21,16 +21,15 @@ def load_results(path: File) -> Report:
     fix = "pass a file that a result's to_json or to_csv wrote"
     try:
         text = Path(path).expanduser().read_bytes().decode("utf-8-sig")
-        version, kind, records = formats.parse(text)
-        if version > formats.VERSION:
-            raise Error(
-                f"{path} has version {version} of the results format, and this release reads up "
-                f"to {formats.VERSION}",
-                "upgrade kernel-playground",
-            )
-        if kind not in _KINDS:
-            raise ValueError(f"{kind!r} is not a kind of result")
-        return _KINDS[kind]._from_rows([formats.timing_of(record) for record in records])
+        is_json = text.lstrip().startswith(("{", "["))
+        contents = formats.from_json(text) if is_json else csv_format.read(text)
+        if contents.kind not in _KINDS:
+            raise ValueError(f"{contents.kind!r} is not a kind of result")
+        return _KINDS[contents.kind]._from_contents(contents)
+    except UnicodeDecodeError:
+        raise Error(
+            f"{path} is not UTF-8 text", 'in a spreadsheet, save it as "CSV UTF-8"'
+        ) from None
     except OSError as error:
         raise Error(f"{path!s:.200} cannot be read: {error.strerror}", fix) from None
     except KeyError as error:

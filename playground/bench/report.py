@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
-from playground.bench import formats
+from playground.bench import csv_format, formats
 from playground.bench.results import Timing
 from playground.display import Png, progress
 from playground.display.templating import render
@@ -33,6 +33,7 @@ class Report:
     """A result that can be saved. `kind` names its class in a file."""
 
     kind: ClassVar[str]
+    _flags: ClassVar[tuple[str, ...]] = ()  # The fields of this class that are `formats.FLAGS`.
 
     def _rows(self) -> Sequence[Timing]:
         """The timings that a file holds. `_from_rows` makes the result from them again."""
@@ -41,6 +42,16 @@ class Report:
     @classmethod
     def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         raise NotImplementedError
+
+    def _contents(self) -> formats.Contents:
+        flags = frozenset(flag for flag in self._flags if getattr(self, flag))
+        return formats.Contents(self.kind, self.records(), flags)
+
+    @classmethod
+    def _from_contents(cls, contents: formats.Contents) -> Self:
+        result = cls._from_rows([formats.timing_of(each) for each in contents.records])
+        flags = {flag: flag in contents.flags for flag in cls._flags}
+        return replace(result, **flags)  # type: ignore[type-var]  # Every subclass is a dataclass.
 
     def plot(self) -> Figure:
         """A new matplotlib figure, to restyle or save."""
@@ -52,12 +63,12 @@ class Report:
 
     def to_json(self, path: File | None = None) -> str:
         """The whole result as JSON, which is also written to `path` if there is one."""
-        return _write(formats.to_json(self.kind, self.records()), path, "utf-8")
+        return _write(formats.to_json(self._contents()), path, "utf-8")
 
     def to_csv(self, path: File | None = None) -> str:
         """The whole result as CSV, which is also written to `path` if there is one."""
         # Excel takes a file for UTF-8 only if it starts with a byte order mark.
-        return _write(formats.to_csv(self.kind, self.records()), path, "utf-8-sig")
+        return _write(csv_format.write(self._contents()), path, "utf-8-sig")
 
     def _repr_png_(self) -> Png | None:
         from playground.display import plots
@@ -70,7 +81,9 @@ class Table(Report):
     """A result that is a list of timings. A notebook shows its plot, and then some text."""
 
     timings: tuple[Timing, ...]
-    interrupted: bool = field(default=False, compare=False)
+    interrupted: bool = False
+
+    _flags: ClassVar[tuple[str, ...]] = ("interrupted",)
 
     def _rows(self) -> Sequence[Timing]:
         return self.timings

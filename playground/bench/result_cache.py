@@ -13,6 +13,7 @@ from pathlib import Path
 
 from playground.bench import formats
 from playground.bench.results import Timing
+from playground.errors import Error
 from playground.runtime import disk_cache
 
 
@@ -22,14 +23,18 @@ def _path(kind: str, key: Sequence[object]) -> Path:
 
 
 def load(kind: str, key: Sequence[object]) -> list[Timing]:
-    with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
-        version, _, records = formats.parse(_path(kind, key).read_text("utf-8"))
-        if version <= formats.VERSION:
-            return [formats.timing_of(record) for record in records]
-    return []
+    return load_with_version(kind, key)[0]
+
+
+def load_with_version(kind: str, key: Sequence[object]) -> tuple[list[Timing], int]:
+    """The stored timings, and the version of the format in which they were stored."""
+    with contextlib.suppress(Error, OSError, KeyError, TypeError, ValueError):
+        contents = formats.from_json(_path(kind, key).read_text("utf-8"))
+        return [formats.timing_of(record) for record in contents.records], contents.version
+    return [], formats.VERSION
 
 
 def store(kind: str, key: Sequence[object], timings: Sequence[Timing]) -> None:
-    text = formats.to_json(kind, map(formats.record_of, timings))
+    text = formats.to_json(formats.Contents(kind, [formats.record_of(each) for each in timings]))
     with contextlib.suppress(OSError):
         disk_cache.write_atomically(_path(kind, key), text.encode())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
 
 import numpy as np
 
@@ -18,8 +19,10 @@ _NOISY_MEDIAN, _NOISY_SPREAD = 0.1, 0.5
 
 def plain(value: object) -> object:
     """A parameter's value as results hold it: a number, a string, None, or a tuple of those."""
-    if isinstance(value, np.number | np.bool_):
+    if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Enum) and isinstance(value, int | float | str):
+        value = value.value
     if isinstance(value, tuple | list):
         return tuple(map(plain, value))
     if isinstance(value, float):
@@ -67,6 +70,11 @@ class Timing:
     notes: tuple[str, ...] = ()
     source: str = ""
     role: str = ""  # Its part in the result that holds it, such as "baseline" or "winner".
+
+    def __post_init__(self) -> None:
+        # A file has a line for each note, so a note is never empty and never has two lines.
+        lines = tuple(line for note in self.notes for line in note.splitlines() if line)
+        object.__setattr__(self, "notes", lines)
 
     def _quantile(self, share: float) -> float:
         return float(np.quantile(self.samples, share)) if self.samples else math.nan
@@ -127,6 +135,8 @@ class Timing:
     def _summary(self) -> str:
         if not self.samples:
             return self.error.partition("\n")[0]
+        if len(self.samples) == 1:
+            return ", ".join([duration(self.median), *self.rates()])
         spread = f"{duration(self.low)} to {duration(self.high)}, {len(self.samples)} runs"
         return ", ".join([f"{duration(self.median)} ({spread})", *self.rates()])
 

@@ -28,6 +28,7 @@ class Tuning(Table):
     _points: Sequence[Point] = field(default=(), compare=False)
 
     kind = "tuning"
+    _flags = ("interrupted", "remembered")
 
     @property
     def winners(self) -> dict[str, Timing]:

@@ -132,8 +132,8 @@ def test_text_and_plot_show_names_as_they_are():
     result = Benchmark("k", (1e-3, 2e-3, 3e-3), "the CPU", checked, {name: other})
     assert repr(result).splitlines() == [
         "k on the CPU: 2 ms (1.5 ms to 2.5 ms, 3 runs)",
-        "  with checks: 2.2 ms (2.2 ms to 2.2 ms, 1 runs), checks cost less than the noise",
-        f"  {name}: 6 ms (6 ms to 6 ms, 1 runs), 3.00x the time",
+        "  with checks: 2.2 ms, checks cost less than the noise",
+        f"  {name}: 6 ms, 3.00x the time",
     ]
     assert "checks cost +10%" in repr(dataclasses.replace(result, samples=(2e-3,)))
     (axes,) = result.plot().axes

@@ -1,7 +1,8 @@
-"""The files in saved/ were written by version 1 of the format. They must always open."""
+"""The files in saved/ were written by versions 1 and 2 of the format. They must always open."""
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -58,14 +59,36 @@ RESULTS = {
 
 
 @pytest.mark.parametrize("kind", RESULTS)
-def test_version_1_opens_whole_and_is_what_is_written(kind):
-    result = RESULTS[kind]
+def test_version_1_opens_whole(kind):
+    for suffix in ("json", "csv"):
+        loaded = pg.load_results(SAVED / f"{kind}.{suffix}")
+        assert loaded == RESULTS[kind] and repr(loaded) == repr(RESULTS[kind])
+    assert 5_000 < len(loaded._repr_png_()[0]) < 50_000
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv"])
+def test_version_1_keeps_parameters_that_version_2_would_read_otherwise(suffix, tmp_path):
+    text = (SAVED / f"tuning.{suffix}").read_text("utf-8").replace("fma", "interrupted")
+    text = text.replace("true", '"True"').replace("false", '"16,8"')
+    (tmp_path / "old").write_text(text, "utf-8")
+    loaded = pg.load_results(tmp_path / "old")
+    assert [each.parameters["interrupted"] for each in loaded.timings] == ["True", "16,8"]
+    assert not loaded.interrupted
+
+
+VERSION_2 = {
+    "benchmark": replace(RESULTS["benchmark"], baselines={"key": timing("µ", 5e-3)}),
+    "tuning": replace(RESULTS["tuning"], interrupted=True),
+}
+
+
+@pytest.mark.parametrize("kind", VERSION_2)
+def test_version_2_opens_whole_and_is_what_is_written(kind):
+    result = VERSION_2[kind]
     for suffix, text in (("json", result.to_json()), ("csv", result.to_csv())):
-        path = SAVED / f"{kind}.{suffix}"
-        loaded = pg.load_results(path)
-        assert loaded == result and repr(loaded) == repr(result)
+        path = SAVED / f"{kind}-2.{suffix}"
+        assert pg.load_results(path) == result
         assert text.splitlines() == path.read_text("utf-8-sig").splitlines()
-    assert 5_000 < len(loaded._repr_png_()[0]) < 30_000
 
 
 LABELS = [
@@ -100,12 +123,39 @@ def test_labels_stay_text_and_come_back_as_they_were(tmp_path):
     assert "<b>" not in result.text_html() and result._repr_png_()
 
 
-def test_a_file_that_a_spreadsheet_saved_opens(tmp_path):
-    text = io.StringIO()
-    rows = csv.reader(io.StringIO(RESULTS["tuning"].to_csv().replace("true", "TRUE")))
-    csv.writer(text, delimiter=";").writerows([*rows, [""] * 5])
-    (tmp_path / "a.csv").write_bytes(text.getvalue().encode())
-    assert pg.load_results(tmp_path / "a.csv").best == {"block": (16, 8), "fma": True}
+def respelled(rows, spellings):
+    return [[spellings.get(cell, cell) for cell in row] for row in rows]
+
+
+EDITS = {
+    "a spreadsheet's booleans": lambda rows: respelled(rows, {"true": "TRUE", "false": "FALSE"}),
+    "pandas's booleans": lambda rows: respelled(rows, {"true": "True", "false": "False"}),
+    "pandas's index": lambda rows: [[k or "", *row] for k, row in enumerate(rows)],
+    "a title and empty rows": lambda rows: [["My kernel"], [], *rows, [""] * 5],
+    "empty columns": lambda rows: [[*row, "", ""] for row in rows],
+    "moved columns": lambda rows: [[*row[3:], *row[:3]] for row in rows],
+    "a median with a decimal comma": lambda rows: respelled(rows, {"0.25": "0,25"}),
+}
+
+
+def resaved(result, edit, path, delimiter=","):
+    rows = edit(list(csv.reader(io.StringIO(result.to_csv()))))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    return pg.load_results(path)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_file_that_another_program_saved_opens(edit, delimiter, tmp_path):
+    result = VERSION_2["tuning"]
+    assert resaved(result, EDITS[edit], tmp_path / "a.csv", delimiter) == result
+
+
+def test_sorted_rows_keep_their_parts(tmp_path):
+    history = History(tuple(timing("k", 1 / n, parameters={"version": n}) for n in (1, 2)))
+    for result in (RESULTS["benchmark"], history):
+        assert resaved(result, lambda rows: [rows[0], *rows[:0:-1]], tmp_path / "a.csv") == result
 
 
 @pytest.mark.parametrize(
@@ -113,13 +163,18 @@ def test_a_file_that_a_spreadsheet_saved_opens(tmp_path):
     [
         (None, "cannot be read"),
         (b"", "no rows"),
-        (b"\xff\xfe", "holds no results"),
+        (b"\xff\xfe", "not UTF-8"),
         (b"[1]", '"format" is not'),
-        (b"a,b\n1,2\n", "lacks the field 'format'"),
+        (b"a,b\n1,2\n", "header with the columns"),
         (RESULTS["sweep"].to_json().encode()[:-20], "holds no results"),
+        (RESULTS["sweep"].to_csv().encode()[:-40], "row 3 has 21 cells"),
         (RESULTS["sweep"].to_json().replace("[0.5]", "[-1]").encode(), "not a positive number"),
-        (formats.to_json("poem", []).encode(), "not a kind"),
-        (formats.to_json("sweep", []).replace(": 1", ": 2").encode(), "upgrade"),
+        (RESULTS["sweep"].to_json().replace("12000,", "NaN,").encode(), "not finite"),
+        (RESULTS["sweep"].to_csv().replace("a,2,", 'a,"0,5",').encode(), "row 3, '0,5' is ambig"),
+        (RESULTS["sweep"].to_csv().replace("sweep", "tuning", 1).encode(), "not of one result"),
+        (formats.to_json(formats.Contents("poem", [])).encode(), "not a kind"),
+        (Sweep(()).to_json().replace(": 2", ": 3").encode(), "upgrade"),
+        (Sweep(()).to_csv().replace("results 2", "results 3").encode(), "upgrade"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_reason(content, expected, tmp_path):

@@ -11,7 +11,7 @@ from playground.bench.bench import SECONDS, bench
 from playground.bench.benchmark import Benchmark
 from playground.bench.results import Timing
 from playground.display import Bundle
-from playground.display.text import duration, plural
+from playground.display.text import plural
 from playground.errors import Error
 from playground.fusion.compiled import CompiledGraph
 from playground.onednn.entry import Entry
@@ -23,11 +23,6 @@ from playground.runtime.device_array import to_device
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class _Logged(Timing):
-    def _summary(self) -> str:
-        return super()._summary() if len(self.samples) > 1 else duration(self.median)
 
 
 class Replay:
@@ -79,7 +74,7 @@ class Replay:
             result = bench(self.function, **arrays, seconds=seconds)
         logged = tuple(max(each * 1e-3, 1e-9) for each in self._logged_ms)
         name = f"logged on {self.entry.engine}, by {self.entry.impl or 'oneDNN'}"
-        baselines = {"logged": _Logged(name, logged)} if logged else {}
+        baselines = {"logged": Timing(name, logged, role="baseline")} if logged else {}
         return replace(result, name=f"our {result.name}", baselines=baselines)
 
     def plot(self) -> Figure:
