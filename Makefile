@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 # For the targets that install nothing: .venv's Python if there is one and PYTHON is not given.
 FOUND_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
 
-.PHONY: lab test test-triton lint bench gpu-report course extensions
+.PHONY: lab test test-triton test-colab lint bench gpu-report course extensions
 
 # Flags for JupyterLab go in FLAGS, as in: make lab FLAGS=--no-browser
 lab: .venv/.lab
@@ -19,6 +19,10 @@ test: .venv/.test
 test-triton: .venv/.test .venv/.triton
 	$(BIN)/python -c 'import triton'
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 tests/ptx/triton $(FLAGS)
+
+# Installs the checkout among Colab's versions. COLAB_PYTHON may name Colab's Python, which is 3.13.
+test-colab: .venv/.test
+	$(BIN)/python -m pytest tests/colab $(FLAGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
