@@ -72,6 +72,8 @@ class Benchmark(Timing, Report):
         for baseline in self.baselines.values():
             ratio = baseline.median / self.median
             verdict = f"{ratio:,.2f}x the time" if ratio < 100 else f"{ratio:,.0f}x the time"
+            if difference := baseline.work.difference_from(self.work):
+                verdict += f", for {difference}"
             if baseline.hardware != self.hardware:
                 verdict += ", on another device"
             elif baseline.overlaps(self):

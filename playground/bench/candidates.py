@@ -19,6 +19,7 @@ from playground.bench import counting, outcomes, snapshots
 from playground.bench.outcomes import Outcome
 from playground.bench.results import Timing, Work
 from playground.bench.snapshots import SavedArray, Snapshot
+from playground.display.text import plural
 from playground.errors import Error, LaunchError
 from playground.language.generics import Const
 from playground.runtime import selection
@@ -87,6 +88,20 @@ def _accepts(function: Subject, args: tuple[object, ...], kwargs: Mapping[str, o
     return True
 
 
+def _wrong_arguments(candidate: Candidate) -> str:
+    """How a candidate's arguments do not suit its function, or "" if they may."""
+    function = candidate.subject
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return ""
+    if _accepts(function, candidate.args, candidate.kwargs):
+        return ""
+    given = [plural(len(candidate.args), "argument"), *(f"{name}=" for name in candidate.kwargs)]
+    takes = ", ".join(signature.parameters)
+    return f"{candidate.name} takes ({takes}), but is called with {' and '.join(given)}"
+
+
 def with_checks(launch: Launch, checked: bool) -> Launch:
     kernel = launch.kernel
     same = kernel.settings.checked == checked
@@ -119,6 +134,8 @@ class Candidate:
     parameters: Mapping[str, object] = field(default_factory=dict)
     role: str = ""
     checked: bool = False
+    # The advice if the function does not suit its arguments. Without any, Python's error stands.
+    fix: str = ""
 
     def __post_init__(self) -> None:
         self.samples: list[float] = []
@@ -127,6 +144,8 @@ class Candidate:
         self.notes: list[str] = []
         self.target = selection.parse("cpu")  # What it is timed on.
         self.launches: list[counting.Launched] = []
+        # Candidates that gave one result share this object. It is None for the reference's result.
+        self.result: Outcome | None = None
         self.saved: list[SavedArray] = []
         self.written: list[SavedArray] = []
         self.pure_outputs: list[SavedArray] = []  # Written, and never read.
@@ -143,33 +162,35 @@ class Candidate:
                 {k: v for k, v in kwargs.items() if not isinstance(declared.get(k), Const)},
             )
             args, kwargs = fewer if _accepts(function, *fewer) else (args, kwargs)
-        return Candidate(name, function, args, kwargs, role=role)
+        fix = "make it a function that does the job, on the same arguments as what is timed"
+        return Candidate(name, function, args, kwargs, role=role, fix=fix)
 
     def time_on(self, target: Target) -> None:
         self.target, self.timer = target, target.timer
 
-    def prepare(self, snapshot: Snapshot) -> None:
-        """Saves its arrays. A launch is also compiled, to learn which of them it writes."""
+    def named_arguments(self) -> dict[str, object]:
         named = parameters_of(self.subject).values()
         names = [each.name for each in named if each.kind < each.VAR_POSITIONAL]
         names += [f"argument {k + 1}" for k in range(len(names), len(self.args))]
-        roots = {**dict(zip(names, self.args, strict=False)), **self.kwargs}
-        self.saved = snapshot.add(roots)
+        return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
+
+    def prepare(self, snapshot: Snapshot) -> None:
+        """Saves its arrays. A launch is also traced, to learn which of them it writes."""
+        self.saved = snapshot.add(self.named_arguments())
         if not isinstance(self.subject, Launch):
             captured = snapshot.add(snapshots.captured_by(self.subject))
             self.saved = list(dict.fromkeys(self.saved + captured))
             return
-        launch = with_checks(self.subject, checked=True)
-        self.time_on(launch.kernel.current_target())
+        kernel = with_checks(self.subject, checked=True).kernel
+        self.time_on(kernel.current_target())
         try:
-            with counting.watching(count=False) as self.launches:
-                job = launch.prepare(self.args, self.kwargs).job
+            arguments = kernel.bind(self.args, self.kwargs, self.target)
+            trace = kernel.specialize(arguments).trace
         except Error as error:
-            launch.kernel.definition.blame(error)
+            kernel.definition.blame(error)
             raise
-        trace = self.launches[0].trace
-        self.written = self._passed_as([job.arguments[slot] for slot in trace.written])
-        self.pure_outputs = self._passed_as(counting.pure_outputs(trace, job))
+        self.written = self._passed_as([arguments.values[slot] for slot in trace.written])
+        self.pure_outputs = self._passed_as(counting.pure_outputs(trace, arguments.values))
 
     def _passed_as(self, arguments: list[Array]) -> list[SavedArray]:
         return [each for each in self.saved if any(map(each.is_passed_as, arguments))]
@@ -181,9 +202,13 @@ class Candidate:
             with counting.watching(count) as self.launches:
                 returned = call()
             synchronize()
-        except BaseException:
+        except BaseException as error:
             self.written = self.saved
+            if isinstance(error, TypeError) and self.fix and (problem := _wrong_arguments(self)):
+                raise LaunchError(problem, self.fix) from None
             raise
+        if self.fix and isinstance(returned, Launch):
+            raise LaunchError(f"{self.name} returns a launch, and does not run it", self.fix)
         written, untouched = {}, {}
         # A kernel's trace says what it writes, unless it has raw ops. Other arrays are compared.
         is_declared = is_launch and not self.launches[0].trace.raw_ops

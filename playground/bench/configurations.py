@@ -111,6 +111,11 @@ class LaunchTemplate:
         return candidate
 
 
+def candidates_at_once() -> int:
+    """How many candidates `compile_all` compiles side by side. Each has two builds."""
+    return max(min(cores.COUNT, _MOST_COMPILERS) // 2, 1)
+
+
 def compile_all(candidates: Sequence[Candidate]) -> None:
     """Compiles each with and without checks. An error is left for its first run to raise.
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+import numpy as np
+
 from playground.bench.candidates import Candidate, name_of
 from playground.bench.configurations import tunable_options
 from playground.bench.counting import Launched
@@ -16,15 +18,32 @@ from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, as_keywords, plain
 from playground.display.text import duration
 from playground.errors import LaunchError
+from playground.language.generics import Const
 from playground.runtime.kernel import Launch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class _Problem(NamedTuple):
+    """What a kernel was timed on."""
+
+    hardware: str
+    targets: frozenset[str]
+    arrays: str  # Their dtypes and shapes.
+    scalars: dict[str, object]  # By name. Compile-time arguments are part of a version instead.
+
+    def matches(self, other: _Problem) -> bool:
+        """Whether their times compare. A scalar that only one of them takes does not matter."""
+        shared = self.scalars.keys() & other.scalars.keys()
+        if any(self.scalars[name] != other.scalars[name] for name in shared):
+            return False
+        return self._replace(scalars={}) == other._replace(scalars={})
+
+
 class _Entry(NamedTuple):
     names: set[str]  # What was timed, and the kernels that it launched.
-    problem: tuple[str, str]  # The device and the arrays. Times compare only if these are equal.
+    problem: _Problem
     code: int  # A hash of the IR, which also changes with the globals that the kernel reads.
     timing: Timing
 
@@ -46,9 +65,10 @@ def record(candidate: Candidate, timing: Timing) -> None:
         given = {k: plain(v) for k, v in bound.items() if isinstance(v, int | str)}
         if given:
             how += f" with {as_keywords(given)}"
+    targets = frozenset(each.target.name for each in launches)
     entry = _Entry(
         {candidate.name, *(name_of(each.launch) for each in launches)},
-        (timing.hardware, arrays),
+        _Problem(timing.hardware, targets, arrays, _scalars_of(candidate)),
         hash(tuple(each.trace.text for each in launches)),
         replace(timing, parameters={"launch": how, "arrays": arrays}, source=source),
     )
@@ -57,6 +77,26 @@ def record(candidate: Candidate, timing: Timing) -> None:
         if (last.timing.source, last.timing.parameters["launch"]) == (source, how):
             _entries.remove(last)
     _entries.append(entry)
+
+
+def _scalars_of(candidate: Candidate) -> dict[str, object]:
+    """The numbers that the call passes at run time, by the name of their parameter."""
+    subject, arguments = candidate.subject, candidate.named_arguments()
+    declared = subject.kernel.definition.annotations if isinstance(subject, Launch) else {}
+    if isinstance(subject, Launch):
+        parameters = subject.kernel.definition.signature.parameters
+        arguments = {name: each.default for name, each in parameters.items()} | arguments
+    return {
+        name: plain(value)
+        for name, value in arguments.items()
+        if _is_numbers(value) and not isinstance(declared.get(name), Const)
+    }
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_numbers, value))
+    return isinstance(value, int | float | np.generic)
 
 
 def _launch_text(launched: Launched) -> str:
@@ -76,8 +116,8 @@ def _launch_text(launched: Launched) -> str:
 def history(*kernels: object) -> History:
     """The versions of these kernels, or of all, that `pg.bench` has timed in this process.
 
-    A kernel may be given by its name. Only versions that were timed on the same device and on
-    arrays of the same shapes as the latest are included.
+    A kernel may be given by its name. Only versions that were timed as the latest was are included:
+    on the same device, with the same shapes, dtypes and run-time scalars.
     """
     names = {each if isinstance(each, str) else name_of(each) for each in kernels}
     for name in sorted(names) or [""]:
@@ -87,9 +127,11 @@ def history(*kernels: object) -> History:
                 "run pg.bench or %kernel_bench on it after each edit",
             )
     found = [each for each in _entries if not names or names & each.names]
-    timings = [each.timing for each in found if each.problem == found[-1].problem]
+    timings = [each.timing for each in found if each.problem.matches(found[-1].problem)]
     if others := len(found) - len(timings):
-        note = f"Left out: {others} timed on another device or on other shapes than the latest."
+        note = (
+            f"Left out: {others} that differ from the latest in device, shapes, dtypes or scalars."
+        )
         timings[-1] = replace(timings[-1], notes=(*timings[-1].notes, note))
     for number, each in enumerate(timings):
         timings[number] = replace(each, parameters={"version": number + 1, **each.parameters})
@@ -110,16 +152,39 @@ class History(Table):
         return cls(tuple(sorted(rows, key=lambda row: int(str(row.parameters["version"])))))
 
     def plot(self) -> Figure:
-        from playground.bench.plots import speedup
+        """Each version's speed over the first's, or their times if they differ in their work."""
+        from playground.bench.plots import lines, speedup
 
+        if not self._has_equal_work():
+            numbered = enumerate(self.timings, 1)
+            timings = tuple(replace(each, parameters={"version": k}) for k, each in numbered)
+            return lines.figure_of(History(timings), "time")
         self._require_samples()
         return speedup.figure_of(self.timings)
 
+    def _has_equal_work(self) -> bool:
+        return not any(each.work.difference_from(self.timings[0].work) for each in self.timings)
+
+    def remarks(self) -> list[str]:
+        if self._has_equal_work():
+            return super().remarks()
+        unequal = "The versions do different amounts of work, so the plot shows only their times."
+        return [unequal, *super().remarks()]
+
     def _headings(self) -> Iterator[str]:
         for number, each in enumerate(self.timings, 1):
-            gain = f", {self.timings[0].median / each.median:,.2f}x" if number > 1 else ""
             launch = each.parameters.get("launch", each.name)
-            yield f"Version {number}: {duration(each.median)}{gain}; {launch}"
+            yield f"Version {number}: {duration(each.median)}{self._gain(number)}; {launch}"
+
+    def _gain(self, version: int) -> str:
+        """A version's speed over that of the first one that did the same work."""
+        own = self.timings[version - 1]
+        for number, earlier in enumerate(self.timings[: version - 1], 1):
+            if not own.work.difference_from(earlier.work):
+                gain = f", {earlier.median / own.median:,.2f}x"
+                return gain if number == 1 else f"{gain} the speed of version {number}"
+        difference = own.work.difference_from(self.timings[0].work)
+        return f", for {difference} of version 1" if difference else ""
 
     def _listing(self) -> list[str]:
         return [f"On {hardware}:" for hardware in self.by_device()] + list(self._headings())

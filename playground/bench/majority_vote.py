@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from playground.bench import outcomes
 from playground.bench.outcomes import Outcome
-from playground.bench.results import Timing
+from playground.bench.results import Timing, Work
 
 
 class Finding(NamedTuple):
@@ -27,6 +27,8 @@ class MajorityVote:
 
     def group_of(self, outcome: Outcome) -> Outcome:
         """The outcome that stands for this one's group."""
+        if any(outcome is group for group in self._groups):
+            return outcome
         for group in self._groups:
             if not outcomes.disagreement(outcome, group, self._tolerance):
                 return group
@@ -54,7 +56,7 @@ class MajorityVote:
                 "Fix: pass reference= to say which result is right"
             )
         return [
-            replace(timing, samples=(), error=errors[id(outcome)])
+            replace(timing, samples=(), work=Work(), notes=(), error=errors[id(outcome)])
             if id(outcome) in errors and not timing.error
             else timing
             for timing, outcome in findings

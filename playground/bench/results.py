@@ -9,12 +9,14 @@ from enum import Enum
 
 import numpy as np
 
-from playground.display.text import byte_rate, duration, flop_rate
+from playground.display.text import byte_rate, duration, figures, flop_rate
 from playground.dtypes import DType
 
 # A timing is noisy if its median's uncertainty, or the distance between its quartiles, is more than
 # this share of the median.
 _NOISY_MEDIAN, _NOISY_SPREAD = 0.1, 0.5
+# Two ways to do one job may differ by this share in their counts, as when a block size changes.
+_SAME_WORK = 0.1
 
 
 def plain(value: object) -> object:
@@ -50,6 +52,19 @@ class Work:
     nbytes: float | None = None
     requested_bytes: float | None = None
     arithmetic: str = ""
+
+    def difference_from(self, other: Work) -> str:
+        """How the flops and bytes differ, as in "4x the flops". It is "" if they are alike."""
+        differences = []
+        pairs = {"flops": (self.flops, other.flops), "bytes": (self.nbytes, other.nbytes)}
+        for name, (own, theirs) in pairs.items():
+            if own is None or theirs is None or math.isclose(own, theirs, rel_tol=_SAME_WORK):
+                continue
+            if own and theirs:
+                differences.append(f"{figures(own / theirs)}x the {name}")
+            else:
+                differences.append(f"more than the {name}" if own else f"none of the {name}")
+        return " and ".join(differences)
 
 
 @dataclass(frozen=True, repr=False)

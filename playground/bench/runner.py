@@ -21,10 +21,12 @@ from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError, ResultError
 from playground.runtime.kernel import Kernel, Launch
 
-Inspector = Callable[[Candidate, Outcome], None]
+# Is shown each candidate's outcome. It returns one and the same object for outcomes that agree.
+Inspector = Callable[[Candidate, Outcome], Outcome]
 
 _FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS = 3, 15, 500
 _STABLE = 0.01  # The uncertainty of a median that needs no more samples.
+_ROUGH_SECONDS = 0.05  # A rough timing starts no further run after this long.
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Settings:
                 continue
             if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
                 raise LaunchError(f"`{name}` is {value!r:.40}", "pass a number, 0 or more")
-            object.__setattr__(self, name, np.asarray(value).item())
+            number = int(value) if isinstance(value, numbers.Integral) else float(value)
+            object.__setattr__(self, name, number)
         reference = self.reference
         if isinstance(reference, Candidate):  # A function that is already bound to its arguments.
             return
@@ -73,8 +76,7 @@ class Runner:
         self.candidates, self._settings, self._lenient = candidates, settings, lenient
         self._snapshot = Snapshot()
         self._zeroed: dict[SavedArray, np.ndarray] = {}
-        self._work = Work(settings.flops, settings.nbytes)
-        self._counted: Candidate | None = None
+        self._expected: Outcome | None = None
 
     def __enter__(self) -> Runner:
         synchronize()  # An error from an earlier launch is not a candidate's.
@@ -98,10 +100,13 @@ class Runner:
                 synchronize()
 
     def check(self, inspect: Inspector | None = None, zero_outputs: bool = False) -> None:
-        """Runs each candidate once, and compares its outcome with the reference's.
+        """Does `prepare`, and then `check_one` for each candidate."""
+        self.prepare(zero_outputs)
+        for each in self.candidates:
+            self.check_one(each, inspect)
 
-        A wrong result is a failure, except that a baseline only gets a note. If there is no
-        reference, each outcome goes to `inspect`.
+    def prepare(self, zero_outputs: bool) -> None:
+        """Saves the arrays, and runs the reference. No candidate is compiled.
 
         An output that still holds the right answer from an earlier run would hide a kernel that
         does not write it. So outputs are zeroed if they match the reference, or if `zero_outputs`.
@@ -112,16 +117,24 @@ class Runner:
                 each.prepare(self._snapshot)
         if zero_outputs:
             self._zero_outputs()
-        expected = self._expected()
-        for each in self._running():
-            if each.checked:  # The same launch is also here unchecked, and has had this run.
-                continue
-            with self._catching_failure(each):
-                outcome = self._run_first(each, count=True)
-                if expected:
-                    self._judge(each, outcome, expected)
-                elif inspect:
-                    inspect(each, outcome)
+        self._expected = self._reference_outcome()
+
+    def check_one(self, candidate: Candidate, inspect: Inspector | None) -> None:
+        """Runs a candidate once, counts its work, and compares its outcome with the reference's.
+
+        A wrong result is a failure, except that a baseline only gets a note. If there is no
+        reference, the outcome goes to `inspect`.
+        """
+        # If it is `checked`, the same launch is also here unchecked, and has had this run.
+        if candidate.error or candidate.checked:
+            return
+        with self._catching_failure(candidate):
+            count = None in (self._settings.flops, self._settings.nbytes)
+            outcome = self._run_first(candidate, count)
+            if self._expected:
+                self._judge(candidate, outcome, self._expected)
+            elif inspect:
+                candidate.result = inspect(candidate, outcome)
 
     def _zero_outputs(self) -> None:
         self._zeroed |= {each: np.zeros_like(each.original) for each in self._pure_outputs()}
@@ -136,21 +149,13 @@ class Runner:
         before = {each: self._zeroed.get(each, each.original) for each in candidate.saved}
         for each, elements in self._zeroed.items():
             each.write(elements)
-        # All do one job, so its work is counted only once, and not at all if the user gave it.
-        flops, nbytes = self._settings.flops, self._settings.nbytes
-        count = count and self._counted is None and None in (flops, nbytes)
         try:
-            outcome = candidate.run_first(before, count)
+            return candidate.run_first(before, count)
         finally:
             for each in (*candidate.written, *self._zeroed):
                 each.restore()
-        if count and (work := counting.total(candidate.launches)) != Work():
-            flops = work.flops if flops is None else flops
-            nbytes = work.nbytes if nbytes is None else nbytes
-            self._work, self._counted = replace(work, flops=flops, nbytes=nbytes), candidate
-        return outcome
 
-    def _expected(self) -> Outcome | None:
+    def _reference_outcome(self) -> Outcome | None:
         if self._settings.reference is None or not (running := self._running()):
             return None
         expected, outputs = self._run_reference(running[0]), self._pure_outputs()
@@ -175,6 +180,7 @@ class Runner:
         problem = outcomes.disagreement(outcome, expected, self._settings.tolerance)
         if problem and candidate.role == "baseline":
             candidate.notes.append(f"{candidate.name} does not match the reference: {problem}.")
+            candidate.result = outcome
         elif problem:
             if self._zeroed:
                 problem += "\nThe output held the answer already, so it was zeroed for this check."
@@ -183,33 +189,64 @@ class Runner:
                 "mend it, or pass a larger tolerance= if the difference is only rounding",
             )
 
-    def sample(self) -> None:
-        """Times the candidates in rounds, so that a busy spell of the machine slows all alike."""
-        # The checks passed only for the user's inputs: a kernel that is run on its own output may
-        # index out of bounds. So the arrays that are both read and written are restored each time.
-        dirty = {k for each in self._running() for k in each.written} - self._pure_outputs()
+    def _inputs_written_by(self, writers: Sequence[Candidate]) -> set[SavedArray]:
+        """The arrays to restore before each run: those that are both read and written.
+
+        The checks passed only for the user's inputs, and a kernel that is run on its own output may
+        index out of bounds.
+        """
+        return {k for each in writers for k in each.written} - self._pure_outputs()
+
+    def _run_once(self, candidate: Candidate, dirty: set[SavedArray]) -> float:
+        """Adds a sample to a candidate. It returns how long that took, with the restoring."""
+        began = candidates.clock()
+        with self._catching_failure(candidate):
+            for each in dirty:
+                each.restore()
+            candidate.samples.append(candidate.time_once())
+        return candidates.clock() - began
+
+    def time_roughly(self, candidate: Candidate) -> Timing:
+        """A few runs of one candidate on its own, which count for nothing in `sample`."""
+        dirty, spent = self._inputs_written_by([candidate]), 0.0
+        try:
+            with contextlib.redirect_stdout(_Discard()):
+                if not candidate.error:
+                    self._run_once(candidate, dirty)  # This loads the unchecked build.
+                    candidate.samples.clear()
+                for _ in range(_FEWEST_RUNS):
+                    if not candidate.error and spent < _ROUGH_SECONDS:
+                        spent += self._run_once(candidate, dirty)
+            return candidate.timing(self.work_of(candidate))
+        finally:
+            candidate.samples.clear()
+            for each in candidate.written:
+                each.restore()
+
+    def sample(self, show: Callable[[float], None] | None = None) -> None:
+        """Times the candidates in rounds, so that a busy spell of the machine slows all alike.
+
+        Between rounds, `show` is told of each further tenth of the budget that has been spent.
+        """
+        dirty = self._inputs_written_by(self._running())
         budget, shuffle = self._settings.seconds, random.Random(0).shuffle
-
-        def run_once(candidate: Candidate) -> float:
-            began = candidates.clock()
-            with self._catching_failure(candidate):
-                for each in dirty:
-                    each.restore()
-                candidate.samples.append(candidate.time_once())
-            return candidates.clock() - began
-
+        tenths_shown = -1
         with contextlib.redirect_stdout(_Discard()):  # The first runs have printed it all.
             for each in self._running():  # Compiles the unchecked build, and warms the caches.
                 spent = 0.0
                 for _ in range(_USUAL_RUNS):
-                    spent += run_once(each)
+                    spent += self._run_once(each, dirty)
                     each.samples.clear()
                     if each.error or spent >= budget / 10:
                         break
             while next_round := self._next_round():
+                if show and budget:
+                    tenths = min(int(10 * min(each.spent for each in next_round) / budget), 9)
+                    if tenths > tenths_shown:
+                        show((tenths_shown := tenths) / 10)
                 shuffle(next_round)  # A run affects the caches for the next one, so vary the order.
                 for each in next_round:
-                    each.spent += run_once(each)
+                    each.spent += self._run_once(each, dirty)
 
     def _next_round(self) -> list[Candidate]:
         """The next round: all that have time left, unless every median is already stable."""
@@ -234,11 +271,28 @@ class Runner:
         is_done = all(not has_too_few(each) and is_settled(each) for each in eligible)
         return [] if is_done else eligible
 
+    def work_of(self, candidate: Candidate) -> Work:
+        """The counts that the user gave, and for the rest the candidate's own.
+
+        One that cannot be counted, such as a NumPy function, borrows from the first that gave the
+        same result. Requested bytes are never borrowed, since they depend on how the job is done.
+        """
+        if candidate.checked:
+            candidate = next(each for each in self.candidates if each.subject is candidate.subject)
+        work = counting.total(candidate.launches)
+        for other in self._running():
+            if work == Work() and other.result is candidate.result:
+                work = replace(counting.total(other.launches), requested_bytes=None)
+        if self._settings.flops is not None:
+            work = replace(work, flops=self._settings.flops)
+        if self._settings.nbytes is not None:
+            work = replace(work, nbytes=self._settings.nbytes)
+        return work
+
     def timings(self) -> list[Timing]:
-        """A timing for each candidate that failed or has enough samples, with the job's work."""
-        shared = replace(self._work, requested_bytes=None)
+        """A timing for each candidate that failed or has enough samples."""
         return [
-            each.timing(self._work if each is self._counted else shared)
+            each.timing(self.work_of(each))
             for each in self.candidates
             if each.error or len(each.samples) >= _FEWEST_RUNS
         ]
@@ -246,14 +300,23 @@ class Runner:
 
 def noting_differences(settings: Settings) -> Inspector:
     """Notes a candidate whose result differs from the first's. That may be on purpose."""
-    first: list[tuple[str, Outcome]] = []
+    distinct: list[tuple[str, Outcome]] = []  # Each result, with the first that gave it.
 
-    def inspect(candidate: Candidate, outcome: Outcome) -> None:
-        if not first:
-            first.append((candidate.name, outcome))
-        elif outcome.returned or outcome.written:
-            name, own = first[0]
-            if problem := outcomes.disagreement(own, outcome, settings.tolerance):
-                candidate.notes.append(f"{name} disagrees with {candidate.name}: {problem}.")
+    def differs(a: Outcome, b: Outcome) -> str | None:
+        return outcomes.disagreement(a, b, settings.tolerance)
+
+    def inspect(candidate: Candidate, outcome: Outcome) -> Outcome:
+        if distinct:
+            name, first = distinct[0]
+            has_result = outcome.returned or outcome.written
+            if not (problem := has_result and differs(first, outcome)):
+                return first
+            candidate.notes.append(f"{name} disagrees with {candidate.name}: {problem}.")
+        for _, earlier in distinct:
+            # Either of the two may also write scratch arrays, which the other does not.
+            if not (differs(earlier, outcome) and differs(outcome, earlier)):
+                return earlier
+        distinct.append((candidate.name, outcome))
+        return outcome
 
     return inspect

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -58,6 +59,12 @@ def require_names(function: Callable[..., object], known: Collection[str], what:
             f"the function for `{what}` takes `{missing[0]}`, which has no value",
             f"name its parameters from {', '.join(known)}",
         )
+    for name in needed_by(function):
+        if parameters_of(function)[name].kind is inspect.Parameter.POSITIONAL_ONLY:
+            raise LaunchError(
+                f"the function for `{what}` takes `{name}` only by position, and gets it by name",
+                "wrap it in a lambda",
+            )
 
 
 def taken_by(function: Callable[..., object], values: Mapping[str, object]) -> Point:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from playground.bench import snapshots, spaces, tasks
 from playground.bench.candidates import Candidate, Subject, name_of, reason_for, require_timeable
 from playground.bench.report import Table
-from playground.bench.results import Timing
+from playground.bench.results import Timing, as_keywords
 from playground.bench.runner import Runner, Settings, noting_differences
 from playground.bench.spaces import Point
 from playground.display import progress as progress_bars
@@ -35,6 +35,24 @@ class Sweep(Table):
 
         self._require_samples()
         return lines.figure_of(self, y)
+
+    def remarks(self) -> list[str]:
+        return [*self._unequal_work(), *super().remarks()]
+
+    def _unequal_work(self) -> list[str]:
+        """A remark on the first point at which two implementations differ in their counts."""
+        firsts: dict[str, Timing] = {}
+        for each in self.timings:
+            if each.work.flops is None and each.work.nbytes is None:
+                continue
+            point = as_keywords(each.parameters)
+            first = firsts.setdefault(point, each)
+            if difference := each.work.difference_from(first.work):
+                return [
+                    f"At {point}, {each.name} has {difference} of {first.name}, so a higher "
+                    'rate may not mean a shorter time. Compare them with plot("time").'
+                ]
+        return []
 
 
 def sweep(
@@ -144,13 +162,14 @@ class _PointTask:
                     with exclusive():
                         runner.sample()
                 finally:
-                    found += runner.timings()
+                    found += map(self._with_advice, runner.timings())
         except Exception as error:  # The inputs or the reference failed. Other points may work.
             found[:] = self.failed(reason_for(error))
 
     def _candidate(self, name: str, given: Subject, args: tuple[object, ...]) -> Candidate:
         """If `given` takes the point's parameters, it is called to get what is to be timed."""
-        candidate = Candidate(name, given, args, parameters=spaces.labels_of(self.point))
+        labels = spaces.labels_of(self.point)
+        candidate = Candidate(name, given, args, parameters=labels, fix=self._fix())
         needed = [] if isinstance(given, Launch) else spaces.needed_by(given)
         if needed and all(each in self.point for each in needed):
             values = spaces.taken_by(given, self.point)
@@ -165,6 +184,34 @@ class _PointTask:
                 return replace(candidate, args=(), kwargs=values)
             candidate.subject = made
         return candidate
+
+    def _fix(self) -> str:
+        return (
+            f"name all of its parameters from those of `over` ({', '.join(self.point)}), "
+            "or make it take the arguments that `inputs` returns"
+        )
+
+    def _with_advice(self, timing: Timing) -> Timing:
+        """Explains the failure of a function that may have been meant to take the parameters.
+
+        A misspelt parameter makes `lambda size: k[size // 32, 32]` get an array from `inputs`.
+        """
+        given = self.implementations[timing.name]
+        # A kernel that ran, or a result that was compared, shows that the arguments suited it.
+        ran = timing.error.startswith(("KernelError", "ResultError"))
+        if not timing.error or ran or isinstance(given, Launch):
+            return timing
+        needed = spaces.needed_by(given)
+        unknown = [name for name in needed if name not in self.point]
+        if not unknown or len(needed) > len(self.point):
+            return timing
+        advice = (
+            f"`{unknown[0]}` is not a parameter in `over`, so it stood for an argument from "
+            f"`inputs`. If it was meant to be one, name it from {', '.join(self.point)}."
+        )
+        # Only the first line of an error is listed with the result.
+        first, newline, rest = timing.error.partition("\n")
+        return replace(timing, error=f"{first} ({advice}){newline}{rest}")
 
     def failed(self, reason: str) -> list[Timing]:
         labels = spaces.labels_of(self.point)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from playground.bench import configurations, result_cache, spaces, tasks
-from playground.bench.candidates import Candidate, require_real_target
+from playground.bench.batches import Batch
+from playground.bench.candidates import require_real_target
 from playground.bench.configurations import LaunchTemplate
 from playground.bench.majority_vote import Finding, MajorityVote
-from playground.bench.outcomes import Outcome
-from playground.bench.results import Timing
-from playground.bench.runner import Runner, Settings
+from playground.bench.results import Timing, Work
+from playground.bench.runner import Settings
 from playground.bench.spaces import Point
 from playground.bench.tuning import Tuning
 from playground.display import progress as progress_bars
@@ -64,12 +65,12 @@ def tune(
         if executor is None:
             require_real_target(kernel)
         settings = Settings(seconds, reference, tolerance, flops, nbytes)
-        whole = _Batch(template, points, args, kwargs, settings)
+        whole = Batch(template, points, args, kwargs, settings)
         # Where an executor will run is not known in advance, so nothing can be recalled for it.
         if remember and executor is None and (known := _recall(whole)):
             return known
         title = f"tune {kernel.__name__}"
-        result = _search(whole, executor, progress_bars.start(title, len(points), progress))
+        result = _Search(whole, progress_bars.start(title, len(points), progress)).run(executor)
         _remember(whole, result)
         return result
     except Error as error:
@@ -77,88 +78,75 @@ def tune(
         raise
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Some points of the space, whose candidates are compiled and timed together."""
-
-    template: LaunchTemplate
-    points: Sequence[Point]
-    args: tuple[object, ...]
-    kwargs: Point
-    settings: Settings
-
-    def subset(self, numbers: Sequence[int]) -> _Batch:
-        return replace(self, points=[self.points[k] for k in numbers])
-
-    def candidates(self) -> list[Candidate]:
-        return [self.template.candidate(point, self.args, self.kwargs) for point in self.points]
-
-    def runner(self, candidates: Sequence[Candidate]) -> Runner:
-        settings = self.settings
-        if callable(settings.reference):  # It is not given the arguments that are being tuned.
-            reference = Candidate("the reference", settings.reference, self.args, self.kwargs)
-            settings = replace(settings, reference=reference)
-        return Runner(candidates, settings, lenient=True)
-
-    def run(self, found: list[Finding], exclusive: tasks.Exclusive) -> None:
-        candidates, vote = self.candidates(), MajorityVote(self.settings.tolerance)
-        results: dict[Candidate, Outcome] = {}
-        configurations.compile_all(candidates)
-        with self.runner(candidates) as runner:
-            runner.check(
-                lambda each, outcome: results.update({each: vote.group_of(outcome)}),
-                zero_outputs=self.settings.reference is None,
-            )
-            try:
-                with exclusive():
-                    runner.sample()
-            finally:
-                if len(timings := runner.timings()) == len(candidates):
-                    found += map(Finding, timings, map(results.get, candidates))
-
-    def failed(self, reason: str) -> list[Finding]:
-        name, labels = self.template.kernel.__name__, map(spaces.labels_of, self.points)
-        failure = Timing(name, (), error=reason, role="candidate")
-        return [Finding(replace(failure, parameters=each)) for each in labels]
+def _batches_of(numbers: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
-def _search(whole: _Batch, executor: Executor | None, bar: progress_bars.Progress) -> Tuning:
-    size = _BATCH_SIZE if executor is None else _REMOTE_BATCH_SIZE
-    vote = MajorityVote(whole.settings.tolerance)
-    numbers = range(len(whole.points))
-    groups = [numbers[start : start + size] for start in numbers[::size]]
-    found: dict[int, Finding] = {}
+class _Search:
+    """One search of the whole space. A candidate is known by the index of its point."""
 
-    def so_far(finalists: Sequence[int] = (), interrupted: bool = False) -> Tuning:
-        order = sorted(found)
-        timings = dict(zip(order, vote.verdicts([found[k] for k in order]), strict=True))
-        timings |= {k: replace(timings[k], role="finalist") for k in finalists}
+    def __init__(self, whole: Batch, bar: progress_bars.Progress) -> None:
+        self._whole, self._bar = whole, bar
+        self._vote = MajorityVote(whole.settings.tolerance)
+        self._found: dict[int, Finding] = {}
+        self._finalists: Sequence[int] = ()
+
+    def run(self, executor: Executor | None) -> Tuning:
+        result = None
+        try:
+            ended = self._run_here() if executor is None else self._run_on(executor)
+            result = self._so_far(interrupted=not ended)
+        finally:
+            self._bar.finish(result)
+        return result
+
+    def _run_on(self, executor: Executor) -> bool:
+        groups = _batches_of(range(len(self._whole.points)), _REMOTE_BATCH_SIZE)
+        batches = [self._whole.subset(group) for group in groups]
+        return tasks.run_all(batches, executor, lambda k, found: self._deliver(groups[k], found))
+
+    def _run_here(self) -> bool:
+        """It returns False if interrupted."""
+        groups = _batches_of(range(len(self._whole.points)), _BATCH_SIZE)
+        try:
+            for group in groups:
+                report = functools.partial(self._deliver, group)
+                self._whole.subset(group).run_in_steps(self._vote, report, self._bar.describe)
+            fastest = _ranked(dict(enumerate(self._so_far().timings)))[:_FINALISTS]
+            return len(groups) == 1 or len(fastest) < 2 or self._run_final(fastest)
+        except KeyboardInterrupt:
+            return False
+
+    def _run_final(self, finalists: Sequence[int]) -> bool:
+        """The machine may have slowed between batches, so the fastest are timed together."""
+
+        def deliver(_: int, findings: list[Finding]) -> None:
+            if findings:
+                self._finalists = finalists
+                self._deliver(finalists, findings)
+
+        self._bar.describe(f"timing the {len(finalists)} fastest against each other")
+        return tasks.run_all([self._whole.subset(finalists)], None, deliver)
+
+    def _deliver(self, group: Sequence[int], findings: list[Finding]) -> None:
+        # All are replaced at once, so that Interrupt cannot leave a mix of two rounds.
+        self._found |= {
+            k: Finding(timing, outcome and self._vote.group_of(outcome))
+            for k, (timing, outcome) in zip(group, findings, strict=False)
+        }
+        self._bar.update(len(self._found), self._so_far)
+
+    def _so_far(self, interrupted: bool = False) -> Tuning:
+        order = sorted(self._found)
+        verdicts = self._vote.verdicts([self._found[k] for k in order])
+        timings = dict(zip(order, verdicts, strict=True))
+        timings |= {k: replace(timings[k], role="finalist") for k in self._finalists}
         winners: dict[str, int] = {}
-        for k in _ranked({k: timings[k] for k in finalists or order}):
+        for k in _ranked({k: timings[k] for k in self._finalists or order}):
             winners.setdefault(timings[k].hardware, k)
         timings |= {k: replace(timings[k], role="winner") for k in winners.values()}
-        points = [whole.points[k] for k in order]
-        return Tuning(tuple(timings.values()), interrupted, False, whole.template, points)
-
-    def deliver(group: Sequence[int], findings: list[Finding]) -> None:
-        for k, (timing, outcome) in zip(group, findings, strict=False):
-            found[k] = Finding(timing, outcome and vote.group_of(outcome))
-        bar.update(len(found), so_far)
-
-    batches = list(map(whole.subset, groups))
-    result = None
-    try:
-        ended = tasks.run_all(batches, executor, lambda k, f: deliver(groups[k], f))
-        finalists: list[int] = []
-        if ended and executor is None and len(batches) > 1:
-            # The machine may have slowed between batches, so the fastest are timed together.
-            finalists = _ranked(dict(enumerate(so_far().timings)))[:_FINALISTS]
-            final = whole.subset(finalists)
-            ended = tasks.run_all([final], None, lambda _, f: deliver(finalists, f))
-        result = so_far(finalists, interrupted=not ended)
-    finally:
-        bar.finish(result)
-    return result
+        points = [self._whole.points[k] for k in order]
+        return Tuning(tuple(timings.values()), interrupted, False, self._whole.template, points)
 
 
 def _ranked(timings: Mapping[int, Timing]) -> list[int]:
@@ -166,23 +154,24 @@ def _ranked(timings: Mapping[int, Timing]) -> list[int]:
     return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
 
 
-def _remember(whole: _Batch, result: Tuning) -> None:
+def _remember(whole: Batch, result: Tuning) -> None:
     """Stores a search, if it ran to its end and on one device."""
     devices = {each.hardware for each in result.timings}  # A lost batch has the device "".
     if len(devices) == 1 and result.winners and not result.interrupted:
         result_cache.store("tuning", _key(whole, devices.pop()), result.timings)
 
 
-def _key(whole: _Batch, device: str) -> list[object]:
+def _key(whole: Batch, device: str) -> list[object]:
     given = whole.settings
     how = given.reference is None, given.tolerance, given.flops, given.nbytes, given.seconds
     return [device, configurations.identity_of(whole.candidates()), *how]
 
 
-def _recall(whole: _Batch) -> Tuning | None:
+def _recall(whole: Batch) -> Tuning | None:
     """The stored result of this same search, if there is one and its winner is still right."""
     device = whole.template.kernel.current_target().hardware_name()
-    timings = result_cache.load("tuning", _key(whole, device))
+    key = _key(whole, device)
+    timings, version = result_cache.load_with_version("tuning", key)
     known = Tuning(tuple(timings), False, True, whole.template, whole.points)
     if len(timings) != len(whole.points) or not known.winners:
         return None
@@ -190,4 +179,21 @@ def _recall(whole: _Batch) -> Tuning | None:
     winner = whole.template.candidate(known.best, whole.args, whole.kwargs)
     with whole.runner([winner]) as runner:
         runner.check()
-    return None if winner.error else known
+    if winner.error:
+        return None
+    if version == 1:  # It gave every candidate of a batch the counts of the first.
+        known = replace(known, timings=_recounted(whole, timings))
+        result_cache.store("tuning", key, known.timings)
+    return known
+
+
+def _recounted(whole: Batch, timings: Sequence[Timing]) -> tuple[Timing, ...]:
+    """The timings, each with the counts of its own candidate. Nothing is timed."""
+    works: dict[int, Work] = {}
+    for group in _batches_of([k for k, each in enumerate(timings) if each.samples], _BATCH_SIZE):
+        candidates = whole.subset(group).candidates()
+        configurations.compile_all(candidates)
+        with whole.runner(candidates) as runner:
+            runner.check()
+        works |= dict(zip(group, map(runner.work_of, candidates), strict=True))
+    return tuple(replace(each, work=works.get(k, Work())) for k, each in enumerate(timings))

@@ -52,6 +52,10 @@ class Tuning(Table):
         winners = self.winners
         if not winners:
             first = f" The first failure: {self.failures[0]!r}" if self.failures else ""
+            if self.interrupted:
+                raise LaunchError(
+                    f"the search was interrupted with no winner.{first}", "run it again"
+                )
             raise LaunchError(f"no candidate won.{first}", "see the result's `failures`")
         winner = next(iter(winners.values()))
         if len(winners) > 1:
@@ -87,10 +91,13 @@ class Tuning(Table):
         remarks = []
         for name, winner in self.winners.items():
             best = as_keywords(winner.parameters)
-            remark = f"The best on {name} is {best}: {duration(winner.median)}."
+            which = "The best so far" if self.interrupted else "The best"
+            remark = f"{which} on {name} is {best}: {duration(winner.median)}."
             if close := sum(winner.overlaps(each) for each in self.by_device()[name]) - 1:
                 remark += f" The noise cannot tell it from {close} more."
             remarks.append(remark)
         if self.remembered:
             remarks.append("This was remembered. Pass remember=False to search again.")
-        return (remarks or ["No candidate won."]) + super().remarks()
+        if not (self.winners or self.interrupted):
+            remarks.append("No candidate won.")
+        return remarks + super().remarks()

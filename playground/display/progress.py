@@ -23,6 +23,9 @@ class Progress:
     def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
         """`done` steps have finished. `so_far` makes the partial result, if it is to be drawn."""
 
+    def describe(self, activity: str) -> None:
+        """Says what the job is doing, until the next `update`."""
+
     def finish(self, result: Plotted | None) -> None:
         """The job has ended. `result` is None after an error."""
 
@@ -35,6 +38,10 @@ class _TerminalProgress(Progress):
 
     def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
         self._bar.update(done - self._bar.n)
+        self.describe("")
+
+    def describe(self, activity: str) -> None:
+        self._bar.set_postfix_str(activity)
 
     def finish(self, result: Plotted | None) -> None:
         self._bar.close()

@@ -50,17 +50,23 @@ class _LivePlot(Progress):
     def __init__(self, shell: InteractiveShell, title: str, total: int) -> None:
         self._shell, self._title, self._total = shell, title, total
         self._plot, self._bar = DisplayHandle(), DisplayHandle()
+        self._done = 0
         self._plot.display(_NOTHING, raw=True)
-        self._bar.display(self._bar_at(0), raw=True)
+        self._bar.display(self._bar_with(""), raw=True)
         self._next_drawing = 0.0
 
-    def _bar_at(self, done: int) -> dict[str, str]:
-        text = f"{self._title}: {done} of {self._total}"
-        bar = render("notebook/templates/progress.html", done=done, total=self._total, text=text)
+    def _bar_with(self, activity: str) -> dict[str, str]:
+        done, total = self._done, self._total
+        text = f"{self._title}: {done} of {total}" + (f"; {activity}" if activity else "")
+        bar = render("notebook/templates/progress.html", done=done, total=total, text=text)
         return {"text/plain": text, "text/html": bar}
 
+    def describe(self, activity: str) -> None:
+        self._bar.update(self._bar_with(activity), raw=True)
+
     def update(self, done: int, so_far: Callable[[], Plotted]) -> None:
-        self._bar.update(self._bar_at(done), raw=True)
+        self._done = done
+        self.describe("")
         if done < self._total and (began := time.monotonic()) >= self._next_drawing:
             _update(self._plot, _picture(so_far()))
             taken = time.monotonic() - began

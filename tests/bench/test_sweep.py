@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -82,6 +83,8 @@ def test_inputs_that_fail_lose_only_their_point():
         ({"over": {"n": range(10**12)}}, "more than 4,096"),
         ({"over": [{"n": 1}, {"m": 1}]}, "the same names"),
         ({"inputs": lambda size: ()}, "takes `size`"),
+        ({"flops": lambda size: 1}, "`flops` takes `size`"),
+        ({"nbytes": lambda n, /: 1}, "only by position"),
         ({"inputs": arrays()}, "each point needs its own"),
         ({"implementations": {"k": scale}}, "needs a grid"),
         ({"implementations": [np.sum]}, "pass a dict"),
@@ -91,3 +94,29 @@ def test_inputs_that_fail_lose_only_their_point():
 def test_bad_input_names_the_fix(changes, expected):
     with pytest.raises(pg.LaunchError, match=expected):
         pg.sweep(**{"implementations": np.sum, "over": {"n": [1]}} | changes)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "inputs", "cause"),
+    [
+        (
+            lambda size: scale[size // 32, 32],
+            arrays,
+            "takes (size), but is called with 2 arguments",
+        ),
+        (lambda size: size, None, "takes (size), but is called with 0 arguments"),
+        (lambda size: scale[size // 32, 32], lambda n: np.ones(n), "`size` is not a parameter"),
+        (lambda size: range(size), lambda n: np.ones(n), "`size` is not a parameter"),
+        (lambda n, x, out: n, arrays, "takes (n, x, out), but is called with 2 arguments"),
+        (lambda x, out: scale[2, 32], arrays, "returns a launch, and does not run it"),
+    ],
+)
+def test_an_implementation_with_wrong_parameters_is_told_the_fix(implementation, inputs, cause):
+    (failure,) = pg.sweep({"ours": implementation}, {"n": [64]}, inputs, seconds=0).failures
+    assert cause in repr(failure)
+    assert re.search(r"name it from n\.|Fix: name .* those of `over` \(n\)", failure.error)
+
+
+def test_a_reference_with_wrong_parameters_is_told_the_fix():
+    (failure,) = pg.sweep(doubled, {"n": [4]}, arrays, reference=lambda n: n, seconds=0).failures
+    assert "the reference takes (n), but is called with 2 arguments\nFix:" in failure.error

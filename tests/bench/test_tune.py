@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ import playground as pg
 from playground.backends.cpu.target import CpuTarget
 from playground.bench.candidates import Candidate
 from playground.bench.tuning import Tuning
+from playground.display.progress import Progress
 from playground.runtime import builds
 from tests.bench.kernels import arrays, doubled, grid, scale
 
@@ -86,17 +88,75 @@ def test_options_are_searched_and_builds_overlap(monkeypatch):
     assert sorted(met) == [0, 0, 1, 1] and not result.failures
 
 
-def test_an_interrupt_keeps_the_batches_so_far(monkeypatch):
+BLOCKS = {"STEP": [1], "block": range(32, 32 * 11, 32)}
+
+
+@pytest.fixture
+def events(monkeypatch, timed):
+    """Each timed run's parameters, and between them what the progress bar was told."""
+    monkeypatch.setattr(Progress, "update", lambda self, done, so_far: timed.append(done))
+    monkeypatch.setattr(Progress, "describe", lambda self, activity: timed.append(activity))
+    return timed
+
+
+def test_progress_moves_with_each_candidate_and_the_times_are_taken_in_turns(events):
+    result = tune(space={"STEP": [1], "block": range(32, 32 * 9, 32)})
+    steps = [k for k, each in enumerate(events) if isinstance(each, int)]
+    assert [events[k] for k in steps] == [1, 2, 3, 4, 5, 6, 7, 8, 8]
+    assert {each["block"] for each in events[: steps[0]]} == {32}
+    runs = [each["block"] for each in events[steps[7] + 1 : steps[8]]]
+    assert all(len(set(runs[k : k + 8])) == 8 for k in range(0, len(runs), 8))
+    # The first of those rounds is the warm-up. No rough run is among the samples.
+    assert {len(each.samples) for each in result.timings} == {len(runs) // 8 - 1}
+    assert "rough" not in repr(result) and not result.finalists
+
+
+def test_the_fastest_of_several_batches_meet_in_a_final(events):
+    result = tune(space=BLOCKS)
+    final = events[events.index("timing the 4 fastest against each other") + 1 : -1]
+    blocks = [each.parameters["block"] for each in result.finalists]
+    assert blocks == sorted({each["block"] for each in final}) == [224, 256, 288, 320]
+
+
+# A candidate has 4 rough runs, and then 4 in turns. The final has 4 more for each finalist.
+@pytest.mark.parametrize(
+    ("runs", "kept", "rough"),
+    [(0, 0, 0), (3 * 4 + 1, 3, 3), (8 * 4 + 10, 8, 8), (8 * 8 + 5, 9, 1), (10 * 8 + 5, 10, 0)],
+)
+def test_an_interrupt_keeps_what_was_measured(runs, kept, rough, monkeypatch, tmp_path):
+    monkeypatch.setenv("PLAYGROUND_CACHE_DIR", str(tmp_path))
+    calls = itertools.count()
+
     def time_once(self):
-        if self.parameters["block"] > 32 * 8:
+        if next(calls) == runs:
             raise KeyboardInterrupt
         return 1 / self.parameters["block"]
 
     monkeypatch.setattr(Candidate, "time_once", time_once)
-    space = {"STEP": [1], "block": range(32, 32 * 11, 32)}
-    for _ in range(2):  # It is not remembered.
-        result = tune(space=space, remember=True)
-        assert result.interrupted and len(result.timings) == 8 and result.best["block"] == 256
+    x, out = arrays()
+    result = tune(x, out, space=BLOCKS, remember=True)
+    assert result.interrupted and len(result.timings) == kept and not out.any()
+    assert sum("rough" in str(each.notes) for each in result.timings) == rough
+    assert not result.finalists and not list(tmp_path.glob("tuning/*"))
+    if kept:
+        assert result.best["block"] == 32 * kept and "The best so far" in repr(result)
+    else:
+        with pytest.raises(pg.LaunchError, match="interrupted with no winner"):
+            result(x, out)
+    result.to_csv(tmp_path / "saved.csv")
+    assert repr(pg.load_results(tmp_path / "saved.csv")) == repr(result)
+
+
+def test_a_rough_timing_leaves_the_inputs_as_they_were_for_the_next_check(monkeypatch):
+    monkeypatch.undo()
+
+    @pg.kernel
+    def increment(x):
+        x[pg.global_id()] += 1
+
+    x, space = np.zeros(64, np.float32), {"block": [16, 32, 64]}
+    result = pg.tune(increment, x, space=space, grid=lambda block: 64 // block, seconds=0)
+    assert not result.failures and not x.any()
 
 
 def test_the_heat_map_and_a_winner_for_each_device():
@@ -119,6 +179,9 @@ def test_the_heat_map_and_a_winner_for_each_device():
         ({"space": {"STEP": [1], "block": [32], "target": ["cpu"]}}, "`target` cannot be tuned"),
         ({"space": {"STEP": [1]}, "grid": 1}, "needs a block"),
         ({"grid": lambda n: n}, "takes `n`"),
+        ({"block": lambda size: size}, "`block` takes `size`"),
+        ({"grid": lambda STEP, /: 1}, "only by position"),
+        ({"reference": lambda x, out, STEP: x}, "without those that are in `space`"),
         ({"STEP": 1}, "either as an argument or in space"),
     ],
 )

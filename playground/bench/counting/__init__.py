@@ -114,10 +114,10 @@ def _compulsory(traffic: Mapping[int, float], job: Job) -> float:
     return sum(min(nbytes, size) for (_, size), nbytes in asked.items())
 
 
-def pure_outputs(trace: Trace, job: Job) -> list[Array]:
+def pure_outputs(trace: Trace, arguments: Sequence[Any]) -> list[Array]:
     """The arrays that a launch writes and never reads, whose earlier contents do not matter."""
     if trace.raw_ops or trace.messages:
         return []
-    read = [job.arguments[slot] for slot in program.read(trace.text).read_slots]
-    written = (job.arguments[slot] for slot in trace.written)
+    read = [arguments[slot] for slot in program.read(trace.text).read_slots]
+    written = (arguments[slot] for slot in trace.written)
     return [array for array in written if not any(may_overlap(array, k) for k in read)]
