@@ -160,7 +160,7 @@ class History(Table):
             timings = tuple(replace(each, parameters={"version": k}) for k, each in numbered)
             return lines.figure_of(History(timings), "time")
         self._require_samples()
-        return speedup.figure_of(self.timings)
+        return speedup.figure_of(self)
 
     def _has_equal_work(self) -> bool:
         return not any(each.work.difference_from(self.timings[0].work) for each in self.timings)

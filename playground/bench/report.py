@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 File = str | os.PathLike[str]
+INTERRUPTED = "Interrupted: these are the results so far."
 TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."
 
 
@@ -117,7 +118,7 @@ class Table(Report):
 
     def remarks(self) -> list[str]:
         """What a reader should know before trusting the plot."""
-        remarks = ["Interrupted: these are the results so far."] if self.interrupted else []
+        remarks = [INTERRUPTED] if self.interrupted else []
         remarks += dict.fromkeys(note for each in self.timings for note in each.notes)
         if noisy := sum(each.noisy for each in self.timings):
             remarks.append(f"{noisy} of {len(self.timings)} timings are {TOO_NOISY}")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from playground.bench import roofline_points
 from playground.bench.bench import bench
-from playground.bench.benchmark import Benchmark
 from playground.bench.report import Table
 from playground.bench.results import Timing
 from playground.bench.runner import Settings
 from playground.bench.tuning import Tuning
+from playground.display.labels import numbered
 from playground.display.text import byte_rate, duration, figures, flop_rate
 from playground.errors import Error, LaunchError
 from playground.runtime import selection
@@ -39,7 +40,7 @@ def roofline(
             raise LaunchError(f"`traffic` is {traffic!r}", 'pass "compulsory" or "requested"')
         if results and callable(results[0]) and not isinstance(results[0], Tuning):
             results = (bench(results[0], *results[1:]),)
-        points = _placeable([point for each in results for point in _points_in(each)], traffic)
+        points, left_out = roofline_points.gather(results, traffic)
         here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
         target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
         if target is None:
@@ -52,89 +53,56 @@ def roofline(
         units = (ceilings.ceiling_for(each.work.arithmetic, target.on_gpu) for each in points)
         names = [*dict.fromkeys(units), "memory", "cache", "launch"]
         limits = ceilings.ceilings(names, target, Settings(seconds).seconds, remeasure)
-        return Roofline(tuple(points), ceilings={each.name: each for each in limits})
+        by_name = {each.name: each for each in limits}
+        return Roofline(tuple(points), ceilings=by_name, left_out=tuple(left_out))
     except Error as error:
         error.drop_frames()
         raise
 
 
-def _points_in(result: object) -> Iterator[Timing]:
-    """The timings to draw of a result, or of a dict or a list of results."""
-    if isinstance(result, Mapping):
-        for label, each in result.items():
-            for number, point in enumerate(_points_in(each)):
-                renamed = number == 0 or point.role != "baseline"
-                yield replace(point, name=str(label)) if renamed else point
-    elif isinstance(result, list | tuple):
-        for each in result:
-            yield from _points_in(each)
-    elif isinstance(result, Benchmark):
-        subject, *others = result._rows()
-        yield subject
-        yield from (b for b in others if b.role == "baseline" and b.hardware == subject.hardware)
-    elif isinstance(result, Tuning):
-        yield from result.winners.values()
-    elif isinstance(result, Table):
-        for each in result.timings:
-            version = {k: v for k, v in each.parameters.items() if k == "version" and each.source}
-            yield replace(each, parameters=version or each.parameters)
-    elif isinstance(result, Timing):
-        yield result
-    else:
-        raise LaunchError(
-            f"roofline takes what has been timed, not a value of type {type(result).__name__}",
-            "time it first: pg.roofline(pg.bench(k[blocks, threads], x, y))",
-        )
-
-
-def _placeable(timings: Sequence[Timing], traffic: str) -> list[Timing]:
-    """The timings whose flops and bytes are known. Each one's role says which bytes count."""
-    points = []
-    for each in timings:
-        nbytes = each.work.nbytes if traffic == "compulsory" else each.work.requested_bytes
-        if each.samples and nbytes and each.work.flops is not None:
-            points.append(replace(each, role=traffic, notes=(), source=""))
-        elif each.samples and not (each.work.nbytes and each.work.flops is not None):
-            raise LaunchError(
-                f"{each.name} has no count of flops and bytes, so it cannot be placed",
-                "time it with flops= and nbytes=, or as a baseline of a kernel that does its job",
-            )
-    if not points:
-        raise LaunchError(
-            f"roofline has no timing with {traffic} bytes to place",
-            "pass what pg.bench returns for a kernel",
-        )
-    if len(devices := sorted({each.hardware for each in points})) > 1:
-        raise LaunchError(
-            f"a roofline is for one device, and these times are from {' and '.join(devices)}",
-            "make one for each, from a result's by_device()",
-        )
-    return points
-
-
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Roofline(Table):
-    """`timings` has the points. `ceilings` has "memory", "cache", "launch", "f32" or the like."""
+    """`timings` has the points. `ceilings` has "memory", "cache", "launch", "f32" or the like.
+
+    `left_out` has the timings that could not be placed, each with the reason as its note.
+    """
 
     ceilings: Mapping[str, Timing]
+    left_out: tuple[Timing, ...] = ()
 
     kind = "roofline"
 
     def _rows(self) -> Sequence[Timing]:
-        return [*self.timings, *self.ceilings.values()]
+        return [*self.timings, *self.left_out, *self.ceilings.values()]
 
     @classmethod
     def _from_rows(cls, rows: Sequence[Timing]) -> Self:
         limits = {each.name: each for each in rows if each.role == "ceiling"}
         if not limits.keys() > {"memory", "cache", "launch"}:
             raise ValueError("a roofline needs its ceilings")
-        return cls(tuple(each for each in rows if each.role != "ceiling"), ceilings=limits)
+        points = tuple(each for each in rows if each.role not in ("ceiling", "left out"))
+        left_out = tuple(each for each in rows if each.role == "left out")
+        return cls(points, ceilings=limits, left_out=left_out)
 
     def plot(self) -> Figure:
         from playground.bench.plots import roofline
 
         self._require_samples()
-        return roofline.figure_of(self.timings, self.labels(), self.ceilings)
+        remarks = self._names_left_out()
+        for label, point in zip(self.labels(), self.timings, strict=True):
+            work, part = point.work, self._nearest_ceiling(point)[0]
+            traffic = {"memory": "compulsory", "cache": "requested"}.get(part, point.role)
+            if traffic != point.role and work.flops and work.nbytes != work.requested_bytes:
+                lead = f'Nearest to the {part} ceiling, as traffic="{traffic}" shows'
+                remarks.setdefault(lead, []).append(label)
+        return roofline.figure_of(self.timings, self.labels(), self.ceilings, remarks)
+
+    def _names_left_out(self) -> dict[str, list[str]]:
+        """The names of the timings that have no point, under the words that say why."""
+        names: dict[str, list[str]] = {}
+        for each in self.left_out:
+            names.setdefault(f"Not drawn, because {' '.join(each.notes)}", []).append(each._label())
+        return names
 
     @property
     def sentences(self) -> list[str]:
@@ -144,26 +112,24 @@ class Roofline(Table):
 
     def labels(self) -> list[str]:
         """A name for each point. Those that would be alike are numbered."""
-        names = [each._label() for each in self.timings]
-        return [
-            f"{name} #{names[: k + 1].count(name)}" if names.count(name) > 1 else name
-            for k, name in enumerate(names)
-        ]
+        return numbered([each._label() for each in self.timings])
 
     def remarks(self) -> list[str]:
         doubts = dict.fromkeys(note for each in self.ceilings.values() for note in each.notes)
-        return [*self.sentences, *doubts, *super().remarks()]
+        missing = [f"{why}: {'; '.join(names)}." for why, names in self._names_left_out().items()]
+        return [*self.sentences, *missing, *doubts, *super().remarks()]
 
     def _listing(self) -> list[str]:
         rates = (f"{name} {rate}" for name, each in self.ceilings.items() for rate in each.rates())
         return [f"Ceilings of the {name}: {', '.join(rates)}" for name in self.by_device()]
 
-    def _verdict(self, point: Timing) -> str:
+    def _nearest_ceiling(self, point: Timing) -> tuple[str, float, str]:
+        """The part of the device that is used most, the share of its ceiling, and the rate."""
         work, seconds = point.work, point.median
         flops, nbytes, requested = work.flops or 0, work.nbytes or 1, work.requested_bytes or 0
         kinds = work.arithmetic, work.arithmetic.removesuffix(" dot"), "f32"
         unit = next(self.ceilings[kind] for kind in kinds if kind in self.ceilings)
-        memory, cache, launch = (self.ceilings[name] for name in ("memory", "cache", "launch"))
+        memory, cache = self.ceilings["memory"], self.ceilings["cache"]
         done, moved, asked = flops / seconds, nbytes / seconds, requested / seconds
         # For each part of the device: the share of its ceiling that is used, and how.
         uses = {
@@ -172,7 +138,13 @@ class Roofline(Table):
             "cache": (asked / (cache.bytes_per_second or 1), f"requests {byte_rate(asked)}"),
         }
         part = max(uses, key=uses.__getitem__)
-        share, how = uses[part]
+        return part, *uses[part]
+
+    def _verdict(self, point: Timing) -> str:
+        seconds, nbytes = point.median, point.work.nbytes or 1
+        requested = point.work.requested_bytes or 0
+        memory, launch = self.ceilings["memory"], self.ceilings["launch"]
+        part, share, how = self._nearest_ceiling(point)
         facts = f"it {how}, {share:.0%} of the {part} ceiling"
         if launch.median / seconds > max(share, 0.3):
             return (

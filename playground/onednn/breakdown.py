@@ -88,8 +88,8 @@ class Breakdown:
             chart.Bar(row.key, row.time_ms, row.percent, row.calls, is_rest=row is not own)
             for row, own in zip(rows, self.rows, strict=False)
         ]
-        damaged = [line.removesuffix(":") for line in damage(self)[:1]]
-        return chart.figure_of(bars, self.keys, ". ".join([self._title(), *damaged]))
+        damaged = [line.removesuffix(":") + "." for line in damage(self)[:1]]
+        return chart.figure_of(bars, self.keys, self._title(), [*remarks(self), *damaged])
 
     def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
         """Every row, in the columns of oneDNN's converter. It also goes to `path`, if given."""

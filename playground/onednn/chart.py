@@ -9,6 +9,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from playground.display import plots
+from playground.display.labels import labels
 from playground.display.text import plural
 
 
@@ -20,22 +21,21 @@ class Bar(NamedTuple):
     is_rest: bool  # Whether it sums the rows that have no bar of their own.
 
 
-def _label(key: tuple[str, ...]) -> str:
-    """Labels are long, because it is often the end of a convolution's shapes that differs."""
-    text = plots.label(" ".join(filter(None, key)), longest=110)
-    return "\n".join(textwrap.wrap(text, 64)[:3])
-
-
-@plots.styled
-def figure_of(bars: Sequence[Bar], keys: Sequence[str], title: str) -> Figure:
+@plots.styled()
+def figure_of(
+    bars: Sequence[Bar], keys: Sequence[str], title: str, remarks: Sequence[str]
+) -> Figure:
     figure = plots.new_figure(1.3 + 0.4 * len(bars), width=9)
     axes, times = figure.add_subplot(), [bar.time_ms for bar in bars]
     colors = [plots.MUTED if bar.is_rest else plots.COLORS[0] for bar in bars]
     plots.tidy(axes, grid=None)
-    drawn = plots.bars(axes, [_label(bar.key) for bar in bars], times, colors)
+    # Labels are long, because a convolution's shapes are.
+    names = labels((" ".join(bar.key) for bar in bars), 110)
+    drawn = plots.bars(axes, [textwrap.fill(name, 60) for name in names], times, colors)
     shares = [f"{bar.percent:.1f}%, {plural(bar.calls, 'call')}" for bar in bars]
     axes.bar_label(drawn, shares, padding=5, color=plots.FAINT, size=9)
     axes.tick_params("y", labelsize=8.5)
     axes.set_xlim(0, 1.45 * max(times, default=0) or 1)
-    axes.set(xlabel=f"ms in all, by {', '.join(keys)}", title=title)
+    axes.set(xlabel=textwrap.fill(f"ms in all, by {', '.join(keys)}", 50), title=title)
+    plots.caption(figure, remarks)
     return figure

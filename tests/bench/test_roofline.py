@@ -9,8 +9,11 @@ from playground.bench import ceilings
 from playground.bench.candidates import Candidate
 from playground.bench.results import Timing, Work
 from playground.bench.roofline import Roofline
+from playground.bench.sweep import Sweep
+from playground.bench.tuning import Tuning
 from playground.runtime import selection
 from tests.bench.kernels import arrays, doubled, scale
+from tests.bench.plot_cases import benchmark, caption_of, failed, legend_of, timed
 from tests.bench.test_counting import work_of
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
@@ -90,3 +93,42 @@ def test_what_cannot_be_placed_is_refused():
     ]:
         with pytest.raises(pg.LaunchError, match=expected):
             pg.roofline(*results)
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """This machine's processor, with fixed ceilings."""
+    monkeypatch.setattr(ceilings, "ceilings", lambda *_: LIMITS.values())
+    return selection.parse("cpu").hardware_name()
+
+
+def test_whatever_has_no_point_is_named_and_saved(here, tmp_path):
+    def run(name, work, role=""):
+        return timed(name, 1, work, role, hardware=here)
+
+    far = timed("cuBLAS", 1, role="baseline", hardware="NVIDIA T4")
+    ours = benchmark(run("ours", Work(8, 8, 16)), run("NumPy", Work(8, 8), "baseline"), far)
+    others = run("copy", Work(0, 8, 8)), run("spin", Work(8, 0, 0)), run("opaque", Work())
+    swept = Sweep((*others, failed("broken")), interrupted=True)
+    result = pg.roofline(ours, swept, Tuning((failed("hopeless", B=1),)), traffic="requested")
+    figure = result.plot()
+    assert legend_of(figure) == ["ours"]
+    for sentence in [
+        "its loads and stores were not counted: NumPy.",
+        "it was timed on another device: cuBLAS.",
+        "Interrupted: these are the results so far.",
+        "it moves no bytes: spin.",
+        "it has no count of flops and bytes: opaque.",
+        "it has no right result: broken; hopeless.",
+    ]:
+        assert sentence in caption_of(figure) and sentence in repr(result)
+    assert "it does no flops: copy." in caption_of(figure)
+    result.to_csv(tmp_path / "roofline.csv")
+    assert pg.load_results(tmp_path / "roofline.csv") == result
+
+
+def test_the_plot_says_when_a_sentence_is_about_the_other_traffic(here):
+    naive = timed("naive", 1, Work(20e9, 1e9, 80e9), hardware=here)
+    expected = 'Nearest to the cache ceiling, as traffic="requested" shows: naive.'
+    assert caption_of(pg.roofline(naive).plot()) == expected
+    assert not caption_of(pg.roofline(naive, traffic="requested").plot())

@@ -10,23 +10,23 @@ from matplotlib.figure import Figure
 
 from playground.bench.results import Timing
 from playground.display import plots
+from playground.display.labels import label, labels
 from playground.display.text import duration, time_unit
 
-_CHECKED, _WARNING = "#9dbcf3", "#a8500a"
+_CHECKED = "#9dbcf3"
 
 
-@plots.styled
+@plots.styled()
 def figure_of(subject: Timing, others: Sequence[tuple[Timing, str]]) -> Figure:
     """Each of `others` comes with the words that compare it with `subject`."""
     rows = [(subject, ""), *others]
-    notes = [line for note in subject.notes for line in textwrap.wrap(note, 105, max_lines=3)]
     longest = max(timing.high for timing, _ in rows)
     unit, unit_name = time_unit(longest)
 
-    figure = plots.new_figure(1.15 + 0.5 * len(rows) + 0.2 * len(notes))
+    figure = plots.new_figure(1.15 + 0.5 * len(rows), width=8.2)
     axes = figure.add_subplot()
     plots.tidy(axes, "x")
-    names = [textwrap.fill(plots.label(timing.name), 22) for timing, _ in rows]
+    names = [textwrap.fill(name, 24) for name in labels((each.name for each, _ in rows), 46)]
     colors = [_CHECKED if timing.role == "checked" else plots.MUTED for timing, _ in others]
     medians = [timing.median / unit for timing, _ in rows]
     plots.bars(axes, names, medians, [plots.COLORS[0], *colors])
@@ -41,8 +41,6 @@ def figure_of(subject: Timing, others: Sequence[tuple[Timing, str]]) -> Figure:
         beside_time(rates, (0, 0), (0, -1), va="top")
     axes.set_xlim(0, 2.2 * longest / unit)
     axes.set_xlabel(f"{unit_name} per call: the median, and the middle half of runs")
-    title = f"{plots.label(subject.name)} on {subject.hardware or 'the CPU'}"
-    figure.suptitle(title, x=0.02, ha="left", size=11)
-    if notes:
-        figure.supxlabel("\n".join(notes), x=0.02, ha="left", size=9, color=_WARNING)
+    plots.title(axes, f"{label(subject.name)} on {subject.hardware or 'the CPU'}")
+    plots.caption(figure, subject.notes)
     return figure

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,70 +10,137 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from playground.bench.plots import captions
 from playground.bench.report import Table
-from playground.bench.results import Timing
+from playground.bench.results import Timing, as_keywords
 from playground.display import plots
+from playground.display.labels import label, labels
 from playground.display.text import duration
 from playground.errors import LaunchError
 
-_SHADES = LinearSegmentedColormap.from_list("speed", ["#f4f7fd", "#c3d6f8", "#1d4fb0"], 16)
-_WINNER, _FAILED = "#e07b1a", "#c8384f"
-# More than this along an axis, and the cells are too small for their times.
-_MOST_LABELLED = 10
+Cells = dict[tuple[int, int], Timing]  # By row and column.
+
+_SHADES = LinearSegmentedColormap.from_list("speed", ["#f4f7fd", "#b4cbf6", "#123a8c"], 20)
+# The winner's shade is 1, and no other cell's is more than this.
+_DARKEST_LOSER = 0.84
+_OUTLINE, _FAILED = "#e07b1a", "#c8384f"
+# With more columns or rows than this, the cells are too small for their times.
+_MOST_COLUMNS, _MOST_ROWS = 9, 24
 
 
-@plots.styled
+@plots.styled()
 def figure_of(result: Table, x: str | None, y: str | None) -> Figure:
     devices, values = result.by_device(), result._parameter_values()
-    if unknown := [name for name in (x, y) if name is not None and name not in values]:
-        raise LaunchError(f"`{unknown[0]}` was not tuned", f"use one of {', '.join(values)}")
-    # An axis that was not chosen gets the parameter with the most values.
-    spare = sorted((k for k in values if k not in (x, y)), key=lambda name: -len(values[name]))
-    x = x or (spare.pop(0) if spare else y)
-    y = y or (spare.pop(0) if spare and len(values[spare[0]]) > 1 else None)
-    assert x
+    x, y = _axes_for(values, x, y)
     columns, rows = values[x], values.get(y or "", [None])
-    hidden = [name for name in spare if len(values[name]) > 1]
+    hidden = [name for name in values if name not in (x, y) and len(values[name]) > 1]
+    has_room = len(columns) <= _MOST_COLUMNS and len(rows) <= _MOST_ROWS
 
-    figure = plots.new_figure(len(devices) * (1.25 + min(0.5 * len(rows), 4)))
+    figure = plots.new_figure(len(devices) * (1.25 + min(0.3 * len(rows) + 0.5, 7)))
     panels = figure.subplots(len(devices), squeeze=False)[:, 0]
+    sentences = []
     for axes, (hardware, group) in zip(panels, devices.items(), strict=True):
-        cells: dict[tuple[int, int], list[Timing]] = {}
-        for each in (*group, *(f for f in result.failures if f.hardware in (hardware, ""))):
+        cells: Cells = {}
+        failures = [each for each in result.failures if each.hardware in (hardware, "")]
+        for each in sorted([*group, *failures], key=_rank):
             place = rows.index(each.parameters.get(y or "")), columns.index(each.parameters.get(x))
-            cells.setdefault(place, []).append(each)
-        _fill(axes, cells, len(rows), len(columns))
+            cells.setdefault(place, each)
+        best = min(group, key=_rank)
+        _fill(axes, cells, best, (len(rows), len(columns)), has_room)
         plots.tidy(axes, grid=None)
-        axes.set_xticks(*_ticks(columns))
-        axes.set_yticks(*(_ticks(rows) if y else ([], [])))
-        best_over = f"; each cell is the best over {', '.join(hidden)}" if hidden else ""
-        axes.set_xlabel(f"{plots.label(x)}  (darker is faster{best_over})")
-        axes.set(ylabel=plots.label(y or ""), title=f"{plots.label(group[0].name)} on {hardware}")
+        labelled = range(0, len(rows) if y else 0, math.ceil(len(rows) / 40))
+        axes.set_yticks(labelled, labels((rows[k] for k in labelled), 24))
+        axes.set(xlabel=f"{label(x)}  (darker is faster)", ylabel=label(y or "", 20))
+        plots.x_ticks(axes, range(len(columns)), labels(columns, 24), turn=True)
+        plots.title(axes, f"{label(best.name)} on {hardware}")
+        plots.legend(axes, _draw_outlines(axes, cells))
+        sentences += _explanation(cells, best, has_room)
+        if len(cells) < len(rows) * len(columns):
+            sentences.append("A blank cell has no timing.")
+    if hidden:
+        sentences.append(f"Each cell shows its best candidate over {', '.join(hidden)}.")
+    plots.caption(figure, [*dict.fromkeys(sentences), *captions.missing_from(result)])
     return figure
 
 
-def _ticks(values: Sequence[object]) -> tuple[range, list[str]]:
-    shown = range(0, len(values), math.ceil(len(values) / 16))
-    return shown, [plots.label(values[k]) for k in shown]
+def _axes_for(
+    values: dict[str, list[object]], x: str | None, y: str | None
+) -> tuple[str, str | None]:
+    """An axis that was not chosen gets the parameter with the most values."""
+    if unknown := [name for name in (x, y) if name is not None and name not in values]:
+        raise LaunchError(f"`{unknown[0]}` was not tuned", f"use one of {', '.join(values)}")
+    if x is not None and x == y:
+        raise LaunchError(f"`x` and `y` are both `{x}`", "pass two different parameters, or one")
+    spare = sorted((k for k in values if k not in (x, y)), key=lambda name: -len(values[name]))
+    if x is None and y is not None and not spare:
+        return y, None
+    if x is None:
+        x = spare.pop(0)
+    if y is None and spare and len(values[spare[0]]) > 1:
+        y = spare[0]
+    return x, y
 
 
-def _fill(axes: Axes, cells: dict[tuple[int, int], list[Timing]], rows: int, columns: int) -> None:
-    def rank(timing: Timing) -> tuple[bool, float]:
-        return timing.role != "winner", timing.median if timing.samples else np.inf
+def _rank(timing: Timing) -> tuple[bool, bool, bool, float]:
+    """Best first. The finalists beat the others in their batches, whatever they took later."""
+    median = timing.median if timing.samples else math.inf
+    return not timing.samples, timing.role != "winner", timing.role != "finalist", median
 
-    shown = {place: min(timings, key=rank) for place, timings in cells.items()}
-    fastest = min(each.median for each in shown.values() if each.samples)
-    speeds = np.full((rows, columns), np.nan)
-    for (row, column), timing in shown.items():
-        speeds[row, column] = speed = fastest / timing.median
-        write = functools.partial(axes.text, column, row, ha="center", va="center", size=9)
-        if not timing.samples:
-            verdict = "wrong" if timing.error.startswith("ResultError") else "failed"
-            write(verdict if columns <= _MOST_LABELLED else "x", color=_FAILED)
-        elif max(rows, columns) <= _MOST_LABELLED:
-            write(duration(timing.median), color="white" if speed > 0.75 else plots.INK)
+
+def _looks_faster(timing: Timing, best: Timing) -> bool:
+    """Whether it lost, although the time from its batch is below the winner's in the final."""
+    return timing.median < best.median
+
+
+def _fill(axes: Axes, cells: Cells, best: Timing, shape: tuple[int, int], has_room: bool) -> None:
+    shades = np.full(shape, np.nan)
+    for (row, column), timing in cells.items():
+        if timing.samples:
+            speed = min(best.median / timing.median, 1)
+            shades[row, column] = shade = 1 if timing.role == "winner" else _DARKEST_LOSER * speed
+            text = duration(timing.median) if has_room else ""
+            if _looks_faster(timing, best):
+                text += "*"
+            color = "white" if shade > 0.72 else plots.INK
+        elif has_room:
+            text, color = "wrong" if captions.is_wrong(timing) else "failed", _FAILED
+        else:
+            text, color = "x", _FAILED
+        if text:
+            axes.text(column, row, text, color=color, ha="center", va="center", size=9)
+    edges = np.arange(shape[1] + 1) - 0.5, np.arange(shape[0] + 1) - 0.5
+    gap = 1 if max(shape) <= 64 else 0  # White lines would hide very small cells.
+    axes.pcolormesh(*edges, shades, cmap=_SHADES, vmin=0, vmax=1, ec="white", lw=gap, zorder=0)
+
+
+def _draw_outlines(axes: Axes, cells: Cells) -> dict[str, Rectangle]:
+    """Outlines the winner and the other finalists, and returns the entries for the legend."""
+    entries = {}
+    for (row, column), timing in cells.items():
         if timing.role == "winner":
-            corner = column - 0.5, row - 0.5
-            axes.add_patch(Rectangle(corner, 1, 1, fill=False, ec=_WINNER, lw=3, clip_on=False))
-    edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
-    axes.pcolormesh(*edges, speeds, cmap=_SHADES, vmin=0, vmax=1, ec="white", lw=1, zorder=0)
+            meaning, width, style = f"the winner: {as_keywords(timing.parameters)}", 3.0, "solid"
+        elif timing.role == "finalist":
+            meaning, width, style = "lost in the final round", 1.5, "dashed"
+        else:
+            continue
+        outline = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False)
+        outline.set(edgecolor=_OUTLINE, linewidth=width, linestyle=style)
+        axes.add_patch(outline)
+        entries[meaning] = outline
+    return entries
+
+
+def _explanation(cells: Cells, best: Timing, has_room: bool) -> list[str]:
+    """What a reader cannot see from one panel itself."""
+    sentences = [] if best.role == "winner" else ["No candidate won."]
+    shown = cells.values()
+    if not has_room:
+        slowest = max(each.median for each in shown if each.samples)
+        sentences.append(
+            f"The darkest cell took {duration(best.median)}, and the palest {duration(slowest)}."
+        )
+        if not all(each.samples for each in shown):
+            sentences.append("An x marks a failure.")
+    if any(_looks_faster(each, best) for each in shown):
+        sentences.append("* Not in the final round: when it was timed, the finalists were faster.")
+    return sentences

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from playground.bench.plots import captions
 from playground.bench.report import Table
 from playground.bench.results import Timing, as_keywords
 from playground.display import plots
+from playground.display.labels import label, labels
 from playground.display.text import duration, figures
 from playground.errors import LaunchError
 
 # Above this many flops a byte, arithmetic is the more telling rate on most devices.
 _INTENSE = 4
-_MOST_TICKS = 12
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -34,7 +37,7 @@ def _quantity(
         raise LaunchError(f"a sweep cannot plot {y!r}", 'pass "time", "GB/s" or "FLOP/s"')
     if y == "time":
         return "time per call", None
-    if not all(nbytes if y == "GB/s" else flops):
+    if not any(nbytes if y == "GB/s" else flops):
         raise LaunchError(f"the work for {y} was not counted", "pass flops= and nbytes= to sweep")
     if y == "GB/s":
         return y, lambda timing: (timing.work.nbytes or 0) / 1e9
@@ -48,64 +51,115 @@ def _labels(values: Sequence[object]) -> list[str]:
     powers = [n for n in values if type(n) is int and n > 0 and n.bit_count() == 1]
     if len(powers) == len(values) and max(powers) > 2**14:
         return ["2" + str(n.bit_length() - 1).translate(_SUPERSCRIPTS) for n in powers]
-    return list(map(_short, values))
+    return labels(map(_short, values), 24)
 
 
 def _short(value: object) -> str:
     if isinstance(value, int) and value >= 10_000:
         return f"{value:,}"
-    return f"{value:g}" if isinstance(value, float) else plots.label(value)
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _lay_out(axes: Axes, values: list[object]) -> dict[object, float]:
-    """Sets up the x axis for these values, and returns the position of each."""
-    places: dict[object, float] = {value: k for k, value in enumerate(values)}
-    numbers = sorted(n for n in values if isinstance(n, int | float) and not isinstance(n, bool))
-    if len(numbers) == len(values):
-        places = {number: number for number in numbers}
-        gaps = np.diff(numbers)
-        if numbers[0] > 0 and len(gaps) > 1 and gaps.max() > 1.9 * gaps.min():
-            axes.set_xscale("log")
-            axes.xaxis.set_minor_locator(NullLocator())
-    room = min(_MOST_TICKS, max(70 // (max(map(len, _labels(values))) + 2), 2))
-    shown = list(places)[:: math.ceil(len(places) / room)]
-    axes.set_xticks([places[value] for value in shown], _labels(shown))
-    return places
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-@plots.styled
+def _places(values: Sequence[object]) -> tuple[dict[object, float], str]:
+    """The position of each value on the x axis, from left to right, and the axis's scale."""
+    numbers = sorted(filter(_is_number, values))
+    if len(numbers) < len(values):
+        return {value: k for k, value in enumerate(values)}, "linear"
+    gaps = np.diff(np.array(numbers, float))
+    is_uneven = len(gaps) > 1 and gaps.max() > 1.9 * gaps.min()
+    if is_uneven and numbers[0] <= 0:  # A log scale has no place for it, so space them equally.
+        return {number: k for k, number in enumerate(numbers)}, "linear"
+    return {number: float(number) for number in numbers}, "log" if is_uneven else "linear"
+
+
+def _draw_line(
+    axes: Axes,
+    points: Sequence[tuple[float, Timing]],
+    amount_of: Callable[[Timing], float] | None,
+    number: int,
+) -> Line2D | None:
+    """Draws one series, which has a gap at each point with no value."""
+    xs = np.array([place for place, _ in points])
+    ys = np.array([(each.median, each.low, each.high) for _, each in points]).T
+    if amount_of:
+        ys = np.array([amount_of(each) or math.nan for _, each in points]) / ys
+    known = np.flatnonzero(np.isfinite(ys[0]))
+    if not known.size:
+        return None
+    span = slice(known[0], known[-1] + 1)
+    xs, (medians, lows, highs) = xs[span], ys[:, span]
+    line = plots.series(axes, xs, medians, number)
+    axes.fill_between(xs, lows, highs, color=line.get_color(), alpha=0.18, linewidth=0)
+    return line
+
+
+def _set_y_axis(axes: Axes, quantity: str, is_rate: bool) -> None:
+    axes.set_ylabel(quantity)
+    if is_rate:
+        axes.set_ylim(0, 1.08 * axes.dataLim.y1 if axes.lines else 1)
+        axes.yaxis.set_major_formatter(lambda value, _: figures(value))
+        return
+    axes.set_yscale("log")
+    if axes.lines:  # The margin keeps a tiny difference from filling the whole height.
+        low, high = axes.dataLim.intervaly
+        margin = max((high / low) ** 0.05, 1.5)
+        axes.set_ylim(low / margin, high * margin)
+    plots.log_ticks(axes.yaxis, duration)
+
+
+def _set_x_axis(axes: Axes, places: Mapping[object, float], scale: str) -> list[str]:
+    """Returns the values that have no label, and that a reader cannot work out from the others."""
+    axes.set_xscale(scale)
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.update_datalim([(place, 1) for place in places.values()], updatey=False)
+    axes.autoscale(axis="x")
+    texts, is_text = _labels(list(places)), not all(map(_is_number, places))
+    shown = plots.x_ticks(axes, list(places.values()), texts, turn=is_text)
+    return [text for k, text in enumerate(texts) if is_text and k not in shown]
+
+
+@plots.styled()
 def figure_of(result: Table, y: str | None) -> Figure:
     devices, values = result.by_device(), result._parameter_values()
     timings = [each for group in devices.values() for each in group]
     quantity, amount_of = _quantity(timings, y)
     x = next((name for name in values if len(values[name]) > 1), next(iter(values)))
+    places, scale = _places(values[x])
+    series: dict[str, list[tuple[float, Timing]]] = {}
+    for each in result.timings:
+        others = {k: v for k, v in each.parameters.items() if k != x and len(values[k]) > 1}
+        name = ", ".join(filter(None, [each.name, as_keywords(others)]))
+        series.setdefault(name, []).append((places[each.parameters.get(x)], each))
+    names = list(series)
 
-    def series_of(timing: Timing) -> str:
-        others = {k: v for k, v in timing.parameters.items() if k != x and len(values[k]) > 1}
-        return ", ".join(filter(None, [timing.name, as_keywords(others)]))
-
-    names, drawn = list(dict.fromkeys(map(series_of, result.timings))), {}
     figure = plots.new_figure(1 + 2.6 * len(devices))
     panels = figure.subplots(len(devices), squeeze=False)[:, 0]
-    for axes, (hardware, group) in zip(panels, devices.items(), strict=True):
-        places = _lay_out(axes, values[x])
-        for number, name in enumerate(names):
-            line = [each for each in group if series_of(each) == name]
-            if line := sorted(line, key=lambda each: places[each.parameters.get(x)]):
-                xs = [places[each.parameters.get(x)] for each in line]
-                ys = np.array([(each.median, each.low, each.high) for each in line]).T
-                ys = np.array(list(map(amount_of, line))) / ys if amount_of else ys
-                color, marker = plots.series_style(number)
-                (drawn[name],) = axes.plot(xs, ys[0], color=color, marker=marker, markersize=4.5)
-                axes.fill_between(xs, ys[1], ys[2], color=color, alpha=0.18, linewidth=0)
+    drawn = {}
+    for axes, hardware in zip(panels, devices, strict=True):
+        for number, name in enumerate(names[: plots.MOST_SERIES]):
+            own = [(k, t) for k, t in series[name] if t.hardware == hardware or not t.samples]
+            own.sort(key=lambda point: point[0])
+            if own and (line := _draw_line(axes, own, amount_of, number)):
+                drawn[name] = line
         plots.tidy(axes)
-        axes.set(title=hardware, ylabel=quantity)
-        if amount_of:
-            axes.set_ylim(bottom=0)
-            axes.yaxis.set_major_formatter(lambda value, _: figures(value))
-        else:
-            axes.set_yscale("log")
-            plots.log_ticks(axes.yaxis, duration)
-    panels[-1].set_xlabel(f"{plots.label(x)}  (medians; a band is the middle half of runs)")
-    plots.legend(panels[0], drawn)
+        _set_y_axis(axes, quantity, is_rate=amount_of is not None)
+        plots.title(axes, hardware)
+        unlabelled = _set_x_axis(axes, places, scale)
+    panels[-1].set_xlabel(f"{label(x, 30)}  (medians; a band is the middle half of runs)")
+    plots.legend(panels[-1], drawn)
+
+    uncounted = [each._label() for each in timings if amount_of and not amount_of(each)]
+    amount = "bytes" if quantity == "GB/s" else "flops"
+    too_many = f"Not drawn, because a plot holds {plots.MOST_SERIES} lines"
+    sentences = [
+        *captions.missing_from(result),
+        *captions.naming(f"Not drawn, because no {amount} were counted", uncounted),
+        *captions.naming(too_many, names[plots.MOST_SERIES :]),
+        *captions.naming("Drawn, with no room for a label", unlabelled),
+    ]
+    plots.caption(figure, sentences)
     return figure

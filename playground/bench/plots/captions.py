@@ -1,0 +1,41 @@
+"""The sentences under a plot that name what it does not show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from playground.bench.report import INTERRUPTED, Table
+from playground.bench.results import Timing
+from playground.display.labels import labels
+
+_MOST_CHARACTERS, _MOST_NAMES = 500, 60
+
+
+def naming(lead: str, names: Sequence[str]) -> list[str]:
+    """A sentence that lists the names after `lead`, or none if there are no names."""
+    if not names:
+        return []
+    listed: list[str] = []
+    for name in labels(names[:_MOST_NAMES], 90):
+        if len("; ".join([*listed, name])) > _MOST_CHARACTERS:
+            break
+        listed.append(name)
+    if more := len(names) - len(listed):
+        listed.append(f"and {more:,} more")
+    return [f"{lead}: {'; '.join(listed)}."]
+
+
+def is_wrong(failure: Timing) -> bool:
+    """Whether it ran and gave a wrong result, as opposed to not running."""
+    return failure.error.startswith("ResultError")
+
+
+def missing_from(result: Table) -> list[str]:
+    """Sentences on the timings that a result lacks."""
+    wrong = [each._label() for each in result.failures if is_wrong(each)]
+    failed = [each._label() for each in result.failures if not is_wrong(each)]
+    return [
+        *([INTERRUPTED] if result.interrupted else []),
+        *naming("Not timed, because the result was wrong", wrong),
+        *naming("Not timed, because of an error", failed),
+    ]
