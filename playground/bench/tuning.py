@@ -93,6 +93,8 @@ class Tuning(Table):
             best = as_keywords(winner.parameters)
             which = "The best so far" if self.interrupted else "The best"
             remark = f"{which} on {name} is {best}: {duration(winner.median)}."
+            if finalists := self.finalists:
+                remark += f" It won a final round of {len(finalists)}."
             if close := sum(winner.overlaps(each) for each in self.by_device()[name]) - 1:
                 remark += f" The noise cannot tell it from {close} more."
             remarks.append(remark)
