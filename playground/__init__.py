@@ -7,6 +7,7 @@ from typing import Any as _Any
 
 from playground import bench
 from playground import display as _display
+from playground.display import illustrated as _illustrated
 from playground.display import progress as _progress
 from playground.dtypes import (
     DType,
@@ -250,6 +251,13 @@ def _show_result(result: _progress.Plotted) -> None:
     from playground.notebook import lab
 
     lab.show(result)
+
+
+@_illustrated.show_in_notebook.define
+def _show_illustrated(result: _illustrated.Illustrated, pictures: list[_display.Png]) -> None:
+    from playground.notebook import lab
+
+    lab.show_illustrated(result, pictures)
 
 
 @_progress.notebook_progress.define

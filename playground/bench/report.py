@@ -23,7 +23,7 @@ TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larg
 
 
 class Listing(NamedTuple):
-    """Text that a click on its heading reveals. The lines at the indices `new_lines` are tinted."""
+    """Lines of text under a heading. Those at the indices `new_lines` are tinted."""
 
     heading: str
     lines: list[str]

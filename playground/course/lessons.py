@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import argparse
-import base64
 import re
 import shutil
 import sys
@@ -31,8 +30,6 @@ METADATA = {
 }
 _TIMEOUT = 600  # Seconds, for each cell.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>|&gt;)")
-# An SVG that fills the page's width: its attributes before its style, its own width, and the rest.
-_DRAWING = re.compile(r'(?s)<svg (viewBox="\S+ \S+ (\d+) [^>]*)style="width:100%[^"]*"(.*?</svg>)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -78,20 +75,10 @@ def _tidy(outputs: Sequence[NotebookNode], places: dict[str, str]) -> list[Noteb
                 for kind, content in output.data.items()
                 if kind in READABLE and content
             }
-            if "text/html" in output.data:
-                output.data["text/html"] = _DRAWING.sub(_as_image, output.data["text/html"])
             if not output.data:
                 continue
         kept.append(output)
     return kept
-
-
-def _as_image(drawing: re.Match[str]) -> str:
-    """Wraps inline SVG in an image, because an untrusted notebook shows only the image."""
-    attributes, width, rest = drawing.groups()
-    look = 'xmlns="http://www.w3.org/2000/svg" style="background:white;font-family:sans-serif"'
-    svg = base64.b64encode(f"<svg {attributes}{look}{rest}".encode()).decode()
-    return f'<img alt="A diagram" width="{width}" src="data:image/svg+xml;base64,{svg}">'
 
 
 def _anonymized(text: str, places: dict[str, str]) -> str:

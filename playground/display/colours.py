@@ -9,3 +9,12 @@ ORANGE = "#e8710a"
 AMBER = "#e8a20a"
 GREEN = "#2da44e"
 GREY = "#888888"
+
+# The nearest colour that JupyterLab's own style sheet has a class for. An export keeps classes.
+CLASSES = {
+    BLUE: "ansi-blue-fg",
+    RED: "ansi-red-fg",
+    ORANGE: "ansi-yellow-intense-fg",
+    AMBER: "ansi-yellow-intense-fg",
+    GREEN: "ansi-green-fg",
+}

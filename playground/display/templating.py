@@ -4,8 +4,15 @@ Each package keeps its templates in a `templates` folder, and they share the mac
 display/templates/macros.html. Every value is escaped, so a user's text stays text, and a name that
 was not passed is an error.
 
-GitHub and untrusted notebooks strip scripts and style sheets from saved outputs. So a template has
-neither: it uses inline styles, and never relies on colour alone.
+The same HTML must read well wherever a notebook goes. GitHub and untrusted notebooks strip scripts
+and style sheets. JupyterLab's export to HTML is stricter: it strips inline styles too, and shows
+any tag as raw text unless it is one of `TAGS`. So:
+
+- A template uses only those tags, and says all that it has to with them and with its text. Inline
+  styles only add to its looks.
+- What a style draws, such as a bar, holds characters that draw it too. `display:none` hides them,
+  so they show exactly where styles are stripped.
+- A picture is a PNG in an output of its own: see illustrated.py.
 """
 
 from __future__ import annotations
@@ -19,6 +26,9 @@ from playground.display import colours
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+# What the `clean_html` filter of nbconvert lets through. It keeps `class` and `id` on each.
+TAGS = "a abbr b blockquote code div em i li ol pre span strong table td tr ul".split()
 
 _PACKAGE = Path(__file__).parent.parent
 _BREAK_BETWEEN_TAGS = re.compile(r"(?<=[>}])\n+(?=[<{])")

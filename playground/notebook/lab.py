@@ -1,4 +1,4 @@
-"""Shows the results of benchmarks, sweeps and tunings in a notebook, live while they run."""
+"""Shows results that have pictures in a notebook, and sweeps and tunings live while they run."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import DisplayHandle, display
 
-from playground.display import Bundle
+from playground.display import Bundle, Png
+from playground.display.illustrated import Illustrated
 from playground.display.progress import Plotted, Progress
 from playground.display.templating import render
 
@@ -24,7 +25,11 @@ def _picture(result: Plotted) -> Bundle:
     """A plain PNG, so that it reads in a saved notebook and on GitHub."""
     if not (png := result._repr_png_()):
         return {"text/plain": repr(result), "text/html": ""}, {}
-    data = {"text/plain": repr(result), "image/png": base64.b64encode(png[0]).decode()}
+    return _image(png, repr(result))
+
+
+def _image(png: Png, text: str) -> Bundle:
+    data = {"text/plain": text, "image/png": base64.b64encode(png[0]).decode()}
     return data, {"image/png": png[1]}
 
 
@@ -36,6 +41,13 @@ def show(result: Plotted) -> None:
     for data, metadata in (_picture(result), _text(result)):
         if any(data.values()):
             display(data, metadata=metadata, raw=True)
+
+
+def show_illustrated(result: Illustrated, pictures: list[Png]) -> None:
+    display({"text/plain": repr(result), "text/html": result._repr_html_()}, raw=True)
+    for picture in pictures:
+        data, metadata = _image(picture, "<picture>")
+        display(data, metadata=metadata, raw=True)
 
 
 def live(title: str, total: int) -> Progress | None:

@@ -44,7 +44,7 @@ def _excerpt_of(pipeline: Pipeline, index: int, room: int) -> str:
 
 
 def as_html(name: str, pipelines: Sequence[Pipeline], chosen: tuple[int, int], banner: str) -> str:
-    """`chosen` has the indices of the pipeline and of the step that is shown open."""
+    """`chosen` has the indices of the pipeline and of the step that is shown at most length."""
 
     def excerpts(tab: int, pipeline: Pipeline) -> Iterator[tuple[Step, str, bool]]:
         for index, step in enumerate(pipeline.steps):

@@ -29,7 +29,7 @@ def test_versions_are_kept_in_order_for_one_problem():
     assert "Left out: 1 " in repr(history)
     assert list(history.plot().axes[0].lines[0].get_ydata()) == [1, medians[1] / medians[3]]
     html = history.text_html()
-    assert html.count("<details>") == html.count("if i &lt; len(x)") == 2
+    assert html.count("<pre") == html.count("if i &lt; len(x)") == 2
 
 
 @pg.kernel

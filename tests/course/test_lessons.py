@@ -43,9 +43,6 @@ def assert_readable(notebook):
         forms = output.get("data", {"text/plain": output.get("text")})
         assert forms and set(forms) <= set(lessons.READABLE) and all(forms.values())
         text = "".join(content for kind, content in forms.items() if kind != "image/png")
-        for drawing in re.findall(r'svg\+xml;base64,([^"]*)', text):
-            ElementTree.fromstring(base64.b64decode(drawing))  # A browser draws only valid XML.
-            text = text.replace(drawing, "")
         assert not A_MACHINE.search(text) and not re.search("<(script|progress|svg)", text)
 
 
@@ -110,21 +107,6 @@ display({"text/html": "<b>still</b>", "application/x-live+json": {}}, raw=True)"
     printed, shown = cell.outputs
     assert printed.text == "./data/a.txt\nfound <object object>\n"
     assert shown.data == {"text/html": "<b>still</b>"}
-
-
-def test_a_lane_map_and_a_race_are_stored_as_images():
-    @pg.kernel(target="sim")
-    def mark(x):
-        x[pg.thread_id() % len(x)] = pg.thread_id()
-
-    lanes = pg.profile(mark[1, 32], np.zeros(32, np.int32)).lanes()
-    with pytest.raises(pg.KernelError) as race:
-        mark[1, 64](np.zeros(32, np.int32))
-    for picture, width in [(lanes, 896), (race.value, 900)]:
-        output = new_output("display_data", {"text/html": picture._repr_html_()})
-        (stored,) = lessons._tidy([output], {})
-        assert f'<img alt="A diagram" width="{width}"' in stored.data["text/html"]
-        assert_readable(new_notebook(cells=[new_code_cell(outputs=[stored], execution_count=1)]))
 
 
 def test_refreshing_refuses_a_name_that_matches_nothing(capsys):

@@ -4,9 +4,10 @@ from pathlib import Path
 import jinja2
 import numpy as np
 import pytest
+from nbconvert.filters import clean_html
 
 import playground as pg
-from playground.display.templating import render
+from playground.display.templating import TAGS, render
 
 PACKAGE = Path(pg.__file__).parent
 TEMPLATES = sorted(PACKAGE.glob("**/templates/*"))
@@ -14,7 +15,8 @@ TEMPLATES = sorted(PACKAGE.glob("**/templates/*"))
 
 def test_values_are_escaped_and_layout_is_dropped():
     html = render("bench/templates/table.html", remarks=["<b>$a$ &\n  b"], listings=[])
-    assert html == '<div class="tex2jax_ignore mathjax_ignore"><p>&lt;b&gt;$a$ &amp;\n  b</p></div>'
+    assert html.startswith('<div class="tex2jax_ignore mathjax_ignore"><div ')
+    assert ">&lt;b&gt;$a$ &amp;\n  b</div>" in html and html.count("\n") == 1
 
 
 def test_a_line_of_source_stays_text_in_a_profile_and_its_lane_maps():
@@ -34,6 +36,8 @@ def test_a_name_that_was_not_passed_is_an_error():
         render("bench/templates/table.html", remarks=[])
 
 
-def test_no_template_needs_a_script_or_a_style_sheet():
-    assert TEMPLATES
-    assert not [each for each in TEMPLATES if re.search("<(script|style|link)", each.read_text())]
+def test_templates_use_only_tags_that_the_sanitiser_of_an_export_keeps():
+    used = {tag for each in TEMPLATES for tag in re.findall(r"<([\w{]+)", each.read_text())}
+    assert used and used <= set(TAGS)
+    for tag in TAGS:
+        assert "&lt;" not in clean_html(f"<{tag}></{tag}>")

@@ -122,7 +122,7 @@ def test_anything_with_a_name_target_sources_and_stages_can_be_explored():
     stages = [Stage("graph", "mlir", "module {\n}\n", 0.0)]
     shown = types.SimpleNamespace(name="fused", target="cpu", sources=Sources(), stages=stages)
     data, _ = mimebundle(shown)
-    assert "<details open><summary><code>graph" in data["text/html"]
+    assert "<b><code>graph" in data["text/html"]
 
 
 def test_an_html_export_has_the_static_copy():

@@ -38,7 +38,7 @@ def test_the_magic_times_calls_as_written_and_history_keeps_each_edit(session):
     assert session.evaluate("result.work.nbytes, bool(out.any())") == (512, False)
 
     picture, words = session.ok("pg.history(double)").displays
-    assert "image/png" in picture and words["text/html"].count("<details>") == 2
+    assert "image/png" in picture and words["text/html"].count("<pre") == 2
     assert "# first" in words["text/html"] and "# &lt;b&gt;second" in words["text/html"]
 
 
@@ -68,10 +68,10 @@ def test_a_sweep_fills_in_live_and_ends_as_one_plot(session, monkeypatch):
     monkeypatch.setattr(session, "_receive", watching)
     sweep = SWEEP.format(inputs="make", more="")
     assert len(pictures(session.ok(sweep))) == 1
-    assert '<progress value="1" max="6">' in seen[0]["text/html"]
+    assert "1 of 6" in seen[0]["text/html"]
     assert "image/png" in seen[1] and seen[1]["text/plain"].count("ours (") == 1
     cell = session.ok(f"kept = {sweep}")
-    assert len(pictures(cell)) == 1 and "<progress" not in str(cell.displays)
+    assert len(pictures(cell)) == 1 and "█" not in str(cell.displays)
 
 
 def test_a_cells_kernel_travels_to_a_dask_cluster_that_loses_a_worker(session, tmp_path):

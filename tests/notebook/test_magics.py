@@ -289,7 +289,7 @@ def test_interrupt_stops_an_endless_pass(session):
 def test_an_uncaught_race_is_drawn(session):
     session.ok("%%kernel --quiet --target sim\ndef racy(x):\n    x[0] = pg.thread_id()")
     cell = session.run("racy[1, 2](np.zeros(1))")
-    assert "race on" in cell.error and "<svg" in cell.displays[0]["text/html"]
+    assert "race on" in cell.error and "get there first" in cell.displays[0]["text/html"]
 
 
 def test_advice_for_a_newcomers_slips(session):

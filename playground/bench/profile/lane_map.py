@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from playground.bench.profile import findings
+from playground.display import Png
+from playground.display.illustrated import Illustrated
 from playground.display.templating import render
 from playground.display.text import plural
 from playground.errors import Quote
-from playground.limits import WARP_SIZE
 from playground.sim import costs
 from playground.sim.counters import Request, kind_of, may_pair
 from playground.sim.program import Instruction
 
 
-class _Word(NamedTuple):
+class Word(NamedTuple):
     """One 4-byte word of shared memory, as a bank serves it."""
 
     bank: int
@@ -28,14 +29,14 @@ class _Word(NamedTuple):
     is_broadcast: bool
 
 
-class _Sector(NamedTuple):
+class Sector(NamedTuple):
     start: int  # In bytes.
     gaps: int  # How many stretches of untouched memory lie between the first sector and this one.
     lanes: list[int]
 
 
 @dataclass(frozen=True, repr=False)
-class LaneMap:
+class LaneMap(Illustrated):
     """`addresses`, `sectors` and `banks` have an entry for each active lane."""
 
     _access: Instruction
@@ -83,32 +84,19 @@ class LaneMap:
         return "\n".join([self._caption(), *(self._quote.marked() if self._quote else ()), *rows])
 
     def _repr_html_(self) -> str:
-        addresses = self.addresses
-        warp = {
-            "size": WARP_SIZE,
-            "caption": self._caption(),
-            "quote": self._quote,
-            "addresses": addresses,
-            "elements": {k: self._index(each) or f"byte {each}" for k, each in addresses.items()},
-        }
-        if self._is_shared:
-            return render(
-                "bench/profile/templates/banks.html",
-                warp=warp,
-                words=self._words(),
-                banks=self.banks,
-                bank_count=costs.BANKS,
-                wavefronts=self._request.cost,
-            )
-        return render(
-            "bench/profile/templates/sectors.html",
-            warp=warp,
-            sectors=self._touched_sectors(),
-            sector_bytes=costs.SECTOR_BYTES,
-            nbytes=self._access.attributes["nbytes"],
-        )
+        template = "bench/profile/templates/lanes.html"
+        return render(template, quote=self._quote, caption=self._caption())
 
-    def _words(self) -> list[_Word]:
+    def _pictures(self) -> list[Png]:
+        from playground.bench.profile import lane_picture  # It imports matplotlib, which is slow.
+
+        addresses, nbytes = self.addresses, self._access.attributes["nbytes"]
+        elements = {k: self._index(each) or f"byte {each}" for k, each in addresses.items()}
+        if self._is_shared:
+            return [lane_picture.of_banks(elements, self.banks, self._words())]
+        return [lane_picture.of_sectors(elements, addresses, self._touched_sectors(), nbytes)]
+
+    def _words(self) -> list[Word]:
         """Wide accesses are served in phases, of some lanes each. In a phase, each bank queues."""
         nbytes, is_load = self._access.attributes["nbytes"], may_pair(self._access)
         size = int(costs.lanes_per_phase(self._request.offsets[np.newaxis], nbytes, is_load)[0])
@@ -122,16 +110,16 @@ class LaneMap:
             for word, lanes in wanted.items():
                 bank = word % costs.BANKS
                 ahead = queues[bank]
-                words.append(_Word(bank, start + ahead, ahead > 0, lanes, len(lanes) > 1))
+                words.append(Word(bank, start + ahead, ahead > 0, lanes, len(lanes) > 1))
                 queues[bank] += 1
             start += max(queues.values())
         return words
 
-    def _touched_sectors(self) -> list[_Sector]:
+    def _touched_sectors(self) -> list[Sector]:
         sectors = self.sectors
         touched = sorted(set(sectors.values()))
         gaps = np.cumsum(np.diff(touched, prepend=touched[0]) > 1).tolist()
         return [
-            _Sector(each * costs.SECTOR_BYTES, count, [k for k in sectors if sectors[k] == each])
+            Sector(each * costs.SECTOR_BYTES, count, [k for k in sectors if sectors[k] == each])
             for each, count in zip(touched, gaps, strict=True)
         ]

@@ -12,7 +12,7 @@ from playground.language.arithmetic import cdiv
 
 # The state of an element. Where one cell of the map stands for several, the highest shows.
 _RIGHT, _UNWRITTEN, _WRONG = range(3)
-_MARKS = ".?X"  # For each state, in plain text.
+_MARKS = ".?X"  # The character for each state.
 _LINE = 64  # A vector's map wraps after two warps.
 _WINDOW_ROWS, _WINDOW_COLUMNS, _WINDOW_LENGTH = 4, 5, 8
 
@@ -117,16 +117,13 @@ class Comparison:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        grid, caption = self._map(16 if self.got.ndim == 1 else 96, 128)
-        rows, columns = grid.shape
+        grid, caption = self._map(16, _LINE)
         return render(
             "course/puzzles/templates/comparison.html",
             caption=caption,
             legend=self._legend(),
-            rows=rows,
-            columns=columns,
-            pixels=max(3, min(12, 180 // rows, 768 // columns)),
-            paths=_paths(grid),
+            marks=_MARKS,
+            runs=[_runs(row) for row in grid.tolist()],
             windows=self._windows(),
         )
 
@@ -147,14 +144,6 @@ def _pooled(states: Array, down: int, across: int) -> Array:
     return np.maximum.reduceat(rows, np.arange(0, states.shape[1], across), axis=1)
 
 
-def _paths(grid: Array) -> dict[int, str]:
-    """For each state, an SVG path with a horizontal line through each run of its cells."""
-    paths: dict[int, str] = {}
-    for y, row in enumerate(grid.tolist()):
-        x = 0
-        for state, run in itertools.groupby(row):
-            length = len(list(run))
-            if state >= 0:
-                paths[state] = paths.get(state, "") + f"M{x} {y}.5h{length}"
-            x += length
-    return paths
+def _runs(row: list[int]) -> list[tuple[int, int]]:
+    """The state and the length of each run of equal cells in a row of the map."""
+    return [(state, len(list(run))) for state, run in itertools.groupby(row) if state >= 0]

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from playground.bench.profile.results import Profile
 from playground.course.puzzles.case import Case
-from playground.display import colours
+from playground.display import Png, colours
+from playground.display.illustrated import Illustrated
 from playground.display.templating import render
 from playground.errors import Error
 
@@ -16,7 +17,7 @@ _CODE = re.compile(r"`([^`\n]+)`")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Report:
+class Report(Illustrated):
     """True if the kernel passed. Print it, or display it for the pictures.
 
     reason: None, or the first fault. docs/puzzles.md lists them.
@@ -58,6 +59,10 @@ class Report:
         word, colour = self._heading()
         title = f"{word}: {self.puzzle}."
         return card(colour, self._evidence, title=title, message=self.message, footer=self._footer)
+
+    def _pictures(self) -> list[Png]:
+        parts = [each for each in self._evidence if isinstance(each, Illustrated)]
+        return [picture for part in parts for picture in part._pictures()]
 
 
 def card(colour: str, parts: Iterable[object], **texts: str) -> str:

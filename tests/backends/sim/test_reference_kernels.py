@@ -131,7 +131,7 @@ def test_counts_of_the_ampere_kernel():
     assert (profile.shared_wavefronts, profile.bank_conflicts) == (64, 32)
     assert any("2-way bank conflict" in each for each in profile.findings)
     assert "8 wavefronts where 4 would do" in str(profile.lanes(kind="load"))
-    assert "<svg" in profile.lanes()._repr_html_()
+    assert profile.lanes()._pictures()
 
 
 def test_counts_of_the_hopper_kernel():

@@ -344,7 +344,7 @@ def test_an_accumulator_may_be_moved_before_its_wait_but_not_used():
     np.testing.assert_array_equal(*using("1"))
     error = error_of("race", using, "0")
     assert "a wgmma by warpgroup 0 of block 0 writes it and thread 0" in error.message
-    assert "arith.addf" in str(error) and "<svg" in error._repr_html_()
+    assert "arith.addf" in str(error) and "get there first" in error._repr_html_()
 
 
 @pytest.mark.parametrize(
