@@ -23,9 +23,9 @@ export function besideMenu(explorer) {
     });
     return [`Compare with ${title}`, items];
   });
-  const versions = explorer.versions.map((made, k) => [
+  const versions = explorer.versions.map((made) => [
     `Version of ${made}`,
-    () => explorer.kernel.compareVersion(k),
+    () => explorer.kernel.compareVersion(made),
   ]);
   const groups = [["", own], ["Compare with an earlier version", versions], ...stages];
   const node = menu("beside", "Show beside the stage", groups);

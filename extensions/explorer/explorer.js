@@ -13,13 +13,15 @@ import { hasLayouts, LayoutView, tilesOf } from "./layouts.js";
 import { Links } from "./links.js";
 import { Rail } from "./rail.js";
 import { plainRows, sourceRows, stageRows, withDiagnostic } from "./rows.js";
+import { Runner } from "./runner.js";
 import { Search } from "./search.js";
 
 export class Explorer {
-  /** `ask` sends a question to the notebook's kernel, and resolves to the answer. */
-  constructor({ name, chosen, banner, pipelines, targets, versions }, ask) {
-    Object.assign(this, { name, pipelines, targets, versions });
-    this.kernel = new Kernel(this, ask);
+  /** `channel` carries questions to the notebook's kernel. */
+  constructor({ name, chosen, banner, generation, pipelines, targets, versions }, channel) {
+    Object.assign(this, { name, generation, pipelines, targets, versions });
+    this.kernel = new Kernel(this, channel);
+    this.runner = new Runner(this.kernel, name);
     this.showsDiff = true;
     // What the left pane shows: `{}` for the Python, `{pipeline, index}` for another stage,
     // `{file}` for a pass's source, or `{layouts}`. With `follows`, a stage tracks the chosen pass.
@@ -71,7 +73,8 @@ export class Explorer {
       button("tool", "Save this stage as a file", () => download(this), "Download"),
     );
     this.leftPane = element("div", "pane left", this.leftBar, this.left.root, this.layouts.root);
-    this.rightPane = element("div", "pane right", this.rightBar, this.right.root);
+    this.draft = element("div", "");
+    this.rightPane = element("div", "pane right", this.rightBar, this.right.root, this.draft);
     const keys = button("tool", "Keys (?)", () => this.toggleHelp(), "Keys");
     this.root = element(
       "div",
@@ -82,10 +85,12 @@ export class Explorer {
         element("span", "title", this.name),
         this.tabs,
         this.kernel.status,
+        this.kernel.cancel,
         keys,
       ),
       this.help,
       banner && element("div", "banner", ...prose(banner)),
+      this.runner.root,
       element("div", "body", this.rail.root, this.about, this.leftPane, this.rightPane),
       this.links.tip,
     );
@@ -110,38 +115,107 @@ export class Explorer {
   }
 
   dispose() {
+    if (this.runner.running) this.runner.stop();
+    this.kernel.giveUp();
     for (const view of [this.left, this.right, this.layouts]) view.resizes.disconnect();
   }
 
-  get pipeline() {
-    return this.pipelines[this.tab];
+  get tab() {
+    return this.pipelines.indexOf(this.pipeline);
   }
 
   get step() {
     return this.pipeline.steps[this.index];
   }
 
+  // The tabs.
+
+  /** The tab of a target that has no edit and no switched pass, if there is one. */
+  unchangedPipeline(target, version = "") {
+    const current = this.pipelines.filter((each) => each.generation === this.generation);
+    return current.find(
+      (each) => !each.isChanged && each.target === target && each.version === version,
+    );
+  }
+
+  addTab(pipeline, replaced) {
+    const at = this.pipelines.indexOf(replaced);
+    this.pipelines[at < 0 ? this.pipelines.length : at] = pipeline;
+    if (at >= 0 && this.beside.pipeline === replaced) this.beside = {};
+    this.drawTabs();
+  }
+
+  /** Takes the code of a later launch. A tab that has the user's work in it stays. */
+  follow({ generation, pipelines, versions }) {
+    if (generation <= this.generation) return;
+    const kept = this.pipelines.filter((each) => each.isChanged || each.drafts?.size);
+    const fresh = pipelines.filter((each) => !each.isChanged);
+    Object.assign(this, { generation, versions, pipelines: [...fresh, ...kept] });
+    if (!kept.includes(this.beside.pipeline)) this.beside = {};
+    if (kept.includes(this.pipeline)) this.openTabOf(this.pipeline, this.index);
+    else this.openTabOf(this.unchangedPipeline(this.pipeline.target) ?? fresh[0]);
+  }
+
   // Choosing what to show.
 
-  /** Show a tab, staying on the same pass if it has one of that name. */
   open(tab, index) {
-    const name = this.tab === undefined ? null : this.step?.name;
-    this.tab = tab;
-    this.drawTabs();
-    const { steps, problem } = this.pipeline;
-    const same = problem ? -1 : steps.findIndex((step) => step.name === name);
+    this.openTabOf(this.pipelines[tab], index);
+  }
+
+  /** Show a tab, staying on the same pass if it has one of that name. */
+  openTabOf(pipeline, index) {
+    const from = this.pipeline;
+    const { steps, problem } = pipeline;
+    const same = problem ? -1 : steps.findIndex((step) => step.name === (from && this.step?.name));
     const last = steps.findLastIndex((step) => step.state !== "pending");
-    this.pick(index ?? (same < 0 ? last : same));
+    this.pipeline = pipeline;
+    this.index = index ?? (same < 0 ? last : same);
+    if (this.beside.pipeline && from !== pipeline) this.moveComparison(from);
+    this.drawTabs();
+    this.runner.show(pipeline);
+    this.pick(this.index);
+  }
+
+  /** After a change of tab, the left pane keeps its relation to the right one. */
+  moveComparison(from) {
+    const { pipeline, beside } = this;
+    const other = beside.pipeline;
+    if (other === pipeline) {
+      if (beside.follows) this.beside = this.sameStageOf(from); // The two change sides.
+      return;
+    }
+    // A comparison between two targets stays, and so does one within the same target.
+    if (other.target !== from.target || pipeline.target === from.target) return;
+    this.beside = {};
+    if (other === from && this.step) {
+      const { name } = other.steps[beside.index];
+      const same = pipeline.steps.findIndex((step) => step.name === name);
+      this.beside = { pipeline, index: same < 0 ? Math.max(0, this.index - 1) : same };
+    } else if (other.version && !pipeline.version) {
+      this.kernel.compareVersion(other.version);
+    } else if (pipeline.isChanged && this.unchangedPipeline(pipeline.target)) {
+      this.beside = this.sameStageOf(this.unchangedPipeline(pipeline.target));
+    }
+  }
+
+  /** What `beside` must be to compare each chosen pass with the same one of another pipeline. */
+  sameStageOf(pipeline) {
+    const { steps } = pipeline;
+    if (!steps.length) return {};
+    const index = [
+      steps.findIndex((step) => step.name === this.step?.name),
+      // An edit has no stage of its own in the original, and stands for the stage before it.
+      steps.findIndex((step) => step.name === this.pipeline.steps[this.index - 1]?.name),
+      steps.findLastIndex((step) => step.state !== "pending"),
+    ].find((k) => k >= 0);
+    return { pipeline, index, follows: true };
   }
 
   pick(index) {
     const { pipeline } = this;
     if (index === undefined || (pipeline.steps.length && !pipeline.steps[index])) return;
     this.index = index;
-    if (this.beside.follows) {
-      const same = this.beside.pipeline.steps.findIndex((step) => step.name === this.step?.name);
-      if (same >= 0) this.beside.index = same;
-    }
+    if (this.beside.follows) this.beside = this.sameStageOf(this.beside.pipeline);
     this.rail.show(pipeline, index);
     this.drawPanes();
     this.kernel.assemble(pipeline, index);
@@ -171,8 +245,9 @@ export class Explorer {
 
   // Drawing.
 
-  titleOf({ title, suffix }) {
-    return suffix ? `${title} ${suffix}` : title;
+  titleOf({ title, suffix, generation }) {
+    const age = generation < this.generation && "(before the last launch)";
+    return [title, suffix, age].filter(Boolean).join(" ");
   }
 
   drawTabs() {
@@ -198,6 +273,9 @@ export class Explorer {
     this.editButton.disabled =
       !pipeline.canChange || !["mlir", "ptx"].includes(step?.language) || !!pipeline.problem;
     this.editButton.hidden = !this.targets.length && !pipeline.canChange;
+    const editor = pipeline.drafts?.get(step?.name);
+    if (!editor) this.draft.replaceChildren();
+    else if (!this.draft.contains(editor.root)) this.draft.replaceChildren(editor.root);
     if (!step) {
       this.about.replaceChildren(element("div", "failure", "It does not compile for this target."));
       this.right.show(plainRows(pipeline.problem.split("\n")), true);
@@ -226,11 +304,23 @@ export class Explorer {
     this.diffButton.disabled = !isComparable || !!this.beside.layouts;
     this.diffButton.ariaPressed = !this.diffButton.disabled && this.showsDiff;
     this.right.show(right);
-    const interesting = [(row) => row.change === "fault", this.right.isLit, (row) => row.change];
-    this.right.reveal(interesting.map((test) => right.findIndex(test)).find((k) => k >= 0) ?? -1);
+    this.right.reveal(this.rowToReveal(right));
     this.drawLeft(left);
+    if (this.scrollsTogether) this.left.scroller.scrollTop = this.right.scroller.scrollTop;
     this.search.run();
     if (other) this.kernel.assemble(other, this.beside.index);
+  }
+
+  /** A pinned line is followed from pass to pass, but a comparison is about what differs. */
+  rowToReveal(rows) {
+    const { isLit } = this.right;
+    const isChanged = (row) => row.change;
+    const tests = [
+      (row) => row.change === "fault",
+      (row) => isChanged(row) && isLit(row),
+      ...(this.beside.pipeline ? [isChanged, isLit] : [isLit, isChanged]),
+    ];
+    return tests.map((test) => rows.findIndex(test)).find((k) => k >= 0) ?? -1;
   }
 
   drawLeft(rows) {

@@ -1,15 +1,21 @@
 // What the explorer asks of the notebook's kernel. playground/notebook/session.py answers.
 
-import { element } from "./dom.js";
+import { button, element } from "./dom.js";
 import { Editor } from "./editor.js";
 import { textAt } from "./rows.js";
 
+const PATIENCE_MS = 5000;
+const LATE = "Python is busy or out of reach. If it was restarted, run the cell again.";
+
 export class Kernel {
-  /** `sendQuestion` resolves to the answer. */
-  constructor(explorer, sendQuestion) {
-    Object.assign(this, { explorer, sendQuestion });
+  constructor(explorer, channel) {
+    Object.assign(this, { explorer, channel });
+    this.queued = new Set(); // The names of the tasks that are waiting or running.
+    this.lastTask = Promise.resolve();
     this.status = element("span", "status");
     this.status.role = "status";
+    this.cancel = button("tool", "Stop waiting", () => this.giveUp(), "Cancel");
+    this.cancel.hidden = true;
   }
 
   say(text, isBad = false) {
@@ -17,98 +23,130 @@ export class Kernel {
     this.status.classList.toggle("kp-bad", isBad);
   }
 
+  /** Runs tasks one at a time. One that is already queued, as by a double click, is dropped. */
+  enqueue(name, task) {
+    if (this.queued.has(name)) return;
+    this.queued.add(name);
+    this.lastTask = this.lastTask
+      .then(() => this.queued.has(name) && task())
+      .catch(reportError)
+      .then(() => this.queued.delete(name));
+  }
+
+  giveUp() {
+    this.queued.clear();
+    this.channel.abandon("Cancelled.");
+  }
+
   /** Resolves to the answer. If that is an error, it goes to `onError`, and the result is null. */
   async ask(question, doing, onError = ({ error }) => this.say(error, true)) {
     this.say(`${doing}…`);
-    const late = setTimeout(() => this.say(`${doing}… The kernel is busy, or has stopped.`), 8000);
-    const answer = await this.sendQuestion({ pipeline: this.explorer.pipeline.id, ...question });
+    const late = setTimeout(() => {
+      this.say(`${doing}… ${LATE}`);
+      this.cancel.hidden = false;
+    }, PATIENCE_MS);
+    const answer = await this.channel.ask(question);
     clearTimeout(late);
+    this.cancel.hidden = true;
     this.say("");
     if (answer.error) onError(answer);
     return answer.error ? null : answer;
   }
 
-  async addTarget(target) {
-    const known = this.explorer.pipelines.findIndex(
-      (each) => each.target === target && !each.suffix,
-    );
-    if (known >= 0) return this.explorer.open(known);
-    const pipeline = await this.ask({ ask: "target", target }, `Compiling for ${target}`);
-    if (pipeline) this.explorer.open(this.explorer.pipelines.push(pipeline) - 1);
+  /** Resolves to the unchanged pipeline of a target and version, adding its tab if it has none. */
+  async pipelineFor(target, version = "") {
+    const { explorer } = this;
+    const known = explorer.unchangedPipeline(target, version);
+    if (known) return known;
+    const index = explorer.versions.indexOf(version);
+    const question = version ? { ask: "version", index, target } : { ask: "target", target };
+    const made = await this.ask(question, `Compiling for ${target}`);
+    if (made) explorer.addTab(made);
+    return made;
   }
 
-  async compareVersion(index) {
-    const { target } = this.explorer.pipeline;
-    const pipeline = await this.ask({ ask: "version", index, target }, "Compiling that version");
-    if (!pipeline) return;
-    this.explorer.pipelines.push(
-      Object.assign(pipeline, { suffix: `of ${this.explorer.versions[index]}` }),
-    );
-    const same = pipeline.steps.findIndex((step) => step.name === this.explorer.step?.name);
-    this.explorer.drawTabs();
-    if (!pipeline.steps.length) return this.explorer.open(this.explorer.pipelines.length - 1);
-    this.explorer.showBeside({
-      pipeline,
-      index: same < 0 ? pipeline.steps.length - 1 : same,
-      follows: true,
+  addTarget(target) {
+    this.enqueue(`target ${target}`, async () => {
+      const pipeline = await this.pipelineFor(target);
+      if (pipeline) this.explorer.openTabOf(pipeline);
+    });
+  }
+
+  compareVersion(version) {
+    this.enqueue(`version ${version}`, async () => {
+      const { explorer } = this;
+      const pipeline = await this.pipelineFor(explorer.pipeline.target, version);
+      if (!pipeline) explorer.drawPanes(); // The menu goes back to what is shown.
+      else if (!pipeline.steps.length) explorer.openTabOf(pipeline);
+      else explorer.showBeside(explorer.sameStageOf(pipeline));
     });
   }
 
   /** Switches a pass on or off. The original pipeline keeps its tab, so the two can be compared. */
-  async switchPass(step) {
-    const from = this.explorer.pipeline;
-    if (!from.canChange || !["optional", "skipped"].includes(step?.state)) return;
-    const isOff = (each) => each.state === (each === step ? "optional" : "skipped");
-    const names = from.steps.filter(isOff).map((each) => each.name);
-    const pipeline = await this.ask({ ask: "skip", names }, "Compiling");
-    if (!pipeline) return this.explorer.pick(this.explorer.index);
-    const suffix = names.length ? `without ${names.join(", ")}` : "with every pass";
-    const tab = from.isSwitched
-      ? this.explorer.pipelines.indexOf(from)
-      : this.explorer.pipelines.length;
-    this.explorer.pipelines[tab] = Object.assign(pipeline, { suffix, isSwitched: true });
-    this.explorer.open(tab);
+  switchPass(step) {
+    if (!this.explorer.pipeline.canChange || !["optional", "skipped"].includes(step?.state)) return;
+    this.enqueue(`switch ${step.name}`, async () => {
+      const from = this.explorer.pipeline;
+      const isReplaced = from.isSwitched && !from.drafts?.size;
+      const replaces = isReplaced ? from.id : null;
+      const question = { ask: "switch", pipeline: from.id, name: step.name, replaces };
+      const made = await this.ask(question, "Compiling");
+      if (!made) return;
+      this.explorer.addTab(Object.assign(made, { isSwitched: true }), isReplaced && from);
+      this.explorer.openTabOf(made);
+    });
   }
 
+  /** A draft belongs to one stage of one tab, and is shown whenever that stage is chosen. */
   edit() {
-    if (this.editor || this.explorer.editButton.disabled) return;
-    const [pipeline, stage] = [this.explorer.pipeline.id, this.explorer.step.name];
+    const { explorer } = this;
+    if (explorer.editButton.disabled) return;
+    const { pipeline, index } = explorer;
+    const stage = explorer.step.name;
+    const drafts = (pipeline.drafts ??= new Map());
     const close = () => {
-      this.editor?.root.remove();
-      this.editor = null;
-      this.explorer.root.focus({ preventScroll: true });
+      drafts.delete(stage);
+      explorer.root.focus({ preventScroll: true });
+      explorer.pick(explorer.index);
     };
     const compile = async (text) => {
-      const onError = ({ error, line }) => this.editor?.showError(error, line);
-      const made = await this.ask({ ask: "edit", pipeline, stage, text }, "Compiling", onError);
+      if (drafts.get(stage) !== editor) return;
+      const onError = ({ error, line }) => editor.showError(error, line);
+      const question = { ask: "edit", pipeline: pipeline.id, stage, text };
+      const made = await this.ask(question, "Compiling", onError);
       if (!made) return;
-      close();
+      if (editor.area.value === text) close(); // What was typed in the meantime is kept.
       const edited = made.steps.findIndex((step) => step.name === stage) + 1;
-      const tab = this.explorer.pipelines.push(Object.assign(made, { suffix: "edited" })) - 1;
-      this.explorer.open(tab, made.problem ? undefined : edited);
+      explorer.addTab(made);
+      explorer.openTabOf(made, made.problem ? undefined : edited);
     };
-    this.editor = new Editor(textAt(this.explorer.pipeline, this.explorer.index), compile, close);
-    this.explorer.rightPane.append(this.editor.root);
-    this.editor.area.focus({ preventScroll: true });
+    const submit = (text) => this.enqueue(`edit ${pipeline.id} ${stage}`, () => compile(text));
+    const editor = drafts.get(stage) ?? new Editor(textAt(pipeline, index), submit, close);
+    drafts.set(stage, editor);
+    explorer.pick(index);
+    editor.area.focus({ preventScroll: true });
   }
 
-  async openSource() {
-    const { name, source } = this.explorer.step ?? {};
-    if (!source || source.startsWith("https://")) return;
-    const file = await this.ask({ ask: "source", stage: name }, "Reading the source");
-    const title = source.startsWith("playground/") ? source : `The source of ${name}`;
-    if (file) this.explorer.showBeside({ file, title });
+  openSource() {
+    const { pipeline, step } = this.explorer;
+    if (!step?.source || step.source.startsWith("https://")) return;
+    this.enqueue(`source ${step.name}`, async () => {
+      const question = { ask: "source", pipeline: pipeline.id, stage: step.name };
+      const file = await this.ask(question, "Reading the source");
+      const isOurs = step.source.startsWith("playground/");
+      const title = isOurs ? step.source : `The source of ${step.name}`;
+      if (file) this.explorer.showBeside({ file, title });
+    });
   }
 
   /** SASS takes longer than all the other stages together, so it is made when it is first seen. */
-  async assemble(pipeline, index) {
-    const step = pipeline.steps[index];
-    if (step?.state !== "pending" || step.isAsked) return;
-    step.isAsked = true;
-    const made = await this.ask({ ask: "sass", pipeline: pipeline.id }, "Assembling");
-    step.isAsked = false;
-    if (!made) return;
-    pipeline.steps[index] = made;
-    this.explorer.pick(this.explorer.index);
+  assemble(pipeline, index) {
+    if (pipeline.steps[index]?.state !== "pending") return;
+    this.enqueue(`sass ${pipeline.id}`, async () => {
+      const made = await this.ask({ ask: "sass", pipeline: pipeline.id }, "Assembling");
+      if (!made) return;
+      pipeline.steps[index] = made;
+      this.explorer.pick(this.explorer.index);
+    });
   }
 }

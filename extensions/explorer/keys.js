@@ -14,6 +14,7 @@ const KEYS = [
   ["f", "unfold"],
   ["o", "pass on or off"],
   ["e", "edit"],
+  ["r", "run an edit"],
   ["s", "pass's source"],
   ["l", "layouts"],
   ["Esc", "let go"],
@@ -25,7 +26,7 @@ export function keysHelp() {
 }
 
 export function press(explorer, event) {
-  if (event.target.matches("input[type=search], textarea, select")) {
+  if (event.target.matches("input:not([type=checkbox]), textarea, select")) {
     event.stopPropagation();
     if (event.key === "Escape") explorer.root.focus({ preventScroll: true });
     return;
@@ -59,6 +60,7 @@ export function press(explorer, event) {
     f: () => explorer.rail.unfoldAll(),
     l: () => explorer.pipeline.steps.some(hasLayouts) && explorer.showBeside({ layouts: true }),
     o: () => explorer.kernel.switchPass(explorer.step),
+    r: () => explorer.runner.run(),
     s: () => explorer.kernel.openSource(),
     "/": () => explorer.search.input.select(),
     "?": () => explorer.toggleHelp(),

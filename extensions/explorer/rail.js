@@ -43,7 +43,9 @@ export class Rail {
     this.visible = [];
     for (let k = 0, end; k < steps.length; k = end) {
       for (end = k + 1; isIdle(steps[k]) && steps[end] && isIdle(steps[end]);) end++;
-      const isOpen = this.unfolded.has(steps[k].name) || (k <= current && current < end);
+      const hasDraft = steps.slice(k, end).some((step) => pipeline.drafts?.has(step.name));
+      const isOpen =
+        this.unfolded.has(steps[k].name) || hasDraft || (k <= current && current < end);
       if (isIdle(steps[k])) nodes.push(this.fold(steps.slice(k, end), isOpen));
       for (let each = k; each < end && (isOpen || !isIdle(steps[k])); each++) {
         nodes.push(this.step(each));
@@ -86,6 +88,7 @@ export class Rail {
     const [step, previous] = [this.pipeline.steps[index], this.pipeline.steps[index - 1]];
     const parts = [
       element("span", "pass", step.name),
+      this.pipeline.drafts?.has(step.name) && element("span", "has-draft", "draft"),
       opsOf(step, previous),
       element("span", "time", timeOf(step)),
     ];
@@ -96,7 +99,8 @@ export class Rail {
       mark = Object.assign(element("input", "switch"), { type: "checkbox", tabIndex: -1 });
       mark.checked = step.state === "optional";
       mark.title = mark.ariaLabel = `Run ${step.name} (o)`;
-      mark.addEventListener("change", () => this.toggle(step));
+      // The box shows what was compiled, so it changes only when Python's answer is drawn.
+      mark.addEventListener("click", (event) => (event.preventDefault(), this.toggle(step)));
     }
     const node = element("div", `step ${step.state} ${isIdle(step) ? "idle" : ""}`, mark, main);
     node.dataset.stage = step.name;

@@ -1,31 +1,16 @@
 // The module that anywidget loads.
 
 import styles from "./explorer.css";
+import { Channel, unpack } from "./channel.js";
 import { element } from "./dom.js";
 import { Explorer } from "./explorer.js";
 
-function unpack(bytes) {
-  const text = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(text).json();
-}
-
-/** A function that asks the kernel. All views hear every answer, so questions are numbered. */
-function asker(model) {
-  const waiting = new Map();
-  model.on("msg:custom", ({ number }, [packed]) => {
-    waiting.get(number)?.(unpack(packed));
-    waiting.delete(number);
-  });
-  return (question) =>
-    new Promise((resolve) => {
-      const number = Math.random();
-      waiting.set(number, resolve);
-      model.send({ ...question, number });
-    });
-}
-
 async function render({ model, el }) {
-  const explorer = new Explorer(await unpack(model.get("document")), asker(model));
+  const channel = new Channel(model, el);
+  const read = () => unpack(model.get("document"));
+  const made = read().then((contents) => new Explorer(contents, channel));
+  model.on("change:document", async () => (await made).follow(await read()));
+  const explorer = await made;
   el.append(element("style", "", styles), explorer.root);
   requestAnimationFrame(() => explorer.rail.revealCurrent());
   return () => explorer.dispose();

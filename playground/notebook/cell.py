@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import linecache
 import types
 from collections.abc import Callable, Sequence
@@ -13,12 +14,13 @@ from IPython.display import DisplayHandle
 
 from playground.display import Bundle
 from playground.display.templating import render
-from playground.errors import CompileError, Quote
+from playground.errors import CompileError, Error, Quote
 from playground.frontend.source import walk_scope
 from playground.language.local_tensor import LocalTensor
 from playground.notebook import explorer, lifetimes
 from playground.notebook.flags import Flags
 from playground.notebook.pipelines import compile_declared
+from playground.runtime import worker
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel
 from playground.runtime.observers import Observer, Prepared
@@ -27,11 +29,11 @@ from playground.runtime.observers import Observer, Prepared
 class _Output(Observer):
     """The place under the cell that belongs to one kernel."""
 
-    def __init__(self, name: str, flags: Flags) -> None:
-        self.name, self.flags = name, flags
+    def __init__(self, kernel: Kernel, flags: Flags) -> None:
+        self.kernel, self.name, self.flags = kernel, kernel.__name__, flags
         self.cell_id = lifetimes.running_cell()
         self.handle: DisplayHandle | None = None
-        self.has_explorer = False
+        self.explorer: explorer.Output | None = None
 
     def _show(self, bundle: Bundle) -> None:
         data, metadata = bundle
@@ -48,14 +50,35 @@ class _Output(Observer):
             self._show(({"text/plain": f"{self.name} {text}", "text/html": html}, {}))
 
     def prepared(self, launch: Prepared) -> None:
-        """The first launch opens the explorer."""
-        kernel = launch.call.launch.kernel
-        kernel.observers.remove(self)
-        self.explore(kernel.last_compiled())
+        """The first launch opens the explorer. The rest of a cell's launches are not watched."""
+        self.kernel.observers.remove(self)
+        _launched.append(self)
+        if not self.explorer:
+            self.explore(launch.call.launch.kernel.last_compiled())
 
     def explore(self, compiled: Compiled) -> None:
-        self.has_explorer = True
-        self._show(explorer.bundle_for(compiled, self.flags.show, self.cell_id))
+        self.explorer = explorer.Output(compiled, self.flags.show, self.cell_id)
+        self._show(self.explorer.bundle)
+
+    def follow(self) -> None:
+        """Show the code of the last launch, and watch for the next one."""
+        if self.explorer and self.explorer.is_released:
+            return
+        self.kernel.observers.append(self)
+        # The last launch may have failed to compile, and then its own cell has the error.
+        with contextlib.suppress(Error), worker.muted():
+            compiled = self.kernel.last_compiled()
+            if compiled and self.explorer and self.explorer.follow(compiled):
+                self._show(self.explorer.bundle)
+
+
+_launched: list[_Output] = []  # Those whose kernels the running cell has launched.
+
+
+def follow_launches() -> None:
+    """At the end of a cell, bring the explorers of the kernels that it launched up to date."""
+    while _launched:
+        _launched.pop().follow()
 
 
 def run(shell: InteractiveShell, text: str, flags: Flags) -> object:
@@ -72,7 +95,7 @@ def run(shell: InteractiveShell, text: str, flags: Flags) -> object:
         if isinstance(node, ast.FunctionDef) and (
             kernel := _make_kernel(shell.user_ns, node, flags)
         ):
-            kernels[node.name] = kernel, (output := _Output(kernel.__name__, flags))
+            kernels[node.name] = kernel, (output := _Output(kernel, flags))
             if not flags.quiet:  # Listen from now on: the cell itself may launch it.
                 kernel.observers.append(output)
     # Compiling waits until here, since a kernel may use names that come after it in the cell.
@@ -122,7 +145,7 @@ def _make_kernel(namespace: dict[str, Any], node: ast.FunctionDef, flags: Flags)
 
 def _present(kernel: Kernel, output: _Output, kernels: Sequence[Kernel]) -> None:
     """Compile one of the cell's `kernels` and show its explorer, or say why there is none."""
-    if output.has_explorer or _is_used_by(kernel, kernels):
+    if output.explorer or _is_used_by(kernel, kernels):
         return
     if reason := _why_only_a_helper(kernel):
         output.say(f"{reason}, so it is a helper: it compiles in each kernel that calls it.")
@@ -132,7 +155,6 @@ def _present(kernel: Kernel, output: _Output, kernels: Sequence[Kernel]) -> None
         kernel.compile()
     else:
         output.explore(compile_declared(kernel))
-        kernel.observers.remove(output)
 
 
 def _is_used_by(kernel: Kernel, kernels: Sequence[Kernel]) -> bool:

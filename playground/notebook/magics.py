@@ -16,7 +16,7 @@ from IPython.display import display
 
 from playground.backends import deferred
 from playground.errors import CompileError, Error
-from playground.notebook import cell, flags, lifetimes, pass_lab, semicolon
+from playground.notebook import cell, flags, launches, lifetimes, pass_lab, semicolon
 from playground.notebook.bench_magic import BenchMagics
 from playground.runtime import worker
 
@@ -58,6 +58,7 @@ class PlaygroundMagics(Magics):
 
     def before_cell(self, info: ExecutionInfo) -> None:
         lifetimes.begin_cell(info.cell_id)
+        launches.watch()
         text = info.raw_cell or ""
         self._blank_lines = text.removesuffix(text.lstrip()).count("\n")
 
@@ -72,6 +73,8 @@ class PlaygroundMagics(Magics):
             self.shell.last_execution_succeeded = False
             if result is not None and result.success:  # This is what stops Run All.
                 result.error_in_exec = error
+        launches.stop_watching()
+        cell.follow_launches()
 
 
 def _illustrate(error: BaseException | None) -> None:

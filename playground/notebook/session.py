@@ -1,23 +1,32 @@
-"""The Python half of one explorer, which answers when the browser wants something compiled."""
+"""The Python half of one explorer, which answers when the browser wants something done."""
 
 from __future__ import annotations
 
+import keyword
 import linecache
 import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
+
+from IPython.core.interactiveshell import InteractiveShell
 
 from playground import assets
 from playground.backends.nvidia.chips import CHIPS
 from playground.errors import CompileError, Error
 from playground.notebook.pipelines import Pipeline, Recompilable, attempt, pipeline_of, sass_step
+from playground.notebook.trial import Trial, runnable_kernel
 from playground.runtime import worker
 from playground.runtime.compiled import Compiled
+from playground.runtime.kernel import Kernel
 from playground.runtime.recordings import Explorable
 
 Json = dict[str, object]
 _VERSIONS_KEPT, _NAMES_KEPT = 5, 32
+# The browser asks again and again for a run's report, so that cells and Stop get their turn.
+_WAIT_SECONDS = 0.3
 
 
 class _Version(NamedTuple):
@@ -43,74 +52,184 @@ def _earlier_versions(shown: Recompilable) -> list[_Version]:
     return others
 
 
+@dataclass(frozen=True)
+class _Tab:
+    """A pipeline that was sent to the browser, and how the user came to it."""
+
+    shown: Explorable
+    base: Explorable  # What a skip or an edit starts from: the last compile that worked.
+    original: Explorable  # The same kernel before any skip or edit.
+    generation: int
+    version: str = ""  # The time of an earlier version.
+    edit: int = 0  # Edits are numbered from 1.
+    skipped: frozenset[str] | None = None  # None until a pass is switched.
+
+    @property
+    def is_changed(self) -> bool:
+        return self.edit > 0 or self.skipped is not None
+
+    @property
+    def suffix(self) -> str:
+        """What follows the target in the tab's title."""
+        parts = [f"of {self.version}"] if self.version else []
+        if self.edit:
+            parts.append("edited" if self.edit == 1 else f"edited ({self.edit})")
+        if self.skipped:
+            parts.append(f"without {', '.join(sorted(self.skipped))}")
+        elif self.skipped is not None and not self.edit:
+            parts.append("with every pass")
+        return ", ".join(parts)
+
+
 class Session:
     """Keeps each pipeline that was sent to the browser, whose questions name it by its `id`."""
 
     def __init__(self, pipelines: Sequence[Pipeline]) -> None:
-        self._first = first = pipelines[0].shown
+        self._tabs: list[_Tab] = []
+        self._changed: dict[int, Json] = {}  # The tabs with a skip or an edit, by id.
+        self._trial: Trial | None = None
+        self._generation = 0  # It goes up each time that a launch changes the code to show.
+        self.show(pipelines)
+
+    def show(self, pipelines: Sequence[Pipeline]) -> None:
+        """Start again from these pipelines. The tabs that the user has changed stay."""
+        self._generation += 1
+        self.first = first = pipelines[0].shown
         self._versions = _earlier_versions(first) if isinstance(first, Recompilable) else []
-        # For each id: what is shown, and its base, which is what a skip or an edit starts from.
-        # After a failure, the base is the last compile that worked.
-        self._held: list[tuple[Explorable, Explorable | None]] = []
-        self.opening = {
-            "pipelines": [self._hold(each) for each in pipelines],
-            "targets": ["cpu", "sim", *CHIPS] if isinstance(first, Recompilable) else [],
+        self._opening = [self._hold_plain(each) for each in pipelines]
+
+    def contents(self) -> Json:
+        """What a view starts with, as it does when the page is loaded again."""
+        return {
+            "generation": self._generation,
+            "pipelines": [*self._opening, *self._changed.values()],
+            "targets": ["cpu", "sim", *CHIPS] if isinstance(self.first, Recompilable) else [],
             "versions": [each.time for each in self._versions],
         }
 
-    def _hold(self, pipeline: Pipeline, parent: Compiled | None = None) -> Json:
-        shown = pipeline.shown
-        base = parent if pipeline.problem else shown
-        self._held.append((shown, base))
-        return pipeline.to_json() | {
-            "id": len(self._held) - 1,
+    def _hold(self, pipeline: Pipeline, tab: _Tab) -> Json:
+        """`tab` has all but what is shown. Its base stays if the pipeline has failed."""
+        shown, number = pipeline.shown, len(self._tabs)
+        tab = replace(tab, shown=shown, base=tab.base if pipeline.problem else shown)
+        self._tabs.append(tab)
+        described = pipeline.to_json() | {
+            "id": number,
             "target": shown.target,
-            "canChange": isinstance(base, Compiled),
+            "generation": tab.generation,
+            "version": tab.version,
+            "suffix": tab.suffix,
+            "isChanged": tab.is_changed,
+            "canChange": isinstance(tab.base, Compiled),
         }
+        if tab.is_changed:
+            self._changed[number] = described
+        return described
 
-    def _compile(
-        self, make: Callable[[], Explorable], target: str, parent: Compiled | None = None
-    ) -> Json:
-        return self._hold(pipeline_of(attempt(make, self._first, target)), parent)
+    def _hold_plain(self, pipeline: Pipeline, version: str = "") -> Json:
+        shown = pipeline.shown
+        return self._hold(pipeline, _Tab(shown, shown, shown, self._generation, version))
+
+    def _for_target(self, shown: Recompilable, target: str, version: str = "") -> Json:
+        compiled = attempt(lambda: shown.for_target(target), shown, target)
+        return self._hold_plain(pipeline_of(compiled), version)
 
     def answer(self, question: Json) -> Json:
+        """Every question gets an answer, or else the browser would wait for ever."""
         try:
             with worker.muted():
                 return self._answer(question)
         except Error as error:
             return {"error": str(error)}
         except KeyboardInterrupt:
+            self.stop_trial()
             return {"error": "Interrupted."}
+        except Exception as error:
+            return {"error": f"Python could not do this: {error!r}"}
 
     def _answer(self, question: Json) -> Json:
-        first, number = self._first, question.get("pipeline")
-        shown, base = self._held[number if isinstance(number, int) else 0]
+        number = question.get("pipeline")
+        tab = self._tabs[number if isinstance(number, int) else 0]
         match question:
-            case {"ask": "target", "target": str(target)} if isinstance(first, Recompilable):
-                return self._compile(lambda: first.for_target(target), target)
+            case {"ask": "ping"}:
+                return {}
+            case {"ask": "target", "target": str(target)} if isinstance(self.first, Recompilable):
+                return self._for_target(self.first, target)
             case {"ask": "version", "index": int(index), "target": str(target)}:
-                return self._compile(lambda: self._versions[index].shown.for_target(target), target)
-            case {"ask": "skip", "names": list(names)} if isinstance(base, Compiled):
-                return self._compile(lambda: base.skipping(names), base.target, base)
-            case {"ask": "edit", "stage": str(name), "text": str(text)} if isinstance(
-                base, Compiled
-            ):
-                return self._edit(base, name, text)
+                version = self._versions[index]
+                return self._for_target(version.shown, target, version.time)
+            case {"ask": "switch", "name": str(name), "replaces": None | int() as replaced}:
+                made = self._switch(tab, name)
+                if replaced is not None:
+                    self._changed.pop(replaced, None)
+                return made
+            case {"ask": "edit", "stage": str(name), "text": str(text)}:
+                return self._edit(tab, name, text)
+            case {"ask": "run"}:
+                self.stop_trial()
+                self._trial = Trial(_compiled(tab.original), _compiled(tab.shown))
+                return {}
+            case {"ask": "report"}:
+                if self._trial is None:
+                    return {"error": "Stopped."}
+                return {"report": self._trial.wait(_WAIT_SECONDS)}
+            case {"ask": "stop"}:
+                self.stop_trial()
+                return {}
+            case {"ask": "define", "name": str(name)}:
+                return _define(name, runnable_kernel(_compiled(tab.shown)))
             case {"ask": "sass"}:
-                return sass_step(shown)._asdict()
+                return sass_step(tab.shown)._asdict()
             case {"ask": "source", "stage": str(name)}:
-                return _source(next(each.source for each in shown.stages if each.name == name))
+                return _source(next(each.source for each in tab.shown.stages if each.name == name))
         raise Error("this explorer is from another version of Kernel Playground", "run the cell")
 
-    def _edit(self, base: Compiled, stage: str, text: str) -> Json:
+    def _switch(self, tab: _Tab, name: str) -> Json:
+        base = _compiled(tab.base)
+        before = frozenset(base.plan.skip) if tab.skipped is None else tab.skipped
+        skipped = before ^ {name}
+        compiled = attempt(lambda: base.skipping(list(skipped)), base, base.target)
+        return self._hold(pipeline_of(compiled), replace(tab, skipped=skipped))
+
+    def _edit(self, tab: _Tab, stage: str, text: str) -> Json:
+        edited = replace(tab, edit=1 + max(each.edit for each in self._tabs))
         try:
-            return self._hold(pipeline_of(base.edit(stage, text)))
+            return self._hold(pipeline_of(_compiled(tab.base).edit(stage, text)), edited)
         except CompileError as error:
             if error.attempt and not error.attempt.stages[-1].name.startswith("edit"):
-                return self._hold(pipeline_of(error.attempt), base)
+                return self._hold(pipeline_of(error.attempt), edited)
             # The text itself is at fault, so the editor stays open on that line.
             typed = [quote.line for quote in error.quotes if not quote.filename]
             return {"error": error.message, "line": next(iter(typed), None)}
+
+    def stop_trial(self) -> None:
+        if self._trial:
+            self._trial.stop()
+        self._trial = None
+
+
+def _compiled(shown: Explorable) -> Compiled:
+    if not isinstance(shown, Compiled):
+        raise Error("this tab has no compiled kernel", "choose a tab that compiles")
+    return shown
+
+
+_defined: weakref.WeakSet[Kernel] = weakref.WeakSet()
+
+
+def _define(name: str, kernel: Kernel) -> Json:
+    """Put a kernel in a variable of the notebook. Only one that was put there so is replaced."""
+    namespace = InteractiveShell.instance().user_ns
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise Error(f"`{name}` cannot be the name of a variable", "use letters, digits and _")
+    if name in namespace and not any(namespace[name] is each for each in _defined):
+        raise Error(f"the notebook already has a variable `{name}`", "choose another name")
+    namespace[name] = kernel
+    _defined.add(kernel)
+    launch = name + kernel.launch_example.removeprefix(kernel.__name__)
+    return {
+        "example": f"{launch}({', '.join(kernel.definition.names)})",
+        "target": kernel.current_target().name,
+    }
 
 
 def _source(place: str) -> Json:

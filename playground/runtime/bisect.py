@@ -121,7 +121,7 @@ def _search(trial: _Trial, rtol: float, atol: float) -> Verdict:
         return kernel.options(passes=added[:own], skip=[*plan.skip, *later])
 
     expected = trial.run(with_first(0))
-    if unsteady := _difference(expected, trial.run(with_first(0)), rtol, atol):
+    if unsteady := difference(expected, trial.run(with_first(0)), rtol, atol):
         raise LaunchError(
             f"two runs of {kernel.__name__} with the same passes disagree: {unsteady}",
             'look for a race on the "sim" target; for atomic sums of floats, raise rtol',
@@ -129,12 +129,13 @@ def _search(trial: _Trial, rtol: float, atol: float) -> Verdict:
     names = tuple(stage.name for stage in suspects)
     # Not by halves: a later pass may hide what an earlier one broke, and there are only a few.
     for count, name in enumerate(names, 1):
-        if found := _difference(expected, trial.run(with_first(count)), rtol, atol):
+        if found := difference(expected, trial.run(with_first(count)), rtol, atol):
             return Verdict(name, found, names[:count], trial.compile(with_first(count)))
     return Verdict(None, "", names)
 
 
-def _difference(before: Outcome, after: Outcome, rtol: float, atol: float) -> str:
+def difference(before: Outcome, after: Outcome, rtol: float, atol: float) -> str:
+    """The first way in which two outcomes differ, in words. It is empty if they agree."""
     if isinstance(before, Error):
         return "" if isinstance(after, Error) else f"it no longer fails with: {before.message}"
     if isinstance(after, Error):

@@ -7,6 +7,7 @@ import types
 import nbformat
 import numpy as np
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 from nbconvert import HTMLExporter
 
 import playground as pg
@@ -15,9 +16,12 @@ from playground.backends.nvidia.chips import CHIPS
 from playground.backends.nvidia.driver import device
 from playground.backends.nvidia.occupancy import occupancy
 from playground.ir.pass_manager import Stage
+from playground.notebook import launches
 from playground.notebook.explorer import Explorer, mimebundle
 from playground.notebook.listing import listing_of
 from playground.notebook.pipelines import pipelines_of
+from playground.notebook.session import Session
+from playground.runtime import observers
 from playground.sources import Sources
 
 
@@ -132,3 +136,89 @@ def test_an_html_export_has_the_static_copy():
         nbformat.v4.new_notebook(cells=[cell])
     )
     assert ".entry gather_kernel" in page and "<script>alert" not in page
+
+
+@pg.kernel
+def shift(pair, by=1):
+    source, destination = pair
+    print("thread", pg.global_id())
+    destination[pg.global_id()] = source[pg.global_id()] + by
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    monkeypatch.setattr(launches, "_saved", {})
+    launches.watch()
+    yield
+    launches.stop_watching()
+
+
+def edited_session(compiled, stage, old, new):
+    """A session, and the id of its tab that has this edit."""
+    session = Session(pipelines_of(compiled))
+    text = compiled.stage(stage).text
+    assert old in text
+    tab = session.answer({"ask": "edit", "stage": stage, "text": text.replace(old, new)})
+    return session, tab["id"]
+
+
+def report_of(session, tab):
+    assert session.answer({"ask": "run", "pipeline": tab}) == {}
+    while not (report := session.answer({"ask": "report"})["report"]):
+        pass
+    return report
+
+
+def test_run_repeats_a_launch_from_its_inputs_in_the_ptx_simulator(watched):
+    x, y = np.arange(2, dtype=np.float32), np.zeros(2, np.float32)
+    shift.on("cpu")[1, 2]((x, y), by=3.0)
+    compiled = shift.last_compiled().for_target("sm_90")
+    report = report_of(*edited_session(compiled, "ptx", "add.f32", "mul.f32"))
+    assert "pair[1][0] was 3.0 and is now 0.0" in report["verdict"] and not report["agrees"]
+    assert report["details"][0][1] == "thread 0\nthread 1\npair[1] = [0. 3.]"
+    assert y.tolist() == [3, 4]
+
+
+def test_an_edit_that_crashes_ends_only_its_own_process(watched):
+    gather.on("cpu")[1, 4](*ARGUMENTS)
+    trap = '"llvm.intr.trap"() : () -> ()\ngpu.return'
+    report = report_of(*edited_session(gather.last_compiled(), "trace", "gpu.return", trap))
+    assert report["verdict"].startswith("The launch crashed")
+
+
+def test_a_saved_launch_keeps_overlaps_and_no_large_array_alive(watched):
+    x = np.arange(9, dtype=np.int32)
+    shift.on("cpu")[1, 1]((x[8:0:-2], x[2:]))
+    source, destination = launches.last_launch(shift.last_compiled()).fresh_arguments()["pair"]
+    destination[0] += 100
+    assert source.tolist() == [8, 6, 4, 102] and x[2] == 9
+
+    large = np.zeros(2**20, np.int32)
+    shift.on("cpu")[1, 1]((large, large))
+    saved = launches.last_launch(shift.last_compiled())
+    source, destination = saved.with_images().fresh_arguments()["pair"]
+    assert source is destination and source[0] == 1
+    del large
+    with pytest.raises(pg.LaunchError, match="no longer exists"):
+        saved.with_images()
+
+
+def test_a_long_loop_of_launches_gets_its_fast_path_back(watched):
+    for _ in range(25):
+        gather.on("cpu")[1, 1](*ARGUMENTS)
+    assert not observers.of_process
+
+
+def test_every_question_is_answered(watched, monkeypatch):
+    compiled = gather.compile(*ARGUMENTS, target="cpu")
+    session, tab = edited_session(compiled, "trace", "arith.mulf", "arith.addf")
+    never_launched = session.answer({"ask": "run", "pipeline": tab})["error"]
+    assert "gather[blocks, threads](x, where, out)" in never_launched
+    assert "IndexError" in session.answer({"ask": "sass", "pipeline": 99})["error"]
+
+    shell = types.SimpleNamespace(user_ns={"mine": 1})
+    monkeypatch.setattr(InteractiveShell, "instance", lambda: shell)
+    for name, is_refused in [("mine", True), ("a b", True), ("new", False), ("new", False)]:
+        answer = session.answer({"ask": "define", "pipeline": tab, "name": name})
+        assert ("error" in answer) == is_refused
+    assert list(shell.user_ns) == ["mine", "new"] and shell.user_ns["mine"] == 1
