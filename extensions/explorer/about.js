@@ -23,7 +23,10 @@ function outcomeOf(step, diff) {
   }
   if (step.state === "skipped") return ["switched off"];
   if (!diff || step.state === "failed" || step.state === "pending") return [];
-  return [step.listing ? "changed only names" : "changed nothing"];
+  if (!step.listing) return ["changed nothing"];
+  const squeezed = (text) => text.replace(/\s/g, "");
+  const isRenamed = diff.some(({ text, was }) => squeezed(text) !== squeezed(was));
+  return [isRenamed ? "changed only names" : "changed only spacing"];
 }
 
 /** `diff` has the rows of the step's diff, or is null if there is nothing to compare it with. */

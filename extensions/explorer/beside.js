@@ -1,7 +1,6 @@
 // The menu of what the left pane can show.
 
 import { menu } from "./dom.js";
-import { hasLayouts } from "./layouts.js";
 import { LANGUAGES } from "./rows.js";
 
 export function besideMenu(explorer) {
@@ -10,8 +9,8 @@ export function besideMenu(explorer) {
   const language = LANGUAGES[explorer.pipeline.functions[0]?.language ?? "python"].title;
   const own = [[`${language} source`, () => explorer.showBeside({}), isPlain]];
   if (beside.file) own.push([beside.title, null, true]);
-  if (explorer.pipeline.steps.some(hasLayouts)) {
-    own.push(["Tile layouts", () => explorer.showBeside({ layouts: true }), !!beside.layouts]);
+  if (explorer.withLayouts) {
+    own.push(["Tile layouts", () => explorer.showLayouts(), !!beside.layouts]);
   }
   const stages = explorer.pipelines.map((pipeline) => {
     const title = explorer.titleOf(pipeline);

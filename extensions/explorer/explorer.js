@@ -9,12 +9,13 @@ import { button, element, menu, prose } from "./dom.js";
 import { copy, download } from "./export.js";
 import { Kernel } from "./kernel.js";
 import { keysHelp, press } from "./keys.js";
-import { hasLayouts, LayoutView, tilesOf } from "./layouts.js";
+import { LayoutView } from "./layouts.js";
 import { Links } from "./links.js";
 import { Rail } from "./rail.js";
 import { plainRows, sourceRows, stageRows, withDiagnostic } from "./rows.js";
 import { Runner } from "./runner.js";
 import { Search } from "./search.js";
+import { hasLayouts, tilesOf } from "./tiles.js";
 
 export class Explorer {
   /** `channel` carries questions to the notebook's kernel. */
@@ -228,6 +229,17 @@ export class Explorer {
     this.drawPanes();
   }
 
+  /** The pipeline whose layouts are on offer. Only a GPU's has any, so it may be another tab's. */
+  get withLayouts() {
+    return [this.pipeline, ...this.pipelines].find(({ steps }) => steps.some(hasLayouts));
+  }
+
+  showLayouts() {
+    if (!this.withLayouts) return;
+    if (this.withLayouts !== this.pipeline) this.open(this.pipelines.indexOf(this.withLayouts));
+    this.showBeside({ layouts: true });
+  }
+
   showLine(number) {
     const index = this.right.rows.findIndex((row) => row.number === number);
     this.right.moveCursor(index);
@@ -324,18 +336,17 @@ export class Explorer {
   }
 
   drawLeft(rows) {
-    const tiles = this.beside.layouts && this.step ? tilesOf(this.right.rows) : [];
+    const tiles = this.beside.layouts && this.step ? tilesOf(this.right.rows, this.pipeline) : [];
     if (this.beside.layouts && !tiles.length) return this.showBeside({});
     const { file, layouts, pipeline } = this.beside;
     this.layouts.root.hidden = !layouts;
     this.left.root.hidden = !!layouts;
     this.root.classList.toggle("kp-even", !!(file || layouts || pipeline));
     this.leftBar.replaceChildren(besideMenu(this));
-    if (!layouts && this.pipeline.steps.some(hasLayouts)) {
+    if (!layouts && this.withLayouts) {
       const title = "Which lane and register holds each element (l)";
-      this.leftBar.append(
-        button("tool", title, () => this.showBeside({ layouts: true }), "Layouts"),
-      );
+      const where = this.withLayouts === this.pipeline ? "" : ` on ${this.withLayouts.title}`;
+      this.leftBar.append(button("tool", title, () => this.showLayouts(), `Layouts${where}`));
     }
     if (layouts) {
       const tile = tiles.find((each) => each.op === "vector.contract") ?? tiles[0];
@@ -351,7 +362,7 @@ export class Explorer {
   }
 
   drawLayoutOf(row) {
-    const tiles = this.step && hasLayouts(this.step) ? tilesOf(this.right.rows) : [];
+    const tiles = this.step && hasLayouts(this.step) ? tilesOf(this.right.rows, this.pipeline) : [];
     const tile = tiles.find((each) => each.row === row);
     if (!tile || row.change === "removed") return;
     if (!this.beside.layouts) this.showBeside({ layouts: true });

@@ -1,7 +1,6 @@
 // The explorer's keyboard shortcuts.
 
 import { element } from "./dom.js";
-import { hasLayouts } from "./layouts.js";
 
 const KEYS = [
   ["↑ ↓", "pass"],
@@ -58,7 +57,7 @@ export function press(explorer, event) {
     d: () => explorer.toggleDiff(),
     e: () => explorer.kernel.edit(),
     f: () => explorer.rail.unfoldAll(),
-    l: () => explorer.pipeline.steps.some(hasLayouts) && explorer.showBeside({ layouts: true }),
+    l: () => explorer.showLayouts(),
     o: () => explorer.kernel.switchPass(explorer.step),
     r: () => explorer.runner.run(),
     s: () => explorer.kernel.openSource(),

@@ -1,49 +1,10 @@
 // A picture of which warp, lane and register holds each element of a tile.
-//
-// A layout reads "registers(1:1 0:8) lanes(1:2 1:4 0:1 0:2 0:4) warps(0:16 -)". Each entry is one
-// bit of that number, lowest first: `axis:step` adds `step` along `axis`, and `-` makes a copy.
 
-import { button, count, element, menu } from "./dom.js";
+import { button, element, menu } from "./dom.js";
+import { describeElement, describeTile, LEVELS, ownerOf } from "./tiles.js";
 
-const LAYOUT = /pg\.layout = "([^"]*)"/;
-const LEVELS = ["warps", "lanes", "registers"];
 const CELL_SIZES = [3, 6, 12, 20, 38];
 const MARGIN = 30; // For the row and column numbers.
-
-export const hasLayouts = (step) => step.listing?.[0].some((line) => line.includes("pg.layout = "));
-
-function parse(text) {
-  const bitsOf = (level) =>
-    text.match(new RegExp(`${level}\\(([^)]*)\\)`))?.[1].match(/\S+/g) ?? [];
-  const entry = (bit) => (bit === "-" ? null : bit.split(":").map(Number));
-  return Object.fromEntries(LEVELS.map((level) => [level, bitsOf(level).map(entry)]));
-}
-
-/** Each row of a stage that makes a tile with a layout. */
-export function tilesOf(rows) {
-  const opened = [];
-  return rows.flatMap((row, index) => {
-    // An op with regions has its attributes on its last line, and its name and type on its first.
-    const [closes, opens] = [/^\s*\}/.test(row.text), row.text.endsWith("{")];
-    if (opens && !closes) opened.push(index);
-    const first = closes && !opens ? (opened.pop() ?? index) : index;
-    const text = row.text.match(LAYOUT)?.[1];
-    if (text === undefined) return [];
-    const head = rows[first].text;
-    const type = `${head} ${row.text}`.match(/vector<(?:\d+x)+\w+>/g)?.at(-1);
-    if (!type) return [];
-    const shape = type.match(/\d+(?=x)/g).map(Number);
-    const [, name = "", op = ""] = head.match(/^\s*(?:(%[^=]*) = )?"?([\w.]+)/) ?? [];
-    return [{ name, op, type, shape, text, bits: parse(text), row: rows[first] }];
-  });
-}
-
-/** The lowest warp, lane and register that hold the element at `place`. */
-function ownerOf(bits, place) {
-  const number = (level) =>
-    bits[level].reduce((sum, bit, k) => sum + (bit && place[bit[0]] & bit[1] ? 2 ** k : 0), 0);
-  return { warp: number("warps"), lane: number("lanes"), register: number("registers") };
-}
 
 /** A tile is drawn with its last axis across, and all the others down. */
 function placeOf(shape, row, column) {
@@ -120,14 +81,11 @@ export class LayoutView {
     const column = event ? along(event.offsetX, this.scroller.scrollLeft, this.width) : -1;
     const isInside = row >= 0 && row < this.lines && column >= 0 && column < this.columns;
     const place = isInside && placeOf(shape, row, column);
-    this.pointed = place && ownerOf(bits, place);
+    this.pointed = place && ownerOf(this.tile, place);
     const copies = LEVELS.map((level) => [level, 2 ** bits[level].filter((bit) => !bit).length])
       .filter(([, number]) => number > 1)
       .map(([level, number]) => ` Each element is copied in ${number} ${level}.`);
-    const { warp, lane, register } = this.pointed || {};
-    const text = place
-      ? `[${place.join(", ")}] is in warp ${warp}, lane ${lane}, register ${register}.`
-      : `Cells read lane·register. Each thread has ${count(2 ** bits.registers.length)} of them.`;
+    const text = place ? describeElement(this.tile, place) : describeTile(this.tile);
     this.caption.textContent = text + copies.join("");
     this.draw();
   }
@@ -157,7 +115,7 @@ export class LayoutView {
     const gap = width > 6 ? 1 : 0;
     for (const [row, y] of rows) {
       for (const [column, x] of columns) {
-        const owner = ownerOf(this.tile.bits, placeOf(this.tile.shape, row, column));
+        const owner = ownerOf(this.tile, placeOf(this.tile.shape, row, column));
         const isOther = pointed && (owner.warp !== pointed.warp || owner.lane !== pointed.lane);
         pen.globalAlpha = isOther ? 0.25 : 1;
         // The golden angle keeps the colours of neighbouring numbers far apart.
@@ -169,7 +127,14 @@ export class LayoutView {
         pen.fillText(label, x + width / 2, y + height / 2, width - 3);
       }
     }
-    Object.assign(pen, { globalAlpha: 1, fillStyle: paper });
+    Object.assign(pen, { globalAlpha: 1, fillStyle: ink });
+    if (this.tile.fragment) {
+      // These lines box in the piece of each instruction.
+      const [tall, wide] = this.tile.fragment.shape;
+      for (const [row, y] of rows) if (row % tall === 0) pen.fillRect(0, y - 1, across, 1);
+      for (const [column, x] of columns) if (column % wide === 0) pen.fillRect(x - 1, 0, 1, down);
+    }
+    pen.fillStyle = paper;
     pen.fillRect(0, 0, across, MARGIN);
     pen.fillRect(0, 0, MARGIN, down);
     pen.fillStyle = faint;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -27,7 +28,8 @@ _MLIR_ALIAS = re.compile(r"#(loc\d*) = (.*)")
 _MLIR_PLACE = re.compile(rf'"([^"]*)":(\d+):|#(loc\d*)\b|{_STRING}')
 # The location of an argument is written in place, with at most two levels of brackets inside.
 _PLAIN = rf'{_STRING}|[^()"]'
-_MLIR_INLINE = re.compile(rf" loc\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*\))*\))*\)")
+_LOCATION = rf" loc\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*\))*\))*\)"
+_MLIR_INLINE = re.compile(rf"({_STRING})|{_LOCATION}")  # A string is kept, whatever it holds.
 
 
 def _mlir(lines: list[str]) -> _Lines:
@@ -55,7 +57,7 @@ def _mlir(lines: list[str]) -> _Lines:
         code, marker, alias = line.rpartition(" loc(#")
         if not marker or not alias[:-1].isalnum():
             code, alias = line, ""
-        codes.append(_MLIR_INLINE.sub("", code) if " loc(" in code else code)
+        codes.append(_MLIR_INLINE.sub(r"\1", code) if " loc(" in code else code)
         origins.append(resolve(alias[:-1]))
         # The location of an op with regions is printed at its end, but belongs to its start too.
         closes, opens = code.lstrip().startswith("}"), code.endswith("{")
@@ -82,6 +84,19 @@ _LLVM_NODE = re.compile(r"!(\d+) = (?:distinct )?!DI(.*)")
 _LLVM_FIELD = re.compile(r'\b(line|scope|file|filename): [!"]?([^,")]*)')
 _LLVM_USE = re.compile(r",? !dbg !(\d+)")
 _LLVM_NOISE = ("!", "; ModuleID", "source_filename", "; Function Attrs")
+_LLVM_METADATA = re.compile(r"(!\d+) = (?:distinct )?!\{")
+
+
+def _used_metadata(code: list[str], lines: list[str]) -> list[str]:
+    """The lines of the metadata that `code` refers to, such as a loop's hints for unrolling."""
+    nodes = {match[1]: line for line in lines if (match := _LLVM_METADATA.match(line))}
+    used: set[str] = set()
+    pending = list(code)
+    while pending:
+        found = (set(re.findall(r"!\d+", pending.pop())) & nodes.keys()) - used
+        used |= found
+        pending += [nodes[name] for name in found]
+    return [line for name, line in nodes.items() if name in used]
 
 
 def _llvm(lines: list[str]) -> _Lines:
@@ -97,10 +112,14 @@ def _llvm(lines: list[str]) -> _Lines:
         label = nodes.get(scope.get("file", ""), {}).get("filename")
         return _origin(label and _unescaped(label, r"\\([0-9A-F]{2})", 16), place.get("line", "0"))
 
+    code = []
     for line in lines:
         if not line.startswith(_LLVM_NOISE):
             use = _LLVM_USE.search(line)
-            yield (line.replace(use[0], ""), origin(use[1])) if use else (line, "")
+            code.append(line.replace(use[0], "") if use else line)
+            yield code[-1], origin(use[1]) if use else ""
+    for line in _used_metadata(code, lines):
+        yield line, ""
 
 
 _PTX_FILE = re.compile(r'\s*\.file\s+(\d+) "([^"]*)"')
@@ -129,6 +148,7 @@ def _assembly(lines: list[str]) -> _Lines:
         if place := _ASM_PLACE.match(line):
             origin = _origin(place[1], place[2])
         elif not line.startswith("; "):
+            origin = "" if line.startswith("<.") else origin  # A section of constants.
             yield line, origin if line[:1].isspace() else ""
 
 
@@ -165,3 +185,18 @@ def listing_of(stage: Stage) -> Listing:
     while kept and not kept[-1][0].strip():
         kept.pop()
     return Listing([line for line, _ in kept], [origin for _, origin in kept])
+
+
+def with_origins_of(original: Listing, edited: Listing) -> Listing:
+    """Links edited PTX to the Python, if it was typed without the `.loc` lines that do so.
+
+    A changed line has the origin of the one that it replaced, and a new one that of the line above.
+    """
+    if any(edited.origins):
+        return edited
+    stripped = ([line.strip() for line in each.lines] for each in (original, edited))
+    origins = []
+    for _, first, end, start, stop in difflib.SequenceMatcher(None, *stripped).get_opcodes():
+        last = max(end - 1, 0)
+        origins += [original.origins[min(first + k, last)] for k in range(stop - start)]
+    return Listing(edited.lines, origins)

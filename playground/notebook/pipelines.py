@@ -13,7 +13,7 @@ from playground.errors import CompileError, Error
 from playground.fusion.compiled import CompiledGraph
 from playground.ir.pass_manager import Language, Stage
 from playground.notebook import op_summaries
-from playground.notebook.listing import Listing, listing_of
+from playground.notebook.listing import Listing, listing_of, with_origins_of
 from playground.passes.replace_text import TYPED
 from playground.runtime import selection, worker
 from playground.runtime.compiled import ABOUT_SASS, Compiled
@@ -128,6 +128,9 @@ def pipeline_of(shown: Explorable, with_sass: bool = False) -> Pipeline:
         listing = None if stage.text == text and not failed else listing_of(stage)
         if listing and listing.lines == lines and not failed:  # Only the locations differ.
             listing = None
+        if listing and stage.language == "ptx" and steps and steps[-1].language == "ptx":
+            original = next(step.listing for step in reversed(steps) if step.listing)
+            listing = with_origins_of(original, listing)
         text, lines = stage.text, listing.lines if listing else lines
         steps.append(_step_of(stage, listing, steps[-1].ops if steps else 0))
     problem = getattr(shown, "problem", "")

@@ -66,7 +66,7 @@ _TIDY = Upstream(
 )
 _ABOUT_ASSEMBLY = (
     "LLVM optimises the program and makes machine code for this processor. These are the "
-    "instructions that a launch runs."
+    "instructions that a launch runs, and then the constants that they load."
 )
 
 
@@ -143,10 +143,24 @@ def _disassemble(object_file: bytes) -> str | None:
     tool = Path(llvm.__path__[0], "bin", "llvm-objdump")
     if not tool.exists():
         return None
-    flags = "-d -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
+    flags = "-d -s -l -r --no-show-raw-insn --no-leading-addr --symbolize-operands".split()
     text = subprocess.check_output([tool, *flags, "-"], input=object_file).decode()
     # ExecutionEngine wraps each function in one that takes packed arguments. We do not use those.
     functions = re.split(r"^(?=<[^L].*>:$)", text, flags=re.MULTILINE)[1:]
     own = [each for each in functions if "_mlir_" not in each.partition("\n")[0]]
-    text = "".join(sorted(own, key=lambda each: ENTRY not in each.partition("\n")[0]))
-    return re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", text, flags=re.MULTILINE)
+    code = "".join(sorted(own, key=lambda each: ENTRY not in each.partition("\n")[0]))
+    code = re.sub(r"^ +(?=\t)|^Disassembly of .*\n\n", "", code, flags=re.MULTILINE)
+    return f"{code.rstrip()}\n{_constants(text)}"
+
+
+def _constants(dump: str) -> str:
+    """The sections of constants that the code loads, from llvm-objdump's dump of their bytes."""
+    lines = []
+    for name, rows in re.findall(r"^Contents of section (\.l?rodata.*):\n((?: .*\n)*)", dump, re.M):
+        lines += ["", f"<{name}>:"]
+        # A row has its offset, up to four words as bytes, and the same bytes as text.
+        for offset, words in re.findall(r"^ (\w+)((?: [0-9a-f]+){1,4})", rows, re.M):
+            numbers = (int.from_bytes(bytes.fromhex(word), "little") for word in words.split())
+            listed = ", ".join(f"{number:#010x}" for number in numbers)
+            lines.append(f"\t.long\t{listed}  # at {int(offset, 16):#x}")
+    return "".join(f"{line}\n" for line in lines)
