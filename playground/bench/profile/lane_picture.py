@@ -65,7 +65,7 @@ class _Canvas:
         self._axes.plot([(lane + 0.5) * _COLUMN, x], [-_WIRE, 0], color=colour, linewidth=0.7)
 
 
-@plots.styled
+@plots.styled()
 def of_banks(elements: Mapping[int, str], banks: Mapping[int, int], words: Sequence[Word]) -> Png:
     """A request to shared memory. Each bank is a column, with the words that it serves under it."""
     top, wavefronts = _BOX + 4, 1 + max(word.wavefront for word in words)
@@ -88,7 +88,7 @@ def of_banks(elements: Mapping[int, str], banks: Mapping[int, int], words: Seque
     return plots.png_of(canvas.figure)
 
 
-@plots.styled
+@plots.styled()
 def of_sectors(
     elements: Mapping[int, str], addresses: Mapping[int, int], sectors: Sequence[Sector], nbytes: int
 ) -> Png:
