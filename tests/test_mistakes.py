@@ -21,9 +21,32 @@ def mistake(message, fix, error=pg.CompileError):
     return register
 
 
-@mistake("index 8 is out of bounds for x", "if 0 <= i < len(x)", pg.KernelError)
+@mistake("index 8 is out of bounds for x", "`if 0 <= pg.global_id() < len(x):`", pg.KernelError)
 def no_guard(x):
     x[pg.global_id()] = 0
+
+
+@mistake("index -1 is out of bounds", "`if 7 - t >= 0:`", pg.KernelError)
+def counts_down_too_far(x):
+    t = pg.global_id()
+    x[7 - t] += 1
+
+
+@mistake("index 8 is out of bounds", "at least 0 and below len(x)", pg.KernelError)
+def indexes_over_several_lines(x):
+    x[
+        pg.global_id()  # A quote has one line.
+    ] = 0
+
+
+@mistake("index 8 is out of bounds", "correct it, or make x larger", pg.KernelError)
+def counts_from_one(x):
+    x[8] = 0
+
+
+@mistake("no attribute `abs`", "Python's own abs")
+def looks_for_abs(x):
+    x[0] = pg.abs(x[0])
 
 
 @mistake("integer division by zero", "test the divisor", pg.KernelError)
@@ -39,6 +62,11 @@ def float_index(x):
 @mistake("got the function global_id", "parentheses")
 def forgets_the_call(x):
     x[pg.global_id] = 0
+
+
+@mistake("got the function thread_id", "parentheses")
+def forgets_the_call_in_a_product(x):
+    x[0] = 2 * pg.thread_id
 
 
 @mistake("is named here but not called", "pg.barrier()")

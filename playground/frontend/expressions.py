@@ -229,6 +229,9 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
         if method := _own_operator(tracer, operands[0], name):
             if (result := calls.call(tracer, method, operands, {})) is not NotImplemented:
                 return result
+    has_function = any(isinstance(side, types.FunctionType) for side in sides)
+    if has_function and any(map(is_number, sides)) and row.symbol not in ("==", "!="):
+        return arithmetic.binary(row.symbol, left, right)  # It refuses, and says to call it.
     if not isinstance(left, Value) and not isinstance(right, Value):
         host.on_host(host_limits.check_operator, row.function.__name__, left, right)
     if not any(isinstance(side, GlobalAddress) for side in sides):

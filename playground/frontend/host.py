@@ -58,7 +58,11 @@ def bind(
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        usage = f"call it as {name}({', '.join(signature.parameters)})"
+        parameters = [
+            each.name if each.default is each.empty else f"{each.name}=..."
+            for each in signature.parameters.values()
+        ]
+        usage = f"call it as {name}({', '.join(parameters)})"
         raise CompileError(f"{name}(): {error}", usage) from None
     bound.apply_defaults()
     return dict(bound.arguments)

@@ -162,7 +162,14 @@ def _fold(tracer: Tracer, symbol: str, items: object, start: object) -> object:
     return functools.reduce(lambda a, b: host.adopt(binary(symbol, a, b)), values)
 
 
-def _extreme(pick: Callable[..., object], tracer: Tracer, *args: object) -> object:
+def _extreme(
+    pick: Callable[..., object], tracer: Tracer, *args: object, **options: object
+) -> object:
+    if options:
+        raise CompileError(
+            f"in a kernel, Python's min and max take no `{next(iter(options))}`",
+            "pass only the numbers to compare, or reduce a tile with pg.min or pg.max",
+        )
     if len(args) == 1 and is_number(args[0]):
         raise CompileError(f"there is nothing to compare {describe(args[0])} with", "pass two")
     return computed(functools.reduce(pick, args if len(args) > 1 else tracer.unroll(*args)))

@@ -21,6 +21,9 @@ class Site:
     message: str
     fix: str
     spans: Sequence[Span]
+    # For a check of one index: which axis it is for, and how many axes the tensor has.
+    axis: int | None = None
+    rank: int = 0
 
 
 @dataclass
@@ -39,7 +42,16 @@ class Facts:
     # What one backend's passes tell that backend's launcher.
     target: dict[str, Any] = field(default_factory=dict)
 
-    def add_site(self, op: ir.OpView, kind: str, message: str, fix: str) -> int:
+    def add_site(
+        self,
+        op: ir.OpView,
+        kind: str,
+        message: str,
+        fix: str,
+        *,
+        axis: int | None = None,
+        rank: int = 0,
+    ) -> int:
         """Record a check that is blamed on `op`, and return the number that a failure logs."""
-        self.sites.append(Site(kind, message, fix, spans_of(op.location)))
+        self.sites.append(Site(kind, message, fix, spans_of(op.location), axis, rank))
         return len(self.sites) - 1

@@ -206,8 +206,11 @@ def require_thread_kernel(what: str) -> Scope:
 def require_tile_kernel(what: str) -> Scope:
     scope = require_kernel(what)
     if not scope.tile:
+        alternative = "index one element, as in x[i]"
+        if what in ("pg.min", "pg.max", "pg.sum"):
+            alternative = f"for numbers, use Python's own {what.removeprefix('pg.')}"
         raise CompileError(
             f"{what} belongs to tile kernels, and this is a thread kernel",
-            "declare it with @pg.tile_kernel or %%kernel --tile; or index one element, as in x[i]",
+            f"declare it with @pg.tile_kernel or %%kernel --tile; or {alternative}",
         )
     return scope

@@ -208,7 +208,7 @@ def flat_position(view: View, key: object, name: str) -> tuple[View, list[Intege
         (index >= 0) & (index < size),
         "bounds",
         f"flat index {{0}} is out of bounds for {name}, whose extent is {{1}}",
-        f"guard the access, as in `if i < {name}.size:`",
+        f"guard the access with a test that its index is at least 0 and below {name}.size",
         index,
         size,
     )

@@ -163,12 +163,13 @@ class _Checker:
         subject, size = title, f"len({title})"
         if type_.rank > 1:
             subject, size = f"axis {axis} of {title}", f"{title}.shape[{axis}]"
-        site = self.facts.add_site(
-            op,
-            "bounds",
-            f"index {{0}} is out of bounds for {subject}, whose extent is {{1}}",
-            f"guard the access, as in `if 0 <= i < {size}:`",
-        )
+        message = f"index {{0}} is out of bounds for {subject}, whose extent is {{1}}"
+        if beyond:
+            fix = f"guard the access, so that all {beyond + 1} of its indices are below {size}"
+            site = self.facts.add_site(op, "bounds", message, fix)
+        else:
+            fix = f"guard the access with a test that its index is at least 0 and below {size}"
+            site = self.facts.add_site(op, "bounds", message, fix, axis=axis, rank=type_.rank)
         # A negative index is a huge unsigned one, so one comparison covers both ends.
         yield _Test(edit.compare("ult", position, extent), site, position, extent)
 

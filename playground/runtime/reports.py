@@ -15,7 +15,7 @@ from playground.errors import KernelError, LaunchError
 from playground.frontend.trace import Trace
 from playground.ir.pass_manager import Site
 from playground.language.messages import Field, Message
-from playground.runtime import arrays
+from playground.runtime import arrays, bounds_advice
 from playground.status import Failure, Report, Words
 
 
@@ -108,17 +108,13 @@ def _error(trace: Trace, site: Site, failure: Failure, detail: str | None, job: 
     where = f"block {status.position_text(block, job.grid)}"
     if not trace.is_tile:
         where = f"thread {status.position_text(thread, job.block)} of {where}"
-    fix = site.fix
-    if message.startswith("index -"):
-        fix = (
-            "only a literal, as in x[-1], counts from the end: write len(x) - 1 - i for that, or "
-            "test the index itself, as in `if i - 1 >= 0:`"
-        )
+    fix, quotes = site.fix, trace.sources.quote(site.spans)
     if trace.is_tile and site.kind == "bounds":
         fix += "; for a tile of indices, pass such a test as mask="
+    elif site.kind == "bounds" and site.message.startswith("index "):
+        fix = bounds_advice.fix_for(site, failure.a, quotes)
     if trace.is_tile and site.kind == "division":
         fix = "replace the zeros first, as in `a // pg.where(d == 0, 1, d)`"
-    quotes = trace.sources.quote(site.spans)
     return KernelError(
         f"{message} (in {where})", fix, quotes, kind=site.kind, thread=thread, block=block
     )

@@ -125,7 +125,8 @@ def uninitialized(access: Access, position: int, within: int) -> KernelError:
     if access.window.storage.space == "shared":
         what += "no thread of the block has written it"
         fix = (
-            "shared memory starts out as junk: write every element that is read, then pg.barrier()"
+            "shared memory starts out as junk: write every element that is read, then "
+            "pg.barrier(); check whether a guard skips that write, or this read lacks a guard"
         )
     else:
         what += "the thread has not written it"

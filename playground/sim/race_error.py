@@ -168,8 +168,9 @@ def race(
         )
     elif not same_block:
         fix = (
-            "pg.barrier() cannot order blocks: write to another array than the one that is read, "
-            "use atomics for both accesses, or split the work into two launches"
+            "pg.barrier() cannot order blocks: if the element is meant for one thread, correct the "
+            "indices; if not, write to another array than the one that is read, use atomics for "
+            "both accesses, or split the work into two launches"
         )
     else:
         fix = _where_a_barrier_goes(earlier, later)

@@ -421,3 +421,8 @@ def test_a_walrus_in_a_comprehension_sets_the_function_s_variable():
         return total
 
     same_as_python(running, range(4))
+
+
+@pytest.mark.parametrize("step", [0, elif_chain])
+def test_a_function_can_be_told_from_a_number(step):
+    same_as_python(lambda v: v if step == 0 else step(v), range(4))
