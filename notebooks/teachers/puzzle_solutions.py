@@ -1,7 +1,5 @@
 """SPOILERS: a solution to each puzzle, under the puzzle's name. Run this file to check them all."""
 
-import math
-
 import playground as pg
 
 # Threads and grids
@@ -271,11 +269,15 @@ def letters(text, counts):
 
 @pg.kernel
 def first_alarm(levels, limit, first):
-    i = pg.global_id()
-    alarm = i < len(levels) and levels[i] > limit
-    earlier = pg.ballot(alarm) & ((1 << i % 32) - 1)
-    if alarm and earlier == 0:
-        pg.atomic_min(first, 0, i)
+    t, i = pg.thread_id(), pg.global_id()
+    alarms = pg.shared(128, pg.i32)
+    alarms[t] = i if i < len(levels) and levels[i] > limit else len(levels)
+    pg.barrier()
+    if t == 0:
+        earliest = alarms[0]
+        for other in range(1, 128):
+            earliest = min(earliest, alarms[other])
+        pg.atomic_min(first, 0, earliest)
 
 
 # Matrix products
@@ -318,9 +320,7 @@ def product_registers(a, b, out):
     col, row = 32 * pg.block_id(0) + x, 32 * pg.block_id(1) + y
     a_tile, b_tile = pg.shared((32, 16)), pg.shared((16, 32))
     corners = [(i, j) for i in range(2) for j in range(2)]
-    totals = pg.registers((2, 2))
-    for i, j in corners:
-        totals[i, j] = 0
+    totals = [[0.0, 0.0], [0.0, 0.0]]
     for start in range(0, a.shape[1], 16):
         for half in (0, 16):
             a_tile[y + half, x] = element_or_zero(a, row + half, start + x)
@@ -330,11 +330,11 @@ def product_registers(a, b, out):
             left = a_tile[y, k], a_tile[y + 16, k]
             right = b_tile[k, x], b_tile[k, x + 16]
             for i, j in corners:
-                totals[i, j] += left[i] * right[j]
+                totals[i][j] += left[i] * right[j]
         pg.barrier()
     for i, j in corners:
         if row + 16 * i < out.shape[0] and col + 16 * j < out.shape[1]:
-            out[row + 16 * i, col + 16 * j] = totals[i, j]
+            out[row + 16 * i, col + 16 * j] = totals[i][j]
 
 
 # Tiles
@@ -350,7 +350,7 @@ def dead_zone(x, out):
 @pg.tile_kernel
 def warmest(readings, out):
     i = pg.block_id()
-    tile = pg.load(readings, (i, 0), (8, 64), fill=-math.inf)
+    tile = pg.load(readings, (i, 0), (8, 64), fill=float("-inf"))
     pg.store(out, (i,), pg.max(tile, axis=1))
 
 

@@ -54,6 +54,10 @@ class Executable(abi.Executable):
         """What the kernel's own checks and prints have left so far."""
 
     def launch(self, job: Job) -> None:
+        self.simulate(job)
+
+    def simulate(self, job: Job) -> Simulation:
+        """Launch the job, and return the finished simulation, which knows what was accessed."""
         simulation, deliver = self.prepare(job, step_budget()), self.deliver
         try:
             simulation.run(range(math.prod(job.grid)))
@@ -62,6 +66,7 @@ class Executable(abi.Executable):
         finally:
             simulation.memory.write_back()
         deferred.finish(deliver, self.report(simulation), job)
+        return simulation
 
     def _deliver_and_raise(self, error: KernelError, report: Report, job: Job) -> None:
         """What the kernel printed on its way to the error is still worth showing."""

@@ -22,7 +22,7 @@ import numpy.typing as npt
 from playground import limits
 from playground.aligned_copies import AlignedCopies
 from playground.sim.shadow import Shadow
-from playground.sim.values import RAW, Array, Ints, Value, raw
+from playground.sim.values import RAW, Array, Ints, Mask, Value, raw
 
 Space = Literal["global", "shared", "registers", "constant"]
 Bytes = npt.NDArray[np.uint8]
@@ -198,6 +198,18 @@ class GlobalMemory:
         number = address >> WINDOW_BITS
         storage, offset = self.windows[number].storage, address - origin(number)
         return storage.data[offset if offset >= storage.start else storage.end : storage.end]
+
+    def accessed(self, name: str, itemsize: int, kinds: Sequence[str]) -> Mask:
+        """Which elements of an argument have had an access of these kinds, which stamps.py lists.
+
+        There is no record for an argument that the kernel has no store to, so it gives none.
+        """
+        window = next(each for each in self.windows.values() if each.name == name)
+        if window.storage.shadow is None:
+            return np.zeros(window.shape, np.bool_)
+        offsets = window.first + np.tensordot(window.strides, np.indices(window.shape), 1)
+        found = window.storage.shadow.has_record(offsets.ravel(), itemsize, kinds)
+        return found.reshape(window.shape)
 
     def forget_accesses(self) -> None:
         for window in self.windows.values():

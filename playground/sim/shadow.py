@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from playground.sim.stamps import ENDS, KINDS, RUN_STARTS, TIME_MASK, USES, WRITES
 from playground.sim.store_log import StoreLog, pairs_of
-from playground.sim.values import Ints
+from playground.sim.values import Ints, Mask
 
 _PAGE_BITS = 10
 _MOST_WITHOUT_PAGES = 1 << 22
@@ -75,6 +75,15 @@ class Shadow:
             stamps, firsts, counts = self.logged("silent store", index[positions])
             for owners, ranks in pairs_of(counts):
                 yield "silent store", positions[owners], stamps[firsts[owners] + ranks]
+
+    def has_record(self, offsets: Ints, nbytes: int, kinds: Sequence[str]) -> Mask:
+        """Which of these elements, of `nbytes` each, have had an access of one of these kinds."""
+        found = np.zeros(len(offsets), np.bool_)
+        for _, index in self.cells(offsets, nbytes, nbytes):
+            for kind in kinds:
+                for table, _ in self._tables_of(kind):
+                    found |= table[index] & TIME_MASK != 0
+        return found
 
     def forget(self, index: Ints) -> None:
         """Wipe the record of these cells."""

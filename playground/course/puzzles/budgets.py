@@ -9,6 +9,11 @@ from playground.bench.profile.lane_map import LaneMap
 from playground.bench.profile.results import Profile, wasteful_request
 from playground.display.templating import render
 
+_REPEATS = (
+    "Every access counts, even to an element that this thread or another has already used. Look "
+    "for a value that one thread loads twice, and for work that several threads repeat."
+)
+
 
 class Usage(NamedTuple):
     """How much of one budget a launch used. `name` is that of a count of `pg.profile`."""
@@ -52,4 +57,8 @@ def explain(profile: Profile, usage: Usage) -> list[str | LaneMap]:
         f"{getattr(line, usage.name):,}: `{line.text.strip()}`"
     )
     request = wasteful_request(profile, usage.name, line.number)
-    return [sentence, request] if request else [sentence]
+    if request:
+        return [sentence, request]
+    if usage.limit and usage.name.endswith(("load_bytes", "load_requests", "sectors")):
+        return [sentence, _REPEATS]
+    return [sentence]

@@ -55,7 +55,8 @@ class Case:
     inputs: NumPy arrays and numbers. An array must stay unchanged, unless it is an output too.
     outputs: what each array must hold afterwards. One that is not an input starts full of junk.
     budget: the most that each count of `pg.profile` may reach.
-    tolerance: a float passes within `tolerance * (1 + abs(expected))`. Integers must be exact.
+    tolerance: a float passes within `tolerance * (1 + abs(expected))`. If all of an array's answers
+        are smaller than 1, the largest takes the place of that 1. Integers must be exact.
     """
 
     grid: int | tuple[int, ...]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends import simulated
 from playground.bench.profile import profile
 from playground.bench.profile.results import Profile
 from playground.course.puzzles.budgets import Usage, UsageTable, explain
@@ -18,6 +19,8 @@ from playground.course.puzzles.report import Report
 from playground.display.text import plural
 from playground.errors import CompileError, Error, KernelError
 from playground.runtime.kernel import Kernel, Launch
+from playground.sim import stamps
+from playground.sim.memory import GlobalMemory
 
 # A report's reason, its message, and the picture that goes with them.
 _Fault = tuple[str, str, Comparison]
@@ -62,19 +65,17 @@ class Checker:
         return Report(reason=reason, message=message, _evidence=evidence, **more)
 
     def _run_case(self, case: Case) -> Report:
-        rng = np.random.default_rng(self.seed)
-        before = {name: _junk(rng, x, case.tolerance) for name, x in case.outputs.items()}
-        before |= case.inputs
+        before = _arguments(case, self.seed)
         after = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in before.items()}
         kernel = self.kernel.on("sim")
         launch = kernel[case.grid] if case.is_tile else kernel[case.grid, case.block]
         try:
-            counts = _simulate(launch, after, self.max_steps)
+            counts, memory = _simulate(launch, after, self.max_steps)
         except Error as error:
             if (reason := _reason_for(error)) == "endless":
                 error.fix = None  # It says to raise max_steps, which only the puzzle's author can.
             return self._report(reason, _HEADLINES[reason], error, case=case, error=error)
-        if fault := _changed_input(case, after) or _wrong_output(case, before, after):
+        if fault := _changed_input(case, after) or _wrong_output(case, before, after, memory):
             return self._report(*fault, case=case, profile=counts)
         if not case.budget:
             return self._report(None, "", case=case, profile=counts)
@@ -87,7 +88,25 @@ class Checker:
         return self._report("budget", message, *evidence, case=case, profile=counts)
 
 
-def _simulate(launch: Launch, arguments: Mapping[str, object], max_steps: int) -> Profile:
+def needs_no_work(case: Case) -> bool:
+    """Whether a kernel would pass by doing nothing, or by storing 0 for answers that are not 0."""
+    before, answers = _arguments(case, seed=0), case.outputs.items()
+    if all(agree(before[name], x, case.tolerance).all() for name, x in answers):
+        return True
+    zeros_pass = all(agree(np.zeros_like(x), x, case.tolerance).all() for _, x in answers)
+    return zeros_pass and any(x.any() for _, x in answers)
+
+
+def _arguments(case: Case, seed: int) -> dict[str, Any]:
+    """What the kernel is launched with: the inputs, and junk in the other arrays."""
+    rng = np.random.default_rng(seed)
+    junk = {name: _junk(rng, x, case.tolerance) for name, x in case.outputs.items()}
+    return {**junk, **case.inputs}
+
+
+def _simulate(
+    launch: Launch, arguments: Mapping[str, object], max_steps: int
+) -> tuple[Profile, GlobalMemory]:
     """Profiles the launch for its counts, and then runs it for its results and its prints."""
     bound = launch.kernel.definition.signature.bind(**arguments)
     try:
@@ -96,8 +115,9 @@ def _simulate(launch: Launch, arguments: Mapping[str, object], max_steps: int) -
         if error.kind in ("race", "uninitialized", "barrier"):
             launch(**arguments)  # It stops at the same place, and shows what was printed by then.
         raise
-    launch(**arguments)
-    return counts
+    prepared = launch.prepare((), arguments)
+    assert isinstance(prepared.executable, simulated.Executable)
+    return counts, prepared.executable.simulate(prepared.job).memory
 
 
 def _is_empty(kernel: Kernel) -> bool:
@@ -112,7 +132,7 @@ def _is_empty(kernel: Kernel) -> bool:
 
 def _signature_problem(kernel: Kernel, case: Case) -> str | None:
     if case.is_tile and not kernel.definition.is_tile:
-        return "This puzzle needs a tile kernel: use `%%kernel --tile` or `@pg.tile_kernel`."
+        return "This puzzle needs a tile kernel: use `@pg.tile_kernel` or `%%kernel --tile`."
     if kernel.definition.is_tile and not case.is_tile:
         return (
             "This puzzle needs a thread kernel: use `@pg.kernel`, or `%%kernel` with no `--tile`."
@@ -145,7 +165,8 @@ def _junk(rng: np.random.Generator, expected: Array, tolerance: float) -> Array:
 def _changed_input(case: Case, after: Mapping[str, Array]) -> _Fault | None:
     for name, given in case.inputs.items():
         if isinstance(given, np.ndarray) and name not in case.outputs:
-            if (found := Comparison(name, given, after[name], given, 0)).differs:
+            nothing = np.zeros(given.shape, np.bool_)
+            if (found := Comparison(name, nothing, after[name], given, 0)).differs:
                 got, expected = found.values()
                 message = (
                     f"`{name}` is an input and must stay as it is, but the kernel changed "
@@ -156,20 +177,40 @@ def _changed_input(case: Case, after: Mapping[str, Array]) -> _Fault | None:
 
 
 def _wrong_output(
-    case: Case, before: Mapping[str, Array], after: Mapping[str, Array]
+    case: Case, before: Mapping[str, Array], after: Mapping[str, Array], memory: GlobalMemory
 ) -> _Fault | None:
     for name, expected in case.outputs.items():
-        found = Comparison(name, before[name], after[name], expected, case.tolerance)
+        in_place = name in case.inputs
+        # A thread may look at an element that is changed in place, and choose to leave it.
+        kinds = stamps.KINDS if in_place else (*stamps.WRITES, "atomic")
+        skipped = ~memory.accessed(name, expected.itemsize, kinds)
+        found = Comparison(name, skipped, after[name], expected, case.tolerance)
         if found.wrong.any():
-            got, right = found.values()
-            message = f"{found.element()} is {got}, and should be {right}."
-            if name not in case.inputs and _was_added_to(found, before[name]):
-                message += f" The kernel adds to what `{name}` held before, which is junk."
-            return "wrong", message, found
+            return "wrong", _describe_wrong(found, before[name], in_place), found
+        if skipped.all() and found.differs:
+            store = f"pg.store({name}, index, tile)" if case.is_tile else f"{name}[index] = value"
+            message = (
+                f"Nothing is written to `{name}`. Either the kernel has no store to it, such as "
+                f"`{store}`, or a guard keeps every thread from that line."
+            )
+            return "unwritten", message, found
         if found.differs:
-            missed = f"{found.unwritten.sum():,} of the {expected.size:,} elements of `{name}`"
+            count = int(found.unwritten.sum())
+            missed = f"{count:,} of the {expected.size:,} elements of `{name}`"
+            if in_place:
+                missed = f"{plural(count, 'element')} of `{name}` that must change"
             return "unwritten", f"No thread writes {missed}, starting at {found.element()}.", found
     return None
+
+
+def _describe_wrong(found: Comparison, before: Array, in_place: bool) -> str:
+    got, right = found.values()
+    message = f"{found.element()} is {got}, and should be {right}."
+    if in_place and found.got[found.first] == before[found.first]:
+        return f"{message} It still has the value that it started with."
+    if not in_place and _was_added_to(found, before):
+        return f"{message} The kernel adds to what `{found.name}` held before, which is junk."
+    return message
 
 
 def _was_added_to(found: Comparison, junk: Array) -> bool:

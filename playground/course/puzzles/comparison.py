@@ -18,23 +18,29 @@ _WINDOW_ROWS, _WINDOW_COLUMNS, _WINDOW_LENGTH = 4, 5, 8
 
 
 def agree(got: Array, expected: Array, tolerance: float) -> Array:
-    """Which elements are equal, or for floats within the tolerance. A NaN agrees with a NaN."""
+    """Which elements are equal, or for floats within the tolerance. A NaN agrees with a NaN.
+
+    Where all the answers are small, the tolerance shrinks with them, or else 0 would pass for each.
+    """
     if expected.dtype.kind in "biu":
         return np.asarray(got == expected)
+    got, expected = got.astype(float), expected.astype(float)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    scale = largest if 0 < largest < 1 else 1
     with np.errstate(all="ignore"):
-        close = np.isclose(got.astype(float), expected.astype(float), tolerance, tolerance, True)
+        close = np.isclose(got, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
     return np.asarray(close)
 
 
 class Comparison:
-    """`before` is what the array held at the launch, and `got` what it held afterwards."""
+    """`got` is what the array held after the launch, and `skipped` marks what no thread wrote."""
 
     def __init__(
-        self, name: str, before: Array, got: Array, expected: Array, tolerance: float
+        self, name: str, skipped: Array, got: Array, expected: Array, tolerance: float
     ) -> None:
         self.name, self.got, self.expected = name, got, expected
         bad = ~agree(got, expected, tolerance)
-        self.unwritten = bad & agree(got, before, 0)
+        self.unwritten = bad & skipped
         self.wrong = bad & ~self.unwritten
         self._states = np.select([self.wrong, self.unwritten], [_WRONG, _UNWRITTEN], _RIGHT)
         # The first wrong element, or failing that the first unwritten one.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import numbers
+import re
 import secrets
 import textwrap
 from collections.abc import Callable, Sequence
@@ -14,13 +15,18 @@ from typing import Any, overload
 import numpy as np
 
 from playground.course.puzzles.case import Case, PuzzleError, closest
-from playground.course.puzzles.checker import Checker
+from playground.course.puzzles.checker import Checker, needs_no_work
 from playground.course.puzzles.report import Report, card
 from playground.display import colours
 from playground.runtime.kernel import Kernel
 
 Draw = Callable[[np.random.Generator], Case]
 _MAX_TRIALS = 100
+# A starter is not parsed, since it may have blanks for the student to fill.
+_FUNCTION = re.compile(r"^def +(\w+)", re.MULTILINE)
+# `define` puts a teacher's puzzle in a variable of its name, which a kernel of that name would
+# replace. So the kernel in such a puzzle's cell has this prefix.
+_ANSWER_PREFIX = "my_"
 _defined: dict[str, Puzzle] = {}
 
 
@@ -72,8 +78,8 @@ class Puzzle:
                 "draw everything from `rng`, not from np.random or random",
             )
         self._parameters, self.is_tile = example.parameters, example.is_tile
-        empty = f"def {self.name}({', '.join(self._parameters)}):\n    pass  # Your code here."
-        self.starter = textwrap.dedent(starter or empty).strip()
+        self.starter = _whole_starter(starter or "", self.name, self._parameters)
+        self._case_with_work(0)
 
     def _case(self, seed: int, trial: int) -> Case:
         case = self._draw(np.random.default_rng([seed, trial]))
@@ -84,10 +90,23 @@ class Puzzle:
             )
         return case
 
+    def _case_with_work(self, seed: int) -> Case:
+        """The first of this seed's cases that a kernel cannot pass by doing nothing."""
+        for trial in range(_MAX_TRIALS):
+            if not needs_no_work(case := self._case(seed, trial)):
+                return case
+        raise PuzzleError(
+            f"a kernel that does nothing, or stores only zeros, would solve {self.name}",
+            "make the outputs differ from the inputs of the same name, and from 0, by more than "
+            f"the tolerance of {case.tolerance}; compute them on a copy of the inputs",
+        )
+
     def cases(self, seed: int) -> list[Case]:
         """The cases that `check` draws from this seed."""
         seed = _require_int("seed", seed, 0)
         cases = [self._case(seed, trial) for trial in range(self.trials)]
+        if all(map(needs_no_work, cases)):
+            cases[-1] = self._case_with_work(seed)
         for case in cases:
             if (case.parameters, case.is_tile) != (self._parameters, self.is_tile):
                 raise PuzzleError(
@@ -118,9 +137,17 @@ class Puzzle:
 
     @property
     def cell(self) -> str:
-        """A notebook cell to start from, which checks the kernel whenever it is run."""
-        magic = "%%kernel --tile --quiet" if self.is_tile else "%%kernel --quiet"
-        return f"{magic}\n{self.starter}\n\n\npg.puzzles.check({self.name})"
+        """A notebook cell to start from, which checks the kernel and needs no other cell."""
+        decorator = "@pg.tile_kernel" if self.is_tile else "@pg.kernel"
+        lines = self.starter.splitlines()
+        start = next(k for k, line in enumerate(lines) if self.name in _FUNCTION.findall(line))
+        in_catalog = self._draw.__module__.startswith(f"{__package__}.catalog.")
+        kernel = self.name if in_catalog else _ANSWER_PREFIX + self.name
+        lines[start] = _FUNCTION.sub(f"def {kernel}", lines[start])
+        if start == 0 or not lines[start - 1].startswith("@"):
+            lines.insert(start, decorator)
+        code = "\n".join(lines)
+        return f"import playground as pg\n\n\n{code}\n\n\npg.puzzles.check({kernel})"
 
     def __repr__(self) -> str:
         return f"Puzzle: {self.name}\n\n{self.statement}\n\n{self.cell}"
@@ -128,6 +155,21 @@ class Puzzle:
     def _repr_html_(self) -> str:
         paragraphs = self.statement.split("\n\n")
         return card(colours.BLUE, paragraphs, title=f"Puzzle: {self.name}", code=self.cell)
+
+
+def _whole_starter(starter: str, name: str, parameters: Sequence[str]) -> str:
+    """The starter, followed by an empty kernel if it has no function."""
+    starter = textwrap.dedent(starter).strip()
+    functions = _FUNCTION.findall(starter)
+    if not functions:
+        empty = f"def {name}({', '.join(parameters)}):\n    pass  # Your code here."
+        return f"{starter}\n{empty}".strip()
+    if name not in functions:
+        raise PuzzleError(
+            f"the starter of {name} defines {', '.join(functions)}, but no `{name}`",
+            f"a kernel is checked against the puzzle of its name, so write `def {name}(...)`",
+        )
+    return starter
 
 
 def _require_draw(draw: object) -> None:
@@ -147,6 +189,11 @@ def _require_draw(draw: object) -> None:
 
 
 def _require_kernel(kernel: object) -> None:
+    if isinstance(kernel, Puzzle):
+        raise PuzzleError(
+            f"check takes a kernel, but this is the puzzle {kernel.name} itself",
+            f"pass the kernel that answers it, as in check({_ANSWER_PREFIX}{kernel.name})",
+        )
     if not isinstance(kernel, Kernel):
         raise PuzzleError(
             f"check takes a kernel, not a {type(kernel).__name__}",
@@ -175,10 +222,10 @@ def define(draw: Draw | None = None, /, **options: Any) -> Puzzle | Callable[[Dr
     """Make a puzzle of a function that takes a NumPy generator and returns a `Case`.
 
     The function's name is the puzzle's, and its docstring is the statement. It replaces any puzzle
-    of that name.
+    of that name. The kernel in its `cell` has `my_` in front, so it leaves your variable alone.
 
     hints: a list of strings, from the gentlest to the plainest.
-    starter: the source of a kernel to start from. By default it is an empty one.
+    starter: the source of a kernel with the puzzle's name. By default it is an empty one.
     trials: how many cases a check draws.
     max_steps: the steps after which a thread counts as stuck in a loop.
     """
@@ -200,10 +247,13 @@ def names() -> list[str]:
 
 
 def get(puzzle: str | Kernel | Puzzle) -> Puzzle:
-    """The puzzle with this name, or with this kernel's name."""
+    """The puzzle with this name, or with this kernel's name, which may have `my_` in front."""
     if isinstance(puzzle, Puzzle):
         return puzzle
     name = puzzle.__name__ if isinstance(puzzle, Kernel) else puzzle
+    if isinstance(name, str) and name not in _defined:
+        if answered := _defined.get(name.removeprefix(_ANSWER_PREFIX)):
+            return answered
     if not isinstance(name, str) or name not in _defined:
         fix = closest(name, _defined, "pg.puzzles.names() lists them")
         if isinstance(puzzle, Kernel):
@@ -213,7 +263,7 @@ def get(puzzle: str | Kernel | Puzzle) -> Puzzle:
 
 
 def check(kernel: Kernel, *, seed: int | None = None) -> Report:
-    """Check a kernel against the puzzle of the same name. `seed` repeats an earlier check."""
+    """Check a kernel against the puzzle that it is named after. `seed` repeats a check."""
     _require_kernel(kernel)
     return get(kernel).check(kernel, seed=seed)
 

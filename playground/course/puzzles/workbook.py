@@ -20,7 +20,7 @@ _INTRODUCTION = """\
 # Puzzles
 
 {count} small kernels to write or mend, from a first store to matrix products and tiles.
-You need no GPU.
+You need no GPU. Each puzzle's cell runs on its own, so start wherever you like.
 
 Edit a puzzle's cell and press **Shift+Enter**. The checker launches your kernel in the simulator on
 fresh random inputs of awkward sizes, and shows the first thing that goes wrong.
@@ -37,7 +37,10 @@ To pass, a kernel must:
 | Get one more hint | `pg.puzzles.hint("mirror")` |
 | Repeat a failure, with the seed that it shows | `pg.puzzles.check(mirror, seed=123)` |
 | Look inside a thread | `print(...)` in the kernel, under an `if` that picks the thread |
-| Get a puzzle's first cell back | `pg.puzzles.get("mirror")` |"""
+| Get a puzzle's first cell back | `pg.puzzles.get("mirror")` |
+
+`@pg.kernel` makes one function a kernel, as `%%kernel` does in the lessons. The next cell is only
+needed if you want to use `%%kernel` here too, such as to see a kernel's IR."""
 
 
 def cells() -> Iterator[nbformat.NotebookNode]:

@@ -1,5 +1,6 @@
 """The checker and its reports, on puzzles defined as a teacher would."""
 
+import runpy
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -115,7 +116,57 @@ def test_junk_never_passes_for_an_answer(dtype):
     def idle(x, out):
         return
 
-    assert "No thread writes 500 of the 500" in str(anything.check(idle))
+    @pg.kernel
+    def always_99(x, out):
+        for i in range(len(out)):
+            out[i] = 99
+
+    assert "500 not written" in str(anything.check(idle))
+    assert "not written" not in str(anything.check(always_99))  # Some of the junk is 99 too.
+
+
+@pytest.mark.parametrize(("factor", "reason"), [(2, None), (0, "wrong"), (2.01, "wrong")])
+def test_small_answers_are_judged_as_strictly_as_others(factor, reason):
+    @define
+    def faint(rng):
+        """Double `x`."""
+        x = rng.uniform(1e-7, 1e-6, 20).astype(np.float32)
+        return Case(grid=1, block=32, inputs={"x": x, "factor": factor}, outputs={"out": 2 * x})
+
+    assert faint.check(right).reason == reason
+
+
+def test_no_seed_lets_an_idle_kernel_pass():
+    @define(trials=1)
+    def seldom(rng):
+        """Clear `x`, which most often is clear already."""
+        x = ONES * (rng.random() < 0.2)
+        return Case(grid=1, block=1, inputs={"x": x}, outputs={"x": 0 * x})
+
+    @pg.kernel
+    def idle(x):
+        return
+
+    assert {seldom.check(idle, seed=seed).reason for seed in range(8)} == {"unwritten"}
+
+
+@pytest.mark.parametrize(
+    "starter",
+    [
+        None,
+        "TWO = 2",
+        "def doubling_of(v):\n    return 2 * v\n\ndef doubling(x, out):\n    pass",
+        "@pg.kernel(fma=False)\ndef doubling(x, out):\n    pass",
+    ],
+)
+def test_a_puzzles_cell_leaves_the_puzzles_variable_alone(starter, tmp_path):
+    puzzle = define(doubling, hints=["gentle"], starter=starter)
+    (tmp_path / "cell.py").write_text(puzzle.cell)
+    variables = runpy.run_path(tmp_path / "cell.py", {"doubling": puzzle})
+    assert variables["doubling"] is puzzle
+    kernel = variables["my_doubling"]
+    assert puzzle.cell.count("@pg.kernel") == 1 and pg.puzzles.get(kernel) is puzzle
+    assert pg.puzzles.check(kernel).reason == "empty" and "gentle" in str(pg.puzzles.hint(kernel))
 
 
 def test_what_a_kernel_prints_before_a_race_is_shown(capsys):
@@ -139,9 +190,9 @@ def test_hints_come_one_at_a_time():
 
 def test_the_picture_in_plain_text():
     expected = np.arange(6).reshape(2, 3)
-    got, before = np.array([[0, 1, 99], [3, -4, 5]]), np.full((2, 3), 99)
+    got = np.array([[0, 1, 99], [3, -4, 5]])
     assert [
-        line.split() for line in str(Comparison("out", before, got, expected, 0)).split("\n")
+        line.split() for line in str(Comparison("out", got == 99, got, expected, 0)).split("\n")
     ] == [
         "All of out[2, 3]: 4 right (.), 1 not written (?), 1 wrong (X)".split(),
         ["..?"],
@@ -160,7 +211,7 @@ def test_the_picture_stays_small_and_loses_no_fault(shape):
     expected = np.zeros(shape)
     got = expected.copy()
     got.flat[-1] = np.nan
-    picture = Comparison("out", expected + 9, got, expected, 1e-4)
+    picture = Comparison("out", got == 9, got, expected, 1e-4)
     assert picture.first == tuple(n - 1 for n in shape)
     rows = [line.strip() for line in str(picture).split("\n") if set(line) <= set(" .X")]
     assert "".join(rows).count("X") == 1 and rows[-1].endswith("X")
@@ -241,6 +292,18 @@ def unseeded(rng):
     return doubling(np.random.default_rng())
 
 
+def done_already(rng):
+    """Text."""
+    x = ONES.copy()
+    x *= 2  # Which changes the input too.
+    return Case(grid=1, block=4, inputs={"x": x}, outputs={"x": x})
+
+
+def lenient(rng):
+    """Text."""
+    return Case(grid=1, block=4, outputs={"out": ONES}, tolerance=1)
+
+
 def fickle(rng):
     """Text."""
     return Case(grid=1, block=4, outputs={f"out{rng.integers(1000)}": ONES})
@@ -254,6 +317,10 @@ def fickle(rng):
         (lambda: define(no_case), "returns a NoneType, not a case"),
         (lambda: define(unseeded), "draw everything from `rng`"),
         (lambda: define(fickle).cases(0), "do not all fit one kernel"),
+        (lambda: define(done_already), "a kernel that does nothing"),
+        (lambda: define(lenient), "stores only zeros"),
+        (lambda: define(doubling, starter="def twice(x, out): ..."), "twice, but no `doubling`"),
+        (lambda: pg.puzzles.check(define(doubling)), "the puzzle doubling itself"),
         (lambda: define(right), "in an ordinary cell"),
         (lambda: define(doubling, hints="one"), "give a list of strings"),
         (lambda: define(doubling, starter=right), "as a string"),

@@ -1,6 +1,7 @@
 """No barrier joins two blocks. To share a result they use atomics, such as
-`pg.atomic_add(array, index, value)`, which read and write an element in one unbroken step. Atomics
-on one element take turns, so a good kernel makes few of them.
+`pg.atomic_add(array, index, value)`, which read and write an element in one unbroken step.
+`pg.atomic_min` and `pg.atomic_max` take the same arguments, and all work on shared memory too.
+Atomics on one element take turns, so a good kernel makes few of them.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ def league(rng: Rng) -> Case:
 
 @define(
     hints=[
-        "Atomics work on shared memory too. Give each block 26 counters of its own.",
+        "Give each block 26 counters of its own, in shared memory.",
         "Shared memory does not start at zero. Clear, count and add to `counts`, with a barrier "
         "between each step and the next.",
     ]
@@ -70,16 +71,17 @@ def letters(rng: Rng) -> Case:
 @define(
     hints=[
         "`pg.atomic_min(first, 0, i)` gives the right answer, but too many threads would call it.",
-        "Let a warp agree on its earliest alarm first, with shuffles or with a ballot.",
-        "A lane is its warp's earliest if it has an alarm and the ballot has no bit below its own.",
+        "Find each block's earliest alarm first. Each thread can put its index in shared memory, "
+        "or `len(levels)` if it has no alarm.",
+        "After a barrier, let one thread find the lowest of the 128, and make the block's atomic.",
     ]
 )
 def first_alarm(rng: Rng) -> Case:
     """Find the lowest index at which `levels` is above `limit`, and leave it in `first[0]`. That
     starts as `len(levels)`, which stands for no alarm.
 
-    Blocks have 128 threads, with a thread for each level. Budget: one load request and one atomic
-    for each warp.
+    Blocks have 128 threads, with a thread for each level. Budget: one load request and at most one
+    atomic for each warp, whether on global or on shared memory.
     """
     n, limit = ragged(rng, 32, 400, 700), int(rng.integers(50, 70))
     levels, first = ints(rng, n, high=2 * limit), int(rng.integers(1, 250))

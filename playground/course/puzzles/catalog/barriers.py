@@ -87,7 +87,7 @@ def rebase(rng: Rng) -> Case:
         t, n = pg.thread_id(), pg.block_dim()
         ring = pg.shared(n)
         ring[t] = heat[t]
-        for step in range(steps):
+        for _ in range(steps):
             pg.barrier()
             ring[t] = (ring[(t - 1) % n] + ring[t] + ring[(t + 1) % n]) / 3
         out[t] = ring[t]
@@ -95,8 +95,9 @@ def rebase(rng: Rng) -> Case:
     hints=[
         "A thread overwrites its cell while a neighbour may still want the old value.",
         "A second barrier, between the reads and the write, mends the race but breaks the budget.",
-        "Keep two rings, `pg.shared((2, n))`. Read ring `step % 2`, and write the other.",
+        "Keep two rings, `pg.shared((2, n))`. At step `k`, read ring `k % 2` and write the other.",
     ],
+    trials=8,  # So that both an odd and an even number of steps nearly always come up.
 )
 def cooling_ring(rng: Rng) -> Case:
     """Mend this kernel. Heat spreads round a ring: at each of `steps` steps, every cell becomes the

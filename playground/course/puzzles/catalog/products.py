@@ -12,7 +12,10 @@ from playground.language.arithmetic import cdiv
 
 
 def _product(a: Array, b: Array, side: int, **budget: int) -> Case:
-    """The case for `a @ b`, in which a block computes `side` by `side` elements."""
+    """The case for `a @ b`, in which a block computes `side` by `side` elements.
+
+    Each puzzle has more blocks across than down, so that a kernel with swapped axes fails.
+    """
     return Case(
         grid=(cdiv(b.shape[1], side), cdiv(len(a), side)),
         block=(16, 16),
@@ -33,7 +36,7 @@ def product(rng: Rng) -> Case:
 
     Budget: each element of `out` is stored once.
     """
-    m, k, n = (ragged(rng, 16, 10, 40) for _ in range(3))
+    m, k, n = ragged(rng, 16, 10, 31), ragged(rng, 16, 10, 40), ragged(rng, 16, 33, 40)
     return _product(floats(rng, m, k), floats(rng, k, n), 16, global_store_bytes=4 * m * n)
 
 
@@ -53,7 +56,7 @@ def product_shared(rng: Rng) -> Case:
     Budget: a block loads its 16 rows of `a` and 16 columns of `b` once, and passes two barriers for
     every 16 steps along `k`. No bank conflicts.
     """
-    m, k, n = (ragged(rng, 16, 20, 44) for _ in range(3))
+    m, k, n = ragged(rng, 16, 20, 31), ragged(rng, 16, 20, 44), ragged(rng, 16, 33, 44)
     blocks, iterations = cdiv(m, 16) * cdiv(n, 16), cdiv(k, 16)
     return _product(
         floats(rng, m, k),
@@ -71,7 +74,7 @@ def product_shared(rng: Rng) -> Case:
         "shared tiles are 32 by 16 and 16 by 32.",
         "At each step, read two values of `a` and two of `b` into variables. They make four "
         "products.",
-        "Keep the four sums in `pg.registers((2, 2))`, which must be set to 0 first.",
+        "Keep the four sums in four variables, or in a list. Each needs its own guard at the end.",
     ]
 )
 def product_registers(rng: Rng) -> Case:
@@ -82,7 +85,7 @@ def product_registers(rng: Rng) -> Case:
     values from shared memory for each step along `k`. For both, `k` is rounded up to a multiple of
     32.
     """
-    m, k, n = (ragged(rng, 32, 50, 63) for _ in range(3))
+    m, k, n = ragged(rng, 32, 50, 63), ragged(rng, 32, 50, 63), ragged(rng, 32, 82, 95)
     steps = cdiv(m, 32) * cdiv(n, 32) * 32 * cdiv(k, 32)
     return _product(
         floats(rng, m, k),

@@ -21,7 +21,8 @@ from playground.language.arithmetic import cdiv
         "With `half = 128 >> step`, a thread `t < half` combines slots `t` and `t + half`.",
         "A thread past the end must offer a value that cannot win. 0 can win, but a copy of the "
         "last element changes nothing.",
-    ]
+    ],
+    trials=8,  # So that both signs nearly always come up.
 )
 def spread(rng: Rng) -> Case:
     """Each block of 256 threads has 256 readings from `x`, or fewer at the end. Store its highest
@@ -56,8 +57,8 @@ def spread(rng: Rng) -> Case:
     ]
 )
 def lengths(rng: Rng) -> Case:
-    """Store the length of each row of `vectors` in `out`: the square root of the sum of its
-    squares.
+    """Store the length of each row of `vectors` in `out`: the square root, `pg.sqrt`, of the
+    sum of its squares.
 
     There is a block of one warp for each row, and a row may have more or fewer than 32 columns.
     Budget: a warp loads 32 columns with each request, and uses no shared memory or atomics.
@@ -75,14 +76,15 @@ def lengths(rng: Rng) -> Case:
 
 @define(
     hints=[
-        "`pg.ballot(condition)` gives every lane the same word, with a bit for each lane's vote.",
+        "A warp has 32 days, so its ballot is one word of `out`.",
         "Vote `i < len(rain) and rain[i] > 0`, and let lane 0 store the word.",
         "The word is `out[i // 32]`. A warp that lies wholly past the end has none.",
     ]
 )
 def rainy_days(rng: Rng) -> Case:
     """Pack a calendar into bits: bit `k` of `out[w]` is 1 if `rain[32 * w + k]` is above zero. Bits
-    past the last day are 0.
+    past the last day are 0. `pg.ballot(condition)` gives every lane of a warp the same word, in
+    which bit `k` is lane `k`'s condition.
 
     Blocks have 128 threads, with a thread for each day. Budget: one load request for each warp, and
     no shared memory or atomics.

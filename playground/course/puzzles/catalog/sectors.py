@@ -82,7 +82,7 @@ def mono(rng: Rng) -> Case:
     """`sound` has a row for each moment, with a left and a right sample. Store their mean in `out`.
 
     Blocks have 128 threads, with a thread for each row. Budget: each sector of `sound` is loaded
-    once.
+    once. `pg.load_vector(array, index, count)` loads `count` neighbouring elements in one access.
     """
     n = ragged(rng, 128, 100, 600)
     sound = floats(rng, n, 2)

@@ -1,7 +1,7 @@
-"""`pg.shared(shape, dtype)` makes an array that all threads of a block share. It starts unwritten,
-and a thread can rely on what another wrote only after a `pg.barrier()`. Its 4-byte words are dealt
-out to 32 *banks* in turn. Lanes that want different words of one bank queue up, which is a
-*bank conflict*.
+"""`pg.shared(shape)` makes an array of floats that all threads of a block share, and
+`pg.shared(shape, pg.i32)` one of integers. It starts unwritten, and a thread can rely on what
+another wrote only after a `pg.barrier()`. Its 4-byte words are dealt out to 32 *banks* in turn.
+Lanes that want different words of one bank queue up, which is a *bank conflict*.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def life(rng: Rng) -> Case:
     Blocks are 16 by 16 threads, with axis 0 across the columns. Budget: a block loads 18 by 18
     cells.
     """
-    rows, cols = ragged(rng, 16, 20, 40), ragged(rng, 16, 20, 60)
+    rows, cols = ragged(rng, 16, 20, 40), ragged(rng, 16, 49, 60)
     board, grid = ints(rng, rows, cols, high=2), (cdiv(cols, 16), cdiv(rows, 16))
     around = np.lib.stride_tricks.sliding_window_view(np.pad(board, 1), (3, 3)).sum(axis=(2, 3))
     alive = (around == 3) | ((around == 4) & (board == 1))  # `around` counts the cell itself.
@@ -109,7 +109,7 @@ def quick_turn(rng: Rng) -> Case:
     Blocks are 32 by 32 threads, with axis 0 across the columns of `image`. Budget: five sectors for
     each run of 32 pixels that is read or written, and no bank conflicts.
     """
-    rows, cols = ragged(rng, 32, 40, 63), ragged(rng, 32, 40, 90)
+    rows, cols = ragged(rng, 32, 40, 63), ragged(rng, 32, 65, 90)
     image = ints(rng, rows, cols, high=256)
     return Case(
         grid=(cdiv(cols, 32), cdiv(rows, 32)),

@@ -1,5 +1,7 @@
 """Every thread runs the same function. All that tells them apart is their position:
 `pg.thread_id()` within a block, `pg.block_id()` within the grid, and `pg.global_id()` overall.
+A block has `pg.block_dim()` threads, and the grid has `pg.grid_dim()` blocks. Python's `if`, `for`,
+`len`, `min` and `max` all work in a kernel.
 """
 
 from __future__ import annotations
@@ -97,7 +99,7 @@ def gaps(rng: Rng) -> Case:
 
 @define(
     hints=[
-        "`pg.global_id(0)` is the column and `pg.global_id(1)` is the row. Both need a guard.",
+        "There are spare threads along both axes, so the row and the column each need a guard.",
         "The last column of `image` becomes the first row of `out`.",
         "`image[row, col]` goes to `out[cols - 1 - col, row]`, where `rows, cols = image.shape`.",
     ]
@@ -106,8 +108,9 @@ def quarter_turn(rng: Rng) -> Case:
     """Turn `image` a quarter turn anticlockwise, as `np.rot90` does: its top right corner becomes
     the top left corner of `out`.
 
-    Blocks are 16 by 16 threads, and the grid covers `image`, with axis 0 across its columns and
-    axis 1 down its rows.
+    Blocks and grids can have two axes. Here blocks are 16 by 16 threads, and the grid covers
+    `image`: `pg.global_id(0)` counts across its columns, and `pg.global_id(1)` down its rows.
+    `image.shape` and `image[row, col]` work as in NumPy.
     """
     rows, cols = ragged(rng, 16, 9, 30), ragged(rng, 16, 33, 60)
     image = ints(rng, rows, cols, high=256)
@@ -124,7 +127,8 @@ def quarter_turn(rng: Rng) -> Case:
         "Each thread needs a loop. How far should it step, so that no two threads meet?",
         "The grid has `pg.grid_dim() * pg.block_dim()` threads. Step by that many.",
         "`for i in range(pg.global_id(), len(x), step):` is its own guard.",
-    ]
+    ],
+    trials=8,  # So that a step which suits only one size of grid is seldom lucky.
 )
 def clip(rng: Rng) -> Case:
     """Change `x` in place: an element above `limit` becomes `limit`, and one below `-limit` becomes

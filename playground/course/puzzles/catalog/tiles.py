@@ -1,6 +1,8 @@
 """A tile kernel is one program for each block, and the compiler deals with threads, barriers and
 edges. `pg.load(x, index, shape)` gives the tile at `index`, counted in tiles, with zeros for what
-lies outside `x`. `pg.store(out, index, tile)` writes the part that lies inside.
+lies outside `x`. `pg.store(out, index, tile)` writes the part that lies inside. A tile's sizes are
+powers of two. Operators and `abs` work on every element, and `pg.where(condition, a, b)` chooses
+for each.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ def _odd(rng: Rng, low: int, high: int) -> int:
 @define(
     hints=[
         "The index counts tiles, so block `i` loads `pg.load(x, (i,), (128,))`.",
-        "Operators work on every element of a tile. Choose with `pg.where(condition, a, b)`.",
+        "An `if` cannot choose for each element. Store `pg.where(abs(tile) < 0.25, 0.0, tile)`.",
     ]
 )
 def dead_zone(rng: Rng) -> Case:
@@ -43,6 +45,7 @@ def dead_zone(rng: Rng) -> Case:
     hints=[
         "No reading is 0. Where does that value come from?",
         "`pg.load` takes a `fill=` for what lies outside the array. Choose one that cannot win.",
+        'No reading is below `float("-inf")`.',
     ],
 )
 def warmest(rng: Rng) -> Case:
@@ -74,9 +77,10 @@ def distances(rng: Rng) -> Case:
     distance from `p[i]` to `q[j]` in `out[i, j]`.
 
     Each block has 32 by 32 elements of `out`. Axis 0 of the grid runs down the rows of `p`, and
-    axis 1 down those of `q`.
+    axis 1 down those of `q`. `pg.zeros(shape)` makes a tile, and `pg.dot(a, b)` is the matrix
+    product of two. `.T` and `[:, None]` work as in NumPy.
     """
-    m, n, k = _odd(rng, 33, 63), _odd(rng, 33, 63), _odd(rng, 17, 47)
+    m, n, k = _odd(rng, 33, 63), _odd(rng, 65, 95), _odd(rng, 17, 47)
     p, q = floats(rng, m, k), floats(rng, n, k)
     return Case(
         grid=(cdiv(m, 32), cdiv(n, 32)),
