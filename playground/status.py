@@ -24,6 +24,7 @@ LOG_LENGTH = 3  # Records offered to the log, which may be more than it holds.
 MESSAGES_BEGUN = 4
 LOG_ADDRESS = 5
 LOG_CAPACITY = 6
+STOPPED_IN = 7  # One more than the site of the loop that a thread left when it was told to stop.
 FAILURE_SLOTS = 32  # 256 of (key, a, b). Words 8 to 23 hold the claims of `to_file`.
 WORDS = FAILURE_SLOTS + 256 * 3
 
@@ -63,6 +64,14 @@ class Report:
     failure: Failure | None = None
     log: Words = field(default_factory=lambda: np.empty((0, 2), np.uint64))
     messages_begun: int = 0
+    interrupt: KeyboardInterrupt | None = None  # Given if that is what ended the launch.
+    stopped_in: int | None = None  # The site of a loop that the interrupt ended.
+
+
+def read_interrupted(words: Words, interrupt: KeyboardInterrupt) -> Report:
+    """The report of a launch that was stopped, whose failures and prints are dropped."""
+    loop = int(words[STOPPED_IN])
+    return Report(interrupt=interrupt, stopped_in=loop - 1 if loop else None)
 
 
 def write_failure(words: Words, failure: Failure) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from playground import interrupts
 from playground.bench import history
 from playground.bench.benchmark import Benchmark
 from playground.bench.candidates import Candidate, name_of, parameters_of, require_timeable
@@ -86,7 +87,7 @@ def compare(subject: Candidate, baselines: list[Candidate], keywords: dict[str, 
             runner.sample()
         except KeyboardInterrupt as interrupt:
             if len(timings := runner.timings()) == len(candidates):
-                interrupt.add_note(f"The timings so far:\n{_result(subject, timings)!r}")
+                interrupts.note(interrupt, f"The timings so far:\n{_result(subject, timings)!r}")
             raise
     return _result(subject, runner.timings())
 

@@ -120,9 +120,12 @@ def _statements(
         assert isinstance(module, ast.Module)
         return [(node, code_of(node)) for node in module.body]
     except SyntaxError as error:  # IPython would show this one under all of our frames.
-        number, start = error.lineno or 1, max(0, (error.offset or 1) - 1)
-        end = (error.end_offset or 1) - 1 if error.end_lineno == number else start
+        number = error.lineno or 1
         line = linecache.getline(filename, number).rstrip()
+        # Python may point into the indentation or past the end, where there is nothing to mark.
+        indent = len(line) - len(line.lstrip())
+        start = max(indent, min((error.offset or 1) - 1, len(line) - 1))
+        end = (error.end_offset or 1) - 1 if error.end_lineno == number else start
         raise CompileError(
             f"this is not valid Python ({type(error).__name__}: {error.msg})",
             quotes=[Quote("%%kernel", filename, number, line, start, end)],

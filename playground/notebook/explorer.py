@@ -96,6 +96,7 @@ class Output:
         self._session.stop_trial()
         self._widget.layout.close()
         self._widget.close()
+        del self._widget, self._session  # The kernel may keep this object, for its launches.
         # IPython's output history holds this very dictionary for the rest of the session.
         self._data.clear()
 

@@ -194,9 +194,9 @@ def with_origins_of(original: Listing, edited: Listing) -> Listing:
     """
     if any(edited.origins):
         return edited
-    stripped = ([line.strip() for line in each.lines] for each in (original, edited))
+    old, new = ([line.strip() for line in each.lines] for each in (original, edited))
     origins = []
-    for _, first, end, start, stop in difflib.SequenceMatcher(None, *stripped).get_opcodes():
+    for _, first, end, start, stop in difflib.SequenceMatcher(None, old, new).get_opcodes():
         last = max(end - 1, 0)
         origins += [original.origins[min(first + k, last)] for k in range(stop - start)]
     return Listing(edited.lines, origins)

@@ -68,7 +68,7 @@ class PlaygroundMagics(Magics):
         try:
             deferred.synchronize()
         except (Error, KeyboardInterrupt) as error:
-            self.shell.showtraceback(exception_only=True)
+            self.shell.showtraceback()
             _illustrate(error)
             self.shell.last_execution_succeeded = False
             if result is not None and result.success:  # This is what stops Run All.

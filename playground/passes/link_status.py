@@ -15,6 +15,13 @@ from playground.language import allocation, hooks
 from playground.passes.lower_ids import special_register
 
 SHOULD_STOP = "pg_should_stop"
+_STOP_IN = "pg_stop_in"
+
+
+def record_stop(poll: ir.OpView, status: ir.Value, facts: Facts) -> None:
+    """Build the call by which a thread tells the host that it is leaving the loop of this poll."""
+    site = facts.add_site(poll, "interrupt", message="", fix="")
+    func.call([], _STOP_IN, [edit.integer(site + 1), status])
 
 
 def link(package: str, filename: str, names: set[str] | None, block: ir.Block) -> None:
@@ -78,7 +85,7 @@ class LinkStatus(Pass):
 
         patterns.rewrite(kernel, ["func.call"], pass_record)
         if hooks.POLL in called:
-            names.add(SHOULD_STOP)
+            names |= {SHOULD_STOP, _STOP_IN}
         link(__package__, "status.mlir", names, kernel.operation.block)
         return None
 

@@ -87,3 +87,10 @@ func.func private @pg_should_stop(%status: !llvm.ptr<1>) -> i1 {
   %stop = arith.cmpi ne, %either, %zero : i64
   return %stop : i1
 }
+
+// A thread that is told to stop says which loop it is leaving (word 7). Any one of them will do.
+func.func private @pg_stop_in(%loop: i64, %status: !llvm.ptr<1>) {
+  %loop_at = llvm.getelementptr %status[7] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i64
+  llvm.store volatile %loop, %loop_at {alignment = 8} : i64, !llvm.ptr<1>
+  return
+}

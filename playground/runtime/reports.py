@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from playground import limits, status
+from playground import interrupts, limits, status
 from playground.backends.abi import Job
 from playground.errors import KernelError, LaunchError
 from playground.frontend.trace import Trace
@@ -26,6 +26,9 @@ class _Entry(NamedTuple):
 
 
 def deliver(trace: Trace, sites: Sequence[Site], report: Report, job: Job) -> None:
+    if report.interrupt:
+        spans = [] if report.stopped_in is None else sites[report.stopped_in].spans
+        return interrupts.explain(report.interrupt, trace.sources.quote(spans))
     lines, explanation, others = [], None, 0
     files: dict[str | Field, _Entry] = {}
     for entry in _entries(report, trace.messages):

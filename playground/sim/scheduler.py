@@ -108,6 +108,7 @@ class Scheduler:
 
     def _repeat(self, end: Instruction, group: Group) -> None:
         simulation, head = self._simulation, end.attributes["target"]
+        simulation.last_loop = end
         simulation.count_iteration()
         if simulation.failure and end.attributes["polls"]:
             self._iterations_left -= 1

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from playground import interrupts
 from playground.errors import KernelError, LaunchError
 from playground.sim import deadlocks, stamps, steps
 from playground.sim.batch import Batch
@@ -79,6 +80,9 @@ class Simulation(SimulationState):
             # The first thing to go wrong is the cause, and whatever follows may be its effect.
             if self._deferred is None and self.failure is None:
                 raise
+        except KeyboardInterrupt as interrupt:
+            interrupts.explain(interrupt, self.code.quote(self.last_loop) if self.last_loop else [])
+            raise
         if self._deferred:
             raise self._deferred[1]
 

@@ -85,6 +85,7 @@ class SimulationState(Timeline):
         self.changes = 0  # Goes up whenever a store changes memory.
         self.release_acquire_log = ReleaseAcquireLog() if code.observes_atomics else None
         self.failure: Failure | None = None  # The first of the kernel's own checks to fail.
+        self.last_loop: Instruction | None = None  # The last `repeat` that any thread ran.
         self._started: list[Ints] = []  # The block numbers of each batch so far.
         self._deferred: tuple[int, KernelError] | None = None  # An uninitialised read and its time.
         self._iterations_left = _ITERATIONS_TO_DEFER

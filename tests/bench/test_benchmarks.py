@@ -17,9 +17,11 @@ import numpy as np
 for name in "matplotlib PIL IPython tqdm cloudpickle platformdirs numba torch triton".split():
     sys.modules[name] = None
 from cuda.bindings import driver
+from playground.backends.nvidia.driver import cuda_api
 from tests.backends.nvidia.fake_driver import FakeDriver
 
 gpu = FakeDriver()
+cuda_api.function_address = gpu.function_address
 for name in dir(gpu):
     if name.startswith("cu"):
         setattr(driver, name, gpu.entry(name))

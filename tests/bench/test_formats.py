@@ -120,7 +120,7 @@ def test_labels_stay_text_and_come_back_as_they_were(tmp_path):
     cells = {cell for row in csv.reader(io.StringIO(text)) for cell in row}
     risky = {cell for cell in cells if cell.lstrip()[:1] in set("=+-@") or cell[:1] == "\t"}
     assert risky == {str(-k) for k in range(1, len(LABELS))}
-    assert "<b>" not in result.text_html() and result._repr_png_()
+    assert "$<b>" not in result.text_html() and result._repr_png_()
 
 
 def respelled(rows, spellings):

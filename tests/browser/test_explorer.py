@@ -109,6 +109,11 @@ def test_errors_are_underlined_and_a_failed_pass_shows_its_op(lab):
     define.locator(".cm-content").press("x")
     expect(define.locator(".kp-underline")).to_have_count(0)
 
+    # Python points past the end of a line that lacks its colon, and at the spaces of a bad indent.
+    for body, underlined in ("if x[0] > 1\n        pass", "1"), ("x = 1\n      y = 2", "y"):
+        (cell,) = lab.run(f"%%kernel\ndef k(x):\n    {body}")
+        expect(cell.locator(".kp-underline")).to_have_text(underlined)
+
     (cell,) = lab.run(f"""
         @pg.pattern("arith.mulf")
         def fussy(op):

@@ -1,16 +1,12 @@
 """Every lesson runs, and what is stored of it reads on GitHub."""
 
-import base64
 import re
 from urllib.parse import unquote
-from xml.etree import ElementTree
 
 import nbformat
-import numpy as np
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook, new_output
+from nbformat.v4 import new_code_cell, new_notebook
 
-import playground as pg
 from playground import assets, cli
 from playground.course import lessons
 

@@ -49,7 +49,7 @@ CASES = {
         "strings": '*a.print "«%1|%2»"\n*a.print "a« |  »b"\n*a.print "«^bb1|^bb2»"',
         "an attribute": "*a.x {size = «1|2»}",
         "aliases": "«#map|#map1» = m<0>\n«#map1|#map» = m<1>\na.x «#map|#map1»\n*a.y #map",
-        "a name in two regions": "a.if {\n%0 = a.p\na.x %0\n} else {\n«%0|%1» = a.q\na.x «%0|%1»\n}",
+        "in two regions": "a.if {\n%0 = a.p\na.x %0\n} else {\n«%0|%1» = a.q\na.x «%0|%1»\n}",
         "every use replaced": "%0 = a.p\n«%1|%2» = a.q\n" + "*a.use «%0|%2»\n" * 3,
     },
     "llvm": {
@@ -96,7 +96,10 @@ def test_exactly_the_changed_lines_are_marked(language):
     pairs, wanted = [], {}
     for name, text in CASES[language].items():
         lines = text.splitlines()
-        sides = ([re.sub(r"«(.*?)\|(.*?)»", side, x.lstrip("*")) for x in lines] for side in (r"\1", r"\2"))
+        sides = (
+            [re.sub(r"«(.*?)\|(.*?)»", side, x.lstrip("*")) for x in lines]
+            for side in (r"\1", r"\2")
+        )
         pairs.append(list(sides))
         wanted[name] = [[k for k, line in enumerate(lines) if line.startswith("*")]] * 2
     assert dict(zip(wanted, marks(language, pairs), strict=True)) == wanted
@@ -215,7 +218,9 @@ def test_another_operand_in_a_real_stage_marks_its_line(kind):
     (listings, language), rng = listings_and_language(kind), random.Random(0)
     originals = [rng.choice(listings) for _ in range(40)]
     edits, indices = zip(*(mutated(lines, kind, rng) for lines in originals), strict=True)
-    assert marks(language, list(zip(originals, edits, strict=True))) == [[[k], [k]] for k in indices]
+    assert marks(language, list(zip(originals, edits, strict=True))) == [
+        [[k], [k]] for k in indices
+    ]
 
     edits = [renumbered(lines, kind, rng) for lines in edits]
     found = marks(language, list(zip(originals, edits, strict=True)))

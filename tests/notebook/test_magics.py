@@ -286,6 +286,18 @@ def test_interrupt_stops_an_endless_pass(session):
     session.ok(scale_cell("--quiet", factor=77))
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim", "ptx"])
+def test_interrupt_quotes_the_kernels_loop_and_none_of_our_frames(session, target):
+    body = "def endless(x):\n    while x[0] < 1:\n        x[1] += 1\nendless[1, 1](np.ones(2))"
+    session.ok(f"%%kernel --quiet --target {target}\n{body}")
+    timer = threading.Timer(2, session.interrupt)
+    timer.start()
+    lines = session.run("endless[1, 1](np.zeros(2))").error.splitlines()
+    timer.join()
+    assert lines[0].startswith("KeyboardInterrupt: the kernel was stopped") and len(lines) == 5
+    assert lines[1:3] == ["  in endless (cell line 3):", "    while x[0] < 1:"]
+
+
 def test_an_uncaught_race_is_drawn(session):
     session.ok("%%kernel --quiet --target sim\ndef racy(x):\n    x[0] = pg.thread_id()")
     cell = session.run("racy[1, 2](np.zeros(1))")

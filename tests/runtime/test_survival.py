@@ -179,8 +179,9 @@ def test_interrupt_stops_an_endless_kernel(target, counted):
     spin[8, 64](x, counted)
     x[0] = 1
     threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         spin[8, 64](x, counted)
+    assert ("for k in range(" if counted else "while x[0]:") in caught.value.__notes__[-1]
     assert still_works()
 
 
@@ -191,8 +192,23 @@ def test_interrupt_stops_an_enormous_grid():
 
     idle[1, 1024](array([0]))
     threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         idle[(2**31 - 1, 65535), 1024](array([0]))
+    assert caught.value.__notes__ == ["the kernel was stopped before it had ended"]
+
+
+def test_interrupt_quotes_the_loop_of_a_block_that_is_waiting():
+    @pg.kernel(target="cpu")
+    def wait(flag):
+        while pg.atomic_add(flag, 0, 0) == 0:
+            pass
+        pg.atomic_add(flag, 0, 1)
+
+    wait[2, 1](array([1]))
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        wait[2, 1](array([0]))
+    assert "while pg.atomic_add(flag, 0, 0) == 0:" in caught.value.__notes__[0]
 
 
 def test_a_failed_check_cuts_a_long_loop_short(target):

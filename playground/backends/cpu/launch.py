@@ -93,7 +93,11 @@ class CpuExecutable(Executable):
             team.view[status.LOG_CAPACITY] = status.LOG_RECORDS
         arguments = self._pack(job.arguments, team.address)
         arrays = [job.arguments[slot].owner for slot in self._tensors]
-        team.run(self._work(*job[:3]), arguments, (self, job, log, *arrays))
+        try:
+            team.run(self._work(*job[:3]), arguments, (self, job, log, *arrays))
+        except KeyboardInterrupt as interrupt:
+            self._deliver(status.read_interrupted(team.words, interrupt), job)
+            raise
         self._finish(team, log, job)
 
     def _finish(self, team: cores.Team, log: status.Words | None, job: Job) -> None:
@@ -118,7 +122,11 @@ class CpuExecutable(Executable):
             team = self._take_team()
             arguments = repack(args, team.address)
             if arguments is not None:
-                team.run(work, arguments, (self, *args))
+                try:
+                    team.run(work, arguments, (self, *args))
+                except KeyboardInterrupt as interrupt:
+                    self._deliver(status.read_interrupted(team.words, interrupt), outline)
+                    raise
             self._finish(team, None, outline)
             return arguments is not None
 

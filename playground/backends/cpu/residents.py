@@ -44,6 +44,7 @@ class WaitingTeam(Team):
 
     def run(self, work: Work, arguments: bytes, alive: Sequence[object]) -> None:
         self._is_crowded = False
+        self.view[status.STOPPED_IN] = 0
         try:
             super().run(work, arguments, alive)
         finally:
@@ -115,6 +116,8 @@ class WaitingTeam(Team):
         work.run(work.plan, arguments, core.address, self.address)
         if words[records.CORE_STALL] == Pause.BLOCKED:
             self._report_deadlock(core)
+        elif words[records.CORE_STALL]:  # If it is interrupted now, it will not come to a poll.
+            self.view[status.STOPPED_IN] = 1 + records.read_pause(words[records.CORE_PAUSE])[0]
         return bool(words[records.CORE_STALL])
 
     def _unstarted(self, work: Work) -> int:

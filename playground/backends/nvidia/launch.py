@@ -104,8 +104,13 @@ class Launcher(Executable):
     ) -> tuple[_T, Report | None]:
         """Let `use` start the kernel as often as it likes, and wait."""
         reports: list[Report] = []
-        catch = (lambda report, _: reports.append(report)) if self._deliver else None
-        record = self._queue.enqueue(catch, job, self._logs)
+
+        def catch(report: Report, job: Job) -> None:
+            if report.interrupt and self._deliver:  # The wait will not return.
+                self._deliver(report, job)
+            reports.append(report)
+
+        record = self._queue.enqueue(catch if self._deliver else None, job, self._logs)
         maps = (
             TensorMap.of(staged.arguments[each.slot], each.slot, each.box, each.swizzle_bytes)
             for each in job.tensor_maps

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from playground.bench.profile import findings
+from playground.bench.profile.lane_places import Sector, Word
 from playground.display import Png
 from playground.display.illustrated import Illustrated
 from playground.display.templating import render
@@ -17,22 +17,6 @@ from playground.errors import Quote
 from playground.sim import costs
 from playground.sim.counters import Request, kind_of, may_pair
 from playground.sim.program import Instruction
-
-
-class Word(NamedTuple):
-    """One 4-byte word of shared memory, as a bank serves it."""
-
-    bank: int
-    wavefront: int
-    delayed: bool  # Whether it waits behind another word of its bank: a bank conflict.
-    lanes: list[int]
-    is_broadcast: bool
-
-
-class Sector(NamedTuple):
-    start: int  # In bytes.
-    gaps: int  # How many stretches of untouched memory lie between the first sector and this one.
-    lanes: list[int]
 
 
 @dataclass(frozen=True, repr=False)

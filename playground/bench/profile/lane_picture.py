@@ -6,16 +6,14 @@ Lengths are in pixels. y grows downwards, and is 0 where the wires end.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.patches import Rectangle
 
+from playground.bench.profile.lane_places import Sector, Word
 from playground.display import Png, colours, plots
 from playground.limits import WARP_SIZE
 from playground.sim import costs
-
-if TYPE_CHECKING:
-    from playground.bench.profile.lane_map import Sector, Word
 
 _COLUMN, _BOX, _WIRE, _ROW, _GAP, _SECTOR = 25, 20, 56, 15, 4, 26
 _LEFT_MARGIN, _CHARACTER, _PIXELS_PER_INCH = 92, 6.5, 90
@@ -47,13 +45,14 @@ class _Canvas:
                 self.text(str(lane), (lane + 0.5) * _COLUMN, -_WIRE - _BOX / 2, color=plots.MUTED)
 
     def text(self, text: str, x: float, y: float, **style: Any) -> None:
-        self._axes.text(x, y, text, **({"ha": "center", "va": "center", "size": 8.5} | style))
+        self._axes.text(x, y, text, ha="center", va="center", size=8.5).set(**style)
 
     def label(self, text: str, y: float) -> None:
         self.text(text, -8, y, ha="right", color=plots.FAINT)
 
     def rectangle(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
-        self._axes.add_patch(Rectangle((x, y), width, height, **({"linewidth": 0} | style)))
+        style.setdefault("linewidth", 0)
+        self._axes.add_patch(Rectangle((x, y), width, height, **style))
 
     def box(
         self, text: str, x: float, y: float, colour: str = colours.GREY, height: float = _BOX
@@ -69,7 +68,9 @@ class _Canvas:
 def of_banks(elements: Mapping[int, str], banks: Mapping[int, int], words: Sequence[Word]) -> Png:
     """A request to shared memory. Each bank is a column, with the words that it serves under it."""
     top, wavefronts = _BOX + 4, 1 + max(word.wavefront for word in words)
-    footnote = "A bank serves one 4-byte word in each wavefront. A box names the lane that it serves"
+    footnote = (
+        "A bank serves one 4-byte word in each wavefront. A box names the lane that it serves"
+    )
     if any(word.is_broadcast for word in words):
         footnote += "; + marks a word that several lanes share"
     canvas = _Canvas(elements, top + wavefronts * _ROW, footnote + ".")
@@ -90,7 +91,10 @@ def of_banks(elements: Mapping[int, str], banks: Mapping[int, int], words: Seque
 
 @plots.styled()
 def of_sectors(
-    elements: Mapping[int, str], addresses: Mapping[int, int], sectors: Sequence[Sector], nbytes: int
+    elements: Mapping[int, str],
+    addresses: Mapping[int, int],
+    sectors: Sequence[Sector],
+    nbytes: int,
 ) -> Png:
     """A request to global memory: the sectors that it touches, in order. Gaps are not to scale."""
     footnote = "Each 32-byte sector moves whole: blue bytes are wanted, and red ones are not."

@@ -22,7 +22,7 @@ from playground.ir.allocator import align_up
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, LOOPS, branch, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Refusal
 from playground.language import allocation, hooks
-from playground.passes.link_status import SHOULD_STOP
+from playground.passes.link_status import SHOULD_STOP, record_stop
 from playground.passes.track_warp_masks import WARP_OPS
 
 
@@ -198,7 +198,7 @@ class _GangFunction:
             with ir.InsertionPoint.at_block_begin(self.entry):
                 return [Strided(self._cell("plan", records.PLAN_SHARED_BYTES, op.result.type))]
         if hooks.called(op) == hooks.POLL:
-            self._poll()
+            self._poll(op)
             return []
         if hooks.called(op) == hooks.YIELD:
             self.pauses.in_loop(op)
@@ -208,11 +208,12 @@ class _GangFunction:
             return list(map(Strided, self.pauses.warp_op(op, self._place("flat", 64), operands)))
         return None
 
-    def _poll(self) -> None:
+    def _poll(self, op: ir.OpView) -> None:
         """Burn some fuel. When it runs out, check whether the launch has been told to stop."""
         flag, status = edit.integer_type(1), list(edit.body(self.kernel).arguments)[-1]
 
         def leave() -> list[ir.Value]:
+            record_stop(op, self.gang.lane(self.body[status], 0), self.facts)
             nvvm.exit()
             return []
 

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from playground import status
+from playground import interrupts, status
 from playground.backends import deferred
 from playground.backends.abi import Deliver, Job
 from playground.backends.nvidia.driver import DEFAULT_STREAM, cuda_api
@@ -106,12 +106,25 @@ class LaunchQueue:
         try:
             _poll(done)
         except KeyboardInterrupt as interrupt:
-            if self._launches and not self._stop():
-                interrupt.add_note(
+            if self._launches and self._stop():
+                self._explain(interrupt)
+                self._clean(len(self._launches))
+                self._forget()
+            elif self._launches:
+                interrupts.note(
+                    interrupt,
                     "The GPU is still running a kernel. One with checked=False cannot be stopped: "
-                    "if it never ends, restart Python."
+                    "if it never ends, restart Python.",
                 )
             raise
+
+    def _explain(self, interrupt: KeyboardInterrupt) -> None:
+        """Of the launches that left a loop, the first was running and the others were queued."""
+        records = self._read_records(len(self._launches))
+        for record, (deliver, job) in zip(records, self._launches, strict=True):
+            if deliver and record[status.STOPPED_IN] and not record[status.FAILURE]:
+                return deliver(status.read_interrupted(record, interrupt), job)
+        interrupts.explain(interrupt, loop=[])
 
     def discard(self, release: Callable[[_Handle], object], handle: _Handle) -> None:
         """Free memory or a module, as soon as no launch can be using it.
@@ -140,14 +153,17 @@ class LaunchQueue:
             self._events_used -= 1
         return _is_done(cu.cuStreamQuery(DEFAULT_STREAM))
 
+    def _read_records(self, count: int) -> status.Words:
+        records = np.empty((count, status.WORDS), np.uint64)
+        check(cu.cuMemcpyDtoH(records.ctypes.data, self._records, records.nbytes))
+        return records
+
     def _read_reports(self) -> dict[int, Report]:
         """The reports that have anything in them, by launch."""
         count = max((k + 1 for k, each in enumerate(self._launches) if each[0]), default=0)
         if not count:
             return {}
-        records = np.empty((count, status.WORDS), np.uint64)
-        check(cu.cuMemcpyDtoH(records.ctypes.data, self._records, records.nbytes))
-        reports = {}
+        records, reports = self._read_records(count), {}
         for index in np.flatnonzero(records[:, status.FAILURE] | records[:, status.LOG_LENGTH]):
             log, length = None, min(int(records[index, status.LOG_LENGTH]), status.LOG_RECORDS)
             if length:
@@ -177,11 +193,7 @@ class LaunchQueue:
             return _is_done(cu.cuStreamQuery(self._side_stream)) and self._is_idle()
 
         _poll(lambda: stopped() or time.monotonic() > deadline)
-        if not stopped():
-            return False
-        self._clean(len(self._launches))
-        self._forget()
-        return True
+        return stopped()
 
     def _forget(self) -> None:
         self._launches = []

@@ -12,7 +12,7 @@ from playground.backends.nvidia.tiles import exits
 from playground.ir import edit, patterns
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
-from playground.passes.link_status import SHOULD_STOP
+from playground.passes.link_status import SHOULD_STOP, record_stop
 
 _ITERATIONS_PER_READ = 256
 
@@ -42,6 +42,7 @@ class LowerPolls(Pass):
                 with when((count & (_ITERATIONS_PER_READ - 1)).compare("eq", 0)):
                     stop = Int(func.call([edit.integer_type(1)], SHOULD_STOP, [status]))
                     with when(_anyone(stop) if self.together else stop):
+                        record_stop(op, status, facts)
                         exits.wait_for(copies)
                         nvvm.exit()
             op.erase()

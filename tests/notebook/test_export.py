@@ -1,6 +1,15 @@
-"""Cells that between them show every rich output, each with words that an export must keep."""
+"""Every rich output stays readable in JupyterLab's export to HTML, which sanitises by default."""
+
+import re
+
+import pytest
+from bs4 import BeautifulSoup
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+from nbformat.v4 import new_code_cell, new_notebook
 
 SET_UP = "%load_ext playground\nimport numpy as np\nx = np.ones(64, np.float32)"
+# Cells that between them show every rich output, each under words that an export must keep.
 CELLS = {
     "takes its types from its first launch": """\
 %%kernel
@@ -66,3 +75,23 @@ with pg.verbose.record() as log:
     strided[1, 32](x)
 log.breakdown()""",
 }
+
+
+@pytest.fixture(scope="module")
+def exported():
+    notebook = new_notebook(cells=[new_code_cell(each) for each in (SET_UP, *CELLS.values())])
+    NotebookClient(notebook, allow_errors=True, store_widget_state=False).execute()
+    page, _ = HTMLExporter(sanitize_html=True, exclude_input=True).from_notebook_node(notebook)
+    return dict(zip(CELLS, BeautifulSoup(page, "html.parser").select(".jp-Cell")[1:], strict=True))
+
+
+@pytest.mark.parametrize("words", CELLS)
+def test_an_output_keeps_its_words_and_shows_no_tags(exported, words):
+    cell = exported[words]
+    assert words in cell.text and not cell.select("[onerror]")
+    assert not re.findall(r"</\w+>", cell.text)
+
+
+def test_pictures_survive(exported):
+    for words in "takes 8 sectors where 4 would do", "2048 threads":
+        assert exported[words].select_one("img")["src"].startswith("data:image/png")
