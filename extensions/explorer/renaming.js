@@ -55,7 +55,8 @@ function candidatesFrom(pairs, before, after) {
         candidates.push({ old, now, votes: 0 });
         known.get(old).set(now, candidates.at(-1));
       }
-      known.get(old).get(now).votes++;
+      // In a tie, the line that makes a value counts for more than one that uses it.
+      known.get(old).get(now).votes += old.definition === before[x] ? 1.5 : 1;
     });
   }
   return candidates.sort((a, b) => b.votes - a.votes);

@@ -119,6 +119,11 @@ def finish(journal: Journal, last: Sequence[Stage]) -> list[Stage]:
             about = "Your edited PTX, in place of LLVM's. The assembler and the driver get this."
             edited.append(journal.record(Stage(follows, "ptx", text, 0.0, about)))
             continue
+        if after == "ptx" and isinstance(inner, ReplaceText):
+            raise Refusal(
+                "this kernel's PTX was edited, and this target has no PTX",
+                'run it on "cuda", or on the simulator for its chip, as in k.on("ptx:sm_80")',
+            )
         names = ["trace", *(stage.name for stage in journal.stages if stage.language == "mlir")]
         raise Refusal(
             f"the pass `{step.name}` is to follow `{after}`, which is not an MLIR stage of this "

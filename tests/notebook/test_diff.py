@@ -63,7 +63,7 @@ CASES = {
         "swapped": ".reg .b32 %r<4>;\nld %r1, [p];\nld %r2, [q];\n*div %r3, «%r1, %r2|%r2, %r1»;",
         "another class": ".reg .b32 %r<4>;\n.reg .b64 %rd<4>;\n*mov «%r1|%rd1», 0;",
         "special registers": "*mov a, «%envreg1|%envreg2»;\n*mov b, %tid.«x|y»;",
-        "too few registers": ".reg .b32 %r<«4|2»>;\n*mov %r3, 0;",
+        "too few registers": "*.reg .b32 %r<«4|2»>;\nmov %r3, 0;",
         "more registers": ".reg .b32 %r<«4|9»>;\nmov «%r3|%r8», 0;",
         "a branch": "*bra «$L__BB0_1|$L__BB0_2»;\n$L__BB0_1:\nexit;\n$L__BB0_2:\nret;",
         "a parameter": "*ld.param.b64 a, [k_param_«0|1»];",
@@ -182,7 +182,7 @@ READS = {
     "mlir": r"^\s*%\S+ = (?!.*\{$).*(%[\w$.-]+)",
     "llvm": r"^  %\d+ = .*(%\d+)",
     "ptx": r", (%r\d+)[,;]",
-    "sass": r"^\s+[FI]\w+ R\d+, (R\d+),",
+    "sass": r"^\s+[FI][\w.]+ R\d+, (R\d+),",
     "x86_64": r"q\t(%r\w\w), ",
     "aarch64": r"\t(?:add|sub|cmp|mul)\tx\d+, (x\d+)",
 }
@@ -224,8 +224,10 @@ def test_another_operand_in_a_real_stage_marks_its_line(kind):
 
     edits = [renumbered(lines, kind, rng) for lines in edits]
     found = marks(language, list(zip(originals, edits, strict=True)))
-    missed = [(k, added) for k, (_, added) in zip(indices, found, strict=True) if added != [k]]
-    assert missed == []
+    # In machine code, the new read may join two values of a register, and mark lines of those.
+    most = 3 if language in ("sass", "asm") else 1
+    added = [(k, marked) for k, (_, marked) in zip(indices, found, strict=True)]
+    assert [(k, marked) for k, marked in added if k not in marked or len(marked) > most] == []
 
 
 def test_the_listings_keep_what_is_not_debug_information():

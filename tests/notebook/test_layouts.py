@@ -134,7 +134,9 @@ def test_the_ptx_has_an_element_in_the_register_that_is_shown(chip):
     end = re.search(r"wait_group[^;]*;", compiled.ptx).end() if chip == "sm_90" else first.end()
     edited = f"{compiled.ptx[:end]}\nadd.f32 {register}, {register}, 1.0;{compiled.ptx[end:]}"
     kernel = compiled.edit("ptx", edited).kernel
-    kernel.on(f"sim:{chip}")[1](a, a, c, *sizes)
+    with pytest.raises(pg.CompileError, match="PTX was edited, and this target has no PTX"):
+        kernel.on(f"sim:{chip}")[1](a, a, c, *sizes)
+    kernel.on(f"ptx:{chip}")[1](a, a, c, *sizes)
     table = dict(captions(compiled))["vector.contract"]
     changed = [table[row][column] for row, column in np.argwhere(c)]
     assert len(changed) == 128 and all("register 3." in caption for caption in changed)
