@@ -13,6 +13,7 @@ from playground.onednn import reproducers, totals
 from playground.onednn.breakdown import Breakdown
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
+from playground.onednn.fields import quoted
 from playground.onednn.reader import Skipped, scan, stream
 from playground.onednn.replays.replay import Replay, replay
 
@@ -72,7 +73,15 @@ def _collect(items: Iterable[Entry | Skipped]) -> Log:
 
 def read(path: str | os.PathLike[str]) -> Log:
     """The log in a file."""
+    if isinstance(path, str) and "_verbose," in path and not os.path.exists(path):
+        raise LogError("read takes a file's path, not a log's text", "use pg.verbose.parse(text)")
     return _collect(stream(path))
+
+
+def _names_a_file(text: str) -> bool:
+    is_one_line = "\n" not in text
+    has_suffix = text.lower().endswith((".log", ".txt", ".out"))
+    return is_one_line and (has_suffix or os.path.isfile(os.path.expanduser(text)))
 
 
 def parse(text: str) -> Log:
@@ -81,5 +90,10 @@ def parse(text: str) -> Log:
         raise LogError(
             f"parse takes a log's text, not a {type(text).__name__}",
             "pass a str, or give a file's path to pg.verbose.read",
+        )
+    if "_verbose," not in text and _names_a_file(text):
+        raise LogError(
+            f"parse takes a log's text, and {quoted(text)} is the name of a file",
+            "give a file's path to pg.verbose.read",
         )
     return _collect(scan(io.StringIO(text, newline=None)))

@@ -20,13 +20,16 @@ from playground.onednn.replays import inputs, primitives, reference
 from playground.onednn.replays.kinds import workload_of
 from playground.runtime import selection
 from playground.runtime.device_array import to_device
+from playground.runtime.recordings import explorer_bundle
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class Replay:
-    """An entry that has run as a fused function, and agreed with NumPy. It shows as the explorer.
+    """An entry that has run as a fused function, and agreed with NumPy.
+
+    It shows as the explorer, under its check and its notes.
 
     function: the fused function, which takes `inputs` as keywords.
     output, expected: its result in dst's layout, and NumPy's, rounded to dst's type.
@@ -81,14 +84,17 @@ class Replay:
         """A new matplotlib figure of our time beside the logged one."""
         return self.bench().plot()
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         kernels = plural(len(self.compiled.kernels), "kernel")
         head = f"{self.entry.prim_kind} {self.entry.shapes}: {kernels} for {self.compiled.target}"
-        notes = [f"  note: {note}" for note in self.notes]
-        return "\n".join([f"{head}, within {self.max_error:.2g} of NumPy", *notes])
+        return f"{head}, within {self.max_error:.2g} of NumPy"
+
+    def __repr__(self) -> str:
+        return "\n".join([self._summary(), *(f"  note: {note}" for note in self.notes)])
 
     def _repr_mimebundle_(self, **options: object) -> Bundle:
-        return self.compiled._repr_mimebundle_(**options)
+        banner = " ".join([f"{self._summary()}.", *(f"Note: {note}." for note in self.notes)])
+        return explorer_bundle(self.compiled, banner=banner)
 
 
 def replay(entry: Entry, *, among: Sequence[Entry] = (), seed: int = 0) -> Replay:
