@@ -6,6 +6,7 @@ since 2.3     attr-oscale:0:2 attr-post-ops:sum+eltwise_relu
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -73,7 +74,8 @@ class Attributes:
     """A primitive's attributes. Equality ignores their order, and defaults that are spelled out.
 
     The mappings are by argument: "src0", "src1", "wei", "dst". `output_scale` is the `oscale` of
-    releases before 3.0. `unknown` keeps every other attribute, as it was logged.
+    releases before 3.0. `unknown` keeps every other attribute as it was logged, and any that has
+    more values than we know of.
     """
 
     post_ops: tuple[PostOp, ...] = ()
@@ -135,12 +137,12 @@ def _switch(text: str) -> bool:
 
 
 def _quantization(text: str, dtype: str = "f32") -> Quantization:
-    """Parse `mask:part:part...`. The parts have no fixed order, so each is known by its form."""
+    """Parse `mask:part:part...`. Only a value has a fixed place, and the rest go by their form."""
     mask, *parts = text.split(":")
     what = f"the quantisation {quoted(text)}"
     found: list[tuple[str, object]] = []
-    for part in parts:
-        if fields.is_real(part):
+    for position, part in enumerate(parts):
+        if position == 0 and fields.is_real(part):
             found.append(("value", float(part)))
         elif fields.is_dtype(part):
             found.append(("dtype", part))
@@ -166,6 +168,7 @@ def _integers(text: str) -> FrozenMap[Quantization]:
 
 
 def _rounding(text: str) -> dict[str, str]:
+    text = text.removeprefix("+")  # oneDNN prints a plus even after a default that it left out.
     return {arg: mode for arg, mode in _by_argument(text, _word).items() if mode != "environment"}
 
 
@@ -203,7 +206,8 @@ _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 def _words(text: str) -> Iterator[str]:
-    for word in text.split():
+    # That is what oneDNN calls a gradient in a rounding mode.
+    for word in text.replace("unsupported arg", "unsupported_arg").split():
         if word.startswith("attr-"):
             yield word
         elif word.count("'") % 2:
@@ -212,13 +216,29 @@ def _words(text: str) -> Iterator[str]:
             yield from _OLD_ATTRIBUTE.findall(word)
 
 
+def _has_sound_start(value: str, read: Callable[[str], Any]) -> bool:
+    """Whether it can be read without its later values, which may be from a newer release."""
+    for count in (1, 2):  # An argument's name takes the first place in some.
+        items = (item.split(":")[:count] for item in _BETWEEN_ARGUMENTS.split(value))
+        with contextlib.suppress(Damage):
+            read("+".join(map(":".join, items)))
+            return True
+    return False
+
+
 @functools.lru_cache(maxsize=1024)
 def parse_attributes(text: str) -> Attributes:
     known, unknown = [], []
     for word in _words(text):
         name, _, value = word.partition(":")
         if reader := _READERS.get(name.removeprefix("attr-").replace("_", "-")):
-            known.append((reader[0], reader[1](value.strip("'"))))
+            field, read = reader
+            try:
+                known.append((field, read(value.strip("'"))))
+            except Damage:
+                if field == "post_ops" or not _has_sound_start(value.strip("'"), read):
+                    raise
+                unknown.append(word)
         else:
             unknown.append(word)
     return Attributes(**fields.without_repeats(known), unknown=tuple(unknown))

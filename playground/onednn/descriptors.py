@@ -4,6 +4,7 @@
 1.0 to 3.1    src_f32:a:blocked:aBcd8b:f0
 3.2 to 3.5    src_f32:a:blocked:aBcd8b:<strides>:f0
 since 3.6     src:f32:a:blocked:aBcd8b:<strides>:f0
+grouped       src:f32::sparse:grouped:<dimension>:<count>::f0
 """
 
 from __future__ import annotations
@@ -19,9 +20,11 @@ from playground.onednn.fields import Damage, quoted
 
 _DESCRIPTOR = re.compile(
     rf"(?P<arg>\w+?)[:_](?P<dtype>{fields.DTYPE}):(?P<properties>a?p?o?0?):(?P<kind>[a-z_]+)"
-    r":(?P<tag>[A-Za-z0-9_*]*)(?P<slot>:(?P<strides>[-0-9x]*))?"
-    r":(?:f(?P<bits>[0-9a-f]{1,16})(?P<extras>(?::[a-z0-9.+-]+)*))?(?:_mask(?P<mask>[0-9]{1,9}))?"
+    r"(?::(?P<tag>[A-Za-z0-9_*]*)(?:(?<=:grouped):(?P<groups>[0-9]{1,2}:[0-9]{1,19}))?"
+    r"(?P<slot>:(?P<strides>[-0-9x]*))?)?"
+    r":(?:f(?P<bits>[0-9a-f]{1,16})|(?<=::))(?P<extras>(?:_mask[0-9]{1,9})?(?::[!-9;-~]+)*)"
 )
+_BIAS_MASK = re.compile(r"_mask([0-9]{1,9})(?=:|$)")
 _NAMED = re.compile(rf"(in|out):({fields.DTYPE})_(\w+)|f([a-z_]+):(\w+)", re.ASCII)
 # The dimensions that 0.x names its layouts with, each family in its logical order.
 _FAMILIES = ("x", "tncdhw", "goidhw", "ldigo")
@@ -49,7 +52,8 @@ class MemoryDescriptor:
 
     `properties` has `a` (the library chose the layout), `p` (padded), `o` and `0` (offsets). `tag`
     lists the dimensions outermost first, and `strides` is empty unless there are gaps. `mask` says
-    along which dimensions a matmul's bias varies.
+    along which dimensions a matmul's bias varies. `grouped` is for a grouped matmul's tensor: the
+    dimension that is divided, and the number of groups.
     """
 
     arg: str
@@ -60,6 +64,7 @@ class MemoryDescriptor:
     strides: tuple[int, ...] = ()
     flags: Flags = Flags()
     mask: int | None = None
+    grouped: tuple[int, ...] = ()
 
     @property
     def is_absent(self) -> bool:
@@ -78,7 +83,7 @@ class MemoryDescriptor:
 
     @functools.cached_property
     def _identity(self) -> Hashable:
-        layout = self.properties, self.format_kind, self.tag, self.strides
+        layout = self.properties, self.format_kind, self.tag, self.strides, self.grouped
         chosen = self.is_library_chosen  # Its padding is the library's choice too.
         return self.arg, self.dtype, None if chosen else layout, self.flags, self.mask
 
@@ -93,7 +98,8 @@ class MemoryDescriptor:
         strides = "x".join(map(str, self.strides))
         flags = "" if self.is_absent and self.flags == Flags() else self.flags
         mask = "" if self.mask is None else f"_mask{self.mask}"
-        layout = f"{self.properties}:{self.format_kind}:{self.tag}:{strides}"
+        tag = ":".join([self.tag, *map(str, self.grouped)])
+        layout = f"{self.properties}:{self.format_kind}:{tag}:{strides}"
         return f"{self.arg}:{self.dtype}:{layout}:{flags}{mask}"
 
     def __str__(self) -> str:
@@ -111,24 +117,24 @@ def parse_descriptors(text: str) -> tuple[tuple[MemoryDescriptor, ...], bool]:
         elif match := _NAMED.fullmatch(word):
             found.append(_legacy(match))
         else:
-            # Chat and issue trackers turn `:abcd:` into a picture.
-            hint = "" if word.isascii() else "; a tag such as :abcd: may have become an emoji"
-            raise Damage(f"{quoted(word)} is not a memory descriptor{hint}")
+            raise Damage(f"{quoted(word)} is not a memory descriptor")
     return tuple(found), has_slot
 
 
 def _modern(match: re.Match[str]) -> MemoryDescriptor:
     if match["bits"] is None and match["kind"] != "undef":
         raise Damage(f"the memory descriptor {quoted(match[0])} has lost its flags")
+    mask = _BIAS_MASK.search(match["extras"])
     return MemoryDescriptor(
         match["arg"],
         match["dtype"],
         match["properties"],
         match["kind"],
-        match["tag"],
+        match["tag"] or "",
         fields.sizes(match["strides"] or "", "a stride"),
-        _flags(match["bits"] or "0", match["extras"] or ""),
-        None if match["mask"] is None else int(match["mask"]),
+        _flags(match["bits"] or "0", _BIAS_MASK.sub("", match["extras"])),
+        None if mask is None else int(mask[1]),
+        tuple(map(int, match["groups"].split(":"))) if match["groups"] else (),
     )
 
 
@@ -136,11 +142,11 @@ def _flags(bits: str, extras: str) -> Flags:
     s8_comp_mask = zp_comp_mask = scale_adjust = None
     other = []
     for each in extras.split(":")[1:]:
-        if each.startswith("s8m"):
+        if re.match("s8m[-0-9]", each):
             s8_comp_mask = fields.mask(each[3:], "s8m")
-        elif each.startswith("zpm"):
+        elif re.match("zpm[-0-9]", each):
             zp_comp_mask = fields.mask(each[3:], "zpm")
-        elif each.startswith("sa"):
+        elif re.match("sa[-0-9]", each):
             scale_adjust = fields.real(each[2:], "the scale adjustment")
         else:
             other.append(each)

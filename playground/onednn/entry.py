@@ -10,7 +10,8 @@ from playground.onednn.attributes import Attributes
 from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.fields import FrozenMap
 
-# What a graph partition's `aux` holds, in the order of its line.
+# What a graph partition's `aux` holds, in the order of its line. Since 3.13 it has
+# "scratchpad" too.
 PARTITION_FIELDS = ("id", "ops", "formats", "tensors", "fpm", "backend")
 _NO_ATTRIBUTES = Attributes()
 
@@ -19,13 +20,14 @@ _NO_ATTRIBUTES = Attributes()
 class Entry:
     """`str(entry)` is its line in today's format, which parses back to an equal entry.
 
-    Entries are equal whatever their time, timestamp, version and line, the layouts that the library
-    chose, and the release whose spelling `prim_kind` and `shapes` have.
+    Entries are equal whatever their time, timestamp, version, line and `extra`, the layouts that
+    the library chose, and the release whose spelling `prim_kind` and `shapes` have.
 
     operation: as logged, such as "exec" or "create:cache_miss".
     component: "primitive", "ukernel", "graph" for a partition, or "kernel" for one of our own.
     version: that of the format it was read from, 0 or 1.
     line: where it was read from, counting from 1.
+    extra: the fields of its line that we do not know, as they were logged.
     """
 
     operation: str
@@ -42,6 +44,7 @@ class Entry:
     component: str = "primitive"
     version: int = 1
     line: int | None = None
+    extra: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if type(self.aux) is not FrozenMap or type(self.descriptors) is not tuple:
@@ -56,7 +59,12 @@ class Entry:
         creation's time includes that of the nested ones.
         """
         event = self.operation.partition(":")[0]
-        return f"graph_{event}" if self.component == "graph" else event
+        return f"graph_{event}" if self.is_partition else event
+
+    @property
+    def is_partition(self) -> bool:
+        """False for a graph's single op, whose time is part of a partition's like a primitive's."""
+        return self.component == "graph" and "outputs" not in self.aux
 
     @property
     def kind(self) -> str:
@@ -94,15 +102,22 @@ class Entry:
         marker = "playground_verbose" if self.component == "kernel" else "onednn_verbose"
         stamp = [] if self.timestamp_ms is None else [f"{self.timestamp_ms:.6f}"]
         time = [] if self.time_ms is None else [fields.shown(self.time_ms)]
-        if self.component == "graph":
+        if self.is_partition:
             id_, ops, formats, tensors, fpm, backend = (self.aux[key] for key in PARTITION_FIELDS)
-            body = [id_, self.prim_kind, ops, formats, tensors, f"fpm:{fpm}", self.impl, backend]
+            body = [id_, self.prim_kind, ops, formats, tensors, f"fpm:{fpm}"]
+            if "scratchpad" in self.aux:
+                body.append(f"scratchpad:{self.aux['scratchpad']}")
+            body += [self.impl, backend]
+        elif self.component == "graph":
+            lists = ("attrs", "inputs", "outputs") if self.aux["attrs"] else ("inputs", "outputs")
+            body = [f"{self.prim_kind}({self.aux['name']})", self.aux["id"]]
+            body += [f"{key}:{{{self.aux[key]}}}" for key in lists]
         else:
             tensors = " ".join(map(str, self.descriptors))
             body = [self.prim_kind, self.impl, self.prop_kind, tensors]
             body += [str(self.attributes), self.aux_text, self.shapes]
         head = [marker, "v1", *stamp, self.component, self.operation, self.engine]
-        return ",".join([*head, *body, *time])
+        return ",".join([*head, *body, *time, *self.extra])
 
     def __repr__(self) -> str:
         return f"<Entry {self}>"

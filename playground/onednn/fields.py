@@ -12,6 +12,7 @@ _V = TypeVar("_V")
 _REAL = re.compile(r"-?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|inf)", re.ASCII)
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 DTYPE = r"f(?:16|32|64)|[bt]f(?:16|32)|[su](?:2|4|8|16|32|64)|f\d_e\dm\d|e8m0|nf4|bin|boolean|undef"
+RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)  # In a run's first line.
 is_dtype = re.compile(DTYPE, re.ASCII).fullmatch
 is_real = _REAL.fullmatch
 is_name = re.compile(r"[a-z]\w*", re.ASCII).fullmatch

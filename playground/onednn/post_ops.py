@@ -82,6 +82,8 @@ class Depthwise:
 
 @dataclass(frozen=True)
 class UnknownPostOp:
+    """A post-op with a name that we do not know, or with more values than we know of."""
+
     text: str
 
     def __str__(self) -> str:
@@ -96,6 +98,15 @@ def parse_post_ops(text: str) -> tuple[PostOp, ...]:
 
 
 def _post_op(text: str) -> PostOp:
+    try:
+        return _known_post_op(text)
+    except Damage:
+        # If its name and its first value are sound, the rest may be from a newer release.
+        _known_post_op(":".join(text.split(":")[:2]))
+        return UnknownPostOp(text)
+
+
+def _known_post_op(text: str) -> PostOp:
     name, *given = re.sub("^dw_k", "dw:k", text).split(":")
     what = f"the post-op {quoted(text)}"
 
@@ -115,8 +126,7 @@ def _post_op(text: str) -> PostOp:
         return Sum(real(scale), zero_point, fields.dtype(dtype, what))
     if name.startswith("eltwise_"):
         return Eltwise(name, *map(real, padded("0", "0", "1")))
-    # A select may go on to describe its condition, in a form that differs between releases.
-    if name.startswith("binary_") and (name != "binary_select" or len(given) <= 3):
+    if name.startswith("binary_"):
         dtype, mask, tag, strides = padded("", "0", "", "")
         steps = fields.sizes(strides, f"a stride of {what}")
         return Binary(name, fields.dtype(dtype, what), fields.mask(mask, what), tag, steps)

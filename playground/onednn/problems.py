@@ -14,6 +14,7 @@ _SHAPE = r"(?:\d{1,19}|\*)(?:x(?:\d{1,19}|\*))*"
 _SHAPES = re.compile(rf"{_SHAPE}(?:[: ]{_SHAPE})*", re.ASCII)
 _NAMED_SIZES = re.compile(r"(?:_?[a-z]+-?\d{1,19}(?:\.\d+)?)+", re.ASCII)
 _NAMED_SIZE = re.compile(r"([a-z]+)(-?\d+)", re.ASCII)
+_SIZE_NAME = re.compile(r"[ioksdp][dhw]|mb|[io]c|[sd][ilh]c|ls|beta|[gltbmnkx]")
 _DATA_AXES = ("mb", "ic", "id", "ih", "iw")
 _WITH_TWO_SHAPES = ("matmul", "gemm", "gemm_api", "binary", "reduction", "prelu")
 _WINDOWED = ("convolution", "deconvolution", "pooling")
@@ -55,6 +56,13 @@ def require_readable(kind: str, shapes: str) -> None:
         # A primitive that we do not know may have a notation of its own.
         if kind in _KNOWN or not re.fullmatch(r"[a-z0-9][\w:.* ]*", shapes, re.ASCII):
             raise Damage(f"the problem {quoted(shapes)} is not a list of sizes")
+
+
+def has_known_notation(shapes: str) -> bool:
+    """Whether a problem is a list of shapes, or of sizes with the names that oneDNN uses."""
+    if _NAMED_SIZES.fullmatch(shapes):
+        return all(_SIZE_NAME.fullmatch(name) for name, _ in _NAMED_SIZE.findall(shapes))
+    return not shapes or _SHAPES.fullmatch(shapes) is not None
 
 
 def looks_whole(kind: str, shapes: str, descriptors: tuple[MemoryDescriptor, ...]) -> bool:

@@ -4,7 +4,8 @@
     aux,problem[,time]
 
 0.x has no engine, and nothing before 1.1 has attributes. Each line's own form says which it is,
-since excerpts lose their headers and joined logs have several.
+since excerpts lose their headers and joined logs have several. A newer release may add fields
+after the problem, on either side of the time.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ from typing import Any, NamedTuple
 
 from playground.onednn import fields, problems
 from playground.onednn.attributes import Attributes, parse_attributes
+from playground.onednn.auxiliary import parse_aux
 from playground.onednn.descriptors import MemoryDescriptor, parse_descriptors
-from playground.onednn.entry import PARTITION_FIELDS, Entry
+from playground.onednn.entry import Entry
 from playground.onednn.fields import Damage, FrozenMap, quoted
+from playground.onednn.partitions import parse_graph_line
 from playground.onednn.post_ops import Eltwise, activation_of, modernized
 
 _HEAD = re.compile(
@@ -33,8 +36,9 @@ _MESSAGE = re.compile(
     r"info|error|warn(?:ing)?|debug\w*|ocl|\w+:(?:check|dispatch|external|debug\w*)"
 )
 _ENGINE = re.compile(r"(?:[cg]pu(?:2[cg]pu)?|sim|ptx)(?::\d+)?", re.ASCII)
-_RELEASE = re.compile(r"(?:oneDNN|DNNL|MKL-DNN) v(\d{1,4})\.", re.ASCII)
-_TENSOR_SIZES = re.compile(r"\bin\d+_\w+:\d+:\w+:\w+:([\dx]+)", re.ASCII)
+_SIGN_OF_A_RECORD = re.compile(r":blocked:|,fpm:|,[0-9]+\.[0-9]+$")
+_NEW_FIELD = re.compile(r"[A-Za-z][\w.-]*(?:[:=].*)?", re.ASCII)
+_NAMED_FIELD = re.compile(r"[A-Za-z][\w.-]*[:=]", re.ASCII)
 _PLAIN_TIME = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?\n")
 _MOST_REMEMBERED = 4096
 _TEMPLATE = (
@@ -81,7 +85,7 @@ class RecordReader:
         """Note that the line `text` held `entry` and nothing else, for `repeat` to find."""
         start, _, time = text.rpartition(",")
         if entry.timestamp_ms is None and entry.time_ms is not None and not self._template:
-            if _PLAIN_TIME.fullmatch(time):
+            if _PLAIN_TIME.fullmatch(time) and not entry.extra:
                 if len(self._seen) >= _MOST_REMEMBERED:
                     self._seen.clear()
                 self._seen[start] = _before_the_times(entry), entry.component, entry.version
@@ -94,9 +98,7 @@ class RecordReader:
         version, stamp, component, operation = head.groups()
         rest = text[head.end() :]
         if not _RECORD.fullmatch(operation):
-            # A backend's remarks start with its engine, but so would a record that lost a field.
-            remark = _ENGINE.fullmatch(operation) and ":blocked:" not in rest
-            if not (remark or _MESSAGE.fullmatch(operation)):
+            if not _is_message(operation, rest):
                 raise Damage(f"{quoted(operation)} is not an operation, such as exec or create")
             if operation == "info" and component in (None, "primitive"):
                 self._read_header(rest)
@@ -111,43 +113,51 @@ class RecordReader:
                 raise Damage("it has a control character in it")
 
         if component == "graph":
-            body, time = _partition(rest.split(","))
+            engine, kind, impl, aux, shapes, ending = parse_graph_line(rest)
+            body = _Body(
+                _engine(engine), kind, impl, "undef", (), Attributes(), FrozenMap(aux), shapes
+            )
+            time, extra = _time_and_extra(ending)
         else:
-            values = self._in_todays_order(rest.split(","), marker)
-            time = values.pop() if len(values) == len(_TEMPLATE) else None
+            values, ending = self._in_todays_order(rest.split(","), marker)
+            time, extra = _time_and_extra(ending)
             before_3 = self._before_3 or marker in ("mkldnn", "dnnl")
             body = _body(tuple(values), component == "kernel", before_3)
             kind, shapes = body.prim_kind, body.shapes
-            if time is None and not problems.looks_whole(kind, shapes, body.descriptors):
+            if not ending and not problems.looks_whole(kind, shapes, body.descriptors):
                 raise Damage(f"it is cut short in its problem, {quoted(shapes)}")
         return Entry(
             operation,
             *body,
-            None if time is None else _time(time),
+            time,
             None if stamp is None else float(stamp),
             component or "primitive",
             int(version or 0),
             line,
+            extra,
         )
 
     def _read_header(self, info: str) -> None:
         name, _, value = info.partition(":")
         before = self._before_3, self._template
-        if release := _RELEASE.search(info):
+        if release := fields.RELEASE.search(info):
             self._before_3, self._template, self.expects_times = int(release[1]) < 3, None, True
         elif name in ("template", "prim_template"):
             names = value.removeprefix("timestamp,").removeprefix("operation,").split(",")
-            usable = set(names) >= set(_TEMPLATE[:-1]) and tuple(names) != _TEMPLATE[: len(names)]
-            self._template, self.expects_times = names if usable else None, "exec_time" in names
+            if set(names) >= set(_TEMPLATE):  # Or else it is cut short, or wrapped.
+                self._template = None if tuple(names) == _TEMPLATE else names
+                self.expects_times = True
         if before != (self._before_3, self._template):
             self._seen.clear()
 
-    def _in_todays_order(self, values: list[str], marker: str) -> list[str]:
-        """The fields in the order of `_TEMPLATE`. The time is left out if there is none."""
-        count = len(values)
+    def _in_todays_order(self, values: list[str], marker: str) -> tuple[list[str], list[str]]:
+        """The fields up to the problem, in the order of `_TEMPLATE`, and then all the others."""
+        count, known = len(values), len(_TEMPLATE) - 1
         if self._template and count == len(self._template):
             by_name = dict(zip(self._template, values, strict=True))
-            return [by_name[name] for name in _TEMPLATE if name in by_name]
+            values = [by_name.pop(name) for name in _TEMPLATE]
+            values += [f"{name}:{value}" for name, value in by_name.items()]
+            return values[:known], values[known:]
         if marker == "mkldnn":
             if not _ENGINE.fullmatch(values[0]):
                 values.insert(0, "cpu")
@@ -155,11 +165,39 @@ class RecordReader:
                 values.insert(5, "")
         elif count == 8 and values[1] == "gemm_api" and fields.is_real(values[7]):
             values.insert(6, "")
-        if len(values) < len(_TEMPLATE) - 1:
+        if len(values) < known:
             raise Damage(f"it is cut short, or wrapped, after {count + 1} fields")
-        if len(values) > len(_TEMPLATE):
-            raise Damage("it has too many fields: other output may have run into it")
-        return values
+        return values[:known], values[known:]
+
+
+def _is_message(operation: str, rest: str) -> bool:
+    """Whether a line with no record's operation is a diagnostic, and not a damaged record.
+
+    Debug lines and warnings are free text, such as `tile : ...` and `[WARNING] ...`.
+    """
+    if _MESSAGE.fullmatch(operation):
+        return True
+    if operation.startswith(("exec", "create", "compile")):
+        return False
+    is_whole = bool(rest) or " " in operation or _ENGINE.fullmatch(operation) is not None
+    return is_whole and not _SIGN_OF_A_RECORD.search(f"{operation},{rest}")
+
+
+def _time_and_extra(ending: list[str]) -> tuple[float | None, tuple[str, ...]]:
+    """The first number after the problem is the time. A newer release may add other fields."""
+    ending = [value.strip() for value in ending]
+    if len(ending) == 1 and not _NAMED_FIELD.match(ending[0]):
+        return _time(ending[0]), ()
+    if not all(fields.is_real(value) or _NEW_FIELD.fullmatch(value) for value in ending):
+        raise Damage("it has too many fields: other output may have run into it")
+    numbers = [value for value in ending if fields.is_real(value)]
+    if not numbers:
+        return None, tuple(ending)
+    if numbers[0].isdigit() and not numbers[-1].isdigit():
+        # A whole number of milliseconds is rare, so a count may have been put before the time.
+        raise Damage(f"its time may be {quoted(numbers[0])} or {quoted(numbers[-1])}")
+    ending.remove(numbers[0])
+    return _time(numbers[0]), tuple(ending)
 
 
 def _time(text: str) -> float:
@@ -184,8 +222,14 @@ def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
     if not re.fullmatch("undef|(?:for|back)ward[a-z_]*|", prop_kind):
         raise Damage(f"{quoted(prop_kind)} is not a direction, such as forward_inference")
     descriptors, since_3_2 = parse_descriptors(tensors)
+    if prim_kind == "gated_mlp":
+        attrs = " ".join(map(_with_numbered_weights, attrs.split()))
     engine, attributes = _engine(engine), parse_attributes(attrs)
-    body = _Body(engine, prim_kind, impl, prop_kind, descriptors, attributes, _aux(aux), shapes)
+    body = _Body(
+        engine, prim_kind, impl, prop_kind, descriptors, attributes, parse_aux(aux), shapes
+    )
+    if prim_kind == "gemm_api":
+        body = _with_leading_dimensions(body)
     if not ours:  # A kernel of ours may take no tensor at all.
         problems.require_readable(prim_kind.removesuffix("_v2"), shapes)
         if not descriptors:
@@ -193,17 +237,26 @@ def _body(values: tuple[str, ...], ours: bool, before_3: bool) -> _Body:
     return body if since_3_2 else _with_modern_activations(body, before_3)
 
 
-@functools.lru_cache(maxsize=1024)
-def _aux(text: str) -> FrozenMap[str]:
-    pairs = [word.partition(":") for word in text.split()]
-    for key, colon, _ in pairs:
-        if not colon or not key[:1].isalpha() or key.startswith("attr-"):
-            raise Damage(f"{quoted(text)} is not auxiliary information: a field may be missing")
-    for key, _, value in pairs:
-        if key in ("alpha", "beta", "p", "eps", "axis"):
-            fields.real(value, key)
-    # Reorders before 1.1 say `num:1`, which tells nothing.
-    return fields.without_repeats((k, v) for k, _, v in pairs if (k, v) != ("num", "1"))
+def _with_numbered_weights(attribute: str) -> str:
+    """A gated MLP calls each of its three weights `wei`. The later ones become wei1 and wei2."""
+    start, name, rest = attribute.partition("wei:")
+    first, *others = rest.split("+wei:")
+    return start + name + first + "".join(f"+wei{k}:{each}" for k, each in enumerate(others, 1))
+
+
+def _with_leading_dimensions(body: _Body) -> _Body:
+    """The gemm API lists `lda` and `ldb` among its attributes. They are the operands' strides."""
+    descriptors, unknown = list(body.descriptors), list(body.attributes.unknown)
+    for k, tensor in enumerate(descriptors):
+        prefix = {"src": "lda:", "wei": "ldb:"}.get(tensor.arg)
+        for word in body.attributes.unknown:
+            if prefix and word.startswith(prefix):
+                step = fields.integer(word.removeprefix(prefix), "a leading dimension")
+                strides = (step, 1) if tensor.tag == "ab" else (1, step)
+                descriptors[k] = replace(tensor, strides=strides)
+                unknown = [other for other in unknown if other != word]
+    attributes = replace(body.attributes, unknown=tuple(unknown))
+    return body._replace(descriptors=tuple(descriptors), attributes=attributes)
 
 
 def _with_modern_activations(body: _Body, before_3: bool) -> _Body:
@@ -220,17 +273,3 @@ def _with_modern_activations(body: _Body, before_3: bool) -> _Body:
             values = {"alg": op.alg, "alpha": fields.shown(op.alpha), "beta": fields.shown(op.beta)}
             aux = FrozenMap({**aux, **values})
     return body._replace(attributes=attributes, aux=aux)
-
-
-def _partition(values: list[str]) -> tuple[_Body, str | None]:
-    """A line of the graph API. Early releases name no implementation."""
-    time = values.pop() if fields.is_real(values[-1]) else None
-    if len(values) == 8:
-        values.insert(7, "")
-    if len(values) != 9 or not values[6].startswith("fpm:") or not values[8].endswith("backend"):
-        raise Damage("it lacks the fields of a graph partition")
-    engine, id_, kind, ops, formats, tensors, fpm, impl, backend = values
-    aux = zip(PARTITION_FIELDS, (id_, ops, formats, tensors, fpm[4:], backend), strict=True)
-    shapes = ":".join(_TENSOR_SIZES.findall(tensors))
-    body = _Body(_engine(engine), kind, impl, "undef", (), Attributes(), FrozenMap(aux), shapes)
-    return body, time

@@ -118,18 +118,16 @@ def test_two_records_on_one_line():
     ("damaged", "reason"),
     [
         (GOOD[:90] + "...\n", "ellipsis"),
-        (GOOD.replace("undef,", "undef,\n  ").replace("f0,", "f0,\n  "), "wrapped"),
         (GOOD.replace("4x12", "4x1\n2"), "wrapped"),
         (GOOD.replace("4x12,", "4x12,\n"), "wrapped"),
         (GOOD.replace("exec,", ""), "not an operation"),
         (GOOD[40:], "start is missing"),
-        (GOOD.replace(":ab:", "🆎"), "emoji"),
         (GOOD.replace(",,,", ",,"), "field may be missing"),
         (GOOD.replace(",,,", ",,,,"), "too many fields"),
         (GOOD.replace(",", ";"), "commas"),
         (GOOD.replace("v1", "v2"), "v2"),
         (GOOD.replace("f32", "f23"), "not a memory descriptor"),
-        (line(time="0.5."), "not a number"),
+        (line(time="0.5.1"), "not a number"),
         (line(time="nan"), "not a number"),
         (line(time="1e999"), "nothing can take"),
         (line(time="-1"), "nothing can take"),
@@ -191,6 +189,12 @@ def test_a_mangled_record_is_reported_or_prints_back(record, start, length, inse
         only(text)
 
 
-def test_parse_refuses_a_path():
+@pytest.mark.parametrize("path", [v.SAMPLE, str(v.SAMPLE), __file__, "missing.log"])
+def test_parse_refuses_a_path(path):
     with pytest.raises(v.LogError, match=r"pg\.verbose\.read"):
-        v.parse(v.SAMPLE)
+        v.parse(path)
+
+
+def test_read_refuses_a_logs_text():
+    with pytest.raises(v.LogError, match=r"pg\.verbose\.parse"):
+        v.read(GOOD * 3)

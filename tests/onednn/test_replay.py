@@ -16,7 +16,7 @@ TWO = tensors(src="f32", dst="f32")
 GELU = {
     "kind": "eltwise",
     "mds": tensors(data="f32"),
-    "aux": "alg:eltwise_gelu_erf",
+    "aux": "alg:eltwise_gelu_erf alpha:0 beta:0",
     "shapes": "9x7",
 }
 

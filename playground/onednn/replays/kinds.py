@@ -24,6 +24,8 @@ def _product(workload: Workload, src: Shape, wei: Shape) -> Shape:
     if len(src) < 2 or (src[-1] != wei[-2] if is_matmul else src[1:] != wei[1:]):
         workload.refuse(f"the sizes of {quoted(workload.entry.shapes)} cannot be multiplied")
     workload.add("src", src, "src")
+    if workload.entry.kind == "gemm_api" and workload.operands["src"].bounds:
+        workload.notes.append("the offsets of an integer gemm are not logged, and are taken as 0")
     workload.add("wei", wei, "wei", role="weights")
     if is_matmul:
         workload.length, dst = src[-1], (*workload.broadcast(src[:-2], wei[:-2]), src[-2], wei[-1])
@@ -43,6 +45,8 @@ def _reorder(workload: Workload, src: Shape) -> Shape:
 
 def _eltwise(workload: Workload, src: Shape) -> Shape:
     workload.require_activation(activation_of(workload.entry.aux))
+    if "alpha" not in workload.entry.aux:
+        workload.notes.append("alpha and beta are not logged, and are taken as 0")
     return _reorder(workload, src)
 
 
@@ -126,7 +130,7 @@ def workload_of(entry: Entry) -> Workload:
     workload = Workload(entry)
     if entry.component == "kernel":
         workload.refuse("it is a kernel of ours already", "time it with pg.bench")
-    if entry.component == "graph":
+    if entry.is_partition:
         workload.refuse(
             "it is a graph partition", "replay the primitives that are logged before it"
         )

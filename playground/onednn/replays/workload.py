@@ -15,6 +15,7 @@ from playground.onednn.fields import quoted
 from playground.onednn.post_ops import Binary, Eltwise, PostOp, PReLU, Sum
 from playground.onednn.replays import activations
 from playground.onednn.replays.operands import NATIVE, WIDENED, Operand, Role, Shape, dense_strides
+from playground.onednn.unknowns import first_unknown
 
 MOST_ELEMENTS = 2**27  # In all the tensors together. The reference holds a few copies in f64.
 MOST_FLOPS = 2**39
@@ -61,8 +62,10 @@ class Workload:
 
     def require_repeatable(self) -> None:
         given = self.entry.attributes
-        if given.unknown:
-            self.refuse(f"we do not know what {quoted(given.unknown[0])} does")
+        if part := first_unknown(self.entry):
+            self.refuse(f"we do not know what {quoted(part)} does")
+        for field in self.entry.extra:
+            self.notes.append(f"we do not know the field {quoted(field)}, and it is not used")
         if given.dropout:
             self.refuse("the probability of its dropout is not logged")
         if given.rounding_mode:
@@ -213,6 +216,8 @@ class Workload:
                 self.operands[name] = Operand(self.masked(name, shape, op.mask), "f32")
             case Binary():
                 self.require_alg(op.alg, activations.BINARIES)
+                if op.tag == "grouped":
+                    self.refuse(f"the tensor of {op.alg} is grouped")
                 # A tensor that varies along one axis has no tag, and `any` leaves it to us.
                 tag = op.tag if op.tag not in ("", "any") else "abcdefgh"[: len(shape)]
                 given = MemoryDescriptor(name, op.dtype, tag=tag, strides=op.strides)
