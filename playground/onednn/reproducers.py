@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from playground.onednn import fields, problems
-from playground.onednn.attributes import FpMath, Quantization
+from playground.onednn.benchdnn_attributes import attribute_options, supported
 from playground.onednn.descriptors import MemoryDescriptor
 from playground.onednn.entry import Entry
 from playground.onednn.errors import LogError
-from playground.onednn.post_ops import Depthwise, Eltwise, PostOp, PReLU, activation_of
+from playground.onednn.post_ops import activation_of
+from playground.onednn.unknowns import first_unknown
 
 # An option whose value is empty is left out.
 _Options = dict[str, object]
@@ -22,17 +23,18 @@ _DIRECTIONS = {
     "backward_weights": "BWD_W",
     "backward": "BWD_DW",
 }
-_POLICIES = {0: "common", 1: "per_dim_0", 2: "per_dim_1", 3: "per_dim_01", 4: "per_dim_2"}
-_POLICIES |= {8: "per_dim_3"}
+_WITH_STRIDES = ("binary", "conv", "matmul", "reorder", "rnn")
 _SRC, _WEI, _DST = ("src", "data", "diff_src"), ("wei", "diff_wei"), ("dst", "diff_dst", "data")
 
 
 def _tag(tensor: MemoryDescriptor | None) -> str:
     if tensor is None:
         return ""
+    if tensor.format_kind == "sparse":  # Its tag is an encoding, which has an option of its own.
+        return ""
     # Weights that carry a compensation cannot be asked for by their tag.
     chosen = tensor.is_library_chosen or (tensor.arg == "wei" and tensor.flags.bits)
-    return "any" if chosen else tensor.tag
+    return "any" if chosen or tensor.format_kind == "opaque" else tensor.tag
 
 
 def _dtype(tensor: MemoryDescriptor | None) -> str:
@@ -67,15 +69,25 @@ def _strided(tags: Mapping[str, MemoryDescriptor | None]) -> _Options:
     return options | {"strides": ":".join(strides) if any(strides) else ""}
 
 
+def _sparse(*tensors: MemoryDescriptor | None) -> _Options:
+    if any(each and each.grouped for each in tensors):
+        raise LogError("the sizes of its groups are not logged")
+    encodings = [each.tag if each and each.format_kind == "sparse" else "" for each in tensors]
+    return {"encoding": ":".join(encodings) if any(encodings) else ""}
+
+
 def _with_weights(entry: Entry) -> _Options:
     (src, dst), wei = _src_and_dst(entry), entry.descriptor(*_WEI)
     bias = entry.descriptor("bia", "diff_bia")
+    tensors = {"stag": src, "wtag": wei, "dtag": dst}
+    tags: _Options = {name: _tag(tensor) for name, tensor in tensors.items()}
     return {
         **_alg(entry),
         "bia_mask": "" if bias is None or bias.mask is None else bias.mask,
         "dt": _each(_dtype, src, wei, dst),
         "bia-dt": _dtype(bias),
-        **_strided({"stag": src, "wtag": wei, "dtag": dst}),
+        **(_strided(tensors) if driver_of(entry) in _WITH_STRIDES else tags),
+        **_sparse(src, wei, dst),
         **_aux(entry, "runtime_dims_masks"),
     }
 
@@ -98,6 +110,17 @@ def _src_to_dst(entry: Entry, *aux: str) -> _Options:
     return {**_alg(entry), **_aux(entry, *aux), "sdt": types, "ddt": _dtype(dst), **tags}
 
 
+def _binary(entry: Entry) -> _Options:
+    sources = [each for each in entry.descriptors if each.arg == "src"][:2]
+    options, dst = _src_to_dst(entry), _src_and_dst(entry)[1]
+    if len(sources) == 2 and any(each and each.strides for each in (*sources, dst)):
+        layouts = _strided({"src0": sources[0], "src1": sources[1], "dtag": dst})
+        options |= {"strides": layouts["strides"], "dtag": layouts["dtag"]}
+        # The option takes both tags or neither, and a source with strides has the default one.
+        options["stag"] = ":".join(str(layouts[name] or "abx") for name in ("src0", "src1"))
+    return options
+
+
 def _compensation(tensor: MemoryDescriptor | None) -> str:
     flags = tensor.flags if tensor else None
     masks = {"s8s8_comp": flags.s8_comp_mask, "zp_comp": flags.zp_comp_mask} if flags else {}
@@ -115,10 +138,15 @@ def _reorder(entry: Entry) -> _Options:
     }
 
 
+def _flags(entry: Entry) -> _Options:
+    """S stood for a scale and a shift together."""
+    return {"flags": entry.aux.get("flags", "").replace("S", "CH")}
+
+
 def _norm(entry: Entry) -> _Options:
     ends = _src_and_dst(entry)
     return {
-        "flags": entry.aux.get("flags", "").replace("S", "CH"),
+        **_flags(entry),
         "dt": _each(_dtype, *ends),
         "tag": _each(_tag, *ends),
         "ss_dt": _dtype(entry.descriptor("scale", "shift")),
@@ -131,35 +159,40 @@ def _prelu(entry: Entry) -> _Options:
     return {"sdt": _each(_dtype, *tensors), "stag": _each(_tag, *tensors)}
 
 
-def _rnn(entry: Entry) -> _Options:
-    layers = [entry.descriptor(name) for name in ("src_layer", "wei_layer", "dst_layer")]
-    dtypes = {_dtype(each) for each in layers}
-    if len(dtypes) != 1:
+def _rnn_types(entry: Entry) -> str:
+    """benchdnn's name for the mix of data types."""
+    src, wei, dst, bias = (
+        _dtype(entry.descriptor(name)) for name in ("src_layer", "wei_layer", "dst_layer", "bias")
+    )
+    if src == wei == dst:
+        return src + "f32" if bias == "f32" and src != "f32" else src
+    if src not in ("u8", "s8"):
         raise LogError("benchdnn has no single name for this RNN's mix of data types")
+    state = _dtype(entry.descriptor("src_iter", "dst_iter")) or src
+    return state + src + state + dst
+
+
+def _rnn(entry: Entry) -> _Options:
+    # In a backward pass, the layouts that the program chose are those of the gradients.
+    names = "src_layer", "wei_layer", "dst_layer"
+    layers = [entry.descriptor(f"diff_{name}") or entry.descriptor(name) for name in names]
+    has_gaps = any(each.strides for each in entry.descriptors if each.arg.startswith("src_"))
     direction = entry.aux.get("direction", "").rpartition("_")[2]
     return {
         "alg": entry.aux.get("alg", "").upper(),
         "direction": direction,
         "activation": entry.aux.get("activation", "").partition("eltwise_")[2].upper(),
         **_aux(entry, "flags"),
-        "cfg": dtypes.pop(),
+        "cfg": _rnn_types(entry),
+        "trivial-strides": "false" if has_gaps else "true",
         "tag": _each(_tag, *layers),
         "with-peephole": "true" if entry.descriptor("wei_peephole") else "",
         "with-projection": "true" if entry.descriptor("wei_proj") else "",
     }
 
 
-def _supported(op: Eltwise) -> Eltwise:
-    """The op, or its equivalent if it is one of the two activations that oneDNN 3.0 dropped."""
-    if op.alg == "eltwise_bounded_relu":
-        return Eltwise("eltwise_clip", 0.0, op.alpha, op.scale)
-    if op.alg.endswith("logsigmoid"):
-        return Eltwise("eltwise_soft_relu", -1.0, 0.0, op.scale)
-    return op
-
-
 def _eltwise(entry: Entry) -> _Options:
-    op = _supported(activation_of(entry.aux))
+    op = supported(activation_of(entry.aux))
     alpha, beta = map(fields.shown, (op.alpha, op.beta))
     return {"alg": op.alg, "alpha": alpha, "beta": beta, **_in_place(entry)}
 
@@ -177,8 +210,8 @@ def _lrn(entry: Entry) -> _Options:
 
 
 _DRIVERS: dict[str, tuple[str, Callable[[Entry], _Options]]] = {
-    "batch_normalization": ("bnorm", lambda entry: _in_place(entry, "flags")),
-    "binary": ("binary", _src_to_dst),
+    "batch_normalization": ("bnorm", lambda entry: _flags(entry) | _in_place(entry)),
+    "binary": ("binary", _binary),
     "concat": ("concat", lambda entry: _src_to_dst(entry, "axis")),
     "convolution": ("conv", _with_weights),
     "deconvolution": ("deconv", _with_weights),
@@ -203,60 +236,6 @@ _DRIVERS: dict[str, tuple[str, Callable[[Entry], _Options]]] = {
 DRIVERS = sorted({driver for driver, _ in _DRIVERS.values()})
 
 
-def _policy(entry: Entry, arg: str, mask: int) -> str:
-    """benchdnn names a mask. `per_oc` is the output channels, wherever the tensor has them."""
-    if entry.kind == "matmul" and entry.dims and arg == "wei":
-        columns = 1 << len(entry.dims[0]) - 1
-        named = {columns: "per_oc", columns | columns >> 1: "per_ocic"}
-        return named.get(mask) or _POLICIES.get(mask, "per_tensor")
-    if arg == "wei" and mask in (1, 3):
-        return "per_oc"
-    return _POLICIES.get(mask, "per_tensor")
-
-
-def _quantization(entry: Entry, given: Mapping[str, Quantization], usual: str, value: int) -> str:
-    """benchdnn needs the value of a common scale or zero point. `value` is the default."""
-    found = []
-    for arg, each in given.items():
-        parts = [arg, "host_scalar" if each.host_scalar else _policy(entry, arg, each.mask)]
-        if each.mask == 0:
-            parts.append(fields.shown(value if each.value is None else each.value))
-        if each.dtype != usual or each.groups:
-            parts.append(each.dtype)
-        found.append(":".join([*parts, "x".join(map(str, each.groups))]).rstrip(":"))
-    return "+".join(found)
-
-
-def _post_op(entry: Entry, op: PostOp) -> str:
-    if isinstance(op, PReLU):
-        return f"prelu:{'per_oc' if op.mask == 2 else _policy(entry, 'dst', op.mask)}"
-    if isinstance(op, Depthwise):
-        return f"dw:k{op.kernel}s{op.stride}p{op.padding}:{op.dtype}"
-    return str(_supported(op) if isinstance(op, Eltwise) else op)
-
-
-def _attributes(entry: Entry) -> _Options:
-    given = entry.attributes
-    scales = dict(given.scales)
-    if given.output_scale:  # The nearest thing today is the scale of the weights, or of the source.
-        arg = "wei" if entry.descriptor(*_WEI) else "src0"
-        per_channel = given.output_scale.mask and arg == "wei" and entry.kind != "matmul"
-        scales[arg] = Quantization(1) if per_channel else given.output_scale
-    options = {
-        "post-ops": "+".join(_post_op(entry, op) for op in given.post_ops),
-        "scales": _quantization(entry, scales, "f32", 2),
-        "zero-points": _quantization(entry, given.zero_points, "s32", 1),
-        "precomputed-reductions": _quantization(entry, given.precomputed_reductions, "", 1),
-        "scratchpad": "" if given.scratchpad == "library" else given.scratchpad,
-        "fpmath": "" if given.fpmath == FpMath() else given.fpmath,
-        "acc-mode": "" if given.acc_mode == "strict" else given.acc_mode,
-        "rounding-mode": "+".join(f"{arg}:{mode}" for arg, mode in given.rounding_mode.items()),
-        "dropout": f"0.5:0:{given.dropout.tag}".rstrip(":") if given.dropout else "",
-        "deterministic": "true" if given.deterministic else "",
-    }
-    return {f"attr-{name}": value for name, value in options.items()}
-
-
 def driver_of(entry: Entry) -> str | None:
     known = entry.component == "primitive" and entry.kind in _DRIVERS
     return _DRIVERS[entry.kind][0] if known else None
@@ -270,6 +249,8 @@ def benchdnn(entry: Entry) -> str:
         raise LogError(f"we know no driver for the {entry.component} {fields.quoted(entry.kind)}")
     if "*" in entry.shapes:
         raise LogError("its sizes are given at run time, and only its exec record has them")
+    if part := first_unknown(entry):
+        raise LogError(f"we do not know what {fields.quoted(part)} does")
     direction = _DIRECTIONS.get(entry.prop_kind, "")
     if entry.descriptor("bia", "diff_bia"):
         direction = {"FWD_D": "FWD_B", "BWD_W": "BWD_WB"}.get(direction, direction)
@@ -279,13 +260,18 @@ def benchdnn(entry: Entry) -> str:
         "engine": ("gpu" if "gpu" in kind else kind) + (f":{index}" if index else ""),
         "prop" if driver == "rnn" else "dir": direction,
         **_DRIVERS[entry.kind][1](entry),
-        **_attributes(entry),
+        **attribute_options(entry),
     }
     words = [f"--{name}={value}" for name, value in options.items() if value != ""]
     problem = problems.as_of_today(entry.kind, entry.shapes)
     if entry.kind == "binary":
         problem = ":".join(problem.split(":")[:2])
-    return shlex.join([f"--{driver}", "--reset", *words, problem])
+    line = shlex.join([f"--{driver}", "--reset", *words, problem])
+    left_out = list(entry.extra)
+    if driver not in _WITH_STRIDES:
+        left_out += [f"the strides of {each.arg}" for each in entry.descriptors if each.strides]
+    # Quoted too, for a shell that takes no comments at its prompt.
+    return f"{line} # Left out: {shlex.join(left_out)}" if left_out else line
 
 
 def lines_for(entries: Iterable[Entry], driver: str | None, unique: bool) -> Iterator[str]:

@@ -75,6 +75,41 @@ def test_drivers(fields, wanted):
     assert v.benchdnn(entry(*fields)).replace(COMMON, "") == wanted
 
 
+@pytest.mark.parametrize(
+    ("attrs", "wanted"),
+    [
+        ("scales:src0:1+wei:4+dst:2", "scales=dst:2+src0:1+wei:per_oc"),
+        ("scales:src0:7:f16:1x2+wei:5", "scales=src0:per_tensor:f16:1x2+wei:5"),
+        ("scales:dst:7:e8m0:1x32:dynamic_mx", "scales=dst:mx:e8m0:1x32"),
+        ("post-ops:eltwise_clip:0:3.40282e+38", "post-ops=eltwise_clip:0:3.40282e38"),
+        ("post-ops:eltwise_relu:0:0:2", "post-ops=eltwise_relu+eltwise_linear:2"),
+        ("post-ops:binary_select:f32:7:abc+prelu:2", "post-ops=binary_select:f32.7.abc+prelu:2"),
+        ("dropout:abc:s64:1:1", "dropout=0.5:0:abc:1:1"),
+    ],
+)
+def test_attributes_mean_to_benchdnn_what_they_meant_in_the_log(attrs, wanted):
+    it = entry(attrs=f"attr-{attrs}", shapes="3x2x4:3x4x32")
+    assert f"--attr-{wanted}" in shlex.split(v.benchdnn(it))
+
+
+GAPS = "src:f32::blocked:ab:8x1:f0 " + tensors(wei="f32", dst="f32")
+RNN = "alg:vanilla_lstm direction:unidirectional_left2right activation:undef flags:"
+
+
+@pytest.mark.parametrize(
+    ("kind", "mds", "aux", "wanted"),
+    [
+        ("matmul", "src:f32::sparse:csr::f0 " + tensors(wei="f32"), "", "--encoding=csr:: "),
+        ("inner_product", GAPS, "", "--dtag=ab 5x4:4x4 # Left out: 'the strides of src'"),
+        ("batch_normalization", tensors(data="f32"), "flags:GS", "--flags=GCH "),
+        ("rnn", tensors(src_layer="u8", wei_layer="s8", dst_layer="f32"), RNN, "=u8u8u8f32 "),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_options_of_single_drivers(kind, mds, aux, wanted):
+    assert wanted in v.benchdnn(entry(kind, mds, "", aux, "5x4:4x4"))
+
+
 def test_each_record_gets_a_line_or_a_reason():
     log = v.parse(line() * 2 + line("sdpa") + line(shapes="*x4:4x12"))
     first, second, unknown, runtime = log.benchdnn()
