@@ -78,5 +78,11 @@ export function readMachineCode(lines, decode) {
     if (predecessors && !mentions[0].isLabel) joinLiveRanges(mentions, predecessors);
     else for (const each of mentions) join(mentions[0], each);
   }
-  return code.map(({ shape }, k) => ({ shape, values: mentionsOn[k].map(representative) }));
+  return code.map(({ shape }, k) => {
+    const line = { shape, values: mentionsOn[k].map(representative) };
+    for (const write of mentionsOn[k].filter((each) => each.overwrites)) {
+      (representative(write).definitions ??= []).push(line);
+    }
+    return line;
+  });
 }

@@ -1,8 +1,8 @@
 // Finds the names in a listing, and the value that each one stands for.
 //
 // Each line becomes `{shape, values}`. A value is an object that is shared by all the mentions of
-// one SSA value, register, block or alias. If just one line makes it, that line is its
-// `definition`. Anything that is not known to be a name stays in the shape, and so must match exactly.
+// one SSA value, register, block or alias. The lines that make it are its `definitions`, if
+// those are known. What is not known to be a name stays in the shape, and so must match exactly.
 
 import { decodeArm, decodeSass, decodeX86 } from "./instructions.js";
 import { readMachineCode } from "./live_ranges.js";
@@ -72,7 +72,7 @@ function readMlir(lines) {
       defined.push(inner.declare(name));
       return defined.at(-1);
     });
-    for (const value of defined) value.definition = line;
+    for (const value of defined) value.definitions = [line];
     return line;
   });
 }
@@ -89,9 +89,9 @@ function readLlvm(lines) {
     if (isHeader) locals = new Scope(module);
     const valueOf = (name) => locals.find(name) ?? (name[0] === "%" ? locals : module).declare(name);
     const line = split(text, LLVM_NAME, valueOf);
-    if (isHeader) for (const value of locals.values.values()) value.definition = line;
+    if (isHeader) for (const value of locals.values.values()) value.definitions = [line];
     else if (/^(?:[%!]|attributes )/.test(text) && line.values.length) {
-      line.values[0].definition = line;
+      line.values[0].definitions = [line];
     }
     if (text === "}") locals = module;
     return line;

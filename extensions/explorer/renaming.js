@@ -56,7 +56,7 @@ function candidatesFrom(pairs, before, after) {
         known.get(old).set(now, candidates.at(-1));
       }
       // In a tie, the line that makes a value counts for more than one that uses it.
-      known.get(old).get(now).votes += old.definition === before[x] ? 1.5 : 1;
+      known.get(old).get(now).votes += old.definitions?.includes(before[x]) ? 1.5 : 1;
     });
   }
   return candidates.sort((a, b) => b.votes - a.votes);
@@ -73,11 +73,14 @@ function oneToOne(candidates) {
   return renaming;
 }
 
-/** Whether two values are made by the same op from the same operands, under a renaming. */
+/** Whether two values are made by the same ops from the same operands, under a renaming. */
 function areMadeAlike({ old, now }, renaming) {
-  const [a, b] = [old.definition, now.definition];
-  if (!a || a.shape !== b?.shape) return false;
-  return a.values.every((value, k) => value.definition === a || renaming.get(value) === b.values[k]);
+  if (!old.definitions || old.definitions.length !== now.definitions?.length) return false;
+  return old.definitions.every((a, n) => {
+    const b = now.definitions[n];
+    const isKept = (value, k) => value.definitions?.includes(a) || renaming.get(value) === b.values[k];
+    return a.shape === b.shape && a.values.every(isKept);
+  });
 }
 
 /**

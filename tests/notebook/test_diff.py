@@ -245,3 +245,24 @@ def test_the_listings_keep_what_is_not_debug_information():
     assert removed and added
     text = 'a.print "at loc(1)"'
     assert listing_of(Stage("", "mlir", f'{text} loc("k":1:1)', 0.0)).lines == [text]
+
+
+@pytest.mark.parametrize(
+    ("target", "stage"), [("sm_80", "ptx"), ("sm_80", "sass"), ("cpu", "assembly")]
+)
+def test_swapped_operands_mark_the_division_and_not_the_loads(target, stage):
+    def compiled(swapped):
+        @pg.kernel
+        def quotient(x, y):
+            i = pg.global_id()
+            p, q = x[i], y[i]
+            x[i] = q / p if swapped else p / q
+
+        return quotient.compile(*VECTORS[:2], target=target)
+
+    if stage not in [each.name for each in compiled(False).stages]:
+        pytest.skip("NVIDIA's assembler is not installed")
+    stages = [compiled(swapped).stage(stage) for swapped in (False, True)]
+    old, new = (listing_of(each).lines for each in stages)
+    [(removed, added)] = marks(stages[0].language, [(old, new)])
+    assert re.search("div|RCP", old[removed[0]]) and re.search("div|RCP", new[added[0]])
