@@ -192,7 +192,9 @@ class Cell:
         crowded = self.crowded is not None
         simulation = self.access.batch.simulation
         simulation.drop_deferred_error(time)
-        raise race_error.race(self.access, position, self.within, serial, time, crowded)
+        table = self.shadow.tables.get("async write")
+        under_way = table is not None and bool(table[self.index[position]])
+        raise race_error.race(self.access, position, self.within, serial, time, crowded, under_way)
 
     def remember(self, kind: str) -> None:
         """Add this read or atomic, in place of any earlier one that it is ordered after."""

@@ -117,6 +117,14 @@ def _unfinished(work: Instruction) -> Advice:
     return f"no wait says that the earlier {unit} has finished by then", _WAITS[unit]
 
 
+def _finished_for_one_thread(work: Instruction) -> Advice:
+    reason = (
+        f"the earlier {work.attributes['unit']} has been waited for, but a wait tells only the "
+        "thread that runs it, and no barrier comes between that wait and this access"
+    )
+    return reason, "put a barrier after the wait, before any other thread uses the data"
+
+
 def between(
     batch: Batch, element: str, earlier: Side, later: Side, advice: Advice | None
 ) -> RaceError:
@@ -132,11 +140,18 @@ def between(
 
 
 def race(
-    access: Access, position: int, within: int, serial: int, time: int, crowded: bool
+    access: Access,
+    position: int,
+    within: int,
+    serial: int,
+    time: int,
+    crowded: bool,
+    under_way: bool,
 ) -> RaceError:
     """The error for lane `position` of `access`, which races with thread `serial` at `time`.
 
-    `crowded` says that several lanes of this access write to one element.
+    `crowded` says that several lanes of this access write to one element, and `under_way` that
+    nothing has yet waited for an asynchronous write to it.
     """
     simulation = access.batch.simulation
     earlier, later = simulation.history[time], access.instruction
@@ -157,8 +172,10 @@ def race(
     same_block = first.block == second.block
     first_line, second_line = _lines(earlier, later)
     if same_block and earlier.attributes.get("unit") in ("cp.async", "TMA store"):
-        reason, fix = _unfinished(earlier)
-        reason += "; a wait tells only the thread that runs it"
+        if first.verb == "writes" and time < simulation.time and not under_way:
+            reason, fix = _finished_for_one_thread(earlier)
+        else:
+            reason, fix = _unfinished(earlier)
     elif simulation.code.is_tile and same_block and _are_one_scatter(earlier, later):
         fix = "make the indices of one scatter differ, or combine the values with an atomic"
     elif crowded and first_line == second_line:

@@ -125,6 +125,14 @@ def test_mistakes_in_a_ring_of_copies(old, new, which, words):
     assert words in error_of("race", ring, mutated(RING, old, new, which)).message
 
 
+def test_a_dropped_barrier_does_not_read_like_a_dropped_wait():
+    no_wait = error_of("race", ring, mutated(RING, "wait.group 1", "wait.group 2", 0))
+    assert "no wait says" in no_wait.message and "wait_group" in no_wait.fix
+    no_barrier = error_of("race", ring, mutated(RING, "nvvm.barrier0", "", 0))
+    assert "has been waited for" in no_barrier.message and "no wait" not in no_barrier.message
+    assert no_barrier.fix.startswith("put a barrier after the wait")
+
+
 def test_a_slot_is_not_free_while_another_warp_may_run_ldmatrix_on_it():
     load = """%v = nvvm.ldmatrix %p {num = 1 : i32, layout = #nvvm.mma_layout<row>,
       eltType = #nvvm.ld_st_matrix_elt_type<b16>, shape = #nvvm.ld_st_matrix_shape<m = 8, n = 8>}
