@@ -1,10 +1,11 @@
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from playground import cli
+from playground import assets, cli
 from playground.backends.nvidia.driver import device
 from playground.runtime import specialization
 
@@ -59,6 +60,12 @@ def test_lab_opens_neither_a_classs_copies_nor_the_originals(tmp_path, start_lab
         cli.copy_notebooks(tmp_path / name)
     (tmp_path / "originals" / "teachers").mkdir(parents=True)
     assert Path(start_lab(tmp_path)[-1]).parent == tmp_path / "playground-notebooks"
+
+
+@pytest.mark.parametrize("here", [".", "teachers"])
+def test_lab_does_not_take_the_solutions_for_the_lessons(tmp_path, start_lab, here):
+    shutil.copytree(assets.folder("notebooks"), tmp_path, dirs_exist_ok=True)
+    assert "# 1. Your first kernel" in Path(start_lab(tmp_path / here)[-1]).read_text()
 
 
 @pytest.mark.parametrize(

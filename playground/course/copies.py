@@ -47,6 +47,8 @@ def _originals() -> list[Path]:
 
 
 def _count_notebooks(folder: Path) -> int:
+    if os.path.exists(folder / "puzzle_solutions.py"):
+        return 0  # These are the solutions, which have the lessons' names.
     return sum(os.path.exists(folder / original.name) for original in _originals())
 
 

@@ -1,4 +1,4 @@
-"""Every lesson runs, and what is stored of it reads on GitHub."""
+"""Every lesson runs, as do its solutions, and what is stored of it reads on GitHub."""
 
 import re
 from urllib.parse import unquote
@@ -28,6 +28,21 @@ def headings(path):
     return re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
 
 
+def exercises(path):
+    return re.findall(r"^\d+\. (.*)", prose(path).partition("## Exercises")[2], re.MULTILINE)
+
+
+def solutions(path):
+    return nbformat.read(FOLDER / "teachers" / path.name, as_version=4).cells
+
+
+def execute(cells, folder):
+    for number, cell in enumerate(cells):
+        cell.id = str(number)  # Cells from two notebooks may have the same.
+    nbformat.write(new_notebook(cells=cells), folder / "joined.ipynb")
+    return lessons.execute(folder / "joined.ipynb")
+
+
 def assert_readable(notebook):
     assert "widgets" not in notebook.metadata
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -43,8 +58,32 @@ def assert_readable(notebook):
 
 
 @each_lesson
-def test_the_lesson_runs_from_top_to_bottom_with_no_warnings(path):
-    assert_readable(lessons.execute(path))
+def test_the_lesson_and_then_its_solutions_run_with_no_warnings(path, tmp_path):
+    """The lesson's cells stand in for the one that runs it quietly, so that it runs only once."""
+    _title, run_lesson, *worked = solutions(path)
+    assert run_lesson.source == f"%%capture\n%run ../{path.name}"
+    cli.copy_notebooks(tmp_path)  # For the data.
+    assert_readable(execute(nbformat.read(path, as_version=4).cells + worked, tmp_path))
+
+
+def test_a_notebook_of_solutions_runs_as_a_teacher_opens_it(tmp_path):
+    go_there = new_code_cell(f"import os; os.chdir({str(FOLDER / 'teachers')!r})")
+    assert_readable(execute([go_there, *solutions(LESSONS[0])], tmp_path))
+
+
+@each_lesson
+def test_every_exercise_has_a_worked_solution(path):
+    """A solution quotes its exercise, so one that is reworded needs its solution looked at too."""
+    text = "\n\n".join(cell.source for cell in solutions(path))
+    sections = re.split(r"^## Exercise ", text, flags=re.MULTILINE)[1:]
+    assert len(sections) == len(exercises(path)) > 0
+    for number, (exercise, section) in enumerate(zip(exercises(path), sections, strict=True), 1):
+        heading, quote, answer = section.split("\n\n", 2)
+        assert (heading, quote) == (str(number), "> " + exercise.replace("](", "](../"))
+        if "[puzzles on" in exercise:
+            assert "(puzzle_solutions.py)" in answer  # The puzzles' tests run that.
+        else:
+            assert re.search(r"^ *assert |np\.testing\.assert", answer, re.MULTILINE), exercise
 
 
 @each_lesson
