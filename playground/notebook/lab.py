@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
@@ -19,6 +22,26 @@ from playground.display.templating import render
 _DRAWING_SHARE = 0.15
 _MIN_SECONDS_BETWEEN = 0.5
 _NOTHING = {"text/plain": "", "text/html": ""}
+
+
+@contextlib.contextmanager
+def _interrupt_postponed() -> Iterator[None]:
+    """Holds an Interrupt back until the end of the block.
+
+    The first drawing imports matplotlib, which stays broken if its import is cut short.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield  # Python cannot replace the handler here.
+        return
+    received: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if received:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _picture(result: Plotted) -> Bundle:
@@ -80,7 +103,8 @@ class _LivePlot(Progress):
         self._done = done
         self.describe("")
         if done < self._total and (began := time.monotonic()) >= self._next_drawing:
-            _update(self._plot, _picture(so_far()))
+            with _interrupt_postponed():
+                _update(self._plot, _picture(so_far()))
             taken = time.monotonic() - began
             self._next_drawing = began + max(taken / _DRAWING_SHARE, _MIN_SECONDS_BETWEEN)
 
@@ -88,8 +112,10 @@ class _LivePlot(Progress):
         if result is None:
             self._bar.update(_NOTHING, raw=True)
             return
-        _update(self._plot, _picture(result))
-        _update(self._bar, _text(result))
+        # The job has ended, so an Interrupt now would only lose its result.
+        with contextlib.suppress(KeyboardInterrupt), _interrupt_postponed():
+            _update(self._plot, _picture(result))
+            _update(self._bar, _text(result))
 
         def after_cell(ran: ExecutionResult | None) -> None:
             self._shell.events.unregister("post_run_cell", after_cell)

@@ -38,6 +38,16 @@ class Lab:
 
     def run(self, *sources):
         """Replace the cells of the scratch notebook with these, run them, and return them."""
+        cells = self.start(*sources)
+        self.wait()
+        return cells
+
+    def wait(self):
+        """Wait until the cells that were started have ended."""
+        self.page.evaluate("async () => { await window.cellsEnded }")
+
+    def start(self, *sources):
+        """As `run`, but return while the cells are running."""
         panel = self.open("scratch.ipynb")
         script = """async (sources) => {
             const { content, sessionContext } = jupyterapp.shell.currentWidget;
@@ -45,7 +55,7 @@ class Lab:
             const shared = content.model.sharedModel, old = shared.cells.length;
             shared.insertCells(old, sources.map((source) => ({ cell_type: "code", source })));
             shared.deleteCellRange(0, old);
-            await jupyterapp.commands.execute("notebook:run-all-cells");
+            window.cellsEnded = jupyterapp.commands.execute("notebook:run-all-cells");
         }"""
         self.page.evaluate(script, [textwrap.dedent(each).rstrip() for each in sources])
         return [panel.locator(".jp-CodeCell").nth(k) for k in range(len(sources))]
