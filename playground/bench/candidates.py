@@ -239,8 +239,15 @@ class Candidate:
 
     def _bound(self, checked: bool) -> Callable[[], object]:
         subject = self.subject
-        call = with_checks(subject, checked) if isinstance(subject, Launch) else subject
-        return functools.partial(call, *self.args, **self.kwargs)
+        if not isinstance(subject, Launch):
+            return functools.partial(subject, *self.args, **self.kwargs)
+        launch = with_checks(subject, checked)
+        if not self.kwargs:
+            return functools.partial(launch, *self.args)
+        # Keywords miss the launch's fast path, which would make a small kernel seem much slower.
+        bound = subject.kernel.definition.signature.bind(*self.args, **self.kwargs)
+        bound.apply_defaults()
+        return functools.partial(launch, *bound.args, **bound.kwargs)
 
     @functools.cached_property
     def _call(self) -> Callable[[], object]:

@@ -8,6 +8,8 @@ import playground as pg
 from playground.bench.benchmark import Benchmark
 from playground.bench.results import Timing
 from playground.display.text import duration
+from playground.runtime.kernel import Launch
+from tests.bench.kernels import arrays, scale
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -148,3 +150,16 @@ def test_text_and_plot_show_names_as_they_are():
 )
 def test_durations(seconds, text):
     assert duration(seconds) == text
+
+
+def test_a_launch_is_timed_alike_with_keywords_and_without(on_cpu, monkeypatch):
+    calls, launch = [], Launch.__call__
+
+    def spy(self, *args, **kwargs):
+        calls.append((args[2:], kwargs))
+        launch(self, *args, **kwargs)
+
+    monkeypatch.setattr(Launch, "__call__", spy)
+    pg.bench(scale[2, 32], *arrays(), STEP=2, seconds=0)
+    pg.tune(scale, *arrays(), space={"STEP": [2]}, grid=2, block=32, seconds=0, remember=False)
+    assert calls and all(each == ((2,), {}) for each in calls)
