@@ -60,9 +60,13 @@ def record(candidate: Candidate, timing: Timing) -> None:
     arrays = ", ".join(f"{k.original.dtype}{list(k.original.shape)}" for k in candidate.saved)
     how = "; ".join(dict.fromkeys(map(_launch_text, launches)))
     if isinstance(candidate.subject, Launch):
-        signature = candidate.subject.kernel.definition.signature
-        bound = signature.bind(*candidate.args, **candidate.kwargs).arguments
-        given = {k: plain(v) for k, v in bound.items() if isinstance(v, int | str)}
+        definition = candidate.subject.kernel.definition
+        bound = definition.signature.bind(*candidate.args, **candidate.kwargs).arguments
+        given = {
+            name: plain(value)
+            for name, value in bound.items()
+            if isinstance(value, int | str) or isinstance(definition.annotations.get(name), Const)
+        }
         if given:
             how += f" with {as_keywords(given)}"
     targets = frozenset(each.target.name for each in launches)

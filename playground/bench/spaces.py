@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from playground.bench.candidates import parameters_of
 from playground.bench.results import plain
+from playground.display.labels import numbered
 from playground.errors import LaunchError
 
 _MOST_POINTS = 4096
@@ -45,6 +46,21 @@ def points_of(space: object, what: str) -> list[Point]:
 def labels_of(point: Point) -> Point:
     """The point with plain values, as a result holds it."""
     return {name: plain(value) for name, value in point.items()}
+
+
+def distinct_labels(points: Sequence[Point]) -> list[Point]:
+    """The labels of each point. Functions that share a name, as lambdas do, are numbered."""
+    labels = [labels_of(point) for point in points]
+    for name in points[0]:
+        functions: list[object] = []
+        for point in points:
+            if callable(point[name]) and point[name] not in functions:
+                functions.append(point[name])
+        names = numbered([str(plain(each)) for each in functions])
+        for point, label in zip(points, labels, strict=True):
+            if callable(point[name]):
+                label[name] = names[functions.index(point[name])]
+    return labels
 
 
 def needed_by(function: Callable[..., object]) -> list[str]:

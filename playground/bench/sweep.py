@@ -126,12 +126,13 @@ def _at(point: Point, formula: Formula) -> float | None:
 
 def _run(jobs: list[_PointTask], executor: Executor | None, bar: progress_bars.Progress) -> Sweep:
     found: dict[int, list[Timing]] = {}
+    labels = spaces.distinct_labels([job.point for job in jobs])
 
     def so_far(interrupted: bool = False) -> Sweep:
         return Sweep(tuple(each for k in sorted(found) for each in found[k]), interrupted)
 
     def deliver(number: int, timings: list[Timing]) -> None:
-        found[number] = timings
+        found[number] = [replace(each, parameters=labels[number]) for each in timings]
         bar.update(len(found), so_far)
 
     result = None

@@ -88,6 +88,7 @@ class _Search:
     def __init__(self, whole: Batch, bar: progress_bars.Progress) -> None:
         self._whole, self._bar = whole, bar
         self._vote = MajorityVote(whole.settings.tolerance)
+        self._labels = spaces.distinct_labels(whole.points)
         self._found: dict[int, Finding] = {}
         self._finalists: Sequence[int] = ()
 
@@ -129,11 +130,11 @@ class _Search:
         return tasks.run_all([self._whole.subset(finalists)], None, deliver)
 
     def _deliver(self, group: Sequence[int], findings: list[Finding]) -> None:
-        # All are replaced at once, so that Interrupt cannot leave a mix of two rounds.
-        self._found |= {
-            k: Finding(timing, outcome and self._vote.group_of(outcome))
-            for k, (timing, outcome) in zip(group, findings, strict=False)
-        }
+        new = {}
+        for k, (timing, outcome) in zip(group, findings, strict=False):
+            labelled = replace(timing, parameters=self._labels[k])
+            new[k] = Finding(labelled, outcome and self._vote.group_of(outcome))
+        self._found |= new  # At once, so that Interrupt cannot leave a mix of two rounds.
         self._bar.update(len(self._found), self._so_far)
 
     def _so_far(self, interrupted: bool = False) -> Tuning:

@@ -79,3 +79,16 @@ def test_a_callables_scalars_and_slices_count_too():
     assert "Version 2" not in headings((run, 128), (run, 32))
     text = headings((lambda: first[4, 32](X, 128),), (lambda: first[1, 32](X[:32], 32),))
     assert "for 0.25x the flops" in text
+
+
+def test_a_version_is_named_by_its_constants_of_any_type():
+    @pg.kernel
+    def times(x, FACTOR: pg.Const[float]):
+        x[pg.global_id()] *= FACTOR
+
+    for factor in (2.5, 3.5):
+        pg.bench(times[4, 32], X, factor, seconds=0)
+    assert [each.parameters["launch"] for each in pg.history(times).timings] == [
+        "times[4, 32] with FACTOR=2.5",
+        "times[4, 32] with FACTOR=3.5",
+    ]

@@ -120,3 +120,15 @@ def test_an_implementation_with_wrong_parameters_is_told_the_fix(implementation,
 def test_a_reference_with_wrong_parameters_is_told_the_fix():
     (failure,) = pg.sweep(doubled, {"n": [4]}, arrays, reference=lambda n: n, seconds=0).failures
     assert "the reference takes (n), but is called with 2 arguments\nFix:" in failure.error
+
+
+def test_functions_with_one_name_are_separate_points():
+    over = {"f": [lambda: 1, lambda: 2, dict], "n": [1, 2]}
+    result = pg.sweep({"call": lambda f: f}, over, seconds=0)
+    (axes,) = result.plot().axes
+    assert [each.get_text() for each in axes.get_xticklabels()] == [
+        "<lambda> #1",
+        "<lambda> #2",
+        "dict",
+    ]
+    assert [list(line.get_xdata()) for line in axes.lines] == [[0, 1, 2]] * 2

@@ -12,6 +12,7 @@ from playground.bench.tuning import Tuning
 from playground.display.progress import Progress
 from playground.runtime import builds
 from tests.bench.kernels import arrays, doubled, grid, scale
+from tests.bench.plot_cases import caption_of
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 SPACE = {"STEP": [3, 1, 2, 4], "block": [32, 64, 2048]}
@@ -188,3 +189,12 @@ def test_the_heat_map_and_a_winner_for_each_device():
 def test_bad_input_names_the_fix(changes, expected):
     with pytest.raises(pg.LaunchError, match=expected):
         tune(**changes)
+
+
+def test_no_candidate_shares_a_cell_in_silence():
+    rules = [lambda: 4, lambda: 5]
+    space = {"rule": rules, "STEP": [1, 1]}
+    result = pg.tune(scale, *arrays(), space=space, grid=lambda rule: rule(), block=32, seconds=0)
+    assert result._parameter_values()["rule"] == ["<lambda> #1", "<lambda> #2"]
+    assert result.best["rule"] is rules[0]
+    assert "Candidates with the same values share a cell" in caption_of(result.plot())

@@ -55,6 +55,8 @@ def figure_of(result: Table, x: str | None, y: str | None) -> Figure:
         plots.title(axes, f"{label(best.name)} on {hardware}")
         plots.legend(axes, _draw_outlines(axes, cells))
         sentences += _explanation(cells, best, has_room)
+        if not hidden and len(cells) < len(group) + len(failures):
+            sentences.append("Candidates with the same values share a cell, which shows the best.")
         if len(cells) < len(rows) * len(columns):
             sentences.append("A blank cell has no timing.")
     if hidden:
