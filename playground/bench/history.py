@@ -16,7 +16,7 @@ from playground.bench.configurations import tunable_options
 from playground.bench.counting import Launched
 from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, as_keywords, plain
-from playground.display.text import duration
+from playground.display.text import duration, plural
 from playground.errors import LaunchError
 from playground.language.generics import Const
 from playground.runtime.kernel import Launch
@@ -133,9 +133,7 @@ def history(*kernels: object) -> History:
     found = [each for each in _entries if not names or names & each.names]
     timings = [each.timing for each in found if each.problem.matches(found[-1].problem)]
     if others := len(found) - len(timings):
-        note = (
-            f"Left out: {others} that differ from the latest in device, shapes, dtypes or scalars."
-        )
+        note = f"Left out: {plural(others, 'timing')} with other shapes, dtypes, scalars or device."
         timings[-1] = replace(timings[-1], notes=(*timings[-1].notes, note))
     for number, each in enumerate(timings):
         timings[number] = replace(each, parameters={"version": number + 1, **each.parameters})

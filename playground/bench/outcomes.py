@@ -109,6 +109,8 @@ def _difference(
             wrong[part] = ~np.isclose(x, y, rtol=share, atol=floor, equal_nan=True)
     if not wrong.any():
         return None
+    if actual.ndim == 0:
+        return f"{name} is {a[0]!s}, not {b[0]!s}"
     first = int(wrong.argmax())
     index = ", ".join(str(int(k)) for k in np.unravel_index(first, actual.shape))
     return (

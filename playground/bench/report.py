@@ -125,7 +125,7 @@ class Table(Report):
         return remarks
 
     def _folded(self) -> list[Listing]:
-        return [Listing(repr(each), each.error.splitlines()) for each in self.failures]
+        return [Listing(each._label(), each.error.splitlines()) for each in self.failures]
 
     def text_html(self) -> str:
         """What a notebook shows under the plot."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from playground.bench import roofline_points
 from playground.bench.bench import bench
@@ -25,11 +25,16 @@ _NEAR, _ABOVE = 0.6, 1.15
 
 
 def roofline(
-    *results: object, traffic: str = "compulsory", seconds: float = 0.15, remeasure: bool = False
+    *results: object,
+    traffic: str = "compulsory",
+    seconds: float = 0.15,
+    remeasure: bool = False,
+    **kwargs: Any,
 ) -> Roofline:
     """Place what `pg.bench`, `sweep`, `tune` or `history` measured under this device's ceilings.
 
-    A dict of results gives them labels, and a launch with its arguments is timed first.
+    A dict of results gives them labels. A launch with its arguments is timed first, by `pg.bench`,
+    which gets any other keywords.
 
     `traffic` is the bytes that set a point's intensity: "compulsory" counts an element once, and
     "requested" counts every load and store. Each ceiling is measured for `seconds` the first time,
@@ -39,7 +44,12 @@ def roofline(
         if traffic not in ("compulsory", "requested"):
             raise LaunchError(f"`traffic` is {traffic!r}", 'pass "compulsory" or "requested"')
         if results and callable(results[0]) and not isinstance(results[0], Tuning):
-            results = (bench(results[0], *results[1:]),)
+            results = (bench(results[0], *results[1:], **kwargs),)
+        elif kwargs:
+            raise LaunchError(
+                f"roofline takes `{next(iter(kwargs))}` only with a launch to time",
+                "for results, use `traffic`, `seconds` and `remeasure`",
+            )
         points, left_out = roofline_points.gather(results, traffic)
         here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
         target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
@@ -92,7 +102,8 @@ class Roofline(Table):
         for label, point in zip(self.labels(), self.timings, strict=True):
             work, part = point.work, self._nearest_ceiling(point)[0]
             traffic = {"memory": "compulsory", "cache": "requested"}.get(part, point.role)
-            if traffic != point.role and work.flops and work.nbytes != work.requested_bytes:
+            is_elsewhere = traffic != point.role and work.nbytes != work.requested_bytes
+            if is_elsewhere and work.flops and not self._is_bound_by_call(point):
                 lead = f'Nearest to the {part} ceiling, as traffic="{traffic}" shows'
                 remarks.setdefault(lead, []).append(label)
         return roofline.figure_of(self.timings, self.labels(), self.ceilings, remarks)
@@ -140,13 +151,19 @@ class Roofline(Table):
         part = max(uses, key=uses.__getitem__)
         return part, *uses[part]
 
+    def _is_bound_by_call(self, point: Timing) -> bool:
+        call_share = self.ceilings["launch"].median / point.median
+        if call_share > 1 and point.work.requested_bytes is None:
+            return False  # It is quicker than a launch and may make none, as NumPy does.
+        return call_share > max(self._nearest_ceiling(point)[1], 0.3)
+
     def _verdict(self, point: Timing) -> str:
         seconds, nbytes = point.median, point.work.nbytes or 1
         requested = point.work.requested_bytes or 0
         memory, launch = self.ceilings["memory"], self.ceilings["launch"]
         part, share, how = self._nearest_ceiling(point)
         facts = f"it {how}, {share:.0%} of the {part} ceiling"
-        if launch.median / seconds > max(share, 0.3):
+        if self._is_bound_by_call(point):
             return (
                 f"is bound by the cost of a call: it takes {duration(seconds)}, and a launch that "
                 f"does next to nothing takes {duration(launch.median)}."

@@ -71,7 +71,7 @@ def _advice(timing: Timing, traffic: str) -> str:
 
 
 def _timings_in(result: object) -> Iterator[Timing]:
-    """The timings of a result, or of a dict or a list of results, without their own notes."""
+    """The timings of a result, or of a dict or a list of results."""
     if isinstance(result, Mapping):
         for label, each in result.items():
             yield from _labelled(list(_timings_in(each)), str(label))
@@ -79,14 +79,14 @@ def _timings_in(result: object) -> Iterator[Timing]:
         for each in result:
             yield from _timings_in(each)
     elif isinstance(result, Benchmark):
-        yield from (replace(each, notes=()) for each in result._rows() if each.role != "checked")
+        yield from (each for each in result._rows() if each.role != "checked")
     elif isinstance(result, Table):
         for each in _winners_of(result) if isinstance(result, Tuning) else result.timings:
             version = {k: v for k, v in each.parameters.items() if k == "version" and each.source}
-            notes = (INTERRUPTED,) if result.interrupted else ()
+            notes = (INTERRUPTED, *each.notes) if result.interrupted else each.notes
             yield replace(each, parameters=version or each.parameters, notes=notes)
     elif isinstance(result, Timing):
-        yield replace(result, notes=())
+        yield result
     else:
         raise LaunchError(
             f"roofline takes what has been timed, not a value of type {type(result).__name__}",

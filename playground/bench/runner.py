@@ -16,7 +16,7 @@ from playground.backends.deferred import synchronize
 from playground.bench import candidates, counting, outcomes
 from playground.bench.candidates import Candidate
 from playground.bench.outcomes import Outcome
-from playground.bench.results import Timing, Work
+from playground.bench.results import Timing, Work, as_keywords
 from playground.bench.snapshots import SavedArray, Snapshot
 from playground.errors import Error, LaunchError, ResultError
 from playground.runtime.kernel import Kernel, Launch
@@ -311,7 +311,8 @@ def noting_differences(settings: Settings) -> Inspector:
             has_result = outcome.returned or outcome.written
             if not (problem := has_result and differs(first, outcome)):
                 return first
-            candidate.notes.append(f"{name} disagrees with {candidate.name}: {problem}.")
+            point = f" at {as_keywords(candidate.parameters)}" if candidate.parameters else ""
+            candidate.notes.append(f"{name} disagrees with {candidate.name}{point}: {problem}.")
         for _, earlier in distinct:
             # Either of the two may also write scratch arrays, which the other does not.
             if not (differs(earlier, outcome) and differs(outcome, earlier)):

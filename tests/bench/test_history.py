@@ -7,6 +7,7 @@ import pytest
 import playground as pg
 from playground.bench import history as history_module
 from tests.bench.kernels import arrays, scale
+from tests.bench.plot_cases import caption_of
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -92,3 +93,8 @@ def test_a_version_is_named_by_its_constants_of_any_type():
         "times[4, 32] with FACTOR=2.5",
         "times[4, 32] with FACTOR=3.5",
     ]
+
+
+def test_a_plot_of_times_says_what_it_leaves_out():
+    headings((first[4, 32], X, 64), (first[4, 32], X, 128), (first[1, 32], X, 128))
+    assert "Left out: 1 timing " in caption_of(pg.history(first).plot())

@@ -37,6 +37,7 @@ LIMITS = {
         (1e-4, Work(1, 3e6, 3e6), "is bound by a cache"),
         (1, Work(200e9, 1e9, 1e9), "beats a ceiling"),
         (2e-5, Work(10, 100, 100), "is bound by the cost of a call"),
+        (1e-6, Work(10, 9e3), "is bound by memory"),
     ],
 )
 def test_a_sentence_says_what_bounds_a_point(seconds, work, expected):
@@ -132,3 +133,18 @@ def test_the_plot_says_when_a_sentence_is_about_the_other_traffic(here):
     expected = 'Nearest to the cache ceiling, as traffic="requested" shows: naive.'
     assert caption_of(pg.roofline(naive).plot()) == expected
     assert not caption_of(pg.roofline(naive, traffic="requested").plot())
+
+
+def test_a_point_that_is_bound_by_the_call_is_not_sent_to_another_ceiling(here):
+    tiny = timed("tiny", 2e-5, Work(10, 100, 8000), hardware=here)
+    assert not caption_of(pg.roofline(tiny).plot())
+
+
+def test_a_launch_takes_keywords_and_a_wrong_baseline_keeps_its_note(here):
+    half = {"half": scale[1, 32]}
+    result = pg.roofline(scale[2, 32], *arrays(128), STEP=2, baselines=half, reference=doubled)
+    assert [each.work.flops for each in result.timings] == [128, 64]
+    for text in (caption_of(result.plot()), repr(result)):
+        assert text.count("half does not match the reference") == 1
+    with pytest.raises(pg.LaunchError, match="`flops` only with a launch"):
+        pg.roofline(result.timings[0], flops=1)

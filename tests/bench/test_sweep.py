@@ -7,6 +7,7 @@ import pytest
 import playground as pg
 from playground.bench.sweep import Sweep
 from tests.bench.kernels import arrays, doubled, scale
+from tests.bench.plot_cases import caption_of, failed
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -132,3 +133,16 @@ def test_functions_with_one_name_are_separate_points():
         "dict",
     ]
     assert [list(line.get_xdata()) for line in axes.lines] == [[0, 1, 2]] * 2
+
+
+def test_the_plot_says_at_which_points_implementations_disagree():
+    result = pg.sweep(
+        {"sum": np.sum, "max": np.max}, {"n": range(1, 7)}, lambda n: np.ones(n), seconds=0
+    )
+    caption = caption_of(result.plot())
+    assert caption.startswith("sum disagrees with max at n=2: the result is 2.0, not 1.0.")
+    assert caption.endswith("The result's text has 1 more note.") and "at n=6" in repr(result)
+
+
+def test_a_failure_is_shown_once():
+    assert Sweep((failed("k", "ValueError: no", n=1),)).text_html().count("ValueError") == 1

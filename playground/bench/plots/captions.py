@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from playground.bench.report import INTERRUPTED, Table
 from playground.bench.results import Timing
 from playground.display.labels import labels
+from playground.display.text import plural
 
-_MOST_CHARACTERS, _MOST_NAMES = 500, 60
+_MOST_CHARACTERS, _MOST_NAMES, _MOST_NOTES = 500, 60, 4
 
 
 def naming(lead: str, names: Sequence[str]) -> list[str]:
@@ -23,6 +24,14 @@ def naming(lead: str, names: Sequence[str]) -> list[str]:
     if more := len(names) - len(listed):
         listed.append(f"and {more:,} more")
     return [f"{lead}: {'; '.join(listed)}."]
+
+
+def notes_on(timings: Sequence[Timing]) -> list[str]:
+    """The first few notes, so that a figure that is saved on its own still has its warnings."""
+    notes = list(dict.fromkeys(note for each in timings for note in each.notes))
+    if (more := len(notes) - _MOST_NOTES) > 0:
+        return [*notes[:_MOST_NOTES], f"The result's text has {plural(more, 'more note')}."]
+    return notes
 
 
 def is_wrong(failure: Timing) -> bool:

@@ -61,7 +61,8 @@ def figure_of(result: Table, x: str | None, y: str | None) -> Figure:
             sentences.append("A blank cell has no timing.")
     if hidden:
         sentences.append(f"Each cell shows its best candidate over {', '.join(hidden)}.")
-    plots.caption(figure, [*dict.fromkeys(sentences), *captions.missing_from(result)])
+    sentences += [*captions.missing_from(result), *captions.notes_on(result.timings)]
+    plots.caption(figure, list(dict.fromkeys(sentences)))
     return figure
 
 

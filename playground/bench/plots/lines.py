@@ -160,6 +160,7 @@ def figure_of(result: Table, y: str | None) -> Figure:
         *captions.naming(f"Not drawn, because no {amount} were counted", uncounted),
         *captions.naming(too_many, names[plots.MOST_SERIES :]),
         *captions.naming("Drawn, with no room for a label", unlabelled),
+        *captions.notes_on(result.timings),
     ]
     plots.caption(figure, sentences)
     return figure

@@ -86,8 +86,7 @@ def figure_of(
         **remarks,
     }
     sentences = [text for each in lists.items() for text in captions.naming(*each)]
-    notes = dict.fromkeys(note for each in (*timings, *ceilings.values()) for note in each.notes)
-    plots.caption(figure, [*sentences, *notes])
+    plots.caption(figure, [*sentences, *captions.notes_on([*ceilings.values(), *timings])])
     return figure
 
 
