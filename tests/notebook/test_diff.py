@@ -266,3 +266,19 @@ def test_swapped_operands_mark_the_division_and_not_the_loads(target, stage):
     old, new = (listing_of(each).lines for each in stages)
     [(removed, added)] = marks(stages[0].language, [(old, new)])
     assert re.search("div|RCP", old[removed[0]]) and re.search("div|RCP", new[added[0]])
+
+
+@pytest.mark.parametrize(("target", "stage"), [("sm_80", "sass"), ("cpu", "assembly")])
+def test_a_constant_that_no_instruction_holds_is_marked(target, stage):
+    @pg.kernel
+    def scale(x, factor: pg.Const[float]):
+        x[pg.global_id()] *= factor
+
+    versions = [scale.compile(np.ones(4), factor, target=target) for factor in (3.1, 5.1)]
+    if stage not in [each.name for each in versions[0].stages]:
+        pytest.skip("NVIDIA's assembler is not installed")
+    stages = [each.stage(stage) for each in versions]
+    old, new = (listing_of(each).lines for each in stages)
+    [([removed], [added])] = marks(stages[0].language, [(old, new)])
+    assert re.search("0x4008cccc|0x08, 0x40", old[removed])
+    assert re.search("0x40146666|0x14, 0x40", new[added])

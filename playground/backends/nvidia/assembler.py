@@ -26,6 +26,11 @@ from playground.ir import launch_values
 _ASSEMBLER = "nvidia-cuda-nvcc-cu12", "ptxas"
 _DISASSEMBLER = "nvidia-cuda-nvdisasm", "nvdisasm"
 
+_CODE_SECTION = re.compile(r"//-+ \.text\.")
+# `c[0x2][0x8]` is byte 8 of bank 2, which has the numbers that do not fit in an instruction.
+# Bank 3 has PTX's `.const` variables. Bank 0 has the arguments, which only a launch fills in.
+_CONSTANT_SECTION = re.compile(r"//-+ \.nv\.(?:constant[23]|global\.init)\b")
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -48,16 +53,22 @@ class Assembly:
 
     @functools.cached_property
     def sass(self) -> str:
-        """The instructions, under `//## File "label", line N` comments that give their source."""
+        """The instructions, and then the constants that they load.
+
+        Comments of the form `//## File "label", line N` give the instructions' source.
+        """
         program = _require(*_DISASSEMBLER)
         with _system_errors(program), _memory_file(self.cubin) as file:
-            done = _run([str(program), "--print-code", "--print-line-info", _path_of(file)], file)
+            done = _run([str(program), "--print-line-info", _path_of(file)], file)
         if done.returncode:
             raise Error(
                 f"nvdisasm cannot read the assembler's output: {done.stderr.strip()}",
                 f"install the same version of {_ASSEMBLER[0]} and {_DISASSEMBLER[0]}",
             )
-        return re.sub(r"\n{3,}", "\n\n", done.stdout).strip("\n") + "\n"
+        header, *sections = re.split(r"^(?=//-{3,} )", done.stdout, flags=re.MULTILINE)
+        code = [each for each in sections if _CODE_SECTION.match(each)]
+        constants = [each for each in sections if _CONSTANT_SECTION.match(each)]
+        return re.sub(r"\n{3,}", "\n\n", "".join([header, *code, *constants])).strip("\n") + "\n"
 
 
 def assemble(build: Build, chip: str) -> Assembly:
