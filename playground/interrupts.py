@@ -16,7 +16,7 @@ def explain(interrupt: KeyboardInterrupt, loop: Sequence[Quote]) -> None:
     """Say that a running kernel was stopped. `loop` quotes the one that it was in, if known."""
     if loop:
         message = "the kernel was stopped, and had last repeated this loop"
-        fix = "if it should have ended by now, check that the loop's condition can become false"
+        fix = "if it should have ended by now, check this loop and each loop around it"
         note(interrupt, str(Error(message, fix, loop)))
     else:
         note(interrupt, "the kernel was stopped before it had ended")

@@ -18,6 +18,7 @@ from playground.notebook.pipelines import compile_declared, require_step, step_n
 from playground.passes import by_name, user
 from playground.runtime import builds
 from playground.runtime.kernel import Kernel
+from playground.runtime.ptx_kernel import PtxKernel
 from playground.runtime.recordings import Explorable, Recording
 
 # A word, with its options in braces or its nested passes in brackets, which may hold spaces.
@@ -93,6 +94,11 @@ def _explorable(name: str, namespace: Mapping[str, object]) -> Explorable:
         raise CompileError(
             f"`{name}` is a fused function, which compiles for its arguments",
             f"show {name}.compile(...), or give %ir the name of its result",
+        )
+    if isinstance(value, PtxKernel):
+        raise CompileError(
+            f"`{name}` was made from PTX, so it went through no passes, and has no stages to show",
+            "name a kernel that was written in Python",
         )
     if not isinstance(value, Kernel):
         kernels = [key for key, each in namespace.items() if isinstance(each, Kernel)]

@@ -252,6 +252,10 @@ def test_mlir_runs_our_passes_on_a_stage_copied_from_a_kernel(session):
         (f"%%mlir canonicalise\n{LOOP}", "did you mean `canonicalize`?"),
         (f"%%mlir lower-tensors\n{LOOP}", "take a gpu.func in a gpu.module"),
         ("%ir", "%ir KERNEL [STAGE]"),
+        (
+            "k = pg.from_ptx('.version 8.0 .target sm_80 .address_size 64 .entry k() {}')\n%ir k",
+            "`k` was made from PTX",
+        ),
         ("%ir np", "`np` is not a kernel"),
         ("@pg.kernel\ndef open_(x): pass\n%ir open_", "has not been given any"),
         ("@pg.kernel\ndef bare(): pass\n%ir bare pxt", "did you mean `ptx`?"),

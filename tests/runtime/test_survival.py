@@ -182,6 +182,7 @@ def test_interrupt_stops_an_endless_kernel(target, counted):
     with pytest.raises(KeyboardInterrupt) as caught:
         spin[8, 64](x, counted)
     assert ("for k in range(" if counted else "while x[0]:") in caught.value.__notes__[-1]
+    assert "each loop around it" in caught.value.__notes__[-1]  # The endless one may be outside.
     assert still_works()
 
 
