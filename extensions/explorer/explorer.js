@@ -102,8 +102,6 @@ export class Explorer {
     this.root.style.setProperty("--longest", Math.max(...lengths));
     this.root.tabIndex = 0;
     this.rail.root.addEventListener("click", () => this.keepFocus(), { capture: true });
-    // JupyterLab would otherwise take the arrows to change cell, and "d d" to delete this one.
-    this.root.dataset.lmSuppressShortcuts = "true";
     this.root.addEventListener("keydown", (event) => press(this, event));
   }
 

@@ -58,8 +58,7 @@ export class Kernel {
     const { explorer } = this;
     const known = explorer.unchangedPipeline(target, version);
     if (known) return known;
-    const index = explorer.versions.indexOf(version);
-    const question = version ? { ask: "version", index, target } : { ask: "target", target };
+    const question = version ? { ask: "version", version, target } : { ask: "target", target };
     const made = await this.ask(question, `Compiling for ${target}`);
     if (made) explorer.addTab(made);
     return made;

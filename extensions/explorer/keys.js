@@ -25,6 +25,10 @@ export function keysHelp() {
 }
 
 export function press(explorer, event) {
+  // JupyterLab would take the arrows to change cell, and "d d" to delete this one. It may save.
+  const isSave = event.key === "s" && (event.ctrlKey || event.metaKey);
+  explorer.root.toggleAttribute("data-lm-suppress-shortcuts", !isSave);
+  if (isSave) return;
   if (event.target.matches("input:not([type=checkbox]), textarea, select")) {
     event.stopPropagation();
     if (event.key === "Escape") explorer.root.focus({ preventScroll: true });

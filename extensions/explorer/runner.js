@@ -59,7 +59,8 @@ export class Runner {
     this.show(pipeline);
     const fail = ({ error }) => {
       pipeline.report = { verdict: error };
-      this.kernel.channel.send({ ask: "stop" }); // If the wait was cancelled, the run goes on.
+      // If the wait was cancelled, the run goes on.
+      this.kernel.channel.send({ ask: "stop", pipeline: pipeline.id });
     };
     const ask = (what) => this.kernel.ask({ ask: what, pipeline: pipeline.id }, "Running", fail);
     await ask("run");
@@ -74,7 +75,7 @@ export class Runner {
 
   stop() {
     this.runButton.focus({ preventScroll: true });
-    this.kernel.channel.send({ ask: "stop" });
+    this.kernel.channel.send({ ask: "stop", pipeline: this.running.id });
   }
 
   define() {

@@ -26,6 +26,12 @@ async function copyCourse({ contents, sessions, kernelspecs }, folder) {
       void (printed += content.name === "stdout" ? content.text : "");
     const { content } = await request.done;
     if (content.status !== "ok") throw new Error(`${content.ename}: ${content.evalue}`);
+    if (contents.normalize(`${folder || "."}/${printed}`).startsWith("../")) {
+      throw new Error(
+        `Your copy is at ${printed}, outside the folder that JupyterLab was started in. ` +
+          "Stop JupyterLab, and run `playground lab`.",
+      );
+    }
     return contents.resolvePath(folder, printed);
   } finally {
     session.shutdown();

@@ -93,7 +93,7 @@ class Output:
 
     def _release(self) -> None:
         self.is_released = True
-        self._session.stop_trial()
+        self._session.stop_trials()
         self._widget.layout.close()
         self._widget.close()
         del self._widget, self._session  # The kernel may keep this object, for its launches.

@@ -30,11 +30,20 @@ _WAIT_SECONDS = 0.3
 
 
 class _Version(NamedTuple):
-    time: str
+    label: str  # The time at which it was made, which no other version of the kernel has.
     shown: Recompilable
 
 
 _versions: dict[str, list[_Version]] = {}
+
+
+def _new_label(earlier: Sequence[_Version]) -> str:
+    """The time, with a number after it if this second has already had a version."""
+    now = time.strftime("%H:%M:%S")
+    if not earlier or not earlier[0].label.startswith(now):
+        return now
+    number = earlier[0].label.partition("#")[2] or "1"
+    return f"{now} #{int(number) + 1}"
 
 
 def _earlier_versions(shown: Recompilable) -> list[_Version]:
@@ -46,7 +55,7 @@ def _earlier_versions(shown: Recompilable) -> list[_Version]:
 
     earlier = _versions.pop(shown.name, [])
     others = [old for old in earlier if identity(old.shown) != identity(shown)]
-    _versions[shown.name] = [_Version(time.strftime("%H:%M:%S"), shown), *others][:_VERSIONS_KEPT]
+    _versions[shown.name] = [_Version(_new_label(earlier), shown), *others][:_VERSIONS_KEPT]
     if len(_versions) > _NAMES_KEPT:
         del _versions[next(iter(_versions))]
     return others
@@ -60,7 +69,7 @@ class _Tab:
     base: Explorable  # What a skip or an edit starts from: the last compile that worked.
     original: Explorable  # The same kernel before any skip or edit.
     generation: int
-    version: str = ""  # The time of an earlier version.
+    version: str = ""  # The label of an earlier version.
     edit: int = 0  # Edits are numbered from 1.
     skipped: frozenset[str] | None = None  # None until a pass is switched.
 
@@ -87,7 +96,7 @@ class Session:
     def __init__(self, pipelines: Sequence[Pipeline]) -> None:
         self._tabs: list[_Tab] = []
         self._changed: dict[int, Json] = {}  # The tabs with a skip or an edit, by id.
-        self._trial: Trial | None = None
+        self._trials: dict[int, Trial] = {}  # By tab, since two views may each be running one.
         self._generation = 0  # It goes up each time that a launch changes the code to show.
         self.show(pipelines)
 
@@ -104,7 +113,7 @@ class Session:
             "generation": self._generation,
             "pipelines": [*self._opening, *self._changed.values()],
             "targets": ["cpu", "sim", *CHIPS] if isinstance(self.first, Recompilable) else [],
-            "versions": [each.time for each in self._versions],
+            "versions": [each.label for each in self._versions],
         }
 
     def _hold(self, pipeline: Pipeline, tab: _Tab) -> Json:
@@ -141,22 +150,25 @@ class Session:
         except Error as error:
             return {"error": str(error)}
         except KeyboardInterrupt:
-            self.stop_trial()
+            self.stop_trials()
             return {"error": "Interrupted."}
         except Exception as error:
             return {"error": f"Python could not do this: {error!r}"}
 
     def _answer(self, question: Json) -> Json:
-        number = question.get("pipeline")
-        tab = self._tabs[number if isinstance(number, int) else 0]
+        number = question.get("pipeline", 0)
+        assert isinstance(number, int)
+        tab = self._tabs[number]
         match question:
             case {"ask": "ping"}:
                 return {}
             case {"ask": "target", "target": str(target)} if isinstance(self.first, Recompilable):
                 return self._for_target(self.first, target)
-            case {"ask": "version", "index": int(index), "target": str(target)}:
-                version = self._versions[index]
-                return self._for_target(version.shown, target, version.time)
+            case {"ask": "version", "version": str(label), "target": str(target)}:
+                for version in self._versions:
+                    if version.label == label:
+                        return self._for_target(version.shown, target, label)
+                raise Error(f"the version of {label} is no longer kept")
             case {"ask": "switch", "name": str(name), "replaces": None | int() as replaced}:
                 made = self._switch(tab, name)
                 if replaced is not None:
@@ -165,15 +177,15 @@ class Session:
             case {"ask": "edit", "stage": str(name), "text": str(text)}:
                 return self._edit(tab, name, text)
             case {"ask": "run"}:
-                self.stop_trial()
-                self._trial = Trial(_compiled(tab.original), _compiled(tab.shown))
+                self._stop_trial(number)
+                self._trials[number] = Trial(_compiled(tab.original), _compiled(tab.shown))
                 return {}
             case {"ask": "report"}:
-                if self._trial is None:
+                if number not in self._trials:
                     return {"error": "Stopped."}
-                return {"report": self._trial.wait(_WAIT_SECONDS)}
+                return {"report": self._trials[number].wait(_WAIT_SECONDS)}
             case {"ask": "stop"}:
-                self.stop_trial()
+                self._stop_trial(number)
                 return {}
             case {"ask": "define", "name": str(name)}:
                 return _define(name, runnable_kernel(_compiled(tab.shown)))
@@ -201,10 +213,13 @@ class Session:
             typed = [quote.line for quote in error.quotes if not quote.filename]
             return {"error": error.message, "line": next(iter(typed), None)}
 
-    def stop_trial(self) -> None:
-        if self._trial:
-            self._trial.stop()
-        self._trial = None
+    def _stop_trial(self, number: int) -> None:
+        if trial := self._trials.pop(number, None):
+            trial.stop()
+
+    def stop_trials(self) -> None:
+        for number in list(self._trials):
+            self._stop_trial(number)
 
 
 def _compiled(shown: Explorable) -> Compiled:

@@ -24,7 +24,7 @@ from playground.bench import pickling
 from playground.errors import Error
 from playground.language import kinds
 from playground.notebook.launches import SavedLaunch, last_launch
-from playground.runtime import bisect, selection, worker
+from playground.runtime import bisect, reports, selection, worker
 from playground.runtime.compiled import Compiled
 from playground.runtime.kernel import Kernel, Launch
 
@@ -124,12 +124,30 @@ def _named_arrays(arguments: dict[str, object]) -> dict[str, np.ndarray]:
 def _run(kernel: Kernel, saved: SavedLaunch) -> _Run:
     arguments = saved.fresh_arguments()
     bound = inspect.BoundArguments(kernel.definition.signature, OrderedDict(arguments))
-    with contextlib.redirect_stdout(io.StringIO()) as printed, worker.muted():
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        reports.capture_files() as files,
+        worker.muted(),
+    ):
         try:
             Launch(kernel, saved.grid, saved.block)(*bound.args, **bound.kwargs)
         except Error as error:
             return _Run(error, printed.getvalue())
-    return _Run(_named_arrays(arguments), printed.getvalue())
+    written = {f'the file "{path}"': elements for path, elements in files.items()}
+    return _Run(_named_arrays(arguments) | written, printed.getvalue())
+
+
+def _shapes(arrays: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def _changed(inputs: dict[str, np.ndarray], outputs: dict[str, np.ndarray]) -> list[str]:
+    """The names of the arrays that a launch changed, and of the files that it wrote."""
+    return [
+        name
+        for name, array in outputs.items()
+        if name not in inputs or array.tobytes() != inputs[name].tobytes()
+    ]
 
 
 def _verdict(inputs: dict[str, np.ndarray], old: _Run, new: _Run) -> tuple[str, bool]:
@@ -139,13 +157,15 @@ def _verdict(inputs: dict[str, np.ndarray], old: _Run, new: _Run) -> tuple[str, 
         return "It fails, and the original kernel does not.", False
     if isinstance(old.outcome, Error):
         return "It runs, but the original kernel fails, so there is nothing to compare.", False
+    if _shapes(old.outcome) != _shapes(new.outcome):
+        return "It writes other files than the original kernel, or files of another size.", False
     if difference := bisect.difference(old.outcome, new.outcome, rtol=1e-5, atol=0):
         return f"The results differ from the original kernel's: {difference}.", False
     if old.printed != new.printed:
         return "The arrays equal the original kernel's, but it prints something else.", False
     if difference := bisect.difference(old.outcome, new.outcome, rtol=0, atol=0):
         return f"The results are within 0.001% of the original kernel's: {difference}.", True
-    if not old.printed and not bisect.difference(inputs, old.outcome, rtol=0, atol=0):
+    if not old.printed and not _changed(inputs, old.outcome):
         return "Neither kernel changed any array, so try a launch with other contents.", False
     return "The results equal the original kernel's.", True
 
@@ -159,9 +179,8 @@ def _report(original: Kernel, changed: Kernel, saved: SavedLaunch) -> Report:
             ending = f"{type(outcome).__name__}: {outcome}"
         else:
             ending = "\n".join(
-                f"{name} = {np.array2string(array, threshold=32, prefix=f'{name} = ')}"
-                for name, array in outcome.items()
-                if array.tobytes() != inputs[name].tobytes()
+                f"{name} = {np.array2string(outcome[name], threshold=32, prefix=f'{name} = ')}"
+                for name in _changed(inputs, outcome)
             )
         details.append((title, (printed + ending).rstrip() or "It changed no array."))
     return Report(*_verdict(inputs, old, new), tuple(details))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +25,20 @@ class _Entry(NamedTuple):
     who: int
     message: Message
     values: Words
+
+
+_captured: ContextVar[dict[Path, np.ndarray] | None] = ContextVar("captured", default=None)
+
+
+@contextlib.contextmanager
+def capture_files() -> Iterator[dict[Path, np.ndarray]]:
+    """Collect the elements that `to_file` would write, and leave the files as they are."""
+    files: dict[Path, np.ndarray] = {}
+    token = _captured.set(files)
+    try:
+        yield files
+    finally:
+        _captured.reset(token)
 
 
 def deliver(trace: Trace, sites: Sequence[Site], report: Report, job: Job) -> None:
@@ -95,6 +111,9 @@ def _write(path: Path, entry: _Entry, job: Job) -> None:
             strides = [stride * raw.itemsize for stride in geometry[1 + rank :]]
             shape = geometry[1 : 1 + rank]
             data = np.ndarray(shape, raw, data, offset, strides) if all(shape) else data[:0]
+    if (captured := _captured.get()) is not None:
+        captured[path] = np.frombuffer(data.tobytes(), field.dtype.numpy)
+        return
     try:
         path.write_bytes(data.tobytes())
     except OSError as error:

@@ -216,3 +216,12 @@ def test_the_launcher_opens_the_students_own_course(lab):
     assert not list(lab.folder.glob("**/01-first-kernel.ipynb"))
     expect(lab.page.locator(".pg-static:visible").first).to_contain_text("gpu.func")
     expect(lab.page.get_by_text("model not found")).to_have_count(0)
+
+
+def test_the_launcher_says_when_the_course_is_outside_jupyterlabs_folder(lab):
+    for notebook in list(lab.folder.glob("[01]*.ipynb")):
+        notebook.rename(lab.folder.parent / notebook.name)
+    lab.command("launcher:create", cwd="")
+    lab.page.locator(".jp-LauncherCard:visible", has_text="GPU kernel course").click()
+    expect(lab.page.locator(".jp-Dialog")).to_contain_text("Your copy is at ../01-first-kernel")
+    lab.page.keyboard.press("Escape")

@@ -2,6 +2,7 @@ import functools
 import html
 import json
 import re
+import time
 import types
 
 import nbformat
@@ -164,9 +165,53 @@ def edited_session(compiled, stage, old, new):
 
 def report_of(session, tab):
     assert session.answer({"ask": "run", "pipeline": tab}) == {}
-    while not (report := session.answer({"ask": "report"})["report"]):
+    return wait_for_report(session, tab)
+
+
+def wait_for_report(session, tab):
+    while not (report := session.answer({"ask": "report", "pipeline": tab})["report"]):
         pass
     return report
+
+
+def test_two_views_that_run_at_once_each_get_their_own_report(watched):
+    shift.on("cpu")[1, 2]((np.ones(2), np.zeros(2)), by=3.0)
+    session, edited = edited_session(shift.last_compiled(), "trace", "arith.addf", "arith.subf")
+    switched = session.answer({"ask": "switch", "name": "canonicalize", "replaces": None})["id"]
+    session.answer({"ask": "run", "pipeline": edited})
+    assert report_of(session, switched)["agrees"]
+    session.answer({"ask": "stop", "pipeline": switched})
+    assert "was 4.0 and is now -2.0" in wait_for_report(session, edited)["verdict"]
+
+
+def test_run_compares_what_to_file_writes_and_leaves_the_file_alone(watched, tmp_path):
+    path = str(tmp_path / "out.bin")
+
+    @pg.kernel(target="cpu")
+    def dump(x):
+        kept = pg.shared(1, pg.f64)
+        kept[0] = x[0] + 3
+        kept.to_file(path)
+
+    dump[1, 1](np.ones(1))
+    report = report_of(*edited_session(dump.last_compiled(), "trace", "arith.addf", "arith.subf"))
+    assert 'out.bin"[0] was 4.0 and is now -2.0' in report["verdict"]
+    assert np.fromfile(path).tolist() == [4]
+
+
+def test_versions_of_one_second_are_told_apart(monkeypatch):
+    @pg.kernel(target="sim")
+    def fill(x, value: pg.Const[int]):
+        x[0] = value
+
+    monkeypatch.setattr(time, "strftime", lambda _: "12:00:00")
+    for value in (101, 202, 303):
+        session = Session(pipelines_of(fill.compile(np.zeros(1, np.int32), value)))
+    labels = session.contents()["versions"]
+    assert labels == ["12:00:00 #2", "12:00:00"]
+    for label, value in zip(labels, (202, 101), strict=True):
+        tab = session.answer({"ask": "version", "version": label, "target": "sim"})
+        assert f"arith.constant {value}" in json.dumps(tab)
 
 
 def test_run_repeats_a_launch_from_its_inputs_in_the_ptx_simulator(watched):
