@@ -69,6 +69,24 @@ def forgets_the_call_in_a_product(x):
     x[0] = 2 * pg.thread_id
 
 
+@mistake("`==` needs a number, but got the function thread_id", "parentheses")
+def forgets_the_call_in_a_comparison(x):
+    if pg.thread_id == 0:
+        x[0] = 0
+
+
+@mistake("`!=` needs a number, but got the function block_id", "parentheses")
+def forgets_the_call_beside_a_run_time_number(x):
+    if len(x) != pg.block_id:
+        x[0] = 0
+
+
+@mistake("`in` needs a number, but got the function thread_id", "parentheses")
+def forgets_the_call_before_in(x):
+    if pg.thread_id in (0, 7):
+        x[0] = 0
+
+
 @mistake("is named here but not called", "pg.barrier()")
 def forgets_to_call_the_barrier(x):
     pg.barrier  # noqa: B018
@@ -315,6 +333,20 @@ def test_the_message_is_short_and_names_the_fix(function, error, message, fix):
 def test_outside_a_kernel_it_says_that_it_needs_one(use):
     with pytest.raises(pg.CompileError, match="needs a kernel"):
         use()
+
+
+def test_other_comparisons_of_functions_are_as_in_python():
+    def double(v):
+        return 2 * v
+
+    @pg.kernel(target="cpu")
+    def compare(out, OWN: pg.Const, OURS: pg.Const):
+        out[0], out[1], out[2] = OWN == 0, 0 != OWN, OWN in (0, 1)
+        out[3], out[4], out[5] = OURS == pg.exp, OURS == OWN, OURS in (None, pg.exp)
+
+    out = np.full(6, 9, np.int32)
+    compare[1, 1](out, double, pg.exp)
+    assert out.tolist() == [0, 1, 0, 1, 0, 1]
 
 
 def test_nested_loops_are_not_traced_exponentially():

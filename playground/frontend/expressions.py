@@ -24,6 +24,7 @@ from playground.frontend import (
 )
 from playground.frontend.branches import choose
 from playground.frontend.frames import BUILT_IN_SEQUENCES, Frame, KernelList
+from playground.frontend.python_calls import is_ours
 from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
 from playground.language import arithmetic, dims, kinds, operators, printing, stand_ins, tile_maths
@@ -31,7 +32,15 @@ from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
-from playground.language.values import Numeric, Scalar, Unusable, Value, Vector, is_number
+from playground.language.values import (
+    Numeric,
+    Scalar,
+    Unusable,
+    Value,
+    Vector,
+    is_number,
+    number_type,
+)
 from playground.language.views import FromEnd
 from playground.synonyms import as_key_of
 
@@ -188,6 +197,9 @@ def _equal(tracer: Tracer, left: Any, right: Any) -> object:
 
 def _contains(tracer: Tracer, container: object, item: Any) -> object:
     item = as_key_of(container, item)
+    if isinstance(container, tuple | list | range) and container:
+        if _lacks_call("==", item, container[0]):
+            number_type(item, "`in`")  # It refuses, and says to call it.
     if type(container) is tuple and any(isinstance(each, dims.Size) for each in container):
         container = tuple(_resolve_size(tracer, each) for each in container)
     if not (host.holds_run_time((container, item)) or stand_ins.is_array_class(item)):
@@ -213,6 +225,15 @@ def _own_operator(tracer: Tracer, value: object, name: str) -> types.FunctionTyp
     return method if isinstance(method, types.FunctionType) else None
 
 
+def _lacks_call(symbol: str, value: object, other: object) -> bool:
+    """Whether `value` is a function where its result was meant, as in `pg.thread_id == 0`."""
+    if not (isinstance(value, types.FunctionType) and is_number(other)):
+        return False
+    if symbol in ("==", "!="):
+        return is_ours(value)  # A user may test whether a setting is their own function or 0.
+    return True
+
+
 def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
     """Apply a binary operator."""
     if isinstance(op, ast.MatMult) and tracer.scope.tile:
@@ -229,8 +250,7 @@ def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any)
         if method := _own_operator(tracer, operands[0], name):
             if (result := calls.call(tracer, method, operands, {})) is not NotImplemented:
                 return result
-    has_function = any(isinstance(side, types.FunctionType) for side in sides)
-    if has_function and any(map(is_number, sides)) and row.symbol not in ("==", "!="):
+    if _lacks_call(row.symbol, left, right) or _lacks_call(row.symbol, right, left):
         return arithmetic.binary(row.symbol, left, right)  # It refuses, and says to call it.
     if not isinstance(left, Value) and not isinstance(right, Value):
         host.on_host(host_limits.check_operator, row.function.__name__, left, right)
