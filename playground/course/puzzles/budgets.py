@@ -13,6 +13,10 @@ _REPEATS = (
     "Every access counts, even to an element that this thread or another has already used. Look "
     "for a value that one thread loads twice, and for work that several threads repeat."
 )
+_REPEATED_STORES = (
+    "Every store counts, even of a value that is there already. Each thread runs the whole kernel, "
+    "loops and all, so give it elements of its own, and keep a partial result in a variable."
+)
 
 
 class Usage(NamedTuple):
@@ -61,4 +65,6 @@ def explain(profile: Profile, usage: Usage) -> list[str | LaneMap]:
         return [sentence, request]
     if usage.limit and usage.name.endswith(("load_bytes", "load_requests", "sectors")):
         return [sentence, _REPEATS]
+    if usage.limit and usage.name == "global_store_bytes":
+        return [sentence, _REPEATED_STORES]
     return [sentence]

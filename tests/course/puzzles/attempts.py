@@ -72,32 +72,38 @@ CLAMP = "max(-limit, min(x[i], limit))"
 READING = "x[min(pg.global_id(), len(x) - 1)]"
 UNCHANGED = "It still has the value that it started with"
 REPEATS = "Every access counts"
+REPEATED_STORES = "Each thread runs the whole kernel"
 SKIPPED_WRITE = "whether a guard skips that write"
 
 # For each puzzle: the mistake, the report's reason, and words of the report.
 MISTAKES = {
     "odd_numbers": [
+        (("out[t]", "for t in range(len(out)): out[t]"), "budget", REPEATED_STORES),
         (("+ 1", "- 1"), "wrong", "`out[0]` is -1, and should be 1"),
         (("out[t]", "out"), "unwritten", "such as `out[index] = value`"),
         (("thread_id()", "thread_id"), "compile", "call it, with parentheses"),
     ],
     "fahrenheit": [
+        (("out[i]", "for i in range(len(out)): out[i]"), "budget", REPEATED_STORES),
         (("global_id", "thread_id"), "unwritten", "No thread writes"),
         (("out[i]", "celsius[i]"), "input", "the kernel changed `celsius[0]`"),
         (("celsius[i]", "celsius"), "compile", "one element at a time"),
     ],
     "mirror": [
+        (("if i < len(x)", "for i in range(len(x))"), "budget", REPEATED_STORES),
         (("i < len(x)", "True"), "bounds", "guard the access, as in `if len(x) - 1 - i >= 0:`"),
         (("i < len(x)", "i > len(x) + 999"), "unwritten", "a guard keeps every thread"),
         (("- 1 - i", "- i"), "bounds", "otherwise correct the index"),
         (("len(x) - 1 - i", "-i - 1"), "bounds", "subtract from len(x) - 1"),
     ],
     "gaps": [
+        (("if i < len(out)", "for i in range(len(out))"), "budget", REPEATED_STORES),
         (STARTER, "bounds", "as in `if i - 1 >= 0:`; otherwise correct the index"),
         (("len(out)", "len(times)"), "bounds", "`if 0 <= i + 1 < len(times):`"),
         (("len(out)", "len(out) - 1"), "unwritten", "No thread writes 1 of the"),
     ],
     "quarter_turn": [
+        (("out[cols", "for row in range(rows): out[cols"), "budget", REPEATED_STORES),
         (("cols - 1 - col, row", "col, rows - 1 - row"), "wrong", "2 right (.), 868 wrong"),
         (("row < rows and ", ""), "bounds", "`if 0 <= row < image.shape[0]:`"),
         (("cols - 1 - col, row", "row, cols - 1 - col"), "bounds", "or their order"),
@@ -239,6 +245,7 @@ MISTAKES = {
 }
 
 OTHER_ANSWERS = [
+    ("fahrenheit", (" * 1.8 + 32", "; out[i] *= 1.8; out[i] += 32")),
     ("mirror", ("x[len(x) - 1 - i]", "x[::-1][i]")),
     ("clip", ("x[i] = ", "if abs(x[i]) > limit: x[i] = ")),
     ("quick_turn", ("33", "32", "tile[y, x]", "tile[y, x ^ y]", "tile[x, y]", "tile[x, y ^ x]")),

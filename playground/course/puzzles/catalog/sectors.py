@@ -1,6 +1,6 @@
 """A *warp* is 32 neighbouring threads, its *lanes*, which make each memory access together. Global
 memory moves in *sectors* of 32 bytes, and an access pays for every sector that any lane touches.
-From here on a right answer is not enough: most puzzles have a budget too.
+From here on, most puzzles state a budget of their own, which a right answer must also keep to.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 `pg.thread_id()` within a block, `pg.block_id()` within the grid, and `pg.global_id()` overall.
 A block has `pg.block_dim()` threads, and the grid has `pg.grid_dim()` blocks. Python's `if`, `for`,
 `len`, `min` and `max` all work in a kernel.
+
+Edit a puzzle's cell and press **Shift+Enter**, and the checker launches your kernel. The threads
+must share the work, and not each do all of it. So `out` has a *budget*, of four stores an element.
 """
 
 from __future__ import annotations
@@ -12,6 +15,11 @@ from playground.course.puzzles.case import Case, ragged
 from playground.course.puzzles.catalog.data import Rng, floats, ints
 from playground.course.puzzles.puzzle import define
 from playground.language.arithmetic import cdiv
+
+
+def _four_stores_each(elements: int) -> dict[str, int]:
+    """Stops a loop over all of `out` in every thread. That is no race, as all store one value."""
+    return dict(global_store_bytes=4 * elements * np.float32().nbytes)
 
 
 @define(
@@ -27,7 +35,8 @@ def odd_numbers(rng: Rng) -> Case:
     There is one block, with a thread for each element.
     """
     n = ragged(rng, 32, 5, 60)
-    return Case(grid=1, block=n, outputs=dict(out=np.arange(1, 2 * n, 2, dtype=np.int32)))
+    out = np.arange(1, 2 * n, 2, dtype=np.int32)
+    return Case(grid=1, block=n, outputs=dict(out=out), budget=_four_stores_each(n))
 
 
 @define(
@@ -50,6 +59,7 @@ def fahrenheit(rng: Rng) -> Case:
         block=threads,
         inputs=dict(celsius=celsius),
         outputs=dict(out=celsius * 1.8 + 32),
+        budget=_four_stores_each(len(celsius)),
     )
 
 
@@ -67,7 +77,13 @@ def mirror(rng: Rng) -> Case:
     so there are more threads than elements.
     """
     x = floats(rng, ragged(rng, 128, 50, 600))
-    return Case(grid=cdiv(len(x), 128), block=128, inputs=dict(x=x), outputs=dict(out=x[::-1]))
+    return Case(
+        grid=cdiv(len(x), 128),
+        block=128,
+        inputs=dict(x=x),
+        outputs=dict(out=x[::-1]),
+        budget=_four_stores_each(len(x)),
+    )
 
 
 @define(
@@ -94,6 +110,7 @@ def gaps(rng: Rng) -> Case:
         block=128,
         inputs=dict(times=times),
         outputs=dict(out=np.diff(times)),
+        budget=_four_stores_each(len(times) - 1),
     )
 
 
@@ -119,6 +136,7 @@ def quarter_turn(rng: Rng) -> Case:
         block=(16, 16),
         inputs=dict(image=image),
         outputs=dict(out=np.rot90(image)),
+        budget=_four_stores_each(image.size),
     )
 
 
