@@ -39,6 +39,7 @@ from playground.language.atomics import (
     atomic_xor,
 )
 from playground.language.dims import Dim
+from playground.language.dots import dot
 from playground.language.generics import Const
 from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor
 from playground.language.kinds import typeof
@@ -67,7 +68,7 @@ from playground.language.threads import (
     static_range,
     thread_id,
 )
-from playground.language.tile_maths import arange, argmax, cumsum, dot, full, max, min, sum, zeros
+from playground.language.tile_maths import arange, argmax, cumsum, full, max, min, sum, zeros
 from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector

@@ -27,7 +27,7 @@ from playground.frontend.frames import BUILT_IN_SEQUENCES, Frame, KernelList
 from playground.frontend.python_calls import is_ours
 from playground.frontend.tracer import Tracer
 from playground.frontend.unsupported import unsupported
-from playground.language import arithmetic, dims, kinds, operators, printing, stand_ins, tile_maths
+from playground.language import arithmetic, dims, dots, kinds, operators, printing, stand_ins
 from playground.language.casts import truth
 from playground.language.global_tensor import GlobalAddress
 from playground.language.tensors import Tensor
@@ -237,7 +237,7 @@ def _lacks_call(symbol: str, value: object, other: object) -> bool:
 def operate(tracer: Tracer, op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
     """Apply a binary operator."""
     if isinstance(op, ast.MatMult) and tracer.scope.tile:
-        return tile_maths.dot(left, right)
+        return dots.dot(left, right)
     if type(op) not in operators.BY_NODE:
         raise unsupported(op)
     row, sides = operators.BY_NODE[type(op)], (left, right)

@@ -1,4 +1,4 @@
-"""Making tiles, multiplying them, and reducing them. `sum`, `min` and `max` hide Python's here."""
+"""Making tiles and reducing them. `sum`, `min` and `max` hide Python's here."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from mlir import ir
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.ir import attributes, tile_ops
 from playground.language import scope
 from playground.language.arithmetic import where
 from playground.language.broadcasting import broadcast
@@ -55,44 +54,6 @@ def sum_type(dtype: DType) -> DType:
     if dtype.bits >= 32:
         return dtype
     return dtypes.f32 if dtype.is_float else dtypes.i32
-
-
-@overridable
-def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> Tile:
-    """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
-
-    `precision="tf32"` allows a target to round f32 inputs to 10 bits of fraction.
-    """
-    a, b = require_tile(a, "pg.dot"), require_tile(b, "pg.dot")
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise CompileError(
-            f"pg.dot cannot multiply tiles of shapes {a.shape} and {b.shape}",
-            "give it shapes (M, K) and (K, N); .T transposes a tile",
-        )
-    if precision not in (None, "tf32"):
-        raise CompileError(f"{describe(precision)} is not a precision", 'pass "tf32" or nothing')
-    shape, inputs = (a.shape[0], b.shape[1]), dtypes.promote(a.dtype, b.dtype)
-    if isinstance(acc, Tile) and acc.shape != shape:
-        raise CompileError(
-            f"the accumulator has shape {acc.shape}, but {a.shape} times {b.shape} gives {shape}",
-            f"start it as pg.zeros({shape}, ...)",
-        )
-    total = sum_type(dtypes.promote(inputs, acc.dtype) if isinstance(acc, Tile) else inputs)
-    # The op itself can only extend a float, or a sign.
-    if inputs.is_unsigned or inputs.category != total.category:
-        inputs = total
-    kinds = (f"#vector.iterator_type<{kind}>" for kind in ("parallel", "parallel", "reduction"))
-    op = vector.ContractionOp(
-        tile_type(shape, total),
-        broadcast(a, a.shape, inputs),
-        broadcast(b, b.shape, inputs),
-        broadcast(0 if acc is None else acc, shape, total),
-        tile_ops.matmul_maps(),
-        ir.ArrayAttr.get(list(map(ir.Attribute.parse, kinds))),
-    )
-    if precision:
-        attributes.PRECISION.set(op, precision)
-    return Tile(op.result, total)
 
 
 def _axes(tile: Tile, axis: object) -> list[int]:

@@ -17,6 +17,7 @@ from playground.dtypes import DType, i32, i64, u32
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
+from playground.language.dots import dot
 from playground.language.global_tensor import GlobalTensor
 from playground.language.maths import exp, fma
 from playground.language.threads import block_id
@@ -60,7 +61,7 @@ def attention_kernel(
     queries = (queries * scale if scale_first else queries).T
 
     def scores_of(keys: Tile) -> Tile:
-        products = tiles.dot(keys.astype(work), queries)
+        products = dot(keys.astype(work), queries)
         return products if scale_first else products * scale
 
     top = tiles.full((1, BM), np.finfo(work.numpy).min, work)
@@ -81,7 +82,7 @@ def attention_kernel(
         higher = maximum(top, tiles.max(scores, 0, keepdims=True))
         weights, shrink = exp(scores - higher), exp(top - higher)
         top, total = higher, total * shrink + tiles.sum(weights, 0, keepdims=True)
-        acc = tiles.dot(load(v[head], (j, 0), (BN, DV)).astype(work).T, weights, acc * shrink)
+        acc = dot(load(v[head], (j, 0), (BN, DV)).astype(work).T, weights, acc * shrink)
     if causal:
         for n in range(steps * BN, keys):  # The tiles that were left out, one key at a time.
             score = where(n <= query, scores_of(load(k[head], (n, 0), (1, D))), -math.inf)
@@ -155,21 +156,21 @@ def gpu_attention_kernel(
     keys = minimum(k.shape[0], (i + 1) * BM) if causal else k.shape[0]
     query, narrow = i * BM + tiles.arange(BM)[:, None], v.dtype if q.dtype is v.dtype else work
     for j in range(cdiv(keys, BN)):
-        scores = tiles.dot(queries, load(k, (j, 0), (BN, D)).T).astype(work)
+        scores = dot(queries, load(k, (j, 0), (BN, D)).T).astype(work)
         if (j + 1) * BN > (minimum(keys, i * BM + 1) if causal else keys):
             last = minimum(keys - 1, query) if causal else keys - 1
             seen = tiles.arange(BN, i32) <= i32(minimum(last - j * BN, BN))
             scores = where(seen, scores, -math.inf)
         weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
-        acc = tiles.dot(weights.astype(narrow), load(v, (j, 0), (BN, DV)), acc)
+        acc = dot(weights.astype(narrow), load(v, (j, 0), (BN, DV)), acc)
     if causal and not _is_finite(acc):
         top, total, acc = _empty_sums(sizes, work)
         width = min(BN, 16)  # Narrow tiles ask for no more registers than the loop above.
         steps = minimum(keys, i * BM) // width
         for j in range(steps):
-            scores = tiles.dot(queries, load(k, (j, 0), (width, D)).T).astype(work)
+            scores = dot(queries, load(k, (j, 0), (width, D)).T).astype(work)
             weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
-            acc = tiles.dot(weights.astype(narrow), load(v, (j, 0), (width, DV)), acc)
+            acc = dot(weights.astype(narrow), load(v, (j, 0), (width, DV)), acc)
         for n in range(steps * width, keys):
             products = load(q, (i, 0), (BM, D)).astype(work) * load(k, (n, 0), (1, D))
             score = where(n <= query, tiles.sum(products, 1, keepdims=True) * sign, -math.inf)

@@ -7,9 +7,10 @@ from typing import Any
 from playground.dtypes import DType
 from playground.frontend.declarations import Mismatch
 from playground.language.arithmetic import cdiv, minimum
+from playground.language.dots import dot
 from playground.language.global_tensor import GlobalTensor
 from playground.language.threads import block_id, grid_dim
-from playground.language.tile_maths import dot, sum_type, zeros
+from playground.language.tile_maths import sum_type, zeros
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Shape, Tile
 from playground.ops import host

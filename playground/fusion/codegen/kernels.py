@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from playground.fusion.codegen.emitter import BlockEmitter
+from playground.language.dots import dot
 from playground.language.threads import block_id, grid_dim
-from playground.language.tile_maths import dot
 from playground.ops.host import Const
 
 

@@ -14,8 +14,8 @@ from playground.fusion.fused import Fused
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.tracing.symbols import Symbol
 from playground.language.arithmetic import maximum, where
+from playground.language.dots import dot
 from playground.language.maths import exp, log, rsqrt
-from playground.language.tile_maths import dot
 from playground.onednn.post_ops import Binary, Eltwise, PReLU, Sum, activation_of
 from playground.onednn.replays.activations import BINARIES, Activation
 from playground.onednn.replays.operands import Shape
