@@ -7,6 +7,7 @@ import functools
 import gc
 import io
 import resource
+import runpy
 import statistics
 import time
 from contextlib import redirect_stdout
@@ -17,6 +18,9 @@ import ml_dtypes
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
+
+import playground as pg
+from playground.runtime import observers
 
 numba = harness.optional("numba")
 
@@ -130,6 +134,38 @@ def tensor_cores():
         yield harness.row(what, median, {}, bar="under 1 s" + ", **missed**" * (median >= 1))
 
 
+class Calls(observers.Observer):
+    """The first launch of each kernel."""
+
+    def __init__(self):
+        self.by_kernel = {}
+
+    def prepared(self, launch):
+        self.by_kernel.setdefault(launch.call.launch.kernel.__name__, launch.call)
+
+
+def seconds_to_compile(call, target):
+    kernel, began = call.launch.kernel.blank_copy(), time.perf_counter()
+    kernel.compile(*call.args, **call.kwargs, target=target)
+    return time.perf_counter() - began
+
+
+def examples():
+    notebook()  # It starts the workers.
+    paths = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+    for path in paths[: harness.size(len(paths), smoke=1)]:
+        with pg.use("sim"), observers.observing(calls := Calls()):
+            runpy.run_path(str(path), run_name="__main__")
+        targets = ["sm_90"] if "pg.nv" in path.read_text() else ["cpu", "sm_80", "sm_90"]
+        times = {
+            target: sum(seconds_to_compile(call, target) for call in calls.by_kernel.values())
+            for target in targets
+        }
+        text = "; ".join(f"{target} {seconds:.2f} s" for target, seconds in times.items())
+        bar = "under 2 s" + ", **missed**" * (max(times.values()) >= 2)
+        yield harness.Row(f"`examples/{path.name}`, from Python to code", text, bar=bar)
+
+
 def resident_mebibytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
@@ -149,4 +185,4 @@ def memory():
 
 if __name__ == "__main__":
     harness.parser.add_argument("--edits", type=int, default=100, help="for the memory figure")
-    harness.main(editing, growth, tensor_cores, memory)
+    harness.main(editing, growth, tensor_cores, examples, memory)
