@@ -27,7 +27,7 @@ from playground.dtypes import (
 )
 from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
 from playground.language import dialects
-from playground.language.arithmetic import cdiv, maximum, minimum, where
+from playground.language.arithmetic import cdiv, fmax, fmin, maximum, minimum, where
 from playground.language.atomics import (
     atomic_add,
     atomic_and,
@@ -133,6 +133,8 @@ __all__ = [
     "f32",
     "f64",
     "fma",
+    "fmax",
+    "fmin",
     "from_ptx",
     "full",
     "fuse",

@@ -127,6 +127,8 @@ _FUNCTIONS: dict[object, Callable[..., object]] = {
     **{dtype.numpy.type: functools.partial(_numpy_scalar, dtype) for dtype in dtypes.ALL},
     np.minimum: _gives("numpy", arithmetic.minimum),
     np.maximum: _gives("numpy", arithmetic.maximum),
+    np.fmin: _gives("numpy", arithmetic.fmin),
+    np.fmax: _gives("numpy", arithmetic.fmax),
     np.where: arithmetic.where,
     np.abs: _gives("numpy", functools.partial(arithmetic.unary, "abs")),
     operator.is_: stand_ins.is_same,

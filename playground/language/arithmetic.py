@@ -14,7 +14,7 @@ from playground.dtypes import WEAK_FLOAT, WEAK_INT, DType, NumberType
 from playground.errors import CompileError
 from playground.language import checks, comparisons, exact_arithmetic, exact_ints, mixed_ints, scope
 from playground.language.broadcasting import elementwise
-from playground.language.casts import cast, literal, require_fit, truth
+from playground.language.casts import bitcast, cast, literal, require_fit, truth
 from playground.language.dialects import arith, math, scf
 from playground.language.dispatch import overridable
 from playground.language.operators import BINARY, COMPARISONS, UNARY
@@ -26,10 +26,12 @@ from playground.language.values import (
     as_scalar,
     emit_binary,
     emit_unary,
+    emit_view,
     is_constant,
     is_tile,
     is_weak_scalar,
     number_type,
+    require_same_size,
     source_of,
     with_source,
 )
@@ -249,6 +251,18 @@ def unary(symbol: str, value: Number) -> object:
     return with_source(_with_type(x, kind), value.source)
 
 
+@emit_view.define
+@elementwise
+def view(value: Scalar, dtype: DType) -> Scalar:
+    """`value.view(dtype)`. A bool is a byte that holds 0 or 1, and any byte but 0 is True."""
+    require_same_size(value.dtype, dtype)
+    bits = cast(value, value.dtype.stored)
+    if bits.dtype.is_float and dtype.is_float:
+        bits = bitcast(bits, dtypes.UNSIGNED[dtype.bits])
+    viewed = bitcast(bits, dtype.stored)
+    return with_source(cast(viewed, dtype), "numpy")
+
+
 def logical_not(value: object) -> bool | Scalar:
     test = truth(value)
     return with_source(as_scalar(~test), "python") if isinstance(test, Scalar) else not test
@@ -312,6 +326,29 @@ def minimum(a: Number, b: Number) -> Number:
 def maximum(a: Number, b: Number) -> Number:
     """The larger of two numbers, or NaN if either is NaN."""
     return with_source(_extreme("max", a, b), _shared_source(a, b))
+
+
+def _extreme_number(name: str, a: Number, b: Number) -> Number:
+    """As `_extreme`, but a NaN loses to any number."""
+    kind = common_type(f"f{name}", a, b)
+    if not kind.dtype.is_float:
+        return _extreme(name, a, b)
+    if is_constant(a) and is_constant(b):
+        return b if a != a else a if b != b else _extreme(name, a, b)
+    build = arith.minnumf if name == "min" else arith.maxnumf
+    return _with_type(build(cast(a, kind.dtype), cast(b, kind.dtype)), kind)
+
+
+@elementwise
+def fmin(a: Number, b: Number) -> Number:
+    """The smaller of two numbers. If just one is NaN, it is the other."""
+    return with_source(_extreme_number("min", a, b), _shared_source(a, b))
+
+
+@elementwise
+def fmax(a: Number, b: Number) -> Number:
+    """The larger of two numbers. If just one is NaN, it is the other."""
+    return with_source(_extreme_number("max", a, b), _shared_source(a, b))
 
 
 def cdiv(a: Any, b: Any) -> Any:

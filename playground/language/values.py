@@ -21,9 +21,10 @@ Source = Literal["python", "numpy"]
 
 _PYTHON_ZEROS = {dtypes.bool_: False, dtypes.i64: 0, dtypes.f32: 0.0, dtypes.f64: 0.0}
 
-# Both are defined in arithmetic.py.
+# These are defined in arithmetic.py.
 emit_binary: Forward[[str, object, object], object] = Forward()
 emit_unary: Forward[[str, object], object] = Forward()
+emit_view: Forward[[object, DType], object] = Forward()
 
 
 class Value:
@@ -70,6 +71,10 @@ class Numeric(_EmitsOps, operators.Comparable[Any], Value):
         if dtype is float and self.dtype is dtypes.f64:  # As with `float(v)`, no digits are lost.
             return self
         return dtypes.require_dtype(dtype)(self)
+
+    def view(self, dtype: object) -> Any:
+        """The same bits, read as another dtype of the same size. This is known as a bitcast."""
+        return emit_view(self, dtypes.require_dtype(dtype))
 
 
 class Scalar(Numeric):
@@ -221,6 +226,17 @@ def require_integer(value: object, role: str) -> Integer:
             "divide with // and not /, or convert with int(...)",
         )
     return int(value) if is_constant(value) else as_scalar(value)
+
+
+def require_same_size(source: DType, dtype: DType) -> None:
+    """Refuse a view of `source` as a dtype that has another number of bytes."""
+    if source.itemsize != dtype.itemsize:
+        fitting = [each.short_name for each in dtypes.ALL if each.itemsize == source.itemsize]
+        raise CompileError(
+            f"{source} cannot be viewed as {dtype}: a view keeps the bits, but one has "
+            f"{8 * source.itemsize} and the other {8 * dtype.itemsize}",
+            f"view it as one of {', '.join(fitting)}, or convert its value with .astype",
+        )
 
 
 def describe(value: object) -> str:

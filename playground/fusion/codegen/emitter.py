@@ -18,7 +18,7 @@ from playground.fusion.passes.groups import Read, reduced_axes
 from playground.fusion.passes.to_mlir import location_of_spans, upstream_attributes
 from playground.fusion.tracing.facades import call_expand
 from playground.language import broadcasting, tile_maths
-from playground.language.arithmetic import maximum, minimum, where
+from playground.language.arithmetic import maximum, minimum, view, where
 from playground.language.casts import cast
 from playground.language.scope import traced
 from playground.language.tiles import Tile
@@ -157,6 +157,8 @@ class BlockEmitter:
     def _apply(self, node: Node, args: list[object], position: Position) -> object:
         if node.op in (Op.CAST, Op.COPY, *Op.REDUCTIONS):
             return args[0]  # The reductions that come here are of one element.
+        if node.op == Op.BITCAST:
+            return view(args[0], node.result.dtype)
         result = self._group.result_of(node)
         if node.op == Op.ARANGE:
             axes = self._domain.axes_of(result)

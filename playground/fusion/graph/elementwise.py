@@ -19,7 +19,7 @@ from playground.ir.context import new_context
 from playground.language import arithmetic, broadcasting, dialects, maths, scope
 from playground.language.casts import cast
 from playground.language.operators import BINARY, COMPARISONS, UNARY
-from playground.language.values import Scalar, number_type
+from playground.language.values import Scalar, number_type, require_same_size
 from playground.passes.insert_checks import DIVISIONS
 
 # On integers, these are an error for some right-hand sides, such as zero.
@@ -46,7 +46,7 @@ def _from_math(name: str) -> Callable[..., object]:
 FUNCTIONS: dict[str, Callable[..., object]] = {
     **{op.numpy_name: functools.partial(arithmetic.binary, s) for s, op in BINARY.items()},
     **{op.numpy_name: functools.partial(arithmetic.unary, s) for s, op in UNARY.items()},
-    **{name: getattr(arithmetic, name) for name in ("where", "minimum", "maximum")},
+    **{name: getattr(arithmetic, name) for name in ("where", "minimum", "maximum", "fmin", "fmax")},
     **{name: getattr(maths, name) for name in "exp log sqrt rsqrt tanh erf sin cos fma".split()},
     **{name: _from_math(name) for name in "exp2 expm1 log2 log10 log1p tan sinh cosh".split()},
     **{name: _from_math(name) for name in "cbrt fabs hypot copysign isnan isinf isfinite".split()},
@@ -59,7 +59,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
 def is_elementwise(node: Node) -> bool:
     dialect, _, name = node.op.partition(".")
     if dialect == "pg":
-        return name in FUNCTIONS or node.op in (Op.CAST, Op.COPY, Op.ARANGE, Op.MAP)
+        return name in FUNCTIONS or node.op in (Op.CAST, Op.BITCAST, Op.COPY, Op.ARANGE, Op.MAP)
     return dialect in ("arith", "math")  # What a user's pass left in place of a facade.
 
 
@@ -128,6 +128,14 @@ def convert(value: Value, dtype: DType) -> Value:
     if value.dtype is dtype and not value.weak:
         return value
     return current_builder().add(Op.CAST, [value], dtype, value.shape)
+
+
+def bitcast(value: Value, dtype: DType) -> Value:
+    value = convert(value, value.settled)
+    require_same_size(value.dtype, dtype)
+    if value.dtype is dtype:
+        return value
+    return current_builder().add(Op.BITCAST, [value], dtype, value.shape)
 
 
 def convert_if_fits(value: Value, dtype: DType) -> Value:

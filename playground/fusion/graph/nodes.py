@@ -20,6 +20,7 @@ class Op:
 
     CONSTANT = "pg.constant"  # A Python number that is written in the function.
     NUMBER = "pg.number"  # A Python number that its payload computes for each call.
+    BITCAST = "pg.bitcast"
     CAST = "pg.cast"  # It converts its input to the result's dtype.
     COPY = "pg.copy"  # It broadcasts its input to the result's shape.
     ARANGE = "pg.arange"  # It has no input, and gives each element its own index.

@@ -104,6 +104,8 @@ class _Reader:
                 return builder.append(name, inputs, [result], attrs, original.payload).result
         if name in (Op.CAST, Op.COPY):
             return inputs[0]  # It is fitted to the result's type.
+        if name == Op.BITCAST:
+            return elementwise.bitcast(inputs[0], result.dtype)
         if name.startswith("pg.") and name[3:] in elementwise.FUNCTIONS:
             return elementwise.apply(name[3:], inputs)
         if name == Op.ARANGE and len(result.shape) == 1:

@@ -15,7 +15,7 @@ from playground.backends import strides
 from playground.dtypes import u8
 from playground.errors import CompileError
 from playground.fusion import memory
-from playground.fusion.graph import operations
+from playground.fusion.graph import elementwise, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Node, Op, Value
 from playground.fusion.graph.sizes import Bindings, value_of
@@ -24,7 +24,7 @@ from playground.runtime.views import View
 from playground.sources import Span
 
 # A copy's op is among these for `np.broadcast_to`, which gives a read-only view.
-_VIEW_OPS = (*Op.VIEWS, Op.COPY)
+_VIEW_OPS = (*Op.VIEWS, Op.BITCAST, Op.COPY)
 
 
 @dataclass(eq=False)
@@ -144,7 +144,7 @@ class Alias:
 
 
 def _steps(node: Node) -> object:
-    return node.attrs, node.result.shape
+    return node.attrs, node.result.shape, node.result.dtype
 
 
 def _in_doubt(problem: str) -> CompileError:
@@ -169,6 +169,8 @@ def _undo(node: Node, source: Value, part: Value) -> Value:
     builder = current_builder()
     if node.op == Op.RESHAPE:
         return builder.add(Op.RESHAPE, [part], part.dtype, source.shape)
+    if node.op == Op.BITCAST:
+        return elementwise.bitcast(part, source.dtype)
     if node.op == Op.REARRANGE:
         axes = node.attrs["axes"]
         inverse = [axes.index(k) if k in axes else -1 for k in range(len(source.shape))]

@@ -132,6 +132,12 @@ class Symbol(StandIn, Comparable["Symbol"]):
         value = elementwise.convert(self.value, find(dtype))
         return self if value is self.value and not copy else self._like(value)
 
+    def view(self, dtype: object = None, *others: object, **named: object) -> Symbol:
+        _refuse_more("view", "a dtype", others or named)
+        find = dtypes.require_dtype if self._builder.kernel_rules else numpy_rules.dtype_named
+        wanted = self.dtype if dtype is None else find(dtype)
+        return self.viewed_as(elementwise.bitcast(self.value, wanted))
+
     def copy(self, order: object = "C") -> Symbol:
         return self._like(self.value)
 
