@@ -12,6 +12,8 @@ GRAPH_OPS = 10_000
 # One compile-time value: the items or characters of a sequence, and the bits of an integer.
 CONSTANT_ITEMS = 2**20
 CONSTANT_BITS = 2**18
+# A captured array, tuple or list that takes a run-time index. It is the size of CUDA's constants.
+CONSTANT_ARRAY_BYTES = 64 * 1024
 # One operation that Python itself does for a kernel: the calls that it makes, and their depth.
 PYTHON_CALLS = 1_000_000
 PYTHON_DEPTH = 1000

@@ -139,8 +139,8 @@ def calls_numpy(x):
 
 
 @mistake("NumPy array that it was not given", "as an argument")
-def uses_a_global_array(x):
-    x[0] = WEIGHTS[pg.thread_id()]
+def writes_to_a_global_array(x):
+    WEIGHTS[pg.thread_id()] = x[0]
 
 
 @mistake("random() cannot run in a kernel", "before the launch")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import operator
 import types
@@ -10,23 +11,35 @@ from typing import Any
 
 import numpy as np
 
+from playground import dtypes
 from playground.errors import CompileError
 from playground.frontend import host, host_limits, rereads
 from playground.frontend.branches import choose
 from playground.frontend.frames import BUILT_IN_SEQUENCES, KernelList, computed
 from playground.frontend.guards import fingerprint, nested
 from playground.frontend.tracer import Tracer
-from playground.language import checks
+from playground.language import checks, constant_tensor
+from playground.language.allocation import PASS_IT
 from playground.language.arithmetic import where
 from playground.language.casts import integer
 from playground.language.tensors import Tensor
-from playground.language.tile_memory import Partition
+from playground.language.tile_memory import Partition, gather
 from playground.language.tiles import Tile
-from playground.language.values import Scalar, Unusable, Value, as_scalar, describe, is_number
+from playground.language.values import (
+    Scalar,
+    Unusable,
+    Value,
+    as_scalar,
+    as_tuple,
+    describe,
+    is_number,
+    is_tile,
+)
 from playground.language.views import FromEnd
 from playground.synonyms import as_key_of
 
-_PASS_IT = "pass the array to the kernel as an argument; for scratch space, use pg.registers"
+# A run-time index picks from this many numbers with selects. More are put in memory.
+_MOST_SELECTS = 8
 
 
 def get_item(tracer: Tracer, container: Any, key: object) -> object:
@@ -47,7 +60,7 @@ def get_item(tracer: Tracer, container: Any, key: object) -> object:
             f"{describe(container)} cannot be indexed", f"call it: {container.__name__}(...)"
         )
     if host.holds_run_time(key):
-        return _select(tracer, container, key)
+        return _at_run_time(tracer, container, key)
     if isinstance(container, tuple | list):
         _require_not_computed_negative(container, key)
     if type(container) is np.ndarray and _is_basic_index(key):
@@ -79,14 +92,45 @@ def _require_not_computed_negative(container: object, key: object) -> None:
         )
 
 
+def _at_run_time(tracer: Tracer, container: Any, key: object) -> object:
+    """The item of a compile-time container that a run-time index, or a tile of them, chooses."""
+    if type(container) in (np.ndarray, np.memmap):
+        tracer.guards.watch((id(container), "elements"), lambda: container, contents=True)
+        return _look_up(tracer, container, key)
+    if isinstance(container, np.ndarray):
+        raise CompileError(
+            f"{describe(container)} cannot take a run-time index",
+            "make it a plain array outside the kernel, with np.asarray",
+        )
+    if isinstance(container, tuple | list) and isinstance(key, Scalar | Tile):
+        is_worth_memory = len(container) > _MOST_SELECTS or isinstance(key, Tile)
+        if is_worth_memory and (array := constant_tensor.as_array(list(container))) is not None:
+            found = _look_up(tracer, array, key)
+            if isinstance(container[0], np.generic):
+                return found
+            if isinstance(found, Tile):
+                return found.astype(dtypes.f32) if found.dtype.is_float else found
+            return constant_tensor.as_python_number(found, array)
+    return _select(tracer, container, key)
+
+
+def _look_up(tracer: Tracer, array: np.ndarray, key: object) -> Any:
+    """Build the array into the kernel, under the name that this subscript gives it."""
+    name = "the table"
+    if isinstance(node := tracer.node, ast.Subscript):
+        if isinstance(node.value, ast.Name | ast.Attribute):
+            name = ast.unparse(node.value)
+    tensor = constant_tensor.constant_tensor(array, name)
+    with tracer.reading(key):
+        return gather(tensor, key) if any(map(is_tile, as_tuple(key))) else tensor[key]
+
+
 def _position(container: object, key: object) -> Scalar:
     """A run-time index into a short sequence, which becomes a chain of selects."""
-    if isinstance(container, np.ndarray):
-        raise CompileError("a kernel cannot reach a NumPy array that it was not given", _PASS_IT)
     if not (isinstance(container, tuple | list) and container and all(map(_can_vary, container))):
         raise CompileError(
             f"{describe(container)} needs an index that is known at compile time",
-            "unroll the loop with pg.static_range, or keep the values in a tensor",
+            "unroll the loop with pg.static_range, or keep the values in a NumPy array",
         )
     index = as_scalar(integer(key, "an index"))
     checks.require(
@@ -123,7 +167,7 @@ def set_item(tracer: Tracer, container: object, key: object, value: object) -> N
         with tracer.reading(key, value):
             host.on_host(container.__setitem__, key, value)
     elif isinstance(container, np.ndarray):
-        raise CompileError("a kernel cannot write to a NumPy array that it was not given", _PASS_IT)
+        raise CompileError("a kernel cannot write to a NumPy array that it was not given", PASS_IT)
     elif isinstance(container, Tile):
         raise CompileError("a tile cannot be changed", "make a new one, with pg.where")
     elif not isinstance(container, KernelList):

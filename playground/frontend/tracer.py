@@ -77,6 +77,11 @@ class Tracer(ABC):
     def frame(self) -> Frame:
         return self.frames[-1]
 
+    @property
+    def node(self) -> ast.AST | None:
+        """The expression or the statement that is being traced."""
+        return self._node
+
     def site(self) -> Hashable:
         """Names this point of the trace: the code, the calls to it, and the unrolled iterations."""
         return self._path, self._node

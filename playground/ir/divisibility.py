@@ -58,7 +58,7 @@ def _combine(value: ir.Value, inputs: list[int]) -> int:
     if edit.is_argument(value):
         facts = edit.argument_facts(op)[ir.BlockArgument(value).arg_number]
         return ir.IntegerAttr(facts["llvm.align"]).value if "llvm.align" in facts else 1
-    if name == "llvm.mlir.addressof":  # The pool of shared memory, which is aligned for vectors.
+    if name == "llvm.mlir.addressof":  # Shared memory or constants, both aligned for vectors.
         return limits.VECTOR_BYTES
     if name == "llvm.getelementptr" and inputs:
         element = edit.type_attr(op, "elem_type")

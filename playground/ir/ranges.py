@@ -80,7 +80,7 @@ class Ranges:
         if isinstance(op, memref.SubViewOp) and len(op.sizes) == type_.rank:
             return self.term(op.sizes[axis])
         if edit.producer(tensor) == "builtin.unrealized_conversion_cast":
-            return self.term(op.operands[1])
+            return self.term(op.operands[1 + axis])
         return self._base(size_key(self._kernel, tensor, axis), intervals.EXTENT)
 
     def interval(self, term: Term) -> Interval:

@@ -22,6 +22,7 @@ from playground.language.values import Integer, Scalar, Value, as_scalar, with_s
 
 # The numbers that LLVM's NVPTX back end gives to the address spaces.
 GLOBAL, SHARED, REGISTERS = 1, 3, 5
+PASS_IT = "pass the array to the kernel as an argument; for scratch space, use pg.registers"
 
 
 def memref_type(
@@ -72,9 +73,17 @@ def pointer_to(buffer: Value) -> Value:
     return Value(builtin.unrealized_conversion_cast([pointer], [buffer.ir]))
 
 
-def buffer_at(pointer: Value, dtype: DType, size: Integer) -> Value:
-    type_ = memref_type(dtype, [None], edit.address_space(pointer.ir) or 0)
-    return Value(builtin.unrealized_conversion_cast([type_], [pointer.ir, to_index(size).ir]))
+def buffer_at(
+    pointer: Value,
+    dtype: DType,
+    sizes: Sequence[Integer],
+    strides: Sequence[int | Value] | None = None,
+) -> Value:
+    """A memref whose first element is at `pointer`. With no strides it is row-major."""
+    static = [each if isinstance(each, int) else None for each in strides] if strides else None
+    type_ = memref_type(dtype, [None] * len(sizes), edit.address_space(pointer.ir) or 0, static)
+    parts = [pointer, *map(to_index, sizes), *(x for x in strides or () if isinstance(x, Value))]
+    return Value(builtin.unrealized_conversion_cast([type_], [part.ir for part in parts]))
 
 
 def address_of(pointer: Value, purpose: str = "check") -> Scalar:
@@ -130,6 +139,10 @@ def allocate(dtype: DType, shape: Sequence[Integer], space: int, address: int | 
     return kernel.allocations[key]
 
 
+class Constants(Allocation):
+    """The elements of a captured array, which are part of the kernel's code."""
+
+
 @dataclass(frozen=True)
 class Origin:
     """What is known at compile time about where a view or an address points."""
@@ -158,4 +171,8 @@ class Origin:
 
     def mark_written(self) -> None:
         written = scope.require_kernel("writing to a tensor").written
+        if any(isinstance(each, Constants) for each in self.allocations):
+            raise CompileError(
+                "a kernel cannot write to a NumPy array that it was not given", PASS_IT
+            )
         written.update(each.argument for each in self.allocations if each.argument)

@@ -158,11 +158,25 @@ class Tensor(Cell, MemoryHandle):
     def __getitem__(self, key: object) -> Any:
         view = self.view
         items = views.expand_key(key, len(view.shape), self.title)
+        if any(item is None for item in items):
+            return self._with_new_axes(items)
         if any(isinstance(item, slice) for item in items):
             part = views.subview(view, items, self.title)
             self.name_access(edit.owner_op(part.buffer.ir), view)
             return self._derive(part)
         return self._load(view, self.element(key))
+
+    def _with_new_axes(self, items: list[object]) -> Self:
+        """`self[items]`, in which each None adds an axis of size 1."""
+        indices = tuple(item for item in items if item is not None)
+        axes = [item for item in items if item is None or isinstance(item, slice)]
+        places = [place for place, item in enumerate(axes) if item is None]
+        if len(places) < len(axes):
+            view = self[indices].view
+        else:  # The indices name one element, which needs an axis if it is to stay a view.
+            padded = self._derive(views.with_new_axes(self.view, [self.ndim], self.title))
+            view, places = padded[*indices, :].view, places[:-1]
+        return self._derive(views.with_new_axes(view, places, self.title) if places else view)
 
     def __setitem__(self, key: object, value: object) -> None:
         self._store(self.view, self.element(key), value)
@@ -170,7 +184,7 @@ class Tensor(Cell, MemoryHandle):
     def element(self, key: object) -> list[Integer]:
         """The indices of the one element that `key` names."""
         shape = self.shape
-        items = views.expand_key(key, len(shape), self.title)
+        items = [x for x in views.expand_key(key, len(shape), self.title) if x is not None]
         if any(isinstance(item, slice) for item in items):
             raise CompileError(
                 f"this needs one element of {self.title}, but names a whole row or slice",

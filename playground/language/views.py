@@ -18,6 +18,7 @@ from playground.language.allocation import Origin
 from playground.language.arithmetic import maximum, minimum, where
 from playground.language.casts import integer, to_index
 from playground.language.dialects import memref
+from playground.language.generics import require_rank
 from playground.language.values import Integer, Scalar, Value, as_scalar, with_source
 
 # No axis is longer than this, so a bound or a step beyond it selects the same elements.
@@ -61,7 +62,7 @@ class View:
     ) -> View:
         """`size` elements in a row from `pointer`. Unless `valid`, every access to them fails."""
         dtype = dtype or self.dtype
-        buffer = allocation.buffer_at(pointer, dtype, where(valid, size, 0))
+        buffer = allocation.buffer_at(pointer, dtype, [where(valid, size, 0)])
         return replace(self, buffer=buffer, dtype=dtype, shape=(size,))
 
 
@@ -76,22 +77,24 @@ def element_index(index: object, size: Integer) -> Integer:
 
 
 def expand_key(key: object, rank: int, name: str) -> list[object]:
-    """One index or slice for each axis."""
+    """One index or slice for each axis, and None wherever the key adds an axis."""
     items = list(key) if isinstance(key, tuple) else [key]
-    if any(item is None or isinstance(item, list) for item in items):
+    if any(isinstance(item, list) for item in items):
         raise CompileError(
-            "a tensor takes integers and slices as indices, not None or lists",
+            "a tensor takes integers, slices and None as indices, not lists",
             f"index one element at a time, as in {name}[i, j]",
         )
     given = [item for item in items if item is not ...]
-    if len(given) > rank or len(items) > len(given) + 1:
+    new_axes = sum(item is None for item in items)
+    missing = rank + new_axes - len(given)
+    if missing < 0 or len(items) > len(given) + 1:
         dimensions = "dimension" if rank == 1 else "dimensions"
         raise CompileError(
-            f"{name} has {rank} {dimensions}, but is given {len(items)} indices",
+            f"{name} has {rank} {dimensions}, but is given {len(items) - new_axes} indices",
             f"give it at most {rank}, or pass an array with more dimensions",
         )
     gap = next((k for k, item in enumerate(items) if item is ...), len(items))
-    return given[:gap] + [slice(None)] * (rank - len(given)) + given[gap:]
+    return given[:gap] + [slice(None)] * missing + given[gap:]
 
 
 def _saturated(part: object, role: str) -> Integer:
@@ -194,6 +197,26 @@ def subview(view: View, items: list[object], name: str) -> View:
     )
     origin = replace(view.origin, contiguous=contiguous)
     return replace(view, buffer=Value(op.result), shape=tuple(shape), origin=origin)
+
+
+def with_new_axes(view: View, places: Sequence[int], name: str) -> View:
+    """The same elements, with an axis of size 1 at each of these places in the new shape."""
+    rank = len(view.shape)
+    require_rank(rank + len(places), f"this view of {name}")
+    shape = list(view.shape)
+    extents = [allocation.extent(view.buffer, axis) for axis in range(rank)]
+    strides: list[Any] = allocation.static_strides(view.buffer.ir.type)
+    if None in strides:
+        found = memref.extract_strided_metadata(view.buffer)[-rank:]
+        strides = [found[axis] if each is None else each for axis, each in enumerate(strides)]
+    # A view whose check failed has an empty first axis in the IR, and so must this one.
+    is_valid = view.is_whole() or not rank or extents[0] == shape[0]
+    for place in places:
+        shape.insert(place, 1)
+        extents.insert(place, where(is_valid, 1, 0) if place == 0 else 1)
+        strides.insert(place, 1)
+    buffer = allocation.buffer_at(allocation.pointer_to(view.buffer), view.dtype, extents, strides)
+    return replace(view, buffer=buffer, shape=tuple(shape))
 
 
 def flat_position(view: View, key: object, name: str) -> tuple[View, list[Integer]]:

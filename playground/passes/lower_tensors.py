@@ -195,7 +195,7 @@ class _Lowering:
         elif name in ("memref.alloc", "gpu.dynamic_shared_memory"):
             parts = [self._shared_memory(), edit.integer(0)]
         elif name == "builtin.unrealized_conversion_cast":
-            parts = [operands[0], edit.as_i64(operands[1])]
+            parts = [operands[0], *map(edit.as_i64, operands[1:])]
         elif name == "ub.poison":
             parts = list(map(llvm.mlir_zero, part_types(type_)))
         elif name == "memref.alloca" and allocation.space_of(type_) == allocation.REGISTERS:
@@ -212,7 +212,8 @@ class _Lowering:
     def _shared_memory(self) -> ir.Value:
         """A pointer to the block's shared memory: an array whose size only the launch gives."""
         siblings, swizzled = self.kernel.operation.block, attributes.WARPS.is_on(self.kernel)
-        if not any(edit.name(op) == "llvm.mlir.global" for op in siblings):
+        variables = (op for op in siblings if edit.name(op) == "llvm.mlir.global")
+        if not any(edit.str_attr(op, "sym_name") == SHARED_SYMBOL for op in variables):
             llvm.GlobalOp(
                 ir.Type.parse("!llvm.array<0 x i8>"),
                 SHARED_SYMBOL,

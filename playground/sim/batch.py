@@ -120,6 +120,13 @@ class Batch:
             self.windows[number] = Window(attributes["name"], storage, 0, [count], [itemsize])
         return np.int64(memory.origin(number))
 
+    def open_constants(self, address: Instruction) -> Value:
+        """A window onto a constant array, which lies in global memory."""
+        number = self.simulation.code.window_numbers[address]
+        data = np.frombuffer(bytes.fromhex(address.attributes["constants"]), np.uint8)
+        self.windows[number] = Window(None, Storage("global", data, 0, len(data), readonly=True))
+        return np.int64(memory.origin(number))
+
     def open_buffer(self, view: Instruction, start: Value) -> Value:
         """A window onto one buffer of the pool. Its tag marks the bytes written through it."""
         number = self.simulation.code.window_numbers[view]

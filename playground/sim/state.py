@@ -38,9 +38,9 @@ class ProgramInfo:
         everything = list(program.instructions())
         allocas = [each for each in everything if each.op == "llvm.alloca"]
         views = [each for each in everything if "buffer" in each.attributes]
-        self.window_numbers = {
-            each: number for number, each in enumerate(views + allocas, memory.FIRST_FREE_WINDOW)
-        }
+        tables = [each for each in everything if "constants" in each.attributes]
+        numbered = enumerate(views + allocas + tables, memory.FIRST_FREE_WINDOW)
+        self.window_numbers = {each: number for number, each in numbered}
         self.first_argument_window = memory.FIRST_FREE_WINDOW + len(self.window_numbers)
         self.register_bytes = sum(x.attributes["count"] * x.attributes["itemsize"] for x in allocas)
         self.register_bytes += program.stack_bytes

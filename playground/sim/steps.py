@@ -100,6 +100,8 @@ def _handler(instruction: Instruction) -> Handler | None:
         return memory_ops.atomic if attributes["atomic"] in (*atomics.UPDATES, "load") else None
     if "buffer" in attributes:
         return lambda each, batch, group: batch.open_buffer(each, group.values[each.operands[1]])
+    if "constants" in attributes:
+        return lambda each, batch, group: batch.open_constants(each)
     if (name := op.removeprefix(SPECIAL_REGISTER)) in SPECIAL_REGISTERS:
         return lambda each, batch, group: batch.special_register(name)
     return HANDLERS.get(op)

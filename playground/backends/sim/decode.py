@@ -14,6 +14,7 @@ from playground.ir.attributes import BUFFER, CHECK, TENSOR
 from playground.ir.locations import name_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
+from playground.sim.program import SHARED_SPACE
 from playground.sim.values import DTYPES, parse_type
 
 USE_A_GPU = 'run this kernel on the "cuda" target'
@@ -120,6 +121,8 @@ def attributes(op: ir.OpView, name: str) -> dict[str, object]:
             raise Refusal.at(op, "llvm.alloca needs a constant size here", "use pg.registers")
         size = _size_of(edit.type_attr(op, "elem_type"), op)
         found = {"name": name_of(op.result), "count": count, "itemsize": size}
+    elif name == "llvm.mlir.addressof" and edit.address_space(op.result) != SHARED_SPACE:
+        found["constants"] = _contents_of_global(op).hex()
     elif name in ("llvm.ptrtoint", "llvm.inttoptr"):
         pointer = op.result if name == "llvm.inttoptr" else op.operands[0]
         found["space"] = edit.address_space(pointer)
@@ -142,6 +145,19 @@ def attributes(op: ir.OpView, name: str) -> dict[str, object]:
     if "kind" in given:
         found["kind"] = edit.enum_name(op, "kind")
     return found
+
+
+def _contents_of_global(address: ir.OpView) -> bytes:
+    """The bytes of the constant array whose address this op gives."""
+    module = edit.parent(address)
+    while edit.name(module) != "gpu.module":
+        module = edit.parent(module)
+    variable = ir.SymbolTable(module.operation)[edit.str_attr(address, "global_name")]
+    given = variable.attributes
+    if "constant" not in given or not isinstance(value := given.get("value"), ir.StringAttr):
+        message = "the simulator has no global variables but constant strings of bytes"
+        raise Refusal.at(address, message, f"pass an array as an argument, or {USE_A_GPU}")
+    return value.value_bytes
 
 
 def _bits(op: ir.OpView) -> list[int]:

@@ -25,7 +25,8 @@ class NarrowSharedAddresses(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel = edit.kernel_of(module)
-        pools = patterns.matching(kernel, {"llvm.mlir.addressof"})
+        variables = patterns.matching(kernel, {"llvm.mlir.addressof"})
+        pools = [op for op in variables if is_shared_pointer(op.result)]
 
         def narrow(op: ir.OpView) -> list[ir.Value] | None:
             given, type_ = op.operands[0], op.result.type

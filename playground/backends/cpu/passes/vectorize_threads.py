@@ -62,6 +62,9 @@ class VectorizeThreads(Pass):
         kernels = module.body.operations[0]
         for function in edit.find(kernels, {"func.func"}):
             module.body.append(function)
+        for variable in edit.find(kernels, {"llvm.mlir.global"}):
+            if edit.int_attr(variable, "addr_space") != allocation.SHARED:
+                module.body.append(variable)
         with kernel.location:
             entry = scheduling.link_scheduler(module.body, len(edit.body(kernel).arguments), pauses)
             builder = _GangFunction(entry, kernel, shape, facts)
@@ -183,7 +186,7 @@ class _GangFunction:
             first = records.PLAN_BLOCK if register.startswith("ntid") else records.PLAN_GRID
             with ir.InsertionPoint.at_block_begin(self.entry):
                 return [Strided(self._cell("plan", first + "xyz".index(name[-1]), op.result.type))]
-        if name == "llvm.mlir.addressof":
+        if name == "llvm.mlir.addressof" and edit.address_space(op.result) == allocation.SHARED:
             return [Strided(self.parameters["shared"])]
         if name == "llvm.alloca":
             count, element = (
