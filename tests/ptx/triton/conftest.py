@@ -35,3 +35,9 @@ def hopper(where):
 def simulate(request):
     """The same, for mistakes, which a GPU would not report."""
     return _launcher(request.param, "ptx")
+
+
+@pytest.fixture(params=[89, 90], ids="sm_{}".format)
+def with_fp8(request, where):
+    """The same, for the chips that have 8-bit floats."""
+    return _launcher(request.param, where)

@@ -74,8 +74,8 @@ def test_casts(launch, wide, narrow):
     ("wide", "narrow"),
     [(np.float32, float8_e4m3fn), (np.float16, float8_e5m2), (bfloat16, float8_e4m3fn)],
 )
-def test_casts_to_8_bit_floats(hopper, wide, narrow):
-    check_cast(hopper, wide, narrow)
+def test_casts_to_8_bit_floats(with_fp8, wide, narrow):
+    check_cast(with_fp8, wide, narrow)
 
 
 @triton.jit

@@ -119,10 +119,13 @@ def test_matmul_of_doubles(launch):
 
 
 @pytest.mark.parametrize("dtype", [float8_e4m3fn, float8_e5m2])
-def test_matmul_of_8_bit_floats(hopper, dtype):
-    # An H100 keeps fewer bits of these sums than an f32 has.
-    ptx = check_matmul(hopper, dtype, 0.05, tile=(64, 64, 64), transposed=True)
-    assert "wgmma.mma_async" in ptx
+@pytest.mark.parametrize("transposed", [True, False])
+def test_matmul_of_8_bit_floats(with_fp8, dtype, transposed):
+    # A real chip keeps fewer bits of these sums than an f32 has.
+    tolerance = 1e-4 if with_fp8.target == "ptx" else 0.05
+    ptx = check_matmul(with_fp8, dtype, tolerance, tile=(64, 64, 64), transposed=transposed)
+    name = "e5m2" if dtype is float8_e5m2 else "e4m3"
+    assert tensor_core_instruction(with_fp8) in ptx and f".f32.{name}.{name}" in ptx
 
 
 @triton.jit
