@@ -90,6 +90,15 @@ class DType:
         return self.is_float and self.bits < 32
 
     @property
+    def is_fp8(self) -> bool:
+        """Whether it is an 8-bit float. A cast to one saturates, and so never gives an infinity."""
+        return self.is_float and self.bits == 8
+
+    @cached_property
+    def has_infinity(self) -> bool:
+        return self.is_float and math.isinf(self.numpy.type(math.inf))
+
+    @property
     def stored(self) -> DType:
         """The type that holds this one in memory, where a bool takes a whole byte."""
         return u8 if self is bool_ else self
@@ -124,6 +133,8 @@ class DType:
 
     def round(self, number: float) -> float:
         """The nearest value of a float type. Going through f32 to a half would round twice."""
+        if self.is_fp8 and abs(number) > self.largest:
+            return math.copysign(self.largest, number)
         if self is f64 or number == 0 or not math.isfinite(number):
             return float(number)
         if abs(number) >= 2 * self.largest:
@@ -188,10 +199,14 @@ u8 = DType("u8", "unsigned", np.dtype(np.uint8), "i8", 1, "B")
 u16 = DType("u16", "unsigned", np.dtype(np.uint16), "i16", 1, "H")
 u32 = DType("u32", "unsigned", np.dtype(np.uint32), "i32", 1, "I")
 u64 = DType("u64", "unsigned", np.dtype(np.uint64), "i64", 1, "Q")
+f8e4m3 = DType("f8e4m3", "float", np.dtype(ml_dtypes.float8_e4m3fn), "f8E4M3FN", 10, tolerance=0.15)
+f8e5m2 = DType("f8e5m2", "float", np.dtype(ml_dtypes.float8_e5m2), "f8E5M2", 12, tolerance=0.3)
 f16 = DType("f16", "float", np.dtype(np.float16), "f16", 2, "e", tolerance=1e-2)
 bf16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16), "bf16", 4, tolerance=4e-2)
 f32 = DType("f32", "float", np.dtype(np.float32), "f32", 2, "f", tolerance=1e-4)
 f64 = DType("f64", "float", np.dtype(np.float64), "f64", 2, "d", tolerance=1e-9)
+
+FP8_NAN = 0x7F  # The bits that a cast to either 8-bit float gives for any NaN.
 
 ALL = tuple(row for row in globals().values() if isinstance(row, DType))
 FLOATS = tuple(dtype for dtype in ALL if dtype.is_float)

@@ -12,7 +12,8 @@ CHIPS = ("sm_75", "sm_80", "sm_90")
 PTX_TARGETS = [f"ptx:{chip}" for chip in CHIPS]
 ANY_GPU = pytest.mark.gpu(or_simulated=True)
 CUDA = pytest.param("cuda", marks=ANY_GPU)
-ALL = dtypes.ALL
+# The 8-bit floats saturate, and hold few numbers. tests/language/test_fp8.py covers them.
+ALL = tuple(dtype for dtype in dtypes.ALL if not dtype.is_fp8)
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 FLOATS = [dtype for dtype in ALL if dtype.is_float]
 

@@ -21,8 +21,6 @@ from playground.language import scope
 from playground.language.casts import cast
 from playground.language.values import Scalar
 
-FP8 = dtypes.DType("f8", "float", np.dtype(ml_dtypes.float8_e5m2), "f8E5M2", 12)
-
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_a_row_is_exported_and_found_by_each_of_its_names(dtype):
@@ -81,23 +79,23 @@ def test_a_string_names_a_dtype_unless_it_could_mean_two():
         dtypes.require_dtype("i8")
 
 
-@pytest.mark.parametrize("dtype", [*dtypes.NARROW_FLOATS, FP8], ids=str)
+@pytest.mark.parametrize("dtype", dtypes.NARROW_FLOATS, ids=str)
 def test_a_row_is_enough_to_round_a_narrow_float(dtype):
     assert dtype.is_narrow_float
     bits = np.random.default_rng(0).integers(0, 2**32, 2000, np.uint32)
     edges = np.array([dtype.largest, 2.0 ** (dtype.exponents[0] - dtype.precision)], np.float32)
     numbers = np.concatenate([bits.view(np.float32), edges, edges * np.float32(1.001)])
     numbers = numbers[np.isfinite(numbers)]
+    limit = dtype.largest if dtype.is_fp8 else math.inf
     with np.errstate(over="ignore"):
-        expected = numbers.astype(dtype.numpy).astype(float)
+        expected = numbers.clip(-limit, limit).astype(dtype.numpy).astype(float)
     assert [dtype.round(float(number)) for number in numbers] == expected.tolist()
-    assert dtype.round(-1.5 * dtype.largest) == -math.inf
+    assert dtype.round(-1.5 * dtype.largest) == -limit
 
 
-@pytest.mark.parametrize(("source", "to"), [(FP8, pg.f16), (pg.bf16, FP8)], ids=str)
-def test_a_cast_between_narrow_floats_goes_through_f32(source, to, monkeypatch):
+@pytest.mark.parametrize(("source", "to"), [(pg.f8e5m2, pg.f16), (pg.bf16, pg.f8e4m3)], ids=str)
+def test_a_cast_between_narrow_floats_goes_through_f32(source, to):
     """`widen-halves` expects no op to convert one narrow float straight to another."""
-    monkeypatch.setitem(dtypes.BY_MLIR_NAME, FP8.mlir_name, FP8)
     with new_context(), ir.Location.unknown() as location:
         module = ir.Module.create()
         with ir.InsertionPoint(module.body), scope.in_pass(module.body):
@@ -108,8 +106,8 @@ def test_a_cast_between_narrow_floats_goes_through_f32(source, to, monkeypatch):
 
 def test_the_error_for_a_type_that_llvm_lacks_names_the_pass():
     text = """gpu.module @kernels {
-      gpu.func @k(%x: memref<f8E5M2, 1>) kernel {
-        %v = memref.load %x[] : memref<f8E5M2, 1>
+      gpu.func @k(%x: memref<f6E3M2FN, 1>) kernel {
+        %v = memref.load %x[] : memref<f6E3M2FN, 1>
         gpu.return
       }
     }"""

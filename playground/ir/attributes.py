@@ -213,6 +213,15 @@ PRECISION = Attribute(
     "precision", _STRING, on="vector.contract", set_by="language", read_by="backends.nvidia.tiles"
 )
 
+# The bytes that this dot multiplies are 8-bit floats of this type, such as "f8E5M2".
+FP8 = Attribute(
+    "fp8",
+    _STRING,
+    on="vector.contract",
+    set_by="hold-fp8-in-bytes",
+    read_by="backends.nvidia.tiles",
+)
+
 # This region holds scalar code, which runs once for each element of a tile of this shape.
 EACH = Attribute(
     "each",

@@ -52,6 +52,11 @@ def _old_value(op: ir.OpView, tensor: Tensor) -> Scalar:
 def _update(name: str, tensor: Tensor, index: object, value: object) -> Scalar:
     place = _place(name, tensor, index)
     dtype = tensor.dtype
+    if dtype.is_fp8 and name != "exchange":
+        raise CompileError(
+            f"pg.atomic_{name} is not defined on {dtype}, the dtype of {tensor.title}",
+            "use a wider tensor, and cast it when all threads have finished",
+        )
     on_floats, on_signed, on_unsigned = _KINDS[name]
     kind = on_floats if dtype.is_float else on_signed if dtype.is_signed else on_unsigned
     if kind is None or (dtype is dtypes.bool_ and name == "add"):

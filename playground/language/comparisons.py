@@ -40,7 +40,19 @@ def _name(symbol: str) -> str:
 
 def _compare_floats(symbol: str, a: Number, b: Number, dtype: DType) -> Scalar:
     predicate = arith.CmpFPredicate["UNE" if symbol == "!=" else "O" + _name(symbol).upper()]
-    return as_scalar(arith.cmpf(predicate, cast(a, dtype), cast(b, dtype)))
+    convert = _without_saturating if dtype.is_fp8 else cast
+    return as_scalar(arith.cmpf(predicate, convert(a, dtype), convert(b, dtype)))
+
+
+def _without_saturating(value: Number, dtype: DType) -> Scalar:
+    """An f32 that is rounded to `dtype`, unless it is out of range: 448 must be less than 1000."""
+    if not isinstance(value, Scalar):
+        return literal(value if abs(value) > dtype.largest else dtype.convert(value), dtypes.f32)
+    wide = cast(value, dtypes.f32)
+    if value.dtype is dtype:
+        return wide
+    is_beyond = (wide > dtype.largest) | (wide < -dtype.largest)
+    return as_scalar(arith.select(is_beyond, wide, cast(cast(value, dtype), dtypes.f32)))
 
 
 def _compare_integers(symbol: str, a: Number, b: Number, dtype: DType) -> object:

@@ -17,7 +17,7 @@ from playground.language.values import describe
 
 @overridable
 def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> Tile:
-    """`a @ b + acc`. Halves are summed in f32, and integers narrower than 32 bits in i32.
+    """`a @ b + acc`. Floats narrower than 32 bits are summed in f32, and such integers in i32.
 
     `precision="tf32"` allows a target to round f32 inputs to 10 bits of fraction.
     """
@@ -36,6 +36,8 @@ def dot(a: Tile, b: Tile, acc: object = None, precision: str | None = None) -> T
             f"start it as pg.zeros({shape}, ...)",
         )
     total = sum_type(dtypes.promote(inputs, acc.dtype) if isinstance(acc, Tile) else inputs)
+    if a.dtype.is_fp8 and b.dtype.is_fp8 and a.dtype is not b.dtype:
+        inputs = dtypes.f16  # It holds both exactly, and tensor cores take it.
     # The op itself can only extend a float, or a sign.
     if inputs.is_unsigned or inputs.category != total.category:
         inputs = total

@@ -14,10 +14,12 @@ from playground.language.tile_maths import sum_type, zeros
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Shape, Tile
 from playground.ops import host
+from playground.ops._transpose import transpose
 from playground.ops.host import Const
 from playground.ops.tile_order import Index, Place, by_groups, by_rows
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
+from playground.runtime.views import View
 
 Stack = GlobalTensor  # A stack of matrices: its first axis is the batch.
 
@@ -36,7 +38,9 @@ def _multiply(
     acc = zeros((BM, BN), total)
     for k in range(cdiv(a.shape[0 if transposed[0] else 1], BK)):
         left = _tile(a, i, k, (BM, BK), transposed[0])
-        acc = dot(left, _tile(b, k, j, (BK, BN), transposed[1]), acc)
+        right = _tile(b, k, j, (BK, BN), transposed[1])
+        # FP8 tensor cores keep fewer bits of a sum than an f32 has, so theirs are kept short.
+        acc = acc + dot(left, right) if left.dtype.is_fp8 else dot(left, right, acc)
     store(c[n], (i, j), acc)
 
 
@@ -58,9 +62,17 @@ def persistent_matmul_kernel(
         _multiply(a, b, c, order(number, down, across), tiles, transposed, total)
 
 
+def _turned(stack: View) -> View:
+    """A copy with each matrix transposed."""
+    return host.view("a temporary", transpose(stack))
+
+
 @host.op
 def matmul(a: object, b: object, *, out: object = None) -> Any:
-    """`a @ b`, with NumPy's rules for vectors and batches. Integers narrower than i32 give i32."""
+    """`a @ b`, with NumPy's rules for vectors and batches.
+
+    Integers narrower than i32 give i32, and 8-bit floats give f32.
+    """
     a, b = host.view("a", a, 1), host.view("b", b, 1)
     left = host.reshape(a, (1, len(a))) if a.ndim == 1 else a
     right = host.reshape(b, (len(b), 1)) if b.ndim == 1 else b
@@ -73,13 +85,18 @@ def matmul(a: object, b: object, *, out: object = None) -> Any:
     batch, dtype = host.batch_shape(left, right), host.dtype_of(a, b)
     rows, columns = (m,) if a.ndim > 1 else (), (n,) if b.ndim > 1 else ()
     shape = batch + rows + columns
-    out, result = host.result_for(out, shape, dtype if dtype.is_float else sum_type(dtype), [a, b])
+    is_rounded = dtype.is_float and not dtype.is_fp8
+    out, result = host.result_for(out, shape, dtype if is_rounded else sum_type(dtype), [a, b])
     stacks = [host.stack(left, batch), host.stack(right, batch)]
     count, target = len(stacks[0]), selection.current()
     gpu, sizes = target.chip, target.tile_sizes()
     transposed = tuple(each.strides[1] == each.dtype.itemsize != each.strides[2] for each in stacks)
     stacks = [x.transpose((0, 2, 1)) if f else x for x, f in zip(stacks, transposed, strict=True)]
     stacks = list(map(host.without_repeats, stacks))
+    if gpu and gpu.has_wgmma and dtype.is_fp8:  # wgmma reads these only along K.
+        wanted = False, True
+        pairs = zip(stacks, transposed, wanted, strict=True)
+        stacks, transposed = [x if old == new else _turned(x) for x, old, new in pairs], wanted
     with host.shaped(result, (count, m, n), stacks) as c:
         direct = a.dtype is b.dtype and host.is_aligned(*stacks)
         tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)

@@ -67,8 +67,11 @@ def view(name: str, value: object, least_rank: int = 0, floats: bool = False) ->
             f"`{name}` has shape {array.shape}, and needs at least {least_rank} dimensions",
             "add an axis, as in x[None]",
         )
-    if floats and not array.type.dtype.is_float:
-        raise Mismatch(f"`{name}` has dtype {array.type.dtype}", "convert it to a float type")
+    dtype = array.type.dtype
+    if floats and (dtype.is_fp8 or not dtype.is_float):
+        raise Mismatch(
+            f"`{name}` has dtype {dtype}", "convert it to a float type of 16 bits or more"
+        )
     return View(array)
 
 

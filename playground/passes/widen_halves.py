@@ -21,7 +21,7 @@ from playground.language.values import Scalar
 
 _HALVES = {dtype.mlir_name for dtype in dtypes.NARROW_FLOATS}
 # Every op of `math`, and those of `arith` that compute on floats, such as addf and fptosi.
-_FLOAT_OPS = {
+FLOAT_OPS = {
     name
     for member in (*vars(arith).values(), *vars(math).values())
     if re.fullmatch(r"math\..*|arith\.(.*f|.*fp.*)", name := getattr(member, "OPERATION_NAME", ""))
@@ -50,7 +50,7 @@ class WidenHalves(Pass):
     def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         kernel = edit.kernel_of(module)
         with scope.in_pass(edit.body(kernel)):
-            widened = patterns.rewrite(kernel, _FLOAT_OPS, _widen, where=_needs_widening)
+            widened = patterns.rewrite(kernel, FLOAT_OPS, widen, where=_needs_widening)
         return None if widened else Unchanged()
 
 
@@ -61,7 +61,8 @@ def _needs_widening(op: ir.OpView) -> bool:
     return edit.name(op) not in ("arith.extf", "arith.truncf") or _f32_like(types[0]) not in types
 
 
-def _widen(op: ir.OpView) -> list[ir.Value]:
+def widen(op: ir.OpView) -> list[ir.Value]:
+    """The same operation on f32, with casts around it."""
     narrow, f32 = op.result.type, _f32_like(op.operands[0].type)
     wide = [arith.extf(f32, x) if is_half(x.type) else x for x in op.operands]
     if edit.name(op) == "arith.truncf":

@@ -101,7 +101,7 @@ class DeviceArray:
         return {
             "version": 3,
             "data": (self._current.address if self.size else 0, False),
-            "typestr": self.dtype.str,
+            "typestr": "|V1" if self._element.is_fp8 else self.dtype.str,
             "shape": self.shape,
             "strides": None,
             "stream": DEFAULT_STREAM,

@@ -127,5 +127,5 @@ def _dtype_of(tensor: _Tensor) -> DType:
 def unusable_dtype(name: object) -> Mismatch:
     return Mismatch(
         f"has dtype {name}, which a kernel cannot use",
-        "convert it to bool, an integer or a float type of 16 to 64 bits, in native byte order",
+        "convert it to bool, an integer or one of pg's float types, in native byte order",
     )

@@ -134,6 +134,8 @@ def _from_torch(torch: Any, tensor: Any) -> Array:
 
 def _from_interface(value: object, interface: dict[str, Any]) -> Array:
     typestr = interface["typestr"]
+    if typestr[1:] == "f1":  # ml_dtypes writes this for float8_e5m2, but NumPy cannot read it.
+        typestr = "|V1"
     dtype = dtypes.BY_NUMPY.get(np.dtype(typestr))
     if typestr[1] == "V":  # Opaque bytes, such as bf16. Only the array itself can say which.
         dtype = _BY_NAME.get(str(getattr(value, "dtype", "")))

@@ -43,8 +43,20 @@ def narrow(x: Value, dtype: DType) -> Value:
     return x.astype(dtype)[()]
 
 
+def to_fp8(x: Value, dtype: DType) -> Value:
+    """An f32 as the nearest finite 8-bit float. Every NaN gives the same one."""
+    largest = np.float32(ml_dtypes.finfo(dtype).max)
+    nearest = np.clip(x, -largest, largest).astype(dtype)
+    return reinterpret(np.where(x != x, np.uint8(0x7F), raw(nearest))[()], dtype)
+
+
 def convert(x: Value, dtype: DType, rounding: str) -> Value:
     """`arith.extf` or `arith.truncf`, in any of MLIR's rounding modes."""
+    if dtype.itemsize == 1:
+        return to_fp8(x, dtype)
+    if x.dtype.itemsize == 1:  # As on a chip, a NaN loses its sign and gets a full fraction.
+        wide = x.astype(dtype)
+        return np.where(wide != wide, reinterpret(np.int32(2**31 - 1), dtype), wide)[()]
     nearest = narrow(x, dtype)
     if rounding == "to_nearest_even":
         return nearest

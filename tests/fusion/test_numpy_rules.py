@@ -16,7 +16,7 @@ from playground.fusion.tracing import functions
 from playground.fusion.tracing.symbols import Symbol
 from tests.fusion.helpers import Traced, normal
 
-NUMPYS_OWN = [dtype for dtype in dtypes.ALL if dtype is not pg.bf16]
+NUMPYS_OWN = [dtype for dtype in dtypes.ALL if dtype is not pg.bf16 and not dtype.is_fp8]
 
 
 def assert_as_numpy(function, *args):

@@ -9,6 +9,7 @@ import pytest
 import playground as pg
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.assembler import assemble
+from playground.language.tile_maths import sum_type
 from playground.runtime import selection
 from playground.runtime.specialization import Specialization
 from tests.kit import CHIPS, CUDA
@@ -20,7 +21,7 @@ def matmul(dtype, m, n, depths, flip=False, batch=()):
         a = sample((*batch, m, k), dtype)
         b = sample((n, k), dtype, seed=1).T if flip else sample((k, n), dtype, seed=1)
         expected = a.astype(float) @ b.astype(float)
-        yield pg.ops.matmul(a, b), expected, dtype if dtype.is_float else pg.i32
+        yield pg.ops.matmul(a, b), expected, sum_type(dtype) if dtype.bits == 8 else dtype
 
 
 def attention(dtype, size, causal, lengths, scale=None):
@@ -54,6 +55,7 @@ CASES = {
     "matmul f16 by b.T": lambda: matmul(pg.f16, 100, 104, (328, 40), True, batch=(3,)),
     "matmul f16 unaligned": lambda: matmul(pg.f16, 260, 67, (131,)),
     "matmul i8": lambda: matmul(pg.i8, 200, 208, (336, 48), flip=True),
+    "matmul f8e4m3": lambda: matmul(pg.f8e4m3, 200, 144, (656, 48), flip=True),
     "matmul f32": lambda: matmul(pg.f32, 140, 140, (76, 12)),
     "matmul f64": lambda: matmul(pg.f64, 70, 100, (70, 10)),
     "attention bf16 causal": lambda: attention(pg.bf16, 128, True, (140,)),

@@ -63,7 +63,7 @@ def test_dlpack_describes_a_view_as_numpy_does(view):
     np.testing.assert_array_equal(arrays.to_numpy(array), view, strict=True)
 
 
-@pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each is not pg.bf16])
+@pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each.numpy.isbuiltin == 1])
 def test_dlpack_dtypes(dtype):
     assert arrays.from_object(Shared(np.zeros(3, dtype.numpy)), CPU).type.dtype is dtype
 
@@ -72,6 +72,12 @@ def test_dlpack_bf16():
     values = np.array([1.5, -2], ml_dtypes.bfloat16)
     array = arrays.from_object(Shared(values.view(np.uint16), code=4), CPU)
     assert (array.type.dtype, array.owner.tolist()) == (pg.bf16, [1.5, -2])
+
+
+@pytest.mark.parametrize(("dtype", "code"), [(pg.f8e4m3, 10), (pg.f8e5m2, 12)])
+def test_dlpack_fp8(dtype, code):
+    array = arrays.from_object(Shared(np.array([1.5, -2], dtype).view(np.uint8), code=code), CPU)
+    assert (array.type.dtype, array.owner.tolist()) == (dtype, [1.5, -2])
 
 
 def test_dlpack_byte_offset_and_absent_strides():

@@ -34,7 +34,9 @@ from playground.backends.cpu.tiles.tile_to_registers import TileToRegisters
 from playground.backends.llvm_ir import llvm_stage
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes import pipelines
+from playground.passes.expand_fp8_casts import ExpandFp8Casts
 from playground.passes.fence_atomics import FenceAtomics
+from playground.passes.hold_fp8_in_bytes import HoldFp8InBytes
 from playground.passes.link_status import LinkStatus
 from playground.passes.split_vectors import SplitVectors
 
@@ -85,7 +87,11 @@ class CpuPipeline:
     def _first_passes(self) -> list[Pass]:
         """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
         if self.gang.order != "tile":
-            return [YieldInWaits(self.gang), *pipelines.thread_passes(self.checked)]
+            return [
+                HoldFp8InBytes(),
+                YieldInWaits(self.gang),
+                *pipelines.thread_passes(self.checked),
+            ]
         return [
             Bufferize(),
             FuseElementwise(self.gang.overlapping),
@@ -94,6 +100,7 @@ class CpuPipeline:
             Pack(self.gang.lanes),
             Prefetch(),
             _SHARE,
+            HoldFp8InBytes(),
             YieldInWaits(self.gang),
             *pipelines.thread_passes(self.checked, alignment=64),
         ]
@@ -103,6 +110,7 @@ class CpuPipeline:
         return [
             *self._first_passes(),
             SplitVectors(),
+            ExpandFp8Casts(),
             *checks,
             FenceAtomics(),
             NarrowSharedAddresses(),

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+# PTX's names for MLIR's 8-bit floats.
+FP8_NAMES = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
+
 
 @dataclass(frozen=True)
 class Chip:
@@ -25,6 +28,7 @@ class Chip:
     mma_types: tuple[str, ...] = ()
     mma_k_bytes: int = 16
     has_cp_async: bool = False
+    has_fp8_casts: bool = False
     has_l2_cache_hints: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False
@@ -57,8 +61,19 @@ _AMPERE = Chip(
 _SMALL_AMPERE = replace(
     _AMPERE, capability=86, ptx_version=71, shared_kib=99, resident_warps=48, resident_blocks=16
 )
+_AMPERE_WITH_FP8 = replace(
+    _AMPERE, mma_types=(*_AMPERE.mma_types, *FP8_NAMES.values()), has_fp8_casts=True
+)
+_ADA = replace(
+    _AMPERE_WITH_FP8,
+    capability=89,
+    ptx_version=78,
+    shared_kib=99,
+    resident_warps=48,
+    resident_blocks=24,
+)
 _HOPPER = replace(
-    _AMPERE,
+    _AMPERE_WITH_FP8,
     capability=90,
     ptx_version=78,
     shared_kib=227,
@@ -81,7 +96,7 @@ CHIPS = {
         _AMPERE,
         _SMALL_AMPERE,
         replace(_SMALL_AMPERE, capability=87, ptx_version=74, shared_kib=163),
-        replace(_SMALL_AMPERE, capability=89, ptx_version=78, resident_blocks=24),
+        _ADA,
         _HOPPER,
         _BLACKWELL,
         replace(_BLACKWELL, capability=103, ptx_version=88),

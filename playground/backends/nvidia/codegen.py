@@ -13,6 +13,7 @@ from mlir.passmanager import PassManager
 from playground.backends.llvm_ir import llvm_stage
 from playground.backends.nvidia.chips import Chip, chip_named
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
+from playground.backends.nvidia.passes.choose_fp8_casts import ChooseFp8Casts
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
 from playground.backends.nvidia.passes.lower_polls import LowerPolls
@@ -22,6 +23,7 @@ from playground.backends.nvidia.pipeline import GpuPipeline
 from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes import pipelines
+from playground.passes.expand_fp8_casts import ExpandFp8Casts
 from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.link_status import LinkStatus
 from playground.passes.track_warp_masks import WARP_OPS
@@ -69,6 +71,7 @@ class PtxPipeline(GpuPipeline):
             LowerPolls(together=is_tile),
             PlaceRegisters(),
             ApplyCacheHints(self.chip),
+            ChooseFp8Casts() if self.chip.has_fp8_casts else ExpandFp8Casts(),
         ]
         if is_tile:
             passes.append(SplitRegisters())

@@ -8,6 +8,7 @@ from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.pipeline import tile_passes
 from playground.ir.pass_manager import Pass
+from playground.passes.hold_fp8_in_bytes import HoldFp8InBytes
 from playground.passes.pipelines import thread_passes
 from playground.passes.track_warp_masks import TrackWarpMasks
 
@@ -28,6 +29,11 @@ class GpuPipeline:
 
     def passes(self) -> list[Pass]:
         if self.machine is None:
-            return [*thread_passes(self.checked), WidenAccesses(), TrackWarpMasks()]
+            return [
+                HoldFp8InBytes(),
+                *thread_passes(self.checked),
+                WidenAccesses(),
+                TrackWarpMasks(),
+            ]
         # A tile kernel's accesses come out wide, and its warps never split at a shuffle.
-        return [*tile_passes(self.machine), *thread_passes(self.checked)]
+        return [HoldFp8InBytes(), *tile_passes(self.machine), *thread_passes(self.checked)]

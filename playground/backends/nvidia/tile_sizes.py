@@ -13,7 +13,7 @@ from playground.backends.nvidia.chips import Chip
 from playground.backends.tile_sizes import Tiles, largest_that_fills, tile_size
 from playground.dtypes import DType
 
-_MMA_TYPES = {dtypes.bf16: "bf16", dtypes.i8: "s8"}
+_MMA_TYPES = {dtypes.bf16: "bf16", dtypes.i8: "s8", dtypes.f8e4m3: "e4m3", dtypes.f8e5m2: "e5m2"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class GpuTileSizes:
         self, dtype: DType, aligned: bool, epilogue: bool
     ) -> tuple[list[tuple[int, int]], int]:
         """The (BM, BN) that fit in registers, largest first, and BK."""
+        if dtype.is_fp8:  # There are two accumulators: one for the step, and one for the total.
+            if aligned and self._on_tensor_cores(dtype):
+                return [(128, 128 if self.chip.has_wgmma else 64), (64, 64)], 128
+            return [(128, 64), (64, 64)], 32
         if not self._on_tensor_cores(dtype):
             if dtype.bits == 64 or not aligned:
                 return [(64, 64)], 16

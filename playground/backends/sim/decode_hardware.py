@@ -118,6 +118,19 @@ def _mma(op: nvvm.MmaOp) -> Part:
     return Part(edit.name(op), list(op.operands), attributes, since)
 
 
+def _fp8_mma(op: ir.OpView) -> Part:
+    """LLVM's intrinsic, whose name ends with the types of D, A, B and C."""
+    attributes = {
+        "shape": [16, 8, 32],
+        "elements": edit.str_attr(op, "intrin").split(".")[-4:],
+        "registers": [4, 2],
+        "saturates": False,
+        "team": WARP,
+        "flops": 2 * 16 * 8 * 32 / WARP,
+    }
+    return Part("nvvm.mma.sync", list(op.operands), attributes, shapes.MMA["f8"][16, 8, 32])
+
+
 def _to_tf32(op: ir.OpView) -> Part:
     rounding = enum_name(op, "rnd", "none")
     if rounding not in ("rna", "rn", "rz"):
@@ -206,6 +219,11 @@ _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.ldmatrix": _matrices,
     "nvvm.stmatrix": _matrices,
     "nvvm.mma.sync": _mma,
+    **{
+        f"llvm.nvvm.mma.m16n8k32.row.col.f32.{a}.{b}": _fp8_mma
+        for a in ("e4m3", "e5m2")
+        for b in ("e4m3", "e5m2")
+    },
     "nvvm.convert.float.to.tf32": _to_tf32,
     "nvvm.cp.async.shared.global": _copy,
     "nvvm.cp.async.commit.group": _plain(80),

@@ -111,6 +111,8 @@ def _before_widening(x: Value) -> Value:
 
 
 def _can_hold(wide: DType, narrow: DType) -> bool:
+    if wide.is_fp8:  # ml_dtypes calls a cast from i8 to these safe, though it rounds.
+        return narrow is wide
     return bool(np.can_cast(narrow.numpy, wide.numpy))
 
 

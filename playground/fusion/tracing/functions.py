@@ -104,7 +104,10 @@ def _dot(a: object, b: object, acc: object = None, precision: str | None = None)
 
 def _matmul(a: object, b: object) -> Symbol:
     left, right = array(a, "matmul"), array(b, "matmul")
-    return Symbol(operations.narrow(operations.matmul(left, right), left, right))
+    product = operations.matmul(left, right)
+    if left.dtype.is_fp8 and right.dtype is left.dtype:  # As outside `pg.fuse`, these give f32.
+        return Symbol(product)
+    return Symbol(operations.narrow(product, left, right))
 
 
 def _ops_sum(x: object, axis: object = None, *, keepdims: object = False) -> Symbol:

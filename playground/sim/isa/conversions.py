@@ -161,8 +161,7 @@ def _to_eight_bits(decoder: Decoder, result: str) -> None:
 
     def convert(x: Value) -> Value:
         x = x.astype(np.float32)
-        narrow = _finite(relu(x) if rectifies else x, dtype).astype(dtype)
-        return np.where(x != x, np.uint8(0x7F), raw(narrow))
+        return raw(floats.to_fp8(relu(x) if rectifies else x, dtype))
 
     if type_ == "f32":
         define(decoder, lambda a, b: pack(convert(b), convert(a)), result, [type_] * 2)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from playground.backends.nvidia.chips import FP8_NAMES
 from playground.backends.nvidia.tiles import tile_ir
 from playground.backends.nvidia.tiles.layouts import LANE_BITS, Bit, Layout, axis_bits, log2, padded
 from playground.backends.nvidia.tiles.machine import Machine
@@ -18,6 +19,7 @@ _TENSOR_CORE_TYPES = {
     "bf16": ("bf16", "f32", 80),
     "f32": ("tf32", "f32", 80),
     "i8": ("s8", "i32", 80),
+    **{name: (ptx_name, "f32", 89) for name, ptx_name in FP8_NAMES.items()},
 }
 
 
@@ -50,10 +52,15 @@ class Dot:
     def of(cls, op: ir.OpView) -> Dot:
         a, b, _ = op.operands
         (m, k), n = edit.shape(a), edit.shape(b)[1]
-        element, accumulator = str(edit.element_type(a)), str(edit.element_type(op.result))
+        element = attributes.FP8.get(op) or str(edit.element_type(a))
+        accumulator = str(edit.element_type(op.result))
         transposed = untransposed(a)[1], untransposed(b)[1]
         tf32 = attributes.PRECISION.is_on(op)
         return cls(m, n, k, element, tile_ir.itemsize_of(a), accumulator, tf32, transposed)
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.element in FP8_NAMES
 
     @property
     def ptx_type(self) -> str:
@@ -67,7 +74,7 @@ class Dot:
         """The K of one tensor core instruction."""
         return machine.chip.mma_k_bytes // self.itemsize
 
-    def _why_not_tensor_cores(self, machine: Machine) -> str | None:
+    def why_not_tensor_cores(self, machine: Machine) -> str | None:
         _, accumulator, first = _TENSOR_CORE_TYPES.get(self.element, ("", "", 0))
         if accumulator != self.accumulator:
             types = f"{self.element} in {self.accumulator}"
@@ -89,7 +96,7 @@ class Dot:
 
     def method(self, machine: Machine, warps: int) -> tuple[str, str | None]:
         """The instruction to use (WGMMA, MMA or FMA), and why a faster one cannot be used."""
-        if reason := self._why_not_tensor_cores(machine):
+        if reason := self.why_not_tensor_cores(machine):
             return FMA, reason
         if not machine.chip.has_wgmma:
             return MMA, None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from playground.backends.nvidia.tiles import tile_ir
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 
@@ -16,7 +16,8 @@ class FoldSums(Pass):
     """Turns `acc + dot(a, b)` into `dot(a, b, acc)`.
 
     A tensor core adds to an accumulator as it goes, so the product then needs no registers of its
-    own. Floats round differently that way, so `fma=False` forbids it.
+    own. Floats round differently that way, so `fma=False` forbids it. A dot of 8-bit floats is
+    left alone, because its tensor cores keep fewer bits of a sum than an f32 has.
     """
 
     name = "fold-sums"
@@ -25,7 +26,7 @@ class FoldSums(Pass):
     def run(self, module: ir.Module, facts: Facts) -> None:
         for dot in edit.find(edit.kernel_of(module), {tile_ir.DOT}):
             uses = list(dot.result.uses)
-            if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]):
+            if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]) or attributes.FP8.is_on(dot):
                 continue
             add, side = uses[0].owner, uses[0].operand_number
             name = edit.name(add)

@@ -61,6 +61,23 @@ def _as_pairs(words: Words) -> Words:
     return functools.cache(lambda first: llvm.bitcast(pair, words(first)))
 
 
+def _instruction(
+    dot: Dot, depth: int, a: list[ir.Value], b: list[ir.Value], acc: list[ir.Value]
+) -> ir.Value:
+    """One `mma.sync`, which gives its four accumulators as a struct."""
+    four = fragments.struct_type(4, acc[0].type)
+    if dot.is_fp8:  # MLIR 22's op refuses these types, but LLVM has the intrinsic.
+        callee = f"llvm.nvvm.mma.m16n8k32.row.col.f32.{dot.ptx_type}.{dot.ptx_type}.f32"
+        return edit.as_value(edit.intrinsic(callee, [*a, *b, *acc], four))
+    shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
+    by_row, by_column = (ir.Attribute.parse(f"#nvvm.mma_layout<{x}>") for x in ("row", "col"))
+    kind = ir.Attribute.parse(f"#nvvm.mma_type<{dot.ptx_type}>")
+    options = {"multiplicand_a_ptx_type": kind, "multiplicand_b_ptx_type": kind}
+    if dot.element == "i8":
+        options["int_overflow_behavior"] = ir.Attribute.parse("#nvvm.mma_int_overflow<wrapped>")
+    return edit.as_value(nvvm.mma_sync(four, shape, by_row, by_column, a, b, acc, **options))
+
+
 def emit_mma(
     dot: Dot, a: Operand, b: SharedTile, fragment: ir.Value, layout: Layout, machine: Machine
 ) -> ir.Value:
@@ -68,15 +85,8 @@ def emit_mma(
     left, right = (_words(dot, side, x, layout, depth) for side, x in enumerate((a, b)))
     if dot.element == "f16":  # The op wants these as pairs, and every other type as words.
         left, right = _as_pairs(left), _as_pairs(right)
-    shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
-    by_row, by_column = (ir.Attribute.parse(f"#nvvm.mma_layout<{x}>") for x in ("row", "col"))
-    kind = ir.Attribute.parse(f"#nvvm.mma_type<{dot.ptx_type}>")
-    options = {"multiplicand_a_ptx_type": kind, "multiplicand_b_ptx_type": kind}
-    if dot.element == "i8":
-        options["int_overflow_behavior"] = ir.Attribute.parse("#nvvm.mma_int_overflow<wrapped>")
     accumulators = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
     rows, columns = axis_bits((dot.m, dot.n))
-    four = fragments.struct_type(4, sum_type)
     for k in range(0, dot.k, depth):
         halves = range(k, k + depth, 16 // dot.itemsize)
         for row in instruction_offsets(layout, rows, 16):
@@ -85,9 +95,7 @@ def emit_mma(
                 from_b = [right(half * dot.n + column) for half in halves]
                 own = [(row + down) * dot.n + column + v for down in (0, 8) for v in (0, 1)]
                 before = [accumulators[element] for element in own]
-                after = nvvm.mma_sync(
-                    four, shape, by_row, by_column, from_a, from_b, before, **options
-                )
+                after = _instruction(dot, depth, from_a, from_b, before)
                 accumulators |= zip(own, fragments.fields(after, 4, sum_type), strict=True)
     return fragments.pack([accumulators[element] for element in layout.elements])
 

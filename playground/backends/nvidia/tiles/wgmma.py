@@ -154,7 +154,9 @@ def _from_registers(
 
     shape = f"m{_ROWS}n{width}k{_DEPTH_BYTES // dot.itemsize}"
     types = f"{dot.ptx_accumulator}.{dot.ptx_type}.{dot.ptx_type}"
-    options = {1: "", 2: f", 1, 1, {int(not flips[1])}", 4: ", 1, 1"}[dot.itemsize]
+    options = "" if dot.element == "i8" else ", 1, 1"  # A float's A and B can be negated.
+    if dot.itemsize == 2:
+        options += f", {int(not flips[1])}"
     lines = []
     others: list[ir.Value] = []
     for k, (left, right) in enumerate(chain):
