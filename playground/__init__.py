@@ -42,6 +42,7 @@ from playground.language.atomics import (
 )
 from playground.language.dims import Dim
 from playground.language.dots import dot
+from playground.language.gamma import gamma, lgamma
 from playground.language.generics import Const
 from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor
 from playground.language.kinds import typeof
@@ -52,9 +53,10 @@ from playground.language.local_tensor import (
     registers,
     shared,
 )
-from playground.language.maths import cos, erf, exp, fma, log, rsqrt, sin, sqrt, tanh
+from playground.language.maths import cos, erf, erfc, exp, fma, log, rsqrt, sin, sqrt, tanh
 from playground.language.merge_sort import MrgSortSrcList, mrg_sort
 from playground.language.proxy import DialectProxy
+from playground.language.random_numbers import rand, randint, randn
 from playground.language.tensors import ShapeInfo
 from playground.language.threads import (
     ballot,
@@ -130,6 +132,7 @@ __all__ = [
     "dialects",
     "dot",
     "erf",
+    "erfc",
     "exp",
     "f8e4m3",
     "f8e5m2",
@@ -142,6 +145,7 @@ __all__ = [
     "from_ptx",
     "full",
     "fuse",
+    "gamma",
     "gather",
     "global_id",
     "grid_dim",
@@ -151,6 +155,7 @@ __all__ = [
     "i32",
     "i64",
     "kernel",
+    "lgamma",
     "load",
     "load_results",
     "load_vector",
@@ -164,6 +169,9 @@ __all__ = [
     "pattern",
     "profile",
     "puzzles",
+    "rand",
+    "randint",
+    "randn",
     "registers",
     "roofline",
     "rsqrt",

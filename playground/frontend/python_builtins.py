@@ -13,7 +13,7 @@ import numpy as np
 from playground import dtypes
 from playground.dtypes import DType
 from playground.errors import CompileError
-from playground.frontend import host
+from playground.frontend import host, numpy_calls
 from playground.frontend.counted import Counted, length, range_bound, zipped
 from playground.frontend.frames import computed
 from playground.frontend.tracer import Tracer
@@ -27,14 +27,16 @@ from playground.language.tensors import Tensor
 from playground.language.threads import RuntimeRange
 from playground.language.values import (
     Integer,
-    Number,
     Numeric,
     Scalar,
     Source,
+    Vector,
     describe,
     is_constant,
     is_number,
+    is_weak_scalar,
     number_type,
+    source_of,
     with_source,
 )
 
@@ -78,20 +80,17 @@ def _numpy_scalar(dtype: DType, value: object = 0) -> object:
     return with_source(cast(number, dtype), "numpy")
 
 
-def _round(value: Number, ndigits: int | None = None) -> object:
+def _round(value: Any, ndigits: int | None = None) -> object:
     if ndigits is None:
-        return maths.round_half_even(value)
-    if isinstance(value, Scalar):
+        return with_source(maths.round_half_even(value), "python")
+    if is_weak_scalar(value) and value.dtype.is_float:
         raise CompileError(
-            "round() cannot keep decimals of a run-time number",
-            'scale it, as in round(v * 100) / 100, or print it with f"{v:.2f}"',
+            "round() cannot keep decimals of a run-time Python float",
+            'use np.round, which may break a near tie the other way, or print it with f"{v:.2f}"',
         )
+    if host.holds_run_time((value, ndigits)):
+        return with_source(numpy_calls.round_to(value, ndigits), source_of(value))
     return round(value, ndigits)
-
-
-def _clip(value: object, low: object, high: object) -> object:
-    value = value if low is None else arithmetic.maximum(value, low)
-    return value if high is None else arithmetic.minimum(value, high)
 
 
 def _pow(base: Any, exp: Any, *mod: int) -> object:
@@ -105,32 +104,28 @@ def _gives(source: Source, function: Callable[..., object]) -> Callable[..., obj
 
     @functools.wraps(function)
     def call(*args: object, **kwargs: object) -> object:
-        return with_source(function(*args, **kwargs), source)
+        result = function(*args, **kwargs)
+        if type(result) is tuple:
+            return tuple(with_source(each, source) for each in result)
+        return with_source(result, source)
 
     return call
 
 
-# The function of `math` that each of NumPy's stands for.
-_NUMPY_NAMES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2"}
-_NUMPY_NAMES |= {
-    name: name
-    for name in "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh".split()
-    + "fabs hypot copysign isnan isinf isfinite".split()
+# These take over only if an argument is a run-time value. Python runs them on compile-time ones.
+_AT_RUN_TIME: dict[object, Callable[..., object]] = {
+    **{theirs: _gives("numpy", ours) for theirs, ours in numpy_calls.NUMPY.items()},
+    **{theirs: _gives("python", ours) for theirs, ours in numpy_calls.MATH.items()},
 }
+# Of Python's numbers, these of NumPy's give a weak number, and not an f64 or an i64.
+_STAY_WEAK = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh arcsin arccos"
+_STAY_WEAK += " arctan arctan2 fabs hypot copysign isnan isinf isfinite minimum maximum abs"
 
 _FUNCTIONS: dict[object, Callable[..., object]] = {
     **{theirs: _gives("python", elementwise(ours)) for theirs, ours in maths.MATH_MODULE.items()},
-    **{
-        getattr(np, a): _gives("numpy", maths.MATH_MODULE[getattr(math, b)])
-        for a, b in _NUMPY_NAMES.items()
-    },
+    **{getattr(np, name): _AT_RUN_TIME[getattr(np, name)] for name in _STAY_WEAK.split()},
     **{dtype.numpy.type: functools.partial(_numpy_scalar, dtype) for dtype in dtypes.ALL},
-    np.minimum: _gives("numpy", arithmetic.minimum),
-    np.maximum: _gives("numpy", arithmetic.maximum),
-    np.fmin: _gives("numpy", arithmetic.fmin),
-    np.fmax: _gives("numpy", arithmetic.fmax),
     np.where: arithmetic.where,
-    np.abs: _gives("numpy", functools.partial(arithmetic.unary, "abs")),
     operator.is_: stand_ins.is_same,
     operator.is_not: lambda a, b: not stand_ins.is_same(a, b),
     abs: functools.partial(arithmetic.unary, "abs"),
@@ -142,7 +137,7 @@ _FUNCTIONS: dict[object, Callable[..., object]] = {
     pow: _pow,
     print: printing.kernel_print,
     range: _range,
-    round: _gives("python", _round),
+    round: _round,
     str: lambda value="": printing.to_text(value),
 }
 
@@ -262,7 +257,6 @@ _ON_ARRAYS: dict[object, Callable[..., object]] = {
     np.shape: lambda value: getattr(value, "shape", ()),
     np.size: lambda value: getattr(value, "size", 1),
     operator.length_hint: _len,
-    np.clip: _gives("numpy", _clip),
 }
 _TO_TEXT: dict[object, Callable[..., object]] = {
     format: lambda value, spec="": printing.to_text(value, spec),
@@ -283,4 +277,6 @@ def find(tracer: Tracer, callee: object, args: Sequence[object]) -> Callable[...
         return _ON_ARRAYS[callee]
     if callee in _TO_TEXT and host.holds_run_time(tuple(args)):
         return _TO_TEXT[callee]
+    if callee in _AT_RUN_TIME and any(isinstance(arg, Numeric | Vector) for arg in args):
+        return _AT_RUN_TIME[callee]
     return _FUNCTIONS.get(callee)

@@ -263,7 +263,7 @@ def _require_pure(callee: object, args: Sequence[object]) -> None:
     if holds_run_time(args) and (
         package_of(callee) in ("numpy", "math") or callee is sorted or isinstance(receiver, str)
     ):
-        fix = "build it from the operators and functions that docs/language.md lists"
+        fix = "build it from the operators and functions that docs/maths.md lists"
         if isinstance(receiver, str):
             fix = "use an f-string"
         elif any(isinstance(arg, Tensor) for arg in args):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math as host_math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -19,7 +20,31 @@ from playground.language.dialects import arith, math
 from playground.language.values import Number, Scalar, is_constant, number_type
 
 
-def _float_type(name: str, *args: Number) -> DType:
+@contextmanager
+def strict_floats() -> Iterator[None]:
+    """The ops that are built inside round exactly as written, whatever the kernel's options are."""
+    kernel = scope.current()
+    if kernel is None:
+        yield
+        return
+    options = kernel.fma, kernel.fast_math
+    kernel.fma = kernel.fast_math = False
+    try:
+        yield
+    finally:
+        kernel.fma, kernel.fast_math = options
+
+
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """By Horner's rule. The coefficient of the lowest power comes first."""
+    *lower, total = coefficients
+    for each in reversed(lower):
+        total = total * x + each
+    return total
+
+
+def float_type(name: str, *args: Number) -> DType:
+    """The dtype in which the function `name` works on these arguments."""
     dtype = common_type(name, *args).settled
     return dtype if dtype.is_float else dtypes.f32
 
@@ -28,7 +53,7 @@ def _function(name: str, fold: Callable[..., SupportsFloat], op: str = "") -> Ca
     """A function that is an op of the math dialect, or `fold` of compile-time arguments."""
 
     def function(*args: Number) -> object:
-        dtype = _float_type(name, *args)
+        dtype = float_type(name, *args)
         if all(map(is_constant, args)):
             with np.errstate(all="ignore"):
                 result = float(fold(*map(np.float64, args)))
@@ -49,6 +74,7 @@ sqrt = _function("sqrt", np.sqrt)
 rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x))
 tanh = _function("tanh", np.tanh)
 erf = _function("erf", host_math.erf)
+erfc = _function("erfc", host_math.erfc)
 sin = _function("sin", np.sin)
 cos = _function("cos", np.cos)
 fma = _function("fma", lambda a, b, c: a * b + c)
@@ -58,7 +84,7 @@ _fabs = _function("fabs", np.fabs, "absf")
 def _as_floats(name: str, *args: Number) -> Sequence[Number]:
     if all(map(is_constant, args)):
         return [float(arg) for arg in args]
-    return [cast(arg, _float_type(name, *args)) for arg in args]
+    return [cast(arg, float_type(name, *args)) for arg in args]
 
 
 def _fmod(x: Number, y: Number) -> object:
@@ -94,7 +120,7 @@ def _to_whole(name: str, fold: Callable[[float], int]) -> Callable[[Number], obj
     return function
 
 
-round_half_even = _to_whole("roundeven", round)
+round_half_even = elementwise(_to_whole("roundeven", round))
 
 
 def _magnitude(x: Any) -> Any:
@@ -128,10 +154,9 @@ _ROUNDING = "floor ceil trunc".split()
 MATH_MODULE: dict[Callable[..., object], Callable[..., Any]] = {
     **{getattr(host_math, name): _function(name, getattr(np, name)) for name in _SAME_NAME},
     **{getattr(host_math, name): _function(name, getattr(np, "arc" + name[1:])) for name in _ARC},
-    **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, sin, cos)},
+    **{getattr(host_math, f.__name__): f for f in (exp, sqrt, tanh, erf, erfc, sin, cos)},
     **{getattr(host_math, n): _to_whole(n, getattr(host_math, n)) for n in _ROUNDING},
     **({host_math.fma: fma} if hasattr(host_math, "fma") else {}),
-    host_math.erfc: _function("erfc", host_math.erfc),
     host_math.log: lambda x, base=None: log(x) if base is None else binary("/", log(x), log(base)),
     host_math.fabs: _fabs,
     host_math.pow: lambda x, y: binary("**", *_as_floats("pow", x, y)),

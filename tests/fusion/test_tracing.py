@@ -141,7 +141,7 @@ def assign(x):
         (lambda x: x.reshape(5, -1), "it has 24 elements, not 20", None),
         (lambda x: x[7], "index 7 is out of bounds", "x[7]"),
         (lambda x: x[x > 0], "takes ints, slices", None),
-        (lambda x: x.flatten(), "has no `flatten`", "x.flatten"),
+        (lambda x: x.squeeze(), "has no `squeeze`", "x.squeeze"),
         (lambda x: np.sort(x), "np.sort cannot be used", "np.sort(x)"),
         (lambda x: pg.cumsum(x), "cannot be used in a fused function", None),
         (lambda x: pg.ops.softmax(x, out=x), "takes no `out`", None),

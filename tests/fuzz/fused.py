@@ -19,8 +19,11 @@ SIZES = [0, 1, 1, 2, 2, 3, 3, 5, 5, 8, 8, 17, 40, 131]
 INTS = [0, 1, -1, 2, 3, -7, 64, 127, -128, 255, 256, 2**15, 2**31 - 1, 2**32, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 1.0, 0.5, -2.5, 0.1, 1e-7, 65520.0, 1e9 + 1, 1e39, np.inf, -np.inf, np.nan]
 OPERATORS = "+ - * / // % & | ^ << >> < <= > >= == !=".split()
-EXACT = "sqrt floor ceil trunc rint fabs square isnan isinf isfinite".split()
-INEXACT = "exp exp2 expm1 log log2 log10 log1p tanh sin cos arctan arcsinh cbrt".split()
+EXACT = (
+    "sqrt floor ceil trunc rint fabs square isnan isinf isfinite sign conjugate logical_not".split()
+)
+EXACT_PAIRS = "heaviside logical_and logical_or logical_xor gcd lcm".split()
+INEXACT = "exp exp2 expm1 log log2 log10 log1p tanh sin cos arctan arcsinh cbrt radians".split()
 LINES = 6
 ULPS = 8  # How far our maths functions and NumPy's may differ. Each is within 4 of the truth.
 
@@ -200,6 +203,8 @@ class Program:
 
     def function(self):
         choose, x = self.random.choice, self.variable()
+        if self.random.random() < 0.2:
+            return self.exact(f"np.{choose(EXACT_PAIRS)}({x}, {self.variable()})")
         if self.random.random() < 0.4:
             name = choose(INEXACT)
             if name.startswith("exp") and self.evaluate(x).dtype in (np.int8, np.uint8):
@@ -221,7 +226,7 @@ class Program:
     def choice(self):
         a, b = self.pair()
         if self.random.random() < 0.5:
-            name = self.random.choice(["maximum", "minimum"])
+            name = self.random.choice(["maximum", "minimum", "fmax", "fmin"])
             return self.without_negative_zero(f"np.{name}({a}, {b})")
         a = self.random.choice([a, self.number()])
         self.evaluate(f"np.add({a}, {b})")  # np.where alone wraps an int that does not fit.
@@ -281,6 +286,7 @@ class Program:
             ".T",
             ".swapaxes(0, -1)",
             ".reshape(-1)",
+            ".flatten()",
             ".reshape(2, -1)",
             f".reshape({x}.shape[::-1])",
         ]
@@ -288,13 +294,13 @@ class Program:
 
     def reduction(self):
         choose, x = self.random.choice, self.variable()
-        name = choose("sum sum mean var std max min argmax".split())
+        name = choose("sum sum mean var std max min argmax any all".split())
         axis, keepdims = choose([None, 0, -1, -1, 1, (0, -1), ()]), choose([False, True])
         terms, options = self.evaluate(x), {"axis": axis, "keepdims": keepdims}
         if not terms.ndim and axis is not None:
             raise UnsuitableError
         text = f"{x}.{name}({axis}, keepdims={keepdims})"
-        if name in ("max", "min", "argmax"):
+        if name in ("max", "min", "argmax", "any", "all"):
             return self.without_negative_zero(text)
         count = np.ones(terms.shape).sum(**options)
         if name != "sum" and not (terms.size and np.all(count)):

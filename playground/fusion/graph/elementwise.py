@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 from mlir import ir
@@ -16,43 +15,25 @@ from playground.fusion.graph.nodes import Node, Op, Value
 from playground.fusion.graph.numbers import Number
 from playground.fusion.graph.sizes import Bindings
 from playground.ir.context import new_context
-from playground.language import arithmetic, broadcasting, dialects, maths, scope
-from playground.language.casts import cast
-from playground.language.operators import BINARY, COMPARISONS, UNARY
+from playground.language import arithmetic, gamma, maths, random_numbers, scope, ufuncs
+from playground.language.operators import BINARY, COMPARISONS
 from playground.language.values import Scalar, number_type, require_same_size
 from playground.passes.insert_checks import DIVISIONS
 
 # On integers, these are an error for some right-hand sides, such as zero.
 _FALLIBLE = {f"pg.{BINARY[symbol].numpy_name}" for symbol in ("/", "//", "%", "**", "<<", ">>")}
+_FALLIBLE.add("pg.fmod")
 _FALLIBLE |= DIVISIONS  # A user's pass may put these in the graph.
 _COMPARISONS = {op.numpy_name for op in COMPARISONS.values()}
 
 
-def _rounding(op: str) -> Callable[..., object]:
-    """A rounding function that keeps its dtype as NumPy's do, where `math.floor` gives an int."""
-
-    def function(x: object) -> object:
-        dtype = number_type(x).settled
-        return getattr(dialects.math, op)(cast(x, dtype)) if dtype.is_float else x
-
-    return broadcasting.elementwise(function)
-
-
-def _from_math(name: str) -> Callable[..., object]:
-    return broadcasting.elementwise(maths.MATH_MODULE[getattr(math, name)])
-
-
 # The names are NumPy's, where it has one.
 FUNCTIONS: dict[str, Callable[..., object]] = {
-    **{op.numpy_name: functools.partial(arithmetic.binary, s) for s, op in BINARY.items()},
-    **{op.numpy_name: functools.partial(arithmetic.unary, s) for s, op in UNARY.items()},
-    **{name: getattr(arithmetic, name) for name in ("where", "minimum", "maximum", "fmin", "fmax")},
-    **{name: getattr(maths, name) for name in "exp log sqrt rsqrt tanh erf sin cos fma".split()},
-    **{name: _from_math(name) for name in "exp2 expm1 log2 log10 log1p tan sinh cosh".split()},
-    **{name: _from_math(name) for name in "cbrt fabs hypot copysign isnan isinf isfinite".split()},
-    **{f"arc{n}": _from_math(f"a{n}") for n in "sin cos tan tan2 sinh cosh tanh".split()},
-    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
-    "rint": _rounding("roundeven"),
+    **ufuncs.FUNCTIONS,
+    "where": arithmetic.where,
+    **{name: getattr(maths, name) for name in ("rsqrt", "erf", "erfc", "fma")},
+    **{name: getattr(gamma, name) for name in ("gamma", "lgamma")},
+    **{name: getattr(random_numbers, name) for name in ("rand", "randn", "randint")},
 }
 
 

@@ -16,9 +16,8 @@ from playground.dtypes import DType
 from playground.fusion.graph import elementwise, operations
 from playground.fusion.graph.elementwise import convert
 from playground.fusion.graph.nodes import Op, Value
+from playground.language.ufuncs import ON_BOOLS, PAIRS
 
-# The language counts bools as 0 and 1. In NumPy, these ops on bools give bools.
-_ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and"}
 # NumPy computes these in f16 for 8-bit integers, most of which then overflow. They get f32.
 _EXPONENTIALS = {"exp", "exp2", "expm1", "sinh", "cosh"}
 
@@ -63,8 +62,9 @@ def result_type(*operands: Value) -> DType:
 
 
 def loop_types(function: np.ufunc, operands: Sequence[Value]) -> list[DType]:
-    """The dtypes of the inputs and the result in the loop that NumPy picks. TypeError if none."""
-    return _ask_numpy(lambda types: function.resolve_dtypes((*types, None)), operands)  # type: ignore[arg-type]
+    """The dtypes of the inputs and the results in the loop that NumPy picks. TypeError if none."""
+    unknown = [None] * function.nout
+    return _ask_numpy(lambda types: function.resolve_dtypes((*types, *unknown)), operands)  # type: ignore[arg-type]
 
 
 def promoted(operands: Sequence[Value], dtype: DType) -> list[Value]:
@@ -79,13 +79,26 @@ def promoted(operands: Sequence[Value], dtype: DType) -> list[Value]:
     return [each if each.weak else convert(each, dtype) for each in operands]
 
 
+def results(function: np.ufunc, operands: Sequence[Value]) -> list[Value]:
+    """Each result of a ufunc. The graph has an op for each."""
+    names = PAIRS.get(function.__name__, [function.__name__])
+    return [_result(function, name, operands) for name in names]
+
+
 def ufunc(function: np.ufunc, operands: Sequence[Value]) -> Value:
-    """An elementwise op, which has the same name in NumPy and in the graph."""
-    name = function.__name__
+    """A ufunc that has one result, and so has the same name in NumPy and in the graph."""
+    return _result(function, function.__name__, operands)
+
+
+def _result(function: np.ufunc, name: str, operands: Sequence[Value]) -> Value:
+    if name.startswith("logical_"):  # Each operand is tested in its own dtype.
+        return elementwise.apply(name, [convert(each, dtypes.bool_) for each in operands])
     try:
-        *inputs, _ = loop_types(function, operands)
+        inputs = loop_types(function, operands)[: function.nin]
     except TypeError:  # The language gives it a meaning, as for bool - bool, or says why not.
         return elementwise.apply(name, operands)
+    if name == "ldexp":
+        return elementwise.apply(name, [convert(operands[0], inputs[0]), operands[1]])
     if len(set(inputs)) > 1:
         return _compare_signed_with_u64(name, *operands)
     dtype = inputs[0]
@@ -96,7 +109,7 @@ def ufunc(function: np.ufunc, operands: Sequence[Value]) -> Value:
         return operands[0]
     if dtype.is_float and name == "power":
         return _power(*operands)
-    return elementwise.apply(_ON_BOOLS.get(name, name) if dtype is dtypes.bool_ else name, operands)
+    return elementwise.apply(ON_BOOLS.get(name, name) if dtype is dtypes.bool_ else name, operands)
 
 
 def _compare_signed_with_u64(name: str, a: Value, b: Value) -> Value:

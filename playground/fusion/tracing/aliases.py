@@ -69,7 +69,7 @@ class Buffer:
                         continue
                     buffers[node] = Buffer(_replay(self.value, path[: k + 1])[-1])
                     if is_view is None:
-                        self._relate(buffers[node])
+                        self.relate(buffers[node])
                 self.aliases.remove(alias)
                 alias.attach(buffers[node], path[k + 1 :])
                 break
@@ -83,7 +83,7 @@ class Buffer:
             return None
         return current_builder().sizes.fix(partial(_has_strides, whole, self.argument, path))
 
-    def _relate(self, other: Buffer) -> None:
+    def relate(self, other: Buffer) -> None:
         self.relatives = other.relatives = self.relatives or [self]
         self.relatives.append(other)
 
@@ -121,10 +121,7 @@ class Alias:
     def write(self, value: Value) -> None:
         """Replace the elements by a value of the same dtype and shape."""
         self.read()
-        buffer = None
-        while buffer is not self.buffer:
-            buffer = self.buffer
-            buffer.separate_copies()
+        buffer = self._settled_buffer()
         if any(node.op == Op.COPY for node in self.path):
             raise CompileError("what np.broadcast_to gives is read-only", "write to a copy of it")
         whole, sources = value, _replay(buffer.value, self.path)[:-1]
@@ -132,6 +129,18 @@ class Alias:
             whole = _undo(node, source, whole)
         buffer.assign(whole)
         self._seen = whole, value
+
+    def may_share_with(self, other: Alias) -> None:
+        """Note that NumPy may have made `other`, which has a new buffer, a view of this array."""
+        self._settled_buffer().relate(other.buffer)
+
+    def _settled_buffer(self) -> Buffer:
+        """Its buffer, once each reshape on the way to this array is known to be a view or not."""
+        buffer = None
+        while buffer is not self.buffer:
+            buffer = self.buffer
+            buffer.separate_copies()
+        return buffer
 
     def is_same_view(self, other: Alias) -> bool:
         """Whether the two certainly have the same elements in the same places."""
@@ -149,7 +158,7 @@ def _steps(node: Node) -> object:
 
 def _in_doubt(problem: str) -> CompileError:
     return CompileError(
-        f"{problem}: a reshape gives a view or a copy, depending on a layout that is not known",
+        f"{problem}: a reshape gives a view or a copy, as ravel does, and the layout decides which",
         "write before reshaping, or put .copy() after the reshape to keep the two arrays apart",
     )
 

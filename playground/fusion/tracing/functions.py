@@ -21,7 +21,7 @@ from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import library, numpy_functions
 from playground.fusion.tracing.symbols import Symbol, apply, array, lift
-from playground.language import operators
+from playground.language import operators, ufuncs
 
 
 def call(
@@ -38,15 +38,17 @@ def call(
     if name in ("binary", "unary"):
         table = operators.BINARY if name == "binary" else operators.UNARY
         return apply(table[args[0]].numpy_name, *args[1:])
-    if short in elementwise.FUNCTIONS and not kwargs:
+    if short in elementwise.FUNCTIONS and name not in _FUNCTIONS and not kwargs:
         if all(map(numbers.is_number, args)):
             return numbers.Number.derived(f"{short}({', '.join(map(repr, args))})", original, *args)
         if name == short:
             return apply(name, *args)
         if isinstance(original, np.ufunc):
             return Symbol(numpy_rules.ufunc(original, [lift(arg, name) for arg in args]))
+    if short in ufuncs.PAIRS and isinstance(original, np.ufunc) and not kwargs:
+        return tuple(map(Symbol, numpy_rules.results(original, [lift(arg, name) for arg in args])))
     function = _FUNCTIONS.get(name)
-    if function is None and short in elementwise.FUNCTIONS and kwargs:
+    if function is None and short in (*elementwise.FUNCTIONS, *ufuncs.PAIRS) and kwargs:
         raise CompileError(
             f"{title} cannot be used with keywords in a fused function",
             "convert the operands with .astype in place of `dtype`, and use np.where for `where`",
@@ -134,8 +136,31 @@ def _argmax(tile: object, axis: object = None, keepdims: object = False) -> Symb
     return numpy_functions.argmax(tile, axis, keepdims=keepdims)
 
 
+def _any_or_all(name: str, tile: object, axis: object = None, keepdims: object = False) -> Symbol:
+    return numpy_functions.any_or_all(name, tile, axis, keepdims=keepdims)
+
+
 def _cast(value: object, dtype: DType) -> Symbol:
     return Symbol(elementwise.convert(lift(value, f"a conversion to {dtype}"), dtype))
+
+
+def _random(name: str, seed: object, counter: object) -> Symbol:
+    return apply(
+        name, _as_u64(seed, f"the seed of pg.{name}"), _as_u64(counter, f"the counter of pg.{name}")
+    )
+
+
+def _as_u64(x: object, role: str) -> Symbol:
+    """A Python int goes as its low 64 bits, so that one trace serves every seed."""
+    if isinstance(x, numbers.Number) and type(x.example) is int:
+        x = numbers.Number.derived(x.text, dtypes.i64.wrap, x)
+    value = lift(x, role)
+    if value.dtype.is_float:
+        raise CompileError(
+            f"{role} must be an integer, but is of {value.settled}",
+            "divide with // and not /, or convert with pg.i64(...)",
+        )
+    return Symbol(elementwise.convert(value, dtypes.u64))
 
 
 def _softmax(x: object, axis: object = -1) -> object:
@@ -174,6 +199,8 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "argmax": _argmax,
     "sum": _sum,
     **{kind: functools.partial(_extreme, kind) for kind in ("max", "min")},
+    **{name: functools.partial(_random, name) for name in ("rand", "randn", "randint")},
+    **{name: functools.partial(_any_or_all, name) for name in ("any", "all")},
     "ops.matmul": _matmul,
     "ops.sum": _ops_sum,
     "ops.softmax": _softmax,

@@ -18,9 +18,11 @@ from playground.errors import CompileError
 from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
 from playground.fusion.graph.nodes import Value
+from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import assignment
 from playground.fusion.tracing.symbols import Symbol, apply, lift
 from playground.language.tile_maths import sum_type
+from playground.language.values import as_tuple
 
 # A kernel adds terms one after another, where NumPy adds them in pairs. Past this many, the error
 # of doing so in f32 could be larger than the dtype's tolerance.
@@ -105,6 +107,13 @@ def _extreme(
     return Symbol(operations.extreme(kind, _array(a, kind).value, axis, keepdims))
 
 
+def any_or_all(
+    name: str, a: object, axis: object = None, out: None = None, keepdims: object = False
+) -> Symbol:
+    truths = _array(a, name).astype(dtypes.bool_).value
+    return Symbol(operations.reduce("max" if name == "any" else "min", truths, axis, keepdims))
+
+
 def argmax(a: object, axis: object = None, out: None = None, *, keepdims: object = False) -> Symbol:
     """The position of the first largest element, or of the first NaN."""
     x = _array(a, "argmax")
@@ -168,14 +177,31 @@ def _round(a: object, decimals: int = 0, out: None = None) -> Symbol:
     return (apply("rint", y / scale) * scale).astype(x.dtype)
 
 
-def _square(x: object) -> Symbol:
-    value = _array(x, "square").value
-    dtype = numpy_rules.loop_types(np.square, [value])[-1]
-    return Symbol(elementwise.apply("multiply", [elementwise.convert(value, dtype)] * 2))
-
-
 def _matmul(a: object, b: object) -> Symbol:
     return Symbol(numpy_rules.matmul(_array(a, "matmul").value, _array(b, "matmul").value))
+
+
+def _dot(a: object, b: object, out: None = None) -> Symbol:
+    """Unlike `@`, it pairs every matrix of `a` with every matrix of `b`."""
+    x, y = _array(a, "dot"), _array(b, "dot")
+    if x.ndim == 0 or y.ndim == 0:
+        return Symbol(numpy_rules.ufunc(np.multiply, [x.value, y.value]))
+    if x.ndim == 1 or y.ndim <= 2:
+        return _matmul(x, y)
+    rows = x[(..., *[None] * (y.ndim - 1), slice(None))]
+    return _matmul(rows, y)[..., 0, :].copy()
+
+
+def _expand_dims(a: Symbol, axis: object) -> Symbol:
+    added = as_tuple(numbers.known(axis))
+    rank = a.ndim + len(added)
+    axes = {k % rank for k in added if isinstance(k, int | np.integer) and -rank <= k < rank}
+    if len(axes) < len(added):
+        raise ShapeError(
+            f"expand_dims cannot add the axes {axis} to shape {a.shape}",
+            f"name different axes of the result, from {-rank} to {rank - 1}",
+        )
+    return a[(*(None if k in axes else slice(None) for k in range(rank)), ...)]
 
 
 def _broadcast_to(array: object, shape: object) -> Symbol:
@@ -220,12 +246,16 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "np.mean": _mean,
     **{f"np.{name}": functools.partial(_spread, name) for name in ("var", "std")},
     **{f"np.{kind}": functools.partial(_extreme, kind) for kind in ("max", "min")},
+    **{f"np.a{kind}": functools.partial(_extreme, kind) for kind in ("max", "min")},
+    **{f"np.{name}": functools.partial(any_or_all, name) for name in ("any", "all")},
     "np.argmax": argmax,
     "np.where": _where,
     "np.clip": _clip,
-    "np.round": _round,
-    "np.square": _square,
+    **dict.fromkeys(("np.round", "np.around"), _round),
     **dict.fromkeys(("np.matmul", "np.linalg.matmul"), _matmul),
+    "np.dot": _dot,
+    "np.ravel": lambda a, order="C": a.ravel(order),
+    "np.expand_dims": _expand_dims,
     "np.transpose": lambda a, axes=None: a.transpose(axes),
     "np.swapaxes": lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
     "np.reshape": lambda a, shape: a.reshape(shape),

@@ -167,6 +167,20 @@ class Symbol(StandIn, Comparable["Symbol"]):
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         return self.viewed_as(operations.reshape(self.value, sizes))
 
+    def flatten(self, order: object = "C") -> Symbol:
+        if order != "C":
+            raise CompileError(
+                'a fused function can flatten an array only in the order "C"',
+                'for "F", write x.T.ravel()',
+            )
+        return Symbol(operations.reshape(self.value, [self.size]))
+
+    def ravel(self, order: object = "C") -> Symbol:
+        """NumPy's is a view if the elements happen to lie in order, and a copy if they do not."""
+        flat = self.flatten(order)
+        self.alias.may_share_with(flat.alias)
+        return flat
+
     def __getitem__(self, key: object) -> Symbol:
         value = operations.index(self.value, key)
         is_element = not value.shape and not any(item is ... for item in as_tuple(key))
@@ -221,7 +235,8 @@ class Symbol(StandIn, Comparable["Symbol"]):
     __ilshift__, __irshift__, __iand__, __ior__, __ixor__ = map(_in_place, "<< >> & | ^".split())
 
     sum, max, min, mean, var, std = map(_method, ("sum", "max", "min", "mean", "var", "std"))
-    argmax, clip, round = map(_method, ("argmax", "clip", "round"))
+    argmax, clip, round, dot = map(_method, ("argmax", "clip", "round", "dot"))
+    any, all = map(_method, ("any", "all"))
 
     def _binary(self, op: Operator, left: object, right: object) -> Symbol:
         return _operate(op, left, right)
@@ -250,9 +265,19 @@ class Symbol(StandIn, Comparable["Symbol"]):
 
     def __round__(self, ndigits: object = None) -> Symbol:
         """As in a kernel, `round(x)` gives integers, and a tie goes to the even one."""
-        if ndigits is None:
-            return apply("rint", self).astype(dtypes.i64) if self.dtype.is_float else self
-        return self.round(ndigits)
+        return self._to_whole("rint") if ndigits is None else self.round(ndigits)
+
+    def __floor__(self) -> Symbol:
+        return self._to_whole("floor")
+
+    def __ceil__(self) -> Symbol:
+        return self._to_whole("ceil")
+
+    def __trunc__(self) -> Symbol:
+        return self._to_whole("trunc")
+
+    def _to_whole(self, rounding: str) -> Symbol:
+        return apply(rounding, self).astype(dtypes.i64) if self.dtype.is_float else self
 
     def __pg_function__(self, name: str, function: object, args: object, kwargs: object) -> object:
         return current_builder().call(name, function, args, kwargs)
@@ -281,7 +306,7 @@ class Symbol(StandIn, Comparable["Symbol"]):
         error.needs_kernel = True
         raise error
 
-    __bool__ = __int__ = __float__ = __complex__ = __index__ = __trunc__ = _needs_elements
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = _needs_elements
     __hash__ = __reduce_ex__ = ir_value = item = tolist = _needs_elements
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
@@ -369,7 +394,7 @@ def _call_numpy(
 
 
 # Besides the ufuncs, these compute the same with `out=` as without it.
-_WRITES_LAST = ("np.clip", "np.round")
+_WRITES_LAST = ("np.clip", "np.round", "np.around")
 
 
 def lift(operand: object, role: str) -> Value:
