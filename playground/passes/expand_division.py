@@ -34,10 +34,12 @@ def _divide(op: ir.OpView) -> list[ir.Value]:
     kind, (a, b) = edit.name(op).removeprefix("arith."), op.operands
     signed, positive = kind.endswith("si"), (edit.constant_of(b) or 0) > 0
     divisor, one = b, constant(1, a.type)
-    if not positive:
+    if signed and not positive:
         # As an unsigned number, b + 1 is at most 1 only if b is 0 or -1.
-        may_trap = compare("ule", arith.addi(b, one), 1) if signed else compare("eq", b, 0)
-        divisor = arith.select(may_trap, one, b)
+        divisor = arith.select(compare("ule", arith.addi(b, one), 1), one, b)
+    elif not positive:
+        # Under `while b:`, MLIR would fold away a test of b == 0, which a CPU's idle lanes need.
+        divisor = arith.maxui(b, one)
     result = getattr(arith, kind.removeprefix("floor"))(a, divisor)
     if kind == "floordivsi":
         remainder = arith.subi(a, arith.muli(result, divisor))

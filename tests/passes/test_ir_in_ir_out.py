@@ -188,8 +188,7 @@ def test_expand_division_guards_only_a_divisor_that_may_trap(check_pass):
           // CHECK-NEXT: arith.select %{{.*}}, %[[LESS]], %[[Q]]
           %c3 = arith.constant 3 : i32
           %q = arith.floordivsi %a, %c3 : i32
-          // CHECK: %[[ZERO:.*]] = arith.cmpi eq, %arg1, %c0
-          // CHECK-NEXT: %[[SAFE:.*]] = arith.select %[[ZERO]], %c1{{.*}}, %arg1
+          // CHECK: %[[SAFE:.*]] = arith.maxui %arg1, %c1
           // CHECK-NEXT: arith.remui %arg0, %[[SAFE]]
           %r = arith.remui %a, %b : i32
           gpu.return
