@@ -34,7 +34,9 @@ from playground.language.atomics import (
     atomic_add,
     atomic_and,
     atomic_cas,
+    atomic_dec,
     atomic_exchange,
+    atomic_inc,
     atomic_max,
     atomic_min,
     atomic_or,
@@ -45,6 +47,7 @@ from playground.language.dots import dot
 from playground.language.gamma import gamma, lgamma
 from playground.language.generics import Const
 from playground.language.global_tensor import CacheMode, CacheRwMode, GlobalAddress, GlobalTensor
+from playground.language.inline_ptx import inline_ptx
 from playground.language.kinds import typeof
 from playground.language.local_tensor import (
     LocalTensor,
@@ -61,9 +64,13 @@ from playground.language.tensors import ShapeInfo
 from playground.language.threads import (
     ballot,
     barrier,
+    barrier_and,
+    barrier_count,
+    barrier_or,
     block_dim,
     block_id,
     global_id,
+    grid_barrier,
     grid_dim,
     shuffle,
     shuffle_down,
@@ -76,6 +83,7 @@ from playground.language.tile_maths import arange, argmax, cumsum, full, max, mi
 from playground.language.tile_memory import gather, load, scatter, store
 from playground.language.tiles import Tile
 from playground.language.vectors import load_vector, store_vector
+from playground.language.warp_collectives import match_all, match_any, warp_reduce
 from playground.passes.user import Pass, pattern
 from playground.runtime import recordings as _recordings
 from playground.runtime.kernel import Kernel, kernel
@@ -112,13 +120,18 @@ __all__ = [
     "atomic_add",
     "atomic_and",
     "atomic_cas",
+    "atomic_dec",
     "atomic_exchange",
+    "atomic_inc",
     "atomic_max",
     "atomic_min",
     "atomic_or",
     "atomic_xor",
     "ballot",
     "barrier",
+    "barrier_and",
+    "barrier_count",
+    "barrier_or",
     "bench",
     "bf16",
     "bisect",
@@ -148,18 +161,22 @@ __all__ = [
     "gamma",
     "gather",
     "global_id",
+    "grid_barrier",
     "grid_dim",
     "history",
     "i8",
     "i16",
     "i32",
     "i64",
+    "inline_ptx",
     "kernel",
     "lgamma",
     "load",
     "load_results",
     "load_vector",
     "log",
+    "match_all",
+    "match_any",
     "max",
     "maximum",
     "min",
@@ -202,6 +219,7 @@ __all__ = [
     "u64",
     "use",
     "verbose",
+    "warp_reduce",
     "where",
     "zeros",
 ]

@@ -186,6 +186,19 @@ CAS = Flag(
     "cas", on="memref.generic_atomic_rmw", set_by="language", read_by="lower-tensors backends.cpu"
 )
 
+# This atomic region counts up ("inc") or down ("dec") and wraps, which one instruction can do.
+WRAP = Attribute(
+    "wrap", _STRING, on="memref.generic_atomic_rmw", set_by="language", read_by="lower-tensors"
+)
+
+# This inline PTX has been read and checked while tracing, so the simulator can run it.
+CHECKED_PTX = Flag(
+    "checked_ptx",
+    on="llvm.inline_asm",
+    set_by="language",
+    read_by="check-inline-ptx imitate-warps backends.sim bench.counting",
+)
+
 # On the CPU, this kernel's threads cannot share a gang, because one may have to wait for another.
 THREADS_APART = Flag(
     "threads_apart",

@@ -39,6 +39,8 @@ class Facts:
     buffers: list[tuple[str, int, list[int], int]] = field(default_factory=list)
     # Whether the kernel takes a pointer to a status record after its own arguments.
     has_status: bool = False
+    # Whether it has a grid barrier. A pointer to that one's words then follows its own arguments.
+    is_cooperative: bool = False
     # What one backend's passes tell that backend's launcher.
     target: dict[str, Any] = field(default_factory=dict)
 

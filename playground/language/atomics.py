@@ -19,7 +19,7 @@ from playground.language.dialects import arith, memref
 from playground.language.local_tensor import RegisterTensor
 from playground.language.tensors import Tensor
 from playground.language.tile_memory import for_each_index
-from playground.language.values import Scalar, Value, as_scalar, describe
+from playground.language.values import Scalar, Value, as_scalar, describe, require_integer
 
 # MLIR's name for each operation on floats, on signed and on unsigned integers.
 _KINDS = {
@@ -127,4 +127,36 @@ def _swap_if_equal(tensor: Tensor, index: object, expected: object, value: objec
         current = Scalar(body.arguments[0], dtype)
         memref.atomic_yield(arith.select(bitcast(current, raw) == expected, value, current))
     attributes.CAS.set(op)
+    return _old_value(op, tensor)
+
+
+def atomic_inc(tensor: Tensor, index: object, limit: object, mask: object = None) -> Any:
+    """Add 1 to the u32 `tensor[index]`. From `limit` or above, it goes to 0."""
+    return for_each_index(partial(_count_round, "inc", tensor), tensor, index, [limit], mask)
+
+
+def atomic_dec(tensor: Tensor, index: object, limit: object, mask: object = None) -> Any:
+    """Take 1 from the u32 `tensor[index]`. From 0, or from above `limit`, it goes to `limit`."""
+    return for_each_index(partial(_count_round, "dec", tensor), tensor, index, [limit], mask)
+
+
+def _count_round(name: str, tensor: Tensor, index: object, limit: object) -> Scalar:
+    place = _place(name, tensor, index)
+    if tensor.dtype is not dtypes.u32:
+        raise CompileError(
+            f"pg.atomic_{name} needs a tensor of u32, but {tensor.title} is of {tensor.dtype}",
+            "make it with np.uint32 or pg.u32; to count without wrapping, use pg.atomic_add",
+        )
+    limit = cast(require_integer(limit, f"the limit of pg.atomic_{name}"), dtypes.u32)
+    op = memref.GenericAtomicRMWOp(dtypes.u32, tensor, place)
+    body = op.regions[0].blocks.append(dtypes.u32.ir_type())
+    with ir.InsertionPoint(body):
+        current, at_least = Scalar(body.arguments[0], dtypes.u32), arith.CmpIPredicate.uge
+        if name == "inc":
+            new = arith.select(arith.cmpi(at_least, current, limit), dtypes.u32(0), current + 1)
+        else:
+            less = current - 1  # For 0, this is the largest u32.
+            new = arith.select(arith.cmpi(at_least, less, limit), limit, less)
+        memref.atomic_yield(new)
+    attributes.WRAP.set(op, name)
     return _old_value(op, tensor)

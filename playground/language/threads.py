@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+from mlir import ir
+
 from playground import dtypes, limits
 from playground.errors import CompileError
-from playground.language import scope, values
+from playground.language import hooks, scope, values
 from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast, cast, integer, literal, truth
 from playground.language.dialects import arith, gpu, nvvm
 from playground.language.values import Integer, Number, Scalar
 
 ALL_LANES = 0xFFFF_FFFF
+GRID_BARRIER = "pg_grid_barrier"  # The hook that `expand-grid-barriers` replaces.
 
 
 def _coordinate(name: str, op: Callable[..., object], axis: object) -> Scalar:
@@ -60,6 +63,31 @@ def barrier() -> None:
     """Wait for every thread of the block that has not returned: CUDA's `__syncthreads`."""
     scope.require_thread_kernel("pg.barrier()")
     gpu.barrier()
+
+
+def barrier_count(condition: object) -> Scalar:
+    """A barrier that gives the number of its threads whose `condition` is true."""
+    scope.require_thread_kernel("a barrier that counts or votes")
+    vote = cast(cast(truth(condition), dtypes.bool_), dtypes.i32)
+    popc = ir.Attribute.parse("#nvvm.reduction<popc>")
+    count = nvvm.barrier(dtypes.u32, reduction_op=popc, reduction_predicate=vote)
+    return values.with_source(cast(count, dtypes.i64), "python")
+
+
+def barrier_and(condition: object) -> Scalar:
+    """A barrier that tells whether `condition` is true in all of its threads."""
+    return values.as_scalar(barrier_count(~cast(truth(condition), dtypes.bool_)) == 0)
+
+
+def barrier_or(condition: object) -> Scalar:
+    """A barrier that tells whether `condition` is true in any of its threads."""
+    return values.as_scalar(barrier_count(condition) != 0)
+
+
+def grid_barrier() -> None:
+    """Wait for every thread of the grid: CUDA's `grid.sync()`. All its blocks must run at once."""
+    scope.require_thread_kernel("pg.grid_barrier()")
+    hooks.call(GRID_BARRIER, [])
 
 
 def _shuffle(kind: str, value: Number, lane: Integer) -> object:

@@ -260,6 +260,11 @@ def _atomic(op: ir.OpView, address: ir.Value, space: int) -> ir.OpView:
         value = _bitcast(value, expected.type)
         failed = llvm.AtomicOrdering.acquire
         return llvm.AtomicCmpXchgOp(address, expected, value, ordered, failed, syncscope=scope)
+    if wrap := attributes.WRAP.get(op):
+        attributes.WRAP.remove(op)
+        (comparison,) = edit.find(op, ["arith.cmpi"])
+        operation, limit = llvm.AtomicBinOp[f"u{wrap}_wrap"], comparison.operands[1]
+        return llvm.AtomicRMWOp(operation, address, limit, relaxed, syncscope=scope)
     kind = arith.AtomicRMWKind(edit.int_attr(op, "kind")).name if "kind" in op.attributes else ""
     if kind not in _ATOMICS:
         raise Refusal.at(op, "no target has this atomic operation", "loop on pg.atomic_cas")

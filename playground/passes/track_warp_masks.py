@@ -12,13 +12,13 @@ from playground.ir.control_flow import is_before_stop, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 
-WARP_OPS = ("nvvm.shfl.sync", "nvvm.vote.sync", "nvvm.bar.warp.sync")
-_WHOLE_WARP = -1
+WARP_OPS = tuple(f"nvvm.{name}.sync" for name in ("shfl", "vote", "match", "redux", "bar.warp"))
+WHOLE_WARP = -1
 
 
 @dataclass(frozen=True)
 class TrackWarpMasks(Pass):
-    """Gives each shuffle and vote the mask of the lanes that reach it.
+    """Gives each shuffle, vote, match and reduction the mask of the lanes that reach it.
 
     The hardware waits for every lane in the mask, so naming one that took the other branch would
     hang. A ballot in front of each branch or loop iteration finds out which lanes enter.
@@ -30,12 +30,19 @@ class TrackWarpMasks(Pass):
         kernel = edit.kernel_of(module)
         if not patterns.matching(kernel, WARP_OPS):
             return Unchanged()
-        _assign(edit.body(kernel), _WHOLE_WARP, edit.body(kernel))
+        _assign(edit.body(kernel), WHOLE_WARP, edit.body(kernel))
         return None
 
 
+def mask_position(warp_op: ir.OpView) -> int:
+    """Which of its operands is the mask."""
+    return 1 if edit.name(warp_op) == "nvvm.redux.sync" else 0
+
+
 def _wants_mask(op: ir.OpView) -> bool:
-    return edit.name(op) in WARP_OPS and edit.constant_of(op.operands[0]) == _WHOLE_WARP
+    if edit.name(op) not in WARP_OPS:
+        return False
+    return edit.constant_of(op.operands[mask_position(op)]) == WHOLE_WARP
 
 
 def _ballot(mask: ir.Value | int, condition: ir.Value) -> ir.Value:
@@ -47,7 +54,7 @@ def _assign(block: ir.Block, mask: ir.Value | int, entry: ir.Block) -> None:
     """Give the warp ops in a block the mask of the lanes that run it."""
     for op in list(block):
         if _wants_mask(op) and isinstance(mask, ir.Value):
-            op.operands[0] = mask
+            op.operands[mask_position(op)] = mask
         if not (op.regions and any(map(_wants_mask, edit.walk(op)))):
             continue
         if edit.name(op) == "scf.if":

@@ -82,6 +82,12 @@ def _serve(kind: str, first: Array, operands: list[Array]) -> Array:
     signed_zeros = kind in ("fmaximum", "fminimum") and (np.signbit(history) & (history == 0)).any()
     if kind in UFUNCS and not signed_zeros:
         return UFUNCS[kind].accumulate(history, dtype=history.dtype)
+    if kind.endswith("_wrap") and history.itemsize <= 4 and (history[1:] == history[1]).all():
+        # The first lane leaves the word between 0 and the limit, and the others count round.
+        start, limit = int(UPDATES[kind](first, history[1:2])[0]), int(history[1])
+        steps = np.arange(len(history) - 1) * (1 if kind == "uinc_wrap" else -1)
+        history[1:] = (start + steps) % (limit + 1)
+        return history
     done = 0
     while done < len(history) - 1:  # Skip to the next lane that changes the word, as few do.
         current = history[done : done + 1]

@@ -29,15 +29,14 @@ def tally(reduction: str, yes_votes: Value, voters: Value) -> Value:
 
 
 def barrier(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """A `bar.red` takes each thread's vote. Other barriers take the counters of enclosing loops."""
+    """Its operands are each thread's vote, if it is a `bar.red`, then the counters of loops."""
     operands = group.operands(instruction)
     reduction = instruction.attributes.get("reduction")
-    if not reduction:
-        _require_same_iteration(instruction, batch, group, operands)
+    _require_same_iteration(instruction, batch, group, operands[1:] if reduction else operands)
     _order(instruction, batch, group)
     if not reduction:
         return None
-    masks = group.mask & operands[0], group.mask
+    masks = group.mask & (operands[0] != 0), group.mask
     counts = (mask.reshape(-1, batch.width).sum(axis=1).repeat(batch.width) for mask in masks)
     return tally(reduction, *counts)
 

@@ -86,14 +86,22 @@ class Simulation(SimulationState):
         if self._deferred:
             raise self._deferred[1]
 
-    def _batches(self, blocks: Sequence[int]) -> Iterator[Scheduler]:
-        count = min(
+    @property
+    def most_resident(self) -> int:
+        """How many blocks can have started and not ended."""
+        return _RESIDENT_BATCHES * self._blocks_per_batch
+
+    @property
+    def _blocks_per_batch(self) -> int:
+        return min(
             _BATCH_LANES // self.width,
             _BATCH_CLOCKS // self.width**2 if self.code.needs_clocks else _BATCH_LANES,
             _BATCH_SHARED_BYTES // max(self.geometry.shared_bytes, 1),
             _BATCH_REGISTER_BYTES // max(self.code.register_bytes * self.width, 1) or 1,
         )
-        first = self._block_count
+
+    def _batches(self, blocks: Sequence[int]) -> Iterator[Scheduler]:
+        first, count = self._block_count, self._blocks_per_batch
         for start in range(0, len(blocks), count):
             self._started.append(np.array(blocks[start : start + count], np.int64))
             yield Scheduler(Batch(self, self._started[-1], first + start), self.code.blocks)

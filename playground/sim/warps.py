@@ -120,7 +120,7 @@ def match(instruction: Instruction, batch: Batch, group: Group) -> Value:
     unanimous = (alike == peers).all(axis=1)
     if instruction.attributes["kind"] == "all":
         masks = np.where(unanimous, masks, 0)
-    return masks, unanimous
+    return masks if instruction.attributes.get("only_mask") else (masks, unanimous)
 
 
 def reduce(instruction: Instruction, batch: Batch, group: Group) -> Value:

@@ -34,7 +34,9 @@ from playground.backends.cpu.tiles.tile_to_registers import TileToRegisters
 from playground.backends.llvm_ir import llvm_stage
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
 from playground.passes import pipelines
+from playground.passes.expand_collectives import ExpandCollectives
 from playground.passes.expand_fp8_casts import ExpandFp8Casts
+from playground.passes.expand_grid_barriers import ExpandGridBarriers
 from playground.passes.fence_atomics import FenceAtomics
 from playground.passes.hold_fp8_in_bytes import HoldFp8InBytes
 from playground.passes.link_status import LinkStatus
@@ -88,6 +90,8 @@ class CpuPipeline:
         """Up to one thread's program on pointers. In a tile kernel, a thread is an element."""
         if self.gang.order != "tile":
             return [
+                ExpandGridBarriers(),
+                ExpandCollectives(),
                 HoldFp8InBytes(),
                 YieldInWaits(self.gang),
                 *pipelines.thread_passes(self.checked),

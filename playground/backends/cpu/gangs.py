@@ -68,7 +68,7 @@ def choose(ir_text: str, block: tuple[int, int, int] | None) -> GangShape:
     """The gang shape for a traced kernel and a block, or for the usual block if none is given."""
     width, height, depth = block or (256, 1, 1)
     lanes, one_row = _LANES, height * depth == 1
-    if re.search(r"nvvm\.(shfl|vote|bar\.warp)", ir_text):
+    if re.search(r"nvvm\.(shfl|vote|match|redux|bar\.warp)", ir_text):
         lanes = limits.WARP_SIZE  # Lanes can only talk within a gang.
         if width % lanes and not one_row:
             return GangShape(lanes, "linear")

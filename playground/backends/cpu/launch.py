@@ -10,7 +10,7 @@ import numpy as np
 
 from playground import limits, status
 from playground.aligned_copies import AlignedCopies
-from playground.backends import deferred
+from playground.backends import cooperative, deferred
 from playground.backends.abi import Deliver, Dim3, Executable, Job, Packer
 from playground.backends.build import Build
 from playground.backends.cpu import cores, records, residents
@@ -31,7 +31,8 @@ class CpuExecutable(Executable):
         self._run = _RUN(self._code.address("pg_run"))
         self._facts = build.facts.target
         self._gang = GangShape.parse(self._facts["gang"])
-        self._pack = Packer(trace.slots, extra=1)
+        self._is_cooperative = build.facts.is_cooperative
+        self._pack = Packer(trace.slots, extra=1 + self._is_cooperative)
         self._tensors = [k for k, slot in enumerate(trace.slots) if slot.sizes is not None]
         self._written, self._names = trace.written, [slot.name for slot in trace.slots]
         self._logs = bool(trace.messages)
@@ -86,15 +87,19 @@ class CpuExecutable(Executable):
         for slot in self._tensors:
             if not self._is_aligned(job, slot):
                 return self._launch_on_copies(job)
+        work, words = self._work(*job[:3]), []
+        if self._is_cooperative:
+            cooperative.require_resident(job, work.most_resident, "the cpu target")
+            words.append(cooperative.new_words())
         team, log = self._take_team(), None
         if self._logs:
             log = np.empty(2 * status.LOG_RECORDS, np.uint64)
             team.view[status.LOG_ADDRESS] = log.ctypes.data
             team.view[status.LOG_CAPACITY] = status.LOG_RECORDS
-        arguments = self._pack(job.arguments, team.address)
+        arguments = self._pack(job.arguments, *[x.ctypes.data for x in words], team.address)
         arrays = [job.arguments[slot].owner for slot in self._tensors]
         try:
-            team.run(self._work(*job[:3]), arguments, (self, job, log, *arrays))
+            team.run(work, arguments, (self, job, log, *arrays, *words))
         except KeyboardInterrupt as interrupt:
             self._deliver(status.read_interrupted(team.words, interrupt), job)
             raise
@@ -111,7 +116,7 @@ class CpuExecutable(Executable):
 
     def repeater(self, job: Job, positions: list[int]) -> Callable[[Sequence[object]], bool] | None:
         aligned = all(self._is_aligned(job, slot) for slot in self._tensors)
-        if self._logs or self._shared_varies or not aligned:
+        if self._logs or self._shared_varies or self._is_cooperative or not aligned:
             return None
         repack = self._pack.repacker(job.arguments, positions)
         if repack is None:

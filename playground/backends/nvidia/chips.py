@@ -30,6 +30,7 @@ class Chip:
     has_cp_async: bool = False
     has_fp8_casts: bool = False
     has_l2_cache_hints: bool = False
+    has_redux: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False
     has_wgmma: bool = False
@@ -57,6 +58,7 @@ _AMPERE = Chip(
     mma_k_bytes=32,
     has_cp_async=True,
     has_l2_cache_hints=True,
+    has_redux=True,
 )
 _SMALL_AMPERE = replace(
     _AMPERE, capability=86, ptx_version=71, shared_kib=99, resident_warps=48, resident_blocks=16

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from playground.backends import deferred
+from playground.backends import cooperative, deferred
 from playground.backends.abi import Array, Deliver, Executable, Job, Packer, TensorMap
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import DEFAULT_STREAM, launch_queue, memory, timing
@@ -41,6 +41,9 @@ class Launcher(Executable):
     @abc.abstractmethod
     def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
         """A function that queues one run of a job whose arrays are all on the GPU."""
+
+    def _prepare_stream(self, stream: int) -> None:
+        """Allocate what a run on this stream needs. That waits for the queue, so it comes first."""
 
     @in_context
     def launch(self, job: Job) -> None:
@@ -79,6 +82,7 @@ class Launcher(Executable):
                 kept.append(array)
             if (array.stream or DEFAULT_STREAM) != stream:
                 others.add(array.stream or DEFAULT_STREAM)
+        self._prepare_stream(stream)
         launches = self._queue
         record = launches.enqueue(self._deliver, Job(job.grid, job.block, 0, kept), self._logs)
         for other in others:
@@ -110,6 +114,7 @@ class Launcher(Executable):
                 self._deliver(report, job)
             reports.append(report)
 
+        self._prepare_stream(DEFAULT_STREAM)
         record = self._queue.enqueue(catch if self._deliver else None, job, self._logs)
         maps = (
             TensorMap.of(staged.arguments[each.slot], each.slot, each.box, each.swizzle_bytes)
@@ -130,11 +135,26 @@ class CudaExecutable(Launcher):
         self._logs = has_status and bool(trace.messages)
         # `to_file` of an argument reads it on delivery, which must come before the next launch.
         self._reads_arguments = any(message.kind == "view" for message in trace.messages)
-        self._packer = Packer(trace.slots, extra=int(has_status))
+        self._is_cooperative = build.facts.is_cooperative
+        # Launches on one stream never overlap, so they can use the same words for a grid barrier.
+        self._barrier_words: dict[int, memory.Memory] = {}
+        self._packer = Packer(trace.slots, extra=self._is_cooperative + has_status)
         self._function = Function(build, self._packer.cells)
 
     def _starter(self, job: Job, record: int, stream: int) -> Callable[[], None]:
-        cells = (
-            self._packer(job.arguments, record) if self._deliver else self._packer(job.arguments)
-        )
-        return functools.partial(self._function.start, job, cells, stream)
+        status = [record] if self._deliver else []
+        if not self._is_cooperative:
+            cells = self._packer(job.arguments, *status)
+            return functools.partial(self._function.start, job, cells, stream)
+        words = self._barrier_words[stream].address
+        cells = self._packer(job.arguments, words, *status)
+
+        def start() -> None:
+            check(cu.cuMemsetD8Async(words, 0, cooperative.BARRIER_BYTES, stream))
+            self._function.start(job, cells, stream)
+
+        return start
+
+    def _prepare_stream(self, stream: int) -> None:
+        if self._is_cooperative and stream not in self._barrier_words:
+            self._barrier_words[stream] = memory.Memory(cooperative.BARRIER_BYTES)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from playground.backends.nvidia.chips import chip_named
+from playground.backends.nvidia.passes.check_inline_ptx import CheckInlinePtx
 from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.pipeline import tile_passes
 from playground.ir.pass_manager import Pass
+from playground.passes.expand_collectives import REDUX, ExpandCollectives
+from playground.passes.expand_grid_barriers import ExpandGridBarriers
 from playground.passes.hold_fp8_in_bytes import HoldFp8InBytes
 from playground.passes.pipelines import thread_passes
 from playground.passes.track_warp_masks import TrackWarpMasks
@@ -29,7 +33,11 @@ class GpuPipeline:
 
     def passes(self) -> list[Pass]:
         if self.machine is None:
+            missing = () if chip_named(self.chip_name).has_redux else (REDUX,)
             return [
+                CheckInlinePtx(self.chip_name),
+                ExpandGridBarriers(),
+                ExpandCollectives(missing),
                 HoldFp8InBytes(),
                 *thread_passes(self.checked),
                 WidenAccesses(),

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import arith, llvm
+from mlir.dialects import arith, llvm, nvvm
 
 from playground.ir import edit
-from playground.ir.attributes import BUFFER, CHECK, TENSOR
+from playground.ir.attributes import BUFFER, CHECK, CHECKED_PTX, TENSOR
 from playground.ir.locations import name_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
+from playground.sim.loader import inline
 from playground.sim.program import SHARED_SPACE
 from playground.sim.values import DTYPES, parse_type
 
@@ -61,8 +62,11 @@ _SYNONYMS = {
 def name_of_op(op: ir.OpView) -> str:
     """The name under which the engine knows this op."""
     name = hooks.called(op) or edit.name(op)
-    if name == "nvvm.barrier" and not (len(op.operands) or len(op.results)):
-        return "nvvm.barrier0"
+    if isinstance(op, nvvm.BarrierOp) and op.barrierId is None and op.numberOfThreads is None:
+        if edit.enum_name(op, "reductionOp", "popc") == "popc":
+            return "nvvm.barrier0"
+    if CHECKED_PTX.is_on(op):
+        return inline.OP
     if name == "llvm.call_intrinsic":  # Its name may end in its types, as in `llvm.ctpop.i32`.
         called = re.sub(r"(\.(v\d+)?(i|f|bf)\d+)+$", "", edit.str_attr(op, "intrin"))
         name = called if ".nvvm." in called else called.replace("llvm.", "llvm.intr.", 1)
@@ -72,6 +76,8 @@ def name_of_op(op: ir.OpView) -> str:
 def operands(op: ir.OpView) -> list[ir.Value]:
     """As intrinsics, three ops have a last operand that only lets LLVM assume more."""
     given = list(op.operands)
+    if edit.name(op) == "nvvm.redux.sync":  # The engine takes the mask first.
+        return given[::-1]
     return given[:1] if name_of_op(op) in ("math.absi", "math.ctlz", "math.cttz") else given
 
 
@@ -137,6 +143,10 @@ def attributes(op: ir.OpView, name: str) -> dict[str, object]:
         found["start"] = edit.ints_attr(op, "offsets")[0]
     elif name == "vector.reduction":
         found["length"] = edit.shape(op.operands[0])[0]
+    elif name == "nvvm.barrier0" and len(op.results):
+        found["reduction"] = "popc"
+    elif name == "nvvm.match.sync":
+        found["only_mask"] = type_name(op.result.type, op) != "struct"
     elif name == "nvvm.shfl.sync":
         found["with_validity"] = "return_value_and_is_valid" in given
     for key in ("static_position", "position", "mask"):
@@ -144,7 +154,16 @@ def attributes(op: ir.OpView, name: str) -> dict[str, object]:
             found[key.removeprefix("static_")] = list(edit.ints_attr(op, key))
     if "kind" in given:
         found["kind"] = edit.enum_name(op, "kind")
+    if name == "nvvm.redux.sync":
+        found = _reduction(op)
     return found
+
+
+def _reduction(op: ir.OpView) -> dict[str, object]:
+    kind = edit.enum_name(op, "kind")
+    if kind in ("fmin", "fmax"):
+        raise Refusal.at(op, "the simulator has no redux on floats", "use pg.warp_reduce")
+    return {"kind": kind.removeprefix("u"), "is_signed": kind in ("min", "max")}
 
 
 def _contents_of_global(address: ir.OpView) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from playground.backends.nvidia.passes.check_inline_ptx import text_and_registers
 from playground.backends.sim import decode
 from playground.backends.sim import decode_hardware as hardware
 from playground.ir import edit
@@ -15,6 +16,7 @@ from playground.ir.locations import spans_of
 from playground.ir.pass_manager import Refusal
 from playground.language import hooks
 from playground.sim import spins, steps
+from playground.sim.loader import inline
 from playground.sim.program import TENSOR_MAP, Instruction, Program
 
 
@@ -105,6 +107,8 @@ class _Flattener:
         if edit.name(op) in structured:
             return structured[edit.name(op)](op)
         name = decode.name_of_op(op)
+        if name == inline.OP:
+            return self._inline_ptx(op)
         if parts := hardware.parts(op, name, self._chip):
             return self._parts(op, parts)
         attributes = decode.attributes(op, name)
@@ -113,12 +117,21 @@ class _Flattener:
         if name in steps.SYNC_OPS:
             self._fall_through(op)
         if name == "nvvm.barrier0":
-            operands = self._iterations
+            operands += self._iterations
         made = self.emit(op, name, self.define(op.results), operands, types, **attributes)
         if op.regions or not steps.can_run(made):
             raise Refusal.at(op, f"the simulator cannot run {name}", decode.USE_A_GPU)
         if name == "nvvm.exit":
             self._begin()
+        return made
+
+    def _inline_ptx(self, op: ir.OpView) -> Instruction:
+        """A program is plain data, so the text stays as it is until the program is loaded."""
+        snippet = *text_and_registers(op), self._chip or inline.NEWEST_CHIP
+        operands = self._use(op.operands)
+        made = self.emit(op, inline.OP, self.define(op.results), operands, snippet=snippet)
+        if inline.Snippet(*snippet).reads_memory:
+            made.attributes["observed"] = True  # A loop around it may be waiting for a thread.
         return made
 
     def _parts(self, op: ir.OpView, parts: list[hardware.Part]) -> Instruction:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from playground.backends import simulated
+from playground.backends import cooperative, simulated
 from playground.backends.abi import Deliver, Job, Packer
 from playground.backends.build import Build
 from playground.errors import LaunchError
 from playground.frontend.trace import Trace
 from playground.sim import memory
 from playground.sim.counters import Counters
+from playground.sim.loader import inline
 from playground.sim.program import TENSOR_MAP, Geometry, Program
 from playground.sim.simulation import Code, Simulation
 from playground.sim.values import DTYPES, Value
@@ -19,14 +20,17 @@ from playground.status import Report
 
 class SimExecutable(simulated.Executable):
     def __init__(self, build: Build, trace: Trace, deliver: Deliver) -> None:
-        program = Program.from_bytes(build.code)
+        program = inline.expand(Program.from_bytes(build.code))
         self.code, self.deliver = Code(program, trace.sources, trace.is_tile), deliver
-        self._trace, self._packer = trace, Packer(trace.slots)
+        self._trace, self._is_cooperative = trace, build.facts.is_cooperative
+        self._packer = Packer(trace.slots, extra=int(self._is_cooperative))
 
     def prepare(
         self, job: Job, max_steps: int | None, counters: Counters | None = None
     ) -> Simulation:
         arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
+        if self._is_cooperative:
+            arguments.append(memory.Argument("the grid's barrier", cooperative.new_words(), True))
         arrays = memory.GlobalMemory(
             arguments, self.code.first_argument_window, on_copies=counters is not None
         )
@@ -45,11 +49,14 @@ class SimExecutable(simulated.Executable):
             parameters[number] = np.int64(memory.origin(memory.PARAMETER_WINDOW) + len(encoded))
             encoded += map_
         arrays.add_constants(memory.PARAMETER_WINDOW, "the parameters", encoded)
-        cells = self._packer(job.arguments)
+        cells = self._packer(job.arguments, *arrays.addresses[-1:] if self._is_cooperative else ())
         for cell, number in enumerate(number for number in types if number not in maps):
             parameters[number] = np.frombuffer(cells, DTYPES[types[number]], 1, 8 * cell)[0]
         geometry = Geometry(job.grid, job.block, job.shared_bytes)
-        return Simulation(self.code, geometry, arrays, parameters, max_steps, counters)
+        simulation = Simulation(self.code, geometry, arrays, parameters, max_steps, counters)
+        if self._is_cooperative:
+            cooperative.require_resident(job, simulation.most_resident, "the simulator")
+        return simulation
 
     def report(self, simulation: Simulation) -> Report:
         return simulation.report()

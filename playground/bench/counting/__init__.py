@@ -18,6 +18,7 @@ from playground.bench.profile import profile
 from playground.bench.results import Work
 from playground.errors import Error
 from playground.frontend.trace import Trace
+from playground.ir import attributes
 from playground.runtime import observers
 from playground.runtime.kernel import Launch
 
@@ -116,7 +117,7 @@ def _compulsory(traffic: Mapping[int, float], job: Job) -> float:
 
 def pure_outputs(trace: Trace, arguments: Sequence[Any]) -> list[Array]:
     """The arrays that a launch writes and never reads, whose earlier contents do not matter."""
-    if trace.raw_ops or trace.messages:
+    if trace.raw_ops or trace.messages or attributes.CHECKED_PTX.name in trace.text:
         return []
     read = [arguments[slot] for slot in program.read(trace.text).read_slots]
     written = (arguments[slot] for slot in trace.written)

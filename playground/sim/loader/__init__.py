@@ -9,4 +9,5 @@ The files, in an order for reading:
     linker              one graph of basic blocks, with a copy of a function for each call
     schedule            their order, the ends of their loops, and when each value dies
     status_record       which accesses are our own compiler's reports to the host
+    inline              statements of inline PTX, put into a program that was read from MLIR
 """

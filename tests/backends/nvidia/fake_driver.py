@@ -19,6 +19,7 @@ from cuda.bindings import driver as cu
 from playground import status
 from playground.backends.nvidia.driver import cuda_api
 
+_PROCESSORS = 132
 R = cu.CUresult
 OK = R.CUDA_SUCCESS
 DEFAULT = 1
@@ -203,7 +204,7 @@ class FakeDriver:
     def cuDeviceGetAttribute(self, attribute, device):
         name = cu.CUdevice_attribute(attribute).name.rpartition("_")[2]
         major, minor = self.capability
-        return OK, {"MAJOR": major, "MINOR": minor, "SIZE": 2**20, "COUNT": 132}[name]
+        return OK, {"MAJOR": major, "MINOR": minor, "SIZE": 2**20, "COUNT": _PROCESSORS}[name]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, cu.CUcontext(PRIMARY)
@@ -250,7 +251,7 @@ class FakeDriver:
 
     def cuMemsetD8Async(self, address, value, nbytes, stream):
         def fill():
-            self.memory(address, nbytes)
+            self.memory(address, nbytes)[:] = value
             self.clock += 1000
 
         self.queue(stream, fill)
@@ -368,10 +369,16 @@ class FakeDriver:
 
         self.queue(stream, run)
 
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        return OK, min(32, 2048 // threads)
+
     def cuLaunchKernelEx(self, config, function, parameters, extra):
         grid = config.gridDimX, config.gridDimY, config.gridDimZ
         block = config.blockDimX, config.blockDimY, config.blockDimZ
         rest = config.sharedMemBytes, config.hStream, parameters, extra
+        _, per_sm = self.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, np.prod(block), 0)
+        if config.attrs[0].value.cooperative and np.prod(grid) > per_sm * _PROCESSORS:
+            return (R.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,)
         if failure := self.cuLaunchKernel(function, *grid, *block, *rest):
             return failure
         launch = self.launches[-1]

@@ -82,6 +82,9 @@ class ImitateWarps(Pass):
             op.erase()  # A loop that waits lets the other threads run anyway.
         elif name == "nvvm.memory.barrier":
             edit.replace(op, llvm.fence(llvm.AtomicOrdering.seq_cst).results)
+        elif attributes.CHECKED_PTX.is_on(op):
+            fix = 'run it in the simulator, as with k.on("sim"), or on the "cuda" target'
+            raise Refusal.at(op, "the cpu target cannot run inline PTX", fix)
         elif name not in _NATIVE and not attributes.RETURN.is_on(op):
             raise Refusal.at(
                 op,

@@ -8,6 +8,7 @@ import re
 import weakref
 
 from playground import dtypes
+from playground.backends import cooperative
 from playground.backends.abi import Job, address_of, in_parameter_order
 from playground.backends.build import Build
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
@@ -75,6 +76,10 @@ class Entry:
         self._shared_allowed = nbytes
 
     def _launch_error(self, result: cu.CUresult, job: Job) -> Error:
+        if result == cu.CUresult.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE:
+            gpu, needs = device.current(), (math.prod(job.block), job.shared_bytes)
+            per_sm = check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(self._handle, *needs))
+            return cooperative.too_many_blocks(job, per_sm * gpu.processors, f"the {gpu.name}")
         if result != cu.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
             return cuda_api.error_for(result)
         names = cu.CUfunction_attribute
@@ -98,7 +103,7 @@ class Function(Entry):
     """A kernel of our own, whose arguments come packed in cells."""
 
     def __init__(self, build: Build, cells: int) -> None:
-        super().__init__(build.code, build.facts.entry)
+        super().__init__(build.code, build.facts.entry, build.facts.is_cooperative)
         self._cells = ctypes.create_string_buffer(8 * cells)
         first = ctypes.addressof(self._cells)
         maps = [0] * len(build.facts.target.get("tensor_maps", ()))
