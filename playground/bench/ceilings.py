@@ -20,6 +20,7 @@ from playground.bench.results import Timing, Work
 from playground.language.maths import fma
 from playground.language.threads import global_id, static_range, thread_id
 from playground.language.vectors import load_vector, store_vector
+from playground.ops import host
 from playground.runtime import selection
 from playground.runtime.device_array import to_device
 from playground.runtime.kernel import kernel
@@ -89,14 +90,16 @@ def _probe(name: str, on_gpu: bool) -> tuple[Subject, tuple[object, ...], Work]:
     if name.endswith(" dot"):  # Tensor cores, as fast as our own matmul drives them.
         a = to_device(np.random.default_rng(0).standard_normal((4096, 4096)).astype(dtype))
         out = to_device(np.zeros(a.shape, np.int32 if dtype.kind == "i" else dtype))
-        return functools.partial(ops.matmul, out=out), (a, a), Work(flops=2 * 4096**3)
+        # FP8 tensor cores read both operands along K.
+        b = host.view("b", a).transpose((1, 0)) if dtypes.BY_NUMPY[dtype].is_fp8 else a
+        return functools.partial(ops.matmul, b=b, out=out), (a,), Work(flops=2 * 4096**3)
     work = Work(flops=16 * _chains(dtype.itemsize) * iterations * threads)
     return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), iterations), work
 
 
 def ceiling_for(arithmetic: str, on_gpu: bool) -> str:
     """The name of the ceiling for this kind of arithmetic. Only a GPU has tensor cores."""
-    if on_gpu and arithmetic in ("f16 dot", "bf16 dot", "i8 dot"):
+    if on_gpu and arithmetic in ("f16 dot", "bf16 dot", "i8 dot", "f8e4m3 dot", "f8e5m2 dot"):
         return arithmetic
     return "f64" if arithmetic.startswith("f64") else "f32"
 

@@ -295,3 +295,19 @@ def test_a_fused_function_quantizes_multiplies_and_reduces(target, dtype):
 def test_softmax_asks_for_a_wider_type():
     with pytest.raises(pg.LaunchError, match="`x` has dtype f8e4m3"):
         pg.ops.softmax(np.zeros(4, pg.f8e4m3))
+
+
+def test_a_captured_table_takes_a_run_time_index(target):
+    table = every_value(pg.f8e4m3)[:100]
+    got = apply(lambda k: table[k], np.arange(100), out=pg.f64)
+    np.testing.assert_array_equal(got, as_f64(table))
+
+
+def test_bench_and_profile_count_one_byte_for_each_number():
+    a, c = sample((64, 128), pg.f8e4m3), np.zeros((64, 64), np.float32)
+    args = a, a.copy(), c, 64, 64, False
+    work = pg.bench(product.on("cpu")[1], *args, seconds=0.001).work
+    assert (work.flops, work.arithmetic) == (2 * 64 * 64 * 128, "f8e4m3 dot")
+    assert work.nbytes == 2 * a.size + c.nbytes
+    profile = pg.profile(product.on("sim:sm_89")[1], *args)
+    assert (profile.flops, profile.global_load_sectors) == (work.flops, 2 * a.size // 32)

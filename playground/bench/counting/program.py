@@ -39,11 +39,13 @@ class Value(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        dtype = dtypes.from_ir(self.element)
+        dtype = dtypes.BY_NAME.get(self.element)
         return dtype is not None and dtype.is_float
 
     @property
     def itemsize(self) -> int:
+        if self.is_float:
+            return dtypes.BY_NAME[self.element].itemsize
         bits = self.element.lstrip("bfi")
         return math.ceil(int(bits) / 8) if bits.isdigit() else 8
 
@@ -164,7 +166,10 @@ def read(text: str) -> Program:
         if found not in values:
             kind = _KINDS.get(type(found.type))
             element, shape = edit.element_type(found), edit.shape(found) if kind else ()
-            values[found] = Value(len(values), kind or "scalar", str(element), shape)
+            name = str(element)
+            if (dtype := dtypes.from_ir(name)) and dtype.is_float:
+                name = dtype.short_name  # MLIR has other names for the 8-bit floats.
+            values[found] = Value(len(values), kind or "scalar", name, shape)
         return values[found]
 
     def region(found: ir.Region) -> Region:
