@@ -10,9 +10,9 @@ import numpy as np
 
 from playground import dtypes
 from playground.errors import CompileError
-from playground.language import divisors, float_parts, gamma, ufuncs
+from playground.language import decimals, divisors, float_parts, gamma, ufuncs
 from playground.language.broadcasting import elementwise
-from playground.language.values import Numeric, describe
+from playground.language.values import Numeric
 
 
 def _is_bool(value: object) -> bool:
@@ -41,15 +41,6 @@ def _call_ufunc(ufunc: np.ufunc, *args: object, **options: object) -> object:
     return ufuncs.FUNCTIONS[name](*args)
 
 
-def round_to(a: object, decimals: object = 0) -> object:
-    if not isinstance(decimals, int | np.integer):
-        raise CompileError(
-            f"the number of decimals must be a compile-time int, but is {describe(decimals)}",
-            "use a literal, or an argument annotated pg.Const[int]",
-        )
-    return ufuncs.round_to(a, int(decimals))
-
-
 def _clip(
     a: object, a_min: object = None, a_max: object = None, *, min: object = None, max: object = None
 ) -> object:
@@ -66,8 +57,8 @@ UFUNCS = {getattr(np, name) for name in (*ufuncs.FUNCTIONS, *ufuncs.PAIRS) if ha
 
 NUMPY: dict[object, Callable[..., object]] = {
     **{ufunc: functools.partial(_call_ufunc, ufunc) for ufunc in UFUNCS},
-    np.round: round_to,
-    np.around: round_to,
+    np.round: decimals.numpy_round,
+    np.around: decimals.numpy_round,
     np.clip: _clip,
 }
 MATH: dict[object, Callable[..., object]] = {

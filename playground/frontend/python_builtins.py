@@ -17,7 +17,7 @@ from playground.frontend import host, numpy_calls
 from playground.frontend.counted import Counted, length, range_bound, zipped
 from playground.frontend.frames import computed
 from playground.frontend.tracer import Tracer
-from playground.language import arithmetic, maths, printing, stand_ins
+from playground.language import arithmetic, decimals, maths, printing, stand_ins
 from playground.language.arithmetic import binary
 from playground.language.broadcasting import elementwise
 from playground.language.casts import cast, truth
@@ -34,7 +34,6 @@ from playground.language.values import (
     describe,
     is_constant,
     is_number,
-    is_weak_scalar,
     number_type,
     source_of,
     with_source,
@@ -83,13 +82,8 @@ def _numpy_scalar(dtype: DType, value: object = 0) -> object:
 def _round(value: Any, ndigits: int | None = None) -> object:
     if ndigits is None:
         return with_source(maths.round_half_even(value), "python")
-    if is_weak_scalar(value) and value.dtype.is_float:
-        raise CompileError(
-            "round() cannot keep decimals of a run-time Python float",
-            'use np.round, which may break a near tie the other way, or print it with f"{v:.2f}"',
-        )
     if host.holds_run_time((value, ndigits)):
-        return with_source(numpy_calls.round_to(value, ndigits), source_of(value))
+        return with_source(decimals.python_round(value, ndigits), source_of(value))
     return round(value, ndigits)
 
 

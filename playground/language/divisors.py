@@ -24,7 +24,7 @@ def _euclid(a: Scalar, b: Scalar) -> Scalar:
         scf.condition(b != 0, [a, b])
     with ir.InsertionPoint(after):
         a, b = (Scalar(value, dtype) for value in after.arguments)
-        scf.yield_([b, a % maximum(b, 1)])
+        scf.yield_([b, a % b])
     return Scalar(loop.results[0], dtype)
 
 

@@ -101,23 +101,6 @@ def clip(a: object, low: object, high: object) -> object:
     return a if high is None else minimum(a, high)
 
 
-@elementwise
-def round_to(x: Number, decimals: int) -> object:
-    """`np.round`, which scales by a power of ten, rounds to a whole number, and scales back."""
-    kind = number_type(x, "round")
-    if kind.dtype.is_integer and decimals >= 0:
-        return x
-    if decimals == 0:
-        return float_parts.rint(x)
-    y, scale = cast(x, kind.dtype if kind.dtype.is_float else f64), float(f"1e{abs(decimals)}")
-    with maths.strict_floats():
-        if decimals > 0:
-            result = float_parts.rint(y * scale) / scale
-        else:
-            result = float_parts.rint(y / scale) * scale
-    return _same_type(x, cast(result, kind.dtype))
-
-
 # Each of these means what a function of `math` does, which has this name.
 _MATH_NAMES = {
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt".split()},

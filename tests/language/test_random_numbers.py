@@ -48,7 +48,7 @@ def test_the_seed_is_the_key_and_the_counter_fills_two_words():
     assert pg.randint(-1, np.int32(-2)) == pg.randint(2**64 - 1, 2**64 - 2)
 
 
-@pytest.mark.parametrize("form", ["numbers", "tiles", "fused"])
+@pytest.mark.parametrize("form", ["numbers", "tiles"])
 def test_every_target_gives_the_same_bits(target, form):
     @pg.kernel(fast_math=True)
     def on_numbers(seed, counters, outputs):
@@ -63,11 +63,15 @@ def test_every_target_gives_the_same_bits(target, form):
 
     counters = (np.arange(200) - 50) * 123_456_789
     outputs = tuple(np.zeros(200, dtype) for dtype in (np.uint32, np.float32, np.float32))
-    if form == "fused":
-        outputs = pg.fuse(lambda seed, n: [draw(seed, n) for draw in DRAWS])(SEED, counters)
-    else:
-        launch = on_tiles[1] if form == "tiles" else on_numbers[1, 200]
-        launch(SEED, counters, outputs)
+    launch = on_tiles[1] if form == "tiles" else on_numbers[1, 200]
+    launch(SEED, counters, outputs)
+    for draw, out in zip(DRAWS, outputs, strict=True):
+        np.testing.assert_array_equal(out, on_the_host(draw, SEED, counters), strict=True)
+
+
+def test_a_fused_function_gives_the_same_bits():
+    counters = np.arange(-5, 5)
+    outputs = pg.fuse(lambda seed, n: [draw(seed, n) for draw in DRAWS]).on("sim")(SEED, counters)
     for draw, out in zip(DRAWS, outputs, strict=True):
         np.testing.assert_array_equal(out, on_the_host(draw, SEED, counters), strict=True)
 

@@ -283,6 +283,28 @@ def test_rounding_and_clipping(form):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
 
+def test_round_takes_a_python_number_by_its_exact_value(target):
+    def answers(a, n):
+        return round(a, 2), round(a, 0), round(a * 1000, -1), round(n, -1) % 1000, round(n, 3) % 7
+
+    @pg.kernel
+    def store(a, n, out):
+        for k, value in enumerate(answers(a, n)):
+            out[k] = value
+
+    out = np.zeros(5)
+    cases = [(2.675, 25), (0.125, -35), (-0.005, 2**60 + 1), (0.285, -(2**60) + 1), (1e300, 2**40)]
+    for a, n in cases:
+        store[1, 1](a, n, out)
+        assert tuple(out) == answers(a, n)
+
+
+def test_an_8_bit_float_is_scaled_in_f32():
+    x = array([448, 1.125], pg.f8e4m3)
+    assert apply(lambda v: np.round(v, 1), x, out=pg.f32).tolist() == [448, 1.125]
+    assert pg.fuse(lambda x: x.round(1))(x).tolist() == [448, 1.125]
+
+
 def test_exact_functions_keep_a_python_float_a_double():
     def answers(a):
         return np.floor(a), math.modf(a)[0], math.ulp(a), np.sign(a * 1e-200), np.round(a, 1)

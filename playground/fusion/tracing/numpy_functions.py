@@ -21,6 +21,7 @@ from playground.fusion.graph.nodes import Value
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import assignment
 from playground.fusion.tracing.symbols import Symbol, apply, lift
+from playground.language.decimals import scaling_type
 from playground.language.tile_maths import sum_type
 from playground.language.values import as_tuple
 
@@ -171,7 +172,7 @@ def _round(a: object, decimals: int = 0, out: None = None) -> Symbol:
         return x
     if decimals == 0:
         return Symbol(numpy_rules.ufunc(np.rint, [x.value]))
-    y, scale = x if x.dtype.is_float else x.astype(dtypes.f64), float(f"1e{abs(decimals)}")
+    y, scale = x.astype(scaling_type(x.dtype)), float(f"1e{abs(decimals)}")
     if decimals > 0:
         return (apply("rint", y * scale) / scale).astype(x.dtype)
     return (apply("rint", y / scale) * scale).astype(x.dtype)
