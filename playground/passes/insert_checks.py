@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
@@ -48,6 +48,8 @@ class InsertChecks(Pass):
         kernel = edit.kernel_of(module)
         checker = _Checker(Ranges(kernel), facts)
         checker.block(edit.body(kernel))
+        for op in checker.barrier_rules:
+            checker.check(op)
         note = f"{len(facts.sites)} checks inserted; {checker.proven} proven and left out"
         return note if _drop_requirements(module) or facts.sites else Unchanged(note)
 
@@ -100,6 +102,9 @@ class _Checker:
     ranges: Ranges
     facts: Facts
     proven: int = 0
+    # Of several failures, the lowest site is reported. A thread that stops because a check failed
+    # then misses its grid barriers, so the rules of those are given their sites last.
+    barrier_rules: list[ir.OpView] = field(default_factory=list)
 
     def block(self, block: ir.Block) -> None:
         for op in list(block):
@@ -109,11 +114,15 @@ class _Checker:
                 with self.ranges.inside(op, number):
                     self.block(inner)
             self.ranges.visit(op)
-            if name not in _TESTED:
-                continue
-            with edit.before(op):
-                if tests := list(self._tests(op)):
-                    self._guard(op, tests)
+            if name == "func.call" and attributes.ERROR_KIND.get(op) == "barrier":
+                self.barrier_rules.append(op)
+            elif name in _TESTED:
+                self.check(op)
+
+    def check(self, op: ir.OpView) -> None:
+        with edit.before(op):
+            if tests := list(self._tests(op)):
+                self._guard(op, tests)
 
     def _tests(self, op: ir.OpView) -> Iterator[_Test]:
         """Build the tests that `op` needs and that are not proven to pass."""

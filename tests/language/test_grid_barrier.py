@@ -79,6 +79,19 @@ def test_threads_that_return_before_it_are_reported(target, count, message):
     returns_early[3, 32](np.zeros(96))
 
 
+def test_a_failed_check_is_reported_before_the_barriers_that_it_breaks(target):
+    @pg.kernel
+    def overruns(x):
+        for _ in range(2):
+            pg.grid_barrier()
+            x[pg.global_id() + 1] = 1
+            if pg.global_id() == len(x) - 1:
+                return
+
+    with pytest.raises(pg.KernelError, match="index 64 is out of bounds"):
+        overruns[2, 32](np.zeros(64))
+
+
 @pytest.mark.parametrize("name", ["cpu", "sim", "ptx:sm_80"])
 def test_a_grid_that_cannot_be_resident(name):
     with pytest.raises(

@@ -82,6 +82,23 @@ def test_global_and_shared_memory(name):
     assert out.tolist() == [7, 6, 5, 4, 3, 2]
 
 
+@everywhere
+def test_a_matrix_product_and_a_carry(name):
+    @pg.kernel
+    def compute(out):
+        text = """mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32
+                  {%0, %1, %2, %3}, {%4, %4}, {%4}, {%5, %5, %5, %5};"""
+        two_ones = pg.u32(0x3C003C00)
+        sums = pg.inline_ptx(text, two_ones, pg.f32(0.5), result=(pg.f32,) * 4)
+        text = "add.cc.u32 %0, %2, %2; addc.u32 %1, 0, 0;"
+        low, high = pg.inline_ptx(text, pg.u32(2**31 + 1), result=(pg.u32, pg.u32))
+        out[pg.thread_id()] = sum(sums) + low + 100 * high
+
+    out = np.zeros(32)
+    launch(compute, name, 32, out)
+    assert (out == 4 * 8.5 + 2 + 100).all()
+
+
 @pytest.mark.parametrize("name", SIMULATORS)
 def test_a_loop_can_wait_for_another_warp(name):
     @pg.kernel
