@@ -25,7 +25,7 @@ def test_an_unproven_access_goes_under_a_test(check):
     """)  # fmt: skip
     assert stage.note == "1 checks inserted; 1 proven and left out"
     unchecked = copy.options(checked=False).compile(X, X, target="sm_80")
-    assert "pg_fail" not in unchecked.ptx and unchecked.stages[2].name == "drop-checks"
+    assert "pg_fail" not in unchecked.ptx and unchecked.stage("drop-checks")
 
 
 def shared_dim(x: Row, y: Row, d):
@@ -106,7 +106,7 @@ def either_guard(x: Row, y: Row, d):
     ],
 )
 def test_only_what_is_proven_is_left_out(function, checks):
-    stage = pg.kernel(function).compile(X, X, 1, target="sm_80").stages[2]
+    stage = pg.kernel(function).compile(X, X, 1, target="sm_80").stage("insert-checks")
     assert stage.text.count("call @pg_fail") == checks
 
 

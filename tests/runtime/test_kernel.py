@@ -192,7 +192,7 @@ def test_choosing_a_target(monkeypatch):
 def test_options_make_a_copy():
     fast = saxpy.options(checked=False)
     assert isinstance(fast, pg.Kernel) and fast is not saxpy and fast.__doc__ == "y += a * x"
-    assert saxpy.compile(target="sm_80").stages[2].name == "insert-checks"
+    assert saxpy.compile(target="sm_80").stage("insert-checks")
     with pytest.raises(pg.CompileError, match="`check` is not an option"):
         saxpy.options(check=False)
 
