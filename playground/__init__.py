@@ -28,7 +28,7 @@ from playground.dtypes import (
     u64,
 )
 from playground.errors import CompileError, Error, KernelError, LaunchError, ResultError
-from playground.language import dialects
+from playground.language import dialects, nv
 from playground.language.arithmetic import cdiv, fmax, fmin, maximum, minimum, where
 from playground.language.atomics import (
     atomic_add,
@@ -182,6 +182,7 @@ __all__ = [
     "min",
     "minimum",
     "mrg_sort",
+    "nv",
     "ops",
     "pattern",
     "profile",

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Collection
 
 from playground.backends import registry
+from playground.backends.nvidia.passes.add_tensor_maps import AddTensorMaps
+from playground.backends.nvidia.passes.pin_accumulators import PinAccumulators
 from playground.ir.pass_manager import Pass, Refusal
 from playground.passes import by_name
 from playground.passes.expand_facades import ExpandFacades
@@ -15,7 +17,8 @@ from playground.passes.expand_facades import ExpandFacades
 @functools.cache
 def ours() -> dict[str, Pass]:
     """Each pass, with the settings that it has in the first of the usual pipelines to hold it."""
-    found: dict[str, Pass] = {ExpandFacades.name: ExpandFacades()}
+    first: list[Pass] = [ExpandFacades(), AddTensorMaps(), PinAccumulators()]
+    found = {each.name: each for each in first}
     for make_target in registry.TARGETS.values():
         for pipeline in make_target().usual_pipelines():
             for each in pipeline.passes():

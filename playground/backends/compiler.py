@@ -10,10 +10,12 @@ from mlir import ir
 from playground.backends import catalogue, pass_plan
 from playground.backends.base import Pipeline
 from playground.backends.build import Build
+from playground.backends.nvidia.passes.add_tensor_maps import AddTensorMaps
+from playground.backends.nvidia.passes.pin_accumulators import PinAccumulators
 from playground.backends.pass_plan import PassPlan
-from playground.ir import edit, failures
+from playground.ir import attributes, edit, failures
 from playground.ir.context import new_context, print_module
-from playground.ir.pass_manager import Facts, Journal, Refusal, Stage, run_passes
+from playground.ir.pass_manager import Facts, Journal, Pass, Refusal, Stage, run_passes
 from playground.passes import replace_text
 from playground.passes.expand_facades import ExpandFacades, has_facades
 
@@ -70,13 +72,22 @@ def _generate(
     else:
         facts = Facts(entry=edit.str_attr(edit.kernel_of(module), "sym_name"))
         journal.reserved = catalogue.ours() if request.plan.added else ()
-        first = [ExpandFacades()] if has_facades(module) else []
-        stages = run_passes(module, first, facts, starting)
+        stages = run_passes(module, _first_passes(module, request.text), facts, starting)
         later, code = request.pipeline.generate(module, facts, starting)
         stages += later
     for stage in pass_plan.finish(journal, stages[-1:]):
         stages, code = [*stages, stage], stage.text.encode()
     return Build(tuple(stages), code, facts)
+
+
+def _first_passes(module: ir.Module, text: str) -> list[Pass]:
+    """The passes that few kernels need. They are left out of the stages of all the others."""
+    passes: list[Pass] = [ExpandFacades()] if has_facades(module) else []
+    if attributes.MAP_OF.name in text:
+        passes.append(AddTensorMaps())
+    if attributes.FENCED.name in text:
+        passes.append(PinAccumulators())
+    return passes
 
 
 def _refusal(error: edit.MLIRError, request: Request, journal: Journal) -> Refusal:

@@ -38,7 +38,7 @@ from playground.language.allocation import GLOBAL, Origin
 from playground.language.exact_ints import ExactInt
 from playground.language.global_tensor import GlobalAddress, GlobalTensor
 from playground.language.messages import Message
-from playground.language.scope import Allocation
+from playground.language.scope import Allocation, HardwareUse
 from playground.language.tensors import Binding, ShapeInfo
 from playground.language.values import Integer, MemoryHandle, Scalar, Value
 from playground.language.views import View
@@ -62,6 +62,7 @@ class Trace:
     guards: Guards
     raw_ops: tuple[tuple[str, list[Span]], ...]  # Each call through pg.dialects, with its place.
     name: str  # The kernel's, which for a fused function is not that of its source.
+    hardware: tuple[HardwareUse, ...] = ()  # Each call of pg.nv, which `raw_ops` also lists.
 
     def suspects(self, complaint: str) -> list[Span]:
         """The line most likely to have crashed LLVM: the raw op whose name best fits its words."""
@@ -129,8 +130,9 @@ def trace_kernel(
             tuple(tracer.scope.messages),
             sources,
             tracer.guards,
-            tuple(tracer.raw_ops),
+            (*tracer.raw_ops, *((use.name, use.spans) for use in tracer.scope.hardware)),
             signature.kernel,
+            tuple(tracer.scope.hardware),
         )
 
 

@@ -221,6 +221,20 @@ ADDRESS = Attribute(
     read_by="plan-shared-memory place-barriers specialize-warps",
 )
 
+# This cast of an array argument stands for its tensor map: the swizzle or 0, and then the box.
+MAP_OF = Attribute(
+    "map_of",
+    _INTEGERS,
+    on="builtin.unrealized_conversion_cast",
+    set_by="language",
+    read_by="add-tensor-maps",
+)
+
+# This is an `nv.wgmma`, so many of whose first operands are registers that a fence must cover.
+FENCED = Attribute(
+    "fenced", _I32, on="llvm.inline_asm", set_by="language", read_by="pin-accumulators"
+)
+
 # The precision to which a dot may round its f32 operands: "tf32".
 PRECISION = Attribute(
     "precision", _STRING, on="vector.contract", set_by="language", read_by="backends.nvidia.tiles"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mlir import ir
 
@@ -17,6 +17,7 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language.messages import Message
 from playground.language.values import Unusable, Value
+from playground.sources import Span
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _serial = itertools.count()
@@ -98,6 +99,18 @@ class Allocation:
     argument: str | None = None
     contiguous: bool = True
     tag: Value | None = None  # The register that holds the thread's user tag, once it is used.
+    # The swizzle that TMA or wgmma takes it to have, in bytes, and the function that first did.
+    swizzle: tuple[int, str] | None = None
+
+
+class HardwareUse(NamedTuple):
+    """A call of a function of `pg.nv`, with the compute capability that its instruction needs."""
+
+    name: str
+    since: int
+    only: bool  # Whether later chips lack it.
+    spans: list[Span]
+    multiplies: str  # The dtype of A, if it is a matrix product.
 
 
 @dataclass
@@ -126,6 +139,7 @@ class Scope:
     # The pairs of arguments, by number, that are one array, and whether `is` has asked about any.
     identical: frozenset[tuple[int, int]] = frozenset()
     compares_arrays: bool = False
+    hardware: list[HardwareUse] = field(default_factory=list)
 
     def active(self) -> AbstractContextManager[None]:
         return activate(self)

@@ -193,7 +193,7 @@ class _Lowering:
             attributes.copy_all(op, pointer.owner)
             parts = [pointer, *map(edit.as_i64, operands[2:])]
         elif name in ("memref.alloc", "gpu.dynamic_shared_memory"):
-            parts = [self._shared_memory(), edit.integer(0)]
+            parts = [self._shared_memory("alignment" in op.attributes), edit.integer(0)]
         elif name == "builtin.unrealized_conversion_cast":
             parts = [operands[0], *map(edit.as_i64, operands[1:])]
         elif name == "ub.poison":
@@ -209,9 +209,10 @@ class _Lowering:
             )
         return Descriptor.of(type_, iter(parts))
 
-    def _shared_memory(self) -> ir.Value:
+    def _shared_memory(self, is_aligned: bool) -> ir.Value:
         """A pointer to the block's shared memory: an array whose size only the launch gives."""
-        siblings, swizzled = self.kernel.operation.block, attributes.WARPS.is_on(self.kernel)
+        siblings = self.kernel.operation.block
+        swizzled = is_aligned or attributes.WARPS.is_on(self.kernel)
         variables = (op for op in siblings if edit.name(op) == "llvm.mlir.global")
         if not any(edit.str_attr(op, "sym_name") == SHARED_SYMBOL for op in variables):
             llvm.GlobalOp(
@@ -220,6 +221,7 @@ class _Lowering:
                 ir.Attribute.parse("#llvm.linkage<external>"),
                 alignment=limits.SHARED_ALIGNMENT if swizzled else 128,
                 addr_space=allocation.SHARED,
+                loc=self.kernel.location,  # MLIR 22 crashes on a global that has a call site.
                 ip=ir.InsertionPoint(siblings),
             )
         type_ = edit.pointer_type(allocation.SHARED)

@@ -61,6 +61,12 @@ class _Buffer:
         count = math.prod(size for size in edit.shape(self.op.result) if size >= 0)
         return count * edit.size_of(edit.element_type(self.op.result))
 
+    @property
+    def alignment(self) -> int:
+        """What its start must be a multiple of. `pg.nv` sets this for TMA and wgmma."""
+        asked = edit.int_attr(self.op, "alignment") if "alignment" in self.op.attributes else 0
+        return max(asked, limits.VECTOR_BYTES)
+
 
 @dataclass
 class _Liveness:
@@ -175,7 +181,8 @@ class PlanSharedMemory(Pass):
         placed = {each: attributes.ADDRESS.of(each.op) for each in fixed}
         floor = max([0, *(start + each.nbytes for each, start in placed.items())])
         movable = [each for each in buffers if each.is_static and each not in placed]
-        requests = [(each, each.nbytes, self.alignment) for each in movable]
+        movable.sort(key=lambda each: -each.alignment)  # This order leaves the fewest gaps.
+        requests = [(each, each.nbytes, max(each.alignment, self.alignment)) for each in movable]
         placed |= first_fit(requests, lambda a, b: not liveness.can_share(a, b), floor)
         largest = max(buffers, key=lambda each: each.nbytes if each.is_static else math.inf)
         facts.shared_spans = spans_of(largest.op.location)
@@ -202,8 +209,8 @@ def _rewrite(
                 groups.append(group := [])
             group.append(buffer)
     for group in groups:
-        padded = arith.addi(total, edit.integer(limits.VECTOR_BYTES - 1))
-        start = arith.andi(padded, edit.integer(-limits.VECTOR_BYTES))
+        alignment = max(buffer.alignment for buffer in group)
+        start = arith.andi(arith.addi(total, edit.integer(alignment - 1)), edit.integer(-alignment))
         offsets |= {buffer: start for buffer in group}
         total = arith.addi(start, reduce(arith.maxsi, (_dynamic_bytes(b, sizes[b]) for b in group)))
     dynamic = [size for each in sizes.values() for size in each]
@@ -213,6 +220,8 @@ def _rewrite(
     pool_type = allocation.memref_type(dtypes.i8, [None], allocation.SHARED)
     named = ir.Location.name("shared_memory", ir.Location.current)
     pool = memref.alloc(pool_type, [arith.index_cast(index, total)], [], loc=named)
+    if (alignment := max(buffer.alignment for buffer in buffers)) > limits.VECTOR_BYTES:
+        pool.owner.attributes["alignment"] = ir.IntegerAttr.get(edit.integer_type(), alignment)
     notes = []
     for buffer in buffers:
         old, shift = buffer.op.result, arith.index_cast(index, offsets[buffer])

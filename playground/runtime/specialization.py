@@ -18,7 +18,7 @@ from playground.frontend.declarations import Mismatch
 from playground.frontend.trace import Trace
 from playground.ir import launch_values
 from playground.ir.pass_manager import Facts
-from playground.runtime import binding, builds, reports
+from playground.runtime import binding, builds, hardware, reports
 
 
 class Specialization:
@@ -43,6 +43,7 @@ class Specialization:
         return self._tiled[tiling]
 
     def _pipeline(self, target: Target, block: Dim3 | None, overlapping: bool) -> Pipeline:
+        hardware.require_instructions(self.trace, target)
         return target.pipeline(self.trace, Variant(self.checked, block, self.tiling, overlapping))
 
     def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
@@ -120,11 +121,14 @@ class Specialization:
             if sizes:
                 self._require_sizes(sizes, facts)
                 self._require_room(nbytes, target, facts, LaunchError)
-        if "threads" not in facts.target:
+        if "threads" in facts.target:
+            block = facts.target["threads"], 1, 1
+        if not (wanted := facts.target.get("tensor_maps")):
             return executable, Job(grid, block, nbytes, values)
-        wanted = facts.target.get("tensor_maps", ())
         maps = tuple(TensorMap.of(values[slot], slot, *rest) for slot, *rest in wanted)
-        return executable, Job(grid, (facts.target["threads"], 1, 1), nbytes, values, maps)
+        if self.trace.hardware:  # The compiler gives a tile kernel only maps that are valid.
+            hardware.require_mappable(self.trace, maps, values)
+        return executable, Job(grid, block, nbytes, values, maps)
 
     def _overlap(self, values: list[Any]) -> bool:
         """Whether a store could change another argument. If not, loads can move past stores."""

@@ -29,13 +29,24 @@ _MOST_NAMED = 3
 def at_sync_op(batch: Batch) -> KernelError:
     """The error for a batch in which some threads are waiting, and none can move."""
     waits = [(batch.sync_op(number), group) for number, group in sorted(batch.waiting.items())]
+    teams = [wait for wait in waits if "team" in wait[0].attributes]
+    for instruction, group in teams:
+        if _has_lost_a_thread(batch, instruction, group):
+            return _incomplete(batch, instruction, group)
     # Barriers that count arrivals are the likelier cause, since whole warps wait behind them.
     if counted := [wait for wait in waits if wait[0].op in _FIXES]:
         return _too_few_arrivals(batch, counted)
-    first, group = waits[0]
+    first, group = (teams or waits)[0]
     if "team" in first.attributes or first.op in ("nvvm.barrier.arrive", "nvvm.elect.sync"):
         return _incomplete(batch, first, group)
     return _never_arrived(batch, first, group)
+
+
+def _has_lost_a_thread(batch: Batch, instruction: Instruction, group: Group) -> bool:
+    """Whether the first warp or warpgroup that waits here has too few threads still running."""
+    size = instruction.attributes["team"]
+    numbers = collectives.group_numbers(batch, size)
+    return bool(np.count_nonzero(batch.running & (numbers == numbers[group.lanes[0]])) < size)
 
 
 def in_spin_loop(batch: Batch, asleep: dict[int, Group], unstarted: int) -> KernelError:
@@ -130,7 +141,11 @@ def _incomplete(batch: Batch, instruction: Instruction, group: Group) -> KernelE
     size, lane = instruction.attributes.get("team", WARP_SIZE), int(group.lanes[0])
     numbers = collectives.group_numbers(batch, size)
     here = np.flatnonzero(group.mask & (numbers == numbers[lane]))
-    name = "instruction" if "ptx_line" in instruction.attributes else instruction.op
+    name = (
+        "instruction"
+        if "ptx_line" in instruction.attributes
+        else instruction.op.removeprefix("nvvm.")
+    )
     scope = "warp" if size == WARP_SIZE else "warpgroup"
     message = (
         f"only {threads_text(batch, here)} of {_block_of(batch, lane)} reached this {name}, "

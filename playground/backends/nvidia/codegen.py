@@ -85,7 +85,7 @@ class PtxPipeline(GpuPipeline):
     ) -> tuple[list[Stage], bytes]:
         has_raw_ops = any(map(_is_raw_op, edit.walk(module.operation)))
         passes = self.passes()
-        if attributes.MAX_REGISTERS.is_on(edit.kernel_of(module)):
+        if attributes.MAX_REGISTERS.is_on(edit.kernel_of(module)) or "tensor_maps" in facts.target:
             passes.append(DeclareKernel())
         stages = run_passes(module, passes, facts, starting)
 
@@ -106,22 +106,24 @@ class PtxPipeline(GpuPipeline):
     def _nvvm_target(self, kernels: ir.OpView, facts: Facts, has_raw_ops: bool) -> str:
         """An old driver refuses a new PTX version, so ask for the lowest that the kernel needs."""
         chip, name = self.chip, self.chip_name
-        if chip.has_wgmma and _uses_wgmma(kernels):
+        if chip.has_wgmma and _mentions(kernels, "wgmma."):
             name = f"{chip.name}a"
         version = max(chip.ptx_version, facts.target.get("ptx_version", 0))
         if self.machine and chip.mma_types:
             version = max(version, 65)  # The first with `ldmatrix`.
+        if not self.machine and _mentions(kernels, "mma.m16n8k32.row.col.f32.e"):
+            version = max(version, 84)  # The first with `mma.sync` on 8-bit floats.
         if has_raw_ops or name.endswith("a"):
             version = max(version, 80)
         return f'#nvvm.target<O = 3, chip = "{name}", features = "+ptx{version}">'
 
 
-def _uses_wgmma(kernels: ir.OpView) -> bool:
-    """By now a wgmma is inline PTX, an intrinsic or an `nvvm` op."""
+def _mentions(kernels: ir.OpView, instruction: str) -> bool:
+    """By now an instruction is inline PTX, an intrinsic or an `nvvm` op."""
     for op in edit.walk(kernels):
         name = edit.name(op)
         text = edit.str_attr(op, _INSTRUCTION_TEXT[name]) if name in _INSTRUCTION_TEXT else name
-        if "wgmma." in text:
+        if instruction in text:
             return True
     return False
 

@@ -15,6 +15,7 @@ from playground.backends.strides import may_overlap
 from playground.bench.counting import program
 from playground.bench.counting.walk import Walk
 from playground.bench.profile import profile
+from playground.bench.profile.results import Profile
 from playground.bench.results import Work
 from playground.errors import Error
 from playground.frontend.trace import Trace
@@ -79,6 +80,8 @@ def _work_of(
     launch: Launch, trace: Trace, job: Job, args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> Work | None:
     """Count from the IR. If data decides what a thread kernel does, ask the simulator."""
+    if trace.hardware:
+        return _simulated_work(launch, trace, job, args, kwargs)
     job = job._replace(block=launch.block)  # A tile kernel's trace is for a block, not a thread.
     try:
         walk = Walk(program.read(trace.text), job)
@@ -90,10 +93,7 @@ def _work_of(
     requested = sum(walk.loaded.values()) + sum(walk.stored.values())
     read, written = _compulsory(walk.loaded, job), _compulsory(walk.stored, job)
     if walk.is_estimate and not trace.is_tile:
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                counts = profile(launch, *args, max_steps=_MOST_STEPS, **kwargs)
-        except Error:  # Such as a race, which the target that is being timed may not mind.
+        if (counts := _profile(launch, args, kwargs)) is None:
             return None
         loaded = counts.global_load_bytes + counts.global_atomic_bytes
         stored = counts.global_store_bytes + counts.global_atomic_bytes
@@ -103,6 +103,32 @@ def _work_of(
         return None
     arithmetic = max(walk.flops, key=walk.flops.__getitem__) if flops and walk.flops else ""
     return Work(round(flops), round(read + written), round(requested), arithmetic)
+
+
+def _profile(launch: Launch, args: Sequence[object], kwargs: Mapping[str, Any]) -> Profile | None:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return profile(launch, *args, max_steps=_MOST_STEPS, **kwargs)
+    except Error:  # Such as a race, which the target that is being timed may not mind.
+        return None
+
+
+def _simulated_work(
+    launch: Launch, trace: Trace, job: Job, args: Sequence[object], kwargs: Mapping[str, Any]
+) -> Work | None:
+    """Only the simulator knows what the instructions of `pg.nv` do. It does not say to which array.
+
+    So the arrays that the kernel may write count as its outputs, and the others as its inputs.
+    """
+    if (counts := _profile(launch, args, kwargs)) is None:
+        return None
+    loaded = counts.global_load_bytes + counts.global_atomic_bytes
+    stored = counts.global_store_bytes + counts.global_atomic_bytes
+    arrays = {k for k, each in enumerate(job.arguments) if isinstance(each, Array)}
+    read = min(loaded, _compulsory(dict.fromkeys(arrays - trace.written or arrays, loaded), job))
+    written = min(stored, _compulsory(dict.fromkeys(trace.written, stored), job))
+    arithmetic = next((f"{use.multiplies} dot" for use in trace.hardware if use.multiplies), "")
+    return Work(round(counts.flops), round(read + written), round(loaded + stored), arithmetic)
 
 
 def _compulsory(traffic: Mapping[int, float], job: Job) -> float:

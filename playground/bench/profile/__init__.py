@@ -74,6 +74,8 @@ def _prepare(
     kernel, target = launch.kernel, launch.kernel.current_target()
     if not target.is_simulated:  # A tile kernel becomes different code for each chip.
         chip = target.named_chip if kernel.definition.is_tile else None
+        if uses := kernel.specialize(kernel.bind(args, kwargs)).trace.hardware:
+            chip = f"sm_{max(80, *(use.since for use in uses))}"
         kernel = kernel.on(f"sim:{chip}" if chip else "sim")
     prepared = Launch(kernel, launch.grid, launch.block).prepare(args, kwargs)
     assert isinstance(prepared.executable, simulated.Executable)

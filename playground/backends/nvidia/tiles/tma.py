@@ -8,6 +8,7 @@ from mlir import ir
 
 from playground import limits
 from playground.backends.alignment import Rows
+from playground.backends.nvidia.passes.add_tensor_maps import add_parameter
 from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import swizzles, tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
@@ -38,21 +39,14 @@ def obstacle(op: Transfer, machine: Machine) -> str | None:
 def add_tensor_map(op: Transfer, facts: Facts) -> ir.Value:
     """Add a kernel parameter, which the launch fills with the tensor map of the op's array."""
     tile = tile_of(op)
-    view, kernel = tensors.view_of(op.base), tile_ir.kernel_around(op)
+    view = tensors.view_of(op.base)
     assert view is not None
     span = swizzles.panel_bytes(edit.shape(tile), itemsize := tile_ir.itemsize_of(tile))
     box = [1] * len(view.fixed)
     for axis, size in zip(view.kept, edit.shape(tile), strict=True):
         box[axis] = size
     box[-1] = span // itemsize
-    wanted = [view.argument.arg_number, box[::-1], span]
-    facts.target.setdefault("tensor_maps", []).append(wanted)
-    name = ir.Location.name(f"{tile_ir.display_name(view.argument)}_map", ir.Location.current)
-    known = edit.argument_facts(kernel)
-    parameter = edit.body(kernel).add_argument(edit.pointer_type(), name)
-    by_value = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64}"
-    edit.retype(kernel, [*known, ir.DictAttr(ir.Attribute.parse(by_value))])
-    return parameter
+    return add_parameter(view.argument, box, span, facts)
 
 
 def coordinates(op: Transfer) -> list[Int]:
