@@ -22,6 +22,7 @@ WARP_SIZE = 32
 BLOCK_THREADS = 1024
 BLOCK_SHAPE = (1024, 1024, 64)
 CLUSTER_SHAPE = (8, 8, 8)
+CLUSTER_BLOCKS = 8
 GRID_SHAPE = (2**31 - 1, 65535, 65535)
 # The threads of the blocks that can wait for each other, on the CPU. No GPU holds as many at once.
 RESIDENT_THREADS = 2**19

@@ -15,8 +15,8 @@ from playground.language import hooks
 
 # A nest of loops with at most this many iterations in all ends too soon to need a poll.
 _SHORT = 256
-# Ops that wait for other threads, and go on waiting if those have left the kernel.
-_WAITS = {"nvvm.mbarrier.try_wait.parity", "nvvm.wgmma.fence.aligned", "nvvm.barrier"}
+# Ops that would wait for ever, or fault, if other threads had left the kernel.
+_WAITS = {"nvvm.mbarrier.try_wait.parity", "nvvm.wgmma.fence.aligned", "nvvm.barrier", "nvvm.mapa"}
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,10 @@ class _Liveness:
         if escapes or op.regions or not (views or edit.name(op) in ("llvm.ptrtoint", "memref.dim")):
             for buffer in reached:
                 buffer.first, buffer.last = min(buffer.first, position), position
+        for each in ops:
+            if edit.name(each) == "nvvm.mapa":  # Another block may be ahead of this one.
+                for buffer in reached:
+                    buffer.first = 0
 
     def _escapes(self, op: ir.OpView) -> bool:
         """Whether the op puts a shared pointer where it cannot be followed, yet might be used."""

@@ -20,11 +20,11 @@ from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
 from playground.ir.pass_manager import Facts, Pass, Refusal, Unchanged
 from playground.language import allocation
+from playground.language.nv.pointers import CLUSTER_SHARED
 
 OFFSET, ADDRESS = "offset", "address"
 # The ops that hold inline PTX, and the attribute in which each has its text.
 INLINE_PTX = {"llvm.inline_asm": "asm_string", "nvvm.inline_ptx": "ptxCode"}
-CLUSTER_SHARED = 7  # The address space of the shared memory of any block in the cluster.
 _TO_INTEGER, _WGMMA = "llvm.ptrtoint", "nvvm.wgmma.mma_async"
 _SHARED_INSTRUCTION = re.compile(r"\.shared[^;]*\[|wgmma\.mma_async")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 
 from playground import limits
@@ -32,6 +33,18 @@ def parse(kernel: str, configuration: object, is_tile: bool = False) -> tuple[Di
 
 def parse_cluster(cluster: object) -> Dim3:
     return _dim3("cluster", cluster, 1, limits.CLUSTER_SHAPE)
+
+
+def require_whole_clusters(grid: Dim3, cluster: Dim3) -> None:
+    if (blocks := math.prod(cluster)) > limits.CLUSTER_BLOCKS:
+        raise LaunchError(
+            f"a cluster of {cluster} has {blocks} blocks, and can have at most "
+            f"{limits.CLUSTER_BLOCKS}",
+            "use smaller clusters",
+        )
+    if any(size % side for size, side in zip(grid, cluster, strict=True)):
+        message = f"the grid, {grid}, is not made of whole clusters of {cluster}"
+        raise LaunchError(message, "round the grid up")
 
 
 def _dim3(what: str, value: object, least: int, most: Dim3) -> Dim3:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from playground import limits
-from playground.backends.abi import TensorMap
+from playground.backends.abi import Dim3, Job, TensorMap
 from playground.backends.alignment import Rows, rows_of
 from playground.backends.base import Target
 from playground.errors import CompileError, LaunchError
 from playground.frontend.trace import Trace
+from playground.runtime import geometry
+
+CLUSTERS_SINCE = 90
 
 
 def require_instructions(trace: Trace, target: Target) -> None:
@@ -30,6 +33,16 @@ def require_instructions(trace: Trace, target: Target) -> None:
         return
     fix = f'use the simulator, with .on("sim:{needed}") or %%kernel --target sim:{needed}'
     raise CompileError(problem, fix, trace.sources.quote(newest.spans))
+
+
+def in_clusters(job: Job, cluster: Dim3, target: Target) -> Job:
+    if target.chip is None or target.chip.capability < CLUSTERS_SINCE:
+        raise LaunchError(
+            f"the {target.name} target has no clusters: they came with sm_{CLUSTERS_SINCE}",
+            f'use the simulator, with .on("sim:sm_{CLUSTERS_SINCE}")',
+        )
+    geometry.require_whole_clusters(job.grid, cluster)
+    return job._replace(cluster=cluster)
 
 
 def require_mappable(trace: Trace, maps: Sequence[TensorMap], values: Sequence[Any]) -> None:

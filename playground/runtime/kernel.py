@@ -19,7 +19,7 @@ from playground.frontend.arguments import ArgumentType
 from playground.frontend.declarations import Mismatch
 from playground.frontend.signature import Signature
 from playground.frontend.trace import trace_kernel
-from playground.runtime import binding, geometry, observers, pass_options, selection
+from playground.runtime import binding, geometry, hardware, observers, pass_options, selection
 from playground.runtime.compiled import Compiled
 from playground.runtime.definition import Arguments, Compilation, Definition, Pairs
 from playground.runtime.fast_path import FastPaths
@@ -58,8 +58,11 @@ class Options:
 @dataclass(frozen=True)
 class ThreadOptions(Options):
     max_registers: int | None = None
+    cluster: Dim3 | None = None
 
     def __post_init__(self) -> None:
+        if self.cluster is not None:
+            object.__setattr__(self, "cluster", geometry.parse_cluster(self.cluster))
         most = self.max_registers
         if most is not None and (type(most) is not int or not 24 <= most <= 255):
             raise CompileError(f"max_registers is {most!r}", "use an int from 24 to 255, or None")
@@ -127,6 +130,10 @@ class Kernel:
         except Error as error:
             error.drop_frames()
             raise
+
+    @property
+    def cluster(self) -> Dim3 | None:
+        return self.settings.cluster if isinstance(self.settings, ThreadOptions) else None
 
     @property
     def launch_example(self) -> str:
@@ -252,6 +259,8 @@ class Launch:
         arguments = kernel.bind(args, kwargs, target)
         specialization = kernel.specialize(arguments)
         executable, job = specialization.prepare(target, self.grid, self.block, arguments.values)
+        if cluster := kernel.cluster:
+            job = hardware.in_clusters(job, cluster, target)
         note = arguments.note(with_pairs=specialization.trace.compares_arrays)
         kernel._latest[:] = [(note, target, self.block)]
         call = Call(self, args, kwargs)
@@ -325,6 +334,7 @@ def kernel(function: Callable[..., object] | None = None, /, **options: Any) -> 
     fma: let `a * b + c` round once.
     fast_math: allow approximate division and maths functions.
     max_registers: the most that a thread may use on a GPU, so that more blocks fit at once.
+    cluster: the blocks of a cluster, as an int or a shape. It needs sm_90.
     target: where it runs, if not on the default target.
     passes: `pg.Pass` objects to add to its pipeline.
     skip: the names of optional passes to leave out.

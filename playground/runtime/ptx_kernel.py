@@ -136,9 +136,12 @@ class PtxLaunch:
     ) -> tuple[ForeignExecutable, Job]:
         """What the simulator needs to run this launch."""
         loaded, job = self.kernel._loaded, self._job(args, kwargs, selection.parse("ptx"))
-        if job.cluster != (1, 1, 1):
-            message = f"the simulator has no clusters, and this launch has them of {job.cluster}"
-            raise LaunchError(message, 'run it on the "cuda" target')
+        if sides := loaded.entry.directives.get("reqnctapercluster"):  # As the driver does.
+            if job.cluster not in ((1, 1, 1), required := geometry.parse_cluster(tuple(sides))):
+                message = f"{loaded.entry.name} needs clusters of {required}, not {job.cluster}"
+                raise LaunchError(message, "leave out the option `cluster`")
+            geometry.require_whole_clusters(job.grid, required)
+            job = job._replace(cluster=required)
         chip = CHIPS.get(f"sm_{loaded.module.capability}")
         most = chip.shared_bytes if chip else limits.SHARED_BYTES
         nbytes = loaded.simulated.code.layout.static_shared_bytes + job.shared_bytes
@@ -158,9 +161,7 @@ class PtxLaunch:
                 "set an option before the launch, as in k.options(shared_bytes=1024)[...]",
             )
         loaded.entry.require_block(self.block)
-        if any(size % side for size, side in zip(self.grid, options.cluster, strict=True)):
-            message = f"the grid, {self.grid}, is not made of whole clusters of {options.cluster}"
-            raise LaunchError(message, "round the grid up")
+        geometry.require_whole_clusters(self.grid, options.cluster)
         values, maps = ptx_arguments.bind(loaded.entry.name, loaded.parameters, args, target)
         return Job(self.grid, self.block, options.shared_bytes, values, maps, options.cluster)
 
@@ -175,7 +176,7 @@ def from_ptx(text: str | bytes, entry: str | None = None, **options: object) -> 
 
     entry: the kernel's name, if the text has several.
     shared_bytes: the dynamic shared memory of a block.
-    cluster: the blocks of a cluster, on a GPU.
+    cluster: the blocks of a cluster, as an int or a shape.
     target: where it runs, if not on the default target.
     """
     try:

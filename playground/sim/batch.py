@@ -45,6 +45,8 @@ class Batch:
         self.waiting: dict[int, Group] = {}  # At a barrier, a shuffle or the like, by basic block.
         self.spin_detectors: dict[int, SpinDetector] = {}  # By the first basic block of the loop.
         self.last_barrier: Value = np.int64(simulation.tick())
+        self.cluster_size = math.prod(simulation.geometry.cluster)
+        self.last_cluster_barrier = np.zeros(self.size, np.int64)
         # For each lane, when it last synchronized with each other lane of its warp.
         self.last_warp_barrier: npt.NDArray[np.int32] | None = None
         # For each lane, the time of its last shuffle, vote or the like, and that one's mask.

@@ -82,16 +82,25 @@ class Cell:
         ]
 
     def not_behind_barrier(self, earlier: Ints) -> Mask:
-        """Where these stamps are another thread's, with no barrier of one block since them."""
-        space, times = self.access.window.storage.space, earlier & TIME_MASK
+        """Where these stamps are another thread's, with no barrier of both since them."""
+        batch, times = self.access.batch, earlier & TIME_MASK
         found: Mask = times >= self.last_barrier  # An empty stamp has time 0.
-        if space == "shared" and not found.any():
+        if self._is_one_blocks and not found.any():
             return found
         difference = earlier ^ self.stamps
-        if space == "global":
+        if not self._is_one_blocks:
             found |= (difference >= _OTHER_BLOCK) & (times != 0)
+        if batch.cluster_size > 1:
+            span = _OTHER_BLOCK * batch.cluster_size
+            is_later = times >= batch.last_cluster_barrier[self.access.lanes]
+            found &= is_later | (earlier // span != self.stamps // span)
         found &= difference >= _OTHER_THREAD
         return found
+
+    @property
+    def _is_one_blocks(self) -> bool:
+        """Whether only one block can reach this memory."""
+        return self.access.window.storage.space == "shared" and self.access.batch.cluster_size == 1
 
     def unordered(self, earlier: Ints) -> Mask:
         """Where no barrier of any kind puts these stamps before this access."""
@@ -134,7 +143,7 @@ class Cell:
 
     def _write_may_be_newer(self) -> bool:
         """Whether any read or atomic that no barrier has retired can be older than a write."""
-        if self.access.window.storage.space == "shared" and not self.last_barrier.ndim:
+        if self._is_one_blocks and not self.last_barrier.ndim:
             return self.shadow.written_at >= int(self.last_barrier)
         return self.shadow.written_at > 0
 

@@ -88,6 +88,12 @@ def _whereabouts(batch: Batch, lane: int) -> tuple[Mask, str]:
 
 def _never_arrived(batch: Batch, instruction: Instruction, group: Group) -> KernelError:
     lane, lanes = int(group.lanes[0]), np.arange(batch.size)
+    if instruction.op == "nvvm.cluster.wait":
+        width = batch.width * batch.cluster_size
+        first = int((batch.expected & ~group.mask & (lanes // width == lane // width)).argmax())
+        what = f"never arrived at this cluster barrier (now {_whereabouts(batch, first)[1]})"
+        fix = "have every thread of every block in the cluster reach it"
+        return diagnostics.misuse("barrier", batch, instruction, first, what, fix)
     if instruction.op == "nvvm.barrier0":
         needed = batch.expected & (lanes // batch.width == lane // batch.width)
         fix = f"{barriers.SAME_BARRIER}; only a `return` from the kernel itself excuses a thread"

@@ -8,6 +8,7 @@ from playground.errors import KernelError
 from playground.sim import atomics, diagnostics, races, redundant_loads
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
+from playground.sim.hardware import clusters
 from playground.sim.lanes import Group
 from playground.sim.memory import ANY_BUFFER, WINDOW_BITS, offset_of, origin
 from playground.sim.program import Instruction
@@ -54,6 +55,8 @@ def shared_offset(
     window, offset = batch.windows.get(address >> WINDOW_BITS), offset_of(address)
     if window is None or window.storage is not batch.pool:
         what, fix = "an address outside shared memory", "give it a pointer to shared memory"
+    elif clusters.remote_ranks(batch, address) >= 0:
+        what, fix = clusters.NOT_MODELLED, 'run this kernel on the "cuda" target'
     elif not 0 <= offset <= batch.pool.end - nbytes:
         what = f"{nbytes} bytes at byte {offset} of shared memory, which has {batch.pool.end}"
         fix = "keep them inside the block's shared memory"
@@ -85,6 +88,10 @@ def _enter(
         what = f"{diagnostics.verb(instruction)} address {addresses[0]:#x}, which is in no array"
         fix = "make pointers from an argument, as in x.get_phy_addr(offset)"
         raise diagnostics.misuse("bounds", batch, instruction, lanes[0], what, fix)
+    slots = None
+    if window.storage is batch.pool and batch.cluster_size > 1:
+        addresses, slots = clusters.resolve(batch, instruction, lanes, addresses)
+        low, high = int(addresses.min()), int(addresses.max())
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
     access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)
     first, last = storage.start, storage.end - nbytes
@@ -97,6 +104,8 @@ def _enter(
         raise diagnostics.misaligned(access, offsets % alignment != 0, alignment)
     if storage.space == "registers":
         access.places = offsets + lanes * storage.pitch
+    elif slots is not None:
+        access.places = offsets + slots * storage.pitch
     elif storage.space == "shared":
         access.places = offsets + access.of_lanes(batch.pool_starts)
     return access

@@ -15,7 +15,7 @@ from playground.sources import Span
 from playground.status import Dim3
 
 TENSOR_MAP = "tensor map"  # The type of a parameter that `Job.tensor_maps` fills.
-# LLVM's numbers for the address spaces. A cluster is one block here.
+# LLVM's numbers for the address spaces.
 GLOBAL_SPACE, SHARED_SPACE, LOCAL_SPACE, CLUSTER_SPACE = 1, 3, 5, 7
 
 
@@ -25,6 +25,7 @@ class Geometry(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int
+    cluster: Dim3 = (1, 1, 1)
 
 
 @dataclass(eq=False)

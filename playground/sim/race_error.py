@@ -183,6 +183,9 @@ def race(
             "many threads write this one element: give each its own, let one thread do it, or "
             "combine their values with an atomic such as pg.atomic_add"
         )
+    elif not same_block and _are_in_one_cluster(access.batch, first, second):
+        reason = "they are in different blocks of a cluster, with no cluster barrier between them"
+        fix = "put nv.barrier_cluster() between them; pg.barrier() orders only one block"
     elif not same_block:
         fix = (
             "pg.barrier() cannot order blocks: if the element is meant for one thread, correct the "
@@ -192,6 +195,11 @@ def race(
     else:
         fix = _where_a_barrier_goes(earlier, later)
     return _error(access.batch, element, first, second, reason, fix)
+
+
+def _are_in_one_cluster(batch: Batch, first: Party, second: Party) -> bool:
+    axes = zip(first.block, second.block, batch.simulation.geometry.cluster, strict=True)
+    return all(a // side == b // side for a, b, side in axes)
 
 
 def _are_one_scatter(earlier: Instruction, later: Instruction) -> bool:

@@ -148,7 +148,8 @@ def release_and_acquire(access: Access, changes: Mask) -> None:
     if batch.recorder is None or access.window.storage.shadow is None:
         return
     if access.window.storage.space == "shared":
-        places = ~(batch.serials[access.lanes] // limits.BLOCK_THREADS << 20 | access.offsets)
+        blocks = batch.serials[0] // limits.BLOCK_THREADS + access.places // batch.pool.pitch
+        places = ~(blocks << 20 | access.offsets)
     else:
         places = access.offsets + batch.simulation.storage_origins[access.window.storage]
     if access.instruction.attributes["observed"]:

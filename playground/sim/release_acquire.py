@@ -176,6 +176,15 @@ class Recorder:
         self._timeline.tick()
         self.acquire(lanes, self._barrier_places(lanes, barrier))
 
+    def cluster_barrier(self, lanes: Ints, size: int) -> None:
+        """It is a barrier of the cluster's first block, with a number that no other has."""
+        blocks = self._serials[lanes] // limits.BLOCK_THREADS // size * size
+        places = _BARRIER_PLACES + (blocks + 1 << 20) - 1
+        self._timeline.tick()
+        self.release(lanes, places)
+        self._timeline.tick()
+        self.acquire(lanes, places)
+
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
         blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS
         return _BARRIER_PLACES + (blocks << 20) + barrier

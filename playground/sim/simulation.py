@@ -12,6 +12,7 @@ from playground import interrupts
 from playground.errors import KernelError, LaunchError
 from playground.sim import deadlocks, stamps, steps
 from playground.sim.batch import Batch
+from playground.sim.hardware import clusters
 from playground.sim.poison import Outcome, Poison, require_no_effect
 from playground.sim.scheduler import Scheduler
 from playground.sim.state import ProgramInfo, SimulationState
@@ -93,14 +94,18 @@ class Simulation(SimulationState):
 
     @property
     def _blocks_per_batch(self) -> int:
-        return min(
+        most = min(
             _BATCH_LANES // self.width,
             _BATCH_CLOCKS // self.width**2 if self.code.needs_clocks else _BATCH_LANES,
             _BATCH_SHARED_BYTES // max(self.geometry.shared_bytes, 1),
             _BATCH_REGISTER_BYTES // max(self.code.register_bytes * self.width, 1) or 1,
         )
+        size = math.prod(self.geometry.cluster)
+        return max(most // size, 1) * size
 
     def _batches(self, blocks: Sequence[int]) -> Iterator[Scheduler]:
+        if self.geometry.cluster != (1, 1, 1):  # Such a launch is never sampled.
+            blocks = clusters.in_order(self.geometry)
         first, count = self._block_count, self._blocks_per_batch
         for start in range(0, len(blocks), count):
             self._started.append(np.array(blocks[start : start + count], np.int64))

@@ -168,7 +168,7 @@ def test_bad_options_and_launches():
         "needs a grid": lambda: kernel(out),
         "not timed": lambda: pg.bench(kernel[1, 64], out),
         "by position": lambda: kernel[1, 64](out=out),
-        "no clusters": lambda: kernel.options(cluster=2)[2, 64](out),
+        "at most 8": lambda: kernel.options(cluster=(4, 4))[(4, 4), 64](out),
         "whole clusters": lambda: kernel.options(cluster=2)[3, 64](out),
     }.items():
         with pytest.raises(pg.LaunchError, match=words):

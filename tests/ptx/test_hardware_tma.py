@@ -245,7 +245,7 @@ def test_mistakes(body, kind, words):
         (f"cp.async.bulk.{LOAD}.multicast::cluster [%s], [%d0], 16, [bar], 3;", "no multicast"),
         (f"cp.async.bulk.tensor.3d.im2col.{LOAD} [%s], [%d0, {{0, 0, 0}}], [bar];", "im2col"),
         (f"cp.async.bulk.tensor.2d.{LOAD} [%s], [%d0, {{0}}], [bar];", "2 coordinates"),
-        ("cp.async.bulk.shared::cluster.shared::cta [%s], [%s], 16, [bar];", "no clusters"),
+        ("cp.async.bulk.shared::cluster.shared::cta [%s], [%s], 16, [bar];", "only between global"),
         ("cp.async.wait_group -1;", "-1 groups"),
         ("cp.async.cg.shared.global [%s], [%d0], 8;", "16 bytes, not 8"),
         ("tensormap.replace.tile.interleave_layout.b1024.b32 [%d0], 1;", "interleave_layout is 1"),

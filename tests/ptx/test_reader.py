@@ -123,7 +123,6 @@ def test_another_kernel_of_the_module_may_use_what_the_simulator_lacks():
         (module("", chip="sm_80a"), "not a known chip", 2),
         (module("").replace("size 64", "size 32"), "64-bit", 3),
         (HEADER.format(chip="sm_80"), "without defining a kernel", 4),
-        (module("", chip="sm_90", directives=".reqnctapercluster 2"), "clusters", 5),
     ],
 )
 def test_a_bad_module(text, words, line):

@@ -44,7 +44,7 @@ class ForeignExecutable(simulated.Executable):
         for slot, address in zip(pointed_to[::-1], arrays.addresses[::-1], strict=False):
             arrays.bytes_from(address)[:MAP_BYTES] = np.frombuffer(values[slot], np.uint8)
             values[slot] = address.to_bytes(8, "little")
-        geometry = Geometry(job.grid, job.block, job.shared_bytes)
+        geometry = Geometry(job.grid, job.block, job.shared_bytes, job.cluster)
         return self.code.simulation(geometry, arrays, values, max_steps, counters)
 
     def report(self, simulation: Simulation) -> Report:

@@ -52,7 +52,7 @@ class PtxExecutable(simulated.Executable):
         packed = self._packer(job.arguments, *hidden)
         cells = [packed[start : start + 8] for start in range(0, len(packed), 8)]
         values = in_parameter_order(cells, simulated.encode_maps(job, arrays), self._has_status)
-        geometry = Geometry(job.grid, job.block, job.shared_bytes)
+        geometry = Geometry(job.grid, job.block, job.shared_bytes, job.cluster)
         simulation = self.code.simulation(geometry, arrays, values, max_steps, counters)
         if self._is_cooperative:
             cooperative.require_resident(job, simulation.most_resident, "the simulator")

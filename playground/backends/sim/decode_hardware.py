@@ -15,7 +15,7 @@ from playground.ir import edit
 from playground.ir.attributes import TENSOR
 from playground.ir.edit import enum_name
 from playground.ir.pass_manager import Refusal
-from playground.sim.hardware import assembly, shapes, wgmma
+from playground.sim.hardware import assembly, clusters, shapes, wgmma
 from playground.sim.hardware.collectives import WARP, WARPGROUP
 
 _TmaLoad = nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp
@@ -165,7 +165,7 @@ def _tma(op: _TmaLoad | _TmaStore) -> Part:
     elif op.multicastMask is None:
         kind, places = "load", [op.dstMem, op.mbar]
     else:
-        raise _refusal(op, "with multicast, as it has no clusters")
+        raise _refusal(op, "with multicast")
     attributes = _access(op, kind, 16, unit=f"TMA {kind}", rank=len(op.coordinates))
     return Part(edit.name(op), [op.tmaDescriptor, *places, *op.coordinates], attributes, 90)
 
@@ -243,6 +243,10 @@ _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.cp.async.bulk.wait_group": _wait(90, "group"),
     "nvvm.prefetch": lambda op: Part(edit.name(op), [], {}, 90 if op.tensormap else 70),
     "nvvm.fence.proxy": _proxy_fence,
+    "nvvm.cluster.arrive": _plain(90),
+    "nvvm.cluster.wait": _plain(90),
+    "nvvm.mapa": _plain(90, "a", "b"),
+    **{f"nvvm.read.ptx.sreg.{name}": _plain(90) for name in clusters.REGISTERS},
     "nvvm.setmaxregister": _plain(90, team=WARPGROUP),
     "nvvm.elect.sync": _plain(90, "membermask"),
     "nvvm.wgmma.fence.aligned": _plain(90, team=WARPGROUP),

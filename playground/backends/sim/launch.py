@@ -52,7 +52,7 @@ class SimExecutable(simulated.Executable):
         cells = self._packer(job.arguments, *arrays.addresses[-1:] if self._is_cooperative else ())
         for cell, number in enumerate(number for number in types if number not in maps):
             parameters[number] = np.frombuffer(cells, DTYPES[types[number]], 1, 8 * cell)[0]
-        geometry = Geometry(job.grid, job.block, job.shared_bytes)
+        geometry = Geometry(job.grid, job.block, job.shared_bytes, job.cluster)
         simulation = Simulation(self.code, geometry, arrays, parameters, max_steps, counters)
         if self._is_cooperative:
             cooperative.require_resident(job, simulation.most_resident, "the simulator")

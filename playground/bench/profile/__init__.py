@@ -15,6 +15,7 @@ from playground.bench.snapshots import as_array
 from playground.errors import Error, LaunchError
 from playground.language import kinds
 from playground.runtime import arrays
+from playground.runtime.hardware import CLUSTERS_SINCE
 from playground.runtime.kernel import Kernel, Launch
 from playground.runtime.ptx_arguments import MappedArray
 from playground.runtime.ptx_kernel import PtxLaunch
@@ -76,6 +77,8 @@ def _prepare(
         chip = target.named_chip if kernel.definition.is_tile else None
         if uses := kernel.specialize(kernel.bind(args, kwargs)).trace.hardware:
             chip = f"sm_{max(80, *(use.since for use in uses))}"
+        if kernel.cluster:
+            chip = f"sm_{CLUSTERS_SINCE}"
         kernel = kernel.on(f"sim:{chip}" if chip else "sim")
     prepared = Launch(kernel, launch.grid, launch.block).prepare(args, kwargs)
     assert isinstance(prepared.executable, simulated.Executable)
@@ -95,6 +98,7 @@ def _run(
     total, done = math.prod(job.grid), 0
     # A block that waits for another through atomics would wait for ever if that one were left out.
     may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
+    may_sample &= job.cluster == (1, 1, 1)
     groups = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
     for blocks, counters.weight in groups:
         simulation.run(blocks)

@@ -10,6 +10,7 @@ from playground.language.nv.barriers import (
     mbarrier_init,
     mbarrier_wait,
 )
+from playground.language.nv.clusters import barrier_cluster, cluster_ctarank, cluster_nctarank, mapa
 from playground.language.nv.copies import cp_async, cp_async_commit_group, cp_async_wait_group
 from playground.language.nv.pointers import pointer
 from playground.language.nv.tma import (
@@ -31,6 +32,9 @@ from playground.language.nv.warpgroup_matrices import (
 
 __all__ = [
     "bar_sync",
+    "barrier_cluster",
+    "cluster_ctarank",
+    "cluster_nctarank",
     "cp_async",
     "cp_async_bulk_commit_group",
     "cp_async_bulk_wait_group",
@@ -38,6 +42,7 @@ __all__ = [
     "cp_async_wait_group",
     "fence_proxy_async",
     "ldmatrix",
+    "mapa",
     "matrix_descriptor",
     "mbarrier_arrive",
     "mbarrier_arrive_expect_tx",

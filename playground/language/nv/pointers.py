@@ -25,6 +25,7 @@ from playground.language.scope import Allocation
 from playground.language.tensors import Tensor
 from playground.language.values import Integer, MemoryHandle, Scalar, Unusable, Value, describe
 
+CLUSTER_SHARED = 7  # The address space of the shared memory of any block in the cluster.
 _SPACES: dict[type, str] = {LocalTensor: "shared memory", GlobalTensor: "global memory"}
 
 

@@ -19,12 +19,11 @@ from playground.language.global_tensor import GlobalTensor
 from playground.language.local_tensor import LocalTensor
 from playground.language.nv import rules, swizzles
 from playground.language.nv.barriers import mbarrier_address
-from playground.language.nv.pointers import Pointer, require_pointer
+from playground.language.nv.pointers import CLUSTER_SHARED, Pointer, require_pointer
 from playground.language.values import MemoryHandle, Unusable, Value, as_tuple, describe
 
 _MOST_AXES, _LONGEST_SIDE = 5, 256
 _ROW_UNIT_BYTES, _TILE_ALIGNMENT = 16, 128
-_CLUSTER_SHARED = 7  # The address space in which a load names its destination.
 
 
 @dataclass(frozen=True)
@@ -162,7 +161,7 @@ def tma_load(dst: Pointer, map: TensorMap, coordinates: object, mbarrier: Pointe
     """
     rules.use(name := "nv.tma_load", 90)
     map = _require_map(map, name)
-    target = llvm.addrspacecast(edit.pointer_type(_CLUSTER_SHARED), _tile_address(dst, map, name))
+    target = llvm.addrspacecast(edit.pointer_type(CLUSTER_SHARED), _tile_address(dst, map, name))
     corner, address = _corner(coordinates, map, name, False), mbarrier_address(mbarrier, name)
     nvvm.cp_async_bulk_tensor_shared_cluster_global(target, map.ir_value(), corner, address, [])
 

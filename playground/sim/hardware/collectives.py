@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
-from playground.sim import diagnostics, warps
+from playground.sim import warps
 from playground.sim.batch import Batch
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -54,17 +54,6 @@ def elect(instruction: Instruction, batch: Batch, group: Group) -> Value:
     if "with_leader" not in instruction.attributes:
         return elected
     return np.bitwise_count(raw((here & -here) - 1)).astype(np.int32), elected
-
-
-def map_address(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    """`mapa`. A cluster is one block, so the only rank is that of the thread's own."""
-    address, rank = group.operands(instruction)
-    if (ranks := group.pick(rank)).any():
-        k = np.flatnonzero(ranks)[0]
-        what = f"asks for an address in block {ranks[k]} of its cluster, which has only one"
-        fix = 'launch it in clusters, on the "cuda" target'
-        raise diagnostics.misuse("bounds", batch, instruction, group.lanes[k], what, fix)
-    return address
 
 
 def active_operands(instruction: Instruction, group: Group) -> tuple[Ints, list[Ints]]:

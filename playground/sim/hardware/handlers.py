@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from playground.sim.batch import Batch
 from playground.sim.hardware import (
+    clusters,
     collectives,
     copies,
     matrices,
@@ -24,6 +25,10 @@ Handler = Callable[[Instruction, Batch, Group], Value]
 
 def do_nothing(instruction: Instruction, batch: Batch, group: Group) -> None:
     """The handler of a hint or a fence that has no effect on a simulation."""
+
+
+def _cluster_register(name: str) -> Handler:
+    return lambda instruction, batch, group: clusters.read_register(name, batch)
 
 
 _ALIGNED: dict[str, Handler] = {
@@ -46,6 +51,7 @@ SYNC_OPS: dict[str, Handler] = {
     "nvvm.elect.sync": collectives.may_elect,
     "nvvm.barrier.arrive": collectives.warp_arrived,
     "nvvm.barrier": named_barriers.may_pass,
+    "nvvm.cluster.wait": clusters.may_pass,
     "nvvm.mbarrier.try_wait.parity": mbarriers.may_pass,
 }
 HANDLERS: dict[str, Handler] = {
@@ -56,7 +62,12 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.cp.async.commit.group": copies.commit,
     "nvvm.cp.async.wait.group": copies.wait,
     "nvvm.elect.sync": collectives.elect,
-    "nvvm.mapa": collectives.map_address,
+    "nvvm.mapa": clusters.map_address,
+    "getctarank": clusters.rank_of_address,
+    "is_explicit_cluster": clusters.is_explicit,
+    "nvvm.cluster.arrive": do_nothing,
+    "nvvm.cluster.wait": clusters.barrier,
+    **{f"nvvm.read.ptx.sreg.{name}": _cluster_register(name) for name in clusters.REGISTERS},
     "nvvm.barrier.arrive": named_barriers.arrive,
     "nvvm.barrier": named_barriers.leave,
     "nvvm.mbarrier.init": mbarriers.init,

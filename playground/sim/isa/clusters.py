@@ -1,8 +1,6 @@
-"""The instructions of clusters, each of which is one block here."""
+"""The instructions of clusters."""
 
 from __future__ import annotations
-
-import numpy as np
 
 from playground.sim.isa.decoder import Decoder, decodes
 
@@ -17,7 +15,7 @@ def _barrier(decoder: Decoder) -> None:
         decoder.run("llvm.fence", [], [])
     else:
         decoder.flag("acquire")
-        decoder.run("nvvm.barrier0", [], [], sync_key=decoder.name, aligned=aligned)
+        decoder.run("nvvm.cluster.wait", [], [], sync_key=decoder.name, aligned=aligned)
 
 
 @decodes("mapa", since=90)
@@ -32,4 +30,4 @@ def _map_address(decoder: Decoder) -> None:
 def _rank_of_address(decoder: Decoder) -> None:
     decoder.flag("shared::cluster")
     type_, (d, a) = decoder.require("u32", "u64"), decoder.operands(2)
-    decoder.compute(lambda _: np.uint32(0), [decoder.target(d, "u32")], [decoder.source(a, type_)])
+    decoder.run("getctarank", [decoder.target(d, "u32")], [decoder.source(a, type_)])

@@ -81,7 +81,7 @@ def _take_rank(decoder: Decoder) -> int:
     """0 for a copy with no tensor map."""
     decoder.since(90)
     if decoder.flag("multicast::cluster"):
-        raise decoder.refuse("it has no multicast, as it has no clusters")
+        raise decoder.refuse("it has no multicast")
     if not decoder.flag("tensor"):
         return 0
     if mode := decoder.matching("(im2col|tile::).*"):
@@ -103,7 +103,7 @@ def _bulk_copy(decoder: Decoder) -> None:
     rank = _take_rank(decoder)
     to, from_ = (decoder.require("global", "shared::cta", "shared::cluster") for _ in range(2))
     if (to == "global") == (from_ == "global"):
-        raise decoder.refuse("it copies only between global and shared memory, having no clusters")
+        raise decoder.refuse("it copies only between global and shared memory")
     is_load, kind = from_ == "global", "load" if from_ == "global" else "store"
     attributes = access(kind, "i8", CHUNK, unit=f"TMA {kind}")
     if decoder.name == "cp.reduce.async.bulk":

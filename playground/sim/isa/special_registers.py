@@ -1,18 +1,14 @@
-"""Special registers, such as `%tid.x`. A cluster is one block, and one SM runs every block."""
+"""Special registers, such as `%tid.x`. One SM runs every block."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from playground.limits import BLOCK_THREADS, WARP_SIZE
+from playground.sim.hardware import clusters
 from playground.sim.steps import SPECIAL_REGISTER, SPECIAL_REGISTERS
 
-_CONSTANTS = {
-    **{"smid": 0, "nsmid": 1, "nwarpid": 2 * BLOCK_THREADS // WARP_SIZE},
-    **{"cluster_ctarank": 0, "cluster_nctarank": 1},
-    **{f"cluster_ctaid.{axis}": 0 for axis in "xyz"},
-    **{f"cluster_nctaid.{axis}": 1 for axis in "xyz"},
-}
+_CONSTANTS = {"smid": 0, "nsmid": 1, "nwarpid": 2 * BLOCK_THREADS // WARP_SIZE}
 # Each one's type, and the first bit of the simulator's clock that it shows.
 _CLOCKS = {
     **dict.fromkeys(("clock", "globaltimer_lo"), ("u32", 0)),
@@ -49,12 +45,14 @@ def find(name: str, set_by_driver: dict[str, int], static_shared_bytes: int) -> 
     if name == "gridid":
         return Reading("u64", constant=1)
     if name == "is_explicit_cluster":
-        return Reading("pred", constant=0)
+        return Reading("pred", name)
     if name in _CLOCKS:
         type_, shift = _CLOCKS[name]
         return Reading(type_, "clock", {"shift": shift, "type": type_})
     if name in ("total_smem_size", "dynamic_smem_size"):
         less = static_shared_bytes if name == "dynamic_smem_size" else 0
         return Reading("u32", "shared_bytes", {"less": less})
-    known = name.replace("lanemask_", "lanemask.").replace("clusterid", "ctaid")
-    return Reading("u32", SPECIAL_REGISTER + known) if known in SPECIAL_REGISTERS else None
+    known = name.replace("lanemask_", "lanemask.").replace("cluster_", "cluster.")
+    if known in SPECIAL_REGISTERS or known in clusters.REGISTERS:
+        return Reading("u32", SPECIAL_REGISTER + known)
+    return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +20,7 @@ from playground.sim.simulation import Code, Simulation
 from playground.sources import Sources
 
 _CUDA_WORDS = {
+    "nv.barrier_cluster()": "cluster.sync()",
     "pg.barrier()": "__syncthreads()",
     "pg.atomic_add": "atomicAdd",
     "pg.registers": "local memory",
@@ -53,9 +53,6 @@ class PtxCode(Code):
         is_tile: bool = False,
         has_status: bool = False,
     ) -> None:
-        if math.prod(entry.directives.get("reqnctapercluster", ())) != 1:
-            message = f"{entry.name} runs in clusters of blocks, which the simulator does not have"
-            raise module.error(entry.line, message, 'run it on the "cuda" target')
         self.module, self.entry, self.layout = module, entry, Layout(module, entry)
         lines = LineTable(module, entry, traced)
         linker, self._is_ours = Linker(entry, self.layout, lines), lines.is_ours

@@ -84,7 +84,7 @@ class SimulatedGpu(FakeDriver):
         for address, data in list(self.allocations.items()):
             storage = memory.Storage("global", data, 0, len(data))
             arrays.windows[address >> memory.WINDOW_BITS] = memory.Window("memory", storage)
-        geometry = Geometry(launch.grid, launch.block, launch.shared)
+        geometry = Geometry(launch.grid, launch.block, launch.shared, launch.cluster)
         simulation = code.simulation(geometry, arrays, launch.parameters, None, None)
         try:
             simulation.run(range(math.prod(launch.grid)))

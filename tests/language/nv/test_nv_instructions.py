@@ -294,3 +294,19 @@ def test_the_public_names_are_the_documented_functions():
     assert dir(nv) == sorted(nv.__all__)
     for name in nv.__all__:
         assert getattr(nv, name).__doc__ and f"`{name}(" in page, name
+
+
+@pytest.mark.parametrize("target", ["sim:sm_90", "ptx:sm_90", pytest.param("cuda", marks=ANY_GPU)])
+def test_a_tensor_map_goes_with_the_other_hidden_parameters(target):
+    @pg.kernel(target=target)
+    def after_all_blocks(x, out):
+        tile = pg.shared(4)
+        load_boxes((nv.pointer(tile), nv.tensor_map(x, 4), 4 * pg.block_id()))
+        pg.grid_barrier()
+        out[pg.global_id()] = tile[pg.thread_id()]
+
+    if selection.parse(target).chip.capability < 90:
+        pytest.skip("needs sm_90")
+    x, out = np.arange(16, dtype=np.float32).reshape(2, 8)
+    after_all_blocks[2, 4](x, out)
+    np.testing.assert_array_equal(out, x)

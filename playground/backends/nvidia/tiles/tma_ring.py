@@ -23,8 +23,8 @@ from playground.ir import attributes, edit
 from playground.ir.control_flow import LOOPS, is_before_stop
 from playground.ir.edit import users
 from playground.ir.pass_manager import Facts
+from playground.language.nv.pointers import CLUSTER_SHARED
 from playground.passes.insert_checks import DIVISIONS
-from playground.passes.shared_addresses import CLUSTER_SHARED
 
 _MOST_CONSUMER_WARPS = 16
 _SUSPEND_NANOSECONDS = 10_000_000
