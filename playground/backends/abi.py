@@ -88,9 +88,9 @@ class Job(NamedTuple):
     cluster: Dim3 = (1, 1, 1)
 
 
-def in_parameter_order(cells: list[_T], maps: Sequence[_T], has_status: bool) -> list[_T]:
-    """In PTX, tensor maps come after the kernel's own arguments, and before the status record."""
-    end = len(cells) - 1 if has_status else len(cells)
+def in_parameter_order(cells: list[_T], maps: Sequence[_T], hidden: int) -> list[_T]:
+    """In PTX, tensor maps come after the kernel's own arguments, and before the `hidden` cells."""
+    end = len(cells) - hidden
     return [*cells[:end], *maps, *cells[end:]]
 
 

@@ -44,6 +44,11 @@ class Facts:
     # What one backend's passes tell that backend's launcher.
     target: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def hidden_pointers(self) -> int:
+        """How many of the kernel's last parameters are the grid's barrier and the status record."""
+        return self.is_cooperative + self.has_status
+
     def add_site(
         self,
         op: ir.OpView,

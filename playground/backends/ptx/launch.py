@@ -51,7 +51,7 @@ class PtxExecutable(simulated.Executable):
             hidden.append(arrays.addresses[-2])
         packed = self._packer(job.arguments, *hidden)
         cells = [packed[start : start + 8] for start in range(0, len(packed), 8)]
-        values = in_parameter_order(cells, simulated.encode_maps(job, arrays), self._has_status)
+        values = in_parameter_order(cells, simulated.encode_maps(job, arrays), len(hidden))
         geometry = Geometry(job.grid, job.block, job.shared_bytes, job.cluster)
         simulation = self.code.simulation(geometry, arrays, values, max_steps, counters)
         if self._is_cooperative:

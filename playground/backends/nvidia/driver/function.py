@@ -108,7 +108,7 @@ class Function(Entry):
         first = ctypes.addressof(self._cells)
         maps = [0] * len(build.facts.target.get("tensor_maps", ()))
         places = list(range(first, first + 8 * cells, 8))
-        pointers = in_parameter_order(places, maps, build.facts.has_status)
+        pointers = in_parameter_order(places, maps, build.facts.hidden_pointers)
         self._map_places = [place for place, pointer in enumerate(pointers) if not pointer]
         self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
         self._parameters = ctypes.addressof(self._pointers) if cells else 0

@@ -31,7 +31,7 @@ class DeclareKernel(Pass):
             kernel.attributes["nvvm.maxnreg"] = kernel.attributes[attributes.MAX_REGISTERS.name]
         if count := len(facts.target.get("tensor_maps", ())):
             arguments = list(ir.ArrayAttr(kernel.attributes["arg_attrs"]))
-            # The tensor maps are the last parameters, except for the status record.
-            end = len(arguments) - 1 if facts.has_status else len(arguments)
+            # The tensor maps are the last parameters, except for the hidden pointers.
+            end = len(arguments) - facts.hidden_pointers
             arguments[end - count : end] = [ir.Attribute.parse(_TENSOR_MAP)] * count
             kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(arguments)
