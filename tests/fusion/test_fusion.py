@@ -131,3 +131,11 @@ def test_an_endless_function_is_refused():
 
     with pytest.raises(pg.CompileError, match="more than 10,000 ops"):
         Traced(long, B)
+
+
+def test_a_matmul_with_a_64_bit_epilogue_fits_in_a_small_shared_memory():
+    def function(x):
+        return np.maximum(x.argmax(0, keepdims=True), x @ x)
+
+    x = (np.arange(64, dtype=np.int16) % 5 - 2).reshape(8, 8)
+    np.testing.assert_array_equal(pg.fuse(function).on("sim:sm_75")(x), function(x))

@@ -16,6 +16,8 @@ from playground.runtime.views import View
 
 # If one kernel must serve every size, its tile is the one that suits these.
 _TYPICAL_SIDE, _TYPICAL_SIDE_IN_BATCH, _TYPICAL_BATCH = 2048, 128, 64
+# On a GPU, a larger tile of 64-bit values may not fit in shared memory when it changes layout.
+_SIDE_FOR_64_BITS = 64
 
 
 def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> tuple[int, ...]:
@@ -47,6 +49,9 @@ def choose(
         count = math.prod(_TYPICAL_BATCH if size is None else size for size in sizes[:-3])
         typical = _TYPICAL_SIDE_IN_BATCH if sizes[:-3] else _TYPICAL_SIDE
         shape = [count, *(typical if size is None else size for size in sizes[-3:])]
+        values = (value for node in group.members for value in (*node.inputs, *node.results))
+        if selection.current().chip and any(value.dtype.bits == 64 for value in values):
+            shape[1:3] = (min(side, _SIDE_FOR_64_BITS) for side in shape[1:3])
         a, b = (each.dtype for each in group.matmul.inputs)
         total = group.matmul.result.dtype
         # Operands that the dot itself must convert take the slow way, as unaligned ones do.
