@@ -9,7 +9,7 @@ import inspect
 import operator
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,7 @@ from playground.frontend.python_calls import is_ours
 from playground.frontend.tracer import Tracer
 from playground.ir import edit
 from playground.ir.locations import spans_of
+from playground.language import tile_combining
 from playground.language.proxy import Builder
 from playground.language.values import Unusable, describe, is_number
 
@@ -142,6 +143,8 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
             return builder.call_checked(tuple(args), kwargs)
     if hasattr(type(callee), "_call_in_kernel"):  # A facade op, which needs the tracer itself.
         return callee._call_in_kernel(tracer, *args, **kwargs)
+    if callee is tile_combining.reduce or callee is tile_combining.scan:
+        return _call_with_combine(tracer, callee, args, kwargs)
     if isinstance(callee, Closure):
         return callee(*args, **kwargs)
     if replacement := python_builtins.find(tracer, callee, args):
@@ -158,6 +161,17 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
             attributes.of_class(tracer, type(callee), "__call__")
             return call(tracer, callee.__call__, args, kwargs)
     return python_calls.run(tracer, callee, args, kwargs)
+
+
+def _call_with_combine(
+    tracer: Tracer, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Call `pg.reduce` or `pg.scan`, so that its call of the user's function is traced too."""
+    arguments = host.bind(callee.__name__, inspect.signature(callee), args, kwargs)
+    combine = arguments["combine"]
+    if callable(combine):
+        arguments["combine"] = lambda left, right: call(tracer, combine, [left, right], {})
+    return host.on_host(host.call, callee.__name__, callee, [], arguments)
 
 
 def _is_traced(function: object) -> bool:

@@ -258,6 +258,39 @@ EACH = Attribute(
     read_by="bufferize backends.nvidia.tiles bench.counting",
 )
 
+# This `pg.each` region is a scan along this axis, and holds the function that combines elements.
+SCAN_AXIS = Attribute(
+    "scan_axis",
+    _I64,
+    on="scf.execute_region",
+    set_by="language",
+    read_by="bufferize expand-networks",
+)
+
+# This scan starts from the far end of its axis.
+REVERSE = Flag(
+    "reverse", on="scf.execute_region", set_by="language", read_by="bufferize expand-networks"
+)
+
+# This gather from a tile only moves and inverts the bits of each element's row-major number. Entry
+# k says which bit of the number in the source is given by bit k of the number in the result.
+SOURCE_BITS = Attribute(
+    "source_bits",
+    _INTEGERS,
+    on="vector.extract",
+    set_by="language expand-networks",
+    read_by="backends.nvidia.tiles",
+)
+
+# The number of the element that such a gather reads first. It is XORed into all the others.
+FIRST = Attribute(
+    "first",
+    _I64,
+    on="vector.extract",
+    set_by="language expand-networks",
+    read_by="backends.nvidia.tiles",
+)
+
 # This op is a facade: one that a user declared, and whose region holds its expansion.
 FACADE = Flag("facade", set_by="fusion", read_by="fusion passes.expand_facades")
 
@@ -278,7 +311,7 @@ ERROR_FIX = Attribute("fix", _STRING, on="func.call", set_by="language", read_by
 # The compiler made this op and knows that it cannot fail or run forever, so it needs no check.
 SAFE = Flag(
     "safe",
-    set_by="ir.launch_values backends.cpu.tiles distribute specialize-warps",
+    set_by="ir.launch_values backends.cpu.tiles stage-in-shared distribute specialize-warps",
     read_by="insert-checks insert-polls vectorize-threads prefetch",
 )
 
@@ -307,6 +340,14 @@ PER_LANE = Flag(
     on="memref.atomic_rmw memref.generic_atomic_rmw llvm.atomicrmw llvm.cmpxchg",
     set_by="bufferize",
     read_by="distribute-lanes vectorize-threads",
+)
+
+# The nest around this load may skip some of the buffer's elements, or read them in any order.
+GATHERED = Flag(
+    "gathered",
+    on="memref.load llvm.load",
+    set_by="bufferize fuse-elementwise",
+    read_by="fuse-elementwise",
 )
 
 # The most iterations that this loop runs.

@@ -98,11 +98,12 @@ def _splat(scalar: ir.Value, shape: Shape) -> ir.Value:
     return edit.as_value(vector.broadcast(type_, scalar).ir)
 
 
-def each_element(function: Callable[..., object], args: Sequence[object]) -> Tile | None:
+def each_element(function: Callable[..., object], args: Sequence[object]) -> Any:
     """Apply a function of numbers to every element, by tracing it once on scalar placeholders.
 
     If it is plain arithmetic, its ops are then given tile types. Anything else, such as a gather,
-    stays in a region marked `pg.each`, which is to be run once for each element.
+    stays in a region marked `pg.each`, which is to be run once for each element. A function that
+    returns a tuple of numbers gives a tuple of tiles, and one that returns nothing gives None.
     """
     shape = _common_shape(args)
     args = [broadcast(arg, shape, arg.dtype) if isinstance(arg, Tile) else arg for arg in args]
@@ -110,17 +111,17 @@ def each_element(function: Callable[..., object], args: Sequence[object]) -> Til
     block = draft.regions[0].blocks.append()
     with ir.InsertionPoint(block):
         result = function(*map(_placeholder, args))
-        element = cast(result, number_type(result).settled) if is_number(result) else None
-    if element is None:
-        _keep_as_region(block, [], shape)
-        tile = None
-    elif _can_lift(block):
+        numbers = result if isinstance(result, tuple) else [result] if is_number(result) else []
+        elements = [cast(number, number_type(number).settled) for number in numbers]
+    for element in elements:
         tile_type(shape, element.dtype)  # Refuses a tile that is too large.
-        tile = Tile(_lift(block, element.ir, shape), element.dtype)
+    if elements and _can_lift(block):
+        made = _lift(block, [element.ir for element in elements], shape)
     else:
-        tile = Tile(_keep_as_region(block, [element], shape).result, element.dtype)
+        made = list(keep_as_region(block, elements, shape).results)
     draft.erase()
-    return tile
+    tiles = tuple(Tile(value, each.dtype) for value, each in zip(made, elements, strict=True))
+    return tiles if isinstance(result, tuple) else next(iter(tiles), None)
 
 
 def _placeholder(arg: object) -> object:
@@ -134,7 +135,8 @@ def _retype(value: ir.Value, type_: ir.Type) -> ir.Value:
     return edit.as_value(builtin.unrealized_conversion_cast([type_], [value]))
 
 
-def _keep_as_region(block: ir.Block, results: list[Scalar], shape: Shape) -> ir.Operation:
+def keep_as_region(block: ir.Block, results: list[Scalar], shape: Shape) -> ir.Operation:
+    """Move a block of scalar code into a `pg.each` region, which makes a tile of each result."""
     types = [tile_type(shape, result.dtype) for result in results]
     with ir.InsertionPoint(block):
         scf.yield_([_retype(each.ir, type_) for each, type_ in zip(results, types, strict=True)])
@@ -158,7 +160,7 @@ def _can_lift(block: ir.Block) -> bool:
     return True
 
 
-def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
+def _lift(block: ir.Block, results: list[ir.Value], shape: Shape) -> list[ir.Value]:
     """Copy the block's ops out of it, with a tile type on each that depends on a placeholder."""
     tiles: dict[ir.Value, ir.Value] = {}
     scalars: dict[ir.Value, ir.Value] = {}
@@ -176,4 +178,4 @@ def _lift(block: ir.Block, result: ir.Value, shape: Shape) -> ir.Value:
             inputs = [scalars.get(operand, operand) for operand in op.operands]
             copy = edit.copy_op(op, inputs, [each.type for each in op.results])
             scalars.update(zip(op.results, copy.results, strict=True))
-    return tile(result)
+    return list(map(tile, results))

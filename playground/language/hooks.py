@@ -26,6 +26,8 @@ YIELD = "pg_yield"
 WHO = "pg_who"
 # () -> i64. The size of the block's pool of shared memory, on the cpu target.
 SHARED_BYTES = "pg_shared_bytes"
+# (tile) -> tile. Sorts each row of signed integers. The tile's type follows this in the name.
+SORT = "pg_sort"
 
 CLAIM_SLOTS = 16
 
@@ -56,3 +58,14 @@ def require(operands: Sequence[ir.Value], kind: str, message: str, fix: str) -> 
 def called(op: ir.OpView | ir.Operation) -> str | None:
     """The name of the function that `op` calls, if it is a call."""
     return edit.str_attr(op, "callee") if edit.name(op) == "func.call" else None
+
+
+def is_sort(op: ir.OpView) -> bool:
+    return (called(op) or "").startswith(SORT)
+
+
+def erase_sort_declarations(module: ir.Module) -> None:
+    """For a target to call once it has replaced each call of SORT by its own code."""
+    for function in edit.find(module.operation, {"func.func"}):
+        if edit.str_attr(function, "sym_name").startswith(SORT):
+            function.erase()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,14 +12,14 @@ from typing import NoReturn
 
 from mlir import ir
 
-from playground import dtypes
+from playground import dtypes, limits
 from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.language import exact_ints, hooks, scope
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import scf
 from playground.language.messages import Field, Kind, Message
-from playground.language.tiles import Tile
+from playground.language.tiles import Shape, Tile
 from playground.language.values import Integer, MemoryHandle, Scalar, Value, describe
 
 
@@ -71,7 +72,7 @@ def to_text(
             value._refuse()
         return concatenate(["'", value, "'"]) if convert in (repr, ascii) else value
     if isinstance(value, Tile):
-        value = value.tolist()
+        value = _shown_elements(value, _edge_items(value.shape))
     if isinstance(text := _members_text(value), Text):
         if spec:
             raise CompileError(
@@ -85,6 +86,29 @@ def to_text(
             "print one element, as in print(x[i]), or the first n with x.print(n)",
         )
     return format(convert(value) if convert else value, spec)
+
+
+class _Gap:
+    """Stands for the elements that a printed tile leaves out."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+def _edge_items(shape: Shape) -> int:
+    """How many items to show at each end of an axis: all of a small tile, or three as in NumPy."""
+    choices = (max(shape), 3, 2)
+    fit = (n for n in choices if math.prod(min(k, 2 * n) for k in shape) <= limits.PRINTED_TILE)
+    return next(fit, 1)
+
+
+def _shown_elements(tile: Tile, edge: int, outer: tuple[int, ...] = ()) -> object:
+    """Nested lists of a tile's elements, with a gap in the middle of each long axis."""
+    if len(outer) == tile.ndim:
+        return tile[outer]
+    size = tile.shape[len(outer)]
+    places = range(size) if size <= 2 * edge else [*range(edge), None, *range(size - edge, size)]
+    return [_Gap() if k is None else _shown_elements(tile, edge, (*outer, k)) for k in places]
 
 
 def _members_text(value: object) -> str | Text | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from mlir import ir
@@ -13,16 +13,24 @@ from mlir.dialects import vector
 from playground import limits
 from playground.dtypes import DType
 from playground.errors import CompileError
+from playground.forward import Forward
 from playground.ir import edit
 from playground.language import scope, values
 from playground.language.generics import require_rank
 from playground.language.values import Numeric, Scalar
 
 Shape = tuple[int, ...]
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+# It is defined in tile_shapes.py.
+subscript: Forward[[Tile, object], object] = Forward()
 
 
 class Tile(Numeric):
-    """An array whose sizes are compile-time powers of two. Operators broadcast as NumPy's do."""
+    """An array whose sizes are compile-time powers of two. Operators broadcast as NumPy's do.
+
+    Reductions such as `t.sum()` are methods too. `@method` adds each where it is defined.
+    """
 
     def __init__(self, value: ir.Value, dtype: DType) -> None:
         super().__init__(value)
@@ -50,10 +58,20 @@ class Tile(Numeric):
     @property
     def T(self) -> Tile:
         """The tile with its axes in reverse order."""
-        if self.ndim == 1:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Tile:
+        """The tile with its axes in this order, or in reverse order if none is given."""
+        given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list | None) else axes
+        order = [require_axis(self, axis) for axis in given or reversed(range(self.ndim))]
+        if sorted(order) != list(range(self.ndim)):
+            raise CompileError(
+                f"{tuple(given or ())} is not an order of the axes of {self.description}",
+                f"name each of its {self.ndim} axes once",
+            )
+        if order == sorted(order):
             return self
-        order = list(reversed(range(self.ndim)))
-        type_ = tile_type(self.shape[::-1], self.dtype)
+        type_ = tile_type(tuple(self.shape[axis] for axis in order), self.dtype)
         return Tile(_build(vector.transpose, type_, self.ir, order), self.dtype)
 
     def reshape(self, *shape: Any) -> Tile:
@@ -72,34 +90,32 @@ class Tile(Numeric):
         return Tile(_build(vector.shape_cast, tile_type(new, self.dtype), self.ir), self.dtype)
 
     def __getitem__(self, key: object) -> Any:
-        """`t[:, None]` adds an axis, and `t[1, 2]` reads one element."""
-        items = key if isinstance(key, tuple) else (key,)
-        if len(items) == self.ndim and all(isinstance(item, int) for item in items):
-            if all(-size <= k < size for k, size in zip(items, self.shape, strict=True)):
-                position = [k % size for k, size in zip(items, self.shape, strict=True)]
-                element = Scalar(_build(vector.extract, self.ir, [], position), self.dtype)
-                return values.with_source(element, "numpy")
-        kept = [item for item in items if item is not None and item is not ...]
-        whole = (isinstance(k, slice) and k.start is k.stop is k.step is None for k in kept)
-        if len(kept) <= self.ndim and all(whole):
-            return self.reshape(np.broadcast_to(0, self.shape)[items].shape)
-        raise CompileError(
-            f"{self.description} takes only `:` and None, or constant indices of one element",
-            "load the part that you need as its own tile, or select with pg.where",
-        )
+        """As in NumPy, for compile-time integers and slices, None and `...`."""
+        return subscript(self, key)
+
+    def _element(self, position: Sequence[int]) -> Scalar:
+        """One element. The position must lie inside the tile."""
+        number = Scalar(_build(vector.extract, self.ir, [], list(position)), self.dtype)
+        return values.with_source(number, "numpy")
 
     def tolist(self, *outer: int) -> list[object]:
         """The elements, as nested lists of run-time numbers."""
         if self.size > limits.PRINTED_TILE:
             raise CompileError(
-                f"{self.description} is too large to print: the limit is {limits.PRINTED_TILE}",
-                "print a sum of it, or store it in an array",
+                f"{self.description} is too large for a list: the limit is {limits.PRINTED_TILE}",
+                "take a slice of it, or store it in an array",
             )
         places = [(*outer, k) for k in range(self.shape[len(outer)])]
         return [self[each] if len(each) == self.ndim else self.tolist(*each) for each in places]
 
     def __repr__(self) -> str:
         return f"<run-time Tile[{self.dtype}, {', '.join(map(str, self.shape))}]>"
+
+
+def method(function: _Function) -> _Function:
+    """Make a function of a tile a method of tiles too, as `np.sum` is of arrays."""
+    setattr(Tile, function.__name__, function)
+    return function
 
 
 def _build(builder: Callable[..., object], *args: object) -> ir.Value:
@@ -126,6 +142,31 @@ def require_shape(shape: object) -> Shape:
             f"use {rounded}: pg.load and pg.store mask what lies past an array's edge",
         )
     return sizes
+
+
+def require_axis(tile: Tile, axis: object) -> int:
+    """The axis that an argument names, counted from the front."""
+    if not isinstance(axis, int | np.integer) or not -tile.ndim <= axis < tile.ndim:
+        raise CompileError(
+            f"{tile.description} has no axis {values.describe(axis)}",
+            f"pass a compile-time axis from {-tile.ndim} to {tile.ndim - 1}",
+        )
+    return int(axis) % tile.ndim
+
+
+def require_axes(tile: Tile, axis: object) -> list[int]:
+    """The axes that an integer, a tuple or None names, last first."""
+    axes = range(tile.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    return sorted({require_axis(tile, each) for each in axes}, reverse=True)
+
+
+def require_flag(value: object, name: str) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise CompileError(
+            f"`{name}` must be True or False at compile time, but is {values.describe(value)}",
+            "use a literal, a global, or an argument annotated pg.Const[bool]",
+        )
+    return bool(value)
 
 
 def tile_type(shape: Shape, dtype: DType) -> ir.Type:

@@ -11,6 +11,7 @@ from playground.backends.nvidia.driver import device
 from tests.fuzz import kit
 
 SIZES = [1, 2, 8, 16, 32, 32, 64, 64, 64, 128]
+REDUCTIONS = ["sum", "max", "argmax", "argmin", "any"]
 DOT_TYPES = ["f16", "f16", "bf16", "i8", "f32", "f64"]
 
 
@@ -21,7 +22,8 @@ class Program:
         self.rng, self.lines, self.tiles, self.arrays = rng, [], {}, []
         self.fresh((rng.choice(SIZES), rng.choice(SIZES)))
         steps = [self.mix, self.turn, self.reshape, self.reduce, self.scan, self.dot, self.loop]
-        for _ in range(rng.randint(2, 5)):
+        steps += [self.cut, self.join, self.take, self.combine, self.sort]
+        for _ in range(rng.randint(3, 6)):
             rng.choice([*steps, self.loop, self.branch, self.keep])(*self.pick())
         self.keep(*list(self.tiles.items())[-1])
 
@@ -59,11 +61,46 @@ class Program:
         self.define(f"{name}.reshape({rows}, -1)", (rows, size // rows))
 
     def reduce(self, name, shape):
-        function, axis = self.rng.choice(["sum", "max", "argmax"]), self.rng.choice([0, 1, None])
+        function, axis = self.rng.choice(REDUCTIONS), self.rng.choice([0, 1, None])
         self.define(f"pg.i32({name} + pg.{function}({name}, {axis}, keepdims=True)) % 5", shape)
 
     def scan(self, name, shape):
         self.define(f"pg.i32(pg.cumsum({name}, {self.rng.choice([0, 1])})) % 5", shape)
+
+    def cut(self, name, shape):
+        parts, sizes = [], []
+        for size in shape:
+            count = max(size >> self.rng.choice([0, 1, 1, 2, 5]), 1)
+            step = self.rng.choice([1, size // count, self.rng.randint(1, size // count)])
+            last = size - 1 - (count - 1) * step
+            start = self.rng.choice([0, last, self.rng.randint(0, last)])
+            parts.append(f"{start}:{start + (count - 1) * step + 1}:{step}")
+            sizes.append(count)
+        flipped = self.rng.choice([(), (), 0, 1, None])
+        self.define(f"pg.flip({name}[{', '.join(parts)}], {flipped})", tuple(sizes))
+
+    def join(self, name, shape):
+        axis, pair = shape.index(min(shape)), f"({name}, {self.fresh(shape)})"
+        doubled = tuple(size * 2 if k == axis else size for k, size in enumerate(shape))
+        forms = f"pg.concatenate({pair}, {axis})", f"pg.stack({pair}, {axis + 1}).reshape{doubled}"
+        if shape[axis] < 64:
+            self.define(self.rng.choice(forms), doubled)
+
+    def take(self, name, shape):
+        axis = self.rng.choice([0, 1])
+        indices = f"{self.fresh(shape)}.astype(int) * 7 % {shape[axis]}"
+        self.define(f"pg.take_along_axis({name}, {indices}, {axis})", shape)
+
+    def combine(self, name, shape):
+        """The last element that is not 0 wins, which does not commute."""
+        call = f"({name}, {self.rng.choice([0, 1])}, lambda a, b: b if b else a"
+        reverse = self.rng.choice([False, True])
+        self.define(f"pg.scan{call}, {reverse}) - pg.reduce{call}, True)", shape)
+
+    def sort(self, name, shape):
+        if shape[0] * shape[1] <= 1024:  # A larger network takes seconds to compile for a GPU.
+            function, axis = self.rng.choice(["sort", "argsort"]), self.rng.choice([0, 1])
+            self.define(f"pg.i32(pg.{function}({name}, {axis})) % 5", shape)
 
     def operand(self, dtype, shape, trips, index):
         whole = [size * (trips if k == "k" else 1) for size, k in zip(shape, index, strict=True)]
@@ -119,8 +156,18 @@ def store(array, index, tile):
     array[...] = tile[: array.shape[0], : array.shape[1]]
 
 
+def scan(tile, axis, combine, reverse):
+    turned = axis if reverse else ()
+    running = np.frompyfunc(combine, 2, 1).accumulate(np.flip(tile, turned).astype(object), axis)
+    return np.flip(running.astype(float), turned)
+
+
 IN_NUMPY = types.SimpleNamespace(
-    **{name: getattr(np, name) for name in "where arange sum max argmax cumsum".split()},
+    **{name: getattr(np, name) for name in [*REDUCTIONS, "where", "arange", "cumsum", "sort"]},
+    **{name: getattr(np, name) for name in ["flip", "concatenate", "stack", "take_along_axis"]},
+    argsort=lambda tile, axis: np.argsort(tile, axis, kind="stable"),
+    scan=scan,
+    reduce=lambda tile, axis, combine, _: np.take(scan(tile, axis, combine, False), [-1], axis),
     **dict.fromkeys([*DOT_TYPES, "i32"], lambda tile: tile),
     dot=lambda a, b, acc, precision: a @ b + (0 if acc is None else acc),
     load=load,

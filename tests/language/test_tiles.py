@@ -360,7 +360,6 @@ def test_integer_division_by_zero_is_checked():
         (lambda t: pg.zeros(pg.block_id()), "known at compile time"),
         (lambda t: pg.zeros(pg.dialects.gpu.block_id("x")), "known at compile time"),
         (lambda t: pg.sum(t, 2), "has no axis 2"),
-        (lambda t: t[0], "takes only `:` and None"),
         (lambda t: t if t > 0 else -t, "pg.where"),
         (
             lambda t: t if pg.block_id() else t.T,

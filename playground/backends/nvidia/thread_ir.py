@@ -101,9 +101,10 @@ def thread_number() -> Int:
     return Int(ir.Operation.create("nvvm.read.ptx.sreg.tid.x", [edit.integer_type(32)]).result)
 
 
-def shuffle(word: ir.Value, kind: str, lane: int) -> ir.Value:
+def shuffle(word: ir.Value, kind: str, lane: Int | int) -> ir.Value:
     """A `shfl.sync` of 32 bits, in which the whole warp takes part."""
-    everyone, argument, last = (_constant(n, 32) for n in (-1, lane, 31))
+    parts = (n.value if isinstance(n, Int) else _constant(n, 32) for n in (-1, lane, 31))
+    everyone, argument, last = parts
     mode = nvvm.ShflKind[kind]
     return edit.as_value(nvvm.shfl_sync(word.type, everyone, word, argument, last, mode))
 

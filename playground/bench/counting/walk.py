@@ -183,7 +183,7 @@ class Walk:
                     own = values.extents_of(value, self._known.get(value))
                     extents = tuple(map(np.minimum, extents, own))
         self._visit(op.regions[0], weight * _volume(extents))
-        return [extents]
+        return [extents] * len(op.results)
 
     def _branch(self, op: Op, condition: np.ndarray | None, weight: np.ndarray) -> Sequence[Known]:
         shares = (1, 1) if condition is None else (condition != 0, condition == 0)

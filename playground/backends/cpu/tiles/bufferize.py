@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import arith, memref, scf, vector
 
-from playground.backends.cpu.tiles import elements, nests
+from playground.backends.cpu.gangs import vector_unit
+from playground.backends.cpu.tiles import elements, nests, sorting
 from playground.backends.cpu.tiles.prefetch import announce_next
 from playground.ir import attributes, edit, tile_ops
 from playground.ir.constants import constant
-from playground.ir.control_flow import BRANCHES_AND_LOOPS
+from playground.ir.control_flow import BRANCHES_AND_LOOPS, branch
 from playground.ir.edit import is_vector
 from playground.ir.pass_manager import Facts, Pass
+from playground.language import hooks
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Bufferize(Pass):
             op.erase()
         for argument in reversed(lowering.dead_arguments):
             argument.owner.erase_argument(argument.arg_number)
+        hooks.erase_sort_declarations(module)
         edit.erase_unused(kernel, ["arith.constant", "arith.index_cast"])
 
 
@@ -117,6 +120,11 @@ class _Lowering:
             self._dot(op)
         elif name == "vector.scan":
             self._scan(op)
+        elif attributes.SCAN_AXIS.is_on(op):
+            self._scan_by_function(op)
+        elif hooks.is_sort(op):
+            source, target = self.buffers[op.operands[0]], self._place(op.result)
+            sorting.sort_rows(self.entry, source, target, vector_unit().lanes)
         elif name == "vector.extract":
             position = list(map(nests.index, edit.ints_attr(op, "static_position")))
             op.result.replace_all_uses_with(self._read(op.operands[0], position))
@@ -124,17 +132,17 @@ class _Lowering:
             shape = attributes.EACH.of(op) if op.regions else edit.shape(op.operands[0])
             with nests.nest(shape) as at:
                 elements.element(op, at, self._read)
-        elif is_vector(op.result):
-            self._fill(self._place(op.result), op)
+        elif is_vector(op.results[0]):
+            self._fill(list(map(self._place, op.results)), op)
         else:
             buffer = nests.new_buffer(self.entry, [], op.result.type)
-            self._fill(buffer, op)
+            self._fill([buffer], op)
             op.result.replace_all_uses_with(nests.load(buffer, []))
 
-    def _fill(self, buffer: ir.Value, op: ir.OpView) -> None:
-        with nests.nest(edit.shape(buffer)) as at:
-            (value,) = elements.element(op, at, self._read)
-            nests.store(value, buffer, at)
+    def _fill(self, buffers: list[ir.Value], op: ir.OpView) -> None:
+        with nests.nest(edit.shape(buffers[0])) as at:
+            for value, buffer in zip(elements.element(op, at, self._read), buffers, strict=True):
+                nests.store(value, buffer, at)
 
     def _scan(self, op: ir.OpView) -> None:
         source, axis = op.operands[0], edit.int_attr(op, "reduction_dim")
@@ -149,6 +157,26 @@ class _Lowering:
                 total = edit.combine(kind, loop.carried[0], self._read(source, here))
                 nests.store(total if inclusive else loop.carried[0], buffer, here)
                 scf.yield_([total])
+
+    def _scan_by_function(self, op: ir.OpView) -> None:
+        """The function has no identity to start from, so the first element is taken as it is."""
+        region, axis = tile_ops.Combining(op), attributes.SCAN_AXIS.of(op)
+        buffers, shape = list(map(self._place, op.results)), edit.shape(op.results[0])
+        types = list(map(edit.element_type, op.results))
+        with nests.nest(shape[:axis] + shape[axis + 1 :]) as at:
+            with nests.loop(shape[axis], inits=[constant(0, each) for each in types]) as loop:
+                position = loop.counter
+                if attributes.REVERSE.is_on(op):
+                    position = arith.subi(edit.integer(shape[axis] - 1), position)
+                here = [*at[:axis], nests.index(position), *at[axis:]]
+                own = [self._read(tile, here) for tile in region.tiles]
+                is_first = edit.compare("eq", loop.counter, 0)
+                totals = branch(
+                    is_first, types, lambda: own, lambda: region.inline(loop.carried, own)
+                )
+                for total, buffer in zip(totals, buffers, strict=True):
+                    nests.store(total, buffer, here)
+                scf.yield_(totals)
 
     def _dot(self, op: ir.OpView) -> None:
         a, b, acc = op.operands
@@ -220,12 +248,12 @@ class _Lowering:
             if place is not None:
                 self.buffers[value] = place
 
-    def _reuse_unchanged(self, branch: ir.OpView, places: list[ir.Value | None]) -> None:
+    def _reuse_unchanged(self, op: ir.OpView, places: list[ir.Value | None]) -> None:
         """A tile that only one side replaces stays where it is, so the other copies nothing."""
-        ends = [list(edit.terminator(block).operands) for block in edit.blocks(branch)]
+        ends = [list(edit.terminator(block).operands) for block in edit.blocks(op)]
         if sum(place is not None for place in places) == 1:
             for k, value in ((k, value) for end in ends for k, value in enumerate(end)):
-                if is_vector(value) and edit.producer(value) and _is_last_use(value, branch):
+                if is_vector(value) and edit.producer(value) and _is_last_use(value, op):
                     places[k] = self.buffers[value]
 
     def _find_homes(self, block: ir.Block, variables: list[ir.Value]) -> None:

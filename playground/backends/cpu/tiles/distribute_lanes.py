@@ -67,8 +67,31 @@ class DistributeLanes(Pass):
             else:
                 position = nests.index(start)
             variable.replace_all_uses_with(position)
+            if axis == along:
+                self._keep_lanes_together(position, *edit.as_i64(position).owner.operands)
         for op in list(edit.body(nest))[:-1]:
             ir.InsertionPoint.current.insert(op.detach_from_parent())
+
+    def _keep_lanes_together(self, position: ir.Value, start: ir.Value, lane: ir.Value) -> None:
+        """Apply a reshape's shifts and masks to the `start` of a vector, and not to each lane.
+
+        `position` is `start + lane`, and `start` is a multiple of the lanes. Later passes can then
+        see that the lanes still read neighbours.
+        """
+        for user in edit.users(position):
+            name = edit.name(user)
+            if name == "arith.index_cast":
+                self._keep_lanes_together(user.result, start, lane)
+            elif name in ("arith.shrui", "arith.andi") and user.operands[0] == position:
+                amount = edit.constant_of(user.operands[1]) or 0
+                if name == "arith.shrui" and amount >= self.lanes.bit_length() - 1:
+                    user.operands[0] = start
+                elif name == "arith.andi" and (amount + 1) % self.lanes == 0:
+                    user.operands[0] = start
+                    with ir.InsertionPoint.after(user):
+                        masked = arith.addi(user.result, lane)
+                    user.result.replace_all_uses_except(masked, masked.owner.operation)
+                    self._keep_lanes_together(masked, user.result, lane)
 
     def _reduce_across_lanes(self, loop: ir.OpView) -> None:
         """The loop starts from its operation's identity, so every lane can start from that too."""

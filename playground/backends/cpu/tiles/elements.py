@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -53,27 +54,40 @@ def _computed(op: ir.OpView, at: list[ir.Value], read: Read) -> ir.Value:
         order = edit.ints_attr(op, "permutation")
         return read(operands[0], [at[order.index(axis)] for axis in range(len(at))])
     if name == "vector.shape_cast":
-        return read(operands[0], _reshaped(at, edit.shape(op.result), edit.shape(operands[0])))
+        return read(operands[0], reshaped(at, edit.shape(op.result), edit.shape(operands[0])))
     if name == "vector.multi_reduction":
         return _reduction(op, at, read)
     raise Refusal.at(op, f"{name} cannot take tiles", "use the functions in docs/tiles.md")
 
 
-def _reshaped(at: list[ir.Value], shape: Sequence[int], source: Sequence[int]) -> list[ir.Value]:
-    """The index in a tile of shape `source` of the element that is at `at` in `shape`."""
+def reshaped(at: Sequence[ir.Value], shape: Sequence[int], source: Sequence[int]) -> list[ir.Value]:
+    """The index in a tile of shape `source` of the element that is at `at` in `shape`.
+
+    An index is a run of bits of the element's row-major number, so each new one is made of the
+    pieces of the old ones that its run overlaps.
+    """
     real = [k for k, size in zip(at, shape, strict=True) if size > 1]
     if [n for n in shape if n > 1] == [n for n in source if n > 1]:
         return [real.pop(0) if size > 1 else nests.index(0) for size in source]
 
-    def shift(sizes: Sequence[int], axis: int) -> ir.Value:
-        return edit.integer(math.prod(sizes[axis + 1 :]).bit_length() - 1)
+    def runs(sizes: Sequence[int]) -> list[range]:
+        ends = [math.prod(sizes[axis:]).bit_length() - 1 for axis in range(len(sizes) + 1)]
+        return [range(low, high) for high, low in itertools.pairwise(ends)]
 
-    terms = (arith.shli(edit.as_i64(k), shift(shape, axis)) for axis, k in enumerate(at))
-    flat = reduce(arith.addi, terms)
-    return [
-        nests.index(arith.andi(arith.shrui(flat, shift(source, axis)), edit.integer(size - 1)))
-        for axis, size in enumerate(source)
-    ]
+    def piece(index: ir.Value, old: range, new: range) -> ir.Value:
+        low, value = max(old.start, new.start), edit.as_i64(index)
+        if low > old.start:
+            value = arith.shrui(value, edit.integer(low - old.start))
+        if old.stop > new.stop:
+            value = arith.andi(value, edit.integer((1 << new.stop - low) - 1))
+        return arith.shli(value, edit.integer(low - new.start)) if low > new.start else value
+
+    place = []
+    for new in runs(source):
+        pairs = zip(at, runs(shape), strict=True)
+        pieces = [piece(index, old, new) for index, old in pairs if set(old) & set(new)]
+        place.append(nests.index(reduce(arith.addi, pieces) if pieces else 0))
+    return place
 
 
 def can_stream(transfer: Transfer) -> bool:
@@ -140,6 +154,9 @@ def _each(op: ir.OpView, at: list[ir.Value], read: Read) -> list[ir.Value]:
         attributes.PER_LANE.set(atomic)
     renamed = {each.results[0]: read(each.operands[0], at) for each in inputs}
     for each in ops:
-        if each not in inputs + outputs:
+        if edit.name(each) == "vector.extract":
+            tile, *place = (renamed.get(operand, operand) for operand in each.operands)
+            renamed[each.result] = nests.gathered(read(tile, place))
+        elif each not in inputs + outputs:
             edit.clone(each, renamed)
     return [renamed.get(each.operands[0], each.operands[0]) for each in outputs]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from playground.backends.cpu.tiles import nests
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.edit import may_alias
 from playground.ir.pass_manager import Facts, Pass
 from playground.passes.insert_checks import MEMREF_OPERAND
@@ -100,7 +100,9 @@ def _fuse(
             renamed = dict(zip(variables, place, strict=False))
             with ir.InsertionPoint(reader):
                 for op in work:
-                    edit.clone(op, renamed)
+                    copy = edit.clone(op, renamed)
+                    if attributes.GATHERED.is_on(reader) and edit.name(op) == "memref.load":
+                        attributes.GATHERED.set(copy)
             done[key] = renamed.get(store.operands[0], store.operands[0])
         reader.result.replace_all_uses_with(done[key])
         reader.erase()
@@ -127,6 +129,8 @@ def _in_order(ops: list[ir.OpView]) -> list[ir.OpView]:
 def _computed_once(nest: ir.OpView, readers: list[ir.OpView], reads_tensor: bool) -> bool:
     """Whether the readers would compute each element only once, and in a good order."""
     if len({(op.operation.block, *op.operands) for op in readers}) > 1:
+        return False
+    if any(map(attributes.GATHERED.is_on, readers)):
         return False
     consumer, trips = nests.trips_around(readers[0])
     if consumer.operation.block != nest.operation.block or trips != math.prod(nests.shape_of(nest)):

@@ -52,6 +52,13 @@ def load(buffer: ir.Value, indices: Sequence[ir.Value], element: ir.Type | None 
     return edit.as_value(arith.trunci(element, value))
 
 
+def gathered(loaded: ir.Value) -> ir.Value:
+    """Note that the nest around this result of `load` may skip some elements, or repeat them."""
+    is_narrowed = edit.producer(loaded) != "memref.load"
+    attributes.GATHERED.set((loaded.owner.operands[0] if is_narrowed else loaded).owner)
+    return loaded
+
+
 def store(
     value: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value], nontemporal: bool = False
 ) -> None:

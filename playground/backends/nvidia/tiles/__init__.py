@@ -9,5 +9,5 @@
     async_ring, tma_ring      the ring buffers that it builds, filled by cp.async or by `tma`
 
 `distribute` writes each kind of op with `fragments`, `global_access`, `shared_access`,
-`reductions`, `mma` and `wgmma`.
+`reductions`, `gathers`, `mma` and `wgmma`.
 """

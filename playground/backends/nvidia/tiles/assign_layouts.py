@@ -10,8 +10,9 @@ from mlir import ir
 from mlir.dialects import vector
 
 from playground import limits
-from playground.backends.nvidia.tiles import dots, layouts, tensors, tile_ir
+from playground.backends.nvidia.tiles import dots, gathers, layouts, tensors, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
+from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.tile_ir import DOT, Transfer, is_tile, shape_of, tile_of
@@ -111,6 +112,7 @@ class _Assignment:
         self._anchors: dict[ir.Value, Layout] = {}  # What the hardware dictates for each dot.
         self._copies: dict[tuple[ir.Value, Layout], ir.Value] = {}
         self._variables: dict[tuple[Hashable, int], ir.Value] = {}  # What each operand assigns.
+        self._gathers = {_key(op): found for op in ops if (found := BitGather.of(op))}
         for op in ops:
             self._group(op)
         for op in (op for op in ops if edit.name(op) in BRANCHES_AND_LOOPS):
@@ -135,7 +137,7 @@ class _Assignment:
         name, tiles = edit.name(op), list(filter(is_tile, op.operands))
         if tile_ir.is_each(op):
             inputs = [each.operands[0] for each in tile_ir.each_inputs(op)]
-            self._union(_key(op), *inputs)
+            self._union(_key(op), *inputs, *op.results)
         elif not any(map(is_tile, op.results)):
             return
         elif tile_ir.is_elementwise(op) or name in ("vector.shape_cast", "vector.step", *_REORDERS):
@@ -180,6 +182,9 @@ class _Assignment:
     def _implied(self, op: ir.OpView) -> Iterator[tuple[ir.Value, Layout]]:
         """The layouts that would let an op between two groups move no data."""
         name = edit.name(op)
+        if name == "scf.execute_region" and (gather := self._gathers.get(_key(op))):
+            if (before := self._known(gather.source)) and (after := gather.result_layout(before)):
+                yield op.result, after
         if name not in (*_REORDERS, _REDUCE) or not is_tile(source := op.operands[0]):
             return
         before, after = self._known(source), self._known(op.result)
@@ -287,7 +292,8 @@ class _Assignment:
         """The layout that each (op, operand) must have for `op` to make a tile in `own`."""
         name = edit.name(op)
         if tile_ir.is_each(op):
-            return [(each, 0, own) for each in tile_ir.each_inputs(op)]
+            reads = [(each, 0, self._current(each.operands[0])) for each in gathers.reads_in(op)]
+            return [(each, 0, own) for each in tile_ir.each_inputs(op)] + reads
         if name in _REORDERS:
             return [(op, 0, own.moved(tile_ir.source_bits(op)))]
         if name == _SCAN:

@@ -12,6 +12,7 @@ from mlir.dialects import arith, vector
 from playground.backends.nvidia.thread_ir import is_leader, pooled_constants, when
 from playground.backends.nvidia.tiles import fragments, mma, reductions, tensors, tile_ir, wgmma
 from playground.backends.nvidia.tiles.dots import FMA, MMA, Dot
+from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.global_access import GlobalTile
 from playground.backends.nvidia.tiles.layouts import Bit, Layout, axis_bits, move
 from playground.backends.nvidia.tiles.machine import Machine
@@ -92,6 +93,8 @@ class _Distributor:
     def lowering_of(self, op: ir.OpView) -> _Lowering:
         if edit.name(op) in edit.STRUCTURED:
             return partial(self._retype, op)
+        if gather := BitGather.of(op):
+            return partial(self._gather, op, gather)
         if tile_ir.is_each(op):
             return partial(self._each, op)
         if tile_ir.is_elementwise(op):
@@ -123,17 +126,17 @@ class _Distributor:
                 return partial(self._dot, op, Dot.of(op))
         raise tile_ir.unsupported(op)
 
-    def record(self, op: ir.OpView, result: ir.Value | None) -> None:
+    def record(self, op: ir.OpView, result: ir.Value | None, number: int = 0) -> None:
         """Use `result` in place of the op's own, and name it after the same Python variable."""
         if result is None:
             return
         if op.location.is_a_name() and edit.producer(result):
             if len(result.owner.results) == 1 and not result.location.is_a_name():
                 result.owner.location = op.location
-        if is_tile(op.results[0]):
-            self.fragments[op.results[0]] = result
+        if is_tile(op.results[number]):
+            self.fragments[op.results[number]] = result
         else:
-            op.results[0].replace_all_uses_with(result)
+            op.results[number].replace_all_uses_with(result)
 
     def _type(self, tile: ir.Value) -> ir.Type:
         element = edit.element_type(tile)
@@ -167,32 +170,40 @@ class _Distributor:
             return fragments.pack(scalars)
         return ir.Operation.create(name, [type_], operands, kept).result
 
-    def _each(self, op: ir.OpView) -> ir.Value | None:
+    def _each(self, op: ir.OpView) -> None:
         """Copy the region for each register. If it has an effect, replicas do not run it."""
         layout, inputs = tile_ir.own_layout(op), tile_ir.each_inputs(op)
         *body, end = edit.body(op)
-        used = bool(op.results) and edit.is_used(op.result)
         numbers = [fragments.unpack(self.fragments[cast.operands[0]]) for cast in inputs]
-        outputs = [end.operands[0].owner] if op.results else []
+        outputs = [value.owner for value in end.operands]
+        pairs = zip(op.results, outputs, strict=True)
+        used = {tile: cast.operands[0] for tile, cast in pairs if edit.is_used(tile)}
         for loop in edit.find(op, LOOPS):
             attributes.SAFE.set(loop)
 
         def unroll() -> list[ir.Value]:
-            results = []
+            rows = []
             for k in range(len(layout.elements)):
                 mapping = {cast.result: own[k] for cast, own in zip(inputs, numbers, strict=True)}
                 for inner in body:
                     if inner not in inputs and inner not in outputs:
                         edit.clone(inner, mapping)
-                results += [mapping.get(cast.operands[0], cast.operands[0]) for cast in outputs]
-            return [fragments.pack(results)] if used else []
+                rows.append([mapping.get(value, value) for value in used.values()])
+            return [fragments.pack(column) for column in zip(*rows, strict=True)]
 
         owns = is_leader(layout.replicas) if any(map(has_effect, edit.walk(op))) else None
         if owns is not None and used:
-            type_ = self._type(op.result)
-            return branch(owns.value, [type_], unroll, lambda: [constant(0, type_)])[0]
-        with when(owns):
-            return next(iter(unroll()), None)
+            types = list(map(self._type, used))
+            made = branch(owns.value, types, unroll, lambda: [constant(0, each) for each in types])
+        else:
+            with when(owns):
+                made = unroll()
+        for tile, fragment in zip(used, made, strict=True):
+            self.record(op, fragment, ir.OpResult(tile).result_number)
+
+    def _gather(self, op: ir.OpView, gather: BitGather) -> ir.Value:
+        source, result = self.layouts[gather.source], self.layouts[op.result]
+        return gather.emit(self.fragments[gather.source], source, result)
 
     def _step(self, op: vector.StepOp) -> ir.Value:
         layout = self.layouts[op.result]

@@ -75,7 +75,7 @@ def struct_type(count: int, element: ir.Type) -> ir.Type:
     return edit.struct_type([element] * count)
 
 
-def from_other_lane(number: ir.Value, lane_mask: int) -> ir.Value:
+def from_other_lane(number: ir.Value, lane_mask: Int | int) -> ir.Value:
     """The number that lane `own ^ lane_mask` has. It goes in pieces of 32 bits."""
     type_, word = number.type, edit.integer_type(32)
     if edit.width(type_) == 32:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from playground.backends.nvidia.tiles.assign_layouts import AssignLayouts
 from playground.backends.nvidia.tiles.cross_warps import CrossWarps
 from playground.backends.nvidia.tiles.distribute import Distribute
+from playground.backends.nvidia.tiles.expand_networks import ExpandNetworks
 from playground.backends.nvidia.tiles.fold_sums import FoldSums
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.pipeline_loads import PipelineLoads
@@ -19,7 +20,7 @@ from playground.ir.pass_manager import Pass
 
 
 def tile_passes(machine: Machine) -> list[Pass]:
-    passes: list[Pass] = [RunOnce(), FoldSums(), WidenFp8Dots(machine)]
+    passes: list[Pass] = [RunOnce(), ExpandNetworks(), FoldSums(), WidenFp8Dots(machine)]
     passes += [AssignLayouts(machine), CrossWarps()]
     if machine.chip.has_tma:
         passes.append(StoreWithTma(machine))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, memref, vector
 
-from playground.backends.nvidia.tiles import dots, swizzles, tile_ir
+from playground.backends.nvidia.tiles import dots, gathers, swizzles, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout
 from playground.backends.nvidia.tiles.run_once import has_effect
@@ -20,7 +20,7 @@ from playground.ir.pass_manager import Facts, Pass
 
 @dataclass(frozen=True)
 class StageInShared(Pass):
-    """Writes a tile to shared memory when other threads need it: for a dot, or a new layout.
+    """Puts a tile in shared memory when other threads need it: for a dot, a gather or a new layout.
 
     Each buffer is swizzled, so that neither its writers nor its readers meet bank conflicts.
     """
@@ -37,6 +37,7 @@ class StageInShared(Pass):
                 elif name == "vector.extract":
                     stager.element(op)
                 elif tile_ir.is_each(op):
+                    stager.gather(op)
                     stager.broadcast_result(op)
         edit.erase_unused(stager.kernel, ["vector.transpose", "vector.shape_cast"])
         for op in filter(tile_ir.is_conversion, edit.find(stager.kernel, {"vector.shape_cast"})):
@@ -77,7 +78,7 @@ class _Stager:
 
     def broadcast_result(self, op: ir.OpView) -> None:
         """Pass an atomic's result from the thread that ran it to those that hold replicas."""
-        used = len(op.results) and edit.is_used(op.result)
+        used = any(map(edit.is_used, op.results))
         if used and tile_ir.own_layout(op).replicas and any(map(has_effect, edit.walk(op))):
             readers = [(use.owner, use.operand_number) for use in op.result.uses]
             with tile_ir.after(op.result):
@@ -85,18 +86,32 @@ class _Stager:
             for reader, position in readers:
                 reader.operands[position] = shared
 
+    def gather(self, region: ir.OpView) -> None:
+        """Make a region's reads of a tile loads from a buffer, unless each stays in its warp."""
+        if found := gathers.BitGather.of(region):
+            if found.result_layout(layout_of(found.source)) == tile_ir.own_layout(region):
+                return
+        for read in gathers.reads_in(region):
+            self.notes.append(f"{tile_ir.display_name(read.operands[0])} is gathered from")
+            with edit.before(read):
+                self._load(read, list(read.operands)[1:])
+
     def element(self, op: ir.OpView) -> None:
         """Make an element such as `t[1, 2]`, which every thread needs, a load from a buffer."""
+        if any(bit is not None for bit in layout_of(op.operands[0]).threads):
+            position = edit.ints_attr(op, "static_position")
+            self._load(op, [constant(k, ir.IndexType.get()) for k in position])
+
+    def _load(self, op: ir.OpView, indices: list[ir.Value]) -> None:
+        """Replace a `vector.extract` by a load from a row-major copy of its tile."""
         tile = op.operands[0]
-        if all(bit is None for bit in layout_of(tile).threads):
-            return
         if (tile, "element") not in self._staged:
             with tile_ir.after(tile):
                 stored, bits = _as_stored(tile), range(layout_of(tile).bits)
                 plain = tuple(tile_ir.itemsize_of(stored) << bit for bit in bits)
                 self._staged[tile, "element"] = self._write(stored, plain)
-        indices = [constant(k, ir.IndexType.get()) for k in edit.ints_attr(op, "static_position")]
         number = memref.load(self._staged[tile, "element"].base, indices)
+        attributes.SAFE.set(number.owner)
         same = number.type == op.result.type
         edit.replace(op, [number if same else arith.trunci(op.result.type, number)])
 
