@@ -146,6 +146,20 @@ def _isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 
     return binary("==", a, b) | (near & _isfinite(gap))
 
 
+def _fp8_in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of several steps. An 8-bit float is too coarse to hold what lies between."""
+
+    def apply(*args: Number) -> object:
+        has_fp8 = any(isinstance(arg, Scalar) and arg.dtype.is_fp8 for arg in args)
+        if not has_fp8:
+            return function(*args)
+        dtype = float_type("this function", *args)
+        wide = dtypes.promote(dtype, dtypes.f32)
+        return cast(function(*(cast(arg, wide) for arg in args)), dtype)
+
+    return apply
+
+
 _SAME_NAME = "exp2 expm1 log2 log10 log1p tan sinh cosh cbrt copysign".split()
 _ARC = "asin acos atan atan2 asinh acosh atanh".split()
 _ROUNDING = "floor ceil trunc".split()
@@ -161,11 +175,11 @@ MATH_MODULE: dict[Callable[..., object], Callable[..., Any]] = {
     host_math.fabs: _fabs,
     host_math.pow: lambda x, y: binary("**", *_as_floats("pow", x, y)),
     host_math.fmod: _fmod,
-    host_math.hypot: _hypot,
+    host_math.hypot: _fp8_in_f32(_hypot),
     host_math.isnan: lambda x: binary("!=", x, x),
     host_math.isinf: lambda x: binary("==", _magnitude(x), host_math.inf),
     host_math.isfinite: _isfinite,
     host_math.isclose: _isclose,
-    host_math.degrees: lambda x: binary("*", x, 180 / host_math.pi),
-    host_math.radians: lambda x: binary("*", x, host_math.pi / 180),
+    host_math.degrees: _fp8_in_f32(lambda x: binary("*", x, 180 / host_math.pi)),
+    host_math.radians: _fp8_in_f32(lambda x: binary("*", x, host_math.pi / 180)),
 }

@@ -157,6 +157,21 @@ def test_arithmetic_is_rounded_as_a_cast_is(target, dtype):
 
 
 @both
+def test_a_function_of_several_steps_rounds_only_its_result(dtype):
+    functions = np.degrees, np.radians, lambda x: np.hypot(x, 3)
+
+    @pg.tile_kernel
+    def table(x, out):
+        for k, function in enumerate(functions):
+            pg.store(out[k], 0, function(pg.load(x, 0, 128)))
+
+    x, out = every_value(dtype)[:120], np.zeros((3, 120), dtype.numpy)
+    table.on("cpu")[1](x, out)
+    expected = [nearest_bits(function(as_f64(x)), dtype) for function in functions]
+    np.testing.assert_array_equal(out.view(np.uint8), expected)
+
+
+@both
 def test_a_comparison_does_not_saturate_its_number(target, dtype):
     x = every_value(dtype)
 
