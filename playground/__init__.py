@@ -60,6 +60,7 @@ from playground.language.maths import cos, erf, erfc, exp, fma, log, rsqrt, sin,
 from playground.language.merge_sort import MrgSortSrcList, mrg_sort
 from playground.language.proxy import DialectProxy
 from playground.language.random_numbers import rand, randint, randn
+from playground.language.scaled_dots import dot_scaled
 from playground.language.tensors import ShapeInfo
 from playground.language.threads import (
     ballot,
@@ -165,6 +166,7 @@ __all__ = [
     "current_target",
     "dialects",
     "dot",
+    "dot_scaled",
     "erf",
     "erfc",
     "exp",
