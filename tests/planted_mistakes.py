@@ -128,7 +128,7 @@ MISTAKES = [
     Mistake(
         "map-declared-over-status",
         "backends/nvidia/passes/declare_kernel.py",
-        "len(arguments) - 1 if facts.has_status else len(arguments)",
+        "len(arguments) - facts.hidden_pointers",
         "len(arguments)",
         "backends/nvidia/test_tile_launches.py::test_tensor_maps_describe_the_copies_of_host_arrays",
     ),
@@ -309,7 +309,7 @@ MISTAKES = [
     Mistake(
         "maps-after-status",
         "backends/abi.py",
-        "len(cells) - 1 if has_status else len(cells)",
+        "len(cells) - hidden",
         "len(cells)",
         "backends/nvidia/test_tile_launches.py::test_tensor_maps_describe_the_copies_of_host_arrays",
     ),
