@@ -74,7 +74,7 @@ def test_interrupt_stops_a_kernel_that_fills_the_gpu(simulated_gpu):
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         spin[1 if simulated_gpu else 1024, 1024](np.zeros(2, np.int32))
-    assert not hasattr(caught.value, "__notes__")
+    assert "while x[0] == 0:" in caught.value.__notes__[-1]
     x = np.zeros(4)
     increment[1, 4](x)
     assert x.tolist() == [1] * 4

@@ -113,6 +113,7 @@ POLL = """
     }
     func.func private @pg_poll()
     func.func private @pg_should_stop(!llvm.ptr<1>) -> i1
+    func.func private @pg_stop_in(i64, !llvm.ptr<1>)
 """
 
 
@@ -124,6 +125,7 @@ def test_lower_polls_reads_the_flag_once_in_256_iterations(check_pass):
         // CHECK: scf.if
         // CHECK-NEXT: %[[STOP:.*]] = func.call @pg_should_stop(%arg0)
         // CHECK-NEXT: scf.if %[[STOP]]
+        // CHECK: func.call @pg_stop_in(%c1
         // CHECK-NEXT: nvvm.exit
     """)  # fmt: skip
 
