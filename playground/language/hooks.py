@@ -20,6 +20,8 @@ EMIT = "pg_emit"
 CLAIM = "pg_claim"
 # (). Ends the thread if another has failed or the user has interrupted.
 POLL = "pg_poll"
+# (). Waits for the whole grid. `expand-grid-barriers` builds it from atomics.
+GRID_BARRIER = "pg_grid_barrier"
 # (). Lets other threads run, on a target where they take turns.
 YIELD = "pg_yield"
 # () -> i64. This thread's number, 1024 * block + thread, on a target that keeps count of it.

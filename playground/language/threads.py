@@ -17,7 +17,6 @@ from playground.language.dialects import arith, gpu, nvvm
 from playground.language.values import Integer, Number, Scalar
 
 ALL_LANES = 0xFFFF_FFFF
-GRID_BARRIER = "pg_grid_barrier"  # The hook that `expand-grid-barriers` replaces.
 
 
 def _coordinate(name: str, op: Callable[..., object], axis: object) -> Scalar:
@@ -87,7 +86,7 @@ def barrier_or(condition: object) -> Scalar:
 def grid_barrier() -> None:
     """Wait for every thread of the grid: CUDA's `grid.sync()`. All its blocks must run at once."""
     scope.require_thread_kernel("pg.grid_barrier()")
-    hooks.call(GRID_BARRIER, [])
+    hooks.call(hooks.GRID_BARRIER, [])
 
 
 def _shuffle(kind: str, value: Number, lane: Integer) -> object:

@@ -45,7 +45,7 @@ class ExpandGridBarriers(Pass):
     def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         kernel = edit.kernel_of(module)
         calls = patterns.matching(kernel, ["func.call"])
-        if not (barriers := [op for op in calls if hooks.called(op) == threads.GRID_BARRIER]):
+        if not (barriers := [op for op in calls if hooks.called(op) == hooks.GRID_BARRIER]):
             return Unchanged()
         entry = edit.body(kernel)
         ends = [*patterns.matching(kernel, ["nvvm.exit"]), edit.terminator(entry)]
@@ -59,7 +59,7 @@ class ExpandGridBarriers(Pass):
             for op in ends:
                 with edit.before(op):
                     grid.leave()
-        edit.function_named(kernel.operation.block, threads.GRID_BARRIER).erase()
+        edit.function_named(kernel.operation.block, hooks.GRID_BARRIER).erase()
         facts.is_cooperative = True
         return None
 
