@@ -34,6 +34,7 @@ from playground.ir.locations import spans_of
 from playground.language import tile_combining
 from playground.language.proxy import Builder
 from playground.language.values import Unusable, describe, is_number
+from playground.language.views import View
 
 
 class ImplicitReturn(ast.Return):
@@ -149,6 +150,11 @@ def call(tracer: Tracer, callee: Any, args: Sequence[object], kwargs: dict[str, 
         return callee(*args, **kwargs)
     if replacement := python_builtins.find(tracer, callee, args):
         return python_calls.run_replacement(tracer, callee, replacement, args, kwargs)
+    if isinstance(callee, View):  # `x.view` finds a tensor's own attribute.
+        raise CompileError(
+            "a tensor has no method `view`",
+            "view an element or a tile, as in x[i].view(pg.i32), or use x.reinterpret_cast(pg.i32)",
+        )
     if not callable(callee):
         fix = "multiply with *" if is_number(callee) else "remove the parentheses"
         raise CompileError(f"{describe(callee)} cannot be called", fix)

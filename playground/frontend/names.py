@@ -25,6 +25,7 @@ ADVICE = {
     "syncthreads": "use pg.barrier()",
     "__syncthreads": "use pg.barrier()",
     "sum": "add the elements up in a `for` loop, or in a tile kernel use pg.sum(tile)",
+    "sort": "in a tile kernel, use pg.sort(tile)",
     "T": "swap the indices, as in x[j, i]",
     "abs": "use Python's own abs(x)",
     "clip": "use np.clip(x, low, high)",

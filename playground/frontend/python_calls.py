@@ -38,6 +38,11 @@ _PURE_BUILTINS = (
     *(tuple, list, dict, str, repr, format, slice, sorted, isinstance, issubclass, type),
     *(getattr, hasattr, callable, ord, chr, bin, hex, next, iter),
 )
+# NumPy's functions that `pg` has for tiles, under the same names.
+_TILE_FUNCTIONS = """
+    all any argmax argmin argsort concatenate cumsum dot flip max min prod sort stack sum
+    take_along_axis
+""".split()
 _READING_METHODS = ("get", "keys", "values", "items", "index", "count", "copy")
 _REARRANGING_METHODS = ("append", "extend", "insert", "pop", "reverse", "clear")
 # These read only through the tracer's `unroll` and `call`, which make their own guards.
@@ -268,4 +273,6 @@ def _require_pure(callee: object, args: Sequence[object]) -> None:
             fix = "use an f-string"
         elif any(isinstance(arg, Tensor) for arg in args):
             fix = "write it as a loop over the elements"
+        elif name in _TILE_FUNCTIONS:
+            fix = f"on a tile, use pg.{name}"
         raise CompileError(f"{name}() cannot take run-time values", fix)

@@ -38,8 +38,9 @@ from playground.language.values import (
 from playground.language.views import FromEnd
 from playground.synonyms import as_key_of
 
-# A run-time index picks from this many numbers with selects. More are put in memory.
-_MOST_SELECTS = 8
+# A run-time index picks from this many numbers with selects, which is one for each lane of a warp.
+# More are put in memory.
+_MOST_SELECTS = 32
 
 
 def get_item(tracer: Tracer, container: Any, key: object) -> object:

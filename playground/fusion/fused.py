@@ -158,12 +158,21 @@ class Fused:
         for program in programs:
             if (bindings := program.bind(arguments.leaves)) is not None and program.guards.hold():
                 return program, program.start(bindings, arguments.leaves)
-        program = FusedProgram(self.__wrapped__, arguments, self._options)
+        program = self._trace(arguments)
         if len(self._programs) >= _MOST_KEYS:
             del self._programs[next(iter(self._programs))]
         kept = [each for each in programs[: _MOST_PROGRAMS - 1] if each.guards.hold()]
         self._programs[key] = [program, *kept]
         return program, program.start(program.example, arguments.leaves)
+
+    def _trace(self, arguments: Arguments) -> FusedProgram:
+        """The function runs as it is, unless it asks for elements, as `math.exp(x)` does."""
+        try:
+            return FusedProgram(self.__wrapped__, arguments, self._options)
+        except CompileError as error:
+            if not error.needs_kernel:
+                raise
+        return FusedProgram(self.__wrapped__, arguments, self._options, math_takes_symbols=True)
 
     def _run(self, arguments: Arguments, out: object) -> object:
         program, call = self._start(arguments, out is not None)

@@ -18,7 +18,7 @@ from playground.fusion.launchers import Call, HostOp, KernelLauncher
 from playground.fusion.options import Options
 from playground.fusion.passes import expansion, from_mlir, partition, to_mlir
 from playground.fusion.passes.groups import Group, source_of
-from playground.fusion.tracing import identity, trace
+from playground.fusion.tracing import identity, math_module, trace
 from playground.fusion.tracing.arguments import Arguments, Leaf
 from playground.fusion.tracing.facades import Facade
 from playground.ir import pass_manager
@@ -36,7 +36,13 @@ _TRACED = (
 class FusedProgram:
     """It serves the calls that have its `Arguments.key`, and for which `bind` and `guards` hold."""
 
-    def __init__(self, function: types.FunctionType, arguments: Arguments, options: Options):
+    def __init__(
+        self,
+        function: types.FunctionType,
+        arguments: Arguments,
+        options: Options,
+        math_takes_symbols: bool = False,
+    ):
         # Most programs are only ever run, so a stage's text is not made until it is asked for.
         self._stages: list[Callable[[], Stage]] = []
         self._began = time.perf_counter()
@@ -44,8 +50,9 @@ class FusedProgram:
         self.sources = builder.sources
         watcher = identity.IdentityWatcher(builder, function, arguments.leaves)
         self.guards = watcher.guards
+        traced = math_module.copy_for_symbols(function) if math_takes_symbols else function
         with watcher.tracing(function, *arguments.statics):
-            graph, self.effects = trace.record(builder, function, arguments, self._inputs)
+            graph, self.effects = trace.record(builder, traced, arguments, self._inputs)
         self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
             graph = self._run_passes(builder, graph, options.graph_passes)

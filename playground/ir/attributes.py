@@ -191,6 +191,15 @@ WRAP = Attribute(
     "wrap", _STRING, on="memref.generic_atomic_rmw", set_by="language", read_by="lower-tensors"
 )
 
+# The language made this op, so it is built from simpler ones on a target that lacks it. A raw op
+# of the same name stands for the instruction itself.
+PORTABLE = Flag(
+    "portable",
+    on="nvvm.barrier nvvm.match.sync nvvm.redux.sync",
+    set_by="language",
+    read_by="expand-collectives",
+)
+
 # This inline PTX has been read and checked while tracing, so the simulator can run it.
 CHECKED_PTX = Flag(
     "checked_ptx",

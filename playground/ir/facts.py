@@ -49,6 +49,10 @@ class Facts:
         """How many of the kernel's last parameters are the grid's barrier and the status record."""
         return self.is_cooperative + self.has_status
 
+    def require_ptx_version(self, version: int) -> None:
+        """Note that an instruction needs this version of PTX, such as 81 for 8.1."""
+        self.target["ptx_version"] = max(self.target.get("ptx_version", 0), version)
+
     def add_site(
         self,
         op: ir.OpView,

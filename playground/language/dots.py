@@ -50,7 +50,7 @@ def _result_shape(a: Tile, b: Tile) -> Shape:
     if not ranks_fit or a.shape[-1] != b.shape[-2]:
         raise CompileError(
             f"pg.dot cannot multiply tiles of shapes {a.shape} and {b.shape}",
-            "give it shapes (M, K) and (K, N), or (B, M, K) and (B, K, N); .T transposes a matrix",
+            "give it shapes (M, K) and (K, N), or (B, M, K) and (B, K, N); .T transposes a tile",
         )
     matrix = a.shape[-2], b.shape[-1]
     return (max(batches), *matrix) if batches else matrix

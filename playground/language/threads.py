@@ -10,6 +10,7 @@ from mlir import ir
 
 from playground import dtypes, limits
 from playground.errors import CompileError
+from playground.ir import attributes, edit
 from playground.language import hooks, scope, values
 from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast, cast, integer, literal, truth
@@ -64,13 +65,20 @@ def barrier() -> None:
     gpu.barrier()
 
 
+def portable(result: object) -> Scalar:
+    """Let `expand-collectives` replace the op that made this result, where a target lacks it."""
+    number = values.as_scalar(result)
+    attributes.PORTABLE.set(edit.owner_op(number.ir))
+    return number
+
+
 def barrier_count(condition: object) -> Scalar:
     """A barrier that gives the number of its threads whose `condition` is true."""
     scope.require_thread_kernel("a barrier that counts or votes")
     vote = cast(cast(truth(condition), dtypes.bool_), dtypes.i32)
     popc = ir.Attribute.parse("#nvvm.reduction<popc>")
     count = nvvm.barrier(dtypes.u32, reduction_op=popc, reduction_predicate=vote)
-    return values.with_source(cast(count, dtypes.i64), "python")
+    return values.with_source(cast(portable(count), dtypes.i64), "python")
 
 
 def barrier_and(condition: object) -> Scalar:

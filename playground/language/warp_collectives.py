@@ -14,7 +14,7 @@ from playground.language.arithmetic import where
 from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast, cast, literal
 from playground.language.dialects import math, nvvm
-from playground.language.threads import ALL_LANES, ballot, shuffle
+from playground.language.threads import ALL_LANES, ballot, portable, shuffle
 from playground.language.values import Number, Scalar, as_scalar
 
 # For each reduction, its `vector.kind` on floats, on signed and on unsigned integers.
@@ -41,7 +41,7 @@ def match_any(value: Number) -> Scalar:
     if dtype.bits < 32:
         bits = cast(bits, dtypes.u32)
     lanes = literal(ALL_LANES, dtypes.u32)
-    return as_scalar(nvvm.match_sync(dtypes.u32, lanes, bits, nvvm.MatchSyncKind.any))
+    return portable(nvvm.match_sync(dtypes.u32, lanes, bits, nvvm.MatchSyncKind.any))
 
 
 def match_all(value: Number) -> Scalar:
@@ -73,7 +73,7 @@ def warp_reduce(value: Number, op: str = "add") -> Scalar:
     redux_kind = nvvm.ReduxKind[REDUX_NAMES[kind].upper()]
     total = nvvm.redux_sync(word.dtype, word, redux_kind, literal(ALL_LANES, dtypes.u32))
     counts_bools = dtype is dtypes.bool_ and op == "add"
-    return cast(total, dtypes.i64 if counts_bools else dtype)
+    return cast(portable(total), dtypes.i64 if counts_bools else dtype)
 
 
 def reduce_by_shuffles(value: Scalar, kind: str, present: Scalar) -> Scalar:

@@ -38,7 +38,10 @@ def sum_kernel(
 
 @host.op
 def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object = None) -> Any:
-    """The sum along an axis, a tuple of them, or all. Integers narrower than i32 give i32."""
+    """The sum along an axis, a tuple of them, or all.
+
+    Integers narrower than i32 give i32, and 8-bit floats give f32.
+    """
     x = host.view("x", x)
     asked = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = sorted(host.axis_of(x, each) for each in asked)
@@ -47,7 +50,7 @@ def sum(x: object, axis: object = None, *, keepdims: bool = False, out: object =
     kept = [k for k in range(x.ndim) if k not in axes]
     sizes = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept]
     total = tiles.sum_type(x.dtype)
-    out, result = host.result_for(out, tuple(sizes), x.dtype if x.dtype.is_float else total, [x])
+    out, result = host.result_for(out, tuple(sizes), host.dtype_of_sum(x.dtype), [x])
     if result.dtype.bits > total.bits and (result.dtype.is_float or not total.is_float):
         total = result.dtype  # As in NumPy, a wider `out` is the type to add up in.
 

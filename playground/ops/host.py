@@ -18,6 +18,7 @@ from playground.errors import Error, LaunchError
 from playground.frontend.declarations import Mismatch
 from playground.language import generics
 from playground.language.dispatch import overridable
+from playground.language.tile_maths import sum_type
 from playground.ops._copy import copy
 from playground.runtime import arrays, selection
 from playground.runtime.device_array import DeviceArray
@@ -166,6 +167,11 @@ def stack(x: View, batch: tuple[int, ...]) -> View:
 def without_repeats(x: View) -> View:
     """A stack that repeats one matrix, as a stack of one, since TMA cannot take a stride of 0."""
     return x.restrided((1, *x.shape[1:]), x.strides) if len(x) > 1 and not x.strides[0] else x
+
+
+def dtype_of_sum(dtype: DType) -> DType:
+    """A sum of halves is rounded to a half again. One of a narrower type would not fit in that."""
+    return dtype if dtype.is_float and not dtype.is_fp8 else sum_type(dtype)
 
 
 def result_for(

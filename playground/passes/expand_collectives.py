@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from mlir import ir
 
 from playground import dtypes
-from playground.ir import edit, patterns
+from playground.ir import attributes, edit, patterns
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import scope, warp_collectives
 from playground.language.atomics import atomic_add
 from playground.language.local_tensor import shared
 from playground.language.threads import ballot, barrier
 from playground.language.values import Scalar, as_scalar
-from playground.passes.track_warp_masks import WHOLE_WARP, mask_position
 
 COUNTING_BARRIER, MATCH, REDUX = "nvvm.barrier", "nvvm.match.sync", "nvvm.redux.sync"
 
@@ -34,16 +33,8 @@ class ExpandCollectives(Pass):
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel = edit.kernel_of(module)
         with scope.in_pass(edit.body(kernel)):
-            count = patterns.rewrite(kernel, self.missing, _expand, where=_is_expandable)
+            count = patterns.rewrite(kernel, self.missing, _expand, where=attributes.PORTABLE.is_on)
         return f"{count} expanded" if count else Unchanged()
-
-
-def _is_expandable(op: ir.OpView) -> bool:
-    """Whether it is in a form that the language gives it. A raw op may be in another."""
-    if edit.name(op) == COUNTING_BARRIER:
-        return edit.enum_name(op, "reductionOp") == "popc" and len(op.operands) == 1
-    is_whole_warp = edit.constant_of(op.operands[mask_position(op)]) == WHOLE_WARP
-    return is_whole_warp and op.result.type == edit.integer_type(32)
 
 
 def _expand(op: ir.OpView) -> list[ir.Value]:

@@ -13,7 +13,7 @@ from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import allocation
 
 WARP_OPS = tuple(f"nvvm.{name}.sync" for name in ("shfl", "vote", "match", "redux", "bar.warp"))
-WHOLE_WARP = -1
+_WHOLE_WARP = -1
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class TrackWarpMasks(Pass):
         kernel = edit.kernel_of(module)
         if not patterns.matching(kernel, WARP_OPS):
             return Unchanged()
-        _assign(edit.body(kernel), WHOLE_WARP, edit.body(kernel))
+        _assign(edit.body(kernel), _WHOLE_WARP, edit.body(kernel))
         return None
 
 
-def mask_position(warp_op: ir.OpView) -> int:
+def _mask_position(warp_op: ir.OpView) -> int:
     """Which of its operands is the mask."""
     return 1 if edit.name(warp_op) == "nvvm.redux.sync" else 0
 
@@ -42,7 +42,7 @@ def mask_position(warp_op: ir.OpView) -> int:
 def _wants_mask(op: ir.OpView) -> bool:
     if edit.name(op) not in WARP_OPS:
         return False
-    return edit.constant_of(op.operands[mask_position(op)]) == WHOLE_WARP
+    return edit.constant_of(op.operands[_mask_position(op)]) == _WHOLE_WARP
 
 
 def _ballot(mask: ir.Value | int, condition: ir.Value) -> ir.Value:
@@ -54,7 +54,7 @@ def _assign(block: ir.Block, mask: ir.Value | int, entry: ir.Block) -> None:
     """Give the warp ops in a block the mask of the lanes that run it."""
     for op in list(block):
         if _wants_mask(op) and isinstance(mask, ir.Value):
-            op.operands[mask_position(op)] = mask
+            op.operands[_mask_position(op)] = mask
         if not (op.regions and any(map(_wants_mask, edit.walk(op)))):
             continue
         if edit.name(op) == "scf.if":

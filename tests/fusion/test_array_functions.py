@@ -69,3 +69,18 @@ def test_a_write_through_expand_dims_reaches_the_argument_but_not_one_through_fl
 def test_mistakes(function, message):
     with pytest.raises(pg.Error, match=message):
         pg.fuse(function)(normal(3, 5))
+
+
+def test_argmin(target):
+    x = normal(7, 5)
+    x[2, 1], x[3, 1:3] = np.nan, -9
+    assert_same_as_numpy(lambda x: (np.argmin(x, 1), x.argmin(0, keepdims=True)), x)
+    found = pg.fuse(lambda x: (pg.argmin(x, 1), pg.any(x > 1, 1), pg.all(x > -1, 1)))(x)
+    for got, expected in zip(found, (x.argmin(1), (x > 1).any(1), (x > -1).all(1)), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_a_sum_of_8_bit_floats_does_not_saturate(target):
+    x = np.ones(1001, pg.f8e4m3)
+    for total in pg.ops.sum(x), pg.fuse(lambda x: pg.ops.sum(x))(x):
+        assert total.dtype == np.float32 and total == 1001

@@ -132,7 +132,7 @@ def assign(x):
     ("function", "message", "marked"),
     [
         (lambda x: x if x > 0 else -x, "needs the elements", None),
-        (lambda x: math.exp(x), "needs the elements", "math.exp(x)"),
+        (lambda x: math.isqrt(x), "needs the elements", "math.isqrt(x)"),
         (lambda x: 1 + (x & 1), "`&` needs integers", "x & 1"),
         (lambda x: x.astype(pg.u8) + 300, "300 does not fit in u8", None),
         (lambda x: x + "1", "needs arrays and numbers, but got '1'", 'x + "1"'),

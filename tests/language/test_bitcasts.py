@@ -78,3 +78,12 @@ def test_a_view_of_another_size_is_refused():
             run()
         assert "i32, u32, f32" in str(error.value)
         assert f"line {line_of(halves, 'view')}" in str(error.value)
+
+
+def test_a_tensor_is_sent_to_its_elements():
+    @pg.kernel
+    def bits(x):
+        x.view(pg.i32)
+
+    with pytest.raises(pg.CompileError, match="a tensor has no method `view`"):
+        bits.compile(np.zeros(4, np.float32), target="cpu")

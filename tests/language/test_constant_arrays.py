@@ -59,7 +59,7 @@ def test_the_index_is_checked(target, index):
 
 
 def test_each_launch_looks_at_the_elements_again():
-    table, items = np.arange(12), list(range(12))
+    table, items = np.arange(12), list(range(40))
 
     @pg.kernel(target="cpu")
     def look_up(out):
@@ -71,10 +71,10 @@ def test_each_launch_looks_at_the_elements_again():
         look_up[1, 12](out)
         changed[3] += 100
         look_up[1, 12](out)
-        np.testing.assert_array_equal(out, table + table[::-1] + items)
+        np.testing.assert_array_equal(out, table + table[::-1] + items[:12])
 
 
-@pytest.mark.parametrize("length", [3, 30])
+@pytest.mark.parametrize("length", [3, 40])
 def test_pythons_numbers_stay_weak_and_numpys_do_not(length):
     ints, floats, typed = [7] * length, [0.5, 1] * length, [np.int16(7)] * length
     assert type_of(lambda i: ints[i] + i, pg.u8) is pg.u8

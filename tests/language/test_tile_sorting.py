@@ -67,6 +67,8 @@ def test_a_row_in_one_warp_is_sorted_by_shuffles():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
+        (lambda t: np.sort(t), "use pg.sort"),
+        (lambda t: t.sort(), "use pg.sort"),
         (lambda t: pg.sort(t, 2), "has no axis 2"),
         (lambda t: pg.sort(t[0, 0]), "needs a tile"),
         (lambda t: pg.argsort(t, descending=t[0, 0] > 0), "True or False at compile time"),

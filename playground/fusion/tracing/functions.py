@@ -18,6 +18,7 @@ from playground.dtypes import DType
 from playground.errors import CompileError
 from playground.fusion.graph import elementwise, numbers, numpy_rules, operations
 from playground.fusion.graph.builder import current_builder
+from playground.fusion.graph.nodes import Value
 from playground.fusion.graph.sizes import ShapeError
 from playground.fusion.tracing import library, numpy_functions
 from playground.fusion.tracing.symbols import Symbol, apply, array, lift
@@ -106,14 +107,18 @@ def _dot(a: object, b: object, acc: object = None, precision: str | None = None)
 
 def _matmul(a: object, b: object) -> Symbol:
     left, right = array(a, "matmul"), array(b, "matmul")
-    product = operations.matmul(left, right)
-    if left.dtype.is_fp8 and right.dtype is left.dtype:  # As outside `pg.fuse`, these give f32.
-        return Symbol(product)
-    return Symbol(operations.narrow(product, left, right))
+    return _as_ops_round(operations.matmul(left, right), left, right)
 
 
 def _ops_sum(x: object, axis: object = None, *, keepdims: object = False) -> Symbol:
-    return Symbol(operations.narrow(_sum(x, axis, keepdims).value, array(x, "sum")))
+    return _as_ops_round(_sum(x, axis, keepdims).value, array(x, "sum"))
+
+
+def _as_ops_round(total: Value, *operands: Value) -> Symbol:
+    """As outside `pg.fuse`, a sum of halves is a half, and one of 8-bit floats stays an f32."""
+    if all(each.dtype.is_fp8 for each in operands):
+        return Symbol(total)
+    return Symbol(operations.narrow(total, *operands))
 
 
 def _full(shape: object, value: object, dtype: object = None) -> Symbol:
@@ -132,8 +137,8 @@ def _arange(start: object, stop: object = None, dtype: object = dtypes.i64) -> S
     return (counts if first == 0 else counts + first).astype(dtypes.require_dtype(dtype))
 
 
-def _argmax(tile: object, axis: object = None, keepdims: object = False) -> Symbol:
-    return numpy_functions.argmax(tile, axis, keepdims=keepdims)
+def _position(kind: str, tile: object, axis: object = None, keepdims: object = False) -> Symbol:
+    return numpy_functions.position_of_extreme(kind, tile, axis, keepdims=keepdims)
 
 
 def _any_or_all(name: str, tile: object, axis: object = None, keepdims: object = False) -> Symbol:
@@ -196,7 +201,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "dot": _dot,
     "full": _full,
     "arange": _arange,
-    "argmax": _argmax,
+    **{f"arg{kind}": functools.partial(_position, kind) for kind in ("max", "min")},
     "sum": _sum,
     **{kind: functools.partial(_extreme, kind) for kind in ("max", "min")},
     **{name: functools.partial(_random, name) for name in ("rand", "randn", "randint")},

@@ -115,12 +115,14 @@ def any_or_all(
     return Symbol(operations.reduce("max" if name == "any" else "min", truths, axis, keepdims))
 
 
-def argmax(a: object, axis: object = None, out: None = None, *, keepdims: object = False) -> Symbol:
-    """The position of the first largest element, or of the first NaN."""
-    x = _array(a, "argmax")
+def position_of_extreme(
+    kind: str, a: object, axis: object = None, out: None = None, *, keepdims: object = False
+) -> Symbol:
+    """The position of the first element that is the "max" or the "min", or of the first NaN."""
+    x = _array(a, f"arg{kind}")
     along = operations.axes_of(x.value, axis)
     shape = [size if k in along else 1 for k, size in enumerate(x.shape)]
-    best = (x == _extreme("max", x, axis, keepdims=True)) | (x != x)
+    best = (x == _extreme(kind, x, axis, keepdims=True)) | (x != x)
     count = math.prod(shape)
     positions = Symbol(operations.arange(operations.extent(count, "a size"))).reshape(shape)
     return _extreme("min", apply("where", best, positions, count), axis, keepdims=keepdims)
@@ -249,7 +251,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     **{f"np.{kind}": functools.partial(_extreme, kind) for kind in ("max", "min")},
     **{f"np.a{kind}": functools.partial(_extreme, kind) for kind in ("max", "min")},
     **{f"np.{name}": functools.partial(any_or_all, name) for name in ("any", "all")},
-    "np.argmax": argmax,
+    **{f"np.arg{kind}": functools.partial(position_of_extreme, kind) for kind in ("max", "min")},
     "np.where": _where,
     "np.clip": _clip,
     **dict.fromkeys(("np.round", "np.around"), _round),

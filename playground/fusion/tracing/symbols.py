@@ -235,7 +235,8 @@ class Symbol(StandIn, Comparable["Symbol"]):
     __ilshift__, __irshift__, __iand__, __ior__, __ixor__ = map(_in_place, "<< >> & | ^".split())
 
     sum, max, min, mean, var, std = map(_method, ("sum", "max", "min", "mean", "var", "std"))
-    argmax, clip, round, dot = map(_method, ("argmax", "clip", "round", "dot"))
+    argmax, argmin = map(_method, ("argmax", "argmin"))
+    clip, round, dot = map(_method, ("clip", "round", "dot"))
     any, all = map(_method, ("any", "all"))
 
     def _binary(self, op: Operator, left: object, right: object) -> Symbol:
@@ -301,7 +302,7 @@ class Symbol(StandIn, Comparable["Symbol"]):
     def _needs_elements(self, *_: object, **__: object) -> NoReturn:
         error = CompileError(
             f"this needs the elements of {self.description}, which a fused function never sees",
-            "choose with pg.where or pg.maximum, and use pg.exp, say, in place of math.exp",
+            "choose with pg.where or pg.maximum, and use NumPy's functions in place of Python's",
         )
         error.needs_kernel = True
         raise error

@@ -107,21 +107,26 @@ def mma(a: object, b: object, c: object) -> Any:
     a_words = fragments.pack(fragments.converted(left, a_dtype, roles[0]))
     b_words = fragments.pack(fragments.converted(right, b_dtype, roles[1]))
     sums = [each.ir for each in fragments.converted(before, total, roles[2])]
-    after = _emit(k, a_dtype, b_dtype, a_words, b_words, sums)
+    if a_dtype is dtypes.f16:
+        a_words, b_words = list(map(as_pair, a_words)), list(map(as_pair, b_words))
+    a_type, b_type = PTX_TYPES[a_dtype.short_name], PTX_TYPES[b_dtype.short_name]
+    after = mma_sync(k, a_type, b_type, a_words, b_words, sums)
     return fragments.sums_like(c, after, _ACCUMULATORS, total)
 
 
-def _emit(
-    k: int, a_dtype: DType, b_dtype: DType, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value]
+def as_pair(word: ir.Value) -> ir.Value:
+    """MLIR's `mma.sync` takes f16 in pairs, and every other type in words."""
+    return edit.as_value(llvm.bitcast(ir.VectorType.get([2], ir.F16Type.get()), word))
+
+
+def mma_sync(
+    k: int, a_type: str, b_type: str, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value]
 ) -> ir.Value:
-    a_type, b_type = PTX_TYPES[a_dtype.short_name], PTX_TYPES[b_dtype.short_name]
+    """One instruction, on types as PTX names them. It gives its four accumulators as a struct."""
     result = fragments.struct_of(_ACCUMULATORS, c[0].type)
-    if a_dtype.is_fp8:  # MLIR 22's op refuses these types, but LLVM has the intrinsic.
+    if a_type in ("e4m3", "e5m2"):  # MLIR 22's op refuses these types, but LLVM has the intrinsic.
         callee = f"llvm.nvvm.mma.m16n8k32.row.col.f32.{a_type}.{b_type}.f32"
         return edit.as_value(edit.intrinsic(callee, [*a, *b, *c], result))
-    if a_dtype is dtypes.f16:  # The op takes these as pairs, and every other type as words.
-        pair = ir.VectorType.get([2], a_dtype.ir_type())
-        a, b = ([llvm.bitcast(pair, word) for word in words] for words in (a, b))
     texts = {
         "shape": f"#nvvm.shape<m = 16, n = 8, k = {k}>",
         "layout_a": "#nvvm.mma_layout<row>",
@@ -129,7 +134,7 @@ def _emit(
         "multiplicand_a_ptx_type": f"#nvvm.mma_type<{a_type}>",
         "multiplicand_b_ptx_type": f"#nvvm.mma_type<{b_type}>",
     }
-    if a_dtype.is_integer:
+    if a_type in ("s8", "u8"):
         texts["int_overflow_behavior"] = "#nvvm.mma_int_overflow<wrapped>"
     form = {name: ir.Attribute.parse(text) for name, text in texts.items()}
     return edit.as_value(nvvm.mma_sync(result, operand_a=a, operand_b=b, operand_c=c, **form))

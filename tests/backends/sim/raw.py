@@ -16,6 +16,7 @@ from playground.bench.profile.results import Profile
 from playground.frontend.arguments import Slot
 from playground.ir import edit
 from playground.ir.context import new_context
+from playground.ir.facts import Facts
 from playground.runtime import arrays
 from playground.sim.counters import Counters
 from playground.sim.program import Program
@@ -45,7 +46,8 @@ def run(text, grid, threads, *args, shared=0, maps=(), chip=None, profile=False)
     trace = SimpleNamespace(slots=slots, written=written, sources=sources, is_tile=False)
     program, grid = program_of(text, chip), (*np.atleast_1d(grid).tolist(), 1, 1)[:3]
     job = Job(grid, (threads, 1, 1), shared, values, tuple(maps))
-    executable = SimExecutable(SimpleNamespace(code=program.to_bytes()), trace, deliver=None)
+    build = SimpleNamespace(code=program.to_bytes(), facts=Facts(entry="kernel"))
+    executable = SimExecutable(build, trace, deliver=None)
     counters, blocks = Counters(executable.code.program) if profile else None, math.prod(grid)
     executable.prepare(job, None, counters).run(range(blocks))
     return Profile.of("kernel", executable.code, counters, blocks, blocks) if profile else None

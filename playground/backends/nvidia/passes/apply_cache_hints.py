@@ -38,7 +38,7 @@ class ApplyCacheHints(Pass):
         kernel, accesses = edit.kernel_of(module), {"llvm.load", "llvm.store"}
         if not patterns.rewrite(kernel, accesses, self._access, where=_can_take_hint):
             return Unchanged()
-        facts.target["ptx_version"] = max(facts.target.get("ptx_version", 0), PTX_VERSION)
+        facts.require_ptx_version(PTX_VERSION)
         return None
 
     def _access(self, op: ir.OpView) -> list[ir.Value]:

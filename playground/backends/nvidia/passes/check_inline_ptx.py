@@ -35,8 +35,7 @@ class CheckInlinePtx(Pass):
                 Snippet(*text_and_registers(op), self.chip_name)
             except CompileError as error:
                 raise Refusal.at(op, error.message, error.fix or "") from None
-            version = facts.target.get("ptx_version", 0)
-            facts.target["ptx_version"] = max(version, _PTX_VERSION)
+            facts.require_ptx_version(_PTX_VERSION)
         return Unchanged()
 
 

@@ -30,7 +30,7 @@ class ChooseFp8Casts(ExpandFp8Casts):
     def run(self, module: ir.Module, facts: Facts) -> Unchanged | None:
         note = super().run(module, facts)
         if note is None:
-            facts.target["ptx_version"] = max(facts.target.get("ptx_version", 0), _PTX_VERSION)
+            facts.require_ptx_version(_PTX_VERSION)
         return note
 
     def narrow(self, numbers: ir.Value, dtype: DType) -> ir.Value:

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable
 
 from mlir import ir
-from mlir.dialects import arith, llvm, math, nvvm, scf
+from mlir.dialects import arith, math, scf
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int
@@ -23,6 +23,7 @@ from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.shared_access import OperandReader, SharedTile
 from playground.ir import attributes, edit
 from playground.ir.control_flow import for_op
+from playground.language.nv.warp_matrices import as_pair, mma_sync
 
 # Gives the 32-bit word that starts at an element of an operand.
 Words = Callable[[int], ir.Value]
@@ -57,25 +58,7 @@ def _words(dot: Dot, side: int, operand: Operand, result: Layout, depth: int) ->
 
 
 def _as_pairs(words: Words) -> Words:
-    pair = fragments.vector_type(2, ir.F16Type.get())
-    return functools.cache(lambda first: llvm.bitcast(pair, words(first)))
-
-
-def _instruction(
-    dot: Dot, depth: int, a: list[ir.Value], b: list[ir.Value], acc: list[ir.Value]
-) -> ir.Value:
-    """One `mma.sync`, which gives its four accumulators as a struct."""
-    four = fragments.struct_type(4, acc[0].type)
-    if dot.is_fp8:  # MLIR 22's op refuses these types, but LLVM has the intrinsic.
-        callee = f"llvm.nvvm.mma.m16n8k32.row.col.f32.{dot.ptx_type}.{dot.ptx_type}.f32"
-        return edit.as_value(edit.intrinsic(callee, [*a, *b, *acc], four))
-    shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
-    by_row, by_column = (ir.Attribute.parse(f"#nvvm.mma_layout<{x}>") for x in ("row", "col"))
-    kind = ir.Attribute.parse(f"#nvvm.mma_type<{dot.ptx_type}>")
-    options = {"multiplicand_a_ptx_type": kind, "multiplicand_b_ptx_type": kind}
-    if dot.element == "i8":
-        options["int_overflow_behavior"] = ir.Attribute.parse("#nvvm.mma_int_overflow<wrapped>")
-    return edit.as_value(nvvm.mma_sync(four, shape, by_row, by_column, a, b, acc, **options))
+    return functools.cache(lambda first: as_pair(words(first)))
 
 
 def emit_mma(
@@ -83,7 +66,7 @@ def emit_mma(
 ) -> ir.Value:
     depth, sum_type = dot.depth(machine), edit.element_type(fragment)
     left, right = (_words(dot, side, x, layout, depth) for side, x in enumerate((a, b)))
-    if dot.element == "f16":  # The op wants these as pairs, and every other type as words.
+    if dot.element == "f16":
         left, right = _as_pairs(left), _as_pairs(right)
     accumulators = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
     rows, columns = axis_bits((dot.m, dot.n))
@@ -95,7 +78,7 @@ def emit_mma(
                 from_b = [right(half * dot.n + column) for half in halves]
                 own = [(row + down) * dot.n + column + v for down in (0, 8) for v in (0, 1)]
                 before = [accumulators[element] for element in own]
-                after = _instruction(dot, depth, from_a, from_b, before)
+                after = mma_sync(depth, dot.ptx_type, dot.ptx_type, from_a, from_b, before)
                 accumulators |= zip(own, fragments.fields(after, 4, sum_type), strict=True)
     return fragments.pack([accumulators[element] for element in layout.elements])
 

@@ -33,7 +33,7 @@ class WidenFp8Dots(Pass):
             dot = Dot.of(op)
             reason = dot.why_not_tensor_cores(self.machine)
             if reason is None:
-                facts.target["ptx_version"] = _PTX_VERSION
+                facts.require_ptx_version(_PTX_VERSION)
                 continue
             with edit.before(op):
                 for side in (0, 1):
