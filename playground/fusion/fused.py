@@ -21,7 +21,8 @@ from playground.fusion.graph.builder import active_builder
 from playground.fusion.graph.nodes import Value
 from playground.fusion.launchers import Call
 from playground.fusion.options import Options
-from playground.fusion.program import FusedProgram
+from playground.fusion.program import FusedProgram, TraceAgain
+from playground.fusion.tracing import math_module
 from playground.fusion.tracing.arguments import Arguments, map_leaves
 from playground.language import dims
 from playground.language.generics import TensorAnnotation
@@ -79,7 +80,9 @@ class Fused:
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """The function's result, in new arrays, or in `out=`: an array for each that it returns."""
-        if active_builder():  # Called from another fused function, it becomes part of that one.
+        if builder := active_builder():  # Called from another fused function, it joins that one.
+            if builder.math_takes_symbols:
+                return math_module.copy_for_symbols(self.__wrapped__)(*args, **kwargs)
             return self.__wrapped__(*args, **kwargs)
         try:
             out = None if "out" in self._names else kwargs.pop("out", None)
@@ -167,11 +170,8 @@ class Fused:
 
     def _trace(self, arguments: Arguments) -> FusedProgram:
         """The function runs as it is, unless it asks for elements, as `math.exp(x)` does."""
-        try:
+        with contextlib.suppress(TraceAgain):
             return FusedProgram(self.__wrapped__, arguments, self._options)
-        except CompileError as error:
-            if not error.needs_kernel:
-                raise
         return FusedProgram(self.__wrapped__, arguments, self._options, math_takes_symbols=True)
 
     def _run(self, arguments: Arguments, out: object) -> object:

@@ -10,6 +10,7 @@ from functools import partial
 
 from playground.backends.pass_plan import Added
 from playground.display.text import plural
+from playground.errors import CompileError
 from playground.fusion import memory, updates
 from playground.fusion.graph.builder import Builder
 from playground.fusion.graph.nodes import Graph, Node, Op, Value
@@ -33,6 +34,10 @@ _TRACED = (
 )
 
 
+class TraceAgain(Exception):
+    """The function asked for elements, as `math.exp(x)` does, and changed nothing that it reads."""
+
+
 class FusedProgram:
     """It serves the calls that have its `Arguments.key`, and for which `bind` and `guards` hold."""
 
@@ -50,9 +55,17 @@ class FusedProgram:
         self.sources = builder.sources
         watcher = identity.IdentityWatcher(builder, function, arguments.leaves)
         self.guards = watcher.guards
+        builder.math_takes_symbols = math_takes_symbols
         traced = math_module.copy_for_symbols(function) if math_takes_symbols else function
-        with watcher.tracing(function, *arguments.statics):
-            graph, self.effects = trace.record(builder, traced, arguments, self._inputs)
+        try:
+            with watcher.tracing(function, *arguments.statics):
+                graph, self.effects = trace.record(builder, traced, arguments, self._inputs)
+        except CompileError as error:
+            # A second run would advance a counter, an iterator or a generator once more.
+            if error.needs_kernel and not math_takes_symbols:
+                if self.guards.hold() and not watcher.has_drawn():
+                    raise TraceAgain from None
+            raise
         self._add_stage("graph", trace.record, _TRACED, "", partial(to_mlir.print_graph, graph))
         if options.graph_passes:
             graph = self._run_passes(builder, graph, options.graph_passes)

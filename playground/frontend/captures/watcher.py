@@ -128,6 +128,9 @@ class Watcher:
         """Others may draw from this generator between launches, if the trace does not."""
         self._generators.setdefault(generator, state.random_state(generator))
 
+    def has_drawn(self) -> bool:
+        return any(state.random_state(each) != old for each, old in self._generators.items())
+
     def reading(
         self, *operands: object, attributes: Iterable[str] = ()
     ) -> contextlib.AbstractContextManager[None]:
@@ -153,7 +156,7 @@ class Watcher:
         while self._afterwards:
             self._afterwards.pop()()
             self._walk()
-        if any(state.random_state(each) != old for each, old in self._generators.items()):
+        if self.has_drawn():
             self.guards.expire()
         if self._compares_identities:
             self._compares_identities = False

@@ -49,6 +49,7 @@ class Builder:
         # Whether operators and casts follow a kernel's rules for dtypes, and not NumPy's.
         self.kernel_rules = False
         self.differs_for_matrix = False  # Whether it has a `*` or `**` that np.matrix redefines.
+        self.math_takes_symbols = False  # Whether the trace runs copies from `math_module`.
         self._outer: list[Span] = []  # The lines from which the code being run was called.
         self._base: types.FrameType | None = None  # The frame of the innermost `run`.
 

@@ -7,7 +7,7 @@ symbols too. Neither the module nor the user's own variables are changed.
 
 from __future__ import annotations
 
-import dis
+import ast
 import functools
 import math
 import types
@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from playground import dtypes
+from playground.errors import CompileError
+from playground.frontend import source
 from playground.frontend.captures import origins
 from playground.fusion.tracing.symbols import Symbol
 from playground.language import gamma, maths
@@ -38,6 +40,12 @@ def _on_floats(function: Callable[..., object]) -> Callable[..., object]:
     return lambda *args: function(*map(_as_float, args))
 
 
+def _call_ufunc(ufunc: np.ufunc, *args: object) -> object:
+    if len(args) != ufunc.nin:  # NumPy would take one more for `out`, and write to it.
+        raise TypeError(f"this function takes {ufunc.nin} argument(s), but got {len(args)}")
+    return ufunc(*map(_as_float, args))
+
+
 def _log(x: Any, base: Any = None) -> object:
     if base is None:
         return np.log(x)
@@ -57,7 +65,7 @@ def _either(name: str, on_symbols: Callable[..., object]) -> Callable[..., objec
 
 
 _ON_SYMBOLS: dict[str, Callable[..., object]] = {
-    **{name: _on_floats(getattr(np, name)) for name in _IN_NUMPY},
+    **{name: functools.partial(_call_ufunc, getattr(np, name)) for name in _IN_NUMPY},
     **{f.__name__: _on_floats(f) for f in (maths.erf, maths.erfc, gamma.gamma, gamma.lgamma)},
     "log": _on_floats(_log),
     "hypot": _on_floats(lambda *sides: functools.reduce(np.hypot, sides, 0.0)),
@@ -65,59 +73,73 @@ _ON_SYMBOLS: dict[str, Callable[..., object]] = {
     "gcd": lambda *integers: functools.reduce(np.gcd, integers, 0),
     "lcm": lambda *integers: functools.reduce(np.lcm, integers, 1),
 }
-_MODULE = types.ModuleType("math")
-vars(_MODULE).update(vars(math), **{name: _either(name, f) for name, f in _ON_SYMBOLS.items()})
+_REPLACEMENTS = {name: _either(name, f) for name, f in _ON_SYMBOLS.items()}
 
 
 def copy_for_symbols(function: types.FunctionType) -> types.FunctionType:
     """A function that does the same, but in which `math` takes symbols, in its helpers too."""
-    if _sets_globals(function.__code__):  # Python would store them in the copy's namespace.
+    code = function.__code__
+    try:
+        nodes = list(ast.walk(source.source_of_code(code, code.co_filename).node))
+    except CompileError:
         return function
-    cells = tuple(map(_replaced_cell, function.__closure__ or ()))
-    namespace = _Globals(function.__globals__)
-    copy = types.FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+    if any(isinstance(node, ast.Global) for node in nodes):  # It would assign to the copy's.
+        return function
+    called = _only_called(nodes)
+    named_cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    cells = tuple(_replaced_cell(name, cell, called) for name, cell in named_cells)
+    namespace = _Globals(function.__globals__, called)
+    copy = types.FunctionType(code, namespace, None, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
 
-def _sets_globals(code: types.CodeType) -> bool:
-    if any(each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for each in dis.get_instructions(code)):
-        return True
-    return any(_sets_globals(each) for each in code.co_consts if isinstance(each, types.CodeType))
+def _only_called(nodes: list[ast.AST]) -> set[str]:
+    """The names, such as "helper" and "math.exp", that the code calls and has no other use for.
+
+    Any other use, as in `act is relu` or `GAINS[math.tanh]`, could tell a replacement apart.
+    """
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = [node for node in nodes if isinstance(node, ast.Name | ast.Attribute)]
+    used = {ast.unparse(node) for node in names if node not in callees}
+    return {ast.unparse(node) for node in names} - used
 
 
 def _call_copy(function: types.FunctionType, /, *args: object, **kwargs: object) -> object:
     return copy_for_symbols(function)(*args, **kwargs)
 
 
-def _replaced(value: object) -> object:
+def _replaced(name: str, value: object, called: set[str]) -> object:
     if value is math:
-        return _MODULE
+        changes = {key: f for key, f in _REPLACEMENTS.items() if f"{name}.{key}" in called}
+        return types.SimpleNamespace(**vars(math) | changes) if changes else math
+    if name not in called:
+        return value
     if isinstance(value, types.BuiltinFunctionType) and value.__self__ is math:
-        return getattr(_MODULE, value.__name__)
+        return _REPLACEMENTS.get(value.__name__, value)
     if isinstance(value, types.FunctionType) and not origins.is_library_code(value.__code__):
-        if not origins.is_our_function(value) and not vars(value):  # A partial has no attributes.
+        if not origins.is_our_function(value):
             return functools.partial(_call_copy, value)
     return value
 
 
-def _replaced_cell(cell: types.CellType) -> types.CellType:
+def _replaced_cell(name: str, cell: types.CellType, called: set[str]) -> types.CellType:
     try:
         old = cell.cell_contents
     except ValueError:  # The variable has not been assigned yet.
         return cell
-    new = _replaced(old)
+    new = _replaced(name, old, called)
     return cell if new is old else types.CellType(new)
 
 
 class _Globals(dict[str, Any]):
     """Reads through to a module's variables. Guards use `get`, and so watch the real values."""
 
-    def __init__(self, real: dict[str, Any]) -> None:
-        self._real = real
+    def __init__(self, real: dict[str, Any], called: set[str]) -> None:
+        self._real, self._called = real, called
 
     def __missing__(self, name: str) -> object:
-        return _replaced(self._real[name])
+        return _replaced(name, self._real[name], self._called)
 
     def get(self, name: str, default: object = None, /) -> Any:
         return self._real.get(name, default)
