@@ -148,7 +148,7 @@ def test_expand_collectives_leaves_what_the_target_has(check_pass):
           // CHECK-COUNT-5: nvvm.shfl.sync
           // CHECK: arith.maxui
           // CHECK-NOT: nvvm.redux
-          %most = nvvm.redux.sync umax %x, %all : i32 -> i32
+          %most = nvvm.redux.sync umax %x, %all {pg.portable} : i32 -> i32
           gpu.return
         }
     """)  # fmt: skip
