@@ -9,6 +9,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gc
 import importlib.util
 import itertools
 import logging
@@ -27,6 +28,7 @@ import numpy as np
 import pytest
 
 import playground as pg
+from playground.frontend.captures import watcher
 
 X = np.ones(4)
 LEVEL = 1
@@ -514,6 +516,24 @@ def test_a_profiler_goes_on_after_a_trace():
         program_of(pg.fuse(lambda x: x + 1))
         level()
     assert any(entry.code is level.__code__ for entry in profile.getstats())
+
+
+def test_no_finalizer_runs_while_code_is_watched():
+    hooks = []
+
+    class Garbage:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            hooks.append(sys.getprofile())
+
+    with watcher.Watcher().following():
+        for _ in range(5000):  # These are enough to start a collection.
+            Garbage()
+    assert gc.isenabled()
+    gc.collect()
+    assert hooks == [None] * 5000
 
 
 def test_a_kernel_cannot_use_up_or_change_what_it_captures():

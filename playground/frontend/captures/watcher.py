@@ -71,9 +71,14 @@ def read_cell(guards: Guards, cell: types.CellType) -> object:
 
 @contextlib.contextmanager
 def profiling(hook: Hook) -> Iterator[None]:
-    """Python has one profiling hook for each thread, so a profiler's is set aside meanwhile."""
-    previous = sys.getprofile()
+    """Python has one profiling hook for each thread, so a profiler's is set aside meanwhile.
+
+    The garbage collector waits too. The hook would take any finalizer that it ran for traced code,
+    and parse its source, which Python 3.11 cannot do in the middle of another parse.
+    """
+    previous, was_collecting = sys.getprofile(), gc.isenabled()
     try:
+        gc.disable()
         sys.setprofile(hook)
         yield
     finally:
@@ -81,6 +86,8 @@ def profiling(hook: Hook) -> Iterator[None]:
         sys.setprofile(previous if callable(previous) else None)
         if isinstance(previous, cProfile.Profile):
             previous.enable()
+        if was_collecting:
+            gc.enable()
 
 
 class Watcher:
