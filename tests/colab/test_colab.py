@@ -91,6 +91,8 @@ def test_lesson_1_runs_with_its_explorer_and_plot(notebook_server):
         page.set_default_timeout(180_000)
         page.goto(f"{url}notebooks/01-first-kernel.ipynb?token={token}")
         page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager")
+        # ipywidgets 7 hides any widget whose cell was sent before the kernel first answered.
+        page.wait_for_function("Jupyter.notebook.kernel.info_reply.status")
         page.evaluate("Jupyter.notebook.clear_all_output(); Jupyter.notebook.execute_all_cells()")
         expect(page.locator(".input_prompt", has_text="*")).to_have_count(0)
         expect(page.locator(".output_error")).to_have_count(0)
