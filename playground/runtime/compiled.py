@@ -194,7 +194,11 @@ class Compiled:
         code, target = self._for_gpu, self._for_gpu._target
         if target.launch_bound((threads, 1, 1)) != target.launch_bound(self._block):
             code = code.for_block(threads)
-        chip, needs = target.chip, code.resources
+        try:
+            needs = code.resources
+        except CompileError:  # A wgmma's registers cannot be spilled, so the block may not fit.
+            needs = code.for_block(1).resources
+        chip = target.chip
         assert chip is not None
         return occupancy.occupancy(chip, threads, needs.registers, needs.shared_bytes)
 

@@ -149,6 +149,11 @@ def _rejection(log: str, chip: str) -> CompileError:
             f"the installed assembler does not know {chip}",
             "compile for another chip; .ptx works for this one, and so does a GPU's own driver",
         )
+    if found := re.search(r"Insufficient registers \((\d+)\).* target of (\d+)", log):
+        return CompileError(
+            f"an instruction needs {found[2]} registers at once, but a thread has only {found[1]}",
+            "use a smaller block, a higher max_registers or a narrower wgmma",
+        )
     complaints = [line for line in log.splitlines() if re.search(r"(error|fatal) +:", line)]
     complaints = complaints[:3] or log.splitlines()[:1]
     text = "; ".join(" ".join(line.split()) for line in complaints)

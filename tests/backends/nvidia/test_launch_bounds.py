@@ -1,6 +1,8 @@
 """A launch's code fits its block, as NVIDIA's assembler counts registers."""
 
 import dataclasses
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +56,16 @@ def test_the_driver_gets_code_that_fits_the_block(fake, max_registers):
 def test_a_smaller_max_registers_is_kept():
     compiled = hoard.options(max_registers=40).compile(X, target="sm_80")
     assert compiled.for_block(512).resources.registers <= 40
+
+
+def test_a_block_can_be_too_large_for_a_wgmma():
+    example = Path(__file__).parents[3] / "examples" / "wgmma_matmul.py"
+    compiled = runpy.run_path(example)["matmul"].compile(target="sm_90")
+    assert compiled.occupancy(288).blocks == 1
+    too_large = compiled.occupancy(1024)
+    assert (too_large.blocks, too_large.limit) == (0, "registers")
+    with pytest.raises(pg.CompileError, match="registers at once, but a thread has only 64"):
+        _ = compiled.for_block(1024).resources
 
 
 def test_a_bound_needs_no_compile_and_no_assembler(monkeypatch):
