@@ -102,9 +102,14 @@ def _extreme(name: str, tile: Tile, axis: object, keepdims: bool) -> object:
     start = highest if name == "min" else lowest
     kind = name.upper() + ("IMUMF" if wide.is_float else "SI" if wide.is_signed else "UI")
     result = _reduce(broadcast(tile, tile.shape, wide), axis, keepdims, kind, start)
+    return undo_widening(result, dtype)
+
+
+def undo_widening(wide: Tile | Scalar, dtype: DType) -> object:
+    """Convert values that were widened from `dtype` back to it, exactly."""
     if dtype is dtypes.f8e5m2:  # A cast would make an infinity finite. This is an f16's top byte.
-        return (result.astype(dtypes.f16).view(dtypes.u16) >> 8).astype(dtypes.u8).view(dtype)
-    return dtype(result)
+        return (wide.astype(dtypes.f16).view(dtypes.u16) >> 8).astype(dtypes.u8).view(dtype)
+    return dtype(wide)
 
 
 @method

@@ -80,6 +80,15 @@ def test_argmin(target):
         np.testing.assert_array_equal(got, expected)
 
 
+def test_the_extremes_of_8_bit_floats_may_be_infinite(target):
+    def extremes(x):
+        return x.max(1), x.min(1), x.argmax(1), x.argmin(1)
+
+    x = np.array([[1, np.inf, -np.inf], [np.inf] * 3, [2, np.nan, 3], [2, -1, 3]])
+    for got, expected in zip(pg.fuse(extremes)(x.astype(pg.f8e5m2)), extremes(x), strict=True):
+        np.testing.assert_array_equal(got.astype(float), expected)
+
+
 def test_a_sum_of_8_bit_floats_does_not_saturate(target):
     x = np.ones(1001, pg.f8e4m3)
     for total in pg.ops.sum(x), pg.fuse(lambda x: pg.ops.sum(x))(x):

@@ -117,7 +117,8 @@ class BlockEmitter:
         for node, tile in zip(reductions, partial, strict=True):
             with _located(node):
                 total = getattr(tile_maths, node.op.removeprefix("pg."))(tile, axis, keepdims=True)
-                self._invariant[self._group.result_of(node)] = node.result.dtype(total)
+                result = tile_maths.undo_widening(total, node.result.dtype)
+                self._invariant[self._group.result_of(node)] = result
 
     def _needed(self, wanted: Sequence[Read], known: Emitted) -> list[Read]:
         """The values that `wanted` needs and `known` lacks, each after its own inputs."""
