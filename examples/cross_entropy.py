@@ -23,13 +23,13 @@ def cross_entropy(logits, labels, losses, gradients, BLOCK: pg.Const[int] = 256)
         new_top = max(top, pg.max(chunk))
         total = total * pg.exp(top - new_top) + pg.sum(pg.exp(chunk - new_top))
         top = new_top
-    log_total = top + pg.log(total)
-    losses[row] = 0 if label == IGNORED else log_total - logits[row, label]
+    # Subtract first, since adding log(total) to a large `top` would round it away.
+    losses[row] = 0 if label == IGNORED else (top - logits[row, label]) + pg.log(total)
 
     for k in range(steps):
         chunk = pg.load(logits, (row, k), (1, BLOCK)).astype(pg.f32)
         is_label = k * BLOCK + pg.arange(BLOCK) == label
-        gradient = pg.where(label == IGNORED, 0, pg.exp(chunk - log_total) - is_label)
+        gradient = pg.where(label == IGNORED, 0, pg.exp(chunk - top) / total - is_label)
         pg.store(gradients, (row, k), gradient.astype(gradients.dtype))
 
 
@@ -37,6 +37,7 @@ def main():
     rng = np.random.default_rng(0)
     logits = 30 * rng.standard_normal((5, 700), np.float32)
     logits[1, :300] = -np.inf  # Tokens that are masked out.
+    logits[3] -= 1e6  # A shift of a whole row must lose no precision.
     labels = np.array([0, 699, IGNORED, 256, 31])
     losses, gradients = np.empty(len(logits), np.float32), np.empty_like(logits)
 
@@ -46,7 +47,7 @@ def main():
     one_hot = np.arange(logits.shape[1]) == labels[:, None]
     expected = np.where(labels[:, None] == IGNORED, 0, np.exp(log_softmax) - one_hot)
     np.testing.assert_allclose(losses, -log_softmax.sum(axis=1, where=one_hot), rtol=1e-5)
-    np.testing.assert_allclose(gradients, expected, atol=2e-5)
+    np.testing.assert_allclose(gradients, expected, atol=1e-6)
 
 
 if __name__ == "__main__":
