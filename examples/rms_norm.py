@@ -14,6 +14,7 @@ import playground as pg
 
 @pg.tile_kernel
 def forward(x, weight, y, scales, WIDTH: pg.Const[int], eps=1e-6):
+    assert x.shape[1] <= WIDTH, "a row must fit in one tile"
     row = pg.block_id()
     values = pg.load(x, (row, 0), (1, WIDTH)).astype(pg.f32)  # Past the row's end it reads 0.
     scale = pg.rsqrt(pg.sum(values * values, axis=1) / x.shape[1] + eps)
@@ -23,6 +24,7 @@ def forward(x, weight, y, scales, WIDTH: pg.Const[int], eps=1e-6):
 
 @pg.tile_kernel
 def backward(x, weight, scales, dy, dx, dweight_parts, WIDTH: pg.Const[int]):
+    assert x.shape[1] <= WIDTH, "a row must fit in one tile"
     weights = pg.load(weight, (0,), (WIDTH,)).astype(pg.f32)
     dweight = pg.zeros((1, WIDTH))
     for row in range(pg.block_id(), len(x), pg.grid_dim()):

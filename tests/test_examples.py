@@ -3,7 +3,10 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import playground as pg
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 FOR_ONE_CHIP = [path for path in EXAMPLES if "pg.nv" in path.read_text()]
@@ -26,3 +29,12 @@ def test_an_example_agrees_with_numpy(target, path):
 @each_of(FOR_ONE_CHIP)
 def test_an_example_that_chooses_its_own_target_agrees_with_numpy(path):
     run(path)
+
+
+def test_rms_norm_refuses_a_row_that_is_longer_than_its_tile():
+    kernels = runpy.run_path(str(EXAMPLES[0].with_name("rms_norm.py")))
+    x, weight, scales = (np.ones(shape, np.float32) for shape in ((1, 9), 9, 1))
+    others = {"forward": (x.copy(), scales), "backward": (scales, x, x.copy(), x.copy())}
+    for name, arrays in others.items():
+        with pytest.raises(pg.KernelError, match="a row must fit in one tile"):
+            kernels[name].on("sim")[1](x, weight, *arrays, 8)
