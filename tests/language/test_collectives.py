@@ -139,12 +139,14 @@ def test_each_chip_gets_the_instructions_that_it_has():
         assert name in old and name in new
 
 
-def test_expand_collectives_leaves_what_the_target_has(check_pass):
+def test_expand_collectives_leaves_raw_ops_and_what_the_target_has(check_pass):
     out = check_pass(ExpandCollectives((REDUX,)), """
         gpu.func @k(%x: i32) kernel {
           %all = arith.constant -1 : i32
           // CHECK: nvvm.match.sync
-          %peers = nvvm.match.sync any %all, %x : i32 -> i32
+          %peers = nvvm.match.sync any %all, %x {pg.portable} : i32 -> i32
+          // CHECK: nvvm.redux.sync
+          %raw = nvvm.redux.sync add %x, %all : i32 -> i32
           // CHECK-COUNT-5: nvvm.shfl.sync
           // CHECK: arith.maxui
           // CHECK-NOT: nvvm.redux

@@ -75,5 +75,5 @@ def test_too_many_axes():
     def widen(x):
         x[(None,) * 8]
 
-    with pytest.raises(pg.CompileError, match="9"):
+    with pytest.raises(pg.CompileError, match="9 dimensions, and the limit is 8"):
         widen.compile(np.zeros(1), target="sim")
