@@ -78,7 +78,8 @@ def profiling(hook: Hook) -> Iterator[None]:
     """
     previous, was_collecting = sys.getprofile(), gc.isenabled()
     try:
-        gc.disable()
+        if was_collecting:  # Otherwise another thread's trace may be about to enable it.
+            gc.disable()
         sys.setprofile(hook)
         yield
     finally:
