@@ -23,7 +23,7 @@ EXACT = (
     "sqrt floor ceil trunc rint fabs square isnan isinf isfinite sign conjugate logical_not".split()
 )
 EXACT_PAIRS = "heaviside logical_and logical_or logical_xor gcd lcm".split()
-INEXACT = "exp exp2 expm1 log log2 log10 log1p tanh sin cos arctan arcsinh cbrt radians".split()
+INEXACT = "exp exp2 expm1 log log2 log10 log1p tanh sin cos arctan arcsinh cbrt deg2rad".split()
 LINES = 6
 ULPS = 8  # How far our maths functions and NumPy's may differ. Each is within 4 of the truth.
 
