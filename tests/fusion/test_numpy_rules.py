@@ -65,6 +65,7 @@ def test_functions_give_numpys_dtype_for_every_dtype():
         (np.multiply, pg.f16, pg.f32),
         (np.multiply, pg.i32, pg.f64),
         (np.matmul, pg.bf16, pg.bf16),
+        (lambda x, y: np.radians(x) + np.degrees(y), pg.bf16, pg.bf16),
         (lambda x, low: x.clip(low, 1), 0.5, pg.bf16),
         (lambda x, fill: np.where(x > 0, x, fill), np.nan, pg.bf16),
     ],
