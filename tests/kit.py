@@ -1,6 +1,8 @@
 """What the tests of the language share."""
 
 import inspect
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import playground as pg
 from playground import dtypes
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 CHIPS = ("sm_75", "sm_80", "sm_90")
 PTX_TARGETS = [f"ptx:{chip}" for chip in CHIPS]
 ANY_GPU = pytest.mark.gpu(or_simulated=True)
@@ -16,6 +19,10 @@ CUDA = pytest.param("cuda", marks=ANY_GPU)
 ALL = tuple(dtype for dtype in dtypes.ALL if not dtype.is_fp8)
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 FLOATS = [dtype for dtype in ALL if dtype.is_float]
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
 def array(values, dtype=pg.i64):

@@ -1,15 +1,15 @@
 """Every program in examples/ agrees with NumPy on each target. Its own `main` makes the checks."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import playground as pg
+from tests.kit import EXAMPLES, example
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-FOR_ONE_CHIP = [path for path in EXAMPLES if "pg.nv" in path.read_text()]
+PROGRAMS = sorted(EXAMPLES.glob("*.py"))
+FOR_ONE_CHIP = [path for path in PROGRAMS if "pg.nv" in path.read_text()]
 
 
 def each_of(paths):
@@ -21,7 +21,7 @@ def run(path):
     runpy.run_path(str(path), run_name="__main__")
 
 
-@each_of([path for path in EXAMPLES if path not in FOR_ONE_CHIP])
+@each_of([path for path in PROGRAMS if path not in FOR_ONE_CHIP])
 def test_an_example_agrees_with_numpy(target, path):
     run(path)
 
@@ -32,7 +32,7 @@ def test_an_example_that_chooses_its_own_target_agrees_with_numpy(path):
 
 
 def test_rms_norm_refuses_a_row_that_is_longer_than_its_tile():
-    kernels = runpy.run_path(str(EXAMPLES[0].with_name("rms_norm.py")))
+    kernels = example("rms_norm")
     x, weight, scales = (np.ones(shape, np.float32) for shape in ((1, 9), 9, 1))
     others = {"forward": (x.copy(), scales), "backward": (scales, x, x.copy(), x.copy())}
     for name, arrays in others.items():

@@ -1,8 +1,6 @@
 """A launch's code fits its block, as NVIDIA's assembler counts registers."""
 
 import dataclasses
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from playground.backends.nvidia import assembler, occupancy
 from playground.backends.nvidia.chips import CHIPS
 from playground.backends.nvidia.launch_bounds import LaunchBound
 from playground.runtime import observers
+from tests.kit import example
 
 KEPT = 90
 
@@ -59,8 +58,7 @@ def test_a_smaller_max_registers_is_kept():
 
 
 def test_a_block_can_be_too_large_for_a_wgmma():
-    example = Path(__file__).parents[3] / "examples" / "wgmma_matmul.py"
-    compiled = runpy.run_path(example)["matmul"].compile(target="sm_90")
+    compiled = example("wgmma_matmul")["matmul"].compile(target="sm_90")
     assert compiled.occupancy(288).blocks == 1
     too_large = compiled.occupancy(1024)
     assert (too_large.blocks, too_large.limit) == (0, "registers")

@@ -1,17 +1,8 @@
 """What the tests of pg.nv share."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 
 from playground.backends.nvidia import assembler
-
-EXAMPLES = Path(__file__).parents[3] / "examples"
-
-
-def example(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
 def small_integers(shape, dtype, seed=0):

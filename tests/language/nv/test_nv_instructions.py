@@ -7,11 +7,9 @@ import playground as pg
 from playground import nv
 from playground.bench import counting
 from playground.runtime import selection
-from tests.kit import ANY_GPU
+from tests.kit import ANY_GPU, EXAMPLES, example
 from tests.language.nv.kit import (
-    EXAMPLES,
     assert_assembles_quietly,
-    example,
     run_both_ways,
     small_integers,
 )

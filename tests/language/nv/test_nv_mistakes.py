@@ -7,7 +7,7 @@ import pytest
 
 import playground as pg
 from playground import nv
-from tests.language.nv.kit import EXAMPLES
+from tests.kit import EXAMPLES
 
 H, F = (pg.f16(1),), (pg.f32(1),)
 
