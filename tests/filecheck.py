@@ -17,10 +17,6 @@ import textwrap
 from dataclasses import dataclass
 
 import pytest
-from filecheck.finput import FInput
-from filecheck.matcher import Matcher
-from filecheck.options import Options
-from filecheck.parser import Parser, pattern_for_opts
 from mlir import ir
 
 from playground.ir.context import new_context, print_module
@@ -29,6 +25,12 @@ from playground.ir.pass_manager import Facts, Journal, Pass, run_passes
 
 def filecheck(text, patterns):
     """Fail unless `text` matches the `CHECK:` lines of `patterns`. There must be at least one."""
+    # Every test loads this file, and a GPU's machine need not have the package.
+    from filecheck.finput import FInput
+    from filecheck.matcher import Matcher
+    from filecheck.options import Options
+    from filecheck.parser import Parser, pattern_for_opts
+
     options, complaints = Options("patterns"), io.StringIO()
     parser = Parser(options, io.StringIO(patterns), *pattern_for_opts(options))
     with contextlib.redirect_stderr(complaints), contextlib.redirect_stdout(complaints):

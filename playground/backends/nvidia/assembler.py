@@ -1,6 +1,6 @@
 """PTX to SASS with no GPU, to show what the driver would make of a kernel.
 
-The tools come from NVIDIA's wheels, so the result does not depend on what toolkit is installed.
+The tools come from NVIDIA's wheels. Where a wheel is missing, a CUDA toolkit's tool will do.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import contextlib
 import functools
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -128,7 +129,8 @@ def _find(wheel: str, name: str) -> Path | None:
     try:
         files = metadata.files(wheel) or []
     except metadata.PackageNotFoundError:
-        return None
+        on_path = shutil.which(name)
+        return Path(on_path) if on_path else None
     return next((Path(each.locate()) for each in files if each.name == name), None)
 
 

@@ -76,6 +76,7 @@ def test_missing_wheels_name_the_extra(monkeypatch):
     assert assembler.problem() is None
     assembler._find.cache_clear()
     monkeypatch.setattr(metadata, "files", absent)
+    monkeypatch.setenv("PATH", "")
     assert assembler.problem() == "nvidia-cuda-nvcc-cu12 and nvidia-cuda-nvdisasm are not installed"
     with pytest.raises(pg.Error, match=r"kernel-playground\[sass\]"):
         _ = shuffle_about.compile(X, target="sm_80").sass
@@ -87,3 +88,14 @@ def test_a_name_does_not_choose_the_target():
         wgmma_input[0] = 1
 
     assert ".target sm_90\n" in wgmma.compile(X, target="sm_90").ptx
+
+
+def test_a_toolkit_stands_in_for_the_wheels(monkeypatch):
+    def absent(name):
+        raise metadata.PackageNotFoundError(name)
+
+    tools = [assembler._require(*each) for each in (assembler._ASSEMBLER, assembler._DISASSEMBLER)]
+    assembler._find.cache_clear()
+    monkeypatch.setattr(metadata, "files", absent)
+    monkeypatch.setenv("PATH", ":".join(str(tool.parent) for tool in tools))
+    assert "SHFL" in shuffle_about.compile(X, target="sm_86").sass
