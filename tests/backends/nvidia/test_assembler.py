@@ -98,4 +98,4 @@ def test_a_toolkit_stands_in_for_the_wheels(monkeypatch):
     assembler._find.cache_clear()
     monkeypatch.setattr(metadata, "files", absent)
     monkeypatch.setenv("PATH", ":".join(str(tool.parent) for tool in tools))
-    assert "SHFL" in shuffle_about.compile(X, target="sm_86").sass
+    assert "EF_CUDA_SM86" in shuffle_about.compile(X, target="sm_86").sass
