@@ -174,6 +174,8 @@ def _requests(instruction: Instruction, group: Group) -> list[list[int]]:
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> None:
     assert batch.pool.filled is not None
+    if refusal := instruction.attributes.get("multicast"):
+        raise refusal.with_traceback(None)
     for lane, outside, address, barrier_address, *rest in _requests(instruction, group):
         copy = _plan(instruction, batch, lane, outside, address, rest)
         barrier = mbarriers.find(batch, instruction, np.array([lane]), barrier_address)

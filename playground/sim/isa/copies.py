@@ -80,8 +80,6 @@ def _wait(decoder: Decoder) -> None:
 def _take_rank(decoder: Decoder) -> int:
     """0 for a copy with no tensor map."""
     decoder.since(90)
-    if decoder.flag("multicast::cluster"):
-        raise decoder.refuse("it has no multicast")
     if not decoder.flag("tensor"):
         return 0
     if mode := decoder.matching("(im2col|tile::).*"):
@@ -112,7 +110,9 @@ def _bulk_copy(decoder: Decoder) -> None:
         attributes |= _take_reduction(decoder, has_map=rank > 0)
     decoder.require("mbarrier::complete_tx::bytes" if is_load else "bulk_group")
     # A destination and a source, a size if there is no map, and the mbarrier of a load.
-    given = decoder.operands((2 if rank else 3) + int(is_load) + take_cache_hints(decoder))
+    count = (2 if rank else 3) + int(is_load)
+    is_multicast = is_load and decoder.flag("multicast::cluster")
+    given = decoder.operands(count + int(is_multicast) + take_cache_hints(decoder))
     inside, outside = given[:2] if is_load else (given[1], given[0])
     if rank:
         (first, *last), attributes["rank"] = _box(decoder, outside, rank), rank
@@ -121,6 +121,9 @@ def _bulk_copy(decoder: Decoder) -> None:
     sources = [first, decoder.address(inside, "shared")]
     if is_load:
         sources.append(decoder.address(given[2 if rank else 3], "shared"))
+    if is_multicast:  # An estimate can follow it, and a launch cannot. The mask goes last.
+        attributes["multicast"] = decoder.refuse("it has no multicast")
+        last.append(decoder.source(given[count], "b16"))
     spaces = "shared.cluster.global" if is_load else "global.shared.cta"
     op = f"nvvm.cp.async.bulk.tensor.{spaces}" if rank else f"nvvm.cp.async.bulk.{spaces}"
     decoder.run(op, [], [*sources, *last], **attributes)

@@ -1,0 +1,198 @@
+"""Runs a long loop in a few *windows* of iterations, each of which stands for many more.
+
+A *counter* is a register that each iteration changes by the same amount, such as an index or a
+pointer. Adding n times that amount to every counter skips n iterations. The other registers keep
+their values, which suits a ring's slot as well as a sum that nothing here needs.
+
+    iterations    ooo.........oooo..................oooo..................oooo.........o
+                  ^ measures the steps              ^ a window            the last one ^
+
+How many iterations are left is found from the comparisons that lead out of the loop: the difference
+of their two sides also changes by the same amount each time, until it passes zero.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction, Program
+from playground.sim.values import Mask, Value, raw
+
+_ADDITIONS = "mov", "add", "sub", "cvt", "cvta"
+_LINEAR = (*_ADDITIONS, "mul", "mad", "shl", "neg", "or")
+_WINDOWS = 3
+# Enough iterations to cross a sector one byte at a time, so that a window sees its share of misses.
+_LONGEST_WINDOW = 32
+_HISTORY = 3  # Two equal steps take three iterations to see.
+
+
+def _is_one_of(instruction: Instruction, opcodes: Collection[str]) -> bool:
+    opcode, *modifiers = instruction.op.split(".")
+    is_float = any(each.startswith(("f", "bf")) for each in modifiers)
+    return opcode in opcodes and not is_float and "runs_if" not in instruction.attributes
+
+
+class Loop:
+    """The blocks from `head` to `latch`, and what can be told of them before they run."""
+
+    def __init__(self, program: Program, kept: Collection[Instruction], head: int, latch: int):
+        self.head, self.latch = head, latch
+        blocks = program.blocks[head : latch + 1]
+        self._writers: defaultdict[int, list[Instruction]] = defaultdict(list)
+        for instruction in (each for block in blocks for each in block if each in kept):
+            for number in instruction.results:
+                self._writers[number].append(instruction)
+        self.exits = [block[-1] for block in blocks if self._leaves(block[-1])]
+        self.counters = [each for each in self._writers if self._is_made_by(each, _ADDITIONS)]
+        deciding = self._sources([each.operands[0] for each in self.exits])
+        self.comparisons = [
+            each
+            for each in deciding
+            if _is_one_of(each, ["setp"])
+            and all(self._is_made_by(number, _LINEAR) for number in each.operands)
+        ]
+        # Atomics that hand out its work, as in `while (i := atomic_add(next, 1)) < n`.
+        self.tickets = [x for x in deciding if x.attributes.get("atomic") in ("add", "uinc_wrap")]
+        # The registers in which an iteration can differ from the last, as far as leaving goes.
+        self.state = [number for each in deciding for number in each.results]
+
+    def _leaves(self, end: Instruction) -> bool:
+        targets = end.attributes["targets"] if end.op == "branch" else ()
+        return any(each > self.latch for each in targets)
+
+    def _sources(self, numbers: list[int]) -> list[Instruction]:
+        """The instructions of this loop that these values depend on."""
+        found: dict[Instruction, None] = {}
+        while numbers:
+            for each in self._writers.get(numbers.pop(), ()):
+                if each not in found:
+                    found[each] = None
+                    numbers += each.operands
+        return list(found)
+
+    def _is_made_by(self, number: int, opcodes: Collection[str]) -> bool:
+        """Whether the loop computes a value in one way only, and with only these operations."""
+        wanted, seen = [number], {number}
+        while wanted:
+            writers = self._writers.get(wanted.pop(), [])
+            if len(writers) > 1 or not all(_is_one_of(each, opcodes) for each in writers):
+                return False
+            new = {operand for each in writers for operand in each.operands} - seen
+            seen |= new
+            wanted += new
+        return True
+
+
+def loops_of(program: Program, kept: Collection[Instruction]) -> dict[int, Loop]:
+    """By the number of their last block."""
+    return {
+        number: Loop(program, kept, block[-1].attributes["target"], number)
+        for number, block in enumerate(program.blocks)
+        if block[-1].op == "repeat"
+    }
+
+
+@dataclass
+class _Iteration:
+    """How things stood at the end of one iteration."""
+
+    mask: Mask
+    values: dict[int, Value]
+    gaps: dict[Instruction, Value]
+    effort: int
+    clock: float
+
+
+@dataclass
+class Run:
+    """One run of a loop, from entering it to leaving it.
+
+    `weight` is how many iterations the current one stands for. `gaps` has the difference between
+    the sides of each of the loop's comparisons, as last seen.
+    """
+
+    loop: Loop
+    weight: float = 1.0
+    gaps: dict[Instruction, Value] = field(default_factory=dict)
+    is_stuck: bool = False
+    _past: deque[_Iteration] = field(default_factory=lambda: deque(maxlen=_HISTORY))
+    _steady_since: int = 0  # The walk's effort when a lane last left the loop.
+    _strides: dict[int, Value] = field(default_factory=dict)
+    # For each of the next iterations: how many to skip before it, and its weight.
+    _plan: deque[tuple[int, float]] = field(default_factory=deque)
+
+    def repeat(self, group: Group, effort: int, clock: float, allowance: int) -> tuple[int, float]:
+        """Prepare the next iteration. Returns how many were skipped, and their share of `clock`.
+
+        `effort` is what the walk has spent so far, and `allowance` what a loop may cost in all.
+        """
+        last = self._past[-1] if self._past else None
+        if last is None or not np.array_equal(last.mask, group.mask):
+            self._steady_since = effort
+        self._past.append(_Iteration(group.mask, dict(group.values), self.gaps, effort, clock))
+        self.gaps = {}
+        if last and not self._plan and len(self._past) == _HISTORY:
+            self.is_stuck = self._has_not_moved(last, group)
+            if effort - self._steady_since >= allowance // 8:
+                self._make_plan(group, effort - last.effort, allowance)
+        skipped, self.weight = self._plan.popleft() if self._plan else (0, 1.0)
+        if not (last and skipped):
+            return 0, 0.0
+        for number, stride in self._strides.items():
+            value = group.values[number]
+            group.values[number] = (value + stride * np.int64(skipped)).astype(value.dtype)
+        self._past.clear()
+        return skipped, skipped * (clock - last.clock)
+
+    def _has_not_moved(self, last: _Iteration, group: Group) -> bool:
+        """Whether the loop can only be waiting for something that another block will write."""
+        if self._steady_since > self._past[0].effort:
+            return False
+        return last.values.keys() == group.values.keys() and all(
+            np.array_equal(group.pick(raw(last.values[number])), group.pick(raw(value)))
+            for number, value in group.values.items()
+            if value is not last.values[number] and not isinstance(value, tuple)
+        )
+
+    def _make_plan(self, group: Group, cost: int, allowance: int) -> None:
+        left = self._iterations_left(group)
+        window = 1 << max(allowance // (_WINDOWS * cost), 1).bit_length() - 1
+        window = min(window, _LONGEST_WINDOW)
+        if left * cost < allowance or left < 2 * _WINDOWS * (window + 1):
+            self._steady_since += allowance // 8  # There is no need to ask at every iteration.
+            return
+        self._strides = {}
+        for number in self.loop.counters:
+            values = [each.values.get(number) for each in self._past]
+            if (stride := _stride(values, group)) is not None:
+                self._strides[number] = stride
+        # The first iteration after a skip finds the caches cold, so it stands only for itself.
+        share = left // _WINDOWS
+        gap = share - window - 1
+        for skip in (gap // 2, *[gap] * (_WINDOWS - 1)):
+            self._plan += [(skip, 1.0), *[(0, (share - 1) / window)] * window]
+        self._plan.append((gap - gap // 2, 1.0))
+
+    def _iterations_left(self, group: Group) -> int:
+        """How many more iterations every lane will finish, less one to be safe. 0 if unknown."""
+        counts = []
+        for comparison in self.loop.comparisons:
+            gaps = [each.gaps.get(comparison) for each in self._past]
+            if (stride := _stride(gaps, group)) is not None:
+                gap, stride = group.pick(gaps[-1]), group.pick(stride)
+                if (closing := (np.sign(gap) != np.sign(stride)) & (stride != 0)).any():
+                    counts.append(int((-gap[closing] // stride[closing]).min()) - 2)
+        return min(counts, default=0)
+
+
+def _stride(values: list[Value], group: Group) -> Value:
+    """The step from each of these values to the next, if the group's lanes have a steady one."""
+    if any(each is None for each in values):
+        return None
+    first, second, third = values
+    return third - second if np.all(group.pick(third - second == second - first)) else None

@@ -1,0 +1,74 @@
+"""Finds the *slice* of a program: the instructions that its branches and addresses depend on.
+
+A kernel's time depends on where its threads go and on what they touch, and seldom on what they
+compute. So an estimate runs only the slice. That of a matmul has no multiplication of its data.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from playground.sim.program import Instruction, Program
+
+TMA = "nvvm.cp.async.bulk."
+MBARRIER_WAITS = "nvvm.mbarrier.try_wait.parity", "nvvm.mbarrier.test.wait"
+# The operands that say where each kind of access goes.
+_ADDRESS_OPERANDS = {
+    **dict.fromkeys(("llvm.load", "llvm.atomicrmw", "llvm.cmpxchg"), slice(0, 1)),
+    **dict.fromkeys(("nvvm.ldmatrix", "nvvm.stmatrix", *MBARRIER_WAITS), slice(0, 1)),
+    **dict.fromkeys(("llvm.store", "nvvm.cp.async.shared.global"), slice(1, 2)),
+    **dict.fromkeys(("nvvm.wmma.load", "nvvm.wmma.store", "cp.async.fetch"), slice(0, 2)),
+}
+# These are never run. If the slice needs one's result, it gets zeros.
+_MATRIX_OPS = "nvvm.mma", "nvvm.wmma", "nvvm.wgmma", "nvvm.ldmatrix", "nvvm.stmatrix", "movmatrix"
+# Threads do not wait for each other here, so these have nothing to do.
+_WAITS = "nvvm.mbarrier.", "nvvm.barrier.arrive"
+_ALWAYS_RUN = "save", "restore", "trap", "__assertfail", "failing"
+
+
+def is_tma(instruction: Instruction) -> bool:
+    return instruction.op.startswith(TMA) and "access" in instruction.attributes
+
+
+def address_operands(instruction: Instruction) -> list[int]:
+    if is_tma(instruction):
+        return instruction.operands
+    return instruction.operands[_ADDRESS_OPERANDS.get(instruction.op, slice(0))]
+
+
+def is_opaque(instruction: Instruction) -> bool:
+    """Whether it moves or makes data that a walk does not have."""
+    return instruction.op.startswith(_MATRIX_OPS) or is_tma(instruction)
+
+
+def is_wait(instruction: Instruction) -> bool:
+    return instruction.op.startswith(_WAITS) or instruction.op == "nvvm.barrier"
+
+
+class Slice:
+    """`kept` starts with no store. A walk adds one when it sees a kept load read what it wrote."""
+
+    def __init__(self, program: Program) -> None:
+        self.kept: set[Instruction] = set()
+        self._writers: defaultdict[int, list[Instruction]] = defaultdict(list)
+        everything = list(program.instructions())
+        for each in everything:
+            for number in each.results:
+                self._writers[number].append(each)
+        for each in everything:
+            self._want(each.operands if each.op == "branch" else address_operands(each))
+            if each.op in _ALWAYS_RUN or each.attributes.get("function") == "pg_fail":
+                self.keep(each)
+
+    def keep(self, instruction: Instruction) -> None:
+        self.kept.add(instruction)
+        self._want(instruction.operands)
+
+    def _want(self, numbers: Iterable[int]) -> None:
+        wanted = list(numbers)
+        while wanted:
+            for each in self._writers.pop(wanted.pop(), ()):
+                self.kept.add(each)
+                if not (is_opaque(each) or is_wait(each)):
+                    wanted += each.operands
