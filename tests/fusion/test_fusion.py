@@ -1,4 +1,4 @@
-"""What the fusion pass decides. Nothing here is compiled."""
+"""What the fusion pass decides, and the tiles that its kernels get."""
 
 import re
 
@@ -139,3 +139,16 @@ def test_a_matmul_with_a_64_bit_epilogue_fits_in_a_small_shared_memory():
 
     x = (np.arange(64, dtype=np.int16) % 5 - 2).reshape(8, 8)
     np.testing.assert_array_equal(pg.fuse(function).on("sim:sm_75")(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "epilogue",
+    [lambda h, scale: 0.5 * h, lambda h, scale: h + 1, lambda h, scale: h * (scale / 2)],
+    ids=["a float", "an int", "an argument"],
+)
+def test_a_python_number_in_an_epilogue_does_not_shrink_the_tile(epilogue):
+    """With the 64 by 64 tile of 64-bit values, a matmul is far slower on an H100."""
+    x = np.zeros((8, 8), np.float16)
+    fused = pg.fuse(lambda x, w, scale: epilogue(pg.dot(x, w), scale))
+    compiled = fused.compile(x, x.copy(), 3.0, target="sm_90")
+    assert "vector<128x128xf32>" in compiled.stage("tile-kernel").text

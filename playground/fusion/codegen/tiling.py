@@ -49,8 +49,7 @@ def choose(
         count = math.prod(_TYPICAL_BATCH if size is None else size for size in sizes[:-3])
         typical = _TYPICAL_SIDE_IN_BATCH if sizes[:-3] else _TYPICAL_SIDE
         shape = [count, *(typical if size is None else size for size in sizes[-3:])]
-        values = (value for node in group.members for value in (*node.inputs, *node.results))
-        if selection.current().chip and any(value.dtype.bits == 64 for value in values):
+        if selection.current().chip and _has_64_bit_tiles(group):
             shape[1:3] = (min(side, _SIDE_FOR_64_BITS) for side in shape[1:3])
         a, b = (each.dtype for each in group.matmul.inputs)
         total = group.matmul.result.dtype
@@ -73,6 +72,12 @@ def choose(
         width = volume // 8 if group.reduced else volume // 16
     width = tile_size(last or width, width, 8)
     return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
+
+
+def _has_64_bit_tiles(group: Group) -> bool:
+    """A Python number does not count: it is held in 64 bits, but takes its other operand's type."""
+    values = (value for node in group.members for value in (*node.inputs, *node.results))
+    return any(value.dtype.bits == 64 and not value.weak for value in values)
 
 
 def is_persistent(group: Group, pattern: AccessPattern, tile: Sequence[int], aligned: bool) -> bool:
