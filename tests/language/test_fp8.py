@@ -269,6 +269,61 @@ def test_dot_sums_in_f32(where, types, tile, by_rows, instruction):
         assert instruction in compiled.stage("ptx").text and compiled.resources.registers > 0
 
 
+def one_large_product(rows, depth):
+    """Operands whose first product is 2^16, and whose products from the 128th on are 1/4 or less.
+
+    An f32 holds every partial sum. A sum of 14 bits that held the first would lose all the others.
+    """
+    a, b = (sample((n, depth), pg.f8e4m3, seed).astype(float) / 4 for seed, n in enumerate(rows))
+    for each in (a, b):
+        each[:, :128], each[:, 0] = 0, 256
+    return a.astype(pg.f8e4m3), b.astype(pg.f8e4m3), a @ b.T
+
+
+@pg.tile_kernel
+def long_product(a, b, c, tile: pg.Const, form: pg.Const):
+    (M, N, K), acc = tile, pg.zeros(tile[:2])
+    for k in range(a.shape[1] // K):
+        left, right = pg.load(a, (0, k), (M, K)), pg.load(b, (0, k), (N, K)).T
+        if form == "computed":  # The left operand is then read from registers.
+            left, right = -left, (-right.T).T
+        acc = acc + pg.dot(left, right) if form == "added" else pg.dot(left, right, acc)
+    pg.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize("where", ["sim:sm_90", "ptx:sm_90", CUDA])
+@pytest.mark.parametrize(
+    ("tile", "form"),
+    [
+        ((64, 64, 32), "plain"),
+        ((128, 256, 128), "plain"),
+        ((64, 64, 256), "added"),
+        ((64, 64, 256), "computed"),
+    ],
+    ids=str,
+)
+def test_wgmma_adds_short_stretches_in_f32(where, tile, form):
+    a, b, expected = one_large_product(tile[:2], 512)
+    args = a, b, np.zeros(tile[:2], np.float32), tile, form
+    compiled = long_product.compile(*args, target=where)
+    ptx = compiled.stage("ptx").text if where != "sim:sm_90" else ""
+    if where == "cuda" and "wgmma" not in ptx:
+        pytest.skip("this GPU has no wgmma")
+    long_product.on(where)[1](*args)
+    np.testing.assert_array_equal(args[2], expected)
+    if ptx:  # The simulator keeps every bit, so the length of each stretch is checked too.
+        lengths = {part.count("wgmma.mma_async") for part in ptx.split("wgmma.commit_group")}
+        assert max(lengths) == min(tile[2], 128) // 32
+        assert not re.search(r"wgmma.wait_group\S*\s+1", ptx) and re.search(r"add(.rn)?.f32", ptx)
+        assert compiled.resources.spill_stores == 0
+
+
+def test_matmul_and_a_fused_product_keep_small_terms(target):
+    a, b, expected = one_large_product((64, 64), 512)
+    np.testing.assert_array_equal(pg.ops.matmul(a, b.T), expected)
+    np.testing.assert_array_equal(pg.fuse(lambda a, b: pg.dot(a, b.T))(a, b), expected)
+
+
 @pytest.mark.parametrize(
     ("where", "instruction"),
     [

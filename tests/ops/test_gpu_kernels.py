@@ -78,11 +78,13 @@ def test_an_op(monkeypatch, case, chip):
         return load(self, *args)
 
     monkeypatch.setattr(Specialization, "load", recording_load)
+    # Real FP8 tensor cores keep fewer bits within each 128 products. See docs/low-precision.md.
+    tolerance = 5e-4 if chip == "cuda" and "f8" in case else None
     for name in [chip] if chip == "cuda" else [f"sim:{chip}", f"ptx:{chip}"]:
         launched.clear()
         with pg.use(name):
             for got, expected, dtype in CASES[case]():
-                assert_close(got, np.asarray(expected), dtype)
+                assert_close(got, np.asarray(expected), dtype, tolerance)
     assert launched
     if assembler.problem():
         return

@@ -40,9 +40,9 @@ def sample(shape, dtype=pg.f32, layout="plain", seed=0):
     return LAYOUTS[layout](values.astype(dtype.numpy))
 
 
-def assert_close(got, expected, dtype):
+def assert_close(got, expected, dtype, tolerance=None):
     assert (got.dtype, got.shape) == (dtype.numpy, expected.shape)
-    tolerance, scale = TOLERANCE[dtype], np.nan_to_num(abs(expected)).max(initial=1)
+    tolerance, scale = tolerance or TOLERANCE[dtype], np.nan_to_num(abs(expected)).max(initial=1)
     np.testing.assert_allclose(got.astype(float), expected, tolerance, tolerance * scale)
 
 

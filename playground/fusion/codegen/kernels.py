@@ -22,7 +22,11 @@ def fused_matmul(arrays: object, numbers: object, sizes: object, spec: Const) ->
         block = BlockEmitter(domain, number)
         acc = block.zeros()
         for k in range(domain.steps):
-            acc = dot(block.left(k), block.right(k), acc, block.precision)
+            left, right = block.left(k), block.right(k)
+            if left.dtype.is_fp8 and right.dtype.is_fp8:  # As in `pg.ops.matmul`, sums stay short.
+                acc = acc + dot(left, right)
+            else:
+                acc = dot(left, right, acc, block.precision)
         block.set_product(acc)
         block.store_results()
 

@@ -137,6 +137,9 @@ def wgmma(a: object, b: MatrixDescriptor, d: object) -> Any:
 
     `b` is a descriptor, and `a` is one too or else a fragment, as for `mma`. `d` has this thread's
     N / 2 accumulators. Until a wait covers it, the result may only be passed to another `wgmma`.
+
+    With 8-bit floats, a real GPU keeps fewer bits of the sum than an f32 has, and the simulator
+    keeps them all. For a long sum, start from zero every few steps and add the results in f32.
     """
     rules.use(_NAME, 90, only=True)
     a_role, b_role, d_role = (f"`{name}` of {_NAME}" for name in "abd")

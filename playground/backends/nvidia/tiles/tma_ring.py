@@ -148,6 +148,8 @@ def _only_accumulates(loop: ir.OpView, loads: Sequence[OperandLoad]) -> bool:
     own = reads + 2 * len(loads)  # Each load also has a global read and a write.
     if len(products) != 1 or len(found) != own + 1 or reads != 2:
         return False
+    if attributes.FP8.is_on(products[0]):  # Its result is read at once, to be added in f32.
+        return False
     before, after = products[0].operands[2], products[0].result
     end = edit.terminator(edit.body(loop))
     pairs = zip(list(edit.body(loop).arguments)[1:], end.operands, strict=True)

@@ -2,14 +2,18 @@
 
 One multiplies 64 rows by up to 256 columns, 32 bytes deep. Its accumulators are laid out like
 those of `mma.sync`. It reads B from shared memory, and A from there or from registers.
+
+With 8-bit floats, an H100 keeps only about 14 bits of the running sum, so the error would grow with
+the length of the sum. Such a dot is cut into stretches along K. Each starts from zero, and ordinary
+f32 adds put its result into the accumulators.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import arith, llvm, nvvm
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int
@@ -21,6 +25,9 @@ from playground.backends.nvidia.tiles.specialize_warps import registers_at_start
 from playground.ir import attributes, edit
 
 _ROWS, _MOST_COLUMNS, _DEPTH_BYTES = 64, 256, 32
+# A stretch of 8-bit floats is this many instructions long, which is 128 numbers. Its sums need
+# registers of their own, so it covers fewer columns.
+_STRETCH_STEPS, _STRETCH_COLUMNS = 4, 128
 _OTHER_REGISTERS = 32  # What the assembler needs besides an instruction's accumulators.
 _WARPGROUP_BITS = LANE_BITS + 2
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
@@ -83,8 +90,10 @@ def emit_wgmma(
     registers = registers_at_start(tile_ir.kernel_around(op))
     rows, columns = axis_bits((dot.m, dot.n))
     own_columns = dot.n >> sum(bit in columns for bit in layout.warps if bit is not None)
-    width = min(own_columns, _MOST_COLUMNS, 2 << log2(registers - _OTHER_REGISTERS))
     depths = range(0, dot.k, _DEPTH_BYTES // dot.itemsize)
+    in_stretches = dot.is_fp8 and (not zero or len(depths) > _STRETCH_STEPS)
+    most_columns = _STRETCH_COLUMNS if in_stretches else _MOST_COLUMNS
+    width = min(own_columns, most_columns, 2 << log2(registers - _OTHER_REGISTERS))
     right = _descriptors(b, dot.operand_layout(1, layout).threads, along_k=b.transposed)
     own_rows = mma.instruction_offsets(layout, rows, _ROWS)
     if isinstance(a, SharedTile):
@@ -98,21 +107,31 @@ def emit_wgmma(
             for row in own_rows
             for k in depths
         }
+    flips = isinstance(a, SharedTile) and a.transposed, b.transposed
+    build = _from_shared if isinstance(a, SharedTile) else _from_registers
+
+    def parts() -> Iterator[tuple[list[int], _Chain]]:
+        """The accumulators that one instruction covers, and the operands of each step along K."""
+        for row in own_rows:
+            for column in mma.instruction_offsets(layout, columns, width):
+                starts = range(row * dot.n + column, row * dot.n + column + width, 8)
+                own = [at + down * dot.n + v for at in starts for down in (0, 8) for v in (0, 1)]
+                yield own, [(from_a[row, k], right(k * dot.n + column)) for k in depths]
+
+    def multiply(chain: _Chain, acc: list[ir.Value], zero: bool) -> list[ir.Value]:
+        return build(dot, width, chain, acc, zero, flips)
+
+    if in_stretches:
+        return _add_stretches(multiply, parts(), fragment, layout)
     if zero:
         numbers = [llvm.mlir_undef(edit.element_type(fragment))] * len(layout.elements)
     else:
         numbers = _pinned(fragments.unpack(fragment))
     acc = dict(zip(layout.elements, numbers, strict=True))
     nvvm.wgmma_fence_aligned()
-    for row in own_rows:
-        for column in mma.instruction_offsets(layout, columns, width):
-            starts = range(row * dot.n + column, row * dot.n + column + width, 8)
-            own = [start + down * dot.n + v for start in starts for down in (0, 8) for v in (0, 1)]
-            chain = [(from_a[row, k], right(k * dot.n + column)) for k in depths]
-            flips = isinstance(a, SharedTile) and a.transposed, b.transposed
-            build = _from_shared if isinstance(a, SharedTile) else _from_registers
-            after = build(dot, width, chain, [acc[e] for e in own], zero, flips)
-            acc |= zip(own, after, strict=True)
+    for own, chain in parts():
+        after = multiply(chain, [acc[element] for element in own], zero)
+        acc |= zip(own, after, strict=True)
     nvvm.wgmma_commit_group_sync_aligned()
     result = fragments.pack([acc[element] for element in layout.elements])
     if not attributes.IN_FLIGHT.is_on(op):
@@ -123,6 +142,26 @@ def emit_wgmma(
 
 # A (a descriptor, or four registers) and the descriptor of B, for each step along K.
 _Chain = list[tuple[list[ir.Value], ir.Value]]
+
+
+def _add_stretches(
+    multiply: Callable[[_Chain, list[ir.Value], bool], list[ir.Value]],
+    parts: Iterator[tuple[list[int], _Chain]],
+    fragment: ir.Value,
+    layout: Layout,
+) -> ir.Value:
+    """Multiply each stretch from zero, wait for it, and add it to `fragment` in f32."""
+    acc = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
+    unset = llvm.mlir_undef(edit.element_type(fragment))
+    for own, chain in parts:
+        for k in range(0, len(chain), _STRETCH_STEPS):
+            nvvm.wgmma_fence_aligned()
+            sums = multiply(chain[k : k + _STRETCH_STEPS], [unset] * len(own), True)
+            nvvm.wgmma_commit_group_sync_aligned()
+            nvvm.wgmma_wait_group_sync_aligned(0)
+            for element, number in zip(own, _pinned(sums), strict=True):
+                acc[element] = arith.addf(acc[element], number)
+    return fragments.pack([acc[element] for element in layout.elements])
 
 
 def _from_shared(
