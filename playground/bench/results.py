@@ -85,6 +85,8 @@ class Timing:
     notes: tuple[str, ...] = ()
     source: str = ""
     role: str = ""  # Its part in the result that holds it, such as "baseline" or "winner".
+    estimated: bool = False  # If so, its one sample is from `pg.estimate`, and was not measured.
+    bound: str = ""  # What limits an estimate.
 
     def __post_init__(self) -> None:
         # A file has a line for each note, so a note is never empty and never has two lines.

@@ -23,13 +23,13 @@ class TooDeep(Exception):
     """Loops are nested past the limit. Its argument is a block of the innermost."""
 
 
-def nest(graph: Graph) -> list[int | Loop]:
+def nest(graph: Graph, start: int = 0) -> list[int | Loop]:
     """The blocks that can be reached, in an order in which diverged lanes soon reconverge.
 
     A block comes after all that lead to it, and the blocks of a loop stay together. A compiler's
     own order will not do: it moves rare paths to the end, behind the place where they rejoin.
     """
-    return _order(graph, set(range(len(graph))), 0, depth=0)
+    return _order(graph, set(range(len(graph))), start, depth=0)
 
 
 def _order(graph: Graph, region: set[int], start: int, depth: int) -> list[int | Loop]:

@@ -30,7 +30,7 @@ class Built(NamedTuple):
 class Call(NamedTuple):
     """A launch with the arguments that it was called with."""
 
-    launch: Any  # A `Launch`. Its module imports this one.
+    launch: Any  # A `Launch`, or in a dry run a `PtxLaunch`. Their modules import this one.
     args: Sequence[object]
     kwargs: Mapping[str, object]
 

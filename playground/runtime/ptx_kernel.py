@@ -15,7 +15,7 @@ from playground.backends.ptx.foreign import ForeignExecutable
 from playground.errors import CompileError, Error, LaunchError
 from playground.ptx import reader
 from playground.ptx.syntax import Variable
-from playground.runtime import geometry, ptx_arguments, selection
+from playground.runtime import geometry, observers, ptx_arguments, selection
 from playground.sim.loader.layout import Layout
 
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ class PtxLaunch:
     block: Dim3
 
     def __call__(self, *args: object, **kwargs: object) -> None:
+        if observer := next((x for x in observers.of_thread.get() if x.is_dry_run), None):
+            return observer.skipped(observers.Call(self, args, kwargs))
         try:
             target = self.kernel.current_target()
             target.require_runnable()

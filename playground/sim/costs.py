@@ -16,7 +16,7 @@ BANKS = 32
 BANK_BYTES = 4
 
 
-def _distinct(rows: Ints) -> tuple[Ints, Mask]:
+def distinct(rows: Ints) -> tuple[Ints, Mask]:
     """Each row sorted, and a mark on the first of each value in it."""
     rows = np.sort(rows, axis=1)
     first = rows != IDLE
@@ -32,7 +32,7 @@ def _units(addresses: Ints, nbytes: int, unit: int) -> Ints:
 
 
 def distinct_addresses(addresses: Ints) -> Ints:
-    counts: Ints = _distinct(addresses)[1].sum(axis=1)
+    counts: Ints = distinct(addresses)[1].sum(axis=1)
     return counts
 
 
@@ -71,7 +71,7 @@ def wavefronts(addresses: Ints, nbytes: int, is_load: bool) -> tuple[Ints, Ints]
     taken, fewest = np.zeros((2, len(addresses)), np.int64)
     for size in np.unique(sizes):
         warps = sizes == size
-        words, first = _distinct(_units(addresses[warps].reshape(-1, size), nbytes, BANK_BYTES))
+        words, first = distinct(_units(addresses[warps].reshape(-1, size), nbytes, BANK_BYTES))
         banks = np.arange(len(words))[:, None] * BANKS + words % BANKS
         queues = np.bincount(banks[first], minlength=len(words) * BANKS)
         longest = queues.reshape(-1, WARP_SIZE // size, BANKS).max(axis=2)

@@ -42,7 +42,7 @@ class Request:
     fewest: int
 
 
-def _warps(mask: Mask) -> Mask:
+def warps_in(mask: Mask) -> Mask:
     """Which warps have a lane in the mask."""
     return np.packbits(mask).view(np.uint32).astype(np.bool_)
 
@@ -75,14 +75,14 @@ class Counters:
             tally[name] += self.weight * float(count)
 
     def visit(self, block: int, group: Group) -> None:
-        warps = np.count_nonzero(_warps(group.mask))
+        warps = np.count_nonzero(warps_in(group.mask))
         self._visits[block] += self.weight * warps, self.weight * group.count
         self.work += len(self._program.blocks[block]) * len(group.mask)
 
     def branch(self, branch: Instruction, group: Group, a: Group | None, b: Group | None) -> None:
         if not branch.attributes["is_implicit"]:  # As are the compiler's checks, and PTX's guards.
-            split = np.count_nonzero(_warps(a.mask) & _warps(b.mask)) if a and b else 0
-            warps = np.count_nonzero(_warps(group.mask))
+            split = np.count_nonzero(warps_in(a.mask) & warps_in(b.mask)) if a and b else 0
+            warps = np.count_nonzero(warps_in(group.mask))
             self.add(branch, branches=warps, divergent_branches=split)
 
     def stream(self, instruction: Instruction, kind: str, nbytes: int, times: int = 1) -> None:
@@ -106,7 +106,7 @@ class Counters:
             return
         grid = np.full(batch.size, costs.IDLE)
         grid[lanes] = memory.offset_of(addresses) if space == "shared" else addresses
-        warps = np.flatnonzero(_warps(grid != costs.IDLE))
+        warps = np.flatnonzero(warps_in(grid != costs.IDLE))
         rows = grid.reshape(-1, WARP_SIZE)[warps]
         if space == "shared":
             cost, fewest = costs.wavefronts(rows, nbytes, may_pair(access))
@@ -147,13 +147,14 @@ class Counters:
         for block, (warps, lanes) in zip(self._program.blocks, self._visits.tolist(), strict=True):
             for each in block if warps else ():
                 tally = found[each] = self._tallies[each].copy()
-                tally["flops"] = lanes * _flops(each)
+                tally["flops"] = lanes * flops_of(each)
                 if each.op not in UNCOUNTED and "uncounted" not in each.attributes:
                     tally["warp_instructions"], tally["thread_instructions"] = warps, lanes
         return found
 
 
-def _flops(instruction: Instruction) -> float:
+def flops_of(instruction: Instruction) -> float:
+    """For one thread."""
     op, attributes = instruction.op, instruction.attributes
     if "flops" in attributes:  # One thread's share of a matrix product.
         return float(attributes["flops"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,7 +119,7 @@ def assign(values: dict[int, Value], results: list[int], result: Value) -> None:
         values.update(zip(results, result, strict=True))
 
 
-def _step(instruction: Instruction, carried: set[int]) -> Step:
+def step_of(instruction: Instruction, carried: Collection[int] = ()) -> Step:
     """The `carried` values have tickets (hardware/accumulators.py), which die with them."""
     results, operands = instruction.results, instruction.operands
     dead = instruction.dead + [~number for number in instruction.dead if number in carried]
@@ -157,6 +157,6 @@ def prepare(program: Program) -> list[Block]:
         for each in instructions[:-1]:
             if carried and (watch := accumulators.watcher(each, carried)):
                 steps.append(watch)
-            steps.append(_step(each, carried))
+            steps.append(step_of(each, carried))
         blocks.append(Block(instructions, steps, gate))
     return blocks

@@ -13,7 +13,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import IO
@@ -25,8 +25,10 @@ from playground.ir import launch_values
 # Not nvJitLink, which compiles for linking, and so ignores `setmaxnreg` and makes division a call.
 # The wheel for CUDA 12 needs no others, and still knows sm_70.
 _ASSEMBLER = "nvidia-cuda-nvcc-cu12", "ptxas"
+_NEWER_ASSEMBLER = "nvidia-cuda-nvcc", "ptxas"  # CUDA 13's, for PTX from its compilers.
 _DISASSEMBLER = "nvidia-cuda-nvdisasm", "nvdisasm"
 
+_TOO_NEW = re.compile(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'")
 _CODE_SECTION = re.compile(r"//-+ \.text\.")
 # `c[0x2][0x8]` is byte 8 of bank 2, which has the numbers that do not fit in an instruction.
 # Bank 3 has PTX's `.const` variables. Bank 0 has the arguments, which only a launch fills in.
@@ -58,30 +60,56 @@ class Assembly:
 
         Comments of the form `//## File "label", line N` give the instructions' source.
         """
+        listing = self._disassembled("--print-line-info")
+        header, *sections = re.split(r"^(?=//-{3,} )", listing, flags=re.MULTILINE)
+        code = [each for each in sections if _CODE_SECTION.match(each)]
+        constants = [each for each in sections if _CONSTANT_SECTION.match(each)]
+        return re.sub(r"\n{3,}", "\n\n", "".join([header, *code, *constants])).strip("\n") + "\n"
+
+    @functools.cached_property
+    def encoded_sass(self) -> str:
+        """The instructions with their bits, and with the line of PTX that each came from."""
+        return self._disassembled("--print-code", "--print-line-info-ptx", "-hex")
+
+    def _disassembled(self, *options: str) -> str:
         program = _require(*_DISASSEMBLER)
         with _system_errors(program), _memory_file(self.cubin) as file:
-            done = _run([str(program), "--print-line-info", _path_of(file)], file)
+            done = _run([str(program), *options, _path_of(file)], file)
         if done.returncode:
             raise Error(
                 f"nvdisasm cannot read the assembler's output: {done.stderr.strip()}",
                 f"install the same version of {_ASSEMBLER[0]} and {_DISASSEMBLER[0]}",
             )
-        header, *sections = re.split(r"^(?=//-{3,} )", done.stdout, flags=re.MULTILINE)
-        code = [each for each in sections if _CODE_SECTION.match(each)]
-        constants = [each for each in sections if _CONSTANT_SECTION.match(each)]
-        return re.sub(r"\n{3,}", "\n\n", "".join([header, *code, *constants])).strip("\n") + "\n"
+        return done.stdout
 
 
 def assemble(build: Build, chip: str) -> Assembly:
-    if f".target {chip}a".encode() in build.code:
+    assembly, shared = assemble_ptx(build.code, build.facts.entry, chip), build.facts.shared
+    pool = launch_values.evaluate(shared[0], [], (), ()) if len(shared) == 1 else 0
+    nbytes = assembly.resources.shared_bytes + pool
+    needs = replace(assembly.resources, shared_bytes=nbytes, shared_set_at_launch=len(shared) > 1)
+    return replace(assembly, resources=needs)
+
+
+def assemble_ptx(code: bytes, entry: str, chip: str) -> Assembly:
+    """One kernel of anyone's PTX. Its resources leave out dynamic shared memory."""
+    if re.search(rf"\.target\s+{chip}a".encode(), code):
         chip += "a"
-    program = _require(*_ASSEMBLER)
-    with _system_errors(program), _memory_file(build.code) as ptx, _memory_file() as cubin:
-        options = [f"-arch={chip}", "-v", "-lineinfo", "-o", _path_of(cubin)]
+    log, cubin = _assemble_with(_require(*_ASSEMBLER), code, entry, chip)
+    if _TOO_NEW.search(log) and (newer := _find(*_NEWER_ASSEMBLER)):
+        log, cubin = _assemble_with(newer, code, entry, chip)
+    if cubin is None:
+        raise _rejection(log, chip)
+    return Assembly(_resources(log, entry), cubin, log)
+
+
+def _assemble_with(program: Path, code: bytes, entry: str, chip: str) -> tuple[str, bytes | None]:
+    """The assembler's log, and the cubin if there is one."""
+    with _system_errors(program), _memory_file(code) as ptx, _memory_file() as cubin:
+        options = [f"-arch={chip}", "-v", "-lineinfo", f"--entry={entry}", "-o", _path_of(cubin)]
         done = _run([str(program), *options, _path_of(ptx)], ptx, cubin)
-        if done.returncode:
-            raise _rejection(done.stderr.replace(f"ptxas {_path_of(ptx)}, line", "PTX line"), chip)
-        return Assembly(_resources(done.stderr, build), cubin.read(), done.stderr)
+        log = done.stderr.replace(f"ptxas {_path_of(ptx)}, line", "PTX line")
+        return log, None if done.returncode else cubin.read()
 
 
 def _memory_file(data: bytes = b"") -> IO[bytes]:
@@ -146,6 +174,13 @@ def _require(wheel: str, name: str) -> Path:
 
 
 def _rejection(log: str, chip: str) -> CompileError:
+    if found := _TOO_NEW.search(log):
+        _find.cache_clear()  # So that installing a newer one needs no restart.
+        return CompileError(
+            f"this PTX has version {found[1]}, and the installed assembler reads up to {found[2]}",
+            f"pip install --upgrade {_NEWER_ASSEMBLER[0]}; or, if it uses nothing newer, change "
+            f"its .version line to {found[2]}",
+        )
     if "gpu-name" in log:
         return CompileError(
             f"the installed assembler does not know {chip}",
@@ -165,23 +200,20 @@ def _rejection(log: str, chip: str) -> CompileError:
     )
 
 
-def _resources(log: str, build: Build) -> Resources:
+def _resources(log: str, entry: str) -> Resources:
     # The log has a paragraph for each function, and the kernel's begins with these words.
-    _, _, kernel = log.partition(f"Function properties for {build.facts.entry}\n")
+    _, _, kernel = log.partition(f"Function properties for {entry}\n")
     kernel = kernel.partition("Function properties")[0]
 
     def number(pattern: str) -> int:
         found = re.search(pattern, kernel)
         return int(found[1]) if found else 0
 
-    shared = build.facts.shared
-    pool = launch_values.evaluate(shared[0], [], (), ()) if len(shared) == 1 else 0
     return Resources(
         registers=number(r"Used (\d+) registers"),
         spill_stores=number(r"(\d+) bytes spill stores"),
         spill_loads=number(r"(\d+) bytes spill loads"),
         stack_bytes=number(r"(\d+) bytes stack frame"),
-        shared_bytes=number(r"(\d+) bytes smem") + pool,
+        shared_bytes=number(r"(\d+) bytes smem"),
         barriers=number(r"used (\d+) barriers"),
-        shared_set_at_launch=len(shared) > 1,
     )

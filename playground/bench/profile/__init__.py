@@ -10,6 +10,7 @@ import numpy as np
 
 from playground.backends import simulated, strides
 from playground.backends.abi import Job
+from playground.bench.host_copies import on_host
 from playground.bench.profile.results import Profile
 from playground.bench.snapshots import as_array
 from playground.errors import Error, LaunchError
@@ -67,9 +68,7 @@ def profile(
 def _prepare(
     launch: Launch | PtxLaunch, args: Sequence[object], kwargs: dict[str, object]
 ) -> tuple[simulated.Executable, Job]:
-    copies: dict[object, np.ndarray] = {}
-    args = tuple(_on_host(each, copies) for each in args)
-    kwargs = {name: _on_host(each, copies) for name, each in kwargs.items()}
+    args, kwargs = on_host(args, kwargs)
     if isinstance(launch, PtxLaunch):
         return launch.simulated(args, kwargs)
     kernel, target = launch.kernel, launch.kernel.current_target()
@@ -123,27 +122,3 @@ def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequen
     edges = np.linspace(1, total - 1, count + 1).astype(np.int64)
     yield np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist(), (total - 2) / count
     yield [total - 1], 1.0
-
-
-def _on_host(value: object, copies: dict[object, np.ndarray]) -> object:
-    """`value`, with each GPU array in it replaced by a copy with the same strides and alignment."""
-    if isinstance(value, MappedArray):
-        return replace(value, array=_on_host(value.array, copies))
-    if kinds.is_struct(value):
-        members = kinds.members(value).values()
-        return kinds.make_struct(type(value), [_on_host(each, copies) for each in members])
-    if isinstance(value, tuple | list):
-        return type(value)(_on_host(each, copies) for each in value)
-    array = as_array(value)
-    if array is None or not array.on_gpu:
-        return value
-    if 0 in array.shape:
-        return arrays.to_numpy(array)
-    key = array.address, array.type, array.shape, array.strides
-    if key not in copies:
-        span = strides.span(array)
-        padding = span.start % ALLOCATION_ALIGNMENT
-        room = np.zeros(padding + len(span), np.uint8)
-        copies[key] = strides.elements_in(room[padding:], array)
-        copies[key][...] = arrays.to_numpy(array)
-    return copies[key]

@@ -21,7 +21,8 @@ import numpy as np
 
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
-from playground.sim.values import Mask, Value, raw
+from playground.sim.spins import SpinDetector
+from playground.sim.values import Mask, Value
 
 _ADDITIONS = "mov", "add", "sub", "cvt", "cvta"
 _LINEAR = (*_ADDITIONS, "mul", "mad", "shl", "neg", "or")
@@ -37,6 +38,17 @@ def _is_one_of(instruction: Instruction, opcodes: Collection[str]) -> bool:
     return opcode in opcodes and not is_float and "runs_if" not in instruction.attributes
 
 
+def _reads_data(instruction: Instruction) -> bool:
+    return "access" in instruction.attributes and "status" not in instruction.attributes
+
+
+def gap_of(comparison: Instruction, group: Group) -> Value:
+    """The left side of a `setp` less its right side."""
+    registers = iter(group.operands(comparison))
+    left, right = (next(registers) if x is None else x for x in comparison.attributes["sides"])
+    return left.astype(np.int64) - right.astype(np.int64)
+
+
 class Loop:
     """The blocks from `head` to `latch`, and what can be told of them before they run."""
 
@@ -47,19 +59,19 @@ class Loop:
         for instruction in (each for block in blocks for each in block if each in kept):
             for number in instruction.results:
                 self._writers[number].append(instruction)
-        self.exits = [block[-1] for block in blocks if self._leaves(block[-1])]
         self.counters = [each for each in self._writers if self._is_made_by(each, _ADDITIONS)]
-        deciding = self._sources([each.operands[0] for each in self.exits])
-        self.comparisons = [
+        exits = {x[-1]: self._sources(x[-1].operands) for x in blocks if self._leaves(x[-1])}
+        deciding = [each for sources in exits.values() for each in sources]
+        self.comparisons = {
             each
             for each in deciding
             if _is_one_of(each, ["setp"])
             and all(self._is_made_by(number, _LINEAR) for number in each.operands)
-        ]
+        }
+        # The branches by which it leaves once memory holds what it is waiting for.
+        self.waits = [end for end, sources in exits.items() if any(map(_reads_data, sources))]
         # Atomics that hand out its work, as in `while (i := atomic_add(next, 1)) < n`.
         self.tickets = [x for x in deciding if x.attributes.get("atomic") in ("add", "uinc_wrap")]
-        # The registers in which an iteration can differ from the last, as far as leaving goes.
-        self.state = [number for each in deciding for number in each.results]
 
     def _leaves(self, end: Instruction) -> bool:
         targets = end.attributes["targets"] if end.op == "branch" else ()
@@ -68,6 +80,7 @@ class Loop:
     def _sources(self, numbers: list[int]) -> list[Instruction]:
         """The instructions of this loop that these values depend on."""
         found: dict[Instruction, None] = {}
+        numbers = list(numbers)
         while numbers:
             for each in self._writers.get(numbers.pop(), ()):
                 if each not in found:
@@ -119,7 +132,8 @@ class Run:
     loop: Loop
     weight: float = 1.0
     gaps: dict[Instruction, Value] = field(default_factory=dict)
-    is_stuck: bool = False
+    spin_detector: SpinDetector = field(default_factory=SpinDetector)
+    is_waiting: bool = False  # For a block that the walk does not run.
     _past: deque[_Iteration] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     _steady_since: int = 0  # The walk's effort when a lane last left the loop.
     _strides: dict[int, Value] = field(default_factory=dict)
@@ -137,7 +151,6 @@ class Run:
         self._past.append(_Iteration(group.mask, dict(group.values), self.gaps, effort, clock))
         self.gaps = {}
         if last and not self._plan and len(self._past) == _HISTORY:
-            self.is_stuck = self._has_not_moved(last, group)
             if effort - self._steady_since >= allowance // 8:
                 self._make_plan(group, effort - last.effort, allowance)
         skipped, self.weight = self._plan.popleft() if self._plan else (0, 1.0)
@@ -148,16 +161,6 @@ class Run:
             group.values[number] = (value + stride * np.int64(skipped)).astype(value.dtype)
         self._past.clear()
         return skipped, skipped * (clock - last.clock)
-
-    def _has_not_moved(self, last: _Iteration, group: Group) -> bool:
-        """Whether the loop can only be waiting for something that another block will write."""
-        if self._steady_since > self._past[0].effort:
-            return False
-        return last.values.keys() == group.values.keys() and all(
-            np.array_equal(group.pick(raw(last.values[number])), group.pick(raw(value)))
-            for number, value in group.values.items()
-            if value is not last.values[number] and not isinstance(value, tuple)
-        )
 
     def _make_plan(self, group: Group, cost: int, allowance: int) -> None:
         left = self._iterations_left(group)

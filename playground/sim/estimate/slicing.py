@@ -51,6 +51,7 @@ class Slice:
 
     def __init__(self, program: Program) -> None:
         self.kept: set[Instruction] = set()
+        self._values: set[int] = set()
         self._writers: defaultdict[int, list[Instruction]] = defaultdict(list)
         everything = list(program.instructions())
         for each in everything:
@@ -63,12 +64,17 @@ class Slice:
 
     def keep(self, instruction: Instruction) -> None:
         self.kept.add(instruction)
+        self._values.update(instruction.results)
         self._want(instruction.operands)
+
+    def has_value(self, number: int) -> bool:
+        return number in self._values
 
     def _want(self, numbers: Iterable[int]) -> None:
         wanted = list(numbers)
         while wanted:
             for each in self._writers.pop(wanted.pop(), ()):
                 self.kept.add(each)
+                self._values.update(each.results)
                 if not (is_opaque(each) or is_wait(each)):
                     wanted += each.operands

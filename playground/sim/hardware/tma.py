@@ -72,7 +72,7 @@ class _Stores:
         self.writes: CommitGroups[Access] = CommitGroups(batch)
 
 
-def _tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
+def tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
     shared_by_all = batch.simulation.memory
     if address >> memory.WINDOW_BITS not in shared_by_all.windows:
         raise ValueError("it must be in parameter, constant or global memory")
@@ -123,7 +123,7 @@ def _box(
         return diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
 
     try:
-        tensor = _tensor_at(batch, map_, instruction.attributes["access"] == "store")
+        tensor = tensor_at(batch, map_, instruction.attributes["access"] == "store")
     except ValueError as rule:
         fix = "give it the address of a tensor map, such as a parameter that is passed by value"
         raise error(f"a pointer that is no tensor map: {rule}", fix) from None

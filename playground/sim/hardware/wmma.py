@@ -64,7 +64,7 @@ def quad_pair_layout(matrix: str, is_k_major: bool, type_: str) -> Layout:
     return rows, columns
 
 
-def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
+def addresses_of(instruction: Instruction, batch: Batch, group: Group) -> Ints:
     """Where each run of neighbouring elements lies, of shape (runs, lanes)."""
     attributes = instruction.attributes
     start, stride = (group.pick(group.values[number]) for number in instruction.operands[:2])
@@ -86,7 +86,7 @@ def _addresses(instruction: Instruction, batch: Batch, group: Group) -> Ints:
 
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
-    nbytes, addresses = instruction.attributes["nbytes"], _addresses(instruction, batch, group)
+    nbytes, addresses = instruction.attributes["nbytes"], addresses_of(instruction, batch, group)
     size = min(nbytes, 8)
     words = np.empty((group.count, len(addresses), nbytes // size), RAW[size])
     for k, each in enumerate(addresses):
@@ -100,7 +100,7 @@ def load(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
-    nbytes, addresses = instruction.attributes["nbytes"], _addresses(instruction, batch, group)
+    nbytes, addresses = instruction.attributes["nbytes"], addresses_of(instruction, batch, group)
     registers = group.pick(stack(*(group.values[number] for number in instruction.operands[2:])))
     words = np.ascontiguousarray(registers.T).view(RAW[min(nbytes, 8)])
     words = words.reshape(group.count, len(addresses), -1)

@@ -75,7 +75,8 @@ def _set_predicate(decoder: Decoder) -> None:
     sources += [decoder.source(each, "pred") for each in c]
     function = test if combine or len(results) == 2 else compare
     targets = [decoder.target(each, "pred") for each in results]
-    decoder.compute(function, targets, sources, **_sought(decoder, sources[:2]))
+    sides = [each.constant for each in sources[:2]]  # None for a register.
+    decoder.compute(function, targets, sources, sides=sides, **_sought(decoder, sources[:2]))
 
 
 def _sought(decoder: Decoder, sources: list[Source]) -> dict[str, bytes]:

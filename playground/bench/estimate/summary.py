@@ -1,0 +1,160 @@
+"""Puts the model's findings into a user's terms: lines of source, launches, and words of warning."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from playground.backends.nvidia.assembler import Resources
+from playground.backends.nvidia.occupancy import Occupancy
+from playground.bench.estimate.results import Estimate, LaunchCost, LineCost, hardware_name
+from playground.bench.results import Work
+from playground.display.text import plural
+from playground.errors import LaunchError
+from playground.sim.estimate import model, units
+from playground.sim.estimate.analysis import Analysis, Sample
+from playground.sim.estimate.gpus import Gpu
+from playground.version import __version__
+
+Place = tuple[str, int, str]  # A function, a line's number and its text.
+
+
+class Part(NamedTuple):
+    """One launch. `lines` has each line's seconds, by the limit that they are for."""
+
+    launch: LaunchCost
+    limits: dict[str, float]
+    lines: dict[Place, dict[str, float]]
+    work: Work
+    notes: list[str]
+
+
+def part_of(
+    name: str, sample: Sample, found: Analysis, needs: Resources, fit: Occupancy, gpu: Gpu
+) -> Part:
+    blocks, time = math.prod(sample.geometry.grid), found.time
+    names = {units.L1: "shared memory"} if found.uses_shared_most else {}
+    limits = {names.get(unit, unit): seconds for unit, seconds in time.limits.items()}
+    launch = LaunchCost(
+        name,
+        time.seconds,
+        _largest(limits),
+        blocks,
+        needs.registers,
+        needs.spill_stores,
+        fit.blocks,
+        fit.fraction,
+        fit.limit,
+        blocks / (fit.blocks * gpu.processors),
+        time.mhz,
+        sum(found.instructions.values()),
+        found.l2_bytes,
+        found.dram_bytes,
+    )
+    lines: defaultdict[Place, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for place, unit, seconds in _line_costs(sample, found):
+        lines[place][names.get(unit, unit)] += seconds
+    return Part(launch, limits, lines, _work_of(sample), list(_notes_on(name, sample)))
+
+
+def _largest(amounts: Mapping[str, float]) -> str:
+    return max(amounts, key=amounts.__getitem__)
+
+
+def _line_costs(sample: Sample, found: Analysis) -> Iterator[tuple[Place, str, float]]:
+    """Lines share the largest limit as they use its unit, and the rest as they make warps wait."""
+    code, limits = sample.walk.simulation.code, found.time.limits
+    by_line = {each.attributes["ptx_line"]: each for each in code.program.instructions()}
+    own = {
+        unit: seconds
+        for unit, seconds in limits.items()
+        if unit not in (model.LAUNCH, model.BLOCK_STARTS)
+    }
+    times = {_largest(own): max(own.values())}
+    if limits[model.BLOCK_STARTS] < max(own.values()):
+        times[model.LATENCY] = (
+            found.time.seconds
+            - limits[model.LAUNCH]
+            - sum(x for u, x in times.items() if u != model.LATENCY)
+        )
+    for line, shares in found.costs.items():
+        if line in by_line and (quotes := code.quote(by_line[line])):
+            place = quotes[0].function, quotes[0].line, quotes[0].text.strip()
+            for unit, seconds in times.items():
+                if (cost := seconds * shares.get(unit, 0)) > 0:
+                    yield place, unit, cost
+
+
+def _work_of(sample: Sample) -> Work:
+    """As `pg.bench` counts them, but in the PTX. An atomic is a load and a store."""
+    blocks, flops = math.prod(sample.geometry.grid), sample.counts.flops()
+    moved: defaultdict[tuple[int, int, str], float] = defaultdict(float)
+    for each in sample.counts.events:
+        for kind in ("load", "store") if each.kind == "atomic" else (each.kind,):
+            moved[each.array, each.array_bytes, kind] += blocks * each.weight * each.pattern.nbytes
+    compulsory = sum(min(nbytes, size) for (_, size, _), nbytes in moved.items())
+    counts = blocks * sum(flops.values()), compulsory, sum(moved.values())
+    return Work(*map(round, counts), _largest(flops) if flops else "")
+
+
+def _notes_on(name: str, sample: Sample) -> Iterator[str]:
+    walk, blocks = sample.walk, math.prod(sample.geometry.grid)
+    is_partial = len(sample.blocks) < blocks
+    if walk.work_queue and is_partial:
+        raise LaunchError(
+            f"{name} cannot be estimated, because its blocks take their work from an atomic "
+            "counter, so the work of each depends on blocks that were not sampled",
+            "estimate a version that gives each block a fixed share, as in a grid-stride loop",
+            walk.simulation.code.quote(walk.work_queue),
+        )
+    if walk.steering_arrays and (is_partial or walk.has_skipped):
+        arrays = ", ".join(f"`{each}`" for each in dict.fromkeys(walk.steering_arrays.values()))
+        seen = (
+            f"{len(sample.blocks)} of its {plural(blocks, 'block')}" if is_partial else "its loops"
+        )
+        some = ", and only in some iterations" if is_partial and walk.has_skipped else ""
+        yield (
+            f"The work of {name} depends on the data in {arrays}, which was sampled in only "
+            f"{'' if is_partial else 'some iterations of '}{seen}{some}. Data that was not sampled "
+            "may take more time or less."
+        )
+    if walk.used_missing_data:
+        yield (
+            f"The work of {name} depends on data from tensor cores or TMA, which was not sampled. "
+            "Zeros stood in for it."
+        )
+    if walk.has_waited:
+        yield f"{name} waits for blocks that were not sampled. That time is left out."
+
+
+def combined(name: str, parts: Sequence[Part], gpu: Gpu) -> Estimate:
+    """Launches run one after another, so their times add up, and so do their limits."""
+    limits: defaultdict[str, float] = defaultdict(float)
+    by_place: defaultdict[Place, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for part in parts:
+        for unit, seconds in part.limits.items():
+            limits[unit] += seconds
+        for place, costs in part.lines.items():
+            for unit, seconds in costs.items():
+                by_place[place][unit] += seconds
+    lines = [LineCost(*place, sum(x.values()), _largest(x)) for place, x in by_place.items()]
+    works = [each.work for each in parts]
+    counts = (
+        sum(getattr(w, count) for w in works) for count in ("flops", "nbytes", "requested_bytes")
+    )
+    flops, nbytes, requested = counts
+    return Estimate(
+        name,
+        (sum(each.launch.seconds for each in parts),),
+        work=Work(flops, nbytes, requested, max(works, key=lambda x: x.flops or 0).arithmetic),
+        hardware=hardware_name(gpu.name),
+        versions=f"kernel-playground {__version__}",
+        notes=tuple(dict.fromkeys(note for each in parts for note in each.notes)),
+        estimated=True,
+        bound=_largest(limits),
+        limits=dict(sorted(limits.items(), key=lambda each: -each[1])),
+        lines=tuple(sorted(lines, key=lambda each: -each.seconds)),
+        launches=tuple(each.launch for each in parts),
+    )
