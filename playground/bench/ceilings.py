@@ -26,7 +26,7 @@ from playground.runtime.device_array import to_device
 from playground.runtime.kernel import kernel
 
 # Raise one of these when its probes change, so that stored ceilings are measured again.
-_CPU_REVISION, _GPU_REVISION = 1, 2
+_CPU_REVISION, _GPU_REVISION = 1, 3
 _BLOCK = 256
 # Independent sums, enough to hide an FMA's latency and few enough to stay in a CPU's registers.
 _CHAINS = 6
@@ -90,8 +90,8 @@ def _probe(name: str, on_gpu: bool) -> tuple[Subject, tuple[object, ...], Work]:
     if name.endswith(" dot"):  # Tensor cores, as fast as our own matmul drives them.
         a = to_device(np.random.default_rng(0).standard_normal((4096, 4096)).astype(dtype))
         out = to_device(np.zeros(a.shape, np.int32 if dtype.kind == "i" else dtype))
-        # FP8 tensor cores read both operands along K.
-        b = host.view("b", a).transpose((1, 0)) if dtypes.BY_NUMPY[dtype].is_fp8 else a
+        # For 8-bit types, wgmma reads both operands along K.
+        b = host.view("b", a).transpose((1, 0)) if dtype.itemsize == 1 else a
         return functools.partial(ops.matmul, b=b, out=out), (a,), Work(flops=2 * 4096**3)
     work = Work(flops=16 * _chains(dtype.itemsize) * iterations * threads)
     return _multiply_add[blocks, _BLOCK], (zeros(threads + 1, dtype), iterations), work
