@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from playground.bench import formats
 from playground.bench.report import Report
@@ -13,10 +13,6 @@ from playground.bench.results import Timing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def _fields_of(timing: Timing) -> dict[str, Any]:
-    return {each.name: getattr(timing, each.name) for each in fields(Timing)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,13 +26,15 @@ class Benchmark(Timing, Report):
     kind = "benchmark"
 
     def _rows(self) -> Sequence[Timing]:
-        return [Timing(**_fields_of(self)), *(timing for timing, _ in self.comparisons())]
+        return [Timing(**self._fields()), *(timing for timing, _ in self.comparisons())]
 
     @classmethod
     def _from_rows(cls, rows: Sequence[Timing], keys: Sequence[object] = ()) -> Self:
         """`keys` has each row's key in `baselines`, or None. A key is by default the row's name."""
         subject, checked, baselines = None, None, {}
         for row, key in zip_longest(rows, keys):
+            if row.estimated:
+                raise ValueError("a benchmark holds measurements, and one row is an estimate")
             if not row.samples:
                 raise ValueError("a benchmark needs samples")
             if row.role == "checked":
@@ -48,7 +46,7 @@ class Benchmark(Timing, Report):
         if subject is None:
             raise ValueError("a benchmark needs the row of its subject")
         device = subject.hardware if ", cuda " in subject.versions else "the CPU"
-        return cls(**_fields_of(subject), device=device, checked=checked, baselines=baselines)
+        return cls(**subject._fields(), device=device, checked=checked, baselines=baselines)
 
     def _contents(self) -> formats.Contents:
         contents = super()._contents()

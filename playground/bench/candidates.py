@@ -67,7 +67,9 @@ def require_real_target(kernel: Kernel) -> None:
 
 
 def name_of(subject: object) -> str:
-    named = subject.kernel if isinstance(subject, Launch) else getattr(subject, "func", subject)
+    named = getattr(subject, "func", subject)
+    if isinstance(named, Launch | PtxLaunch):
+        named = named.kernel
     return str(getattr(named, "__name__", type(named).__name__))
 
 

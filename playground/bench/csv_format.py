@@ -141,5 +141,6 @@ def _record_of(row: dict[str, str], version: int) -> Record:
         elif column in formats.COLUMNS:
             record[column] = None
     if isinstance(order := record.pop(PARAMETER_ORDER, None), list):
-        return {column: record[column] for column in order if column in record} | record
-    return record
+        columns = (formats.current_name(column, version) for column in order)
+        record = {column: record[column] for column in columns if column in record} | record
+    return formats.completed(record, version)

@@ -14,16 +14,22 @@ from typing import Any, NamedTuple
 from playground.bench.results import Timing, Work, plain
 from playground.errors import Error
 
-FORMAT, VERSION = "kernel-playground-results", 2
+FORMAT, VERSION = "kernel-playground-results", 3
 Record = dict[str, object]
 
-TEXTS = ("name", "role", "arithmetic", "device", "versions", "error", "notes", "source")
+TEXTS = ("name", "role", "arithmetic", "device", "versions", "error", "notes", "source", "bound")
 DERIVED = ("median", "low", "high", "runs", "bytes_per_second", "flops_per_second")
 _COUNTS = ("flops", "nbytes", "requested_bytes")
 FLAGS = ("interrupted", "remembered")  # Each is true or false of a whole result.
 BASELINE_KEY, PARAMETER_ORDER = "baseline_key", "parameter_order"
-_NEW_IN_VERSION_2 = {*FLAGS, BASELINE_KEY, PARAMETER_ORDER, ""}
-COLUMNS = {*TEXTS, *DERIVED, *_COUNTS, "samples", "kind", "format", *_NEW_IN_VERSION_2}
+_UNESTIMATED: Record = {
+    "estimated": False,
+    "bound": "",
+}  # What files before version 3 leave unsaid.
+# The version that added each of the columns that version 1 lacks.
+_ADDED_IN = dict.fromkeys([*FLAGS, BASELINE_KEY, PARAMETER_ORDER, ""], 2)
+_ADDED_IN |= dict.fromkeys(_UNESTIMATED, 3)
+COLUMNS = {*TEXTS, *DERIVED, *_COUNTS, "samples", "kind", "format", *_ADDED_IN}
 # Any other column is a parameter. A parameter that has a column's name gets this prefix.
 _PARAMETER = "parameter "
 
@@ -58,13 +64,18 @@ def parameter_columns(columns: Iterable[str]) -> list[str]:
 
 def current_name(column: str, version: int) -> str:
     """The name today of a column of an older file, in which it may have been a parameter's."""
-    return _column_of(column) if version == 1 and column in _NEW_IN_VERSION_2 else column
+    return _column_of(column) if version < _ADDED_IN.get(column, 0) else column
+
+
+def completed(record: Record, version: int) -> Record:
+    """A record of an older file, with the fields that a timing has gained since."""
+    return record | _UNESTIMATED if version < 3 else record
 
 
 def record_of(timing: Timing) -> Record:
     ran, work = bool(timing.samples), timing.work
     parameters = {_column_of(name): value for name, value in timing.parameters.items()}
-    return {
+    record: Record = {
         "name": timing.name,
         **parameters,
         **{name: getattr(timing, name) if ran else None for name in ("median", "low", "high")},
@@ -72,6 +83,8 @@ def record_of(timing: Timing) -> Record:
         "bytes_per_second": timing.bytes_per_second,
         "flops_per_second": timing.flops_per_second,
         **{name: getattr(work, name) for name in (*_COUNTS, "arithmetic")},
+        "estimated": timing.estimated,
+        "bound": timing.bound,
         "role": timing.role,
         "error": timing.error,
         "notes": "\n".join(timing.notes),
@@ -80,11 +93,12 @@ def record_of(timing: Timing) -> Record:
         "source": timing.source,
         "samples": list(timing.samples),
     }
+    return record | dict.fromkeys(("low", "high", "runs")) if timing.estimated else record
 
 
 def timing_of(record: Mapping[str, object]) -> Timing:
     """Raises KeyError, TypeError or ValueError if the record is not one of ours."""
-    name, role, arithmetic, device, versions, error, notes, source = (
+    name, role, arithmetic, device, versions, error, notes, source, bound = (
         _typed(record, column, str) for column in TEXTS
     )
     samples = tuple(map(float, _typed(record, "samples", list)))
@@ -105,6 +119,8 @@ def timing_of(record: Mapping[str, object]) -> Timing:
         notes=(notes,),
         source=source,
         role=role,
+        estimated=_typed(record, "estimated", bool),
+        bound=bound,
     )
 
 
@@ -129,7 +145,7 @@ def from_json(text: str) -> Contents:
         raise ValueError(f'its "format" is not "{FORMAT}"')
     version = supported(int(data["version"]))
     records = [
-        {current_name(column, version): value for column, value in dict(record).items()}
+        completed({current_name(k, version): v for k, v in dict(record).items()}, version)
         for record in _typed(data, "records", list)
     ]
     flags = frozenset(flag for flag in FLAGS if flag in data and _typed(data, flag, bool))

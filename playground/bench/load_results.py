@@ -6,6 +6,7 @@ from pathlib import Path
 
 from playground.bench import csv_format, formats
 from playground.bench.benchmark import Benchmark
+from playground.bench.estimate.results import Estimate
 from playground.bench.history import History
 from playground.bench.report import File, Report
 from playground.bench.roofline import Roofline
@@ -13,11 +14,13 @@ from playground.bench.sweep import Sweep
 from playground.bench.tuning import Tuning
 from playground.errors import Error
 
-_KINDS: dict[str, type[Report]] = {k.kind: k for k in (Benchmark, Sweep, Tuning, Roofline, History)}
+_KINDS: dict[str, type[Report]] = {
+    each.kind: each for each in (Benchmark, Estimate, Sweep, Tuning, Roofline, History)
+}
 
 
 def load_results(path: File) -> Report:
-    """The benchmark, sweep, tuning, roofline or history in a JSON or CSV file."""
+    """The benchmark, estimate, sweep, tuning, roofline or history in a JSON or CSV file."""
     fix = "pass a file that a result's to_json or to_csv wrote"
     try:
         text = Path(path).expanduser().read_bytes().decode("utf-8-sig")

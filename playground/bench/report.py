@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 File = str | os.PathLike[str]
 INTERRUPTED = "Interrupted: these are the results so far."
+ESTIMATED = (
+    "These times are estimates, and not measurements. No kernel ran, so no result was checked."
+)
 TOO_NOISY = "too noisy to conclude anything: stop other programs, or pass a larger seconds=."
 
 
@@ -97,6 +100,11 @@ class Table(Report):
     def failures(self) -> list[Timing]:
         return [each for each in self.timings if each.error]
 
+    @property
+    def estimated(self) -> bool:
+        """Whether it holds estimates, as it does if it was made with `gpu=`."""
+        return any(each.estimated for each in self.timings)
+
     def by_device(self) -> dict[str, list[Timing]]:
         """The timings that have samples, by device. Times compare only within a device."""
         groups: dict[str, list[Timing]] = {}
@@ -119,6 +127,8 @@ class Table(Report):
     def remarks(self) -> list[str]:
         """What a reader should know before trusting the plot."""
         remarks = [INTERRUPTED] if self.interrupted else []
+        if self.estimated:
+            remarks.append(ESTIMATED)
         remarks += dict.fromkeys(note for each in self.timings for note in each.notes)
         if noisy := sum(each.noisy for each in self.timings):
             remarks.append(f"{noisy} of {len(self.timings)} timings are {TOO_NOISY}")

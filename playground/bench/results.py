@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from playground.dtypes import DType
 _NOISY_MEDIAN, _NOISY_SPREAD = 0.1, 0.5
 # Two ways to do one job may differ by this share in their counts, as when a block size changes.
 _SAME_WORK = 0.1
+# An estimate's `hardware` is its GPU's name and this, so it is never grouped with a measurement.
+ESTIMATE_MARK = " (estimate)"
 
 
 def plain(value: object) -> object:
@@ -93,6 +96,15 @@ class Timing:
         lines = tuple(line for note in self.notes for line in note.splitlines() if line)
         object.__setattr__(self, "notes", lines)
 
+    @property
+    def gpu(self) -> str:
+        """The GPU that an estimate is for, as `gpu=` names it. It is "" for a measurement."""
+        return self.hardware.removesuffix(ESTIMATE_MARK) if self.estimated else ""
+
+    def _fields(self) -> dict[str, Any]:
+        """Those of a `Timing` by name, without any that a subclass adds."""
+        return {each.name: getattr(self, each.name) for each in fields(Timing)}
+
     def _quantile(self, share: float) -> float:
         return float(np.quantile(self.samples, share)) if self.samples else math.nan
 
@@ -152,13 +164,18 @@ class Timing:
     def _summary(self) -> str:
         if not self.samples:
             return self.error.partition("\n")[0]
+        if self.estimated:
+            parts = [f"an estimated {duration(self.median)}", *self.rates()]
+            return ", ".join([*parts, f"bound by {self.bound}"] if self.bound else parts)
         if len(self.samples) == 1:
             return ", ".join([duration(self.median), *self.rates()])
         spread = f"{duration(self.low)} to {duration(self.high)}, {len(self.samples)} runs"
         return ", ".join([f"{duration(self.median)} ({spread})", *self.rates()])
 
     def _label(self) -> str:
-        return f"{self.name} ({as_keywords(self.parameters)})" if self.parameters else self.name
+        label = f"{self.name} ({as_keywords(self.parameters)})" if self.parameters else self.name
+        # Failures are listed together, whichever GPU each was for.
+        return f"{label} on the {self.gpu}" if self.estimated and self.error else label
 
     def __repr__(self) -> str:
         return f"{self._label()}: {self._summary()}"

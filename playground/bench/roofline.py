@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from playground.bench import roofline_points
-from playground.bench.bench import bench
+from playground.bench import gpu_keyword, roofline_points
+from playground.bench.bench import SETTING_NAMES, bench
+from playground.bench.candidates import Subject, parameters_of
+from playground.bench.estimate import estimate, peaks
 from playground.bench.report import Table
 from playground.bench.results import Timing
 from playground.bench.runner import Settings
@@ -16,12 +18,20 @@ from playground.display.labels import numbered
 from playground.display.text import byte_rate, duration, figures, flop_rate
 from playground.errors import Error, LaunchError
 from playground.runtime import selection
+from playground.sim.estimate import units
+from playground.sim.estimate.gpus import find_gpu
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Shares of a ceiling. From the first a point is bound by it, and past the second it beats it.
 _NEAR, _ABOVE = 0.6, 1.15
+# The ceiling that stands for an estimate's `bound`. Others, such as latency, have none.
+_CEILING_OF_BOUND = {
+    **dict.fromkeys((units.FMA, units.F64, units.TENSOR), "arithmetic"),
+    units.DRAM: "memory",
+    units.L1: "cache",
+}
 
 
 def roofline(
@@ -39,35 +49,75 @@ def roofline(
     `traffic` is the bytes that set a point's intensity: "compulsory" counts an element once, and
     "requested" counts every load and store. Each ceiling is measured for `seconds` the first time,
     and is then remembered unless `remeasure` is set.
+
+    Estimates stand under their GPU's published ceilings. With `gpu=`, a launch is estimated and not
+    timed, unless it has a parameter of that name with no other argument. Of results for several
+    GPUs, `gpu=` chooses one.
     """
     try:
         if traffic not in ("compulsory", "requested"):
             raise LaunchError(f"`traffic` is {traffic!r}", 'pass "compulsory" or "requested"')
         if results and callable(results[0]) and not isinstance(results[0], Tuning):
-            results = (bench(results[0], *results[1:], **kwargs),)
-        elif kwargs:
+            results, kwargs = (_time_or_estimate(results[0], results[1:], kwargs),), {}
+        gpu = _one_gpu(kwargs.pop("gpu", None))
+        if kwargs:
             raise LaunchError(
                 f"roofline takes `{next(iter(kwargs))}` only with a launch to time",
-                "for results, use `traffic`, `seconds` and `remeasure`",
+                "for results, use `traffic`, `seconds`, `remeasure` and `gpu`",
             )
-        points, left_out = roofline_points.gather(results, traffic)
-        here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
-        target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
-        if target is None:
+        points, left_out = roofline_points.gather(results, traffic, gpu)
+        if not points[0].estimated:
+            limits = _measured_ceilings(points, Settings(seconds).seconds, remeasure)
+        elif remeasure:
             raise LaunchError(
-                f"these times are from the {points[0].hardware}, which is not in this machine",
-                "call pg.roofline where they were measured, and save its result",
+                "the ceilings over estimates are published figures, so they cannot be measured",
+                "leave out `remeasure`",
             )
-        from playground.bench import ceilings
-
-        units = (ceilings.ceiling_for(each.work.arithmetic, target.on_gpu) for each in points)
-        names = [*dict.fromkeys(units), "memory", "cache", "launch"]
-        limits = ceilings.ceilings(names, target, Settings(seconds).seconds, remeasure)
+        else:
+            limits = peaks.ceilings_of(find_gpu(points[0].gpu), (x.work.arithmetic for x in points))
         by_name = {each.name: each for each in limits}
         return Roofline(tuple(points), ceilings=by_name, left_out=tuple(left_out))
     except Error as error:
         error.drop_frames()
         raise
+
+
+def _one_gpu(names: object) -> str:
+    """The name of the GPU that `gpu=` means, or "" if it is None."""
+    gpus = gpu_keyword.gpus_named(names)
+    if len(gpus) > 1:
+        raise LaunchError(
+            "a roofline is for one GPU, since each has its own ceilings",
+            "make one for each, or compare them with pg.sweep(..., gpu=[...])",
+        )
+    return gpus[0].name if gpus else ""
+
+
+def _time_or_estimate(subject: Subject, args: Sequence[object], kwargs: dict[str, Any]) -> Timing:
+    is_for_subject = gpu_keyword.is_for_subject(subject, args, kwargs.get("gpu"))
+    if is_for_subject or not (gpu := _one_gpu(kwargs.pop("gpu", None))):
+        return bench(subject, *args, **kwargs)
+    own = [name for name in ("baselines", *SETTING_NAMES) if name not in parameters_of(subject)]
+    options = {name: kwargs.pop(name) for name in own if name in kwargs}
+    gpu_keyword.refuse_options(options)
+    settings = Settings(0, flops=options.get("flops"), nbytes=options.get("nbytes"))
+    found = estimate(subject, *args, gpu=gpu, **kwargs)
+    return replace(found, work=settings.with_given_counts(found.work))
+
+
+def _measured_ceilings(points: Sequence[Timing], seconds: float, again: bool) -> list[Timing]:
+    here = [each for each in map(selection.parse, ("cuda", "cpu")) if not each.problem()]
+    target = next((each for each in here if each.hardware_name() == points[0].hardware), None)
+    if target is None:
+        raise LaunchError(
+            f"these times are from the {points[0].hardware}, which is not in this machine",
+            "call pg.roofline where they were measured, and save its result",
+        )
+    from playground.bench import ceilings
+
+    kinds = (ceilings.ceiling_for(each.work.arithmetic, target.on_gpu) for each in points)
+    names = [*dict.fromkeys(kinds), "memory", "cache", "launch"]
+    return ceilings.ceilings(names, target, seconds, again)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -90,6 +140,8 @@ class Roofline(Table):
         limits = {each.name: each for each in rows if each.role == "ceiling"}
         if not limits.keys() > {"memory", "cache", "launch"}:
             raise ValueError("a roofline needs its ceilings")
+        if len({each.estimated for each in rows if each.role != "left out"}) > 1:
+            raise ValueError("a roofline cannot hold both estimates and measurements")
         points = tuple(each for each in rows if each.role not in ("ceiling", "left out"))
         left_out = tuple(each for each in rows if each.role == "left out")
         return cls(points, ceilings=limits, left_out=left_out)
@@ -103,7 +155,11 @@ class Roofline(Table):
             work, part = point.work, self._nearest_ceiling(point)[0]
             traffic = {"memory": "compulsory", "cache": "requested"}.get(part, point.role)
             is_elsewhere = traffic != point.role and work.nbytes != work.requested_bytes
-            if is_elsewhere and work.flops and not self._is_bound_by_call(point):
+            if (
+                is_elsewhere
+                and work.flops
+                and not (point.estimated or self._is_bound_by_call(point))
+            ):
                 lead = f'Nearest to the {part} ceiling, as traffic="{traffic}" shows'
                 remarks.setdefault(lead, []).append(label)
         return roofline.figure_of(self.timings, self.labels(), self.ceilings, remarks)
@@ -135,7 +191,10 @@ class Roofline(Table):
         return [f"Ceilings of the {name}: {', '.join(rates)}" for name in self.by_device()]
 
     def _nearest_ceiling(self, point: Timing) -> tuple[str, float, str]:
-        """The part of the device that is used most, the share of its ceiling, and the rate."""
+        """The part of the device that is used most, the share of its ceiling, and the rate.
+
+        For an estimate it is the part that bounds it, if that has a ceiling.
+        """
         work, seconds = point.work, point.median
         flops, nbytes, requested = work.flops or 0, work.nbytes or 1, work.requested_bytes or 0
         kinds = work.arithmetic, work.arithmetic.removesuffix(" dot"), "f32"
@@ -148,7 +207,7 @@ class Roofline(Table):
             "memory": (moved / (memory.bytes_per_second or 1), f"moves {byte_rate(moved)}"),
             "cache": (asked / (cache.bytes_per_second or 1), f"requests {byte_rate(asked)}"),
         }
-        part = max(uses, key=uses.__getitem__)
+        part = _CEILING_OF_BOUND.get(point.bound) or max(uses, key=uses.__getitem__)
         return part, *uses[part]
 
     def _is_bound_by_call(self, point: Timing) -> bool:
@@ -163,6 +222,9 @@ class Roofline(Table):
         memory, launch = self.ceilings["memory"], self.ceilings["launch"]
         part, share, how = self._nearest_ceiling(point)
         facts = f"it {how}, {share:.0%} of the {part} ceiling"
+        if point.estimated:
+            no_ceiling = "" if point.bound in _CEILING_OF_BOUND else ", which has no ceiling here"
+            return f"is estimated to be bound by {point.bound}{no_ceiling}: {facts}."
         if self._is_bound_by_call(point):
             return (
                 f"is bound by the cost of a call: it takes {duration(seconds)}, and a launch that "

@@ -6,20 +6,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from playground.bench.benchmark import Benchmark
+from playground.bench.estimate.results import Estimate
 from playground.bench.report import INTERRUPTED, Table
-from playground.bench.results import Timing
+from playground.bench.results import Timing, Work
 from playground.bench.tuning import Tuning
 from playground.errors import LaunchError
 
 
-def gather(results: Sequence[object], traffic: str) -> tuple[list[Timing], list[Timing]]:
+def gather(results: Sequence[object], traffic: str, gpu: str) -> tuple[list[Timing], list[Timing]]:
     """The timings that can be placed, and the others, each of which has the reason as its note.
 
-    A point's role is `traffic`, which says which of its bytes count.
+    A point's role is `traffic`, which says which of its bytes count. If there is a `gpu`, only
+    the estimates for it are taken.
     """
     timings = list(_timings_in(results))
     if not timings:
         raise LaunchError("roofline has no timing to place", "pass what pg.bench returns")
+    if len({each.estimated for each in timings}) > 1:
+        raise LaunchError(
+            "a roofline cannot hold both estimates and measurements", "make one for each"
+        )
+    if gpu and not (timings := [each for each in timings if each.gpu == gpu]):
+        raise LaunchError(
+            f"none of these times is an estimate for the {gpu}",
+            f'leave out gpu=, or pass a launch: pg.roofline(k[blocks, threads], x, y, gpu="{gpu}")',
+        )
     # A baseline may be NumPy beside a kernel on a GPU, so it does not decide the device.
     timed = [each for each in timings if each.samples]
     subjects = [each for each in timed if each.role != "baseline"] or timed
@@ -28,7 +39,9 @@ def gather(results: Sequence[object], traffic: str) -> tuple[list[Timing], list[
     if len(devices) > 1:
         raise LaunchError(
             f"a roofline is for one device, and these times are from {' and '.join(devices)}",
-            "make one for each, from a result's by_device()",
+            f'choose one, as in gpu="{counted[0].gpu}"'
+            if counted[0].estimated
+            else "make one for each, from a result's by_device()",
         )
     points, left_out = [], []
     for each in timings:
@@ -85,6 +98,8 @@ def _timings_in(result: object) -> Iterator[Timing]:
             version = {k: v for k, v in each.parameters.items() if k == "version" and each.source}
             notes = (INTERRUPTED, *each.notes) if result.interrupted else each.notes
             yield replace(each, parameters=version or each.parameters, notes=notes)
+    elif isinstance(result, Estimate):
+        yield result.timing()
     elif isinstance(result, Timing):
         yield result
     else:
@@ -98,7 +113,10 @@ def _winners_of(tuning: Tuning) -> list[Timing]:
     """If no candidate won, a failure stands for the tuning."""
     if tuning.winners:
         return list(tuning.winners.values())
-    return [Timing(each.name, (), error="no candidate won") for each in tuning.timings[:1]]
+    return [
+        replace(each, samples=(), parameters={}, work=Work(), error="no candidate won")
+        for each in tuning.timings[:1]
+    ]
 
 
 def _labelled(timings: Sequence[Timing], label: str) -> Iterator[Timing]:

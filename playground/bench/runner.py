@@ -59,6 +59,14 @@ class Settings:
                 "pass a function of the same arguments, or the array that is expected",
             )
 
+    def with_given_counts(self, work: Work) -> Work:
+        """`work`, with the counts that the user gave in place of its own."""
+        if self.flops is not None:
+            work = replace(work, flops=self.flops)
+        if self.nbytes is not None:
+            work = replace(work, nbytes=self.nbytes)
+        return work
+
 
 class _Discard(io.StringIO):
     def write(self, text: str) -> int:
@@ -283,11 +291,7 @@ class Runner:
         for other in self._running():
             if work == Work() and other.result is candidate.result:
                 work = replace(counting.total(other.launches), requested_bytes=None)
-        if self._settings.flops is not None:
-            work = replace(work, flops=self._settings.flops)
-        if self._settings.nbytes is not None:
-            work = replace(work, nbytes=self._settings.nbytes)
-        return work
+        return self._settings.with_given_counts(work)
 
     def timings(self) -> list[Timing]:
         """A timing for each candidate that failed or has enough samples."""

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -66,19 +66,13 @@ class Snapshot:
 
     def add(self, roots: Mapping[str, object]) -> list[SavedArray]:
         """Saves and returns the arrays in `roots`, even inside containers. Each is named."""
-        found, pending, seen = [], list(roots.items())[::-1], {}
-        while pending:
-            name, value = pending.pop()
-            if id(value) in seen:
-                continue
-            seen[id(value)] = value
-            pending += [(name + suffix, member) for suffix, member in _members(value)][::-1]
-            if id(value) not in self._saved and (isinstance(value, np.ndarray) or as_array(value)):
+        found = []
+        for name, value in arrays_in(roots):
+            if id(value) not in self._saved:
                 taken = {each.name for each in self._saved.values()}
                 unique = f"{name} ({len(taken)})" if name in taken else name
                 self._saved[id(value)] = SavedArray(unique, value)
-            if id(value) in self._saved:
-                found.append(self._saved[id(value)])
+            found.append(self._saved[id(value)])
         return found
 
     def restore(self) -> None:
@@ -101,6 +95,19 @@ def move(saved: Iterable[SavedArray], target: Target) -> None:
     for each in saved:
         if isinstance(each.value, DeviceArray):
             each.value.argument(target.on_gpu)
+
+
+def arrays_in(roots: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """Each array in `roots` once, even from inside containers, with a name for it."""
+    pending, seen = list(roots.items())[::-1], {}
+    while pending:
+        name, value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        pending += [(name + suffix, member) for suffix, member in _members(value)][::-1]
+        if isinstance(value, np.ndarray) or as_array(value):
+            yield name, value
 
 
 def _members(value: object) -> Iterable[tuple[str, object]]:

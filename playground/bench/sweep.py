@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from playground.bench import snapshots, spaces, tasks
+from playground.backends.nvidia import assembler
+from playground.bench import gpu_keyword, snapshots, spaces, tasks
 from playground.bench.candidates import Candidate, Subject, name_of, reason_for, require_timeable
-from playground.bench.report import Table
+from playground.bench.estimate.timings import DryRun, estimated, failure
+from playground.bench.report import Listing, Table
 from playground.bench.results import Timing, as_keywords
 from playground.bench.runner import Runner, Settings, noting_differences
 from playground.bench.spaces import Point
 from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
+from playground.runtime import observers
 from playground.runtime.kernel import Kernel, Launch
+from playground.sim.estimate.gpus import Gpu
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,14 +45,23 @@ class Sweep(Table):
     def remarks(self) -> list[str]:
         return [*self._unequal_work(), *super().remarks()]
 
+    def _folded(self) -> list[Listing]:
+        """A plot cannot show what bounds each estimate, so they are listed."""
+        listings = [
+            Listing(f"On {hardware}", [repr(each) for each in timings])
+            for hardware, timings in self.by_device().items()
+            if timings[0].estimated
+        ]
+        return super()._folded() + listings
+
     def _unequal_work(self) -> list[str]:
         """A remark on the first point at which two implementations differ in their counts."""
-        firsts: dict[str, Timing] = {}
+        firsts: dict[tuple[str, str], Timing] = {}
         for each in self.timings:
             if each.work.flops is None and each.work.nbytes is None:
                 continue
             point = as_keywords(each.parameters)
-            first = firsts.setdefault(point, each)
+            first = firsts.setdefault((point, each.gpu), each)
             if difference := each.work.difference_from(first.work):
                 return [
                     f"At {point}, {each.name} has {difference} of {first.name}, so a higher "
@@ -60,6 +75,7 @@ def sweep(
     over: Mapping[str, Iterable[object]] | list[Point],
     inputs: Callable[..., object] | None = None,
     *,
+    gpu: str | Sequence[str] | None = None,
     reference: object = None,
     tolerance: float | None = None,
     flops: Formula = None,
@@ -75,13 +91,19 @@ def sweep(
     returns one, as in `lambda n: k[pg.cdiv(n, 256), 256]`. One that fails is listed with the
     reason. Interrupt returns the results so far.
 
+    With `gpu`, such as "H100" or ["T4", "A100"], each time is an estimate as from `pg.estimate`.
+
     The other arguments are those of `pg.bench`. `flops` and `nbytes` may be functions of the
     parameters. With an `executor`, each point is measured by one of its workers.
     """
     try:
         points = spaces.points_of(over, "over")
-        named = _named(implementations)
+        gpus = gpu_keyword.gpus_named(gpu)
+        named = _named(implementations, is_timed=not gpus)
         tasks.require_executor(executor)
+        if gpus:
+            gpu_keyword.refuse_options({"reference": reference, "tolerance": tolerance})
+            assembler.require()
         if not (inputs is None or callable(inputs)):
             raise LaunchError(
                 f"`inputs` is a {type(inputs).__name__}, and each point needs its own",
@@ -95,14 +117,14 @@ def sweep(
             settings = Settings(
                 seconds, reference, tolerance, _at(point, flops), _at(point, nbytes)
             )
-            jobs.append(_PointTask(named, point, inputs, settings))
+            jobs.append(_PointTask(named, point, inputs, settings, gpus))
         return _run(jobs, executor, progress_bars.start("sweep", len(jobs), progress))
     except Error as error:
         error.drop_frames()
         raise
 
 
-def _named(implementations: object) -> dict[str, Subject]:
+def _named(implementations: object, is_timed: bool) -> dict[str, Subject]:
     if callable(implementations):
         implementations = {name_of(implementations): implementations}
     if not (isinstance(implementations, Mapping) and implementations):
@@ -116,7 +138,8 @@ def _named(implementations: object) -> dict[str, Subject]:
                 f"{name} is a kernel, so it needs a grid at each point",
                 f"pass a function of the parameters, as in lambda n: {each.__name__}[...]",
             )
-        require_timeable(each)
+        if is_timed or not callable(each):
+            require_timeable(each)
     return {str(name): each for name, each in implementations.items()}
 
 
@@ -145,18 +168,26 @@ def _run(jobs: list[_PointTask], executor: Executor | None, bar: progress_bars.P
 
 @dataclass(frozen=True)
 class _PointTask:
-    """Times every implementation at one point, on one machine and with the same inputs."""
+    """Times every implementation at one point, on one machine and with the same inputs.
+
+    If there are `gpus`, it estimates every implementation on each of them instead.
+    """
 
     implementations: Mapping[str, Subject]
     point: Point
     inputs: Callable[..., object] | None
     settings: Settings
+    gpus: Sequence[Gpu]
 
     def run(self, found: list[Timing], exclusive: tasks.Exclusive) -> None:
         try:
             made = self.inputs(**spaces.taken_by(self.inputs, self.point)) if self.inputs else ()
             args = tuple(made) if isinstance(made, tuple | list) else (made,)
             candidates = [self._candidate(*each, args) for each in self.implementations.items()]
+            if self.gpus:
+                for gpu, each in itertools.product(self.gpus, candidates):
+                    found.append(self._with_advice(estimated(each, gpu, self.settings)))
+                return
             with Runner(candidates, self.settings, lenient=True) as runner:
                 runner.check(noting_differences(self.settings) if len(candidates) > 1 else None)
                 try:
@@ -174,8 +205,9 @@ class _PointTask:
         needed = [] if isinstance(given, Launch) else spaces.needed_by(given)
         if needed and all(each in self.point for each in needed):
             values = spaces.taken_by(given, self.point)
+            launches = observers.observing(DryRun()) if self.gpus else contextlib.nullcontext()
             try:
-                with snapshots.Snapshot() as snapshot:
+                with launches, snapshots.Snapshot() as snapshot:
                     snapshot.add(snapshots.captured_by(given))
                     made = given(**values)
             except Exception as error:
@@ -200,6 +232,8 @@ class _PointTask:
         given = self.implementations[timing.name]
         # A kernel that ran, or a result that was compared, shows that the arguments suited it.
         ran = timing.error.startswith(("KernelError", "ResultError"))
+        # So does an estimate that got as far as looking at the launches.
+        ran = ran or "launches no kernel" in timing.error or "cannot launch" in timing.error
         if not timing.error or ran or isinstance(given, Launch):
             return timing
         needed = spaces.needed_by(given)
@@ -216,4 +250,7 @@ class _PointTask:
 
     def failed(self, reason: str) -> list[Timing]:
         labels = spaces.labels_of(self.point)
-        return [Timing(name, (), parameters=labels, error=reason) for name in self.implementations]
+        failures = [
+            Timing(name, (), parameters=labels, error=reason) for name in self.implementations
+        ]
+        return [failure(each, gpu) for gpu in self.gpus for each in failures] or failures

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
-from playground.bench import configurations, result_cache, spaces, tasks
+from playground.bench import (
+    configurations,
+    estimated_search,
+    gpu_keyword,
+    result_cache,
+    spaces,
+    tasks,
+)
 from playground.bench.batches import Batch
 from playground.bench.candidates import require_real_target
 from playground.bench.configurations import LaunchTemplate
@@ -15,7 +22,7 @@ from playground.bench.majority_vote import Finding, MajorityVote
 from playground.bench.results import Timing, Work
 from playground.bench.runner import Settings
 from playground.bench.spaces import Point
-from playground.bench.tuning import Tuning
+from playground.bench.tuning import Tuning, ranked, winners_among
 from playground.display import progress as progress_bars
 from playground.errors import Error, LaunchError
 from playground.runtime.kernel import Kernel
@@ -52,6 +59,10 @@ def tune(
     reference, the result that most candidates give is taken as right. A search that was made before
     for this code, device and shapes is recalled, unless `remember` is False. Interrupt returns the
     results so far. The other arguments are those of `pg.bench` and `pg.sweep`.
+
+    With `gpu=`, such as "H100" or ["T4", "A100"], the candidates are estimated, and each GPU gets a
+    winner. Nothing is run, checked or remembered. If the kernel has a parameter called `gpu` with
+    no other argument, the keyword goes to the kernel instead.
     """
     try:
         if not isinstance(kernel, Kernel):
@@ -60,12 +71,16 @@ def tune(
                 "pass it with no grid: pg.tune(k, x, y, space={...}, grid=...)",
             )
         points, template = spaces.points_of(space, "space"), LaunchTemplate(kernel, grid, block)
+        is_for_kernel = "gpu" in kernel.definition.names[len(args) :] and "gpu" not in points[0]
+        gpus = [] if is_for_kernel else gpu_keyword.gpus_named(kwargs.pop("gpu", None))
         template.validate(points[0], args, kwargs)
         tasks.require_executor(executor)
-        if executor is None:
-            require_real_target(kernel)
         settings = Settings(seconds, reference, tolerance, flops, nbytes)
         whole = Batch(template, points, args, kwargs, settings)
+        if gpus:
+            return estimated_search.run(whole, gpus, executor, progress)
+        if executor is None:
+            require_real_target(kernel)
         # Where an executor will run is not known in advance, so nothing can be recalled for it.
         if remember and executor is None and (known := _recall(whole)):
             return known
@@ -113,7 +128,7 @@ class _Search:
             for group in groups:
                 report = functools.partial(self._deliver, group)
                 self._whole.subset(group).run_in_steps(self._vote, report, self._bar.describe)
-            fastest = _ranked(dict(enumerate(self._so_far().timings)))[:_FINALISTS]
+            fastest = ranked(dict(enumerate(self._so_far().timings)))[:_FINALISTS]
             return len(groups) == 1 or len(fastest) < 2 or self._run_final(fastest)
         except KeyboardInterrupt:
             return False
@@ -142,17 +157,9 @@ class _Search:
         verdicts = self._vote.verdicts([self._found[k] for k in order])
         timings = dict(zip(order, verdicts, strict=True))
         timings |= {k: replace(timings[k], role="finalist") for k in self._finalists}
-        winners: dict[str, int] = {}
-        for k in _ranked({k: timings[k] for k in self._finalists or order}):
-            winners.setdefault(timings[k].hardware, k)
-        timings |= {k: replace(timings[k], role="winner") for k in winners.values()}
+        timings |= winners_among({k: timings[k] for k in self._finalists or order})
         points = [self._whole.points[k] for k in order]
         return Tuning(tuple(timings.values()), interrupted, False, self._whole.template, points)
-
-
-def _ranked(timings: Mapping[int, Timing]) -> list[int]:
-    """The indices of the timings that have samples, fastest first."""
-    return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
 
 
 def _remember(whole: Batch, result: Tuning) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from playground.bench.configurations import LaunchTemplate
@@ -16,6 +16,22 @@ from playground.runtime import selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Estimates that are within this share of the winner's are too close to rule out.
+_CLOSE = 0.1
+
+
+def ranked(timings: Mapping[int, Timing]) -> list[int]:
+    """The indices of the timings that have samples, fastest first."""
+    return sorted((k for k in timings if timings[k].samples), key=lambda k: timings[k].median)
+
+
+def winners_among(timings: Mapping[int, Timing]) -> dict[int, Timing]:
+    """The fastest on each device, by its index, with the role of a winner."""
+    fastest: dict[str, int] = {}
+    for k in ranked(timings):
+        fastest.setdefault(timings[k].hardware, k)
+    return {k: replace(timings[k], role="winner") for k in fastest.values()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +74,11 @@ class Tuning(Table):
                 )
             raise LaunchError(f"no candidate won.{first}", "see the result's `failures`")
         winner = next(iter(winners.values()))
+        if len(winners) > 1 and self.estimated:
+            raise LaunchError(
+                f"each of {len(winners)} GPUs has its own winner",
+                f'choose one, as in winners["{winner.hardware}"].parameters',
+            )
         if len(winners) > 1:
             template = self._template
             target = template.kernel.current_target() if template else selection.current()
@@ -95,9 +116,16 @@ class Tuning(Table):
             remark = f"{which} on {name} is {best}: {duration(winner.median)}."
             if finalists := self.finalists:
                 remark += f" It won a final round of {len(finalists)}."
-            if close := sum(winner.overlaps(each) for each in self.by_device()[name]) - 1:
+            rivals = self.by_device()[name]
+            if winner.estimated:
+                remark += f" It is bound by {winner.bound}."
+                if close := sum(x.median <= (1 + _CLOSE) * winner.median for x in rivals) - 1:
+                    remark += f" The estimate of {close} more is within {_CLOSE:.0%} of that."
+            elif close := sum(winner.overlaps(each) for each in rivals) - 1:
                 remark += f" The noise cannot tell it from {close} more."
             remarks.append(remark)
+        if self.estimated and self.winners:
+            remarks.append("A candidate with a wrong result can win, so check the winner yourself.")
         if self.remembered:
             remarks.append("This was remembered. Pass remember=False to search again.")
         if not (self.winners or self.interrupted):

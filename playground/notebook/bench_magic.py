@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -21,7 +22,9 @@ from playground.notebook import semicolon
 if TYPE_CHECKING:
     from playground.bench.benchmark import Benchmark
     from playground.bench.candidates import Candidate
+    from playground.bench.estimate.results import Estimate
 
+_GPU_FLAG = re.compile(r"""\s*--gpu[= ]\s*("[^"]*"|'[^']*'|(?:RTX )?\S+)""")
 _USAGE = "write %kernel_bench k[blocks, threads](x, y), and after commas any baselines and settings"
 
 
@@ -32,12 +35,14 @@ class BenchMagics(Magics):
     @no_var_expand
     @needs_local_scope
     @line_magic
-    def kernel_bench(self, line: str, local_ns: dict[str, object]) -> Benchmark | None:
+    def kernel_bench(self, line: str, local_ns: dict[str, object]) -> Benchmark | Estimate | None:
         """Time a launch or any expression, beside any others that follow it.
 
             %kernel_bench matmul[grid, block](a, b, c), a @ b, reference=a @ b, seconds=1
 
-        The keywords are those of `pg.bench`.
+        The keywords are those of `pg.bench`. With --gpu NAME first, one call is estimated instead:
+
+            %kernel_bench --gpu A100 matmul[grid, block](a, b, c)
         """
         __tracebackhide__ = True
         if line.strip() in ("--help", "-h"):
@@ -51,10 +56,13 @@ class BenchMagics(Magics):
         return None if semicolon.hides_value(line) else result
 
 
-def _run(line: str, namespace: dict[str, object]) -> Benchmark:
+def _run(line: str, namespace: dict[str, object]) -> Benchmark | Estimate:
     from playground.bench import bench
+    from playground.bench.estimate import estimate
 
     __tracebackhide__ = True
+    if flag := _GPU_FLAG.match(line):
+        line = line[flag.end() :]
     try:
         whole = ast.parse(f"bench({line.rstrip().removesuffix(';')}\n)", mode="eval").body
     except SyntaxError as error:
@@ -62,6 +70,11 @@ def _run(line: str, namespace: dict[str, object]) -> Benchmark:
         raise LaunchError(message, _USAGE) from None
     if not (isinstance(whole, ast.Call) and isinstance(whole.func, ast.Name) and whole.args):
         raise LaunchError("%kernel_bench has nothing to time", _USAGE)
+    if flag:
+        if len(whole.args) > 1 or whole.keywords:
+            raise LaunchError("--gpu estimates one call", "leave out the baselines and settings")
+        call = _candidate(whole.args[0], namespace)
+        return estimate(call.subject, *call.args, gpu=flag[1].strip("\"'"), **call.kwargs)
     known = ["baselines", *bench.SETTING_NAMES]
     for keyword in whole.keywords:
         if keyword.arg not in known:

@@ -1,4 +1,4 @@
-"""The files in saved/ were written by versions 1 and 2 of the format. They must always open."""
+"""The files in saved/ were written by each version of the format. They must always open."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ import pytest
 import playground as pg
 from playground.bench import formats
 from playground.bench.benchmark import Benchmark
+from playground.bench.estimate.results import Estimate, LaunchCost, LineCost
 from playground.bench.history import History
 from playground.bench.results import Timing, Work
 from playground.bench.roofline import Roofline
@@ -83,10 +84,53 @@ VERSION_2 = {
 
 
 @pytest.mark.parametrize("kind", VERSION_2)
-def test_version_2_opens_whole_and_is_what_is_written(kind):
-    result = VERSION_2[kind]
+def test_version_2_opens_whole(kind):
+    for suffix in ("json", "csv"):
+        assert pg.load_results(SAVED / f"{kind}-2.{suffix}") == VERSION_2[kind]
+
+
+@pytest.mark.parametrize("name", ["tuning.json", "tuning.csv", "tuning-2.json", "tuning-2.csv"])
+def test_older_versions_keep_parameters_with_the_names_of_version_3s_columns(name, tmp_path):
+    text = (SAVED / name).read_text("utf-8").replace("fma", "estimated").replace("block", "bound")
+    (tmp_path / "old").write_text(text, "utf-8")
+    loaded = pg.load_results(tmp_path / "old")
+    assert loaded.best == {"bound": (16, 8), "estimated": True}
+    assert not loaded.estimated and not loaded.timings[0].bound
+    for write in (loaded.to_json, loaded.to_csv):
+        write(tmp_path / "new")
+        assert pg.load_results(tmp_path / "new") == loaded
+
+
+def test_version_2_keeps_the_order_of_such_parameters(tmp_path):
+    rows = (
+        timing("a", 1.0, parameters=dict.fromkeys(names, 1)) for names in (["n", "M"], ["M", "n"])
+    )
+    text = Sweep(tuple(rows)).to_csv().replace("results 3", "results 2")
+    text = text.replace(",estimated,bound,", ",x,y,").replace("M", "bound")
+    (tmp_path / "old").write_text(text, "utf-8")
+    assert list(pg.load_results(tmp_path / "old").timings[1].parameters)[:2] == ["bound", "n"]
+
+
+ESTIMATED = {"hardware": "H100 (estimate)", "estimated": True, "bound": "DRAM"}
+VERSION_3 = {
+    "estimate": Estimate(
+        "k",
+        (9e-6,),
+        work=WORK,
+        limits={"DRAM": 5e-6, "launch": 4e-6},
+        lines=(LineCost("k", 3, "y[i] = x[i]", 4e-6, "DRAM"), LineCost("k", 2, "", 1e-6, "DRAM")),
+        launches=(LaunchCost("k", 9e-6, "DRAM", 64, 16, 0, 8, 1.0, "warps", 0.5, 1980.0, 1, 2, 3),),
+        **ESTIMATED,
+    ),
+    "tuning": Tuning((timing("k", 0.25, parameters={"bound": 1}, role="winner", **ESTIMATED),)),
+}
+
+
+@pytest.mark.parametrize("kind", VERSION_3)
+def test_version_3_opens_whole_and_is_what_is_written(kind):
+    result = VERSION_3[kind]
     for suffix, text in (("json", result.to_json()), ("csv", result.to_csv())):
-        path = SAVED / f"{kind}-2.{suffix}"
+        path = SAVED / f"{kind}-3.{suffix}"
         assert pg.load_results(path) == result
         assert text.splitlines() == path.read_text("utf-8-sig").splitlines()
 
@@ -154,8 +198,12 @@ def test_a_file_that_another_program_saved_opens(edit, delimiter, tmp_path):
 
 def test_sorted_rows_keep_their_parts(tmp_path):
     history = History(tuple(timing("k", 1 / n, parameters={"version": n}) for n in (1, 2)))
-    for result in (RESULTS["benchmark"], history):
+    for result in (RESULTS["benchmark"], history, VERSION_3["estimate"]):
         assert resaved(result, lambda rows: [rows[0], *rows[:0:-1]], tmp_path / "a.csv") == result
+
+
+def with_first_estimated(result):
+    return result.to_json().replace('"estimated": false', '"estimated": true', 1).encode()
 
 
 @pytest.mark.parametrize(
@@ -167,14 +215,17 @@ def test_sorted_rows_keep_their_parts(tmp_path):
         (b"[1]", '"format" is not'),
         (b"a,b\n1,2\n", "header with the columns"),
         (RESULTS["sweep"].to_json().encode()[:-20], "holds no results"),
-        (RESULTS["sweep"].to_csv().encode()[:-40], "row 3 has 21 cells"),
+        (RESULTS["sweep"].to_csv().encode()[:-40], "row 3 has 23 cells"),
         (RESULTS["sweep"].to_json().replace("[0.5]", "[-1]").encode(), "not a positive number"),
         (RESULTS["sweep"].to_json().replace("12000,", "NaN,").encode(), "not finite"),
         (RESULTS["sweep"].to_csv().replace("a,2,", 'a,"0,5",').encode(), "row 3, '0,5' is ambig"),
         (RESULTS["sweep"].to_csv().replace("sweep", "tuning", 1).encode(), "not of one result"),
         (formats.to_json(formats.Contents("poem", [])).encode(), "not a kind"),
-        (Sweep(()).to_json().replace(": 2", ": 3").encode(), "upgrade"),
-        (Sweep(()).to_csv().replace("results 2", "results 3").encode(), "upgrade"),
+        (Sweep(()).to_json().replace(": 3", ": 4").encode(), "upgrade"),
+        (Sweep(()).to_csv().replace("results 3", "results 4").encode(), "upgrade"),
+        (with_first_estimated(RESULTS["benchmark"]), "holds measurements"),
+        (with_first_estimated(RESULTS["roofline"]), "both estimates and measurements"),
+        (VERSION_3["estimate"].to_json().replace("true", "false").encode(), "one estimated time"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_reason(content, expected, tmp_path):

@@ -39,6 +39,8 @@ def test_a_tuning_that_version_1_remembered_is_counted_again(tmp_path, monkeypat
     stored = json.loads(path.read_text())
     for record in stored["records"][1:]:
         record |= {"flops": 32, "nbytes": 256, "requested_bytes": None}
+    for record in stored["records"]:
+        del record["estimated"], record["bound"]
     path.write_text(json.dumps(stored | {"version": 1}))
     again = tune(reference=doubled)
     assert again.remembered and again == fresh and pg.load_results(path) == fresh

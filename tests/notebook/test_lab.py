@@ -2,6 +2,8 @@
 
 import pytest
 
+from playground.backends.nvidia import assembler
+
 KERNEL = """\
 %%kernel --quiet
 FACTOR = 2
@@ -42,6 +44,12 @@ def test_the_magic_times_calls_as_written_and_history_keeps_each_edit(session):
     assert "# first" in words["text/html"] and "# &lt;b&gt;second" in words["text/html"]
 
 
+@pytest.mark.skipif(bool(assembler.problem()), reason="estimates need the assembler")
+def test_the_magic_estimates_for_a_named_gpu(session):
+    session.ok("result = %kernel_bench --gpu RTX 4090 double[2, 32](x, out)")
+    assert session.evaluate("result.hardware") == "RTX 4090 (estimate)"
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -50,6 +58,8 @@ def test_the_magic_times_calls_as_written_and_history_keeps_each_edit(session):
         ("double(x, out)", "needs a grid"),
         ("double[2, 32](x,", "not valid Python"),
         ("x + x, second=1", "`second` is not a setting"),
+        ("--gpu 'RTX 9' double[2, 32](x, out)", "no figures for a GPU called 'RTX 9'"),
+        ("--gpu T4 double[2, 32](x, out), x + x", "estimates one call"),
         ("double[1, 32](x, out), reference=2 * x", "does not match the reference"),
     ],
 )

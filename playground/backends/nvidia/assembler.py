@@ -152,6 +152,12 @@ def problem() -> str | None:
     return f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed"
 
 
+def require() -> None:
+    """Raises the error that names the fix, if there is a `problem`."""
+    _require(*_ASSEMBLER)
+    _require(*_DISASSEMBLER)
+
+
 @functools.cache
 def _find(wheel: str, name: str) -> Path | None:
     try:

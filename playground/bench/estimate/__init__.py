@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from playground.bench.candidates import name_of
+from playground.bench import history
+from playground.bench.candidates import Candidate, Subject, name_of, parameters_of
 from playground.bench.estimate.launches import estimate_of
 from playground.bench.estimate.results import Estimate
-from playground.errors import Error
-from playground.sim.estimate.gpus import find_gpu
+from playground.errors import Error, LaunchError
+from playground.sim.estimate.gpus import Gpu, find_gpu
 
 
 def estimate(
@@ -20,10 +21,30 @@ def estimate(
     Nothing is launched, and the arrays are left as they were. The estimate is of each kernel as it
     is given, so it includes the checks unless the kernel has `checked=False`.
 
-    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "B200" or "RTX 5090".
+    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "B200" or "RTX 5090". If the subject
+    has a parameter of this name too, pass its argument by position or with `functools.partial`.
     """
     try:
-        return estimate_of(name_of(subject), subject, args, kwargs, find_gpu(gpu))[0]
+        name = name_of(subject)
+        result, launches = estimate_of(name, subject, args, kwargs, _chosen(subject, gpu))
     except Error as error:
         error.drop_frames()
         raise
+    history.record_estimate(Candidate(name, subject, args, kwargs), launches, result.timing())
+    return result
+
+
+def _chosen(subject: Subject, gpu: object) -> Gpu:
+    if isinstance(gpu, str):
+        return find_gpu(gpu)
+    if "gpu" in parameters_of(subject):
+        raise LaunchError(
+            f"`gpu` is {gpu!r:.40}, but it names the GPU and is not passed to {name_of(subject)}",
+            "pass its own `gpu` by position, or bind it with functools.partial",
+        )
+    if isinstance(gpu, list | tuple):
+        raise LaunchError(
+            "an estimate is for one GPU",
+            "call pg.estimate for each, or compare them with pg.sweep(..., gpu=[...])",
+        )
+    return find_gpu(gpu)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self, get_type_hints
 
 from playground.bench.report import Listing, Report
-from playground.bench.results import Timing
+from playground.bench.results import ESTIMATE_MARK, Timing, plain
 from playground.display import progress
 from playground.display.templating import render
 from playground.display.text import duration, figures, plural, table
@@ -58,6 +59,11 @@ class LaunchCost(NamedTuple):
         )
 
 
+_LAUNCH_DETAILS = [
+    name for name in LaunchCost._fields if name not in ("kernel", "seconds", "bound")
+]
+
+
 @dataclass(frozen=True, repr=False)
 class Estimate(Timing, Report):
     """An estimate, and no measurement.
@@ -78,66 +84,49 @@ class Estimate(Timing, Report):
     def seconds(self) -> float:
         return self.samples[0]
 
-    @property
-    def gpu(self) -> str:
-        return self.hardware.removesuffix(MARK)
-
     def timing(self) -> Timing:
         """The same without its explanation, as a sweep or a history holds it."""
-        return Timing(**{each.name: getattr(self, each.name) for each in fields(Timing)})
+        return Timing(**self._fields())
 
     def _rows(self) -> Sequence[Timing]:
-        def row(role: str, name: str, seconds: float, bound: str = "", **more: object) -> Timing:
-            marks: dict[str, Any] = {"hardware": self.hardware, "estimated": True, "bound": bound}
-            return Timing(name, (seconds,), parameters=more, role=role, **marks)
+        """The total, and then a row for each limit, line and launch. Their roles say which."""
 
-        return [
-            self.timing(),
-            *(row("limit", name, seconds) for name, seconds in self.limits.items()),
-            *(
-                row("line", x.function, x.seconds, x.bound, line=x.line, text=x.text)
-                for x in self.lines
-            ),
-            *(
-                row("launch", *each[:3], order=k, **dict(list(each._asdict().items())[3:]))
-                for k, each in enumerate(self.launches)
-            ),
-        ]
+        def row(role: str, name: str, seconds: float, bound: str = "", **more: object) -> Timing:
+            parameters = {key: plain(value) for key, value in more.items()}
+            common = Timing(name, (seconds,), hardware=self.hardware, estimated=True)
+            return replace(common, role=role, bound=bound, parameters=parameters)
+
+        rows = [self.timing(), *(row("limit", *each) for each in self.limits.items())]
+        for x in self.lines:
+            rows.append(row("line", x.function, x.seconds, x.bound, line=x.line, text=x.text))
+        for order, each in enumerate(self.launches):
+            details = {name: getattr(each, name) for name in _LAUNCH_DETAILS}
+            rows.append(
+                row("launch", each.kernel, each.seconds, each.bound, order=order, **details)
+            )
+        return rows
 
     @classmethod
     def _from_rows(cls, rows: Sequence[Timing]) -> Self:
-        if not all(len(each.samples) == 1 for each in rows):
-            raise ValueError("each row of an estimate needs one time")
-        slowest_first = sorted(rows, key=lambda each: -each.median)
-        by_role = {
-            role: [x for x in slowest_first if x.role == role]
-            for role in ("", "limit", "line", "launch")
-        }
-        if not (by_role[""] and by_role["limit"]):
+        if not all(each.estimated and len(each.samples) == 1 for each in rows):
+            raise ValueError("each row of an estimate needs one estimated time")
+        # A spreadsheet may have sorted the rows by another column.
+        by_role: defaultdict[str, list[Timing]] = defaultdict(list)
+        for each in sorted(rows, key=lambda each: -each.median):
+            by_role[each.role].append(each)
+        if not by_role[""] or len(by_role["limit"]) < 2:
             raise ValueError("an estimate needs the rows of its total and of its limits")
-        lines = (
-            LineCost(
-                x.name,
-                int(str(x.parameters["line"])),
-                str(x.parameters["text"] or ""),
-                x.median,
-                x.bound,
-            )
-            for x in by_role["line"]
-        )
-        launches = (
-            LaunchCost._make(
-                [x.name, x.median, x.bound, *(x.parameters[k] for k in LaunchCost._fields[3:])]
-            )
-            for x in sorted(by_role["launch"], key=lambda each: int(str(each.parameters["order"])))
-        )
-        total = {each.name: getattr(by_role[""][0], each.name) for each in fields(Timing)}
-        limits = {each.name: each.median for each in by_role["limit"]}
+        in_order = sorted(by_role["launch"], key=lambda each: _number(each, "order"))
         return cls(
-            **total | {"parameters": {}},
-            limits=limits,
-            lines=tuple(lines),
-            launches=tuple(launches),
+            **by_role[""][0]._fields(),
+            limits={each.name: each.median for each in by_role["limit"]},
+            lines=tuple(
+                LineCost(x.name, _number(x, "line"), str(x.parameters["text"]), x.median, x.bound)
+                for x in by_role["line"]
+            ),
+            launches=tuple(
+                LaunchCost._make([x.name, x.median, x.bound, *_details_of(x)]) for x in in_order
+            ),
         )
 
     def headline(self) -> str:
@@ -189,9 +178,16 @@ class Estimate(Timing, Report):
         return "\n".join([self.headline(), *self.remarks(), *heading, *lines])
 
 
-MARK = " (estimate)"
+def _number(row: Timing, name: str) -> int:
+    """pandas saves a column of integers as floats, if other rows leave it empty."""
+    return int(float(str(row.parameters[name])))
+
+
+def _details_of(row: Timing) -> list[object]:
+    kinds = get_type_hints(LaunchCost)
+    return [kinds[name](row.parameters[name]) for name in _LAUNCH_DETAILS]
 
 
 def hardware_name(gpu: str) -> str:
     """No real device has such a name, so estimates and measurements are never grouped together."""
-    return gpu + MARK
+    return gpu + ESTIMATE_MARK

@@ -43,8 +43,9 @@ def missing_from(result: Table) -> list[str]:
     """Sentences on the timings that a result lacks."""
     wrong = [each._label() for each in result.failures if is_wrong(each)]
     failed = [each._label() for each in result.failures if not is_wrong(each)]
+    verb = "estimated" if result.estimated else "timed"
     return [
         *([INTERRUPTED] if result.interrupted else []),
         *naming("Not timed, because the result was wrong", wrong),
-        *naming("Not timed, because of an error", failed),
+        *naming(f"Not {verb}, because of an error", failed),
     ]

@@ -50,7 +50,8 @@ def figure_of(result: Table, x: str | None, y: str | None) -> Figure:
         plots.tidy(axes, grid=None)
         labelled = range(0, len(rows) if y else 0, math.ceil(len(rows) / 40))
         axes.set_yticks(labelled, labels((rows[k] for k in labelled), 24))
-        axes.set(xlabel=f"{label(x)}  (darker is faster)", ylabel=label(y or "", 20))
+        hint = "estimated times; darker is faster" if best.estimated else "darker is faster"
+        axes.set(xlabel=f"{label(x)}  ({hint})", ylabel=label(y or "", 20))
         plots.x_ticks(axes, range(len(columns)), labels(columns, 24), turn=True)
         plots.title(axes, f"{label(best.name)} on {hardware}")
         plots.legend(axes, _draw_outlines(axes, cells))
@@ -139,8 +140,9 @@ def _explanation(cells: Cells, best: Timing, has_room: bool) -> list[str]:
     shown = cells.values()
     if not has_room:
         slowest = max(each.median for each in shown if each.samples)
+        took = "is estimated at" if best.estimated else "took"
         sentences.append(
-            f"The darkest cell took {duration(best.median)}, and the palest {duration(slowest)}."
+            f"The darkest cell {took} {duration(best.median)}, and the palest {duration(slowest)}."
         )
         if not all(each.samples for each in shown):
             sentences.append("An x marks a failure.")

@@ -1,4 +1,7 @@
-"""Draws a sweep: a line with its band for each implementation, and a panel for each device."""
+"""Draws a sweep: a line with its band for each implementation, and a panel for each device.
+
+Estimates for several GPUs share a panel, so that the GPUs can be compared.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from matplotlib.ticker import NullLocator
 
 from playground.bench.plots import captions
 from playground.bench.report import Table
-from playground.bench.results import Timing, as_keywords
+from playground.bench.results import ESTIMATE_MARK, Timing, as_keywords
 from playground.display import plots
 from playground.display.labels import label, labels
 from playground.display.text import duration, figures
@@ -129,27 +132,36 @@ def figure_of(result: Table, y: str | None) -> Figure:
     quantity, amount_of = _quantity(timings, y)
     x = next((name for name in values if len(values[name]) > 1), next(iter(values)))
     places, scale = _places(values[x])
+    gpus = list(dict.fromkeys(each.gpu for each in result.timings if each.estimated))
     series: dict[str, list[tuple[float, Timing]]] = {}
     for each in result.timings:
         others = {k: v for k, v in each.parameters.items() if k != x and len(values[k]) > 1}
         name = ", ".join(filter(None, [each.name, as_keywords(others)]))
+        if each.estimated and len(gpus) > 1:
+            name = f"{name} on the {each.gpu}" if name else each.gpu
         series.setdefault(name, []).append((places[each.parameters.get(x)], each))
     names = list(series)
 
-    figure = plots.new_figure(1 + 2.6 * len(devices))
-    panels = figure.subplots(len(devices), squeeze=False)[:, 0]
+    def title_of(timing: Timing) -> str:
+        return ", ".join(gpus) + ESTIMATE_MARK if timing.estimated else timing.hardware
+
+    firsts = {title_of(group[0]): group[0] for group in devices.values()}
+    figure = plots.new_figure(1 + 2.6 * len(firsts))
+    panels = figure.subplots(len(firsts), squeeze=False)[:, 0]
     drawn = {}
-    for axes, hardware in zip(panels, devices, strict=True):
+    for axes, (title, first) in zip(panels, firsts.items(), strict=True):
         for number, name in enumerate(names[: plots.MOST_SERIES]):
-            own = [(k, t) for k, t in series[name] if t.hardware == hardware or not t.samples]
+            own = [(k, t) for k, t in series[name] if title_of(t) == title or not t.samples]
             own.sort(key=lambda point: point[0])
             if own and (line := _draw_line(axes, own, amount_of, number)):
                 drawn[name] = line
         plots.tidy(axes)
-        _set_y_axis(axes, quantity, is_rate=amount_of is not None)
-        plots.title(axes, hardware)
+        y_label = f"estimated {quantity}" if first.estimated else quantity
+        _set_y_axis(axes, y_label, is_rate=amount_of is not None)
+        plots.title(axes, title)
         unlabelled = _set_x_axis(axes, places, scale)
-    panels[-1].set_xlabel(f"{label(x, 30)}  (medians; a band is the middle half of runs)")
+    hint = "" if result.estimated else "  (medians; a band is the middle half of runs)"
+    panels[-1].set_xlabel(label(x, 30) + hint)
     plots.legend(panels[-1], drawn)
 
     uncounted = [each._label() for each in timings if amount_of and not amount_of(each)]

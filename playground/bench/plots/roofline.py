@@ -76,6 +76,8 @@ def figure_of(
     scale, unit = (1000, "TFLOP/s") if top >= 2000 else (1, "GFLOP/s")
     plots.log_ticks(axes.yaxis, lambda value: _tick(value / scale))
     first = timings[0]
+    if first.estimated:
+        unit = f"estimated {unit}"
     axes.set(xlabel=f"flops per byte of {first.role} traffic", ylabel=unit)
     plots.title(axes, f"Roofline of the {first.hardware}")
     plots.legend(axes, drawn, beside=1.1)

@@ -49,7 +49,8 @@ def figure_of(result: Table) -> Figure:
         axes.set_ylim(0, 1.2 * top)
         axes.yaxis.set_major_formatter(lambda value, _: _times(value))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlim=(0.5, len(timings) + 0.5), xlabel="version", ylabel="speed, over version 1's")
+    speed = "estimated speed" if result.estimated else "speed"
+    axes.set(xlim=(0.5, len(timings) + 0.5), xlabel="version", ylabel=f"{speed}, over version 1's")
     what = label(names[0]) if len(names) == 1 else f"{len(names)} kernels"
     plots.title(axes, f"{what} on {timings[-1].hardware}")
     if len(names) > 1:
