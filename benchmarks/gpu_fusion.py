@@ -3,6 +3,8 @@
 The bar of 0.87 against the plain matmul is a cost of at most 1.15 times its own.
 """
 
+import functools
+
 import harness
 import numpy as np
 
@@ -48,8 +50,9 @@ def epilogue_in(dtype, tolerance):
     if eager:
         np.testing.assert_allclose(y.numpy(), in_torch(*tensors).cpu(), tolerance, tolerance)
     what = f"matmul + bias + GELU + residual, {n}^3, {dtype}"
-    yield harness.row(what, fused, {"`pg.ops.matmul` alone": plain}, bar=0.87, flops=2 * n**3)
-    yield harness.row(what, fused, {"torch, eager": eager[0] if eager else None}, bar=1.0)
+    row = functools.partial(harness.row, what, fused, on_gpu=runs[0])
+    yield row({"`pg.ops.matmul` alone": plain}, bar=0.87, flops=2 * n**3)
+    yield row({"torch, eager": eager[0] if eager else None}, bar=1.0)
 
 
 def epilogue():

@@ -92,9 +92,9 @@ def bandwidth():
         require_close(ours, out, theirs())
         mine, peer, copy = harness.gpu_medians(ours, theirs, lambda: y.copy_(x))
         what, nbytes = f"`pg.ops.{name}` of 512 MB", passes * x.nbytes
-        yield harness.row(what, mine, {"torch": peer}, bar=1.0, nbytes=nbytes)
+        yield harness.row(what, mine, {"torch": peer}, bar=1.0, nbytes=nbytes, on_gpu=ours)
         copying = {"a device copy, scaled to the same bytes": copy * passes / 2}
-        yield harness.row(what, mine, copying, bar=0.85, nbytes=nbytes)
+        yield harness.row(what, mine, copying, bar=0.85, nbytes=nbytes, on_gpu=ours)
 
 
 def attention():

@@ -31,8 +31,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import playground as pg
 from playground.backends.nvidia.driver import device
 from playground.display.text import duration
+from playground.sim.estimate.gpus import GPUS
 
 Run = Callable[[], object]
 
@@ -103,6 +105,21 @@ def gpu_medians(*runs: Run, rounds: int = 6, batch: int = 8) -> list[float]:
     return [statistics.median(times[batch:]) for times in samples]
 
 
+def this_gpu() -> str | None:
+    """The name by which `pg.estimate` knows this machine's GPU, if it does."""
+    words = f" {device.current().name.replace('-', ' ')} "
+    return next((name for name in GPUS if f" {name} " in words), None)
+
+
+def _estimate_of(run: Run) -> str:
+    if (gpu := this_gpu()) is None:
+        return "no estimate for this GPU"
+    try:
+        return f"estimated {duration(pg.estimate(run, gpu=gpu).seconds)}"
+    except pg.Error as error:
+        return f"no estimate: {error.message}"
+
+
 def compare(
     what: str,
     ours: Run,
@@ -121,7 +138,8 @@ def compare(
     present = {name: run for name, run in peers.items() if run}
     mine, *theirs = medians(ours, *present.values(), **timing)
     taken = dict(zip(present, theirs, strict=True))
-    return row(what, mine, dict.fromkeys(peers) | taken, bar=bar, flops=flops, nbytes=nbytes)
+    times, on_gpu = dict.fromkeys(peers) | taken, ours if medians is gpu_medians else None
+    return row(what, mine, times, bar=bar, flops=flops, nbytes=nbytes, on_gpu=on_gpu)
 
 
 def row(
@@ -132,14 +150,17 @@ def row(
     bar: float | str | None = None,
     flops: float = 0,
     nbytes: float = 0,
+    on_gpu: Run | None = None,
 ) -> Row:
-    """The row for times in seconds that are already taken."""
+    """The row for times in seconds that are already taken. `on_gpu` is a run to estimate too."""
     text = duration(ours)
     if flops:
         rate = flops / ours / 1e9
         text += f", {rate / 1e3:,.1f} TFLOP/s" if rate >= 1e3 else f", {rate:.0f} GFLOP/s"
     if nbytes:
         text += f", {nbytes / ours / 1e9:,.0f} GB/s"
+    if on_gpu:
+        text += f" ({_estimate_of(on_gpu)})"
     others = (f"{name}: {duration(t) if t else 'not installed'}" for name, t in peers.items())
     fastest = min(filter(None, peers.values()), default=None)
     return Row(what, text, "; ".join(others), fastest and fastest / ours, bar)

@@ -42,6 +42,7 @@ def step_budget(given: SupportsIndex | None = None) -> int | None:
 class Executable(abi.Executable):
     code: Code
     deliver: Deliver
+    is_cooperative = False  # Whether all its blocks must be resident at once.
 
     @abc.abstractmethod
     def prepare(

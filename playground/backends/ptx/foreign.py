@@ -24,6 +24,7 @@ class ForeignExecutable(simulated.Executable):
 
     def __init__(self, module: Module, entry: Function) -> None:
         self.code = PtxCode(module, entry)
+        self.is_cooperative = self.code.layout.is_cooperative
         self.deliver = lambda report, job: None
 
     def prepare(

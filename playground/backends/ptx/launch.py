@@ -30,8 +30,8 @@ class PtxExecutable(simulated.Executable):
         self.code = PtxCode(module, entry, trace.sources, trace.is_tile, self._has_status)
         self.code.buffers = [Buffer(*each) for each in build.facts.buffers]
         self.deliver, self._trace = deliver, trace
-        self._is_cooperative = build.facts.is_cooperative
-        self._packer = Packer(trace.slots, extra=self._is_cooperative + self._has_status)
+        self.is_cooperative = build.facts.is_cooperative
+        self._packer = Packer(trace.slots, extra=self.is_cooperative + self._has_status)
 
     def prepare(
         self, job: Job, max_steps: int | None, counters: Counters | None = None
@@ -39,14 +39,14 @@ class PtxExecutable(simulated.Executable):
         words = np.zeros(status.WORDS, np.uint64)
         log = np.zeros((status.LOG_RECORDS if self._trace.messages else 1, 2), np.uint64)
         arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
-        if self._is_cooperative:
+        if self.is_cooperative:
             arguments.append(Argument("the grid's barrier", cooperative.new_words(), True))
         # Threads share these two in ways of their own, so they are not watched for races.
         arguments += [Argument("the status record", words, False), Argument("the log", log, False)]
         arrays, first = self.code.memory_for(arguments, on_copies=counters is not None)
         words[status.LOG_ADDRESS], words[status.LOG_CAPACITY] = arrays.addresses[-1], len(log)
         job = simulated.relocate(job, arrays, first)
-        hidden = [arrays.addresses[-3]] if self._is_cooperative else []
+        hidden = [arrays.addresses[-3]] if self.is_cooperative else []
         if self._has_status:
             hidden.append(arrays.addresses[-2])
         packed = self._packer(job.arguments, *hidden)
@@ -54,7 +54,7 @@ class PtxExecutable(simulated.Executable):
         values = in_parameter_order(cells, simulated.encode_maps(job, arrays), len(hidden))
         geometry = Geometry(job.grid, job.block, job.shared_bytes, job.cluster)
         simulation = self.code.simulation(geometry, arrays, values, max_steps, counters)
-        if self._is_cooperative:
+        if self.is_cooperative:
             cooperative.require_resident(job, simulation.most_resident, "the simulator")
         return simulation
 

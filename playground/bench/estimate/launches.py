@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from playground.backends import simulated
-from playground.backends.abi import Array, Job
+from playground.backends import cooperative, simulated
+from playground.backends.abi import Job
 from playground.backends.nvidia import assembler
 from playground.backends.nvidia.chips import chip_named
 from playground.backends.nvidia.occupancy import Occupancy, occupancy
@@ -15,7 +15,7 @@ from playground.backends.ptx.estimated import EstimatedTarget
 from playground.bench.estimate import summary
 from playground.bench.estimate.results import Estimate
 from playground.bench.host_copies import on_host
-from playground.errors import Error, LaunchError
+from playground.errors import Error, KernelError, LaunchError
 from playground.runtime import observers, selection
 from playground.runtime.hardware import CLUSTERS_SINCE
 from playground.runtime.kernel import Kernel, Launch
@@ -23,12 +23,16 @@ from playground.runtime.observers import Call, Prepared
 from playground.runtime.ptx_kernel import PtxKernel, PtxLaunch
 from playground.sim.counters import Counters
 from playground.sim.estimate import sass
-from playground.sim.estimate.analysis import Sample, analyse
+from playground.sim.estimate.analysis import Analysis
 from playground.sim.estimate.gpus import Gpu
+from playground.sim.estimate.sample import Sample
 from playground.sim.loader.code import PtxCode
+from playground.sim.simulation import Simulation
+from playground.status import Report
 
 _MOST_LAUNCHES = 256
 _assembled = functools.lru_cache(maxsize=16)(assembler.assemble_ptx)
+_target_for = functools.cache(EstimatedTarget)  # Targets are compared by identity.
 
 
 class _Recorder(observers.Observer):
@@ -47,9 +51,6 @@ class _Recorder(observers.Observer):
             )
 
 
-_Target = functools.cache(EstimatedTarget)
-
-
 def _calls_of(
     name: str, subject: object, args: Sequence[object], kwargs: Mapping[str, object], gpu: Gpu
 ) -> list[Call]:
@@ -65,7 +66,10 @@ def _calls_of(
             "pass it uncalled, with its arguments after it: pg.estimate(k[blocks, threads], x, y)",
         )
     recorder = _Recorder()
-    with observers.observing(recorder), selection.assume(_Target(gpu, selection.current().on_gpu)):
+    with (
+        observers.observing(recorder),
+        selection.assume(_target_for(gpu, selection.current().on_gpu)),
+    ):
         subject(*args, **kwargs)
     if not recorder.calls:
         raise LaunchError(
@@ -83,44 +87,47 @@ def estimate_of(
     gpu: Gpu,
 ) -> tuple[Estimate, list[Prepared]]:
     """Also gives the launches of our own kernels that it is of, for a history."""
-    parts, ours, written = [], [], list[Array]()
-    for call in _calls_of(name, subject, args, kwargs, gpu):
-        launch, prepared = call.launch, None
+    parts: list[summary.Part] = []
+    ours = []
+    for launch, given, named in _calls_of(name, subject, args, kwargs, gpu):
         try:
             if isinstance(launch, PtxLaunch):
-                executable, job = launch.simulated(*on_host(call.args, call.kwargs))
+                executable, job = launch.simulated(*on_host(given, named))
+                part = _one_launch(launch.kernel.__name__, executable, job, gpu)
             else:
-                kernel = launch.kernel.on(f"ptx:{gpu.chip}")
-                prepared = Launch(kernel, launch.grid, launch.block).prepare(
-                    *on_host(call.args, call.kwargs)
-                )
-                ours.append(prepared)
-                executable, job = prepared.executable, prepared.job
-            parts.append(_one_launch(launch.kernel.__name__, executable, job, gpu, written))
+                on_chip = Launch(launch.kernel.on(f"ptx:{gpu.chip}"), launch.grid, launch.block)
+                ours.append(prepared := on_chip.prepare(*on_host(given, named)))
+                assert isinstance(prepared.executable, simulated.Executable)
+                part = _one_launch(launch.kernel.__name__, prepared.executable, prepared.job, gpu)
         except Error as error:
+            if parts and isinstance(error, KernelError):
+                error.message += f". {summary.NOT_RUN}"
             if isinstance(launch, Launch):
                 launch.kernel.definition.blame(error)
             raise
+        parts.append(part)
     return summary.combined(name, parts, gpu), ours
 
 
-def _one_launch(
-    name: str, executable: simulated.Executable, job: Job, gpu: Gpu, written: list[Array]
-) -> summary.Part:
+def _one_launch(name: str, executable: simulated.Executable, job: Job, gpu: Gpu) -> summary.Part:
     code = executable.code
     assert isinstance(code, PtxCode)
     _require_chip(code, job, gpu)
     text = "\n".join(code.module.lines).encode(errors="replace")
     assembly = _assembled(text, code.entry.name, gpu.chip)
-    shared_bytes = assembly.resources.shared_bytes + job.shared_bytes
-    fit = _occupancy(name, job, assembly.resources.registers, shared_bytes, gpu)
-    machine_code = sass.read(assembly.encoded_sass, code.entry.name)
-    sample = Sample(lambda: executable.prepare(job, None, Counters(code.program)), machine_code)
-    if (report := executable.report(sample.walk.simulation)).failure:
-        executable.deliver(report.__class__(report.failure), job)
-    return summary.part_of(
-        name, sample, analyse(sample, gpu, fit.blocks), assembly.resources, fit, gpu
-    )
+    needs = assembly.resources
+    fit = _occupancy(name, job, needs.registers, needs.shared_bytes + job.shared_bytes, gpu)
+    if executable.is_cooperative:
+        cooperative.require_resident(job, fit.blocks * gpu.processors, f"the {gpu.name}")
+
+    def prepare() -> Simulation:
+        return executable.prepare(job, None, Counters(code.program))  # So it works on copies.
+
+    sample = Sample(prepare, sass.read(assembly.encoded_sass, code.entry.name))
+    if failure := executable.report(sample.walk.simulation).failure:
+        executable.deliver(Report(failure), job)
+    analysis = Analysis(sample, gpu, fit.blocks, needs.stack_bytes)
+    return summary.part_of(name, sample, analysis, needs, fit, gpu)
 
 
 def _require_chip(code: PtxCode, job: Job, gpu: Gpu) -> None:
@@ -148,7 +155,8 @@ def _occupancy(name: str, job: Job, registers: int, shared_bytes: int, gpu: Gpu)
     if fit.limit == "registers":
         why = f"{threads:,} threads with {registers} registers each need more than an SM has"
     else:
-        why = f"a block needs {shared_bytes:,} bytes of shared memory, and can have {chip.shared_bytes:,}"
+        why = f"a block needs {shared_bytes:,} bytes of shared memory"
+        why += f", and can have at most {chip.shared_bytes:,}"
     raise LaunchError(
         f"the {gpu.name} cannot launch {name}: {why}", "use smaller blocks, or another gpu="
     )

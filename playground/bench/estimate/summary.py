@@ -1,4 +1,4 @@
-"""Puts the model's findings into a user's terms: lines of source, launches, and words of warning."""
+"""Puts the model's findings into a user's terms: lines of source, launches, and warnings."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from playground.backends.nvidia.assembler import Resources
 from playground.backends.nvidia.occupancy import Occupancy
 from playground.bench.estimate.results import Estimate, LaunchCost, LineCost, hardware_name
 from playground.bench.results import Work
-from playground.display.text import plural
 from playground.errors import LaunchError
 from playground.sim.estimate import model, units
-from playground.sim.estimate.analysis import Analysis, Sample
+from playground.sim.estimate.analysis import Analysis
 from playground.sim.estimate.gpus import Gpu
+from playground.sim.estimate.sample import Sample
 from playground.version import __version__
+
+NOT_RUN = "An estimate runs no launch, so a later one sees the arrays as they were at the start."
 
 Place = tuple[str, int, str]  # A function, a line's number and its text.
 
@@ -29,6 +31,7 @@ class Part(NamedTuple):
     lines: dict[Place, dict[str, float]]
     work: Work
     notes: list[str]
+    reads_data: bool  # Whether its branches or addresses depend on an array's contents.
 
 
 def part_of(
@@ -49,14 +52,15 @@ def part_of(
         fit.limit,
         blocks / (fit.blocks * gpu.processors),
         time.mhz,
-        sum(found.instructions.values()),
+        found.instructions,
         found.l2_bytes,
         found.dram_bytes,
     )
     lines: defaultdict[Place, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for place, unit, seconds in _line_costs(sample, found):
         lines[place][names.get(unit, unit)] += seconds
-    return Part(launch, limits, lines, _work_of(sample), list(_notes_on(name, sample)))
+    notes = list(_notes_on(name, sample))
+    return Part(launch, limits, lines, _work_of(sample), notes, bool(sample.walk.steering_arrays))
 
 
 def _largest(amounts: Mapping[str, float]) -> str:
@@ -67,24 +71,18 @@ def _line_costs(sample: Sample, found: Analysis) -> Iterator[tuple[Place, str, f
     """Lines share the largest limit as they use its unit, and the rest as they make warps wait."""
     code, limits = sample.walk.simulation.code, found.time.limits
     by_line = {each.attributes["ptx_line"]: each for each in code.program.instructions()}
-    own = {
-        unit: seconds
-        for unit, seconds in limits.items()
-        if unit not in (model.LAUNCH, model.BLOCK_STARTS)
-    }
-    times = {_largest(own): max(own.values())}
-    if limits[model.BLOCK_STARTS] < max(own.values()):
-        times[model.LATENCY] = (
-            found.time.seconds
-            - limits[model.LAUNCH]
-            - sum(x for u, x in times.items() if u != model.LATENCY)
-        )
-    for line, shares in found.costs.items():
-        if line in by_line and (quotes := code.quote(by_line[line])):
-            place = quotes[0].function, quotes[0].line, quotes[0].text.strip()
-            for unit, seconds in times.items():
-                if (cost := seconds * shares.get(unit, 0)) > 0:
-                    yield place, unit, cost
+    # No line is to blame for the launch, nor for the time that it takes to start the blocks.
+    own = {k: v for k, v in limits.items() if k not in (model.LAUNCH, model.BLOCK_STARTS)}
+    largest = _largest(own)
+    times = defaultdict(float, {largest: own[largest]})
+    unexplained = found.time.seconds - limits[model.LAUNCH]
+    times[model.LATENCY] += unexplained - max(own[largest], limits[model.BLOCK_STARTS])
+    for limit, seconds in times.items():
+        for line, share in found.shares_by_line(limit).items():
+            quotes = code.quote(by_line[line]) if line in by_line else []
+            if quotes and seconds > 0:
+                place = quotes[0].function, quotes[0].line, quotes[0].text.strip()
+                yield place, limit, seconds * share
 
 
 def _work_of(sample: Sample) -> Work:
@@ -95,13 +93,13 @@ def _work_of(sample: Sample) -> Work:
         for kind in ("load", "store") if each.kind == "atomic" else (each.kind,):
             moved[each.array, each.array_bytes, kind] += blocks * each.weight * each.pattern.nbytes
     compulsory = sum(min(nbytes, size) for (_, size, _), nbytes in moved.items())
-    counts = blocks * sum(flops.values()), compulsory, sum(moved.values())
-    return Work(*map(round, counts), _largest(flops) if flops else "")
+    total, requested = blocks * sum(flops.values()), sum(moved.values())
+    return Work(round(total), round(compulsory), round(requested), _largest(flops) if flops else "")
 
 
 def _notes_on(name: str, sample: Sample) -> Iterator[str]:
     walk, blocks = sample.walk, math.prod(sample.geometry.grid)
-    is_partial = len(sample.blocks) < blocks
+    is_partial = not sample.is_whole
     if walk.work_queue and is_partial:
         raise LaunchError(
             f"{name} cannot be estimated, because its blocks take their work from an atomic "
@@ -110,15 +108,11 @@ def _notes_on(name: str, sample: Sample) -> Iterator[str]:
             walk.simulation.code.quote(walk.work_queue),
         )
     if walk.steering_arrays and (is_partial or walk.has_skipped):
-        arrays = ", ".join(f"`{each}`" for each in dict.fromkeys(walk.steering_arrays.values()))
-        seen = (
-            f"{len(sample.blocks)} of its {plural(blocks, 'block')}" if is_partial else "its loops"
-        )
-        some = ", and only in some iterations" if is_partial and walk.has_skipped else ""
+        arrays = ", ".join(f"`{each}`" for each in walk.steering_arrays)
+        seen = f"{len(sample.blocks)} of its {blocks:,} blocks" if is_partial else "some iterations"
         yield (
-            f"The work of {name} depends on the data in {arrays}, which was sampled in only "
-            f"{'' if is_partial else 'some iterations of '}{seen}{some}. Data that was not sampled "
-            "may take more time or less."
+            f"The work of {name} depends on the data in {arrays}, and only {seen} were sampled. "
+            "Data that was not sampled may take more time or less."
         )
     if walk.used_missing_data:
         yield (
@@ -140,6 +134,9 @@ def combined(name: str, parts: Sequence[Part], gpu: Gpu) -> Estimate:
             for unit, seconds in costs.items():
                 by_place[place][unit] += seconds
     lines = [LineCost(*place, sum(x.values()), _largest(x)) for place, x in by_place.items()]
+    notes = [note for each in parts for note in each.notes]
+    if any(each.reads_data for each in parts[1:]):
+        notes.append(f"The work of a later launch depends on data. {NOT_RUN}")
     works = [each.work for each in parts]
     counts = (
         sum(getattr(w, count) for w in works) for count in ("flops", "nbytes", "requested_bytes")
@@ -151,7 +148,7 @@ def combined(name: str, parts: Sequence[Part], gpu: Gpu) -> Estimate:
         work=Work(flops, nbytes, requested, max(works, key=lambda x: x.flops or 0).arithmetic),
         hardware=hardware_name(gpu.name),
         versions=f"kernel-playground {__version__}",
-        notes=tuple(dict.fromkeys(note for each in parts for note in each.notes)),
+        notes=tuple(dict.fromkeys(notes)),
         estimated=True,
         bound=_largest(limits),
         limits=dict(sorted(limits.items(), key=lambda each: -each[1])),

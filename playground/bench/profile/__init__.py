@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from playground.backends import simulated, strides
+from playground.backends import simulated
 from playground.backends.abi import Job
 from playground.bench.host_copies import on_host
 from playground.bench.profile.results import Profile
-from playground.bench.snapshots import as_array
 from playground.errors import Error, LaunchError
-from playground.language import kinds
-from playground.runtime import arrays
 from playground.runtime.hardware import CLUSTERS_SINCE
 from playground.runtime.kernel import Kernel, Launch
-from playground.runtime.ptx_arguments import MappedArray
 from playground.runtime.ptx_kernel import PtxLaunch
 from playground.sim.counters import Counters
-from playground.sim.memory import ALLOCATION_ALIGNMENT
 
 # A grid is sampled if it has more threads, or its threads would run more instructions, than this.
 _MOST_THREADS = 1 << 20

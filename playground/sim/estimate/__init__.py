@@ -5,11 +5,14 @@ The files, in an order for reading:
     gpus                each GPU's published figures
     slicing             which PTX instructions decide where a thread goes, and what it touches
     loops               how to skip most iterations of a long loop
-    walk                runs that slice for a few blocks, and counts what each PTX line does
-    requests            what one access by each warp asks of memory
-    caches              how much of that gets past L1, and how much past L2
+    walk                runs that slice for a few blocks
+    addresses, requests where an access goes, and what that asks of memory
+    counts, sample      what each line of PTX does, in a few blocks that stand for the grid
+    caches, sharing     how much traffic gets past L1, and how much past L2
+    atomics             the queue at the busiest address
     sass, frequencies   the machine code, and how often each of its instructions runs
-    units               which unit of an SM an instruction needs, and for how long
+    units, demands      which units an instruction needs, and for how long
     latency             how long a warp takes when it has the SM to itself
-    model               from warps to blocks, from blocks to waves, and from waves to seconds
+    phases, model       from warps to blocks, from blocks to waves, and from waves to seconds
+    analysis            all of these in turn
 """

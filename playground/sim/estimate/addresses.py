@@ -63,7 +63,7 @@ def _touch(batch: Batch, window: memory.Window, lanes: Ints, offsets: Ints, nbyt
 
 
 class Box(NamedTuple):
-    """One TMA copy. `barrier` is the offset of a load's mbarrier, and `copies` how many it fills."""
+    """One TMA copy. A load has the offset of its mbarrier, and fills `copies` blocks."""
 
     outside: Touch
     inside: Touch

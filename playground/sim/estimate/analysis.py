@@ -1,130 +1,123 @@
-"""Takes one launch through every step of the model."""
+"""Takes a sample through every step of the model, for one GPU."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
 from playground.limits import WARP_SIZE
-from playground.sim.estimate import (
-    atomics,
-    caches,
-    counts,
-    demands,
-    frequencies,
-    model,
-    sass,
-    units,
-)
+from playground.sim.estimate import atomics, caches, model, sharing, units
+from playground.sim.estimate.demands import demands_of
+from playground.sim.estimate.frequencies import schedule_of
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.latency import Chain
-from playground.sim.estimate.slicing import Slice
+from playground.sim.estimate.phases import phases_of
+from playground.sim.estimate.sample import Sample, blocks_of
 from playground.sim.estimate.walk import walk
-from playground.sim.simulation import Simulation
 
 
-class Sample:
-    """A few blocks of a launch, walked. `prepare` gives the launch on copies of its arrays."""
-
-    def __init__(self, prepare: Callable[[], Simulation], code: sass.Sass) -> None:
-        first = prepare()
-        self.prepare, self.code, self.geometry = prepare, code, first.geometry
-        self.slice = Slice(first.code.program)
-        self.blocks, weights = counts.sample_of(self.geometry)
-        assembled = demands.as_assembled(code)
-        self.walk, self.counts = walk(
-            prepare, self.slice, self.blocks, lambda each: counts.Counts(each, weights, assembled)
-        )
-
-
-@dataclass(frozen=True)
 class Analysis:
-    """`costs` has, by line of PTX, the share of each limit that is that line's."""
+    """`resident` is how many blocks fit on an SM, and `stack_bytes` a thread's local memory."""
 
-    time: model.Time
-    costs: dict[int, dict[str, float]]
-    instructions: dict[str, float]  # For the whole grid, by opcode.
-    l2_bytes: float
-    dram_bytes: float
-    uses_shared_most: bool
+    def __init__(self, sample: Sample, gpu: Gpu, resident: int, stack_bytes: int) -> None:
+        counts, geometry = sample.counts, sample.geometry
+        self._sample, self._gpu, self._resident = sample, gpu, resident
+        self._blocks, threads = math.prod(geometry.grid), math.prod(geometry.block)
+        together = min(resident, -(-self._blocks // gpu.processors))
+        self._l1_bytes = max(gpu.l1_kib * 1024 - together * geometry.shared_bytes, 0)
+        self._work, self._lines = counts.instructions_by_block(), counts.lines()
 
+        self._traffic = self._global_traffic(together)
+        self._schedule = schedule_of(sample.code, self._lines, -(-threads // WARP_SIZE))
+        local_misses = max(1 - self._l1_bytes / max(together * threads * stack_bytes, 1), 0)
+        self._demands = demands_of(self._schedule, self._lines, self._traffic, local_misses, gpu)
+        floats = {
+            op.line for op in self._demands if {"F16x2", "BF16x2", "F32", "F64"} & {*op.modifiers}
+        }
+        self._atomics = atomics.busiest_cycles(counts.events, counts.weights, self._blocks, floats)
 
-def analyse(sample: Sample, gpu: Gpu, resident: int) -> Analysis:
-    """`resident` is how many blocks fit on one SM."""
-    counted, blocks = sample.counts, math.prod(sample.geometry.grid)
-    lines, warps = counted.lines(), -(-math.prod(sample.geometry.block) // WARP_SIZE)
-    work = counted.instructions_by_block()
-    traffic = _traffic(sample, gpu, resident, int(work.argmax()))
-    schedule = frequencies.schedule_of(sample.code, lines, warps)
-    needs = demands.demands_of(schedule, lines, traffic, gpu)
-    tma_waits = {line for line, each in lines.items() if each.barriers & counted.filled_barriers}
-    delays = Chain(schedule, needs, tma_waits, len(counted.filled_barriers)).delays
-    floats = {op.line for op in needs if any(x.lstrip("B").startswith("F") for x in op.modifiers)}
-    contended = atomics.busiest_cycles(counted.events, counted.weights, blocks, floats)
-    phases = model.phases_of(schedule, needs, delays)
-    heaviest = work.max() / (counted.weights @ work)
-    time = model.time_of(
-        model.Launch(phases, blocks, resident, heaviest, sum(contended.values())), gpu
-    )
+        # A busy memory answers later, and a busy chip slows its clock. A first pass finds how busy.
+        self._pass(gpu.boost_mhz, gpu.l2_latency, gpu.dram_latency)
+        l2_latency = gpu.l2_latency * (1 + self.time.load_on(units.L2))
+        dram_latency = gpu.dram_latency * (1 + self.time.load_on(units.DRAM))
+        mhz = gpu.boost_mhz - self._power_load() * (gpu.boost_mhz - gpu.base_mhz)
+        self._pass(mhz, l2_latency, max(dram_latency, l2_latency))
 
-    costs: defaultdict[int, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-    instructions: defaultdict[str, float] = defaultdict(float)
-    shared = 0.0
-    for block, runs in zip(sample.code.blocks, schedule.runs.sum(axis=1).tolist(), strict=True):
-        for op in block if runs else ():
-            need, delay = needs[op], delays[op]
-            for unit, amount in (
-                *need.cycles.items(),
-                (units.L2, need.l2_bytes),
-                (units.DRAM, need.dram_bytes),
-            ):
-                costs[op.line][unit] += runs * amount
-            costs[op.line][model.LATENCY] += runs * (delay.cycles - delay.waits)
-            costs[(delay.cause or op).line][model.LATENCY] += runs * delay.waits
-            instructions[op.opcode] += runs * blocks
-            if op.opcode not in units.GLOBAL_ACCESSES | units.LOCAL_ACCESSES:
-                shared += runs * need.cycles.get(units.L1, 0)
-    for line, cycles in contended.items():
-        costs[line][model.ATOMICS] = cycles
-    totals: defaultdict[str, float] = defaultdict(float)
-    for each in costs.values():
-        for unit, amount in each.items():
-            totals[unit] += amount
-    shares = {
-        line: {u: x / totals[u] for u, x in each.items() if x} for line, each in costs.items()
-    }
-    l2_bytes = sum(each.l2_read_bytes + each.l2_write_bytes for each in traffic.values())
-    DEBUG.update(locals())
-    return Analysis(
-        time,
-        shares,
-        dict(instructions),
-        blocks * l2_bytes,
-        blocks * totals[units.DRAM],
-        2 * shared > totals[units.L1],
-    )
+    def _global_traffic(self, together: int) -> Mapping[int, caches.LineTraffic]:
+        sample, gpu = self._sample, self._gpu
+        if not sample.counts.events:
+            return {}
+        wave = min(self._blocks, self._resident * gpu.processors)
+        first = blocks_of(np.arange(wave // math.prod(sample.geometry.cluster)), sample.geometry)
+        arrays = {each.array for each in sample.counts.events}
+        _, found = walk(
+            sample.prepare, sample.slice, first, lambda x: sharing.Sharing(x, wave, arrays)
+        )
+        room = caches.Room(self._l1_bytes, together, gpu.usable_l2_bytes, wave, self._blocks)
+        return caches.traffic_of(sample.counts, int(self._work.argmax()), found.factors(), room)
 
+    def _pass(self, mhz: float, l2_latency: float, dram_latency: float) -> None:
+        counts, demands = self._sample.counts, self._demands
+        latencies = {op: each.latency(l2_latency, dram_latency) for op, each in demands.items()}
+        filled = counts.filled_barriers
+        tma_waits = {line for line, each in self._lines.items() if each.barriers & filled}
+        self._delays = Chain(self._schedule, demands, latencies, tma_waits, len(filled)).delays
+        grid = model.Grid(
+            phases_of(self._schedule, demands, self._delays),
+            self._blocks,
+            self._resident,
+            heaviest=float(self._work.max() / (counts.weights @ self._work)),
+            atomic_cycles=sum(self._atomics.values()),
+        )
+        self.time = model.time_of(grid, self._gpu, mhz)
 
-DEBUG = {}
+    def _power_load(self) -> float:
+        """How near the arithmetic is to the peak that the chip's power limit is set for."""
+        load = self.time.load_on(units.TENSOR)
+        if not any(map(units.is_wgmma, self._demands)):
+            load *= self._gpu.mma_share
+        if not self._gpu.is_data_centre:
+            load += self.time.load_on(units.FMA)
+        return min(load, 1) * min(self._blocks / self._gpu.processors, 1)
 
+    @property
+    def instructions(self) -> float:
+        """Those of SASS in the whole grid, once for each warp that runs them."""
+        running = self._schedule.running()
+        return self._blocks * float(sum(len(block) * runs.sum() for block, runs in running))
 
-def _traffic(
-    sample: Sample, gpu: Gpu, resident: int, slot: int
-) -> Mapping[int, caches.LineTraffic]:
-    geometry, counted = sample.geometry, sample.counts
-    if not counted.events:
-        return {}
-    blocks = math.prod(geometry.grid)
-    together = min(resident, -(-blocks // gpu.processors))
-    l1_bytes = gpu.l1_kib * 1024 / together - geometry.shared_bytes
-    found = caches.Caches(counted.events, counted.weights, slot, l1_bytes, blocks)
-    wave, sharing = min(blocks, resident * gpu.processors), {}
-    if found.may_be_shared():
-        first = counts.blocks_of(np.arange(wave // math.prod(geometry.cluster)), geometry)
-        listener = walk(sample.prepare, sample.slice, first, lambda x: caches.Sharing(x, wave))[1]
-        sharing = listener.factors()
-    return found.traffic(sharing, gpu.usable_l2_bytes, wave)
+    @property
+    def l2_bytes(self) -> float:
+        lines = self._traffic.values()
+        return self._blocks * float(sum(x.l2_read_bytes + x.l2_write_bytes for x in lines))
+
+    @property
+    def dram_bytes(self) -> float:
+        return self._blocks * float(sum(each.dram_bytes for each in self._traffic.values()))
+
+    @property
+    def uses_shared_most(self) -> bool:
+        """L1 and shared memory are one unit. This says which of the two keeps it busier."""
+        balance = 0.0
+        for block, runs in self._schedule.running():
+            for op in block:
+                sign = -1 if op.opcode in units.CACHED_ACCESSES else 1
+                balance += sign * runs.sum() * self._demands[op].needs.get(units.L1, 0)
+        return balance > 0
+
+    def shares_by_line(self, limit: str) -> dict[int, float]:
+        """How the lines of PTX share a limit. A wait counts for the line that was waited for."""
+        amounts = defaultdict(float, self._atomics if limit == model.ATOMICS else {})
+        for block, by_warp in self._schedule.running():
+            runs = float(by_warp.sum())
+            for op in block:
+                amounts[op.line] += runs * self._demands[op].needs.get(limit, 0)
+                if limit == model.LATENCY:
+                    delay = self._delays[op]
+                    amounts[op.line] += runs * (delay.cycles - delay.waits)
+                    amounts[(delay.cause or op).line] += runs * delay.waits
+        total = sum(amounts.values())
+        return {line: float(amount / total) for line, amount in amounts.items() if amount > 0}

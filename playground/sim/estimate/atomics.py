@@ -7,13 +7,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from playground.sim.estimate.counts import Event
-from playground.sim.estimate.requests import SLOT_SHIFT, Floats
+from playground.sim.estimate.requests import SLOT_SHIFT, Floats, distinct
 from playground.sim.values import Ints
 
 # Each stretch of 8 sectors belongs to one slice of L2, which makes one pass at a time. A pass must
 # also wait for the last one over the same sector, and a float's adder takes longer.
 _STRETCH_SECTORS = 8
 _PASS_CYCLES, _INTEGER_CYCLES, _FLOAT_CYCLES = 1.2, 1.5, 3.5
+_SEVERAL = 3  # Two sampled blocks may meet by chance.
 
 
 def busiest_cycles(
@@ -39,11 +40,11 @@ def busiest_cycles(
 def _at_busiest(places: Ints, slots: Ints, cycles: Floats, stands_for: Floats) -> Floats:
     """Each use's cycles, or 0 if it is not at the busiest place.
 
-    If most sampled blocks use a place, then so do the blocks that they stand for.
+    If several sampled blocks use a place, then so do the blocks that they stand for.
     """
     _, numbers = np.unique(places, return_inverse=True)
-    users = np.bincount(np.unique(numbers * len(stands_for) + slots) // len(stands_for))
-    is_common = 2 * users[numbers] > len(stands_for)
+    users = np.bincount(distinct(numbers * len(stands_for) + slots) // len(stands_for))
+    is_common = users[numbers] >= _SEVERAL
     cycles = cycles * np.where(is_common, stands_for[slots], 1)
     found: Floats = cycles * (numbers == np.bincount(numbers, cycles).argmax())
     return found

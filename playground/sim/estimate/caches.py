@@ -3,64 +3,24 @@
 A cache keeps what was used most recently. So there is a *horizon*: the time in which the accesses
 touch as much as the cache holds. An access hits if its last use was within the horizon.
 
-One sampled block shows what a block reuses of its own. What blocks share with each other is seen by
-starting all the blocks that the GPU runs at once, and following them for a short way.
+One sampled block shows what a block reuses of its own, and sharing.py what blocks share.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from playground.sim.costs import SECTOR_BYTES
-from playground.sim.estimate.addresses import Box, Touch
-from playground.sim.estimate.counts import Event
+from playground.sim.estimate.counts import Counts, Event
 from playground.sim.estimate.requests import LINE_BYTES, PAIR_BYTES, SLOT_SHIFT, Floats
-from playground.sim.lanes import Group
-from playground.sim.program import Instruction
-from playground.sim.simulation import Simulation
-from playground.sim.values import Ints, Mask
+from playground.sim.values import Mask
 
-_MOST_TOUCHES, _MOST_LANE_STEPS = 500_000, 100_000_000
-
-
-class Sharing:
-    """Listens to the first wave, and finds how many of its blocks touch each byte of an array."""
-
-    allowance = 0
-
-    def __init__(self, simulation: Simulation, blocks: int) -> None:
-        self.clock, self._width, self._lanes = 0.0, simulation.width, blocks * simulation.width
-        self._keys: defaultdict[int, list[Ints]] = defaultdict(list)
-        self._count = 0
-
-    def has_enough(self, effort: int) -> bool:
-        return self._count > _MOST_TOUCHES or effort * self._lanes > _MOST_LANE_STEPS
-
-    def visit(self, block: int, group: Group, weight: float) -> None:
-        pass
-
-    def wait(self, instruction: Instruction, barrier: int) -> None:
-        pass
-
-    def access(self, instruction: Instruction, touch: Touch, weight: float) -> None:
-        if touch.storage.space == "global":
-            keys = (touch.lanes // self._width << SLOT_SHIFT) + touch.offsets // PAIR_BYTES
-            self._keys[touch.array].append(keys[np.diff(keys, prepend=-1) != 0])
-            self._count += min(len(self._keys[touch.array][-1]), _MOST_TOUCHES // 8)
-
-    def box(self, instruction: Instruction, box: Box, weight: float) -> None:
-        self.access(instruction, box.outside, weight)
-
-    def factors(self) -> dict[int, float]:
-        found = {}
-        for array, parts in self._keys.items():
-            if len(keys := np.unique(np.concatenate(parts))):
-                found[array] = len(keys) / len(np.unique(keys & (1 << SLOT_SHIFT) - 1))
-        return found
+_MOSTLY = 0.75  # Stores that fill less than this share of their sectors leave gaps in them.
 
 
 class _Trace:
@@ -78,7 +38,7 @@ class _Trace:
         self._weights = np.array([each.weight for each in events])[self.events]
         self._count, self._duration = len(events), events[-1].time
 
-    def ages(self, among: Mask, nbytes: int = SECTOR_BYTES) -> Floats:
+    def ages(self, among: Mask, nbytes: int) -> Floats:
         """For these uses, the time since one of them last touched the same unit of `nbytes`."""
         units, times = self.sectors[among] // (nbytes // SECTOR_BYTES), self._times[among]
         order = np.argsort(units, kind="stable")
@@ -99,16 +59,31 @@ class _Trace:
             low, high = (middle, high) if touched < capacity else (low, middle)
         return low
 
-    def pairs(self, among: Mask) -> Floats:
+    def _pairs(self, among: Mask) -> Floats:
         """For each event, how many pairs of sectors these uses are in."""
         events, pairs = self.events[among], self.sectors[among] // 2
         is_new = (np.diff(events, prepend=-1) != 0) | (np.diff(pairs, prepend=-1) != 0)
         return np.bincount(events[is_new], minlength=self._count).astype(np.float64)
 
-    def misses(self, among: Mask, horizon: float) -> Mask:
+    def share(self, among: Mask) -> Floats:
+        """For each event, the share of its pairs that these uses are in, or 1 if it has none."""
+        everything = self._pairs(np.ones(len(among), np.bool_))
+        return np.divide(self._pairs(among), everything, np.ones(self._count), where=everything > 0)
+
+    def misses(self, among: Mask, nbytes: int, horizon: float) -> Mask:
         found = np.zeros(len(among), np.bool_)
-        found[among] = self.ages(among) > horizon
+        found[among] = self.ages(among, nbytes) > horizon
         return found
+
+
+class Room(NamedTuple):
+    """L1 is shared by the blocks that are `together` on an SM, and L2 by a `wave` of the grid's."""
+
+    l1_bytes: float
+    together: int
+    l2_bytes: float
+    wave: int
+    blocks: int
 
 
 @dataclass
@@ -125,120 +100,92 @@ class LineTraffic:
 
 
 @dataclass
-class _ArrayTraffic:
-    """The bytes that the average block would move to and from DRAM if it shared nothing."""
+class _Array:
+    """What the average block would move of one array, in bytes, if it shared nothing."""
 
     size: int
-    reads: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # By line.
-    writes: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    stored_bytes: float = 0
+    past_l1: float = 0
+    fetched: float = 0
+    evicted: float = 0
+    stored: float = 0  # The bytes themselves, and not whole sectors.
 
 
-class Caches:
-    """`slot` is the sampled block whose reuse stands for all. `l1_bytes` is one block's share."""
+def traffic_of(
+    counts: Counts, slot: int, sharing: Mapping[int, float], room: Room
+) -> dict[int, LineTraffic]:
+    """By line of PTX. The reuse of the sampled block at `slot` stands for that of every block."""
+    events, trace = counts.events, _Trace(counts.events, slot)
+    kinds = np.array([each.kind for each in events])[trace.events]
+    cached = ~np.array([each.bypasses_l1 for each in events])[trace.events]
+    horizon = trace.horizon(cached, LINE_BYTES, room.l1_bytes / room.together)
+    past_l1 = trace.share(trace.misses(cached, SECTOR_BYTES, horizon) | ~cached)
+    everything, own_l2_bytes = np.ones_like(cached), room.l2_bytes / room.wave
+    horizon = trace.horizon(everything, PAIR_BYTES, own_l2_bytes * min(sharing.values(), default=1))
+    fetched = trace.share(trace.misses(everything, PAIR_BYTES, horizon))
+    evicted = trace.share(trace.misses(kinds != "load", PAIR_BYTES, horizon))
 
-    def __init__(
-        self, events: Sequence[Event], weights: Floats, slot: int, l1_bytes: float, blocks: int
-    ) -> None:
-        self._events, self._weights, self._blocks = events, weights, blocks
-        self._trace = trace = _Trace(events, slot)
-        kinds = np.array([each.kind for each in events])[trace.events]
-        self._reads, self._writes = kinds != "store", kinds != "load"
-        cached = ~np.array([each.bypasses_l1 for each in events])[trace.events]
-        horizon = trace.horizon(cached, LINE_BYTES, l1_bytes)
-        self._past_l1 = trace.misses(cached, horizon) | ~cached
-        # Events that the one block takes no part in count as misses throughout.
-        self._touched = trace.pairs(np.ones(len(cached), np.bool_))
-        self._pairs = np.array([self._pairs_of_average_block(each) for each in events])
+    arrays = {each.array: _Array(max(each.array_bytes, PAIR_BYTES)) for each in events}
+    touched = [each.weight * each.pattern.block_pairs * PAIR_BYTES for each in events]
+    for k, each in enumerate(events):
+        array = arrays[each.array]
+        array.past_l1 += touched[k] * past_l1[k]
+        if each.kind != "store":
+            array.fetched += touched[k] * fetched[k]
+        if each.kind != "load":
+            array.evicted += touched[k] * evicted[k]
+            array.stored += each.weight * each.pattern.nbytes
+    left_for_l2 = {number: _left_for_l2(each, room) for number, each in arrays.items()}
+    left_for_dram = _left_for_dram(arrays, sharing, room)
 
-    def _pairs_of_average_block(self, event: Event) -> float:
-        keys = event.pattern.sectors
-        firsts = keys[np.diff(keys // 2, prepend=-1) != 0]
-        return event.weight * float(self._weights[firsts >> SLOT_SHIFT].sum())
-
-    def _share(self, among: Mask) -> Floats:
-        """For each event, the share of its pairs of sectors that these uses are in."""
-        ones = np.ones(len(self._touched))
-        return np.divide(self._trace.pairs(among), self._touched, ones, where=self._touched > 0)
-
-    def may_be_shared(self) -> bool:
-        """Whether blocks that shared nothing would move more of some array than there is of it."""
-        arrays = self._arrays(np.inf)[0].values()
-        most = (max(sum(x.reads.values()), sum(x.writes.values())) / x.size for x in arrays)
-        return max(most) * self._blocks > 1.05
-
-    def _arrays(self, l2_bytes: float) -> tuple[dict[int, _ArrayTraffic], Floats]:
-        """Also gives the share of each event that misses a block's own `l2_bytes`."""
-        trace, everything = self._trace, np.ones(len(self._reads), np.bool_)
-        horizon = trace.horizon(everything, PAIR_BYTES, l2_bytes)
-        is_old = trace.ages(everything, PAIR_BYTES) > horizon
-        fetched = self._share(is_old & self._reads)
-        is_old[self._writes] = trace.ages(self._writes, PAIR_BYTES) > horizon
-        evicted = self._share(is_old & self._writes)
-        arrays: dict[int, _ArrayTraffic] = {}
-        for k, each in enumerate(self._events):
-            size = max(each.array_bytes, PAIR_BYTES)
-            array = arrays.setdefault(each.array, _ArrayTraffic(size))
-            if each.kind != "store":
-                array.reads[each.line] += self._pairs[k] * fetched[k] * PAIR_BYTES
-            if each.kind != "load":
-                array.writes[each.line] += self._pairs[k] * evicted[k] * PAIR_BYTES
-                array.stored_bytes += each.weight * each.pattern.nbytes
-        return arrays, fetched
-
-    def traffic(
-        self, sharing: Mapping[int, float], l2_bytes: float, wave: int
-    ) -> dict[int, LineTraffic]:
-        """`sharing` is from `Sharing.factors`, and `wave` is how many blocks run at once."""
-        arrays, fetched = self._arrays(l2_bytes / wave * min(sharing.values(), default=1))
-        lines: defaultdict[int, LineTraffic] = defaultdict(LineTraffic)
-        left = self._left_for_dram(arrays, sharing, l2_bytes)
-        for key, array in arrays.items():
-            for moved in (array.reads, array.writes):
-                for line, nbytes in moved.items():
-                    lines[line].dram_bytes += nbytes * left[key]
+    lines: defaultdict[int, LineTraffic] = defaultdict(LineTraffic)
+    for k, each in enumerate(events):
+        line, array, left = lines[each.line], arrays[each.array], left_for_dram[each.array]
+        if each.bypasses_l1:  # Each warp goes to L2 for itself.
+            l2_bytes, waits = each.weight * each.pattern.pairs * PAIR_BYTES, 1.0
+        else:  # A warp waits for the slowest of its sectors.
+            waits = left_for_l2[each.array] * (past_l1[k] > 0)
+            l2_bytes = touched[k] * past_l1[k] * left_for_l2[each.array]
+        if each.kind == "load":
+            line.l2_read_bytes += l2_bytes
+        else:
+            line.l2_write_bytes += l2_bytes
             # A sector that is only partly written has to be read first.
-            if not array.reads and array.stored_bytes < 0.9 * left[key] * sum(
-                array.writes.values()
-            ):
-                for line, nbytes in array.writes.items():
-                    lines[line].dram_bytes += nbytes * left[key]
-        missed = self._share(self._past_l1)
-        for k, each in enumerate(self._events):
-            counts = lines[each.line]
-            pairs = each.weight * each.pattern.pairs if each.bypasses_l1 else self._pairs[k]
-            if each.kind == "load":
-                counts.l2_read_bytes += pairs * missed[k] * PAIR_BYTES
-            else:
-                counts.l2_write_bytes += pairs * PAIR_BYTES
-            # A warp waits for the slowest of its sectors.
-            waits = each.weight * (missed[k] > 0)
-            counts.runs += each.weight
-            counts.l1_misses += waits
-            far = fetched[k] * left[each.array] / max(missed[k], 1e-9)
-            counts.l2_misses += waits * min(far, 1)
-        return dict(lines)
+            is_partial = not array.fetched and array.stored < _MOSTLY * left * array.evicted
+            line.dram_bytes += touched[k] * evicted[k] * left * (2 if is_partial else 1)
+        if each.kind != "store":
+            line.dram_bytes += touched[k] * fetched[k] * left
+        line.runs += each.weight
+        line.l1_misses += each.weight * waits
+        if waits:
+            line.l2_misses += each.weight * min(fetched[k] * left / past_l1[k], waits)
+    return dict(lines)
 
-    def _left_for_dram(
-        self,
-        arrays: Mapping[int, _ArrayTraffic],
-        sharing: Mapping[int, float],
-        room: float,
-    ) -> dict[int, float]:
-        """For each array, the share of its blocks' own traffic that reaches DRAM.
 
-        Blocks of one wave fetch what they share only once. From one wave to the next, L2 keeps as
-        much as fits of the arrays that are passed over most often.
-        """
-        passes = {}
-        for key, each in arrays.items():
-            nbytes = max(sum(each.reads.values()), sum(each.writes.values()))
-            passes[key] = nbytes * self._blocks / sharing.get(key, 1) / each.size
-        left = {}
-        for key in sorted(passes, key=passes.__getitem__, reverse=True):
-            left[key] = 1 / sharing.get(key, 1)
-            if passes[key] > 1:
-                kept = min(room / arrays[key].size, 1)
-                room -= kept * arrays[key].size
-                left[key] *= 1 - kept + kept / passes[key]
-        return left
+def _left_for_l2(array: _Array, room: Room) -> float:
+    """The share of its blocks' own misses that reach L2. L1 keeps a small array for all of them."""
+    if array.size > room.l1_bytes / 2 or not array.past_l1:
+        return 1
+    blocks_on_sm = room.together * room.blocks / room.wave
+    return min(max(array.size / array.past_l1, 1) / blocks_on_sm, 1)
+
+
+def _left_for_dram(
+    arrays: Mapping[int, _Array], sharing: Mapping[int, float], room: Room
+) -> dict[int, float]:
+    """For each array, the share of its blocks' own traffic that reaches DRAM.
+
+    The blocks of one wave fetch what they share only once. From one wave to the next, L2 keeps as
+    much as fits of the arrays that are passed over most often.
+    """
+    left = {number: 1 / sharing.get(number, 1) for number in arrays}
+    passes = {
+        number: max(each.fetched, each.evicted) * room.blocks * left[number] / each.size
+        for number, each in arrays.items()
+    }
+    free = room.l2_bytes
+    for number in sorted(passes, key=passes.__getitem__, reverse=True):
+        if passes[number] > 1:
+            kept = min(free / arrays[number].size, 1)
+            free -= kept * arrays[number].size
+            left[number] *= 1 - kept + kept / passes[number]
+    return left

@@ -1,8 +1,7 @@
-"""Picks a sample of blocks, and counts what each line of PTX does in the grid's average block."""
+"""Counts what each line of PTX does in the grid's average block."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,42 +14,10 @@ from playground.sim import counters
 from playground.sim.estimate.addresses import Box, Touch
 from playground.sim.estimate.requests import ARRAY_SHIFT, Floats, Form, Kind, Pattern, Patterns
 from playground.sim.lanes import Group
-from playground.sim.program import Geometry, Instruction
+from playground.sim.program import Instruction
 from playground.sim.simulation import Simulation
-from playground.sim.values import Ints
 
-_LANES, _FEWEST_BLOCKS, _MOST_BLOCKS = 4096, 8, 64
 _WAVEFRONT_BYTES = 128
-# Without this, a sample of a square grid would run down its diagonal.
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-def blocks_of(clusters: Ints, geometry: Geometry) -> Ints:
-    """The numbers of the blocks of these clusters, each cluster's in the order of their ranks."""
-    grid, cluster = geometry.grid[::-1], geometry.cluster[::-1]
-    corners = np.unravel_index(clusters, [n // side for n, side in zip(grid, cluster, strict=True)])
-    ranks = np.unravel_index(np.arange(math.prod(cluster)), cluster)
-    places = [c[:, None] * side + r for c, side, r in zip(corners, cluster, ranks, strict=True)]
-    return np.asarray(np.ravel_multi_index(places, grid), np.int64).ravel()
-
-
-def sample_of(geometry: Geometry) -> tuple[Ints, Floats]:
-    """Some blocks, and the share of the grid that each stands for.
-
-    The first and the last are often unlike the rest, so they stand only for themselves. The others
-    come one from each stretch of the grid.
-    """
-    size = math.prod(geometry.cluster)
-    total = math.prod(geometry.grid) // size
-    wanted = _LANES // max(math.prod(geometry.block), WARP_SIZE)
-    count = max(min(max(wanted, _FEWEST_BLOCKS), _MOST_BLOCKS) // size - 2, 1)
-    clusters, weights = np.arange(min(total, count + 2)), np.ones(min(total, count + 2))
-    if total > count + 2:
-        edges = 1 + np.arange(count + 1) * (total - 2) // count
-        within = (0.5 + np.arange(count) * _GOLDEN_RATIO) % 1
-        weights[1:-1] = np.diff(edges)
-        clusters[1:] = [*(edges[:-1] + (within * np.diff(edges)).astype(np.int64)), total - 1]
-    return blocks_of(clusters, geometry), weights.repeat(size) / (total * size)
 
 
 def kind_of(instruction: Instruction) -> Kind:
@@ -115,7 +82,7 @@ class Counts:
         self._visits: dict[int, Floats] = defaultdict(lambda: np.zeros(len(weights) * warps))
         self._threads: defaultdict[int, float] = defaultdict(float)  # In the average block.
 
-    def has_enough(self, effort: int) -> bool:
+    def has_enough(self, steps: int) -> bool:
         return False
 
     def visit(self, block: int, group: Group, weight: float) -> None:
@@ -142,6 +109,8 @@ class Counts:
         elif touch.storage.space == "global":
             form = Form(kind, touch.nbytes, False, is_aggregated=made.is_aggregated)
             pattern = self._record(line, form, touch, weight, made.bypasses_l1)
+            if instruction.op == "cp.async.fetch":  # Its write to shared memory is what costs.
+                return
         else:
             return
         self._lines[line].wavefronts += weight * pattern.wavefronts

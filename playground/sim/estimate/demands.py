@@ -14,25 +14,28 @@ from playground.sim.estimate.frequencies import Schedule
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.sass import Op, Sass
 
-# Cycles from an instruction's issue to its result, where the scoreboard has to wait for it.
-_L1_LATENCY, _SHARED_LATENCY, _OTHER_LATENCY = 33, 23, 18
-_TENSOR_LATENCY = 33
+# Cycles from the end of an instruction's work to its result, where a scoreboard waits for it.
+_L1_LATENCY, _SHARED_LATENCY, _TENSOR_LATENCY, _OTHER_LATENCY = 33, 23, 33, 12
 # Shared memory has no float atomics, so a lane reads, adds and swaps until it is not disturbed.
 _SWAP_CYCLES, _RETRY_CYCLES = 4, 14
-# An SM sends half as many bytes in a cycle as it receives, and L2 takes in half as many as it gives.
-_WRITE_COST = 2
-
-ACCESSES = units.GLOBAL_ACCESSES | units.SHARED_ACCESSES | units.TMA_COPIES
+_WRITE_COST = 2.4  # L2 gives out this many bytes in the time that it takes in one.
 
 
 @dataclass
 class Demand:
-    """`cycles` is by unit of the SM. Writes count twice in `l2_bytes`."""
+    """`needs` has cycles for each unit of the SM, and bytes for L2 and DRAM.
 
-    cycles: dict[str, float]
-    latency: float = _OTHER_LATENCY
-    l2_bytes: float = 0
-    dram_bytes: float = 0
+    `l1_misses` and `l2_misses` are the shares of its runs that have to wait for the next level.
+    """
+
+    needs: dict[str, float]
+    hit_latency: float = _OTHER_LATENCY
+    l1_misses: float = 0
+    l2_misses: float = 0
+
+    def latency(self, l2_latency: float, dram_latency: float) -> float:
+        beyond_l1 = self.l1_misses * (l2_latency - self.hit_latency)
+        return self.hit_latency + beyond_l1 + self.l2_misses * (dram_latency - l2_latency)
 
 
 def as_assembled(code: Sass) -> dict[int, AsAssembled]:
@@ -43,15 +46,15 @@ def as_assembled(code: Sass) -> dict[int, AsAssembled]:
             by_line[op.line].append(op)
     found = {}
     for line, ops in by_line.items():
-        if accesses := [op for op in ops if op.opcode in ACCESSES]:
+        if accesses := [op for op in ops if op.opcode in units.ACCESSES]:
             modifiers = {each for op in accesses for each in op.modifiers}
             adds_lanes = any(op.opcode in ("VOTEU", "VOTE", "REDUX", "POPC") for op in ops)
-            is_strong = "STRONG" in modifiers
+            is_seen_by_all_sms = "STRONG" in modifiers and not modifiers & {"SM", "CTA"}
             widths = [op.nbytes for op in accesses if op.opcode in ("LDS", "STS")]
             found[line] = AsAssembled(
                 shared_bytes=max(widths, default=0),
                 is_aggregated=adds_lanes or "POPC" in modifiers,
-                bypasses_l1="BYPASS" in modifiers or (is_strong and not modifiers & {"SM", "CTA"}),
+                bypasses_l1="BYPASS" in modifiers or is_seen_by_all_sms,
             )
     return found
 
@@ -60,52 +63,54 @@ def demands_of(
     schedule: Schedule,
     lines: Mapping[int, LineCounts],
     traffic: Mapping[int, LineTraffic],
+    local_misses: float,
     gpu: Gpu,
 ) -> dict[Op, Demand]:
-    """For the instructions that run."""
-    running = [
-        (b, runs.sum())
-        for b, runs in zip(schedule.code.blocks, schedule.runs, strict=True)
-        if runs.any()
-    ]
+    """For the instructions that run. `local_misses` is the share of local memory outside L1."""
     accesses: defaultdict[int, float] = defaultdict(float)
-    for block, runs in running:
+    for block, runs in schedule.running():
         for op in block:
-            accesses[op.line] += runs * (op.opcode in ACCESSES)
+            if op.opcode in units.ACCESSES:
+                accesses[op.line] += runs.sum()
     found = {}
-    for block, _ in running:
-        for op, issue in zip(block, units.issue_cycles(block), strict=True):
+    for block, _ in schedule.running():
+        issue = units.issue_cycles(block) / len(block)
+        for op in block:
             demand = found[op] = Demand({units.ISSUE: issue, **units.pipe_cycles(op, gpu)})
-            if units.TENSOR in demand.cycles:
-                demand.latency = _TENSOR_LATENCY
-            elif op.opcode in units.LOCAL_ACCESSES or op.opcode == "LDC":
-                demand.latency = _L1_LATENCY
-            elif op.opcode == "SHFL":
-                demand.latency = _SHARED_LATENCY
-            elif op.opcode in ACCESSES and op.line in lines:
-                moved = traffic.get(op.line, LineTraffic())
-                _add_access(demand, op, lines[op.line], moved, accesses[op.line], gpu)
+            if units.TENSOR in demand.needs:
+                demand.hit_latency = _TENSOR_LATENCY
+            elif op.opcode in ("SHFL", "LDC", "S2R", "S2UR"):
+                demand.hit_latency = _SHARED_LATENCY
+            elif op.opcode == "STL":  # L1 writes through to L2.
+                demand.needs[units.L2] = _WRITE_COST * WARP_SIZE * op.nbytes
+            elif op.opcode == "LDL":
+                demand.hit_latency, demand.l1_misses = _L1_LATENCY, local_misses
+                demand.needs[units.L2] = local_misses * WARP_SIZE * op.nbytes
+            elif op.opcode in units.ACCESSES and op.line in lines:
+                _add_wavefronts(demand, op, lines[op.line], accesses[op.line], gpu)
+                if op.line in traffic:
+                    _add_traffic(demand, traffic[op.line], accesses[op.line])
     return found
 
 
-def _add_access(
-    demand: Demand, op: Op, counts: LineCounts, moved: LineTraffic, runs: float, gpu: Gpu
-) -> None:
-    """Its line's totals are shared among the `runs` of all the accesses that were made of it.
+def _add_wavefronts(demand: Demand, op: Op, counts: LineCounts, runs: float, gpu: Gpu) -> None:
+    """`runs` is of all the accesses that the assembler has made of this line.
 
-    If the assembler has merged accesses, it is the cost of one run of the line that holds. Their
-    traffic still adds up to the same.
+    If it has split the line, they share its cost. If it has merged the line with itself, in an
+    unrolled loop, the cost of one run is already that of the merged access.
     """
-    line_runs = max(runs, counts.runs.sum())
-    wavefronts = counts.wavefronts / line_runs
-    if op.opcode == "ATOMS" and "CAST" in op.modifiers:
+    line_runs = float(counts.runs.sum())
+    wavefronts = counts.wavefronts / max(runs, line_runs)
+    if op.opcode == "ATOMS" and "CAST" in op.modifiers and line_runs:
         wavefronts = _SWAP_CYCLES + _RETRY_CYCLES * max(counts.collisions / line_runs - 1, 0)
-    # A guard may be false in the whole warp, and such an access costs nothing.
-    demand.cycles[units.L1] = max(wavefronts, min(wavefronts, 1) * WARP_SIZE / gpu.load_store_lanes)
-    demand.l2_bytes = (moved.l2_read_bytes + _WRITE_COST * moved.l2_write_bytes) / runs
-    demand.dram_bytes = moved.dram_bytes / runs
-    demand.latency = _SHARED_LATENCY
-    if moved.runs:
-        beyond_l1 = moved.l1_misses * (gpu.l2_latency - _L1_LATENCY)
-        beyond_l2 = moved.l2_misses * (gpu.dram_latency - gpu.l2_latency)
-        demand.latency = _L1_LATENCY + (beyond_l1 + beyond_l2) / moved.runs
+    # An access whose guard is false in the whole warp does not reach the unit at all.
+    share_made = min(wavefronts, 1)
+    demand.needs[units.L1] = max(wavefronts, share_made * WARP_SIZE / gpu.load_store_lanes)
+    demand.hit_latency = _SHARED_LATENCY
+
+
+def _add_traffic(demand: Demand, moved: LineTraffic, runs: float) -> None:
+    demand.needs[units.L2] = (moved.l2_read_bytes + _WRITE_COST * moved.l2_write_bytes) / runs
+    demand.needs[units.DRAM] = moved.dram_bytes / runs
+    demand.hit_latency = _L1_LATENCY
+    demand.l1_misses, demand.l2_misses = moved.l1_misses / moved.runs, moved.l2_misses / moved.runs

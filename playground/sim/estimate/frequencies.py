@@ -36,6 +36,15 @@ class Schedule:
     items: Items
     runs: Floats
 
+    @property
+    def warps(self) -> int:
+        return int(self.runs.shape[1])
+
+    def running(self) -> Iterator[tuple[list[Op], Floats]]:
+        """The basic blocks that run at all, each with its counts."""
+        pairs = zip(self.code.blocks, self.runs, strict=True)
+        return ((block, runs) for block, runs in pairs if runs.any())
+
 
 def blocks_in(items: Items) -> Iterator[int]:
     for item in items:

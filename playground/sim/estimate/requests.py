@@ -22,7 +22,7 @@ Kind = Literal["load", "store", "atomic"]
 LINE_BYTES = 128  # L1 and L2 have a tag for each line of four sectors.
 PAIR_BYTES = 64  # L2 and DRAM move two sectors in the time of one.
 _TAGS_PER_CYCLE = 4
-# A *key* is a sector's number in its array, below that array's number and the block's in the sample.
+# The bits of a *key*:  | the block's place in the sample | the array | the sector |
 ARRAY_SHIFT, SLOT_SHIFT = 34, 48
 
 
@@ -33,6 +33,7 @@ class Pattern:
     wavefronts: float = 0  # Cycles of L1 or of shared memory.
     collisions: float = 0  # Summed over the warps: the most lanes that share one address.
     pairs: float = 0  # The pairs of sectors that the warps touch, each warp for itself.
+    block_pairs: float = 0  # The same, with each counted once for the block.
     nbytes: float = 0
     # The sectors that each block touches, as keys, and for atomics the passes that each one takes.
     sectors: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -67,22 +68,24 @@ class Patterns:
         key = form, hash(lanes.tobytes()), hash(offsets.tobytes())
         if key not in self._known:
             work_out = self._box if form.is_tma else self._by_warp
-            self._known[key] = work_out(form, lanes, offsets)
+            pattern = self._known[key] = work_out(form, lanes, offsets)
+            firsts = pattern.sectors[np.diff(pattern.sectors // 2, prepend=-1) != 0]
+            pattern.block_pairs = float(self._weights[firsts >> SLOT_SHIFT].sum())
         return self._known[key], base // costs.SECTOR_BYTES
 
     def _box(self, form: Form, lanes: Ints, offsets: Ints) -> Pattern:
         """All of a TMA copy is from one lane."""
         slot = int(lanes[0]) // self._width
-        sectors, weight = np.unique(offsets // costs.SECTOR_BYTES), float(self._weights[slot])
-        pairs = len(np.unique(sectors // 2))
+        sectors, weight = distinct(offsets // costs.SECTOR_BYTES), float(self._weights[slot])
+        pairs = len(distinct(sectors // 2))
         nbytes = weight * len(offsets) * form.nbytes
         keys = sectors + (slot << SLOT_SHIFT)
-        return Pattern(0, 0, weight * pairs, nbytes, keys, np.ones(len(keys)))
+        return Pattern(pairs=weight * pairs, nbytes=nbytes, sectors=keys, passes=np.ones(len(keys)))
 
     def _by_warp(self, form: Form, lanes: Ints, offsets: Ints) -> Pattern:
         grid = np.full(len(self._weights) * self._width, costs.IDLE)
         grid[lanes] = offsets // form.nbytes * form.nbytes
-        warps = np.unique(lanes // WARP_SIZE)
+        warps = distinct(lanes // WARP_SIZE)
         rows, slots = grid.reshape(-1, WARP_SIZE)[warps], warps * WARP_SIZE // self._width
         weights, active = self._weights[slots], rows != costs.IDLE
         wavefronts = costs.wavefronts(rows, form.nbytes, form.may_pair)[0]
@@ -100,13 +103,20 @@ class Patterns:
         keys = passes // (2 * WARP_SIZE) + (slots[:, None] << SLOT_SHIFT)
         sectors, counts = np.unique(keys[is_first], return_counts=True)
         return Pattern(
-            wavefronts=weights @ np.maximum(wavefronts, lookups),
+            wavefronts=float(weights @ np.maximum(wavefronts, lookups)),
             collisions=weights @ collisions,
-            pairs=weights @ costs.distinct_addresses(rows // PAIR_BYTES),
+            pairs=float(weights @ costs.distinct_addresses(rows // PAIR_BYTES)),
             nbytes=weights @ active.sum(axis=1) * form.nbytes,
             sectors=sectors,
             passes=counts.astype(np.float64),
         )
+
+
+def distinct(values: Ints) -> Ints:
+    """As `np.unique`, which from NumPy 2.3 on is many times slower for integers."""
+    ordered = np.sort(values)
+    found: Ints = ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
+    return found
 
 
 def _ranked(rows: Ints) -> tuple[Ints, Ints]:

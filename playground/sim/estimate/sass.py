@@ -55,6 +55,11 @@ class Op:
         return next((int(x) // 8 for x in self.modifiers if x in ("64", "128", "256")), 4)
 
     @property
+    def is_block_barrier(self) -> bool:
+        """A named barrier, which is for only some warps, has a count of threads as well."""
+        return self.opcode == "BAR" and "ARV" not in self.modifiers and ", 0x" not in self.operands
+
+    @property
     def may_fall_through(self) -> bool:
         has_condition = self.is_guarded or re.search(r"\bU?[PR]\d", self.operands.partition("`")[0])
         return self.opcode not in _JUMPS or (bool(has_condition) and self.opcode != "RET")
@@ -62,7 +67,7 @@ class Op:
 
 @dataclass
 class Sass:
-    """Basic blocks, in the order of their addresses. `labels` has the block that each one starts."""
+    """Basic blocks, in the order of their addresses. `labels` has the block of each."""
 
     blocks: list[list[Op]] = field(default_factory=lambda: [[]])
     labels: dict[str, int] = field(default_factory=dict)

@@ -7,7 +7,7 @@ compute. So an estimate runs only the slice. That of a matmul has no multiplicat
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from playground.sim.program import Instruction, Program
 
@@ -52,29 +52,60 @@ class Slice:
     def __init__(self, program: Program) -> None:
         self.kept: set[Instruction] = set()
         self._values: set[int] = set()
-        self._writers: defaultdict[int, list[Instruction]] = defaultdict(list)
-        everything = list(program.instructions())
-        for each in everything:
-            for number in each.results:
-                self._writers[number].append(each)
-        for each in everything:
-            self._want(each.operands if each.op == "branch" else address_operands(each))
+        self._block_of: dict[Instruction, int] = {}
+        self._predecessors: defaultdict[int, list[int]] = defaultdict(list)
+        # For each value, its writers in each block, in order.
+        self._writers: defaultdict[int, dict[int, list[Instruction]]] = defaultdict(dict)
+        self._searched: defaultdict[int, set[int]] = defaultdict(set)  # Blocks, for each value.
+        for number, block in enumerate(program.blocks):
+            for target in block[-1].attributes["targets"]:
+                self._predecessors[target].append(number)
+            for each in block:
+                self._block_of[each] = number
+                for value in each.results:
+                    self._writers[value].setdefault(number, []).append(each)
+        for each in program.instructions():
+            self._keep_sources(
+                each, each.operands if each.op == "branch" else address_operands(each)
+            )
             if each.op in _ALWAYS_RUN or each.attributes.get("function") == "pg_fail":
                 self.keep(each)
 
     def keep(self, instruction: Instruction) -> None:
         self.kept.add(instruction)
         self._values.update(instruction.results)
-        self._want(instruction.operands)
+        self._keep_sources(instruction, instruction.operands)
 
     def has_value(self, number: int) -> bool:
         return number in self._values
 
-    def _want(self, numbers: Iterable[int]) -> None:
-        wanted = list(numbers)
-        while wanted:
-            for each in self._writers.pop(wanted.pop(), ()):
-                self.kept.add(each)
-                self._values.update(each.results)
-                if not (is_opaque(each) or is_wait(each)):
-                    wanted += each.operands
+    def _keep_sources(self, reader: Instruction, operands: list[int]) -> None:
+        uses = [(reader, value) for value in operands]
+        while uses:
+            for each in self._reaching(*uses.pop()):
+                if each not in self.kept:
+                    self.kept.add(each)
+                    self._values.update(each.results)
+                    if not (is_opaque(each) or is_wait(each)):
+                        uses += [(each, value) for value in each.operands]
+
+    def _reaching(self, reader: Instruction, value: int) -> Iterator[Instruction]:
+        """The writers whose result the reader may see, leaving out some that are already kept.
+
+        A compiler may use one register for two things, such as the zero that starts both a sum and
+        an index. So not every writer of a register counts.
+        """
+        writers, block = self._writers[value], self._block_of[reader]
+        if earlier := [each for each in writers.get(block, ()) if each.position < reader.position]:
+            yield earlier[-1]
+        elif len(writers) == 1:
+            yield from (each[-1] for each in writers.values())
+        else:
+            waiting, searched = list(self._predecessors[block]), self._searched[value]
+            while waiting:
+                if (block := waiting.pop()) not in searched:
+                    searched.add(block)
+                    if block in writers:
+                        yield writers[block][-1]
+                    else:
+                        waiting += self._predecessors[block]

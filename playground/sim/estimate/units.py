@@ -7,8 +7,7 @@ schedulers with their own pipes. Each kind of pipe is counted here as one, four 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from playground.limits import WARP_SIZE
 from playground.sim.estimate.gpus import Gpu
@@ -16,6 +15,7 @@ from playground.sim.estimate.sass import Op
 
 ISSUE, FMA, INTEGER, SPECIAL, F64 = "issue", "FMA", "integer", "special functions", "f64"
 TENSOR, L1, BARRIERS, L2, DRAM = "tensor cores", "L1", "barriers", "L2", "DRAM"
+ARITHMETIC = ISSUE, FMA, INTEGER, SPECIAL, F64
 SCHEDULERS = 4
 
 _FMA_PIPE = {"FFMA", "FMUL", "FADD", "IMAD", "IDP"}
@@ -26,12 +26,14 @@ _INTEGER_PIPE = re.compile(
     r"IADD|VIADD|LOP|PLOP|SHF$|LEA|PRMT|MOV$|F?SEL|[IFH]SET|V?[IFH]MNMX|IABS|F2FP|I2FP|SGXT|BMSK"
 )
 _INTEGER_LANES, _SPECIAL_LANES = 64, 16
-_BARRIER_CYCLES = 2
+BARRIER_CYCLES = 2  # For each warp that arrives.
 
-GLOBAL_ACCESSES = {"LDG", "STG", "LD", "ST", "ATOMG", "ATOM", "RED", "REDG", "LDGSTS"}
-SHARED_ACCESSES = {"LDS", "STS", "ATOMS", "LDSM", "STSM"}
 LOCAL_ACCESSES = {"LDL", "STL"}
-TMA_COPIES = {"UTMALDG", "UTMASTG", "UTMAREDG", "UBLKCP", "UBLKRED"}
+CACHED_ACCESSES = {"LDG", "STG", "LD", "ST", "ATOMG", "ATOM", "RED", "REDG", *LOCAL_ACCESSES}
+TMA_LOADS = {"UTMALDG", "UBLKCP"}
+# Those whose cost depends on their addresses.
+ACCESSES = CACHED_ACCESSES - LOCAL_ACCESSES | TMA_LOADS
+ACCESSES |= {"LDS", "STS", "ATOMS", "LDSM", "STSM", "LDGSTS", "UTMASTG", "UTMAREDG", "UBLKRED"}
 _ELEMENTS = {"H": "f16", "I": "i8", "Q": "f8", "D": "f64", "B": "b1"}
 
 
@@ -91,20 +93,21 @@ def pipe_cycles(op: Op, gpu: Gpu) -> dict[str, float]:
         return {INTEGER: WARP_SIZE / _INTEGER_LANES}
     if opcode in LOCAL_ACCESSES or opcode == "SHFL":
         return {L1: max(op.nbytes / 4, WARP_SIZE / gpu.load_store_lanes)}
-    return {BARRIERS: _BARRIER_CYCLES} if opcode == "BAR" else {}
+    return {BARRIERS: BARRIER_CYCLES} if opcode == "BAR" else {}
 
 
-def issue_cycles(block: Sequence[Op]) -> Iterator[float]:
+def issue_cycles(block: Sequence[Op]) -> float:
     """A scheduler issues one instruction in a cycle, if it can read the operands that fast.
 
     Even and odd registers lie in two banks, and each gives one operand in a cycle. An operand that
-    the last instruction marked `.reuse`, in the same position, needs no read.
+    the last instruction of its pipe marked `.reuse`, in the same position, needs no read.
     """
-    reused: set[tuple[int, int]] = set()
+    reads, reused = [0, 0], set[tuple[int, int]]()
     for op in block:
-        sources = [re.search(r"(?<!U)R(\d+)", each) for each in op.operands.split(",")[1:]]
-        registers = {(k, int(found[1])): found.string for k, found in enumerate(sources) if found}
-        reads = Counter(number % 2 for number in {n for _, n in registers.keys() - reused})
-        cycles = max(reads.values(), default=1) if op.opcode in _FMA_PIPE else 1
-        yield cycles / SCHEDULERS
-        reused = {key for key, text in registers.items() if ".reuse" in text}
+        if op.opcode in _FMA_PIPE:
+            sources = [re.search(r"(?<!U)R(\d+)", each) for each in op.operands.split(",")[1:]]
+            registers = {(k, int(x[1])): x.string for k, x in enumerate(sources) if x}
+            for number in {number for _, number in registers.keys() - reused}:
+                reads[number % 2] += 1
+            reused = {key for key, text in registers.items() if ".reuse" in text}
+    return max(len(block), *reads) / SCHEDULERS

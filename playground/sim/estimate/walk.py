@@ -27,7 +27,10 @@ from playground.sim.values import Ints, Value
 
 # Effort is counted in steps of arithmetic. An access takes about as long as this many.
 _ACCESS_EFFORT, _BOX_EFFORT = 8, 16
-_MOST_EFFORT = 3_000_000
+_MOST_EFFORT = 2_000_000
+# A walk that has spent this many allowances skips even in loops that data may end, and well before
+# that, it takes shorter windows.
+_PATIENCE = 20
 
 
 class Listener(Protocol):
@@ -44,7 +47,8 @@ class Listener(Protocol):
 
     def wait(self, instruction: Instruction, barrier: int) -> None: ...
 
-    def has_enough(self, effort: int) -> bool: ...
+    def has_enough(self, steps: int) -> bool:
+        """Whether the threads that are next can be dropped, after this many steps of the walk."""
 
 
 Listening = TypeVar("Listening", bound=Listener)
@@ -59,7 +63,7 @@ class Walk:
 
     def __init__(self, simulation: Simulation, kept: slicing.Slice, blocks: Ints) -> None:
         self.simulation, self._slice = simulation, kept
-        self.steering_arrays: dict[memory.Storage, str] = {}  # Those that the slice has read.
+        self.steering_arrays: dict[str, None] = {}  # The names of those that the slice has read.
         self.used_missing_data = False  # Whether the slice has read an opaque instruction's result.
         self.has_skipped = False
         self.has_waited = False  # Whether it left a loop that was waiting for another block.
@@ -77,16 +81,19 @@ class Walk:
 
     def run(self, listener: Listener) -> None:
         self._listener = listener
-        ready = {0: Group(self._batch.exists, {})}
-        while ready and not listener.has_enough(self._effort):
+        ready, steps_taken = {0: Group(self._batch.exists, {})}, 0
+        while ready:
             number = min(ready)
             group = ready.pop(number)
+            if listener.has_enough(steps_taken):
+                continue
             self._enter(number)
             listener.visit(number, group, self._weight)
             if number not in self._steps:
                 self._steps[number] = self._prepare(self._program.blocks[number])
             for step in self._steps[number]:
                 step(group)
+            steps_taken += len(self._steps[number])
             self._effort += len(self._steps[number]) + 1
             for target, side in self._leave(number, group):
                 if side:
@@ -128,7 +135,12 @@ class Walk:
             if ticket in self._global_reads and not run.is_waiting:
                 self.work_queue = ticket
         listener = self._listener
-        skipped, progress = run.repeat(group, self._effort, listener.clock, listener.allowance)
+        allowance = listener.allowance
+        if run.loop.waits and self._effort < _PATIENCE * allowance:
+            allowance = _MOST_EFFORT  # Data may end it at any iteration, so none can be skipped.
+        elif self._effort > _PATIENCE * allowance // 4:
+            allowance //= 4
+        skipped, progress = run.repeat(group, self._effort, listener.clock, allowance)
         self.has_skipped |= skipped > 0
         listener.clock += progress
 
@@ -192,8 +204,8 @@ class Walk:
         stores[store] = min(before[0], low), max(before[1], high)
 
     def _note_read(self, load: Instruction, touch: Touch) -> None:
-        if touch.storage.space == "global" and "status" not in load.attributes:
-            self.steering_arrays[touch.storage] = touch.name or "a constant array"
+        if touch.storage.space == "global" and touch.name and not _is_bookkeeping(touch.name):
+            self.steering_arrays[touch.name] = None
             self._global_reads.add(load)
         low, high = _extent(touch)
         stores = self._unwritten.get(touch.storage, {})
@@ -247,6 +259,11 @@ def _unchecked_batch(simulation: Simulation, blocks: Ints) -> Batch:
 def _unchecked(instruction: Instruction) -> Instruction:
     attributes = {k: v for k, v in instruction.attributes.items() if k != "may_be_redundant"}
     return replace(instruction, attributes=attributes, dead=[])
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """A launch's own arrays, such as "the status record", have names that no argument can."""
+    return name.startswith("the ")
 
 
 def _forgetting(numbers: list[int]) -> Callable[[Group], None]:

@@ -1,0 +1,60 @@
+"""Finds what blocks share, by starting all that the GPU runs at once, and following them a way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from playground.sim.estimate.addresses import Box, Touch
+from playground.sim.estimate.requests import PAIR_BYTES, SLOT_SHIFT, distinct
+from playground.sim.lanes import Group
+from playground.sim.program import Instruction
+from playground.sim.simulation import Simulation
+from playground.sim.values import Ints
+
+_MOST_TOUCHES = 250_000  # Of each array.
+_TURNS, _LANE_STEPS = 3, 60_000_000  # The steps of one turn, times the lanes of the wave.
+
+
+class Sharing:
+    """Listens to a walk of the first wave, until it has seen enough of each of the `arrays`."""
+
+    allowance = 0
+
+    def __init__(self, simulation: Simulation, blocks: int, arrays: Collection[int]) -> None:
+        self.clock, self._width, self._lanes = 0.0, simulation.width, blocks * simulation.width
+        self._keys: dict[int, list[Ints]] = {array: [] for array in arrays}
+        self._wanted = dict.fromkeys(arrays, _MOST_TOUCHES)
+        self._turns = 0
+
+    def has_enough(self, steps: int) -> bool:
+        """Warps with other roles, such as a producer, still get their turn."""
+        if self._turns < _TURNS and steps * self._lanes > (self._turns + 1) * _LANE_STEPS:
+            self._turns += 1
+            return True
+        return self._turns == _TURNS or max(self._wanted.values()) <= 0
+
+    def visit(self, block: int, group: Group, weight: float) -> None:
+        pass
+
+    def wait(self, instruction: Instruction, barrier: int) -> None:
+        pass
+
+    def access(self, instruction: Instruction, touch: Touch, weight: float) -> None:
+        if touch.storage.space == "global" and self._wanted.get(touch.array, 0) > 0:
+            keys = (touch.lanes // self._width << SLOT_SHIFT) + touch.offsets // PAIR_BYTES
+            keys = keys[np.diff(keys, prepend=-1) != 0]
+            self._keys[touch.array].append(keys)
+            self._wanted[touch.array] -= len(keys)
+
+    def box(self, instruction: Instruction, box: Box, weight: float) -> None:
+        self.access(instruction, box.outside, weight)
+
+    def factors(self) -> dict[int, float]:
+        """For each array that was reached, how many blocks touch the average pair of sectors."""
+        found = {}
+        for array, parts in self._keys.items():
+            if parts and len(keys := distinct(np.concatenate(parts))):
+                found[array] = len(keys) / len(distinct(keys & (1 << SLOT_SHIFT) - 1))
+        return found
