@@ -8,6 +8,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from playground import assets, cli
+from playground.backends.nvidia import assembler
 from playground.course import lessons
 
 FOLDER = assets.folder("notebooks")
@@ -60,6 +61,8 @@ def assert_readable(notebook):
 @each_lesson
 def test_the_lesson_and_then_its_solutions_run_with_no_warnings(path, tmp_path):
     """The lesson's cells stand in for the one that runs it quietly, so that it runs only once."""
+    if path.name.startswith("17") and (problem := assembler.problem()):
+        pytest.skip(problem)  # It is all estimates.
     _title, run_lesson, *worked = solutions(path)
     assert run_lesson.source == f"%%capture\n%run ../{path.name}"
     cli.copy_notebooks(tmp_path)  # For the data.

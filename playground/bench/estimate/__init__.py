@@ -21,8 +21,8 @@ def estimate(
     Nothing is launched, and the arrays are left as they were. The estimate is of each kernel as it
     is given, so it includes the checks unless the kernel has `checked=False`.
 
-    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "B200" or "RTX 5090". If the subject
-    has a parameter of this name too, pass its argument by position or with `functools.partial`.
+    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "H200", "B200" or "RTX 5090". If the
+    subject has a parameter of this name too, pass that by position or with `functools.partial`.
     """
     try:
         name = name_of(subject)
