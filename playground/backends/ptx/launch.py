@@ -40,7 +40,7 @@ class PtxExecutable(simulated.Executable):
         log = np.zeros((status.LOG_RECORDS if self._trace.messages else 1, 2), np.uint64)
         arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
         if self.is_cooperative:
-            arguments.append(Argument("the grid's barrier", cooperative.new_words(), True))
+            arguments.append(Argument(cooperative.NAME, cooperative.new_words(), True))
         # Threads share these two in ways of their own, so they are not watched for races.
         arguments += [Argument("the status record", words, False), Argument("the log", log, False)]
         arrays, first = self.code.memory_for(arguments, on_copies=counters is not None)

@@ -121,7 +121,9 @@ def _one_launch(name: str, executable: simulated.Executable, job: Job, gpu: Gpu)
         cooperative.require_resident(job, fit.blocks * gpu.processors, f"the {gpu.name}")
 
     def prepare() -> Simulation:
-        return executable.prepare(job, None, Counters(code.program))  # So it works on copies.
+        simulation = executable.prepare(job, None, Counters(code.program))  # So it copies arrays.
+        cooperative.open_barriers(simulation.memory)
+        return simulation
 
     sample = Sample(prepare, sass.read(assembly.encoded_sass, code.entry.name))
     if failure := executable.report(sample.walk.simulation).failure:

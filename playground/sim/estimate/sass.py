@@ -107,6 +107,8 @@ def read(text: str, entry: str) -> Sass:
 
 def _op_of(item: re.Match[str], line: int) -> Op:
     opcode, *modifiers = item["name"].split(".")
+    if opcode == "CALL" and "`(.L" in item["operands"]:  # The assembler leaves some loops so.
+        opcode = "BRA"
     control = int(item["high"], 16) >> 105 - 64
     write, read = control >> 5 & 7, control >> 8 & 7
     return Op(
