@@ -9,22 +9,13 @@ import numpy as np
 from playground.backends.abi import Job
 from playground.errors import LaunchError
 from playground.passes.expand_grid_barriers import WORDS
-from playground.sim.memory import GlobalMemory
 
 BARRIER_BYTES = 8 * WORDS
-NAME = "the grid's barrier"
 
 
 def new_words() -> np.ndarray:
     """The memory that a grid barrier needs at the start of a launch."""
     return np.zeros(WORDS, np.int64)
-
-
-def open_barriers(arrays: GlobalMemory) -> None:
-    """Make it seem that every block has already come to every barrier, so that none waits."""
-    for window in arrays.windows.values():
-        if window.name == NAME:
-            window.storage.data[window.first :].view(np.int64)[:WORDS] = 2**61
 
 
 def require_resident(job: Job, most: int, holder: str) -> None:

@@ -54,6 +54,9 @@ class Executable(abi.Executable):
     def report(self, simulation: Simulation) -> Report:
         """What the kernel's own checks and prints have left so far."""
 
+    def open_grid_barriers(self, simulation: Simulation) -> None:
+        """Make it seem that every block has come to each `pg.grid_barrier`, so that none waits."""
+
     def launch(self, job: Job) -> None:
         self.simulate(job)
 

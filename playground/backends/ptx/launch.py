@@ -20,6 +20,8 @@ from playground.sim.program import Geometry
 from playground.sim.simulation import Simulation
 from playground.status import Report
 
+_MANY_ARRIVALS = 2**61
+
 
 class PtxExecutable(simulated.Executable):
     code: PtxCode
@@ -40,7 +42,7 @@ class PtxExecutable(simulated.Executable):
         log = np.zeros((status.LOG_RECORDS if self._trace.messages else 1, 2), np.uint64)
         arguments = simulated.arrays_of(job, self._trace.slots, self._trace.written)
         if self.is_cooperative:
-            arguments.append(Argument(cooperative.NAME, cooperative.new_words(), True))
+            arguments.append(Argument("the grid's barrier", cooperative.new_words(), True))
         # Threads share these two in ways of their own, so they are not watched for races.
         arguments += [Argument("the status record", words, False), Argument("the log", log, False)]
         arrays, first = self.code.memory_for(arguments, on_copies=counters is not None)
@@ -57,6 +59,11 @@ class PtxExecutable(simulated.Executable):
         if self.is_cooperative:
             cooperative.require_resident(job, simulation.most_resident, "the simulator")
         return simulation
+
+    def open_grid_barriers(self, simulation: Simulation) -> None:
+        if self.is_cooperative:
+            arrays = simulation.memory
+            arrays.bytes_from(arrays.addresses[-3]).view(np.int64)[:] = _MANY_ARRIVALS
 
     def report(self, simulation: Simulation) -> Report:
         arrays = simulation.memory

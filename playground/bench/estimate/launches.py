@@ -122,10 +122,11 @@ def _one_launch(name: str, executable: simulated.Executable, job: Job, gpu: Gpu)
 
     def prepare() -> Simulation:
         simulation = executable.prepare(job, None, Counters(code.program))  # So it copies arrays.
-        cooperative.open_barriers(simulation.memory)
+        executable.open_grid_barriers(simulation)
         return simulation
 
-    sample = Sample(prepare, sass.read(assembly.encoded_sass, code.entry.name))
+    lines = {each.attributes["ptx_line"] for each in code.program.instructions()}
+    sample = Sample(prepare, sass.read(assembly.encoded_sass, code.entry.name, lines))
     if failure := executable.report(sample.walk.simulation).failure:
         executable.deliver(Report(failure), job)
     analysis = Analysis(sample, gpu, fit.blocks, needs.stack_bytes)

@@ -11,7 +11,9 @@ another until its operands are read. The wait mask names the scoreboards that mu
 
 from __future__ import annotations
 
+import bisect
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 _ITEM = re.compile(
@@ -74,7 +76,10 @@ class Sass:
 
     def successors(self, number: int) -> list[int]:
         last, found = self.blocks[number][-1], []
-        if last.may_fall_through and number + 1 < len(self.blocks):
+        # These choose a slower copy of some code if the warp has diverged, which it seldom has.
+        if last.opcode == "BRA" and "DIV" in last.modifiers:
+            return [number + 1]
+        if last.may_fall_through and number + 1 < len(self.blocks) and "CONV" not in last.modifiers:
             found.append(number + 1)
         if last.opcode in ("BRA", "JMP") and last.target in self.labels:
             found.append(self.labels[last.target])
@@ -84,13 +89,18 @@ class Sass:
         return found
 
 
-def read(text: str, entry: str) -> Sass:
-    """The kernel's section, which also has the functions that it calls."""
+def read(text: str, entry: str, statement_lines: Collection[int]) -> Sass:
+    """The kernel's section, which also has the functions that it calls.
+
+    A statement of PTX may take several lines. Its instructions get the first, which must be among
+    `statement_lines`.
+    """
+    starts = sorted({0, *statement_lines})
     section = text.partition(f"\n.text.{entry}:\n")[2].partition("\n//-----")[0]
     code, line = Sass(), 0
     for item in _ITEM.finditer(section):
         if item["line"]:
-            line = int(item["line"])
+            line = starts[bisect.bisect_right(starts, int(item["line"])) - 1]
         elif item["label"]:
             if code.blocks[-1]:
                 code.blocks.append([])
