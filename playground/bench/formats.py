@@ -22,10 +22,8 @@ DERIVED = ("median", "low", "high", "runs", "bytes_per_second", "flops_per_secon
 _COUNTS = ("flops", "nbytes", "requested_bytes")
 FLAGS = ("interrupted", "remembered")  # Each is true or false of a whole result.
 BASELINE_KEY, PARAMETER_ORDER = "baseline_key", "parameter_order"
-_UNESTIMATED: Record = {
-    "estimated": False,
-    "bound": "",
-}  # What files before version 3 leave unsaid.
+# What files before version 3 leave unsaid.
+_UNESTIMATED: Record = {"estimated": False, "bound": ""}
 # The version that added each of the columns that version 1 lacks.
 _ADDED_IN = dict.fromkeys([*FLAGS, BASELINE_KEY, PARAMETER_ORDER, ""], 2)
 _ADDED_IN |= dict.fromkeys(_UNESTIMATED, 3)

@@ -33,7 +33,8 @@ def test_it_is_marked_as_an_estimate():
     estimate = pg.estimate(kernels.strided[N // 256, 256], zeros(N), zeros(N), 1, gpu="rtx4090")
     assert repr(estimate).startswith("strided on the RTX 4090: an estimated 1")
     (axes,) = estimate.plot().axes
-    assert [each.get_text() for each in axes.get_yticklabels()] == list(estimate.limits)
+    names = [each.get_text().partition(":")[0] for each in axes.get_yticklabels()]
+    assert names == list(estimate.limits)
     assert "estimated" in axes.get_title("left") and "estimated" in axes.get_xlabel()
 
 

@@ -18,8 +18,8 @@ def estimate(
     """Estimate the time of `subject(*args, **kwargs)` on a GPU that need not be here.
 
     `subject` is `k[grid, block]`, or a callable that launches kernels, such as `pg.ops.matmul`.
-    Nothing is launched, and the arrays are left as they were. The estimate is of each kernel as it
-    is given, so it includes the checks unless the kernel has `checked=False`.
+    A callable is called, but no launch is run. The estimate is of each kernel as it is given, so it
+    includes the checks unless the kernel has `checked=False`.
 
     gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "H200", "B200" or "RTX 5090". If the
     subject has a parameter of this name too, pass that by position or with `functools.partial`.

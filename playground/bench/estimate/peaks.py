@@ -14,9 +14,7 @@ _L1_BYTES_PER_CYCLE = 128  # One wavefront.
 def ceilings_of(gpu: Gpu, arithmetic: Iterable[str]) -> list[Timing]:
     """One for each kind of `arithmetic`, and those that every roofline has."""
     cycles = gpu.processors * gpu.boost_mhz * 1e6  # Those of all the SMs in one second.
-    note = (
-        f"The ceilings are the {gpu.name}'s published peaks at its boost clock, not measurements."
-    )
+    note = f"The ceilings follow from the {gpu.name}'s published figures, and were not measured."
 
     def ceiling(name: str, work: Work, seconds: float = 1.0) -> Timing:
         return Timing(

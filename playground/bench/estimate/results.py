@@ -50,12 +50,13 @@ class LaunchCost(NamedTuple):
     dram_bytes: float
 
     def describe(self) -> str:
+        waves = figures(self.waves)
         spills = f" and spills {self.spill_bytes:,} bytes" if self.spill_bytes else ""
         return (
             f"{self.kernel} has {self.registers} registers{spills}. An SM holds "
             f"{plural(self.blocks_per_sm, 'block')}, limited by {self.occupancy_limit}, which is "
             f"{self.occupancy:.0%} occupancy. Its grid of {plural(self.blocks, 'block')} is "
-            f"{figures(self.waves)} waves."
+            f"{waves} {'wave' if waves == '1' else 'waves'}."
         )
 
 
@@ -162,7 +163,7 @@ class Estimate(Timing, Report):
         """A bar for each limit, and a line at the estimate."""
         from playground.bench.plots import limits
 
-        return limits.figure_of(self)
+        return limits.figure_of(self.headline(), self.seconds, self.limits)
 
     def text_html(self) -> str:
         lines = self._dearest_lines()

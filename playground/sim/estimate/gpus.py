@@ -75,7 +75,7 @@ GPUS = {gpu.name: gpu for gpu in (
         f64_lanes=64, is_data_centre=True, mma_share=0.63),
     Gpu("H200",     "sm_90", 132, 1590, 1980, 4800,  9700,  50, 256, 280, 680, 4096,
         f64_lanes=64, is_data_centre=True, mma_share=0.63),
-    Gpu("B200",    "sm_100", 148, 1590, 1965, 7672, 10900, 126, 256, 280, 680, 8192,
+    Gpu("B200",    "sm_100", 148, 1590, 1965, 7672, 16800, 126, 256, 280, 680, 8192,
         f64_lanes=64, is_data_centre=True, mma_share=0.25),
     Gpu("RTX 5090", "sm_120", 170, 2010, 2407, 1792, 8700,  96, 128, 340, 620,  512,
         is_geforce=True),
