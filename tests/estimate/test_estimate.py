@@ -52,6 +52,12 @@ def test_an_op_is_cut_up_for_the_chip():
     assert estimate.seconds == approx(188e-6, rel=0.25)  # As measured on an H100.
 
 
+def test_an_ops_copy_is_a_launch_too_and_changes_nothing():
+    a = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    estimate = pg.estimate(pg.ops.transpose, a, out=a)
+    assert len(estimate.launches) == 2 and (a.ravel() == np.arange(a.size)).all()
+
+
 def test_ten_times_the_grid_takes_no_more_steps(monkeypatch):
     def steps(blocks):
         taken, enter = [], walk.Walk._enter
