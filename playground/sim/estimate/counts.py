@@ -190,7 +190,7 @@ def _lines_begun_in(blocks: list[list[Instruction]], number: int) -> set[int]:
     lines = {
         each.attributes["ptx_line"]
         for each in blocks[number]
-        if each.op == "branch" or "uncounted" not in each.attributes
+        if each.op.startswith(("branch", "call")) or "uncounted" not in each.attributes
     }
     before = blocks[number - 1][-1]
     if before.op == "branch" and before.attributes["is_implicit"]:

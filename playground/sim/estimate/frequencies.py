@@ -63,13 +63,13 @@ def schedule_of(code: Sass, lines: Mapping[int, LineCounts], warps: int) -> Sche
     counter = _Counter(code, lines, warps)
     counter.count(kernel, np.ones(warps))
     items = list(kernel)
-    for name, body in functions.items():
-        calls = counter.calls_of(name)
+    # A helper has no lines of its own, so its callers are counted first.
+    for name in sorted(functions, key=lambda each: each.startswith(_HELPER)):
         if name.startswith(_HELPER):
-            counter.runs[list(blocks_in(body))] = calls
+            counter.runs[list(blocks_in(functions[name]))] = counter.calls_of(name)
         else:
-            counter.count(body, calls)
-        items += body
+            counter.count(functions[name], counter.calls_in_ptx(name))
+        items += functions[name]
     return Schedule(code, items, counter.runs)
 
 
@@ -86,6 +86,12 @@ class _Counter:
     def calls_of(self, name: str) -> Floats:
         calls = [sum(x.opcode == "CALL" and x.target == name for x in b) for b in self._code.blocks]
         return np.array(calls, np.float64) @ self.runs
+
+    def calls_in_ptx(self, name: str) -> Floats:
+        """These are known before the callers are counted, even if the function calls itself."""
+        ops = (op for block in self._code.blocks for op in block)
+        lines = {op.line for op in ops if op.opcode == "CALL" and op.target == name}
+        return sum(map(self._runs_of, lines), self._never)
 
     def count(self, items: Items, most: Floats) -> None:
         """`most` is how often the code around these items runs. Only a loop can run more often."""
