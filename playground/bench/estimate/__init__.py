@@ -20,7 +20,7 @@ def estimate(
     Nothing is launched, and the arrays are left as they were. The estimate is of each kernel as it
     is given, so it includes the checks unless the kernel has `checked=False`.
 
-    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "B200" or "RTX 5090".
+    gpu: "T4", "A100", "A6000", "RTX 3090", "RTX 4090", "H100", "H200", "B200" or "RTX 5090".
     """
     try:
         return estimate_of(name_of(subject), subject, args, kwargs, find_gpu(gpu))[0]

@@ -80,9 +80,9 @@ def time_of(grid: Grid, gpu: Gpu, mhz: float) -> Time:
     limits[LATENCY] = max(limits[LATENCY], grid.heaviest * grid.chain)
     limits[ATOMICS] = grid.atomic_cycles
     limits[BLOCK_STARTS] = grid.blocks * _CYCLES_PER_START
-    seconds = {unit: each / hertz for unit, each in limits.items() if each}
+    seconds = {unit: float(each / hertz) for unit, each in limits.items() if each}
     total = max(cycles, *limits.values()) / hertz + LAUNCH_SECONDS
-    return Time(total, seconds | {LAUNCH: LAUNCH_SECONDS}, mhz)
+    return Time(float(total), seconds | {LAUNCH: LAUNCH_SECONDS}, float(mhz))
 
 
 def _wave(grid: Grid, gpu: Gpu, hertz: float, blocks: int) -> tuple[float, dict[str, float]]:
