@@ -8,24 +8,27 @@ their values, which suits a ring's slot as well as a sum that nothing here needs
                   ^ measures the steps              ^ a window            the last one ^
 
 How many iterations are left is found from the comparisons that lead out of the loop: the difference
-of their two sides also changes by the same amount each time, until it passes zero.
+of their two sides, or *gap*, also changes by the same amount each time, until it passes zero. A
+comparison that only chooses a path within the loop, as in `if i < m`, ends a run of windows too.
 """
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from playground.sim.estimate import slicing
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction, Program
 from playground.sim.spins import SpinDetector
 from playground.sim.values import Mask, Value
 
-_ADDITIONS = "mov", "add", "sub", "cvt", "cvta"
-_LINEAR = (*_ADDITIONS, "mul", "mad", "shl", "neg", "or")
+_LINEAR = "mov", "add", "sub", "cvt", "cvta", "mul", "mad", "shl", "neg", "or"
+_GEOMETRY = re.compile(r"sreg\.n?(tid|ctaid)")  # These are the same in every iteration.
 _WINDOWS = 3
 # Enough iterations to cross a sector one byte at a time, so that a window sees its share of misses.
 _LONGEST_WINDOW = 32
@@ -46,7 +49,21 @@ def gap_of(comparison: Instruction, group: Group) -> Value:
     """The left side of a `setp` less its right side."""
     registers = iter(group.operands(comparison))
     left, right = (next(registers) if x is None else x for x in comparison.attributes["sides"])
+    if comparison.op.endswith(".u32"):
+        left, right = left.astype(np.uint32), right.astype(np.uint32)
     return left.astype(np.int64) - right.astype(np.int64)
+
+
+def _is_for_failure(program: Program, end: Instruction, sources: list[Instruction]) -> bool:
+    """Whether an exit is taken only when a check has failed, in this thread or in another."""
+    if any("status" in each.attributes for each in sources):
+        return True
+    number = max(end.attributes["targets"])
+    while not any(map(slicing.is_failure, block := program.blocks[number])):
+        if block[-1].op != "jump":
+            return False
+        number = block[-1].attributes["target"]
+    return True
 
 
 class Loop:
@@ -57,25 +74,35 @@ class Loop:
         blocks = program.blocks[head : latch + 1]
         self._writers: defaultdict[int, list[Instruction]] = defaultdict(list)
         for instruction in (each for block in blocks for each in block if each in kept):
-            for number in instruction.results:
-                self._writers[number].append(instruction)
-        self.counters = [each for each in self._writers if self._is_made_by(each, _ADDITIONS)]
-        exits = {x[-1]: self._sources(x[-1].operands) for x in blocks if self._leaves(x[-1])}
+            if not _GEOMETRY.search(instruction.op):
+                for number in instruction.results:
+                    self._writers[number].append(instruction)
+        self.counters = [each for each in self._writers if self._is_linear(each)]
+        branches = {x[-1]: self._sources(x[-1].operands) for x in blocks if x[-1].op == "branch"}
+        exits = {end: branches[end] for end in branches if max(end.attributes["targets"]) > latch}
         deciding = [each for sources in exits.values() for each in sources]
         self.comparisons = {
             each
-            for each in deciding
-            if _is_one_of(each, ["setp"])
-            and all(self._is_made_by(number, _LINEAR) for number in each.operands)
+            for sources in branches.values()
+            for each in sources
+            if _is_one_of(each, ["setp"]) and all(map(self._is_linear, each.operands))
         }
+        self.bounds = self.comparisons.intersection(deciding)
+        # Its checks are taken to pass, so only its other exits have to be foreseen.
+        self.exit_sources = {
+            each
+            for end, sources in exits.items()
+            if not _is_for_failure(program, end, sources)
+            for each in sources
+        }
+        self.is_counted = all(
+            each in self.bounds or each.op.endswith(".pred") or self._is_linear(*each.results)
+            for each in self.exit_sources
+        )
         # The branches by which it leaves once memory holds what it is waiting for.
         self.waits = [end for end, sources in exits.items() if any(map(_reads_data, sources))]
         # Atomics that hand out its work, as in `while (i := atomic_add(next, 1)) < n`.
         self.tickets = [x for x in deciding if x.attributes.get("atomic") in ("add", "uinc_wrap")]
-
-    def _leaves(self, end: Instruction) -> bool:
-        targets = end.attributes["targets"] if end.op == "branch" else ()
-        return any(each > self.latch for each in targets)
 
     def _sources(self, numbers: list[int]) -> list[Instruction]:
         """The instructions of this loop that these values depend on."""
@@ -88,12 +115,12 @@ class Loop:
                     numbers += each.operands
         return list(found)
 
-    def _is_made_by(self, number: int, opcodes: Collection[str]) -> bool:
-        """Whether the loop computes a value in one way only, and with only these operations."""
-        wanted, seen = [number], {number}
+    def _is_linear(self, *numbers: int) -> bool:
+        """Whether the loop computes each value in one way only, by integer sums and products."""
+        wanted, seen = list(numbers), set(numbers)
         while wanted:
             writers = self._writers.get(wanted.pop(), [])
-            if len(writers) > 1 or not all(_is_one_of(each, opcodes) for each in writers):
+            if len(writers) > 1 or not all(_is_one_of(each, _LINEAR) for each in writers):
                 return False
             new = {operand for each in writers for operand in each.operands} - seen
             seen |= new
@@ -134,6 +161,8 @@ class Run:
     gaps: dict[Instruction, Value] = field(default_factory=dict)
     spin_detector: SpinDetector = field(default_factory=SpinDetector)
     is_waiting: bool = False  # For a block that the walk does not run.
+    may_guess: bool = False  # Whether to skip even if a skipped iteration might have been the last.
+    has_guessed: bool = False
     _past: deque[_Iteration] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     _steady_since: int = 0  # The walk's effort when a lane last left the loop.
     _strides: dict[int, Value] = field(default_factory=dict)
@@ -166,9 +195,15 @@ class Run:
         left = self._iterations_left(group)
         window = 1 << max(allowance // (_WINDOWS * cost), 1).bit_length() - 1
         window = min(window, _LONGEST_WINDOW)
-        if left * cost < allowance or left < 2 * _WINDOWS * (window + 1):
+        is_short = left * cost < allowance or left < 2 * _WINDOWS * (window + 1)
+        is_guess = not self.loop.is_counted or any(
+            self._gap_stride(each, group) is None
+            for each in self.loop.bounds & self.loop.exit_sources
+        )
+        if is_short or (is_guess and not self.may_guess):
             self._steady_since += allowance // 8  # There is no need to ask at every iteration.
             return
+        self.has_guessed |= is_guess
         self._strides = {}
         for number in self.loop.counters:
             values = [each.values.get(number) for each in self._past]
@@ -182,15 +217,24 @@ class Run:
         self._plan.append((gap - gap // 2, 1.0))
 
     def _iterations_left(self, group: Group) -> int:
-        """How many more iterations every lane will finish, less one to be safe. 0 if unknown."""
-        counts = []
+        """How many iterations to plan for, less two to be safe. 0 if the loop has no end in sight.
+
+        They end when the first lane may leave, or when the last lane has changed its path.
+        """
+        ends, changes = [], []
         for comparison in self.loop.comparisons:
-            gaps = [each.gaps.get(comparison) for each in self._past]
-            if (stride := _stride(gaps, group)) is not None:
-                gap, stride = group.pick(gaps[-1]), group.pick(stride)
+            if (stride := self._gap_stride(comparison, group)) is not None:
+                gap, stride = group.pick(self._past[-1].gaps[comparison]), group.pick(stride)
                 if (closing := (np.sign(gap) != np.sign(stride)) & (stride != 0)).any():
-                    counts.append(int((-gap[closing] // stride[closing]).min()) - 2)
-        return min(counts, default=0)
+                    counts = -gap[closing] // stride[closing]
+                    if comparison in self.loop.bounds:
+                        ends.append(counts.min())
+                    else:
+                        changes.append(counts.max())
+        return int(min(ends + changes)) - 2 if ends else 0
+
+    def _gap_stride(self, comparison: Instruction, group: Group) -> Value:
+        return _stride([each.gaps.get(comparison) for each in self._past], group)
 
 
 def _stride(values: list[Value], group: Group) -> Value:

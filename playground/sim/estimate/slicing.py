@@ -24,7 +24,6 @@ _ADDRESS_OPERANDS = {
 _MATRIX_OPS = "nvvm.mma", "nvvm.wmma", "nvvm.wgmma", "nvvm.ldmatrix", "nvvm.stmatrix", "movmatrix"
 # Threads do not wait for each other here, so these have nothing to do.
 _WAITS = "nvvm.mbarrier.", "nvvm.barrier.arrive"
-_ALWAYS_RUN = "save", "restore", "trap", "__assertfail", "failing"
 
 
 def is_tma(instruction: Instruction) -> bool:
@@ -44,6 +43,11 @@ def is_opaque(instruction: Instruction) -> bool:
 
 def is_wait(instruction: Instruction) -> bool:
     return instruction.op.startswith(_WAITS) or instruction.op == "nvvm.barrier"
+
+
+def is_failure(instruction: Instruction) -> bool:
+    is_ours = instruction.attributes.get("function") == "pg_fail"
+    return is_ours or instruction.op in ("trap", "__assertfail", "failing")
 
 
 class Slice:
@@ -68,7 +72,7 @@ class Slice:
             self._keep_sources(
                 each, each.operands if each.op == "branch" else address_operands(each)
             )
-            if each.op in _ALWAYS_RUN or each.attributes.get("function") == "pg_fail":
+            if each.op in ("save", "restore") or is_failure(each):
                 self.keep(each)
 
     def keep(self, instruction: Instruction) -> None:

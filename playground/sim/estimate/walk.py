@@ -18,6 +18,8 @@ from playground.sim import memory, steps
 from playground.sim.batch import Batch
 from playground.sim.estimate import addresses, loops, slicing
 from playground.sim.estimate.addresses import Box, Touch
+from playground.sim.estimate.copies import PageCopies
+from playground.sim.estimate.counts import kind_of
 from playground.sim.lanes import Group
 from playground.sim.poison import Poison
 from playground.sim.program import Instruction
@@ -28,9 +30,10 @@ from playground.sim.values import Ints, Value
 # Effort is counted in steps of arithmetic. An access takes about as long as this many.
 _ACCESS_EFFORT, _BOX_EFFORT = 8, 16
 _MOST_EFFORT = 2_000_000
-# A walk that has spent this many allowances skips even in loops that data may end, and well before
-# that, it takes shorter windows.
+# A walk that has spent this many allowances skips even in loops that may end at any iteration, and
+# well before that, it takes shorter windows.
 _PATIENCE = 20
+_USUAL_LANES = 4096  # A step of more lanes takes longer, so it uses up the patience faster.
 
 
 class Listener(Protocol):
@@ -66,6 +69,7 @@ class Walk:
         self.steering_arrays: dict[str, None] = {}  # The names of those that the slice has read.
         self.used_missing_data = False  # Whether the slice has read an opaque instruction's result.
         self.has_skipped = False
+        self.has_guessed = False  # Whether a loop might have ended in an iteration that it skipped.
         self.has_waited = False  # Whether it left a loop that was waiting for another block.
         self.work_queue: Instruction | None = None  # An atomic that decided a loop's length.
         self._batch = _unchecked_batch(simulation, blocks)
@@ -77,6 +81,7 @@ class Walk:
         # For each storage, the offsets that each store outside the slice would have written.
         self._unwritten: dict[memory.Storage, dict[Instruction, tuple[int, int]]] = {}
         self._global_reads: set[Instruction] = set()
+        self._copies = PageCopies()
         self._effort, self._weight = 0, 1.0
 
     def run(self, listener: Listener) -> None:
@@ -136,12 +141,13 @@ class Walk:
                 self.work_queue = ticket
         listener = self._listener
         allowance = listener.allowance
-        if run.loop.waits and self._effort < _PATIENCE * allowance:
-            allowance = _MOST_EFFORT  # Data may end it at any iteration, so none can be skipped.
-        elif self._effort > _PATIENCE * allowance // 4:
+        width = max(self._batch.size // _USUAL_LANES, 1)
+        run.may_guess = self._effort * width >= _PATIENCE * allowance
+        if self._effort > _PATIENCE * allowance // 4:
             allowance //= 4
         skipped, progress = run.repeat(group, self._effort, listener.clock, allowance)
         self.has_skipped |= skipped > 0
+        self.has_guessed |= run.has_guessed
         listener.clock += progress
 
     def _prepare(self, block: list[Instruction]) -> list[Callable[[Group], None]]:
@@ -193,6 +199,8 @@ class Walk:
             self._effort += _ACCESS_EFFORT
             for touch in addresses.touches(instruction, self._batch, group):
                 listener.access(instruction, touch, self._weight)
+                if is_run:
+                    self._copies.prepare(touch, is_write=kind_of(instruction) != "load")
                 if is_run and instruction.results:
                     self._note_read(instruction, touch)
                 elif not is_run and attributes["access"] == "store":
