@@ -114,6 +114,16 @@ def _notes_on(name: str, sample: Sample) -> Iterator[str]:
             f"The work of {name} depends on the data in {arrays}, and only {seen} were sampled. "
             "Data that was not sampled may take more time or less."
         )
+    if sample.may_miss_work:
+        yield (
+            f"A few blocks of {name} have far more work than the rest, and only "
+            f"{len(sample.blocks)} of its {blocks:,} blocks were sampled. It may be far off."
+        )
+    if walk.has_guessed:
+        yield (
+            f"A long loop of {name} can end at an iteration that cannot be told in advance, and "
+            "only some iterations were sampled. It may take more time or less."
+        )
     if walk.used_missing_data:
         yield (
             f"The work of {name} depends on data from tensor cores or TMA, which was not sampled. "
