@@ -27,7 +27,7 @@ def one_thread(body):
             "setp.lt.s32 %p, %r1, 4000000; @%p bra again;",
             10**6,
         ),
-        (f"setp.lt.s32 %p, %r1, 10000; @%p {STORE}" + COUNT.format(10**6), 10_000),
+        (f".reg .pred %q; setp.lt.s32 %q, %r1, 10000; @%q {STORE}" + COUNT.format(10**6), 10_000),
         (
             f"mul.lo.s32 %r2, %r1, %r1; setp.ge.s32 %p, %r2, 1000000; @%p ret; {STORE}"
             + COUNT.format(10**9),
@@ -86,15 +86,22 @@ def test_busy_blocks_that_are_scattered_say_so():
 
 def test_a_function_that_is_called_in_a_loop():
     function = f"""
-        .func (.reg .f32 y) square(.reg .f32 x) {{
-            {"mul.rn.f32 x, x, x;" * 50}
-            mov.f32 y, x;
+        .func (.param .b32 y) square(.param .b32 x) {{
+            .reg .f32 %f;
+            ld.param.f32 %f, [x];
+            {"mul.rn.f32 %f, %f, %f;" * 50}
+            st.param.f32 [y], %f;
             ret;
         }}
     """
-    loop = f"mov.u32 %r1, 0; again: call (%r0), square, (%r0); {COUNT.format(64)} {STORE}"
-    text = ptx(loop).replace(".visible", function + ".visible").replace(";", ";\n")
-    assert pg.estimate(pg.from_ptx(text)[1, 1], zeros(1)).launches[0].instructions > 64 * 50
+    call = """{
+        .param .b32 x; .param .b32 y;
+        st.param.b32 [x], %r0; call.uni (y), square, (x); ld.param.b32 %r0, [y];
+    }
+    """
+    text = ptx(f"mov.u32 %r1, 0; again: {call * 8} {COUNT.format(200)} {STORE}")
+    text = text.replace(".visible", function + ".visible").replace(";", ";\n")
+    assert pg.estimate(pg.from_ptx(text)[1, 1], zeros(1)).launches[0].instructions > 8 * 200 * 50
 
 
 def test_only_the_pages_that_are_touched_are_copied():
