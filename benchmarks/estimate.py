@@ -1,6 +1,6 @@
 """Estimates against published measurements.
 
-Set PUBLISHED_KERNELS to a folder that holds clones of the two repositories which
+Set PUBLISHED_KERNELS to a folder that holds clones of the repositories which
 published_kernels.py names. Each ratio is the published time over the estimated one.
 """
 
@@ -34,23 +34,40 @@ def beside(what, estimate, seconds, amount, unit, bar=None):
     return harness.Row(what, ours, peer, seconds / estimate.seconds, bar)
 
 
+def ladder(gpu, kernels):
+    """`kernels` has the name, the published GFLOP/s, the launch and the arguments of each."""
+    gflop, pairs = 2 * 4096**3 / 1e9, []
+    for name, rate, launch, args in kernels:
+        estimate = pg.estimate(launch, *args, gpu=gpu)
+        pairs.append((gflop / rate, estimate.seconds))
+        yield beside(f"{gpu}: {name}", estimate, gflop / rate, gflop, "GFLOP/s")
+    median = statistics.median(abs(ours / theirs - 1) for theirs, ours in pairs)
+    yield harness.Row(f"{gpu}: median error", f"{median:.0%}", bar="at most 25%")
+    furthest = max(max(each) / min(each) for each in pairs)
+    yield harness.Row(f"{gpu}: furthest off", f"{furthest:.2f}x", bar="under 2x")
+    apart = [(a, b) for a, b in itertools.permutations(pairs, 2) if a[0] >= 1.4 * b[0]]
+    in_order = f"{sum(a[1] > b[1] for a, b in apart)} of {len(apart)}"
+    yield harness.Row(f"{gpu}: pairs 1.4x apart that are in order", in_order, bar="all")
+
+
 def a6000():
     if not FOLDER:
         yield harness.Row("Not measured", "PUBLISHED_KERNELS is not set")
         return
-    gflop, pairs = 2 * 4096**3 / 1e9, []
-    for number, (rate, name, *_) in published.SGEMMS.items():
-        launch, args = published.sgemm(FOLDER, number, "86", zeros)
-        estimate = pg.estimate(launch, *args, gpu="A6000")
-        pairs.append((gflop / rate, estimate.seconds))
-        what = f"A6000: kernel {number}, `{name.partition('<')[0]}`"
-        yield beside(what, estimate, gflop / rate, gflop, "GFLOP/s")
-    errors = [abs(ours / theirs - 1) for theirs, ours in pairs]
-    yield harness.Row("A6000: median error", f"{statistics.median(errors):.0%}", bar="at most 25%")
-    yield harness.Row("A6000: largest error", f"{max(errors):.0%}", bar="under 2x")
-    apart = [(a, b) for a, b in itertools.permutations(pairs, 2) if a[0] >= 1.4 * b[0]]
-    in_order = f"{sum(a[1] > b[1] for a, b in apart)} of {len(apart)}"
-    yield harness.Row("A6000: pairs 1.4x apart that are in order", in_order, bar="all")
+    kernels = (
+        (f"{k}, `{name.partition('<')[0]}`", rate, *published.sgemm(FOLDER, k, "86", zeros))
+        for k, (rate, name, *_) in published.SGEMMS.items()
+    )
+    yield from ladder("A6000", kernels)
+
+
+def rtx3090():
+    if FOLDER:
+        kernels = (
+            (f"`gemm_{version}`", rate, *published.gemm(FOLDER, version, zeros))
+            for version, (rate, *_) in published.GEMMS.items()
+        )
+        yield from ladder("RTX 3090", kernels)
 
 
 def h100():
@@ -95,4 +112,4 @@ if __name__ == "__main__":
     if wanted := harness.parser.parse_args().rows:
         one_matmul(wanted)
     else:
-        harness.main(a6000, h100, cost)
+        harness.main(a6000, h100, rtx3090, cost)

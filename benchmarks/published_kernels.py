@@ -1,9 +1,10 @@
 """Other people's kernels, as launches of their PTX, with the speeds that their authors published.
 
-Their source is read from clones of the two repositories, and compiled with NVRTC:
+Their source is read from clones of three repositories, and compiled with NVRTC:
 
     SGEMM_CUDA, by Simon Boehm          github.com/siboehm/SGEMM_CUDA, at 60cba6f
     fast.cu, by Pranjal Shankhdhar      github.com/pranjalssh/fast.cu, at 38eb642
+    CUDA-GEMM-Optimization, by Lei Mao  github.com/leimao/CUDA-GEMM-Optimization, at 747e49b
 """
 
 import functools
@@ -29,6 +30,21 @@ SGEMMS = {
     9: (19721, "sgemmAutotuned<128, 128, 16, 8, 8>", (128, 128), 256),
     10: (21779, "sgemmWarptiling<128, 128, 16, 64, 64, 4, 8, 4, 128>", (128, 128), 128),
     11: (17278, "sgemmDoubleBuffering<128, 256, 16, 128, 32, 1, 8, 8, 256>", (128, 256), 256),
+}
+# For each of Lei Mao's f32 matmuls at 4096^3 on an RTX 3090: GFLOP/s, tile sizes and block.
+GEMMS = {
+    "v00": (278, (), (32, 32)),
+    "v01": (1722, (), (32, 32)),
+    "v02": (2662, (32, 32, 32), (32, 32)),
+    "v02_vectorized": (1905, (32, 32, 32), (32, 32)),
+    "v03": (8913, (64, 64, 8, 8), 512),
+    "v03_vectorized": (4048, (64, 64, 8, 8), 512),
+    "v04": (13025, (128, 128, 16, 8, 8), 256),
+    "v04_vectorized": (15027, (128, 128, 16, 8, 8), 256),
+    "v05": (11145, (128, 128, 16, 8, 8), 256),
+    "v05_vectorized": (19669, (128, 128, 16, 8, 8), 256),
+    "v06": (11070, (128, 128, 16, 32, 64, 8, 8, 4, 8), 256),
+    "v06_vectorized": (20165, (128, 128, 16, 32, 64, 8, 8, 4, 8), 256),
 }
 BEST_HOPPER_TFLOPS = {4096: 763, 8192: 808}  # Of fast.cu's kernel 12, on an H100.
 SUM_GB_PER_SECOND = 3240  # Of fast.cu's sum of 2^30 ints, on an H100.
@@ -92,6 +108,18 @@ def sgemm(folder, number, chip, new_array):
     kernel, n = _kernel(folder, f"{number}_*.cuh", name, chip), 4096
     a, b, c = (new_array((n, n), pg.f32) for _ in "abc")
     return kernel[(n // columns, n // rows), block], (n, n, n, 0.5, a, b, 3.0, c)
+
+
+def gemm(folder, version, new_array):
+    _, sizes, block = GEMMS[version]
+    helpers = next(Path(folder).rglob("cuda_gemm_utils.cuh"))
+    texts = (path.read_text("utf-8") for path in helpers.parents[1].glob("src/0*.cu"))
+    source = next(text for text in texts if f" gemm_{version}(" in text)
+    source = helpers.read_text("utf-8") + "\n" + re.split(r"template.*\nvoid launch", source)[0]
+    name = f"gemm_{version}<{', '.join(['float', *map(str, sizes)])}>"
+    kernel, n, side = pg.from_ptx(*compile_kernel(source, name, "86")), 4096, [*sizes, 32][0]
+    a, b, c = (new_array((n, n), pg.f32) for _ in "abc")
+    return kernel[(n // side, n // side), block], (n, n, n, 1.0, a, n, b, n, 0.0, c, n)
 
 
 def hopper_matmul(folder, n, new_array, to_array):

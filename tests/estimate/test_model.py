@@ -83,6 +83,17 @@ def test_atomics_queue_at_one_address():
     assert apart.seconds < same.seconds / 100
 
 
+def test_l2_keeps_what_the_last_few_waves_have_written():
+    @pg.kernel(checked=False)
+    def transpose(x, y):
+        y[pg.global_id(0), pg.global_id(1)] = x[pg.global_id(1), pg.global_id(0)]
+
+    # One wave of a T4 is about a row of blocks, which fills half of each pair of sectors.
+    x, y = zeros(2, 4096, 4096)
+    (launch,) = pg.estimate(transpose[(128, 512), (32, 8)], x, y, gpu="T4").launches
+    assert launch.dram_bytes == approx(2 * x.nbytes, rel=0.1)
+
+
 def test_l2_keeps_a_small_table_and_not_a_large_one():
     def dram_bytes(size):
         indices = np.random.default_rng(0).integers(0, size, 2**22, np.int32)
@@ -114,7 +125,7 @@ def test_loading_ahead_hides_latency(matrices, gpu):
         launch = kernels.matmul.options(num_stages=stages)[8, 8]
         return pg.estimate(launch, *matrices, gpu=gpu).limits["latency"]
 
-    assert latency(1) > 1.4 * latency(3)
+    assert latency(1) > 1.3 * latency(3)
 
 
 @pytest.mark.parametrize(

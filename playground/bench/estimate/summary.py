@@ -12,10 +12,12 @@ from playground.backends.nvidia.occupancy import Occupancy
 from playground.bench.estimate.results import Estimate, LaunchCost, LineCost, hardware_name
 from playground.bench.results import Work
 from playground.errors import LaunchError
+from playground.ptx.syntax import LISTING_NAME
 from playground.sim.estimate import model, units
 from playground.sim.estimate.analysis import Analysis
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.sample import Sample
+from playground.sim.simulation import Code
 from playground.version import __version__
 
 NOT_RUN = "An estimate runs no launch, so a later one sees the arrays as they were at the start."
@@ -67,10 +69,22 @@ def _largest(amounts: Mapping[str, float]) -> str:
     return max(amounts, key=amounts.__getitem__)
 
 
+def _places_of(code: Code) -> dict[int, Place]:
+    """By line of PTX. One that the compiler gave no source goes with the last that has some."""
+    by_line = {each.attributes["ptx_line"]: each for each in code.program.instructions()}
+    places, last = dict[int, Place](), None
+    for line, instruction in sorted(by_line.items()):
+        for quote in code.quote(instruction)[:1]:
+            place = quote.function, quote.line, quote.text.strip()
+            if quote.function != LISTING_NAME:
+                last = place
+            places[line] = last or place
+    return places
+
+
 def _line_costs(sample: Sample, found: Analysis) -> Iterator[tuple[Place, str, float]]:
     """Lines share the largest limit as they use its unit, and the rest as they make warps wait."""
-    code, limits = sample.walk.simulation.code, found.time.limits
-    by_line = {each.attributes["ptx_line"]: each for each in code.program.instructions()}
+    places, limits = _places_of(sample.walk.simulation.code), found.time.limits
     # No line is to blame for the launch, nor for the time that it takes to start the blocks.
     own = {k: v for k, v in limits.items() if k not in (model.LAUNCH, model.BLOCK_STARTS)}
     largest = _largest(own)
@@ -79,10 +93,8 @@ def _line_costs(sample: Sample, found: Analysis) -> Iterator[tuple[Place, str, f
     times[model.LATENCY] += unexplained - max(own[largest], limits[model.BLOCK_STARTS])
     for limit, seconds in times.items():
         for line, share in found.shares_by_line(limit).items():
-            quotes = code.quote(by_line[line]) if line in by_line else []
-            if quotes and seconds > 0:
-                place = quotes[0].function, quotes[0].line, quotes[0].text.strip()
-                yield place, limit, seconds * share
+            if line in places and seconds > 0:
+                yield places[line], limit, seconds * share
 
 
 def _work_of(sample: Sample) -> Work:

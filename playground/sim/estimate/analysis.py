@@ -51,10 +51,11 @@ class Analysis:
         if not sample.counts.events:
             return {}
         wave = min(self._blocks, self._resident * gpu.processors)
-        first = blocks_of(np.arange(wave // math.prod(sample.geometry.cluster)), sample.geometry)
+        count = sharing.blocks_to_follow(sample.counts, sample.geometry, wave, gpu.usable_l2_bytes)
+        first = blocks_of(np.arange(count // math.prod(sample.geometry.cluster)), sample.geometry)
         arrays = {each.array for each in sample.counts.events}
         _, found = walk(
-            sample.prepare, sample.slice, first, lambda x: sharing.Sharing(x, wave, arrays)
+            sample.prepare, sample.slice, first, lambda x: sharing.Sharing(x, count, arrays)
         )
         room = caches.Room(self._l1_bytes, together, gpu.usable_l2_bytes, wave, self._blocks)
         return caches.traffic_of(sample.counts, int(self._work.argmax()), found.factors(), room)

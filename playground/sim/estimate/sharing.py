@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 
+from playground.limits import WARP_SIZE
 from playground.sim.estimate.addresses import Box, Touch
+from playground.sim.estimate.counts import Counts
 from playground.sim.estimate.requests import PAIR_BYTES, SLOT_SHIFT, distinct
 from playground.sim.lanes import Group
-from playground.sim.program import Instruction
+from playground.sim.program import Geometry, Instruction
 from playground.sim.simulation import Simulation
 from playground.sim.values import Ints
 
+_MOST_LANES = 2**18
 _MOST_TOUCHES = 250_000  # Of each array.
-_TURNS, _LANE_STEPS = 3, 60_000_000  # The steps of one turn, times the lanes of the wave.
+_TURNS, _LANE_STEPS = 3, 60_000_000  # The steps of one turn, times the lanes.
+
+
+def blocks_to_follow(counts: Counts, geometry: Geometry, wave: int, l2_bytes: int) -> int:
+    """One wave, or more if L2 can hold all that they touch."""
+    pairs = sum(each.weight * each.pattern.block_pairs for each in counts.events)
+    fitting = min(
+        l2_bytes / PAIR_BYTES / pairs, _MOST_LANES / max(math.prod(geometry.block), WARP_SIZE)
+    )
+    return min(max(int(fitting), wave), math.prod(geometry.grid))
 
 
 class Sharing:
-    """Listens to a walk of the first wave, until it has seen enough of each of the `arrays`."""
+    """Listens to a walk of the first `blocks`, until it has seen enough of each of the `arrays`."""
 
     allowance = 0
 
