@@ -12,6 +12,8 @@ from playground.sim.estimate import walk
 from tests.estimate import kernels
 from tests.estimate.kernels import N, ptx, zeros
 from tests.kit import line_of
+from tests.ptx import hardware_kit
+from tests.ptx.test_hardware_tma import load_through_built_map
 
 STORE = "st.global.u32 [%d0], %r0;"
 
@@ -164,6 +166,25 @@ def test_a_multicast_is_fetched_once_for_its_cluster():
     """
     kernel = pg.from_ptx(ptx(body, "sm_90a", "8.0"), cluster=2)
     assert pg.estimate(kernel[128, 32], zeros(1024)).launches[0].l2_bytes == approx(64 * 4096)
+
+
+@pytest.mark.parametrize(("rows", "nbytes"), [(12, 4 * 64), (16, 8 * 64)])
+def test_a_tensor_map_that_the_kernel_builds(rows, nbytes):
+    body, arrays = load_through_built_map(
+        global_dim=["0, 48", f"1, {rows}"], global_stride=["0, 192"]
+    )
+    arrays["src"] = np.zeros((16, 48), np.float32)
+    kernel = pg.from_ptx(hardware_kit.kernel(body, **arrays))
+    estimate = pg.estimate(kernel[1, 32], *arrays.values())
+    # It also writes the map's 128 bytes, and the tile's 512.
+    assert estimate.work.requested_bytes == nbytes + 128 + 512
+    assert not arrays["map"].any()
+
+
+def test_a_pointer_that_is_no_tensor_map():
+    body, arrays = load_through_built_map(rank=[7])
+    with pytest.raises(pg.KernelError, match="no tensor map"):
+        pg.estimate(pg.from_ptx(hardware_kit.kernel(body, **arrays))[1, 32], *arrays.values())
 
 
 @pytest.mark.parametrize(

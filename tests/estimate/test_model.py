@@ -11,7 +11,7 @@ import playground as pg
 from playground.sim.estimate.gpus import GPUS, LAUNCH_SECONDS
 from playground.sim.estimate.model import queueing
 from tests.estimate import kernels
-from tests.estimate.kernels import N, zeros
+from tests.estimate.kernels import N, ptx, zeros
 
 H100 = GPUS["H100"]
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -152,3 +152,23 @@ def test_queueing_lies_between_no_overlap_and_all():
     assert queueing(1, 10, 2) == 10
     assert 10 < queueing(2, 10, 2) < queueing(2.5, 10, 2) < queueing(3, 10, 2) < 12
     assert queueing(64, 10, 2) == approx(128)
+
+
+def test_a_pipeline_copies_while_it_computes():
+    copies = "cp.async.cg.shared.global [%r2], [%d0], 16; add.u64 %d0, %d0, 4096;" * 4
+    sums = "".join(f"fma.rn.f32 %f{k % 8}, %f{k % 8}, %f8, %f8;" for k in range(640))
+    body = f"""
+        .shared .align 16 .b8 stage[4096]; .reg .f32 %f<9>;
+        mov.u32 %r2, stage; mad.lo.u32 %r2, %r0, 16, %r2; mov.u32 %r1, %ctaid.x;
+        mad.wide.u32 %d0, %r0, 16, %d0; mad.wide.u32 %d0, %r1, 0x400000, %d0;
+        {"".join(f"ld.volatile.shared.f32 %f{k}, [%r2];" for k in range(8))}
+        mov.u32 %r1, 0;
+        again: .pragma "nounroll"; {copies} cp.async.commit_group; bar.sync 0;
+        ld.volatile.shared.f32 %f8, [%r2]; {sums}
+        {"".join(f"st.volatile.shared.f32 [%r2], %f{k};" for k in range(8))}
+        cp.async.wait_group 3; bar.sync 0;
+        add.s32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 256; @%p bra again;
+    """
+    estimate = pg.estimate(pg.from_ptx(ptx(body))[132, 256], zeros(133 * 2**20), gpu="H100")
+    copying, computing = estimate.limits["DRAM"], estimate.limits["issue"]
+    assert max(copying, computing) < estimate.seconds < 0.8 * (copying + computing)

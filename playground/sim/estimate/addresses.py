@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from playground.limits import WARP_SIZE
 from playground.sim import memory, memory_ops
 from playground.sim.batch import Batch
 from playground.sim.estimate import slicing
 from playground.sim.hardware import tma, wmma
-from playground.sim.hardware.tensor_maps import CHUNK
+from playground.sim.hardware.tensor_maps import CHUNK, MAP_BYTES
 from playground.sim.lanes import Group
 from playground.sim.memory import Storage
 from playground.sim.program import Instruction
@@ -45,6 +47,12 @@ def touches(instruction: Instruction, batch: Batch, group: Group) -> Iterator[To
     elif instruction.op in ("nvvm.ldmatrix", "nvvm.stmatrix"):
         pointing = batch.lane_ids[lanes] < 8 * instruction.attributes["count"]
         lanes, addresses = lanes[pointing], addresses[pointing]
+    elif instruction.op == slicing.PUBLISH_MAP:  # Each lane moves its own part of the map.
+        nbytes //= WARP_SIZE
+        addresses = addresses + batch.lane_ids[lanes] * nbytes
+        instruction = replace(
+            instruction, attributes=instruction.attributes | {"alignment": nbytes}
+        )
     if len(lanes):
         for each in _located(instruction, batch, lanes, addresses, 1 if size else nbytes):
             yield each._replace(nbytes=nbytes)
@@ -60,6 +68,15 @@ def _located(
 def _touch(batch: Batch, window: memory.Window, lanes: Ints, offsets: Ints, nbytes: int) -> Touch:
     array = batch.simulation.storage_origins.get(window.storage, 0) >> memory.WINDOW_BITS
     return Touch(window.storage, lanes, offsets, nbytes, window.name, array)
+
+
+def maps_read(instruction: Instruction, batch: Batch, group: Group) -> Iterator[Touch]:
+    """The tensor maps that an instruction reads, which the kernel itself may have written."""
+    if "rank" in instruction.attributes or instruction.op == slicing.PUBLISH_MAP:
+        operand = instruction.operands[1 if instruction.op == slicing.PUBLISH_MAP else 0]
+        addresses = group.pick(group.values[operand])
+        for each in _located(instruction, batch, group.lanes, addresses, 1):
+            yield each._replace(nbytes=MAP_BYTES)
 
 
 class Box(NamedTuple):
@@ -80,7 +97,7 @@ def boxes(instruction: Instruction, batch: Batch, group: Group) -> Iterator[Box]
         barrier = int(memory.offset_of(rest.pop(0))) if is_load else None
         copies = (rest.pop() & 0xFFFF).bit_count() if "multicast" in instruction.attributes else 1
         if "rank" in instruction.attributes:
-            tensor = tma.tensor_at(batch, source, not is_load)
+            tensor = tma.checked_tensor(instruction, batch, lane, source, rest)
             offsets, is_inside = tensor.pieces(rest)
             outside = _touch(batch, tensor.window, alone, offsets[is_inside], tensor.piece)
             nbytes = tensor.box_bytes

@@ -8,7 +8,6 @@ its iterations settle, and the later ones stand for all.
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -127,10 +126,9 @@ class Chain:
         return max(1 - self._runs[number + 1] / self._runs[number], 0)
 
     def _explicit_wait(self, op: Op, warp: _Warp) -> Ready:
-        if "DEPBAR" in (op.opcode, *op.modifiers):  # It leaves its last few groups unfinished.
+        if "DEPBAR" in (op.opcode, *op.modifiers):
             groups = warp.products if op.opcode == "WARPGROUP" else warp.copies
-            keep = int(found[1], 16) if (found := re.search(r"0x(\w+)", op.operands)) else 0
-            return _latest(*groups[: -1 - keep][-_RING_PASSES:])
+            return _latest(*groups[: -1 - op.groups_left][-_RING_PASSES:])
         if op.opcode == "SYNCS" and op.line in self._tma_waits and self._tma_load:
             # This stage's load began when the warp had finished with it, and came to the next.
             arrivals = [*warp.tma_arrivals, warp.time][-self._tma_stages :]

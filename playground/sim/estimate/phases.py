@@ -1,4 +1,4 @@
-"""Cuts a block's work into *phases* at its barriers. One phase cannot overlap the next."""
+"""Cuts a block's work into *phases* at its barriers. Only copies run on past a barrier."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from playground.sim.estimate import units
 from playground.sim.estimate.demands import Demand
 from playground.sim.estimate.frequencies import Items, Schedule, blocks_in
 from playground.sim.estimate.latency import Delay
@@ -21,10 +22,12 @@ class Phase:
     """All the runs of one stretch of code in the average block.
 
     `chains` has the cycles that each warp would take alone, and `needs` is as for a `Demand`.
+    `background` has the needs of copies that start here, and are awaited in a later iteration.
     """
 
     chains: Floats
     needs: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    background: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def busy_warps(self) -> float:
@@ -38,13 +41,17 @@ def phases_of(
     numbers: dict[Op, int] = {}
     _number(schedule, schedule.items, 0, itertools.count(1), numbers)
     phases = {number: Phase(np.zeros(schedule.warps)) for number in numbers.values()}
+    is_pipelined = any(op.opcode == "DEPBAR" and op.groups_left for op in numbers)
     for block, runs in schedule.running():
         total = float(runs.sum())
         for op in block:
             phase = phases[numbers[op]]
             phase.chains += runs * delays[op].cycles
             for unit, amount in demands[op].needs.items():
-                phase.needs[unit] += total * amount
+                if is_pipelined and op.opcode == "LDGSTS" and unit in (units.L2, units.DRAM):
+                    phase.background[unit] += total * amount
+                else:
+                    phase.needs[unit] += total * amount
     return list(phases.values())
 
 

@@ -57,6 +57,12 @@ class Op:
         return next((int(x) // 8 for x in self.modifiers if x in ("64", "128", "256")), 4)
 
     @property
+    def groups_left(self) -> int:
+        """How many groups of cp.async or of wgmma a `DEPBAR` leaves unfinished."""
+        found = re.search(r"0x(\w+)", self.operands)
+        return int(found[1], 16) if found else 0
+
+    @property
     def is_block_barrier(self) -> bool:
         """A named barrier, which is for only some warps, has a count of threads as well."""
         return self.opcode == "BAR" and "ARV" not in self.modifiers and ", 0x" not in self.operands

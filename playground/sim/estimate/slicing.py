@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from playground.sim.program import Instruction, Program
 
 TMA = "nvvm.cp.async.bulk."
+PUBLISH_MAP = "tensormap.cp_fenceproxy"
 MBARRIER_WAITS = "nvvm.mbarrier.try_wait.parity", "nvvm.mbarrier.test.wait"
 # The operands that say where each kind of access goes.
 _ADDRESS_OPERANDS = {
-    **dict.fromkeys(("llvm.load", "llvm.atomicrmw", "llvm.cmpxchg"), slice(0, 1)),
+    **dict.fromkeys(("llvm.load", "llvm.atomicrmw", "llvm.cmpxchg", PUBLISH_MAP), slice(0, 1)),
     **dict.fromkeys(("nvvm.ldmatrix", "nvvm.stmatrix", *MBARRIER_WAITS), slice(0, 1)),
     **dict.fromkeys(("llvm.store", "nvvm.cp.async.shared.global"), slice(1, 2)),
     **dict.fromkeys(("nvvm.wmma.load", "nvvm.wmma.store", "cp.async.fetch"), slice(0, 2)),

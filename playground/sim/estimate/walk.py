@@ -190,6 +190,7 @@ class Walk:
             address = group.pick(group.values[instruction.operands[0]])[0]
             listener.wait(instruction, int(memory.offset_of(address)))
         elif slicing.is_tma(instruction):
+            self._require_maps(instruction, group)
             for box in addresses.boxes(instruction, self._batch, group):
                 self._effort += _BOX_EFFORT
                 listener.box(instruction, box, self._weight)
@@ -197,6 +198,8 @@ class Walk:
                     self._note_unwritten(instruction, box.inside)
         else:
             self._effort += _ACCESS_EFFORT
+            if is_run:
+                self._require_maps(instruction, group)
             for touch in addresses.touches(instruction, self._batch, group):
                 listener.access(instruction, touch, self._weight)
                 if is_run:
@@ -215,6 +218,13 @@ class Walk:
         if touch.storage.space == "global" and touch.name and not _is_bookkeeping(touch.name):
             self.steering_arrays[touch.name] = None
             self._global_reads.add(load)
+        self._require_written(touch)
+
+    def _require_maps(self, instruction: Instruction, group: Group) -> None:
+        for touch in addresses.maps_read(instruction, self._batch, group):
+            self._require_written(touch)
+
+    def _require_written(self, touch: Touch) -> None:
         low, high = _extent(touch)
         stores = self._unwritten.get(touch.storage, {})
         writers = [each for each, (start, end) in stores.items() if start < high and low < end]

@@ -72,7 +72,7 @@ class _Stores:
         self.writes: CommitGroups[Access] = CommitGroups(batch)
 
 
-def tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
+def _tensor_at(batch: Batch, address: int, is_store: bool) -> Tensor:
     shared_by_all = batch.simulation.memory
     if address >> memory.WINDOW_BITS not in shared_by_all.windows:
         raise ValueError("it must be in parameter, constant or global memory")
@@ -115,15 +115,17 @@ def _run_of_bytes(
     return _Copy(places // CHUNK, access, places, instruction.attributes.get("element", ""))
 
 
-def _box(
-    instruction: Instruction, batch: Batch, lane: int, map_: int, address: int, corner: list[int]
-) -> _Copy:
+def checked_tensor(
+    instruction: Instruction, batch: Batch, lane: int, map_: int, corner: list[int]
+) -> Tensor:
+    """The tensor of the map at an address, if a box may start at `corner` in it."""
+
     def error(what: str, fix: str) -> KernelError:
         what = f"gives this {instruction.attributes['unit']} {what}"
         return diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
 
     try:
-        tensor = tensor_at(batch, map_, instruction.attributes["access"] == "store")
+        tensor = _tensor_at(batch, map_, instruction.attributes["access"] == "store")
     except ValueError as rule:
         fix = "give it the address of a tensor map, such as a parameter that is passed by value"
         raise error(f"a pointer that is no tensor map: {rule}", fix) from None
@@ -135,6 +137,13 @@ def _box(
         raise error(what, f"make the first one a multiple of {CHUNK // tensor.itemsize}")
     if instruction.attributes["access"] == "store" and min(corner) < 0:
         raise error(f"the coordinates {corner}", "only a load may start at negative coordinates")
+    return tensor
+
+
+def _box(
+    instruction: Instruction, batch: Batch, lane: int, map_: int, address: int, corner: list[int]
+) -> _Copy:
+    tensor = checked_tensor(instruction, batch, lane, map_, corner)
     nbytes, piece = tensor.box_bytes, tensor.piece
     start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT)
     offsets, inside = tensor.pieces(corner)
