@@ -181,8 +181,10 @@ def test_a_tensor_map_that_the_kernel_builds(rows, nbytes):
     assert not arrays["map"].any()
 
 
-def test_a_pointer_that_is_no_tensor_map():
-    body, arrays = load_through_built_map(rank=[7])
+@pytest.mark.parametrize(("rank", "shift"), [(7, 0), (1, 8), (1, 4096)])
+def test_a_pointer_that_is_no_tensor_map(rank, shift):
+    body, arrays = load_through_built_map(rank=[rank])
+    body.insert(-2, f"add.u64 %map, %map, {shift};")
     with pytest.raises(pg.KernelError, match="no tensor map"):
         pg.estimate(pg.from_ptx(hardware_kit.kernel(body, **arrays))[1, 32], *arrays.values())
 
@@ -225,3 +227,14 @@ def test_with_no_assembler_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(assembler, "_find", functools.cache(lambda *_: None))
     with pytest.raises(pg.Error, match=r"kernel-playground\[sass\]"):
         pg.estimate(pg.from_ptx(ptx("add.s32 %r0, %r0, 7;"))[1, 1], zeros(1))
+
+
+def test_every_line_of_a_python_kernel_is_one_of_its_source():
+    @pg.kernel(checked=False)
+    def copy(x, y):
+        i = pg.global_id()
+        if i < x.shape[0]:
+            y[i] = x[i]
+
+    estimate = pg.estimate(copy[4096, 256], zeros(2**20), zeros(2**20), gpu="A100")
+    assert {each.function for each in estimate.lines} == {"copy"}

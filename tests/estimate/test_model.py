@@ -119,13 +119,13 @@ def test_a_wave_of_blocks_shares_its_tiles(matrices):
     assert estimate.seconds == approx(213e-6, rel=0.25)  # As measured on an H100.
 
 
-@pytest.mark.parametrize("gpu", ["H100", "A100"])
-def test_loading_ahead_hides_latency(matrices, gpu):
+@pytest.mark.parametrize(("gpu", "gain"), [("H100", 2), ("A100", 1.3)])
+def test_loading_ahead_hides_latency(matrices, gpu, gain):
     def latency(stages):
         launch = kernels.matmul.options(num_stages=stages)[8, 8]
         return pg.estimate(launch, *matrices, gpu=gpu).limits["latency"]
 
-    assert latency(1) > 1.3 * latency(3)
+    assert latency(1) > gain * latency(3)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,15 @@ def test_queueing_lies_between_no_overlap_and_all():
     assert queueing(64, 10, 2) == approx(128)
 
 
-def test_a_pipeline_copies_while_it_computes():
+@pytest.mark.parametrize(
+    ("before", "after", "overlaps"),
+    [
+        ("", "cp.async.wait_group 3;", True),
+        ("", "cp.async.wait_group 0;", True),
+        ("cp.async.wait_group 0;", "", False),
+    ],
+)
+def test_a_pipeline_copies_while_it_computes(before, after, overlaps):
     copies = "cp.async.cg.shared.global [%r2], [%d0], 16; add.u64 %d0, %d0, 4096;" * 4
     sums = "".join(f"fma.rn.f32 %f{k % 8}, %f{k % 8}, %f8, %f8;" for k in range(640))
     body = f"""
@@ -163,12 +171,13 @@ def test_a_pipeline_copies_while_it_computes():
         mad.wide.u32 %d0, %r0, 16, %d0; mad.wide.u32 %d0, %r1, 0x400000, %d0;
         {"".join(f"ld.volatile.shared.f32 %f{k}, [%r2];" for k in range(8))}
         mov.u32 %r1, 0;
-        again: .pragma "nounroll"; {copies} cp.async.commit_group; bar.sync 0;
+        again: .pragma "nounroll"; {copies} cp.async.commit_group; {before} bar.sync 0;
         ld.volatile.shared.f32 %f8, [%r2]; {sums}
         {"".join(f"st.volatile.shared.f32 [%r2], %f{k};" for k in range(8))}
-        cp.async.wait_group 3; bar.sync 0;
+        {after} bar.sync 0;
         add.s32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 256; @%p bra again;
     """
     estimate = pg.estimate(pg.from_ptx(ptx(body))[132, 256], zeros(133 * 2**20), gpu="H100")
     copying, computing = estimate.limits["DRAM"], estimate.limits["issue"]
-    assert max(copying, computing) < estimate.seconds < 0.8 * (copying + computing)
+    assert estimate.seconds > max(copying, computing)
+    assert (estimate.seconds < 0.9 * (copying + computing)) == overlaps

@@ -120,3 +120,17 @@ def test_only_the_pages_that_are_touched_are_copied():
     finally:
         tracemalloc.stop()
     assert (x[:, 0] == 50).all() and estimate.work.requested_bytes == 4 * 8 * 51
+
+
+def test_idle_blocks_do_not_make_more_fit_in_l2():
+    @pg.kernel(checked=False)
+    def reread(x, out):
+        if pg.block_id() < 960:
+            total = pg.f32(0)
+            for j in range(256):
+                total += x[(pg.block_id() % 320 * 256 + j) * 256 + pg.thread_id()]
+            out[pg.global_id()] = total
+
+    x = zeros(320 * 256 * 256)
+    estimate = pg.estimate(reread[2**16, 256], x, zeros(960 * 256), gpu="T4")
+    assert estimate.launches[0].dram_bytes == approx(3 * x.nbytes, rel=0.1)

@@ -70,15 +70,18 @@ def _largest(amounts: Mapping[str, float]) -> str:
 
 
 def _places_of(code: Code) -> dict[int, Place]:
-    """By line of PTX. One that the compiler gave no source goes with the last that has some."""
+    """By line of PTX. One that has no source goes with the last that has some, or the first."""
     by_line = {each.attributes["ptx_line"]: each for each in code.program.instructions()}
-    places, last = dict[int, Place](), None
-    for line, instruction in sorted(by_line.items()):
-        for quote in code.quote(instruction)[:1]:
-            place = quote.function, quote.line, quote.text.strip()
-            if quote.function != LISTING_NAME:
-                last = place
-            places[line] = last or place
+    places = {
+        line: (quote.function, quote.line, quote.text.strip())
+        for line, instruction in sorted(by_line.items())
+        for quote in code.quote(instruction)[:1]
+    }
+    last = next((place for place in places.values() if place[0] != LISTING_NAME), None)
+    for line, place in places.items():
+        if place[0] != LISTING_NAME:
+            last = place
+        places[line] = last or place
     return places
 
 

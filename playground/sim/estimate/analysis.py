@@ -30,7 +30,7 @@ class Analysis:
         self._l1_bytes = max(gpu.l1_kib * 1024 - together * geometry.shared_bytes, 0)
         self._work, self._lines = counts.instructions_by_block(), counts.lines()
 
-        self._traffic = self._global_traffic(together)
+        self._traffic = self._global_traffic(together, stack_bytes)
         self._schedule = schedule_of(sample.code, self._lines, -(-threads // WARP_SIZE))
         local_misses = max(1 - self._l1_bytes / max(together * threads * stack_bytes, 1), 0)
         self._demands = demands_of(self._schedule, self._lines, self._traffic, local_misses, gpu)
@@ -46,12 +46,14 @@ class Analysis:
         mhz = gpu.boost_mhz - self._power_load() * (gpu.boost_mhz - gpu.base_mhz)
         self._pass(mhz, l2_latency, max(dram_latency, l2_latency))
 
-    def _global_traffic(self, together: int) -> Mapping[int, caches.LineTraffic]:
+    def _global_traffic(self, together: int, stack_bytes: int) -> Mapping[int, caches.LineTraffic]:
         sample, gpu = self._sample, self._gpu
         if not sample.counts.events:
             return {}
         wave = min(self._blocks, self._resident * gpu.processors)
-        count = sharing.blocks_to_follow(sample.counts, sample.geometry, wave, gpu.usable_l2_bytes)
+        count = sharing.blocks_to_follow(
+            sample.counts, sample.geometry, stack_bytes, wave, gpu.usable_l2_bytes
+        )
         first = blocks_of(np.arange(count // math.prod(sample.geometry.cluster)), sample.geometry)
         arrays = {each.array for each in sample.counts.events}
         _, found = walk(

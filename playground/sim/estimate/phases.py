@@ -22,7 +22,7 @@ class Phase:
     """All the runs of one stretch of code in the average block.
 
     `chains` has the cycles that each warp would take alone, and `needs` is as for a `Demand`.
-    `background` has the needs of copies that start here, and are awaited in a later iteration.
+    `background` has the needs of copies that start here, and are awaited in a later phase.
     """
 
     chains: Floats
@@ -41,18 +41,35 @@ def phases_of(
     numbers: dict[Op, int] = {}
     _number(schedule, schedule.items, 0, itertools.count(1), numbers)
     phases = {number: Phase(np.zeros(schedule.warps)) for number in numbers.values()}
-    is_pipelined = any(op.opcode == "DEPBAR" and op.groups_left for op in numbers)
+    ahead = set(_copies_ahead(schedule, schedule.items, numbers))
     for block, runs in schedule.running():
         total = float(runs.sum())
         for op in block:
             phase = phases[numbers[op]]
             phase.chains += runs * delays[op].cycles
             for unit, amount in demands[op].needs.items():
-                if is_pipelined and op.opcode == "LDGSTS" and unit in (units.L2, units.DRAM):
+                if op in ahead and unit in (units.L2, units.DRAM):
                     phase.background[unit] += total * amount
                 else:
                     phase.needs[unit] += total * amount
     return list(phases.values())
+
+
+def _copies_ahead(schedule: Schedule, items: Items, numbers: Mapping[Op, int]) -> Iterator[Op]:
+    """Each cp.async in a loop whose next wait is beyond a barrier, or leaves it unfinished."""
+    for loop in items:
+        if isinstance(loop, int):
+            continue
+        yield from _copies_ahead(schedule, loop.items, numbers)
+        blocks = (schedule.code.blocks[each] for each in blocks_in(loop.items))
+        ops = [op for block in blocks for op in block if op in numbers]
+        wait = next((op for op in ops if op.opcode == "DEPBAR"), None)
+        for op in reversed(ops):
+            if op.opcode == "DEPBAR":
+                wait = op
+            elif op.opcode == "LDGSTS" and wait:
+                if wait.groups_left or numbers[wait] != numbers[op]:
+                    yield op
 
 
 def _number(

@@ -16,16 +16,22 @@ from playground.sim.program import Geometry, Instruction
 from playground.sim.simulation import Simulation
 from playground.sim.values import Ints
 
-_MOST_LANES = 2**18
+_MOST_LANES, _MOST_BYTES = 2**18, 2**27  # The bytes are those of shared and local memory.
 _MOST_TOUCHES = 250_000  # Of each array.
 _TURNS, _LANE_STEPS = 3, 60_000_000  # The steps of one turn, times the lanes.
 
 
-def blocks_to_follow(counts: Counts, geometry: Geometry, wave: int, l2_bytes: int) -> int:
-    """One wave, or more if L2 can hold all that they touch."""
+def blocks_to_follow(
+    counts: Counts, geometry: Geometry, stack_bytes: int, wave: int, l2_bytes: int
+) -> int:
+    """One wave, or more if L2 can hold all that they would touch, were each as busy as any."""
+    work, threads = counts.instructions_by_block(), max(math.prod(geometry.block), WARP_SIZE)
     pairs = sum(each.weight * each.pattern.block_pairs for each in counts.events)
+    pairs *= work.max() / (counts.weights @ work)
     fitting = min(
-        l2_bytes / PAIR_BYTES / pairs, _MOST_LANES / max(math.prod(geometry.block), WARP_SIZE)
+        l2_bytes / PAIR_BYTES / pairs,
+        _MOST_LANES / threads,
+        _MOST_BYTES / max(geometry.shared_bytes + threads * stack_bytes, 1),
     )
     return min(max(int(fitting), wave), math.prod(geometry.grid))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -221,8 +222,9 @@ class Walk:
         self._require_written(touch)
 
     def _require_maps(self, instruction: Instruction, group: Group) -> None:
-        for touch in addresses.maps_read(instruction, self._batch, group):
-            self._require_written(touch)
+        with suppress(KernelError):  # The instruction itself has a clearer error for a bad address.
+            for touch in addresses.maps_read(instruction, self._batch, group):
+                self._require_written(touch)
 
     def _require_written(self, touch: Touch) -> None:
         low, high = _extent(touch)
