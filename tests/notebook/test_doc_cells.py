@@ -21,7 +21,7 @@ def test_the_examples_with_magics_run(page, session):
 
 
 def test_the_readmes_kernel_runs_from_its_ptx(session):
-    _, kernel, launch = cells(PAGES[0])
+    _, kernel, launch = cells(PAGES[0])[:3]
     session.ok(kernel)
     session.ok("with pg.use('ptx:sm_90'):\n" + textwrap.indent(launch.split("pg.bench")[0], "  "))
     assert session.evaluate("np.unique(y).tolist()") == [3]
