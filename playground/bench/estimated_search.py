@@ -49,9 +49,4 @@ def run(whole: Batch, gpus: Sequence[Gpu], executor: Executor | None, progress: 
             found[number] = replace(timings[0], parameters=labels[number % count])
         bar.update(len(found), so_far)
 
-    result = None
-    try:
-        result = so_far(interrupted=not tasks.run_all(jobs, executor, deliver))
-    finally:
-        bar.finish(result)
-    return result
+    return bar.follow(lambda: so_far(interrupted=not tasks.run_all(jobs, executor, deliver)))

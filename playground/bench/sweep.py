@@ -158,12 +158,7 @@ def _run(jobs: list[_PointTask], executor: Executor | None, bar: progress_bars.P
         found[number] = [replace(each, parameters=labels[number]) for each in timings]
         bar.update(len(found), so_far)
 
-    result = None
-    try:
-        result = so_far(interrupted=not tasks.run_all(jobs, executor, deliver))
-    finally:
-        bar.finish(result)
-    return result
+    return bar.follow(lambda: so_far(interrupted=not tasks.run_all(jobs, executor, deliver)))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ def tune(
         if remember and executor is None and (known := _recall(whole)):
             return known
         title = f"tune {kernel.__name__}"
-        result = _Search(whole, progress_bars.start(title, len(points), progress)).run(executor)
+        bar = progress_bars.start(title, len(points), progress)
+        result = bar.follow(lambda: _Search(whole, bar).run(executor))
         _remember(whole, result)
         return result
     except Error as error:
@@ -108,13 +109,8 @@ class _Search:
         self._finalists: Sequence[int] = ()
 
     def run(self, executor: Executor | None) -> Tuning:
-        result = None
-        try:
-            ended = self._run_here() if executor is None else self._run_on(executor)
-            result = self._so_far(interrupted=not ended)
-        finally:
-            self._bar.finish(result)
-        return result
+        ended = self._run_here() if executor is None else self._run_on(executor)
+        return self._so_far(interrupted=not ended)
 
     def _run_on(self, executor: Executor) -> bool:
         groups = _batches_of(range(len(self._whole.points)), _REMOTE_BATCH_SIZE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from playground.display import Png
 from playground.forward import Forward
@@ -15,6 +15,9 @@ class Plotted(Protocol):
 
     def _repr_png_(self) -> Png | None: ...
     def text_html(self) -> str: ...
+
+
+_Result = TypeVar("_Result", bound=Plotted)
 
 
 class Progress:
@@ -28,6 +31,15 @@ class Progress:
 
     def finish(self, result: Plotted | None) -> None:
         """The job has ended. `result` is None after an error."""
+
+    def follow(self, job: Callable[[], _Result]) -> _Result:
+        """Runs the job and returns its result. It calls `finish` however the job ends."""
+        result = None
+        try:
+            result = job()
+        finally:
+            self.finish(result)
+        return result
 
 
 class _TerminalProgress(Progress):

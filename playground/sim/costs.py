@@ -14,6 +14,7 @@ IDLE = -1
 SECTOR_BYTES = 32
 BANKS = 32
 BANK_BYTES = 4
+WAVEFRONT_BYTES = BANKS * BANK_BYTES
 
 
 def distinct(rows: Ints) -> tuple[Ints, Mask]:

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from playground.bench.estimate.results import hardware_name
 from playground.bench.results import Timing, Work
+from playground.sim.costs import WAVEFRONT_BYTES
 from playground.sim.estimate.gpus import LAUNCH_SECONDS, Gpu
-
-_L1_BYTES_PER_CYCLE = 128  # One wavefront.
 
 
 def ceilings_of(gpu: Gpu, arithmetic: Iterable[str]) -> list[Timing]:
@@ -31,7 +30,7 @@ def ceilings_of(gpu: Gpu, arithmetic: Iterable[str]) -> list[Timing]:
     return [
         *(ceiling(kind, Work(flops=cycles * _flops_per_cycle(gpu, kind))) for kind in kinds),
         ceiling("memory", Work(nbytes=gpu.dram_gb_per_second * 1e9)),
-        ceiling("cache", Work(nbytes=cycles * _L1_BYTES_PER_CYCLE)),
+        ceiling("cache", Work(nbytes=cycles * WAVEFRONT_BYTES)),
         ceiling("launch", Work(), LAUNCH_SECONDS),
     ]
 

@@ -142,7 +142,7 @@ class Estimate(Timing, Report):
             f"It is bound by {self.bound}, which alone would take {duration(first)}. The next "
             f"limit is {runner_up}, at {second / first:.0%} of that."
         ]
-        launching = 0 if self.bound == "launch" else self.limits.get("launch", 0)
+        launching = self.limits.get("launch", 0)
         if self.bound != "launch" and self.seconds - launching > _POOR_OVERLAP * first:
             remarks.append(
                 f"It takes {figures((self.seconds - launching) / first)} times that, because its "

@@ -28,7 +28,7 @@ class Analysis:
         self._blocks, threads = math.prod(geometry.grid), math.prod(geometry.block)
         together = min(resident, -(-self._blocks // gpu.processors))
         self._l1_bytes = max(gpu.l1_kib * 1024 - together * geometry.shared_bytes, 0)
-        self._work, self._lines = counts.instructions_by_block(), counts.lines()
+        self._lines = counts.lines()
 
         self._traffic = self._global_traffic(together, stack_bytes)
         self._schedule = schedule_of(sample.code, self._lines, -(-threads // WARP_SIZE))
@@ -60,7 +60,8 @@ class Analysis:
             sample.prepare, sample.slice, first, lambda x: sharing.Sharing(x, count, arrays)
         )
         room = caches.Room(self._l1_bytes, together, gpu.usable_l2_bytes, wave, self._blocks)
-        return caches.traffic_of(sample.counts, int(self._work.argmax()), found.factors(), room)
+        busiest = int(sample.counts.instructions_by_block().argmax())
+        return caches.traffic_of(sample.counts, busiest, found.factors(), room)
 
     def _pass(self, mhz: float, l2_latency: float, dram_latency: float) -> None:
         counts, demands = self._sample.counts, self._demands
@@ -72,7 +73,7 @@ class Analysis:
             phases_of(self._schedule, demands, self._delays),
             self._blocks,
             self._resident,
-            heaviest=float(self._work.max() / (counts.weights @ self._work)),
+            heaviest=counts.heaviest(),
             atomic_cycles=sum(self._atomics.values()),
         )
         self.time = model.time_of(grid, self._gpu, mhz)

@@ -11,13 +11,12 @@ import numpy as np
 
 from playground.limits import WARP_SIZE
 from playground.sim import counters
+from playground.sim.costs import WAVEFRONT_BYTES
 from playground.sim.estimate.addresses import Box, Touch
 from playground.sim.estimate.requests import ARRAY_SHIFT, Floats, Form, Kind, Pattern, Patterns
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.simulation import Simulation
-
-_WAVEFRONT_BYTES = 128
 
 
 def kind_of(instruction: Instruction) -> Kind:
@@ -122,7 +121,7 @@ class Counts:
             self.weights[box.inside.lanes[0] // self._width],
         )
         self._lines[line].wavefronts += (
-            weight * share * box.copies * box.inside.nbytes / _WAVEFRONT_BYTES
+            weight * share * box.copies * box.inside.nbytes / WAVEFRONT_BYTES
         )
         if box.barrier is not None:
             self.filled_barriers.add(box.barrier)
@@ -170,6 +169,11 @@ class Counts:
         total = sum(len(self._program.blocks[k]) * visits for k, visits in self._visits.items())
         by_block: Floats = np.reshape(total, (len(self.weights), -1)).sum(axis=1)
         return by_block
+
+    def heaviest(self) -> float:
+        """The work of the busiest sampled block, over that of the average block."""
+        work = self.instructions_by_block()
+        return float(work.max() / (self.weights @ work))
 
 
 def _arithmetic_of(instruction: Instruction) -> str:

@@ -25,9 +25,9 @@ def blocks_to_follow(
     counts: Counts, geometry: Geometry, stack_bytes: int, wave: int, l2_bytes: int
 ) -> int:
     """One wave, or more if L2 can hold all that they would touch, were each as busy as any."""
-    work, threads = counts.instructions_by_block(), max(math.prod(geometry.block), WARP_SIZE)
+    threads = max(math.prod(geometry.block), WARP_SIZE)
     pairs = sum(each.weight * each.pattern.block_pairs for each in counts.events)
-    pairs *= work.max() / (counts.weights @ work)
+    pairs *= counts.heaviest()
     fitting = min(
         l2_bytes / PAIR_BYTES / pairs,
         _MOST_LANES / threads,

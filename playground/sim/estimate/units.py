@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 
 from playground.limits import WARP_SIZE
+from playground.sim.costs import WAVEFRONT_BYTES
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.sass import Op
 
@@ -68,7 +69,7 @@ def wgmma_wavefronts(op: Op) -> float:
     """One warp's share of reading B from shared memory, and A too unless it is in registers."""
     m, n, _ = _shape(op) or (0, 0, 0)
     a_is_shared = op.operands.split(",")[1].strip().startswith("gdesc")
-    return (m * a_is_shared + n) * 32 / 128 / 4
+    return (m * a_is_shared + n) * 32 / WAVEFRONT_BYTES / 4
 
 
 def pipe_cycles(op: Op, gpu: Gpu) -> dict[str, float]:
