@@ -147,7 +147,7 @@ class Counters:
         for block, (warps, lanes) in zip(self._program.blocks, self._visits.tolist(), strict=True):
             for each in block if warps else ():
                 tally = found[each] = self._tallies[each].copy()
-                tally["flops"] = lanes * flops_of(each)
+                tally["flops"] += lanes * flops_of(each)
                 if each.op not in UNCOUNTED and "uncounted" not in each.attributes:
                     tally["warp_instructions"], tally["thread_instructions"] = warps, lanes
         return found

@@ -24,7 +24,7 @@ from playground.aligned_copies import AlignedCopies
 from playground.sim.shadow import Shadow
 from playground.sim.values import RAW, Array, Ints, Mask, Value, raw
 
-Space = Literal["global", "shared", "registers", "constant"]
+Space = Literal["global", "shared", "registers", "constant", "tensor"]
 Bytes = npt.NDArray[np.uint8]
 
 WINDOW_BITS = 40

@@ -33,6 +33,13 @@ _WAITS = {
         "free the slot only after a wgmma.wait_group that covers this wgmma, and wait for that "
         "before filling it again"
     ),
+    **dict.fromkeys(
+        ("tcgen05.mma", "tcgen05.cp"),
+        "have its thread run tcgen05.commit after it, and first wait on that mbarrier, with the "
+        "parity of the phase in which the commit arrives",
+    ),
+    "tcgen05.ld": "have its warp run tcgen05.wait::ld, and then a barrier for other warps",
+    "tcgen05.st": "have its warp run tcgen05.wait::st, and then a barrier for other warps",
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from playground.sim import deadlocks, diagnostics, divergent_sync
 from playground.sim.batch import Batch
-from playground.sim.hardware import clusters, tma
+from playground.sim.hardware import clusters, tensor_memory, tma
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.spins import SpinDetector, Verdict
@@ -63,6 +63,7 @@ class Scheduler:
                 raise deadlocks.at_sync_op(batch)
             if batch.needs_clocks:
                 tma.require_idle(batch)
+                tensor_memory.require_freed(batch)
             clusters.require_no_visitors(batch)
         return moved
 

@@ -59,7 +59,7 @@ def run(where, body, threads=32, chip="sm_90a", blocks=1, **arguments):
     text = kernel(body, chip, **arguments)
     if where == "cuda":
         own = selection.parse("cuda").title
-        if own != "sm_90" if chip == "sm_90a" else int(own[3:]) < int(chip[3:]):
+        if own != chip[:-1] if chip.endswith("a") else int(own[3:]) < int(chip[3:]):
             pytest.skip(f"{own} cannot run PTX for {chip}")
     elif not assembler.problem():
         assembler.assemble(Build((), text.encode(), Facts("test")), chip.removesuffix("a"))

@@ -67,6 +67,9 @@ def name_of_op(op: ir.OpView) -> str:
             return "nvvm.barrier0"
     if CHECKED_PTX.is_on(op):
         return inline.OP
+    if name == "llvm.inline_asm":  # decode_hardware.py has wgmma, and asm with no text.
+        text = edit.str_attr(op, "asm_string")
+        return inline.OP if text.strip() and "wgmma" not in text else name
     if name == "llvm.call_intrinsic":  # Its name may end in its types, as in `llvm.ctpop.i32`.
         called = re.sub(r"(\.(v\d+)?(i|f|bf)\d+)+$", "", edit.str_attr(op, "intrin"))
         name = called if ".nvvm." in called else called.replace("llvm.", "llvm.intr.", 1)

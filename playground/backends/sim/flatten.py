@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from playground.backends.nvidia.chips import find_chip
 from playground.backends.nvidia.passes.check_inline_ptx import text_and_registers
 from playground.backends.sim import decode
 from playground.backends.sim import decode_hardware as hardware
+from playground.errors import CompileError
 from playground.ir import edit
 from playground.ir.attributes import CHECK
 from playground.ir.control_flow import is_unsigned
@@ -127,10 +129,20 @@ class _Flattener:
 
     def _inline_ptx(self, op: ir.OpView) -> Instruction:
         """A program is plain data, so the text stays as it is until the program is loaded."""
-        snippet = *text_and_registers(op), self._chip or inline.NEWEST_CHIP
-        operands = self._use(op.operands)
-        made = self.emit(op, inline.OP, self.define(op.results), operands, snippet=snippet)
-        if inline.Snippet(*snippet).reads_memory:
+        chip = self._chip or inline.NEWEST_CHIP
+        if find_chip(f"{chip}a"):  # A pass may use what only this very chip has.
+            chip = f"{chip}a"
+        snippet, operands = (*text_and_registers(op), chip), self._use(op.operands)
+        types = [decode.type_name(result.type, op) for result in op.results]
+        fields = decode.fields(op) if types == ["struct"] else types
+        made = self.emit(op, inline.OP, self.define(op.results), operands, types, snippet=snippet)
+        made.attributes["fields"] = fields
+        try:
+            reads_memory = inline.Snippet(*snippet).reads_memory
+        except CompileError as error:
+            message = f"the simulator cannot run this llvm.inline_asm: {error.message}"
+            raise Refusal.at(op, message, decode.USE_A_GPU) from None
+        if reads_memory:
             made.attributes["observed"] = True  # A loop around it may be waiting for a thread.
         return made
 

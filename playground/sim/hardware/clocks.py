@@ -28,7 +28,7 @@ _SPARE_COLUMNS = 32
 # Prefixes of the ops that order only some of a block's threads, or that use the async proxy.
 NEEDED_BY = (
     *("nvvm.barrier.arrive", "nvvm.mbarrier.", "nvvm.cp.async.mbarrier.arrive"),
-    *("nvvm.cp.async.bulk.", "nvvm.wgmma."),
+    *("nvvm.cp.async.bulk.", "nvvm.wgmma.", "tcgen05."),
 )
 
 

@@ -1,4 +1,4 @@
-"""Matrix descriptors: where wgmma finds an operand in shared memory.
+"""Matrix descriptors: where wgmma and tcgen05 find an operand in shared memory.
 
     bits 0-13   start address / 16        bits 49-51   base offset
     bits 16-29  leading offset / 16       bits 62-63   swizzle: none, 128, 64 or 32 bytes
@@ -30,13 +30,13 @@ _SPANS = 0, 128, 64, 32
 
 
 @functools.lru_cache(maxsize=1024)
-def offsets(descriptor: int, rows: int, transposed: bool) -> Ints:
-    """Where each 16 bytes are: shape (rows, 2) if K-major, and (16, rows / 8) if transposed."""
+def offsets(descriptor: int, rows: int, transposed: bool, k: int = 16) -> Ints:
+    """Where each 16 bytes are: shape (rows, 2) if K-major, and a row for each of `k` if not."""
     start, leading, stride = ((descriptor >> bit & 0x3FFF) * CHUNK for bit in (0, 16, 32))
     span = _SPANS[descriptor >> 62 & 3]
     line_bytes = span or CHUNK
-    lines = np.arange(16 if transposed else rows)[:, None]
-    along = np.arange(rows // 8 if transposed else 2) * CHUNK
+    lines = np.arange(k if transposed else rows)[:, None]
+    along = np.arange(rows * 2 // k if transposed else 2) * CHUNK
     across_step, along_step = (leading, stride) if transposed and not span else (stride, leading)
     within = lines % 8 * line_bytes + along % line_bytes
     plain = start + lines // 8 * across_step + along // line_bytes * along_step + within

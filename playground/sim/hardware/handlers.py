@@ -12,6 +12,9 @@ from playground.sim.hardware import (
     matrices,
     mbarriers,
     named_barriers,
+    tcgen05,
+    tensor_memory,
+    tensor_moves,
     tma,
     wgmma,
     wmma,
@@ -45,6 +48,12 @@ _ALIGNED: dict[str, Handler] = {
     "nvvm.wgmma.mma_async": wgmma.multiply,
     "nvvm.wgmma.commit.group.sync.aligned": wgmma.commit,
     "nvvm.wgmma.wait.group.sync.aligned": wgmma.wait,
+    "tcgen05.alloc": tensor_memory.allocate,
+    "tcgen05.dealloc": tensor_memory.deallocate,
+    "tcgen05.relinquish_alloc_permit": tensor_memory.relinquish,
+    "tcgen05.ld": tensor_moves.load,
+    "tcgen05.st": tensor_moves.store,
+    "tcgen05.wait": tensor_moves.wait,
 }
 SYNC_OPS: dict[str, Handler] = {
     **dict.fromkeys(_ALIGNED, collectives.all_arrived),
@@ -56,6 +65,10 @@ SYNC_OPS: dict[str, Handler] = {
 }
 HANDLERS: dict[str, Handler] = {
     **_ALIGNED,
+    "tcgen05.mma": tcgen05.multiply,
+    "tcgen05.cp": tcgen05.copy,
+    "tcgen05.commit": tcgen05.commit,
+    "tcgen05.fence": do_nothing,
     "nvvm.convert.float.to.tf32": matrices.to_tf32,
     "cp.async.fetch": copies.fetch,
     "nvvm.cp.async.shared.global": copies.start,

@@ -19,6 +19,7 @@ from playground.sim.isa import (  # noqa: F401
     memory,
     moves,
     synchronization,
+    tcgen05,
     video,
     wgmma,
     wmma,

@@ -80,7 +80,10 @@ def _wait(decoder: Decoder) -> None:
 @decodes("setmaxnreg")
 def _set_register_count(decoder: Decoder) -> None:
     """Specialised warps may each run their own copy of it, so only a warp runs one together."""
-    _take_hopper(decoder)
+    if not (target := decoder.context.module.target).endswith(("a", "f")):
+        why = f"only sm_90a, sm_100a and the like have it, and this is for {target}"
+        raise decoder.refuse(why, "compile for sm_90a")
+    decoder.require_all("sync", "aligned")
     decoder.require("inc", "dec")
     decoder.require("u32")
     if decoder.immediate(decoder.operands(1)[0]) not in range(24, 257, 8):

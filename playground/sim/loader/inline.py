@@ -8,17 +8,22 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from playground.errors import CompileError
 from playground.ptx import reader
 from playground.ptx.lines import LineTable
 from playground.ptx.syntax import Function, Label, Module, Register
 from playground.sim import steps
+from playground.sim.hardware import fragments
 from playground.sim.isa import operands
 from playground.sim.loader import bodies
 from playground.sim.loader.context import Context
 from playground.sim.loader.layout import Layout
 from playground.sim.program import Instruction, Program
+from playground.sim.values import DType, Value, parse_type
 from playground.sources import Sources
 
 OP = "inline_ptx"
@@ -159,6 +164,26 @@ def expand(program: Program) -> Program:
     return expanded
 
 
+def _as_register(held: DType, value: Value) -> Value:
+    """An input may be a float, a short vector, or a pointer of which a register takes 32 bits."""
+    if value.dtype == held and value.ndim < 2:
+        return value
+    if value.ndim == 2 or value.itemsize == held.itemsize:
+        return fragments.bits_of(value)
+    return value.astype(held)
+
+
+def _as_result(origin: Instruction, *registers: Value) -> Value:
+    """The registers in the types of MLIR's op, which gives several in one struct."""
+    fields = []
+    for register, type_ in zip(registers, origin.attributes["fields"], strict=True):
+        count, dtype = parse_type(type_)
+        fields.append(
+            np.reshape(register, (-1, 1)).view(dtype).T if count else register.view(dtype)
+        )
+    return tuple(fields) if origin.types == ["struct"] else fields[0]
+
+
 class _Splicer:
     """Builds the new blocks. `starts` has the new number for each old number and each label."""
 
@@ -179,14 +204,15 @@ class _Splicer:
     def splice(self, origin: Instruction) -> None:
         snippet = Snippet(*origin.attributes["snippet"])
         given = dict(zip(snippet.inputs, origin.operands, strict=True))
-        own = {n: next(self._free_values) for n in snippet.numbers.values() if n not in given}
-        numbers = given | own
+        numbers = {number: next(self._free_values) for number in snippet.numbers.values()}
         for number, register in snippet.registers.items():
-            if number in own:  # A guarded instruction may leave it as it is.
-                zero = operands.held_as(register.type).type(0)
-                clear = Instruction("arith.constant", [own[number]], spans=origin.spans)
-                clear.function = lambda zero=zero: zero
-                self.blocks[-1].append(clear)
+            first = Instruction("copy", [numbers[number]], spans=origin.spans)
+            held = operands.held_as(register.type)
+            if number in given:
+                first.operands, first.function = [given[number]], partial(_as_register, held)
+            else:  # A guarded instruction may leave it as it is.
+                first.function = partial(held.type, 0)
+            self.blocks[-1].append(first)
         for item in snippet.items:
             if isinstance(item, Label):
                 self._fall_through(origin, item)
@@ -195,11 +221,11 @@ class _Splicer:
                 item.operands = [numbers[each] for each in item.operands]
                 item.spans = origin.spans
                 self._append(item)
-        results = [own[each] for each in snippet.results]
-        dead = [*origin.dead, *own.values()]
+        results = [numbers[each] for each in snippet.results]
+        dead = [*origin.dead, *numbers.values()]
         last = Instruction("copy", origin.results, results, spans=origin.spans, dead=dead)
-        if len(results) > 1:  # MLIR's op gives them in one struct.
-            last.function = lambda *fields: fields
+        if results:
+            last.function = partial(_as_result, origin)
         self.blocks[-1].append(last)
 
     def _append(self, instruction: Instruction) -> None:

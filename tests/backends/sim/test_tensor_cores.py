@@ -390,7 +390,7 @@ def test_what_cp_async_writes_needs_its_wait_and_then_a_fence_before_a_wgmma():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("wgmma.mma_async", "mov.b32", "does not understand `mov.b32"),
+        ("wgmma.mma_async", "mov.b32", "cannot run this llvm.inline_asm"),
         (", 0, 1, 1, 0;", ", 0, 1, 1;", "ends with scale-d, scale-a, scale-b, trans-b"),
         (", 0, 1, 1, 0;", ", 1, 1, 1, 0;", "tied to no input"),
         (", 0, 1, 1, 0;", ", 0, 2, 1, 0;", "scale-a cannot be 2"),

@@ -8,8 +8,8 @@ def _launcher(capability, target):
 
     if target == "cuda":
         chip = device.current().chip
-        # PTX for sm_80 runs on every later chip, but that for sm_90a on no other.
-        if chip.capability < capability or (capability == 90 and chip.capability != 90):
+        # PTX for sm_80 runs on every later chip, but that for sm_90a or sm_100a on no other.
+        if chip.capability < capability or 90 <= capability != chip.capability:
             pytest.skip(f"this {chip.name} cannot run Triton's PTX for sm_{capability}")
     return Launcher(capability, target)
 
@@ -29,6 +29,12 @@ def launch(request, where):
 def hopper(where):
     """The same, for what only sm_90 has."""
     return _launcher(90, where)
+
+
+@pytest.fixture
+def blackwell(where):
+    """The same, for sm_100 and its tensor memory."""
+    return _launcher(100, where)
 
 
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)

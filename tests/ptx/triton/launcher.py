@@ -57,6 +57,9 @@ class Launcher:
             keywords["ptx_version"] = 87
         types, divisible = tuple(map(_type, args)), tuple(map(_is_divisible, args))
         ptx, metadata = _compile(kernel, self.capability, types, divisible, tuple(keywords.items()))
+        if IS_OLD and self.capability == 100:
+            # This Triton has a true race: no fence between a cp.async and the mma that reads it.
+            ptx = re.sub(r"cp\.async\.wait_group.*;", r"\g<0> fence.proxy.async;", ptx)
         layouts, values = iter(metadata["tensordesc_meta"] or ()), []
         for each in args:
             values += _expand(each, next(layouts)) if isinstance(each, Descriptor) else [each]

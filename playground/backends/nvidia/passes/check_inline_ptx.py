@@ -41,8 +41,16 @@ class CheckInlinePtx(Pass):
 
 def text_and_registers(op: ir.OpView) -> tuple[str, Declarations, Declarations]:
     """An `llvm.inline_asm`'s text, and the name and PTX type of each result and of each input."""
-    types = {"b": "pred", "h": "b16", "r": "b32", "l": "b64"}
-    letters = [each for each in edit.str_attr(op, "constraints").split(",") if each[-1:] in types]
+    types = {"b": "pred", "h": "b16", "r": "b32", "f": "b32", "l": "b64"}
+    text = edit.str_attr(op, "asm_string")
+    letters: list[str] = []
+    for each in edit.str_attr(op, "constraints").split(","):
+        if each.isdigit():  # This input starts out in the register of that result.
+            letter = letters[int(each)][-1]
+            text = f"mov.{types[letter]} ${each}, ${len(letters)}; {text}"
+            letters.append(letter)
+        elif each[-1:] in types:
+            letters.append(each)
     registers = [(f"${number}", types[each[-1]]) for number, each in enumerate(letters)]
     count = sum(each.startswith("=") for each in letters)
-    return edit.str_attr(op, "asm_string"), registers[:count], registers[count:]
+    return text, registers[:count], registers[count:]
