@@ -33,12 +33,21 @@ class Chip:
     has_redux: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False
+    # Whether TMA reaches the other blocks of a cluster by itself. Where it does not, a copy to
+    # `shared::cluster` becomes a call into the driver's code, so copies must say `shared::cta`.
+    has_cluster_tma: bool = False
     has_wgmma: bool = False
     # Whether a name such as "sm_90a" exists. The suffix allows instructions that later chips lack.
     has_specific_variant: bool = False
+    # Whether this stands for a device that we do not know, whose driver compiles the chip's PTX.
+    is_virtual: bool = False
 
     @property
     def name(self) -> str:
+        return f"compute_{self.capability}" if self.is_virtual else self.ptx_target
+
+    @property
+    def ptx_target(self) -> str:
         return f"sm_{self.capability}"
 
     @property
@@ -81,13 +90,19 @@ _HOPPER = replace(
     shared_kib=227,
     has_stmatrix=True,
     has_tma=True,
+    has_cluster_tma=True,
     has_wgmma=True,
     has_specific_variant=True,
 )
-# Blackwell has TMA too, but the compiler does not use it there yet.
-_BLACKWELL = replace(_HOPPER, capability=100, ptx_version=86, has_tma=False, has_wgmma=False)
+_BLACKWELL = replace(_HOPPER, capability=100, ptx_version=86, has_wgmma=False)
 _SMALL_BLACKWELL = replace(
-    _BLACKWELL, capability=120, ptx_version=87, shared_kib=99, resident_warps=48, resident_blocks=24
+    _BLACKWELL,
+    capability=120,
+    ptx_version=87,
+    shared_kib=99,
+    resident_warps=48,
+    resident_blocks=24,
+    has_cluster_tma=False,
 )
 
 CHIPS = {
@@ -106,6 +121,14 @@ CHIPS = {
         replace(_SMALL_BLACKWELL, capability=121, ptx_version=88),
     )
 }
+# What is left of each chip for a later device, which can run none of its specific instructions.
+_VIRTUAL_CHIPS = {
+    f"compute_{chip.capability}": replace(
+        chip, has_wgmma=False, has_specific_variant=False, is_virtual=True
+    )
+    for chip in CHIPS.values()
+    if chip.has_specific_variant
+}
 # What "cuda" and "sim" compile for when no GPU is there to say.
 DEFAULT_CHIP = "sm_80"
 
@@ -119,7 +142,7 @@ def chip_named(name: str) -> Chip:
 
 def find_chip(name: str) -> Chip | None:
     """The chip that a name such as "sm_80" or "sm_90a" stands for, if there is one."""
-    chip = CHIPS.get(name.removesuffix("a"))
+    chip = CHIPS.get(name.removesuffix("a")) or _VIRTUAL_CHIPS.get(name)
     if chip and name.endswith("a") and not chip.has_specific_variant:
         return None
     return chip
@@ -128,4 +151,9 @@ def find_chip(name: str) -> Chip | None:
 def chip_for(capability: int) -> Chip | None:
     """The newest chip whose PTX a device of this capability can run."""
     older = [chip for chip in CHIPS.values() if chip.capability <= capability]
-    return older[-1] if older else None
+    if not older:
+        return None
+    chip = older[-1]
+    if chip.has_specific_variant and chip.capability != capability:
+        return _VIRTUAL_CHIPS[f"compute_{chip.capability}"]
+    return chip

@@ -45,6 +45,8 @@ _ABOUT_PTX = (
     "driver turns that into the chip's own instructions when the kernel is loaded."
 )
 _OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
+# A kernel with one of these is for one chip alone, under a name such as "sm_90a".
+_SPECIFIC_INSTRUCTIONS = ("wgmma.", "tcgen05.", "setmaxreg", "setmaxnreg")
 # The attribute that says which instructions each of these ops stands for.
 _INSTRUCTION_TEXT = {"llvm.inline_asm": "asm_string", "llvm.call_intrinsic": "intrin"}
 
@@ -105,8 +107,9 @@ class PtxPipeline(GpuPipeline):
 
     def _nvvm_target(self, kernels: ir.OpView, facts: Facts, has_raw_ops: bool) -> str:
         """An old driver refuses a new PTX version, so ask for the lowest that the kernel needs."""
-        chip, name = self.chip, self.chip_name
-        if chip.has_wgmma and _mentions(kernels, "wgmma."):
+        chip = self.chip
+        name = chip.ptx_target if chip.is_virtual else self.chip_name
+        if chip.has_specific_variant and _mentions(kernels, *_SPECIFIC_INSTRUCTIONS):
             name = f"{chip.name}a"
         version = max(chip.ptx_version, facts.target.get("ptx_version", 0))
         if self.machine and chip.mma_types:
@@ -118,12 +121,12 @@ class PtxPipeline(GpuPipeline):
         return f'#nvvm.target<O = 3, chip = "{name}", features = "+ptx{version}">'
 
 
-def _mentions(kernels: ir.OpView, instruction: str) -> bool:
+def _mentions(kernels: ir.OpView, *instructions: str) -> bool:
     """By now an instruction is inline PTX, an intrinsic or an `nvvm` op."""
     for op in edit.walk(kernels):
         name = edit.name(op)
         text = edit.str_attr(op, _INSTRUCTION_TEXT[name]) if name in _INSTRUCTION_TEXT else name
-        if instruction in text:
+        if any(instruction in text for instruction in instructions):
             return True
     return False
 

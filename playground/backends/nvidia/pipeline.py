@@ -33,9 +33,10 @@ class GpuPipeline:
 
     def passes(self) -> list[Pass]:
         if self.machine is None:
-            missing = () if chip_named(self.chip_name).has_redux else (REDUX,)
+            chip = chip_named(self.chip_name)
+            missing = () if chip.has_redux else (REDUX,)
             return [
-                CheckInlinePtx(self.chip_name),
+                CheckInlinePtx(chip.ptx_target if chip.is_virtual else self.chip_name),
                 ExpandGridBarriers(),
                 ExpandCollectives(missing),
                 HoldFp8InBytes(),

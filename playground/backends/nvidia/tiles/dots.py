@@ -23,6 +23,12 @@ _TENSOR_CORE_TYPES = {
 }
 
 
+def suits_tma(op: ir.OpView, machine: Machine) -> bool:
+    """Whether TMA should move a dot's tiles. On sm_90 it serves only wgmma."""
+    method = attributes.METHOD.of(op)
+    return method == WGMMA if machine.chip.has_wgmma else method != FMA
+
+
 def untransposed(tile: ir.Value) -> tuple[ir.Value, bool]:
     """The tile under any `.T` and conversions, and whether it is transposed."""
     transposed = False

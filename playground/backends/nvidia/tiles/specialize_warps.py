@@ -78,6 +78,8 @@ class SpecializeWarps(Pass):
 
     def _consumer_registers(self, kernel: ir.OpView, consumers: int) -> int:
         """The registers of a consumer once the producer gives up its own, or 0 if none move."""
+        if not self.machine.chip.has_specific_variant:  # `setmaxnreg` needs one.
+            return 0
         buffers = edit.find(kernel, {"memref.alloc"})
         nbytes = max(place_buffers.bytes_of(op.result).stop for op in buffers)
         # With two blocks on an SM, one can multiply while the other stores its result.

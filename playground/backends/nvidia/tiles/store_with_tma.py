@@ -32,8 +32,8 @@ class StoreWithTma(Pass):
     def run(self, module: ir.Module, facts: Facts) -> str | None:
         kernel, notes = edit.kernel_of(module), []
         products = edit.find(kernel, {tile_ir.DOT})
-        wgmmas = [op for op in products if attributes.METHOD.of(op) == dots.WGMMA]
-        lanes = {tile_ir.own_layout(op).lanes for op in wgmmas}
+        suited = [op for op in products if dots.suits_tma(op, self.machine)]
+        lanes = {tile_ir.own_layout(op).lanes for op in suited}
         for op in tile_ir.tile_stores(kernel):
             tile, name = tile_ir.skip_reshapes(op.operands[0]), tile_ir.display_name(op.base)
             if tile_ir.layout_of(tile).lanes not in lanes:
@@ -49,8 +49,11 @@ class StoreWithTma(Pass):
         return "; ".join(notes) or None
 
     def _obstacle(self, op: Transfer, kernel: ir.OpView) -> str | None:
-        if tile_ir.nbytes_of(op.operands[0]) > _MOST_BYTES:
-            return f"the tile would take more than {_MOST_BYTES // 1024} KiB of shared memory"
+        most = _MOST_BYTES
+        if tile_ir.is_in_loop(op):  # Then the buffer is in use together with the ring.
+            most = min(most, self.machine.chip.shared_bytes // 3)
+        if tile_ir.nbytes_of(op.operands[0]) > most:
+            return f"the tile would take more than {most // 1024} KiB of shared memory"
         if not tensors.starts_on_tiles(op):
             return "the store has an offset"
         if tensors.other_accesses(op, kernel, self.machine) or tensors.uses_atomic_results(kernel):

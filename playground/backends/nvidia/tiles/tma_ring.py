@@ -1,7 +1,7 @@
 """A ring buffer that TMA fills. Each slot has two mbarriers, `full` and `empty`.
 
     the producer, each iteration:  wait for empty; tell full how many bytes to expect; start copies
-    the consumers, each iteration: wait for full; wgmma; arrive at empty
+    the consumers, each iteration: wait for full; multiply; arrive at empty
 
 An mbarrier's phase flips on each pass round the ring. The producer waits for the opposite phase,
 which a new mbarrier treats as complete, so it does not block on its first pass.
@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
+from playground import limits
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_leader, when
 from playground.backends.nvidia.tiles import dots, exits, slices, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.machine import Machine
@@ -35,10 +36,12 @@ def obstacle(load: OperandLoad, machine: Machine) -> str | None:
     """Why a load that can be started early cannot be left to a producer warpgroup."""
     read = load.global_read
     kernel, enclosing = tile_ir.kernel_around(read), list(tile_ir.ancestors(read))
-    if any(attributes.METHOD.of(op) != dots.WGMMA for op in load.dots):
-        return "its dot is not a wgmma"
+    if not all(dots.suits_tma(op, machine) for op in load.dots):
+        return "its dot is not a wgmma" if machine.chip.has_wgmma else "its dot uses FMA"
     if attributes.WARPS.of(kernel) > _MOST_CONSUMER_WARPS:
         return "the block has no room for a producer warpgroup"
+    if attributes.WARPS.of(kernel) < 4:
+        return "a producer needs num_warps of 4 or more"
     if reason := tma.obstacle(read, machine):
         return reason
     if any(map(tensors.writes, tensors.other_accesses(read, kernel, machine))):
@@ -79,6 +82,12 @@ class _Mbarriers:
         with when(first if test is None or first is None else first & test):
             nvvm.mbarrier_arrive(None, self.at(iteration))
 
+    def release_by_warp(self, iteration: Int) -> None:
+        """Arrive for a warp, once all its lanes are here. Each warp's `mma.sync` is its own."""
+        nvvm.bar_warp_sync(Int.of(-1).value)
+        with when(is_leader(limits.WARP_SIZE - 1)):
+            nvvm.mbarrier_arrive(None, self.at(iteration))
+
 
 def build(
     loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine, facts: Facts
@@ -102,23 +111,36 @@ def build(
         name = "_".join(load.name for load in group)
         with edit.before(ops[first]):
             full = _Mbarriers(kernel, f"{name}_full", stages, 1)
-            empty = _Mbarriers(kernel, f"{name}_empty", stages, attributes.WARPS.of(kernel) // 4)
+            empty = _Mbarriers(kernel, f"{name}_empty", stages, _count_readers(kernel, machine))
             rings = {load: load.new_ring(stages) for load in group}
-            _produce(rings, iteration, full, empty, facts)
+            _produce(rings, iteration, full, empty, machine, facts)
             full.wait(iteration)
         with ir.InsertionPoint.after(ops[last]), group[0].write.location:
             if overlapped:
                 _leave_in_flight(loop, ops[last], iterations, iteration, empty)
-            else:
+            elif machine.chip.has_wgmma:
                 empty.release(iteration)
+            else:
+                empty.release_by_warp(iteration)
         for load, ring in rings.items():
             attributes.FROM_START.set(ring.owner)
             load.read_from(ring, slot)
     return overlapped
 
 
+def _count_readers(kernel: ir.OpView, machine: Machine) -> int:
+    """How many arrivals free a slot: one from each warpgroup, or else one from each warp."""
+    warps = attributes.WARPS.of(kernel)
+    return warps // 4 if machine.chip.has_wgmma else warps
+
+
 def _produce(
-    rings: _Rings, iteration: Int, full: _Mbarriers, empty: _Mbarriers, facts: Facts
+    rings: _Rings,
+    iteration: Int,
+    full: _Mbarriers,
+    empty: _Mbarriers,
+    machine: Machine,
+    facts: Facts,
 ) -> None:
     """Start one iteration's copies, in a region that `specialize-warps` moves to the producer."""
     region = ir.Operation.create("scf.execute_region", regions=1)
@@ -133,9 +155,15 @@ def _produce(
                 tensor_map = tma.add_tensor_map(read, facts)
                 start = tile_ir.slot_pointer(ring, iteration % full.stages)
                 for target, corner in tma.boxes(read, tma.coordinates(read), start):
-                    target = llvm.addrspacecast(edit.pointer_type(CLUSTER_SHARED), target)
+                    if machine.chip.has_cluster_tma:
+                        target = llvm.addrspacecast(edit.pointer_type(CLUSTER_SHARED), target)
                     nvvm.cp_async_bulk_tensor_shared_cluster_global(
-                        target, tensor_map, [k.value for k in corner], barrier, []
+                        target,
+                        tensor_map,
+                        [k.value for k in corner],
+                        barrier,
+                        [],
+                        is_cta_only=not machine.chip.has_cluster_tma,
                     )
         scf.yield_([])
 
@@ -147,6 +175,8 @@ def _only_accumulates(loop: ir.OpView, loads: Sequence[OperandLoad]) -> bool:
     reads = sum(len(load.reads) for load in loads)
     own = reads + 2 * len(loads)  # Each load also has a global read and a write.
     if len(products) != 1 or len(found) != own + 1 or reads != 2:
+        return False
+    if attributes.METHOD.of(products[0]) != dots.WGMMA:
         return False
     if attributes.FP8.is_on(products[0]):  # Its result is read at once, to be added in f32.
         return False

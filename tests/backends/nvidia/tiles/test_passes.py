@@ -93,9 +93,8 @@ def test_the_producer_and_the_tma_store(check):
     assert "4611686293305360384" in ptx and "4611686293338849280" in ptx
 
 
-@pytest.mark.parametrize("chip", ["sm_86", "sm_120"])
-def test_chips_with_no_wgmma_use_mma_sync(chip):
-    compiled = matmul.compile(*halves(), target=chip)
+def test_a_chip_with_no_wgmma_uses_mma_sync():
+    compiled = matmul.compile(*halves(), target="sm_86")
     assert all(word in compiled.ptx for word in ("mma.sync", "ldmatrix", "cp.async.cg"))
     assert compiled.resources.spill_stores == 0
 
