@@ -87,6 +87,18 @@ def estimate_of(
     gpu: Gpu,
 ) -> tuple[Estimate, list[Prepared]]:
     """Also gives the launches of our own kernels that it is of, for a history."""
+    parts, ours = parts_of(name, subject, args, kwargs, gpu)
+    return summary.combined(name, parts, gpu), ours
+
+
+def parts_of(
+    name: str,
+    subject: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    gpu: Gpu,
+) -> tuple[list[summary.Part], list[Prepared]]:
+    """What the model finds for each launch."""
     parts: list[summary.Part] = []
     ours = []
     for launch, given, named in _calls_of(name, subject, args, kwargs, gpu):
@@ -106,7 +118,7 @@ def estimate_of(
                 launch.kernel.definition.blame(error)
             raise
         parts.append(part)
-    return summary.combined(name, parts, gpu), ours
+    return parts, ours
 
 
 def _one_launch(name: str, executable: simulated.Executable, job: Job, gpu: Gpu) -> summary.Part:

@@ -16,6 +16,7 @@ from playground.ptx.syntax import LISTING_NAME
 from playground.sim.estimate import model, units
 from playground.sim.estimate.analysis import Analysis
 from playground.sim.estimate.gpus import Gpu
+from playground.sim.estimate.main_loop import MainLoop
 from playground.sim.estimate.sample import Sample
 from playground.sim.simulation import Code
 from playground.version import __version__
@@ -34,6 +35,7 @@ class Part(NamedTuple):
     work: Work
     notes: list[str]
     reads_data: bool  # Whether its branches or addresses depend on an array's contents.
+    main_loop: MainLoop
 
 
 def part_of(
@@ -61,8 +63,8 @@ def part_of(
     lines: defaultdict[Place, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for place, unit, seconds in _line_costs(sample, found):
         lines[place][names.get(unit, unit)] += seconds
-    notes = list(_notes_on(name, sample))
-    return Part(launch, limits, lines, _work_of(sample), notes, bool(sample.walk.steering_arrays))
+    notes, reads_data = list(_notes_on(name, sample)), bool(sample.walk.steering_arrays)
+    return Part(launch, limits, lines, _work_of(sample), notes, reads_data, found.main_loop)
 
 
 def _largest(amounts: Mapping[str, float]) -> str:

@@ -14,6 +14,7 @@ from playground.sim.estimate.demands import demands_of
 from playground.sim.estimate.frequencies import schedule_of
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.latency import Chain
+from playground.sim.estimate.main_loop import MainLoop, main_loop_of
 from playground.sim.estimate.phases import phases_of
 from playground.sim.estimate.sample import Sample, blocks_of
 from playground.sim.estimate.walk import walk
@@ -92,6 +93,10 @@ class Analysis:
         """Those of SASS in the whole grid, once for each warp that runs them."""
         running = self._schedule.running()
         return self._blocks * float(sum(len(block) * runs.sum() for block, runs in running))
+
+    @property
+    def main_loop(self) -> MainLoop:
+        return main_loop_of(self._schedule, self._lines, self._blocks)
 
     @property
     def l2_bytes(self) -> float:

@@ -58,6 +58,7 @@ class LineCounts:
     runs: Floats
     wavefronts: float = 0
     collisions: float = 0
+    conflicts: float = 0
     tensor_flops: float = 0  # Of one run by one warp.
     is_wmma_access: bool = False  # Each is several instructions of SASS.
     barriers: set[int] = field(default_factory=set)  # The offsets of the mbarriers that it awaits.
@@ -114,6 +115,7 @@ class Counts:
             return
         self._lines[line].wavefronts += weight * pattern.wavefronts
         self._lines[line].collisions += weight * pattern.collisions
+        self._lines[line].conflicts += weight * pattern.conflicts
 
     def box(self, instruction: Instruction, box: Box, weight: float) -> None:
         line, share = (

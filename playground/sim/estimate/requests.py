@@ -32,6 +32,7 @@ class Pattern:
 
     wavefronts: float = 0  # Cycles of L1 or of shared memory.
     collisions: float = 0  # Summed over the warps: the most lanes that share one address.
+    conflicts: float = 0  # The wavefronts of shared memory that bank conflicts add.
     pairs: float = 0  # The pairs of sectors that the warps touch, each warp for itself.
     block_pairs: float = 0  # The same, with each counted once for the block.
     nbytes: float = 0
@@ -88,14 +89,15 @@ class Patterns:
         warps = distinct(lanes // WARP_SIZE)
         rows, slots = grid.reshape(-1, WARP_SIZE)[warps], warps * WARP_SIZE // self._width
         weights, active = self._weights[slots], rows != costs.IDLE
-        wavefronts = costs.wavefronts(rows, form.nbytes, form.may_pair)[0]
+        wavefronts, fewest = costs.wavefronts(rows, form.nbytes, form.may_pair)
         ranks = np.ones_like(rows)
         if form.kind == "atomic" and not form.is_aggregated:
             rows, ranks = _ranked(rows)
             active = rows != costs.IDLE
         collisions = (ranks * active).max(axis=1)
         if form.is_shared:
-            return Pattern(weights @ np.maximum(wavefronts, collisions), weights @ collisions)
+            cycles, conflicts = np.maximum(wavefronts, collisions), wavefronts - fewest
+            return Pattern(weights @ cycles, weights @ collisions, weights @ conflicts)
         lookups = costs.distinct_addresses(rows // LINE_BYTES) / _TAGS_PER_CYCLE
         # A pass of an atomic serves one lane for each address of a sector.
         passes = np.where(active, rows // costs.SECTOR_BYTES * 2 * WARP_SIZE + ranks, costs.IDLE)
