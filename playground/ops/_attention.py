@@ -8,24 +8,23 @@ at a time, and each is added only to the queries that see it.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from playground.dtypes import DType, i32, i64, u32
+from playground.dtypes import i32, i64, u32
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
 from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.dots import dot
 from playground.language.global_tensor import GlobalTensor
-from playground.language.maths import exp, fma
+from playground.language.maths import exp
 from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
-from playground.language.values import Scalar
 from playground.ops import host
 from playground.ops.host import Const
+from playground.ops.running_softmax import empty_sums, weigh
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
@@ -93,38 +92,6 @@ def attention_kernel(
     store(out[head], (i, 0), (acc / where(keys == 0, 1, total)).T)
 
 
-def _empty_sums(sizes: tuple[int, ...], work: DType) -> tuple[Tile, ...]:
-    """The top score, the total weight and the weighted sum of values, before any key."""
-    BM, _, _, DV = sizes
-    top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
-    return top, tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
-
-
-def _weigh(
-    scores: Tile, sums: Sequence[Tile], scale: Scalar | float, use_fma: bool
-) -> tuple[Tile, ...]:
-    """One step of the running softmax: the weights, and the sums rescaled for the new top.
-
-    A weight is `exp2((score - top) * scale)`. If 0 < scale <= 1, one FMA can do the subtraction and
-    the product, given a `top` that is already scaled. The rounding error of that `top` then scales
-    all of a row's weights alike. It cancels in the end, but could overflow first. So a row whose
-    weights it could scale by more than 2^8 uses a scale of 1, which is exact. Scores that large
-    differ by 16 or more, if at all, so only the highest have any weight either way.
-    """
-    (top, total, acc), peak = sums, tiles.max(scores, 1, keepdims=True)
-    if use_fma:
-        huge = 32 / float(np.finfo(scores.dtype.numpy).eps)
-        row_scale = where(abs(peak * scale) < huge, scale, 1)
-        higher = maximum(top, peak * row_scale)
-        weights: Any = math.exp2(fma(scores, row_scale, -higher))
-        shrink = math.exp2(top - higher)
-    else:
-        higher = maximum(top, peak)
-        weights = math.exp2((scores - higher) * scale)
-        shrink = math.exp2((top - higher) * scale)
-    return weights, higher, total * shrink + tiles.sum(weights, 1, keepdims=True), acc * shrink
-
-
 @tile_kernel(checked=False)
 def gpu_attention_kernel(
     q: GlobalTensor,
@@ -152,7 +119,7 @@ def gpu_attention_kernel(
     if not use_fma:  # The queries take the sign, so that the highest score has the most weight.
         sign, scale = i32(scale > 0) - i32(scale < 0), where(scale == 0, 1, abs(scale))
         queries = queries * q.dtype(sign)
-    top, total, acc = _empty_sums(sizes, work)
+    top, total, acc = empty_sums(sizes, work)
     keys = minimum(k.shape[0], (i + 1) * BM) if causal else k.shape[0]
     query, narrow = i * BM + tiles.arange(BM)[:, None], v.dtype if q.dtype is v.dtype else work
     for j in range(cdiv(keys, BN)):
@@ -161,20 +128,20 @@ def gpu_attention_kernel(
             last = minimum(keys - 1, query) if causal else keys - 1
             seen = tiles.arange(BN, i32) <= i32(minimum(last - j * BN, BN))
             scores = where(seen, scores, -math.inf)
-        weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
+        weights, top, total, acc = weigh(scores, (top, total, acc), scale, use_fma)
         acc = dot(weights.astype(narrow), load(v, (j, 0), (BN, DV)), acc)
     if causal and not _is_finite(acc):
-        top, total, acc = _empty_sums(sizes, work)
+        top, total, acc = empty_sums(sizes, work)
         width = min(BN, 16)  # Narrow tiles ask for no more registers than the loop above.
         steps = minimum(keys, i * BM) // width
         for j in range(steps):
             scores = dot(queries, load(k, (j, 0), (width, D)).T).astype(work)
-            weights, top, total, acc = _weigh(scores, (top, total, acc), scale, use_fma)
+            weights, top, total, acc = weigh(scores, (top, total, acc), scale, use_fma)
             acc = dot(weights.astype(narrow), load(v, (j, 0), (width, DV)), acc)
         for n in range(steps * width, keys):
             products = load(q, (i, 0), (BM, D)).astype(work) * load(k, (n, 0), (1, D))
             score = where(n <= query, tiles.sum(products, 1, keepdims=True) * sign, -math.inf)
-            weight, top, total, acc = _weigh(score, (top, total, acc), scale, use_fma)
+            weight, top, total, acc = weigh(score, (top, total, acc), scale, use_fma)
             acc += where(n <= query, weight * load(v, (n, 0), (1, DV)), 0)
     store(out[head], (i, 0), acc * (1 / where(keys == 0, 1, total)))
 

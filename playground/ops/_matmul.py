@@ -6,42 +6,25 @@ from typing import Any
 
 from playground.dtypes import DType
 from playground.frontend.declarations import Mismatch
-from playground.language.arithmetic import cdiv, minimum
-from playground.language.dots import dot
-from playground.language.global_tensor import GlobalTensor
+from playground.language.arithmetic import cdiv
 from playground.language.threads import block_id, grid_dim
-from playground.language.tile_maths import sum_type, zeros
-from playground.language.tile_memory import load, store
-from playground.language.tiles import Shape, Tile
+from playground.language.tile_maths import sum_type
+from playground.language.tile_memory import store
 from playground.ops import host
 from playground.ops._transpose import transpose
 from playground.ops.host import Const
-from playground.ops.tile_order import Index, Place, by_groups, by_rows
+from playground.ops.tile_order import Place, by_groups, by_rows
+from playground.ops.tile_product import Stack, product_tile
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
-
-Stack = GlobalTensor  # A stack of matrices: its first axis is the batch.
-
-
-def _tile(matrix: GlobalTensor, i: Index, j: Index, shape: Shape, transposed: bool) -> Tile:
-    """Tile (i, j). If the matrix is stored transposed, its tile is read along rows and turned."""
-    return load(matrix, (j, i), shape[::-1]).T if transposed else load(matrix, (i, j), shape)
 
 
 def _multiply(
     a: Stack, b: Stack, c: Stack, place: Place, tiles: Const, transposed: Const, total: DType
 ) -> None:
-    """One tile of the result. A stack of one matrix serves the whole batch."""
-    (n, i, j), (BM, BN, BK) = place, tiles
-    a, b = a[minimum(n, a.shape[0] - 1)], b[minimum(n, b.shape[0] - 1)]
-    acc = zeros((BM, BN), total)
-    for k in range(cdiv(a.shape[0 if transposed[0] else 1], BK)):
-        left = _tile(a, i, k, (BM, BK), transposed[0])
-        right = _tile(b, k, j, (BK, BN), transposed[1])
-        # FP8 tensor cores keep fewer bits of a sum than an f32 has, so theirs are kept short.
-        acc = acc + dot(left, right) if left.dtype.is_fp8 else dot(left, right, acc)
-    store(c[n], (i, j), acc)
+    n, i, j = place
+    store(c[n], (i, j), product_tile(a, b, place, tiles, transposed, total))
 
 
 @tile_kernel(checked=False)

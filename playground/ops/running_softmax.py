@@ -1,0 +1,48 @@
+"""The softmax of a GPU's attention kernels, which takes in one tile of scores at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playground.dtypes import DType
+from playground.language import tile_maths as tiles
+from playground.language.arithmetic import maximum, where
+from playground.language.maths import fma
+from playground.language.tiles import Tile
+from playground.language.values import Scalar
+
+
+def empty_sums(sizes: tuple[int, ...], work: DType) -> tuple[Tile, ...]:
+    """The top score, the total weight and the weighted sum of values, before any key."""
+    BM, _, _, DV = sizes
+    top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
+    return top, tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
+
+
+def weigh(
+    scores: Tile, sums: Sequence[Tile], scale: Scalar | float, use_fma: bool
+) -> tuple[Tile, ...]:
+    """One step of the running softmax: the weights, and the sums rescaled for the new top.
+
+    A weight is `exp2((score - top) * scale)`. If 0 < scale <= 1, one FMA can do the subtraction and
+    the product, given a `top` that is already scaled. The rounding error of that `top` then scales
+    all of a row's weights alike. It cancels in the end, but could overflow first. So a row whose
+    weights it could scale by more than 2^8 uses a scale of 1, which is exact. Scores that large
+    differ by 16 or more, if at all, so only the highest have any weight either way.
+    """
+    (top, total, acc), peak = sums, tiles.max(scores, 1, keepdims=True)
+    if use_fma:
+        huge = 32 / float(np.finfo(scores.dtype.numpy).eps)
+        row_scale = where(abs(peak * scale) < huge, scale, 1)
+        higher = maximum(top, peak * row_scale)
+        weights: Any = math.exp2(fma(scores, row_scale, -higher))
+        shrink = math.exp2(top - higher)
+    else:
+        higher = maximum(top, peak)
+        weights = math.exp2((scores - higher) * scale)
+        shrink = math.exp2((top - higher) * scale)
+    return weights, higher, total * shrink + tiles.sum(weights, 1, keepdims=True), acc * shrink
