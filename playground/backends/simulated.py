@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import math
 import operator
 import os
 from collections.abc import Collection, Sequence
@@ -64,7 +63,7 @@ class Executable(abi.Executable):
         """Launch the job, and return the finished simulation, which knows what was accessed."""
         simulation, deliver = self.prepare(job, step_budget()), self.deliver
         try:
-            simulation.run(range(math.prod(job.grid)))
+            simulation.run(range(simulation.geometry.cluster_count))
         except KernelError as error:
             deliver = functools.partial(self._deliver_and_raise, error)
         finally:

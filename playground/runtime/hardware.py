@@ -41,6 +41,9 @@ def in_clusters(job: Job, cluster: Dim3, target: Target) -> Job:
             f"the {target.name} target has no clusters: they came with sm_{CLUSTERS_SINCE}",
             f'use the simulator, with .on("sim:sm_{CLUSTERS_SINCE}")',
         )
+    if job.cluster not in ((1, 1, 1), cluster):
+        message = f"the kernel was compiled for clusters of {job.cluster}, not {cluster}"
+        raise LaunchError(message, "leave out the option `cluster`")
     geometry.require_whole_clusters(job.grid, cluster)
     return job._replace(cluster=cluster)
 

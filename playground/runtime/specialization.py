@@ -123,12 +123,15 @@ class Specialization:
                 self._require_room(nbytes, target, facts, LaunchError)
         if "threads" in facts.target:
             block = facts.target["threads"], 1, 1
+        job = Job(grid, block, nbytes, values)
+        if cluster := facts.target.get("cluster"):
+            job = hardware.in_clusters(job, tuple(cluster), target)
         if not (wanted := facts.target.get("tensor_maps")):
-            return executable, Job(grid, block, nbytes, values)
+            return executable, job
         maps = tuple(TensorMap.of(values[slot], slot, *rest) for slot, *rest in wanted)
         if self.trace.hardware:  # The compiler gives a tile kernel only maps that are valid.
             hardware.require_mappable(self.trace, maps, values)
-        return executable, Job(grid, block, nbytes, values, maps)
+        return executable, job._replace(tensor_maps=maps)
 
     def _overlap(self, values: list[Any]) -> bool:
         """Whether a store could change another argument. If not, loads can move past stores."""

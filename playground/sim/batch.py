@@ -46,6 +46,7 @@ class Batch:
         self.spin_detectors: dict[int, SpinDetector] = {}  # By the first basic block of the loop.
         self.last_barrier: Value = np.int64(simulation.tick())
         self.cluster_size = math.prod(simulation.geometry.cluster)
+        self.cluster_width = self.cluster_size * self.width
         self.last_cluster_barrier = np.zeros(self.size, np.int64)
         # For each lane, when it last synchronized with each other lane of its warp.
         self.last_warp_barrier: npt.NDArray[np.int32] | None = None
@@ -67,7 +68,7 @@ class Batch:
     @cached_property
     def clocks(self) -> Clocks:
         """They are large, so ordinary barriers keep them only if the kernel `needs_clocks`."""
-        return Clocks(self.simulation, self.threads, self.width)
+        return Clocks(self.simulation, self.size, self.width, self.cluster_width)
 
     def state(self, kind: Callable[[Batch], State]) -> State:
         """The batch's one instance of a class, made on first use. A unit keeps its state in one."""

@@ -91,10 +91,14 @@ class Cell:
         if not self._is_one_blocks:
             found |= (difference >= _OTHER_BLOCK) & (times != 0)
         if batch.cluster_size > 1:
-            span = _OTHER_BLOCK * batch.cluster_size
             is_later = times >= batch.last_cluster_barrier[self.access.lanes]
-            found &= is_later | (earlier // span != self.stamps // span)
+            found &= is_later | ~self._in_same_cluster(earlier)
         found &= difference >= _OTHER_THREAD
+        return found
+
+    def _in_same_cluster(self, earlier: Ints) -> Mask:
+        span = _OTHER_BLOCK * self.access.batch.cluster_size
+        found: Mask = earlier // span == self.stamps // span
         return found
 
     @property
@@ -112,9 +116,9 @@ class Cell:
             lanes = (earlier >> TIME_BITS) % limits.WARP_SIZE
             found &= (difference >= _OTHER_WARP) | (times >= synced[own, lanes])
         if batch.needs_clocks and found.any():
-            some = np.flatnonzero(found & (difference < _OTHER_BLOCK))
-            threads = (earlier[some] >> TIME_BITS) % limits.BLOCK_THREADS
-            found[some] = times[some] > batch.clocks.known[own[some], threads]
+            some = np.flatnonzero(found & self._in_same_cluster(earlier))
+            columns = batch.clocks.columns_of(earlier[some])
+            found[some] = times[some] > batch.clocks.known[own[some], columns]
         return found
 
     def warp_has_met(self, earlier: Ints) -> Mask:

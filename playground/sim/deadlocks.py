@@ -9,7 +9,7 @@ from playground.limits import WARP_SIZE
 from playground.sim import barriers, diagnostics, memory
 from playground.sim.batch import Batch
 from playground.sim.diagnostics import SYNC_OP_NAMES, block_text, line_text, threads_text
-from playground.sim.hardware import collectives
+from playground.sim.hardware import cluster_barrier, collectives
 from playground.sim.hardware.mbarriers import MBarriers
 from playground.sim.hardware.named_barriers import NamedBarriers
 from playground.sim.lanes import Group
@@ -23,6 +23,7 @@ _FIXES = {
     ),
     "nvvm.barrier": "make the count that of the threads which reach a barrier with this id",
 }
+_FOR_WHOLE_WARPS = "nvvm.barrier.arrive", "nvvm.elect.sync", "nvvm.cluster."  # Prefixes.
 _MOST_NAMED = 3
 
 
@@ -37,7 +38,9 @@ def at_sync_op(batch: Batch) -> KernelError:
     if counted := [wait for wait in waits if wait[0].op in _FIXES]:
         return _too_few_arrivals(batch, counted)
     first, group = (teams or waits)[0]
-    if "team" in first.attributes or first.op in ("nvvm.barrier.arrive", "nvvm.elect.sync"):
+    if first.op == "nvvm.cluster.wait" and len(cluster_barrier.absent(batch, group.lanes[0])):
+        return _never_arrived(batch, first, group)
+    if "team" in first.attributes or first.op.startswith(_FOR_WHOLE_WARPS):
         return _incomplete(batch, first, group)
     return _never_arrived(batch, first, group)
 
@@ -89,8 +92,7 @@ def _whereabouts(batch: Batch, lane: int) -> tuple[Mask, str]:
 def _never_arrived(batch: Batch, instruction: Instruction, group: Group) -> KernelError:
     lane, lanes = int(group.lanes[0]), np.arange(batch.size)
     if instruction.op == "nvvm.cluster.wait":
-        width = batch.width * batch.cluster_size
-        first = int((batch.expected & ~group.mask & (lanes // width == lane // width)).argmax())
+        first = int(cluster_barrier.absent(batch, lane)[0])
         what = f"never arrived at this cluster barrier (now {_whereabouts(batch, first)[1]})"
         fix = "have every thread of every block in the cluster reach it"
         return diagnostics.misuse("barrier", batch, instruction, first, what, fix)

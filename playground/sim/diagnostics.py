@@ -16,6 +16,7 @@ from playground.status import coordinates, position_text
 
 SYNC_OP_NAMES = {
     "nvvm.barrier0": "barrier",
+    "nvvm.cluster.arrive": "cluster barrier",
     "nvvm.cluster.wait": "cluster barrier",
     "nvvm.shfl.sync": "shuffle",
     "nvvm.vote.sync": "vote",

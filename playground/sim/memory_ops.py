@@ -48,15 +48,17 @@ def locate(
     return found
 
 
-def shared_offset(
+def shared_place(
     batch: Batch, instruction: Instruction, lane: int, address: int, nbytes: int, alignment: int
-) -> int:
-    """Where in its block's shared memory one lane has put an mbarrier or a box."""
+) -> tuple[int, int]:
+    """Where one lane has put an mbarrier or a box: a block's place in the batch, and an offset."""
+    slot = lane // batch.width
+    if batch.cluster_size > 1:
+        resolved = clusters.resolve(batch, instruction, np.array([lane]), np.array([address]))
+        address, slot = (int(each[0]) for each in resolved)
     window, offset = batch.windows.get(address >> WINDOW_BITS), offset_of(address)
     if window is None or window.storage is not batch.pool:
         what, fix = "an address outside shared memory", "give it a pointer to shared memory"
-    elif clusters.remote_ranks(batch, address) >= 0:
-        what, fix = clusters.NOT_MODELLED, 'run this kernel on the "cuda" target'
     elif not 0 <= offset <= batch.pool.end - nbytes:
         what = f"{nbytes} bytes at byte {offset} of shared memory, which has {batch.pool.end}"
         fix = "keep them inside the block's shared memory"
@@ -64,7 +66,7 @@ def shared_offset(
         what = f"byte {offset} of shared memory, which is misaligned"
         fix = f"start on a multiple of {alignment} bytes"
     else:
-        return int(offset)
+        return slot, int(offset)
     what = f"gives this {instruction.attributes.get('unit', instruction.op)} {what}"
     raise diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
 
@@ -91,6 +93,7 @@ def _enter(
     slots = None
     if window.storage is batch.pool and batch.cluster_size > 1:
         addresses, slots = clusters.resolve(batch, instruction, lanes, addresses)
+        clusters.visit(batch, instruction, lanes, slots)
         low, high = int(addresses.min()), int(addresses.max())
     storage, offsets, attributes = window.storage, addresses - base, instruction.attributes
     access = Access(batch, instruction, window, part, lanes, offsets, offsets, nbytes)

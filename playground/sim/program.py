@@ -6,6 +6,7 @@ Ops have MLIR's names. A program that was read from MLIR is plain data, and is c
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -26,6 +27,10 @@ class Geometry(NamedTuple):
     block: Dim3
     shared_bytes: int
     cluster: Dim3 = (1, 1, 1)
+
+    @property
+    def cluster_count(self) -> int:
+        return math.prod(self.grid) // math.prod(self.cluster)
 
 
 @dataclass(eq=False)

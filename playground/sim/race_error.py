@@ -41,6 +41,10 @@ _WAITS = {
     "tcgen05.ld": "have its warp run tcgen05.wait::ld, and then a barrier for other warps",
     "tcgen05.st": "have its warp run tcgen05.wait::st, and then a barrier for other warps",
 }
+_FREE_IN_EVERY_BLOCK = (
+    "a load into another block must wait until that block has finished with the slot too: have its "
+    "readers arrive at an mbarrier of the loading block, or put nv.barrier_cluster() between them"
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ def _party(batch: Batch, instruction: Instruction, who: int, verb: str) -> Party
 def _error(
     batch: Batch, element: str, first: Party, second: Party, reason: str, fix: str
 ) -> RaceError:
-    if batch.simulation.code.is_tile and first.block != second.block:
+    if batch.simulation.code.is_tile and not _are_in_one_cluster(batch, first, second):
         fix = (
             "give each block its own tiles, by pg.block_id(), and let none read what another "
             "writes; or use atomics, or split the work into two launches"
@@ -143,7 +147,12 @@ def between(
         _party(batch, instruction, int(batch.who[lane]), "writes" if writes else "reads")
         for instruction, lane, writes in (earlier, later)
     )
-    return _error(batch, element, first, second, *advice or _unfinished(earlier.instruction))
+    reason, fix = advice or _unfinished(earlier.instruction)
+    if first.block != second.block and later.instruction.attributes.get("unit") == "TMA load":
+        fix = _FREE_IN_EVERY_BLOCK
+    elif first.block != second.block and advice:
+        fix += "; between blocks, that must be nv.barrier_cluster() or an mbarrier"
+    return _error(batch, element, first, second, reason, fix)
 
 
 def race(

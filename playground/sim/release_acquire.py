@@ -155,9 +155,10 @@ class Recorder:
             self._log.make_room(len(lanes), self._timeline.time)
             self._log.new_releases.append(event)
 
-    def barrier(self, lanes: Ints) -> None:
+    def barrier(self, lanes: Ints, times: Ints | None = None) -> None:
+        """These lanes pass a barrier of their block, which ended at those `times`, or just now."""
         self._flush(lanes)
-        self._barriers[lanes] = self._timeline.time
+        self._barriers[lanes] = self._timeline.time if times is None else times
 
     def warp_barrier(self, lanes: Ints, masks: Value) -> None:
         """To the search, each mask of each warp is a word that its lanes release and acquire."""
@@ -167,23 +168,31 @@ class Recorder:
         self._timeline.tick()
         self.acquire(lanes, places)
 
-    def arrive(self, lanes: Ints, barrier: int) -> None:
-        """A named barrier or an mbarrier is such a word too. `barrier` is unique in its block."""
+    def arrive(self, lanes: Ints, barrier: int, owner: int | None = None) -> None:
+        """A named barrier or an mbarrier is such a word too. `barrier` is unique in its block.
+
+        That is the block of the lane `owner`, or else these lanes' own.
+        """
+        owners = lanes if owner is None else np.full_like(lanes, owner)
         self._timeline.tick()
-        self.release(lanes, self._barrier_places(lanes, barrier))
+        self.release(lanes, self._barrier_places(owners, barrier))
 
     def leave(self, lanes: Ints, barrier: int) -> None:
         self._timeline.tick()
         self.acquire(lanes, self._barrier_places(lanes, barrier))
 
-    def cluster_barrier(self, lanes: Ints, size: int) -> None:
-        """It is a barrier of the cluster's first block, with a number that no other has."""
-        blocks = self._serials[lanes] // limits.BLOCK_THREADS // size * size
-        places = _BARRIER_PLACES + (blocks + 1 << 20) - 1
+    def arrive_in_cluster(self, lanes: Ints, size: int, round_: int) -> None:
         self._timeline.tick()
-        self.release(lanes, places)
+        self.release(lanes, self._cluster_places(lanes, size, round_))
+
+    def leave_in_cluster(self, lanes: Ints, size: int, round_: int) -> None:
         self._timeline.tick()
-        self.acquire(lanes, places)
+        self.acquire(lanes, self._cluster_places(lanes, size, round_))
+
+    def _cluster_places(self, lanes: Ints, size: int, round_: int) -> Ints:
+        """Rounds take turns at two barriers of the cluster's first block, which no other op has."""
+        blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS // size * size
+        return _BARRIER_PLACES + (blocks + 1 << 20) - 1 - round_ % 2
 
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
         blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS

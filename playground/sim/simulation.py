@@ -16,12 +16,13 @@ from playground.sim.hardware import clusters
 from playground.sim.poison import Outcome, Poison, require_no_effect
 from playground.sim.scheduler import Scheduler
 from playground.sim.state import ProgramInfo, SimulationState
+from playground.sim.values import Ints
 
 # Enough lanes to hide NumPy's cost per call, and few enough that their arrays stay in cache.
 _BATCH_LANES = 16_384
 _BATCH_SHARED_BYTES = 4 << 20
 _BATCH_REGISTER_BYTES = 32 << 20
-_BATCH_CLOCKS = 2 << 20  # Pairs of threads in one block.
+_BATCH_CLOCKS = 2 << 20  # Pairs of threads in one cluster.
 # Batches that wait for later ones stay resident, up to more threads than any GPU holds at once.
 _RESIDENT_BATCHES = 32
 _ROUNDS_PER_ADMISSION = 256
@@ -38,14 +39,18 @@ class Code(ProgramInfo):
 class Simulation(SimulationState):
     code: Code
 
-    def run(self, blocks: Sequence[int]) -> None:
-        """Run these blocks. Raises what only the simulator can see; `report` has the rest."""
-        if self._block_count + len(blocks) > stamps.MOST_BLOCKS:
+    def run(self, chosen: Sequence[int]) -> None:
+        """Run these clusters, which are single blocks unless the launch says otherwise.
+
+        Raises what only the simulator can see; `report` has the rest.
+        """
+        if self._block_count + len(chosen) * math.prod(self.geometry.cluster) > stamps.MOST_BLOCKS:
             raise LaunchError(
                 f"the simulator can run {stamps.MOST_BLOCKS:,} blocks, and this grid has "
                 f"{math.prod(self.geometry.grid):,}",
                 'use a smaller grid, or pg.profile, which samples blocks, or the "cpu" target',
             )
+        blocks = clusters.blocks_of(np.array(chosen, np.int64), self.geometry)
         if self.code.program.optimized:
             require_no_effect(
                 self.code.program,
@@ -65,7 +70,7 @@ class Simulation(SimulationState):
         self.memory.forget_accesses()
         return Simulation(self.code, self.geometry, self.memory, self.parameters, self.max_steps)
 
-    def _run_poisoned(self, blocks: Sequence[int], poison: Poison) -> Outcome:
+    def _run_poisoned(self, blocks: Ints, poison: Poison) -> Outcome:
         self.poison, printed_before = poison, len(self.printed)
         try:
             self._run_once(blocks)
@@ -73,7 +78,7 @@ class Simulation(SimulationState):
             return error, self.printed[printed_before:]
         return None, self.printed[printed_before:]
 
-    def _run_once(self, blocks: Sequence[int]) -> None:
+    def _run_once(self, blocks: Ints) -> None:
         try:
             with np.errstate(all="ignore"):
                 self._schedule(self._batches(blocks))
@@ -94,21 +99,19 @@ class Simulation(SimulationState):
 
     @property
     def _blocks_per_batch(self) -> int:
+        size = math.prod(self.geometry.cluster)
         most = min(
             _BATCH_LANES // self.width,
-            _BATCH_CLOCKS // self.width**2 if self.code.needs_clocks else _BATCH_LANES,
+            _BATCH_CLOCKS // (size * self.width**2) if self.code.needs_clocks else _BATCH_LANES,
             _BATCH_SHARED_BYTES // max(self.geometry.shared_bytes, 1),
             _BATCH_REGISTER_BYTES // max(self.code.register_bytes * self.width, 1) or 1,
         )
-        size = math.prod(self.geometry.cluster)
         return max(most // size, 1) * size
 
-    def _batches(self, blocks: Sequence[int]) -> Iterator[Scheduler]:
-        if self.geometry.cluster != (1, 1, 1):  # Such a launch is never sampled.
-            blocks = clusters.in_order(self.geometry)
+    def _batches(self, blocks: Ints) -> Iterator[Scheduler]:
         first, count = self._block_count, self._blocks_per_batch
         for start in range(0, len(blocks), count):
-            self._started.append(np.array(blocks[start : start + count], np.int64))
+            self._started.append(blocks[start : start + count])
             yield Scheduler(Batch(self, self._started[-1], first + start), self.code.blocks)
 
     def _schedule(self, batches: Iterator[Scheduler]) -> None:

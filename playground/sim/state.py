@@ -28,6 +28,18 @@ _ITERATIONS_TO_DEFER = 256
 _WARP_BARRIERS = "nvvm.bar.warp.sync", "nvvm.ldmatrix", "nvvm.stmatrix", "nvvm.wmma."
 
 
+def _splits_cluster_barrier(program: Program) -> bool:
+    """Whether a thread may do anything between its arrival at the cluster barrier and its wait."""
+    for first, *rest in program.blocks:
+        if first.op == "nvvm.cluster.arrive":
+            while rest[0].op in ("copy", "jump") or rest[0].function:
+                is_jump = rest[0].op == "jump"
+                rest = program.blocks[rest[0].attributes["target"]] if is_jump else rest[1:]
+            if rest[0].op != "nvvm.cluster.wait":
+                return True
+    return False
+
+
 class ProgramInfo:
     """A program, its source, and what can be worked out about it before a launch."""
 
@@ -46,7 +58,10 @@ class ProgramInfo:
         self.register_bytes += program.stack_bytes
         # Whether one thread can learn of another's progress, and so may wait for it.
         self.observes_atomics = any(each.attributes.get("observed") for each in everything)
-        self.needs_clocks = any(each.op.startswith(clocks.NEEDED_BY) for each in everything)
+        self.splits_cluster_barrier = _splits_cluster_barrier(program)
+        self.needs_clocks = self.splits_cluster_barrier or any(
+            each.op.startswith(clocks.NEEDED_BY) for each in everything
+        )
         # Whether anything but the barrier of a whole block can order two threads' accesses.
         self.orders_some_threads = (
             self.observes_atomics

@@ -254,11 +254,3 @@ def test_mistakes(body, kind, words):
 def test_refusals(statement, words):
     with pytest.raises(pg.CompileError, match=words):
         pg.from_ptx(kit.kernel(statement), target="ptx")
-
-
-def test_multicast_is_refused_when_it_runs():
-    """Only then, since `pg.estimate` can follow it."""
-    statement = f"cp.async.bulk.{LOAD}.multicast::cluster [%s], [%d0], 16, [bar], 3;"
-    kernel = pg.from_ptx(kit.kernel(statement), target="ptx")
-    with pytest.raises(pg.CompileError, match="no multicast"):
-        kernel[1, 1](*[np.ones(64, np.float32)] * len(kernel._loaded.parameters))

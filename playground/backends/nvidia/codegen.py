@@ -87,7 +87,8 @@ class PtxPipeline(GpuPipeline):
     ) -> tuple[list[Stage], bytes]:
         has_raw_ops = any(map(_is_raw_op, edit.walk(module.operation)))
         passes = self.passes()
-        if attributes.MAX_REGISTERS.is_on(edit.kernel_of(module)) or "tensor_maps" in facts.target:
+        has_budget = attributes.MAX_REGISTERS.is_on(edit.kernel_of(module))
+        if has_budget or "tensor_maps" in facts.target or "cluster" in facts.target:
             passes.append(DeclareKernel())
         stages = run_passes(module, passes, facts, starting)
 

@@ -161,13 +161,18 @@ def _tma(op: _TmaLoad | _TmaStore) -> Part:
     if enum_name(op, "mode", "tile") != "tile" or len(getattr(op, "im2colOffsets", ())):
         raise _refusal(op, "in any mode but tile")
     if isinstance(op, _TmaStore):
-        kind, places = "store", [op.srcMem]
-    elif op.multicastMask is None:
-        kind, places = "load", [op.dstMem, op.mbar]
+        kind, places, mask = "store", [op.srcMem], []
     else:
-        raise _refusal(op, "with multicast")
+        kind, places, mask = "load", [op.dstMem, op.mbar], _given(op.multicastMask)
     attributes = _access(op, kind, 16, unit=f"TMA {kind}", rank=len(op.coordinates))
-    return Part(edit.name(op), [op.tmaDescriptor, *places, *op.coordinates], attributes, 90)
+    if mask:
+        attributes["multicast"] = True
+    return Part(edit.name(op), [op.tmaDescriptor, *places, *op.coordinates, *mask], attributes, 90)
+
+
+def _cluster_barrier(op: ir.OpView) -> Part:
+    name = edit.name(op).removesuffix(".relaxed")
+    return Part(name, [], {"aligned": "aligned" in op.attributes}, 90)
 
 
 def _proxy_fence(op: ir.OpView) -> Part:
@@ -243,8 +248,9 @@ _DECODERS: dict[str, Callable[..., Part | list[Part]]] = {
     "nvvm.cp.async.bulk.wait_group": _wait(90, "group"),
     "nvvm.prefetch": lambda op: Part(edit.name(op), [], {}, 90 if op.tensormap else 70),
     "nvvm.fence.proxy": _proxy_fence,
-    "nvvm.cluster.arrive": _plain(90),
-    "nvvm.cluster.wait": _plain(90),
+    "nvvm.cluster.arrive": _cluster_barrier,
+    "nvvm.cluster.arrive.relaxed": _cluster_barrier,
+    "nvvm.cluster.wait": _cluster_barrier,
     "nvvm.mapa": _plain(90, "a", "b"),
     **{f"nvvm.read.ptx.sreg.{name}": _plain(90) for name in clusters.REGISTERS},
     "nvvm.setmaxregister": _plain(90, team=WARPGROUP),

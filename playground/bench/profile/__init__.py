@@ -88,24 +88,24 @@ def _run(
     executable, job = _prepare(launch, args, kwargs)
     code, counters = executable.code, Counters(executable.code.program)
     simulation = executable.prepare(job, max_steps, counters)
-    total, done = math.prod(job.grid), 0
+    total, size, done = simulation.geometry.cluster_count, math.prod(job.cluster), 0
     # A block that waits for another through atomics would wait for ever if that one were left out.
     may_sample = sample and not code.observes_atomics and total > _FEWEST_SAMPLES + 2
-    may_sample &= job.cluster == (1, 1, 1)
-    groups = _sample(total, simulation.width, counters) if may_sample else [(range(total), 1.0)]
-    for blocks, counters.weight in groups:
-        simulation.run(blocks)
-        done += len(blocks)
+    width = size * simulation.width
+    groups = _sample(total, width, counters) if may_sample else [(range(total), 1.0)]
+    for clusters, counters.weight in groups:
+        simulation.run(clusters)
+        done += len(clusters)
     if (report := executable.report(simulation)).failure:
         executable.deliver(report, job)
-    return Profile.of(launch.kernel.__name__, code, counters, total, done)
+    return Profile.of(launch.kernel.__name__, code, counters, size * total, size * done)
 
 
 def _sample(total: int, width: int, counters: Counters) -> Iterator[tuple[Sequence[int], float]]:
     """Groups of blocks to run, each with the number of blocks that one of them stands for.
 
     The first and the last block are often unlike the rest, so they stand only for themselves. The
-    cost of the first decides how many more can be afforded.
+    cost of the first decides how many more can be afforded. A cluster counts as one wide block.
     """
     yield [0], 1.0
     count = max(_FEWEST_SAMPLES, min(_MOST_THREADS // width, _MOST_WORK // counters.work))

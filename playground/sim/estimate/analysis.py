@@ -16,8 +16,9 @@ from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.latency import Chain
 from playground.sim.estimate.main_loop import MainLoop, main_loop_of
 from playground.sim.estimate.phases import phases_of
-from playground.sim.estimate.sample import Sample, blocks_of
+from playground.sim.estimate.sample import Sample
 from playground.sim.estimate.walk import walk
+from playground.sim.hardware.clusters import blocks_of
 
 
 class Analysis:

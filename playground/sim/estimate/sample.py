@@ -13,7 +13,7 @@ from playground.sim.estimate.demands import as_assembled
 from playground.sim.estimate.sass import Sass
 from playground.sim.estimate.slicing import Slice
 from playground.sim.estimate.walk import walk
-from playground.sim.program import Geometry
+from playground.sim.hardware.clusters import blocks_of
 from playground.sim.simulation import Simulation
 from playground.sim.values import Ints, Mask
 
@@ -93,12 +93,3 @@ class Sample:
         self.walk, self.counts = walk(
             self.prepare, self.slice, self.blocks, lambda each: Counts(each, weights, assembled)
         )
-
-
-def blocks_of(clusters: Ints, geometry: Geometry) -> Ints:
-    """The numbers of the blocks of these clusters, each cluster's in the order of their ranks."""
-    grid, cluster = geometry.grid[::-1], geometry.cluster[::-1]
-    corners = np.unravel_index(clusters, [n // side for n, side in zip(grid, cluster, strict=True)])
-    ranks = np.unravel_index(np.arange(math.prod(cluster)), cluster)
-    places = [c[:, None] * side + r for c, side, r in zip(corners, cluster, ranks, strict=True)]
-    return np.asarray(np.ravel_multi_index(places, grid), np.int64).ravel()

@@ -14,6 +14,7 @@ The files, in an order for reading:
     copies                          cp.async
     clocks                          vector clocks: what each thread knows to have finished
     named_barriers, mbarriers       the ways in which some of a block's threads wait for others
+    clusters, cluster_barrier       another block's shared memory; the barrier of several blocks
     tensor_maps, tma                boxes of a tensor, and their copies
     descriptors, wgmma              matrices in shared memory, and their products
     async_proxy, accumulators       races with TMA and wgmma, in shared memory and in registers

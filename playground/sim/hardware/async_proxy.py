@@ -10,15 +10,15 @@ from __future__ import annotations
 import numpy as np
 
 from playground.errors import KernelError
-from playground.limits import BLOCK_THREADS
 from playground.sim import diagnostics, race_error
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
+from playground.sim.hardware import clusters
 from playground.sim.hardware.clocks import Clock
 from playground.sim.hardware.tensor_maps import CHUNK
 from playground.sim.program import Instruction
 from playground.sim.race_error import Advice, Side
-from playground.sim.stamps import TIME_BITS, TIME_MASK
+from playground.sim.stamps import TIME_MASK
 from playground.sim.values import Ints, Mask
 
 _UNORDERED = (
@@ -89,7 +89,7 @@ class AsyncProxy:
 
     def _require_after_threads(self, chunks: Ints, clock: Clock, later: Side) -> None:
         """Check against what threads have done in these chunks. A write then wipes that record."""
-        batch, width = self._batch, self._batch.width
+        batch, width = self._batch, self._batch.cluster_width
         chunks, shadow = chunks[self._touched[chunks]], batch.pool.shadow
         if not (len(chunks) and shadow):
             return
@@ -97,7 +97,7 @@ class AsyncProxy:
         index, chunks = np.concatenate(cells), np.tile(chunks, len(cells))
         for kind, positions, stamps in shadow.recorded(index, writes_only=not later.writes):
             times = stamps & TIME_MASK
-            threads = np.where(times != 0, (stamps >> TIME_BITS) % BLOCK_THREADS, 0)
+            threads = np.where(times != 0, self._clocks.columns_of(stamps), 0)
             faults: dict[Advice | None, Mask] = {}
             if kind == "async write":
                 faults[None] = times != 0
@@ -146,5 +146,8 @@ class AsyncProxy:
         """With no `advice`, the `earlier` side, made at `time`, is work that may not be over."""
         if not self._batch.simulation.failure:
             self._batch.simulation.drop_deferred_error(time)
-            name = f"byte {chunk * CHUNK % self._batch.pool.pitch} of shared memory"
+            slot, byte = divmod(chunk * CHUNK, self._batch.pool.pitch)
+            name = f"byte {byte} of shared memory"
+            if {earlier.lane // self._batch.width, later.lane // self._batch.width} != {slot}:
+                name += f" in {clusters.block_name(self._batch, slot)}"
             raise race_error.between(self._batch, name, earlier, later, advice)

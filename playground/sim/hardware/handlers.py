@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from playground.sim.batch import Batch
 from playground.sim.hardware import (
+    cluster_barrier,
     clusters,
     collectives,
     copies,
@@ -60,7 +61,8 @@ SYNC_OPS: dict[str, Handler] = {
     "nvvm.elect.sync": collectives.may_elect,
     "nvvm.barrier.arrive": collectives.warp_arrived,
     "nvvm.barrier": named_barriers.may_pass,
-    "nvvm.cluster.wait": clusters.may_pass,
+    "nvvm.cluster.arrive": cluster_barrier.may_arrive,
+    "nvvm.cluster.wait": cluster_barrier.may_pass,
     "nvvm.mbarrier.try_wait.parity": mbarriers.may_pass,
 }
 HANDLERS: dict[str, Handler] = {
@@ -78,8 +80,8 @@ HANDLERS: dict[str, Handler] = {
     "nvvm.mapa": clusters.map_address,
     "getctarank": clusters.rank_of_address,
     "is_explicit_cluster": clusters.is_explicit,
-    "nvvm.cluster.arrive": do_nothing,
-    "nvvm.cluster.wait": clusters.barrier,
+    "nvvm.cluster.arrive": cluster_barrier.arrive,
+    "nvvm.cluster.wait": cluster_barrier.wait,
     **{f"nvvm.read.ptx.sreg.{name}": _cluster_register(name) for name in clusters.REGISTERS},
     "nvvm.barrier.arrive": named_barriers.arrive,
     "nvvm.barrier": named_barriers.leave,

@@ -17,7 +17,7 @@ import numpy as np
 from playground.errors import KernelError
 from playground.sim import diagnostics, memory_ops
 from playground.sim.batch import Batch
-from playground.sim.hardware import clocks, collectives, copies
+from playground.sim.hardware import clocks, clusters, collectives, copies
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
 from playground.sim.values import Ints, Value, positions_by_key
@@ -30,9 +30,10 @@ _MARK = np.frombuffer(b"mbarrier", np.uint64)[0]
 
 @dataclass
 class MBarrier:
+    slot: int  # Its block's place in the batch.
     offset: int
     column: int
-    creator: int  # A thread.
+    creator: int  # A lane.
     created: int  # A time.
     expected: int
     pending: int
@@ -82,30 +83,32 @@ class MBarriers:
         self.table: dict[tuple[int, int], MBarrier] = {}
 
 
-def _place(batch: Batch, instruction: Instruction, lane: int, address: int) -> tuple[int, int]:
-    offset = memory_ops.shared_offset(batch, instruction, lane, address, _BYTES, _BYTES)
-    return lane // batch.width, offset
+def place(batch: Batch, instruction: Instruction, lane: int, address: int) -> tuple[int, int]:
+    return memory_ops.shared_place(batch, instruction, lane, address, _BYTES, _BYTES)
 
 
-def find(batch: Batch, instruction: Instruction, lanes: Ints, address: int) -> MBarrier:
-    """The mbarrier that these lanes of one block mean, if they may use it."""
+def find(batch: Batch, instruction: Instruction, lanes: Ints, slot: int, offset: int) -> MBarrier:
+    """The mbarrier at this place, if these lanes of one block may use it."""
+    is_remote = slot != lanes[0] // batch.width
+    between = "cluster barrier" if is_remote else "barrier"
 
     def error(kind: str, lane: int, why: str, fix: str) -> KernelError:
-        what = f"uses the mbarrier at byte {offset} of shared memory, {why}"
+        owner = f" in {clusters.block_name(batch, slot)}" if is_remote else ""
+        what = f"uses the mbarrier at byte {offset} of shared memory{owner}, {why}"
         return diagnostics.misuse(kind, batch, instruction, lane, what, fix)
 
-    slot, offset = _place(batch, instruction, int(lanes[0]), address)
     barrier = batch.state(MBarriers).table.get((slot, offset))
-    first = "have one thread run mbarrier.init, and put a barrier between that and every use"
+    first = f"have one thread run mbarrier.init, and put a {between} between that and every use"
     if barrier is None or not barrier.is_valid:
         raise error("uninitialized", lanes[0], "which is not initialised", first)
     if batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] != _MARK:
         fix = f"keep its {_BYTES} bytes apart from every buffer while it is in use"
         raise error("uninitialized", lanes[0], "which has been overwritten", fix)
-    early = batch.clocks.known[lanes, barrier.creator] < barrier.created
-    early &= batch.threads[lanes] != barrier.creator
+    early = batch.clocks.known[lanes, barrier.creator % batch.cluster_width] < barrier.created
+    early &= lanes != barrier.creator
     if early.any():
-        why = f"which thread {barrier.creator} initialises, with no barrier between them"
+        creator = batch.threads[barrier.creator]
+        why = f"which thread {creator} initialises, with no {between} between them"
         raise error("race", lanes[early.argmax()], why, first)
     return barrier
 
@@ -117,8 +120,10 @@ def _each(
     lanes, (addresses, *given) = collectives.active_operands(instruction, group)
     numbers = given[0] if given else np.ones_like(lanes)
     for some in positions_by_key(addresses * len(batch.blocks) + lanes // batch.width):
-        barrier = find(batch, instruction, lanes[some], int(addresses[some[0]]))
-        yield barrier, lanes[some], numbers[some]
+        slot, offset = place(batch, instruction, int(lanes[some[0]]), int(addresses[some[0]]))
+        if slot != lanes[some[0]] // batch.width:
+            clusters.visit(batch, instruction, lanes[some], np.full(len(some), slot))
+        yield find(batch, instruction, lanes[some], slot, offset), lanes[some], numbers[some]
 
 
 def _require_count(instruction: Instruction, batch: Batch, lane: int, count: int, low: int) -> None:
@@ -132,9 +137,9 @@ def init(instruction: Instruction, batch: Batch, group: Group) -> None:
     now = batch.simulation.tick()
     for lane, address, count in np.stack([lanes, addresses, counts], axis=1).tolist():
         _require_count(instruction, batch, lane, count, 1)
-        slot, offset = _place(batch, instruction, lane, address)
-        column = batch.clocks.column(("mbarrier", offset))
-        barrier = MBarrier(offset, column, lane % batch.width, now, count, count)
+        slot, offset = place(batch, instruction, lane, address)
+        column = batch.clocks.column(("mbarrier", offset), lane)
+        barrier = MBarrier(slot, offset, column, lane, now, count, count)
         batch.state(MBarriers).table[slot, offset] = barrier
         batch.pool.words(_BYTES)[(slot * batch.pool.pitch + offset) // _BYTES] = _MARK
 
@@ -198,12 +203,15 @@ def _arrive(
 ) -> Ints:
     """Returns the state tokens."""
     count, why = int(counts.sum()), None
+    is_remote = barrier.slot != lanes[0] // batch.width
     if count > barrier.pending:
         why = f"which brings {count} arrivals where it expects {barrier.pending} more"
-    elif barrier.awaited != barrier.ends[1]:  # The ISA asks for this wait.
+    elif barrier.awaited != barrier.ends[1] and not is_remote:
+        # The ISA asks for this wait. But in a working ring, one block may be a phase ahead.
         why = f"before any thread has waited for phase {barrier.phase - 1}"
     if why:
-        what = f"arrives in phase {barrier.phase} of {barrier}, {why}"
+        owner = f" in {clusters.block_name(batch, barrier.slot)}" if is_remote else ""
+        what = f"arrives in phase {barrier.phase} of {barrier}{owner}, {why}"
         fix = (
             f"make the count of mbarrier.init, now {barrier.expected}, that of the arrivals in one "
             "phase, and wait for each phase with its own parity"
@@ -215,7 +223,7 @@ def _arrive(
         barrier.expected -= count
     barrier.gathered = clocks.joined(barrier.gathered, batch.clocks.of(lanes))
     if batch.recorder:
-        batch.recorder.arrive(lanes, barrier.number(barrier.phase))
+        batch.recorder.arrive(lanes, barrier.number(barrier.phase), owner=barrier.creator)
     return tokens
 
 

@@ -2,7 +2,8 @@
 
 An op with no `rank` has no tensor map, and copies a run of bytes. Its operands are the global
 address, the shared address, the mbarrier (for a load), and the size. An op with a `rank` has the
-map's address in place of the global address, and the box's coordinates in place of the size.
+map's address in place of the global address, and the box's coordinates in place of the size. A
+`multicast` load has one more operand, the mask of the blocks of its cluster that it fills.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from playground.sim import atomics, costs, diagnostics, memory, memory_ops, race
 from playground.sim.accesses import Access
 from playground.sim.batch import Batch
 from playground.sim.counters import Counters
-from playground.sim.hardware import collectives, mbarriers, tensor_maps
+from playground.sim.hardware import clusters, collectives, mbarriers, tensor_maps
 from playground.sim.hardware.async_proxy import AsyncProxy
 from playground.sim.hardware.commit_groups import CommitGroups
 from playground.sim.hardware.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES, Map, Tensor
@@ -43,6 +44,7 @@ REDUCTIONS = {
 class _Copy:
     """One box. `outside` and `places` pair up the pieces of it that are inside the tensor."""
 
+    slot: int  # The place in the batch of the block whose shared memory it is.
     chunks: Ints  # All that the box takes of the batch's shared memory.
     outside: Access  # In global memory.
     places: Ints  # In the batch's shared memory.
@@ -62,6 +64,12 @@ class _Copy:
     def shared_index(self) -> Ints:
         count, size = self.words
         return self.places // size + np.arange(count)[:, None]
+
+    def moved_to(self, slot: int) -> _Copy:
+        """The same box, at the same offset in another block."""
+        shift = (slot - self.slot) * self.outside.batch.pool.pitch
+        chunks, places = self.chunks + shift // CHUNK, self.places + shift
+        return replace(self, slot=slot, chunks=chunks, places=places)
 
 
 class _Stores:
@@ -106,13 +114,13 @@ def _run_of_bytes(
     if nbytes < 0 or nbytes % CHUNK:
         what = f"gives this {instruction.attributes['unit']} a size of {nbytes} bytes"
         raise diagnostics.misuse("bounds", batch, instruction, lane, what, "give a multiple of 16")
-    start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, CHUNK)
+    slot, start = memory_ops.shared_place(batch, instruction, lane, address, nbytes, CHUNK)
     steps = np.arange(0, nbytes, CHUNK)
     (access,) = memory_ops.locate(batch, instruction, np.full(len(steps), lane), outside + steps)
     diagnostics.require_space([access], "global")
     access.in_order = False
-    places = batch.pool_starts[lane] + start + steps
-    return _Copy(places // CHUNK, access, places, instruction.attributes.get("element", ""))
+    places = slot * batch.pool.pitch + start + steps
+    return _Copy(slot, places // CHUNK, access, places, instruction.attributes.get("element", ""))
 
 
 def checked_tensor(
@@ -145,9 +153,11 @@ def _box(
 ) -> _Copy:
     tensor = checked_tensor(instruction, batch, lane, map_, corner)
     nbytes, piece = tensor.box_bytes, tensor.piece
-    start = memory_ops.shared_offset(batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT)
+    slot, start = memory_ops.shared_place(
+        batch, instruction, lane, address, nbytes, _SHARED_ALIGNMENT
+    )
     offsets, inside = tensor.pieces(corner)
-    offsets, base = offsets[inside], int(batch.pool_starts[lane])
+    offsets, base = offsets[inside], slot * batch.pool.pitch
     unswizzled = start + np.flatnonzero(inside) * piece
     places = base + tensor_maps.swizzled(unswizzled, tensor.map.swizzle_bytes)
     lanes, window = np.full(len(offsets), lane), tensor.window
@@ -155,15 +165,14 @@ def _box(
     if (beyond := offsets + piece > window.storage.end).any():
         raise diagnostics.outside(outside, beyond)
     chunks = np.arange(base + start, base + start + nbytes, CHUNK) // CHUNK
-    return _Copy(chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
+    return _Copy(slot, chunks, outside, places, tensor.map.element, tensor.map.fills_with_nan)
 
 
 def _count(counters: Counters, copy: _Copy) -> None:
-    """A box is one request to each memory. It fills whole wavefronts, whatever its swizzle."""
+    """A box is one request to global memory, however many blocks it fills."""
     access = copy.outside
     kind, moved = access.instruction.attributes["access"], len(access.offsets) * access.nbytes
     distinct_bytes = len(np.unique(access.offsets)) * access.nbytes
-    other = "store" if kind == "load" else "load"
     counts = {
         f"global_{kind}_requests": int(moved > 0),
         f"global_{kind}_bytes": moved,
@@ -171,35 +180,65 @@ def _count(counters: Counters, copy: _Copy) -> None:
         f"fewest_{kind}_sectors": -(-distinct_bytes // costs.SECTOR_BYTES),
     }
     counters.add(access.instruction, **counts)
-    counters.stream(access.instruction, other, copy.nbytes)
 
 
 def _requests(instruction: Instruction, group: Group) -> list[list[int]]:
     """Each lane that has something to copy, followed by its operands."""
     lanes, operands = collectives.active_operands(instruction, group)
     found: list[list[int]] = np.stack([lanes, *operands], 1).tolist()
-    return found if "rank" in instruction.attributes else [row for row in found if row[-1]]
+    size = -2 if "multicast" in instruction.attributes else -1
+    return found if "rank" in instruction.attributes else [row for row in found if row[size]]
 
 
 def load(instruction: Instruction, batch: Batch, group: Group) -> None:
-    assert batch.pool.filled is not None
-    if refusal := instruction.attributes.get("multicast"):
-        raise refusal.with_traceback(None)
     for lane, outside, address, barrier_address, *rest in _requests(instruction, group):
+        mask = rest.pop() if "multicast" in instruction.attributes else None
         copy = _plan(instruction, batch, lane, outside, address, rest)
-        barrier = mbarriers.find(batch, instruction, np.array([lane]), barrier_address)
+        slot, offset = mbarriers.place(batch, instruction, lane, barrier_address)
+        if slot != copy.slot:
+            what = "gives this TMA load an mbarrier in another block than its destination"
+            fix = "use an mbarrier of the block that gets the data"
+            raise diagnostics.misuse("bounds", batch, instruction, lane, what, fix)
+        slots = [slot] if mask is None else clusters.multicast_slots(batch, instruction, lane, mask)
+        clusters.require_started(batch, instruction, np.full(len(slots), lane), np.array(slots))
+        alone = np.array([lane])
+        barriers = [mbarriers.find(batch, instruction, alone, each, offset) for each in slots]
         words = memory_ops.read(copy.outside, *copy.words)
-        time = batch.state(AsyncProxy).write(instruction, lane, copy.chunks, barrier.column)
-        fill = _NAN_FILL if copy.fills_with_nan else 0
-        batch.pool.words(2).reshape(-1, CHUNK // 2)[copy.chunks] = fill
-        batch.pool.filled.reshape(-1, CHUNK)[copy.chunks] = memory.ANY_BUFFER
-        batch.pool.words(copy.words[1])[copy.shared_index()] = words
-        batch.simulation.changes += 1
-        barrier.deliver(batch, copy.nbytes, time)
+        for barrier in barriers:
+            _fill(instruction, batch, lane, copy.moved_to(barrier.slot), words, barrier)
+
+
+def _fill(
+    instruction: Instruction,
+    batch: Batch,
+    lane: int,
+    copy: _Copy,
+    words: Value,
+    barrier: mbarriers.MBarrier,
+) -> None:
+    """Write a box into one block. Its bytes may be counted before that block expects them."""
+    assert batch.pool.filled is not None
+    time = batch.state(AsyncProxy).write(instruction, lane, copy.chunks, barrier.column)
+    is_remote = copy.slot != lane // batch.width
+    if is_remote and batch.clocks.known[lane, barrier.column] < barrier.ends[1]:
+        what = (
+            f"sends a box to {barrier} in {clusters.block_name(batch, copy.slot)} with nothing to "
+            f"say that its phase {barrier.phase - 1} is over, so a GPU may count it in that phase"
+        )
+        fix = "first wait for that block to say that it has seen the last phase end"
+        raise diagnostics.misuse("race", batch, instruction, lane, what, fix)
+    fill = _NAN_FILL if copy.fills_with_nan else 0
+    batch.pool.words(2).reshape(-1, CHUNK // 2)[copy.chunks] = fill
+    batch.pool.filled.reshape(-1, CHUNK)[copy.chunks] = memory.ANY_BUFFER
+    batch.pool.words(copy.words[1])[copy.shared_index()] = words
+    batch.simulation.changes += 1
+    barrier.deliver(batch, copy.nbytes, time)
+    if batch.counters:  # A box fills whole wavefronts, whatever its swizzle.
+        batch.counters.stream(instruction, "store", copy.nbytes)
 
 
 def _column(batch: Batch, lane: int) -> int:
-    return batch.clocks.column(("stores", lane % batch.width))
+    return batch.clocks.column(("stores", lane % batch.width), lane)
 
 
 def store(instruction: Instruction, batch: Batch, group: Group) -> None:
@@ -209,6 +248,8 @@ def store(instruction: Instruction, batch: Batch, group: Group) -> None:
         column, time = _column(batch, lane), proxy.issue(instruction, lane)
         proxy.read(time, np.unique(copy.places // CHUNK), batch.clocks.of(alone), column)
         stores.reads.add(time, alone)
+        if batch.counters:
+            batch.counters.stream(instruction, "load", copy.nbytes)
         if not len(copy.places):
             continue
         if "reduction" in instruction.attributes:
@@ -256,16 +297,21 @@ def wait(instruction: Instruction, batch: Batch, group: Group) -> None:
 
 def require_idle(batch: Batch) -> None:
     """No copy may outlive its block, whose shared memory then goes to another."""
-    time, what = batch.state(_Stores).reads.oldest(), "TMA store may still be reading"
-    fix = "have the thread run cp.async.bulk.commit_group and then cp.async.bulk.wait_group 0"
-    if time is None:
-        loads = (each.unawaited_load() for each in batch.state(mbarriers.MBarriers).table.values())
-        time, what = next(filter(None, loads), None), "TMA load may still be writing"
-        fix = "wait on its mbarrier before the end, or do not issue loads that nothing uses"
-    if time is not None:
-        copy, lane = batch.simulation.history[time], batch.state(AsyncProxy).issuers[time]
-        what = f"has ended with its block while this {what} the block's shared memory"
-        raise diagnostics.misuse("race", batch, copy, lane, what, fix)
+    history, issuers = batch.simulation.history, batch.state(AsyncProxy).issuers
+    ended = "has ended with its block while this TMA {} the block's shared memory"
+    if (time := batch.state(_Stores).reads.oldest()) is not None:
+        what = ended.format("store may still be reading")
+        fix = "have the thread run cp.async.bulk.commit_group and then cp.async.bulk.wait_group 0"
+        raise diagnostics.misuse("race", batch, history[time], issuers[time], what, fix)
+    for barrier in batch.state(mbarriers.MBarriers).table.values():
+        if time := barrier.unawaited_load():
+            what = ended.format("load may still be writing")
+            fix = "wait on its mbarrier before the end, or do not issue loads that nothing uses"
+            if barrier.slot != issuers[time] // batch.width:
+                owner = clusters.block_name(batch, barrier.slot)
+                what = f"has this TMA load write to {owner}, which may have ended by then"
+                fix = "have each block that gets the data wait on its own mbarrier before it ends"
+            raise diagnostics.misuse("race", batch, history[time], issuers[time], what, fix)
 
 
 def proxy_fence(instruction: Instruction, batch: Batch, group: Group) -> None:

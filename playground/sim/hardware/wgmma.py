@@ -30,7 +30,7 @@ def attributes_of(statements: list[Wgmma], tied: Sequence[int | None] | None) ->
 
 
 def _column(batch: Batch, lane: int) -> int:
-    return batch.clocks.column(("wgmma", lane % batch.width // WARPGROUP))
+    return batch.clocks.column(("wgmma", lane % batch.width // WARPGROUP), lane)
 
 
 class _Reader:

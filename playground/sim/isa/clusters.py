@@ -7,15 +7,15 @@ from playground.sim.isa.decoder import Decoder, decodes
 
 @decodes("barrier.cluster", since=90)
 def _barrier(decoder: Decoder) -> None:
-    """The threads synchronize at the wait, so this also orders what they do after arriving."""
+    """Every arrival releases here, even one that is `.relaxed`."""
     decoder.operands(0)
     aligned = decoder.flag("aligned")
     if decoder.require("arrive", "wait") == "arrive":
         decoder.choice("release", "relaxed")
-        decoder.run("llvm.fence", [], [])
+        decoder.run("nvvm.cluster.arrive", [], [], aligned=aligned)
     else:
         decoder.flag("acquire")
-        decoder.run("nvvm.cluster.wait", [], [], sync_key=decoder.name, aligned=aligned)
+        decoder.run("nvvm.cluster.wait", [], [], aligned=aligned)
 
 
 @decodes("mapa", since=90)

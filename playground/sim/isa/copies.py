@@ -121,8 +121,8 @@ def _bulk_copy(decoder: Decoder) -> None:
     sources = [first, decoder.address(inside, "shared")]
     if is_load:
         sources.append(decoder.address(given[2 if rank else 3], "shared"))
-    if is_multicast:  # An estimate can follow it, and a launch cannot. The mask goes last.
-        attributes["multicast"] = decoder.refuse("it has no multicast")
+    if is_multicast:
+        attributes["multicast"] = True
         last.append(decoder.source(given[count], "b16"))
     spaces = "shared.cluster.global" if is_load else "global.shared.cta"
     op = f"nvvm.cp.async.bulk.tensor.{spaces}" if rank else f"nvvm.cp.async.bulk.{spaces}"

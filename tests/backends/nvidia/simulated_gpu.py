@@ -6,7 +6,6 @@ maps, streams and the status record. As a chip would, this knows nothing but the
 
 import functools
 import itertools
-import math
 import re
 
 import numpy as np
@@ -87,7 +86,7 @@ class SimulatedGpu(FakeDriver):
         geometry = Geometry(launch.grid, launch.block, launch.shared, launch.cluster)
         simulation = code.simulation(geometry, arrays, launch.parameters, None, None)
         try:
-            simulation.run(range(math.prod(launch.grid)))
+            simulation.run(range(geometry.cluster_count))
         except pg.KernelError as error:
             if "pg_fail" in code.module.functions and launch.status[status.FAILURE]:
                 return  # A chip does not mind the junk that follows a failed check.

@@ -6,6 +6,7 @@ import pytest
 import playground as pg
 from playground import nv
 from playground.runtime import selection
+from playground.runtime.specialization import Specialization
 from tests.kit import ANY_GPU
 from tests.language.nv.kit import assert_assembles_quietly
 
@@ -125,18 +126,6 @@ def test_a_buffer_that_other_blocks_reach_shares_no_bytes_with_an_earlier_one():
     assert two_buffers.compile(np.zeros(1), target="sm_90").resources.shared_bytes == 32
 
 
-def test_what_is_not_modelled_is_refused(hopper):
-    @pg.kernel(cluster=2)
-    def mixed():
-        nv.barrier_cluster()
-        nv.bar_sync(1, 32)
-        nv.mapa(pg.shared(32), 0)[pg.thread_id()] = 0
-        nv.barrier_cluster()
-
-    with pytest.raises(pg.KernelError, match="only in a kernel with no mbarrier"):
-        mixed[2, 32]()
-
-
 def test_a_bad_launch_or_buffer_is_refused():
     @pg.kernel(cluster=2)
     def nothing():
@@ -158,3 +147,24 @@ def test_a_bad_launch_or_buffer_is_refused():
         nothing.options(cluster=0)
     with pytest.raises(pg.CompileError, match="needs a whole shared buffer"):
         of_a_slice.compile(target="sm_90")
+
+
+def test_a_launch_has_the_clusters_that_a_pass_has_chosen(monkeypatch, hopper):
+    build = Specialization.build
+
+    def in_pairs(*args):
+        built = build(*args)
+        built.facts.target["cluster"] = [2, 1, 1]
+        return built
+
+    @pg.kernel
+    def ranks(out):
+        out[pg.block_id()] = nv.cluster_ctarank()
+
+    monkeypatch.setattr(Specialization, "build", in_pairs)
+    ranks[4, 1](out := np.zeros(4, np.int32))
+    assert out.tolist() == [0, 1, 0, 1]
+    with pytest.raises(pg.LaunchError, match="not made of whole clusters"):
+        ranks[3, 1](out)
+    with pytest.raises(pg.LaunchError, match=r"compiled for clusters of \(2, 1, 1\)"):
+        ranks.options(cluster=4)[4, 1](out)

@@ -17,7 +17,8 @@ class DeclareKernel(Pass):
     """Tells the assembler how many blocks are to share an SM, and that tensor maps are constant.
 
     The first sets its budget of registers, as a thread kernel's `max_registers` does. The second
-    lets TMA read a map where the driver put it.
+    lets TMA read a map where the driver put it. If a pass has chosen a cluster's shape, that is
+    stated too.
     """
 
     name = "declare-kernel"
@@ -29,6 +30,8 @@ class DeclareKernel(Pass):
             kernel.attributes["nvvm.minctasm"] = kernel.attributes[attributes.BLOCKS_PER_SM.name]
         if attributes.MAX_REGISTERS.is_on(kernel):
             kernel.attributes["nvvm.maxnreg"] = kernel.attributes[attributes.MAX_REGISTERS.name]
+        if cluster := facts.target.get("cluster"):
+            kernel.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(list(cluster))
         if count := len(facts.target.get("tensor_maps", ())):
             arguments = list(ir.ArrayAttr(kernel.attributes["arg_attrs"]))
             # The tensor maps are the last parameters, except for the hidden pointers.
