@@ -47,7 +47,7 @@ class Clocks:
         self.known: Clock = np.zeros((size, 2 * cluster_width + _SPARE_COLUMNS), np.int32)
         self._columns: dict[Hashable, int] = {}
 
-    def column(self, unit: Hashable, lane: int = 0) -> int:
+    def column(self, unit: Hashable, lane: int) -> int:
         """The column of a unit of this lane's block."""
         key = unit, lane % self._cluster_width // self._width
         number = self._columns.setdefault(key, 2 * self._cluster_width + len(self._columns))

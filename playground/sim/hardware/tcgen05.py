@@ -43,7 +43,7 @@ _K_BYTES = 32
 
 
 def _pipeline(batch: Batch, lane: int) -> int:
-    return batch.clocks.column(("tcgen05", lane % batch.width))
+    return batch.clocks.column(("tcgen05", lane % batch.width), lane)
 
 
 def _by_thread(
@@ -187,7 +187,8 @@ def copy(instruction: Instruction, batch: Batch, group: Group) -> None:
 def commit(instruction: Instruction, batch: Batch, group: Group) -> None:
     lanes, (addresses,) = collectives.active_operands(instruction, group)
     for lane, address in zip(lanes.tolist(), addresses.tolist(), strict=True):
-        barrier = mbarriers.find(batch, instruction, np.array([lane]), address)
+        place = mbarriers.place(batch, instruction, lane, address)
+        barrier = mbarriers.find(batch, instruction, np.array([lane]), *place)
         finished = np.zeros(_pipeline(batch, lane) + 1, np.int32)
         finished[-1] = batch.simulation.time
         barrier.gathered = clocks.joined(barrier.gathered, finished)

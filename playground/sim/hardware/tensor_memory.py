@@ -131,7 +131,7 @@ def _require_pipelined(use: Use, writes: bool, time: int, wrote: bool, place: st
     batch = use.batch
     earlier = Side(batch.simulation.history[time], batch.state(AsyncProxy).issuers[time], wrote)
     both_queue = all("pipelined" in x.attributes for x in (earlier.instruction, use.instruction))
-    if both_queue and use.clock[earlier.lane % batch.width] >= time:
+    if both_queue and use.clock[earlier.lane % batch.cluster_width] >= time:
         return
     if not batch.simulation.failure:
         batch.simulation.drop_deferred_error(time)
@@ -158,7 +158,7 @@ def split_address(address: int) -> tuple[int, int]:
 
 
 def warp_unit(batch: Batch, name: str, lane: int) -> int:
-    return batch.clocks.column((name, lane % batch.width // WARP))
+    return batch.clocks.column((name, lane % batch.width // WARP), lane)
 
 
 def by_warp(

@@ -247,6 +247,15 @@ def test_declare_kernel_marks_the_tensor_maps_and_the_register_budget(check_pass
     """, facts)  # fmt: skip
 
 
+def test_declare_kernel_states_the_cluster_that_a_pass_has_chosen(check_pass):
+    check_pass(DeclareKernel(), """
+        // CHECK: nvvm.cluster_dim = array<i32: 2, 1, 1>
+        llvm.func @k() attributes {nvvm.kernel} {
+          llvm.return
+        }
+    """, Facts(entry="k", target={"cluster": (2, 1, 1)}))  # fmt: skip
+
+
 def test_a_vector_that_may_be_misaligned_takes_no_cache_hint(check_pass):
     check_pass(ApplyCacheHints(CHIPS["sm_80"]), """
         gpu.func @k(%p: !llvm.ptr<1>) kernel {
