@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from playground.backends.tile_sizes import Tiles
 from playground.dtypes import i32, i64, u32
 from playground.frontend.declarations import Mismatch
 from playground.language import tile_maths as tiles
@@ -25,6 +26,7 @@ from playground.language.tiles import Tile
 from playground.ops import host
 from playground.ops.host import Const
 from playground.ops.running_softmax import empty_sums, weigh
+from playground.ops.split_keys import attend_in_splits, count_splits
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
@@ -180,8 +182,13 @@ def attention(
     with host.shaped(result, (len(q), length, value_size), [q, k, v]) as o:
         if target.chip:
             k, v = map(host.without_repeats, (k, v))
-            launch = gpu_attention_kernel.options(**options)[blocks]
             scale *= math.log2(math.e)
+            # A causal query sees no more keys than there are queries, so those are never split.
+            steps = 0 if causal else cdiv(k.shape[1], sizes[1])
+            if (splits := count_splits(blocks, steps, target.tile_sizes().processors)) > 1:
+                attend_in_splits((q, k, v), o, scale, rest[2], Tiles(sizes, options), splits)
+                return out
+            launch = gpu_attention_kernel.options(**options)[blocks]
             launch(q, k, v, o, scale, *rest, 0 < scale <= 1)
         else:
             attention_kernel[blocks](q, k, v, o, scale, *rest, abs(scale) <= 1)

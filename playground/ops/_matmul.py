@@ -13,6 +13,7 @@ from playground.language.tile_memory import store
 from playground.ops import host
 from playground.ops._transpose import transpose
 from playground.ops.host import Const
+from playground.ops.split_k import choose_splits, multiply_in_splits
 from playground.ops.tile_order import Place, by_groups, by_rows
 from playground.ops.tile_product import Stack, product_tile
 from playground.runtime import selection
@@ -81,6 +82,9 @@ def matmul(a: object, b: object, *, out: object = None) -> Any:
         stacks, transposed = [x if old == new else _turned(x) for x, old, new in pairs], wanted
     with host.shaped(result, (count, m, n), stacks) as c:
         direct = a.dtype is b.dtype and host.is_aligned(*stacks)
+        if gpu and (split := choose_splits(sizes, (count, m, n, k), dtype, direct)):
+            multiply_in_splits(stacks, c, transposed, sum_type(dtype), *split)
+            return out
         tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
         if gpu and gpu.has_tma and direct and dtype.is_narrow_float and tiles[0] == 128:

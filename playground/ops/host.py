@@ -140,12 +140,16 @@ _kept = threading.local()
 
 
 def scratch(purpose: int, shape: Sequence[int], dtype: DType, like: View) -> View:
-    """A small temporary. Allocating on a GPU waits for every launch, so there it is reused."""
+    """A small temporary. Allocating on a GPU waits for every launch, so there it is reused.
+
+    Each thread has its own, and every launch that uses it is ordered with the default stream. So a
+    later op cannot overwrite it early, whichever streams the two are on.
+    """
     if not like.array.on_gpu:
         return temporary(shape, dtype, [like])
     buffers, count = vars(_kept), math.prod(shape)
     if (key := f"{purpose} {dtype}") not in buffers or buffers[key].size < count:
-        buffers[key] = temporary([count], dtype, [like])
+        buffers[key] = temporary([1 << max(count - 1, 0).bit_length()], dtype, [like])
     kept: View = buffers[key]
     return kept.restrided(shape, strides.row_major(shape, dtype.itemsize))
 

@@ -1,4 +1,4 @@
-"""The orders in which the blocks of a matmul can take the tiles of its result."""
+"""How blocks share out work: the tiles of a matmul's result, and the steps of a split loop."""
 
 from playground.dtypes import u32
 from playground.language.arithmetic import minimum
@@ -9,6 +9,7 @@ Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
 
 # Blocks that run at the same time take their tiles from this many rows, and so share L2.
 _GROUP_ROWS = 8
+MOST_SPLITS = 256  # One tile must hold all the splits of an element, to add them up.
 
 
 def by_rows(number: Index, down: Index, across: Index) -> Place:
@@ -23,3 +24,10 @@ def by_groups(number: Index, down: Index, across: Index) -> Place:
     group, number = divmod(number, _GROUP_ROWS * across)
     j, i = divmod(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
     return n, group * _GROUP_ROWS + i, j
+
+
+def share_of(steps: Index, split: Index, splits: Index) -> tuple[Index, Index]:
+    """The range of a loop's steps that one split takes. The first ones may take one step more."""
+    each, left_over = divmod(steps, splits)
+    first = split * each + minimum(split, left_over)
+    return first, (split + 1) * each + minimum(split + 1, left_over)

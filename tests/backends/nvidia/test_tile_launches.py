@@ -73,6 +73,17 @@ def test_a_repeated_sum_allocates_nothing(fake):
     assert len(fake.launches) == 4 and fake.calls.count("cuMemAlloc") == allocations
 
 
+def test_repeated_splits_allocate_nothing(fake):
+    q, k, out = (GpuArray(fake, np.zeros((n, 16), np.float32)) for n in (1, 1024, 1))
+    weights = GpuArray(fake, np.zeros((1, 1024), np.float32))
+    allocations = []
+    for _ in range(2):
+        pg.ops.matmul(weights, k, out=out)
+        pg.ops.attention(q, k, k, out=out)
+        allocations.append(fake.calls.count("cuMemAlloc"))
+    assert len(fake.launches) == 8 and allocations[0] == allocations[1]
+
+
 def test_axes_that_cannot_be_merged_are_copied_on_the_gpu(fake):
     x = GpuArray(fake, np.zeros((4, 6, 16), np.float32), np.s_[:, :5])
     assert pg.ops.softmax(x).shape == (4, 5, 16)
