@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from playground import limits
 from playground.backends.nvidia.chips import Chip
@@ -25,6 +25,12 @@ class Occupancy:
     @property
     def fraction(self) -> float:
         return self.warps / self.most_warps
+
+    def at_most(self, blocks: int, limit: str) -> Occupancy:
+        """With one more limit, under which only this many blocks fit."""
+        if blocks >= self.blocks:
+            return self
+        return replace(self, blocks=blocks, warps=self.warps // self.blocks * blocks, limit=limit)
 
 
 def padded_threads(threads: int) -> int:

@@ -26,6 +26,7 @@ from playground.sim.estimate import sass
 from playground.sim.estimate.analysis import Analysis
 from playground.sim.estimate.gpus import Gpu
 from playground.sim.estimate.sample import Sample
+from playground.sim.hardware import tensor_memory
 from playground.sim.loader.code import PtxCode
 from playground.sim.simulation import Simulation
 from playground.status import Report
@@ -141,6 +142,8 @@ def _one_launch(name: str, executable: simulated.Executable, job: Job, gpu: Gpu)
     sample = Sample(prepare, sass.read(assembly.encoded_sass, code.entry.name, lines))
     if failure := executable.report(sample.walk.simulation).failure:
         executable.deliver(Report(failure), job)
+    if columns := sum(sample.counts.products.columns.values()):
+        fit = fit.at_most(max(tensor_memory.COLUMNS // columns, 1), "tensor memory")
     analysis = Analysis(sample, gpu, fit.blocks, needs.stack_bytes)
     return summary.part_of(name, sample, analysis, needs, fit, gpu)
 

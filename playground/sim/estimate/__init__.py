@@ -5,8 +5,10 @@ The files, in an order for reading:
     gpus                each GPU's published figures
     slicing             which PTX instructions decide where a thread goes, and what it touches
     loops               how to skip most iterations of a long loop
+    turns               which threads run next
     walk, copies        runs that slice for a few blocks, and leaves the arrays as they were
     addresses, requests where an access goes, and what that asks of memory
+    products            the shapes of tcgen05's products, and which of them each wait is for
     counts, sample      what each line of PTX does, in a few blocks that stand for the grid
     caches, sharing     how much traffic gets past L1, and how much past L2
     atomics             the queue at the busiest address

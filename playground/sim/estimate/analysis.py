@@ -70,9 +70,13 @@ class Analysis:
         latencies = {op: each.latency(l2_latency, dram_latency) for op, each in demands.items()}
         filled = counts.filled_barriers
         tma_waits = {line for line, each in self._lines.items() if each.barriers & filled}
-        self._delays = Chain(self._schedule, demands, latencies, tma_waits, len(filled)).delays
+        awaited = counts.products.awaited()
+        chain = Chain(self._schedule, demands, latencies, tma_waits, len(filled), awaited)
+        self._delays = chain.delays
+        rings = {line for line, each in self._lines.items() if len(each.slots) > 1}
+        meetings = self._sample.walk.turns.meetings
         grid = model.Grid(
-            phases_of(self._schedule, demands, self._delays),
+            phases_of(self._schedule, demands, self._delays, meetings, rings),
             self._blocks,
             self._resident,
             heaviest=counts.heaviest(),
@@ -83,7 +87,7 @@ class Analysis:
     def _power_load(self) -> float:
         """How near the arithmetic is to the peak that the chip's power limit is set for."""
         load = self.time.load_on(units.TENSOR)
-        if not any(map(units.is_wgmma, self._demands)):
+        if not any(units.is_wgmma(op) or units.is_tcgen05_mma(op) for op in self._demands):
             load *= self._gpu.mma_share
         if not self._gpu.is_data_centre:
             load += self.time.load_on(units.FMA)

@@ -13,6 +13,7 @@ from playground.limits import WARP_SIZE
 from playground.sim import counters
 from playground.sim.costs import WAVEFRONT_BYTES
 from playground.sim.estimate.addresses import Box, Touch
+from playground.sim.estimate.products import LineProducts, Products
 from playground.sim.estimate.requests import ARRAY_SHIFT, Floats, Form, Kind, Pattern, Patterns
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -60,8 +61,10 @@ class LineCounts:
     collisions: float = 0
     conflicts: float = 0
     tensor_flops: float = 0  # Of one run by one warp.
+    products: LineProducts | None = None  # Those of a `tcgen05.mma`.
     is_wmma_access: bool = False  # Each is several instructions of SASS.
     barriers: set[int] = field(default_factory=set)  # The offsets of the mbarriers that it awaits.
+    slots: set[int] = field(default_factory=set)  # Those of the mbarriers that its TMA loads use.
 
 
 class Counts:
@@ -75,6 +78,7 @@ class Counts:
         self.weights, self.clock = weights, 0.0
         self.events: list[Event] = []
         self.filled_barriers: set[int] = set()  # The offsets of the mbarriers that TMA loads use.
+        self.products = Products(weights, simulation.width)
         self._program, self._width = simulation.code.program, simulation.width
         self._assembled, self._patterns = assembled, Patterns(weights, self._width)
         warps = self._width // WARP_SIZE
@@ -97,6 +101,9 @@ class Counts:
 
     def wait(self, instruction: Instruction, barrier: int) -> None:
         self._lines[instruction.attributes["ptx_line"]].barriers.add(barrier)
+
+    def product(self, instruction: Instruction, group: Group, weight: float) -> None:
+        self.products.see(instruction, group, weight)
 
     def access(self, instruction: Instruction, touch: Touch, weight: float) -> None:
         line, kind = instruction.attributes["ptx_line"], kind_of(instruction)
@@ -127,6 +134,7 @@ class Counts:
         )
         if box.barrier is not None:
             self.filled_barriers.add(box.barrier)
+            self._lines[line].slots.add(box.barrier)
         if len(box.outside.offsets):
             form = Form(kind_of(instruction), box.outside.nbytes, False, is_tma=True)
             self._record(line, form, box.outside, weight, bypasses_l1=True)
@@ -155,6 +163,8 @@ class Counts:
                 if "team" in each.attributes:
                     counts.tensor_flops = WARP_SIZE * each.attributes.get("flops", 0)
                 counts.is_wmma_access |= each.op in ("nvvm.wmma.load", "nvvm.wmma.store")
+        for line, products in self.products.lines.items():
+            self._lines[line].products = products
         return dict(self._lines)
 
     def flops(self) -> dict[str, float]:
@@ -164,6 +174,8 @@ class Counts:
             for each in self._program.blocks[number]:
                 if flops := counters.flops_of(each):
                     found[_arithmetic_of(each)] += threads * flops
+        for type_, flops in self.products.flops.items():
+            found[_dot_of(type_)] += flops
         return found
 
     def instructions_by_block(self) -> Floats:
@@ -187,8 +199,12 @@ def _arithmetic_of(instruction: Instruction) -> str:
         if "statements" in attributes
         else attributes["elements"]
     )
-    names = {"s8": "i8", "u8": "i8", "e4m3": "f8e4m3", "e5m2": "f8e5m2"}
-    return f"{names.get(types[1], types[1])} dot"
+    return _dot_of(types[1])
+
+
+def _dot_of(type_: str) -> str:
+    names = {"s8": "i8", "u8": "i8", "e4m3": "f8e4m3", "e5m2": "f8e5m2", "e2m1": "f4e2m1"}
+    return f"{names.get(type_, type_)} dot"
 
 
 def _lines_begun_in(blocks: list[list[Instruction]], number: int) -> set[int]:

@@ -12,6 +12,7 @@ from playground.sim.estimate.caches import LineTraffic
 from playground.sim.estimate.counts import AsAssembled, LineCounts
 from playground.sim.estimate.frequencies import Schedule
 from playground.sim.estimate.gpus import Gpu
+from playground.sim.estimate.products import LineProducts
 from playground.sim.estimate.sass import Op, Sass
 
 # Cycles from the end of an instruction's work to its result, where a scoreboard waits for it.
@@ -70,13 +71,17 @@ def demands_of(
     accesses: defaultdict[int, float] = defaultdict(float)
     for block, runs in schedule.running():
         for op in block:
-            if op.opcode in units.ACCESSES:
+            if op.opcode in units.ACCESSES or units.is_tcgen05_mma(op):
                 accesses[op.line] += runs.sum()
     found = {}
     for block, _ in schedule.running():
         issue = units.issue_cycles(block) / len(block)
         for op in block:
             demand = found[op] = Demand({units.ISSUE: issue, **units.pipe_cycles(op, gpu)})
+            if units.is_tcgen05_mma(op) and op.line in lines:
+                products, count = lines[op.line].products or LineProducts(), accesses[op.line]
+                demand.needs[units.TENSOR] = products.f16_flops / gpu.tensor_flops / count
+                demand.needs[units.L1] = products.wavefronts / count
             if units.TENSOR in demand.needs:
                 demand.hit_latency = _TENSOR_LATENCY
             elif op.opcode in ("SHFL", "LDC", "S2R", "S2UR"):

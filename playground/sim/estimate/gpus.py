@@ -55,7 +55,8 @@ class Gpu:
         """The peak flops of an SM's tensor cores in a cycle, for a type such as "bf16" or "i8"."""
         if element == "f64":
             return 2 * self.f64_lanes * (2 if self.is_data_centre else 1)
-        bits = {"tf32": 32, "b1": 1, "i4": 4, "i8": 8}.get(element, 8 if "f8" in element else 16)
+        widths = {"tf32": 32, "b1": 1, "i4": 4, "f4e2m1": 4, "i8": 8}
+        bits = widths.get(element, 8 if "f8" in element else 16)
         is_halved = adds_to_f32 and "f" in element
         return self.tensor_flops * 16 / bits * (2 if self.is_geforce and not is_halved else 1)
 

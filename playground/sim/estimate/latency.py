@@ -15,12 +15,14 @@ from statistics import fmean
 from playground.sim.estimate import units
 from playground.sim.estimate.demands import Demand
 from playground.sim.estimate.frequencies import Items, Schedule, blocks_in
+from playground.sim.estimate.products import Commit
 from playground.sim.estimate.sass import Op
 
 _TAKEN_BRANCH_CYCLES = 10
 _OPERAND_READ_CYCLES = 10
 _BARRIER_LATENCY = 6
 _TMA_CYCLES = 200  # What a TMA copy takes beyond the latency of a load.
+_COMMIT_CYCLES = 100  # From the end of a tcgen05.mma to its mbarrier's. It is not measured.
 _RING_PASSES = 12  # Enough iterations for the deepest ring to settle.
 
 
@@ -50,6 +52,9 @@ class _Warp:
     copies: list[Ready] = field(default_factory=lambda: [_NOW])
     products: list[Ready] = field(default_factory=lambda: [_NOW])
     tma_arrivals: list[float] = field(default_factory=list)  # When it came to its last few waits.
+    # When its latest tcgen05.mma ends, and what the last few commits of each line have covered.
+    pipeline: Ready = _NOW
+    commits: dict[int, list[Ready]] = field(default_factory=dict)
 
     def hold(self, scoreboard: int | None, until: Ready) -> None:
         if scoreboard is not None:
@@ -60,7 +65,10 @@ class _Warp:
 
 
 class Chain:
-    """`tma_waits` are the lines of PTX that wait for a ring of `tma_stages` loads by TMA."""
+    """`tma_waits` are the lines of PTX that wait for a ring of `tma_stages` loads by TMA.
+
+    `commit_waits` are those that wait for a `tcgen05.commit`.
+    """
 
     def __init__(
         self,
@@ -69,10 +77,12 @@ class Chain:
         latencies: Mapping[Op, float],
         tma_waits: Collection[int],
         tma_stages: int,
+        commit_waits: Mapping[int, Commit],
     ) -> None:
         self.delays: dict[Op, Delay] = {}
         self._schedule, self._demands, self._latencies = schedule, demands, latencies
         self._tma_waits, self._tma_stages = tma_waits, tma_stages
+        self._commit_waits = commit_waits
         loads = [op for op in demands if op.opcode in units.TMA_LOADS]
         self._tma_load = max(loads, key=latencies.__getitem__, default=None)
         self._runs: list[float] = schedule.runs.max(axis=1).tolist()  # By the busiest warp.
@@ -131,15 +141,25 @@ class Chain:
             return _latest(*groups[: -1 - op.groups_left][-_RING_PASSES:])
         if op.opcode == "SYNCS" and op.line in self._tma_waits and self._tma_load:
             # This stage's load began when the warp had finished with it, and came to the next.
-            arrivals = [*warp.tma_arrivals, warp.time][-self._tma_stages :]
+            arrivals = [*warp.tma_arrivals, max(warp.time, warp.pipeline[0])][-self._tma_stages :]
             warp.tma_arrivals = arrivals
             return arrivals[0] + self._latencies[self._tma_load] + _TMA_CYCLES, self._tma_load
+        if op.opcode == "SYNCS" and (commit := self._commit_waits.get(op.line)):
+            if len(ends := warp.commits.get(commit.line, [])) > commit.age:
+                end, product = ends[-1 - commit.age]
+                return end + _COMMIT_CYCLES, product
         return _NOW
 
     def _issue(self, op: Op, warp: _Warp) -> None:
         """A unit that the assembler does not schedule for may still be busy with earlier work."""
         start = served = warp.time
-        for unit, cycles in self._demands[op].needs.items():
+        needs = self._demands[op].needs
+        if units.is_tcgen05_mma(op):  # It has the whole SM's tensor cores, and its warp goes on.
+            warp.pipeline = max(start, warp.pipeline[0]) + max(needs.values()), op
+            needs = {}
+        elif op.opcode == "UTCBAR":
+            warp.commits[op.line] = [*warp.commits.get(op.line, []), warp.pipeline][-_RING_PASSES:]
+        for unit, cycles in needs.items():
             if unit in (units.L1, units.TENSOR, units.SPECIAL, units.F64):
                 start = max(warp.time, warp.busy_until.get(unit, 0))
                 # One warp has only its own scheduler's share of a pipe.

@@ -239,7 +239,7 @@ class Run:
 
 def _stride(values: list[Value], group: Group) -> Value:
     """The step from each of these values to the next, if the group's lanes have a steady one."""
-    if any(each is None for each in values):
+    if any(each is None or each.dtype == np.bool_ for each in values):
         return None
     first, second, third = values
     return third - second if np.all(group.pick(third - second == second - first)) else None

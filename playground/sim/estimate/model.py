@@ -100,7 +100,7 @@ def _wave(grid: Grid, gpu: Gpu, hertz: float, blocks: int) -> tuple[float, dict[
         for unit, cycles in busy.items():
             totals[unit] += cycles
         for unit, amount in phase.background.items():
-            totals[unit] += amount / rates[unit]
+            totals[unit] += amount / rates.get(unit, 1)
         fours = max(phase.busy_warps / units.SCHEDULERS, 1)  # Each scheduler has its own queue.
         alone += queueing(fours, float(phase.chains.max()), _service(busy) / fours)
     limits = {unit: together * cycles for unit, cycles in totals.items()}

@@ -60,6 +60,9 @@ class Sharing:
     def wait(self, instruction: Instruction, barrier: int) -> None:
         pass
 
+    def product(self, instruction: Instruction, group: Group, weight: float) -> None:
+        pass
+
     def access(self, instruction: Instruction, touch: Touch, weight: float) -> None:
         if touch.storage.space == "global" and self._wanted.get(touch.array, 0) > 0:
             keys = (touch.lanes // self._width << SLOT_SHIFT) + touch.offsets // PAIR_BYTES

@@ -20,9 +20,13 @@ _ADDRESS_OPERANDS = {
     **dict.fromkeys(("nvvm.ldmatrix", "nvvm.stmatrix", *MBARRIER_WAITS), slice(0, 1)),
     **dict.fromkeys(("llvm.store", "nvvm.cp.async.shared.global"), slice(1, 2)),
     **dict.fromkeys(("nvvm.wmma.load", "nvvm.wmma.store", "cp.async.fetch"), slice(0, 2)),
+    "tcgen05.commit": slice(0, 1),
+    "tcgen05.alloc": slice(1, 2),  # Its number of columns.
+    "tcgen05.mma": slice(3, 4),  # Its instruction descriptor, which has its shape.
 }
 # These are never run. If the slice needs one's result, it gets zeros.
 _MATRIX_OPS = "nvvm.mma", "nvvm.wmma", "nvvm.wgmma", "nvvm.ldmatrix", "nvvm.stmatrix", "movmatrix"
+TCGEN05 = "tcgen05."
 # Threads do not wait for each other here, so these have nothing to do.
 _WAITS = "nvvm.mbarrier.", "nvvm.barrier.arrive"
 
@@ -39,7 +43,9 @@ def address_operands(instruction: Instruction) -> list[int]:
 
 def is_opaque(instruction: Instruction) -> bool:
     """Whether it moves or makes data that a walk does not have."""
-    return instruction.op.startswith(_MATRIX_OPS) or is_tma(instruction)
+    if instruction.function:  # It may work out an operand, and then has its statement's name.
+        return False
+    return instruction.op.startswith((*_MATRIX_OPS, TCGEN05)) or is_tma(instruction)
 
 
 def is_wait(instruction: Instruction) -> bool:

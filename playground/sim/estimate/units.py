@@ -35,11 +35,15 @@ TMA_LOADS = {"UTMALDG", "UBLKCP"}
 # Those whose cost depends on their addresses.
 ACCESSES = CACHED_ACCESSES - LOCAL_ACCESSES | TMA_LOADS
 ACCESSES |= {"LDS", "STS", "ATOMS", "LDSM", "STSM", "LDGSTS", "UTMASTG", "UTMAREDG", "UBLKRED"}
-_ELEMENTS = {"H": "f16", "I": "i8", "Q": "f8", "D": "f64", "B": "b1"}
+_ELEMENTS = {"H": "f16", "I": "i8", "Q": "f8", "O": "f4e2m1", "D": "f64", "B": "b1"}
 
 
 def is_wgmma(op: Op) -> bool:
     return op.opcode.endswith("GMMA")
+
+
+def is_tcgen05_mma(op: Op) -> bool:
+    return op.opcode.startswith("UTC") and op.opcode.endswith("MMA")
 
 
 def _shape(op: Op) -> tuple[int, int, int] | None:
@@ -72,12 +76,20 @@ def wgmma_wavefronts(op: Op) -> float:
     return (m * a_is_shared + n) * 32 / WAVEFRONT_BYTES / 4
 
 
+def _tensor_memory_registers(op: Op) -> int:
+    repeats = next((int(each[1:]) for each in op.modifiers if re.fullmatch(r"x\d+", each)), 1)
+    return repeats * (
+        4 if "16dp256bit" in op.modifiers else 2 if "16dp128bit" in op.modifiers else 1
+    )
+
+
 def pipe_cycles(op: Op, gpu: Gpu) -> dict[str, float]:
     """All but issuing it, and what depends on its addresses."""
     opcode = op.opcode
     if flops := tensor_flops(op):
         element = tensor_element(op)
-        rate = gpu.tensor_rate(element, adds_to_f32="F32" in op.modifiers)
+        # A GeForce card's block-scaled products are not slowed by adding to f32.
+        rate = gpu.tensor_rate(element, "F32" in op.modifiers and "SF" not in op.modifiers)
         if is_wgmma(op):
             return {TENSOR: flops / rate, L1: wgmma_wavefronts(op)}
         return {TENSOR: flops / rate / (1 if element == "f64" else gpu.mma_share)}
@@ -92,6 +104,8 @@ def pipe_cycles(op: Op, gpu: Gpu) -> dict[str, float]:
         return {SPECIAL: WARP_SIZE / _SPECIAL_LANES}
     if _INTEGER_PIPE.match(opcode):
         return {INTEGER: WARP_SIZE / _INTEGER_LANES}
+    if opcode in ("LDTM", "STTM"):  # A scheduler is taken to move one register in a cycle.
+        return {ISSUE: _tensor_memory_registers(op) / SCHEDULERS}
     if opcode in LOCAL_ACCESSES or opcode == "SHFL":
         return {L1: max(op.nbytes / 4, WARP_SIZE / gpu.load_store_lanes)}
     return {BARRIERS: BARRIER_CYCLES} if opcode == "BAR" else {}

@@ -1,7 +1,7 @@
 """Runs the slice of a program for some blocks, and tells a `Listener` of all that they would do.
 
-It uses the simulator's lanes, memory and arithmetic, and none of its checks for races. Threads do
-not wait for each other: the earliest basic block always runs next, which keeps a barrier's order.
+It uses the simulator's lanes, memory and arithmetic, and none of its checks for races. Threads
+seldom wait for each other: turns.py says which run next.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from playground.sim.estimate import addresses, loops, slicing
 from playground.sim.estimate.addresses import Box, Touch
 from playground.sim.estimate.copies import PageCopies
 from playground.sim.estimate.counts import kind_of
+from playground.sim.estimate.turns import Turns
 from playground.sim.lanes import Group
 from playground.sim.poison import Poison
 from playground.sim.program import Instruction
@@ -51,6 +52,9 @@ class Listener(Protocol):
 
     def wait(self, instruction: Instruction, barrier: int) -> None: ...
 
+    def product(self, instruction: Instruction, group: Group, weight: float) -> None:
+        """An instruction of tcgen05, or a wait that may be for one."""
+
     def has_enough(self, steps: int) -> bool:
         """Whether the threads that are next can be dropped, after this many steps of the walk."""
 
@@ -76,21 +80,20 @@ class Walk:
         self._batch = _unchecked_batch(simulation, blocks)
         self._program = simulation.code.program
         self._loops = loops.loops_of(self._program, kept.kept)
-        self._heads = {loop.head: loop for loop in self._loops.values()}
+        self._by_head = sorted(self._loops.values(), key=lambda loop: loop.head)
         self._runs: list[loops.Run] = []  # Outermost first.
         self._steps: dict[int, list[Callable[[Group], None]]] = {}
         # For each storage, the offsets that each store outside the slice would have written.
         self._unwritten: dict[memory.Storage, dict[Instruction, tuple[int, int]]] = {}
         self._global_reads: set[Instruction] = set()
         self._copies = PageCopies()
+        self.turns = Turns(self._program, simulation.width)
         self._effort, self._weight = 0, 1.0
 
     def run(self, listener: Listener) -> None:
         self._listener = listener
         ready, steps_taken = {0: Group(self._batch.exists, {})}, 0
-        while ready:
-            number = min(ready)
-            group = ready.pop(number)
+        for number, group in self.turns.take(ready):
             if listener.has_enough(steps_taken):
                 continue
             self._enter(number)
@@ -109,8 +112,9 @@ class Walk:
         runs = self._runs
         while runs and not runs[-1].loop.head <= number <= runs[-1].loop.latch:
             runs.pop()
-        if (loop := self._heads.get(number)) and not (runs and runs[-1].loop is loop):
-            runs.append(loops.Run(loop))
+        # Threads that have waited for others may come back in the middle of a loop.
+        around = [each for each in self._by_head if each.head <= number <= each.latch]
+        runs += map(loops.Run, around[len(runs) :])
         self._weight = math.prod(each.weight for each in runs)
 
     def _leave(self, number: int, group: Group) -> list[tuple[int, Group | None]]:
@@ -190,6 +194,9 @@ class Walk:
         if instruction.op in slicing.MBARRIER_WAITS:
             address = group.pick(group.values[instruction.operands[0]])[0]
             listener.wait(instruction, int(memory.offset_of(address)))
+            listener.product(instruction, group, self._weight)
+        elif instruction.op.startswith(slicing.TCGEN05):
+            listener.product(instruction, group, self._weight)
         elif slicing.is_tma(instruction):
             self._require_maps(instruction, group)
             for box in addresses.boxes(instruction, self._batch, group):

@@ -53,6 +53,17 @@ class Launcher:
 
         Returns the PTX that ran.
         """
+        ptx, launch, values = self.prepare(kernel, grid, *args, **keywords)
+        try:
+            launch(*values)
+        except pg.KernelError as error:
+            if IS_OLD and re.search("a cp.async .* no fence.proxy.async", error.message):
+                pytest.xfail("this Triton has a true race: no fence between cp.async and wgmma")
+            raise
+        return ptx
+
+    def prepare(self, kernel, grid, *args, **keywords):
+        """The PTX, its launch and that launch's arguments."""
         if self.target == "cuda":  # Triton's newest is more than most drivers can assemble.
             keywords["ptx_version"] = 87
         types, divisible = tuple(map(_type, args)), tuple(map(_is_divisible, args))
@@ -68,13 +79,7 @@ class Launcher:
         scratch = np.zeros(programs * metadata["global_scratch_size"], np.uint8)
         values += [scratch if scratch.size else None, None]
         loaded = pg.from_ptx(ptx, shared_bytes=metadata["shared"], target=self.target)
-        try:
-            loaded[grid, 32 * metadata["num_warps"]](*values)
-        except pg.KernelError as error:
-            if IS_OLD and re.search("a cp.async .* no fence.proxy.async", error.message):
-                pytest.xfail("this Triton has a true race: no fence between cp.async and wgmma")
-            raise
-        return ptx
+        return ptx, loaded[grid, 32 * metadata["num_warps"]], values
 
 
 def _type(value):
@@ -106,12 +111,15 @@ def _compile(kernel, capability, types, divisible, keywords):
     from triton._C.libtriton import ir
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
+    from triton.experimental.gluon._runtime import GluonASTSource
 
     names = list(inspect.signature(kernel.fn).parameters)
     constants = {name: value for name, value in keywords if name in names}
     signature = dict.fromkeys(names, "constexpr") | dict(zip(names, types, strict=False))
     hints = {(k,): [["tt.divisibility", 16]] for k, yes in enumerate(divisible) if yes}
-    source = ASTSource(kernel, signature, constants, hints)
+    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
+        kernel, signature, constants, hints
+    )
 
     target = GPUTarget("cuda", capability, 32)
     backend = make_backend(target)
@@ -123,7 +131,7 @@ def _compile(kernel, capability, types, divisible, keywords):
     backend.add_stages(stages, options, source.language)
     codegen = backend.get_codegen_implementation(options)
     code = source.make_ir(target, options, codegen, backend.get_module_map(), context)
-    for name in ("ttir", "ttgir", "llir", "ptx"):
+    for name in ("ttgir", "llir", "ptx") if kernel.is_gluon() else ("ttir", "ttgir", "llir", "ptx"):
         code = stages[name](code, metadata)
     return code, metadata
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
+import playground as pg
 from tests.ptx.triton import test_attention as attention
 from tests.ptx.triton import test_descriptors as descriptors
 from tests.ptx.triton import test_matmul as pointers
-from tests.ptx.triton.launcher import Descriptor, assert_close, normal, tl, triton
+from tests.ptx.triton.launcher import Descriptor, Launcher, assert_close, normal, tl, triton
 
 
 @pytest.mark.parametrize(
@@ -66,3 +67,16 @@ def test_attention_through_descriptors(blackwell, specialize):
     ptx = blackwell(attention.attention_by_descriptors, (2, 1), *given, 256, SPECIALIZE=specialize)
     assert_close(out, attention.expected_weights(q, k, False) @ v, 2e-3)
     assert "tcgen05.mma" in ptx and ("setmaxnreg" in ptx) == specialize
+
+
+def test_estimates_with_and_without_specialized_warps():
+    """Both keep a ring of loads ahead of the products, so each takes about its largest limit."""
+    a, b, c = np.zeros((3, 4096, 4096), np.float16)
+    for specialize in (False, True):
+        given = map(Descriptor, (a, b, c), [(128, 64), (256, 64), (128, 256)])
+        _, launch, values = Launcher(100, "ptx").prepare(
+            descriptors.matmul, (32, 16), *given, 4096, SPECIALIZE=specialize, num_stages=4
+        )
+        estimate = pg.estimate(launch, *values, gpu="B200")
+        assert estimate.work.flops == pytest.approx(2 * 4096**3, rel=1e-3)
+        assert estimate.seconds < 1.25 * max(estimate.limits.values())
