@@ -118,7 +118,8 @@ class _Liveness:
             for buffer in reached:
                 buffer.first, buffer.last = min(buffer.first, position), position
         for each in ops:
-            if edit.name(each) == "nvvm.mapa":  # Another block may be ahead of this one.
+            is_multicast = getattr(each, "multicastMask", None) is not None
+            if is_multicast or edit.name(each) == "nvvm.mapa":  # Another block may be ahead.
                 for buffer in reached:
                     buffer.first = 0
 

@@ -192,7 +192,8 @@ class Recorder:
     def _cluster_places(self, lanes: Ints, size: int, round_: int) -> Ints:
         """Rounds take turns at two barriers of the cluster's first block, which no other op has."""
         blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS // size * size
-        return _BARRIER_PLACES + (blocks + 1 << 20) - 1 - round_ % 2
+        places: Ints = _BARRIER_PLACES + (blocks + 1 << 20) - 1 - round_ % 2
+        return places
 
     def _barrier_places(self, lanes: Ints, barrier: int) -> Ints:
         blocks: Ints = self._serials[lanes] // limits.BLOCK_THREADS

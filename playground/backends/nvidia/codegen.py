@@ -110,7 +110,7 @@ class PtxPipeline(GpuPipeline):
         """An old driver refuses a new PTX version, so ask for the lowest that the kernel needs."""
         chip = self.chip
         name = chip.ptx_target if chip.is_virtual else self.chip_name
-        if chip.has_specific_variant and _mentions(kernels, *_SPECIFIC_INSTRUCTIONS):
+        if chip.has_specific_variant and _needs_specific_variant(kernels):
             name = f"{chip.name}a"
         version = max(chip.ptx_version, facts.target.get("ptx_version", 0))
         if self.machine and chip.mma_types:
@@ -120,6 +120,12 @@ class PtxPipeline(GpuPipeline):
         if has_raw_ops or name.endswith("a"):
             version = max(version, 80)
         return f'#nvvm.target<O = 3, chip = "{name}", features = "+ptx{version}">'
+
+
+def _needs_specific_variant(kernels: ir.OpView) -> bool:
+    """A multicast runs without it, but the assembler warns that it may then be far slower."""
+    multicasts = any(getattr(op, "multicastMask", None) is not None for op in edit.walk(kernels))
+    return multicasts or _mentions(kernels, *_SPECIFIC_INSTRUCTIONS)
 
 
 def _mentions(kernels: ir.OpView, *instructions: str) -> bool:

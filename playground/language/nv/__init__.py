@@ -10,7 +10,17 @@ from playground.language.nv.barriers import (
     mbarrier_init,
     mbarrier_wait,
 )
-from playground.language.nv.clusters import barrier_cluster, cluster_ctarank, cluster_nctarank, mapa
+from playground.language.nv.clusters import (
+    barrier_cluster,
+    barrier_cluster_arrive,
+    barrier_cluster_wait,
+    cluster_ctarank,
+    cluster_nctarank,
+    clusterid,
+    fence_cluster,
+    mapa,
+    nclusterid,
+)
 from playground.language.nv.copies import cp_async, cp_async_commit_group, cp_async_wait_group
 from playground.language.nv.pointers import pointer
 from playground.language.nv.tma import (
@@ -33,13 +43,17 @@ from playground.language.nv.warpgroup_matrices import (
 __all__ = [
     "bar_sync",
     "barrier_cluster",
+    "barrier_cluster_arrive",
+    "barrier_cluster_wait",
     "cluster_ctarank",
     "cluster_nctarank",
+    "clusterid",
     "cp_async",
     "cp_async_bulk_commit_group",
     "cp_async_bulk_wait_group",
     "cp_async_commit_group",
     "cp_async_wait_group",
+    "fence_cluster",
     "fence_proxy_async",
     "ldmatrix",
     "mapa",
@@ -49,6 +63,7 @@ __all__ = [
     "mbarrier_init",
     "mbarrier_wait",
     "mma",
+    "nclusterid",
     "pointer",
     "stmatrix",
     "tensor_map",

@@ -12,7 +12,7 @@ from mlir.dialects import nvvm
 from playground import dtypes, limits
 from playground.errors import CompileError
 from playground.language.local_tensor import LocalTensor
-from playground.language.nv import rules
+from playground.language.nv import clusters, rules
 from playground.language.nv.pointers import Pointer, require_pointer
 
 _MOST = 2**20 - 1  # Of arrivals, and of bytes.
@@ -42,10 +42,16 @@ def mbarrier_init(mbarrier: Pointer, count: object) -> None:
     nvvm.fence_mbarrier_init()
 
 
-def mbarrier_arrive(mbarrier: Pointer) -> None:
-    """Count this thread as one arrival, and go on."""
+def mbarrier_arrive(mbarrier: Pointer, rank: object = None) -> None:
+    """Count this thread as one arrival, and go on.
+
+    With a `rank`, it arrives at the same mbarrier in that block of the cluster.
+    """
     rules.use(name := "nv.mbarrier_arrive", 90)
-    nvvm.mbarrier_arrive(None, mbarrier_address(mbarrier, name))
+    address = mbarrier_address(mbarrier, name)
+    if rank is not None:
+        address = clusters.in_block(address, rank, name)
+    nvvm.mbarrier_arrive(None, address)
 
 
 def mbarrier_arrive_expect_tx(mbarrier: Pointer, nbytes: object) -> None:

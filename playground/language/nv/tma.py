@@ -17,7 +17,7 @@ from playground.language.arithmetic import maximum, minimum
 from playground.language.casts import integer
 from playground.language.global_tensor import GlobalTensor
 from playground.language.local_tensor import LocalTensor
-from playground.language.nv import rules, swizzles
+from playground.language.nv import clusters, rules, swizzles
 from playground.language.nv.barriers import mbarrier_address
 from playground.language.nv.pointers import CLUSTER_SHARED, Pointer, require_pointer
 from playground.language.values import MemoryHandle, Unusable, Value, as_tuple, describe
@@ -154,16 +154,23 @@ def _corner(coordinates: object, map_: TensorMap, name: str, is_store: bool) -> 
     return [rules.word(rules.unless_failed(passed, each, high)) for each in clamped]
 
 
-def tma_load(dst: Pointer, map: TensorMap, coordinates: object, mbarrier: Pointer) -> None:
+def tma_load(
+    dst: Pointer, map: TensorMap, coordinates: object, mbarrier: Pointer, multicast: object = None
+) -> None:
     """Start to copy the box at `coordinates` to shared memory: `cp.async.bulk.tensor`.
 
     What lies outside the array arrives as zeros. The mbarrier is given all `map.nbytes` bytes.
+    `multicast` is a mask with bit r set for each rank r of the cluster that is to get the box.
+    Each of those blocks gets it at its own `dst`, and the bytes at its own `mbarrier`.
     """
     rules.use(name := "nv.tma_load", 90)
     map = _require_map(map, name)
     target = llvm.addrspacecast(edit.pointer_type(CLUSTER_SHARED), _tile_address(dst, map, name))
     corner, address = _corner(coordinates, map, name, False), mbarrier_address(mbarrier, name)
-    nvvm.cp_async_bulk_tensor_shared_cluster_global(target, map.ir_value(), corner, address, [])
+    mask = None if multicast is None else clusters.multicast_mask(multicast, name)
+    nvvm.cp_async_bulk_tensor_shared_cluster_global(
+        target, map.ir_value(), corner, address, [], multicast_mask=mask
+    )
 
 
 def tma_store(map: TensorMap, coordinates: object, src: Pointer) -> None:

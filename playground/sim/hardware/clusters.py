@@ -131,8 +131,8 @@ def require_started(batch: Batch, instruction: Instruction, lanes: Ints, slots: 
     early = (slots != lanes // batch.width) & (batch.last_cluster_barrier[lanes] == 0)
     if batch.needs_clocks and early.any():
         known = batch.clocks.known[lanes, : batch.cluster_width]
-        has_heard = known.reshape(len(lanes), batch.cluster_size, batch.width).any(axis=2)
-        early &= ~has_heard[np.arange(len(lanes)), slots % batch.cluster_size]
+        by_rank = known.reshape(len(lanes), batch.cluster_size, batch.width)
+        early &= ~by_rank[np.arange(len(lanes)), slots % batch.cluster_size].any(axis=1)
     if early.any():
         owner = block_name(batch, slots[early][0])
         what = f"uses the shared memory of {owner}, which may not have started yet"

@@ -17,6 +17,14 @@ def hopper(request):
         yield
 
 
+@pytest.fixture(params=["sim:sm_90", "ptx:sm_90", pytest.param("cuda", marks=pytest.mark.gpu)])
+def also_on_a_gpu(request):
+    if selection.parse(request.param).chip.capability < 90:
+        pytest.skip("needs sm_90")
+    with pg.use(request.param):
+        yield
+
+
 @pg.kernel(cluster=(2, 2))
 def rotate(x, out, skip, step):
     """Each block writes its row to the next block of its cluster."""
@@ -168,3 +176,146 @@ def test_a_launch_has_the_clusters_that_a_pass_has_chosen(monkeypatch, hopper):
         ranks[3, 1](out)
     with pytest.raises(pg.LaunchError, match=r"compiled for clusters of \(2, 1, 1\)"):
         ranks.options(cluster=4)[4, 1](out)
+
+
+def test_a_cluster_knows_its_place_in_the_grid(also_on_a_gpu):
+    @pg.kernel(cluster=(2, 3))
+    def places(out):
+        own = out[pg.block_id(1), pg.block_id(0)]
+        own[0], own[1], own[2] = nv.clusterid(), nv.clusterid(1), nv.clusterid(2)
+        own[3], own[4] = nv.nclusterid(), nv.nclusterid(1)
+
+    places[(6, 6), 1](out := np.zeros((6, 6, 5), np.int32))
+    y, x = np.indices((6, 6))
+    expected = np.broadcast_arrays(x // 2, y // 3, 0, 3, 2)
+    np.testing.assert_array_equal(out, np.stack(expected, axis=-1))
+
+
+@pg.kernel
+def ring(x, out, mistake):
+    """Each block sums the rows of `x`. The blocks take turns to multicast one to them all."""
+    rows, slots = nv.tensor_map(x, (1, 32)), pg.shared((2, 32), pg.i32)
+    full, empty = pg.shared(2, pg.u64), pg.shared(2, pg.u64)
+    t, rank, size = pg.thread_id(), nv.cluster_ctarank(), nv.cluster_nctarank()
+    if t < 2:
+        nv.mbarrier_init(nv.pointer(full, t), 1)
+        nv.mbarrier_init(nv.pointer(empty, t), 32 * (1 if mistake == 1 else size))
+    nv.barrier_cluster()
+    if t == 32:
+        for i in range(len(x)):
+            nv.mbarrier_wait(nv.pointer(empty, i % 2), (i // 2 + 1) % 2)
+            nv.mbarrier_arrive_expect_tx(ready := nv.pointer(full, i % 2), rows.nbytes)
+            if i % size == rank:
+                mask = (1 << size) - 1 + (mistake == 3)
+                nv.tma_load(nv.pointer(slots, i % 2), rows, (i, 0), ready, multicast=mask)
+    elif t < 32:
+        total = 0
+        for i in range(len(x)):
+            nv.mbarrier_wait(nv.pointer(full, i % 2), i // 2 % 2)
+            total += slots[i % 2, t]
+            for other in range(size):
+                if mistake != 1 or other == rank:
+                    nv.mbarrier_arrive(nv.pointer(empty, i % 2), rank=other)
+        out[pg.block_id(), t] = total
+    if mistake != 2:
+        nv.barrier_cluster()
+
+
+def ring_sums(size, rows, mistake=0):
+    x = np.arange(32 * rows, dtype=np.int32).reshape(rows, 32)
+    ring.options(cluster=size)[2 * size, 64](x, out := np.zeros((2 * size, 32), np.int32), mistake)
+    return x, out
+
+
+@pytest.mark.parametrize(("size", "rows"), [(1, 3), (2, 2), (2, 7), (3, 8)])
+def test_a_multicast_fills_a_ring_in_every_block(also_on_a_gpu, size, rows):
+    x, out = ring_sums(size, rows)
+    np.testing.assert_array_equal(out, np.broadcast_to(x.sum(axis=0), out.shape))
+
+
+def test_the_ring_assembles_and_reads_each_row_once_for_its_cluster():
+    x, out = np.ones((6, 32), np.int32), np.zeros((4, 32), np.int32)
+    assert_assembles_quietly(ring.compile(x, out, 0, target="sm_90"))
+    launch = ring.options(cluster=2)[4, 64]
+    assert pg.profile(launch, x, out, 0).global_load_bytes == 2 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "words"),
+    [
+        (1, "race", "must wait until that block has finished with the slot"),
+        (2, "race", "arrives at an mbarrier of block 0, which may have ended"),
+        (3, "bounds", "mask of nv.tma_load is 4, and the cluster's size is 2"),
+    ],
+)
+def test_a_mistake_in_the_ring_is_reported(hopper, mistake, kind, words):
+    with pytest.raises(pg.KernelError, match=words) as caught:
+        ring_sums(2, 7, mistake)
+    assert caught.value.kind == kind and caught.value.quotes
+
+
+@pg.kernel(cluster=2)
+def hand_over(out, waits):
+    """Each block sends a row to the other, and its mbarrier stands in for the last barrier."""
+    inbox, sent = pg.shared(32, pg.i32), nv.pointer(pg.shared(1, pg.u64))
+    t, other = pg.thread_id(), 1 - nv.cluster_ctarank()
+    if t == 0:
+        nv.mbarrier_init(sent, 32)
+    nv.barrier_cluster_arrive()
+    value = pg.global_id()
+    nv.barrier_cluster_wait()
+    nv.mapa(inbox, other)[t] = value
+    nv.fence_cluster()
+    nv.mbarrier_arrive(sent, rank=other)
+    if waits:
+        nv.mbarrier_wait(sent, 0)
+        nv.fence_cluster()
+    out[pg.global_id()] = inbox[t]
+
+
+def test_an_mbarrier_hands_data_to_another_block(also_on_a_gpu):
+    hand_over[4, 32](out := np.zeros(128, np.int32), True)
+    np.testing.assert_array_equal(out, np.arange(128) ^ 32)
+    assert "fence.acq_rel.cluster" in hand_over.compile(out, True, target="sm_90").ptx
+
+
+def test_data_that_is_read_before_the_wait_is_a_race(hopper):
+    with pytest.raises(pg.KernelError, match="different blocks of a cluster"):
+        hand_over[2, 32](np.zeros(64, np.int32), False)
+
+
+def test_a_multicast_fills_a_buffer_that_shares_no_bytes_with_an_earlier_one():
+    @pg.kernel
+    def two_buffers(x):
+        early, late, full = pg.shared(32), pg.shared(32), nv.pointer(pg.shared(16, pg.u64))
+        early[0] = x[0]
+        pg.barrier()
+        nv.tma_load(nv.pointer(late), nv.tensor_map(x, 32), 0, full, multicast=1)
+
+    compiled = two_buffers.compile(np.zeros(32, np.float32), target="sm_90")
+    assert compiled.resources.shared_bytes == 3 * 128
+
+
+def load_with(x, mask):
+    tile, full = nv.pointer(pg.shared(32)), nv.pointer(pg.shared(1, pg.u64))
+    nv.tma_load(tile, nv.tensor_map(x, 32), 0, full, multicast=mask)
+
+
+@pytest.mark.parametrize(
+    ("body", "chip", "words"),
+    [
+        (lambda x: load_with(x, 0), "sm_90", "multicast mask of nv.tma_load is 0"),
+        (lambda x: load_with(x, 0.5), "sm_90", "multicast mask"),
+        (lambda x: nv.mbarrier_arrive(nv.pointer(pg.shared(1, pg.u64)), -1), "sm_90", "rank -1"),
+        (lambda x: nv.clusterid(3), "sm_90", "the axis of nv.clusterid"),
+        (lambda x: nv.barrier_cluster_arrive(), "sm_80", "came with sm_90"),
+        (lambda x: nv.fence_cluster(), "sm_89", "came with sm_90"),
+    ],
+)
+def test_the_compiler_refuses(body, chip, words):
+    @pg.kernel
+    def kernel(x):
+        body(x)
+
+    with pytest.raises(pg.CompileError, match=words):
+        kernel.compile(np.zeros(32, np.float32), target=chip)
