@@ -19,7 +19,7 @@ The files, in an order for reading:
     descriptors, wgmma              matrices in shared memory, and their products
     async_proxy, accumulators       races with TMA and wgmma, in shared memory and in registers
     tensor_memory, tensor_moves     sm_100's tensor memory and its races; its loads and stores
-    small_floats                    floats of 4 and 6 bits, and the scales of blocks
+    small_floats, scaled_mma        floats of 4 and 6 bits, and scales; sm_120's products of them
     instruction_descriptors         the shape and the types of a product into tensor memory
     tcgen05                         those products, and copies into tensor memory
     handlers                        the table of all these ops, for steps.py

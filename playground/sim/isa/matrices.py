@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from playground.ptx.syntax import Operand, Register
-from playground.sim.hardware import shapes, wmma
+from playground.sim.hardware import instruction_descriptors, shapes, small_floats, wmma
 from playground.sim.hardware.collectives import WARP
 from playground.sim.isa.decoder import Decoder, decodes
 from playground.sim.isa.memory import SHARED, access, take_space
@@ -103,6 +103,8 @@ def _multiply(decoder: Decoder) -> None:
     decoder.require_all("sync", "aligned")
     m, n, k = shape = take_shape(decoder)
     layouts = [decoder.require("row", "col") for _ in "ab"]
+    if "block_scale" in decoder.modifiers:
+        return _multiply_with_scales(decoder, shape, layouts)
     types = [decoder.require(*shapes.BITS) for _ in "dabc"]
     attributes = take_product(decoder, types)
     in_quad_pairs = (types[1], shape) == ("f16", (8, 8, 4))
@@ -116,6 +118,42 @@ def _multiply(decoder: Decoder) -> None:
     decoder.since(since)
     counts = list(map(shapes.registers, (m * n, m * k, n * k, m * n), types))
     run_product(decoder, "nvvm.mma.sync", shape, counts, attributes)
+
+
+def take_scales(decoder: Decoder, kind: str) -> int:
+    """How many scales each row of a block-scaled product has."""
+    decoder.require("block_scale")
+    k, counts = instruction_descriptors.KINDS[kind][0], dict(small_floats.SCALES[kind])
+    names = {f"scale_vec::{n}X": n for n in counts}
+    if decoder.name == "tcgen05.mma":
+        names |= {f"block{k // n}": n for n in counts}
+    name = decoder.choice(*names) if len(counts) == 1 else decoder.require(*names)
+    return names[name] if name else min(counts)
+
+
+def _multiply_with_scales(decoder: Decoder, shape: shapes.Shape, layouts: list[str]) -> None:
+    target = decoder.context.module.target
+    if decoder.capability // 10 != 12 or not target.endswith(("a", "f")):
+        why = f"only sm_120a and its family have it, and this is for {target}"
+        raise decoder.refuse(why, "compile for sm_120a")
+    kind = decoder.require(*(f"kind::{each}" for each in small_floats.SCALES))[6:]
+    (k, inputs, _), count = instruction_descriptors.KINDS[kind], take_scales(decoder, kind)
+    if shape != (16, 8, k) or layouts != ["row", "col"]:
+        raise decoder.refuse(f".kind::{kind} has only the shape .m16n8k{k}.row.col")
+    decoder.require_all("f32", "f32")
+    types = ["f32", *(decoder.require(*inputs.values()) for _ in "ab"), "f32"]
+    scale_type = decoder.require("ue8m0", "ue4m3")
+    if problem := small_floats.scale_problem(kind, count, scale_type):
+        raise decoder.refuse(f"it asks for {problem}")
+    d, a, b, c, *scales = decoder.operands(8)
+    sources = [*fragment(decoder, a, 4, "u8"), *fragment(decoder, b, 2, "u8")]
+    sources += fragment(decoder, c, 4, "f32")
+    for word, selectors in (scales[:2], scales[2:]):
+        sources.append(decoder.source(word, "b32"))
+        sources += [decoder.source(each, "u16") for each in decoder.vector(selectors, 2)]
+    attributes = {"shape": shape, "elements": types, "scales": count, "scale_type": scale_type}
+    attributes |= {"team": WARP, "flops": 2 * math.prod(shape) / WARP}
+    decoder.run("nvvm.mma.block_scale", new_fragment(decoder, d, 4, "f32"), sources, **attributes)
 
 
 def _multiply_in_quad_pairs(

@@ -6,7 +6,7 @@ from playground.ptx.syntax import Address, Operand, Vector
 from playground.sim.hardware import instruction_descriptors, small_floats, tensor_moves
 from playground.sim.hardware.collectives import WARP
 from playground.sim.isa.decoder import Decoder, decodes
-from playground.sim.isa.matrices import fragment, new_fragment
+from playground.sim.isa.matrices import fragment, new_fragment, take_scales
 from playground.sim.isa.memory import access
 from playground.sim.isa.operands import TYPES, Source
 
@@ -121,15 +121,6 @@ def _copy(decoder: Decoder) -> None:
     decoder.run(decoder.name, [], sources, **attributes)
 
 
-def _take_scales(decoder: Decoder, kind: str) -> int:
-    """How many scales each row has."""
-    decoder.require("block_scale")
-    k, counts = instruction_descriptors.KINDS[kind][0], dict(small_floats.SCALES[kind])
-    names = {f"scale_vec::{n}X": n for n in counts} | {f"block{k // n}": n for n in counts}
-    name = decoder.choice(*names) if len(counts) == 1 else decoder.require(*names)
-    return names[name] if name else min(counts)
-
-
 @decodes("tcgen05.mma")
 def _multiply(decoder: Decoder) -> None:
     _take_group(decoder)
@@ -139,7 +130,7 @@ def _multiply(decoder: Decoder) -> None:
     if kind == "i8" and (decoder.capability == 103 or decoder.context.module.target[-1] == "f"):
         raise decoder.refuse(f"{decoder.context.module.target} has no products of integers")
     decoder.matching(r"collector::a::(fill|use|lastuse|discard)")  # It is a hint about a cache.
-    scales, halvings = _take_scales(decoder, kind) if kind in small_floats.SCALES else 0, 0
+    scales, halvings = take_scales(decoder, kind) if kind in small_floats.SCALES else 0, 0
     d, a, b, descriptor, *rest = decoder.operands(7) if scales else decoder.operands(5, 6, 7)
     if scales:
         more = [_tensor_address(decoder, rest.pop(0)) for _ in "ab"]

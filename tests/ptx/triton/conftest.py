@@ -37,6 +37,12 @@ def blackwell(where):
     return _launcher(100, where)
 
 
+@pytest.fixture
+def small_blackwell(where):
+    """The same, for sm_120."""
+    return _launcher(120, where)
+
+
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)
 def simulate(request):
     """The same, for mistakes, which a GPU would not report."""
