@@ -407,7 +407,7 @@ LAYOUT = Attribute(
     "layout", _STRING, set_by="backends.nvidia.tiles", read_by="backends.nvidia.tiles"
 )
 
-# The instructions that compute this dot: wgmma, mma or fused multiply-adds.
+# The instructions that compute this dot: tcgen05, wgmma, mma or fused multiply-adds.
 METHOD = Attribute(
     "method",
     _STRING,
@@ -444,6 +444,20 @@ FILLS_RING = Flag("fills_ring", on=_WRITE, set_by="pipeline-loads", read_by="pla
 # This region starts TMA copies, and is to be moved to the producer warp.
 PRODUCER = Flag(
     "producer", on="scf.execute_region", set_by="pipeline-loads", read_by="specialize-warps"
+)
+
+# Which warp of the producer's warpgroup issues this `tcgen05` dot, or runs this region for one.
+ISSUER = Attribute(
+    "issuer",
+    _I64,
+    on="vector.contract scf.execute_region",
+    set_by="pipeline-loads use-tensor-memory",
+    read_by="use-tensor-memory specialize-warps",
+)
+
+# This word is to hold the address of the block's tensor memory, which has this many columns.
+COLUMNS = Attribute(
+    "columns", _I64, on="memref.alloc", set_by="use-tensor-memory", read_by="specialize-warps"
 )
 
 # This buffer holds mbarriers, each of which waits for this many arrivals.

@@ -27,6 +27,7 @@ class Chip:
     # The element types for which we emit `mma.sync`, and the bytes along K of one instruction.
     mma_types: tuple[str, ...] = ()
     mma_k_bytes: int = 16
+    tcgen05_types: tuple[str, ...] = ()  # Those for which we emit `tcgen05.mma`.
     has_cp_async: bool = False
     has_fp8_casts: bool = False
     has_l2_cache_hints: bool = False
@@ -94,7 +95,16 @@ _HOPPER = replace(
     has_wgmma=True,
     has_specific_variant=True,
 )
-_BLACKWELL = replace(_HOPPER, capability=100, ptx_version=86, has_wgmma=False)
+_BLACKWELL = replace(
+    _HOPPER, capability=100, ptx_version=86, has_wgmma=False, tcgen05_types=_HOPPER.mma_types
+)
+# It gave up the tensor cores' fast integer products for more of 4-bit floats.
+_BLACKWELL_ULTRA = replace(
+    _BLACKWELL,
+    capability=103,
+    ptx_version=88,
+    tcgen05_types=("f16", "bf16", "tf32", *FP8_NAMES.values()),
+)
 _SMALL_BLACKWELL = replace(
     _BLACKWELL,
     capability=120,
@@ -102,6 +112,7 @@ _SMALL_BLACKWELL = replace(
     shared_kib=99,
     resident_warps=48,
     resident_blocks=24,
+    tcgen05_types=(),
     has_cluster_tma=False,
 )
 
@@ -116,7 +127,7 @@ CHIPS = {
         _ADA,
         _HOPPER,
         _BLACKWELL,
-        replace(_BLACKWELL, capability=103, ptx_version=88),
+        _BLACKWELL_ULTRA,
         _SMALL_BLACKWELL,
         replace(_SMALL_BLACKWELL, capability=121, ptx_version=88),
     )
@@ -124,7 +135,7 @@ CHIPS = {
 # What is left of each chip for a later device, which can run none of its specific instructions.
 _VIRTUAL_CHIPS = {
     f"compute_{chip.capability}": replace(
-        chip, has_wgmma=False, has_specific_variant=False, is_virtual=True
+        chip, tcgen05_types=(), has_wgmma=False, has_specific_variant=False, is_virtual=True
     )
     for chip in CHIPS.values()
     if chip.has_specific_variant

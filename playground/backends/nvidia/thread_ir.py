@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
+from playground import limits
 from playground.ir import edit
 from playground.ir.control_flow import only_if
 from playground.language import allocation
@@ -112,6 +113,11 @@ def shuffle(word: ir.Value, kind: str, lane: Int | int) -> ir.Value:
 def warpgroup_number() -> Int:
     """This thread's warpgroup. The shuffle tells the assembler that a warp's lanes agree on it."""
     return Int(shuffle((thread_number() // WARPGROUP).value, "idx", 0))
+
+
+def warp_number() -> Int:
+    """This thread's warp, with a shuffle as in `warpgroup_number`."""
+    return Int(shuffle((thread_number() // limits.WARP_SIZE).value, "idx", 0))
 
 
 def xor_of(number: Int, images: Sequence[int]) -> Int:

@@ -25,6 +25,9 @@ class GpuTileSizes:
         """Every chip has them for f16, even Volta, for which we emit no `mma.sync`."""
         return dtype is dtypes.f16 or _MMA_TYPES.get(dtype) in self.chip.mma_types
 
+    def _on_tcgen05(self, dtype: DType) -> bool:
+        return _MMA_TYPES.get(dtype, dtype.name) in self.chip.tcgen05_types
+
     def for_matmul(
         self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
     ) -> Tiles:
@@ -40,6 +43,9 @@ class GpuTileSizes:
         self, dtype: DType, aligned: bool, epilogue: bool
     ) -> tuple[list[tuple[int, int]], int]:
         """The (BM, BN) that fit in registers, largest first, and BK."""
+        if aligned and self._on_tcgen05(dtype):  # It needs 128 rows, and reads 128 bytes of each.
+            choices = [(128, 256), (128, 128), (128, 64)]
+            return choices[1:] if epilogue else choices, 128 // dtype.itemsize
         if dtype.is_fp8:  # There are two accumulators: one for the step, and one for the total.
             if aligned and self._on_tensor_cores(dtype):
                 return [(128, 128 if self.chip.has_wgmma else 64), (64, 64)], 128
@@ -72,7 +78,10 @@ class GpuTileSizes:
         fast = dtype.is_narrow_float and self._on_tensor_cores(dtype) and aligned
         # The sums take at most 64 KiB of registers, and the operands must fit in shared memory.
         if fast:
-            queries, keys = min(128, 16384 // max(d, dv)), 128 if self.chip.has_wgmma else 64
+            queries = min(128, 16384 // max(d, dv))
+            keys = (
+                128 if self.chip.has_wgmma or (self._on_tcgen05(dtype) and queries == 128) else 64
+            )
         else:
             queries, keys = min(32, 4096 // max(d, dv)), 32
         room, slots = self.chip.shared_bytes - 8192, 2 if self.chip.has_cp_async else 1
@@ -83,5 +92,7 @@ class GpuTileSizes:
             keys //= 2
         sizes = tile_size(lengths[0], queries, 64), tile_size(lengths[1], keys, 64), d, dv
         warps = 4 if fast and sizes[0] == 64 and dv <= 128 else 8
+        if fast and self._on_tcgen05(dtype) and sizes[0] == 128:
+            warps = 4  # Each thread has one query's whole row, so the softmax needs no shuffles.
         options = {"num_warps": warps, "num_stages": 2, "fast_math": dtype.is_narrow_float}
         return Tiles(sizes, options)

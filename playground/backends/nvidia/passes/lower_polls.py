@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, func, nvvm
 
 from playground.backends.nvidia.thread_ir import Int, Variable, when
-from playground.backends.nvidia.tiles import exits
+from playground.backends.nvidia.tiles import exits, tensor_memory
 from playground.ir import edit, patterns
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
@@ -44,6 +44,7 @@ class LowerPolls(Pass):
                     with when(_anyone(stop) if self.together else stop):
                         record_stop(op, status, facts)
                         exits.wait_for(copies)
+                        tensor_memory.free_as_at_the_end(kernel)
                         nvvm.exit()
             op.erase()
         return None

@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects import vector
 
 from playground import limits
-from playground.backends.nvidia.tiles import dots, gathers, layouts, tensors, tile_ir
+from playground.backends.nvidia.tiles import dots, gathers, layouts, tensor_memory, tensors, tile_ir
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
@@ -25,6 +25,7 @@ _REDUCE, _SCAN = "vector.multi_reduction", "vector.scan"
 _SECTOR_BYTES = 32
 # A tile this small is cheaper to load or store badly than to pass through shared memory.
 _SMALL_BYTES = 2048
+_LARGE_BYTES = 64 * 1024  # A larger tile might not fit in shared memory beside a ring.
 
 
 @dataclass(frozen=True)
@@ -163,10 +164,15 @@ class _Assignment:
         accumulators = {self._find(op.result) for op in products}
         chained = any(self._find(op.operands[0]) in accumulators for op in products)
         whole_rows = chained or any(edit.name(op) in (_REDUCE, _SCAN) for op in self.ops)
-        notes = []
+        notes, spare_columns = [], tensor_memory.COLUMNS
         for op in products:
             dot = Dot.of(op)
             method, reason = dot.method(self.machine, self.warps)
+            if method == dots.TCGEN05:
+                if (columns := tensor_memory.columns_of(op.result)) <= spare_columns:
+                    spare_columns -= columns
+                else:
+                    method, reason = dots.MMA, "tensor memory has no room for its accumulator"
             attributes.METHOD.set(op, method)
             self._anchors[op.result] = dot.result_layout(method, self.warps, whole_rows)
             self._propose(op.result, self._anchors[op.result])
@@ -225,6 +231,9 @@ class _Assignment:
             reach += 1
         needed = min(_SECTOR_BYTES // tile_ir.itemsize_of(tile), shape_of(tile)[-1])
         if 1 << reach >= needed or tile_ir.nbytes_of(tile) <= _SMALL_BYTES:
+            return layout
+        # A thread that has whole sectors, as with tensor memory, fills them by several accesses.
+        if 1 << layout.contiguous_bits >= needed and tile_ir.nbytes_of(tile) > _LARGE_BYTES:
             return layout
         return layouts.coalesced(shape_of(tile), self.warps, width)
 

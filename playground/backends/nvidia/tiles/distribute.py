@@ -10,7 +10,15 @@ from mlir import ir
 from mlir.dialects import arith, vector
 
 from playground.backends.nvidia.thread_ir import is_leader, pooled_constants, when
-from playground.backends.nvidia.tiles import fragments, mma, reductions, tensors, tile_ir, wgmma
+from playground.backends.nvidia.tiles import (
+    fragments,
+    mma,
+    reductions,
+    tensor_memory,
+    tensors,
+    tile_ir,
+    wgmma,
+)
 from playground.backends.nvidia.tiles.dots import FMA, MMA, Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.global_access import GlobalTile
@@ -31,6 +39,7 @@ _Lowering = Callable[[], ir.Value | None]
 _OFTEN_UNUSED = (
     "arith.constant",
     "arith.index_cast",
+    "builtin.unrealized_conversion_cast",
     "nvvm.read.ptx.sreg.tid.x",
     "vector.from_elements",
     "vector.to_elements",
@@ -106,6 +115,10 @@ class _Distributor:
                 return partial(self._shared_read, op)
             case vector.TransferWriteOp():
                 return partial(self._shared_write, op)
+            case vector.LoadOp():
+                return partial(tensor_memory.emit_load, op.base, self.layouts[op.result])
+            case vector.StoreOp():
+                return partial(self._tensor_memory_store, op)
             case vector.BroadcastOp() if not is_tile(op.source):
                 return lambda: vector.broadcast(self._type(op.result), op.source)
             case vector.BroadcastOp() | vector.TransposeOp():
@@ -272,6 +285,10 @@ class _Distributor:
         target.store(layout, self.fragments[tile], self.machine.chip.has_stmatrix)
         if attributes.FENCE.is_on(op):
             tile_ir.fence_for_async_proxy()
+
+    def _tensor_memory_store(self, op: vector.StoreOp) -> None:
+        tile = op.operands[0]
+        tensor_memory.emit_store(op.base, self.layouts[tile], self.fragments[tile])
 
     def _dot(self, op: vector.ContractionOp, dot: Dot) -> ir.Value:
         method, layout = attributes.METHOD.of(op), self.layouts[op.result]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from mlir import ir
 
 from playground.backends.nvidia.chips import FP8_NAMES
-from playground.backends.nvidia.tiles import tile_ir
+from playground.backends.nvidia.tiles import tensor_memory, tile_ir
 from playground.backends.nvidia.tiles.layouts import LANE_BITS, Bit, Layout, axis_bits, log2, padded
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
 
-WGMMA, MMA, FMA = "wgmma", "mma.sync", "fma"
+TCGEN05, WGMMA, MMA, FMA = "tcgen05", "wgmma", "mma.sync", "fma"
 # For each input type: its name in PTX, its accumulator's type, and the first chip that takes it.
 _TENSOR_CORE_TYPES = {
     "f16": ("f16", "f32", 75),
@@ -100,10 +100,24 @@ class Dot:
             return f"wgmma reads {self.ptx_type} only along K, so b must be loaded as (N, K) and .T"
         return None
 
+    def _why_not_tcgen05(self, machine: Machine, warps: int) -> str | None:
+        if self.ptx_type not in machine.chip.tcgen05_types:
+            return f"{machine.chip.name} has no tcgen05 for {self.ptx_type}"
+        if self.m < 128 or self.n < 16 or warps < 4:
+            return "our tcgen05 needs M of 128, N of 16 and num_warps of 4, or more"
+        if self.itemsize == 4 and self.transposed != (False, True):
+            return "our tcgen05 reads tf32 only along K, so b must be loaded as (N, K) and .T"
+        if self.n * self.itemsize < 32 and not self.transposed[1]:
+            return "our tcgen05 needs at least 32 bytes in each row of b"
+        return None
+
     def method(self, machine: Machine, warps: int) -> tuple[str, str | None]:
-        """The instruction to use (WGMMA, MMA or FMA), and why a faster one cannot be used."""
+        """The instruction to use, such as WGMMA, and why a faster one cannot be used."""
         if reason := self.why_not_tensor_cores(machine):
             return FMA, reason
+        if machine.chip.tcgen05_types:
+            reason = self._why_not_tcgen05(machine, warps)
+            return MMA if reason else TCGEN05, reason
         if not machine.chip.has_wgmma:
             return MMA, None
         reason = self._why_not_wgmma(warps)
@@ -111,6 +125,8 @@ class Dot:
 
     def result_layout(self, method: str, warps: int, whole_rows: bool) -> Layout:
         """The accumulator's layout. `whole_rows` keeps each row in one warp, if possible."""
+        if method == TCGEN05:
+            return tensor_memory.accumulator_layout((self.m, self.n), warps)
         rows, columns = map(list, axis_bits((self.m, self.n)))
         if method == FMA:
             spare = len(rows + columns) - LANE_BITS - log2(warps)

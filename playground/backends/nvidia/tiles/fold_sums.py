@@ -17,16 +17,19 @@ class FoldSums(Pass):
 
     A tensor core adds to an accumulator as it goes, so the product then needs no registers of its
     own. Floats round differently that way, so `fma=False` forbids it. A dot of 8-bit floats is
-    left alone, because its tensor cores keep fewer bits of a sum than an f32 has.
+    left alone, unless the chip's tensor cores keep as many bits of such a sum as an f32 has.
     """
 
     name = "fold-sums"
     optional = True
+    folds_fp8: bool = False
 
     def run(self, module: ir.Module, facts: Facts) -> None:
         for dot in edit.find(edit.kernel_of(module), {tile_ir.DOT}):
             uses = list(dot.result.uses)
-            if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]) or attributes.FP8.is_on(dot):
+            if len(uses) != 1 or not tile_ir.is_zero(dot.operands[2]):
+                continue
+            if attributes.FP8.is_on(dot) and not self.folds_fp8:
                 continue
             add, side = uses[0].owner, uses[0].operand_number
             name = edit.name(add)

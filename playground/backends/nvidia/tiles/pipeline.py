@@ -15,19 +15,25 @@ from playground.backends.nvidia.tiles.run_once import RunOnce
 from playground.backends.nvidia.tiles.specialize_warps import SpecializeWarps
 from playground.backends.nvidia.tiles.stage_in_shared import StageInShared
 from playground.backends.nvidia.tiles.store_with_tma import StoreWithTma
+from playground.backends.nvidia.tiles.use_tensor_memory import UseTensorMemory
 from playground.backends.nvidia.tiles.widen_fp8_dots import WidenFp8Dots
 from playground.ir.pass_manager import Pass
 
 
 def tile_passes(machine: Machine) -> list[Pass]:
-    passes: list[Pass] = [RunOnce(), ExpandNetworks(), FoldSums(), WidenFp8Dots(machine)]
-    passes += [AssignLayouts(machine), CrossWarps()]
+    passes: list[Pass] = [
+        RunOnce(),
+        ExpandNetworks(),
+        FoldSums(folds_fp8=bool(machine.chip.tcgen05_types)),
+    ]
+    passes += [WidenFp8Dots(machine), AssignLayouts(machine), CrossWarps()]
     if machine.chip.has_tma:
         passes.append(StoreWithTma(machine))
+    passes += [StageInShared(), PipelineLoads(machine)]
+    if machine.chip.tcgen05_types:
+        passes.append(UseTensorMemory())
     return [
         *passes,
-        StageInShared(),
-        PipelineLoads(machine),
         PlaceBuffers(),
         PlaceBarriers(machine),
         SpecializeWarps(machine),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 
 from mlir import ir
@@ -10,7 +12,7 @@ from mlir.dialects import gpu, nvvm, scf
 from playground import limits
 from playground.backends.nvidia.occupancy import register_budget
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warpgroup_number, when
-from playground.backends.nvidia.tiles import place_buffers, tile_ir
+from playground.backends.nvidia.tiles import place_buffers, tcgen05, tensor_memory, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS, for_op, is_unsigned
@@ -18,6 +20,8 @@ from playground.ir.pass_manager import Facts, Pass
 
 _PRODUCER_REGISTERS = 40
 _CONSUMER_BARRIER = 1  # Barrier 0 is the whole block's.
+# The ops that leave an accumulator in registers. The second loads one from tensor memory.
+_ACCUMULATORS = (tile_ir.DOT, "vector.load")
 
 
 @dataclass(frozen=True)
@@ -36,17 +40,21 @@ class SpecializeWarps(Pass):
         threads = limits.WARP_SIZE * attributes.WARPS.of(kernel)
         regions = list(filter(attributes.PRODUCER.is_on, edit.find(kernel, {"scf.execute_region"})))
         # Left to itself, the assembler may spill accumulators so that more blocks fit on an SM.
-        if edit.find(kernel, {tile_ir.DOT}):
+        if edit.find(kernel, _ACCUMULATORS):
             attributes.BLOCKS_PER_SM.set(kernel, 1)
         facts.target["threads"] = block = threads + WARPGROUP if regions else threads
         kernel.attributes["known_block_size"] = ir.DenseI32ArrayAttr.get([block, 1, 1])
         if not regions:
+            buffers = edit.find(kernel, {"memref.alloc"})
+            if any(map(attributes.ARRIVALS.is_on, buffers)):  # A `tcgen05` dot has some.
+                with ir.InsertionPoint.after(buffers[-1]), kernel.location:
+                    _initialize_mbarriers(kernel)
             return f"{threads} threads, all with the same program"
         self._split(kernel, regions, threads)
         return f"{threads} consumer threads and {WARPGROUP} producer threads"
 
     def _split(self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int) -> None:
-        entry, needed = edit.body(kernel), _needed_by(regions)
+        entry, needed, issuers = edit.body(kernel), _needed_by(regions), _issuers_regions(kernel)
         registers = self._consumer_registers(kernel, consumers)
         patterns.rewrite(kernel, {"gpu.barrier"}, lambda op: _consumer_barrier(consumers))
         program = [op for op in list(entry)[:-1] if edit.name(op) != "memref.alloc"]
@@ -55,10 +63,16 @@ class SpecializeWarps(Pass):
             is_producer = warpgroup_number().compare("eq", consumers // WARPGROUP)
             producer, consumer = edit.blocks(edit.if_op(is_producer.value, has_else=True))
             with ir.InsertionPoint(producer):
+                is_issuer = {
+                    n: tcgen05.is_elected_in(consumers // limits.WARP_SIZE + n) for n in issuers
+                }
                 if registers:
                     nvvm.setmaxregister(_PRODUCER_REGISTERS, nvvm.SetMaxRegisterAction.decrease)
                 with when(is_leader(WARPGROUP - 1)):
                     _copy_needed(program, needed, {})
+                for number, own in issuers.items():
+                    with when(is_issuer[number]):
+                        _copy_needed(program, _needed_by(own), {})
                 scf.yield_([])
             with ir.InsertionPoint(consumer):
                 if registers:
@@ -66,7 +80,7 @@ class SpecializeWarps(Pass):
                 for op in program:
                     consumer.append(op)
                 scf.yield_([])
-        for region in regions:
+        for region in itertools.chain(regions, *issuers.values()):
             region.erase()
         for variable in edit.find(kernel, {"llvm.alloca"}):  # LLVM looks for them at the top.
             with ir.InsertionPoint.at_block_begin(entry), variable.location:
@@ -84,7 +98,7 @@ class SpecializeWarps(Pass):
         nbytes = max(place_buffers.bytes_of(op.result).stop for op in buffers)
         # With two blocks on an SM, one can multiply while the other stores its result.
         small = 2 * (nbytes + limits.SHARED_ALIGNMENT) <= self.machine.chip.shared_bytes
-        products = edit.find(kernel, {tile_ir.DOT})
+        products = edit.find(kernel, _ACCUMULATORS)
         accumulator_bytes = sum(tile_ir.nbytes_of(op.result) for op in products)
         if small and consumers == WARPGROUP and accumulator_bytes <= 512 * consumers:
             attributes.BLOCKS_PER_SM.set(kernel, 2)
@@ -99,6 +113,14 @@ def registers_at_start(kernel: ir.OpView) -> int:
     return register_budget(threads)
 
 
+def _issuers_regions(kernel: ir.OpView) -> dict[int, list[ir.OpView]]:
+    """The code of each warp that issues `tcgen05` dots, by its number in the warpgroup."""
+    found = defaultdict(list)
+    for op in filter(attributes.ISSUER.is_on, edit.find(kernel, {"scf.execute_region"})):
+        found[attributes.ISSUER.of(op)].append(op)
+    return found
+
+
 def _consumer_barrier(consumers: int) -> list[ir.Value]:
     which, count = (edit.integer(n, 32) for n in (_CONSUMER_BARRIER, consumers))
     nvvm.barrier(None, barrier_id=which, number_of_threads=count)
@@ -106,6 +128,7 @@ def _consumer_barrier(consumers: int) -> list[ir.Value]:
 
 
 def _initialize_mbarriers(kernel: ir.OpView) -> None:
+    tensor_memory.allocate(kernel)  # The barrier below serves for this too.
     with when(is_leader()):
         for op in filter(attributes.ARRIVALS.is_on, edit.find(kernel, {"memref.alloc"})):
             for slot in range(edit.shape(op.result)[0]):
@@ -139,12 +162,14 @@ def _copy_needed(
     ops: list[ir.OpView], needed: dict[ir.Operation, bool], mapping: dict[ir.Value, ir.Value]
 ) -> None:
     for op in ops:
-        if attributes.PRODUCER.is_on(op):
+        if op.operation not in needed:
+            continue
+        if attributes.PRODUCER.is_on(op) or attributes.ISSUER.is_on(op):
             for inner in list(edit.body(op))[:-1]:
                 edit.clone(inner, mapping)
-        elif needed.get(op.operation):
+        elif needed[op.operation]:
             edit.clone(op, mapping)
-        elif op.operation in needed:
+        else:
             inputs = [mapping.get(value, value) for value in list(op.operands)[:3]]
             if edit.name(op) == "scf.for":
                 with op.location:

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, memref, vector
 
-from playground.backends.nvidia.tiles import dots, gathers, swizzles, tile_ir
+from playground.backends.nvidia.tiles import (
+    dots,
+    gathers,
+    swizzles,
+    tcgen05,
+    tensor_memory,
+    tile_ir,
+)
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout
 from playground.backends.nvidia.tiles.run_once import has_effect
@@ -62,6 +69,8 @@ class _Stager:
         self.kernel = kernel
         self.notes: list[str] = []
         self._staged: dict[tuple[ir.Value, str], tile_ir.Transfer] = {}
+        accumulators = (tensor_memory.columns_of(op.result) for op in tcgen05.dots_in(kernel))
+        self._spare_columns = tensor_memory.COLUMNS - sum(accumulators)
 
     def _write(self, tile: ir.Value, swizzle: Swizzle) -> tile_ir.Transfer:
         name, element = f"{tile_ir.display_name(tile)}_shared", edit.element_type(tile)
@@ -115,12 +124,27 @@ class _Stager:
         same = number.type == op.result.type
         edit.replace(op, [number if same else arith.trunci(op.result.type, number)])
 
+    def _claim_tensor_memory(self, a: ir.Value, dot: ir.OpView) -> bool:
+        """Set columns aside for A, if it can go there. One that is reused is better in a buffer."""
+        columns, is_fresh = (
+            tensor_memory.columns_of(a),
+            edit.defining_block(a) == dot.operation.block,
+        )
+        if not (is_fresh and tensor_memory.can_hold(a) and columns <= self._spare_columns):
+            return False
+        self._spare_columns -= columns
+        return True
+
     def operands(self, op: ir.OpView) -> None:
         """Put a dot's operands in buffers, unless A is already in the registers it needs."""
         dot, method = Dot.of(op), attributes.METHOD.of(op)
         for side in (0, 1):
             operand = op.operands[side]
-            if side == 0 and method != dots.FMA:
+            if side == 0 and method == dots.TCGEN05:
+                if self._claim_tensor_memory(operand, op):
+                    self.notes.append(f"{tile_ir.display_name(operand)} goes to tensor memory")
+                    continue
+            elif side == 0 and method != dots.FMA:
                 if layout_of(operand) == dot.operand_layout(0, tile_ir.own_layout(op)):
                     self.notes.append(f"{tile_ir.display_name(operand)} stays in registers")
                     continue
@@ -131,7 +155,7 @@ class _Stager:
                     self._staged[tile, "dot"] = self._write(tile, swizzle)
                 self.notes.append(f"{tile_ir.display_name(tile)} feeds a dot")
             write = self._staged[tile, "dot"]
-            if method == dots.WGMMA:
+            if method in (dots.WGMMA, dots.TCGEN05):
                 attributes.FENCE.set(write)
             staged = tile_ir.read_buffer(write.base)
             if transposed:

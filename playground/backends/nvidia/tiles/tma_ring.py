@@ -17,7 +17,7 @@ from mlir.dialects import llvm, nvvm, scf
 
 from playground import limits
 from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_leader, when
-from playground.backends.nvidia.tiles import dots, exits, slices, tensors, tile_ir, tma
+from playground.backends.nvidia.tiles import dots, exits, slices, tcgen05, tensors, tile_ir, tma
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
@@ -38,6 +38,8 @@ def obstacle(load: OperandLoad, machine: Machine) -> str | None:
     kernel, enclosing = tile_ir.kernel_around(read), list(tile_ir.ancestors(read))
     if not all(dots.suits_tma(op, machine) for op in load.dots):
         return "its dot is not a wgmma" if machine.chip.has_wgmma else "its dot uses FMA"
+    if len(set(map(attributes.METHOD.of, load.dots))) > 1:
+        return "its dots use different instructions"
     if attributes.WARPS.of(kernel) > _MOST_CONSUMER_WARPS:
         return "the block has no room for a producer warpgroup"
     if attributes.WARPS.of(kernel) < 4:
@@ -60,7 +62,7 @@ def obstacle(load: OperandLoad, machine: Machine) -> str | None:
     return None
 
 
-class _Mbarriers:
+class Mbarriers:
     """One mbarrier for each slot of a ring."""
 
     def __init__(self, kernel: ir.OpView, name: str, stages: int, arrivals: int) -> None:
@@ -109,9 +111,12 @@ def build(
         slot = iteration % stages
     for (first, last), group in sorted(groups.items()):
         name = "_".join(load.name for load in group)
+        if attributes.METHOD.of(ops[first]) == dots.TCGEN05:
+            _build_for_issuers(name, group, stages, iteration, slot, machine, facts)
+            continue
         with edit.before(ops[first]):
-            full = _Mbarriers(kernel, f"{name}_full", stages, 1)
-            empty = _Mbarriers(kernel, f"{name}_empty", stages, _count_readers(kernel, machine))
+            full = Mbarriers(kernel, f"{name}_full", stages, 1)
+            empty = Mbarriers(kernel, f"{name}_empty", stages, _count_readers(kernel, machine))
             rings = {load: load.new_ring(stages) for load in group}
             _produce(rings, iteration, full, empty, machine, facts)
             full.wait(iteration)
@@ -128,6 +133,35 @@ def build(
     return overlapped
 
 
+def _build_for_issuers(
+    name: str,
+    group: Sequence[OperandLoad],
+    stages: int,
+    iteration: Int,
+    slot: Int,
+    machine: Machine,
+    facts: Facts,
+) -> None:
+    """Build rings for `tcgen05`. A dot's issuer waits for a slot, and its commit frees it."""
+    kernel = tile_ir.kernel_around(group[0].write)
+    readers = [op for op in tcgen05.dots_in(kernel) if any(op in load.dots for load in group)]
+    with edit.before(readers[0]):
+        full = Mbarriers(kernel, f"{name}_full", stages, 1)
+        empty = Mbarriers(kernel, f"{name}_empty", stages, len(readers))
+        rings = {load: load.new_ring(stages) for load in group}
+        _produce(rings, iteration, full, empty, machine, facts)
+    for op in readers:
+        tcgen05.assign_issuer(op)
+        with edit.before(op):
+            with tcgen05.issuing(op):
+                full.wait(iteration)
+            with ir.InsertionPoint.after(op), tcgen05.issuing(op):
+                tcgen05.commit(empty.at(iteration))
+    for load, ring in rings.items():
+        attributes.FROM_START.set(ring.owner)
+        load.read_from(ring, slot)
+
+
 def _count_readers(kernel: ir.OpView, machine: Machine) -> int:
     """How many arrivals free a slot: one from each warpgroup, or else one from each warp."""
     warps = attributes.WARPS.of(kernel)
@@ -137,8 +171,8 @@ def _count_readers(kernel: ir.OpView, machine: Machine) -> int:
 def _produce(
     rings: _Rings,
     iteration: Int,
-    full: _Mbarriers,
-    empty: _Mbarriers,
+    full: Mbarriers,
+    empty: Mbarriers,
     machine: Machine,
     facts: Facts,
 ) -> None:
@@ -187,7 +221,7 @@ def _only_accumulates(loop: ir.OpView, loads: Sequence[OperandLoad]) -> bool:
 
 
 def _leave_in_flight(
-    loop: ir.OpView, dot: ir.OpView, iterations: Variable, iteration: Int, empty: _Mbarriers
+    loop: ir.OpView, dot: ir.OpView, iterations: Variable, iteration: Int, empty: Mbarriers
 ) -> None:
     """Make each iteration wait only for the previous one's wgmma, and free that one's slot."""
     attributes.IN_FLIGHT.set(dot)

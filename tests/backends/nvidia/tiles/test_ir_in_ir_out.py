@@ -18,6 +18,7 @@ from playground.backends.nvidia.tiles.run_once import RunOnce
 from playground.backends.nvidia.tiles.specialize_warps import SpecializeWarps
 from playground.backends.nvidia.tiles.stage_in_shared import StageInShared
 from playground.backends.nvidia.tiles.store_with_tma import StoreWithTma
+from playground.backends.nvidia.tiles.use_tensor_memory import UseTensorMemory
 
 
 def four_warps_of(chip):
@@ -202,6 +203,23 @@ def test_pipeline_loads_leaves_a_region_for_the_producer_on_a_chip_with_tma(chec
         // CHECK: vector.contract {{.*}}pg.in_flight
         // CHECK: vector.shape_cast {{.*}}pg.wait
     """)  # fmt: skip
+
+
+def test_use_tensor_memory_leaves_a_whole_loop_to_the_issuer(check_pass):
+    earlier = up_to(UseTensorMemory(), four_warps_of("sm_100"))[:-1]
+    out = check_pass([*earlier, UseTensorMemory()], MATMUL.replace("<64x", "<128x") + """
+        // CHECK: %tensor_memory = memref.alloc() {pg.columns = 64
+        // CHECK: scf.for
+        // CHECK-NOT: iter_args
+        // CHECK-COUNT-2: tcgen05.mma.cta_group::1.kind::f16
+        // CHECK: pg.issuer = 1
+        // CHECK-COUNT-2: tcgen05.commit
+        // CHECK: nvvm.mbarrier.try_wait.parity
+        // CHECK: vector.load {{.*}}lanes(0:1 0:2 0:4 0:8 0:16) warps(0:32 0:64)
+        // CHECK: gpu.barrier
+        // CHECK: tcgen05.dealloc
+    """)  # fmt: skip
+    assert out.note == "64 columns; the 128x64x32 dot is left to its own warp for the whole loop"
 
 
 def test_place_buffers_reuses_the_bytes_of_a_buffer_that_is_dead(check_pass):
