@@ -27,6 +27,7 @@ class Tiling(NamedTuple):
     warps: int | None
     stages: int
     rows: tuple[int, ...]
+    multicast: bool
 
 
 class Variant(NamedTuple):

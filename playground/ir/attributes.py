@@ -320,7 +320,7 @@ ERROR_FIX = Attribute("fix", _STRING, on="func.call", set_by="language", read_by
 # The compiler made this op and knows that it cannot fail or run forever, so it needs no check.
 SAFE = Flag(
     "safe",
-    set_by="ir.launch_values backends.cpu.tiles stage-in-shared distribute specialize-warps",
+    set_by="ir.launch_values backends.cpu.tiles backends.nvidia.tiles",
     read_by="insert-checks insert-polls vectorize-threads prefetch",
 )
 
@@ -441,6 +441,9 @@ ORDERED = Flag("ordered", on=f"{_READ} {_WRITE}", set_by="pipeline-loads", read_
 # This write fills a ring buffer before its loop. Such writes need no barrier between them.
 FILLS_RING = Flag("fills_ring", on=_WRITE, set_by="pipeline-loads", read_by="place-barriers")
 
+# Each warp writes the same rows of this buffer every time, so repeating it needs no barrier.
+OWN_ROWS = Flag("own_rows", on=_WRITE, set_by="store-with-tma", read_by="place-barriers")
+
 # This region starts TMA copies, and is to be moved to the producer warp.
 PRODUCER = Flag(
     "producer", on="scf.execute_region", set_by="pipeline-loads", read_by="specialize-warps"
@@ -469,11 +472,18 @@ ARRIVALS = Attribute(
     read_by="pipeline-loads specialize-warps place-buffers",
 )
 
-# This wgmma is left running, and the loop's next iteration waits for it.
-IN_FLIGHT = Flag("in_flight", on="vector.contract", set_by="pipeline-loads", read_by="distribute")
+# This wgmma is left running. The threads wait only for those that were started before it.
+IN_FLIGHT = Flag(
+    "in_flight", on="vector.contract", set_by="pipeline-loads overlap-dots", read_by="distribute"
+)
 
-# This op follows a loop, and waits for the wgmma that the last iteration left running.
-WAIT = Flag("wait", on="vector.shape_cast", set_by="pipeline-loads", read_by="distribute")
+# This op waits for the wgmma that makes its tile. So many later ones may still be running.
+WAIT = Attribute(
+    "wait", _I32, on="vector.shape_cast", set_by="pipeline-loads overlap-dots", read_by="distribute"
+)
+
+# This branch holds a loop, and only tests whether that has a first iteration.
+LOOP_GUARD = Flag("loop_guard", on="scf.if", set_by="pipeline-loads", read_by="multicast")
 
 # This buffer is live from the kernel's start, since the producer warp runs ahead to fill it.
 FROM_START = Flag(

@@ -20,6 +20,7 @@ from playground.runtime.specialization import Specialization
 class TileOptions(Options):
     num_warps: int | None = None
     num_stages: int = 3
+    multicast: bool = False
 
     def __post_init__(self) -> None:
         warps = 4 if self.num_warps is None else self.num_warps
@@ -48,7 +49,9 @@ class TileKernel(Kernel):
         assert isinstance(settings, TileOptions)
         if rows is None:
             rows = (int(Rows.BEST),) * len(found.trace.slots)
-        return found.tiled(Tiling(settings.num_warps, settings.num_stages, rows))
+        return found.tiled(
+            Tiling(settings.num_warps, settings.num_stages, rows, settings.multicast)
+        )
 
 
 @overload
@@ -56,10 +59,12 @@ def tile_kernel(function: Callable[..., object], /, **options: object) -> Kernel
 @overload
 def tile_kernel(**options: object) -> Callable[[Callable[..., object]], Kernel]: ...
 def tile_kernel(function: Callable[..., object] | None = None, /, **options: Any) -> Any:
-    """Make a function a tile kernel. It takes the options of `pg.kernel`, and two more.
+    """Make a function a tile kernel. It takes the options of `pg.kernel`, and three more.
 
     num_warps: how many warps share a block's tiles on a GPU. None chooses by the tiles' sizes.
     num_stages: how many slots a GPU's ring of loads has, if that many fit.
+    multicast: on sm_90, blocks 2n and 2n + 1 share the loads of tiles that both want. The grid's
+        first size must then be even.
     """
     if function is None:
         return functools.partial(TileKernel, **options)

@@ -43,7 +43,9 @@ class NvidiaTarget(Target):
     def machine(self, variant: Variant) -> Machine | None:
         if variant.tiling is None:
             return None
-        return Machine(self.chip, *variant.tiling, variant.overlapping, variant.checked)
+        warps, stages, rows, multicast = variant.tiling
+        overlapping, checked = variant.overlapping, variant.checked
+        return Machine(self.chip, warps, stages, rows, overlapping, checked, multicast)
 
     def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
         return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))
@@ -92,7 +94,7 @@ class CudaTarget(NvidiaTarget):
     def usual_pipelines(self) -> list[PtxPipeline]:
         pipelines = [PtxPipeline(DEFAULT_CHIP, checked, None) for checked in (True, False)]
         for name in (DEFAULT_CHIP, "sm_90"):
-            machine = Machine(CHIPS[name], None, 3, (int(Rows.BEST),) * 64, False, True)
+            machine = Machine(CHIPS[name], None, 3, (int(Rows.BEST),) * 64, False, True, True)
             pipelines.append(PtxPipeline(name, True, machine))
         return pipelines
 

@@ -14,7 +14,7 @@ from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
 from playground import limits
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.control_flow import only_if
 from playground.language import allocation
 
@@ -142,6 +142,25 @@ def when(test: Int | None) -> AbstractContextManager[None]:
 def is_leader(mask: int = -1) -> Int | None:
     """Whether this thread's number has none of the bits in `mask`, or None if that is certain."""
     return (thread_number() & mask).compare("eq", 0) if mask else None
+
+
+@contextmanager
+def one_lane_of(warp: int) -> Iterator[None]:
+    """Build ops for one lane of this warp, which is always the same lane.
+
+    Unlike a test of the thread's number, `elect.sync` tells the assembler that a single lane runs.
+    It then starts a TMA copy with no loop over the lanes, and keeps using uniform registers.
+    """
+    with when(warp_number().compare("eq", warp)), when(Int(nvvm.elect_sync(edit.integer_type(1)))):
+        yield
+
+
+def inline_ptx(text: str, *operands: Int) -> None:
+    """Statements that MLIR has no op for. `$0`, `$1` and so on are the 32-bit operands."""
+    constraints = ",".join(["r"] * len(operands) + ["~{memory}"])
+    values = [each.value for each in operands]
+    op = llvm.InlineAsmOp(None, values, f"{{\n{text}\n}}", constraints, has_side_effects=True)
+    attributes.CHECKED_PTX.set(op)
 
 
 class Variable:

@@ -58,7 +58,7 @@ class GpuTileSizes:
             return [(128, 64), (64, 64)], 32
         roomy = self.chip.shared_kib > 100
         depth = 64 if roomy or dtype is dtypes.i8 else 32
-        if roomy and dtype.is_narrow_float and not epilogue:
+        if roomy and dtype.is_narrow_float and (not epilogue or self.chip.has_wgmma):
             return [(128, 256), (128, 128), (64, 64)], depth
         return [(128, 128), (64, 64)], depth
 

@@ -11,6 +11,7 @@ from mlir.dialects import arith, vector
 
 from playground.backends.nvidia.thread_ir import is_leader, pooled_constants, when
 from playground.backends.nvidia.tiles import (
+    column_parts,
     fragments,
     mma,
     reductions,
@@ -131,6 +132,8 @@ class _Distributor:
                 axes = zip(op.static_position, axis_bits(edit.shape(op.source)), strict=True)
                 element = sum(index << bits.start for index, bits in axes)
                 return lambda: vector.extract(self.fragments[op.source], [], [element])
+            case vector.ExtractStridedSliceOp():
+                return partial(self._part, op, column_parts.elements_of(op))
             case vector.StepOp():
                 return partial(self._step, op)
             case vector.ShapeCastOp():
@@ -230,7 +233,12 @@ class _Distributor:
             self.in_global[op.result] = self.in_global[op.source]
             return None
         fragment = self.fragments[op.source]
-        return wgmma.wait_for(fragment) if attributes.WAIT.is_on(op) else fragment
+        if attributes.WAIT.is_on(op):
+            return wgmma.wait_for(fragment, attributes.WAIT.of(op))
+        return fragment
+
+    def _part(self, op: vector.ExtractStridedSliceOp, held: list[int]) -> ir.Value:
+        return fragments.select(self.fragments[op.source], self.layouts[op.source].elements, held)
 
     def _reorder(self, op: ir.OpView, moves: list[Bit]) -> ir.Value | None:
         source = op.operands[0]

@@ -15,3 +15,4 @@ class Machine:
     rows: tuple[int, ...]  # `Rows` for each argument.
     overlapping: bool  # Whether a store to one argument could change another.
     checked: bool  # As the user asked. The simulator checks even when this is false.
+    multicast: bool = False

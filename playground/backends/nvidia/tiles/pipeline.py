@@ -8,6 +8,8 @@ from playground.backends.nvidia.tiles.distribute import Distribute
 from playground.backends.nvidia.tiles.expand_networks import ExpandNetworks
 from playground.backends.nvidia.tiles.fold_sums import FoldSums
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.multicast import Multicast
+from playground.backends.nvidia.tiles.overlap_dots import OverlapDots
 from playground.backends.nvidia.tiles.pipeline_loads import PipelineLoads
 from playground.backends.nvidia.tiles.place_barriers import PlaceBarriers
 from playground.backends.nvidia.tiles.place_buffers import PlaceBuffers
@@ -32,10 +34,9 @@ def tile_passes(machine: Machine) -> list[Pass]:
     passes += [StageInShared(), PipelineLoads(machine)]
     if machine.chip.tcgen05_types:
         passes.append(UseTensorMemory())
-    return [
-        *passes,
-        PlaceBuffers(),
-        PlaceBarriers(machine),
-        SpecializeWarps(machine),
-        Distribute(machine),
-    ]
+    if machine.multicast and machine.chip.has_wgmma:
+        passes.append(Multicast(machine))
+    passes += [PlaceBuffers(), PlaceBarriers(machine), SpecializeWarps(machine)]
+    if machine.chip.has_wgmma:
+        passes.append(OverlapDots(machine))
+    return [*passes, Distribute(machine)]

@@ -64,6 +64,8 @@ class _Placer:
 
     def _pattern(self, op: ir.OpView) -> Hashable:
         if not tensors.is_global(op):
+            if attributes.OWN_ROWS.is_on(op):
+                return "own rows", hash(tensors.memory_of(op))
             return "fills a ring" if attributes.FILLS_RING.is_on(op) else None
         if isinstance(op, tile_ir.Transfer):
             tile, memory = tile_ir.tile_of(op), op.base

@@ -11,14 +11,22 @@ from mlir.dialects import gpu, nvvm, scf
 
 from playground import limits
 from playground.backends.nvidia.occupancy import register_budget
-from playground.backends.nvidia.thread_ir import WARPGROUP, Int, is_leader, warpgroup_number, when
+from playground.backends.nvidia.thread_ir import (
+    WARPGROUP,
+    Int,
+    is_leader,
+    one_lane_of,
+    warpgroup_number,
+    when,
+)
 from playground.backends.nvidia.tiles import place_buffers, tcgen05, tensor_memory, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS, for_op, is_unsigned
 from playground.ir.pass_manager import Facts, Pass
 
-_PRODUCER_REGISTERS = 40
+# In a cluster, a producer also works out its peer's tiles.
+_PRODUCER_REGISTERS, _CLUSTER_PRODUCER_REGISTERS = 40, 56
 _CONSUMER_BARRIER = 1  # Barrier 0 is the whole block's.
 # The ops that leave an accumulator in registers. The second loads one from tensor memory.
 _ACCUMULATORS = (tile_ir.DOT, "vector.load")
@@ -49,17 +57,25 @@ class SpecializeWarps(Pass):
             if any(map(attributes.ARRIVALS.is_on, buffers)):  # A `tcgen05` dot has some.
                 with ir.InsertionPoint.after(buffers[-1]), kernel.location:
                     _initialize_mbarriers(kernel)
+                    gpu.barrier()
             return f"{threads} threads, all with the same program"
-        self._split(kernel, regions, threads)
+        self._split(kernel, regions, threads, in_cluster="cluster" in facts.target)
         return f"{threads} consumer threads and {WARPGROUP} producer threads"
 
-    def _split(self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int) -> None:
+    def _split(
+        self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int, in_cluster: bool
+    ) -> None:
         entry, needed, issuers = edit.body(kernel), _needed_by(regions), _issuers_regions(kernel)
-        registers = self._consumer_registers(kernel, consumers)
+        kept = _CLUSTER_PRODUCER_REGISTERS if in_cluster else _PRODUCER_REGISTERS
+        registers = self._consumer_registers(kernel, consumers, kept)
         patterns.rewrite(kernel, {"gpu.barrier"}, lambda op: _consumer_barrier(consumers))
         program = [op for op in list(entry)[:-1] if edit.name(op) != "memref.alloc"]
         with ir.InsertionPoint(edit.terminator(entry)), regions[0].location:
             _initialize_mbarriers(kernel)
+            if in_cluster:
+                _cluster_barrier()
+            else:
+                gpu.barrier()
             is_producer = warpgroup_number().compare("eq", consumers // WARPGROUP)
             producer, consumer = edit.blocks(edit.if_op(is_producer.value, has_else=True))
             with ir.InsertionPoint(producer):
@@ -67,8 +83,8 @@ class SpecializeWarps(Pass):
                     n: tcgen05.is_elected_in(consumers // limits.WARP_SIZE + n) for n in issuers
                 }
                 if registers:
-                    nvvm.setmaxregister(_PRODUCER_REGISTERS, nvvm.SetMaxRegisterAction.decrease)
-                with when(is_leader(WARPGROUP - 1)):
+                    nvvm.setmaxregister(kept, nvvm.SetMaxRegisterAction.decrease)
+                with one_lane_of(consumers // limits.WARP_SIZE):
                     _copy_needed(program, needed, {})
                 for number, own in issuers.items():
                     with when(is_issuer[number]):
@@ -80,6 +96,8 @@ class SpecializeWarps(Pass):
                 for op in program:
                     consumer.append(op)
                 scf.yield_([])
+            if in_cluster:  # Neither block ends with a copy under way.
+                _cluster_barrier()
         for region in itertools.chain(regions, *issuers.values()):
             region.erase()
         for variable in edit.find(kernel, {"llvm.alloca"}):  # LLVM looks for them at the top.
@@ -90,8 +108,8 @@ class SpecializeWarps(Pass):
         for loop in edit.find(kernel, LOOPS):
             attributes.SAFE.set(loop)
 
-    def _consumer_registers(self, kernel: ir.OpView, consumers: int) -> int:
-        """The registers of a consumer once the producer gives up its own, or 0 if none move."""
+    def _consumer_registers(self, kernel: ir.OpView, consumers: int, kept: int) -> int:
+        """The registers of a consumer once the producer keeps only `kept`, or 0 if none move."""
         if not self.machine.chip.has_specific_variant:  # `setmaxnreg` needs one.
             return 0
         buffers = edit.find(kernel, {"memref.alloc"})
@@ -103,7 +121,7 @@ class SpecializeWarps(Pass):
         if small and consumers == WARPGROUP and accumulator_bytes <= 512 * consumers:
             attributes.BLOCKS_PER_SM.set(kernel, 2)
         at_start = registers_at_start(kernel)
-        spare = at_start * (consumers + WARPGROUP) - _PRODUCER_REGISTERS * WARPGROUP
+        spare = at_start * (consumers + WARPGROUP) - kept * WARPGROUP
         return spare // consumers // 8 * 8 if at_start < 256 else 0
 
 
@@ -135,7 +153,12 @@ def _initialize_mbarriers(kernel: ir.OpView) -> None:
                 pointer = tile_ir.slot_pointer(op.result, Int.of(slot))
                 nvvm.mbarrier_init(pointer, edit.integer(attributes.ARRIVALS.of(op), 32))
         nvvm.fence_mbarrier_init()
-    gpu.barrier()
+
+
+def _cluster_barrier() -> None:
+    """It need not order any stores, since the mbarriers have a fence of their own."""
+    nvvm.cluster_arrive_relaxed()
+    nvvm.cluster_wait()
 
 
 def _needed_by(regions: list[ir.OpView]) -> dict[ir.Operation, bool]:

@@ -36,8 +36,18 @@ def obstacle(op: Transfer, machine: Machine) -> str | None:
     return None
 
 
-def add_tensor_map(op: Transfer, facts: Facts) -> ir.Value:
-    """Add a kernel parameter, which the launch fills with the tensor map of the op's array."""
+def row_axis(op: Transfer) -> int:
+    """The axis of the whole argument along which the tile's rows are counted."""
+    view, (*outer, _) = tensors.view_of(op.base), edit.shape(tile_of(op))
+    assert view is not None
+    return view.kept[outer.index(max(outer))]
+
+
+def add_tensor_map(op: Transfer, facts: Facts, bands: int = 1) -> ir.Value:
+    """Add a kernel parameter, which the launch fills with the tensor map of the op's array.
+
+    Its box has all of the tile's rows, or those of one of so many equal bands.
+    """
     tile = tile_of(op)
     view = tensors.view_of(op.base)
     assert view is not None
@@ -46,6 +56,7 @@ def add_tensor_map(op: Transfer, facts: Facts) -> ir.Value:
     for axis, size in zip(view.kept, edit.shape(tile), strict=True):
         box[axis] = size
     box[-1] = span // itemsize
+    box[row_axis(op)] //= bands
     return add_parameter(view.argument, box, span, facts)
 
 
@@ -59,9 +70,16 @@ def coordinates(op: Transfer) -> list[Int]:
     return [Int(k).clamp(-limits.TILE_ELEMENTS, limits.MAPPED_SIZE).to_i32() for k in wide]
 
 
-def boxes(op: Transfer, corner: list[Int], start: ir.Value) -> Iterator[tuple[ir.Value, list[Int]]]:
-    """Each box's address and corner. A box is at most 128 bytes wide, so each panel takes one."""
+def boxes(
+    op: Transfer, corner: list[Int], start: ir.Value, part: range | None = None
+) -> Iterator[tuple[ir.Value, list[Int]]]:
+    """Each box's address and corner, for the whole tile or for the `part` of its columns.
+
+    A box is at most 128 bytes wide, so each panel takes one.
+    """
     tile = tile_of(op)
     (rows, columns), itemsize = tile_ir.as_matrix(tile) or (0, 0), tile_ir.itemsize_of(tile)
-    for column in range(0, columns, swizzles.panel_bytes([columns], itemsize) // itemsize):
-        yield tile_ir.plus_bytes(start, column * itemsize * rows), [corner[0] + column, *corner[1:]]
+    part = part or range(columns)
+    for column in part[:: swizzles.panel_bytes([columns], itemsize) // itemsize]:
+        address = tile_ir.plus_bytes(start, (column - part.start) * itemsize * rows)
+        yield address, [corner[0] + column, *corner[1:]]

@@ -13,11 +13,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm, scf
+from mlir.dialects import arith, llvm, nvvm, scf
 
 from playground import limits
-from playground.backends.nvidia.thread_ir import WARPGROUP, Int, Variable, is_leader, when
+from playground.backends.nvidia.thread_ir import (
+    WARPGROUP,
+    Int,
+    Variable,
+    inline_ptx,
+    is_leader,
+    thread_number,
+    when,
+)
 from playground.backends.nvidia.tiles import dots, exits, slices, tcgen05, tensors, tile_ir, tma
+from playground.backends.nvidia.tiles.layouts import Layout
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
@@ -29,6 +38,7 @@ from playground.passes.insert_checks import DIVISIONS
 
 _MOST_CONSUMER_WARPS = 16
 _SUSPEND_NANOSECONDS = 10_000_000
+_ARRIVE_IF_ZERO = ".reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared.b64 _, [$0];"
 _Rings = dict[OperandLoad, ir.Value]  # The ring that each load fills.
 
 
@@ -62,6 +72,16 @@ def obstacle(load: OperandLoad, machine: Machine) -> str | None:
     return None
 
 
+def is_release(op: ir.OpView) -> bool:
+    """Whether this op is a warpgroup's arrival at a slot's `empty` mbarrier."""
+    return edit.name(op) == "llvm.inline_asm" and _ARRIVE_IF_ZERO in edit.str_attr(op, "asm_string")
+
+
+def may_fail(scope: ir.OpView, machine: Machine) -> bool:
+    """Whether a kernel or a loop has an op that will be checked at run time."""
+    return machine.checked and bool(edit.find(scope, {"memref.subview", "func.call", *DIVISIONS}))
+
+
 class Mbarriers:
     """One mbarrier for each slot of a ring."""
 
@@ -73,16 +93,23 @@ class Mbarriers:
     def at(self, iteration: Int) -> ir.Value:
         return tile_ir.slot_pointer(self.buffer, iteration % self.stages)
 
+    def address(self, iteration: Int) -> Int:
+        return Int(llvm.ptrtoint(edit.integer_type(32), self.at(iteration)))
+
     def wait(self, iteration: Int, flip: int = 0) -> None:
         phase = (iteration // self.stages & 1) ^ flip
         limit = edit.integer(_SUSPEND_NANOSECONDS, 32)
         nvvm.mbarrier_try_wait_parity(self.at(iteration), phase.value, limit)
 
     def release(self, iteration: Int, test: Int | None = None) -> None:
-        """Arrive at an iteration's mbarrier. One thread does so for its whole warpgroup."""
-        first = is_leader(WARPGROUP - 1)
-        with when(first if test is None or first is None else first & test):
-            nvvm.mbarrier_arrive(None, self.at(iteration))
+        """Arrive at an iteration's mbarrier. One thread does so for its whole warpgroup.
+
+        A branch here would make LLVM peel off the loop's first iteration, so it is a predicate.
+        """
+        lane = thread_number() % WARPGROUP
+        if test is not None:
+            lane |= Int(arith.extui(lane.value.type, (test ^ 1).value))
+        inline_ptx(_ARRIVE_IF_ZERO, self.address(iteration), lane)
 
     def release_by_warp(self, iteration: Int) -> None:
         """Arrive for a warp, once all its lanes are here. Each warp's `mma.sync` is its own."""
@@ -102,8 +129,7 @@ def build(
         positions = [order[op.operation] for op in load.dots]
         groups[min(positions), max(positions)].append(load)
     # A failed check makes a call, and the assembler allows no wgmma in flight across a call.
-    may_call = machine.checked and edit.find(loop, {"memref.subview", "func.call", *DIVISIONS})
-    ops, overlapped = list(body), not may_call and _only_accumulates(loop, loads)
+    ops, overlapped = list(body), not may_fail(loop, machine) and _only_accumulates(loop, loads)
     with ir.InsertionPoint.at_block_begin(body), loads[0].write.location:
         iterations = Variable(kernel, "iteration")
         iteration = iterations.get()
@@ -227,9 +253,31 @@ def _leave_in_flight(
     attributes.IN_FLIGHT.set(dot)
     start = Int(loop.operands[0])
     empty.release(iteration - 1, Int(edit.body(loop).arguments[0]).compare("ne", start))
-    total = loop.results[next(iter(dot.result.uses)).operand_number]
-    with ir.InsertionPoint.after(loop):
-        done = tile_ir.reshape(total, edit.shape(total), tile_ir.own_layout(dot))
-        attributes.WAIT.set(done.owner)
-        total.replace_all_uses_except(done, done.owner.operation)
-        empty.release(iterations.get() - 1, Int(is_before_stop(loop, start.value)))
+    position, initial = next(iter(dot.result.uses)).operand_number, list(loop.operands)[3:]
+
+    def finished(values: list[ir.Value]) -> list[ir.Value]:
+        done = waited_for(values[position], tile_ir.own_layout(dot), 0)
+        return [*values[:position], done, *values[position + 1 :]]
+
+    # The assembler loses track of running accumulators if they meet those of a loop that did not
+    # run, and then waits for every instruction. So the last wait comes before the two paths join.
+    with edit.before(loop):
+        types = [value.type for value in initial]
+        guard = edit.if_op(is_before_stop(loop, start.value), types, has_else=True)
+        attributes.LOOP_GUARD.set(guard)
+        for old, new in zip(loop.results, guard.results, strict=True):
+            old.replace_all_uses_with(new)
+        guard.then_block.append(loop)
+        with ir.InsertionPoint(guard.then_block):
+            results = finished(list(loop.results))
+            empty.release(iterations.get() - 1)
+            scf.yield_(results)
+        with ir.InsertionPoint(guard.else_block):  # This keeps LLVM from folding ops into one side.
+            scf.yield_(finished(initial))
+
+
+def waited_for(tile: ir.Value, layout: Layout, still_running: int) -> ir.Value:
+    """The result of a wgmma that was left in flight. So many later ones may still be running."""
+    done = tile_ir.reshape(tile, edit.shape(tile), layout)
+    attributes.WAIT.set(done.owner, still_running)
+    return done

@@ -3,6 +3,8 @@
 A pass that needs layouts or buffers gets them from the passes before it.
 """
 
+import dataclasses
+
 from playground.backends.alignment import Rows
 from playground.backends.nvidia.chips import CHIPS
 from playground.backends.nvidia.tiles.assign_layouts import AssignLayouts
@@ -10,6 +12,8 @@ from playground.backends.nvidia.tiles.cross_warps import CrossWarps
 from playground.backends.nvidia.tiles.distribute import Distribute
 from playground.backends.nvidia.tiles.fold_sums import FoldSums
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.multicast import Multicast
+from playground.backends.nvidia.tiles.overlap_dots import OverlapDots
 from playground.backends.nvidia.tiles.pipeline import tile_passes
 from playground.backends.nvidia.tiles.pipeline_loads import PipelineLoads
 from playground.backends.nvidia.tiles.place_barriers import PlaceBarriers
@@ -151,7 +155,7 @@ def test_store_with_tma_copies_each_panel_of_a_buffer(check_pass):
         // CHECK: vector.transfer_write %{{.*}}, %c_shared{{.*}}pg.fence
         // CHECK-NEXT: gpu.barrier
         // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor.global.shared.cta %c_map
-        // CHECK-NEXT: nvvm.cp.async.bulk.commit.group
+        // CHECK: nvvm.cp.async.bulk.commit.group
         // CHECK: nvvm.cp.async.bulk.wait_group 0
     """)  # fmt: skip
     assert out.facts.target["tensor_maps"] == [[2, [32, 64], 128]]
@@ -278,6 +282,42 @@ def test_specialize_warps_gives_the_copies_to_a_producer_with_a_loop_of_its_own(
         // CHECK: nvvm.barrier id = %c1{{.*}} number_of_threads = %c128
     """)  # fmt: skip
     assert out.note == "128 consumer threads and 128 producer threads"
+
+
+def test_multicast_sends_a_tile_to_both_blocks_once_the_peer_is_ready(check_pass):
+    machine = dataclasses.replace(HOPPER, multicast=True)
+    out = check_pass(up_to(Multicast(machine), machine), MATMUL + """
+        // CHECK: nvvm.mbarrier.arrive.expect_tx
+        // CHECK: nvvm.read.ptx.sreg.cluster.ctarank
+        // CHECK: mapa.shared::cluster
+        // CHECK: %peer_ready
+        // CHECK: nvvm.mbarrier.try_wait.parity
+        // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor.shared.cluster.global {{.*}}multicast_mask
+    """)  # fmt: skip
+    assert out.facts.target["cluster"] == (2, 1, 1)
+
+
+def test_overlap_dots_starts_both_dots_before_the_work_between_them(check_pass):
+    two_dots = MATMUL.replace("%new = ", "%first = ").replace(
+        "%x, %y, %acc :", "%x, %y, %zeros :"
+    ).replace("scf.yield %new", """
+        %exp = math.exp %first : vector<64x64xf32>
+        %weights = arith.truncf %exp : vector<64x64xf32> to vector<64x64xf16>
+        %z = vector.transfer_read %b[%k, %0], %fill : memref<?x?xf16, 1>, vector<64x64xf16>
+        %new = CONTRACT %weights, %z, %acc
+            : vector<64x64xf16>, vector<64x64xf16> into vector<64x64xf32>
+        scf.yield %new""".replace("CONTRACT", CONTRACT))  # fmt: skip
+    check_pass(up_to(OverlapDots(HOPPER), HOPPER), two_dots + """
+        // CHECK: math.exp
+        // CHECK: scf.for
+        // CHECK-COUNT-2: vector.contract {{.*}}pg.in_flight
+        // CHECK: pg.wait = 1
+        // CHECK: math.exp
+        // CHECK: pg.wait = 0
+        // CHECK: arith.truncf
+        // CHECK: scf.yield
+        // CHECK: vector.contract
+    """)  # fmt: skip
 
 
 def test_distribute_gives_each_thread_a_vector_of_four_elements(check_pass):
