@@ -254,7 +254,30 @@ FP8 = Attribute(
     "fp8",
     _STRING,
     on="vector.contract",
-    set_by="hold-fp8-in-bytes",
+    set_by="hold-fp8-in-bytes use-block-scales",
+    read_by="backends.nvidia.tiles",
+)
+
+# This dot is that of a `pg.dot_scaled`, whose operands had these formats, such as "e4m3 e2m1".
+FORMATS = Attribute(
+    "formats", _STRING, on="vector.contract", set_by="language", read_by="use-block-scales"
+)
+
+# This cast changes nothing. Its tile is the argument of this name of a `pg.dot_scaled`.
+ARGUMENT_OF_DOT = Attribute(
+    "argument_of_dot",
+    _STRING,
+    on="vector.shape_cast",
+    set_by="language",
+    read_by="use-block-scales",
+)
+
+# This cast hands a dot its accumulator, and the scales for operands of these formats.
+SCALES = Attribute(
+    "scales",
+    _STRING,
+    on="builtin.unrealized_conversion_cast",
+    set_by="use-block-scales",
     read_by="backends.nvidia.tiles",
 )
 

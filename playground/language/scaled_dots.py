@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from playground.dtypes import bf16, f32, u8, u32
+from playground.dtypes import bf16, f8e4m3, f8e5m2, f32, u8, u32
 from playground.errors import CompileError
+from playground.ir import attributes
 from playground.language.arithmetic import where
 from playground.language.broadcasting import elementwise
 from playground.language.casts import bitcast
+from playground.language.dialects import vector
 from playground.language.dispatch import overridable
 from playground.language.dots import dot
 from playground.language.tile_maths import arange
@@ -16,6 +18,7 @@ from playground.language.tiles import Tile, require_tile
 from playground.language.values import Scalar
 
 _BLOCK = 32
+_FORMATS = {f8e4m3: "e4m3", f8e5m2: "e5m2", u8: "e2m1", bf16: "bf16"}
 _FRACTION_BITS = f32.precision - 1
 _ONE_HALF = 0x3F00_0000  # As the bits of an f32.
 
@@ -30,7 +33,7 @@ def dot_scaled(a: Tile, a_scale: object, b: Tile, b_scale: object, acc: object =
     `a_scale` is (M, K / 32) and `b_scale` is (N, K / 32), or None for no scale. Each is a u8 tile
     in E8M0, where a byte e stands for 2 ** (e - 127), and 255 for NaN.
     """
-    a, b = _require_operand(a, "a"), _require_operand(b, "b")
+    a, b = _marked(_require_operand(a, "a"), "a"), _marked(_require_operand(b, "b"), "b")
     left, right = _unpacked(a), _unpacked(b.T)
     if left.shape[1] != right.shape[1]:
         raise CompileError(
@@ -38,12 +41,21 @@ def dot_scaled(a: Tile, a_scale: object, b: Tile, b_scale: object, acc: object =
             f"which hold {left.shape[1]} and {right.shape[1]} numbers along K",
             "give it shapes (M, K) and (K, N), but with half of K for a u8 tile of packed FP4",
         )
-    return dot(_scaled(left, a_scale, "a_scale"), _scaled(right, b_scale, "b_scale").T, acc)
+    product = dot(_scaled(left, a_scale, "a_scale"), _scaled(right, b_scale, "b_scale").T, acc)
+    attributes.FORMATS.set(product.ir.owner, f"{_FORMATS[a.dtype]} {_FORMATS[b.dtype]}")
+    return product
+
+
+def _marked(tile: Tile, name: str) -> Tile:
+    """The same tile, marked so that a target whose hardware takes it as it is can find it."""
+    cast = vector.ShapeCastOp(tile.ir.type, tile)
+    attributes.ARGUMENT_OF_DOT.set(cast, name)
+    return Tile(cast.result, tile.dtype)
 
 
 def _require_operand(value: object, name: str) -> Tile:
     tile = require_tile(value, "pg.dot_scaled")
-    if tile.ndim != 2 or not (tile.dtype.is_fp8 or tile.dtype in (u8, bf16)):
+    if tile.ndim != 2 or tile.dtype not in _FORMATS:
         raise CompileError(
             f"pg.dot_scaled cannot take {tile.description} and dtype {tile.dtype} as `{name}`",
             "pass a matrix of f8e4m3, f8e5m2 or bf16, or one of u8 that holds packed FP4",
@@ -76,7 +88,7 @@ def _scaled(numbers: Tile, scale: object, name: str) -> Tile:
                 f"`{name}` is {scale.description} and dtype {scale.dtype}",
                 f"pass a u8 tile of shape {blocks}, in which e stands for 2 ** (e - 127)",
             )
-        factors = _from_e8m0(scale).reshape(*blocks, 1)
+        factors = _from_e8m0(_marked(scale, name)).reshape(*blocks, 1)
         numbers = (f32(numbers).reshape(*blocks, _BLOCK) * factors).reshape(rows, depth)
     widened: Tile = bf16(numbers)
     return widened

@@ -3,6 +3,7 @@
 from playground.backends.nvidia.chips import CHIPS
 from playground.backends.nvidia.passes.choose_fp8_casts import ChooseFp8Casts
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.use_block_scales import UseBlockScales
 from playground.backends.nvidia.tiles.widen_fp8_dots import WidenFp8Dots
 from playground.passes.expand_fp8_casts import ExpandFp8Casts
 from playground.passes.hold_fp8_in_bytes import HoldFp8InBytes
@@ -72,3 +73,29 @@ def test_a_dot_is_widened_under_its_transpose(check_pass):
         }
     """)  # fmt: skip
     assert outcome.note.endswith("because e5m2 reaches the tensor cores from sm_89 on")
+
+
+def test_a_scaled_dot_takes_the_arguments_that_it_was_traced_from(check_pass):
+    machine = Machine(CHIPS["sm_120"], None, 1, (), False, True)
+    outcome = check_pass([UseBlockScales(machine)], """
+        // CHECK: gpu.func @k([[A:%.*]]: vector<16x32xi8>, [[B:%.*]]: vector<32x8xi8>, [[ACC:%.*]]:
+        gpu.func @k(%a: vector<16x32xi8>, %b: vector<32x8xi8>, %acc: vector<16x8xf32>) kernel {
+          // CHECK-NOT: arith.sitofp
+          %x = vector.shape_cast %a {pg.argument_of_dot = "a"}
+            : vector<16x32xi8> to vector<16x32xi8>
+          %y = vector.shape_cast %b {pg.argument_of_dot = "b"} : vector<32x8xi8> to vector<32x8xi8>
+          %left = arith.sitofp %x : vector<16x32xi8> to vector<16x32xbf16>
+          %right = arith.sitofp %y : vector<32x8xi8> to vector<32x8xbf16>
+          // CHECK: arith.constant dense<127> : vector<16x1xi8>
+          // CHECK: [[BOTH:%.*]] = builtin.unrealized_conversion_cast [[ACC]], {{.*}}"e4m3 e5m2"
+          // CHECK-NEXT: vector.contract {{.*}} [[A]], [[B]], [[BOTH]]
+          %c = vector.contract {
+            indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
+                             affine_map<(m, n, k) -> (m, n)>],
+            iterator_types = ["parallel", "parallel", "reduction"]
+          } %left, %right, %acc {pg.formats = "e4m3 e5m2"}
+            : vector<16x32xbf16>, vector<32x8xbf16> into vector<16x8xf32>
+          gpu.return
+        }
+    """)  # fmt: skip
+    assert outcome.note == "the 16x8x32 dot is scaled by the tensor cores"

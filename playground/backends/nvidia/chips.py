@@ -28,6 +28,7 @@ class Chip:
     mma_types: tuple[str, ...] = ()
     mma_k_bytes: int = 16
     tcgen05_types: tuple[str, ...] = ()  # Those for which we emit `tcgen05.mma`.
+    has_block_scales: bool = False  # Whether its tensor cores can scale blocks of numbers.
     has_cp_async: bool = False
     has_fp8_casts: bool = False
     has_l2_cache_hints: bool = False
@@ -113,6 +114,7 @@ _SMALL_BLACKWELL = replace(
     resident_warps=48,
     resident_blocks=24,
     tcgen05_types=(),
+    has_block_scales=True,
     has_cluster_tma=False,
 )
 
@@ -135,7 +137,12 @@ CHIPS = {
 # What is left of each chip for a later device, which can run none of its specific instructions.
 _VIRTUAL_CHIPS = {
     f"compute_{chip.capability}": replace(
-        chip, tcgen05_types=(), has_wgmma=False, has_specific_variant=False, is_virtual=True
+        chip,
+        has_block_scales=False,
+        tcgen05_types=(),
+        has_wgmma=False,
+        has_specific_variant=False,
+        is_virtual=True,
     )
     for chip in CHIPS.values()
     if chip.has_specific_variant

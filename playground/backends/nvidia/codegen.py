@@ -46,7 +46,7 @@ _ABOUT_PTX = (
 )
 _OUR_NVVM_OPS = ("nvvm.read.ptx.sreg", "nvvm.barrier0", "nvvm.exit", *WARP_OPS)
 # A kernel with one of these is for one chip alone, under a name such as "sm_90a".
-_SPECIFIC_INSTRUCTIONS = ("wgmma.", "tcgen05.", "setmaxreg", "setmaxnreg")
+_SPECIFIC_INSTRUCTIONS = ("wgmma.", "tcgen05.", ".block_scale", "setmaxreg", "setmaxnreg")
 # The attribute that says which instructions each of these ops stands for.
 _INSTRUCTION_TEXT = {"llvm.inline_asm": "asm_string", "llvm.call_intrinsic": "intrin"}
 

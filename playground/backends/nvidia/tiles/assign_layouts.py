@@ -11,6 +11,7 @@ from mlir.dialects import vector
 
 from playground import limits
 from playground.backends.nvidia.tiles import dots, gathers, layouts, tensor_memory, tensors, tile_ir
+from playground.backends.nvidia.tiles.block_scales import Scales, is_carrier
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
@@ -146,7 +147,7 @@ class _Assignment:
                 self.recomputed.add(op.result)
             elif name not in _REORDERS:
                 self._union(op.result, *tiles)
-        elif name in (DOT, _SCAN):
+        elif name in (DOT, _SCAN) or is_carrier(op):
             self._union(op.results[0], tiles[2 if name == DOT else 0])
 
     def _known(self, key: Hashable) -> Layout | None:
@@ -176,10 +177,22 @@ class _Assignment:
             attributes.METHOD.set(op, method)
             self._anchors[op.result] = dot.result_layout(method, self.warps, whole_rows)
             self._propose(op.result, self._anchors[op.result])
+            for tile, layout in self._scale_layouts(op):
+                self._propose(tile, layout)
             because = f", because {reason}" if reason else ""
             notes.append(f"the {dot.m}x{dot.n}x{dot.k} dot uses {method}{because}")
         self._propagate()
         return list(dict.fromkeys(notes))
+
+    def _scale_layouts(self, op: ir.OpView) -> list[tuple[ir.Value, Layout]]:
+        """The scales of a dot, if it has any, each with the layout that the hardware wants."""
+        if not (scales := Scales.of(op)):
+            return []
+        dot, result = Dot.of(op), self._anchors[op.result]
+        return [
+            (tile, scales.layout_for_mma(side, dot.operand_layout(side, result), dot.k))
+            for side, tile in enumerate(scales.tiles)
+        ]
 
     def _propagate(self) -> None:
         while any([self._propose(*proposal) for op in self.ops for proposal in self._implied(op)]):
@@ -278,6 +291,12 @@ class _Assignment:
         elif isinstance(op, vector.TransferWriteOp):
             width = tensors.vector_width(op, self.machine)
             self._require(op, 0, self._for_memory(op, self._current(op.operands[0], width)))
+        elif is_carrier(op):
+            (dot,) = edit.users(op.result)
+            wanted = self._anchors[dot.result], *(each for _, each in self._scale_layouts(dot))
+            for position, layout in enumerate(wanted):
+                self._require(op, position, layout)
+            tile_ir.set_layout(op, wanted[0])
         elif name == DOT:
             for side in (0, 1):
                 self._require(op, side, self._current(op.operands[side]))

@@ -20,6 +20,7 @@ from playground.backends.nvidia.tiles import (
     tile_ir,
     wgmma,
 )
+from playground.backends.nvidia.tiles.block_scales import ScaledMma, Scales, is_carrier
 from playground.backends.nvidia.tiles.dots import FMA, MMA, Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.global_access import GlobalTile
@@ -107,6 +108,8 @@ class _Distributor:
             return partial(self._gather, op, gather)
         if tile_ir.is_each(op):
             return partial(self._each, op)
+        if is_carrier(op):
+            return lambda: self.fragments[op.operands[0]]
         if tile_ir.is_elementwise(op):
             return partial(self._elementwise, op)
         match op:
@@ -298,6 +301,11 @@ class _Distributor:
         tile = op.operands[0]
         tensor_memory.emit_store(op.base, self.layouts[tile], self.fragments[tile])
 
+    def _scaled_mma(self, op: ir.OpView) -> ScaledMma | None:
+        if not (scales := Scales.of(op)):
+            return None
+        return ScaledMma(scales, [(self.fragments[x], self.layouts[x]) for x in scales.tiles])
+
     def _dot(self, op: vector.ContractionOp, dot: Dot) -> ir.Value:
         method, layout = attributes.METHOD.of(op), self.layouts[op.result]
         b, acc = self.in_shared[op.rhs], self.fragments[op.acc]
@@ -305,5 +313,5 @@ class _Distributor:
             return mma.emit_fma(dot, self.in_shared[op.lhs], b, acc, layout)
         a = self.in_shared.get(op.lhs) or self.fragments[op.lhs]
         if method == MMA:
-            return mma.emit_mma(dot, a, b, acc, layout, self.machine)
+            return mma.emit_mma(dot, a, b, acc, layout, self.machine, self._scaled_mma(op))
         return wgmma.emit_wgmma(op, dot, a, b, acc, layout)

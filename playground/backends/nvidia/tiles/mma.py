@@ -17,6 +17,7 @@ from mlir.dialects import arith, math, scf
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import fragments
+from playground.backends.nvidia.tiles.block_scales import ScaledMma
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout, axis_bits, combinations, log2
 from playground.backends.nvidia.tiles.machine import Machine
@@ -62,7 +63,13 @@ def _as_pairs(words: Words) -> Words:
 
 
 def emit_mma(
-    dot: Dot, a: Operand, b: SharedTile, fragment: ir.Value, layout: Layout, machine: Machine
+    dot: Dot,
+    a: Operand,
+    b: SharedTile,
+    fragment: ir.Value,
+    layout: Layout,
+    machine: Machine,
+    scaled: ScaledMma | None = None,
 ) -> ir.Value:
     depth, sum_type = dot.depth(machine), edit.element_type(fragment)
     left, right = (_words(dot, side, x, layout, depth) for side, x in enumerate((a, b)))
@@ -78,7 +85,10 @@ def emit_mma(
                 from_b = [right(half * dot.n + column) for half in halves]
                 own = [(row + down) * dot.n + column + v for down in (0, 8) for v in (0, 1)]
                 before = [accumulators[element] for element in own]
-                after = mma_sync(depth, dot.ptx_type, dot.ptx_type, from_a, from_b, before)
+                if scaled:
+                    after = scaled(row, column, k, [*from_a, *from_b, *before])
+                else:
+                    after = mma_sync(depth, dot.ptx_type, dot.ptx_type, from_a, from_b, before)
                 accumulators |= zip(own, fragments.fields(after, 4, sum_type), strict=True)
     return fragments.pack([accumulators[element] for element in layout.elements])
 

@@ -17,6 +17,7 @@ from playground.backends.nvidia.tiles.run_once import RunOnce
 from playground.backends.nvidia.tiles.specialize_warps import SpecializeWarps
 from playground.backends.nvidia.tiles.stage_in_shared import StageInShared
 from playground.backends.nvidia.tiles.store_with_tma import StoreWithTma
+from playground.backends.nvidia.tiles.use_block_scales import UseBlockScales
 from playground.backends.nvidia.tiles.use_tensor_memory import UseTensorMemory
 from playground.backends.nvidia.tiles.widen_fp8_dots import WidenFp8Dots
 from playground.ir.pass_manager import Pass
@@ -28,6 +29,8 @@ def tile_passes(machine: Machine) -> list[Pass]:
         ExpandNetworks(),
         FoldSums(folds_fp8=bool(machine.chip.tcgen05_types)),
     ]
+    if machine.chip.has_block_scales:
+        passes.append(UseBlockScales(machine))
     passes += [WidenFp8Dots(machine), AssignLayouts(machine), CrossWarps()]
     if machine.chip.has_tma:
         passes.append(StoreWithTma(machine))
