@@ -39,10 +39,10 @@ class _Barriers:
 
 
 def _by_round(batch: Batch, lanes: Ints) -> Iterator[tuple[tuple[int, int], Ints]]:
-    """Each round that these lanes last arrived in, with those that did."""
-    numbers, clusters = batch.state(_Barriers).arrivals[lanes], lanes // batch.cluster_width
-    for some in positions_by_key(numbers * len(batch.blocks) + clusters):
-        yield (int(clusters[some[0]]), int(numbers[some[0]])), lanes[some]
+    """Each round that these lanes last arrived in, with those of one block that did."""
+    numbers = batch.state(_Barriers).arrivals[lanes]
+    for some in positions_by_key(numbers * len(batch.blocks) + lanes // batch.width):
+        yield (int(lanes[some[0]]) // batch.cluster_width, int(numbers[some[0]])), lanes[some]
 
 
 def _expected(batch: Batch) -> Mask:
