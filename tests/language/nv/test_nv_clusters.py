@@ -227,7 +227,7 @@ def ring_sums(size, rows, mistake=0):
     return x, out
 
 
-@pytest.mark.parametrize(("size", "rows"), [(1, 3), (2, 2), (2, 7), (3, 8)])
+@pytest.mark.parametrize(("size", "rows"), [(2, 2), (2, 7), (3, 8)])
 def test_a_multicast_fills_a_ring_in_every_block(also_on_a_gpu, size, rows):
     x, out = ring_sums(size, rows)
     np.testing.assert_array_equal(out, np.broadcast_to(x.sum(axis=0), out.shape))

@@ -65,6 +65,7 @@ KERNEL ring(int *out, const int *x, int rows, int mistake) {
         "r"(mistake == FREES_OWN_SLOT ? 1 : size));
     PTX("fence.mbarrier_init.release.cluster;");
   }
+  __syncwarp();
   if (mistake == NO_START || mistake == LATE_INIT) __syncthreads();
   else PTX("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
   if (t == 0) {
@@ -83,7 +84,8 @@ KERNEL ring(int *out, const int *x, int rows, int mistake) {
       wait(full + i % 2, i / 2 % 2);
       sum += slots[i % 2][t - 32];
       __syncwarp();
-      if (mistake == FREES_OWN_SLOT ? t - 32 == rank : t - 32 < size) arrive_in(empty + i % 2, t - 32);
+      if (mistake == FREES_OWN_SLOT ? t - 32 == rank : t - 32 < size)
+        arrive_in(empty + i % 2, t - 32);
     }
     out[blockIdx.x * 32 + t - 32] = sum;
   }

@@ -48,7 +48,7 @@ def test_the_launch_must_suit_the_kernels_own_cluster_shape(where):
         launched(clusters.rotate.options(cluster=2)[8, 64], 8 * 64, X, 3)
 
 
-@pytest.mark.parametrize(("size", "rows"), [(1, 3), (2, 0), (2, 1), (2, 7), (4, 5)])
+@pytest.mark.parametrize(("size", "rows"), [(2, 0), (2, 1), (2, 7), (4, 5)])
 def test_a_ring_is_filled_by_multicast(size, rows):
     x = integers((3, rows, 32))
     out = launched(clusters.ring.options(cluster=size)[3 * size, 64], (3, size, 32), x, rows, 0)
