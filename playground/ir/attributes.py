@@ -349,10 +349,18 @@ SAFE = Flag(
 
 # This loop's step is positive, and its counter cannot overflow. The front end may know that from
 # the bounds of an int argument, which the IR does not state.
-NO_WRAP = Flag("no_wrap", on="scf.for", set_by="frontend", read_by="ir.ranges")
+NO_WRAP = Flag("no_wrap", on="scf.for", set_by="frontend", read_by="ir.ranges backends.nvidia")
 
 # This branch is a check that the compiler inserted, and not one that the author wrote.
-CHECK = Flag("check", on="scf.if", set_by="insert-checks", read_by="fence-atomics backends.sim")
+CHECK = Flag(
+    "check", on="scf.if", set_by="insert-checks", read_by="version-loops fence-atomics backends.sim"
+)
+
+# This is the checked copy of a loop, which runs only if the test in front of it fails.
+FALLBACK = Flag("fallback", on="scf.for", set_by="version-loops", read_by="strip-mine-loops")
+
+# This poll stands for many iterations, so it reads the stop flag each time.
+AT_ONCE = Flag("at_once", on="func.call", set_by="strip-mine-loops", read_by="lower-polls")
 
 # A shared buffer starts its life here, so what earlier buffers left in its bytes is not data.
 BUFFER = Attribute(

@@ -69,25 +69,39 @@ class LinkStatus(Pass):
         named = ir.Location.name("status", edit.current_location())
         status = entry.add_argument(edit.pointer_type(allocation.GLOBAL), named)
         edit.retype(kernel, [*edit.argument_facts(kernel), ir.DictAttr.get({})])
-        with ir.InsertionPoint.at_block_begin(entry):
-            if self.has_who:
+        hidden: list[ir.Value] = [status]
+        if self.has_who:
+            with ir.InsertionPoint.at_block_begin(entry):
                 who = hooks.call(hooks.WHO, [], [edit.integer_type()]).result
-            else:
-                block = arith.muli(_linear("ctaid"), edit.integer(limits.BLOCK_THREADS))
-                who = arith.addi(block, _linear("tid"))
             who.owner.location = ir.Location.name("who", named.child_loc)
+            hidden.insert(0, who)
 
         def pass_record(op: ir.OpView) -> list[ir.Value] | None:
             if (callee := hooks.called(op)) not in names:
                 return None
             types = [result.type for result in op.results]
-            return list(func.CallOp(types, callee, [*op.operands, who, status]).results)
+            return list(func.CallOp(types, callee, [*op.operands, *hidden]).results)
 
         patterns.rewrite(kernel, ["func.call"], pass_record)
-        if hooks.POLL in called:
-            names |= {SHOULD_STOP, _STOP_IN}
-        link(__package__, "status.mlir", names, kernel.operation.block)
+        polling = {SHOULD_STOP, _STOP_IN} if hooks.POLL in called else set()
+        link(__package__, "status.mlir", names | polling, kernel.operation.block)
+        if not self.has_who:
+            for name in sorted(names):
+                _compute_who(edit.function_named(kernel.operation.block, name))
         return None
+
+
+def _compute_who(function: ir.OpView) -> None:
+    """Make a hook work out the thread's number, so that threads which never call it do not."""
+    body = edit.body(function)
+    position = len(body.arguments) - 2
+    with ir.InsertionPoint.at_block_begin(body):
+        block = arith.muli(_linear("ctaid"), edit.integer(limits.BLOCK_THREADS))
+        body.arguments[position].replace_all_uses_with(arith.addi(block, _linear("tid")))
+    body.erase_argument(position)
+    results = ir.FunctionType(edit.type_attr(function, "function_type")).results
+    signature = ir.FunctionType.get([argument.type for argument in body.arguments], results)
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
 
 
 def _linear(register: str) -> ir.Value:

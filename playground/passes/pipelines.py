@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from playground import limits
 from playground.ir.pass_manager import Pass, Upstream
 from playground.passes.expand_division import ExpandDivision
@@ -29,13 +31,19 @@ LOWER_CONTROL_FLOW = Upstream(
 )
 
 
-def thread_passes(checked: bool, alignment: int = limits.VECTOR_BYTES) -> list[Pass]:
-    """From the traced kernel to one thread's program over pointers."""
+def thread_passes(
+    checked: bool, alignment: int = limits.VECTOR_BYTES, on_tensors: Sequence[Pass] = ()
+) -> list[Pass]:
+    """From the traced kernel to one thread's program over pointers.
+
+    `on_tensors` are a target's own passes, which see the checks while tensors are still tensors.
+    """
     checks: list[Pass] = [InsertChecks(), InsertPolls()] if checked else [DropChecks()]
     return [
         *checks,
         PlanSharedMemory(alignment),
         ResolveSharedOffsets(),
+        *on_tensors,
         LowerIds(),
         LowerTensors(),
         ExpandDivision(),

@@ -104,7 +104,9 @@ def test_link_status(check):
 
     check(hello, (), "link-status", """
         CHECK: gpu.func @hello_kernel(%status: !llvm.ptr<1>
-        CHECK: func.call @pg_emit({{.*}}, %who, %status)
+        CHECK: func.call @pg_emit({{.*}}, %status)
+        CHECK: func.func private @pg_emit
+        CHECK: nvvm.read.ptx.sreg.ctaid.x
         CHECK: llvm.atomicrmw add
     """)  # fmt: skip
 

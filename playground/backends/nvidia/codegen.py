@@ -19,6 +19,8 @@ from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
 from playground.backends.nvidia.passes.lower_polls import LowerPolls
 from playground.backends.nvidia.passes.place_registers import PlaceRegisters
 from playground.backends.nvidia.passes.split_registers import SplitRegisters
+from playground.backends.nvidia.passes.strip_mine_loops import StripMineLoops
+from playground.backends.nvidia.passes.version_loops import VersionLoops
 from playground.backends.nvidia.pipeline import GpuPipeline
 from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass, Stage, Upstream, run_passes
@@ -63,6 +65,9 @@ class PtxPipeline(GpuPipeline):
     @property
     def chip(self) -> Chip:
         return chip_named(self.chip_name)
+
+    def loop_passes(self) -> list[Pass]:
+        return [VersionLoops(), StripMineLoops()] if self.checked else []
 
     def passes(self) -> list[Pass]:
         is_tile = self.machine is not None

@@ -31,6 +31,10 @@ class GpuPipeline:
             return self.chip_name
         return f"{self.chip_name} warps {self.machine.warps or 'auto'} stages {self.machine.stages}"
 
+    def loop_passes(self) -> list[Pass]:
+        """What makes a thread kernel's checks cheaper. The simulator runs the loops as written."""
+        return []
+
     def passes(self) -> list[Pass]:
         if self.machine is None:
             chip = chip_named(self.chip_name)
@@ -40,7 +44,7 @@ class GpuPipeline:
                 ExpandGridBarriers(),
                 ExpandCollectives(missing),
                 HoldFp8InBytes(),
-                *thread_passes(self.checked),
+                *thread_passes(self.checked, on_tensors=self.loop_passes()),
                 WidenAccesses(),
                 TrackWarpMasks(),
             ]

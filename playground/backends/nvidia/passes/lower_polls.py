@@ -9,12 +9,12 @@ from mlir.dialects import arith, func, nvvm
 
 from playground.backends.nvidia.thread_ir import Int, Variable, when
 from playground.backends.nvidia.tiles import exits, tensor_memory
-from playground.ir import edit, patterns
+from playground.ir import attributes, edit, patterns
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 from playground.passes.link_status import SHOULD_STOP, record_stop
 
-_ITERATIONS_PER_READ = 256
+ITERATIONS_PER_READ = 256
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,7 @@ class LowerPolls(Pass):
         copies = exits.copies_in(kernel)
         for op in polls:
             with edit.before(op):
-                count = iterations.get() + 1
-                iterations.set(count)
-                with when((count & (_ITERATIONS_PER_READ - 1)).compare("eq", 0)):
+                with when(None if attributes.AT_ONCE.is_on(op) else _count(iterations)):
                     stop = Int(func.call([edit.integer_type(1)], SHOULD_STOP, [status]))
                     with when(_anyone(stop) if self.together else stop):
                         record_stop(op, status, facts)
@@ -48,6 +46,13 @@ class LowerPolls(Pass):
                         nvvm.exit()
             op.erase()
         return None
+
+
+def _count(iterations: Variable) -> Int:
+    """Count one more iteration, and say whether it is time to read the flag."""
+    count = iterations.get() + 1
+    iterations.set(count)
+    return (count & (ITERATIONS_PER_READ - 1)).compare("eq", 0)
 
 
 def _anyone(test: Int) -> Int:
