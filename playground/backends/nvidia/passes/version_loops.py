@@ -19,6 +19,7 @@ from playground.backends.nvidia.passes.versioning.invariants import Invariants
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
+from playground.language import hooks
 
 _REMOVED = "checks moved out of loops"
 # A test costs about as much as one iteration's checks, so it does not pay in a very short loop.
@@ -67,6 +68,8 @@ def _visit(op: ir.OpView, kernel: ir.OpView, counts: Counter[str], in_loop: bool
 
 
 def is_collective(op: ir.OpView) -> bool:
+    if callee := hooks.called(op):
+        return callee not in (hooks.FAIL, hooks.POLL, hooks.EMIT, hooks.CLAIM)
     return edit.name(op).startswith(_COLLECTIVE) and edit.name(op) not in _SOLITARY
 
 

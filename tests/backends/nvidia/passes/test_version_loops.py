@@ -216,6 +216,18 @@ def test_an_index_that_wraps_back_into_range_does_not_hide_the_ones_before_it(ta
             strided[1, 1](np.zeros(16), n, stride)
 
 
+def test_two_negative_bounds_do_not_make_a_product_large():
+    @pg.kernel(target="ptx:sm_80")
+    def products(x, sizes, low: int, high: int):
+        for k in range(len(sizes)):
+            size = pg.i64(sizes[k])
+            if low <= size <= high:
+                x[size * size - 4] = 1
+
+    with pytest.raises(pg.KernelError, match="index -3 is out of bounds"):
+        products[1, 1](np.zeros(32), np.array([3, 1], np.uint8), -5, 5)
+
+
 @pytest.mark.parametrize("target", ["ptx:sm_80", CUDA])
 def test_strips_cover_a_range_once(target):
     @pg.kernel(target=target)

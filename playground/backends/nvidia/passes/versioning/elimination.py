@@ -125,6 +125,11 @@ class _Search:
 
     def _ends(self, number: Affine, other: Affine, is_least: bool) -> list[Affine | None]:
         """The ends of `number` at which its product with `other` may be least, or greatest."""
-        if other.interval[0] >= 0:
-            return [self.lowest(number) if is_least else self.highest(number)]
-        return [self.lowest(number), self.highest(number)]
+        if other.interval[0] < 0:
+            return [self.lowest(number), self.highest(number)]
+        if not is_least:
+            return [self.highest(number)]
+        # A guard may give a negative bound for a number that never is, and two such would multiply
+        # to too much.
+        never_negative = Affine(0) if number.interval[0] >= 0 else None
+        return [self._best([self.lowest(number), never_negative])]

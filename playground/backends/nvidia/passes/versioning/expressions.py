@@ -67,8 +67,9 @@ class Expressions:
         """Inequalities that are enough to make a comparison true, or false."""
         if reading := self.comparison(condition, holds):
             return [*reading.inequalities, *reading.assumed]
-        # `a != b` is nearly always a test of a divisor, and that is nearly always positive.
-        if reading := self.comparison(condition, not holds):
+        # `a != 0` is nearly always a test of a divisor, and that is nearly always positive.
+        reading = self.comparison(condition, not holds)
+        if reading and edit.constant_of(edit.operands_of(condition)[1]) == 0:
             return [reading.inequalities[0] - 1, *reading.assumed]
         return None
 
