@@ -319,3 +319,47 @@ def test_the_compiler_refuses(body, chip, words):
 
     with pytest.raises(pg.CompileError, match=words):
         kernel.compile(np.zeros(32, np.float32), target=chip)
+
+
+def test_a_multicast_that_could_count_in_an_earlier_phase_is_a_race(hopper):
+    @pg.kernel(cluster=2)
+    def too_eager(x):
+        row, tiles = nv.tensor_map(x, 32), pg.shared((2, 32))
+        full = nv.pointer(pg.shared(1, pg.u64))
+        nv.mbarrier_init(full, 1)
+        nv.barrier_cluster()
+        for phase in range(2):
+            nv.mbarrier_arrive_expect_tx(full, row.nbytes)
+            if nv.cluster_ctarank() == 0:
+                nv.tma_load(nv.pointer(tiles, phase), row, 0, full, multicast=0b11)
+            nv.mbarrier_wait(full, phase)
+
+    with pytest.raises(pg.KernelError, match="in block 1 with nothing to say that its phase 0"):
+        too_eager[2, 1](np.zeros(32, np.float32))
+
+
+def test_a_remote_arrival_is_a_link_in_a_chain_of_atomics(hopper):
+    @pg.kernel(cluster=2)
+    def relay(x, flag, waits):
+        """Block 1 tells block 0 by an mbarrier, and that tells the next cluster by a flag."""
+        written = nv.pointer(pg.shared(1, pg.u64))
+        nv.mbarrier_init(written, 1)
+        nv.barrier_cluster()
+        if pg.block_id() == 1:
+            x[0] = 7
+            nv.fence_cluster()
+            nv.mbarrier_arrive(written, rank=0)
+        elif pg.block_id() == 0:
+            if waits:
+                nv.mbarrier_wait(written, 0)
+            pg.atomic_add(flag, 0, 1)
+        elif pg.block_id() == 2:
+            while pg.atomic_add(flag, 0, 0) == 0:
+                pass
+            x[1] = x[0]
+        nv.barrier_cluster()
+
+    relay[4, 1](x := np.zeros(2, np.int32), np.zeros(1, np.int32), True)
+    assert x.tolist() == [7, 7]
+    with pytest.raises(pg.KernelError, match=r"race on x\[0\]"):
+        relay[4, 1](np.zeros(2, np.int32), np.zeros(1, np.int32), False)
