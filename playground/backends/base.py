@@ -25,7 +25,7 @@ class Tiling(NamedTuple):
     """A tile kernel's options, and the `Rows` flags that say how each argument is aligned."""
 
     warps: int | None
-    stages: int
+    stages: int | None
     rows: tuple[int, ...]
     multicast: bool
 

@@ -19,14 +19,16 @@ from playground.runtime.specialization import Specialization
 @dataclass(frozen=True)
 class TileOptions(Options):
     num_warps: int | None = None
-    num_stages: int = 3
+    num_stages: int | None = None
     multicast: bool = False
 
     def __post_init__(self) -> None:
         warps = 4 if self.num_warps is None else self.num_warps
         if type(warps) is not int or warps not in (1, 2, 4, 8, 16, 32):
             raise CompileError(f"num_warps is {self.num_warps!r}", "use 1, 2, 4, 8, 16 or 32")
-        if type(self.num_stages) is not int or self.num_stages < 1:
+        if self.num_stages is not None and (
+            type(self.num_stages) is not int or self.num_stages < 1
+        ):
             raise CompileError(f"num_stages is {self.num_stages!r}", "use an int of 1 or more")
 
 
@@ -62,7 +64,7 @@ def tile_kernel(function: Callable[..., object] | None = None, /, **options: Any
     """Make a function a tile kernel. It takes the options of `pg.kernel`, and three more.
 
     num_warps: how many warps share a block's tiles on a GPU. None chooses by the tiles' sizes.
-    num_stages: how many slots a GPU's ring of loads has, if that many fit.
+    num_stages: how many slots a GPU's ring of loads has, if that many fit. None gives 2 or 3.
     multicast: on sm_90, blocks 2n and 2n + 1 share the loads of tiles that both want. The grid's
         first size must then be even.
     """

@@ -15,7 +15,7 @@ from playground.backends.nvidia.codegen import PtxPipeline
 from playground.backends.nvidia.driver import device
 from playground.backends.nvidia.launch_bounds import LaunchBound
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
-from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.machine import DEFAULT_STAGES, Machine
 from playground.frontend.trace import Trace
 
 # The simulator stands in for a GPU with this many SMs, so that small problems fill it.
@@ -43,9 +43,9 @@ class NvidiaTarget(Target):
     def machine(self, variant: Variant) -> Machine | None:
         if variant.tiling is None:
             return None
-        warps, stages, rows, multicast = variant.tiling
-        overlapping, checked = variant.overlapping, variant.checked
-        return Machine(self.chip, warps, stages, rows, overlapping, checked, multicast)
+        warps, given, rows, multicast = variant.tiling
+        stages, overlapping, checked = given or DEFAULT_STAGES, variant.overlapping, variant.checked
+        return Machine(self.chip, warps, stages, rows, overlapping, checked, multicast, bool(given))
 
     def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
         return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))

@@ -1,11 +1,14 @@
 """A ring buffer that every thread helps to fill, with `cp.async`.
 
-for each of the first stages - 1 iterations: start its copies
+start the copies of the first `stages` iterations; wait for the first one's; barrier
 for each iteration:
-    wait for this iteration's copies
-    barrier, after which no thread still reads the slot of the previous iteration
-    start the copies for the iteration that is stages - 1 ahead, into that slot
     dot
+    wait for the next iteration's copies
+    barrier, after which no thread still reads this iteration's slot
+    start the copies for the iteration that is `stages` ahead, into that slot
+
+The dot's last multiplies need only registers. So the assembler puts the barrier and the copies
+among them, and the tensor cores have work meanwhile.
 """
 
 from __future__ import annotations
@@ -17,7 +20,9 @@ from mlir.dialects import gpu, nvvm, scf
 
 from playground import limits
 from playground.backends.nvidia.thread_ir import Int, Variable, when
-from playground.backends.nvidia.tiles import layouts, slices, tile_ir
+from playground.backends.nvidia.tiles import tile_ir
+from playground.backends.nvidia.tiles.layouts import LANE_BITS, Layout, log2, padded
+from playground.backends.nvidia.tiles.lookahead import Lookahead
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad
 from playground.ir import attributes, edit
@@ -28,50 +33,73 @@ _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 
 def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine) -> None:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
-    warps = attributes.WARPS.of(kernel)
     start, _, step = map(Int, list(loop.operands)[:3])
-    addresses = [operand for load in loads for operand in load.global_read.operands]
-    needed = slices.backward_slice(addresses, loop, machine) or []
+    lookahead = Lookahead(loop, [load.global_read for load in loads], machine)
     rings = {load: load.new_ring(stages) for load in loads}
 
-    def start_copies(index: Int, slot: Int, flag: attributes.Flag) -> None:
-        with when(Int(is_before_stop(loop, index.value))):
-            mapping = {body.arguments[0]: index.value}
-            for op in needed:
-                edit.clone(op, mapping)
-            for load, ring in rings.items():
-                tile = edit.clone(load.global_read, mapping).result
-                width = limits.VECTOR_BYTES // tile_ir.itemsize_of(tile)
-                layout = layouts.coalesced(edit.shape(tile), warps, width, full_vectors=True)
-                tile_ir.with_layout(tile, layout)
-                with load.write.location:
-                    if edit.rank(tile) > 2:
-                        tile = tile_ir.reshape(tile, edit.shape(ring)[1:], layout)
-                    write = tile_ir.write_buffer(tile, ring, slot)
-                for op in (mapping[load.loaded].owner, write):
-                    attributes.ASYNC.set(op)
-                flag.set(write)
-        nvvm.cp_async_commit_group()  # Even an empty group counts, and the waits rely on that.
+    def start_copies(reads: list[ir.OpView], slot: Int, flag: attributes.Flag) -> None:
+        for read, (load, ring) in zip(reads, rings.items(), strict=True):
+            with load.write.location:
+                flag.set(_copy(read, ring, slot, attributes.WARPS.of(kernel)))
+
+    def wait(unfinished: int) -> None:
+        nvvm.cp_async_wait_group(unfinished)
+        if any(attributes.FENCE.is_on(load.write) for load in loads):
+            tile_ir.fence_for_async_proxy()
+        gpu.barrier()
 
     with edit.before(loop):
-        iterations = Variable(kernel, "iteration")
-        iterations.set(Int.of(0))
-        prologue = scf.ForOp(*(edit.integer(n) for n in (0, stages - 1, 1)))
+        slots = Variable(kernel, "slot")
+        slots.set(Int.of(0))
+        prologue = scf.ForOp(*(edit.integer(n) for n in (0, stages, 1)))
         # This loop runs once, so unrolling it would only make the compile slower.
         prologue.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
         with ir.InsertionPoint(prologue.body):
             iteration = Int(prologue.induction_variable)
-            start_copies(start + iteration * step, iteration.to_i32(), attributes.FILLS_RING)
+            counter = start + iteration * step
+            with when(Int(is_before_stop(loop, counter.value))):
+                start_copies(lookahead.at(counter), iteration.to_i32(), attributes.FILLS_RING)
+            nvvm.cp_async_commit_group()  # Even an empty group counts, and the waits rely on that.
             scf.yield_([])
+        wait(stages - 1)
     with ir.InsertionPoint.at_block_begin(body), loads[0].write.location:
-        iteration = iterations.get()
-        iterations.set(iteration + 1)
-        nvvm.cp_async_wait_group(stages - 2)
-        if any(attributes.FENCE.is_on(load.write) for load in loads):
-            tile_ir.fence_for_async_proxy()
-        gpu.barrier()
-        index = Int(body.arguments[0]) + step * (stages - 1)
-        start_copies(index, (iteration + (stages - 1)) % stages, attributes.ORDERED)
-        slot = iteration % stages
+        slot = slots.get()
+    with ir.InsertionPoint(edit.terminator(body)), loads[0].write.location:
+        wait(stages - 2)
+        start_copies(lookahead.ahead(stages), slot, attributes.ORDERED)
+        nvvm.cp_async_commit_group()
+        slots.set(_following(slot, stages))
+    with ir.InsertionPoint.after(loop), loads[0].write.location:
+        nvvm.cp_async_wait_group(0)  # The masked copies write zeros.
     for load, ring in rings.items():
         load.read_from(ring, slot)
+
+
+def _following(slot: Int, stages: int) -> Int:
+    if stages.bit_count() == 1:
+        return (slot + 1) & (stages - 1)
+    return slot.compare("ne", stages - 1).select(slot + 1, 0)
+
+
+def _copy(read: ir.OpView, ring: ir.Value, slot: Int, warps: int) -> ir.OpView:
+    """Write a load's tile to a slot. `distribute` makes the two ops into cp.async instructions."""
+    tile = read.result
+    layout = _copy_layout(tile, warps)
+    tile_ir.set_layout(read, layout)
+    if edit.rank(tile) > 2:
+        tile = tile_ir.reshape(tile, edit.shape(ring)[1:], layout)
+    write = tile_ir.write_buffer(tile, ring, slot)
+    for op in (read, write):
+        attributes.ASYNC.set(op)
+    return write
+
+
+def _copy_layout(tile: ir.Value, warps: int) -> Layout:
+    """Each thread has 16 bytes, and the next thread the next 16, also in the next warp.
+
+    A thread's copies are then so far apart that the swizzle moves them all alike, and one address
+    in shared memory serves for all.
+    """
+    bits = sum(map(log2, edit.shape(tile)))
+    first = log2(limits.VECTOR_BYTES // tile_ir.itemsize_of(tile))
+    return Layout(bits, padded(range(first, bits), LANE_BITS + log2(warps)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mlir import ir
-from mlir.dialects import memref, nvvm, vector
+from mlir.dialects import arith, memref, nvvm, vector
 
 from playground import limits
 from playground.backends.alignment import Rows
@@ -17,6 +17,7 @@ from playground.backends.nvidia.tiles.shared_access import Addresses
 from playground.backends.nvidia.tiles.tile_ir import Transfer
 from playground.ir import attributes, edit
 from playground.ir.control_flow import branch
+from playground.ir.divisibility import multiple_of
 from playground.ir.locations import tensor_name
 from playground.language.allocation import static_strides
 
@@ -41,32 +42,59 @@ class GlobalTile:
             for stride, known in zip(parts.strides, static, strict=True)
         ]
         self.corner = [Int(edit.as_i64(index)) for index in op.indices]
-        own = (fragments.thread_bits(layout, bits).to_i64() for bits in layouts.axis_bits(shape))
-        self.first = [corner + step for corner, step in zip(self.corner, own, strict=True)]
+        self.own = [fragments.thread_bits(layout, bits) for bits in layouts.axis_bits(shape)]
+        self.first = [k + own.to_i64() for k, own in zip(self.corner, self.own, strict=True)]
+        # Then its sizes fit in an i32, and a tile that starts before the tensor also ends there.
+        on_grid = all(multiple_of(k) >= size for k, size in zip(op.indices, shape, strict=True))
+        self.is_simple = on_grid and Rows.MAPPABLE in rows
+        # The only masks are those of `lookahead`, which have one value for the whole tile.
+        self.wanted = [] if op.mask is None else [Int(op.mask.owner.operands[0])]
+        # The corner is added last, so that a loop has only to step one pointer.
         self.origin = tile_ir.pointer_to(op.base)
-        for index, stride in zip(self.first, self.strides, strict=True):
-            self.origin = edit.offset_pointer(self.origin, (index * stride).value, self.element)
+        for indices in ([own.to_i64() for own in self.own], self.corner):
+            for index, stride in zip(indices, self.strides, strict=True):
+                self.origin = edit.offset_pointer(self.origin, (index * stride).value, self.element)
 
     def is_inside(self) -> Int:
         parts = list(zip(self.corner, self.shape, self.sizes, strict=True))
         tests = [corner.compare("sle", size - extent) for corner, extent, size in parts]
-        return all_of([*tests, *(corner.compare("sge", 0) for corner in self.corner)])
+        return all_of([*self.wanted, *tests, *(corner.compare("sge", 0) for corner in self.corner)])
 
     def _vectors(self, width: int, tested: bool) -> list[tuple[ir.Value, Int | None]]:
         """The address of each of the thread's vectors and, if `tested`, whether it is inside."""
+        places = [layouts.coordinates(each, self.shape) for each in self.layout.elements[::width]]
         pointers: dict[tuple[int, ...], ir.Value] = {(): self.origin}
-        tests, found = {}, []
-        for element in self.layout.elements[::width]:
-            steps = layouts.coordinates(element, self.shape)
+        for steps in places:
             for axis, step in enumerate(steps):
                 if steps[: axis + 1] not in pointers:
                     pointers[steps[: axis + 1]] = self._step(pointers[steps[:axis]], axis, step)
-                if tested and (axis, step) not in tests:
-                    # A negative index is a huge unsigned one.
-                    tests[axis, step] = (self.first[axis] + step).compare("ult", self.sizes[axis])
-            inside = all_of([tests[each] for each in enumerate(steps)]) if tested else None
-            found.append((pointers[steps], inside))
-        return found
+        tests = self._tests(places) if tested else [None] * len(places)
+        return [(pointers[steps], test) for steps, test in zip(places, tests, strict=True)]
+
+    def _tests(self, places: list[tuple[int, ...]]) -> list[Int]:
+        """Whether each of these places, counted from the thread's first element, is inside."""
+        steps = [sorted(set(each)) for each in zip(*places, strict=True)]
+        varying = [axis for axis, each in enumerate(steps) if len(each) > 1]
+        if self.is_simple and len(varying) == 1:
+            # The usual case takes one 32-bit comparison for each place.
+            (axis,) = varying
+            others = [self._room(k).compare("sgt", 0) for k in range(len(steps)) if k != axis]
+            room = self._room(axis)
+            if conditions := [*others, *self.wanted]:
+                room = all_of(conditions).select(room, 0)
+            return [room.compare("sgt", place[axis]) for place in places]
+        # A negative index is a huge unsigned one.
+        tests = {
+            (axis, step): (self.first[axis] + step).compare("ult", self.sizes[axis])
+            for axis, each in enumerate(steps)
+            for step in each
+        }
+        return [all_of([*self.wanted, *(tests[x] for x in enumerate(place))]) for place in places]
+
+    def _room(self, axis: int) -> Int:
+        """The elements from the thread's first to the tensor's end. It is negative past the end."""
+        corner = Int(arith.minui(self.corner[axis].value, edit.integer(limits.MAPPED_SIZE)))
+        return self.sizes[axis].to_i32() - self.own[axis] - corner.to_i32()
 
     def _step(self, pointer: ir.Value, axis: int, step: int) -> ir.Value:
         if step == 0:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from playground.backends.nvidia.chips import Chip
 
+DEFAULT_STAGES = 3
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -16,3 +18,4 @@ class Machine:
     overlapping: bool  # Whether a store to one argument could change another.
     checked: bool  # As the user asked. The simulator checks even when this is false.
     multicast: bool = False
+    stages_given: bool = False  # Whether the user chose `stages`.

@@ -11,11 +11,13 @@ from mlir import ir
 from playground.backends.nvidia.tiles import async_ring, place_buffers, tile_ir, tma_ring
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.operand_loads import OperandLoad, operand_loads_in_loops
-from playground.ir import edit
+from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 # Room for mbarriers, and for aligning what follows them.
 _SPARE_BYTES = 1024
+# Two such blocks have room for their registers, however many each thread uses.
+_SMALL_BLOCK_WARPS = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class PipelineLoads(Pass):
         for body, loads in bodies.items():
             loop, names = body.owner, " and ".join(load.name for load in loads)
             by_tma = machine.chip.has_tma and body not in declined
-            stages = self._stages_that_fit(loop, loads, by_tma)
+            stages = self._stages_that_fit(loop, loads, by_tma, machine.chip.shared_bytes)
+            cut = f" ({machine.stages} do not fit)" if stages < machine.stages else ""
+            if not by_tma and 2 <= (fewer := self._stages_for_two_blocks(loop, loads)) < stages:
+                stages, cut = fewer, " (so that two blocks fit on an SM)"
             if stages < 2:
                 reason = f"two stages of {names} do not fit in shared memory"
                 notes.append(f"{reason}, so there is no ring")
@@ -58,18 +63,26 @@ class PipelineLoads(Pass):
             else:
                 how = "cp.async"
                 async_ring.build(loop, loads, stages, machine)
-            cut = f" ({machine.stages} do not fit)" if stages < machine.stages else ""
             notes.append(f"a ring of {stages} stages{cut} for {names}, filled by {how}")
         return "; ".join(notes) or None
 
-    def _stages_that_fit(self, loop: ir.OpView, loads: Sequence[OperandLoad], by_tma: bool) -> int:
+    def _stages_for_two_blocks(self, loop: ir.OpView, loads: Sequence[OperandLoad]) -> int:
+        """A small block needs a second one beside it, to multiply while it waits at a barrier."""
+        chip, warps = self.machine.chip, attributes.WARPS.of(tile_ir.kernel_around(loop))
+        if self.machine.stages_given or warps > _SMALL_BLOCK_WARPS:
+            return self.machine.stages
+        half = (chip.shared_bytes - chip.reserved_shared_bytes) // 2
+        return self._stages_that_fit(loop, loads, False, half)
+
+    def _stages_that_fit(
+        self, loop: ir.OpView, loads: Sequence[OperandLoad], by_tma: bool, room: int
+    ) -> int:
         kernel = tile_ir.kernel_around(loop)
         liveness = place_buffers.Liveness(kernel)
         live = liveness.live_ranges()
         first, last = liveness.span_of([loop, *tile_ir.ancestors(loop)][-1] if by_tma else loop)
         slot_bytes = sum(live.pop(load.buffer).nbytes for load in loads)
-        most = min(self.machine.stages, self.machine.chip.shared_bytes // slot_bytes)
-        room = self.machine.chip.shared_bytes
+        most = min(self.machine.stages, room // slot_bytes)
         if by_tma:
             room -= _SPARE_BYTES
         for stages in range(most, 1, -1):

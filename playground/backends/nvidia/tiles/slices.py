@@ -10,6 +10,7 @@ from playground.backends.nvidia.tiles import tensors, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import edit
 from playground.ir.control_flow import is_induction_variable
+from playground.passes.insert_checks import DIVISIONS
 
 # A trip count computed from only these ops is in proportion to the arrays, so its loop soon ends.
 _SIZES = ("arith.", "gpu.block_id", "gpu.grid_dim", "memref.dim")
@@ -46,6 +47,11 @@ def backward_slice(
                     return None
                 worklist += each.operands
     return [op for op in inside.values() if op.operation in needed]
+
+
+def may_fail(op: ir.OpView) -> bool:
+    """Whether an op of a slice could fail a check, in an iteration that its loop never runs."""
+    return bool(edit.find(op, {"memref.load", "memref.subview", *DIVISIONS}))
 
 
 def is_bounded(loop: ir.OpView) -> bool:

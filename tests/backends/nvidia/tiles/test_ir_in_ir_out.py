@@ -180,19 +180,22 @@ def test_stage_in_shared_has_a_dot_read_its_operands_from_buffers(check_pass):
     """)  # fmt: skip
 
 
-def test_pipeline_loads_starts_copies_two_iterations_ahead(check_pass):
+def test_pipeline_loads_refills_a_slot_after_its_dot(check_pass):
     out = check_pass(up_to(PipelineLoads(AMPERE), AMPERE), MATMUL + """
         // CHECK: %a_ring = memref.alloc() {{.*}} memref<3x64x32xf16, 3>
-        // CHECK: scf.for {{.*}} to %c2_i64
+        // CHECK: scf.for {{.*}} to %c3_i64
         // CHECK: vector.transfer_write %{{.*}}, %a_ring{{.*}}pg.async, pg.fills_ring
         // CHECK: nvvm.cp.async.commit.group
+        // CHECK: nvvm.cp.async.wait.group 2
         // CHECK: scf.for {{.*}} iter_args
-        // CHECK: nvvm.cp.async.wait.group 1
+        // CHECK: vector.transfer_read %a_ring
+        // CHECK: vector.contract
+        // CHECK-NEXT: nvvm.cp.async.wait.group 1
         // CHECK-NEXT: gpu.barrier
         // CHECK: vector.transfer_write %{{.*}}, %a_ring{{.*}}pg.async, pg.ordered
         // CHECK: nvvm.cp.async.commit.group
-        // CHECK: vector.transfer_read %a_ring
-        // CHECK: vector.contract
+        // CHECK: scf.yield
+        // CHECK: nvvm.cp.async.wait.group 0
     """)  # fmt: skip
     assert out.note == "a ring of 3 stages for a and b, filled by cp.async"
 

@@ -62,17 +62,20 @@ def test_stage_in_shared_and_place_barriers(check):
 
 def test_the_ring_for_cp_async(check):
     patterns = """
-        CHECK: %a_ring = memref.alloc() {{.*}} memref<3x128x64xf16, 3>
+        CHECK: %a_ring = memref.alloc() {{.*}} memref<2x128x64xf16, 3>
         CHECK: nvvm.cp.async.commit.group
-        CHECK: iter_args
         CHECK: nvvm.cp.async.wait.group 1
         CHECK-NEXT: gpu.barrier
-        CHECK: nvvm.cp.async.commit.group
+        CHECK: iter_args
         CHECK: vector.contract
+        CHECK-NEXT: nvvm.cp.async.wait.group 0
+        CHECK-NEXT: gpu.barrier
+        CHECK-NOT: scf.if
+        CHECK: nvvm.cp.async.commit.group
     """
     check(matmul, halves(), "pipeline-loads", patterns)
     stage = check(matmul, halves(), "place-buffers", "CHECK: %acc_shared {{.*}}pg.address = 0")
-    assert stage.note.startswith("98,304 bytes")
+    assert stage.note.startswith("65,536 bytes")
 
 
 def test_the_producer_and_the_tma_store(check):

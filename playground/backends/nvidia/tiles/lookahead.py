@@ -1,0 +1,54 @@
+"""Copies of a loop's loads, which load the tiles of another iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import vector
+
+from playground.backends.nvidia.thread_ir import Int
+from playground.backends.nvidia.tiles import slices, tile_ir
+from playground.backends.nvidia.tiles.machine import Machine
+from playground.ir import edit
+
+
+class Lookahead:
+    """Builds a loop's `loads` again, along with the ops that work out their addresses."""
+
+    def __init__(self, loop: ir.OpView, loads: Sequence[ir.OpView], machine: Machine) -> None:
+        self._loop, self._loads = loop, loads
+        self._counter = Int(edit.body(loop).arguments[0])
+        addresses = [operand for load in loads for operand in load.operands]
+        self._needed = slices.backward_slice(addresses, loop, machine) or []
+
+    def at(self, counter: Int) -> list[ir.OpView]:
+        """The loads of an iteration that the loop does run."""
+        mapping = {self._counter.value: counter.value}
+        for op in self._needed:
+            edit.clone(op, mapping)
+        return [edit.clone(load, mapping) for load in self._loads]
+
+    def ahead(self, distance: int) -> list[ir.OpView]:
+        """The loads of the iteration that is so far ahead of this one, if the loop runs that far.
+
+        Otherwise they are masked, and read nothing. A branch would keep the assembler from putting
+        their instructions among those of the dot.
+        """
+        stop, reach = Int(self._loop.operands[1]), Int(self._loop.operands[2]) * distance
+        wanted = (stop - self._counter).compare("ugt", reach)  # Unlike a sum, this cannot overflow.
+        counter = self._counter + reach
+        if any(map(slices.may_fail, self._needed)):
+            counter = wanted.select(counter, self._counter)
+        return [_masked(load, wanted) for load in self.at(counter)]
+
+
+def _masked(read: ir.OpView, wanted: Int) -> ir.OpView:
+    assert isinstance(read, vector.TransferReadOp)
+    type_ = ir.VectorType.get(edit.shape(read.result), wanted.value.type)
+    mask = tile_ir.with_layout(vector.broadcast(type_, wanted.value), tile_ir.own_layout(read))
+    parts = read.base, read.indices, read.permutation_map, read.padding, read.in_bounds
+    new = vector.TransferReadOp(read.result.type, *parts, mask=mask, loc=read.location)
+    tile_ir.set_layout(new, tile_ir.own_layout(read))
+    read.erase()
+    return new
