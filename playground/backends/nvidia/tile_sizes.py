@@ -28,6 +28,11 @@ class GpuTileSizes:
     def _on_tcgen05(self, dtype: DType) -> bool:
         return _MMA_TYPES.get(dtype, dtype.name) in self.chip.tcgen05_types
 
+    def _suits_two_blocks(self, dtype: DType, aligned: bool) -> bool:
+        """With no producer, a block's warps all wait together. A second block fills those gaps."""
+        fast = aligned and dtype.is_narrow_float and self._on_tensor_cores(dtype)
+        return fast and self.chip.has_cp_async and not self.chip.has_tma
+
     def for_matmul(
         self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
     ) -> Tiles:
@@ -37,6 +42,8 @@ class GpuTileSizes:
         sizes = tile_size(m, height, 64), tile_size(n, width, 64), tile_size(k, depth, 32)
         warps = 8 if sizes[0] * sizes[1] > 64 * 128 or not aligned else 4
         stages = 4 if self._on_tensor_cores(dtype) else 3
+        if self._suits_two_blocks(dtype, aligned) and not epilogue and sizes[:2] == (128, 128):
+            return Tiles(sizes, {"num_warps": 4})  # The ring then takes half of shared memory.
         return Tiles(sizes, {"num_warps": warps, "num_stages": stages})
 
     def _matmul_choices(
@@ -58,7 +65,8 @@ class GpuTileSizes:
             return [(128, 64), (64, 64)], 32
         roomy = self.chip.shared_kib > 100
         depth = 64 if roomy or dtype is dtypes.i8 else 32
-        if roomy and dtype.is_narrow_float and (not epilogue or self.chip.has_wgmma):
+        wide = self.chip.has_wgmma or (self.chip.has_tma and not epilogue)
+        if roomy and dtype.is_narrow_float and wide:
             return [(128, 256), (128, 128), (64, 64)], depth
         return [(128, 128), (64, 64)], depth
 
@@ -84,14 +92,18 @@ class GpuTileSizes:
             )
         else:
             queries, keys = min(32, 4096 // max(d, dv)), 32
+        paired = self._suits_two_blocks(dtype, aligned) and max(d, dv) <= 64
         room, slots = self.chip.shared_bytes - 8192, 2 if self.chip.has_cp_async else 1
+        if self._suits_two_blocks(dtype, aligned) and max(d, dv) == 128:
+            # Two blocks would spill, so one takes longer steps, and nearly all of shared memory.
+            keys, room = 128, self.chip.shared_bytes - 2048
         while keys > 1 and (
             (queries * d + slots * keys * (d + dv)) * dtype.itemsize > room
             or (not fast and keys * max(d, dv) > 4096)
         ):
             keys //= 2
         sizes = tile_size(lengths[0], queries, 64), tile_size(lengths[1], keys, 64), d, dv
-        warps = 4 if fast and sizes[0] == 64 and dv <= 128 else 8
+        warps = 4 if paired or (fast and sizes[0] == 64 and dv <= 128) else 8
         if fast and self._on_tcgen05(dtype) and sizes[0] == 128:
             warps = 4  # Each thread has one query's whole row, so the softmax needs no shuffles.
         options = {"num_warps": warps, "num_stages": 2, "fast_math": dtype.is_narrow_float}
