@@ -45,7 +45,7 @@ def inline_ptx(text: str, *inputs: object, result: object = ()) -> Any:
         text,
         [(f"%{k}", _register_type(dtype)) for k, dtype in enumerate(result_types)],
         [(f"%{k}", _register_type(each.dtype)) for k, each in operands.items()],
-        inline.NEWEST_CHIP,  # `check-inline-ptx` looks again, when the chip is known.
+        inline.newest_chip(text),  # `check-inline-ptx` looks again, when the chip is known.
     )
     if snippet.writes_memory:
         for each in inputs:

@@ -215,6 +215,18 @@ def test_refusals(chip, line, words):
         pg.from_ptx(kit.kernel(line, chip), target="ptx")[1, 32]()
 
 
+def test_a_kernel_may_use_it_in_inline_ptx():
+    @pg.kernel
+    def forgets_to_free():
+        alloc = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;"
+        pg.inline_ptx(alloc, pg.shared(1, pg.i32))
+
+    with pytest.raises(pg.KernelError, match="still holds these 32 columns"):
+        forgets_to_free.on("sim:sm_100a")[1, 32]()
+    with pytest.raises(pg.CompileError, match="compile for sm_100a"):
+        forgets_to_free.compile(target="sm_90")
+
+
 @pytest.mark.parametrize("target", ["sim:sm_100", "ptx:sm_100a"])
 def test_a_pass_may_write_it_as_inline_ptx(target):
     """With floats in registers, a shared address, a predicate and a tied operand."""

@@ -97,7 +97,12 @@ _HOPPER = replace(
     has_specific_variant=True,
 )
 _BLACKWELL = replace(
-    _HOPPER, capability=100, ptx_version=86, has_wgmma=False, tcgen05_types=_HOPPER.mma_types
+    _HOPPER,
+    capability=100,
+    has_block_scales=True,
+    ptx_version=86,
+    has_wgmma=False,
+    tcgen05_types=_HOPPER.mma_types,
 )
 # It gave up the tensor cores' fast integer products for more of 4-bit floats.
 _BLACKWELL_ULTRA = replace(
@@ -114,7 +119,6 @@ _SMALL_BLACKWELL = replace(
     resident_warps=48,
     resident_blocks=24,
     tcgen05_types=(),
-    has_block_scales=True,
     has_cluster_tma=False,
 )
 

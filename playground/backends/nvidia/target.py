@@ -93,7 +93,7 @@ class CudaTarget(NvidiaTarget):
 
     def usual_pipelines(self) -> list[PtxPipeline]:
         pipelines = [PtxPipeline(DEFAULT_CHIP, checked, None) for checked in (True, False)]
-        for name in (DEFAULT_CHIP, "sm_90"):
+        for name in (DEFAULT_CHIP, "sm_90", "sm_100"):
             machine = Machine(CHIPS[name], None, 3, (int(Rows.BEST),) * 64, False, True, True)
             pipelines.append(PtxPipeline(name, True, machine))
         return pipelines

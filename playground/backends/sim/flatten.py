@@ -129,7 +129,7 @@ class _Flattener:
 
     def _inline_ptx(self, op: ir.OpView) -> Instruction:
         """A program is plain data, so the text stays as it is until the program is loaded."""
-        chip = self._chip or inline.NEWEST_CHIP
+        chip = self._chip or inline.newest_chip(edit.str_attr(op, "asm_string"))
         if find_chip(f"{chip}a"):  # A pass may use what only this very chip has.
             chip = f"{chip}a"
         snippet, operands = (*text_and_registers(op), chip), self._use(op.operands)

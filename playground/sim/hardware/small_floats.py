@@ -26,7 +26,7 @@ SCALES = {
 
 
 def _values(codes: Array, type_: str) -> Matrices:
-    return np.ascontiguousarray(codes, np.uint8).view(_DTYPES[type_]).astype(np.float64)
+    return np.asarray(np.ascontiguousarray(codes, np.uint8).view(_DTYPES[type_]), np.float64)
 
 
 def from_chunks(data: Array, type_: str, count: int) -> Matrices:

@@ -73,7 +73,8 @@ def _read_shared(use: Use, descriptor: int, offsets: Ints) -> Array:
     batch.state(AsyncProxy).read(use.time, chunks.ravel(), use.clock, use.unit)
     if batch.counters:
         batch.counters.stream(use.instruction, "load", chunks.size * CHUNK)
-    return batch.pool.data.reshape(-1, CHUNK).take(chunks, axis=0).reshape(len(chunks), -1)
+    lines: Array = batch.pool.data.reshape(-1, CHUNK).take(chunks, axis=0)
+    return lines.reshape(len(chunks), -1)
 
 
 def _shared_matrix(use: Use, descriptor: int, operand: Operand, k: int) -> Matrices:

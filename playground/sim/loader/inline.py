@@ -27,13 +27,17 @@ from playground.sim.values import DType, Value, parse_type
 from playground.sources import Sources
 
 OP = "inline_ptx"
-NEWEST_CHIP = "sm_121a"  # It has every instruction that inline PTX may use.
 Declaration = Sequence[str]  # A register's name and its PTX type.
 _CONTROL = "bra", "brx", "call", "ret", "exit"
 _CHECK_THE_TEXT = (
     "check it against the PTX ISA. Each operand's register has its dtype, so cast one that is of "
     "the wrong size, as in pg.i32(i)"
 )
+
+
+def newest_chip(text: str) -> str:
+    """The chip to read a text for, if none is known yet. It has all that the text may use."""
+    return "sm_100a" if "tcgen05" in text else "sm_121a"
 
 
 class Snippet:

@@ -5,12 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import vector
 
 from playground import limits
-from playground.backends.nvidia.tiles import dots, gathers, layouts, tensor_memory, tensors, tile_ir
+from playground.backends.nvidia.tiles import (
+    dots,
+    gathers,
+    layouts,
+    scales_in_tensor_memory,
+    tensor_memory,
+    tensors,
+    tile_ir,
+)
 from playground.backends.nvidia.tiles.block_scales import Scales, is_carrier
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
@@ -179,6 +188,10 @@ class _Assignment:
             self._propose(op.result, self._anchors[op.result])
             for tile, layout in self._scale_layouts(op):
                 self._propose(tile, layout)
+                if method == dots.TCGEN05:  # Four warps need each scale, but one load is enough.
+                    source = scales_in_tensor_memory.source_of(tile)
+                    shape = shape_of(source)
+                    self._propose(source, layouts.coalesced(shape, self.warps, shape[1], True))
             because = f", because {reason}" if reason else ""
             notes.append(f"the {dot.m}x{dot.n}x{dot.k} dot uses {method}{because}")
         self._propagate()
@@ -188,6 +201,9 @@ class _Assignment:
         """The scales of a dot, if it has any, each with the layout that the hardware wants."""
         if not (scales := Scales.of(op)):
             return []
+        if attributes.METHOD.of(op) == dots.TCGEN05:
+            in_lanes = partial(tensor_memory.accumulator_layout, warps=self.warps)
+            return [(image, in_lanes(shape_of(image))) for image in scales.tiles]
         dot, result = Dot.of(op), self._anchors[op.result]
         return [
             (tile, scales.layout_for_mma(side, dot.operand_layout(side, result), dot.k))

@@ -28,7 +28,10 @@ _DEPTH_BYTES = 32  # Of one instruction.
 
 @dataclass(frozen=True)
 class Scales:
-    """The `tiles` are (M, blocks) for A and (N, blocks) for B. `formats` are named as in PTX."""
+    """The `tiles` are (M, blocks) for A and (N, blocks) for B. `formats` are named as in PTX.
+
+    For `tcgen05`, the tiles are the images of those (scales_in_tensor_memory.py).
+    """
 
     tiles: tuple[ir.Value, ...]
     formats: tuple[str, ...]
@@ -46,9 +49,13 @@ class Scales:
         attributes.SCALES.set(carried.owner, " ".join(self.formats))
         dot.operands[2] = carried
 
-    @property
-    def blocks(self) -> int:
-        return edit.shape(self.tiles[0])[1]
+    @staticmethod
+    def detach(dot: ir.OpView) -> Scales | None:
+        """Take a dot's scales, if it has any, and give it back its plain accumulator."""
+        if scales := Scales.of(dot):
+            carrier = dot.operands[2].owner
+            edit.replace(carrier, [carrier.operands[0]])
+        return scales
 
     @property
     def per_instruction(self) -> int:
@@ -75,7 +82,7 @@ def is_carrier(op: ir.OpView) -> bool:
     return attributes.SCALES.is_on(op)
 
 
-def words_of(fragment: ir.Value, layout: Layout, blocks: int) -> Callable[[int, int], Int]:
+def _words_of(fragment: ir.Value, layout: Layout, blocks: int) -> Callable[[int, int], Int]:
     """A function from a row and a block to a word that starts with the scale of that block."""
     numbers = dict(zip(layout.elements, fragments.unpack(fragment), strict=True))
     count, word = min(blocks, WORD_BYTES), edit.integer_type(32)
@@ -97,8 +104,8 @@ class ScaledMma:
     """Builds sm_120's instructions, from the scales' fragments and their layouts."""
 
     def __init__(self, scales: Scales, held: Sequence[tuple[ir.Value, Layout]]) -> None:
-        self._scales = scales
-        self._left, self._right = (words_of(*each, scales.blocks) for each in held)
+        self._scales, blocks = scales, edit.shape(scales.tiles[0])[1]
+        self._left, self._right = (_words_of(*each, blocks) for each in held)
         count, types = scales.per_instruction, ".".join(scales.formats)
         kind = "mxf4nvf4" if FP4 in scales.formats else "mxf8f6f4"
         self._text = (

@@ -10,11 +10,13 @@ from mlir.dialects import arith, memref, vector
 from playground.backends.nvidia.tiles import (
     dots,
     gathers,
+    scales_in_tensor_memory,
     swizzles,
     tcgen05,
     tensor_memory,
     tile_ir,
 )
+from playground.backends.nvidia.tiles.block_scales import Scales
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.layouts import Layout
 from playground.backends.nvidia.tiles.run_once import has_effect
@@ -71,6 +73,7 @@ class _Stager:
         self._staged: dict[tuple[ir.Value, str], tile_ir.Transfer] = {}
         accumulators = (tensor_memory.columns_of(op.result) for op in tcgen05.dots_in(kernel))
         self._spare_columns = tensor_memory.COLUMNS - sum(accumulators)
+        self._spare_columns -= scales_in_tensor_memory.columns_for(tcgen05.dots_in(kernel))
 
     def _write(self, tile: ir.Value, swizzle: Swizzle) -> tile_ir.Transfer:
         name, element = f"{tile_ir.display_name(tile)}_shared", edit.element_type(tile)
@@ -141,7 +144,7 @@ class _Stager:
         for side in (0, 1):
             operand = op.operands[side]
             if side == 0 and method == dots.TCGEN05:
-                if self._claim_tensor_memory(operand, op):
+                if not Scales.of(op) and self._claim_tensor_memory(operand, op):
                     self.notes.append(f"{tile_ir.display_name(operand)} goes to tensor memory")
                     continue
             elif side == 0 and method != dots.FMA:

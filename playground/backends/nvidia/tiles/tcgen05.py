@@ -15,7 +15,13 @@ from mlir.dialects import llvm, nvvm, scf
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.thread_ir import Int, when
-from playground.backends.nvidia.tiles import swizzles, tensor_memory, tile_ir
+from playground.backends.nvidia.tiles import (
+    scales_in_tensor_memory,
+    swizzles,
+    tensor_memory,
+    tile_ir,
+)
+from playground.backends.nvidia.tiles.block_scales import Scales
 from playground.backends.nvidia.tiles.dots import TCGEN05, Dot
 from playground.backends.nvidia.tiles.layouts import log2
 from playground.backends.nvidia.tiles.shared_access import SharedTile
@@ -103,10 +109,17 @@ def matrix_descriptors(tile: SharedTile, along_k: bool) -> Callable[[int], Int]:
     return lambda element: (low + (swizzles.offset_of(element, plain) >> 4)).to_i64() | high
 
 
-def multiply(dot: Dot, a: SharedTile | Int, b: SharedTile, d: Int, adds: Int | bool) -> None:
+def multiply(
+    dot: Dot,
+    a: SharedTile | Int,
+    b: SharedTile,
+    d: Int,
+    adds: Int | bool,
+    scaled: tuple[Scales, Int] | None = None,
+) -> None:
     """Start the product. It replaces the tile at address `d`, or is added to it if `adds`.
 
-    An `a` that is an `Int` is an address in tensor memory.
+    An `a` that is an `Int` is an address in tensor memory. `scaled` has any scales' address there.
     """
     width, depth = min(dot.n, _MOST_COLUMNS), _DEPTH_BYTES // dot.itemsize
     along_k = isinstance(a, Int) or not a.transposed, b.transposed
@@ -114,7 +127,7 @@ def multiply(dot: Dot, a: SharedTile | Int, b: SharedTile, d: Int, adds: Int | b
     left = _addresses(a, dot) if isinstance(a, Int) else matrix_descriptors(a, along_k[0])
     name = f"tcgen05.mma.cta_group::1.kind::{_KINDS[dot.ptx_type][0]}"
     text = f"{name} [$0], {'[$1]' if isinstance(a, Int) else '$1'}, $2, $3, $4;"
-    word = Int.of(instruction_descriptor(dot, width, along_k))
+    word = instruction_descriptor(dot, width, along_k)
     always = Int(edit.integer(1, 1))
     first = adds if isinstance(adds, Int) else Int(edit.integer(int(adds), 1))
     ptx([tensor_memory.AFTER_SYNC])
@@ -123,7 +136,11 @@ def multiply(dot: Dot, a: SharedTile | Int, b: SharedTile, d: Int, adds: Int | b
             target = d + (row // LANES * dot.n + column)
             for k in range(0, dot.k, depth):
                 operands = left(row * dot.k + k), right(k * dot.n + column)
-                ptx([text], target, *operands, word, always if k else first)
+                if scaled:
+                    given = target, *operands, always if k else first
+                    scales_in_tensor_memory.multiply(dot, *scaled, (row, column, k), word, *given)
+                else:
+                    ptx([text], target, *operands, Int.of(word), always if k else first)
 
 
 def _addresses(start: Int, dot: Dot) -> Callable[[int], Int]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from playground.backends.nvidia.tiles import dots, tile_ir
+from playground.backends.nvidia.tiles import dots, tensor_memory, tile_ir
+from playground.backends.nvidia.tiles import scales_in_tensor_memory as images
 from playground.backends.nvidia.tiles.block_scales import BLOCK, FP4, Scales
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.machine import Machine
@@ -15,6 +16,7 @@ from playground.ir.constants import constant
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 
 _SCALE_OF_ONE = 127
+_LEAST_WARPS = 4  # What `assign-layouts` picks for a dot that is large enough for tcgen05.
 _BYTES = "f8E4M3FN"  # The other passes treat the dot as one of these.
 
 
@@ -41,7 +43,7 @@ class UseBlockScales(Pass):
                 notes.append(f"{name} is scaled in software, because {reason}")
             else:
                 with edit.before(op):
-                    product.rewrite()
+                    product.rewrite(self.machine)
                 notes.append(f"{name} is scaled by the tensor cores")
         return "; ".join(dict.fromkeys(notes)) or Unchanged()
 
@@ -77,9 +79,22 @@ class _ScaledProduct:
         in_bytes = replace(
             Dot.of(self.op), k=edit.shape(a)[1], element=_BYTES, itemsize=1, transposed=transposed
         )
-        return in_bytes.why_not_tensor_cores(machine)
+        method, reason = in_bytes.method(machine, machine.warps or _LEAST_WARPS)
+        if reason or method != dots.TCGEN05:
+            return reason
+        if FP4 in self.formats and transposed != (False, True):
+            return "tcgen05 reads FP4 only along K, so b must be loaded as (N, K / 2) and .T"
+        _, n, k = self.shape
+        if n < images.ROWS or k > BLOCK * images.MOST_BLOCKS:
+            return f"our tcgen05 needs N of {images.ROWS} or more, and K of 512 or less"
+        products = edit.find(tile_ir.kernel_around(self.op), {tile_ir.DOT})
+        columns = sum(tensor_memory.columns_of(op.result) for op in products)
+        columns += images.COLUMNS * sum(map(attributes.FORMATS.is_on, products))
+        return (
+            "tensor memory has no room for the scales" if columns > tensor_memory.COLUMNS else None
+        )
 
-    def rewrite(self) -> None:
+    def rewrite(self, machine: Machine) -> None:
         op, (m, n, k), given = self.op, self.shape, self.arguments
         op.operands[0], op.operands[1] = given["a"], given["b"]
         attributes.FP8.set(op, _BYTES)
@@ -87,6 +102,8 @@ class _ScaledProduct:
         for name, rows in (("a_scale", m), ("b_scale", n)):
             type_ = ir.VectorType.get([rows, k // BLOCK], edit.integer_type(8))
             tiles.append(given[name] if name in given else constant(_SCALE_OF_ONE, type_))
+        if machine.chip.tcgen05_types:
+            tiles = list(map(images.image_of, tiles))
         Scales(tuple(tiles), self.formats).attach(op)
         for each in reversed(self._between):
             if not any(map(edit.is_used, each.results)):

@@ -19,6 +19,8 @@ from mlir.dialects import llvm, nvvm, scf
 from playground import limits
 from playground.backends.nvidia.thread_ir import Int, Variable, when
 from playground.backends.nvidia.tiles import dots, exits, tcgen05, tensor_memory, tile_ir
+from playground.backends.nvidia.tiles import scales_in_tensor_memory as images
+from playground.backends.nvidia.tiles.block_scales import Scales
 from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.shared_access import SharedTile
 from playground.backends.nvidia.tiles.tensor_memory import columns_of
@@ -62,7 +64,7 @@ class _Columns:
         self._kernel, self._taken, word = kernel, 0, edit.integer_type(32)
         in_registers = [op.operands[0] for op in products if _read_of(op.operands[0]) is None]
         needed = sum(map(columns_of, [*in_registers, *(op.result for op in products)]))
-        self.spare = tensor_memory.COLUMNS - needed
+        self.spare = tensor_memory.COLUMNS - needed - images.columns_for(products)
         self._buffer = tile_ir.new_buffer(kernel, "tensor_memory", [1], word, ())
         attributes.FROM_START.set(self._buffer.owner)
         attributes.TO_END.set(self._buffer.owner)
@@ -129,6 +131,8 @@ class _Product:
         # Whether the issuer can be left alone with the buffers while the consumers go on.
         self.is_async = attributes.ISSUER.is_on(op) and not any(map(self._is_rewritten, self.reads))
         self.jobs = Variable(self.kernel, "job")
+        self.scales = Scales.detach(op)
+        self._scaled: tuple[Scales, Int] | None = None  # With their address, once they are stored.
 
     def _is_rewritten(self, read: ir.OpView) -> bool:
         writes = (op for op in edit.users(read.base) if edit.name(op) == tile_ir.WRITE)
@@ -141,7 +145,9 @@ class _Product:
             position = uses[0].operand_number
             carried = edit.body(self.loop).arguments[position + 1]
             only_adds = op.operands[2] == carried and len(edit.users(carried)) == 1
-            if only_adds and self.is_async and self.a is None:
+            if only_adds and self.is_async and self.scales:
+                how = self._lower_scaled_loop(position)
+            elif only_adds and self.is_async and self.a is None:
                 how = self._lower_whole_loop(position)
             else:
                 how = self._lower_carried(position)
@@ -195,6 +201,22 @@ class _Product:
         twice = ", with two accumulators so that the next loop starts at once" if slots == 2 else ""
         return f"is left to its own warp for the whole loop{twice}"
 
+    def _lower_scaled_loop(self, position: int) -> str:
+        """Each iteration is a job, whose scales the consumers store while the last one runs."""
+        loop, d = self.loop, self.columns.take(columns_of(self.op.result))
+        ready, done = self._mbarriers(images.SLOTS)
+        with ir.InsertionPoint(loop):
+            tensor_memory.store(loop.operands[position + 3], d)
+        job = self._next_job()
+        done.wait(job, flip=1)  # For the job that last had this slot.
+        self._store_scales(job % images.SLOTS)
+        nvvm.mbarrier_arrive(None, ready.at(job))
+        self._issue(job, ready, done, d, adds=True)
+        with ir.InsertionPoint.after(loop):
+            done.wait(self.jobs.get() + (images.SLOTS - 1), flip=1)  # For the last job.
+            loop.results[position].replace_all_uses_with(self._load(d))
+        return "keeps its accumulator there, and gets each iteration's scales during the one before"
+
     def _lower_carried(self, position: int) -> str:
         """The result stays in tensor memory until the next iteration needs it."""
         op, loop, body = self.op, self.loop, edit.body(self.loop)
@@ -209,6 +231,7 @@ class _Product:
             tensor_memory.store(loop.operands[position + 3], d)
         wait_for_last_job()
         self._store_a()
+        self._store_scales()
         # Rescale the accumulator last, when A's registers are free and the last job has ended.
         if edit.users(carried) == [maker := op.operands[2].owner] and tile_ir.is_elementwise(maker):
             if edit.users(maker.result) == [op] and maker.operation.block == body:
@@ -239,7 +262,8 @@ class _Product:
         op, loop = self.op, self.loop
         adds, d = not tile_ir.is_zero(op.operands[2]), self.columns.take(columns_of(op.result))
         ready, done = self._mbarriers(1)
-        starts_early, job = self.is_async and self.a is None and not adds, self._next_job()
+        starts_early = self.is_async and self.a is None and not adds and not self.scales
+        job = self._next_job()
 
         def arrive_for(counter: Int) -> None:
             with when(Int(is_before_stop(loop, counter.value))):
@@ -250,6 +274,7 @@ class _Product:
                 arrive_for(Int(loop.operands[0]))
         else:
             self._store_a()
+            self._store_scales()
             if adds:
                 tensor_memory.store(op.operands[2], d)
             nvvm.mbarrier_arrive(None, ready.at(job))
@@ -278,6 +303,13 @@ class _Product:
         if self.a is not None:
             tensor_memory.store(self.op.operands[0], self.a)
 
+    def _store_scales(self, slot: Int | int = 0) -> None:
+        if self.scales:
+            start = self.columns.take(images.COLUMNS) + slot * (images.COLUMNS // images.SLOTS)
+            for side, image in enumerate(self.scales.tiles):
+                tensor_memory.store(image, start + side * images.IMAGE_COLUMNS)
+            self._scaled = self.scales, start
+
     def _multiply(self, d: Int, adds: Int | bool) -> None:
         tiles = []
         for read, operand in zip(
@@ -285,7 +317,7 @@ class _Product:
         ):
             tile = SharedTile.at(read)
             tiles.append(tile if operand.owner == read else tile.transpose())
-        tcgen05.multiply(self.dot, self.a or tiles[0], tiles[-1], d, adds)
+        tcgen05.multiply(self.dot, self.a or tiles[0], tiles[-1], d, adds, self._scaled)
 
     def _issue(
         self, job: Int, ready: Mbarriers, done: Mbarriers, d: Int, adds: bool

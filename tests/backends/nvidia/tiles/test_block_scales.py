@@ -42,10 +42,13 @@ def check(target, shape, tile, left, right, **options):
 @pytest.mark.parametrize(
     ("target", "shape", "tile", "left", "right"),
     [
-        ("ptx:sm_120", (70, 45, 512), (64, 64, 128), E4M3, E5M2),
+        ("ptx:sm_120", (70, 45, 512), (64, 32, 128), E4M3, E5M2),
         ("ptx:sm_120", (40, 20, 352), (32, 16, 256), FP4, FP4),
         ("sim:sm_120", (20, 12, 96), (16, 8, 32), E5M2, E4M3),
         ("sim:sm_120", (33, 70, 160), (32, 64, 64), FP4, FP4),
+        ("ptx:sm_100", (130, 200, 672), (128, 256, 128), E4M3, E5M2),
+        ("ptx:sm_100", (100, 70, 608), (128, 64, 256), FP4, FP4),
+        ("sim:sm_100", (200, 40, 64), (256, 32, 64), E5M2, E4M3),
     ],
     ids=str,
 )
@@ -60,6 +63,7 @@ def test_the_tensor_cores_apply_the_scales(target, shape, tile, left, right):
     [
         ("sim:sm_120", (16, 8, 64), E4M3, FP4, "both operands must be 8-bit floats, or both FP4"),
         ("sim:sm_120", (16, 8, 32), FP4, FP4, "tensor cores need"),
+        ("sim:sm_100", (16, 8, 32), E4M3, E4M3, "our tcgen05 needs M of 128"),
     ],
     ids=str,
 )
@@ -87,3 +91,33 @@ def test_scales_that_are_missing_or_computed():
     product[1](c := np.zeros((16, 8), np.float32))
     expected = 1 + 3 * 32 * (2.0 ** np.arange(-7, 9)).reshape(8, 2).sum(axis=1)
     np.testing.assert_array_equal(c, np.tile(expected, (16, 1)))
+
+
+def test_tcgen05_with_no_ring_and_with_an_empty_loop():
+    notes = check("sim:sm_100", (50, 40, 96), (128, 32, 32), E4M3, E4M3, num_stages=1, num_warps=8)
+    assert notes["use-tensor-memory"].endswith("keeps its accumulator there")
+    check("sim:sm_100", (50, 40, 0), (128, 32, 128), E4M3, E4M3)
+
+
+def test_one_tcgen05_dot_whose_b_is_stored_along_n():
+    a, a_scale, b, b_scale = operands(128, 32, 64, E4M3, E5M2)
+    with pg.use("ptx:sm_100"):
+        got = multiply(a, a_scale, b, b_scale, np.ones((128, 32), np.float32))
+    np.testing.assert_allclose(got, scaled(a, a_scale) @ scaled(b, b_scale).T + 1, atol=1e-2)
+
+
+@pytest.mark.parametrize("target", ["sim:sm_100", "sim:sm_120"])
+def test_a_block_that_takes_several_tiles(target):
+    @pg.tile_kernel(target=target)
+    def persistent(a, a_scale, b, b_scale, c):
+        for j in range(pg.cdiv(c.shape[1], 32)):
+            acc = pg.load(c, (0, j), (128, 32))
+            for k in range(pg.cdiv(a.shape[1], 32)):
+                left, right = pg.load(a, (0, k), (128, 32)), pg.load(b, (j, k), (32, 32))
+                scales = pg.load(a_scale, (0, k), (128, 1)), pg.load(b_scale, (j, k), (32, 1))
+                acc = pg.dot_scaled(left, scales[0], right.T, scales[1], acc)
+            pg.store(c, (0, j), acc)
+
+    a, a_scale, b, b_scale = given = operands(100, 90, 96, E4M3, E4M3)
+    persistent[1](*given, c := np.ones((100, 90), np.float32))
+    np.testing.assert_allclose(c, scaled(a, a_scale) @ scaled(b, b_scale).T + 1, atol=1e-2)
