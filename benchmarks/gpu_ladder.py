@@ -60,7 +60,7 @@ def rungs():
                 f"`{name}`, {n}x{n}x{n}",
                 ours,
                 {"cuBLAS": cublas},
-                bar=0.8 if name == list(launches)[-1] else None,
+                bar=0.85 if name == list(launches)[-1] else None,
                 flops=2 * n**3,
                 medians=harness.gpu_medians,
                 rounds=3,

@@ -4,6 +4,7 @@ The ops and the six-line matmul, beside torch and Triton, on random data. Each r
 against torch's before it is timed.
 """
 
+import contextlib
 import functools
 
 import harness
@@ -59,7 +60,7 @@ def matmuls():
         ours, flops = functools.partial(pg.ops.matmul, a, b, out=c), 2 * n**3
         require_close(ours, c, a @ b)
         peers = {"cuBLAS": functools.partial(torch.matmul, a, b, out=c)}
-        yield compare(f"`pg.ops.matmul`, bf16, {full}", ours, peers, bar=0.95, flops=flops)
+        yield compare(f"`pg.ops.matmul`, bf16, {full}", ours, peers, bar=1.0, flops=flops)
 
         grid, theirs = (n // BM, n // BN), None
         ours = functools.partial(six_lines[grid], a, b, c)
@@ -70,6 +71,17 @@ def matmuls():
             require_close(theirs, c, a @ b)
         what = f"The six-line matmul, bf16, {full}"
         yield compare(what, ours, {"Triton": theirs}, bar=1.0, flops=flops)
+
+
+def few_tiles():
+    for m, n, full in (128, 128, 65536), (16, 4096, 4096), (512, 512, 8192):
+        k = harness.size(full, smoke=4096)
+        a, b, c = random(m, k), random(k, n), random(m, n)
+        ours = functools.partial(pg.ops.matmul, a, b, out=c)
+        require_close(ours, c, a.float() @ b.float())
+        peers = {"cuBLAS": functools.partial(torch.matmul, a, b, out=c)}
+        what = f"`pg.ops.matmul`, bf16, {m}x{n}x{full}"
+        yield compare(what, ours, peers, bar=1.0, flops=2 * m * n * k)
 
 
 def bandwidth():
@@ -94,30 +106,53 @@ def bandwidth():
         what, nbytes = f"`pg.ops.{name}` of 512 MB", passes * x.nbytes
         yield harness.row(what, mine, {"torch": peer}, bar=1.0, nbytes=nbytes, on_gpu=ours)
         copying = {"a device copy, scaled to the same bytes": copy * passes / 2}
-        yield harness.row(what, mine, copying, bar=0.85, nbytes=nbytes, on_gpu=ours)
+        yield harness.row(what, mine, copying, bar=0.95, nbytes=nbytes, on_gpu=ours)
+
+
+def torch_attentions(q, k, v, causal):
+    """Each of torch's fused backends that can do this problem on this GPU."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def run(backend):
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    found = {}
+    for name, backend in (
+        ("flash", SDPBackend.FLASH_ATTENTION),
+        ("cuDNN", SDPBackend.CUDNN_ATTENTION),
+        ("memory-efficient", SDPBackend.EFFICIENT_ATTENTION),
+    ):
+        with contextlib.suppress(RuntimeError):  # Which says that it has no such kernel.
+            run(backend)
+            found[f"torch's {name} backend"] = functools.partial(run, backend)
+    return found
+
+
+def compare_attention(what, q, k, v, causal, **work):
+    out, peers = torch.empty_like(q), torch_attentions(q, k, v, causal)
+    ours = functools.partial(pg.ops.attention, q, k, v, causal, out=out)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    require_close(ours, out, expected)
+    return compare(f"`pg.ops.attention`, bf16, {what}", ours, peers, bar=1.0, **work)
 
 
 def attention():
     length = harness.size(4096, smoke=256)
-    q, k, v, out = (random(4, 16, length, 128) for _ in range(4))
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    def theirs(backend, causal):
-        with sdpa_kernel(backend):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
+    q, k, v = (random(4, 16, length, 128) for _ in range(3))
     for causal in (False, True):
-        ours = functools.partial(pg.ops.attention, q, k, v, causal, out=out)
-        require_close(ours, out, theirs(SDPBackend.FLASH_ATTENTION, causal))
-        what = "`pg.ops.attention`, bf16, 4 x 16 x 4096 x 128" + ", causal" * causal
+        what = "4 x 16 x 4096 x 128" + ", causal" * causal
         flops = 4 * q.numel() * length // (1 + causal)
-        for name, backend, bar in (
-            ("torch's flash backend", SDPBackend.FLASH_ATTENTION, 1.0),
-            ("torch's cuDNN backend", SDPBackend.CUDNN_ATTENTION, None),
-        ):
-            peers = {name: functools.partial(theirs, backend, causal)}
-            yield compare(what, ours, peers, bar=bar, flops=flops)
+        yield compare_attention(what, q, k, v, causal, flops=flops)
+
+
+def decoding():
+    for heads, keys in (8, 2048), (32, 8192), (8, 131072):
+        q = random(1, heads, 1, 128)
+        k, v = (random(1, heads, harness.size(keys, smoke=1024), 128) for _ in range(2))
+        what = f"1 query, {heads} heads of 128, {keys:,} keys"
+        yield compare_attention(what, q, k, v, False, nbytes=k.nbytes + v.nbytes)
 
 
 if __name__ == "__main__":
-    harness.main(matmuls, bandwidth, attention)
+    harness.main(matmuls, few_tiles, bandwidth, attention, decoding)

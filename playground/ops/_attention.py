@@ -204,9 +204,10 @@ def attention(
             k, v = map(host.without_repeats, (k, v))
             scale *= math.log2(math.e)
             # A causal query sees no more keys than there are queries, so those are never split.
-            steps = 0 if causal else cdiv(k.shape[1], sizes[1])
-            if (splits := count_splits(blocks, steps, target.tile_sizes().processors)) > 1:
-                attend_in_splits((q, k, v), o, scale, rest[2], Tiles(sizes, options), splits)
+            chosen, processors = Tiles(sizes, options), target.tile_sizes().processors
+            splits = 1 if causal else count_splits(processors, blocks, k.shape[1], chosen)
+            if splits > 1:
+                attend_in_splits((q, k, v), o, scale, rest[2], chosen, splits)
                 return out
             launch = gpu_attention_kernel.options(**options)[blocks]
             launch(q, k, v, o, scale, *rest, 0 < scale <= 1)

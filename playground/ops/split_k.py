@@ -17,15 +17,15 @@ from playground.language.tile_maths import arange, sum
 from playground.language.tile_memory import load, scatter, store
 from playground.ops import host
 from playground.ops.host import Const
-from playground.ops.tile_order import MOST_SPLITS, by_groups, share_of
+from playground.ops.tile_order import by_groups, share_of, splits_that_fill
 from playground.ops.tile_product import Stack, product_tile
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
 
-# A step is one tile along K. A second launch costs about as much as half of this many.
-_STEPS_TO_SPLIT = 32
+# A step is one tile along K. The second kernel costs about as much as this many of the smallest.
+_STEPS_TO_SAVE = 26
 _FEWEST_STEPS, _STEPS_OF_LONG_SPLIT = 4, 16
-_WARPS_ON_EACH_SM, _WIDEST = 8, 128
+_WIDEST = 128
 _TILE = 2048  # The elements that one block adds up.
 
 
@@ -62,15 +62,19 @@ def choose_splits(
 ) -> tuple[Tiles, int] | None:
     """The tiles and the number of splits for a (count, M, N, K) product, if splitting pays."""
     (count, m, n, k), whole = shape, sizes.for_matmul(shape, dtype, aligned)
-    steps = cdiv(k, whole.sizes[2])
-    if steps < _STEPS_TO_SPLIT or not 0 < _blocks_for(shape, whole) <= sizes.processors // 2:
+    steps, busy = cdiv(k, whole.sizes[2]), _blocks_for(shape, whole) / sizes.processors
+    # A thin product is bound by memory, which half of the SMs can keep busy.
+    is_thin = m <= whole.sizes[0] or n <= whole.sizes[1]
+    if not 0 < busy < (1 / 2 if is_thin else 3 / 4):
+        return None
+    if steps * (1 - busy / 2) < _STEPS_TO_SAVE:  # One such block uses about half of its SM.
         return None
     # Larger tiles read less from L2, but need more splits, whose sums have to be written and read.
     # So take the largest that would fill the GPU with long splits.
     pieces = count * cdiv(n, _WIDEST) * (steps // _STEPS_OF_LONG_SPLIT)
     tiles = sizes.for_matmul((pieces, m, min(n, _WIDEST), k), dtype, aligned)
-    blocks = sizes.processors * _WARPS_ON_EACH_SM // tiles.options["num_warps"]
-    splits = min(blocks // _blocks_for(shape, tiles), steps // _FEWEST_STEPS, MOST_SPLITS)
+    splits = splits_that_fill(sizes.processors, _blocks_for(shape, tiles), tiles)
+    splits = min(splits, steps // _FEWEST_STEPS)
     return (tiles, splits) if splits > 1 else None
 
 

@@ -22,7 +22,7 @@ from playground.language.tile_memory import load, store
 from playground.ops import host
 from playground.ops.host import Const
 from playground.ops.running_softmax import empty_sums, weigh
-from playground.ops.tile_order import MOST_SPLITS, share_of
+from playground.ops.tile_order import share_of, splits_that_fill
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
 
@@ -84,11 +84,12 @@ def combine_splits_kernel(
     store(out[head], (query, j), acc * (1 / total))
 
 
-def count_splits(blocks: int, steps: int, processors: int) -> int:
-    """How many splits give each SM a block, or 1 if splitting would not pay."""
-    if steps < _STEPS_TO_SPLIT or not 0 < blocks <= processors // 2:
+def count_splits(processors: int, blocks: int, keys: int, chosen: Tiles) -> int:
+    """How many splits to make of the keys, which is 1 if splitting would not pay."""
+    steps = cdiv(keys, chosen.sizes[1])
+    if steps < _STEPS_TO_SPLIT or not 0 < blocks < processors / 2:
         return 1
-    return min(processors // blocks, steps, MOST_SPLITS)
+    return min(splits_that_fill(processors, blocks, chosen), steps)
 
 
 def attend_in_splits(

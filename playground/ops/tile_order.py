@@ -1,5 +1,6 @@
 """How blocks share out work: the tiles of a matmul's result, and the steps of a split loop."""
 
+from playground.backends.tile_sizes import Tiles
 from playground.dtypes import u32
 from playground.language.arithmetic import minimum
 from playground.language.values import Scalar
@@ -9,7 +10,8 @@ Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
 
 # Blocks that run at the same time take their tiles from this many rows, and so share L2.
 _GROUP_ROWS = 8
-MOST_SPLITS = 256  # One tile must hold all the splits of an element, to add them up.
+_MOST_SPLITS = 256  # One tile must hold all the splits of an element, to add them up.
+_WARPS_ON_EACH_SM = 8
 
 
 def by_rows(number: Index, down: Index, across: Index) -> Place:
@@ -24,6 +26,12 @@ def by_groups(number: Index, down: Index, across: Index) -> Place:
     group, number = divmod(number, _GROUP_ROWS * across)
     j, i = divmod(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
     return n, group * _GROUP_ROWS + i, j
+
+
+def splits_that_fill(processors: int, blocks: int, tiles: Tiles) -> int:
+    """How many ways to split each of these blocks, so that every SM has enough warps."""
+    wanted = processors * _WARPS_ON_EACH_SM // tiles.options["num_warps"]
+    return min(wanted // blocks, _MOST_SPLITS)
 
 
 def share_of(steps: Index, split: Index, splits: Index) -> tuple[Index, Index]:

@@ -1,9 +1,10 @@
-"""Split-K and split keys. A simulated GPU has four SMs, so these problems have one or two tiles."""
+"""Split-K and split keys, on problems of one or two tiles."""
 
 import numpy as np
 import pytest
 
 import playground as pg
+from playground.backends.nvidia import target
 from playground.backends.nvidia.chips import chip_named
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
 from playground.backends.tile_sizes import Tiles
@@ -15,7 +16,8 @@ from tests.ops.test_ops import assert_close, sample
 
 @pytest.fixture
 def splitting(monkeypatch):
-    """Fails the test unless it has split something."""
+    """Fails the test unless it has split something. A simulated GPU gets six SMs."""
+    monkeypatch.setattr(target, "_SIMULATED_PROCESSORS", 6)
     shapes, scratch = [], host.scratch
 
     def spoilt_scratch(purpose, shape, dtype, like):
@@ -92,6 +94,7 @@ def test_the_workspace_is_bounded_and_no_split_is_empty(processors):
         ("ptx:sm_90", pg.bf16, 2, 1, 1100, (128, 128)),
         ("ptx:sm_80", pg.f16, 1, 70, 577, (32, 40)),
         ("sim:sm_75", pg.f32, 1, 40, 290, (20, 7)),
+        ("ptx:sm_90", pg.f64, 2, 1, 290, (16, 16)),
     ),
 )
 def test_split_keys(splitting, where, dtype, heads, queries, keys, sizes):
