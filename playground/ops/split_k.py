@@ -54,7 +54,7 @@ def add_splits_kernel(partial: GlobalTensor, c: Stack, shape: Const) -> None:
 
 def _blocks_for(shape: Sequence[int], tiles: Tiles) -> int:
     count, m, n = shape[:3]
-    return count * cdiv(m, tiles.sizes[0]) * cdiv(n, tiles.sizes[1])
+    return int(count * cdiv(m, tiles.sizes[0]) * cdiv(n, tiles.sizes[1]))
 
 
 def choose_splits(

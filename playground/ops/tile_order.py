@@ -36,6 +36,6 @@ def splits_that_fill(processors: int, blocks: int, tiles: Tiles) -> int:
 
 def share_of(steps: Index, split: Index, splits: Index) -> tuple[Index, Index]:
     """The range of a loop's steps that one split takes. The first ones may take one step more."""
-    each, left_over = divmod(steps, splits)
+    each, left_over = steps // splits, steps % splits
     first = split * each + minimum(split, left_over)
     return first, (split + 1) * each + minimum(split + 1, left_over)

@@ -97,7 +97,7 @@ class Patterns:
         collisions = (ranks * active).max(axis=1)
         if form.is_shared:
             cycles, conflicts = np.maximum(wavefronts, collisions), wavefronts - fewest
-            return Pattern(weights @ cycles, weights @ collisions, weights @ conflicts)
+            return Pattern(weights @ cycles, weights @ collisions, float(weights @ conflicts))
         lookups = costs.distinct_addresses(rows // LINE_BYTES) / _TAGS_PER_CYCLE
         # A pass of an atomic serves one lane for each address of a sector.
         passes = np.where(active, rows // costs.SECTOR_BYTES * 2 * WARP_SIZE + ranks, costs.IDLE)
