@@ -106,7 +106,5 @@ class GpuTileSizes:
         sizes = tile_size(lengths[0], queries, fewest), tile_size(lengths[1], keys, 64), d, dv
         is_small = sizes[0] == fewest and (dv if fast else max(d, dv)) <= 128
         warps = 4 if paired or is_small else 8
-        if fast and self._on_tcgen05(dtype) and sizes[0] == 128:
-            warps = 4  # Each thread has one query's whole row, so the softmax needs no shuffles.
         options = {"num_warps": warps, "num_stages": 2, "fast_math": dtype.is_narrow_float}
         return Tiles(sizes, options)

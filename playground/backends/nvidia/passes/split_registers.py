@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
-from mlir.dialects import vector
+from mlir.dialects import llvm, vector
 
 from playground.backends.nvidia.tiles import fragments
 from playground.ir import edit
 from playground.ir.pass_manager import Facts, Pass
+
+_PAIRED = ("arith.addf", "arith.subf", "arith.mulf", "math.fma")
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,14 @@ class SplitRegisters(Pass):
     """Gives each element of a thread's fragment its own value, as it has its own register.
 
     A GPU thread has no vector arithmetic. Left with long vectors, LLVM is slow, and pairs floats up
-    in a way that makes the assembler run wgmma instructions one at a time.
+    in a way that makes the assembler run wgmma instructions one at a time. The exception is sm_100,
+    which can work on two f32 at once. That pays for the long rows that come from tensor memory.
     """
 
     name = "split-registers"
 
     def run(self, module: ir.Module, facts: Facts) -> None:
-        splitter = _Splitter()
+        splitter = _Splitter(pairs_floats="tensor_memory_columns" in facts.target)
         splitter.block(edit.body(edit.kernel_of(module)))
         for op in reversed(splitter.dead_ops):
             op.erase()
@@ -48,8 +51,25 @@ def _part_types(type_: ir.Type) -> list[ir.Type]:
     return [part] * (type_.shape[0] // width)
 
 
+def _can_pair(op: ir.OpView) -> bool:
+    """A product that must be rounded by itself is left alone, so that nothing can fuse it."""
+    name = edit.name(op)
+    if name == "arith.mulf" and "contract" not in str(op.attributes["fastmath"]):
+        return False
+    return name in _PAIRED and isinstance(edit.element_type(op.result), ir.F32Type)
+
+
+def _as_pair(op: ir.OpView, low: Sequence[ir.Value], high: Sequence[ir.Value]) -> list[ir.Value]:
+    """One op on two neighbours, given the operands of each."""
+    operands = [fragments.pack(pair) for pair in zip(low, high, strict=True)]
+    if edit.name(op) == "math.fma":  # Its usual lowering would take the pair apart again.
+        return fragments.unpack(llvm.intr_fma(*operands))
+    return fragments.unpack(edit.copy_op(op, operands, [operands[0].type]).result)
+
+
 @dataclass
 class _Splitter:
+    pairs_floats: bool
     numbers: dict[ir.Value, list[ir.Value]] = field(default_factory=dict)  # Each vector's scalars.
     dead_ops: list[ir.OpView] = field(default_factory=list)
     dead_arguments: list[tuple[ir.Block, int]] = field(default_factory=list)
@@ -133,6 +153,8 @@ class _Splitter:
             splat = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()
             return [edit.constant_from(element, splat)] * count
         rows = list(zip(*(self.numbers.get(x) or [x] * count for x in operands), strict=True))
+        if self.pairs_floats and _can_pair(op) and len(set(rows)) == count > 1:
+            return [x for k in range(0, count, 2) for x in _as_pair(op, rows[k], rows[k + 1])]
         # Equal rows, which come from broadcasts, share one op.
         made = {row: edit.copy_op(op, row, [element]) for row in dict.fromkeys(rows)}
         return [made[row].result for row in rows]

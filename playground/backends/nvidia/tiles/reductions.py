@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from functools import partial
 
@@ -10,12 +11,14 @@ from mlir.dialects import arith, vector
 
 from playground.backends.nvidia import thread_ir
 from playground.backends.nvidia.tiles import fragments
-from playground.backends.nvidia.tiles.layouts import Layout
+from playground.backends.nvidia.tiles.layouts import Layout, combinations
 from playground.ir import edit
 from playground.ir.constants import constant
 from playground.ir.pass_manager import Refusal
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
+# A thread has 32 neighbours only in a tile from tensor memory. Eight chains then run side by side.
+_LONG_ROW_BITS, _CHAIN_BITS = 5, 3
 
 
 def combiner(op: ir.OpView) -> Combine:
@@ -45,10 +48,26 @@ def _halves(fragment: ir.Value, held: list[int], bit: int) -> tuple[ir.Value, ir
     return fragments.select(fragment, held, lower), fragments.select(fragment, held, upper), lower
 
 
+def _chain(
+    fragment: ir.Value, held: list[int], bits: list[int], combine: Combine
+) -> tuple[ir.Value, list[int]]:
+    """Reduce along these bits one element after another, and not as a tree.
+
+    sm_100 then takes the maximum of three numbers at once, and adds two neighbours at once.
+    """
+    steps = combinations(bits)
+    firsts = [element for element in held if not element & steps[-1]]
+    parts = (fragments.select(fragment, held, [each | step for each in firsts]) for step in steps)
+    return functools.reduce(combine, parts), firsts
+
+
 def reduce(fragment: ir.Value, layout: Layout, bits: list[int], combine: Combine) -> ir.Value:
     """Reduce within each thread first, so few values are shuffled. Every lane gets the result."""
-    held = layout.elements
-    for bit in (bit for bit in bits if bit in layout.registers):
+    held, own = layout.elements, [bit for bit in bits if bit in layout.registers]
+    if layout.contiguous_bits >= _LONG_ROW_BITS and len(own) > _CHAIN_BITS:
+        fragment, held = _chain(fragment, held, own[_CHAIN_BITS:], combine)
+        own = own[:_CHAIN_BITS]
+    for bit in own:
         lower, upper, held = _halves(fragment, held, bit)
         fragment = combine(lower, upper)
     for bit in (bit for bit in bits if bit in layout.lanes):

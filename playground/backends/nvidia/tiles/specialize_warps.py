@@ -19,7 +19,7 @@ from playground.backends.nvidia.thread_ir import (
     warpgroup_number,
     when,
 )
-from playground.backends.nvidia.tiles import place_buffers, tcgen05, tensor_memory, tile_ir
+from playground.backends.nvidia.tiles import place_buffers, tensor_memory, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS, for_op, is_unsigned
@@ -79,15 +79,12 @@ class SpecializeWarps(Pass):
             is_producer = warpgroup_number().compare("eq", consumers // WARPGROUP)
             producer, consumer = edit.blocks(edit.if_op(is_producer.value, has_else=True))
             with ir.InsertionPoint(producer):
-                is_issuer = {
-                    n: tcgen05.is_elected_in(consumers // limits.WARP_SIZE + n) for n in issuers
-                }
                 if registers:
                     nvvm.setmaxregister(kept, nvvm.SetMaxRegisterAction.decrease)
                 with one_lane_of(consumers // limits.WARP_SIZE):
                     _copy_needed(program, needed, {})
                 for number, own in issuers.items():
-                    with when(is_issuer[number]):
+                    with one_lane_of(consumers // limits.WARP_SIZE + number):
                         _copy_needed(program, _needed_by(own), {})
                 scf.yield_([])
             with ir.InsertionPoint(consumer):
@@ -116,8 +113,15 @@ class SpecializeWarps(Pass):
         nbytes = max(place_buffers.bytes_of(op.result).stop for op in buffers)
         # With two blocks on an SM, one can multiply while the other stores its result.
         small = 2 * (nbytes + limits.SHARED_ALIGNMENT) <= self.machine.chip.shared_bytes
-        products = edit.find(kernel, _ACCUMULATORS)
-        accumulator_bytes = sum(tile_ir.nbytes_of(op.result) for op in products)
+        small &= all(
+            2 * (attributes.COLUMNS.get(op) or 0) <= tensor_memory.COLUMNS for op in buffers
+        )
+        # Those in tensor memory pass through the registers one at a time.
+        held, loaded = (
+            [tile_ir.nbytes_of(op.result) for op in edit.find(kernel, {name})]
+            for name in _ACCUMULATORS
+        )
+        accumulator_bytes = sum(held) + max(loaded, default=0)
         if small and consumers == WARPGROUP and accumulator_bytes <= 512 * consumers:
             attributes.BLOCKS_PER_SM.set(kernel, 2)
         at_start = registers_at_start(kernel)

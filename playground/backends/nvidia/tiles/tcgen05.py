@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
-from playground.backends.nvidia import thread_ir
-from playground.backends.nvidia.thread_ir import Int, when
+from playground.backends.nvidia.thread_ir import Int, one_lane_of
 from playground.backends.nvidia.tiles import (
     scales_in_tensor_memory,
     swizzles,
@@ -53,16 +52,11 @@ def assign_issuer(op: ir.OpView) -> None:
     attributes.ISSUER.set(op, 1 + dots_in(tile_ir.kernel_around(op)).index(op) % _ISSUERS)
 
 
-def is_elected_in(warp: int) -> Int:
-    """True in one thread of this warp. The assembler knows that `elect` leaves a single lane."""
-    return thread_ir.warp_number().compare("eq", warp) & Int(nvvm.elect_sync(edit.integer_type(1)))
-
-
 @contextmanager
 def issuing(op: ir.OpView) -> Iterator[None]:
     """Build ops for the thread that issues a dot. If it has no warp of its own, the first does."""
     if not attributes.ISSUER.is_on(op):
-        with when(is_elected_in(0)):
+        with one_lane_of(0):
             yield
         nvvm.bar_warp_sync(Int.of(-1).value)
         return

@@ -53,7 +53,7 @@ class UseTensorMemory(Pass):
         for loop in edit.find(kernel, {"scf.for"}):
             _drop_idle_tiles(loop)
         with kernel.location:
-            total = columns.settle()
+            facts.target["tensor_memory_columns"] = total = columns.settle()
         return "; ".join([f"{total} columns", *dict.fromkeys(notes)])
 
 
