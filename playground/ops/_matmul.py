@@ -85,9 +85,11 @@ def matmul(a: object, b: object, *, out: object = None) -> Any:
         if gpu and (split := choose_splits(sizes, (count, m, n, k), dtype, direct)):
             multiply_in_splits(stacks, c, transposed, sum_type(dtype), *split)
             return out
-        tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct)
+        # Where TMA cannot store a result from tensor memory, all of it must fit in registers.
+        by_threads = bool(gpu and gpu.tcgen05_types) and not host.is_aligned(c)
+        tiles, options = sizes.for_matmul((count, m, n, k), dtype, direct, epilogue=by_threads)
         kernel, blocks = matmul_kernel, count * cdiv(m, tiles[0]) * cdiv(n, tiles[1])
-        if gpu and gpu.has_tma and direct and dtype.is_narrow_float and tiles[0] == 128:
+        if gpu and gpu.has_tma and direct and dtype.is_narrow_float and tiles[0] >= 128:
             kernel, blocks = persistent_matmul_kernel, min(blocks, sizes.processors)
         order = by_groups if gpu else by_rows
         kernel.options(**options)[blocks](*stacks, c, tiles, transposed, sum_type(dtype), order)

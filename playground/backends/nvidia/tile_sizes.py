@@ -5,6 +5,7 @@ The figures follow from the chips' limits and from published results, not from o
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class GpuTileSizes:
         self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
     ) -> Tiles:
         _, m, n, k = shape
+        if aligned and self._on_tcgen05(dtype) and m > 64:
+            return self._for_tcgen05_matmul(shape, dtype, epilogue)
         choices, depth = self._matmul_choices(dtype, aligned, epilogue)
         height, width = largest_that_fills(choices, shape, self.processors * 3 // 4)
         sizes = tile_size(m, height, 64), tile_size(n, width, 64), tile_size(k, depth, 32)
@@ -46,13 +49,28 @@ class GpuTileSizes:
             return Tiles(sizes, {"num_warps": 4})  # The ring then takes half of shared memory.
         return Tiles(sizes, {"num_warps": warps, "num_stages": stages})
 
+    def _for_tcgen05_matmul(self, shape: Sequence[int], dtype: DType, epilogue: bool) -> Tiles:
+        """The accumulator is in tensor memory, and takes registers only for its epilogue."""
+        (count, m, n, k), depth = shape, 128 // dtype.itemsize
+        choices = [(128, 128), (128, 64)] if epilogue else [(128, 256), (128, 128), (128, 64)]
+        height, width = largest_that_fills(choices, shape, self.processors * 3 // 4)
+
+        def waves(rows: int) -> int:
+            return math.ceil(count * math.ceil(m / rows) * math.ceil(n / width) / self.processors)
+
+        # A taller tile loads a third less, but leaves no room for a second accumulator. So its
+        # epilogue is not overlapped, which only a long loop makes up for.
+        if width == 256 and k >= 32 * depth and 2 * waves(256) <= waves(128):
+            height = 256
+        sizes = height, tile_size(n, width, 64), tile_size(k, depth, 32)
+        # With a row for each thread, a result can be stored a few columns at a time.
+        warps = 8 if epilogue else height // 32
+        return Tiles(sizes, {"num_warps": warps, "num_stages": 4})
+
     def _matmul_choices(
         self, dtype: DType, aligned: bool, epilogue: bool
     ) -> tuple[list[tuple[int, int]], int]:
         """The (BM, BN) that fit in registers, largest first, and BK."""
-        if aligned and self._on_tcgen05(dtype):  # It needs 128 rows, and reads 128 bytes of each.
-            choices = [(128, 256), (128, 128), (128, 64)]
-            return choices[1:] if epilogue else choices, 128 // dtype.itemsize
         if dtype.is_fp8:  # There are two accumulators: one for the step, and one for the total.
             if aligned and self._on_tensor_cores(dtype):
                 return [(128, 128 if self.chip.has_wgmma else 64), (64, 64)], 128
@@ -87,9 +105,8 @@ class GpuTileSizes:
         # The sums take at most 64 KiB of registers, and the operands must fit in shared memory.
         if fast:
             queries = min(128, 16384 // max(d, dv))
-            keys = (
-                128 if self.chip.has_wgmma or (self._on_tcgen05(dtype) and queries == 128) else 64
-            )
+            uses_tcgen05 = self._on_tcgen05(dtype) and min(queries, lengths[0]) > 64
+            keys = 128 if self.chip.has_wgmma or uses_tcgen05 else 64
         else:
             queries, keys = min(32, 4096 // max(d, dv)), 32
         paired = self._suits_two_blocks(dtype, aligned) and max(d, dv) <= 64

@@ -83,7 +83,7 @@ def _has_64_bit_tiles(group: Group) -> bool:
 def is_persistent(group: Group, pattern: AccessPattern, tile: Sequence[int], aligned: bool) -> bool:
     """Whether each block loops over many tiles. That pays where other warps load for it."""
     chip = selection.current().chip
-    if not (group.matmul and aligned and chip and chip.has_tma and tile[0] == 128):
+    if not (group.matmul and aligned and chip and chip.has_tma and tile[0] >= 128):
         return False
     a, b = (each.dtype for each in group.matmul.inputs)
     # The loop keeps each whole tile's addresses in registers. There is room for a residual's.

@@ -120,7 +120,7 @@ class _Distributor:
             case vector.TransferWriteOp():
                 return partial(self._shared_write, op)
             case vector.LoadOp():
-                return partial(tensor_memory.emit_load, op.base, self.layouts[op.result])
+                return partial(tensor_memory.emit_load, op, self.layouts[op.result])
             case vector.StoreOp():
                 return partial(self._tensor_memory_store, op)
             case vector.BroadcastOp() if not is_tile(op.source):

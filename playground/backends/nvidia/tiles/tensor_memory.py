@@ -72,16 +72,22 @@ def can_hold(tile: ir.Value) -> bool:
     return in_lanes and whole_cells and not layout.replicas
 
 
-def _view(address: Int, tile_type: ir.Type) -> tuple[ir.Value, list[ir.Value]]:
+def _view(address: Int, tile_type: ir.Type, column: int = 0) -> tuple[ir.Value, list[ir.Value]]:
     space = ir.IntegerAttr.get(edit.integer_type(), _SPACE)
     shape, element = list(edit.shape(tile_type)), edit.element_type(tile_type)
     type_ = ir.MemRefType.get(shape, element, memory_space=space)
     view = builtin.unrealized_conversion_cast([type_], [address.value])
-    return edit.as_value(view), [constant(0, ir.IndexType.get())] * 2
+    return edit.as_value(view), [constant(k, ir.IndexType.get()) for k in (0, column)]
 
 
 def load(address: Int, tile_type: ir.Type, layout: Layout) -> ir.Value:
     return tile_ir.with_layout(vector.load(tile_type, *_view(address, tile_type)), layout)
+
+
+def load_part(address: Int, part: vector.ExtractStridedSliceOp) -> ir.Value:
+    """Load only the columns that this op would cut out of the tile."""
+    view = _view(address, part.source.type, edit.ints_attr(part, "offsets")[-1])
+    return tile_ir.with_layout(vector.load(part.result.type, *view), tile_ir.own_layout(part))
 
 
 def store(tile: ir.Value, address: Int) -> None:
@@ -91,7 +97,8 @@ def store(tile: ir.Value, address: Int) -> None:
 def _pieces(view: ir.Value, layout: Layout) -> tuple[Int, list[int], int]:
     """This warp's address, the offset from it of each instruction, and the cells that one moves."""
     itemsize = tile_ir.itemsize_of(view)
-    steps = offsets(edit.shape(view), itemsize)
+    steps, (rows, columns) = offsets(edit.shape(view), itemsize), axis_bits(edit.shape(view))
+    del steps[layout.bits - len(rows) : len(columns)]  # A part has fewer columns than its tile.
     images = [0 if bit is None else steps[bit] for bit in layout.warps]
     address = Int(view.owner.operands[0]) + thread_ir.xor_of(thread_ir.warp_number(), images)
     cells = min((itemsize << layout.contiguous_bits) // _CELL_BYTES, _MOST_CELLS)
@@ -103,13 +110,14 @@ def _registers(piece: int, cells: int) -> str:
     return "{" + ", ".join(f"${piece * cells + k}" for k in range(cells)) + "}"
 
 
-def emit_load(view: ir.Value, layout: Layout) -> ir.Value:
+def emit_load(op: vector.LoadOp, layout: Layout) -> ir.Value:
     """A thread's fragment of an accumulator. One `asm` keeps LLVM from using it before the wait."""
-    address, starts, cells = _pieces(view, layout)
+    address, starts, cells = _pieces(op.base, layout)
+    starts = [at + (edit.constant_of(op.indices[1]) or 0) for at in starts]
     count, name = len(starts) * cells, f"tcgen05.ld.sync.aligned.32x32b.x{cells}.b32"
     lines = [f"{name} {_registers(k, cells)}, [${count} + {at}];" for k, at in enumerate(starts)]
     lines = [AFTER_SYNC, *lines, "tcgen05.wait::ld.sync.aligned;", _BEFORE_SYNC]
-    numbers, element = ptx(lines, address, results=count), edit.element_type(view)
+    numbers, element = ptx(lines, address, results=count), edit.element_type(op.base)
     if element != numbers[0].type:
         numbers = [arith.bitcast(element, word) for word in numbers]
     return fragments.pack(numbers)

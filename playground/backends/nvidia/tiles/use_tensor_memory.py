@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm, scf
+from mlir.dialects import llvm, nvvm, scf, vector
 
 from playground import limits
 from playground.backends.nvidia.thread_ir import Int, Variable, when
@@ -26,8 +26,10 @@ from playground.backends.nvidia.tiles.shared_access import SharedTile
 from playground.backends.nvidia.tiles.tensor_memory import columns_of
 from playground.backends.nvidia.tiles.tma_ring import Mbarriers
 from playground.ir import attributes, edit
-from playground.ir.control_flow import branch, is_before_stop
+from playground.ir.control_flow import is_before_stop
 from playground.ir.pass_manager import Facts, Pass, Unchanged
+
+_MOST_REGISTERS = 128  # For a result that is loaded whole, which frees its columns sooner.
 
 
 @dataclass(frozen=True)
@@ -191,13 +193,12 @@ class _Product:
                 tcgen05.commit(done.at(job))
             done.wait(job)
             if from_zero:  # An empty loop has written nothing.
-                ran = is_before_stop(loop, loop.operands[0])
-                (total,) = branch(ran, [first.type], lambda: [self._load(d)], lambda: [first])
-            else:
-                total = self._load(d)
-            if runs_ahead:
+                with when(Int(is_before_stop(loop, loop.operands[0])) ^ 1):
+                    tensor_memory.store(first, d)
+            last_load = self._load_total(loop.results[position], d)
+        if runs_ahead:
+            with tile_ir.after(last_load):
                 nvvm.mbarrier_arrive(None, ready.at(job))
-        loop.results[position].replace_all_uses_with(total)
         twice = ", with two accumulators so that the next loop starts at once" if slots == 2 else ""
         return f"is left to its own warp for the whole loop{twice}"
 
@@ -298,6 +299,22 @@ class _Product:
 
     def _load(self, d: Int) -> ir.Value:
         return tensor_memory.load(d, self.op.result.type, self.layout)
+
+    def _load_total(self, total: ir.Value, d: Int) -> ir.Value:
+        """Load a loop's result, in its epilogue's parts if it is large. Return the last load."""
+        parts = [
+            op
+            for op in self.loop.operation.block
+            if isinstance(op, vector.ExtractStridedSliceOp) and op.source == total
+        ]
+        is_large = len(self.layout.elements) > _MOST_REGISTERS
+        if not (is_large and 0 < len(parts) == len(edit.users(total))):
+            total.replace_all_uses_with(loaded := self._load(d))
+            return loaded
+        for part in parts:
+            with edit.before(part):
+                edit.replace(part, [loaded := tensor_memory.load_part(d, part)])
+        return loaded
 
     def _store_a(self) -> None:
         if self.a is not None:

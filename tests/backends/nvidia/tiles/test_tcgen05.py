@@ -94,6 +94,8 @@ def test_a_result_feeds_the_next_dot_whose_accumulator_is_rescaled(where, option
     chain[1](q, k, v, out)
     if "num_stages" not in options:
         assert "starts one iteration early" in note_of(chain) and "runs on" in note_of(chain)
+    if where == PTX:
+        assert ".f32x2" in chain.last_compiled().ptx
     for i, found in enumerate(out):
         expected = np.ones_like(found)
         for keys in (slice(32 * j, 32 * j + 32) for j in range(i & 3)):
@@ -133,6 +135,29 @@ def test_every_way_out_frees_tensor_memory():
     leave[3](a, b, c, np.array([2]))
     np.testing.assert_array_equal(c, product_of(a, b))
     assert leave.last_compiled().ptx.count("tcgen05.dealloc") == 4
+
+
+def test_a_large_result_is_loaded_in_parts():
+    a, b, c = small(264, 40), small(40, 136), np.zeros((264, 136), np.float16)
+    kernel = matmul.on(PTX).options(num_warps=8)
+    kernel[2, 1](a, b, c, 256, 256, 32)
+    np.testing.assert_array_equal(c, product_of(a, b))
+    assert kernel.last_compiled().ptx.count("tcgen05.wait::ld") == 4
+
+
+def test_a_sum_of_8_bit_floats_stays_in_tensor_memory():
+    a, b = small(100, 144, dtype=pg.f8e5m2), small(144, 48, dtype=pg.f8e5m2)
+
+    @pg.tile_kernel(target=SIM)
+    def summed(a, b, c):
+        acc = pg.zeros((128, 64), pg.f32)
+        for k in range(pg.cdiv(a.shape[1], 64)):
+            acc += pg.dot(pg.load(a, (0, k), (128, 64)), pg.load(b, (k, 0), (64, 64)))
+        pg.store(c, (0, 0), acc)
+
+    summed[1](a, b, c := np.zeros((100, 48), np.float32))
+    assert "whole loop" in note_of(summed)
+    np.testing.assert_array_equal(c, product_of(a, b))
 
 
 def test_attention():
