@@ -209,6 +209,21 @@ def test_the_simulator_takes_a_form_just_if_ptxas_does(chip, tmp_path):
             pg.from_ptx(head + lines[k] + "\n}", target="sim")
 
 
+@pytest.mark.parametrize(
+    ("text", "half", "wanted"),
+    [
+        ("sub.rn.f32.bf16 d, a, c;", "bf16", 1.5 - 2**-20),
+        ("add.f32.f16 d, a, c;", "f16", 1.5 + 2**-20),
+        ("fma.rn.f32.f16 d, a, b, c;", "f16", 3 + 2**-20),
+    ],
+)
+def test_sm_100_adds_halves_to_an_f32(text, half, wanted):
+    bits = {"bf16": [0x3FC0, 0x4000], "f16": [0x3E00, 0x4000]}[half]  # 1.5 and 2.
+    sources = np.array([*bits, 0x3580_0000], np.uint64)[:, None]  # The last is 2^-20.
+    found = run([Form(text, text, ("f32",), (half, half, "f32"))], sources, chip="sm_100")
+    assert found[0].item() == np.float32(wanted).view(np.uint32)
+
+
 def test_the_forms_of_later_chips_agree_with_python():
     for group in groups(LATER_FORMS):
         sources = inputs(group[0].sources, 128)

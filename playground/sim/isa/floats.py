@@ -81,7 +81,18 @@ def _arithmetic(decoder: Decoder) -> None:
         decoder.since(80)
         function = then(function, relu)
     count = 3 if name == "fma" else 2
-    _define(decoder, function, type_, count, flops=count - 1)
+    may_mix = type_ == "f32" and decoder.name in ("add", "sub", "fma") and not is_flushed
+    if may_mix and (half := decoder.choice("f16", "bf16")):
+        decoder.since(100)
+        sources = [half] * (count - 1) + [type_]
+        define(decoder, then(_widening(function), canonical), type_, sources, flops=count - 1)
+    else:
+        _define(decoder, function, type_, count, flops=count - 1)
+
+
+def _widening(function: Function) -> Function:
+    """In a form such as `add.f32.bf16`, all sources but the last are halves."""
+    return lambda *values: function(*(each.astype(np.float32) for each in values))
 
 
 def _divide_quickly(a: Value, b: Value) -> Value:
