@@ -12,17 +12,37 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 from tests.ptx.triton.launcher import Descriptor, Launcher, tl, triton
 
-# Whether it uses descriptors, BM, BN, BK, the warps and the stages.
+# The ways to load. The last is descriptors with `warp_specialize=True`.
+POINTERS, DESCRIPTORS, SPECIALIZED = "pointers", "descriptors", "specialised warps"
+# The way, BM, BN, BK, the warps and the stages.
 MATMULS = {
-    80: [(False, 128, 256, 64, 8, 3), (False, 128, 128, 64, 4, 3), (False, 128, 128, 32, 4, 4)],
-    90: [(False, 128, 256, 64, 8, 4), (True, 128, 256, 64, 8, 3), (True, 128, 128, 64, 4, 4)],
-    100: [(False, 128, 256, 64, 8, 4), (True, 128, 256, 64, 4, 3), (True, 128, 128, 128, 4, 3)],
+    80: [
+        (POINTERS, 128, 256, 64, 8, 3),
+        (POINTERS, 128, 128, 64, 4, 3),
+        (POINTERS, 128, 128, 32, 4, 4),
+    ],
+    90: [
+        (POINTERS, 128, 256, 64, 8, 4),
+        (DESCRIPTORS, 128, 256, 64, 8, 3),
+        (DESCRIPTORS, 128, 128, 64, 4, 4),
+    ],
+    100: [
+        (POINTERS, 128, 256, 64, 8, 4),
+        (DESCRIPTORS, 128, 256, 64, 4, 3),
+        (SPECIALIZED, 128, 256, 64, 4, 3),
+        (SPECIALIZED, 128, 128, 128, 4, 3),
+    ],
 }
-# Whether it uses descriptors, the queries of a block, the keys of a step, the warps and the stages.
+# The way, the queries of a block, the keys of a step, the warps and the stages.
 ATTENTIONS = {
-    80: [(False, 128, 64, 8, 3), (False, 128, 128, 8, 2), (False, 128, 32, 4, 3)],
-    90: [(False, 128, 128, 8, 3), (True, 128, 128, 8, 3), (True, 128, 64, 8, 3)],
-    100: [(False, 128, 128, 8, 2), (True, 128, 128, 4, 2), (True, 128, 64, 4, 2)],
+    80: [(POINTERS, 128, 64, 8, 3), (POINTERS, 128, 128, 8, 2), (POINTERS, 128, 32, 4, 3)],
+    90: [(POINTERS, 128, 128, 8, 3), (DESCRIPTORS, 128, 128, 8, 3), (DESCRIPTORS, 128, 64, 8, 3)],
+    100: [
+        (POINTERS, 128, 128, 8, 2),
+        (DESCRIPTORS, 128, 64, 4, 2),
+        (SPECIALIZED, 128, 128, 4, 2),
+        (SPECIALIZED, 128, 64, 4, 3),
+    ],
 }
 
 
@@ -48,10 +68,14 @@ def matmul_by_pointers(a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.co
 
 
 @triton.jit
-def matmul_by_descriptors(a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+def matmul_by_descriptors(
+    a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, SPECIALIZE: tl.constexpr
+):
     """One block stays on each SM."""
-    tiles = (n // BM) * (n // BN)
-    for number in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):
+    tiles, blocks = (n // BM) * (n // BN), tl.num_programs(0)
+    for number in tl.range(
+        tl.program_id(0), tiles, blocks, flatten=SPECIALIZE, warp_specialize=SPECIALIZE
+    ):
         i, j = corner(number, n, BM, BN)
         acc = tl.zeros((BM, BN), tl.float32)
         for step in range(n // BK):
@@ -93,45 +117,55 @@ def attention_by_pointers(
 
 @triton.jit
 def attention_by_descriptors(
-    q, k, v, out, length, scale, BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr
+    q,
+    k,
+    v,
+    out,
+    length,
+    scale,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    D: tl.constexpr,
+    SPECIALIZE: tl.constexpr,
 ):
     first = tl.program_id(1) * length
     mine = first + tl.program_id(0) * BM
     queries = q.load([mine, 0])
     top, total, acc = empty_sums(BM, D)
-    for step in range(length // BN):
+    for step in tl.range(length // BN, warp_specialize=SPECIALIZE):
         keys, values = k.load([first + step * BN, 0]), v.load([first + step * BN, 0])
         top, total, acc = attend(queries, keys, values, top, total, acc, scale)
     out.store([mine, 0], (acc / total[:, None]).to(tl.bfloat16))
 
 
-def _name(has_descriptors, tile, warps, stages):
-    way = "descriptors" if has_descriptors else "pointers"
+def _name(way, tile, warps, stages):
     return f"{way}, {'x'.join(map(str, tile))}, {warps} warps, {stages} stages"
 
 
 def matmuls(capability, processors, a, b, c):
     """A name and a launch for each configuration. The matrices are square."""
     n = len(a)
-    for has_descriptors, bm, bn, bk, warps, stages in MATMULS[capability]:
+    for way, bm, bn, bk, warps, stages in MATMULS[capability]:
         kernel, blocks, arrays = matmul_by_pointers, n * n // (bm * bn), (a, b, c)
-        if has_descriptors:
+        options = {"BM": bm, "BN": bn, "BK": bk, "num_warps": warps, "num_stages": stages}
+        if way != POINTERS:
+            options["SPECIALIZE"] = way == SPECIALIZED
             kernel, blocks = matmul_by_descriptors, min(blocks, processors)
             arrays = map(Descriptor, arrays, [(bm, bk), (bk, bn), (bm, bn)])
-        options = {"BM": bm, "BN": bn, "BK": bk, "num_warps": warps, "num_stages": stages}
         run = functools.partial(Launcher(capability, "ptx"), kernel, blocks, *arrays, n, **options)
-        yield _name(has_descriptors, (bm, bn, bk), warps, stages), run
+        yield _name(way, (bm, bn, bk), warps, stages), run
 
 
 def attentions(capability, q, k, v, out):
     """The same, for arrays of one shape: (heads, length, head size)."""
     heads, length, d = q.shape
-    for has_descriptors, bm, bn, warps, stages in ATTENTIONS[capability]:
+    for way, bm, bn, warps, stages in ATTENTIONS[capability]:
         kernel, arrays = attention_by_pointers, [x.reshape(-1, d) for x in (q, k, v, out)]
-        if has_descriptors:
+        options = {"BM": bm, "BN": bn, "D": d, "num_warps": warps, "num_stages": stages}
+        if way != POINTERS:
+            options["SPECIALIZE"] = way == SPECIALIZED
             kernel = attention_by_descriptors
             arrays = map(Descriptor, arrays, [(bm, d), (bn, d), (bn, d), (bm, d)])
         args = kernel, (length // bm, heads), *arrays, length, math.log2(math.e) / d**0.5
-        options = {"BM": bm, "BN": bn, "D": d, "num_warps": warps, "num_stages": stages}
         run = functools.partial(Launcher(capability, "ptx"), *args, **options)
-        yield _name(has_descriptors, (bm, bn), warps, stages), run
+        yield _name(way, (bm, bn), warps, stages), run
