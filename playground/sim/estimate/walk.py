@@ -88,6 +88,7 @@ class Walk:
         self._global_reads: set[Instruction] = set()
         self._copies = PageCopies()
         self.turns = Turns(self._program, simulation.width)
+        self._has_dropped = False  # Whether it has stopped running some of the threads.
         self._effort, self._weight = 0, 1.0
 
     def run(self, listener: Listener) -> None:
@@ -95,6 +96,7 @@ class Walk:
         ready, steps_taken = {0: Group(self._batch.exists, {})}, 0
         for number, group in self.turns.take(ready):
             if listener.has_enough(steps_taken):
+                self._has_dropped = True
                 continue
             self._enter(number)
             listener.visit(number, group, self._weight)
@@ -122,6 +124,8 @@ class Walk:
         if end.op == "branch":
             targets = end.attributes["targets"]
             if run and run.is_waiting and end in run.loop.waits:
+                if self._has_dropped and self.turns.meetings:  # Nobody is left to end this loop.
+                    return []
                 self.has_waited = True
                 return [(max(targets), group)]
             return list(zip(targets, group.split(group.values[end.operands[0]]), strict=True))

@@ -3,11 +3,19 @@
 import numpy as np
 import pytest
 
-from tests.ptx.triton.launcher import integers
+from tests.ptx.triton.launcher import IS_OLD, integers
 
 gluon = pytest.importorskip("triton.experimental.gluon")
 gl = pytest.importorskip("triton.experimental.gluon.language")
 nv = pytest.importorskip("triton.experimental.gluon.language.nvidia.blackwell")
+
+
+@gluon.constexpr_function
+def registers_for(cells, shape):
+    """The layout in which this `shape` of tcgen05.ld has a tile of tensor memory of this type."""
+    if IS_OLD:
+        return nv.get_tmem_reg_layout(cells.element_ty, cells.shape, cells.layout, 4, shape)
+    return cells.get_reg_layout(4, shape)
 
 
 @gluon.jit
@@ -19,11 +27,11 @@ def offsets(M: gl.constexpr, N: gl.constexpr, layout: gl.constexpr):
 @gluon.jit
 def reload(x, out, STRIDE: gl.constexpr, FIRST: gl.constexpr, SECOND: gl.constexpr):
     """It stores in one shape and loads in another."""
-    dtype: gl.constexpr = x.dtype.element_ty
     cells: gl.constexpr = nv.TensorMemoryLayout((128, 64), STRIDE)
-    first: gl.constexpr = nv.get_tmem_reg_layout(dtype, (128, 64), cells, 4, FIRST)
-    second: gl.constexpr = nv.get_tmem_reg_layout(dtype, (128, 64), cells, 4, SECOND)
-    held = nv.allocate_tensor_memory(dtype, (128, 64), cells, gl.load(x + offsets(128, 64, first)))
+    held = nv.allocate_tensor_memory(x.dtype.element_ty, (128, 64), cells)
+    first: gl.constexpr = registers_for(held.type, FIRST)
+    second: gl.constexpr = registers_for(held.type, SECOND)
+    held.store(gl.load(x + offsets(128, 64, first)))
     gl.store(out + offsets(128, 64, second), held.load(second))
 
 
@@ -67,7 +75,7 @@ def copy_and_multiply(a, b, c, SWIZZLE: gl.constexpr):
     nv.tcgen05_mma(left, right.permute((1, 0)), total)
     nv.tcgen05_commit(done)
     nv.mbarrier.wait(done, 0)
-    layout: gl.constexpr = nv.get_tmem_reg_layout(dtype, (128, 64), cells, 4)
+    layout: gl.constexpr = registers_for(total.type, "32x32b")
     gl.store(c + offsets(128, 64, layout), total.load(layout))
 
 

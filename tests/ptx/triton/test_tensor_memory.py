@@ -8,7 +8,7 @@ import playground as pg
 from tests.ptx.triton import test_attention as attention
 from tests.ptx.triton import test_descriptors as descriptors
 from tests.ptx.triton import test_matmul as pointers
-from tests.ptx.triton.launcher import Descriptor, Launcher, assert_close, normal, tl, triton
+from tests.ptx.triton.launcher import IS_OLD, Descriptor, Launcher, assert_close, normal, tl, triton
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,11 @@ from tests.ptx.triton.launcher import Descriptor, Launcher, assert_close, normal
         pytest.param(np.float32, 0.06, "tf32", dict(mode="tf32", transposed=True), id="tf32"),
         pytest.param(float8_e4m3fn, 1e-3, "f8f6f4", dict(tile=(128, 32, 64)), id="e4m3"),
         pytest.param(float8_e5m2, 1e-3, "f8f6f4", dict(transposed=True), id="e5m2"),
+        pytest.param(
+            *(np.int8, 0, "i8", dict(total=tl.int32, tile=(64, 64, 64))),
+            id="i8",
+            marks=pytest.mark.skipif(IS_OLD, reason="this Triton has no tcgen05 for integers"),
+        ),
     ],
 )
 def test_matmul_through_pointers(blackwell, dtype, tolerance, kind, options):
@@ -72,10 +77,11 @@ def test_attention_through_descriptors(blackwell, specialize):
 def test_estimates_with_and_without_specialized_warps():
     """Both keep a ring of loads ahead of the products, so each takes about its largest limit."""
     a, b, c = np.zeros((3, 4096, 4096), np.float16)
+    options = dict(num_stages=4, ptx_version=87)  # Triton's newest may be too new to assemble.
     for specialize in (False, True):
         given = map(Descriptor, (a, b, c), [(128, 64), (256, 64), (128, 256)])
         _, launch, values = Launcher(100, "ptx").prepare(
-            descriptors.matmul, (32, 16), *given, 4096, SPECIALIZE=specialize, num_stages=4
+            descriptors.matmul, (32, 16), *given, 4096, SPECIALIZE=specialize, **options
         )
         estimate = pg.estimate(launch, *values, gpu="B200")
         assert estimate.work.flops == pytest.approx(2 * 4096**3, rel=1e-3)
