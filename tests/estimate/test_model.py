@@ -181,3 +181,9 @@ def test_a_pipeline_copies_while_it_computes(before, after, overlaps):
     copying, computing = estimate.limits["DRAM"], estimate.limits["issue"]
     assert estimate.seconds > max(copying, computing)
     assert (estimate.seconds < 0.9 * (copying + computing)) == overlaps
+
+
+def test_blocks_share_what_a_producer_loads_however_long_the_consumers_run():
+    q, k, v, out = (zeros(16, 4096, 128, dtype=pg.bf16.numpy) for _ in range(4))
+    estimate = pg.estimate(pg.ops.attention, q, k, v, out=out, gpu="H100")
+    assert estimate.launches[0].dram_bytes < 2 * 4 * q.nbytes

@@ -86,7 +86,7 @@ class Counts:
         self._visits: dict[int, Floats] = defaultdict(lambda: np.zeros(len(weights) * warps))
         self._threads: defaultdict[int, float] = defaultdict(float)  # In the average block.
 
-    def has_enough(self, steps: int) -> bool:
+    def has_enough(self, group: Group, steps: int) -> bool:
         return False
 
     def visit(self, block: int, group: Group, weight: float) -> None:

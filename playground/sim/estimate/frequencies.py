@@ -134,16 +134,26 @@ class _Counter:
         # How many runs of its line one run of the block is, by each instruction that the line has.
         uses: defaultdict[tuple[int, str], float] = defaultdict(float)
         for op in block:
+            if self._is_misplaced(op):
+                continue
             uses[op.line, op.name] += self._share_of_line(op)
             self._left.setdefault((op.line, op.name), self._runs_of(op.line))
         votes: dict[int, Floats] = {}
         for op in self._witnesses(block):
-            vote = self._left[op.line, op.name] / uses[op.line, op.name]
+            if self._is_misplaced(op):
+                vote = self._runs_of(op.line)
+            else:
+                vote = self._left[op.line, op.name] / uses[op.line, op.name]
             votes[op.line] = np.maximum(vote, votes.get(op.line, 0))
         runs: Floats = np.minimum(sorted(votes.values(), key=np.sum)[len(votes) // 2], most)
         for key, count in uses.items():
             self._left[key] = np.maximum(self._left[key] - runs * count, 0)
         return runs
+
+    def _is_misplaced(self, op: Op) -> bool:
+        """The assembler often gives a wgmma the line of a neighbour, and gives several the same."""
+        has_own_line = op.line in self._lines and self._lines[op.line].tensor_flops
+        return units.is_wgmma(op) and not has_own_line
 
     def _share_of_line(self, op: Op) -> float:
         """One product of matrices in PTX may be several in SASS."""

@@ -18,7 +18,7 @@ from playground.sim.values import Ints
 
 _MOST_LANES, _MOST_BYTES = 2**18, 2**27  # The bytes are those of shared and local memory.
 _MOST_TOUCHES = 250_000  # Of each array.
-_TURNS, _LANE_STEPS = 3, 60_000_000  # The steps of one turn, times the lanes.
+_ROLES, _LANE_STEPS = 3, 60_000_000  # The steps of one role, times the lanes.
 
 
 def blocks_to_follow(
@@ -45,14 +45,17 @@ class Sharing:
         self.clock, self._width, self._lanes = 0.0, simulation.width, blocks * simulation.width
         self._keys: dict[int, list[Ints]] = {array: [] for array in arrays}
         self._wanted = dict.fromkeys(arrays, _MOST_TOUCHES)
-        self._turns = 0
+        # The steps that each thread of a block has taken, and the threads that ran last.
+        self._spent = np.zeros(self._width, np.int64)
+        self._last, self._steps = np.zeros(self._width, np.bool_), 0
 
-    def has_enough(self, steps: int) -> bool:
-        """Warps with other roles, such as a producer, still get their turn."""
-        if self._turns < _TURNS and steps * self._lanes > (self._turns + 1) * _LANE_STEPS:
-            self._turns += 1
+    def has_enough(self, group: Group, steps: int) -> bool:
+        """Each thread has its own budget, so one with another role, such as a producer, is seen."""
+        self._spent[self._last] += steps - self._steps
+        self._last, self._steps = group.mask.reshape(-1, self._width).any(axis=0), steps
+        if steps * self._lanes > _ROLES * _LANE_STEPS or max(self._wanted.values()) <= 0:
             return True
-        return self._turns == _TURNS or max(self._wanted.values()) <= 0
+        return bool(self._spent[self._last].min() * self._lanes > _LANE_STEPS)
 
     def visit(self, block: int, group: Group, weight: float) -> None:
         pass

@@ -55,8 +55,8 @@ class Listener(Protocol):
     def product(self, instruction: Instruction, group: Group, weight: float) -> None:
         """An instruction of tcgen05, or a wait that may be for one."""
 
-    def has_enough(self, steps: int) -> bool:
-        """Whether the threads that are next can be dropped, after this many steps of the walk."""
+    def has_enough(self, group: Group, steps: int) -> bool:
+        """Whether these threads, which are next, can be dropped, after this many steps of the walk."""
 
 
 Listening = TypeVar("Listening", bound=Listener)
@@ -95,7 +95,7 @@ class Walk:
         self._listener = listener
         ready, steps_taken = {0: Group(self._batch.exists, {})}, 0
         for number, group in self.turns.take(ready):
-            if listener.has_enough(steps_taken):
+            if listener.has_enough(group, steps_taken):
                 self._has_dropped = True
                 continue
             self._enter(number)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.ptx.triton.launcher import Descriptor, assert_close, normal, tl, triton
+import playground as pg
+from tests.ptx.triton.launcher import Descriptor, Launcher, assert_close, normal, tl, triton
 
 
 @triton.jit
@@ -150,3 +151,13 @@ def test_backward(launch, causal):
     assert_close(dq, d_scores @ k, 3e-3)
     assert_close(dk, d_scores.mT @ q, 3e-3)
     assert_close(dv, weights.mT @ d_out, 3e-3)
+
+
+def test_an_estimate_counts_each_wgmma_whichever_line_the_assembler_gives_it():
+    arrays = [Descriptor(np.zeros((33 * 4096, 128), np.float16), (128, 128)) for _ in range(4)]
+    args = attention_by_descriptors, (32, 33), *arrays, 4096
+    options = dict(SPECIALIZE=False, num_warps=8, num_stages=3)
+    (launch,) = pg.estimate(lambda: Launcher(90, "ptx")(*args, **options), gpu="H100").launches
+    flops_per_cycle = 132 * 4096
+    least = 4 * 33 * 4096 * 4096 * 128 / flops_per_cycle / (launch.mhz * 1e6)
+    assert launch.limits["tensor cores"] == pytest.approx(least, rel=0.02)

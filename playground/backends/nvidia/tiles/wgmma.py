@@ -53,9 +53,9 @@ def _descriptors(
     if any(images):
         start += thread_ir.xor_of(thread_ir.warpgroup_number(), images)
     leading = 16 if along_k else rows * span  # Along K, an instruction stays within one panel.
-    low = (start & 0x3FFFF) >> 4 | (leading // 16) << 16
-    high = (8 * span // 16) << 32 | _SWIZZLE_CODES[span] << 62
-    return lambda element: ((low + (swizzles.offset_of(element, plain) >> 4)).to_i64() | high).value
+    fixed = (leading // 16) << 16 | (8 * span // 16) << 32 | _SWIZZLE_CODES[span] << 62
+    first = ((start & 0x3FFFF) >> 4).to_i64() | fixed
+    return lambda element: (first + (swizzles.offset_of(element, plain) >> 4)).value
 
 
 def _asm(text: str, acc: Sequence[ir.Value], others: Sequence[ir.Value] = ()) -> list[ir.Value]:
