@@ -122,7 +122,7 @@ def _attend(
     if not use_fma:  # The queries take the sign, so that the highest score has the most weight.
         sign, scale = i32(scale > 0) - i32(scale < 0), where(scale == 0, 1, abs(scale))
         queries = queries * q.dtype(sign)
-    top, total, acc = empty_sums(sizes, work)
+    top, partial, acc = empty_sums(sizes, work, min(BN, 8))
     keys = minimum(k.shape[0], (i + 1) * BM) if causal else k.shape[0]
     query, narrow = i * BM + tiles.arange(BM)[:, None], v.dtype if q.dtype is v.dtype else work
     for j in range(cdiv(keys, BN)):
@@ -131,8 +131,9 @@ def _attend(
             last = minimum(keys - 1, query) if causal else keys - 1
             seen = tiles.arange(BN, i32) <= i32(minimum(last - j * BN, BN))
             scores = where(seen, scores, -math.inf)
-        weights, top, total, acc = weigh(scores, (top, total, acc), scale, use_fma)
+        weights, top, partial, acc = weigh(scores, (top, partial, acc), scale, use_fma)
         acc = dot(weights.astype(narrow), load(v, (j, 0), (BN, DV)), acc)
+    total = tiles.sum(partial, 1, keepdims=True)
     if causal and not _is_finite(acc):
         top, total, acc = empty_sums(sizes, work)
         width = min(BN, 16)  # Narrow tiles ask for no more registers than the loop above.

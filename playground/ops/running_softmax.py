@@ -16,11 +16,14 @@ from playground.language.tiles import Tile
 from playground.language.values import Scalar
 
 
-def empty_sums(sizes: tuple[int, ...], work: DType) -> tuple[Tile, ...]:
-    """The top score, the total weight and the weighted sum of values, before any key."""
+def empty_sums(sizes: tuple[int, ...], work: DType, width: int = 1) -> tuple[Tile, ...]:
+    """The top score, the total weight and the weighted sum of values, before any key.
+
+    The total is kept as `width` partial sums. With 8, each lane of a tensor core has its own.
+    """
     BM, _, _, DV = sizes
     top = tiles.full((BM, 1), np.finfo(work.numpy).min, work)
-    return top, tiles.zeros((BM, 1), work), tiles.zeros((BM, DV), work)
+    return top, tiles.zeros((BM, width), work), tiles.zeros((BM, DV), work)
 
 
 def weigh(
@@ -45,4 +48,6 @@ def weigh(
         higher = maximum(top, peak)
         weights = math.exp2((scores - higher) * scale)
         shrink = math.exp2((top - higher) * scale)
-    return weights, higher, total * shrink + tiles.sum(weights, 1, keepdims=True), acc * shrink
+    rows, width = total.shape
+    added = tiles.sum(weights.reshape(rows, weights.shape[1] // width, width), 1)
+    return weights, higher, total * shrink + added, acc * shrink
