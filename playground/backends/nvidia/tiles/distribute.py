@@ -9,7 +9,7 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import arith, vector
 
-from playground.backends.nvidia.thread_ir import is_leader, pooled_constants, when
+from playground.backends.nvidia.thread_ir import Int, is_leader, pooled_constants, when
 from playground.backends.nvidia.tiles import (
     column_parts,
     fragments,
@@ -226,8 +226,13 @@ class _Distributor:
 
     def _step(self, op: vector.StepOp) -> ir.Value:
         layout = self.layouts[op.result]
-        own = fragments.thread_bits(layout, range(layout.bits)).to_i64()
-        first = vector.broadcast(self._type(op.result), own.value)
+        own = fragments.thread_bits(layout, range(layout.bits))
+        # LLVM would lift these numbers out of the loop, and they would take a register each for a
+        # branch that seldom runs, such as the one that masks attention's last tile. A shuffle
+        # within the same lane changes nothing, and is never moved.
+        if edit.name(edit.parent(op)) == "scf.if" and tile_ir.is_in_loop(op):
+            own = Int(fragments.from_other_lane(own.value, 0))
+        first = vector.broadcast(self._type(op.result), own.to_i64().value)
         steps = fragments.pack(list(map(edit.integer, layout.elements)))
         return edit.as_value(arith.addi(first, steps))
 
