@@ -19,14 +19,12 @@ from playground.backends.nvidia.thread_ir import (
     warpgroup_number,
     when,
 )
-from playground.backends.nvidia.tiles import place_buffers, tensor_memory, tile_ir
+from playground.backends.nvidia.tiles import dots, place_buffers, tensor_memory, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import LOOPS, for_op, is_unsigned
 from playground.ir.pass_manager import Facts, Pass
 
-# In a cluster, a producer also works out its peer's tiles.
-_PRODUCER_REGISTERS, _CLUSTER_PRODUCER_REGISTERS = 40, 56
 _CONSUMER_BARRIER = 1  # Barrier 0 is the whole block's.
 # The ops that leave an accumulator in registers. The second loads one from tensor memory.
 _ACCUMULATORS = (tile_ir.DOT, "vector.load")
@@ -66,7 +64,7 @@ class SpecializeWarps(Pass):
         self, kernel: ir.OpView, regions: list[ir.OpView], consumers: int, in_cluster: bool
     ) -> None:
         entry, needed, issuers = edit.body(kernel), _needed_by(regions), _issuers_regions(kernel)
-        kept = _CLUSTER_PRODUCER_REGISTERS if in_cluster else _PRODUCER_REGISTERS
+        kept = _producer_registers(kernel, in_cluster)
         registers = self._consumer_registers(kernel, consumers, kept)
         patterns.rewrite(kernel, {"gpu.barrier"}, lambda op: _consumer_barrier(consumers))
         program = [op for op in list(entry)[:-1] if edit.name(op) != "memref.alloc"]
@@ -127,6 +125,15 @@ class SpecializeWarps(Pass):
         at_start = registers_at_start(kernel)
         spare = at_start * (consumers + WARPGROUP) - kept * WARPGROUP
         return spare // consumers // 8 * 8 if at_start < 256 else 0
+
+
+def _producer_registers(kernel: ir.OpView, in_cluster: bool) -> int:
+    if in_cluster:  # It also works out its peer's tiles.
+        return 56
+    methods = list(map(attributes.METHOD.of, edit.find(kernel, {tile_ir.DOT})))
+    if methods.count(dots.WGMMA) > 1:  # As in attention, the consumers need all that they can get.
+        return 24
+    return 40
 
 
 def registers_at_start(kernel: ir.OpView) -> int:
