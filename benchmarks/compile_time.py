@@ -124,7 +124,7 @@ def growth():
 def tensor_cores():
     shell = notebook()
     shell.push({"h": np.zeros((3, 256, 256), ml_dtypes.bfloat16)})
-    for chip in ("sm_90", "sm_80"):
+    for chip in ("sm_90", "sm_80", "sm_100", "sm_120"):
         times = []
         for number in range(harness.size(6, smoke=2)):
             run(shell, SIX_LINES.format(edit=number))

@@ -52,7 +52,7 @@ class GpuTileSizes:
     def _for_tcgen05_matmul(self, shape: Sequence[int], dtype: DType, epilogue: bool) -> Tiles:
         """The accumulator is in tensor memory, and takes registers only for its epilogue."""
         (count, m, n, k), depth = shape, 128 // dtype.itemsize
-        choices = [(128, 128), (128, 64)] if epilogue else [(128, 256), (128, 128), (128, 64)]
+        choices = [(128, 256), (128, 128), (128, 64)]
         height, width = largest_that_fills(choices, shape, self.processors * 3 // 4)
 
         def waves(rows: int) -> int:
@@ -60,11 +60,10 @@ class GpuTileSizes:
 
         # A taller tile loads a third less, but leaves no room for a second accumulator. So its
         # epilogue is not overlapped, which only a long loop makes up for.
-        if width == 256 and k >= 32 * depth and 2 * waves(256) <= waves(128):
+        if width == 256 and not epilogue and k >= 32 * depth and 2 * waves(256) <= waves(128):
             height = 256
         sizes = height, tile_size(n, width, 64), tile_size(k, depth, 32)
-        # With a row for each thread, a result can be stored a few columns at a time.
-        warps = 8 if epilogue else height // 32
+        warps = 8 if epilogue else height // 32  # A thread for each row, or two to share its work.
         return Tiles(sizes, {"num_warps": warps, "num_stages": 4})
 
     def _matmul_choices(

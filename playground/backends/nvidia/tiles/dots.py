@@ -126,7 +126,7 @@ class Dot:
     def result_layout(self, method: str, warps: int, whole_rows: bool) -> Layout:
         """The accumulator's layout. `whole_rows` keeps each row in one warp, if possible."""
         if method == TCGEN05:
-            return tensor_memory.accumulator_layout((self.m, self.n), warps)
+            return tensor_memory.accumulator_layout((self.m, self.n), warps, whole_rows)
         rows, columns = map(list, axis_bits((self.m, self.n)))
         if method == FMA:
             spare = len(rows + columns) - LANE_BITS - log2(warps)

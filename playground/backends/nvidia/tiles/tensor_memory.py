@@ -57,10 +57,15 @@ def offsets(shape: Shape, itemsize: int) -> list[int]:
     return across + down + [width << bit for bit in range(len(rows) - _LANE_BITS)]
 
 
-def accumulator_layout(shape: Shape, warps: int) -> Layout:
-    """Each thread has a row. If the rows run out, further warps split the columns."""
+def accumulator_layout(shape: Shape, warps: int, long_runs: bool = True) -> Layout:
+    """Each thread has a row. If the rows run out, further warps split the columns.
+
+    Without `long_runs`, they take turns every 16 columns. Each then has a share of every part of an
+    epilogue that is done a few columns at a time.
+    """
     rows, columns = axis_bits(shape)
-    threads = (*rows, *reversed(columns))[: log2(warps * limits.WARP_SIZE)]
+    split = reversed(columns) if long_runs else (*columns[4:], *reversed(columns[:4]))
+    threads = (*rows, *split)[: log2(warps * limits.WARP_SIZE)]
     return Layout(len(rows) + len(columns), threads)
 
 
