@@ -7,7 +7,8 @@
     tile_ir, tensors, dots    questions about the IR: layouts, buffers, alignment, tensor cores
     operand_loads, slices     which loads `pipeline-loads` can start early
     async_ring, tma_ring      the ring buffers that it builds, filled by cp.async or by `tma`
+    tcgen05, tcgen05_jobs     the instructions that `use-tensor-memory` writes, and their waits
 
 `distribute` writes each kind of op with `fragments`, `global_access`, `shared_access`,
-`reductions`, `gathers`, `mma` and `wgmma`.
+`reductions`, `gathers`, `mma`, `wgmma` and `tensor_memory`.
 """

@@ -137,12 +137,15 @@ def test_every_way_out_frees_tensor_memory():
     assert leave.last_compiled().ptx.count("tcgen05.dealloc") == 4
 
 
-def test_a_large_result_is_loaded_in_parts():
+@pytest.mark.parametrize(("height", "loads"), [(128, 1), (256, 4)])
+def test_a_result_is_stored_in_parts_and_a_large_one_is_loaded_so(height, loads):
     a, b, c = small(264, 40), small(40, 136), np.zeros((264, 136), np.float16)
     kernel = matmul.on(PTX).options(num_warps=8)
-    kernel[2, 1](a, b, c, 256, 256, 32)
+    kernel[pg.cdiv(264, height), 1](a, b, c, height, 256, 32)
     np.testing.assert_array_equal(c, product_of(a, b))
-    assert kernel.last_compiled().ptx.count("tcgen05.wait::ld") == 4
+    compiled = kernel.last_compiled()
+    assert "in 4 parts" in compiled.stage("store-with-tma").note
+    assert compiled.ptx.count("tcgen05.wait::ld") == loads
 
 
 def test_a_sum_of_8_bit_floats_stays_in_tensor_memory():
