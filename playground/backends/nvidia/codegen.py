@@ -122,7 +122,7 @@ class PtxPipeline(GpuPipeline):
             version = max(version, 65)  # The first with `ldmatrix`.
         if not self.machine and _mentions(kernels, "mma.m16n8k32.row.col.f32.e"):
             version = max(version, 84)  # The first with `mma.sync` on 8-bit floats.
-        if has_raw_ops or name.endswith("a"):
+        if has_raw_ops or name.endswith("a") or "tensor_maps" in facts.target:
             version = max(version, 80)
         return f'#nvvm.target<O = 3, chip = "{name}", features = "+ptx{version}">'
 
