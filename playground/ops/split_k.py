@@ -25,7 +25,7 @@ from playground.runtime.views import View
 # A step is one tile along K. The second kernel costs about as much as this many of the smallest.
 _STEPS_TO_SAVE = 26
 _FEWEST_STEPS, _STEPS_OF_LONG_SPLIT = 4, 16
-_WIDEST = 128
+_SIDE = 128  # Of the largest tile, which bounds the workspace.
 _TILE = 2048  # The elements that one block adds up.
 
 
@@ -71,8 +71,8 @@ def choose_splits(
         return None
     # Larger tiles read less from L2, but need more splits, whose sums have to be written and read.
     # So take the largest that would fill the GPU with long splits.
-    pieces = count * cdiv(n, _WIDEST) * (steps // _STEPS_OF_LONG_SPLIT)
-    tiles = sizes.for_matmul((pieces, m, min(n, _WIDEST), k), dtype, aligned)
+    pieces = count * cdiv(m, _SIDE) * cdiv(n, _SIDE) * (steps // _STEPS_OF_LONG_SPLIT)
+    tiles = sizes.for_matmul((pieces, min(m, _SIDE), min(n, _SIDE), k), dtype, aligned)
     splits = splits_that_fill(sizes.processors, _blocks_for(shape, tiles), tiles)
     splits = min(splits, steps // _FEWEST_STEPS)
     return (tiles, splits) if splits > 1 else None

@@ -11,7 +11,6 @@ Place = tuple[Index, Index, Index]  # A tile's matrix, row and column.
 # Blocks that run at the same time take their tiles from this many rows, and so share L2.
 _GROUP_ROWS = 8
 _MOST_SPLITS = 256  # One tile must hold all the splits of an element, to add them up.
-_WARPS_ON_EACH_SM = 8
 
 
 def by_rows(number: Index, down: Index, across: Index) -> Place:
@@ -29,8 +28,9 @@ def by_groups(number: Index, down: Index, across: Index) -> Place:
 
 
 def splits_that_fill(processors: int, blocks: int, tiles: Tiles) -> int:
-    """How many ways to split each of these blocks, so that every SM has enough warps."""
-    wanted = processors * _WARPS_ON_EACH_SM // tiles.options["num_warps"]
+    """How many ways to split each of these blocks, to give every SM one, or two small ones."""
+    is_small = tiles.sizes[0] * tiles.sizes[1] <= 64 * 64
+    wanted = 2 * processors if is_small else processors
     return min(wanted // blocks, _MOST_SPLITS)
 
 

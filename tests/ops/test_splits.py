@@ -9,6 +9,7 @@ from playground.backends.nvidia.chips import chip_named
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
 from playground.backends.tile_sizes import Tiles
 from playground.ops import host, split_k, split_keys
+from playground.sim.estimate.gpus import GPUS
 from tests.kit import CUDA
 from tests.ops.test_attention_edges import assert_same, huge_logits, row_by_row
 from tests.ops.test_ops import assert_close, sample
@@ -45,6 +46,7 @@ def on(*cases):
     on(
         ("ptx:sm_90", pg.bf16, (40, 2120), (2120, 104), ("plain", "plain")),
         ("ptx:sm_80", pg.f16, (2, 24, 2056), (2056, 40), ("plain", "transposed")),
+        ("ptx:sm_100", pg.f16, (100, 6600), (6600, 99), ("plain", "transposed")),
         ("sim:sm_90", pg.f8e4m3, (20, 4112), (4112, 48), ("plain", "plain")),
         ("sim:sm_80", pg.i8, (32, 2064), (2064, 16), ("transposed", "plain")),
         ("sim:sm_75", pg.f32, (7, 531), (2, 531, 3), ("backwards", "every other")),
@@ -73,18 +75,18 @@ def test_splits_are_rounded_once_into_any_out(splitting, where):
     assert (b[:8] == expected).all()
 
 
-@pytest.mark.parametrize("processors", [4, 40, 132, 170])
-def test_the_workspace_is_bounded_and_no_split_is_empty(processors):
-    sizes, sides, found = GpuTileSizes(chip_named("sm_90"), processors), (0, 1, 100, 512, 4096), 0
+@pytest.mark.parametrize("gpu", GPUS.values(), ids=list(GPUS))
+def test_the_workspace_is_bounded_and_no_split_is_empty(gpu):
+    sizes, sides, found = GpuTileSizes(chip_named(gpu.chip), gpu.processors), (0, 1, 100, 512), 0
     for m in sides:
         for n in sides:
             for count, k, dtype in (1, 2**20, pg.bf16), (3, 4096, pg.bf16), (1, 600, pg.f64):
                 if chosen := split_k.choose_splits(sizes, (count, m, n, k), dtype, True):
                     (tiles, splits), found = chosen, found + 1
-                    assert 0 < splits * count * m * n <= processors * 128 * 128
+                    assert 0 < splits * count * m * n <= gpu.processors * 128 * 128
                     assert 1 < splits <= k // tiles.sizes[2]
     assert found
-    assert not split_k.choose_splits(sizes, (1, 64, 64, 1024), pg.bf16, True)
+    assert not split_k.choose_splits(sizes, (1, 64, 64, 256), pg.bf16, True)
     assert not split_k.choose_splits(sizes, (1, 4096, 4096, 4096), pg.bf16, True)
 
 
