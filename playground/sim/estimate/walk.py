@@ -56,7 +56,7 @@ class Listener(Protocol):
         """An instruction of tcgen05, or a wait that may be for one."""
 
     def has_enough(self, group: Group, steps: int) -> bool:
-        """Whether these threads, which are next, can be dropped, after this many steps of the walk."""
+        """Whether these threads can be dropped, after this many steps of the walk."""
 
 
 Listening = TypeVar("Listening", bound=Listener)
