@@ -30,7 +30,7 @@ MATMULS = {
         (POINTERS, 128, 256, 64, 8, 4),
         (DESCRIPTORS, 128, 256, 64, 4, 3),
         (SPECIALIZED, 128, 256, 64, 4, 3),
-        (SPECIALIZED, 128, 128, 128, 4, 3),
+        (DESCRIPTORS, 256, 256, 32, 8, 3),
     ],
 }
 # The way, the queries of a block, the keys of a step, the warps and the stages.
