@@ -27,7 +27,7 @@ class NamedBarrier:
     expected: int = 0
     arrived: int = 0
     clock: clocks.Clock = field(default_factory=clocks.NOTHING.copy)
-    # The first thread of each warp that has arrived, and when: in this round and in the last.
+    # The clocks' column of each warp that has arrived, and when: in this round and in the last.
     arrivals: dict[int, int] = field(default_factory=dict)
     earlier: dict[int, int] = field(default_factory=dict)
     held: list[Ints] = field(default_factory=list)
@@ -67,7 +67,7 @@ def arrive(instruction: Instruction, batch: Batch, group: Group) -> Value:
 
 
 def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count: int) -> None:
-    slot, thread = divmod(int(warp[0]), batch.width)
+    slot, column = int(warp[0]) // batch.width, int(warp[0]) % batch.cluster_width
     state = batch.state(NamedBarriers)
     barrier = state.table.setdefault((slot, id_), NamedBarrier())
     if barrier.arrived and barrier.expected != count:
@@ -84,7 +84,7 @@ def _arrive(instruction: Instruction, batch: Batch, warp: Ints, id_: int, count:
         raise diagnostics.misuse("race", batch, instruction, warp[0], what, fix)
     barrier.expected, barrier.arrived = count, barrier.arrived + WARP_SIZE
     barrier.clock = clocks.joined(barrier.clock, clock)
-    barrier.arrivals[thread] = batch.simulation.time
+    barrier.arrivals[column] = batch.simulation.time
     if batch.recorder:
         batch.recorder.arrive(warp, id_)
     if instruction.attributes["waits"]:

@@ -363,3 +363,18 @@ def test_a_remote_arrival_is_a_link_in_a_chain_of_atomics(hopper):
     assert x.tolist() == [7, 7]
     with pytest.raises(pg.KernelError, match=r"race on x\[0\]"):
         relay[4, 1](np.zeros(2, np.int32), np.zeros(1, np.int32), False)
+
+
+def test_each_block_of_a_cluster_can_use_a_named_barrier_again(also_on_a_gpu):
+    @pg.kernel(cluster=2)
+    def rotate(out):
+        numbers, t = pg.shared(64, pg.i32), pg.thread_id()
+        numbers[t] = t
+        nv.bar_sync(1, 64)
+        other = numbers[63 - t]
+        nv.bar_sync(1, 64)
+        numbers[t] = other
+        out[pg.block_id(), t] = numbers[t]
+
+    rotate[2, 64](out := np.zeros((2, 64), np.int32))
+    assert (out == np.arange(64)[::-1]).all()
