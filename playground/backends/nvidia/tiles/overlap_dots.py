@@ -19,8 +19,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, nvvm, scf
 
+from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import dots, exits, tensors, tile_ir, tma_ring
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
@@ -196,10 +197,10 @@ class _Rotation:
         while edit.producer(weights) == "vector.shape_cast":
             weights = weights.owner.operands[0]
         rest = self.undelayed[position + 1 :]
-        last = _dependents(rest, [self.accumulator, weights])
-        last = [op for op in rest if op in last or op == edit.defining_op(weights)]
+        last = [*_dependents(self.undelayed, [self.accumulator]), *_dependents(rest, [weights])]
+        last += [op for op in rest if op == edit.defining_op(weights)]
 
-        _clone(self.undelayed[:position], now)
+        _clone((op for op in self.undelayed[:position] if op not in last), now)
         attributes.IN_FLIGHT.set(edit.clone(self.first, now))
         _clone(self.repeated, earlier)
         running = edit.clone(self.second, earlier)
@@ -208,10 +209,19 @@ class _Rotation:
             now[self.first.result], tile_ir.own_layout(self.first), 1
         )
         _clone((op for op in rest if op not in last), now)
-        # The assembler would move the next wait up to the start of its basic block. An mbarrier's
-        # wait is a loop, and so begins a new one. This one has been passed before, so it is free.
-        edit.clone(self.repeated[-1], earlier)
+        self._begin_basic_block(now)
         now[self.accumulator] = tma_ring.waited_for(running.result, tile_ir.own_layout(running), 0)
         _clone(self.releases, earlier)
-        _clone(last, now)
+        _clone((op for op in self.undelayed if op in last), now)
         scf.yield_(self._carried(now))
+
+    def _begin_basic_block(self, now: _Mapping) -> None:
+        """The assembler would move the wait for the second dot up to the start of its basic block.
+
+        An mbarrier's wait is a loop, and so begins a new one. This one is for the slot of this
+        iteration's values to have been emptied, as it nearly always has. The phase of the slot
+        before would not do: other warps can have it refilled, and a slow one would wait for ever.
+        """
+        _, phase, limit = (now.get(value, value) for value in self.repeated[-1].operands)
+        empty = now[self.releases[0].operands[0]].owner.operands[0]
+        nvvm.mbarrier_try_wait_parity(empty, (Int(phase) ^ 1).value, limit)

@@ -316,7 +316,11 @@ def test_overlap_dots_starts_both_dots_before_the_work_between_them(check_pass):
         // CHECK-COUNT-2: vector.contract {{.*}}pg.in_flight
         // CHECK: pg.wait = 1
         // CHECK: math.exp
-        // CHECK: pg.wait = 0
+        // A second wait for a full slot could miss its phase, so this one is for an empty slot.
+        // CHECK: [[EMPTY:%[^ ]+]] = builtin.unrealized_conversion_cast %b_empty
+        // CHECK: [[SLOT:%[^ ]+]] = llvm.getelementptr [[EMPTY]]
+        // CHECK: nvvm.mbarrier.try_wait.parity [[SLOT]]
+        // CHECK-NEXT: pg.wait = 0
         // CHECK: arith.truncf
         // CHECK: scf.yield
         // CHECK: vector.contract
