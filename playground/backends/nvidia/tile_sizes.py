@@ -82,8 +82,7 @@ class GpuTileSizes:
             return [(128, 64), (64, 64)], 32
         roomy = self.chip.shared_kib > 100
         depth = 64 if roomy or dtype is dtypes.i8 else 32
-        wide = self.chip.has_wgmma or (self.chip.has_tma and not epilogue)
-        if roomy and dtype.is_narrow_float and wide:
+        if roomy and dtype.is_narrow_float and self.chip.has_tma and not epilogue:
             return [(128, 256), (128, 128), (64, 64)], depth
         return [(128, 128), (64, 64)], depth
 

@@ -18,6 +18,7 @@ from playground.runtime.views import View
 _TYPICAL_SIDE, _TYPICAL_SIDE_IN_BATCH, _TYPICAL_BATCH = 2048, 128, 64
 # On a GPU, a larger tile of 64-bit values may not fit in shared memory when it changes layout.
 _SIDE_FOR_64_BITS = 64
+_MOST_RESIDUALS = 3  # Whose parts fit in registers beside Hopper's largest accumulator.
 
 
 def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> tuple[int, ...]:
@@ -57,7 +58,7 @@ def choose(
         dtype = a if a is b and sum_type(a) is total else total
         direct = aligned and a is b is dtype
         tile_sizes = selection.current().tile_sizes()
-        return tile_sizes.for_matmul(shape, dtype, direct, epilogue=len(group.members) > 1)
+        return tile_sizes.for_matmul(shape, dtype, direct, _needs_registers(group, pattern))
 
     # On a GPU that is 8 elements for each thread of 4 warps, which leaves room for many values.
     volume, options = (1024, {"num_warps": 4}) if selection.current().chip else (4096, {})
@@ -72,6 +73,19 @@ def choose(
         width = volume // 8 if group.reduced else volume // 16
     width = tile_size(last or width, width, 8)
     return Tiles((tile_size(outer[0] or volume, volume // width, 1), width), options)
+
+
+def _needs_registers(group: Group, pattern: AccessPattern) -> bool:
+    """Whether a matmul's epilogue holds whole tiles. On Hopper most are done a part at a time."""
+    chip = selection.current().chip
+    if not (chip and chip.has_wgmma) or len(group.members) == 1:
+        return len(group.members) > 1
+    count = len(group.stored)
+    stores, others = pattern.accesses[:count], pattern.accesses[count + 2 :]
+    residuals = [access for access in others if None not in access.inner]
+    # The parts are those of one result, so a residual that two results need is loaded whole.
+    most = _MOST_RESIDUALS if count == 1 else 0
+    return len(residuals) > most or any(access.transposed for access in (*stores, *residuals))
 
 
 def _has_64_bit_tiles(group: Group) -> bool:

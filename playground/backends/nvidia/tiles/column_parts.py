@@ -18,6 +18,8 @@ from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
 
+_MOST_BYTES_AHEAD = 160  # In each thread's registers: two residuals' parts, and a bias's.
+
 
 def can_cut(tile: ir.Value, width: int) -> bool:
     """Whether every thread holds a share of every part, so that cutting moves no data."""
@@ -84,11 +86,13 @@ class Epilogue:
         return tensors.is_global(read) and not any(map(tensors.writes, others))
 
     def parts(self) -> Iterator[ir.Value]:
-        """Build each part in turn. Its loads start one part ahead, to hide their latency."""
-        firsts = range(0, self.columns, self.width)
-        ahead = self._loads(0)
-        for first in firsts:
-            made, ahead = ahead, self._loads(first + self.width) if first != firsts[-1] else {}
+        """Build each part in turn. Its loads start one part ahead, if registers allow."""
+        ahead: dict[ir.Value, ir.Value] = {}
+        for first in range(0, self.columns, self.width):
+            made = ahead or self._loads(first)
+            nbytes = sum(len(tile_ir.layout_of(t).elements) * tile_ir.itemsize_of(t) for t in made)
+            has_room = nbytes <= _MOST_BYTES_AHEAD and first + self.width < self.columns
+            ahead = self._loads(first + self.width) if has_room else {}
             for op in self.ops:
                 if op.result not in made:
                     with op.location:

@@ -22,7 +22,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm
 
 from playground.backends.nvidia.thread_ir import Int, Variable, all_of, inline_ptx, when
-from playground.backends.nvidia.tiles import exits, tile_ir, tma_ring
+from playground.backends.nvidia.tiles import exits, tensors, tile_ir, tma_ring
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
 from playground.ir.constants import constant
@@ -53,6 +53,9 @@ class Multicast(Pass):
         regions = list(filter(attributes.PRODUCER.is_on, edit.find(kernel, {"scf.execute_region"})))
         if reason := self._obstacle(kernel, regions):
             return f"no tiles are shared, because {reason}"
+        for op in edit.find(kernel, {"gpu.block_id"}):  # A branch's copy must not have its own.
+            if edit.parent(op) != kernel:
+                op.move_before(next(iter(edit.body(kernel))))
         peer = _Peer()
         for region in regions:
             with edit.before(edit.terminator(edit.body(region))):
@@ -65,6 +68,8 @@ class Multicast(Pass):
             return "no ring is filled by TMA"
         if edit.find(kernel, {exits.EXIT}) or tma_ring.may_fail(kernel, self.machine):
             return "one block could return or fail a check, and leave the other waiting"
+        if tensors.uses_atomic_results(kernel):
+            return "a block may wait for an atomic, while the other waits for it"
         for region in regions:
             *inner, outermost = _control(region)
             fixed = [value for op in inner for value in list(op.operands)[:3]]

@@ -25,7 +25,7 @@ from playground.ir import attributes, edit
 from playground.ir.pass_manager import Facts, Pass
 
 _PART_BYTES = 16 * 1024
-# The most shared memory that a result takes. In a loop, it is in use together with the ring.
+# The most shared memory that the results take. In a loop, it is in use together with the ring.
 _MOST_BYTES, _MOST_BYTES_IN_LOOP = 64 * 1024, 32 * 1024
 _SWIZZLE_ROWS = 8  # The swizzle repeats after so many rows, and a box must start where it does.
 
@@ -47,25 +47,32 @@ class StoreWithTma(Pass):
         products = edit.find(kernel, {tile_ir.DOT})
         suited = [op for op in products if dots.suits_tma(op, self.machine)]
         lanes = {tile_ir.own_layout(op).lanes for op in suited}
-        for op in tile_ir.tile_stores(kernel):
-            tile, name = tile_ir.skip_reshapes(op.operands[0]), tile_ir.display_name(op.base)
-            if tile_ir.layout_of(tile).lanes not in lanes:
-                continue
-            if reason := self._obstacle(op, kernel):
+        stores = [
+            op
+            for op in tile_ir.tile_stores(kernel)
+            if tile_ir.layout_of(tile_ir.skip_reshapes(op.operands[0])).lanes in lanes
+        ]
+        bytes_left = _MOST_BYTES
+        for op in stores:
+            name, room = tile_ir.display_name(op.base), min(_room(op), bytes_left)
+            if reason := self._obstacle(op, kernel, room):
                 notes.append(f"threads store {name}, because {reason}")
                 continue
             epilogue = Epilogue(op, _part_width(op), self.machine)
-            count = edit.shape(tile)[-1] // epilogue.width
+            count = epilogue.columns // epilogue.width
             notes.append(f"TMA stores {name}" + (f" in {count} parts" if count > 1 else ""))
+            share = min(_room(op) // len(stores), room)
+            buffer_count = max(min(count, share // _part_bytes(op)), 1)
+            bytes_left -= buffer_count * _part_bytes(op)
             with edit.before(op):
-                _store(op, epilogue, min(count, _room(op) // _part_bytes(op)), facts)
+                _store(op, epilogue, buffer_count, facts)
             op.erase()
             epilogue.erase()
         return "; ".join(notes) or None
 
-    def _obstacle(self, op: Transfer, kernel: ir.OpView) -> str | None:
-        if _part_bytes(op) > _room(op):
-            return f"the tile would take more than {_room(op) // 1024} KiB of shared memory"
+    def _obstacle(self, op: Transfer, kernel: ir.OpView, room: int) -> str | None:
+        if _part_bytes(op) > room:
+            return f"the tile would take more than the {room // 1024} KiB of shared memory left"
         if not tensors.starts_on_tiles(op):
             return "the store has an offset"
         if tensors.other_accesses(op, kernel, self.machine) or tensors.uses_atomic_results(kernel):

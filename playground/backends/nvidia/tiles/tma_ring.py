@@ -79,7 +79,12 @@ def is_release(op: ir.OpView) -> bool:
 
 def may_fail(scope: ir.OpView, machine: Machine) -> bool:
     """Whether a kernel or a loop has an op that will be checked at run time."""
-    return machine.checked and bool(edit.find(scope, {"memref.subview", "func.call", *DIVISIONS}))
+    ops = edit.find(scope, {"memref.subview", "func.call", *DIVISIONS})
+    return machine.checked and not all(map(_divides_by_constant, ops))
+
+
+def _divides_by_constant(op: ir.OpView) -> bool:
+    return edit.name(op) in DIVISIONS and bool(edit.number_of(op.operands[1]))
 
 
 class Mbarriers:

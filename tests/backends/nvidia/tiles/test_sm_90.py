@@ -68,6 +68,35 @@ def test_a_load_is_not_moved_past_a_store_to_its_array(target):
     np.testing.assert_array_equal(other, product(a, b).astype(np.float16))
 
 
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_many_results_share_the_room_for_buffers(target):
+    @pg.tile_kernel(num_warps=8)
+    def copies(a, b, results):
+        acc = pg.dot(pg.load(a, (0, 0), (128, 64)), pg.load(b, (0, 0), (64, 128)))
+        for number, result in enumerate(results):
+            pg.store(result, (0, 0), acc + number)
+
+    a, b, c = halves(100, 72, 64)
+    copies.on(target)[1](a, b, results := tuple(c.astype(np.float32) for _ in range(5)))
+    np.testing.assert_array_equal(results, [product(a, b) + number for number in range(5)])
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "columns"),
+    [
+        (lambda h, r, s, t: ((h + r) * s + t).astype(pg.f16), 256),
+        (lambda h, r, s, t: (h + r, (h + r) * 2), 128),
+        (lambda h, r, s, t: (h + r).T, 128),
+    ],
+    ids=["three residuals", "a residual for two results", "a transposed result"],
+)
+def test_a_fused_matmul_is_as_wide_as_it_can_be_without_spills(epilogue, columns):
+    fused = pg.fuse(lambda a, b, *others: epilogue(pg.dot(a, b), *others))
+    arrays = [np.zeros((2048, 2048), np.float16) for _ in range(5)]
+    (kernel,) = fused.compile(*arrays, target="sm_90").kernels
+    assert f"m64n{columns}k16" in kernel.ptx and kernel.resources.spill_stores == 0
+
+
 # Of these three rows of tiles, some pairs share B, some share nothing, and the last tile is alone.
 @pytest.mark.parametrize(("m", "depth"), [(300, 328), (100, 72), (300, 0)])
 @pytest.mark.parametrize("target", TARGETS)
@@ -75,6 +104,25 @@ def test_a_cluster_shares_whichever_tiles_its_blocks_agree_on(target, m, depth):
     a, b, c = halves(m, 136, depth)
     persistent.options(multicast=True).on(target)[2](a, b, c, None, None, 64)
     np.testing.assert_array_equal(c, product(a, b).astype(np.float16))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_multicast_follows_a_block_number_that_is_read_in_a_branch(target):
+    @pg.tile_kernel(multicast=True)
+    def either_way(a, b, c, backwards: int):
+        if backwards > 0:
+            i = pg.grid_dim() - 1 - pg.block_id()
+        else:
+            i = pg.block_id()
+        j, acc = pg.block_id(1), pg.zeros((64, 64), pg.f32)
+        for k in range(pg.cdiv(a.shape[1], 64)):
+            acc = pg.dot(pg.load(a, (i, k), (64, 64)), pg.load(b, (k, j), (64, 64)), acc)
+        pg.store(c, (i, j), acc.astype(c.dtype))
+
+    a, b, c = halves(100, 72, 200)
+    either_way.on(target)[2, 2](a, b, c, 1)
+    np.testing.assert_array_equal(c, product(a, b).astype(np.float16))
+    assert "clusters of 2 blocks" in notes(either_way, [a, b, c, 1], "sm_90")
 
 
 def test_multicast_is_in_the_code_and_needs_an_even_grid():
@@ -96,6 +144,15 @@ def test_multicast_declines_where_a_block_could_be_left_waiting():
             pg.store(c, (i, j), acc)
 
     assert "rings may drift apart" in notes(triangle, halves(), "sm_90")
+
+    @pg.tile_kernel(checked=False, multicast=True)
+    def in_turn(a, b, c, turn):
+        acc = pg.zeros((64, 64), pg.f32)
+        for k in range(pg.cdiv(a.shape[1], 64)):
+            acc = pg.dot(pg.load(a, (0, k), (64, 64)), pg.load(b, (k, 0), (64, 64)), acc)
+        pg.store(c, (pg.atomic_add(turn, 0, 1), 0), acc)
+
+    assert "wait for an atomic" in notes(in_turn, [*halves(), np.zeros(1, np.int32)], "sm_90")
     checked = persistent.options(multicast=True, checked=True)
     assert "fail a check" in notes(checked, [*halves(), None, None], "sm_90")
 
@@ -128,6 +185,24 @@ def test_a_delayed_dot_gives_the_same_sums(target, iterations):
         acc = product(weights[:, j : j + 64], v[j : j + 64]) - acc
     np.testing.assert_array_equal(out, acc)
     np.testing.assert_array_equal(totals, weights.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_a_delayed_dots_result_may_be_used_before_the_first_dot(target):
+    @pg.tile_kernel(num_stages=2)
+    def alternating(q, k, v, out):
+        queries, acc = pg.load(q, (0, 0), (64, 32)), pg.zeros((64, 32), pg.f32)
+        for j in range(pg.cdiv(k.shape[0], 64)):
+            acc = -acc
+            weights = pg.dot(queries, pg.load(k, (j, 0), (64, 32)).T).astype(v.dtype)
+            acc = pg.dot(weights, pg.load(v, (j, 0), (64, 32)), acc)
+        pg.store(out, (0, 0), acc)
+
+    q, k, v = (whole(n, 32, dtype=np.float16) for n in (60, 150, 150))
+    alternating.on(target)[1](q, k, v, out := np.zeros((60, 32), np.float32))
+    signs = np.repeat([1, -1, 1], 64)[:150]
+    np.testing.assert_array_equal(out, product(product(q, k.T).astype(v.dtype) * signs, v))
+    assert "is delayed" in notes(alternating, [q, k, v, out], "sm_90")
 
 
 def test_a_dot_is_delayed_only_if_the_iteration_does_not_need_it():
