@@ -151,4 +151,4 @@ def test_a_python_number_in_an_epilogue_does_not_shrink_the_tile(epilogue):
     x = np.zeros((8, 8), np.float16)
     fused = pg.fuse(lambda x, w, scale: epilogue(pg.dot(x, w), scale))
     compiled = fused.compile(x, x.copy(), 3.0, target="sm_90")
-    assert "vector<128x128xf32>" in compiled.stage("tile-kernel").text
+    assert "vector<128x256xf32>" in compiled.stage("tile-kernel").text
