@@ -461,9 +461,12 @@ FENCE = Flag(
     "fence", on=_WRITE, set_by="stage-in-shared store-with-tma", read_by="pipeline-loads distribute"
 )
 
-# This load and the write of its tile to shared memory are together one cp.async copy.
+# This load or gather and the write of its tile to shared memory are together one cp.async copy.
 ASYNC = Flag(
-    "async", on=f"{_READ} {_WRITE}", set_by="pipeline-loads", read_by="place-barriers distribute"
+    "async",
+    on=f"{_READ} {_WRITE} scf.execute_region",
+    set_by="pipeline-loads",
+    read_by="place-barriers distribute",
 )
 
 # A ring buffer's own waits order this access after earlier ones, so it needs no barrier.

@@ -32,7 +32,7 @@ class GpuTileSizes:
     def _suits_two_blocks(self, dtype: DType, aligned: bool) -> bool:
         """With no producer, a block's warps all wait together. A second block fills those gaps."""
         fast = aligned and dtype.is_narrow_float and self._on_tensor_cores(dtype)
-        return fast and self.chip.has_cp_async and not self.chip.has_tma
+        return fast and bool(self.chip.mma_types) and not self.chip.has_tma
 
     def for_matmul(
         self, shape: Sequence[int], dtype: DType, aligned: bool, epilogue: bool = False
@@ -46,7 +46,7 @@ class GpuTileSizes:
         warps = 8 if sizes[0] * sizes[1] > 64 * 128 or not aligned else 4
         stages = 4 if self._on_tensor_cores(dtype) else 3
         if self._suits_two_blocks(dtype, aligned) and not epilogue and sizes[:2] == (128, 128):
-            return Tiles(sizes, {"num_warps": 4})  # The ring then takes half of shared memory.
+            return Tiles(sizes, {"num_warps": 4})  # Its tiles take at most half of shared memory.
         return Tiles(sizes, {"num_warps": warps, "num_stages": stages})
 
     def _for_tcgen05_matmul(self, shape: Sequence[int], dtype: DType, epilogue: bool) -> Tiles:
@@ -78,7 +78,9 @@ class GpuTileSizes:
             if dtype.bits == 64 or not aligned:
                 return [(64, 64)], 16
             return [(128, 128), (64, 64)], 16
-        if not aligned:  # Each element is loaded and tested on its own, which takes registers.
+        if not aligned:  # Each element is loaded ahead into a register of its own.
+            if dtype.is_narrow_float and self.chip.mma_types and not epilogue:
+                return [(128, 128), (64, 64)], 64
             return [(128, 64), (64, 64)], 32
         roomy = self.chip.shared_kib > 100
         depth = 64 if roomy or dtype is dtypes.i8 else 32
@@ -107,9 +109,10 @@ class GpuTileSizes:
             keys = 128 if self.chip.has_wgmma or uses_tcgen05 else 64
         else:
             queries, keys = min(32, 4096 // max(d, dv)), 32
-        paired = self._suits_two_blocks(dtype, aligned) and max(d, dv) <= 64
+        has_ring = self._suits_two_blocks(dtype, aligned) and self.chip.has_cp_async
+        paired = has_ring and max(d, dv) <= 64
         room, slots = self.chip.shared_bytes - 8192, 2 if self.chip.has_cp_async else 1
-        if self._suits_two_blocks(dtype, aligned) and max(d, dv) == 128:
+        if has_ring and max(d, dv) == 128:
             # Two blocks would spill, so one takes longer steps, and nearly all of shared memory.
             keys, room = 128, self.chip.shared_bytes - 2048
         while keys > 1 and (

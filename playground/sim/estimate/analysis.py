@@ -45,7 +45,7 @@ class Analysis:
         self._pass(gpu.boost_mhz, gpu.l2_latency, gpu.dram_latency)
         l2_latency = gpu.l2_latency * (1 + self.time.load_on(units.L2))
         dram_latency = gpu.dram_latency * (1 + self.time.load_on(units.DRAM))
-        mhz = gpu.boost_mhz - self._power_load() * (gpu.boost_mhz - gpu.base_mhz)
+        mhz = _clock(gpu, self._power_load())
         self._pass(mhz, l2_latency, max(dram_latency, l2_latency))
 
     def _global_traffic(self, together: int, stack_bytes: int) -> Mapping[int, caches.LineTraffic]:
@@ -135,3 +135,10 @@ class Analysis:
                     amounts[(delay.cause or op).line] += runs * delay.waits
         total = sum(amounts.values())
         return {line: float(amount / total) for line, amount in amounts.items() if amount > 0}
+
+
+def _clock(gpu: Gpu, load: float) -> float:
+    """The clock falls in proportion to the load, but never so far that less work gets done."""
+    drop = gpu.boost_mhz - gpu.base_mhz
+    best = min(load, gpu.boost_mhz / (2 * drop))  # `load` times the clock peaks here.
+    return (gpu.boost_mhz - best * drop) * (best / load if load else 1)

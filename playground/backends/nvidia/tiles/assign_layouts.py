@@ -25,6 +25,7 @@ from playground.backends.nvidia.tiles.dots import Dot
 from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.row_gathers import RowGather, load_in
 from playground.backends.nvidia.tiles.tile_ir import DOT, Transfer, is_tile, shape_of, tile_of
 from playground.ir import attributes, edit
 from playground.ir.control_flow import BRANCHES_AND_LOOPS, carried
@@ -234,7 +235,10 @@ class _Assignment:
     def assign_the_rest(self) -> None:
         """Give coalesced layouts to large tiles first, since those of small ones follow."""
         transfers = [op for op in self.ops if isinstance(op, Transfer)]
-        keys: list[tuple[Hashable, Shape]] = [(t, shape_of(t)) for t in map(tile_of, transfers)]
+        products = (op for op in self.ops if edit.name(op) == DOT)
+        operands = [dots.untransposed(op.operands[side])[0] for op in products for side in (0, 1)]
+        tiles = *operands, *map(tile_of, transfers)
+        keys: list[tuple[Hashable, Shape]] = [(tile, shape_of(tile)) for tile in tiles]
         for op in self.ops:
             if tile_ir.is_each(op):
                 keys.append((_key(op), tile_ir.own_shape(op)))
@@ -244,8 +248,17 @@ class _Assignment:
             if key not in self.recomputed and not self._known(key):
                 own = [op for op in transfers if self._find(tile_of(op)) == self._find(key)]
                 width = min((tensors.vector_width(op, self.machine) for op in own), default=1)
+                if not own and isinstance(key, ir.Value) and key in operands:
+                    width = self._operand_width(key)
                 self._propose(key, layouts.coalesced(shape, self.warps, width))
                 self._propagate()
+
+    def _operand_width(self, tile: ir.Value) -> int:
+        """A dot's operand goes to shared memory in vectors, unless it is gathered by elements."""
+        group = self._find(tile)
+        regions = (op for op in self.ops if load_in(op) and self._find(op.result) == group)
+        in_runs = all(RowGather.of(op, self.machine) for op in regions)
+        return limits.VECTOR_BYTES // tile_ir.itemsize_of(tile) if in_runs else 1
 
     def _current(self, tile: ir.Value, width: int = 1) -> Layout:
         if tile in self.recomputed:

@@ -34,7 +34,7 @@ _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine) -> None:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
     start, _, step = map(Int, list(loop.operands)[:3])
-    lookahead = Lookahead(loop, [load.global_read for load in loads], machine)
+    lookahead = Lookahead(loop, [load.loaded.owner for load in loads], machine)
     rings = {load: load.new_ring(stages) for load in loads}
 
     def start_copies(reads: list[ir.OpView], slot: Int, flag: attributes.Flag) -> None:
@@ -84,10 +84,10 @@ def _following(slot: Int, stages: int) -> Int:
 def _copy(read: ir.OpView, ring: ir.Value, slot: Int, warps: int) -> ir.OpView:
     """Write a load's tile to a slot. `distribute` makes the two ops into cp.async instructions."""
     tile = read.result
-    layout = _copy_layout(tile, warps)
-    tile_ir.set_layout(read, layout)
+    if not tile_ir.is_each(read):  # A gather keeps the layout that its indices have.
+        tile_ir.set_layout(read, _copy_layout(tile, warps))
     if edit.rank(tile) > 2:
-        tile = tile_ir.reshape(tile, edit.shape(ring)[1:], layout)
+        tile = tile_ir.reshape(tile, edit.shape(ring)[1:], tile_ir.own_layout(read))
     write = tile_ir.write_buffer(tile, ring, slot)
     for op in (read, write):
         attributes.ASYNC.set(op)

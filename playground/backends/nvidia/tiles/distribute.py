@@ -26,6 +26,7 @@ from playground.backends.nvidia.tiles.gathers import BitGather
 from playground.backends.nvidia.tiles.global_access import GlobalTile
 from playground.backends.nvidia.tiles.layouts import Bit, Layout, axis_bits, move
 from playground.backends.nvidia.tiles.machine import Machine
+from playground.backends.nvidia.tiles.row_gathers import GatheredTile, RowGather
 from playground.backends.nvidia.tiles.run_once import has_effect
 from playground.backends.nvidia.tiles.shared_access import Addresses, SharedTile
 from playground.backends.nvidia.tiles.tile_ir import Transfer, is_tile
@@ -96,7 +97,7 @@ class _Distributor:
         # A tile becomes a fragment, unless a dot reads it from a buffer or cp.async copies it.
         self.fragments: dict[ir.Value, ir.Value] = {}
         self.in_shared: dict[ir.Value, SharedTile] = {}
-        self.in_global: dict[ir.Value, GlobalTile] = {}
+        self.in_global: dict[ir.Value, GlobalTile | GatheredTile] = {}
         for op in ops:
             if attributes.LAYOUT.is_on(op) or edit.name(op) in edit.STRUCTURED:
                 self.layouts |= {tile: tile_ir.layout_of(tile) for tile in _tiles_defined_by(op)}
@@ -106,6 +107,8 @@ class _Distributor:
             return partial(self._retype, op)
         if gather := BitGather.of(op):
             return partial(self._gather, op, gather)
+        if (rows := RowGather.of(op, self.machine)) and rows.suits(tile_ir.own_layout(op)):
+            return partial(self._row_gather, rows)
         if tile_ir.is_each(op):
             return partial(self._each, op)
         if is_carrier(op):
@@ -223,6 +226,14 @@ class _Distributor:
     def _gather(self, op: ir.OpView, gather: BitGather) -> ir.Value:
         source, result = self.layouts[gather.source], self.layouts[op.result]
         return gather.emit(self.fragments[gather.source], source, result)
+
+    def _row_gather(self, gather: RowGather) -> ir.Value | None:
+        tile = gather.region.result
+        in_global = GatheredTile(gather, self.layouts[tile], self.fragments)
+        if not attributes.ASYNC.is_on(gather.region):
+            return in_global.load()
+        self.in_global[tile] = in_global
+        return None
 
     def _step(self, op: vector.StepOp) -> ir.Value:
         layout = self.layouts[op.result]

@@ -22,6 +22,35 @@ from playground.ir.locations import tensor_name
 from playground.language.allocation import static_strides
 
 
+def sizes_and_strides(tensor: ir.Value) -> tuple[list[Int], list[Int | int]]:
+    parts = memref.ExtractStridedMetadataOp(tensor)
+    static = static_strides(edit.memref_type(tensor))
+    strides: list[Int | int] = [
+        Int(edit.as_i64(stride)) if known is None else known
+        for stride, known in zip(parts.strides, static, strict=True)
+    ]
+    return [Int(edit.as_i64(size)) for size in parts.sizes], strides
+
+
+def load_if(inside: Int | None, address: ir.Value, fill: ir.Value, name: str) -> ir.Value:
+    """Load a number or a vector like `fill`, unless a test says that it is outside its tensor."""
+    count = edit.shape(fill)[0] if edit.is_vector(fill) else 1
+
+    def read() -> list[ir.Value]:
+        return [fragments.load(address, count, edit.element_type(fill), name)]
+
+    loaded = read() if inside is None else branch(inside.value, [fill.type], read, lambda: [fill])
+    return loaded[0]
+
+
+def start_copy(target: ir.Value, source: ir.Value, nbytes: Int, name: str) -> None:
+    """A `cp.async`, which reads so many of 16 bytes and zeroes the rest."""
+    past_l1 = nvvm.LoadCacheModifierKind.CG
+    size = limits.VECTOR_BYTES
+    op = nvvm.cp_async_shared_global(target, source, size, past_l1, cp_size=nbytes.value)
+    attributes.TENSOR.set(op, name)
+
+
 class GlobalTile:
     """The part of a tensor that a tile covers, as one thread sees it.
 
@@ -34,13 +63,7 @@ class GlobalTile:
         self.itemsize, self.name = edit.size_of(self.element), tensor_name(op, op.base)
         self.width = min(width, 1 << layout.contiguous_bits)
         self.edge_width = self.width if Rows.WHOLE in rows else 1
-        parts = memref.ExtractStridedMetadataOp(op.base)
-        self.sizes = [Int(edit.as_i64(size)) for size in parts.sizes]
-        static = static_strides(edit.memref_type(op.base))
-        self.strides: list[Int | int] = [
-            Int(edit.as_i64(stride)) if known is None else known
-            for stride, known in zip(parts.strides, static, strict=True)
-        ]
+        self.sizes, self.strides = sizes_and_strides(op.base)
         self.corner = [Int(edit.as_i64(index)) for index in op.indices]
         self.own = [fragments.thread_bits(layout, bits) for bits in layouts.axis_bits(shape)]
         self.first = [k + own.to_i64() for k, own in zip(self.corner, self.own, strict=True)]
@@ -107,31 +130,30 @@ class GlobalTile:
         self, types: list[ir.Type], access: Callable[[int, bool], list[ir.Value]]
     ) -> list[ir.Value]:
         """Build `access(width, tested)` for both cases, unless one form serves for both."""
-        if self.width == 1 or len(self.layout.elements) <= self.edge_width:
+        # Single elements are worth a second form only where a loop loads them ahead.
+        if (self.width == 1 and not self.wanted) or len(self.layout.elements) <= self.edge_width:
             return access(self.width, True)
         inside, at_edge = partial(access, self.width, False), partial(access, self.edge_width, True)
         return branch(self.is_inside().value, types, inside, at_edge)
 
     def load(self, fill: ir.Value) -> ir.Value:
+        count = len(self.layout.elements)
+        # Single elements leave a branch as they are. To pack them would be to wait for them.
+        types = [fragments.vector_type(count, self.element)]
+        if self.width == 1:
+            types = [self.element] * count
+
         def access(width: int, tested: bool) -> list[ir.Value]:
             other = fill  # What a vector that is outside reads as.
             if width > 1:
                 other = vector.broadcast(fragments.vector_type(width, self.element), fill)
-
-            def read(address: ir.Value) -> list[ir.Value]:
-                return [fragments.load(address, width, self.element, self.name)]
-
-            numbers, types = [], [other.type]
+            numbers = []
             for address, inside in self._vectors(width, tested):
-                if inside is None:
-                    value = read(address)[0]
-                else:
-                    value = branch(inside.value, types, partial(read, address), lambda: [other])[0]
-                numbers += fragments.unpack(value)
-            return [fragments.pack(numbers)]
+                numbers += fragments.unpack(load_if(inside, address, other, self.name))
+            return numbers if self.width == 1 else [fragments.pack(numbers)]
 
-        type_ = fragments.vector_type(len(self.layout.elements), self.element)
-        return self._inside_or_at_edge([type_], access)[0]
+        loaded = self._inside_or_at_edge(types, access)
+        return fragments.pack(loaded) if self.width == 1 else loaded[0]
 
     def store(self, fragment: ir.Value) -> None:
         numbers = fragments.unpack(fragment)
@@ -147,7 +169,6 @@ class GlobalTile:
             self._inside_or_at_edge([], access)
 
     def copy_async(self, target: Addresses) -> None:
-        """Copy with `cp.async`, which reads a given number of 16 bytes and zeroes the rest."""
         size, elements = limits.VECTOR_BYTES, self.layout.elements[:: self.width]
         with when(is_leader(self.layout.replicas)):
             sources = self._vectors(self.width, True)
@@ -157,8 +178,4 @@ class GlobalTile:
                 if self.edge_width == 1:
                     left = self.sizes[-1] - self.first[-1] - element % self.shape[-1]
                     nbytes = left.clamp(0, self.width).to_i32() * self.itemsize
-                past_l1, wanted = nvvm.LoadCacheModifierKind.CG, inside.select(nbytes, 0).value
-                op = nvvm.cp_async_shared_global(
-                    target.of(element), source, size, past_l1, cp_size=wanted
-                )
-                attributes.TENSOR.set(op, self.name)
+                start_copy(target.of(element), source, inside.select(nbytes, 0), self.name)

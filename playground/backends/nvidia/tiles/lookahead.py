@@ -19,8 +19,10 @@ class Lookahead:
     def __init__(self, loop: ir.OpView, loads: Sequence[ir.OpView], machine: Machine) -> None:
         self._loop, self._loads = loop, loads
         self._counter = Int(edit.body(loop).arguments[0])
-        addresses = [operand for load in loads for operand in load.operands]
-        self._needed = slices.backward_slice(addresses, loop, machine) or []
+        addresses = [value for load in loads for value in slices.inputs_of(load)]
+        needed = slices.backward_slice(addresses, loop, machine, tiles=True)
+        assert needed is not None
+        self._needed = needed
 
     def at(self, counter: Int) -> list[ir.OpView]:
         """The loads of an iteration that the loop does run."""
@@ -38,13 +40,16 @@ class Lookahead:
         stop, reach = Int(self._loop.operands[1]), Int(self._loop.operands[2]) * distance
         wanted = (stop - self._counter).compare("ugt", reach)  # Unlike a sum, this cannot overflow.
         counter = self._counter + reach
-        if any(map(slices.may_fail, self._needed)):
+        if any(map(slices.may_fail, (*self._needed, *self._loads))):
+            # Only the indices of an iteration that does run are known to pass their checks.
             counter = wanted.select(counter, self._counter)
         return [_masked(load, wanted) for load in self.at(counter)]
 
 
 def _masked(read: ir.OpView, wanted: Int) -> ir.OpView:
-    assert isinstance(read, vector.TransferReadOp)
+    """A gather is left as it is, and so reads the present iteration's tile again."""
+    if not isinstance(read, vector.TransferReadOp):
+        return read
     type_ = ir.VectorType.get(edit.shape(read.result), wanted.value.type)
     mask = tile_ir.with_layout(vector.broadcast(type_, wanted.value), tile_ir.own_layout(read))
     parts = read.base, read.indices, read.permutation_map, read.padding, read.in_bounds

@@ -1,4 +1,4 @@
-"""Backward slices: the scalar ops that an address depends on, to run early or in another warp."""
+"""Backward slices: the ops that an address depends on, to run early or in another warp."""
 
 from __future__ import annotations
 
@@ -15,21 +15,38 @@ from playground.passes.insert_checks import DIVISIONS
 # A trip count computed from only these ops is in proportion to the arrays, so its loop soon ends.
 _SIZES = ("arith.", "gpu.block_id", "gpu.grid_dim", "memref.dim")
 _PURE = (*_SIZES, "math.", "memref.subview", "memref.cast", "scf.if", "scf.yield")
+_ON_TILES = (
+    *_PURE,
+    *(f"vector.{name}" for name in ("step", "broadcast", "shape_cast", "transpose")),
+    "scf.execute_region",
+    "builtin.unrealized_conversion_cast",
+)
 _LARGEST_CONSTANT = 2**31
 
 
-def _is_repeatable(op: ir.OpView, kernel: ir.OpView, machine: Machine) -> bool:
+def _is_repeatable(op: ir.OpView, kernel: ir.OpView, machine: Machine, tiles: bool) -> bool:
     """Whether the op gives the same result whenever it runs, and does nothing else."""
-    if edit.name(op) == "memref.load":
+    if not tiles and any(map(tile_ir.is_tile, op.results)):
+        return False
+    if edit.name(op) in ("memref.load", tile_ir.READ):
         others = tensors.other_accesses(op, kernel, machine)
         return tensors.is_global(op) and not any(map(tensors.writes, others))
-    return edit.name(op).startswith(_PURE) and not any(map(tile_ir.is_tile, op.results))
+    return edit.name(op).startswith(_ON_TILES if tiles else _PURE)
+
+
+def inputs_of(op: ir.OpView) -> list[ir.Value]:
+    """The values that an op or its regions take from outside it."""
+    own = set(edit.values(op))
+    return [value for each in (op, *edit.walk(op)) for value in each.operands if value not in own]
 
 
 def backward_slice(
-    values: Iterable[ir.Value], scope: ir.OpView, machine: Machine
+    values: Iterable[ir.Value], scope: ir.OpView, machine: Machine, tiles: bool = False
 ) -> list[ir.OpView] | None:
-    """The ops in `scope` that compute the values, in order, or None if one cannot be repeated."""
+    """The ops in `scope` that compute the values, in order, or None if one cannot be repeated.
+
+    With `tiles`, they may be ops on tiles, which only the whole block can run.
+    """
     kernel = scope if edit.name(scope) == "gpu.func" else tile_ir.kernel_around(scope)
     inside = {op.operation: op for op in edit.walk(scope)}
     needed, worklist = set(), list(values)
@@ -42,10 +59,9 @@ def backward_slice(
                 return None
         elif op.operation in inside and op.operation not in needed:
             needed.add(op.operation)
-            for each in (op, *edit.walk(op)):
-                if not _is_repeatable(each, kernel, machine):
-                    return None
-                worklist += each.operands
+            if not all(_is_repeatable(x, kernel, machine, tiles) for x in (op, *edit.walk(op))):
+                return None
+            worklist += inputs_of(op)
     return [op for op in inside.values() if op.operation in needed]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -105,10 +107,23 @@ def may_slide(tensor: ir.Value) -> bool:
     return not view_of(tensor) and (edit.name(maker) in LOOPS or tile_ir.is_in_loop(maker))
 
 
+def _choices(tensor: ir.Value) -> list[ir.Value]:
+    """The tensors that one may be, if it is chosen at run time, as `arrays[g]` is."""
+    name = edit.producer(tensor)
+    if name == "scf.if":
+        position = ir.OpResult(tensor).result_number
+        return [edit.terminator(side).operands[position] for side in edit.blocks(tensor.owner)]
+    if name == "arith.select":
+        return edit.operands_of(tensor)[1:]
+    return edit.operands_of(tensor) if name == "memref.cast" else []
+
+
 def rows_of(tensor: ir.Value, machine: Machine) -> Rows:
     """What is known of a tensor's rows, given what the launch has found out about its argument."""
     if view := view_of(tensor):
         return Rows(machine.rows[view.argument.arg_number]) if view.fixed[-1] is None else Rows(0)
+    if choices := _choices(tensor):
+        return functools.reduce(operator.and_, (rows_of(each, machine) for each in choices))
     if not isinstance(op := tensor.owner, memref.SubViewOp):
         return Rows(0)
     if _parts(op, "strides")[-1] != 1 or edit.rank(op.source) - 1 in dropped_axes(op):

@@ -57,6 +57,12 @@ def is_zero(value: ir.Value) -> bool:
     return edit.number_of(value) == 0
 
 
+def is_zero_bits(value: ir.Value) -> bool:
+    """Whether a value is a constant that zeroed memory holds, which -0.0 is not."""
+    number = edit.number_of(value)
+    return number == 0 and math.copysign(1, number) > 0
+
+
 def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
     """The ops around this one, innermost first, not counting the kernel."""
     while edit.name(op := edit.parent(op)) != "gpu.func":
@@ -177,6 +183,14 @@ def new_buffer(
         alloc = memref.AllocOp(type_, [], [], loc=ir.Location.name(name, ir.Location.current))
     attributes.SWIZZLE.set(alloc, swizzle)
     return edit.as_value(alloc.result)
+
+
+def new_ring(buffer: ir.Value, stages: int, name: str) -> ir.Value:
+    """A ring that is like the buffer, with a slot for each stage."""
+    kernel, shape = kernel_around(buffer.owner), [stages, *edit.shape(buffer)]
+    element, swizzle = edit.element_type(buffer), swizzle_of(buffer)
+    with buffer.location.child_loc:
+        return new_buffer(kernel, f"{name}_ring", shape, element, swizzle)
 
 
 def swizzle_of(buffer: ir.Value) -> Swizzle:

@@ -145,7 +145,7 @@ def by_number(a, b, c, count=3):
     [
         (lambda a, b, c: product(a, b, c, plain), "f4", "fma, because tensor cores would round"),
         (lambda a, b, c: product(a, b, c, plain, precision="tf32"), "f4", "loaded as (N, K)"),
-        (lambda a, b, c: product(a, b, c, lambda a, k: -plain(a, k)), "f2", "is worked on"),
+        (lambda a, b, c: product(a, b, c, lambda a, k: -plain(a, k)), "f2", "by cp.async"),
         (lambda a, b, c: product(a[:, 1:], b[1:], c, plain), "f2", "multiple of 16 bytes"),
         (lambda a, b, c: product(a[:60], b, c, plain), "f2", "this is a slice of one"),
         (by_number, "f2", "Interrupt must be able to stop"),
