@@ -103,8 +103,8 @@ def _words_of(fragment: ir.Value, layout: Layout, blocks: int) -> Callable[[int,
 class ScaledMma:
     """Builds sm_120's instructions, from the scales' fragments and their layouts."""
 
-    def __init__(self, scales: Scales, held: Sequence[tuple[ir.Value, Layout]]) -> None:
-        self._scales, blocks = scales, edit.shape(scales.tiles[0])[1]
+    def __init__(self, scales: Scales, k: int, held: Sequence[tuple[ir.Value, Layout]]) -> None:
+        self._scales, blocks = scales, scales.first_block(k)
         self._left, self._right = (_words_of(*each, blocks) for each in held)
         count, types = scales.per_instruction, ".".join(scales.formats)
         kind = "mxf4nvf4" if FP4 in scales.formats else "mxf8f6f4"

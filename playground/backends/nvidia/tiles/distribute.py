@@ -317,10 +317,10 @@ class _Distributor:
         tile = op.operands[0]
         tensor_memory.emit_store(op.base, self.layouts[tile], self.fragments[tile])
 
-    def _scaled_mma(self, op: ir.OpView) -> ScaledMma | None:
+    def _scaled_mma(self, op: ir.OpView, k: int) -> ScaledMma | None:
         if not (scales := Scales.of(op)):
             return None
-        return ScaledMma(scales, [(self.fragments[x], self.layouts[x]) for x in scales.tiles])
+        return ScaledMma(scales, k, [(self.fragments[x], self.layouts[x]) for x in scales.tiles])
 
     def _dot(self, op: vector.ContractionOp, dot: Dot) -> ir.Value:
         method, layout = attributes.METHOD.of(op), self.layouts[op.result]
@@ -329,5 +329,5 @@ class _Distributor:
             return mma.emit_fma(dot, self.in_shared[op.lhs], b, acc, layout)
         a = self.in_shared.get(op.lhs) or self.fragments[op.lhs]
         if method == MMA:
-            return mma.emit_mma(dot, a, b, acc, layout, self.machine, self._scaled_mma(op))
+            return mma.emit_mma(dot, a, b, acc, layout, self.machine, self._scaled_mma(op, dot.k))
         return wgmma.emit_wgmma(op, dot, a, b, acc, layout)

@@ -192,6 +192,6 @@ def _made_from(tile: ir.Value) -> list[ir.Value]:
     if name in ("", tile_ir.DOT, *LOOPS) or _is_loaded(tile):
         return []
     if name == tile_ir.READ:
-        writes = (op for op in users(tile.owner.base) if edit.name(op) == tile_ir.WRITE)
+        writes = (op for op in users(tile.owner.operands[0]) if edit.name(op) == tile_ir.WRITE)
         return [op.operands[0] for op in writes]
     return list(filter(tile_ir.is_tile, slices.inputs_of(tile.owner)))

@@ -143,6 +143,7 @@ class GatheredTile:
     def _runs(self) -> Iterator[tuple[int, ir.Value, Int]]:
         """Each run's first element, its address, and whether to read it."""
         region, load, test = self._gather.region, self._gather.load, self._gather.test
+        masks = [] if test is None else list(test.operands)
         sizes, strides = global_access.sizes_and_strides(load.memref)
         casts, scalars = tile_ir.each_inputs(region), edit.find(region, {*_CASTS, "arith.constant"})
         numbers = {cast.result: fragments.unpack(self._inputs[cast.operands[0]]) for cast in casts}
@@ -152,7 +153,7 @@ class GatheredTile:
                 edit.clone(op, mapping)
             indices = [Int(edit.as_i64(mapping.get(each, each))) for each in load.indices]
             inside = all_of([x.compare("ult", n) for x, n in zip(indices, sizes, strict=True)])
-            wanted = [] if test is None else [Int(mapping.get(test.condition, test.condition))]
+            wanted = [Int(mapping.get(mask, mask)) for mask in masks]
             with when(all_of([*wanted, inside.compare("eq", 0)])):
                 edit.clone(load, mapping)  # Its check fails, and reports the index.
             address = tile_ir.pointer_to(load.memref)
