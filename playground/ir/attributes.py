@@ -357,7 +357,9 @@ CHECK = Flag(
 )
 
 # This is the checked copy of a loop, which runs only if the test in front of it fails.
-FALLBACK = Flag("fallback", on="scf.for", set_by="version-loops", read_by="strip-mine-loops")
+FALLBACK = Flag(
+    "fallback", on="scf.for scf.while", set_by="version-loops", read_by="strip-mine-loops"
+)
 
 # This poll stands for many iterations, so it reads the stop flag each time.
 AT_ONCE = Flag("at_once", on="func.call", set_by="strip-mine-loops", read_by="lower-polls")

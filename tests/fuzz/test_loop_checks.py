@@ -69,6 +69,11 @@ def draw_loop(rng, names, depth, has_barrier):
         body += draw_access(rng, names)
     body.append(f"{carried} += {rng.choice(['1', '2', 'p'])}")
     header = [f"{carried} = pg.i64(t)", f"for {counter} in range({bounds}):"]
+    if not has_barrier and rng.random() < 0.3:
+        header[1:] = [f"{counter} = {rng.choice(['0', 't'])}", f"while {counter} < n:"]
+        body.append(f"{counter} += {rng.choice(['1', '2', 'pg.block_dim()'])}")
+    elif not has_barrier and rng.random() < 0.2:
+        body.append("if total > 5000: break")
     return header + ["    " + line for line in body]
 
 

@@ -17,7 +17,7 @@ from playground.backends.nvidia.passes.versioning.entry_test import EntryTest, P
 from playground.backends.nvidia.passes.versioning.expressions import Expressions
 from playground.backends.nvidia.passes.versioning.invariants import Invariants
 from playground.ir import attributes, edit, patterns
-from playground.ir.control_flow import static_trip_count
+from playground.ir.control_flow import LOOPS, static_trip_count
 from playground.ir.pass_manager import Facts, Pass, Unchanged
 from playground.language import hooks
 
@@ -49,7 +49,7 @@ class VersionLoops(Pass):
 
     def run(self, module: ir.Module, facts: Facts) -> str:
         kernel, counts = edit.kernel_of(module), Counter[str]()
-        if facts.sites and patterns.matching(kernel, ["scf.for"]):
+        if facts.sites and patterns.matching(kernel, LOOPS):
             _visit(kernel, kernel, counts)
         note = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
         return note if counts[_REMOVED] else Unchanged(note)
@@ -57,9 +57,9 @@ class VersionLoops(Pass):
 
 def _visit(op: ir.OpView, kernel: ir.OpView, counts: Counter[str], in_loop: bool = False) -> None:
     """Outer loops go first. A checked copy is left as it is, so d levels give d + 1 copies."""
-    if edit.name(op) == "scf.for" and any(map(attributes.CHECK.is_on, edit.find(op, ["scf.if"]))):
+    if edit.name(op) in LOOPS and any(map(attributes.CHECK.is_on, edit.find(op, ["scf.if"]))):
         _version(op, kernel, counts)
-    in_loop = in_loop or edit.name(op) in ("scf.for", "scf.while")
+    in_loop = in_loop or edit.name(op) in LOOPS
     for inner in [each for block in edit.blocks(op) for each in block if each.regions]:
         if attributes.CHECK.is_on(inner):
             counts["left in loops"] += in_loop

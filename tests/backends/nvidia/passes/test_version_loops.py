@@ -88,7 +88,7 @@ def test_a_strip_counts_in_32_bits_and_has_no_poll(check_pass):
     assert out.note == "1 loops run in strips"
 
 
-@pg.pattern("scf.for", after="version-loops")
+@pg.pattern("scf.for", "scf.while", after="version-loops")
 def count_fallbacks(loop):
     """Each thread that comes to a checked copy adds 1 to the kernel's first array."""
     if attributes.FALLBACK.is_on(loop):
@@ -172,6 +172,19 @@ def with_a_shuffle(visit, t, n):
             visit(k)
 
 
+def counted_by_hand(visit, t, n):
+    i = t
+    while i < n:
+        visit(i + 1)
+        i += pg.block_dim()
+
+
+def with_a_break(visit, t, n):
+    for k in range(n):
+        if visit(t + k) > 100:
+            break
+
+
 def run(kernel, size, n):
     fallbacks, x = np.zeros(1, np.int64), np.zeros(size, np.int64)
     try:
@@ -187,6 +200,7 @@ def run(kernel, size, n):
     [
         *(shifted, backwards, by_a_run_time_step, triangle, last_tile_cut_short, stencil),
         *(asks_ahead, on_a_path_not_taken, moving_offset, divided, in_32_bits, with_a_shuffle),
+        *(counted_by_hand, with_a_break),
     ],
 )
 def test_the_checked_copy_runs_only_if_a_check_will_fail(loop, target):
@@ -216,11 +230,63 @@ def test_an_index_that_wraps_back_into_range_does_not_hide_the_ones_before_it(ta
             strided[1, 1](np.zeros(16), n, stride)
 
 
+def wraps_up(visit, t, n):
+    for k in range(n):
+        visit(pg.i8(k + 120))
+
+
+def wraps_down(visit, t, n):
+    for k in range(n):
+        visit(pg.i64(pg.i8(k - n - 120)) + 140)
+
+
+def wraps_below_zero(visit, t, n):
+    for k in range(n):
+        visit(pg.i64(pg.u8(k - 2)) + 5)
+
+
+def guard_holds_for_a_negative_limit(visit, t, n):
+    for k in range(n):
+        if pg.u64(k) < pg.u64(pg.i64(-n)):
+            visit(k + 195)
+
+
+def counter_wraps(visit, t, n):
+    i, count = pg.i8(120), 0
+    while i < pg.i8(n + 116) and count < 5:
+        visit(i)
+        i, count = i + pg.i8(3), count + 1
+
+
+def condition_is_used_outside_its_guard(visit, t, n):
+    for k in range(n):
+        is_small = k < n - 8
+        if k < 2:
+            assert is_small
+        visit(pg.where(is_small, 0, 200))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        *(wraps_up, wraps_down, wraps_below_zero, guard_holds_for_a_negative_limit),
+        *(counter_wraps, condition_is_used_outside_its_guard),
+    ],
+)
+def test_a_loop_that_only_seems_safe_still_fails(loop):
+    @pg.kernel
+    def counts(fallbacks, x, n: int):
+        loop(lambda index: pg.atomic_add(x, index, 1), pg.thread_id(), n)
+
+    expected = run(counts.on("sim"), 200, 11)
+    assert run(counts.on("ptx:sm_80"), 200, 11) == expected and "out of bounds" in expected[1]
+
+
 def test_two_negative_bounds_do_not_make_a_product_large():
     @pg.kernel(target="ptx:sm_80")
     def products(x, sizes, low: int, high: int):
         for k in range(len(sizes)):
-            size = pg.i64(sizes[k])
+            size = pg.where(sizes[k] > 2, pg.i64(3), pg.i64(1))
             if low <= size <= high:
                 x[size * size - 4] = 1
 

@@ -114,8 +114,10 @@ class Expressions:
             return self._size(op, assumed)
         if value in self._invariants and not self._is_worth_opening(value):
             return None
+        if not name and edit.name(op) == "scf.for":
+            return self._of_for(op, value, assumed)
         if not name:
-            return self._of_loop(op, value, assumed) if edit.name(op) == "scf.for" else None
+            return self._of_while(op, value, assumed) if edit.name(op) == "scf.while" else None
         if name == "gpu.thread_id":
             return self._thread_id(op)
         if (guarded := idioms.checked_op(value)) is not None:
@@ -147,28 +149,33 @@ class Expressions:
         threads = self._symbols.block_dim(edit.axis_of(op))
         return self._symbols.variable(key, interval, Affine(0), threads - 1)
 
-    def _of_loop(self, loop: ir.OpView, value: ir.Value, assumed: Assumptions) -> Affine | None:
+    def _of_for(self, loop: ir.OpView, value: ir.Value, assumed: Assumptions) -> Affine | None:
         """A loop's counter, or a variable to which each iteration adds an invariant."""
         body, position = edit.body(loop), ir.BlockArgument(value).arg_number
         if position == 0:
-            return self._counter(loop, assumed)
-        following = edit.terminator(body).operands[position - 1]
-        others = [each for each in edit.operands_of(following) if each != value]
-        is_sum = edit.producer(following) == "arith.addi" and len(others) == 1
-        if not (is_sum and others[0] in self._invariants):
+            return self._counter(loop, value, list(loop.operands[:3]), assumed)
+        increment = idioms.increment(value, edit.terminator(body).operands[position - 1])
+        if increment is None or increment not in self._invariants:
             return None
         counter, start, step = (
             self._low_bits(each, assumed) for each in (body.arguments[0], *loop.operands[0:3:2])
         )
         iteration = self._symbols.quotient(counter - start, step)
-        gain = self._symbols.product(iteration, self._low_bits(others[0], assumed))
+        gain = self._symbols.product(iteration, self._low_bits(increment, assumed))
         return self._low_bits(loop.operands[position + 2], assumed) + gain
 
-    def _counter(self, loop: ir.OpView, assumed: Assumptions) -> Affine:
-        counter, symbols = edit.body(loop).arguments[0], self._symbols
-        start, stop = (self._signed(bound, assumed) for bound in loop.operands[:2])
-        step = self._at_least(1, loop.operands[2], assumed)
-        greatest = intervals.full_range(counter)[1]
+    def _of_while(self, loop: ir.OpView, value: ir.Value, assumed: Assumptions) -> Affine | None:
+        bounds = idioms.bounds_in_while(loop, value)
+        if bounds is None or not all(each in self._invariants for each in bounds[1:]):
+            return None
+        return self._counter(loop, value, bounds, assumed)
+
+    def _counter(
+        self, loop: ir.OpView, counter: ir.Value, bounds: list[ir.Value], assumed: Assumptions
+    ) -> Affine:
+        symbols, greatest = self._symbols, intervals.full_range(counter)[1]
+        start, stop = (self._signed(bound, assumed) for bound in bounds[:2])
+        step = self._at_least(1, bounds[2], assumed)
         if is_unsigned(loop):
             _assume(start, assumed)
             _assume(stop, assumed)

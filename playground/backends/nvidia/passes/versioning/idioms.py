@@ -1,4 +1,4 @@
-"""Recognises the ops that stand for Python's `and`, `or`, `not` and `%`, and for a check."""
+"""Recognises the ops that stand for Python's `and`, `or`, `not` and `%`, a check and a counter."""
 
 from __future__ import annotations
 
@@ -71,3 +71,28 @@ def modulus(select: ir.OpView) -> ir.Value | None:
     if sign is None or not (sign == remainder or is_op(sign, "arith.xori")):
         return None
     return divisor if is_op(raised, "arith.addi") else None
+
+
+def increment(variable: ir.Value, following: ir.Value) -> ir.Value | None:
+    """`n`, if a loop's variable is followed by `variable + n` in the next iteration."""
+    others = [each for each in edit.operands_of(following) if each != variable]
+    return others[0] if edit.producer(following) == "arith.addi" and len(others) == 1 else None
+
+
+def bounds_in_while(loop: ir.OpView, variable: ir.Value) -> list[ir.Value] | None:
+    """The start, stop and step, if this is the `i` in the body of `while i < stop: i += step`."""
+    test, body = edit.blocks(loop)
+    if edit.defining_block(variable) != body:
+        return None
+    goes_on, *passed = edit.terminator(test).operands
+    tested = passed[ir.BlockArgument(variable).arg_number]
+    if tested not in list(test.arguments):
+        return None
+    position = ir.BlockArgument(tested).arg_number
+    step = increment(variable, edit.terminator(body).operands[position])
+    for part, holds in conjuncts(goes_on, True):
+        if step is not None and holds and edit.producer(part) == "arith.cmpi":
+            left, stop = edit.operands_of(part)
+            if left == tested and edit.predicate_of(edit.owner_op(part)) == "slt":
+                return [loop.operands[position], stop, step]
+    return None
