@@ -16,6 +16,7 @@ from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_fp8_casts import ChooseFp8Casts
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
 from playground.backends.nvidia.passes.declare_kernel import DeclareKernel
+from playground.backends.nvidia.passes.fence_exits import FenceExits
 from playground.backends.nvidia.passes.lower_polls import LowerPolls
 from playground.backends.nvidia.passes.place_registers import PlaceRegisters
 from playground.backends.nvidia.passes.split_registers import SplitRegisters
@@ -76,6 +77,7 @@ class PtxPipeline(GpuPipeline):
             FenceAtomics(),
             LinkStatus(),
             LowerPolls(together=is_tile),
+            FenceExits(),
             PlaceRegisters(),
             ApplyCacheHints(self.chip),
             ChooseFp8Casts() if self.chip.has_fp8_casts else ExpandFp8Casts(),
