@@ -11,7 +11,6 @@ from playground.backends.nvidia import assembler
 from playground.sim.estimate import walk
 from tests.estimate import kernels
 from tests.estimate.kernels import N, ptx, zeros
-from tests.kit import line_of
 from tests.ptx import hardware_kit
 from tests.ptx.test_hardware_tma import load_through_built_map
 
@@ -119,7 +118,7 @@ def test_a_queue_of_work_is_refused():
 
     with pytest.raises(pg.LaunchError, match="blocks that were not sampled") as raised:
         pg.estimate(from_a_queue[132, 256], zeros(1, dtype=np.int32), zeros(N))
-    assert raised.value.quotes[0].line == line_of(from_a_queue, "    i = pg.atomic_add")
+    assert raised.value.quotes[0].text.strip() == "i = pg.atomic_add(taken, 0, 1)"
 
 
 def test_a_grid_barrier_needs_one_wave():

@@ -42,7 +42,8 @@ class LowerPolls(Pass):
                     with when(_anyone(stop) if self.together else stop):
                         record_stop(op, status, facts)
                         exits.wait_for(copies)
-                        tensor_memory.free_as_at_the_end(kernel)
+                        if self.together:
+                            tensor_memory.free_as_at_the_end(kernel)
                         nvvm.exit()
             op.erase()
         return None

@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from playground.backends.nvidia.passes.lower_polls import ITERATIONS_PER_READ
-from playground.backends.nvidia.passes.version_loops import is_collective
+from playground.backends.nvidia.passes.version_loops import MOST_LOOPS, is_collective
 from playground.backends.nvidia.thread_ir import Int
 from playground.ir import attributes, edit, patterns
 from playground.ir.control_flow import for_op, is_before_stop, is_unsigned, static_trip_count
@@ -33,10 +33,14 @@ class StripMineLoops(Pass):
     def run(self, module: ir.Module, facts: Facts) -> str:
         calls = patterns.matching(edit.kernel_of(module), ["func.call"])
         polls = [op for op in calls if hooks.called(op) == hooks.POLL and _can_move(op)]
-        for poll in polls:
+        declined = len(polls[MOST_LOOPS:])
+        for poll in polls[:MOST_LOOPS]:
             with edit.before(poll), ir.InsertionPoint(edit.parent(poll)):
                 _strip_mine(edit.parent(poll), poll)
-        return f"{len(polls)} loops run in strips" if polls else Unchanged()
+        note = f"{len(polls) - declined} loops run in strips"
+        if declined:
+            note += f"; {declined} do not, since the kernel would grow too large"
+        return note if polls else Unchanged()
 
 
 def _can_move(poll: ir.OpView) -> bool:

@@ -24,7 +24,8 @@ from playground.language import hooks
 _REMOVED = "checks moved out of loops"
 # A test costs about as much as one iteration's checks, so it does not pay in a very short loop.
 _LEAST_TRIPS = 3
-# A second copy of a larger loop would add seconds to the compile.
+# To copy more than this in one kernel would add many seconds to its compile.
+MOST_LOOPS = 24
 _MOST_OPS = 6000
 # Ops that may involve the other threads of the warp or the block.
 _COLLECTIVE = ("gpu.", "nvvm.", "nvgpu.", "llvm.inline_asm", "llvm.call")
@@ -48,23 +49,11 @@ class VersionLoops(Pass):
     optional = True
 
     def run(self, module: ir.Module, facts: Facts) -> str:
-        kernel, counts = edit.kernel_of(module), Counter[str]()
-        if facts.sites and patterns.matching(kernel, LOOPS):
-            _visit(kernel, kernel, counts)
-        note = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
-        return note if counts[_REMOVED] else Unchanged(note)
-
-
-def _visit(op: ir.OpView, kernel: ir.OpView, counts: Counter[str], in_loop: bool = False) -> None:
-    """Outer loops go first. A checked copy is left as it is, so d levels give d + 1 copies."""
-    if edit.name(op) in LOOPS and any(map(attributes.CHECK.is_on, edit.find(op, ["scf.if"]))):
-        _version(op, kernel, counts)
-    in_loop = in_loop or edit.name(op) in LOOPS
-    for inner in [each for block in edit.blocks(op) for each in block if each.regions]:
-        if attributes.CHECK.is_on(inner):
-            counts["left in loops"] += in_loop
-        else:
-            _visit(inner, kernel, counts, in_loop)
+        versioner = _Versioner(edit.kernel_of(module))
+        if facts.sites and patterns.matching(versioner.kernel, LOOPS):
+            versioner.visit(versioner.kernel, in_loop=False)
+        note = "; ".join(f"{count} {what}" for what, count in versioner.counts.items() if count)
+        return note if versioner.counts[_REMOVED] else Unchanged(note)
 
 
 def is_collective(op: ir.OpView) -> bool:
@@ -73,36 +62,52 @@ def is_collective(op: ir.OpView) -> bool:
     return edit.name(op).startswith(_COLLECTIVE) and edit.name(op) not in _SOLITARY
 
 
-def _version(loop: ir.OpView, kernel: ir.OpView, counts: Counter[str]) -> None:
-    ops = edit.walk(loop)
-    if reason := _obstacle(loop, ops):
-        counts[f"loops {reason}"] += 1
-        return
-    per_block = any(map(is_collective, ops))
-    analysis = _Analysis(kernel, Invariants(loop, per_block))
-    analysis.visit(loop, analysis.around(loop) if per_block else _Guards())
-    if not analysis.proven:
-        return
-    if not analysis.test.always_passes:
-        counts["loops tested for a whole block" if per_block else "loops tested"] += 1
-        with edit.before(loop):
-            _put_under(analysis.test.build(), loop)
-    for check, parts, remaining in analysis.proven:
-        with edit.before(check):
-            _weaken(check, parts, remaining)
-        counts[_REMOVED] += 1
+@dataclass
+class _Versioner:
+    kernel: ir.OpView
+    counts: Counter[str] = field(default_factory=Counter)  # For the note.
+    copied: list[int] = field(default_factory=list)  # The number of ops in each copy so far.
 
+    def visit(self, op: ir.OpView, in_loop: bool) -> None:
+        """Outer loops go first. A checked copy is left as it is, so d levels give d + 1 copies."""
+        if edit.name(op) in LOOPS and any(map(attributes.CHECK.is_on, edit.find(op, ["scf.if"]))):
+            self._version(op)
+        in_loop = in_loop or edit.name(op) in LOOPS
+        for inner in [each for block in edit.blocks(op) for each in block if each.regions]:
+            if attributes.CHECK.is_on(inner):
+                self.counts["left in loops"] += in_loop
+            else:
+                self.visit(inner, in_loop)
 
-def _obstacle(loop: ir.OpView, ops: list[ir.OpView]) -> str | None:
-    trips = static_trip_count(loop)
-    if trips is not None and trips < _LEAST_TRIPS:
-        return "too short to test"
-    if len(ops) > _MOST_OPS:
-        return "too large to copy"
-    texts = (edit.str_attr(op, "asm_string") for op in ops if edit.name(op) == "llvm.inline_asm")
-    if any(_DECLARES_A_NAME.search(text) for text in texts if not text.lstrip().startswith("{")):
-        return "not copied, since their inline PTX declares a name"
-    return None
+    def _version(self, loop: ir.OpView) -> None:
+        ops = edit.walk(loop)
+        if reason := self._obstacle(loop, ops):
+            self.counts[f"loops {reason}"] += 1
+            return
+        per_block = any(map(is_collective, ops))
+        analysis = _Analysis(self.kernel, Invariants(loop, per_block))
+        analysis.visit(loop, analysis.around(loop) if per_block else _Guards())
+        if not analysis.test.always_passes:
+            self.counts["loops tested for a whole block" if per_block else "loops tested"] += 1
+            self.copied.append(len(ops))
+            with edit.before(loop):
+                _put_under(analysis.test.build(), loop)
+        for check, parts, remaining in analysis.proven:
+            with edit.before(check):
+                _weaken(check, parts, remaining)
+            self.counts[_REMOVED] += 1
+
+    def _obstacle(self, loop: ir.OpView, ops: list[ir.OpView]) -> str | None:
+        trips = static_trip_count(loop)
+        if trips is not None and trips < _LEAST_TRIPS:
+            return "too short to test"
+        if len(self.copied) == MOST_LOOPS or sum(self.copied) + len(ops) > _MOST_OPS:
+            return "not copied, since the kernel would grow too large"
+        statements = (op for op in ops if edit.name(op) == "llvm.inline_asm")
+        texts = (edit.str_attr(op, "asm_string").lstrip() for op in statements)
+        if any(_DECLARES_A_NAME.search(text) for text in texts if not text.startswith("{")):
+            return "not copied, since their inline PTX declares a name"
+        return None
 
 
 def _put_under(test: ir.Value, loop: ir.OpView) -> None:

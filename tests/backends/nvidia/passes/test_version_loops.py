@@ -347,6 +347,14 @@ def test_a_nest_grows_by_one_copy_for_each_level():
     assert stage.note.startswith("4 loops tested") and stage.text.count("memref.store") == 5
 
 
+def test_only_so_many_loops_are_copied(check_pass):
+    head, rest = LOOP.format("").split("      scf.for")
+    loop, end = rest.split("      gpu.return")
+    source = head + 26 * ("scf.for" + loop) + "gpu.return" + end
+    out = check_pass([InsertChecks(), VersionLoops()], source + "// CHECK-COUNT-24: pg.fallback\n")
+    assert "24 loops tested" in out.note and "2 loops not copied" in out.note
+
+
 def test_the_sim_target_runs_the_kernel_as_written():
     @pg.kernel
     def fill(x, n):
