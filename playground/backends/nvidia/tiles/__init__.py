@@ -6,9 +6,11 @@
     layouts, swizzles         where an element is: in which register, or at which shared byte
     tile_ir, tensors, dots    questions about the IR: layouts, buffers, alignment, tensor cores
     operand_loads, slices     which loads `pipeline-loads` can start early
-    async_ring, tma_ring      the ring buffers that it builds, filled by cp.async or by `tma`
+    lookahead                 copies of those loads, for a later iteration
+    register_prefetch         loading ahead where there is no asynchronous copy
+    async_ring, tma_ring      the ring buffers that the pass builds, filled by cp.async or by `tma`
     tcgen05, tcgen05_jobs     the instructions that `use-tensor-memory` writes, and their waits
 
 `distribute` writes each kind of op with `fragments`, `global_access`, `shared_access`,
-`reductions`, `gathers`, `mma`, `wgmma` and `tensor_memory`.
+`reductions`, `gathers`, `row_gathers`, `mma`, `wgmma` and `tensor_memory`.
 """

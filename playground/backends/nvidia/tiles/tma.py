@@ -25,7 +25,9 @@ def obstacle(op: Transfer, machine: Machine) -> str | None:
     view, itemsize = tensors.view_of(op.base), tile_ir.itemsize_of(tile)
     rows, columns = tile_ir.as_matrix(tile) or (0, 0)
     if view is None:
-        return "a tensor map describes a whole argument, and this is a slice of one or a choice"
+        return (
+            "a tensor map describes a whole argument, and this is a slice of one, or one of several"
+        )
     mappable = Rows.MAPPABLE in tensors.rows_of(op.base, machine) and len(view.fixed) <= _MOST_AXES
     if not mappable or not tensors.is_fully_vectorized(op, machine):
         return "a tensor map needs aligned rows, positive strides, and five axes at most"
