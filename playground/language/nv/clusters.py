@@ -106,6 +106,8 @@ def in_block(address: ir.Value, rank: object, name: str) -> ir.Value:
 def multicast_mask(mask: object, name: str) -> ir.Value:
     """A checked set of ranks, as the 16-bit operand of a multicast."""
     role, size = f"the multicast mask of {name}", _cluster_size()
+    if isinstance(mask, bool):  # As a number, True would mean rank 0 alone.
+        raise CompileError(f"{role} is {mask}", "set a bit for each rank, as in 0b11, or pass None")
     mask, everyone = rules.within(mask, 1, 2**limits.CLUSTER_BLOCKS - 1, role), (1 << size) - 1
     fix = "set only the bits of ranks below nv.cluster_nctarank(), which the option `cluster` sets"
     passed = mask <= everyone

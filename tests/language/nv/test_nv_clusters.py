@@ -306,6 +306,7 @@ def load_with(x, mask):
     [
         (lambda x: load_with(x, 0), "sm_90", "multicast mask of nv.tma_load is 0"),
         (lambda x: load_with(x, 0.5), "sm_90", "multicast mask"),
+        (lambda x: load_with(x, True), "sm_90", "multicast mask of nv.tma_load is True"),
         (lambda x: nv.mbarrier_arrive(nv.pointer(pg.shared(1, pg.u64)), -1), "sm_90", "rank -1"),
         (lambda x: nv.clusterid(3), "sm_90", "the axis of nv.clusterid"),
         (lambda x: nv.barrier_cluster_arrive(), "sm_80", "came with sm_90"),

@@ -84,7 +84,7 @@ def may_fail(scope: ir.OpView, machine: Machine) -> bool:
 
 
 def _divides_by_constant(op: ir.OpView) -> bool:
-    return edit.name(op) in DIVISIONS and bool(edit.number_of(op.operands[1]))
+    return edit.name(op) in DIVISIONS and bool(edit.constant_of(op.operands[1]))
 
 
 class Mbarriers:
