@@ -20,8 +20,7 @@ from playground.backends.nvidia.tiles.tensor_memory import LANES, ptx
 from playground.ir import edit
 
 ROWS = 32  # In one column.
-# An image has room for this many scales of a row. A dot has two images for each of two slots.
-MOST_BLOCKS, IMAGE_COLUMNS, SLOTS = 16, 32, 2
+IMAGE_COLUMNS, SLOTS = 32, 2  # A dot has two images for each of two slots.
 COLUMNS = 2 * SLOTS * IMAGE_COLUMNS
 _LEAST_COLUMNS = 8  # So that each warp of the largest block has whole cells to store.
 _FORMAT_CODES = {"e4m3": 0, "e5m2": 1, FP4: 1}
@@ -36,6 +35,10 @@ def columns_for(dots: Sequence[ir.OpView]) -> int:
 def _stride(rows: int) -> int:
     """The columns from one four scales of a row to its next four."""
     return max(rows // ROWS, 4)
+
+
+def fits_image(rows: int, blocks: int) -> bool:
+    return math.ceil(blocks / WORD_BYTES) * _stride(rows) <= IMAGE_COLUMNS
 
 
 def image_of(scales: ir.Value) -> ir.Value:

@@ -84,9 +84,11 @@ class _ScaledProduct:
             return reason
         if FP4 in self.formats and transposed != (False, True):
             return "tcgen05 reads FP4 only along K, so b must be loaded as (N, K / 2) and .T"
-        _, n, k = self.shape
-        if n < images.ROWS or k > BLOCK * images.MOST_BLOCKS:
-            return f"our tcgen05 needs N of {images.ROWS} or more, and K of 512 or less"
+        m, n, k = self.shape
+        if n < images.ROWS:
+            return f"our tcgen05 needs N of {images.ROWS} or more"
+        if not images.fits_image(max(m, n), k // BLOCK):
+            return "our tcgen05 has room for the scales of 128 x 1,024 numbers in each operand"
         products = edit.find(tile_ir.kernel_around(self.op), {tile_ir.DOT})
         columns = sum(tensor_memory.columns_of(op.result) for op in products)
         columns += images.COLUMNS * sum(map(attributes.FORMATS.is_on, products))

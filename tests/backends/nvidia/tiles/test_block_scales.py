@@ -72,6 +72,14 @@ def test_other_dots_are_scaled_in_software(target, tile, left, right, reason):
     assert f"in software, because {reason}" in notes["use-block-scales"]
 
 
+def test_the_scales_of_a_must_not_reach_those_of_b():
+    """The first tile's scales just fit. The second is left to software, and is too large."""
+    notes = check("sim:sm_100", (100, 20, 992), (128, 32, 1024), FP4, FP4, num_stages=1)
+    assert "is scaled by the tensor cores" in notes["use-block-scales"]
+    with pytest.raises(pg.CompileError, match="use smaller tiles"):
+        check("sim:sm_100", (100, 20, 96), (512, 32, 512), FP4, FP4, num_stages=1)
+
+
 def test_a_b_that_is_stored_along_n_and_the_extreme_scales():
     a, a_scale, b, b_scale = operands(16, 8, 64, FP4, FP4)
     a_scale[:4], b_scale[0], b_scale[1, 1] = 0, 240, 255
