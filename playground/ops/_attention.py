@@ -25,7 +25,7 @@ from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.ops import host
 from playground.ops.host import Const
-from playground.ops.running_softmax import empty_sums, weigh
+from playground.ops.running_softmax import empty_sums, suits_fma, weigh
 from playground.ops.split_keys import attend_in_splits, count_splits
 from playground.ops.tile_order import Index
 from playground.runtime import selection
@@ -211,7 +211,7 @@ def attention(
                 attend_in_splits((q, k, v), o, scale, rest[2], chosen, splits)
                 return out
             launch = gpu_attention_kernel.options(**options)[blocks]
-            launch(q, k, v, o, scale, *rest, 0 < scale <= 1)
+            launch(q, k, v, o, scale, *rest, suits_fma(scale))
         else:
             attention_kernel[blocks](q, k, v, o, scale, *rest, abs(scale) <= 1)
     return out

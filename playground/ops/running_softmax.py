@@ -26,6 +26,11 @@ def empty_sums(sizes: tuple[int, ...], work: DType, width: int = 1) -> tuple[Til
     return top, tiles.zeros((BM, width), work), tiles.zeros((BM, DV), work)
 
 
+def suits_fma(scale: float) -> bool:
+    """Whether `weigh` may use an FMA. A scale that an f32 rounds to 0 would turn -inf into NaN."""
+    return float(np.finfo(np.float32).tiny) <= scale <= 1
+
+
 def weigh(
     scores: Tile, sums: Sequence[Tile], scale: Scalar | float, use_fma: bool
 ) -> tuple[Tile, ...]:

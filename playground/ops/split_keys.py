@@ -21,7 +21,7 @@ from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.ops import host
 from playground.ops.host import Const
-from playground.ops.running_softmax import empty_sums, weigh
+from playground.ops.running_softmax import empty_sums, suits_fma, weigh
 from playground.ops.tile_order import share_of, splits_that_fill
 from playground.runtime.tile_kernel import tile_kernel
 from playground.runtime.views import View
@@ -99,7 +99,7 @@ def attend_in_splits(
     heads, length, size = out.shape
     shapes = [(heads, splits, length, width) for width in (1, 1, size)]
     state = [host.scratch(purpose, shape, work, out) for purpose, shape in enumerate(shapes)]
-    use_fma, blocks = 0 < scale <= 1, heads * cdiv(length, chosen.sizes[0])
+    use_fma, blocks = suits_fma(scale), heads * cdiv(length, chosen.sizes[0])
     launch = split_attention_kernel.options(**chosen.options)[blocks, splits]
     launch(*operands, *state, scale, chosen.sizes, use_fma)
     height = tile_size(splits)

@@ -52,7 +52,11 @@ def huge_logits(dtype, largest, keys):
 
 @pytest.mark.parametrize(
     ("dtype", "largest", "scales"),
-    [(pg.f16, 6e4, (None, 0.011, 3.3, -0.7, 0)), (pg.f32, 1e19, (None,)), (pg.f64, 1e150, (None,))],
+    [
+        (pg.f16, 6e4, (None, 0.011, 3.3, -0.7, 0, 1e-60)),
+        (pg.f32, 1e19, (None,)),
+        (pg.f64, 1e150, (None,)),
+    ],
 )
 def test_huge_logits(target, dtype, largest, scales):
     q, k, v = huge_logits(dtype, largest, keys=140)

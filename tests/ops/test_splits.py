@@ -110,7 +110,7 @@ def test_split_keys(splitting, where, dtype, heads, queries, keys, sizes):
 @pytest.mark.parametrize(
     ("where", "dtype", "largest", "scales"),
     on(
-        ("sim:sm_80", pg.f16, 6e4, (None, 0.011, 3.3, -0.7, 0)),
+        ("sim:sm_80", pg.f16, 6e4, (None, 0.011, 3.3, -0.7, 0, 1e-60)),
         ("sim:sm_80", pg.f64, 1e150, (None,)),
     ),
 )
