@@ -150,6 +150,10 @@ STEPS = {
     "free": tmem.free(),
 }
 OVERWRITE = "st.shared.b32 [%s+4096], %t;"
+FROM_D = tmem.mma("f16", BITS, False, a="[%base]", d="[%base+32]")
+GENERIC_COMMIT = (
+    "cvta.shared.u64 %d2, bar; @%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%d2];"
+)
 ALLOCATE_MORE = "@%warp0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [bar+12], 32;"
 
 
@@ -165,6 +169,7 @@ def run_steps(changes):
         pytest.param({}, id="as it is"),
         pytest.param({"wait::ld": "", "sync": WAIT_LD + SYNC}, id="registers before their wait"),
         pytest.param({"fill": "", "mma": tmem.mma("f16", BITS, False)}, id="D is not read"),
+        pytest.param({"commit": GENERIC_COMMIT}, id="a generic address"),
     ],
 )
 def test_right_kernels(changes):
@@ -176,6 +181,11 @@ def test_right_kernels(changes):
     [
         ({"wait": ""}, "race", "tcgen05.mma by thread 0 .* writes it and a tcgen05.ld .* reads it"),
         ({"mma": COMMIT, "commit": STEPS["mma"]}, "race", "earlier tcgen05.mma has finished"),
+        (
+            {"commit": FROM_D + COMMIT},
+            "race",
+            "tcgen05.mma .* writes it and a tcgen05.mma .* reads",
+        ),
         ({"wait::st": ""}, "race", "run tcgen05.wait::st"),
         ({"wait::ld": ""}, "race", "tcgen05.ld .* reads it and a tcgen05.dealloc"),
         ({"wait::ld": tmem.st(0, D) + WAIT_ST}, "race", "run tcgen05.wait::ld"),

@@ -7,8 +7,9 @@ lanes, and its elements packed along K.
 The scales of row r, of A or of B, are in lane r % 32 and column r / 32, a byte for each block along
 K. Each 32 lanes have a copy of them all.
 
-A thread's work runs in the order in which it is issued. `tcgen05.commit` has an mbarrier get one
-arrival when all of it so far is over, and nothing else tells any thread so.
+A thread's work runs in the order in which it is issued, but one product's D is not ready to be the
+next one's A. `tcgen05.commit` has an mbarrier get one arrival when all the thread's work so far is
+over, and nothing else tells any thread so.
 """
 
 from __future__ import annotations
@@ -162,7 +163,7 @@ def _add_to(
     """An f16 takes the low half of its cell."""
     (lanes, columns), type_ = _rectangle(use, d, *total.shape), product.d_type
     if accumulates:
-        old = use.memory.read(use, lanes, columns)
+        old = use.memory.read(use, lanes, columns, to_add=True)
         old = old.astype(np.uint16) if type_ == "f16" else old
         weight = 0.5 ** use.instruction.attributes["halvings"]
         total = total + weight * old.view(fragments.ELEMENTS[type_]).astype(np.float64)

@@ -66,8 +66,9 @@ class TensorMemory:
         self._written_at, self._written_by = np.zeros((2, LANES // BAND, COLUMNS), np.int32)
         self._read_at: dict[int, Clock] = {}  # By unit.
 
-    def read(self, use: Use, lanes: Ints, columns: Ints) -> Array:
-        where = self._check(use, lanes, columns, writes=False)
+    def read(self, use: Use, lanes: Ints, columns: Ints, to_add: bool = False) -> Array:
+        """A product's read of its accumulator, `to_add` to it, is checked as a write."""
+        where = self._check(use, lanes, columns, writes=to_add)
         if not (times := self._written_at[where]).all():
             self._read_unwritten(use, lanes, columns, times == 0)
         if use.unit not in self._read_at:
@@ -127,11 +128,15 @@ def _place(lane: int, column: int) -> str:
 
 
 def _require_pipelined(use: Use, writes: bool, time: int, wrote: bool, place: str) -> None:
-    """The work of `time` may not be over. That is safe only if `use` queues up behind it."""
+    """The work of `time` may not be over. That is safe only if `use` queues up behind it.
+
+    Nothing makes a product wait to read an operand that an earlier product is still computing.
+    """
     batch = use.batch
     earlier = Side(batch.simulation.history[time], batch.state(AsyncProxy).issuers[time], wrote)
     both_queue = all("pipelined" in x.attributes for x in (earlier.instruction, use.instruction))
-    if both_queue and use.clock[earlier.lane % batch.cluster_width] >= time:
+    needs_result = earlier.instruction.op == "tcgen05.mma" and not writes
+    if both_queue and not needs_result and use.clock[earlier.lane % batch.cluster_width] >= time:
         return
     if not batch.simulation.failure:
         batch.simulation.drop_deferred_error(time)
