@@ -12,6 +12,7 @@ from playground.sim.estimate.gpus import GPUS, LAUNCH_SECONDS
 from playground.sim.estimate.model import queueing
 from tests.estimate import kernels
 from tests.estimate.kernels import N, ptx, zeros
+from tests.ptx import hardware_kit
 
 H100 = GPUS["H100"]
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -187,3 +188,30 @@ def test_blocks_share_what_a_producer_loads_however_long_the_consumers_run():
     q, k, v, out = (zeros(16, 4096, 128, dtype=pg.bf16.numpy) for _ in range(4))
     estimate = pg.estimate(pg.ops.attention, q, k, v, out=out, gpu="H100")
     assert estimate.launches[0].dram_bytes < 2 * 4 * q.nbytes
+
+
+@pytest.mark.parametrize(("dtype", "peak_tflops"), [(pg.f8e4m3, 838), (pg.u8, 1676)])
+def test_the_ceiling_of_block_scaled_products_is_the_rate_of_the_model(dtype, peak_tflops):
+    @pg.tile_kernel
+    def product(a, c):
+        left = pg.load(a, (0, 0), (16, 32))
+        pg.store(c, (0, 0), pg.dot_scaled(left, None, left.T, None))
+
+    gpu, a = GPUS["RTX 5090"], zeros(16, 32, dtype=dtype.numpy)
+    estimate = pg.estimate(product.options(num_warps=1)[170], a, zeros(16, 16), gpu=gpu.name)
+    ceiling = pg.roofline(estimate).ceilings[estimate.work.arithmetic].flops_per_second
+    assert ceiling == approx(peak_tflops * 1e12, rel=0.01)
+    assert estimate.work.flops / estimate.limits["tensor cores"] == approx(ceiling, rel=0.02)
+
+
+def test_warps_that_meet_from_two_long_loops():
+    def loop(name):
+        step = "barrier.sync 0;\n st.shared.b32 [%x], %r0;\n add.u32 %r0, %r0, 1;"
+        return f"mov.b32 %r0, 0; {name}:\n {step}\n setp.lt.u32 %p, %r0, 1000000; @%p bra {name};"
+
+    start = "shl.b32 %x, %t, 2; add.u32 %x, %x, %s; setp.lt.u32 %q, %t, 64; @%q bra other;"
+    text = hardware_kit.kernel(
+        [start, loop("one"), "bra end; other:", loop("two"), "end:"], "sm_90"
+    )
+    estimate = pg.estimate(pg.from_ptx(text, target="ptx")[1, 128])
+    assert cycles(estimate.limits["shared memory"]) == approx(4 * 1_000_000, rel=0.01)

@@ -13,7 +13,7 @@ from playground.limits import WARP_SIZE
 from playground.sim import counters
 from playground.sim.costs import WAVEFRONT_BYTES
 from playground.sim.estimate.addresses import Box, Touch
-from playground.sim.estimate.products import LineProducts, Products
+from playground.sim.estimate.products import LineProducts, Products, rated_type
 from playground.sim.estimate.requests import ARRAY_SHIFT, Floats, Form, Kind, Pattern, Patterns
 from playground.sim.lanes import Group
 from playground.sim.program import Instruction
@@ -194,6 +194,8 @@ def _arithmetic_of(instruction: Instruction) -> str:
     attributes = instruction.attributes
     if "team" not in attributes:
         return "f64" if "f64" in instruction.op else "f32"
+    if "scales" in attributes:
+        return f"scaled {_dot_of(rated_type(attributes['elements'][1], attributes['shape'][2]))}"
     types = (
         attributes["statements"][0]["types"]
         if "statements" in attributes

@@ -52,12 +52,16 @@ class Gpu:
         return DRAM_EFFICIENCY * self.dram_gb_per_second * 1e9
 
     def tensor_rate(self, element: str, adds_to_f32: bool = True) -> float:
-        """The peak flops of an SM's tensor cores in a cycle, for a type such as "bf16" or "i8"."""
+        """The peak flops of an SM's tensor cores in a cycle, for a type such as "bf16" or "i8".
+
+        A GeForce card adds floats to f32 at half the rate, unless they are, say, "scaled f8e4m3".
+        """
         if element == "f64":
             return 2 * self.f64_lanes * (2 if self.is_data_centre else 1)
+        type_ = element.removeprefix("scaled ")
         widths = {"tf32": 32, "b1": 1, "i4": 4, "f4e2m1": 4, "i8": 8}
-        bits = widths.get(element, 8 if "f8" in element else 16)
-        is_halved = adds_to_f32 and "f" in element
+        bits = widths.get(type_, 8 if "f8" in type_ else 16)
+        is_halved = adds_to_f32 and "f" in type_ and type_ == element
         return self.tensor_flops * 16 / bits * (2 if self.is_geforce and not is_halved else 1)
 
 

@@ -85,9 +85,12 @@ class Products:
         counts = self.lines[attributes["ptx_line"]]
         counts.f16_flops += runs * _ROWS * product.b.rows * _K_BYTES
         counts.wavefronts += runs * rows_read * _K_BYTES / WAVEFRONT_BYTES
-        # The small floats run as fast as 8-bit ones, unless two of them share each byte.
-        is_padded = product.k == _K_BYTES and product.a.type in small_floats.BITS
-        self.flops["e4m3" if is_padded else product.a.type] += runs * product.flops
+        self.flops[rated_type(product.a.type, product.k)] += runs * product.flops
+
+
+def rated_type(type_: str, k: int) -> str:
+    """The small floats run only as fast as 8-bit ones, unless two of them share each byte."""
+    return "e4m3" if k == _K_BYTES and type_ in small_floats.BITS else type_
 
 
 def _barrier(instruction: Instruction, group: Group) -> int:

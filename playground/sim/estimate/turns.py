@@ -18,11 +18,12 @@ class Turns:
 
     def __init__(self, program: Program, width: int) -> None:
         self.meetings: dict[int, int] = {}
+        self.held: dict[int, Group] = {}  # The groups that wait for a meeting, by basic block.
         self._blocks, self._width = program.blocks, width
 
     def take(self, ready: dict[int, Group]) -> Iterator[tuple[int, Group]]:
         """Each next basic block and its group. The caller adds to `ready` as they go on."""
-        held: dict[int, Group] = {}
+        held = self.held
         while ready:
             number = min(ready)
             group = ready.pop(number)

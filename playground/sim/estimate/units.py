@@ -66,6 +66,8 @@ def tensor_flops(op: Op) -> float:
 def tensor_element(op: Op) -> str:
     if "TF32" in op.modifiers:
         return "tf32"
+    if "SF" in op.modifiers:
+        return f"scaled {_ELEMENTS[op.opcode[0]]}"
     return "i4" if {"S4", "U4"} & {*op.modifiers} else _ELEMENTS.get(op.opcode[0], "f16")
 
 
@@ -88,8 +90,7 @@ def pipe_cycles(op: Op, gpu: Gpu) -> dict[str, float]:
     opcode = op.opcode
     if flops := tensor_flops(op):
         element = tensor_element(op)
-        # A GeForce card's block-scaled products are not slowed by adding to f32.
-        rate = gpu.tensor_rate(element, "F32" in op.modifiers and "SF" not in op.modifiers)
+        rate = gpu.tensor_rate(element, adds_to_f32="F32" in op.modifiers)
         if is_wgmma(op):
             return {TENSOR: flops / rate, L1: wgmma_wavefronts(op)}
         return {TENSOR: flops / rate / (1 if element == "f64" else gpu.mma_share)}

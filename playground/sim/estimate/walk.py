@@ -81,7 +81,8 @@ class Walk:
         self._program = simulation.code.program
         self._loops = loops.loops_of(self._program, kept.kept)
         self._by_head = sorted(self._loops.values(), key=lambda loop: loop.head)
-        self._runs: list[loops.Run] = []  # Outermost first.
+        self._runs: list[loops.Run] = []  # Those around the running threads, outermost first.
+        self._open: dict[loops.Loop, loops.Run] = {}  # Those, and any that other threads are in.
         self._steps: dict[int, list[Callable[[Group], None]]] = {}
         # For each storage, the offsets that each store outside the slice would have written.
         self._unwritten: dict[memory.Storage, dict[Instruction, tuple[int, int]]] = {}
@@ -98,7 +99,7 @@ class Walk:
             if listener.has_enough(group, steps_taken):
                 self._has_dropped = True
                 continue
-            self._enter(number)
+            self._enter(number, [*ready, *self.turns.held] if self.turns.meetings else [])
             listener.visit(number, group, self._weight)
             if number not in self._steps:
                 self._steps[number] = self._prepare(self._program.blocks[number])
@@ -110,14 +111,20 @@ class Walk:
                 if side:
                     ready[target] = side.join(ready.get(target))
 
-    def _enter(self, number: int) -> None:
-        runs = self._runs
-        while runs and not runs[-1].loop.head <= number <= runs[-1].loop.latch:
-            runs.pop()
-        # Threads that have waited for others may come back in the middle of a loop.
-        around = [each for each in self._by_head if each.head <= number <= each.latch]
-        runs += map(loops.Run, around[len(runs) :])
-        self._weight = math.prod(each.weight for each in runs)
+    def _enter(self, number: int, waiting: list[int]) -> None:
+        """Threads that are `waiting` at other basic blocks keep their place in their own loops.
+
+        If some loop until they are told to stop, nobody does, so that no meeting is skipped.
+        """
+        nests = [self._loops_around(each) for each in (number, *waiting)]
+        if not all(nest[0].is_counted for nest in nests if nest):
+            nests = nests[:1]
+        self._open = {x: self._open.get(x) or loops.Run(x) for nest in nests for x in nest}
+        self._runs = [self._open[each] for each in nests[0]]
+        self._weight = math.prod(each.weight for each in self._runs)
+
+    def _loops_around(self, number: int) -> list[loops.Loop]:
+        return [each for each in self._by_head if each.head <= number <= each.latch]
 
     def _leave(self, number: int, group: Group) -> list[tuple[int, Group | None]]:
         end, run = self._program.blocks[number][-1], self._runs[-1] if self._runs else None
