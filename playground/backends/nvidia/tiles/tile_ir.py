@@ -263,7 +263,7 @@ def slot_pointer(buffer: ir.Value, slot: Int | ir.Value) -> ir.Value:
 
 
 def fence_for_async_proxy() -> None:
-    """Make this thread's stores to shared memory visible to TMA and wgmma (the "async proxy")."""
+    """Order this thread's uses of shared memory before TMA's and wgmma's (the "async proxy")."""
     nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
 

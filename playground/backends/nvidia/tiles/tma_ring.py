@@ -117,7 +117,11 @@ class Mbarriers:
         inline_ptx(_ARRIVE_IF_ZERO, self.address(iteration), lane)
 
     def release_by_warp(self, iteration: Int) -> None:
-        """Arrive for a warp, once all its lanes are here. Each warp's `mma.sync` is its own."""
+        """Arrive for a warp, once all its lanes are here. Each warp's `mma.sync` is its own.
+
+        The arrival alone could overtake the last `ldmatrix`, and TMA then overwrite what it reads.
+        """
+        tile_ir.fence_for_async_proxy()
         nvvm.bar_warp_sync(Int.of(-1).value)
         with when(is_leader(limits.WARP_SIZE - 1)):
             nvvm.mbarrier_arrive(None, self.at(iteration))

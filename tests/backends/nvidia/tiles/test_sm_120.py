@@ -25,6 +25,13 @@ def test_copies_name_the_blocks_own_shared_memory():
     assert "CALL" not in compiled.sass and compiled.resources.spill_stores == 0
 
 
+def test_a_warp_has_read_its_slot_before_tma_may_refill_it():
+    """The simulator does not ask for this fence, so look for it in the machine code."""
+    sass = matmul.compile(*halves(), target="sm_120").sass
+    after_the_reads = sass[sass.rindex("LDSM") :]
+    assert after_the_reads.index("FENCE.VIEW.ASYNC") < after_the_reads.index("SYNCS.ARRIVE")
+
+
 def test_two_warps_get_no_producer():
     said = notes(matmul.options(num_warps=2), [*halves(), 64, 64, 32], "sm_120")
     assert "a producer needs num_warps of 4" in said and "filled by cp.async" in said
