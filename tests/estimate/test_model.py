@@ -131,13 +131,22 @@ def test_loading_ahead_hides_latency(matrices, gpu, gain):
 
 @pytest.mark.parametrize(
     ("gpu", "peak_tflops"),  # The makers' figures for f16, added to f32.
-    [("T4", 65), ("A6000", 154.8), ("RTX 4090", 165.2), ("RTX 5090", 209.5), ("B200", 2382 / 4)],
+    [("T4", 65), ("A6000", 154.8), ("RTX 4090", 165.2), ("RTX 5090", 209.5), ("B200", 2382)],
 )
 def test_each_chips_tensor_cores(gpu, peak_tflops):
     a = zeros(4096, 4096, dtype=np.float16)
     estimate = pg.estimate(kernels.matmul[GPUS[gpu].processors // 2, 2], a, a, a.copy(), gpu=gpu)
     at_boost = estimate.limits["tensor cores"] * estimate.launches[0].mhz / GPUS[gpu].boost_mhz
     assert estimate.work.flops / at_boost == approx(peak_tflops * 1e12, rel=0.01)
+
+
+def test_mma_sync_gets_a_quarter_of_what_tcgen05_does():
+    a, two_warps = zeros(128, 1024, dtype=np.float16), kernels.matmul.options(num_warps=2)
+    fast, slow = (
+        pg.estimate(kernel[1], a, a.T.copy(), a.copy(), gpu="B200").limits["tensor cores"]
+        for kernel in (kernels.matmul, two_warps)
+    )
+    assert slow == approx(4 * fast, rel=0.01)
 
 
 def test_the_ladder_is_near_what_an_h100_measured(tmp_path, monkeypatch):

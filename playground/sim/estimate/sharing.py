@@ -14,7 +14,7 @@ from playground.sim.estimate.requests import PAIR_BYTES, SLOT_SHIFT, distinct
 from playground.sim.lanes import Group
 from playground.sim.program import Geometry, Instruction
 from playground.sim.simulation import Simulation
-from playground.sim.values import Ints
+from playground.sim.values import Ints, Mask
 
 _MOST_LANES, _MOST_BYTES = 2**18, 2**27  # The bytes are those of shared and local memory.
 _MOST_TOUCHES = 250_000  # Of each array.
@@ -47,12 +47,14 @@ class Sharing:
         self._wanted = dict.fromkeys(arrays, _MOST_TOUCHES)
         # The steps that each thread of a block has taken, and the threads that ran last.
         self._spent = np.zeros(self._width, np.int64)
-        self._last, self._steps = np.zeros(self._width, np.bool_), 0
+        self._last: Mask = np.zeros(self._width, np.bool_)
+        self._steps = 0
 
     def has_enough(self, group: Group, steps: int) -> bool:
         """Each thread has its own budget, so one with another role, such as a producer, is seen."""
         self._spent[self._last] += steps - self._steps
-        self._last, self._steps = group.mask.reshape(-1, self._width).any(axis=0), steps
+        self._last = np.logical_or.reduce(group.mask.reshape(-1, self._width))
+        self._steps = steps
         if steps * self._lanes > _ROLES * _LANE_STEPS or max(self._wanted.values()) <= 0:
             return True
         return bool(self._spent[self._last].min() * self._lanes > _LANE_STEPS)
