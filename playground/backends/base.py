@@ -37,6 +37,7 @@ class Variant(NamedTuple):
     block: Dim3 | None = None  # None when the kernel is compiled with no launch.
     tiling: Tiling | None = None  # None for a thread kernel.
     overlapping: bool = False  # Whether a tile kernel's stores could change another argument.
+    short_of_memory: bool = False  # Whether a tile kernel's usual code has proved too large.
 
 
 class Pipeline(Protocol):

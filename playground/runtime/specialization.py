@@ -42,19 +42,25 @@ class Specialization:
             other.tiling, other._by_block = tiling, {}
         return self._tiled[tiling]
 
-    def _pipeline(self, target: Target, block: Dim3 | None, overlapping: bool) -> Pipeline:
+    def _pipeline(
+        self, target: Target, block: Dim3 | None, overlapping: bool, short_of_memory: bool = False
+    ) -> Pipeline:
         hardware.require_instructions(self.trace, target)
-        return target.pipeline(self.trace, Variant(self.checked, block, self.tiling, overlapping))
+        variant = Variant(self.checked, block, self.tiling, overlapping, short_of_memory)
+        return target.pipeline(self.trace, variant)
 
     def build(self, target: Target, block: Dim3 | None = None, overlapping: bool = False) -> Build:
         """The compiled code. It depends a little on the block's shape."""
-        result = builds.obtain(self.trace, self._pipeline(target, block, overlapping), self.plan)
+        pipeline = self._pipeline(target, block, overlapping)
+        result = builds.obtain(self.trace, pipeline, self.plan)
+        if _fixed_bytes(result) > target.memory_limit(self.trace).nbytes:
+            plainer = self._pipeline(target, block, overlapping, short_of_memory=True)
+            if plainer != pipeline:
+                other = builds.obtain(self.trace, plainer, self.plan)
+                result = min(result, other, key=_fixed_bytes)
+        self._require_room(_fixed_bytes(result), target, result.facts, CompileError)
         if bound := target.launch_bound(block):
             result = bound.apply(result)
-        shared = result.facts.shared
-        if len(shared) == 1:  # No size waits for the launch.
-            nbytes = launch_values.evaluate(shared[0], [], (), ())
-            self._require_room(nbytes, target, result.facts, CompileError)
         return result
 
     def _require_room(self, nbytes: int, target: Target, facts: Facts, error: type[Error]) -> None:
@@ -146,3 +152,9 @@ class Specialization:
                 "pass arguments that make its size 0 or more",
                 self.trace.sources.quote(facts.shared_spans),
             )
+
+
+def _fixed_bytes(build: Build) -> int:
+    """The memory that a block needs, or 0 if that is known only at the launch."""
+    shared = build.facts.shared
+    return launch_values.evaluate(shared[0], [], (), ()) if len(shared) == 1 else 0

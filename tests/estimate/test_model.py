@@ -140,13 +140,15 @@ def test_each_chips_tensor_cores(gpu, peak_tflops):
     assert estimate.work.flops / at_boost == approx(peak_tflops * 1e12, rel=0.01)
 
 
-def test_mma_sync_gets_a_quarter_of_what_tcgen05_does():
-    a, two_warps = zeros(128, 1024, dtype=np.float16), kernels.matmul.options(num_warps=2)
-    fast, slow = (
-        pg.estimate(kernel[1], a, a.T.copy(), a.copy(), gpu="B200").limits["tensor cores"]
-        for kernel in (kernels.matmul, two_warps)
-    )
-    assert slow == approx(4 * fast, rel=0.01)
+def test_mma_sync_gets_a_quarter_of_the_b200s_peak():
+    @pg.tile_kernel
+    def square(a):
+        pg.store(a, (1, 0), pg.load(a, (0, 0), (32, 32)) @ pg.load(a, (0, 0), (32, 32)))
+
+    gpu, a = GPUS["B200"], zeros(64, 32, dtype=np.float16)
+    estimate = pg.estimate(square.options(num_warps=4)[gpu.processors], a, gpu="B200")
+    at_boost = estimate.limits["tensor cores"] * estimate.launches[0].mhz / gpu.boost_mhz
+    assert estimate.work.flops / at_boost == approx(2382e12 / 4, rel=0.01)
 
 
 def test_the_ladder_is_near_what_an_h100_measured(tmp_path, monkeypatch):

@@ -45,7 +45,10 @@ class NvidiaTarget(Target):
             return None
         warps, given, rows, multicast = variant.tiling
         stages, overlapping, checked = given or DEFAULT_STAGES, variant.overlapping, variant.checked
-        return Machine(self.chip, warps, stages, rows, overlapping, checked, multicast, bool(given))
+        machine = Machine(
+            self.chip, warps, stages, rows, overlapping, checked, multicast, bool(given)
+        )
+        return machine.with_fewer_buffers() if variant.short_of_memory else machine
 
     def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
         return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))

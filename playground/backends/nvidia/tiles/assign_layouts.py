@@ -59,6 +59,8 @@ class AssignLayouts(Pass):
         attributes.WARPS.set(kernel, warps)
         assignment = _Assignment(ops, self.machine, warps)
         notes = assignment.anchor_dots()
+        if self.machine.short_of_memory:
+            notes.append("TMA and tensor memory are not used, to save shared memory")
         assignment.assign_the_rest()
         for op in ops:
             with edit.before(op):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from playground.backends.nvidia.chips import Chip
 
@@ -19,3 +19,13 @@ class Machine:
     checked: bool  # As the user asked. The simulator checks even when this is false.
     multicast: bool = False
     stages_given: bool = False  # Whether the user chose `stages`.
+    short_of_memory: bool = False  # Whether `chip` lacks features that the real one has.
+
+    def with_fewer_buffers(self) -> Machine:
+        """Without TMA and tcgen05, whose results pass through buffers in shared memory."""
+        if not self.chip.has_tma:
+            return self
+        chip = replace(self.chip, has_tma=False)
+        if chip.tcgen05_types:
+            chip = replace(chip, tcgen05_types=(), has_block_scales=False)
+        return replace(self, chip=chip, short_of_memory=True)

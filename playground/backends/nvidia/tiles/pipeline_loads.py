@@ -73,10 +73,20 @@ class PipelineLoads(Pass):
             if reason := "it is gathered" if is_gather else tma_ring.obstacle(load, self.machine):
                 notes.append(f"{load.name} does not use TMA, because {reason}")
                 by_tma = False
+        if direct and by_tma and self._fits_only_without_tma(direct):
+            notes.append("TMA is not used, because only cp.async's ring fits in shared memory")
+            by_tma = False
         rings = [(loads, False)]
         if by_tma:
             rings = [(direct, True), ([load for load in loads if not load.is_direct], False)]
         return [ring for ring in rings if ring[0]]
+
+    def _fits_only_without_tma(self, loads: list[OperandLoad]) -> bool:
+        """A producer runs ahead, so its ring is in use before the loop, and between its runs."""
+        loop, room = edit.parent(loads[0].write), self.machine.chip.shared_bytes
+        if self._stages_that_fit(loop, loads, True, room) >= 2:
+            return False
+        return self._stages_that_fit(loop, loads, False, room) >= 2
 
     def _build_ring(
         self, loads: list[OperandLoad], by_tma: bool, facts: Facts, notes: list[str]
