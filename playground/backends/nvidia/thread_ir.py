@@ -14,11 +14,12 @@ from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
 from playground import limits
-from playground.ir import attributes, edit
+from playground.ir import edit
 from playground.ir.control_flow import only_if
 from playground.language import allocation
 
 WARPGROUP = 128  # The threads in four warps, which issue a wgmma together.
+_CONSTRAINTS = {1: "b", 32: "r", 64: "l"}  # The kind of register for an integer of each width.
 _Pool = tuple[ir.OpView, dict[tuple[int, int], ir.Value]]
 _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
@@ -155,12 +156,19 @@ def one_lane_of(warp: int) -> Iterator[None]:
         yield
 
 
-def inline_ptx(text: str, *operands: Int) -> None:
-    """Statements that MLIR has no op for. `$0`, `$1` and so on are the 32-bit operands."""
-    constraints = ",".join(["r"] * len(operands) + ["~{memory}"])
-    values = [each.value for each in operands]
-    op = llvm.InlineAsmOp(None, values, f"{{\n{text}\n}}", constraints, has_side_effects=True)
-    attributes.CHECKED_PTX.set(op)
+def inline_ptx(lines: Sequence[str], *operands: Int, results: int = 0) -> list[ir.Value]:
+    """Statements that MLIR has no op for. `$0`, `$1` and so on are the results, then the operands.
+
+    Each result is a 32-bit integer.
+    """
+    word, values = edit.integer_type(32), [each.value for each in operands]
+    constraints = ["=r"] * results + [_CONSTRAINTS[edit.width(each)] for each in values]
+    type_ = edit.struct_type([word] * results) if results > 1 else word if results else None
+    text, letters = "\n\t".join(lines), ",".join([*constraints, "~{memory}"])
+    op = llvm.InlineAsmOp(type_, values, text, letters, has_side_effects=True)
+    if results > 1:
+        return [llvm.extractvalue(word, op.result, [k]) for k in range(results)]
+    return list(op.results)
 
 
 class Variable:

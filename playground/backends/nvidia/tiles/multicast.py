@@ -31,8 +31,8 @@ from playground.ir.pass_manager import Facts, Pass
 
 _BOTH_BLOCKS = 0b11
 _ARRIVE_AT_PEER = (
-    ".reg .b32 remote; mapa.shared::cluster.u32 remote, $0, $1; "
-    "mbarrier.arrive.shared::cluster.b64 _, [remote];"
+    "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $0, $1; "
+    "mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
 )
 _Copy = nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp
 
@@ -166,7 +166,7 @@ def _share(region: ir.OpView, peer: _Peer) -> None:
     turn, any_shared = turns.get(), functools.reduce(operator.or_, shared)
     turns.set(any_shared.select(turn + 1, turn))
     with when(any_shared & (turn & 1).compare("ne", rank)):
-        inline_ptx(_ARRIVE_AT_PEER, ready.address(turn), rank ^ 1)
+        inline_ptx([_ARRIVE_AT_PEER], ready.address(turn), rank ^ 1)
     for copies, test in zip(tiles.values(), shared, strict=True):
         with when(test.compare("eq", 0)):
             for op in copies:

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import vector
 
-from playground.backends.nvidia.thread_ir import Int
+from playground.backends.nvidia.thread_ir import Int, inline_ptx
 from playground.backends.nvidia.tiles.block_scales import FP4, WORD_BYTES, Scales
 from playground.backends.nvidia.tiles.dots import Dot
-from playground.backends.nvidia.tiles.tensor_memory import LANES, ptx
+from playground.backends.nvidia.tiles.tensor_memory import LANES
 from playground.ir import edit
 
 ROWS = 32  # In one column.
@@ -83,4 +83,4 @@ def multiply(
     kind = "mxf4" if FP4 in scales.formats else "mxf8f6f4"
     name = f"tcgen05.mma.cta_group::1.kind::{kind}.block_scale.scale_vec::{scales.per_instruction}X"
     text = f"{name} [$0], $1, $2, $4, [$5], [$6], $3;"
-    ptx([text], *operands, Int.of(word | byte << 4 | byte << 29), a_scales, b_scales)
+    inline_ptx([text], *operands, Int.of(word | byte << 4 | byte << 29), a_scales, b_scales)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
-from playground.backends.nvidia.thread_ir import Int, one_lane_of
+from playground.backends.nvidia.thread_ir import Int, inline_ptx, one_lane_of
 from playground.backends.nvidia.tiles import (
     scales_in_tensor_memory,
     swizzles,
@@ -24,7 +24,7 @@ from playground.backends.nvidia.tiles.block_scales import Scales
 from playground.backends.nvidia.tiles.dots import TCGEN05, Dot
 from playground.backends.nvidia.tiles.layouts import log2
 from playground.backends.nvidia.tiles.shared_access import SharedTile
-from playground.backends.nvidia.tiles.tensor_memory import LANES, ptx
+from playground.backends.nvidia.tiles.tensor_memory import LANES
 from playground.ir import attributes, edit
 
 _MOST_COLUMNS, _DEPTH_BYTES = 256, 32
@@ -69,7 +69,7 @@ def issuing(op: ir.OpView) -> Iterator[None]:
 
 def commit(mbarrier: ir.Value) -> None:
     name = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"
-    ptx([f"{name} [$0];"], Int(llvm.ptrtoint(edit.integer_type(32), mbarrier)))
+    inline_ptx([f"{name} [$0];"], Int(llvm.ptrtoint(edit.integer_type(32), mbarrier)))
 
 
 def instruction_descriptor(dot: Dot, width: int, along_k: tuple[bool, bool]) -> int:
@@ -124,7 +124,7 @@ def multiply(
     word = instruction_descriptor(dot, width, along_k)
     always = Int(edit.integer(1, 1))
     first = adds if isinstance(adds, Int) else Int(edit.integer(int(adds), 1))
-    ptx([tensor_memory.AFTER_SYNC])
+    inline_ptx([tensor_memory.AFTER_SYNC])
     for row in range(0, dot.m, LANES):
         for column in range(0, dot.n, width):
             target = d + (row // LANES * dot.n + column)
@@ -134,7 +134,7 @@ def multiply(
                     given = target, *operands, always if k else first
                     scales_in_tensor_memory.multiply(dot, *scaled, (row, column, k), word, *given)
                 else:
-                    ptx([text], target, *operands, Int.of(word), always if k else first)
+                    inline_ptx([text], target, *operands, Int.of(word), always if k else first)
 
 
 def _addresses(start: Int, dot: Dot) -> Callable[[int], Int]:

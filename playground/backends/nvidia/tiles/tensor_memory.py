@@ -10,14 +10,12 @@ Both wait until they are done, and are fenced on each side, so any barrier order
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from mlir import ir
 from mlir.dialects import arith, builtin, gpu, llvm, vector
 
 from playground import limits
 from playground.backends.nvidia import thread_ir
-from playground.backends.nvidia.thread_ir import Int, when
+from playground.backends.nvidia.thread_ir import Int, inline_ptx, when
 from playground.backends.nvidia.tiles import fragments, swizzles, tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, Shape, axis_bits, log2
 from playground.ir import attributes, edit
@@ -30,17 +28,6 @@ _FREE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32"
 _SPACE = 6  # LLVM's number for this address space.
 _LANE_BITS, _CELL_BYTES, _LEAST_COLUMNS = 7, 4, 32
 _MOST_CELLS = 32  # Of one instruction, whose registers must be consecutive.
-_CONSTRAINTS = {1: "b", 32: "r", 64: "l"}
-
-
-def ptx(lines: Sequence[str], *operands: Int, results: int = 0) -> list[ir.Value]:
-    """Inline PTX, in which `$0`, `$1` and so on are the 32-bit results and then the operands."""
-    word, values = edit.integer_type(32), [each.value for each in operands]
-    constraints = ["=r"] * results + [_CONSTRAINTS[edit.width(each)] for each in values]
-    type_ = fragments.struct_type(results, word) if results > 1 else word if results else None
-    text, letters = "\n\t".join(lines), ",".join([*constraints, "~{memory}"])
-    op = llvm.InlineAsmOp(type_, values, text, letters, has_side_effects=True)
-    return fragments.fields(op.result, results, word) if results > 1 else list(op.results)
 
 
 def columns_of(tile: ir.Value) -> int:
@@ -122,7 +109,7 @@ def emit_load(op: vector.LoadOp, layout: Layout) -> ir.Value:
     count, name = len(starts) * cells, f"tcgen05.ld.sync.aligned.32x32b.x{cells}.b32"
     lines = [f"{name} {_registers(k, cells)}, [${count} + {at}];" for k, at in enumerate(starts)]
     lines = [AFTER_SYNC, *lines, "tcgen05.wait::ld.sync.aligned;", _BEFORE_SYNC]
-    numbers, element = ptx(lines, address, results=count), edit.element_type(op.base)
+    numbers, element = inline_ptx(lines, address, results=count), edit.element_type(op.base)
     if element != numbers[0].type:
         numbers = [arith.bitcast(element, word) for word in numbers]
     return fragments.pack(numbers)
@@ -135,7 +122,7 @@ def emit_store(view: ir.Value, layout: Layout, fragment: ir.Value) -> None:
     count, name = len(words), f"tcgen05.st.sync.aligned.32x32b.x{cells}.b32"
     lines = [f"{name} [${count} + {at}], {_registers(k, cells)};" for k, at in enumerate(starts)]
     lines = [AFTER_SYNC, *lines, "tcgen05.wait::st.sync.aligned;", _BEFORE_SYNC]
-    ptx(lines, *map(Int, words), address)
+    inline_ptx(lines, *map(Int, words), address)
 
 
 def _is_first_warp() -> Int:
@@ -150,14 +137,14 @@ def allocate(kernel: ir.OpView) -> None:
         # Other blocks cannot start on this SM until this one says that it will take no more.
         no_more = "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;"
         with when(_is_first_warp()):
-            ptx([f"{name} [$0], {attributes.COLUMNS.of(op)};", no_more, _BEFORE_SYNC], word)
+            inline_ptx([f"{name} [$0], {attributes.COLUMNS.of(op)};", no_more, _BEFORE_SYNC], word)
 
 
 def free(address: Int, columns: int) -> None:
     """Give the columns back. A block that ends without doing so makes its launch fail."""
     gpu.barrier()
     with when(_is_first_warp()):
-        ptx([AFTER_SYNC, f"{_FREE} $0, {columns};"], address)
+        inline_ptx([AFTER_SYNC, f"{_FREE} $0, {columns};"], address)
 
 
 def free_as_at_the_end(kernel: ir.OpView) -> None:

@@ -38,7 +38,7 @@ from playground.passes.insert_checks import DIVISIONS
 
 _MOST_CONSUMER_WARPS = 16
 _SUSPEND_NANOSECONDS = 10_000_000
-_ARRIVE_IF_ZERO = ".reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared.b64 _, [$0];"
+_ARRIVE_IF_ZERO = "{ .reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared.b64 _, [$0]; }"
 _Rings = dict[OperandLoad, ir.Value]  # The ring that each load fills.
 
 
@@ -114,7 +114,7 @@ class Mbarriers:
         lane = thread_number() % WARPGROUP
         if test is not None:
             lane |= Int(arith.extui(lane.value.type, (test ^ 1).value))
-        inline_ptx(_ARRIVE_IF_ZERO, self.address(iteration), lane)
+        inline_ptx([_ARRIVE_IF_ZERO], self.address(iteration), lane)
 
     def release_by_warp(self, iteration: Int) -> None:
         """Arrive for a warp, once all its lanes are here. Each warp's `mma.sync` is its own.
