@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from playground.backends.build import Build
+from playground.backends.nvidia.chips import real_name
 from playground.errors import CompileError, Error
 from playground.ir import launch_values
 
@@ -93,6 +94,7 @@ def assemble(build: Build, chip: str) -> Assembly:
 
 def assemble_ptx(code: bytes, entry: str, chip: str) -> Assembly:
     """One kernel of anyone's PTX. Its resources leave out dynamic shared memory."""
+    chip = real_name(chip)
     if re.search(rf"\.target\s+{chip}a".encode(), code):
         chip += "a"
     log, cubin = _assemble_with(_require(*_ASSEMBLER), code, entry, chip)

@@ -46,11 +46,7 @@ class Chip:
 
     @property
     def name(self) -> str:
-        return f"compute_{self.capability}" if self.is_virtual else self.ptx_target
-
-    @property
-    def ptx_target(self) -> str:
-        return f"sm_{self.capability}"
+        return f"compute_{self.capability}" if self.is_virtual else f"sm_{self.capability}"
 
     @property
     def shared_bytes(self) -> int:
@@ -168,6 +164,11 @@ def find_chip(name: str) -> Chip | None:
     if chip and name.endswith("a") and not chip.has_specific_variant:
         return None
     return chip
+
+
+def real_name(name: str) -> str:
+    """A chip's name in PTX and for the assembler. That of "compute_100" is "sm_100"."""
+    return name.replace("compute_", "sm_")
 
 
 def chip_for(capability: int) -> Chip | None:

@@ -11,7 +11,7 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from playground.backends.llvm_ir import llvm_stage
-from playground.backends.nvidia.chips import Chip, chip_named
+from playground.backends.nvidia.chips import Chip, chip_named, real_name
 from playground.backends.nvidia.passes.apply_cache_hints import ApplyCacheHints
 from playground.backends.nvidia.passes.choose_fp8_casts import ChooseFp8Casts
 from playground.backends.nvidia.passes.choose_maths import ChooseMaths
@@ -115,8 +115,7 @@ class PtxPipeline(GpuPipeline):
 
     def _nvvm_target(self, kernels: ir.OpView, facts: Facts, has_raw_ops: bool) -> str:
         """An old driver refuses a new PTX version, so ask for the lowest that the kernel needs."""
-        chip = self.chip
-        name = chip.ptx_target if chip.is_virtual else self.chip_name
+        chip, name = self.chip, real_name(self.chip_name)
         if chip.has_specific_variant and _needs_specific_variant(kernels):
             name = f"{chip.name}a"
         version = max(chip.ptx_version, facts.target.get("ptx_version", 0))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from playground.backends.nvidia.chips import chip_named
+from playground.backends.nvidia.chips import chip_named, real_name
 from playground.backends.nvidia.passes.check_inline_ptx import CheckInlinePtx
 from playground.backends.nvidia.passes.widen_accesses import WidenAccesses
 from playground.backends.nvidia.tiles.machine import Machine
@@ -40,7 +40,7 @@ class GpuPipeline:
             chip = chip_named(self.chip_name)
             missing = () if chip.has_redux else (REDUX,)
             return [
-                CheckInlinePtx(chip.ptx_target if chip.is_virtual else self.chip_name),
+                CheckInlinePtx(real_name(self.chip_name)),
                 ExpandGridBarriers(),
                 ExpandCollectives(missing),
                 HoldFp8InBytes(),

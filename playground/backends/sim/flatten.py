@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from playground.backends.nvidia.chips import find_chip
+from playground.backends.nvidia.chips import find_chip, real_name
 from playground.backends.nvidia.passes.check_inline_ptx import text_and_registers
 from playground.backends.sim import decode
 from playground.backends.sim import decode_hardware as hardware
@@ -132,7 +132,7 @@ class _Flattener:
         chip = self._chip or inline.newest_chip(edit.str_attr(op, "asm_string"))
         if find_chip(f"{chip}a"):  # A pass may use what only this very chip has.
             chip = f"{chip}a"
-        snippet, operands = (*text_and_registers(op), chip), self._use(op.operands)
+        snippet, operands = (*text_and_registers(op), real_name(chip)), self._use(op.operands)
         types = [decode.type_name(result.type, op) for result in op.results]
         fields = decode.fields(op) if types == ["struct"] else types
         made = self.emit(op, inline.OP, self.define(op.results), operands, types, snippet=snippet)

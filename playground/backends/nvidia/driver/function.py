@@ -11,6 +11,7 @@ from playground import dtypes
 from playground.backends import cooperative
 from playground.backends.abi import Job, address_of, in_parameter_order
 from playground.backends.build import Build
+from playground.backends.nvidia.chips import real_name
 from playground.backends.nvidia.driver import cuda_api, device, launch_queue, tensor_maps
 from playground.backends.nvidia.driver.cuda_api import check, cu, in_context
 from playground.errors import Error, LaunchError
@@ -150,6 +151,6 @@ def _load_error(result: cu.CUresult, ptx: str, log: str) -> Error:
         f"the {gpu.name} ({gpu.chip.name}) cannot load this code for {header['target']}: "
         f"{complaint}",
         "check that the chip has the kernel's inline PTX and raw ops from pg.dialects"
-        if header["target"].removesuffix("a") == gpu.chip.name
+        if header["target"].removesuffix("a") == real_name(gpu.chip.name)
         else 'launch on "cuda", which compiles for the GPU that is here',
     )

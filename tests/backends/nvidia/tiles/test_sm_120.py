@@ -41,8 +41,19 @@ def test_only_a_device_that_we_know_gets_its_chips_specific_instructions():
     kernel, arguments = matmul.options(num_warps=8), [*halves(), 64, 64, 32]
     known = kernel.compile(*arguments, target=chip_for(121).name).ptx
     assert ".target sm_121a" in known and "setmaxnreg" in known
-    later = kernel.compile(*arguments, target=chip_for(130).name).ptx
-    assert ".target sm_121\n" in later and "setmaxnreg" not in later
+    later = kernel.compile(*arguments, target=chip_for(130).name)
+    assert ".target sm_121\n" in later.ptx and "setmaxnreg" not in later.ptx
+    assert later.resources.registers > 0 and "HMMA" in later.sass
+
+
+@pytest.mark.parametrize("engine", ["sim", "ptx"])
+def test_inline_ptx_for_a_device_that_we_do_not_know(engine):
+    @pg.kernel(target=f"{engine}:{chip_for(110).name}")
+    def reverse(x):
+        x[0] = pg.inline_ptx("brev.b32 $0, $1;", x[0], result=pg.u32)
+
+    reverse[1, 1](x := np.ones(1, np.uint32))
+    assert x[0] == 2**31
 
 
 def test_the_library_ops():
