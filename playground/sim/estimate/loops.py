@@ -85,7 +85,7 @@ class Loop:
             each
             for sources in branches.values()
             for each in sources
-            if _is_one_of(each, ["setp"]) and all(map(self._is_linear, each.operands))
+            if _is_one_of(each, ["setp"]) and all(map(self._is_foreseeable, each.operands))
         }
         self.bounds = self.comparisons.intersection(deciding)
         # Its checks are taken to pass, so only its other exits have to be foreseen.
@@ -96,7 +96,9 @@ class Loop:
             for each in sources
         }
         self.is_counted = all(
-            each in self.bounds or each.op.endswith(".pred") or self._is_linear(*each.results)
+            each in self.bounds
+            or each.op.endswith(".pred")
+            or all(map(self._is_foreseeable, each.results))
             for each in self.exit_sources
         )
         # The branches by which it leaves once memory holds what it is waiting for.
@@ -114,6 +116,17 @@ class Loop:
                     found[each] = None
                     numbers += each.operands
         return list(found)
+
+    def _is_foreseeable(self, number: int) -> bool:
+        """Whether a value is linear, or a choice between linear ones by a linear comparison."""
+        writers = self._writers.get(number, [])
+        if len(writers) != 1 or not _is_one_of(writers[0], ["selp"]):
+            return self._is_linear(number)
+        *values, predicate = writers[0].operands
+        for each in self._writers.get(predicate, []):
+            if not (_is_one_of(each, ["setp"]) and self._is_linear(*each.operands)):
+                return False
+        return self._is_linear(*values)
 
     def _is_linear(self, *numbers: int) -> bool:
         """Whether the loop computes each value in one way only, by integer sums and products."""
