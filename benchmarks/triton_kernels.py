@@ -1,6 +1,7 @@
 """Matmuls and attention in Triton, with a few good configurations of each for each chip.
 
-They are given every advantage: the sizes are multiples of the tiles, so nothing is masked.
+The sizes are multiples of the tiles, so nothing is masked. These are plain kernels, which were not
+tuned on a GPU. None uses clusters, or stores its result in parts.
 """
 
 import functools
