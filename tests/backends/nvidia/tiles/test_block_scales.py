@@ -129,3 +129,19 @@ def test_a_block_that_takes_several_tiles(target):
     a, a_scale, b, b_scale = given = operands(100, 90, 96, E4M3, E4M3)
     persistent[1](*given, c := np.ones((100, 90), np.float32))
     np.testing.assert_allclose(c, scaled(a, a_scale) @ scaled(b, b_scale).T + 1, atol=1e-2)
+
+
+@pytest.mark.parametrize(("target", "m"), [("sim:sm_100", 128), ("sim:sm_120", 16)])
+def test_scales_that_the_loop_carries(target, m):
+    @pg.tile_kernel(target=target)
+    def product(a, a_scale, b, c):
+        acc, scale = pg.zeros((m, 32)), pg.load(a_scale, (0, 0), (m, 1))
+        for k in range(a.shape[1] // 32):
+            left, right = pg.load(a, (0, k), (m, 32)), pg.load(b, (0, k), (32, 32))
+            acc += pg.dot_scaled(left, scale, right.T, None)
+            scale = pg.load(a_scale, (0, k + 1), (m, 1))
+        pg.store(c, (0, 0), acc)
+
+    a, a_scale, b, _ = operands(13, 20, 96, E4M3, E4M3)
+    product[1](a, a_scale, b, c := np.ones((13, 20), np.float32))
+    np.testing.assert_allclose(c, scaled(a, a_scale) @ b.astype(float).T, atol=1e-2)
