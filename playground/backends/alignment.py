@@ -10,6 +10,8 @@ from playground import limits
 from playground.backends.abi import Array
 from playground.frontend.arguments import TensorType
 
+ROUND_SIZE = 128
+
 
 class Rows(enum.IntFlag):
     """What a launch has found out about one array."""
@@ -18,6 +20,8 @@ class Rows(enum.IntFlag):
     WHOLE = 2  # Every row ends on one too, so 16 aligned bytes are all inside or all outside.
     MAPPABLE = 4  # A TMA tensor map can describe it.
     BEST = 7
+    # The last two sizes are multiples of `ROUND_SIZE`, so no edge cuts a tile of up to that size.
+    ROUND = 8
 
 
 def rows_of(values: Sequence[object], copied: bool) -> tuple[int, ...]:
@@ -43,4 +47,6 @@ def _rows(type_: TensorType, shape: tuple[int, ...], strides: tuple[int, ...], c
     fits = all(0 < size <= limits.MAPPED_SIZE for size in shape)
     if fits and all(0 < step < limits.MAPPED_STRIDE_BYTES for step in steps):
         rows |= Rows.MAPPABLE
+    if len(shape) > 1 and shape[-1] % ROUND_SIZE == shape[-2] % ROUND_SIZE == 0:
+        rows |= Rows.ROUND
     return int(rows)

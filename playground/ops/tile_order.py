@@ -18,12 +18,18 @@ def by_rows(number: Index, down: Index, across: Index) -> Place:
     return number // (down * across), number // across % down, number % across
 
 
+def _divide(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """`divmod`, after which LLVM 22 would no longer strength-reduce a loop's addresses."""
+    quotient = a // b
+    return quotient, a - quotient * b
+
+
 def by_groups(number: Index, down: Index, across: Index) -> Place:
     """As `by_rows`, but down the columns of a few rows at a time. A GPU divides u32 quickest."""
     number, down, across = u32(number), u32(down), u32(across)
-    n, number = divmod(number, down * across)
-    group, number = divmod(number, _GROUP_ROWS * across)
-    j, i = divmod(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
+    n, number = _divide(number, down * across)
+    group, number = _divide(number, _GROUP_ROWS * across)
+    j, i = _divide(number, minimum(down - group * _GROUP_ROWS, _GROUP_ROWS))
     return n, group * _GROUP_ROWS + i, j
 
 

@@ -16,6 +16,7 @@ from playground.backends.nvidia.driver import device
 from playground.backends.nvidia.launch_bounds import LaunchBound
 from playground.backends.nvidia.tile_sizes import GpuTileSizes
 from playground.backends.nvidia.tiles.machine import DEFAULT_STAGES, Machine
+from playground.backends.nvidia.tiles.tile_ir import DOT
 from playground.frontend.trace import Trace
 
 # The simulator stands in for a GPU with this many SMs, so that small problems fill it.
@@ -40,10 +41,13 @@ class NvidiaTarget(Target):
     def chip(self) -> Chip:
         return chip_named(self.chip_name)
 
-    def machine(self, variant: Variant) -> Machine | None:
+    def machine(self, trace: Trace, variant: Variant) -> Machine | None:
         if variant.tiling is None:
             return None
         warps, given, rows, multicast = variant.tiling
+        # Round sizes are worth a compile of their own only to a loop that uses cp.async.
+        if self.chip.has_tma or not self.chip.has_cp_async or DOT not in trace.text:
+            rows = tuple(each & Rows.BEST.value for each in rows)
         stages, overlapping, checked = given or DEFAULT_STAGES, variant.overlapping, variant.checked
         machine = Machine(
             self.chip, warps, stages, rows, overlapping, checked, multicast, bool(given)
@@ -51,7 +55,7 @@ class NvidiaTarget(Target):
         return machine.with_fewer_buffers() if variant.short_of_memory else machine
 
     def pipeline(self, trace: Trace, variant: Variant) -> Pipeline:
-        return PtxPipeline(self.chip_name, variant.checked, self.machine(variant))
+        return PtxPipeline(self.chip_name, variant.checked, self.machine(trace, variant))
 
     def launch_bound(self, block: Dim3 | None) -> LaunchBound | None:
         return LaunchBound.for_block(block) if block and self.emits_ptx else None

@@ -42,7 +42,7 @@ class SimTarget(NvidiaTarget):
 
     def pipeline(self, trace: Trace, variant: Variant) -> SimPipeline:
         """The simulator checks every access, even in a kernel that has `checked=False`."""
-        return SimPipeline(self.chip_name, True, self.machine(variant))
+        return SimPipeline(self.chip_name, True, self.machine(trace, variant))
 
     def load(self, build: Build, trace: Trace, deliver: Deliver) -> Executable:
         from playground.backends.sim.launch import SimExecutable

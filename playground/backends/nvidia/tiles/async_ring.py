@@ -1,14 +1,14 @@
 """A ring buffer that every thread helps to fill, with `cp.async`.
 
-start the copies of the first `stages` iterations; wait for the first one's; barrier
+for each of the first stages - 1 iterations: start its copies
+wait for the first iteration's copies; barrier
 for each iteration:
+    start the copies for the iteration that is stages - 1 ahead, into the previous iteration's slot
     dot
     wait for the next iteration's copies
     barrier, after which no thread still reads this iteration's slot
-    start the copies for the iteration that is `stages` ahead, into that slot
 
-The dot's last multiplies need only registers. So the assembler puts the barrier and the copies
-among them, and the tensor cores have work meanwhile.
+The dot's last multiplies need only registers, so the assembler can put the wait among them.
 """
 
 from __future__ import annotations
@@ -42,16 +42,16 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
             with load.write.location:
                 flag.set(_copy(read, ring, slot, attributes.WARPS.of(kernel)))
 
-    def wait(unfinished: int) -> None:
-        nvvm.cp_async_wait_group(unfinished)
+    def wait() -> None:
+        nvvm.cp_async_wait_group(stages - 2)
         if any(attributes.FENCE.is_on(load.write) for load in loads):
             tile_ir.fence_for_async_proxy()
         gpu.barrier()
 
     with edit.before(loop):
-        slots = Variable(kernel, "slot")
-        slots.set(Int.of(0))
-        prologue = scf.ForOp(*(edit.integer(n) for n in (0, stages, 1)))
+        slots = Variable(kernel, "slot")  # The one that the next copies go to.
+        slots.set(Int.of(stages - 1))
+        prologue = scf.ForOp(*(edit.integer(n) for n in (0, stages - 1, 1)))
         # This loop runs once, so unrolling it would only make the compile slower.
         prologue.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
         with ir.InsertionPoint(prologue.body):
@@ -61,16 +61,18 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
                 start_copies(lookahead.at(counter), iteration.to_i32(), attributes.FILLS_RING)
             nvvm.cp_async_commit_group()  # Even an empty group counts, and the waits rely on that.
             scf.yield_([])
-        wait(stages - 1)
-    with ir.InsertionPoint.at_block_begin(body), loads[0].write.location:
-        slot = slots.get()
+        wait()
     with ir.InsertionPoint(edit.terminator(body)), loads[0].write.location:
-        wait(stages - 2)
-        start_copies(lookahead.ahead(stages), slot, attributes.ORDERED)
+        wait()
+    with ir.InsertionPoint.at_block_begin(body), loads[0].write.location:
+        free = slots.get()
+        start_copies(lookahead.ahead(stages - 1), free, attributes.ORDERED)
         nvvm.cp_async_commit_group()
-        slots.set(_following(slot, stages))
-    with ir.InsertionPoint.after(loop), loads[0].write.location:
-        nvvm.cp_async_wait_group(0)  # The masked copies write zeros.
+        slots.set(slot := _following(free, stages))
+    if stages > 2:  # Masked copies may still be writing zeros, in bytes that will be used again.
+        with ir.InsertionPoint.after(loop), loads[0].write.location:
+            nvvm.cp_async_wait_group(0)
+            gpu.barrier()
     for load, ring in rings.items():
         load.read_from(ring, slot)
 
@@ -95,11 +97,13 @@ def _copy(read: ir.OpView, ring: ir.Value, slot: Int, warps: int) -> ir.OpView:
 
 
 def _copy_layout(tile: ir.Value, warps: int) -> Layout:
-    """Each thread has 16 bytes, and the next thread the next 16, also in the next warp.
+    """Each thread has 16 bytes. Eight lanes take a cache line, and the next ones the next rows.
 
-    A thread's copies are then so far apart that the swizzle moves them all alike, and one address
-    in shared memory serves for all.
+    A thread's copies are then so far apart that the swizzle moves them all alike, so one address
+    in shared memory serves for all. Those in one row share their address in global memory too.
     """
-    bits = sum(map(log2, edit.shape(tile)))
+    bits, row = (sum(map(log2, part)) for part in (edit.shape(tile), edit.shape(tile)[-1:]))
     first = log2(limits.VECTOR_BYTES // tile_ir.itemsize_of(tile))
-    return Layout(bits, padded(range(first, bits), LANE_BITS + log2(warps)))
+    line = min(first + 3, row)
+    order = *range(first, line), *range(row, bits), *range(line, row)
+    return Layout(bits, padded(order, LANE_BITS + log2(warps)))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from mlir import ir
 from mlir.dialects import arith, memref, nvvm, vector
 
 from playground import limits
-from playground.backends.alignment import Rows
+from playground.backends.alignment import ROUND_SIZE, Rows
 from playground.backends.nvidia.thread_ir import Int, all_of, is_leader, when
 from playground.backends.nvidia.tiles import fragments, layouts, tile_ir
 from playground.backends.nvidia.tiles.layouts import Layout, Shape
@@ -70,6 +71,8 @@ class GlobalTile:
         # Then its sizes fit in an i32, and a tile that starts before the tensor also ends there.
         on_grid = all(multiple_of(k) >= size for k, size in zip(op.indices, shape, strict=True))
         self.is_simple = on_grid and Rows.MAPPABLE in rows
+        is_small = max(shape[-2:]) <= ROUND_SIZE and math.prod(shape[:-2]) == 1
+        self.is_uncut = on_grid and is_small and Rows.ROUND in rows  # All inside, or all outside.
         # The only masks are those of `lookahead`, which have one value for the whole tile.
         self.wanted = [] if op.mask is None else [Int(op.mask.owner.operands[0])]
         # The corner is added last, so that a loop has only to step one pointer.
@@ -96,16 +99,12 @@ class GlobalTile:
 
     def _tests(self, places: list[tuple[int, ...]]) -> list[Int]:
         """Whether each of these places, counted from the thread's first element, is inside."""
+        if self.is_uncut:
+            inside = (k.compare("ult", n) for k, n in zip(self.corner, self.sizes, strict=True))
+            return [all_of([*inside, *self.wanted])] * len(places)
         steps = [sorted(set(each)) for each in zip(*places, strict=True)]
-        varying = [axis for axis, each in enumerate(steps) if len(each) > 1]
-        if self.is_simple and len(varying) == 1:
-            # The usual case takes one 32-bit comparison for each place.
-            (axis,) = varying
-            others = [self._room(k).compare("sgt", 0) for k in range(len(steps)) if k != axis]
-            room = self._room(axis)
-            if conditions := [*others, *self.wanted]:
-                room = all_of(conditions).select(room, 0)
-            return [room.compare("sgt", place[axis]) for place in places]
+        if self.is_simple and len(places) > 1:
+            return self._tests_in_32_bits(places, steps.index(max(steps, key=len)))
         # A negative index is a huge unsigned one.
         tests = {
             (axis, step): (self.first[axis] + step).compare("ult", self.sizes[axis])
@@ -113,6 +112,19 @@ class GlobalTile:
             for step in each
         }
         return [all_of([*self.wanted, *(tests[x] for x in enumerate(place))]) for place in places]
+
+    def _tests_in_32_bits(self, places: list[tuple[int, ...]], axis: int) -> list[Int]:
+        """One comparison for each place, and a few for each line of places along this axis."""
+        rooms = [self._room(k) for k in range(len(self.shape))]
+
+        @cache
+        def room_along(*line: tuple[int, int]) -> Int:
+            conditions = [*(rooms[k].compare("sgt", step) for k, step in line), *self.wanted]
+            return all_of(conditions).select(rooms[axis], 0) if conditions else rooms[axis]
+
+        lines = ([each for each in enumerate(place) if each[0] != axis] for place in places)
+        pairs = zip(lines, places, strict=True)
+        return [room_along(*line).compare("sgt", place[axis]) for line, place in pairs]
 
     def _room(self, axis: int) -> Int:
         """The elements from the thread's first to the tensor's end. It is negative past the end."""

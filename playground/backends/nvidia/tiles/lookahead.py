@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import vector
+from mlir.dialects import arith, vector
 
 from playground.backends.nvidia.thread_ir import Int
 from playground.backends.nvidia.tiles import slices, tile_ir
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import edit
+from playground.ir.control_flow import is_unsigned
 
 
 class Lookahead:
@@ -37,8 +38,11 @@ class Lookahead:
         Otherwise they are masked, and read nothing. A branch would keep the assembler from putting
         their instructions among those of the dot.
         """
-        stop, reach = Int(self._loop.operands[1]), Int(self._loop.operands[2]) * distance
-        wanted = (stop - self._counter).compare("ugt", reach)  # Unlike a sum, this cannot overflow.
+        start, stop, step = map(Int, list(self._loop.operands)[:3])
+        reach = step * distance
+        # Unlike the counter that is ahead, this limit cannot overflow.
+        limit = stop - Int(arith.minui(reach.value, (stop - start).value))
+        wanted = self._counter.compare("ult" if is_unsigned(self._loop) else "slt", limit)
         counter = self._counter + reach
         if any(map(slices.may_fail, (*self._needed, *self._loads))):
             # Only the indices of an iteration that does run are known to pass their checks.

@@ -7,6 +7,7 @@ from playground.backends.nvidia.tiles.cross_warps import CrossWarps
 from playground.backends.nvidia.tiles.distribute import Distribute
 from playground.backends.nvidia.tiles.expand_networks import ExpandNetworks
 from playground.backends.nvidia.tiles.fold_sums import FoldSums
+from playground.backends.nvidia.tiles.interleave_copies import InterleaveCopies
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.multicast import Multicast
 from playground.backends.nvidia.tiles.overlap_dots import OverlapDots
@@ -42,4 +43,7 @@ def tile_passes(machine: Machine) -> list[Pass]:
     passes += [PlaceBuffers(), PlaceBarriers(machine), SpecializeWarps(machine)]
     if machine.chip.has_wgmma:
         passes.append(OverlapDots(machine))
-    return [*passes, Distribute(machine)]
+    passes.append(Distribute(machine))
+    if machine.chip.has_cp_async:
+        passes.append(InterleaveCopies())
+    return passes

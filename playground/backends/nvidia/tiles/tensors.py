@@ -121,7 +121,8 @@ def _choices(tensor: ir.Value) -> list[ir.Value]:
 def rows_of(tensor: ir.Value, machine: Machine) -> Rows:
     """What is known of a tensor's rows, given what the launch has found out about its argument."""
     if view := view_of(tensor):
-        return Rows(machine.rows[view.argument.arg_number]) if view.fixed[-1] is None else Rows(0)
+        rows = Rows(machine.rows[view.argument.arg_number]) if view.fixed[-1] is None else Rows(0)
+        return rows if all(index is None for index in view.fixed[-2:]) else rows & Rows.BEST
     if choices := _choices(tensor):
         return functools.reduce(operator.and_, (rows_of(each, machine) for each in choices))
     if not isinstance(op := tensor.owner, memref.SubViewOp):

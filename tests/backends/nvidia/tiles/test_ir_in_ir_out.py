@@ -11,6 +11,7 @@ from playground.backends.nvidia.tiles.assign_layouts import AssignLayouts
 from playground.backends.nvidia.tiles.cross_warps import CrossWarps
 from playground.backends.nvidia.tiles.distribute import Distribute
 from playground.backends.nvidia.tiles.fold_sums import FoldSums
+from playground.backends.nvidia.tiles.interleave_copies import InterleaveCopies
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.backends.nvidia.tiles.multicast import Multicast
 from playground.backends.nvidia.tiles.overlap_dots import OverlapDots
@@ -30,7 +31,7 @@ def four_warps_of(chip):
     return Machine(CHIPS[chip], warps=4, stages=3, rows=rows, overlapping=False, checked=False)
 
 
-VOLTA, AMPERE, HOPPER = map(four_warps_of, ("sm_70", "sm_80", "sm_90"))
+VOLTA, TURING, AMPERE, HOPPER = map(four_warps_of, ("sm_70", "sm_75", "sm_80", "sm_90"))
 
 
 def up_to(last, machine):
@@ -180,24 +181,51 @@ def test_stage_in_shared_has_a_dot_read_its_operands_from_buffers(check_pass):
     """)  # fmt: skip
 
 
-def test_pipeline_loads_refills_a_slot_after_its_dot(check_pass):
+def test_pipeline_loads_starts_copies_two_iterations_ahead(check_pass):
     out = check_pass(up_to(PipelineLoads(AMPERE), AMPERE), MATMUL + """
         // CHECK: %a_ring = memref.alloc() {{.*}} memref<3x64x32xf16, 3>
-        // CHECK: scf.for {{.*}} to %c3_i64
+        // CHECK: scf.for {{.*}} to %c2_i64
         // CHECK: vector.transfer_write %{{.*}}, %a_ring{{.*}}pg.async, pg.fills_ring
         // CHECK: nvvm.cp.async.commit.group
-        // CHECK: nvvm.cp.async.wait.group 2
+        // CHECK: nvvm.cp.async.wait.group 1
         // CHECK: scf.for {{.*}} iter_args
+        // CHECK-NOT: scf.if
+        // CHECK: vector.transfer_write %{{.*}}, %a_ring{{.*}}pg.async, pg.ordered
+        // CHECK: nvvm.cp.async.commit.group
         // CHECK: vector.transfer_read %a_ring
         // CHECK: vector.contract
         // CHECK-NEXT: nvvm.cp.async.wait.group 1
         // CHECK-NEXT: gpu.barrier
-        // CHECK: vector.transfer_write %{{.*}}, %a_ring{{.*}}pg.async, pg.ordered
-        // CHECK: nvvm.cp.async.commit.group
-        // CHECK: scf.yield
+        // CHECK-NEXT: scf.yield
         // CHECK: nvvm.cp.async.wait.group 0
     """)  # fmt: skip
     assert out.note == "a ring of 3 stages for a and b, filled by cp.async"
+
+
+def test_pipeline_loads_carries_tiles_in_registers_on_a_chip_with_no_copies(check_pass):
+    out = check_pass(up_to(PipelineLoads(TURING), TURING), MATMUL + """
+        // CHECK: scf.for {{.*}} iter_args(%{{.*}}, %[[A:.*]] = %{{.*}}, %[[B:.*]] = %{{.*}}) ->
+        // CHECK: vector.transfer_write %[[A]], %a_shared
+        // CHECK: vector.transfer_write %[[B]], %b_shared
+        // CHECK: %[[NEXT_A:.*]] = vector.transfer_read %a[
+        // CHECK: %[[NEXT_B:.*]] = vector.transfer_read %b[
+        // CHECK: vector.contract
+        // CHECK-NEXT: scf.yield %{{.*}}, %[[NEXT_A]], %[[NEXT_B]]
+    """)  # fmt: skip
+    assert "b is loaded ahead into registers" in out.note
+
+
+def test_interleave_copies_puts_the_first_loads_of_a_dot_before_them(check_pass):
+    out = check_pass(up_to(InterleaveCopies(), AMPERE), MATMUL + """
+        // CHECK: iter_args
+        // CHECK-NOT: nvvm.cp.async
+        // CHECK: nvvm.ldmatrix
+        // CHECK-COUNT-4: nvvm.cp.async.shared.global
+        // CHECK-NEXT: nvvm.cp.async.commit.group
+        // CHECK: nvvm.mma.sync
+        // CHECK: nvvm.cp.async.wait.group 1
+    """)  # fmt: skip
+    assert out.note == "4 copies follow 2 ldmatrix"
 
 
 def test_pipeline_loads_leaves_a_region_for_the_producer_on_a_chip_with_tma(check_pass):

@@ -187,3 +187,31 @@ def test_a_fill_of_minus_zero_is_not_left_to_the_hardware():
 
     b, c = run(kernel, "sim:sm_80", np.ones((M, 8), np.float16), depth=BK)
     np.testing.assert_array_equal(c[0], b[0, 0] * b[8:].sum(0))
+
+
+@pytest.mark.parametrize("where", ["ptx:sm_80", CUDA])
+def test_round_sizes_get_code_that_tests_whole_tiles(where):
+    @pg.tile_kernel(target=where)
+    def kernel(a, b, c):
+        acc = pg.zeros((64, 128))
+        for k in range(-1, pg.cdiv(len(b), BK) + 1):  # The first and the last tiles are outside.
+            left = pg.load(a[:, 1], (pg.block_id(), k), (64, BK))
+            acc = pg.dot(left, pg.load(b, (k, 0), (BK, 128)), acc)
+        pg.store(c, (pg.block_id(), 0), acc)
+
+    # The view of `a` loses one of its round sizes.
+    for depth, columns in (128, 128), (120, 72), (128, 128):
+        a, b = halves(70, 128, depth), halves(depth, columns)
+        c = np.ones((192, 128), np.float32)
+        kernel[3](a, b, c)
+        expected = np.pad(a[:, 1].astype(float) @ b, ((0, 122), (0, 128 - columns)))
+        np.testing.assert_array_equal(c, expected)
+
+
+def test_only_a_loop_of_copies_is_compiled_again_for_round_sizes():
+    def differs(chip):
+        arrays = ([halves(n, n)] * 2 + [np.empty((n, n), np.float32)] for n in (128, 120))
+        first, second = (plain.compile(*each, target=chip).ptx for each in arrays)
+        return first != second
+
+    assert differs("sm_80") and not differs("sm_75")

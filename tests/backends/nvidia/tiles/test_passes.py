@@ -64,14 +64,11 @@ def test_the_ring_for_cp_async(check):
     patterns = """
         CHECK: %a_ring = memref.alloc() {{.*}} memref<2x128x64xf16, 3>
         CHECK: nvvm.cp.async.commit.group
-        CHECK: nvvm.cp.async.wait.group 1
-        CHECK-NEXT: gpu.barrier
         CHECK: iter_args
+        CHECK: nvvm.cp.async.commit.group
         CHECK: vector.contract
         CHECK-NEXT: nvvm.cp.async.wait.group 0
         CHECK-NEXT: gpu.barrier
-        CHECK-NOT: scf.if
-        CHECK: nvvm.cp.async.commit.group
     """
     check(matmul, halves(), "pipeline-loads", patterns)
     stage = check(matmul, halves(), "place-buffers", "CHECK: %acc_shared {{.*}}pg.address = 0")
