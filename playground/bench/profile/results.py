@@ -132,6 +132,8 @@ class Profile(Counts):
         functions = {}
         for name, lines in (("", self.lines), *self.helpers.items()):
             ran = [line for line in lines.values() if line.warp_instructions]
+            if name == LISTING_NAME:  # Most code with no source line only moves registers.
+                ran = [line for line in ran if line.sectors or line.shared_wavefronts or line.flops]
             is_ptx = (name or next(iter(self._sources.functions))) == LISTING_NAME
             if ran or not name:
                 functions[name] = ran if is_ptx or len(lines) > _MOST_LINES else [*lines.values()]

@@ -209,3 +209,8 @@ def test_a_dot_is_delayed_only_if_the_iteration_does_not_need_it():
     kernel, arguments = chained.options(checked=False), chained_arguments(1)
     assert "the dot for acc is delayed" in notes(kernel, arguments, "sm_90")
     assert "its result is used in the same iteration" in notes(kernel, [*arguments, True], "sm_90")
+
+
+def test_a_profile_leaves_out_the_moves_that_have_no_source_line():
+    listing = str(pg.profile(persistent.on("ptx:sm_90")[1], *halves(64, 64, 64), None, None, 64))
+    assert "pg.dot" in listing and "mov.b32" not in listing
