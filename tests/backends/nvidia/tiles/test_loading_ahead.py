@@ -215,3 +215,21 @@ def test_only_a_loop_of_copies_is_compiled_again_for_round_sizes():
         return first != second
 
     assert differs("sm_80") and not differs("sm_75")
+
+
+@pytest.mark.parametrize("where", ["sim:sm_75", "sim:sm_80", "sim:sm_100"])
+@pytest.mark.parametrize("depth", [75, 80])
+def test_a_loop_that_is_entered_again_after_its_result_has_used_its_bytes(where, depth):
+    @pg.tile_kernel(target=where, num_warps=8)
+    def kernel(a, b, c):
+        for i in range(pg.cdiv(len(a), 128)):
+            acc = pg.zeros((128, 64))
+            for k in range(i % 3, pg.cdiv(depth, BK)):
+                left = -pg.load(a, (i, k), (128, BK))
+                acc = pg.dot(left, pg.load(b, (0, k), (64, BK)).T, acc)
+            pg.store(c, (0, i), acc.T)
+
+    a, b, c = halves(400, depth), halves(N, depth), np.empty((N, 400), np.float32)
+    kernel[1](a, b, c)
+    is_summed = np.arange(depth) >= np.arange(400)[:, None] // 128 % 3 * BK
+    np.testing.assert_array_equal(c, b.astype(float) @ -(a * is_summed).T)
