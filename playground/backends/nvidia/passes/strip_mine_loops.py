@@ -69,31 +69,39 @@ def _strip_mine(loop: ir.OpView, poll: ir.OpView) -> None:
     """Make this of the loop. The first poll is for the sake of any loop around it.
 
     poll()
+    number, left = 0, max(stop - start, 0)
     while True:
-        for k in range(start, min(start + 256 * step, stop), step): ...
-        if start + 256 * step >= stop: break
+        first = start + number * 256 * step
+        for k in range(first, first + min(left, 256 * step), step): ...
+        if left <= 256 * step: break
         poll(at_once=True)
-        start += 256 * step
+        number, left = number + 1, left - 256 * step
+
+    With `first` as a product, `widen-accesses` still sees what divides `k`. With `left` as a plain
+    counter, `pg.estimate` can tell which strip is the last.
     """
     start, stop, step, *inits = loop.operands
     hooks.call(hooks.POLL, [])
-    # With a step so large that this would overflow, the whole loop is no longer than two strips.
-    fits = Int(step).compare("ult", 2**63 // ITERATIONS_PER_READ)
-    length = fits.select(Int(step) * ITERATIONS_PER_READ, -1)
-    types = [each.type for each in (start, *inits)]
-    strips = ir.Operation.create("scf.while", types, [start, *inits], regions=2)
+    distance = Int(is_before_stop(loop, start)).select(Int(stop) - Int(start), 0)
+    stride = Int(step) * ITERATIONS_PER_READ
+    # With a step so large that the stride overflows, the whole loop is no longer than two strips.
+    length = Int(step).compare("ult", 2**63 // ITERATIONS_PER_READ).select(stride, -1)
+    variables = [edit.integer(0), distance.value, *inits]
+    types = [each.type for each in variables]
+    strips = ir.Operation.create("scf.while", types, variables, regions=2)
     strip, between = (region.blocks.append(*types) for region in strips.regions)
     with ir.InsertionPoint(strip):
-        first, *carried = strip.arguments
-        left = Int(is_before_stop(loop, first)).select(Int(stop) - Int(first), 0)
+        arguments = list(strip.arguments)
+        number, left = map(Int, arguments[:2])
         has_more = left.compare("ugt", length)
-        results = _strip(loop, Int(first), has_more.select(length, left), carried)
-        scf.condition(has_more.value, [(Int(first) + length).value, *results])
+        first = Int(start) + number * stride
+        results = _strip(loop, first, has_more.select(length, left), arguments[2:])
+        scf.condition(has_more.value, [(number + 1).value, (left - length).value, *results])
     between.append(poll)
     attributes.AT_ONCE.set(poll)
     with ir.InsertionPoint(between):
         scf.yield_(list(between.arguments))
-    edit.replace(loop, list(strips.results)[1:])
+    edit.replace(loop, list(strips.results)[2:])
 
 
 def _strip(

@@ -321,6 +321,34 @@ def test_strips_cover_a_range_once(target):
         np.testing.assert_array_equal(ours, expected)
 
 
+def test_a_strip_keeps_the_proof_that_a_vector_is_aligned():
+    @pg.kernel
+    def copy(x, y):
+        for k in range(4 * pg.thread_id(), len(x) - 3, 4 * pg.block_dim()):
+            pg.store_vector(y, k, pg.load_vector(x, k, 4))
+        for k in range(0, len(x) - 3, 4):
+            pg.store_vector(y, k, pg.load_vector(x, k, 4))
+
+    compiled = copy.compile(*np.zeros((2, 64), np.float32), target="sm_80")
+    assert compiled.stage("strip-mine-loops").note == "2 loops run in strips"
+    assert compiled.stage("widen-accesses").note == "8 proven aligned"
+
+
+def test_a_chain_of_squares_is_not_followed_for_ever():
+    @pg.kernel(target="ptx:sm_80")
+    def escapes(x, n: int):
+        for k in range(n):
+            z = k
+            for _ in pg.static_range(24):
+                z = (z * z >> 12) + k
+                if z < 100:
+                    x[k] += 1
+
+    x = np.zeros(4)
+    escapes[1, 1](x, 4)
+    assert x.tolist() == [24] * 4
+
+
 def test_a_failure_elsewhere_ends_a_loop_that_has_no_checks_left():
     @pg.kernel(target="ptx:sm_80")
     def walk(x, reached, n):

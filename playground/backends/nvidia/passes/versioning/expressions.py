@@ -24,6 +24,8 @@ from playground.ir.control_flow import is_unsigned
 from playground.ir.ranges import size_key
 
 _MOST_DEPTH = 48
+# Each squaring doubles the digits of an interval, so a value that may leave this one is not read.
+_WIDEST = -(2**1024), 2**1024
 _LINEAR = {f"arith.{name}" for name in "addi subi muli shli index_cast".split()}
 
 Assumptions = dict[Affine, None]  # A set of inequalities, in a fixed order.
@@ -95,7 +97,9 @@ class Expressions:
             self._depth += 1
             number = self._of_value(value, own) if self._depth < _MOST_DEPTH else None
             self._depth -= 1
-            self._read[value] = (number, own) if number else (self._symbol(value), {})
+            if number is None or not intervals.contains(_WIDEST, number.interval):
+                number, own = self._symbol(value), {}
+            self._read[value] = number, own
         number, own = self._read[value]
         assumed |= own
         return number
