@@ -66,6 +66,21 @@ def test_checks_do_not_make_a_loops_end_uncertain():
     assert estimate.work.flops == approx(10**6) and not estimate.notes
 
 
+def test_a_branch_changes_its_side_at_the_right_iteration_of_a_loop_in_strips():
+    @pg.kernel
+    def double_some(x, most: int):
+        at = pg.thread_id()
+        for i in range(len(x)):
+            if i < most:
+                x[i] *= 2
+            if at < most:
+                x[at] *= 2
+            at += 7
+
+    estimate = pg.estimate(double_some[1, 1], zeros(10**6), 700_000)
+    assert estimate.work.flops == approx(800_000) and not estimate.notes
+
+
 def busy_if(condition):
     loop = f"mov.u32 %r1, 0; again: {STORE} {COUNT.format(10_000)}"
     return pg.from_ptx(

@@ -10,6 +10,7 @@ their values, which suits a ring's slot as well as a sum that nothing here needs
 How many iterations are left is found from the comparisons that lead out of the loop: the difference
 of their two sides, or *gap*, also changes by the same amount each time, until it passes zero. A
 comparison that only chooses a path within the loop, as in `if i < m`, ends a run of windows too.
+It does so for the loops around that one as well, which go by the gap in its last iteration.
 """
 
 from __future__ import annotations
@@ -77,7 +78,7 @@ class Loop:
             if not _GEOMETRY.search(instruction.op):
                 for number in instruction.results:
                     self._writers[number].append(instruction)
-        self.counters = [each for each in self._writers if self._is_linear(each)]
+        self.counters = {each for each in self._writers if self._is_linear(each)}
         branches = {x[-1]: self._sources(x[-1].operands) for x in blocks if x[-1].op == "branch"}
         exits = {end: branches[end] for end in branches if max(end.attributes["targets"]) > latch}
         deciding = [each for sources in exits.values() for each in sources]
@@ -105,6 +106,19 @@ class Loop:
         self.waits = [end for end, sources in exits.items() if any(map(_reads_data, sources))]
         # Atomics that hand out its work, as in `while (i := atomic_add(next, 1)) < n`.
         self.tickets = [x for x in deciding if x.attributes.get("atomic") in ("add", "uinc_wrap")]
+
+    def follow(self, comparisons: set[Instruction]) -> None:
+        """Take on comparisons of an inner loop, and the sums that reach them through that loop."""
+        self.comparisons |= comparisons
+        sources = self._sources([number for each in comparisons for number in each.operands])
+        numbers = {number for each in sources for number in each.results}
+        self.counters.update(filter(self._is_sum, numbers))
+
+    def _is_sum(self, number: int) -> bool:
+        """Whether a register's old value reaches its new one only by integer sums and products."""
+        others = [each for each in self._sources([number]) if not _is_one_of(each, _LINEAR)]
+        behind = self._sources([operand for each in others for operand in each.operands])
+        return all(number not in each.results for each in behind)
 
     def _sources(self, numbers: list[int]) -> list[Instruction]:
         """The instructions of this loop that these values depend on."""
@@ -143,11 +157,15 @@ class Loop:
 
 def loops_of(program: Program, kept: Collection[Instruction]) -> dict[int, Loop]:
     """By the number of their last block."""
-    return {
-        number: Loop(program, kept, block[-1].attributes["target"], number)
-        for number, block in enumerate(program.blocks)
-        if block[-1].op == "repeat"
-    }
+    loops: dict[int, Loop] = {}
+    for number, block in enumerate(program.blocks):
+        if block[-1].op == "repeat":
+            loop = Loop(program, kept, block[-1].attributes["target"], number)
+            for inner in loops.values():
+                if inner.head >= loop.head:
+                    loop.follow(inner.comparisons - inner.bounds)
+            loops[number] = loop
+    return loops
 
 
 @dataclass

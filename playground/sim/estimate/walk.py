@@ -191,7 +191,9 @@ class Walk:
             if is_access:
                 self._observe(instruction, group, is_run)
             if is_comparison:
-                self._runs[-1].gaps[instruction] = loops.gap_of(instruction, group)
+                gap = loops.gap_of(instruction, group)
+                for each in self._runs:
+                    each.gaps[instruction] = gap
             if run:
                 run(batch, group)
             elif is_kept:
