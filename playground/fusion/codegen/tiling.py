@@ -37,7 +37,7 @@ def alignments(group: Group, pattern: AccessPattern, views: Sequence[View]) -> t
     ]
     stores = len(group.stored)
     deciding = range(stores, stores + 2) if group.matmul else range(len(views))
-    quick = all(found[k] == Rows.BEST if wide[k] else not group.matmul for k in deciding)
+    quick = all(Rows.BEST in Rows(found[k]) if wide[k] else not group.matmul for k in deciding)
     return tuple(Rows.BEST if quick and each else 0 for each in wide)
 
 

@@ -233,3 +233,8 @@ def test_a_loop_that_is_entered_again_after_its_result_has_used_its_bytes(where,
     kernel[1](a, b, c)
     is_summed = np.arange(depth) >= np.arange(400)[:, None] // 128 % 3 * BK
     np.testing.assert_array_equal(c, b.astype(float) @ -(a * is_summed).T)
+
+
+def test_a_fused_product_of_round_sizes_gets_a_ring():
+    compiled = pg.fuse(lambda a, b: a @ b + 1).compile(*halves(2, 128, 128), target="sim:sm_80")
+    assert any("filled by cp.async" in stage.note for stage in compiled.stages)
