@@ -99,7 +99,8 @@ def test_an_op(monkeypatch, case, chip):
         if asked := re.search(r"setmaxnreg.inc\S*\s+(\d+)", ptx):
             # A consumer that asked for more than the producer gives up would wait for ever.
             threads, used = build.facts.target["threads"], re.search(r"Used (\d+) registers", log)
-            assert int(asked[1]) * (threads - 128) + 40 * 128 <= int(used[1]) * threads
+            kept = re.search(r"setmaxnreg.dec\S*\s+(\d+)", ptx)
+            assert int(asked[1]) * (threads - 128) + int(kept[1]) * 128 <= int(used[1]) * threads
 
 
 def test_the_assembler_would_tell_of_a_wgmma_in_trouble():
