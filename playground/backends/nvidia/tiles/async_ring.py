@@ -33,7 +33,7 @@ _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 
 def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: Machine) -> None:
     kernel, body = tile_ir.kernel_around(loop), edit.body(loop)
-    start, _, step = map(Int, list(loop.operands)[:3])
+    start, stop, step = map(Int, list(loop.operands)[:3])
     lookahead = Lookahead(loop, [load.loaded.owner for load in loads], machine)
     rings = {load: load.new_ring(stages) for load in loads}
 
@@ -56,9 +56,9 @@ def build(loop: ir.OpView, loads: Sequence[OperandLoad], stages: int, machine: M
         prologue.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
         with ir.InsertionPoint(prologue.body):
             iteration = Int(prologue.induction_variable)
-            counter = start + iteration * step
-            with when(Int(is_before_stop(loop, counter.value))):
-                start_copies(lookahead.at(counter), iteration.to_i32(), attributes.FILLS_RING)
+            reach = iteration * step  # A counter that is past the stop may have overflowed.
+            with when(Int(is_before_stop(loop, start.value)) & reach.compare("ult", stop - start)):
+                start_copies(lookahead.at(start + reach), iteration.to_i32(), attributes.FILLS_RING)
             nvvm.cp_async_commit_group()  # Even an empty group counts, and the waits rely on that.
             scf.yield_([])
         wait()

@@ -67,7 +67,10 @@ class Source:
         if edit.find(loop, {exits.EXIT}):
             return "the kernel may exit from inside the loop"
         if self.address_ops(machine) is None:
-            return "its index depends on what an earlier iteration computes"
+            return (
+                "its index depends on an earlier iteration, on an array that the kernel may write, "
+                "or on an exchange between threads"
+            )
         return None
 
     def copy_obstacle(self, machine: Machine) -> str | None:

@@ -161,14 +161,13 @@ class PipelineLoads(Pass):
         liveness = place_buffers.Liveness(kernel)
         live = liveness.live_ranges()
         first, last = liveness.span_of([loop, *tile_ir.ancestors(loop)][-1] if by_tma else loop)
-        slot_bytes = sum(live.pop(load.buffer).nbytes for load in loads)
-        most = min(self.machine.stages, room // slot_bytes)
+        slots = {load.buffer: live.pop(load.buffer).nbytes for load in loads}
+        most = min(self.machine.stages, room // sum(slots.values()))
         if by_tma:
-            room -= _SPARE_BYTES
+            first, room = 0, room - _SPARE_BYTES
         for stages in range(most, 1, -1):
-            # All the rings count as one buffer, in place of the first load's.
-            ring = place_buffers.LiveRange(0 if by_tma else first, last, stages * slot_bytes)
-            _, total = place_buffers.allocate({loads[0].buffer: ring} | live)
+            rings = {x: place_buffers.LiveRange(first, last, stages * n) for x, n in slots.items()}
+            _, total = place_buffers.allocate(rings | live)
             if total <= room:
                 return stages
         return 1

@@ -7,6 +7,7 @@ One instruction can then move a run, and a ring can be filled with `cp.async`.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -65,70 +66,85 @@ class RowGather:
         if given != load.result or not whole or tile_ir.own_shape(region)[-1] < width:
             return None
         runs, (*outer, last) = _Runs(width, machine), load.indices
-        if not all(map(runs.is_even, outer if test is None else [*outer, test.condition])):
-            return None
-        return cls(region, load, test, width) if runs.counts_up(last) else None
+        others = outer if test is None else [*outer, test.condition]
+        if runs.of(last) is _Run.COUNTING and all(runs.of(each).is_even for each in others):
+            return cls(region, load, test, width)
+        return None
 
     def suits(self, layout: Layout) -> bool:
         """Whether each thread holds whole runs."""
         return 1 << layout.contiguous_bits >= self.width
 
 
+class _Run(enum.Enum):
+    """How a tile, or an element of one in a region, varies within each aligned run."""
+
+    MULTIPLE = enum.auto()  # All its elements are one multiple of the run's width.
+    EVEN = enum.auto()  # It is the same throughout each run.
+    COUNTING = enum.auto()  # Each run starts from a multiple of its width, and goes up by 1.
+    UNKNOWN = enum.auto()
+
+    @property
+    def is_even(self) -> bool:
+        return self in (_Run.MULTIPLE, _Run.EVEN)
+
+
 @dataclass(frozen=True)
 class _Runs:
-    """Tells how a tile, or an element of one in a region, varies within each aligned run."""
+    """Works out a value's `_Run`, for runs of this width."""
 
     width: int
     machine: Machine
 
-    def _origin(self, value: ir.Value) -> ir.Value:
-        """The value before any op that leaves its runs as they are."""
-        while (name := edit.producer(value)) in (*_CASTS, _ELEMENT, *_REPEATS):
-            source = value.owner.operands[0]
-            if name in _CASTS and edit.width(value) < 8:
-                break
-            if name in _REPEATS and tile_ir.is_tile(source):
-                if edit.shape(source)[-1] != edit.shape(value)[-1]:
-                    break
-            value = source
-        return value
+    def of(self, value: ir.Value) -> _Run:
+        known: dict[ir.Value, _Run] = {}
+        for each in edit.post_order(value, _inputs):
+            known[each] = self._combine(each, [known[x] for x in _inputs(each)])
+        return known[value]
 
-    def is_even(self, value: ir.Value) -> bool:
-        """Whether it is the same throughout each run."""
-        value = self._origin(value)
-        op, name = edit.owner_op(value), edit.producer(value)
-        if name in _CASTS:
-            return self.is_even(op.operands[0])
+    def _combine(self, value: ir.Value, inputs: list[_Run]) -> _Run:
+        """The answer for `value`, given the answers for its `_inputs`."""
+        name = edit.producer(value)
+        if _keeps_runs(value):
+            return inputs[0]
+        if name == "arith.addi" and set(inputs) == {_Run.COUNTING, _Run.MULTIPLE}:
+            return _Run.COUNTING
+        if name == "arith.cmpi" and inputs == [_Run.COUNTING, _Run.MULTIPLE]:
+            is_bound = edit.predicate_of(value.owner) in ("slt", "ult", "sge", "uge")
+            return _Run.EVEN if is_bound else _Run.UNKNOWN
+        if inputs:
+            return _Run.EVEN if all(each.is_even for each in inputs) else _Run.UNKNOWN
         if not tile_ir.is_tile(value) or edit.number_of(value) is not None:
-            return True
+            return _Run.MULTIPLE if self._is_multiple(value) else _Run.EVEN
         if name == "vector.broadcast":  # Its operand has one element along the last axis.
-            return True
-        if name == "arith.cmpi" and edit.predicate_of(op) in ("slt", "ult", "sge", "uge"):
-            if self.counts_up(op.operands[0]) and self._is_multiple(op.operands[1]):
-                return True
-        is_computed = name.startswith("arith.") and name != "arith.constant"
-        return is_computed and all(map(self.is_even, op.operands))
-
-    def counts_up(self, value: ir.Value) -> bool:
-        """Whether each run starts from a multiple of its width, and goes up in steps of 1."""
-        value = self._origin(value)
-        if edit.producer(value) != "arith.addi":
-            return edit.producer(value) == "vector.step"
-        a, b = value.owner.operands
-        return any(self.counts_up(x) and self._is_multiple(y) for x, y in ((a, b), (b, a)))
+            return _Run.EVEN
+        return _Run.COUNTING if name == "vector.step" else _Run.UNKNOWN
 
     def _is_multiple(self, value: ir.Value) -> bool:
-        """Whether all its elements are one multiple of the width."""
-        value = self._origin(value)
-        if tile_ir.is_tile(value):
-            number = edit.number_of(value)
-            return number is not None and number % self.width == 0
+        """Whether a number, or a tile that is one constant, is a multiple of the width."""
+        if (number := edit.number_of(value)) is not None:
+            return number % self.width == 0
         if edit.producer(value) == "memref.dim":
             tensor, axis = value.owner.operands
             whole = Rows.WHOLE in tensors.rows_of(tensor, self.machine)
             fits = self.width * tile_ir.itemsize_of(tensor) <= limits.VECTOR_BYTES
             return whole and fits and edit.constant_of(axis) == edit.rank(tensor) - 1
         return multiple_of(value) >= self.width
+
+
+def _keeps_runs(value: ir.Value) -> bool:
+    """Whether the op that makes a value leaves the runs of its operand as they are."""
+    name = edit.producer(value)
+    if name in _REPEATS and tile_ir.is_tile(source := value.owner.operands[0]):
+        return edit.shape(source)[-1] == edit.shape(value)[-1]
+    return edit.width(value) >= 8 if name in _CASTS else name in (_ELEMENT, *_REPEATS)
+
+
+def _inputs(value: ir.Value) -> list[ir.Value]:
+    """The values on whose runs those of `value` depend."""
+    name = edit.producer(value)
+    is_computed = name in _CASTS or (name.startswith("arith.") and tile_ir.is_tile(value))
+    return edit.operands_of(value) if is_computed or _keeps_runs(value) else []
 
 
 class GatheredTile:

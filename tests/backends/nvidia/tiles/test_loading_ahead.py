@@ -238,3 +238,47 @@ def test_a_loop_that_is_entered_again_after_its_result_has_used_its_bytes(where,
 def test_a_fused_product_of_round_sizes_gets_a_ring():
     compiled = pg.fuse(lambda a, b: a @ b + 1).compile(*halves(2, 128, 128), target="sim:sm_80")
     assert any("filled by cp.async" in stage.note for stage in compiled.stages)
+
+
+def test_the_padding_between_small_rings_is_counted():
+    @pg.tile_kernel(num_warps=8)
+    def kernel(a, b, scales, zeros, c):
+        acc = pg.zeros((256, 128))
+        for k in range(pg.cdiv(len(b), 64)):
+            scale, zero = (pg.load(each, (k, 0), (1, 128)) for each in (scales, zeros))
+            right = (pg.load(b, (k, 0), (64, 128)) * scale + zero).astype(pg.f16)
+            acc = pg.dot(pg.load(a, (0, k), (256, 64)), right, acc)
+        pg.store(c, (0, 0), acc)
+
+    # Three stages would fill shared memory to its last byte, if the rings had no gaps between them.
+    x, y = halves(64, 64), np.empty((64, 64), np.float32)
+    compiled = kernel.compile(x, x, y, y, y.copy(), target="sim:sm_80")
+    assert "a ring of 2 stages (3 do not fit)" in compiled.stage("pipeline-loads").note
+
+
+def test_a_step_that_overflows_when_doubled_loads_nothing_more():
+    @pg.tile_kernel(num_stages=4)
+    def kernel(pages, table, stop, b, c):
+        acc = pg.zeros((64, 64))
+        for k in range(0, stop, 3 * 2**61):
+            left = pg.load(pages[table[k]], (0, 0), (64, BK))
+            acc = pg.dot(left, pg.load(b, (k, 0), (BK, 64)), acc)
+        pg.store(c, (0, 0), acc)
+
+    pages = halves(2, M, BK)
+    b, c = run(kernel, "sim:sm_80", pages, np.array([1, 0]), 2, depth=BK)
+    np.testing.assert_array_equal(c, pages[1] @ b)
+
+
+def test_a_gather_whose_rows_are_hashed_at_length():
+    @pg.tile_kernel(num_warps=1, target="sim:sm_80")
+    def kernel(x, out):
+        rows = pg.arange(16)[:, None] + pg.zeros((16, 16), pg.i64)
+        for _ in pg.static_range(41):  # Each step doubles the paths through the ops.
+            rows ^= rows >> 2
+        pg.store(out, (0, 0), pg.gather(x, (rows, pg.arange(16))))
+
+    x, out, rows = halves(16, 16), np.empty((16, 16), np.float16), np.arange(16)
+    kernel[1](x, out)
+    np.testing.assert_array_equal(out, x[rows ^ rows >> 2])
+    assert pg.profile(kernel[1], x, out).global_load_requests == 1
