@@ -137,6 +137,16 @@ def compile_all(candidates: Sequence[Candidate]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def options_in_identity(settings: Options) -> Point:
+    """Remembered tunings are found by these, so a newer option counts only if it is set."""
+    first = "checked", "fma", "fast_math", "passes", "skip", "num_warps", "num_stages"
+    defaults, options = vars(type(settings)()), dict(vars(settings))
+    del options["target"]
+    if "num_stages" in options and options["num_stages"] is None:
+        options["num_stages"] = 3  # The default was written so.
+    return spaces.labels_of({k: v for k, v in options.items() if k in first or v != defaults[k]})
+
+
 def identity_of(candidates: Sequence[Candidate]) -> str:
     """A hash of what decides which is fastest on one device: code, grids, shapes and integers."""
     digest = hashlib.sha256()
@@ -148,8 +158,7 @@ def identity_of(candidates: Sequence[Candidate]) -> str:
                 facts += [launch.grid, launch.block]
                 facts += [(v.shape, v.strides) for v in arguments.values if isinstance(v, Array)]
                 facts += [value for value in arguments.values if isinstance(value, int)]
-                options = vars(launch.kernel.settings)
-                facts += [spaces.labels_of({k: v for k, v in options.items() if k != "target"})]
+                facts.append(options_in_identity(launch.kernel.settings))
                 facts.append(launch.kernel.specialize(arguments).trace.text)
         digest.update(repr(facts).encode())
     return digest.hexdigest()

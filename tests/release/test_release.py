@@ -16,6 +16,7 @@ import pytest
 
 import playground as pg
 from playground import assets, cli
+from playground.bench.configurations import options_in_identity
 from tests.notebook.conftest import session  # noqa: F401
 from tests.release import subjects
 from tests.release.subjects import DATA, X
@@ -233,6 +234,16 @@ def plant(name, path, device):
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(saved))
     return tuple(record["samples"])
+
+
+def test_a_remembered_tuning_is_found_by_the_options_that_the_release_had():
+    def found_by(kernel):
+        return " ".join(f"{k}={v}" for k, v in options_in_identity(kernel.settings).items())
+
+    common = "checked=True fma=True fast_math=False passes=() skip=()"
+    assert found_by(pg.kernel(subjects.double)) == common
+    assert found_by(pg.tile_kernel(subjects.product)) == f"{common} num_warps=None num_stages=3"
+    assert found_by(pg.tile_kernel(subjects.product, multicast=True)).endswith("multicast=True")
 
 
 def test_remembered_tunings_and_ceilings_are_recalled(tmp_path, monkeypatch):
