@@ -18,6 +18,7 @@ from playground.sim.values import Ints, Mask
 
 _MOST_LANES, _MOST_BYTES = 2**18, 2**27  # The bytes are those of shared and local memory.
 _MOST_TOUCHES = 250_000  # Of each array.
+_TOUCHES_PER_BOX = 64  # What following a TMA copy costs, however small its box is.
 _ROLES, _LANE_STEPS = 3, 60_000_000  # The steps of one role, times the lanes.
 
 
@@ -77,6 +78,8 @@ class Sharing:
 
     def box(self, instruction: Instruction, box: Box, weight: float) -> None:
         self.access(instruction, box.outside, weight)
+        if box.outside.array in self._wanted:
+            self._wanted[box.outside.array] -= _TOUCHES_PER_BOX
 
     def factors(self) -> dict[int, float]:
         """For each array that was reached, how many blocks touch the average pair of sectors."""

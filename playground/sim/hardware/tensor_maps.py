@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -80,6 +81,7 @@ class Map(NamedTuple):
         return fields.tobytes().ljust(MAP_BYTES, b"\0")
 
     @classmethod
+    @functools.lru_cache(maxsize=256)  # Every copy reads its map again.
     def from_bytes(cls, data: bytes) -> Map:
         """Raises a ValueError if these bytes cannot be a map."""
         if len(data) < MAP_BYTES:
