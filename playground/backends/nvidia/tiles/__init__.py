@@ -9,6 +9,8 @@
     lookahead                 copies of those loads, for a later iteration
     register_prefetch         loading ahead where there is no asynchronous copy
     async_ring, tma_ring      the ring buffers that the pass builds, filled by cp.async or by `tma`
+    column_parts              an epilogue cut into the parts that `store-with-tma` stores
+    block_scales              the scales of `pg.dot_scaled`; on sm_100, `scales_in_tensor_memory`
     tcgen05, tcgen05_jobs     the instructions that `use-tensor-memory` writes, and their waits
 
 `distribute` writes each kind of op with `fragments`, `global_access`, `shared_access`,
