@@ -20,14 +20,13 @@ from playground.language.arithmetic import cdiv, maximum, minimum, where
 from playground.language.dots import dot
 from playground.language.global_tensor import GlobalTensor
 from playground.language.maths import exp
-from playground.language.threads import block_id, grid_dim
+from playground.language.threads import block_id
 from playground.language.tile_memory import load, store
 from playground.language.tiles import Tile
 from playground.ops import host
 from playground.ops.host import Const
 from playground.ops.running_softmax import empty_sums, suits_fma, weigh
 from playground.ops.split_keys import attend_in_splits, count_splits
-from playground.ops.tile_order import Index
 from playground.runtime import selection
 from playground.runtime.tile_kernel import tile_kernel
 
@@ -95,8 +94,8 @@ def attention_kernel(
     store(out[head], (i, 0), (acc / where(keys == 0, 1, total)).T)
 
 
-def _attend(
-    number: Index,
+@tile_kernel(checked=False)
+def gpu_attention_kernel(
     q: GlobalTensor,
     k: GlobalTensor,
     v: GlobalTensor,
@@ -115,7 +114,7 @@ def _attend(
     """
     BM, BN, D, DV = sizes
     parts = u32(cdiv(q.shape[1], BM))
-    head, i = divmod(u32(number), parts)
+    head, i = divmod(u32(block_id()), parts)
     i = i64(parts - 1 - i)  # If causal, the last queries have the most work, so they start first.
     q, k, v = q[head], k[head % k.shape[0]], v[head % v.shape[0]]
     queries, sign, scale = load(q, (i, 0), (BM, D)), 1, work(scale)
@@ -148,25 +147,6 @@ def _attend(
             weight, top, total, acc = weigh(score, (top, total, acc), scale, use_fma)
             acc += where(n <= query, weight * load(v, (n, 0), (1, DV)), 0)
     store(out[head], (i, 0), acc * (1 / where(keys == 0, 1, total)))
-
-
-@tile_kernel(checked=False)
-def gpu_attention_kernel(
-    q: GlobalTensor,
-    k: GlobalTensor,
-    v: GlobalTensor,
-    out: GlobalTensor,
-    scale: float,
-    causal: Const,
-    sizes: Const,
-    work: Const,
-    use_fma: Const,
-    persistent: Const = False,
-) -> None:
-    """A persistent block takes many tiles of queries, and its producer loads ahead across them."""
-    count = q.shape[0] * cdiv(q.shape[1], sizes[0])
-    for number in range(block_id(), count, grid_dim()) if persistent else (block_id(),):
-        _attend(number, q, k, v, out, scale, causal, sizes, work, use_fma)
 
 
 @host.op
