@@ -226,8 +226,15 @@ def test_another_operand_in_a_real_stage_marks_its_line(kind):
     found = marks(language, list(zip(originals, edits, strict=True)))
     # In machine code, the new read may join two values of a register, and mark lines of those.
     most = 3 if language in ("sass", "asm") else 1
-    added = [(k, marked) for k, (_, marked) in zip(indices, found, strict=True)]
-    assert [(k, marked) for k, marked in added if k not in marked or len(marked) > most] == []
+    for lines, k, (_, marked) in zip(edits, indices, found, strict=True):
+        if kind == "sass":  # A value may have any number of lines, but they all name its register.
+            register = re.search(READS[kind], lines[k])[1]
+            marked = [
+                each
+                for each in marked
+                if each == k or not re.search(rf"\b{register}\b", lines[each])
+            ]
+        assert k in marked and len(marked) <= most
 
 
 def test_the_listings_keep_what_is_not_debug_information():

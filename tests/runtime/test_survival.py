@@ -142,6 +142,7 @@ def test_threads_and_forks_compile_with_workers_of_their_own():
             os._exit(not compiles_anew() or worker._idle[0].process.pid in parents)
         finally:
             os._exit(2)
+    next(_unused)  # The child has taken this one, and must not find it in the disk cache.
     assert compiles_anew() and os.waitpid(child, 0)[1] == 0
 
 
