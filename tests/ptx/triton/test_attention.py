@@ -156,7 +156,7 @@ def test_backward(launch, causal):
 def test_an_estimate_counts_each_wgmma_whichever_line_the_assembler_gives_it():
     arrays = [Descriptor(np.zeros((33 * 4096, 128), np.float16), (128, 128)) for _ in range(4)]
     args = attention_by_descriptors, (32, 33), *arrays, 4096
-    options = dict(SPECIALIZE=False, num_warps=8, num_stages=3)
+    options = dict(SPECIALIZE=False, num_warps=8, num_stages=3, ptx_version=87)
     estimate = pg.estimate(lambda: Launcher(90, "ptx")(*args, **options), gpu="H100")
     flops_per_cycle = 132 * 4096
     least = 4 * 33 * 4096 * 4096 * 128 / flops_per_cycle / (estimate.launches[0].mhz * 1e6)
