@@ -90,7 +90,7 @@ class Epilogue:
         ahead: dict[ir.Value, ir.Value] = {}
         for first in range(0, self.columns, self.width):
             made = ahead or self._loads(first)
-            nbytes = sum(len(tile_ir.layout_of(t).elements) * tile_ir.itemsize_of(t) for t in made)
+            nbytes = sum(map(tile_ir.fragment_bytes, made))
             has_room = nbytes <= _MOST_BYTES_AHEAD and first + self.width < self.columns
             ahead = self._loads(first + self.width) if has_room else {}
             for op in self.ops:

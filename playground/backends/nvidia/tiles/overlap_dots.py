@@ -22,7 +22,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
 from playground.backends.nvidia.thread_ir import Int
-from playground.backends.nvidia.tiles import dots, exits, tensors, tile_ir, tma_ring
+from playground.backends.nvidia.tiles import dots, exits, slices, tensors, tile_ir, tma_ring
 from playground.backends.nvidia.tiles.machine import Machine
 from playground.ir import attributes, edit
 from playground.ir.control_flow import LOOPS, branch, for_op, is_before_stop, is_unsigned
@@ -87,8 +87,7 @@ def _spare_registers(first: ir.OpView, second: ir.OpView) -> int:
     """How many registers a thread has left while both dots are running."""
     changes = edit.find(tile_ir.kernel_around(first), {"nvvm.setmaxregister"})
     budget = max((edit.int_attr(op, "regCount") for op in changes), default=_MOST_REGISTERS)
-    tiles = first.result, second.operands[0], second.result
-    nbytes = sum(len(tile_ir.layout_of(t).elements) * tile_ir.itemsize_of(t) for t in tiles)
+    nbytes = sum(map(tile_ir.fragment_bytes, (first.result, second.operands[0], second.result)))
     return budget - nbytes // 4 - _OTHER_REGISTERS
 
 
@@ -98,15 +97,11 @@ def _accumulator_of(dot: ir.OpView) -> ir.Value:
     return dot.operation.block.arguments[use.operand_number + 1]
 
 
-def _operands_within(op: ir.OpView) -> list[ir.Value]:
-    return [value for each in (op, *edit.walk(op)) for value in each.operands]
-
-
 def _dependents(ops: Sequence[ir.OpView], roots: Iterable[ir.Value]) -> list[ir.OpView]:
     """Those of the ops that use these values, directly or by way of each other."""
     values, found = set(roots), []
     for op in ops:
-        if not values.isdisjoint(_operands_within(op)):
+        if not values.isdisjoint(slices.inputs_of(op)):
             found.append(op)
             values.update(op.results)
     return found
@@ -132,7 +127,7 @@ class _Rotation:
         self.undelayed = [op for op in ops if op not in delayed]
 
         # The delayed ops compute their addresses again, and only tiles and counters are carried.
-        wanted = {value for op in delayed for value in _operands_within(op)}
+        wanted = {value for op in delayed for value in slices.inputs_of(op)}
         self.repeated: list[ir.OpView] = []
         for op in reversed(self.undelayed):
             is_address = edit.name(op) != "llvm.load" and not attributes.LAYOUT.is_on(op)

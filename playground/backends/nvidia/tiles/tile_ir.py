@@ -110,6 +110,11 @@ def layout_of(value: ir.Value) -> Layout:
     return layout_of(source.operands[position])
 
 
+def fragment_bytes(tile: ir.Value) -> int:
+    """How much of a tile each thread holds."""
+    return len(layout_of(tile).elements) * itemsize_of(tile)
+
+
 def set_layout(op: ir.OpView, layout: Layout) -> None:
     shape = own_shape(op)
     if len(layout.elements) > limits.THREAD_TILE_ELEMENTS:
