@@ -51,6 +51,14 @@ class SharedTile:
         shape, swizzle = self.shape[::-1], self.swizzle[columns:] + self.swizzle[:columns]
         return replace(self, shape=shape, swizzle=swizzle, transposed=not self.transposed)
 
+    def panels(self) -> tuple[Shape, int, Swizzle]:
+        """For a descriptor: the shape as stored, a panel's width in bytes, and plain offsets."""
+        rows, columns = self.shape[::-1] if self.transposed else self.shape
+        plain = swizzles.panels((rows, columns), self.itemsize)
+        if self.transposed:
+            plain = plain[layouts.log2(columns) :] + plain[: layouts.log2(columns)]
+        return (rows, columns), swizzles.panel_bytes([columns], self.itemsize), plain
+
     def _vectors(self, layout: Layout) -> tuple[list[int], list[int]]:
         """The first element of each of a thread's vectors, and the steps from it to the others."""
         within = swizzles.vector_bits(self.swizzle, layout, self.itemsize)

@@ -22,7 +22,6 @@ from playground.backends.nvidia.tiles import (
 )
 from playground.backends.nvidia.tiles.block_scales import Scales
 from playground.backends.nvidia.tiles.dots import TCGEN05, Dot
-from playground.backends.nvidia.tiles.layouts import log2
 from playground.backends.nvidia.tiles.shared_access import SharedTile
 from playground.backends.nvidia.tiles.tensor_memory import LANES
 from playground.ir import attributes, edit
@@ -89,11 +88,7 @@ def matrix_descriptors(tile: SharedTile, along_k: bool) -> Callable[[int], Int]:
 
     It is as for wgmma, except that bit 46 is set, and the swizzle has other codes at bit 61.
     """
-    rows, columns = tile.shape[::-1] if tile.transposed else tile.shape
-    span = swizzles.panel_bytes([columns], tile.itemsize)
-    plain = swizzles.panels((rows, columns), tile.itemsize)
-    if tile.transposed:
-        plain = plain[log2(columns) :] + plain[: log2(columns)]
+    (rows, columns), span, plain = tile.panels()
     # An instruction along K stays within one panel, and so does one on a tile that has only one.
     leading = 0 if along_k or span == columns * tile.itemsize else rows * span
     start = Int(llvm.ptrtoint(edit.integer_type(32), tile.start))

@@ -43,11 +43,7 @@ def _descriptors(
     and the step for eight rows (bit 32), and then the swizzle (bit 62). The start is not swizzled:
     the hardware swizzles each address that it makes.
     """
-    rows, columns = tile.shape[::-1] if tile.transposed else tile.shape
-    span = swizzles.panel_bytes([columns], tile.itemsize)
-    plain = swizzles.panels((rows, columns), tile.itemsize)
-    if tile.transposed:
-        plain = plain[log2(columns) :] + plain[: log2(columns)]
+    (rows, _), span, plain = tile.panels()
     images = [0 if bit is None else plain[bit] for bit in threads[_WARPGROUP_BITS:]]
     start = Int(llvm.ptrtoint(edit.integer_type(32), tile.start))
     if any(images):

@@ -85,6 +85,17 @@ class Affine:
         return Affine(0, varying), Affine(self.constant, invariant)
 
 
+def interval_of_product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def interval_of_quotient(a: Interval, b: Interval) -> Interval:
+    """The divisor is taken to be positive."""
+    corners = [x // max(y, 1) for x in a for y in b]
+    return min(corners), max(corners)
+
+
 class Symbols:
     """Makes the symbols of one loop. Asked for the same thing twice, it gives the same symbol."""
 
@@ -113,16 +124,14 @@ class Symbols:
             return b * a.constant
         if not b.terms:
             return a * b.constant
-        corners = [x * y for x in a.interval for y in b.interval]
-        return self._operation("mul", a, b, (min(corners), max(corners)))
+        return self._operation("mul", a, b, interval_of_product(a.interval, b.interval))
 
     def quotient(self, a: Affine, b: Affine) -> Affine:
         """`a // b`. It means nothing unless `b` is positive."""
         if not b.terms and b.constant > 0 and all(f % b.constant == 0 for _, f in a.terms):
             terms = tuple((symbol, factor // b.constant) for symbol, factor in a.terms)
             return Affine(a.constant // b.constant, terms)
-        corners = [x // max(y, 1) for x in a.interval for y in b.interval]
-        return self._operation("div", a, b, (min(corners), max(corners)))
+        return self._operation("div", a, b, interval_of_quotient(a.interval, b.interval))
 
     def minimum(self, a: Affine, b: Affine) -> Affine:
         low, high = (a - b).interval

@@ -13,7 +13,12 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith
 
-from playground.backends.nvidia.passes.versioning.affine import Affine, Symbol
+from playground.backends.nvidia.passes.versioning.affine import (
+    Affine,
+    Symbol,
+    interval_of_product,
+    interval_of_quotient,
+)
 from playground.backends.nvidia.passes.versioning.invariants import Invariants
 from playground.dtypes import i64
 from playground.ir import edit
@@ -111,12 +116,13 @@ class EntryTest:
     def _operation(self, symbol: Symbol) -> _Number:
         a, b = map(self._sum, symbol.operands)
         if symbol.operation == "mul":
-            if not contains(i64.bounds, _interval_of_product(a, b)):
+            if not contains(i64.bounds, interval_of_product(a.interval, b.interval)):
                 a, b = self._narrowed(a, 31), self._narrowed(b, 31)
-            return _Number(arith.muli(a.value, b.value), _interval_of_product(a, b))
+            return _Number(
+                arith.muli(a.value, b.value), interval_of_product(a.interval, b.interval)
+            )
         if symbol.operation == "div":
-            corners = [x // max(y, 1) for x in a.interval for y in b.interval]
-            return _Number(_quotient(a.value, b), (min(corners), max(corners)))
+            return _Number(_quotient(a.value, b), interval_of_quotient(a.interval, b.interval))
         pick, build = (min, arith.minsi) if symbol.operation == "min" else (max, arith.maxsi)
         low, high = map(pick, a.interval, b.interval)
         return _Number(build(a.value, b.value), (low, high))
@@ -129,11 +135,6 @@ def _all(tests: Iterable[ir.Value]) -> ir.Value:
 def _interval_of_sum(constant: int, parts: list[tuple[_Number, int]]) -> Interval:
     ends = [[factor * end for end in part.interval] for part, factor in parts]
     return constant + sum(map(min, ends)), constant + sum(map(max, ends))
-
-
-def _interval_of_product(a: _Number, b: _Number) -> Interval:
-    corners = [x * y for x in a.interval for y in b.interval]
-    return min(corners), max(corners)
 
 
 def _quotient(dividend: ir.Value, divisor: _Number) -> ir.Value:
